@@ -1,0 +1,57 @@
+"""Run LLM apps and agents over cases, score them, and learn whether a change made them better or worse."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trialkit import scorers as scorers
+    from trialkit.api.run import run as run
+    from trialkit.api.stored import load_run as load_run
+    from trialkit.core.errors import UsageError as UsageError
+    from trialkit.core.matrix import Matrix as Matrix
+    from trialkit.core.scores import Score as Score
+    from trialkit.datasets.source import cases as cases
+    from trialkit.evals.definition import eval as eval
+    from trialkit.evals.fixtures import fixture as fixture
+    from trialkit.models.client import model as model
+    from trialkit.tracing.bridge import wait as wait
+    from trialkit.tracing.checks import check as check
+    from trialkit.tracing.checks import metric as metric
+    from trialkit.tracing.checks import require as require
+    from trialkit.tracing.checks import skip as skip
+    from trialkit.tracing.logs import log as log
+    from trialkit.tracing.spans import span as span
+
+# Product code imports this package, so a name's module loads only when the name is first used.
+_HOMES = {
+    "Matrix": "core.matrix",
+    "Score": "core.scores",
+    "UsageError": "core.errors",
+    "cases": "datasets.source",
+    "check": "tracing.checks",
+    "eval": "evals.definition",
+    "fixture": "evals.fixtures",
+    "load_run": "api.stored",
+    "log": "tracing.logs",
+    "metric": "tracing.checks",
+    "model": "models.client",
+    "require": "tracing.checks",
+    "run": "api.run",
+    "skip": "tracing.checks",
+    "span": "tracing.spans",
+    "wait": "tracing.bridge",
+}
+__all__ = [*_HOMES, "scorers"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "scorers":
+        return import_module("trialkit.scorers")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trialkit' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"trialkit.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Summaries, gates and comparisons of stored trials."""

@@ -1,0 +1,48 @@
+"""What a trial notes on its way, beside the value that it returns."""
+
+from typing import Any, Literal
+
+from trialkit.core.record import Record
+
+
+class Check(Record):
+    name: str
+    passed: bool
+    reason: str = ""
+    where: str = ""
+
+
+class Metric(Record):
+    value: float
+    unit: str = ""
+    better: Literal["lower", "higher"] | None = None
+
+
+class Log(Record):
+    time: float
+    kind: Literal["stdout", "stderr", "log", "event"]
+    text: str
+    data: dict[str, Any] = {}
+
+
+class Output(Record):
+    """A named value that the trial recorded."""
+
+    value: Any
+    label: str = ""
+    format: str = ""
+
+
+class Attachment(Record):
+    """A file kept with the trial, as a blob."""
+
+    blob: str
+    size: int
+    media_type: str = "application/octet-stream"
+
+
+def blob_key(content: bytes) -> str:
+    """The address of a blob."""
+    from hashlib import sha256
+
+    return sha256(content).hexdigest()

@@ -1,0 +1,119 @@
+"""A trial: the job that asks for it, what happened, and the status that follows."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from trialkit.core.cases import Case, Variant
+from trialkit.core.failures import Failure
+from trialkit.core.outputs import Attachment, Check, Log, Metric, Output
+from trialkit.core.record import Record
+from trialkit.core.scores import Grade
+from trialkit.core.spans import Purpose, Span
+from trialkit.core.values import digest
+
+Status = Literal["passed", "failed", "errored", "unscored", "skipped", "cancelled"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+class Trial(Record):
+    """What happened when the system ran. Its grades stand apart, so that it can be graded again."""
+
+    id: str
+    eval: str
+    case: str
+    variant: Variant = {}
+    repeat: int = 0
+    purpose: Purpose = "system"
+    ended: Literal["returned", "failed", "errored", "skipped", "cancelled"] = "cancelled"
+    """Only a trial that returned has an output to score."""
+    output: Any = None
+    reason: str = ""
+    """Why it failed or was skipped before it could return."""
+    error: Failure | None = None
+    """What it raised or, if it returned all the same, an outside fault that it met and did not recover from."""
+    tries: tuple[Failure, ...] = ()
+    """How earlier tries of the function, or of a scorer, ended."""
+    attempt: int = 0
+    started: float = 0.0
+    duration: float = 0.0
+    """Seconds in the eval's function, less the time that trialkit made it wait."""
+    checks: tuple[Check, ...] = ()
+    metrics: dict[str, Metric] = {}
+    outputs: dict[str, Output] = {}
+    attachments: dict[str, Attachment] = {}
+    spans: tuple[Span, ...] = ()
+    logs: tuple[Log, ...] = ()
+
+
+class Result(Record):
+    trial: Trial
+    grades: tuple[Grade, ...] = ()
+
+    @property
+    def standing(self) -> dict[str, Grade]:
+        """The grade that counts for each measure: a manual one overrides a computed one."""
+        ordered = sorted(self.grades, key=lambda grade: grade.source == "manual")
+        return {grade.measure: grade for grade in ordered}
+
+    @property
+    def status(self) -> Status:
+        trial = self.trial
+        if trial.ended in ("errored", "cancelled"):
+            return trial.ended
+        required = [grade for grade in self.standing.values() if grade.required]
+        verdicts = [check.passed for check in trial.checks] + [g.passed for g in required if g.passed is not None]
+        if trial.ended == "failed" or not all(verdicts):
+            return "errored" if trial.error else "failed"
+        if trial.ended == "skipped":
+            return "skipped"
+        if any(grade.error for grade in required):
+            return "errored"
+        if any(grade.source == "manual" and grade.value is None for grade in required):
+            return "unscored"
+        return "passed" if verdicts or (trial.output is None and not required) else "unscored"
+
+    @property
+    def error(self) -> Failure | None:
+        """Why the trial errored, if it did."""
+        if self.status != "errored":
+            return None
+        return self.trial.error or next(g.error for g in self.standing.values() if g.required and g.error)
+
+    def faults(self) -> Iterable[tuple[str, str]]:
+        """Each cause that kept the trial from passing, with its particulars."""
+        trial = self.trial
+        if error := self.error:
+            yield " at ".join(filter(None, [f"{error.source} error: {error.type}", error.where])), error.message
+            return
+        if trial.ended == "failed" and trial.reason:
+            cause, _, particulars = trial.reason.partition(": ")
+            yield cause, particulars
+        yield from ((f"check failed: {check.name}", check.reason) for check in trial.checks if not check.passed)
+        for measure, grade in self.standing.items():
+            if grade.required and grade.passed is False:
+                yield f"score failed: {measure}", grade.reason
+
+
+class Job(Record):
+    """Asks for one trial. It holds only data, so it can run anywhere."""
+
+    id: str
+    eval: str
+    case: Case
+    variant: Variant = {}
+    repeat: int = 0
+    purpose: Purpose = "system"
+    score: bool = True
+    """False runs the function alone, for other scorers to grade."""
+    earlier: Trial | None = None
+    """A stored trial. If it errored and `again` is set, it runs again; otherwise it is only scored."""
+    again: bool = False
+
+    def blank(self) -> Trial:
+        """The trial as it stands until it has run: cancelled."""
+        return Trial(self.id, self.eval, self.case.id, self.variant, self.repeat, self.purpose)
+
+
+def trial_id(run: str, eval: str, case: str, variant: Variant, repeat: int, purpose: Purpose = "system") -> str:
+    """The same trial always gets the same id, which makes storing it idempotent."""
+    return digest([run, eval, case, variant, repeat, purpose])

@@ -1,0 +1,1 @@
+"""Evals as users write them: the decorator, binding, fixtures and the matrix."""

@@ -1,0 +1,1 @@
+"""The user's project: its config, environment and git state."""

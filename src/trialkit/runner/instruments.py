@@ -1,0 +1,16 @@
+"""What watches the user's code in a process that runs trials."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from trialkit.core.settings import Settings
+from trialkit.tracing.logs import printing_to_trials
+
+
+@contextmanager
+def instruments(settings: Settings) -> Iterator[None]:
+    """Entered once in each such process, after its eval files are imported, and undone when the run ends."""
+    with ExitStack() as stack:
+        if not settings.pdb:
+            stack.enter_context(printing_to_trials())
+        yield

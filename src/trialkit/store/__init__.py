@@ -1,0 +1,1 @@
+"""Runs, cases, trials and scores in SQLite, with large values as blobs."""

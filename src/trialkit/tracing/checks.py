@@ -1,0 +1,57 @@
+"""`tk.check`, `tk.require`, `tk.metric` and `tk.skip`."""
+
+import math
+import sys
+from numbers import Real
+from pathlib import Path
+from typing import Literal
+
+from trialkit.core.errors import Skip, Unmet
+from trialkit.core.outputs import Check, Metric
+from trialkit.core.scores import Score
+from trialkit.core.values import plain
+from trialkit.tracing.running import open_step
+
+
+def check(condition: object, name: str = "") -> bool:
+    """Fail the running trial unless `condition` holds, and go on. A Score gives its reason. Returns whether it held."""
+    return _note(condition, name)
+
+
+def require(condition: object, name: str = "") -> None:
+    """As `check`, but a failure also ends the trial."""
+    if not _note(condition, name) and open_step():
+        raise Unmet(name)
+
+
+def _note(condition: object, name: str) -> bool:
+    step = open_step()
+    if step and hasattr(condition, "__await__"):
+        raise TypeError("the condition of this check was never awaited: add `await`, or `tk.wait(...)` in sync code")
+    passed = bool(condition)
+    if step:
+        caller = sys._getframe(2)
+        where = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
+        reason = condition.reason if isinstance(condition, Score) else ""
+        step.checks.append(Check(plain(str(name)) or where, passed, plain(reason), where))
+    return passed
+
+
+def metric(name: str, value: float | None, *, unit: str = "", better: Literal["lower", "higher"] | None = None) -> None:
+    """Note a quantity of the running trial that is not a grade. None is a missing value, which is not 0."""
+    step = open_step()
+    if step is None or value is None:
+        return
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f'metric "{name}" is {value!r}: give a finite number, or None where there is none')
+    if better not in ("lower", "higher", None):
+        raise ValueError(f'metric "{name}" has better={better!r}: give "lower" or "higher"')
+    step.running.metrics[plain(str(name))] = Metric(float(value), plain(str(unit)), better)
+
+
+def skip(why: str = "") -> Skip:
+    """Leave something out on purpose. In an eval or a fixture it ends the trial; a scorer returns it as its score."""
+    step = open_step()
+    if step and not step.scoring:
+        raise Skip(why)
+    return Skip(why)

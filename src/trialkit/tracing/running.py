@@ -1,0 +1,112 @@
+"""The trial in progress, found from anywhere in the code that it runs."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from time import monotonic, time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from trialkit.core.failures import Failure
+    from trialkit.core.outputs import Attachment, Check, Log, Metric, Output
+    from trialkit.core.settings import Settings
+    from trialkit.core.spans import Purpose, Span
+    from trialkit.core.trials import Job, Trial
+    from trialkit.tracing.host import Host
+
+
+class Running:
+    """What one trial has recorded so far. It carries on from `earlier`, a stored trial, where there is one."""
+
+    def __init__(
+        self, job: Job, settings: Settings, host: Host, loop: AbstractEventLoop, earlier: Trial | None = None
+    ) -> None:
+        self.job = job
+        self.settings = settings
+        self.host = host
+        self.loop = loop
+        self.attempt = earlier.attempt if earlier else 0
+        self.spans: dict[int, Span] = {span.id: span for span in earlier.spans} if earlier else {}
+        self.span_ids = count(max(self.spans, default=0) + 1)
+        self.metrics: dict[str, Metric] = dict(earlier.metrics) if earlier else {}
+        self.outputs: dict[str, Output] = dict(earlier.outputs) if earlier else {}
+        self.attachments: dict[str, Attachment] = dict(earlier.attachments) if earlier else {}
+        self.logs: list[Log] = list(earlier.logs) if earlier else []
+        self.log_size = 0
+        self.blobs: dict[str, bytes] = {}
+        """Content by its key, stored with the trial."""
+        self.sent: Counter[str] = Counter()
+        """How often this try has made each request, so that the cache keeps resampling independent."""
+        self.halted: str | None = None
+        """Why the run cannot go on. Once set, the trial is cancelled, even if the app swallows the exception."""
+
+    def try_again(self) -> None:
+        """Begin a new try of the function. The last one's spans and logs stay."""
+        self.attempt += 1
+        for recorded in (self.metrics, self.outputs, self.attachments, self.sent):
+            recorded.clear()
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        return time()
+
+
+class Step:
+    """One timed call of the user's code: a fixture, the function or a scorer."""
+
+    def __init__(self, running: Running, name: str, scoring: bool = False) -> None:
+        self.running = running
+        self.name = name
+        self.scoring = scoring
+        self.checks: list[Check] = []
+        self.fault: Failure | None = None
+        """An outside failure that the step has not recovered from. If the step goes wrong, this takes the blame."""
+        self.closed = False
+        """The step has ended or been abandoned: what its threads and tasks write from now on is refused."""
+        self._lock = threading.Lock()
+        self._pauses = 0
+        self._since = monotonic()
+        self._elapsed = 0.0
+
+    def elapsed(self) -> float:
+        """Seconds that count toward the step's timeout and duration."""
+        with self._lock:
+            return self._elapsed + (0 if self._pauses else monotonic() - self._since)
+
+    def excuse(self, seconds: float) -> None:
+        """Take back time that another trial took from this one."""
+        with self._lock:
+            if not self._pauses:
+                self._elapsed -= min(seconds, monotonic() - self._since)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the step's clock while trialkit itself makes it wait. Pauses may overlap."""
+        with self._lock:
+            if not self._pauses:
+                self._elapsed += monotonic() - self._since
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                self._since = monotonic()
+
+
+STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)
+PURPOSE: ContextVar[Purpose] = ContextVar("trialkit_purpose", default="system")
+PARENT: ContextVar[int | None] = ContextVar("trialkit_parent_span", default=None)
+
+
+def open_step() -> Step | None:
+    """The step to write to: None outside a trial, and in one that has been abandoned."""
+    step = STEP.get()
+    return None if step is None or step.closed else step

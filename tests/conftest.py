@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["support.project", "support.local_model"]
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data beside the checkout."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the public data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def no_real_providers(monkeypatch):
+    """No test may reach a provider, or be steered by the settings of whoever runs it."""
+    for name in list(os.environ):
+        if name.startswith(("TRIALKIT_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "GEMINI_", "OLLAMA_", "GITHUB_")):
+            monkeypatch.delenv(name)
+    for name in ("FORCE_COLOR", "NO_COLOR", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("OPENAI", "ANTHROPIC", "OPENROUTER", "GEMINI", "OLLAMA"):
+        monkeypatch.setenv(f"{name}_BASE_URL", "http://127.0.0.1:9/v1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skip fails in CI: {report.longrepr}"
+    return report
