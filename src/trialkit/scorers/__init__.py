@@ -1,1 +1,29 @@
-"""Scorers."""
+"""Scorers that need no model: plain functions of an output and what is expected.
+
+A wrong output gives a failing `Score` with its reason. An unusable expected value raises `ValueError`.
+"""
+
+from trialkit.scorers.choices import choice
+from trialkit.scorers.classifiers import classification
+from trialkit.scorers.combining import negate, weighted
+from trialkit.scorers.matching import contains, contains_any, contains_none, exact, regex
+from trialkit.scorers.numeric import number
+from trialkit.scorers.similarity import edit_similarity, token_f1
+from trialkit.scorers.structure import json_match, json_schema
+
+__all__ = [
+    "choice",
+    "classification",
+    "contains",
+    "contains_any",
+    "contains_none",
+    "edit_similarity",
+    "exact",
+    "json_match",
+    "json_schema",
+    "negate",
+    "number",
+    "regex",
+    "token_f1",
+    "weighted",
+]

@@ -1,0 +1,46 @@
+"""Scores made from other scores."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from trialkit.core.scores import Score
+from trialkit.core.values import plain
+from trialkit.scorers.reading import shown
+
+
+def negate(score: Score | float | bool) -> Score:
+    """The opposite of a score: a pass for a fail, or 1 − a number."""
+    value = _value(score, "the score to negate")
+    reason = score.reason if isinstance(score, Score) and score.reason else f"the score is {shown(value)}"
+    opposite = Score(not value if isinstance(value, bool) else 1.0 - value, reason)
+    return opposite if opposite else Score(opposite.value, f"expected the opposite of: {reason}")
+
+
+def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) -> Score:
+    """The weighted mean of the named scores, as in `weighted(trial.scores, correct=3, polite=1)`.
+
+    A named score that is absent is an error: a headline without it would be another measure.
+    """
+    if not all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights.values()):
+        raise ValueError(f"each weight must be a finite number from 0 up; got {shown(weights)}")
+    weights = {name: weight for name, weight in weights.items() if weight}
+    if not weights:
+        raise ValueError("weighted needs a weight above 0, as in weighted(trial.scores, correct=3, polite=1)")
+    if absent := [name for name in weights if name not in scores]:
+        raise ValueError(
+            f"this trial has no score {', '.join(map(shown, absent))} to weigh, only {shown(list(scores))}; check the "
+            "name and that its scorer comes earlier, or, if it can be skipped, return tk.skip(why) when it is absent"
+        )
+    values = {name: float(_value(scores[name], f"the score {shown(name)}")) for name in weights}
+    mean = math.fsum(values[name] * weight for name, weight in weights.items()) / math.fsum(weights.values())
+    parts = ", ".join(f"{name} {values[name]:.3g} × {weight:g}" for name, weight in weights.items())
+    # Rounding keeps a mean that is exactly at a pass mark from falling just under it.
+    return Score(round(mean, 12), f"weighs {parts}")
+
+
+def _value(score: Any, what: str) -> bool | float:
+    value = plain(score.value if isinstance(score, Score) else score)
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError(f"{what} is {shown(value)}; it must be a Score, a bool, or a number from 0 to 1")
+    return value

@@ -1,0 +1,69 @@
+"""How scorers read an output or an expected value, and quote it in a reason."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from trialkit.core.scores import Score
+from trialkit.core.text import clip
+from trialkit.core.values import plain, text_of
+
+NO_OUTPUT = Score(False, "there is no output")
+
+_WIDTH = 120
+
+
+def shown(value: Any) -> str:
+    """A value as short JSON, where "5" and 5 look different."""
+    data = plain(value[: _WIDTH * 2] if isinstance(value, str) else value)
+    text = msgspec.json.encode(data).decode() if isinstance(data, str) else text_of(data)
+    return text if len(text) <= _WIDTH else clip(text, _WIDTH)
+
+
+def normal(text: str, ignore_case: bool = False) -> str:
+    """Without the differences that nobody can see: line endings, and how accents are encoded."""
+    return unicodedata.normalize("NFC", text.casefold() if ignore_case else text).replace("\r\n", "\n")
+
+
+def comparable(data: Any, ignore_case: bool = False) -> Any:
+    """Plain data in a form for `==`, where True is not 1."""
+    if isinstance(data, dict):
+        return {key: comparable(value, ignore_case) for key, value in data.items()}
+    if isinstance(data, list):
+        return [comparable(item, ignore_case) for item in data]
+    return normal(data, ignore_case) if isinstance(data, str) else (isinstance(data, bool), data)
+
+
+def as_text(value: Any, ignore_case: bool = False) -> str:
+    """Text as it is. Other data gives its keys and values a line each, so that JSON's escapes hide nothing."""
+    return normal("\n".join(_leaves(plain(value))), ignore_case)
+
+
+def _leaves(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        data = [part for pair in data.items() for part in pair]
+    if isinstance(data, list):
+        for item in data:
+            yield from _leaves(item)
+    else:
+        yield text_of(data)
+
+
+def after_thinking(text: str) -> str:
+    """A reply without the reasoning that some models put first. One cut off while thinking has no answer."""
+    reply = text.rpartition("</think>")[2]
+    return "" if reply.lstrip().startswith("<think>") else reply
+
+
+def items_of(expected: Any, scorer: str) -> list[str | int | float]:
+    """One expected text or number, or several."""
+    several = isinstance(expected, Iterable) and not isinstance(expected, str | bytes | Mapping)
+    items = list(expected) if several else [expected]
+    if not items:
+        raise ValueError(f"{scorer} was given an empty list; give at least one item, or return tk.skip(why)")
+    for item in items:
+        if item is None or item != item or isinstance(item, bytes) or isinstance(plain(item), list | dict):
+            raise ValueError(f"{scorer} cannot look for {shown(item)}; give text, a number, or a list of them")
+    return [plain(item) for item in items]
