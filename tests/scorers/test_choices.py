@@ -6,7 +6,7 @@ from trialkit.scorers import choice
 
 PICKS = {
     "A": ["A", "a", "A.", "The answer is A because B is too slow.", "A is correct", "I think A", "I'd say (a)",
-          "Answer: A\nB is slower.", "A) A dog"],
+          "Answer: A\nB is slower.", "A because B is slow", "A) A dog"],
     "B": ["The answer is (B).", "**B**", " b\n", "B) Paris", "(B) Paris", "b. Paris", "B. Vitamin C", "Answer: b",
           r"$\boxed{\text{B}}$", "**Answer:** B", "It's B, not A.", "A is wrong, so B.", "I think it is B", "答案是B",
           "Option B is correct. Option A ignores friction.", "A. 1\nB. 2\nC. 3\n\nThe correct answer is B.",

@@ -154,7 +154,7 @@ def _declared(reply: str, found: list[re.Match[str]]) -> set[str]:
 
 def _leading(reply: str, found: list[re.Match[str]]) -> set[str]:
     """The letter that heads a reply such as "B. Vitamin C", unless other letters are set out in the same way."""
-    if not found or found[0].start() > 1 or not re.match(r"[).:\n]", _after(reply, found[0])):
+    if not found or found[0].start() > 1 or not re.match(r"[).:\n]|,? because\b| [-–—] ", _after(reply, found[0])):
         return set()
     rivals = (
         each[0].upper()

@@ -61,6 +61,8 @@ class NoNumber(ValueError):
 
 def final_number(text: str) -> Numeral:
     """The number in the last LaTeX box, else after the last label such as "The answer is", else the last one."""
+    if text.isdecimal() and len(text) < 20:
+        return Numeral(Fraction(int(text)), False, text)
     text = _flattened(_unboxed(after_thinking(text)))
     found = [each for each in re.finditer(_NUMERAL, text) if not _denied(text, each)]
     if not found:
@@ -105,16 +107,16 @@ def _denied(text: str, numeral: re.Match[str]) -> bool:
 
 
 def _labelled(text: str, found: list[re.Match[str]]) -> int:
-    starts = {numeral.start(part): i for i, numeral in enumerate(found) for part in (0, "digits")}
-    labelled = [starts[label.end()] for label in re.finditer(_LABEL, text) if label.end() in starts]
+    ends = {label.end() for label in re.finditer(_LABEL, text)}
+    labelled = [i for i, numeral in enumerate(found) if numeral.start() in ends or numeral.start("digits") in ends]
     if not labelled:
         return len(found) - 1
     index = labelled[-1]
     for later in range(index + 1, len(found)):  # "The answer is 3 + 4 = 7" gives 7.
         gap = text[found[later - 1].end() : found[later].start()]
-        if re.fullmatch(r"[ )]{0,3}=[ *$]{0,4}", gap):
+        if re.fullmatch(r"(?: [a-z]+)?[ )]{0,3}=[ *$]{0,4}", gap):
             index = later
-        elif not re.fullmatch(r"[-+×x*/÷^() ]{1,6}", gap):
+        elif not re.fullmatch(r"(?: [a-z]+)?[-+×x*/÷^() ]{1,6}", gap):
             break
     return index
 
@@ -127,6 +129,8 @@ def _joined(text: str, left: re.Match[str], right: re.Match[str]) -> bool:
 
 
 def _value(numeral: re.Match[str]) -> Fraction:
+    if numeral[0].isdecimal() and len(numeral[0]) <= MAX_DIGITS:
+        return Fraction(Decimal(numeral[0]))
     exponent = Decimal(numeral["exponent"] or 0)
     if len(numeral[0]) > MAX_DIGITS or not -MAX_DIGITS <= exponent <= MAX_DIGITS:
         raise NoNumber(f"has a number of over {MAX_DIGITS:,} digits")

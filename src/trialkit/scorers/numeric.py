@@ -26,8 +26,7 @@ def number(output: Any, expected: Any, *, abs_tol: float = 0, rel_tol: float = 0
         got = _read(output)
     except NoNumber as problem:
         return Score(False, f"expected {_brief(want)}, but the output {problem}")
-    allowed = max(Fraction(str(abs_tol)), Fraction(str(rel_tol)) * abs(want.value), _rounding(want.value))
-    if any(abs(value - want.value) <= allowed for value in _readings(got, want)):
+    if any(_close(value, want.value, abs_tol, rel_tol) for value in _readings(got, want)):
         return Score(True, f"gives {_brief(got)}")
     return Score(False, f"expected {_brief(want)}, got {_brief(got)}")
 
@@ -43,9 +42,14 @@ def _read(value: Any) -> Numeral:
     return Numeral(Fraction(data if isinstance(data, int) else repr(data)), False, shown(data))
 
 
-def _rounding(value: Fraction) -> Fraction:
-    """Enough to take 0.1 + 0.2 for 0.3, and never enough to confuse two whole numbers."""
-    return min(abs(value) / 10**12, Fraction(1, 10**9))
+def _close(got: Fraction, want: Fraction, abs_tol: float, rel_tol: float) -> bool:
+    if got == want:
+        return True
+    gap = abs(got - want)
+    # Enough to take 0.1 + 0.2 for 0.3, and never enough to confuse two whole numbers.
+    if gap * 10**9 <= 1 and gap * 10**12 <= abs(want):
+        return True
+    return bool(abs_tol or rel_tol) and gap <= max(Fraction(str(abs_tol)), Fraction(str(rel_tol)) * abs(want))
 
 
 def _readings(got: Numeral, want: Numeral) -> list[Fraction]:
