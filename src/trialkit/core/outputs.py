@@ -4,6 +4,11 @@ from typing import Any, Literal
 
 from trialkit.core.record import Record
 
+Format = Literal["", "markdown", "json", "image", "audio", "video", "file", "percent", "duration", "stars", "number"]
+Hide = Literal["", "never", "empty", "always"]
+Align = Literal["", "left", "center", "right"]
+FILE_FORMATS = ("image", "audio", "video", "file")
+
 
 class Check(Record):
     name: str
@@ -26,11 +31,20 @@ class Log(Record):
 
 
 class Output(Record):
-    """A named value that the trial recorded."""
+    """A named value that the trial recorded. In one of `FILE_FORMATS`, it is an attachment's name or a URL."""
 
     value: Any
     label: str = ""
     format: str = ""
+    hide: str = ""
+    align: str = ""
+    digits: int | None = None
+    derived: bool = False
+    """A scorer recorded it."""
+
+    @property
+    def hidden(self) -> bool:
+        return self.hide == "always" or (self.hide == "empty" and self.value in (None, "", [], {}))
 
 
 class Attachment(Record):

@@ -5,12 +5,14 @@ from contextlib import ExitStack, contextmanager
 
 from trialkit.core.settings import Settings
 from trialkit.tracing.logs import printing_to_trials
+from trialkit.tracing.threads import carrying_into_threads
 
 
 @contextmanager
 def instruments(settings: Settings) -> Iterator[None]:
     """Entered once in each such process, after its eval files are imported, and undone when the run ends."""
     with ExitStack() as stack:
+        stack.enter_context(carrying_into_threads())
         if not settings.pdb:
             stack.enter_context(printing_to_trials())
         yield

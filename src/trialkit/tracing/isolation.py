@@ -17,29 +17,47 @@ _MISSING: Any = object()
 def isolated(clock: date | str | None, mocks: Mapping[str, Any] | None) -> Iterator[None]:
     """Freeze the clock, and replace the attribute or module that each dotted name leads to. Raises UsageError."""
     with ExitStack() as stack:
-        for name, replacement in (mocks or {}).items():
-            _mock(stack, name, replacement)
+        if mocks:
+            targets = {name: _target(name) for name in mocks}
+            stack.callback(_unload_all_but, set(sys.modules))
+            for name, replacement in mocks.items():
+                _mock(stack, name, replacement, *targets[name])
         if clock is not None:
             stack.enter_context(frozen(clock))
         yield
 
 
-def _mock(stack: ExitStack, name: str, replacement: Any) -> None:
+def _mock(stack: ExitStack, name: str, replacement: Any, owner: Any, attribute: str, original: Any) -> None:
     from unittest.mock import patch
 
-    owner, attribute, original = _target(name)
+    def rebind(old: Any, new: Any, only: str | None) -> None:
+        """Replace what the user's modules have already imported: under the name `only`, or under any."""
+        if isinstance(old, int | None):  # Equal ones are one object, which says nothing of where it came from.
+            return
+        for names in namespaces:
+            for alias in [only] if only else list(names):
+                if alias in names and names[alias] is old:
+                    stack.callback(names.__setitem__, alias, old)
+                    names[alias] = new
+
+    namespaces = [vars(module) for module in _users_modules().values() if module is not original]
     whole_module = original is sys.modules.get(name, _MISSING)
+    if owner is not None:
+        stack.enter_context(patch.object(owner, attribute, replacement, create=whole_module))
     if whole_module:
         stack.callback(_set_module, name, original)
         _set_module(name, replacement)
-    if owner is not None:
-        stack.enter_context(patch.object(owner, attribute, replacement, create=whole_module))
-    # Equal small numbers are one object, which says nothing of where a module got its own.
-    if whole_module or (isinstance(owner, ModuleType) and not isinstance(original, int | None)):
-        only = None if whole_module else attribute
-        for module, alias in _holders(original, only, set()):
-            stack.enter_context(patch.object(module, alias, replacement))
-        stack.callback(_clean_late_imports, replacement, original, only, set(sys.modules))
+        rebind(original, replacement, None)
+        for member, value in list(getattr(original, "__dict__", {}).items()):
+            if _is_defined_in(name, value) and hasattr(replacement, member):
+                rebind(value, getattr(replacement, member), member)
+    elif isinstance(owner, ModuleType):
+        rebind(original, replacement, attribute)
+
+
+def _is_defined_in(package: str, value: object) -> bool:
+    """What a module merely imports, such as `Path`, others have from elsewhere."""
+    return callable(value) and f"{getattr(value, '__module__', '')}.".startswith(f"{package}.")
 
 
 def _target(name: str) -> tuple[Any, str, Any]:
@@ -66,15 +84,8 @@ def _set_module(name: str, module: Any) -> None:
         sys.modules[name] = module
 
 
-def _holders(value: Any, only: str | None, skipped: set[str]) -> list[tuple[ModuleType, str]]:
-    """Where the user's own modules have imported `value`: under the name `only`, or under any."""
-    return [
-        (module, alias)
-        for name, module in list(sys.modules.items())
-        if name not in skipped and _is_the_users(name, module)
-        for alias, held in list(vars(module).items())
-        if held is value and only in (None, alias)
-    ]
+def _users_modules() -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if _is_the_users(name, module)}
 
 
 def _is_the_users(name: str, module: object) -> bool:
@@ -82,14 +93,12 @@ def _is_the_users(name: str, module: object) -> bool:
     if type(module) is not ModuleType or package == "trialkit" or package in sys.stdlib_module_names:
         return False
     file = vars(module).get("__file__") or ""
-    return bool(file) and "site-packages" not in file and "dist-packages" not in file
+    return file.endswith(".py") and "site-packages" not in file and "dist-packages" not in file
 
 
-def _clean_late_imports(replacement: Any, original: Any, only: str | None, loaded_before: set[str]) -> None:
-    """A module that was first imported during the trial took the mock, and must not keep it for later trials."""
-    for module, alias in _holders(replacement, only, loaded_before):
-        if original is not _MISSING:
-            setattr(module, alias, original)
-        elif sys.modules.pop(module.__name__, None):
-            package, _, last = module.__name__.rpartition(".")
-            getattr(sys.modules.get(package), "__dict__", {}).pop(last, None)
+def _unload_all_but(loaded_before: set[str]) -> None:
+    """A module that the trial was first to import was built on the mocks, which later trials must not get."""
+    for name in _users_modules().keys() - loaded_before:
+        module, (package, _, last) = sys.modules.pop(name), name.rpartition(".")
+        if getattr(sys.modules.get(package), last, None) is module:
+            delattr(sys.modules[package], last)

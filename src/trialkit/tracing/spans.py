@@ -2,18 +2,38 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
+from trialkit.core.errors import Skip
 from trialkit.core.spans import Span
-from trialkit.core.values import plain
-from trialkit.tracing.running import PARENT, PURPOSE, Step, open_step
+from trialkit.core.values import plain, text_of
+from trialkit.tracing.logs import add_log
+from trialkit.tracing.running import PARENT, PURPOSE, Running, Step, open_step
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_SPANS = 50_000
+MAX_YIELDED = 10_000
+_ALWAYS_KEPT = ("model", "tool", "scorer")
+"""Costs and grades rest on these, so the limit never drops one."""
+_OWNERS = ("self", "cls")
+
+other_tracers: list[Callable[[Running], int | None]] = []
+"""Each gives our id for the span that is current in another tracing library."""
+
+
+def current_parent(running: Running) -> int | None:
+    """The innermost span around the caller. Ids rise, so that is the highest of those that are current."""
+    parent = PARENT.get()
+    for current in other_tracers:
+        parent = max(parent or 0, current(running) or 0) or None
+    return parent
 
 
 class OpenSpan:
@@ -26,16 +46,20 @@ class OpenSpan:
 
     def start(self) -> Self:
         """Begin without becoming the parent of later spans, as a `with` block would."""
-        self._step = step = open_step()
-        if step:
-            name, kind, input, attributes = self._begin
-            running = step.running
-            self.id, self._started = next(running.span_ids), monotonic()
-            running.spans[self.id] = Span(
-                self.id,
-                plain(str(name)),
-                plain(str(kind)),
-                parent=PARENT.get(),
+        self._step, self.id = None, 0
+        if not (step := open_step()):
+            return self
+        name, kind, input, attributes = self._begin
+        running, number = step.running, next(step.running.span_ids)
+        if number == MAX_SPANS + 1:
+            add_log(running, "log", f"[after {MAX_SPANS:,} spans, only model calls, tool calls and scorers are kept]")
+        if number <= MAX_SPANS or kind in _ALWAYS_KEPT:
+            self._step, self.id, self._started = step, number, monotonic()
+            running.spans[number] = Span(
+                number,
+                text_of(plain(name)),
+                text_of(plain(kind)),
+                parent=current_parent(running),
                 purpose=PURPOSE.get(),
                 attempt=running.attempt,
                 start=running.now(),
@@ -61,8 +85,8 @@ class OpenSpan:
     def end(self, error: BaseException | None = None) -> None:
         if self._step:
             self.update(duration=monotonic() - self._started)
-            if error:
-                self.update(error=plain(f"{type(error).__name__}: {error}"))
+            if error is not None and not isinstance(error, GeneratorExit | Skip):
+                self.update(error=_error_text(error))
 
     def __enter__(self) -> Self:
         self._outer = PARENT.get()
@@ -82,30 +106,124 @@ class OpenSpan:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        name, kind, _, attributes = self._begin
-        signature = inspect.signature(function)
-
-        def each_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenSpan:
-            arguments = dict(signature.bind(*args, **kwargs).arguments) if open_step() else {}
-            arguments.pop("self", None)
-            return OpenSpan(name, kind, arguments, attributes)
-
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            with each_call(args, kwargs) as opened:
-                opened.set(result := function(*args, **kwargs))
-                return result
-
-        async def traced_async(*args: Any, **kwargs: Any) -> Any:
-            with each_call(args, kwargs) as opened:
-                opened.set(result := await function(*args, **kwargs))
-                return result
-
-        return cast(F, functools.wraps(function)(traced_async if inspect.iscoroutinefunction(function) else traced))
+        return _decorated(function, self._begin[0], self._begin[1], self._begin[3])
 
 
-def span(name: str, *, kind: str = "step", input: Any = None, **attributes: Any) -> OpenSpan:
+def _error_text(error: BaseException) -> str:
+    with suppress(Exception):
+        return str(plain(f"{type(error).__name__}: {error}"))
+    return type(error).__name__
+
+
+class _Yielding:
+    """The span of a generator, which is the parent of what the generator does but not of what its consumer does."""
+
+    def __init__(self, opened: OpenSpan) -> None:
+        self._span = opened.start()
+        self._inside = opened.id
+        self._items: list[Any] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        text = self._items and all(isinstance(item, str) for item in self._items)
+        self._span.update(output="".join(self._items) if text else self._items)
+        self._span.end(error)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        step, outer = open_step(), PARENT.get()
+        if step is None or step is not self._span._step:  # An id means nothing in another trial.
+            yield
+            return
+        PARENT.set(self._inside)
+        try:
+            yield
+        finally:
+            self._inside = PARENT.get() or self._inside
+            PARENT.set(outer)
+
+    def noted(self, item: Any) -> Any:
+        if self._span.id and len(self._items) < MAX_YIELDED:
+            self._items.append(plain(item))
+        return item
+
+
+def _decorated(function: F, name: str, kind: str, attributes: dict[str, Any]) -> F:
+    signature = functools.cache(lambda: inspect.signature(function))
+
+    def each_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenSpan:
+        arguments: dict[str, Any] = {}
+        if open_step():
+            with suppress(TypeError, ValueError):  # A wrong call is the function's to refuse.
+                arguments = {k: v for k, v in signature().bind(*args, **kwargs).arguments.items() if k not in _OWNERS}
+        return OpenSpan(name, kind, arguments, attributes)
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        if not open_step():
+            return function(*args, **kwargs)
+        with each_call(args, kwargs) as opened:
+            opened.set(result := function(*args, **kwargs))
+            return result
+
+    async def traced_async(*args: Any, **kwargs: Any) -> Any:
+        with each_call(args, kwargs) as opened:
+            opened.set(result := await function(*args, **kwargs))
+            return result
+
+    def traced_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = function(*args, **kwargs)
+        if not open_step():
+            return (yield from inner)
+        resume, value = inner.send, None
+        with _Yielding(each_call(args, kwargs)) as trace:
+            while True:
+                with trace.resumed():
+                    try:
+                        item = resume(value)
+                    except StopIteration as stop:
+                        return stop.value
+                try:
+                    resume, value = inner.send, (yield trace.noted(item))
+                except BaseException as error:
+                    resume, value = inner.throw, error
+
+    async def traced_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = function(*args, **kwargs)
+        resume, value = inner.asend, None
+        with _Yielding(each_call(args, kwargs)) as trace:
+            while True:
+                with trace.resumed():
+                    try:
+                        item = await resume(value)
+                    except StopAsyncIteration:
+                        return
+                try:
+                    resume, value = inner.asend, (yield trace.noted(item))
+                except BaseException as error:
+                    resume, value = inner.athrow, error
+
+    wrapper: Callable[..., Any] = traced
+    if inspect.iscoroutinefunction(function):
+        wrapper = traced_async
+    elif inspect.isgeneratorfunction(function):
+        wrapper = traced_generator
+    elif inspect.isasyncgenfunction(function):
+        wrapper = traced_async_generator
+    return cast(F, functools.wraps(function)(wrapper))
+
+
+@overload
+def span(name: str, *, kind: str = "step", input: Any = None, **attributes: Any) -> OpenSpan: ...
+@overload
+def span(name: F, /) -> F: ...
+def span(name: Any, *, kind: str = "step", input: Any = None, **attributes: Any) -> Any:
     """Time a step of the running trial, as a `with` block or as a decorator, which notes arguments and result.
 
-    Spans nest. Give tool calls `kind="tool"`. Outside a trial it does nothing.
+    Spans nest. Give tool calls `kind="tool"`. A bare `@tk.span` takes the function's name. A generator's span lasts
+    until it is exhausted or closed. Outside a trial it does nothing.
     """
+    if callable(name):
+        return _decorated(name, getattr(name, "__name__", type(name).__name__), kind, attributes)
     return OpenSpan(name, kind, input, attributes)

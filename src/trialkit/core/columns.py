@@ -1,0 +1,118 @@
+"""How recorded outputs are shown, and what they must hold: the `outputs` setting and eval option."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.outputs import Align, Check, Format, Hide, Output
+from trialkit.core.record import Record
+from trialkit.core.text import clip
+from trialkit.core.values import text_of
+
+_LOOKS = ("label", "format", "hide", "align", "digits")
+
+
+class Column(Record, forbid_unknown_fields=True):
+    """What is declared of one output or, under the name "*", of all. An empty field is left to the layer below."""
+
+    label: str = ""
+    format: Format = ""
+    hide: Hide = ""
+    align: Align = ""
+    digits: Annotated[int, msgspec.Meta(ge=0, le=20)] | None = None
+    schema: Any = None
+    """A JSON Schema, or a type that has one."""
+
+    def __post_init__(self) -> None:
+        if self.schema is not None:
+            from jsonschema import SchemaError
+
+            validator = _validator(self.schema)
+            try:
+                validator.check_schema(validator.schema)
+            except SchemaError as error:
+                raise ValueError(f"not a JSON Schema: {error.message}") from None
+
+
+Columns = Mapping[str, Column]
+
+
+def _validator(schema: Any) -> Any:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    if not isinstance(schema, dict):
+        schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else msgspec.json.schema(schema)
+    return validator_for(schema)(schema, registry=Registry())  # With an empty registry, a $ref fetches nothing.
+
+
+def _declared(name: str, field: str, layers: tuple[Columns, ...]) -> Any:
+    values = (getattr(layer[key], field) for layer in layers for key in (name, "*") if key in layer)
+    return next((value for value in values if value not in ("", None)), getattr(Column(), field))
+
+
+def styled(outputs: Mapping[str, Output], *layers: Columns) -> dict[str, Output]:
+    """Fill in what each output left unsaid from the first layer that says it, so that a viewer needs no config."""
+    return {
+        name: replace(output, **{f: _declared(name, f, layers) for f in _LOOKS if getattr(output, f) in ("", None)})
+        for name, output in outputs.items()
+    }
+
+
+def schema_checks(outputs: Mapping[str, Output], *layers: Columns) -> list[Check]:
+    """A failed check for each output that breaks its schema. One that was never recorded counts as null."""
+    failed = []
+    for name in dict.fromkeys(name for names in (*layers, outputs) for name in names if name != "*"):
+        if (schema := _declared(name, "schema", layers)) is not None:
+            problem = _misfit(outputs[name].value if name in outputs else None, schema)
+            if problem:
+                reason = problem if name in outputs else "it was never recorded"
+                failed.append(Check(f'output "{name}" fits its schema', False, reason))
+    return failed
+
+
+def _misfit(value: Any, schema: Any) -> str:
+    from referencing.exceptions import Unresolvable
+
+    try:
+        error = next(_validator(schema).iter_errors(value), None)
+    except Unresolvable as unknown:
+        return f'the schema refers to "{unknown.ref}", which it does not hold'
+    return clip(f"{error.json_path}: {error.message}".removeprefix("$: "), 500) if error else ""
+
+
+def output_text(output: Output) -> str:
+    """An output for a person, as text that is not yet escaped. A value unfit for its format stands as it is."""
+    value, format, digits = output.value, output.format, output.digits
+    if format == "json":
+        return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    if value is None:
+        return ""
+    if isinstance(value, list) and format:
+        return ("\n\n" if format == "markdown" else ", ").join(output_text(replace(output, value=v)) for v in value)
+    if type(value) not in (int, float) or abs(value) > 1e300:
+        return text_of(value)
+    if format == "percent":
+        return f"{value:.{1 if digits is None else digits}%}"
+    if format == "duration":
+        return duration_text(value)
+    if format == "stars" and 0 <= value <= 5:
+        return ("★" * int(value + 0.5)).ljust(5, "☆") + (f" {value:g}" if value % 1 else "")
+    if digits is not None:
+        return f"{value:,.{digits}f}"
+    if format == "number":
+        return f"{value:,}" if isinstance(value, int) else f"{value:,.10g}"
+    return text_of(value)
+
+
+def duration_text(seconds: float) -> str:
+    """`12 ms`, `3.4 s`, `2 min 05 s`, `1 h 02 min`."""
+    if abs(seconds) < 0.9995:
+        return f"{seconds * 1000:.{0 if abs(seconds) >= 0.001 else 2}f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    if seconds < 3599.5:
+        return "{} min {:02} s".format(*divmod(round(seconds), 60))
+    return "{} h {:02} min".format(*divmod(round(seconds / 60), 60))
