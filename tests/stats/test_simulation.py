@@ -15,10 +15,11 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("figure", simulate.FIGURES, ids=lambda figure: figure.name)
+@pytest.mark.parametrize("figure", simulate.FIGURES, ids=lambda figure: figure.names[0])
 @pytest.mark.parametrize("scenario", [(10, 5, 0.99, "varied"), (100, 2, 0.5, "alike"), (100, 1, 0.8, "clustered")])
 def test_false_alarms_and_coverage(figure, scenario, rng):
-    assert figure.met(figure.measure(simulate.World(simulate.Scenario(*scenario), 400, rng)), 400)
+    shares = figure.measure(simulate.World(simulate.Scenario(*scenario), 400, rng))
+    assert [figure.met(share, 400) for share in shares] == [True] * len(figure.names)
 
 
 def test_wilson_covers_on_average():
