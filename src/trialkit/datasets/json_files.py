@@ -41,13 +41,25 @@ def parse_json(text: str, name: str, first_line: int = 1, advice: str = "") -> A
         return json.loads(text)
     except json.JSONDecodeError as error:
         where, problem = f"{name}:{first_line + error.lineno - 1}", error.msg.removesuffix(" at")
-        if "\0" in text[:4]:
-            advice = ' If the file is UTF-16, say so: tk.cases(..., encoding="utf-16-le").'
+        advice = _likely_cause(text, error.pos) or advice
         raise UsageError(f"{where}: not valid JSON: {problem} at column {error.colno}.{advice}") from None
     except RecursionError:
         raise UsageError(f"{name}:{first_line}: the JSON is nested too deeply") from None
     except ValueError:
         raise UsageError(f"{name}:{first_line}: a number has too many digits. Put it in quotes.") from None
+
+
+def _likely_cause(text: str, offset: int) -> str:
+    here = text[offset : offset + 3]
+    if "\0" in text[:4]:
+        return ' If the file is UTF-16, say so: tk.cases(..., encoding="utf-16-le").'
+    if here.startswith(("#", "//", "/*", "```")):
+        return " JSON has no comments or Markdown fences: remove this one."
+    if here.startswith(("]", "}")) and text[:offset].rstrip().endswith(","):
+        return " Remove the comma before the closing bracket."
+    if here.startswith(("'", "“", "Tru", "Fal", "Non")):
+        return ' JSON has "straight double quotes", true, false and null.'
+    return " If the file is one JSON document, name it .json." if text in ("[", "{") else ""
 
 
 def read_json(path: Path, source: CaseSource) -> Rows:

@@ -70,7 +70,7 @@ def _awaited(given: Any) -> Any:
         return pool.submit(asyncio.run, collect()).result()
 
 
-def _records(given: Any, name: str) -> Iterable[Any]:
+def _records(given: Any, name: str) -> Any:
     """Data frames iterate over their columns, so they are asked for their rows."""
     if hasattr(given, "itertuples"):
         return _pandas_rows(given, name)
@@ -88,7 +88,7 @@ def _records(given: Any, name: str) -> Iterable[Any]:
     return iter(given)
 
 
-def _pandas_rows(frame: Any, name: str) -> Iterable[Any]:
+def _pandas_rows(frame: Any, name: str) -> Any:
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     if not frame.columns.is_unique:

@@ -65,7 +65,7 @@ def record_of(row: Any, place: str, source: CaseSource) -> dict[str, Any]:
         return record
     if source.columns is None:
         raise UsageError(
-            f'{place}: a record has named fields, such as {{"question": ...}}, but this is {clip(text_of(record), 40)}. '
+            f'{place}: a record has fields, such as {{"question": ...}}, but this is {clip(text_of(record), 40)}. '
             "To name bare values, or the items of lists, use tk.cases(..., columns=[...])."
         )
     values = record if isinstance(record, list) else [record]

@@ -15,6 +15,7 @@ Line = tuple[int, list[Any]]
 
 SAMPLE_ROWS = 60
 _MAX_TITLE_ROWS = 20
+_MAX_NAME = 60
 _NO_HEADER = "If the file has no header, name its columns with tk.cases(..., columns=[...])."
 
 
@@ -33,6 +34,8 @@ def table_records(lines: Iterable[Line], name: str, source: CaseSource, warn: Wa
         title = clip(" ".join(map(str, first[1])), 40)
         warn(f'{name}:{number}: took this row as the header, and skipped the title above it ("{title}")')
     names = header_names(header, f"{name}:{number}")
+    if any(len(column) > _MAX_NAME or re.fullmatch(r"-?[\d.]+", column) for column in names):
+        warn(f"{name}:{number}: took this row as the header, though it looks like data. {_NO_HEADER}")
     return _fitted(chain(sample[at + 1 :], lines), names, name, f"the header (line {number}) names", warn)
 
 
@@ -73,7 +76,10 @@ def header_index(rows: Sequence[Sequence[Any]]) -> int:
 def _like_names(cells: Sequence[Any]) -> bool:
     names = [cell for cell in cells if not _blank(cell)]
     return len(set(names)) == len(names) and all(
-        isinstance(name, str) and len(name) <= 60 and re.search(r"[^\W\d]|#", name) and not re.search(r"[.!]\s*$", name)
+        isinstance(name, str)
+        and len(name) <= _MAX_NAME
+        and re.search(r"[^\W\d]|#", name)
+        and not re.search(r"[.!]\s*$", name)
         for name in names
     )
 
