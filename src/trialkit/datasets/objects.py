@@ -93,4 +93,5 @@ def _pandas_rows(frame: Any, name: str) -> Any:
         frame = frame.reset_index()
     if not frame.columns.is_unique:
         raise UsageError(f"{name}: the data frame repeats {listing(frame.columns[frame.columns.duplicated()])}")
-    return iter(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
+        yield {column: cell.isoformat() if hasattr(cell, "isoformat") else cell for column, cell in row.items()}
