@@ -28,6 +28,20 @@ class Call(Record):
     cached: bool = False
     tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: str = ""
+    """`stop`, `length`, `tool_calls`, `content_filter`, or a word of the provider's own."""
+    seconds: float | None = None
+    """From sending the request that was answered to the end of its reply: no waiting of ours, and no failed tries."""
+    first_token: float | None = None
+    """Seconds to the first token of a stream."""
+    retries: int = 0
+    cost_parts: dict[str, float] = {}
+    """Dollars by the price list, for `input`, `cache_read`, `cache_write`, `output`, `reasoning` and `searches`."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Output tokens over the whole call. Hidden reasoning comes before the first token, so that time counts."""
+        return self.usage.output_tokens / self.seconds if self.seconds and self.usage.output_tokens else None
 
     @property
     def spend(self) -> Spend:

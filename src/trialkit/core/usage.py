@@ -1,6 +1,7 @@
 """Tokens and money."""
 
 from collections.abc import Iterable
+from operator import add
 from typing import Literal
 
 import msgspec
@@ -20,7 +21,7 @@ class Usage(Record, omit_defaults=False):
     reasoning_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
+        return Usage(*map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
 
 
 class Cost(Record, omit_defaults=False):

@@ -1,0 +1,154 @@
+"""Decides when each model call of a run may start: the budget, stated limits, and limits learnt from refusals."""
+
+import asyncio
+import math
+from time import monotonic
+
+from trialkit.core.aliases import Limits
+from trialkit.tracing.host import Ask, Outcome, Ticket
+
+
+class _Gate:
+    """One model at one host."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Ticket, tuple[Ask, asyncio.Future[str | None]]] = {}
+        self.limits = Limits()
+        self.flying = 0
+        self.window = math.inf
+        """Calls in flight that the provider seems to take."""
+        self.next_request = self.next_token = 0.0
+        self.latency = 0.0
+        self.successes = 0
+        self.dearest: float | None = None
+        self.timer: asyncio.TimerHandle | None = None
+
+    def full(self) -> bool:
+        return self.flying + 1 > min(self.window, self.limits.concurrency or math.inf)
+
+    def take(self, ask: Ask, now: float) -> None:
+        """Calls are spaced evenly: providers enforce a minute's limit over shorter spans too."""
+        self.flying += 1
+        self.next_request = max(self.next_request, now) + 60 / (self.limits.requests_per_minute or math.inf)
+        self.next_token = max(self.next_token, now)
+        self.spend_tokens(ask.tokens)
+
+    def spend_tokens(self, tokens: int) -> None:
+        self.next_token += tokens * 60 / (self.limits.tokens_per_minute or math.inf)
+
+    def learn(self, outcome: Outcome, trials: int) -> None:
+        """The steps balance where one try in six is refused, which keeps a limit full. Halving leaves it half empty."""
+        if outcome.throttled:
+            self.window = max(1, (max(self.flying, trials) if self.window == math.inf else self.window) - 0.5)
+        elif outcome.seconds is not None:
+            self.successes += 1
+            self.window += max(0.1, 0.5 / self.window)
+            self.latency += (outcome.seconds - self.latency) / min(self.successes, 10)
+        if outcome.pause:
+            self.next_request = max(self.next_request, monotonic() + outcome.pause)
+
+
+class Admission:
+    """A call in flight holds back what it may cost, so that calls start one by one as the budget runs out."""
+
+    def __init__(self, budget: float | None, spent: float, trials: int) -> None:
+        """`trials` is how many run at once."""
+        self._budget = budget
+        self._spent = spent
+        self._trials = trials
+        self._gates: dict[str, _Gate] = {}
+        self._flying: dict[Ticket, Ask] = {}
+        self._unpriced: str | None = None
+
+    async def admit(self, ticket: Ticket, ask: Ask) -> str | None:
+        gate = self._gate(ask.gate)
+        if ask.limits != Limits():
+            gate.limits = ask.limits
+        turn: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        gate.waiting = gate.waiting if ask.patient else {ticket: (ask, turn)} | gate.waiting
+        gate.waiting[ticket] = ask, turn
+        self._advance(gate)
+        return await turn
+
+    def settle(self, ticket: Ticket, outcome: Outcome) -> int:
+        """A call that was never admitted still teaches its gate: none asks until one has been refused."""
+        gate = self._gate(outcome.gate)
+        gate.learn(outcome, self._trials)
+        if ask := self._flying.pop(ticket, None):
+            gate.spend_tokens(outcome.tokens - ask.tokens)
+            self._charge(gate, ask, outcome)
+            # A refusal comes back at once. Were its place free at once, fewer places would not mean fewer requests.
+            if outcome.throttled and gate.latency:
+                asyncio.get_running_loop().call_later(min(gate.latency, 1), self._vacate, gate)
+            else:
+                self._vacate(gate)
+        return gate.successes
+
+    def release(self, ticket: Ticket) -> None:
+        """A call that is given up in flight may still be billed, so it is charged what it held back."""
+        if ask := self._flying.get(ticket):
+            self.settle(ticket, Outcome(ask.gate, tokens=ask.tokens, usd=None))
+        for gate in self._gates.values():
+            if (waiter := gate.waiting.pop(ticket, None)) and not waiter[1].done():
+                waiter[1].set_result("the call was given up")
+
+    def forget(self, trial: str) -> None:
+        waiting = [ticket for gate in self._gates.values() for ticket in gate.waiting if ticket.trial == trial]
+        for ticket in waiting + [ticket for ticket in self._flying if ticket.trial == trial]:
+            self.release(ticket)
+
+    def _gate(self, name: str) -> _Gate:
+        return self._gates.get(name) or self._gates.setdefault(name, _Gate())
+
+    def _charge(self, gate: _Gate, ask: Ask, outcome: Outcome) -> None:
+        if outcome.usd is not None:
+            self._spent += outcome.usd
+            if outcome.seconds is not None:
+                gate.dearest = max(gate.dearest or 0, outcome.usd)
+        elif (guess := self._held(ask)) < math.inf:
+            self._spent += guess
+        elif outcome.seconds is not None:
+            self._unpriced = unpriced(ask.gate.partition(" ")[2])
+
+    def _held(self, ask: Ask) -> float:
+        dearest = self._gates[ask.gate].dearest
+        return dearest if dearest is not None else math.inf if ask.usd is None else ask.usd
+
+    def _vacate(self, gate: _Gate) -> None:
+        gate.flying -= 1
+        for each in [gate] if self._budget is None else self._gates.values():
+            self._advance(each)
+
+    def _advance(self, gate: _Gate) -> None:
+        if gate.timer:
+            gate.timer.cancel()
+        while gate.waiting:
+            ticket, (ask, turn) = next(iter(gate.waiting.items()))
+            if not (refusal := self._refusal()) and not turn.done():
+                if ask.patient and (gate.full() or self._all_held()):
+                    return
+                if (wait := max(gate.next_request, gate.next_token) - (now := monotonic())) > 0:
+                    gate.timer = asyncio.get_running_loop().call_later(wait, self._advance, gate)
+                    return
+                gate.take(ask, now)
+                self._flying[ticket] = ask
+            del gate.waiting[ticket]
+            if not turn.done():
+                turn.set_result(refusal)
+
+    def _all_held(self) -> bool:
+        return self._budget is not None and self._spent + sum(map(self._held, self._flying.values())) >= self._budget
+
+    def _refusal(self) -> str | None:
+        if self._budget is None:
+            return None
+        if round(self._spent, 12) >= self._budget:
+            return f"the budget of ${self._budget:g} is spent (${self._spent:.6g}): resume with a larger --budget"
+        return self._unpriced
+
+
+def unpriced(model: str) -> str:
+    return (
+        f'--budget cannot be kept, because the price of "{model}" is not known. Set it in the config, in dollars for a '
+        f'million tokens: under [models.NAME], model = "PROVIDER/{model}" and prices = {{input = 1.0, output = 4.0}}'
+    )

@@ -1,0 +1,83 @@
+"""The cache as one run uses it."""
+
+import asyncio
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trialkit.core.secrets import Secrets
+from trialkit.models.misses import Neighbours
+from trialkit.models.shelf import Shelf, folder_name
+from trialkit.tracing.host import Slot, Ticket
+
+
+def cache_folder(cache_dir: str | None, store: Path) -> Path:
+    return Path(cache_dir) if cache_dir else store / "cache"
+
+
+def enforce_caps(shelf: Shelf, caps: Mapping[str, int | str]) -> int:
+    """A cap is a number of entries or a size such as "200MB"; that of "*" holds for namespaces with none."""
+    named, removed = {folder_name(name): cap for name, cap in caps.items()}, 0
+    for namespace in shelf.namespaces() if caps else ():
+        cap = named.get(namespace, caps.get("*"))
+        if isinstance(cap, int):
+            removed += shelf.prune(namespace, cap, math.inf)
+        elif cap and (size := re.fullmatch(r"([\d.]+) ?([KMG])B", cap.upper())):
+            removed += shelf.prune(namespace, math.inf, float(size[1]) * 1000 ** " KMG".index(size[2]))
+    return removed
+
+
+class RunCache:
+    """Trials that miss one entry at once share the first's answer, so the run sees what its replay will."""
+
+    def __init__(self, folder: Path, mode: str, secrets: Secrets, caps: Mapping[str, int | str]) -> None:
+        self._shelf, self._mode, self._secrets, self._caps = Shelf(folder), mode, secrets, caps
+        self._claims: dict[Slot, tuple[Ticket, asyncio.Event]] = {}
+        self._held: dict[Ticket, Slot] = {}
+        """Claimed, or waited for."""
+        self._fresh: set[Slot] = set()
+        self._neighbours: dict[str, Neighbours] = {}
+
+    async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
+        self._held[ticket] = slot
+        while patient and slot in self._claims and ticket in self._held:
+            await self._claims[slot][1].wait()
+        value = self._shelf.get(slot) if self._mode != "refresh" or slot in self._fresh else None
+        if value is None and self._mode != "only" and ticket in self._held:
+            self._claims.setdefault(slot, (ticket, asyncio.Event()))
+        else:
+            self._held.pop(ticket, None)
+        return None if value is None else msgspec.json.encode(value)
+
+    def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
+        try:
+            self._shelf.put(slot, *(msgspec.json.decode(self._secrets.mask_bytes(data)) for data in (key, value)))
+        except (OSError, ValueError) as error:
+            return str(error)
+        finally:
+            self.release(ticket)
+        self._fresh.add(slot)
+        return None
+
+    def explain(self, slot: Slot, key: bytes) -> str:
+        if slot.namespace not in self._neighbours:
+            self._neighbours[slot.namespace] = Neighbours(self._shelf, slot.namespace)
+        return self._neighbours[slot.namespace].explain(slot, msgspec.json.decode(self._secrets.mask_bytes(key)))
+
+    def release(self, ticket: Ticket) -> None:
+        slot = self._held.pop(ticket, None)
+        if slot in self._claims and self._claims[slot][0] == ticket:
+            self._claims.pop(slot)[1].set()
+
+    def forget(self, trial: str) -> None:
+        for ticket in [ticket for ticket in self._held if ticket.trial == trial]:
+            self.release(ticket)
+
+    def close(self) -> None:
+        if self._fresh:
+            with suppress(OSError):
+                enforce_caps(self._shelf, self._caps)

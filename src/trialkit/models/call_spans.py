@@ -1,0 +1,46 @@
+"""The span of a model call."""
+
+from contextlib import suppress
+
+from trialkit.core.spans import Call
+from trialkit.core.usage import Usage
+from trialkit.core.values import text_of
+from trialkit.models.events import MALFORMED
+from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.wires.shapes import Answer
+from trialkit.tracing.spans import OpenSpan
+
+
+def begin(request: Request, provider: str) -> OpenSpan:
+    """Until a reply comes the call counts as none: it has no tokens, and does not make the total cost unknown."""
+    opened = OpenSpan(request.model or "model", "model").start()
+    if opened.id:
+        messages = request.body.get(request.wire.FIELDS[0])
+        with suppress(*MALFORMED):
+            messages = request.wire.messages(request.body)
+        hidden = (*request.wire.FIELDS, "model", "tools")
+        attributes = {"url": split_secrets(request.url)[0]}
+        if options := {name: value for name, value in request.body.items() if name not in hidden}:
+            attributes["options"] = options  # type: ignore[assignment]
+        if tools := request.body.get("tools"):
+            attributes["tools"] = tools
+        opened.update(input=messages, attributes=attributes, call=Call(request.model, provider, Usage()))
+    return opened
+
+
+def end(opened: OpenSpan, call: Call, answer: Answer, error: str | None = None) -> None:
+    if answer.reasoning:
+        opened.set(reasoning=answer.reasoning)
+    opened.update(call=call, output=answer.text if call.usage.calls else None, error=error)
+    opened.end()
+
+
+def warnings(answer: Answer) -> tuple[str, ...]:
+    broken = [call.name for call in answer.tool_calls if not isinstance(call.arguments, dict)]
+    checks = {
+        "the reply was cut off at its limit of tokens": answer.finish_reason == "length",
+        "the model refused, or a content filter stopped it": answer.finish_reason == "content_filter",
+        "the provider gave no token counts": answer.usage is None,
+        f"the arguments for {text_of(broken)} are not a JSON object": bool(broken),
+    }
+    return tuple(warning for warning, holds in checks.items() if holds)

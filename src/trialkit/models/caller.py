@@ -1,0 +1,147 @@
+"""The trial on whose behalf a call is made, and its way to the host."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Coroutine, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import Context
+from itertools import count
+from typing import Any, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
+
+from trialkit.core.errors import Halted, OutsideError
+from trialkit.core.failures import Failure
+from trialkit.tracing.bridge import side_loop, wait_on
+from trialkit.tracing.host import Slot, Ticket
+from trialkit.tracing.running import STEP, Running, Step
+
+T = TypeVar("T")
+
+_PROCESS = os.urandom(4).hex()
+_tickets = count()
+_lock = threading.RLock()
+_faults: WeakKeyDictionary[Step, dict[object, Failure]] = WeakKeyDictionary()
+_holding: WeakKeyDictionary[Running, set[Ticket]] = WeakKeyDictionary()
+
+
+class Abandoned(Exception):
+    """A trial that has ended or run out of time tried to make a call."""
+
+
+class CacheMiss(OutsideError):
+    """`--cache only` found no recording."""
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run on this thread a coroutine that blocks rather than suspends, as a blocking `Caller`'s do."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise RuntimeError("a blocking call was suspended")
+
+
+class Caller:
+    """One path serves sync and async code: with `blocking`, each wait blocks the thread, for `drive`."""
+
+    def __init__(self, blocking: bool = False) -> None:
+        self.step = STEP.get()
+        self.running = self.step.running if self.step else None
+        self._blocking = blocking
+
+    def ticket(self) -> Ticket:
+        return Ticket(self.running.job.id if self.running else "", f"{_PROCESS}-{next(_tickets)}")
+
+    def go_on(self) -> None:
+        """Raise if this trial may start no more calls."""
+        if self.step and self.step.closed:
+            raise Abandoned("this trial has ended, so its calls are refused")
+        if self.running and self.running.halted:
+            raise Halted(self.running.halted)
+
+    @property
+    def patient(self) -> bool:
+        """False where waiting for other calls could be waiting for ever: they may need this loop, or this trial."""
+        blocks_a_loop = self._blocking and asyncio._get_running_loop() is not None
+        return not blocks_a_loop and not (self.running and _holding.get(self.running))
+
+    def holds(self, ticket: Ticket, held: bool) -> None:
+        """Note a ticket that stays open while the app's code runs, as a stream's does."""
+        if self.running:
+            with _lock:
+                tickets = _holding.setdefault(self.running, set())
+                tickets.add(ticket) if held else tickets.discard(ticket)
+
+    async def wait(self, awaitable: Awaitable[T]) -> T:
+        """Wait on trialkit's account: the step's clock stops."""
+        with self.step.paused() if self.step else nullcontext():
+            if not self._blocking:
+                return await awaitable
+            if asyncio._get_running_loop() is side_loop():  # Sync code inside `tk.wait`.
+                return _on_a_new_loop(awaitable)
+            return wait_on(side_loop(), awaitable)
+
+    def release(self, ticket: Ticket) -> None:
+        """Does not wait, so it is safe while being cancelled or collected."""
+        self.holds(ticket, False)
+        if self.running and not (self.step and self.step.closed):
+            Context().run(asyncio.run_coroutine_threadsafe, self.running.host.release(ticket), side_loop())
+
+    def halt(self, reason: str, wrong_request: bool = False) -> NoReturn:
+        if self.running and not self.running.halted and not (self.step and self.step.closed):
+            self.running.halted, self.running.refused = reason, wrong_request
+        raise Halted(reason)
+
+    def blame(self, request: object, message: str | None) -> None:
+        """Note that the provider failed this request or, with None, that it has now answered it."""
+        if (step := self.step) and (message or step.fault):
+            with _lock:
+                faults = _faults.setdefault(step, {})
+                ours = step.fault is None or step.fault in faults.values()
+                faults.pop(request, None)
+                if message:
+                    faults[request] = Failure("provider", "OutsideError", message)
+                if ours:
+                    step.fault = next(reversed(faults.values()), None)
+
+    @property
+    def caching(self) -> bool:
+        running = self.running
+        return running is not None and running.settings.cache != "off" and running.job.purpose != "confirmation"
+
+    @contextmanager
+    def _counting(self) -> Iterator[Running]:
+        assert self.running
+        with _lock:
+            yield self.running
+
+    def take_slot(self, namespace: str, digest: str) -> Slot:
+        """The first use of this request that the trial has not made yet."""
+        with self._counting() as running:
+            nth = next(nth for nth in count() if not running.sent[f"{namespace} {digest} {nth}"])
+            running.sent[f"{namespace} {digest} {nth}"] = 1
+            return Slot(namespace, digest, running.job.repeat, nth)
+
+    def return_slot(self, slot: Slot) -> None:
+        """A failed use does not count, or a replay, which has no failures, would look in the wrong place."""
+        with self._counting() as running:
+            running.sent.pop(f"{slot.namespace} {slot.digest} {slot.nth}", None)
+
+    async def missed(self, slot: Slot, key: bytes, what: str) -> NoReturn:
+        assert self.running and self.step
+        why = await self.wait(self.running.host.explain(slot, key))
+        message = f"--cache only has no recording of {what}: {why}. Record it with --cache use"
+        self.step.fault = self.running.spoilt = Failure("provider", "CacheMiss", message)
+        raise CacheMiss("provider", message)
+
+
+def _on_a_new_loop(awaitable: Awaitable[T]) -> T:
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def awaited() -> T:
+        return await awaitable
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, awaited()).result()

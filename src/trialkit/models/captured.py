@@ -1,0 +1,129 @@
+"""One of the app's own HTTP requests, between httpx's terms and the pipeline's."""
+
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from trialkit.core.errors import Halted
+from trialkit.models.caller import Abandoned, CacheMiss, drive
+from trialkit.models.exchange import Body, Request, Response, is_stream, model_request, split_secrets, wire_at
+from trialkit.models.pipeline import Passage
+from trialkit.tracing.spans import OpenSpan
+
+_OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
+_NO_MORE_TRIES = (b"x-should-retry", b"false")
+"""The openai and anthropic SDKs obey this. Their retries would multiply ours."""
+
+
+async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, blocking: bool) -> Any:
+    """The response for the app. With `blocking`, `transport` is a sync one and this never suspends."""
+    link = _Link(library, transport, theirs, blocking)
+    if (wire := wire_at(theirs.method, theirs.url.path)) and "multipart" not in theirs.headers.get("content-type", ""):
+        content = theirs.read() if blocking else await theirs.aread()
+        if request := model_request(wire, str(theirs.url), theirs.headers, content):
+            return await link.model_call(request)
+    url = split_secrets(str(theirs.url))[0]
+    opened = OpenSpan(f"{theirs.method} {theirs.url.host}", "http", attributes={"method": theirs.method, "url": url})
+    opened.start()
+    try:
+        response = await link.reach(theirs)
+    except BaseException as error:
+        opened.end(error)
+        raise
+    opened.set(status=response.status_code)
+    opened.end()
+    return response
+
+
+class _Link:
+    def __init__(self, library: Any, transport: Callable[[Any], Any], theirs: Any, blocking: bool) -> None:
+        self._library, self._transport, self._theirs, self._blocking = library, transport, theirs, blocking
+        self._last: Any = None
+
+    async def reach(self, request: Any) -> Any:
+        return self._transport(request) if self._blocking else await self._transport(request)
+
+    async def model_call(self, request: Request) -> Any:
+        passage = Passage(request, blocking=self._blocking)
+        try:
+            response = await passage.through(self._send)
+        except (Halted, CacheMiss, Abandoned) as stop:
+            # As a response, the reason reaches the app. SDKs would retry an exception, and call it a lost connection.
+            error = {"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {stop}"}}
+            return self._library.Response(
+                424,
+                headers=[_NO_MORE_TRIES, (b"content-type", b"application/json")],
+                content=msgspec.json.encode(error),
+            )
+        last, body = self._last, response.body
+        headers = list(response.headers.items()) if last is None else _decoded_headers(last)
+        if passage.refusal and passage.refusal.kind != "wrong":
+            headers = [*(pair for pair in headers if pair[0].lower() != _NO_MORE_TRIES[0]), _NO_MORE_TRIES]
+        stream = self._library.ByteStream(body) if isinstance(body, bytes) else _stream_type(self._library)(body)
+        extensions = {} if last is None else last.extensions
+        return self._library.Response(response.status, headers=headers, stream=stream, extensions=extensions)
+
+    async def _send(self, content: bytes) -> Response:
+        request = self._theirs
+        if content is not request.content:
+            headers = [pair for pair in request.headers.raw if pair[0].lower() not in _OF_THE_ENCODED_BODY]
+            request = self._library.Request(
+                request.method, request.url, headers=headers, content=content, extensions=request.extensions
+            )
+        self._last = response = await self.reach(request)
+        response.request = request
+        pieces = _Pieces(response, self._blocking)
+        if is_stream(response.status_code, response.headers):
+            return Response(response.status_code, response.headers, pieces)
+        try:
+            whole = response.read() if self._blocking else await response.aread()
+        except BaseException:
+            await pieces.close()
+            raise
+        return Response(response.status_code, response.headers, whole)
+
+
+def _decoded_headers(response: Any) -> list[Any]:
+    return [pair for pair in response.headers.raw if pair[0].lower() not in _OF_THE_ENCODED_BODY]
+
+
+class _Pieces:
+    def __init__(self, response: Any, blocking: bool) -> None:
+        self._response, self._blocking = response, blocking
+        self._pieces: Any = None
+
+    async def read(self) -> bytes:
+        if self._pieces is None:
+            self._pieces = self._response.iter_bytes() if self._blocking else self._response.aiter_bytes()
+        piece: bytes = next(self._pieces, b"") if self._blocking else await anext(self._pieces, b"")
+        return piece
+
+    async def close(self) -> None:
+        self._response.close() if self._blocking else await self._response.aclose()
+
+
+@functools.cache
+def _stream_type(library: Any) -> Any:
+    """Each library insists on streams of its own classes."""
+
+    class Relayed(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, body: Body) -> None:
+            self._body = body
+
+        def __iter__(self) -> Iterator[bytes]:
+            while piece := drive(self._body.read()):
+                yield piece
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            while piece := await self._body.read():
+                yield piece
+
+        def close(self) -> None:
+            drive(self._body.close())
+
+        async def aclose(self) -> None:
+            await self._body.close()
+
+    return Relayed

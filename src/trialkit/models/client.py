@@ -1,0 +1,191 @@
+"""`tk.model`."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Any, overload
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.errors import Halted, OutsideError, UsageError, WrongAnswer
+from trialkit.core.record import Record
+from trialkit.core.spans import Call, ToolCall
+from trialkit.core.text import clip
+from trialkit.core.usage import Cost, Usage
+from trialkit.core.values import plain
+from trialkit.models.exchange import Request, Response
+from trialkit.models.pipeline import Passage
+from trialkit.models.prompts import Image, conversation
+from trialkit.models.providers import Endpoint, endpoint
+from trialkit.models.refusals import ContextWindowError, RequestError
+from trialkit.models.schemas import Shape, tool_of
+from trialkit.models.surroundings import aliases
+from trialkit.models.wires import anthropic, chat, embeddings
+from trialkit.models.wires.shapes import Json, Prompt, Wire, loads, spoken
+from trialkit.tracing.running import STEP
+
+MAX_EMBEDDED = 256
+"""Texts in one request."""
+
+_TRANSPORT = "trialkit.models.transport"
+
+
+class Reply(Record):
+    """A model's answer. Put it in the next call's messages to carry the conversation on."""
+
+    text: str
+    call: Call
+    """The figures of the call, as its span has them."""
+    message: Json
+    parsed: Any = None
+    """With `schema=`, the text as that type. None if the model called a tool instead."""
+    reasoning: str = ""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return list(self.call.tool_calls)
+
+    @property
+    def usage(self) -> Usage:
+        return self.call.usage
+
+    @property
+    def cost(self) -> Cost:
+        return self.call.cost
+
+    @property
+    def finish_reason(self) -> str:
+        return self.call.finish_reason
+
+
+class Model:
+    def __init__(self, name: str, options: Json) -> None:
+        self.name = name
+        self._options = options
+
+    def __repr__(self) -> str:
+        return f"model({self.name!r})"
+
+    async def chat(
+        self,
+        messages: Any,
+        *,
+        system: str | None = None,
+        images: Image | Iterable[Image] = (),
+        tools: Iterable[Any] | None = None,
+        schema: Any = None,
+        **options: Any,
+    ) -> Reply:
+        """Send text, or a list of messages and earlier replies.
+
+        `tools` are functions or dicts, and `schema` is a type or a JSON Schema. `max_tokens` and `reasoning_effort` are
+        put in each provider's words, and other options are sent as they are. A reply that breaks the schema fails the
+        trial. A request that the provider finds wrong raises RequestError, or its subclass ContextWindowError.
+        """
+        place = endpoint(self.name, aliases())
+        wire, options = place.provider.wire, self._all(place, options)
+        shape = None if schema is None else Shape(schema)
+        prompt = Prompt(
+            conversation(messages, system, images),
+            [tool_of(tool) for tool in tools or ()],
+            shape.sent if shape else None,
+            bool(shape and shape.strict),
+            options.pop("reasoning_effort", None),
+            options.pop("max_tokens", None),
+        )
+        body = wire.build(prompt)
+        if place.provider.name == "openai" and place.hosted and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")  # Other servers know only the older name.
+        passage, _ = await _call(place, wire, _merged(body, options))
+        answer = passage.answer
+        message: Json = {"role": "assistant", "content": answer.text}
+        if answer.tool_calls:
+            message["tool_calls"] = list(map(spoken, answer.tool_calls))
+        if answer.native:
+            message["native"] = {wire.PATH: answer.native}
+        reply = Reply(answer.text, passage.call, message, reasoning=answer.reasoning)
+        return replace(reply, parsed=_parsed(shape, reply)) if shape and not answer.tool_calls else reply
+
+    @overload
+    async def embed(self, texts: str, **options: Any) -> list[float]: ...
+    @overload
+    async def embed(self, texts: Sequence[str], **options: Any) -> list[list[float]]: ...
+    async def embed(self, texts: str | Sequence[str], **options: Any) -> list[float] | list[list[float]]:
+        """A vector for a text, or one for each of a list."""
+        place = endpoint(self.name, aliases())
+        if place.provider.wire is anthropic:
+            raise UsageError(f'"{self.name}" cannot embed text, since Anthropic has no such API: use another provider')
+        each, vectors = plain([texts] if isinstance(texts, str) else list(texts)), []
+        for start in range(0, len(each), MAX_EMBEDDED):
+            batch = each[start : start + MAX_EMBEDDED]
+            _, response = await _call(place, embeddings, {"input": batch} | self._all(place, options))
+            assert isinstance(response.body, bytes)
+            items = sorted(loads(response.body)["data"], key=lambda item: item.get("index", 0))
+            if len(items) != len(batch):
+                raise OutsideError("provider", f"{self.name} gave {len(items)} embeddings for {len(batch)} texts")
+            vectors += [item["embedding"] for item in items]
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def _all(self, place: Endpoint, options: Json) -> Json:
+        """None takes an option away."""
+        given = (place.alias.options if place.alias else {}) | self._options | options
+        return {name: plain(value) for name, value in given.items() if value is not None}
+
+
+def model(name: "str | Model", **options: Any) -> Model:
+    """A model, by `provider/model` or by an alias from the config. `options` go with each of its requests."""
+    if isinstance(name, Model):
+        return Model(name.name, name._options | options)
+    if not isinstance(name, str):
+        raise UsageError(f'a model is named by text, such as "openai/gpt-5-mini", not by {name!r}')
+    return Model(name.strip(), options)
+
+
+def _merged(body: Json, options: Json) -> Json:
+    """An option such as `reasoning={"summary": "auto"}` adds to what is already under its name."""
+    both = [name for name in options if isinstance(options[name], dict) and isinstance(body.get(name), dict)]
+    return body | options | {name: body[name] | options[name] for name in both}
+
+
+def _parsed(shape: Shape, reply: Reply) -> Any:
+    if reply.finish_reason in ("length", "content_filter"):
+        problem = reply.call.warnings[0]
+    else:
+        try:
+            return shape.parse(reply.text)
+        except ValueError as error:
+            problem = clip(str(error), 400)
+    raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {clip(reply.text, 200)}")
+
+
+async def _call(place: Endpoint, wire: Wire, body: Json) -> tuple[Passage, Response]:
+    body = {"model": place.model} | body
+    if wire is chat and body.get("stream"):
+        body.setdefault("stream_options", {"include_usage": True})
+    url, headers = place.url_of(wire.PATH), place.headers()
+    request = Request(wire, url, headers, msgspec.json.encode(body), body)
+
+    async def send(content: bytes) -> Response:
+        if (place.hosted or (place.alias and place.alias.key_env)) and not request.secrets:
+            raise Halted(f"{place.model} needs a key: set {place.key_envs[0]}, in the environment or in .env")
+        response: Response = await _transport().post(url, headers, content)
+        return response
+
+    passage = Passage(request, alias=place.alias, provider=place.provider.name)
+    response = await passage.through(send, live=False)
+    if not (refusal := passage.refusal):
+        return passage, response
+    if refusal.kind in ("wrong", "too long"):
+        raise (ContextWindowError if refusal.kind == "too long" else RequestError)(refusal.message, refusal.status)
+    raise Halted(refusal.message) if refusal.kind == "fatal" else OutsideError("provider", refusal.message)
+
+
+def _transport() -> Any:
+    """aiohttp is slow to import, and a replay never needs it."""
+    if hasattr(module := sys.modules.get(_TRANSPORT), "post"):
+        return module
+    step = STEP.get()
+    with step.paused() if step else nullcontext():
+        return import_module(_TRANSPORT)

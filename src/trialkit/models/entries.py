@@ -1,0 +1,50 @@
+"""A trial's use of one cache entry."""
+
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+import msgspec
+
+from trialkit.core.values import canonical
+from trialkit.models.caller import Caller
+from trialkit.tracing.logs import add_log
+
+T = TypeVar("T")
+
+
+class Entry:
+    """After a miss it must be kept or dropped, since other trials may be waiting for it."""
+
+    def __init__(self, caller: Caller, namespace: str, key: Any) -> None:
+        assert caller.running
+        self._caller, self._running, self._key = caller, caller.running, key
+        self._slot = caller.take_slot(namespace, blake2b(canonical(key).encode(), digest_size=12).hexdigest())
+        self.ticket = caller.ticket()
+        self._open = True
+
+    async def recall(self, kind: type[T], what: str) -> T | None:
+        """Raises CacheMiss under `--cache only`."""
+        caller = self._caller
+        found = await caller.wait(self._running.host.recall(self.ticket, self._slot, caller.patient))
+        try:
+            value = None if found is None else msgspec.json.decode(found, type=kind)
+        except ValueError:
+            value = None
+        if value is None and self._running.settings.cache == "only":
+            await caller.missed(self._slot, msgspec.json.encode(self._key), what)
+        self._open = value is None
+        return value
+
+    async def keep(self, value: Any) -> None:
+        key, data = msgspec.json.encode(self._key), msgspec.json.encode(value)
+        problem = await self._caller.wait(self._running.host.keep(self.ticket, self._slot, key, data))
+        self._open = False
+        self._caller.holds(self.ticket, False)
+        if problem:
+            add_log(self._running, "log", f"[not recorded: {problem}]")
+
+    def drop(self) -> None:
+        if self._open:
+            self._open = False
+            self._caller.return_slot(self._slot)
+            self._caller.release(self.ticket)

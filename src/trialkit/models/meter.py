@@ -1,0 +1,128 @@
+"""One call's dealings with the run's budget and limits, and its price."""
+
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from trialkit.core.aliases import Limits, Prices
+from trialkit.core.spans import Call
+from trialkit.core.usage import Cost, Usage
+from trialkit.models import tariffs
+from trialkit.models.admission import unpriced
+from trialkit.models.call_spans import warnings
+from trialkit.models.caller import Caller
+from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.prices import cost_parts
+from trialkit.models.providers import gate_of
+from trialkit.models.refusals import Refusal, stated_pause
+from trialkit.models.wires.shapes import Answer
+from trialkit.tracing.host import Ask, Host, Outcome, PriceQuery, Tariff, Ticket
+
+_GUESSED_OUTPUT = 1000
+_MOST_GUESSED_INPUT = 100_000
+"""Images are many bytes and few tokens."""
+
+_watched: set[str] = set()
+"""Gates that have refused a call of this process. Until then, a call with no budget or limit does not ask the host."""
+_concealed: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
+
+
+class Meter:
+    def __init__(self, caller: Caller, request: Request, provider: str, limits: Limits, prices: Prices | None) -> None:
+        self._caller, self._request, self._limits = caller, request, limits
+        self._gate = gate_of(request.url, request.model)
+        self._query = PriceQuery(request.model, provider, split_secrets(request.url)[0])
+        self._own_tariff = Tariff(((0, prices),)) if prices else None
+        self._budgeted = caller.running is not None and caller.running.settings.budget is not None
+        self._usd: float | None = None
+        self.ticket: Ticket | None = None
+        self.successes = 0
+        """Calls that had got through the gate when this one last heard."""
+
+    async def prepare(self) -> None:
+        caller = self._caller
+        if not self._own_tariff:
+            tariffs.ask_early(caller, self._query)
+        if caller.running and (secrets := self._request.secrets):
+            told = _concealed.setdefault(caller.running.host, set())
+            if secrets not in told:  # A key that is written in code is in no variable.
+                await caller.wait(caller.running.host.conceal(list(secrets)))
+                told.add(secrets)
+        if self._budgeted:
+            if tariff := await self._tariff(Answer()):
+                self._usd = sum(cost_parts(tariff, self._guess()).values())
+            elif self._query.provider != "openrouter":  # It reports each call's cost.
+                caller.halt(unpriced(self._request.model), wrong_request=True)
+
+    def _guess(self) -> Usage:
+        body = self._request.body
+        most = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
+        output = min(most, _GUESSED_OUTPUT) if isinstance(most, int) and most > 0 else _GUESSED_OUTPUT
+        return Usage(1, 0, min(len(self._request.content) // 4, _MOST_GUESSED_INPUT), output)
+
+    async def admit(self) -> None:
+        caller = self._caller
+        caller.go_on()
+        if caller.running and (self._budgeted or self._gate in _watched or self._limits != Limits()):
+            self.ticket = caller.ticket()
+            ask = Ask(self._gate, self._limits, self._guess().input_tokens, self._usd, caller.patient)
+            if refusal := await caller.wait(caller.running.host.admit(self.ticket, ask)):
+                caller.halt(refusal)
+            caller.go_on()
+
+    async def settle(
+        self, call: Call, refusal: Refusal | None, headers: Mapping[str, str], maybe_billed: bool = False
+    ) -> None:
+        caller, throttled = self._caller, refusal is not None and refusal.kind == "throttled"
+        pause = 0.0 if refusal else stated_pause(headers)
+        if throttled or pause:
+            _watched.add(self._gate)
+        if caller.running and (self.ticket or self._gate in _watched):
+            usd = call.cost.usd if call.usage.calls or maybe_billed else 0.0
+            tokens = call.usage.input_tokens + call.usage.output_tokens
+            outcome = Outcome(self._gate, None if refusal else call.seconds, tokens, usd, throttled, pause)
+            ticket = self.ticket or caller.ticket()
+            self.successes = await caller.wait(caller.running.host.settle(ticket, outcome))
+            caller.holds(ticket, False)
+            self.ticket = None
+
+    def release(self) -> None:
+        ticket, self.ticket = self.ticket, None
+        if ticket:
+            self._caller.release(ticket)
+
+    def unanswered(self) -> Call:
+        return Call(self._request.model, self._query.provider, Usage())
+
+    async def priced(self, answer: Answer, good: bool, seconds: float, first_token: float | None) -> Call:
+        if not (good or answer.usage or answer.text or answer.tool_calls):
+            return self.unanswered()
+        tariff = await self._tariff(answer) if answer.usage else None
+        parts = (
+            cost_parts(tariff, answer.usage, answer.cache_write_1h, answer.searches) if tariff and answer.usage else {}
+        )
+        cost = Cost(sum(parts.values(), 0.0), "estimated") if tariff else Cost()
+        return Call(
+            answer.model or self._request.model,
+            self._query.provider,
+            answer.usage or Usage(calls=1),
+            cost if answer.reported_usd is None else Cost(answer.reported_usd, "reported"),
+            tool_calls=answer.tool_calls,
+            finish_reason=answer.finish_reason,
+            seconds=seconds,
+            first_token=first_token,
+            cost_parts=parts,
+            warnings=warnings(answer),
+        )
+
+    async def _tariff(self, answer: Answer) -> Tariff | None:
+        """That of the model that answered, where it is known: a name can stand for several."""
+        if self._own_tariff:
+            return self._own_tariff
+        asked = replace(self._query, service_tier=answer.service_tier, speed=answer.speed)
+        if answer.model not in ("", asked.model) and (
+            found := await tariffs.tariff(self._caller, replace(asked, model=answer.model))
+        ):
+            return found
+        return await tariffs.tariff(self._caller, asked)

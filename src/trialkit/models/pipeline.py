@@ -1,0 +1,296 @@
+"""The one path of every model call: cache, budget, limits and retries, provider, usage and price, span.
+
+An entrance makes a `Passage` in the trial's context, and awaits `through(send)`.
+"""
+
+import asyncio
+from contextlib import suppress
+from random import Random
+from time import monotonic
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.aliases import Alias, Limits
+from trialkit.core.errors import Halted
+from trialkit.core.spans import Call
+from trialkit.core.usage import Usage
+from trialkit.core.values import plain
+from trialkit.models import call_spans, recordings
+from trialkit.models.caller import Caller
+from trialkit.models.entries import Entry
+from trialkit.models.events import MALFORMED, Events
+from trialkit.models.exchange import Body, Request, Response, Send, Unreachable
+from trialkit.models.meter import Meter
+from trialkit.models.providers import alias_for, provider_at
+from trialkit.models.refusals import Refusal, refusal
+from trialkit.models.wires import chat
+from trialkit.models.wires.shapes import Answer, loads
+
+RETRIES = 3
+THROTTLED_RETRIES = 6
+"""Since the last time that any call got through."""
+MAX_TRIES = 100
+FIRST_WAIT = 0.5
+
+_jitter = Random()  # The app may have seeded the shared one.
+
+
+class Passage:
+    """One call. Once it has ended, `answer` and `call` say what came of it, and `refusal` why it failed."""
+
+    def __init__(
+        self, request: Request, *, blocking: bool = False, alias: Alias | None = None, provider: str = ""
+    ) -> None:
+        """`blocking` is for `drive`, with a `send` that blocks."""
+        self.request = request
+        self._caller = caller = Caller(blocking)
+        if alias is None and caller.running and caller.running.settings.models:
+            alias = alias_for(request.model, request.url, caller.running.settings.models)
+        provider = provider or provider_at(request.url)
+        self._retries = alias.retries if alias else None
+        limits = Limits(alias.requests_per_minute, alias.tokens_per_minute, alias.concurrency) if alias else Limits()
+        self._meter = Meter(caller, request, provider, limits, alias.prices if alias else None)
+        self._entry: Entry | None = None
+        self._span = call_spans.begin(request, provider)
+        self._adds_usage = _lacks_usage(request)
+        self._tries = 0
+        self._sent = 0.0
+        self._first_token: float | None = None
+        self._ended = False
+        self.answer = Answer()
+        self.call = Call(request.model, provider, Usage())
+        self.refusal: Refusal | None = None
+
+    async def through(self, send: Send, live: bool = True) -> Response:
+        """The provider's own last response, or its recording. A `live` stream is passed on as it comes.
+
+        Raises Halted, CacheMiss or Abandoned for a call that may not start, and passes on what `send` raises.
+        """
+        try:
+            self._caller.go_on()
+            if self._caller.caching:
+                self._entry = Entry(self._caller, recordings.NAMESPACE, recordings.key_of(self.request))
+                if found := await self._entry.recall(recordings.Recording, f"this call to {self.request.model}"):
+                    return self._replay(found)
+            await self._meter.prepare()
+            return await self._persist(send, live)
+        except BaseException as error:
+            self._give_up(error)
+            raise
+
+    def _replay(self, found: recordings.Recording) -> Response:
+        content = found.content
+        if found.stream:
+            events = Events(self.request.wire, self._adds_usage)
+            content = events.feed(content) + events.feed(b"")
+            self.answer = self._read(events)
+        else:
+            self.answer = self._read(found.body or loads(content))
+        self.call = replace(found.call, cached=True, retries=0)
+        self._end(None)
+        return Response(200, {"content-type": "text/event-stream" if found.stream else "application/json"}, content)
+
+    async def _persist(self, send: Send, live: bool) -> Response:
+        failures = successes = 0
+        while True:
+            await self._meter.admit()
+            self._tries, self._sent, self._first_token = self._tries + 1, monotonic(), None
+            try:
+                response = await self._send(send)
+                if isinstance(content := response.body, bytes):
+                    await self._judge(response, content)
+                elif live:
+                    return replace(response, body=self._relayed(response, content))
+                else:
+                    response = replace(response, body=await self._drained(response, content))
+            except Unreachable as error:
+                response, self.refusal = Response(502, {}, b""), Refusal("passing", str(error))
+                await self._meter.settle(self._meter.unanswered(), self.refusal, {})
+            if not (failed := self.refusal):
+                return response
+            failures = 1 if self._meter.successes > successes and failed.kind == "throttled" else failures + 1
+            successes = self._meter.successes
+            if (wait := self._wait_after(failed, failures)) is None:
+                self._fail(failed)
+                return response
+            await self._caller.wait(asyncio.sleep(wait))
+
+    async def _send(self, send: Send) -> Response:
+        """A stream of Chat Completions has token counts only if it asks for them."""
+        try:
+            if self._adds_usage:
+                options = (self.request.body.get("stream_options") or {}) | {"include_usage": True}
+                response = await send(msgspec.json.encode(self.request.body | {"stream_options": options}))
+                said = response.body if isinstance(response.body, bytes) and response.status in (400, 422) else b""
+                if b"stream_options" not in said and b"include_usage" not in said:
+                    return response
+                self._adds_usage = False
+            return await send(self.request.content)
+        except Halted as halted:
+            self._caller.halt(str(halted), wrong_request=True)
+        except Unreachable:
+            raise
+        except Exception as error:  # The app's own transport, whose timeouts and retries are the app's to choose.
+            self.refusal = Refusal("broken", plain(f"{type(error).__name__}: {error}"))
+            await self._meter.settle(
+                self._meter.unanswered(), self.refusal, {}, maybe_billed="Connect" not in type(error).__name__
+            )
+            self._fail(self.refusal)
+            raise
+
+    def _wait_after(self, failed: Refusal, failures: int) -> float | None:
+        usual = THROTTLED_RETRIES if failed.kind == "throttled" else RETRIES
+        allowed = usual if self._retries is None else self._retries
+        if failed.kind not in ("throttled", "passing") or failures > allowed or self._tries >= MAX_TRIES:
+            return None
+        wait = min(FIRST_WAIT * 2.0 ** (failures - 1), 30) if failed.wait is None else failed.wait
+        return wait * _jitter.uniform(1, 1.1)
+
+    def _read(self, reply: object) -> Answer:
+        with suppress(*MALFORMED):
+            body = self.request.wire.fold(reply.seen) if isinstance(reply, Events) else reply
+            return self.request.wire.read(body) if isinstance(body, dict) else Answer()
+        return Answer()
+
+    async def _judge(self, response: Response, reply: bytes | Events, cut: Refusal | None = None) -> None:
+        """Read a reply that has ended, pay for it, and keep it if it is good."""
+        seconds, stream = monotonic() - self._sent, isinstance(reply, Events)
+        content = bytes(reply.raw) if isinstance(reply, Events) else reply
+        body = reply if stream else loads(content)
+        self.answer = answer = self._read(body) if response.status < 300 else Answer()
+        if response.status >= 300 or answer.error:
+            said = answer.error or body or content[:2000].decode(errors="replace")
+            self.refusal = refusal(response.status, response.headers, said)
+        elif answer.finish_reason:
+            self.refusal = None
+        elif stream:
+            self.refusal = cut or Refusal("passing", "the stream ended before the reply did")
+        else:
+            self.refusal = Refusal("broken", f"the reply is not in this API's format: {content[:200]!r}")
+        call = await self._meter.priced(answer, self.refusal is None, seconds, self._first_token)
+        if self.call.usage.calls:  # An earlier try failed part way, and was billed.
+            total = self.call.spend + call.spend
+            call, own = replace(call, usage=total.usage, cost=total.cost, cost_parts={}), call
+        else:
+            own = call
+        self.call = replace(call, retries=self._tries - 1) if self._tries > 1 else call
+        await self._meter.settle(own, self.refusal, response.headers)
+        if self.refusal is None:
+            self._end(None)
+            if self._entry and answer.finish_reason != "queued":
+                await self._entry.keep(recordings.recording(own, content, stream))
+            elif self._entry:
+                self._entry.drop()
+
+    def _take(self, events: Events, piece: bytes) -> bytes:
+        passed = events.feed(piece)
+        if self._first_token is None and events.has_token:
+            self._first_token = monotonic() - self._sent
+        return passed
+
+    async def _drained(self, response: Response, body: Body) -> bytes:
+        events = Events(self.request.wire)
+        cut = None
+        try:
+            while piece := await body.read():
+                self._take(events, piece)
+        except Unreachable as error:
+            cut = Refusal("passing", str(error))
+        finally:
+            await body.close()
+        events.feed(b"")
+        await self._judge(response, events, cut)
+        return bytes(events.raw)
+
+    def _relayed(self, response: Response, body: Body) -> Body:
+        self._span.update(call=replace(self.call, usage=Usage(calls=1)))  # In case the app never reads it.
+        for held in filter(None, [self._meter.ticket, self._entry.ticket if self._entry else None]):
+            self._caller.holds(held, True)
+        return _Relay(self, response, body)
+
+    def _fail(self, failed: Refusal) -> None:
+        message = f"{self.request.model} at {self.call.provider}: {failed.message}"
+        self.refusal = replace(failed, message=message)
+        self.call = replace(self.call, retries=self._tries - 1)
+        self._end(message, failed.kind in ("throttled", "passing", "broken"))
+        if failed.kind == "fatal":
+            with suppress(Halted):
+                self._caller.halt(message)
+
+    def _give_up(self, error: BaseException | None) -> None:
+        self._meter.release()
+        if not self._ended:
+            self._end(plain(f"{type(error).__name__}: {error}" if error else "the app closed the stream early"))
+        if self._entry:
+            self._entry.drop()
+
+    def _end(self, error: str | None, providers_fault: bool = False) -> None:
+        self._ended = True
+        if providers_fault or not error:
+            self._caller.blame(self.request.content, error)
+        if error and self._entry:
+            self._entry.drop()
+        call_spans.end(self._span, self.call, self.answer, error)
+
+
+class _Relay:
+    """A stream on its way to the app. The call ends with its last event, since SDKs stop reading there."""
+
+    def __init__(self, passage: Passage, response: Response, body: Body) -> None:
+        self._passage, self._response, self._body = passage, response, body
+        self._events = Events(passage.request.wire, passage._adds_usage)
+        self._at_end = False
+
+    async def read(self) -> bytes:
+        passage, passed = self._passage, b""
+        try:
+            while not passed and not self._at_end:
+                self._at_end = not (piece := await self._next())
+                passed = passage._take(self._events, piece)
+                if self._at_end or self._events.ended:
+                    await self._finish()
+        except BaseException as error:
+            self._leave(error)
+            raise
+        return passed
+
+    async def _next(self) -> bytes:
+        try:
+            return await self._body.read()
+        except Exception as error:
+            await self._finish(Refusal("passing", plain(f"the stream was cut: {type(error).__name__}: {error}")))
+            raise
+
+    async def _finish(self, cut: Refusal | None = None) -> None:
+        passage = self._passage
+        if not passage._ended:
+            await passage._judge(self._response, self._events, cut)
+            if passage.refusal:
+                passage._fail(passage.refusal)
+
+    def _leave(self, error: BaseException | None) -> None:
+        passage = self._passage
+        if not passage._ended:
+            passage.answer = passage._read(self._events)
+            usage, warning = passage.answer.usage or Usage(calls=1), "the token counts are incomplete"
+            passage.call = replace(passage.call, usage=usage, first_token=passage._first_token, warnings=(warning,))
+        passage._give_up(error)
+
+    async def close(self) -> None:
+        passage = self._passage
+        try:
+            if not passage._ended and passage._read(self._events).finish_reason:
+                with suppress(Exception):  # Only the token counts are still to come.
+                    while not passage._ended and await self.read():
+                        pass
+        finally:
+            self._leave(None)
+            await self._body.close()
+
+
+def _lacks_usage(request: Request) -> bool:
+    if request.wire is not chat or not request.body.get("stream"):
+        return False
+    options = request.body.get("stream_options") or {}
+    return isinstance(options, dict) and not options.get("include_usage")

@@ -1,0 +1,50 @@
+"""A model call as the cache holds it."""
+
+from typing import Any
+
+import msgspec
+
+from trialkit.core.record import Record
+from trialkit.core.spans import Call
+from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.wires.shapes import Json
+
+NAMESPACE = "calls"
+_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+"""Those that change the answer. The rest say who asks, and from where."""
+
+
+class Recording(Record):
+    call: Call
+    body: Any = None
+    lines: list[str] = []
+    """The reply as text, if it is a stream or is not strict JSON."""
+    stream: bool = False
+
+    @property
+    def content(self) -> bytes:
+        return "\n".join(self.lines).encode() if self.lines else msgspec.json.encode(self.body)
+
+
+def recording(call: Call, content: bytes, stream: bool) -> Recording:
+    try:
+        return Recording(call, msgspec.json.decode(content))
+    except ValueError:
+        return Recording(call, lines=content.decode(errors="replace").split("\n"), stream=stream)
+
+
+def key_of(request: Request) -> Json:
+    key = {"url": split_secrets(request.url)[0], "body": request.body}
+    if headers := {name: value for name in _HEADERS if (value := request.headers.get(name))}:
+        key["headers"] = headers
+    if b'"properties"' in request.content:
+        key["field_order"] = _field_orders(request.body)
+    return key
+
+
+def _field_orders(data: Any) -> list[str]:
+    """Keys are otherwise in any order, but a model writes a schema's fields in theirs: the reason first, or last."""
+    if isinstance(data, dict):
+        own = [", ".join(fields)] if isinstance(fields := data.get("properties"), dict) else []
+        return own + _field_orders([data[name] for name in sorted(data)])
+    return [order for item in data for order in _field_orders(item)] if isinstance(data, list) else []

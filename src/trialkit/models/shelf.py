@@ -1,0 +1,122 @@
+"""The cache on disk: a folder for each namespace, and a readable JSON file for each entry."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trialkit.core.record import Record
+from trialkit.core.values import digest
+from trialkit.tracing.host import Slot
+
+MAX_READABLE = 256_000
+"""Bytes of JSON above which an entry is compressed."""
+
+_NAME = re.compile(r"([0-9a-f]{24})-(\d+)-(\d+)\.json(\.zst)?")
+_UNFINISHED = re.compile(r"\.[0-9a-f]{24}-.*\.part")
+
+
+class Stored(Record):
+    key: Any
+    value: Any
+    check: str
+    """The digest of the key, the value and the entry's name."""
+
+
+class Shelved(Record):
+    slot: Slot
+    path: Path
+    size: int
+    used: float
+
+
+def folder_name(name: str) -> str:
+    """Any text as one harmless name, which differs from every other's even where the disk ignores case."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,99}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[-60:].lstrip('.')}~{digest(name.encode(errors='replace'))}"
+
+
+def entry_name(slot: Slot) -> str:
+    return f"{slot.digest}-{slot.repeat}-{slot.nth}"
+
+
+class Shelf:
+    """It touches only files with an entry's name, so the folder may hold others."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def paths(self, slot: Slot) -> tuple[Path, Path]:
+        stem = f"{self.root}/{slot.namespace}/{entry_name(slot)}"
+        return Path(f"{stem}.json"), Path(f"{stem}.json.zst")
+
+    def get(self, slot: Slot) -> Any:
+        """The value, or None if there is none or it is damaged."""
+        for path in self.paths(slot):
+            if stored := self.read(path):
+                with suppress(OSError):
+                    os.utime(path)
+                return stored.value
+        return None
+
+    def read(self, path: Path) -> Stored | None:
+        try:
+            data = path.read_bytes()
+            stored = msgspec.json.decode(_unpacked(data) if path.suffix == ".zst" else data, type=Stored)
+        except (OSError, ValueError, RecursionError):
+            return None
+        return stored if stored.check == digest([stored.key, stored.value, path.name.partition(".")[0]]) else None
+
+    def put(self, slot: Slot, key: Any, value: Any) -> None:
+        data = msgspec.json.encode(Stored(key, value, digest([key, value, entry_name(slot)])))
+        path, other = self.paths(slot)
+        if len(data) > MAX_READABLE:
+            import zstandard
+
+            path, other, data = other, path, zstandard.compress(data)
+        else:
+            data = msgspec.json.format(data, indent=1) + b"\n"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        part = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
+        part.write_bytes(data)
+        part.replace(path)
+        other.unlink(missing_ok=True)
+
+    def namespaces(self) -> list[str]:
+        return sorted(path.name for path in self.root.glob("*") if path.is_dir())
+
+    def entries(self, namespace: str) -> Iterator[Shelved]:
+        for path in sorted((self.root / namespace).glob("*")):
+            if found := _NAME.fullmatch(path.name):
+                with suppress(OSError):
+                    status = path.stat()
+                    slot = Slot(namespace, found[1], int(found[2]), int(found[3]))
+                    yield Shelved(slot, path, status.st_size, status.st_mtime)
+
+    def leftovers(self, namespace: str) -> list[Path]:
+        """Of writes that were killed half way."""
+        return [path for path in (self.root / namespace).glob(".*") if _UNFINISHED.fullmatch(path.name)]
+
+    def prune(self, namespace: str, entries: float, size: float) -> int:
+        """Remove the least recently used until the rest fit. Gives the number removed."""
+        removed = total = 0
+        for rank, entry in enumerate(sorted(self.entries(namespace), key=lambda entry: -entry.used), 1):
+            total += entry.size
+            if rank > entries or total > size:
+                entry.path.unlink(missing_ok=True)
+                removed += 1
+        return removed
+
+
+def _unpacked(data: bytes) -> bytes:
+    import zstandard
+
+    try:
+        return zstandard.decompress(data)
+    except (zstandard.ZstdError, MemoryError) as error:
+        raise ValueError(error) from None

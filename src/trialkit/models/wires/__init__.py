@@ -1,0 +1,1 @@
+"""The providers' wire formats. Each module builds a request, and reads one and its reply."""
