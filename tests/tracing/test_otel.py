@@ -39,13 +39,12 @@ OPENINFERENCE = {
     "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "f",
     "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": '{"a": 1}',
 }
-PRICE = Cost(0.25, "estimated")
 
 
 @pytest.fixture(params=["own provider", "no provider"])
 def tracer(request):
     made = (TracerProvider() if request.param == "own provider" else trace.ProxyTracerProvider()).get_tracer("app")
-    with joining_opentelemetry(lambda call: PRICE):
+    with joining_opentelemetry():
         yield made
 
 
@@ -79,7 +78,7 @@ def test_a_model_call(tracer, attributes):
     with step() as running, isolated("2001-01-01", {}), tracer.start_as_current_span("chat") as theirs:
         theirs.set_attributes(attributes)
     [kept] = running.spans.values()
-    assert kept.call == Call("m", "openai", Usage(1, 0, 10, 3, 8), PRICE, False, (ToolCall("f", {"a": 1}),), "stop")
+    assert kept.call == Call("m", "openai", Usage(1, 0, 10, 3, 8), Cost(), False, (ToolCall("f", {"a": 1}),), "stop")
     assert (kept.kind, kept.input) == ("model", ["hi"])
     assert kept.start > 1.7e9 and kept.duration > 0
 
@@ -124,7 +123,7 @@ def test_different_calls_all_count(tracer):
 def test_the_apps_exporter_gets_its_own_spans_and_no_others():
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    with joining_opentelemetry(None), step(), span("ours"), provider.get_tracer("app").start_as_current_span("theirs"):
+    with joining_opentelemetry(), step(), span("ours"), provider.get_tracer("app").start_as_current_span("theirs"):
         pass
     assert [(each.name, each.parent) for each in exporter.get_finished_spans()] == [("theirs", None)]
 
@@ -135,7 +134,7 @@ def test_it_waits_for_the_app_to_import_opentelemetry_and_lets_it_set_a_provider
         from support.stepping import step, tree
         from trialkit.tracing.otel import joining_opentelemetry
 
-        with joining_opentelemetry(None), step() as running:
+        with joining_opentelemetry(), step() as running:
             assert "opentelemetry" not in sys.modules
             from opentelemetry import trace
             tracer = trace.get_tracer("app")

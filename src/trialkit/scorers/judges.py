@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from trialkit.core.scores import Score
 from trialkit.core.values import plain, text_of
 from trialkit.scorers.reading import NO_OUTPUT, shown
-from trialkit.scorers.verdicts import judging, resolved, verdict
+from trialkit.scorers.verdicts import judging, must_be_awaited, resolved, verdict
 
 if TYPE_CHECKING:
     from trialkit.models.client import Model
@@ -19,6 +19,7 @@ _PASS_OR_FAIL = ("pass", "fail")
 _BETTER = "It does what was asked, and is accurate and useful."
 
 
+@must_be_awaited
 async def rubric(
     output: Any, rubric: str | Iterable[str], *, model: "str | Model", question: Any = None, scale: int | None = None
 ) -> Score:
@@ -36,6 +37,7 @@ async def rubric(
     return Score((int(grade) - 1) / (scale - 1), f"{grade} of {scale}: {reason}")
 
 
+@must_be_awaited
 async def correctness(output: Any, reference: Any, *, model: "str | Model", question: Any = None) -> Score:
     """Whether the output gives the same answer as `reference`, in whatever words."""
     task = (
@@ -46,6 +48,7 @@ async def correctness(output: Any, reference: Any, *, model: "str | Model", ques
     return await _passes("correctness", model, task, material)
 
 
+@must_be_awaited
 async def faithfulness(output: Any, context: Any, *, model: "str | Model", question: Any = None) -> Score:
     """Whether `context`, a text or a list of passages, supports every claim in the output."""
     task = (
@@ -57,6 +60,7 @@ async def faithfulness(output: Any, context: Any, *, model: "str | Model", quest
     return await _passes("faithfulness", model, task, {"context": context, "question": question, "output": output})
 
 
+@must_be_awaited
 async def pairwise(
     output: Any, other: Any, *, model: "str | Model", question: Any = None, criteria: str = _BETTER
 ) -> Score:
@@ -77,6 +81,7 @@ async def pairwise(
     return Score((first[0] + second[0]) / 2, f"{first[1]}\n{second[1]}")
 
 
+@must_be_awaited
 async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
     """Several judges at once, as in `panel(rubric(output, RULE, model=name) for name in NAMES)`.
 
@@ -92,6 +97,7 @@ async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
     return Score(round(total / len(scores), 12), f"the mean of {len(scores)} judges{reasons}")
 
 
+@must_be_awaited
 async def embedding_similarity(output: Any, expected: Any, *, model: "str | Model") -> Score:
     """The cosine of the two texts' embeddings, or 0 if it is negative. Unrelated texts can be far above 0."""
     wanted, text = text_of(plain(_given(expected, "embedding_similarity", "text"))), text_of(plain(output))

@@ -1,23 +1,18 @@
 """Joins the app's OpenTelemetry spans to the running trial's trace. It imports OpenTelemetry only after the app has."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from time import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from msgspec.structs import replace
-
-from trialkit.core.spans import Call
-from trialkit.core.usage import Cost
+from trialkit.core.spans import Call, Span
 from trialkit.core.values import plain, text_of
 from trialkit.tracing.conventions import call_of, content_of, kind_of, tool_name
 from trialkit.tracing.patching import replaced, when_imported
 from trialkit.tracing.running import PARENT, Running, open_step
 from trialkit.tracing.spans import OpenSpan, other_tracers
-
-Price = Callable[[Call], Cost]
 
 _ids: WeakKeyDictionary[Running, dict[int, int]] = WeakKeyDictionary()
 """For each trial, our id of each OpenTelemetry span, by its own."""
@@ -29,21 +24,26 @@ def _our_id(running: Running, context: Any = None) -> int | None:
     return ids.get(sys.modules["opentelemetry.trace"].get_current_span(context).get_span_context().span_id)
 
 
+def joined_spans(running: Running) -> list[Span]:
+    return [running.spans[id] for id in list(_ids.get(running, {}).values())]
+
+
 class Joined:
     """Our side of one OpenTelemetry span, which is the SDK's or, with no provider, a stand-in of the same shape."""
 
-    def __init__(self, running: Running, theirs: Any, context: Any, price: Price) -> None:
-        self._running, self._price = running, price
+    def __init__(self, running: Running, theirs: Any, context: Any) -> None:
+        self._running = running
         self._name, self._parent = theirs.name, max(PARENT.get() or 0, _our_id(running, context) or 0) or None
         self._start = running.now() + (theirs.start_time / 1e9 - time())  # A span may be dated back.
+        self._their_id = theirs.get_span_context().span_id
         self._opened = self._open(kind_of(plain(theirs.attributes or {})))
-        if self._opened.id:
-            _ids.setdefault(running, {})[theirs.get_span_context().span_id] = self._opened.id
 
     def _open(self, kind: str) -> OpenSpan:
         opened = OpenSpan(self._name, kind).start()
         # Only at its end can we tell whether a call was also captured.
         opened.update(parent=self._parent, start=self._start, kind="step" if kind == "model" else kind)
+        if opened.id:
+            _ids.setdefault(self._running, {})[self._their_id] = opened.id
         return opened
 
     def end(self, theirs: Any) -> None:
@@ -55,8 +55,6 @@ class Joined:
             call = call_of(attributes)
             if self._is_counted(call):
                 kind, call = "step", None
-            elif call.usage.input_tokens or call.usage.output_tokens:
-                call = replace(call, cost=self._price(call))
         name = (kind == "tool" and tool_name(attributes)) or text_of(plain(theirs.name))
         self._opened.end()
         self._opened.update(name=name, kind=kind, call=call, error=_error(theirs), **content_of(attributes))
@@ -91,12 +89,12 @@ def _error(theirs: Any) -> str | None:
 
 
 @contextmanager
-def joining_opentelemetry(price: Price) -> Iterator[None]:
+def joining_opentelemetry() -> Iterator[None]:
     """Watch every provider's spans, and leave their processors and exporters as they are."""
 
     def join(theirs: Any, context: Any) -> Joined | None:
         step = open_step()
-        return Joined(step.running, theirs, context, price) if step else None
+        return Joined(step.running, theirs, context) if step else None
 
     def watch_sdk(sdk: Any) -> None:
         start, end = sdk.Span.start, sdk.Span.end
