@@ -48,26 +48,25 @@ def _mode(entry: Entry | None) -> str:
     return "120000" if entry and entry.kind == "link" else "100755" if entry and entry.mode & 0o100 else "100644"
 
 
-def attach(running: Running | None, name: str, content: bytes, media_type: str = "") -> None:
-    if running:
-        running.blobs[key := blob_key(content)] = content
-        media_type = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
-        running.attachments[plain(name)] = Attachment(key, len(content), media_type)
+def _attach(running: Running, name: str, content: bytes, media_type: str = "") -> None:
+    running.blobs[key := blob_key(content)] = content
+    media_type = media_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
+    running.attachments[plain(name)] = Attachment(key, len(content), media_type)
 
 
-def attach_changes(running: Running | None, before: Tree, after: Tree, files: bool, prefix: str = "") -> None:
-    """Keep the diff with the trial and, with `files`, the workspace too: what changed first, as much as fits."""
-    if running and (text := diff(before, after)):
-        attach(running, f"{prefix}workspace.diff", text.encode(), "text/x-diff")
+def attach_changes(running: Running | None, text: str, before: Tree, after: Tree, files: bool) -> None:
+    """Keep the diff, `text`, with the trial and, with `files`, as much of the workspace as fits, changes first."""
+    if running and text:
+        _attach(running, "workspace.diff", text.encode(), "text/x-diff")
     if not (running and files):
         return
     noise, room, left_out = matcher(NOISE), _MOST_ATTACHED_BYTES, []
     paths = [path for path, entry in after.items() if entry.kind == "file" and not noise(path)]
     for number, path in enumerate(sorted(paths, key=lambda path: after[path].same(before.get(path)))):
         if number < _MOST_ATTACHED and len(after[path].data) <= room:
-            attach(running, f"{prefix}workspace/{path}", after[path].data)
+            _attach(running, f"workspace/{path}", after[path].data)
             room -= len(after[path].data)
         else:
             left_out.append(path)
     if left_out:
-        attach(running, f"{prefix}workspace-left-out.txt", plain("\n".join(left_out)).encode())
+        _attach(running, "workspace-left-out.txt", plain("\n".join(left_out)).encode())

@@ -10,6 +10,7 @@ import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from trialkit.sandbox.tree import FOLDER, MAX_DEPTH, Entry, Snapshot, Tree
 
@@ -91,6 +92,15 @@ def read_folder(path: str | os.PathLike[str], into: Snapshot) -> Tree:
     if into.unreadable:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), f"{path}/{into.unreadable[0]}")
     return into.whole()
+
+
+def write_folder(path: Path, tree: Tree) -> None:
+    """Put a sandbox's tree on the host, without the links that could lead out of it there."""
+    outward = {
+        name for name, entry in tree.items() if entry.kind == "link" and {b"..", b""} & {*entry.data.split(b"/")}
+    }
+    path.mkdir(parents=True, exist_ok=True)
+    Root(path).put("/", {name: entry for name, entry in tree.items() if name not in outward})
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from trialkit.core.errors import OutsideError
 from trialkit.core.record import Record
 from trialkit.core.text import clip
 from trialkit.sandbox.backend import Backend, Files, Printed
-from trialkit.sandbox.root import Root
+from trialkit.sandbox.root import write_folder
 from trialkit.sandbox.spec import Spec
 from trialkit.sandbox.tree import MB, Matcher, Snapshot, Tree
 from trialkit.tracing.running import STEP
@@ -45,6 +45,7 @@ class Sandbox:
         self.workdir = backend.workdir
         self.notes = notes
         """What was asked for and is not so, such as a base image that was not used."""
+        self._prefix = backend.prefix
         self._backend: Backend | None = backend
         self._running = step.running if (step := STEP.get()) else None
         self._first: Tree | None = None
@@ -101,6 +102,8 @@ class Sandbox:
 
     async def remove(self, *paths: AnyPath) -> None:
         """Delete files or whole folders, where they exist."""
+        if not paths:
+            return
         with self._files(", ".join(map(str, paths))) as files:
             await files.remove(*map(self.path, paths))
 
@@ -127,8 +130,11 @@ class Sandbox:
 
     def path(self, path: AnyPath) -> str:
         """The absolute path by which commands know `path`."""
-        whole, prefix = posixpath.join(self.workdir, path), self._open().prefix
-        return prefix + (whole.removeprefix(prefix).rstrip("/") or "/")
+        return self._prefix + self.own_path(path)
+
+    def own_path(self, path: AnyPath) -> str:
+        """`path` from the sandbox's own root, which means the same in another sandbox."""
+        return posixpath.join(self.workdir, path).removeprefix(self._prefix).rstrip("/") or "/"
 
     async def watch(self) -> None:
         """Note the workspace as it is now, so that closing attaches it and what changed to the trial."""
@@ -148,16 +154,13 @@ class Sandbox:
             await backend.stop()
 
     async def _save(self, keep: Path | None) -> None:
-        from trialkit.sandbox.changes import attach_changes
+        from trialkit.sandbox.changes import attach_changes, diff
 
         tree = (await self.snapshot(exclude=self.spec.options.exclude)).tree
         if self._first is not None:
-            await asyncio.to_thread(attach_changes, self._running, self._first, tree, True)
+            attach_changes(self._running, await asyncio.to_thread(diff, self._first, tree), self._first, tree, True)
         if keep:
-            keep.mkdir(parents=True, exist_ok=True)
-            # On the host, a link that leaves the workspace would lead to the host's files.
-            outward = {p for p, e in tree.items() if e.kind == "link" and {b"..", b""} & set(e.data.split(b"/"))}
-            await asyncio.to_thread(Root(keep).put, "/", {p: e for p, e in tree.items() if p not in outward})
+            await asyncio.to_thread(write_folder, keep, tree)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,0 +1,13 @@
+#!/bin/bash
+cat > words.py <<'END'
+import re
+import sys
+from collections import Counter
+
+counts = Counter(re.findall("[a-z]+", sys.stdin.read().lower()))
+if sys.argv[1:2] == ["--skip"]:
+    for word in open(sys.argv[2]).read().split():
+        del counts[word]
+for word, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])):
+    print(word, count)
+END

@@ -1,0 +1,92 @@
+import os
+from pathlib import Path
+
+import pytest
+from support.sandboxes import lay_out
+
+from trialkit.core.errors import OutsideError, UsageError
+from trialkit.sandbox.open import choose
+
+
+def test_bubblewrap_is_the_default_and_an_image_prefers_an_engine_that_answers(engines):
+    engines.start("podman")
+    assert str(choose(True)) == "bubblewrap (the host's system)"
+    assert str(choose({"image": "alpine:3"})) == "podman (alpine:3)"
+    assert str(choose({"dockerfile": Path("Dockerfile")})) == "podman (Dockerfile)"
+    assert choose({"image": "alpine:3", "backend": "podman"}, "bubblewrap").backend == "bubblewrap"
+    assert choose("folder").backend == "folder"
+
+
+async def test_without_an_engine_it_says_that_the_image_was_not_used(opened):
+    assert (await opened(None, image="alpine:3")).notes == ("the image alpine:3 was not used",)
+
+
+def test_a_missing_sandbox_says_how_to_get_one_and_is_never_a_folder(engines, monkeypatch):
+    monkeypatch.setenv("PATH", str(engines.folder))
+    with pytest.raises(UsageError, match=r"(?s)bubblewrap: it is not installed.*docker: no daemon.*apt install"):
+        choose(True)
+
+
+def test_a_bubblewrap_that_may_not_start_gives_its_reason(engines):
+    engines.script("bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
+    with pytest.raises(UsageError, match="uid map"):
+        choose("bubblewrap")
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("dokcer", 'Did you mean "docker"'),
+        ({"file": {}}, 'Did you mean "files"'),
+        ({"memory_mb": "2G"}, "memory_mb"),
+        ({"workdir": "app"}, "workdir"),
+        ({"env": {"A B": "1"}}, "cannot name a variable"),
+        ({"binds": {"opt": "."}}, "absolute path"),
+        ({"files": ["a"]}, "a folder, a dict"),
+        ({"files": {"a": Path("absent")}}, "absent, which does not exist"),
+        ({"backend": "folder", "dockerfile": "Dockerfile"}, "plain folder"),
+        (3, "True, a backend's name or a dict"),
+    ],
+)
+def test_wrong_options_are_refused_while_planning(option, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        choose(option, None, tmp_path)
+
+
+async def test_files_are_fixed_or_computed(opened, tmp_path):
+    lay_out(tmp_path, {"repo/a.py": "a", "repo/.env": "KEY=1", "repo/.git/HEAD": "later", "one.txt": "one"})
+
+    async def later(case):
+        return case["n"] * "z"
+
+    files = {"src": Path("repo"), "b": Path("one.txt"), "/data/c": lambda case: str(case["n"]), "d": later}
+    sandbox = await opened(files=files, case={"n": 2})
+    assert (await sandbox.run("cat src/a.py b /data/c d; ls -A src")).output == "aone2zza.py\n"
+    assert await (await opened(files=lambda case: case["folder"], case={"folder": "repo"})).read("a.py") == "a"
+    with pytest.raises(TypeError, match='file "a" is text, bytes or a Path, not int'):
+        await opened(files={"a": 1})
+
+
+async def test_a_container_is_asked_for_its_limits_and_removed(opened, engines, tmp_path):
+    engines.start()
+    lay_out(tmp_path, {"env/Dockerfile": "FROM scratch"})
+    for _ in range(2):
+        sandbox = await opened("docker", dockerfile="env/Dockerfile", memory_mb=64, cpus=2, env={"TOKEN": "made-up"})
+        await sandbox.run("true")
+        await sandbox.close()
+    [build], run = engines.calls("build"), " ".join(engines.calls("run")[0])
+    assert all(part in run for part in ("--network none", "--memory 64m", "--cpus 2", "--pids-limit", build[2]))
+    assert len(engines.calls("rm")) == 2 and "made-up" not in str(engines.calls("exec"))
+
+
+async def test_a_container_that_does_not_start_is_an_outside_error(opened, engines):
+    engines.script("docker", '[ "$1" = run ] || exit 0; echo no such image >&2; exit 125')
+    with pytest.raises(OutsideError, match="did not start a container: no such image"):
+        await opened("docker")
+
+
+async def test_a_folder_is_removed(opened):
+    sandbox = await opened("folder")
+    assert Path(sandbox.workdir).is_dir()
+    await sandbox.close()
+    assert not os.path.lexists(sandbox.workdir)

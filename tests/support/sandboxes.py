@@ -1,0 +1,96 @@
+"""Fixtures for tests that open sandboxes. None of them lets a test reach a real container engine."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from textwrap import dedent
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from trialkit.core.settings import Settings
+from trialkit.sandbox import bubblewrap
+from trialkit.sandbox.open import choose, open_sandbox, trouble
+from trialkit.tracing.running import STEP, Running, Step
+
+
+class Engines:
+    """`docker` and `podman` on the PATH. Both fail until one is started."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("docker", "podman"):
+            self.script(name, "echo no daemon >&2; exit 1")
+
+    def script(self, name, text):
+        (self.folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (self.folder / name).chmod(0o755)
+
+    def start(self, name="docker"):
+        self.script(name, f'exec "{sys.executable}" -IS "{Path(__file__).with_name("engine.py")}" "{self.folder}" "$@"')
+
+    def calls(self, verb):
+        calls = map(json.loads, (self.folder / "calls.jsonl").read_text().splitlines())
+        return [call for call in calls if call[0] == verb]
+
+
+@pytest.fixture(autouse=True)
+def engines(tmp_path_factory, monkeypatch):
+    if why := trouble("bubblewrap"):
+        pytest.skip(f"needs bubblewrap: {why}")
+    made = Engines(tmp_path_factory.mktemp("engines"))
+    monkeypatch.setenv("PATH", f"{made.folder}{os.pathsep}{os.environ['PATH']}")
+    return made
+
+
+@pytest.fixture
+def overlays():
+    if why := bubblewrap.trouble(bubblewrap.installed(), True):
+        pytest.skip(f"needs bubblewrap 0.11 or later: {why}")
+
+
+@pytest.fixture
+async def opened(tmp_path):
+    """Opens sandboxes, and closes them after the test."""
+    sandboxes = []
+
+    async def open_one(backend="bubblewrap", case=None, **options):
+        sandboxes.append(await open_sandbox(choose(options, backend, tmp_path), tmp_path, case or {}))
+        return sandboxes[-1]
+
+    yield open_one
+    for sandbox in sandboxes:
+        await sandbox.close()
+
+
+@contextmanager
+def in_trial():
+    running = Running(SimpleNamespace(earlier=None), Settings(), None, asyncio.get_running_loop())
+    token = STEP.set(Step(running, "eval"))
+    try:
+        yield running
+    finally:
+        STEP.reset(token)
+
+
+def attached(running, name):
+    return running.blobs[running.attachments[name].blob].decode()
+
+
+def lay_out(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
+    return folder
+
+
+def sleeper():
+    """A `sleep` command that no other process has, and a function that says whether it runs."""
+    seconds = f"999.{int.from_bytes(os.urandom(4))}"
+    return f"sleep {seconds}", lambda: any(
+        process.info["cmdline"] == ["sleep", seconds] for process in psutil.process_iter(["cmdline"])
+    )

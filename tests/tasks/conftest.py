@@ -1,0 +1,2 @@
+from support.sandboxes import engines as engines
+from support.sandboxes import overlays as overlays
