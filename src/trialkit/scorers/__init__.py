@@ -1,4 +1,4 @@
-"""Scorers that need no model: plain functions of an output and what is expected.
+"""Scorers: plain functions of an output and what is expected. Those that ask a model are async.
 
 A wrong output gives a failing `Score` with its reason. An unusable expected value raises `ValueError`.
 """
@@ -6,6 +6,7 @@ A wrong output gives a failing `Score` with its reason. An unusable expected val
 from trialkit.scorers.choices import choice
 from trialkit.scorers.classifiers import classification
 from trialkit.scorers.combining import negate, weighted
+from trialkit.scorers.judges import correctness, embedding_similarity, faithfulness, pairwise, panel, rubric
 from trialkit.scorers.matching import contains, contains_any, contains_none, exact, regex
 from trialkit.scorers.numeric import number
 from trialkit.scorers.similarity import edit_similarity, token_f1
@@ -17,13 +18,19 @@ __all__ = [
     "contains",
     "contains_any",
     "contains_none",
+    "correctness",
     "edit_similarity",
+    "embedding_similarity",
     "exact",
+    "faithfulness",
     "json_match",
     "json_schema",
     "negate",
     "number",
+    "pairwise",
+    "panel",
     "regex",
+    "rubric",
     "token_f1",
     "weighted",
 ]
