@@ -7,7 +7,8 @@ from functools import partial
 
 import pytest
 from support.project import until
-from support.sandboxes import attached, in_trial, lay_out, sleeper
+from support.sandboxes import attached, lay_out, sleeper
+from support.stepping import step
 
 from trialkit.core.errors import OutsideError
 from trialkit.sandbox.session import Ran
@@ -147,7 +148,7 @@ async def test_a_snapshot_past_its_limit_says_so(new):
 
 
 async def test_commands_are_spans_and_the_changes_are_attached(new):
-    with in_trial() as running:
+    with step() as running:
         sandbox = await new(snapshot=True, exclude=["*.log"], files={"a.txt": "one\n", "b.txt": "gone\n"})
         await sandbox.run("echo two >a.txt; rm b.txt; printf '\\0' >c.bin; touch d.log; echo ok; false")
     await sandbox.close()

@@ -1,21 +1,16 @@
 """Fixtures for tests that open sandboxes. None of them lets a test reach a real container engine."""
 
-import asyncio
 import json
 import os
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from trialkit.core.settings import Settings
 from trialkit.sandbox import bubblewrap
 from trialkit.sandbox.open import choose, open_sandbox, trouble
-from trialkit.tracing.running import STEP, Running, Step
 
 
 class Engines:
@@ -65,16 +60,6 @@ async def opened(tmp_path):
     yield open_one
     for sandbox in sandboxes:
         await sandbox.close()
-
-
-@contextmanager
-def in_trial():
-    running = Running(SimpleNamespace(earlier=None), Settings(), None, asyncio.get_running_loop())
-    token = STEP.set(Step(running, "eval"))
-    try:
-        yield running
-    finally:
-        STEP.reset(token)
 
 
 def attached(running, name):

@@ -2,7 +2,8 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from support.sandboxes import attached, in_trial, lay_out, sleeper
+from support.sandboxes import attached, lay_out, sleeper
+from support.stepping import step
 
 from trialkit.core.errors import OutsideError
 from trialkit.tasks.attempt import attempt
@@ -91,7 +92,7 @@ async def test_protected_files_are_put_back_and_flagged(planned, mode):
         "echo x >conftest.py; rm -r data; mkdir -p fake src lib/site-packages; echo x >fake/rule; ln -s fake data;"
         "rm kept/rule; touch pytest.py src/sitecustomize.py src/mine.py lib/site-packages/conftest.py"
     )
-    with in_trial() as running:
+    with step() as running:
         outcome = await attempt(planned(files, mode), work)
     assert outcome.tampered == ["conftest.py", "data/rule", "kept/rule", "pytest.py", "src/sitecustomize.py"]
     assert running.outputs["tampered"].value == outcome.tampered
@@ -178,14 +179,14 @@ async def test_a_workspace_too_large_to_hand_over_is_an_error_and_not_a_zero(pla
 
 
 async def test_a_task_with_no_tests_is_unscored_and_has_its_diff():
-    with in_trial() as running:
+    with step() as running:
         outcome = await attempt(*find_tasks(["Write the answer."]), doing(SOLVE))
     assert outcome.rewards is None and "+42\n" in outcome.diff
     assert attached(running, "workspace.diff") == outcome.diff
 
 
 async def test_the_verifiers_commands_are_not_the_agents(planned):
-    with in_trial() as running:
+    with step() as running:
         await attempt(planned(), doing(SOLVE))
     commands = [(span.input, span.purpose) for span in running.spans.values() if span.kind == "command"]
     assert commands == [(SOLVE, "system"), ("/tests/test.sh", "judge")]
@@ -226,7 +227,7 @@ def stepped(config=""):
 async def test_steps_share_a_workspace_and_hide_their_tests(planned, mode):
     plan, work = planned(stepped(), mode), doing(f"{SOLVE}; touch pytest.py", "cat answer conftest.py /tests/* 2>&-")
     outcome = await attempt(plan, work)
-    assert (outcome.reward, [step.rewards["reward"] for step in outcome.steps]) == (0.5, [1, 0])
+    assert (outcome.reward, [each.rewards["reward"] for each in outcome.steps]) == (0.5, [1, 0])
     assert work.saw == ["", "42\ntask\n"] and outcome.tampered == ["pytest.py"]
     solve = oracle(plan.task)
     assert [each.reward for each in await asyncio.gather(attempt(plan, solve), attempt(plan, solve))] == [1, 1]

@@ -24,9 +24,12 @@ class Folder:
         self.workdir = self.prefix + (spec.options.workdir or DEFAULT_WORKDIR)
         self.files = ReachableFiles(Root(self.prefix, alias=self.prefix))
         links = {inside.strip("/"): Entry("link", os.fsencode(host)) for inside, host in spec.options.binds.items()}
+        links |= dict.fromkeys(["bin/python", "bin/python3"], Entry("link", os.fsencode(sys.executable)))
         self.files.root.put("/", {"root": FOLDER, "tmp": FOLDER} | links)
         self.files.root.put(self.workdir, {})
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+        path = os.pathsep.join(
+            [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), f"{self.prefix}/bin"]
+        )
         self._env = {"PATH": path, "HOME": f"{self.prefix}/root", "TMPDIR": f"{self.prefix}/tmp", "LANG": "C.UTF-8"}
         self._limits = f"ulimit -c 0 -d {spec.options.memory_mb << 10} 2>/dev/null"
         self._sessions: set[int] = set()

@@ -1,0 +1,49 @@
+"""Sandboxes as an eval's author meets them."""
+
+from support.sandboxes import sleeper
+
+
+def test_the_function_and_its_scorer_share_a_sandbox_that_is_the_trials_own(project):
+    project.eval("""
+        @tk.eval(cases=[{"n": 1}, {"n": 2}], repeats=2, sandbox={"files": {"n": lambda case: str(case["n"])}})
+        def doubling(n, sandbox):
+            return tk.wait(sandbox.run("echo $(( $(cat n) * 2 )) >> out")).exit_code
+
+        @doubling.score
+        async def right(n, sandbox):
+            return await sandbox.read("out") == f"{n * 2}\\n"
+    """)
+    assert project.run()["results"][0]["counts"]["passed"] == 4
+    assert project.run("--sandbox", "folder", "--workers", "1")["results"][0]["counts"]["passed"] == 4
+
+
+def test_a_trial_that_times_out_leaves_nothing_running_and_its_workspace_is_kept(project):
+    command, runs = sleeper()
+    project.eval(f"""
+        @tk.eval(sandbox=True, timeout=2)
+        async def stuck(sandbox):
+            await sandbox.write("left.txt", "behind")
+            await sandbox.run("setsid {command} & sleep 99")
+    """)
+    project.run("--keep-sandboxes", "failed", code=1)
+    assert [path.read_text() for path in project.root.glob(".trialkit/sandboxes/**/left.txt")] == ["behind"]
+    assert not runs()
+
+
+def test_a_sandbox_that_cannot_be_had_stops_the_run_before_it_starts(project):
+    project.eval("""
+        @tk.eval(sandbox="docker")
+        async def boxed(sandbox):
+            pass
+    """)
+    assert "docker: no daemon" in project.cli("run", code=2).stderr
+
+
+def test_a_sandbox_that_fails_gives_no_verdict(project):
+    project.eval("""
+        @tk.eval(sandbox={"binds": {"/data": "nowhere"}})
+        async def boxed(sandbox):
+            pass
+    """)
+    project.run(code=3)
+    assert "sandbox" in str(project.trials()[0]["error"])
