@@ -23,7 +23,7 @@ _JOIN_BELOW = 4096
 Stream = Literal["stdout", "stderr"]
 
 _lock = threading.RLock()  # A finaliser may print while its thread holds the lock.
-_ECHO: ContextVar[bool] = ContextVar("trialkit_echo", default=False)
+_ECHO: ContextVar[bool] = ContextVar("echo", default=False)
 """A handler is writing out a log record that the trial already has."""
 
 

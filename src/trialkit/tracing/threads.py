@@ -5,35 +5,44 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from typing import Any
 
-from trialkit.core.spans import Purpose
 from trialkit.tracing.patching import replaced, when_imported
-from trialkit.tracing.running import PARENT, PURPOSE, STEP, Step
+from trialkit.tracing.running import PARENT, STEP, Step
 from trialkit.tracing.spans import current_parent
 
 _OURS = "trialkit-"
 
 
+Place = dict[ContextVar[Any], Any]
+
+_NOWHERE: Place = {STEP: None}
+
+
+def _place(step: Step) -> Place:
+    """Where the caller is in its trial. The app's own context variables stay behind, as they do in production."""
+    ours = {variable: value for variable, value in copy_context().items() if variable.name.startswith("trialkit_")}
+    return ours | {PARENT: current_parent(step.running)}
+
+
 @contextmanager
-def _within(step: Step | None, purpose: Purpose = "system", parent: int | None = None) -> Iterator[None]:
-    tokens = STEP.set(step), PURPOSE.set(purpose), PARENT.set(parent)
+def _within(place: Place) -> Iterator[None]:
+    tokens = [variable.set(value) for variable, value in place.items()]
     try:
         yield
     finally:
-        STEP.reset(tokens[0])
-        PURPOSE.reset(tokens[1])
-        PARENT.reset(tokens[2])
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, to run in the caller's trial. The app's own context variables stay behind, as in production."""
     if (step := STEP.get()) is None:
         return function
-    where = step, PURPOSE.get(), current_parent(step.running)
+    place = _place(step)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        with _within(*where):
+        with _within(place):
             return function(*args, **kwargs)
 
     return run
@@ -42,11 +51,13 @@ def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
 def _starting(start: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     @functools.wraps(start)
     def starting(thread: threading.Thread) -> None:
-        if STEP.get() and not thread.name.startswith(_OURS):
-            run = _carried(thread.run)
+        if (step := STEP.get()) and not thread.name.startswith(_OURS):
+            place, run = _place(step), thread.run
 
             def once() -> None:
                 vars(thread).pop("run", None)  # A finished thread must not hold on to the trial.
+                for variable, value in place.items():
+                    variable.set(value)  # For good, so that the trial gets the traceback if the thread crashes.
                 run()
 
             vars(thread)["run"] = once
@@ -65,7 +76,7 @@ def _submitting(submit: Callable[..., Any]) -> Callable[..., Any]:
                 args = (_carried(args[0]), *args[1:])
             elif "func" in kwargs:
                 kwargs["func"] = _carried(kwargs["func"])
-        with _within(None):
+        with _within(_NOWHERE):
             return submit(pool, *args, **kwargs)
 
     return submitting
@@ -79,7 +90,7 @@ def carrying_into_threads() -> Iterator[None]:
             stack.enter_context(replaced(owner, name, wrapper(getattr(owner, name))))
 
         def older_pools(module: Any) -> None:
-            wrap(module.ThreadPool, "__init__", _within(None))
+            wrap(module.ThreadPool, "__init__", _within(_NOWHERE))
             for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
                 wrap(module.ThreadPool, name, _submitting)
 
