@@ -67,6 +67,14 @@ async def test_it_survives_a_command_that_kills_its_shells(opened):
     assert (await sandbox.run("echo here")).output.endswith("No such file or directory\nhere\n")
 
 
+async def test_a_plain_python_command_runs_as_any_other(opened):
+    source = "import os, sys; print(sys.argv[1:], os.getcwd(), os.environ['A'], flush=True); bytearray(200 << 20)"
+    sandbox = await opened(memory_mb=100, env={"A": "1"}, files={"a.py": source})
+    assert await sandbox.run("python a.py --b=c") == await sandbox.run("python a.py '--b=c'")
+    assert "MemoryError" in (await sandbox.run("python a.py")).output
+    assert (await sandbox.run("python a.py", env={"PATH": "/nowhere"})).exit_code == 127
+
+
 async def test_the_current_python_brings_its_packages(opened):
     ran = await (await opened(python="current")).run("python -c 'import pytest, sys; print(sys.prefix)'")
     assert ran.output == f"{sys.prefix}\n"

@@ -26,7 +26,7 @@ def test_a_trial_that_times_out_leaves_nothing_running_and_its_workspace_is_kept
             await sandbox.run("setsid {command} & sleep 99")
     """)
     project.run("--keep-sandboxes", "failed", code=1)
-    assert [path.read_text() for path in project.root.glob(".trialkit/sandboxes/**/left.txt")] == ["behind"]
+    assert [path.read_text() for path in project.root.glob(".trialkit/runs/*/sandboxes/*/left.txt")] == ["behind"]
     assert not runs()
 
 

@@ -8,6 +8,7 @@ memory, and the host reaches them through /proc. When the socket closes, however
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +31,8 @@ READ_ONLY_USR = ["--ro-bind", "/usr", "/usr"]
 _ISOLATION = ["--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0", "--hostname", "sandbox"]
 _ISOLATION += ["--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"]
 _KILLED = 128 + signal.SIGKILL
+# With nothing for a shell to do, the job's own runs it: starting another costs a millisecond or two.
+_PLAIN_PYTHON = re.compile(r"python3?( [\w./=-]+)*", re.ASCII)
 
 
 def installed() -> str | None:
@@ -136,6 +139,8 @@ class Bubblewrap:
         # A limit on address space would stop Node, Go and Java, which reserve far more than they use.
         limits = f"ulimit -c 0 -d {options.memory_mb << 10} -u {options.processes}"
         shell = f"exec -a bash {system.program('bash')} -c {quote(command)}"
+        if _PLAIN_PYTHON.fullmatch(command):
+            shell = f"hash {command.split()[0]} 2>/dev/null && exec {command}; {shell}"
         run = f"({limits} 2>/dev/null; export {variables}; cd {quote(cwd)} || cd /; {shell})"
         return f"{{ {run} </dev/null >/dev/.out{job} 2>&1; echo $?; }} >/dev/.end{job} & job{job}=$!"
 

@@ -10,6 +10,7 @@ import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
 from trialkit.sandbox.tree import FOLDER, MAX_DEPTH, Entry, Snapshot, Tree
@@ -47,14 +48,14 @@ class Root:
     def put(self, path: str, tree: Tree) -> None:
         """Lay `tree` over the folder at `path`. What stands in an entry's way is replaced."""
         with self._parent(f"{path}/.", create=True) as (top, _):
-            for relative, entry in tree.items():
-                *folders, name = relative.split("/")
+            for folders, names in groupby(tree, lambda relative: relative.split("/")[:-1]):
                 with ExitStack() as opened:
                     parent = top
                     for folder in folders:
                         _place(parent, folder, FOLDER)
                         parent = opened.enter_context(_folder(parent, folder))
-                    _place(parent, name, entry)
+                    for relative in names:
+                        _place(parent, relative.rpartition("/")[2], tree[relative])
 
     @contextmanager
     def _parent(self, path: str, create: bool = False, follow: bool = True) -> Iterator[tuple[int, str]]:
