@@ -7,7 +7,7 @@ from trialkit.core.usage import Usage
 from trialkit.core.values import text_of
 from trialkit.models.events import MALFORMED
 from trialkit.models.exchange import Request, split_secrets
-from trialkit.models.wires.shapes import Answer
+from trialkit.models.wires.shapes import Answer, Json
 from trialkit.tracing.spans import OpenSpan
 
 
@@ -19,9 +19,9 @@ def begin(request: Request, provider: str) -> OpenSpan:
         with suppress(*MALFORMED):
             messages = request.wire.messages(request.body)
         hidden = (*request.wire.FIELDS, "model", "tools")
-        attributes = {"url": split_secrets(request.url)[0]}
+        attributes: Json = {"url": split_secrets(request.url)[0]}
         if options := {name: value for name, value in request.body.items() if name not in hidden}:
-            attributes["options"] = options  # type: ignore[assignment]
+            attributes["options"] = options
         if tools := request.body.get("tools"):
             attributes["tools"] = tools
         opened.update(input=messages, attributes=attributes, call=Call(request.model, provider, Usage()))

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Coroutine, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Coroutine
+from concurrent.futures import Future
+from contextlib import nullcontext
 from contextvars import Context
 from itertools import count
 from typing import Any, NoReturn, TypeVar
@@ -12,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from trialkit.core.errors import Halted, OutsideError
 from trialkit.core.failures import Failure
-from trialkit.tracing.bridge import side_loop, wait_on
+from trialkit.tracing.bridge import wait_on
 from trialkit.tracing.host import Slot, Ticket
 from trialkit.tracing.running import STEP, Running, Step
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _PROCESS = os.urandom(4).hex()
 _tickets = count()
 _lock = threading.RLock()
+_loops: list[asyncio.AbstractEventLoop] = []
 _faults: WeakKeyDictionary[Step, dict[object, Failure]] = WeakKeyDictionary()
 _holding: WeakKeyDictionary[Running, set[Ticket]] = WeakKeyDictionary()
 
@@ -31,6 +33,20 @@ class Abandoned(Exception):
 
 class CacheMiss(OutsideError):
     """`--cache only` found no recording."""
+
+
+def _own_loop() -> asyncio.AbstractEventLoop:
+    """Not the side loop: `tk.wait` runs the app's code there, which may block it with a sync SDK."""
+    with _lock:
+        if not _loops:
+            _loops.append(asyncio.new_event_loop())
+            Context().run(threading.Thread(target=_loops[0].run_forever, name="trialkit-calls", daemon=True).start)
+    return _loops[0]
+
+
+def in_background(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start work that belongs to no trial."""
+    return Context().run(asyncio.run_coroutine_threadsafe, coroutine, _own_loop())
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -79,15 +95,13 @@ class Caller:
         with self.step.paused() if self.step else nullcontext():
             if not self._blocking:
                 return await awaitable
-            if asyncio._get_running_loop() is side_loop():  # Sync code inside `tk.wait`.
-                return _on_a_new_loop(awaitable)
-            return wait_on(side_loop(), awaitable)
+            return wait_on(_own_loop(), awaitable)
 
     def release(self, ticket: Ticket) -> None:
         """Does not wait, so it is safe while being cancelled or collected."""
         self.holds(ticket, False)
-        if self.running and not (self.step and self.step.closed):
-            Context().run(asyncio.run_coroutine_threadsafe, self.running.host.release(ticket), side_loop())
+        if self.running:
+            in_background(self.running.host.release(ticket))
 
     def halt(self, reason: str, wrong_request: bool = False) -> NoReturn:
         if self.running and not self.running.halted and not (self.step and self.step.closed):
@@ -111,23 +125,19 @@ class Caller:
         running = self.running
         return running is not None and running.settings.cache != "off" and running.job.purpose != "confirmation"
 
-    @contextmanager
-    def _counting(self) -> Iterator[Running]:
-        assert self.running
-        with _lock:
-            yield self.running
-
     def take_slot(self, namespace: str, digest: str) -> Slot:
         """The first use of this request that the trial has not made yet."""
-        with self._counting() as running:
+        running = self.running
+        assert running
+        with _lock:
             nth = next(nth for nth in count() if not running.sent[f"{namespace} {digest} {nth}"])
             running.sent[f"{namespace} {digest} {nth}"] = 1
             return Slot(namespace, digest, running.job.repeat, nth)
 
     def return_slot(self, slot: Slot) -> None:
         """A failed use does not count, or a replay, which has no failures, would look in the wrong place."""
-        with self._counting() as running:
-            running.sent.pop(f"{slot.namespace} {slot.digest} {slot.nth}", None)
+        if self.running:
+            self.running.sent.pop(f"{slot.namespace} {slot.digest} {slot.nth}", None)
 
     async def missed(self, slot: Slot, key: bytes, what: str) -> NoReturn:
         assert self.running and self.step
@@ -135,13 +145,3 @@ class Caller:
         message = f"--cache only has no recording of {what}: {why}. Record it with --cache use"
         self.step.fault = self.running.spoilt = Failure("provider", "CacheMiss", message)
         raise CacheMiss("provider", message)
-
-
-def _on_a_new_loop(awaitable: Awaitable[T]) -> T:
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def awaited() -> T:
-        return await awaitable
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, awaited()).result()

@@ -41,14 +41,12 @@ def _wrap(stack: ExitStack, transport: type, library: Any, blocking: bool) -> No
     def handle(self: Any, request: Any) -> Any:
         if STEP.get() is None:
             return original(self, request)
-        from trialkit.models.caller import drive
-
-        return drive(_carried()(library, functools.partial(original, self), request, True))
+        return _captured().carry_blocking(library, functools.partial(original, self), request)
 
     async def handle_async(self: Any, request: Any) -> Any:
         if STEP.get() is None:
             return await original(self, request)
-        return await _carried()(library, functools.partial(original, self), request, False)
+        return await _captured().carry(library, functools.partial(original, self), request)
 
     wrapper: Any = functools.wraps(original)(handle if blocking else handle_async)
     wrapper.captures = True
@@ -56,8 +54,8 @@ def _wrap(stack: ExitStack, transport: type, library: Any, blocking: bool) -> No
 
 
 @functools.cache
-def _carried() -> Any:
+def _captured() -> Any:
     """A run whose app makes no HTTP call does not load the pipeline."""
-    from trialkit.models.captured import carry
+    from trialkit.models import captured
 
-    return carry
+    return captured

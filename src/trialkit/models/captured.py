@@ -17,7 +17,11 @@ _NO_MORE_TRIES = (b"x-should-retry", b"false")
 """The openai and anthropic SDKs obey this. Their retries would multiply ours."""
 
 
-async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, blocking: bool) -> Any:
+def carry_blocking(library: Any, transport: Callable[[Any], Any], theirs: Any) -> Any:
+    return drive(carry(library, transport, theirs, blocking=True))
+
+
+async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, blocking: bool = False) -> Any:
     """The response for the app. With `blocking`, `transport` is a sync one and this never suspends."""
     link = _Link(library, transport, theirs, blocking)
     if (wire := wire_at(theirs.method, theirs.url.path)) and "multipart" not in theirs.headers.get("content-type", ""):

@@ -24,6 +24,7 @@ from trialkit.models.exchange import Body, Request, Response, Send, Unreachable
 from trialkit.models.meter import Meter
 from trialkit.models.providers import alias_for, provider_at
 from trialkit.models.refusals import Refusal, refusal
+from trialkit.models.relay import Relay
 from trialkit.models.wires import chat
 from trialkit.models.wires.shapes import Answer, loads
 
@@ -57,7 +58,7 @@ class Passage:
         self._tries = 0
         self._sent = 0.0
         self._first_token: float | None = None
-        self._ended = False
+        self.ended = False
         self.answer = Answer()
         self.call = Call(request.model, provider, Usage())
         self.refusal: Refusal | None = None
@@ -84,9 +85,9 @@ class Passage:
         if found.stream:
             events = Events(self.request.wire, self._adds_usage)
             content = events.feed(content) + events.feed(b"")
-            self.answer = self._read(events)
+            self.answer = self.read(events)
         else:
-            self.answer = self._read(found.body or loads(content))
+            self.answer = self.read(found.body or loads(content))
         self.call = replace(found.call, cached=True, retries=0)
         self._end(None)
         return Response(200, {"content-type": "text/event-stream" if found.stream else "application/json"}, content)
@@ -147,7 +148,7 @@ class Passage:
         wait = min(FIRST_WAIT * 2.0 ** (failures - 1), 30) if failed.wait is None else failed.wait
         return wait * _jitter.uniform(1, 1.1)
 
-    def _read(self, reply: object) -> Answer:
+    def read(self, reply: object) -> Answer:
         with suppress(*MALFORMED):
             body = self.request.wire.fold(reply.seen) if isinstance(reply, Events) else reply
             return self.request.wire.read(body) if isinstance(body, dict) else Answer()
@@ -158,7 +159,7 @@ class Passage:
         seconds, stream = monotonic() - self._sent, isinstance(reply, Events)
         content = bytes(reply.raw) if isinstance(reply, Events) else reply
         body = reply if stream else loads(content)
-        self.answer = answer = self._read(body) if response.status < 300 else Answer()
+        self.answer = answer = self.read(body) if response.status < 300 else Answer()
         if response.status >= 300 or answer.error:
             said = answer.error or body or content[:2000].decode(errors="replace")
             self.refusal = refusal(response.status, response.headers, said)
@@ -168,12 +169,10 @@ class Passage:
             self.refusal = cut or Refusal("passing", "the stream ended before the reply did")
         else:
             self.refusal = Refusal("broken", f"the reply is not in this API's format: {content[:200]!r}")
-        call = await self._meter.priced(answer, self.refusal is None, seconds, self._first_token)
+        call = own = await self._meter.priced(answer, self.refusal is None, seconds, self._first_token)
         if self.call.usage.calls:  # An earlier try failed part way, and was billed.
             total = self.call.spend + call.spend
-            call, own = replace(call, usage=total.usage, cost=total.cost, cost_parts={}), call
-        else:
-            own = call
+            call = replace(call, usage=total.usage, cost=total.cost, cost_parts={})
         self.call = replace(call, retries=self._tries - 1) if self._tries > 1 else call
         await self._meter.settle(own, self.refusal, response.headers)
         if self.refusal is None:
@@ -183,7 +182,7 @@ class Passage:
             elif self._entry:
                 self._entry.drop()
 
-    def _take(self, events: Events, piece: bytes) -> bytes:
+    def take(self, events: Events, piece: bytes) -> bytes:
         passed = events.feed(piece)
         if self._first_token is None and events.has_token:
             self._first_token = monotonic() - self._sent
@@ -194,7 +193,7 @@ class Passage:
         cut = None
         try:
             while piece := await body.read():
-                self._take(events, piece)
+                self.take(events, piece)
         except Unreachable as error:
             cut = Refusal("passing", str(error))
         finally:
@@ -207,7 +206,22 @@ class Passage:
         self._span.update(call=replace(self.call, usage=Usage(calls=1)))  # In case the app never reads it.
         for held in filter(None, [self._meter.ticket, self._entry.ticket if self._entry else None]):
             self._caller.holds(held, True)
-        return _Relay(self, response, body)
+        return Relay(self, response, body, Events(self.request.wire, self._adds_usage))
+
+    async def finish(self, response: Response, events: Events, cut: Refusal | None = None) -> None:
+        """A relayed stream has ended. The app has seen part of it, so it is not tried again."""
+        if not self.ended:
+            await self._judge(response, events, cut)
+            if self.refusal:
+                self._fail(self.refusal)
+
+    def leave(self, events: Events, error: BaseException | None) -> None:
+        """The app reads no more of a relayed stream."""
+        if not self.ended:
+            self.answer = self.read(events)
+            usage, warning = self.answer.usage or Usage(calls=1), "the token counts are incomplete"
+            self.call = replace(self.call, usage=usage, first_token=self._first_token, warnings=(warning,))
+        self._give_up(error)
 
     def _fail(self, failed: Refusal) -> None:
         message = f"{self.request.model} at {self.call.provider}: {failed.message}"
@@ -220,73 +234,18 @@ class Passage:
 
     def _give_up(self, error: BaseException | None) -> None:
         self._meter.release()
-        if not self._ended:
+        if not self.ended:
             self._end(plain(f"{type(error).__name__}: {error}" if error else "the app closed the stream early"))
         if self._entry:
             self._entry.drop()
 
     def _end(self, error: str | None, providers_fault: bool = False) -> None:
-        self._ended = True
+        self.ended = True
         if providers_fault or not error:
             self._caller.blame(self.request.content, error)
         if error and self._entry:
             self._entry.drop()
         call_spans.end(self._span, self.call, self.answer, error)
-
-
-class _Relay:
-    """A stream on its way to the app. The call ends with its last event, since SDKs stop reading there."""
-
-    def __init__(self, passage: Passage, response: Response, body: Body) -> None:
-        self._passage, self._response, self._body = passage, response, body
-        self._events = Events(passage.request.wire, passage._adds_usage)
-        self._at_end = False
-
-    async def read(self) -> bytes:
-        passage, passed = self._passage, b""
-        try:
-            while not passed and not self._at_end:
-                self._at_end = not (piece := await self._next())
-                passed = passage._take(self._events, piece)
-                if self._at_end or self._events.ended:
-                    await self._finish()
-        except BaseException as error:
-            self._leave(error)
-            raise
-        return passed
-
-    async def _next(self) -> bytes:
-        try:
-            return await self._body.read()
-        except Exception as error:
-            await self._finish(Refusal("passing", plain(f"the stream was cut: {type(error).__name__}: {error}")))
-            raise
-
-    async def _finish(self, cut: Refusal | None = None) -> None:
-        passage = self._passage
-        if not passage._ended:
-            await passage._judge(self._response, self._events, cut)
-            if passage.refusal:
-                passage._fail(passage.refusal)
-
-    def _leave(self, error: BaseException | None) -> None:
-        passage = self._passage
-        if not passage._ended:
-            passage.answer = passage._read(self._events)
-            usage, warning = passage.answer.usage or Usage(calls=1), "the token counts are incomplete"
-            passage.call = replace(passage.call, usage=usage, first_token=passage._first_token, warnings=(warning,))
-        passage._give_up(error)
-
-    async def close(self) -> None:
-        passage = self._passage
-        try:
-            if not passage._ended and passage._read(self._events).finish_reason:
-                with suppress(Exception):  # Only the token counts are still to come.
-                    while not passage._ended and await self.read():
-                        pass
-        finally:
-            self._leave(None)
-            await self._body.close()
 
 
 def _lacks_usage(request: Request) -> bool:

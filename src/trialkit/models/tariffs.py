@@ -2,10 +2,8 @@
 
 import asyncio
 from concurrent.futures import Future
-from contextvars import Context
 
-from trialkit.models.caller import Caller
-from trialkit.tracing.bridge import side_loop
+from trialkit.models.caller import Caller, in_background
 from trialkit.tracing.host import PriceQuery, Tariff
 from trialkit.tracing.running import Running
 
@@ -17,8 +15,7 @@ def ask_early(caller: Caller, query: PriceQuery) -> Future[Tariff | None]:
     """Look a price up, once, while the call is in flight."""
     settings = caller.running.settings if caller.running else None
     if (key := (id(settings), query)) not in _known:
-        looking = _look_up(caller.running, query)
-        _known[key] = settings, Context().run(asyncio.run_coroutine_threadsafe, looking, side_loop())
+        _known[key] = settings, in_background(_look_up(caller.running, query))
     return _known[key][1]
 
 

@@ -1,0 +1,51 @@
+"""`tk.cached_file`."""
+
+import fcntl
+import inspect
+import shutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path, PurePath
+
+from trialkit.models.shelf import folder_name
+from trialkit.models.surroundings import store_folder
+from trialkit.tracing.running import STEP
+
+FOLDER = "files"
+
+
+def cached_file(name: str, make: Callable[[Path], object]) -> Path:
+    """A file or folder that every eval, process and run of the project shares, whatever `--cache` says.
+
+    The first caller's `make(path)` creates it while the others wait. If that raises, nothing is kept.
+    """
+    home = store_folder() / FOLDER / folder_name(name)
+    path = home / "ready" / (last if (last := PurePath(name).name).strip(".") else "file")
+    if path.exists():
+        return path
+    home.mkdir(parents=True, exist_ok=True)
+    if not (ignore := home.parent / ".gitignore").exists():
+        ignore.write_text("*\n")
+    with (home / "lock").open("w") as lock:
+        with step.paused() if (step := STEP.get()) else nullcontext():
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            _make(name, make, home / "making" / path.name)
+            shutil.rmtree(path.parent, ignore_errors=True)
+            (home / "making").rename(path.parent)
+    return path
+
+
+def _make(name: str, make: Callable[[Path], object], path: Path) -> None:
+    shutil.rmtree(path.parent, ignore_errors=True)
+    path.parent.mkdir()
+    try:
+        if inspect.isawaitable(making := make(path)):
+            from trialkit.tracing.bridge import wait
+
+            wait(making)
+        if not path.exists():
+            raise FileNotFoundError(f'tk.cached_file("{name}", make): make(path) must create a file or folder at path')
+    except BaseException:
+        shutil.rmtree(path.parent, ignore_errors=True)
+        raise
