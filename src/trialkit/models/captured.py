@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -23,10 +24,10 @@ def carry_blocking(library: Any, transport: Callable[[Any], Any], theirs: Any) -
 
 async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, blocking: bool = False) -> Any:
     """The response for the app. With `blocking`, `transport` is a sync one and this never suspends."""
-    link = _Link(library, transport, theirs, blocking)
-    if (wire := wire_at(theirs.method, theirs.url.path)) and "multipart" not in theirs.headers.get("content-type", ""):
+    link, headers = _Link(library, transport, theirs, blocking), _by_name(theirs.headers)
+    if (wire := wire_at(theirs.method, theirs.url.path)) and "multipart" not in headers.get("content-type", ""):
         content = theirs.read() if blocking else await theirs.aread()
-        if request := model_request(wire, str(theirs.url), theirs.headers, content):
+        if request := model_request(wire, str(theirs.url), headers, content):
             return await link.model_call(request)
     url = split_secrets(str(theirs.url))[0]
     opened = OpenSpan(f"{theirs.method} {theirs.url.host}", "http", attributes={"method": theirs.method, "url": url})
@@ -62,6 +63,9 @@ class _Link:
                 content=msgspec.json.encode(error),
             )
         last, body = self._last, response.body
+        if last is not None and isinstance(body, bytes) and not passage.refusal:
+            last.elapsed = timedelta(seconds=passage.call.seconds or 0)  # httpx only times what it reads itself.
+            return last
         headers = list(response.headers.items()) if last is None else _decoded_headers(last)
         if passage.refusal and passage.refusal.kind != "wrong":
             headers = [*(pair for pair in headers if pair[0].lower() != _NO_MORE_TRIES[0]), _NO_MORE_TRIES]
@@ -78,15 +82,20 @@ class _Link:
             )
         self._last = response = await self.reach(request)
         response.request = request
-        pieces = _Pieces(response, self._blocking)
-        if is_stream(response.status_code, response.headers):
-            return Response(response.status_code, response.headers, pieces)
+        pieces, headers = _Pieces(response, self._blocking), _by_name(response.headers)
+        if is_stream(response.status_code, headers):
+            return Response(response.status_code, headers, pieces)
         try:
             whole = response.read() if self._blocking else await response.aread()
         except BaseException:
             await pieces.close()
             raise
-        return Response(response.status_code, response.headers, whole)
+        return Response(response.status_code, headers, whole)
+
+
+def _by_name(headers: Any) -> dict[str, str]:
+    """Each look-up in httpx's own headers goes through them all."""
+    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in headers.raw}
 
 
 def _decoded_headers(response: Any) -> list[Any]:

@@ -41,6 +41,7 @@ class PriceList:
         self._known: dict[str, Tariff | None] | None = None
         self._child: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
+        self._closed = False
 
     async def tariff(self, query: PriceQuery) -> Tariff | None:
         line = msgspec.json.encode(query)
@@ -48,7 +49,7 @@ class PriceList:
         async with self._turn:
             if self._known is None:
                 self._known = self._remembered(key.split()[0])
-            if key not in self._known:
+            if key not in self._known and not self._closed:
                 try:
                     self._known[key] = msgspec.json.decode(await self._ask(line), type=Tariff | None)
                 except (OSError, ValueError):
@@ -57,7 +58,7 @@ class PriceList:
                 if self._memo:
                     with suppress(OSError):
                         self._memo.write_bytes(msgspec.json.encode(self._known))
-            return self._known[key]
+            return self._known.get(key)
 
     def _remembered(self, hour: str) -> dict[str, Tariff | None]:
         with suppress(OSError, ValueError):
@@ -76,8 +77,8 @@ class PriceList:
         return await child.stdout.readline()
 
     async def close(self) -> None:
-        child, self._child = self._child, None
+        child, self._child, self._closed = self._child, None, True
         if child:
             with suppress(ProcessLookupError):
                 child.kill()
-            await child.communicate(b"")
+            await child.wait()
