@@ -76,9 +76,9 @@ class _Link:
     async def _send(self, content: bytes) -> Response:
         request = self._theirs
         if content is not request.content:
-            headers = [pair for pair in request.headers.raw if pair[0].lower() not in _OF_THE_ENCODED_BODY]
+            kept = [pair for pair in request.headers.raw if pair[0].lower() not in _OF_THE_ENCODED_BODY]
             request = self._library.Request(
-                request.method, request.url, headers=headers, content=content, extensions=request.extensions
+                request.method, request.url, headers=kept, content=content, extensions=request.extensions
             )
         self._last = response = await self.reach(request)
         response.request = request
