@@ -14,19 +14,24 @@ if TYPE_CHECKING:
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.client import model as model
+    from trialkit.sandbox.session import Sandbox as Sandbox
     from trialkit.tracing.bridge import wait as wait
     from trialkit.tracing.checks import check as check
     from trialkit.tracing.checks import metric as metric
     from trialkit.tracing.checks import require as require
     from trialkit.tracing.checks import skip as skip
     from trialkit.tracing.logs import log as log
+    from trialkit.tracing.outputs import attach as attach
+    from trialkit.tracing.outputs import record as record
     from trialkit.tracing.spans import span as span
 
 # Product code imports this package, so a name's module loads only when the name is first used.
 _HOMES = {
     "Matrix": "core.matrix",
+    "Sandbox": "sandbox.session",
     "Score": "core.scores",
     "UsageError": "core.errors",
+    "attach": "tracing.outputs",
     "cases": "datasets.source",
     "check": "tracing.checks",
     "eval": "evals.definition",
@@ -35,6 +40,7 @@ _HOMES = {
     "log": "tracing.logs",
     "metric": "tracing.checks",
     "model": "models.client",
+    "record": "tracing.outputs",
     "require": "tracing.checks",
     "run": "api.run",
     "skip": "tracing.checks",

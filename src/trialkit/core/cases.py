@@ -1,6 +1,8 @@
 """Cases and variants: what a trial is run on."""
 
 import re
+from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from trialkit.core.record import Record
@@ -17,10 +19,27 @@ class Case(Record):
     fields: dict[str, Any]
     """The whole record as plain data, under the dataset's own names (after `rename=`)."""
 
+    def get(self, name: str) -> Any:
+        """A field, by its own name or by the one that it binds as."""
+        field = field_named(name, self.fields)
+        return None if field is None else self.fields[field]
 
+    @property
+    def tags(self) -> list[str]:
+        """The field `tags`: a list, or text with commas or semicolons."""
+        tags = self.get("tags") or []
+        return [text_of(tag).strip() for tag in (tags if isinstance(tags, list) else re.split("[,;]", text_of(tags)))]
+
+
+@lru_cache(4096)
 def parameter_name(field: str) -> str:
     """The name that a field binds as: "Best Answer" is `best_answer`."""
     return re.sub(r"\W+", "_", field).strip("_").lower()
+
+
+def field_named(name: str, fields: Collection[str]) -> str | None:
+    """The field that a parameter or an option means."""
+    return name if name in fields else next((field for field in fields if parameter_name(field) == name), None)
 
 
 def variant_text(variant: Variant) -> str:

@@ -13,6 +13,10 @@ class UsageError(Exception):
     """The request is wrong. The message says what, where, and how to mend it; the command exits with 2."""
 
 
+class NothingToRun(UsageError):
+    """No eval or case was found, or none was selected."""
+
+
 class OutsideError(Exception):
     """Something that the system depends on failed. The trial errors, and the failed step is tried again."""
 

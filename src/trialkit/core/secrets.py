@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
+
+T = TypeVar("T")
 
 MASK = "[masked]"
 
@@ -45,3 +48,9 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return self.mask_bytes(text.encode("utf-8", "backslashreplace")).decode()
+
+    def masked(self, record: T) -> T:
+        """A record with its secrets masked: the same one, if it holds none."""
+        encoded = msgspec.json.encode(record)
+        clean = self.mask_bytes(encoded)
+        return record if clean == encoded else msgspec.json.decode(clean, type=type(record))

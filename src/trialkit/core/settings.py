@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from trialkit.core.aliases import Alias
+from trialkit.core.columns import Column
 from trialkit.core.matrix import Matrix
 from trialkit.core.record import Record
 
@@ -32,6 +33,10 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     budget: Annotated[float | None, flag("How", "US dollars after which no model call starts.")] = None
     cache: Annotated[Literal["use", "refresh", "off", "only"], flag("How", "Record and replay calls.")] = "off"
     capture: Annotated[bool, flag("How", "Trace the HTTP calls that the app makes by itself.")] = True
+    sandbox: Annotated[
+        Literal["auto", "bubblewrap", "docker", "podman", "folder"] | None, flag("How", "Where commands are run.")
+    ] = None
+    keep_sandboxes: Annotated[Literal["none", "failed", "all"], flag("How", "Keep workspaces with the run.")] = "none"
     pdb: Annotated[bool, flag("How", "Run one trial at a time, and debug the exceptions that it raises.")] = False
     labels: Annotated[dict[str, str], flag("How", "K=V, kept with the run. Repeatable.", "--label")] = {}
     temporary: Annotated[bool, flag("How", "Keep this run out of history.")] = False
@@ -48,13 +53,14 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
         Literal["mean", "worst", "median"], flag("Output", "Which repeat of each case the table shows.")
     ] = "mean"
 
-    include: list[str] = ["**/*_eval.py"]
+    include: list[str] = field(default_factory=lambda: ["*_eval.py"])
     exclude: list[str] = []
     env: dict[str, str] = {}
-    env_files: list[str] = [".env"]
+    env_files: list[str] = field(default_factory=lambda: [".env"])
     matrix: dict[str, Any] = {}
     matrices: dict[str, Matrix] = {}
     grading: dict[str, Any] = {}
+    outputs: dict[str, Column] = {}
     models: dict[str, Alias] = {}
     executor: str | None = None
     cache_dir: str | None = None

@@ -108,6 +108,8 @@ class Job(Record):
     earlier: Trial | None = None
     """A stored trial. If it errored and `again` is set, it runs again; otherwise it is only scored."""
     again: bool = False
+    manual: tuple[Grade, ...] = ()
+    """Grades that people gave the earlier trial, which still stand."""
 
     def blank(self) -> Trial:
         """The trial as it stands until it has run: cancelled."""

@@ -45,7 +45,15 @@ def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
         return _described("<cycle>", strict, "a value that contains itself")
     if len(parents) >= MAX_DEPTH:
         return _described("<too deep>", strict, f"a value nested over {MAX_DEPTH} deep")
-    parents = (*parents, id(value))
+    try:
+        return _composite(value, strict, (*parents, id(value)))
+    except NotPlain:
+        raise
+    except Exception:
+        return _described(_plain(_safe_repr(value), strict, ()), strict, f"a value of type {kind.__name__}")
+
+
+def _composite(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
     if isinstance(value, Mapping):
         return {text_of(_plain(k, strict, parents)): _plain(v, strict, parents) for k, v in list(value.items())}
     if isinstance(value, list | tuple | deque | range):
@@ -53,11 +61,7 @@ def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
     if isinstance(value, Set):
         items = [_plain(item, strict, parents) for item in value]
         return sorted(items, key=lambda item: (0, item) if isinstance(item, int | float) else (1, text_of(item)))
-    try:
-        simpler = _unwrap(value)
-    except Exception:
-        return _described(_plain(_safe_repr(value), strict, ()), strict, f"a value of type {kind.__name__}")
-    return _plain(simpler, strict, parents)
+    return _plain(_unwrap(value), strict, parents)
 
 
 def _unwrap(value: Any) -> Any:

@@ -10,7 +10,7 @@ from trialkit.core.errors import Skip, Unmet
 from trialkit.core.outputs import Check, Metric
 from trialkit.core.scores import Score
 from trialkit.core.values import plain
-from trialkit.tracing.running import open_step
+from trialkit.tracing.running import SHARED_SETUP, open_step
 
 
 def check(condition: object, name: str = "") -> bool:
@@ -52,6 +52,6 @@ def metric(name: str, value: float | None, *, unit: str = "", better: Literal["l
 def skip(why: str = "") -> Skip:
     """Leave something out on purpose. In an eval or a fixture it ends the trial; a scorer returns it as its score."""
     step = open_step()
-    if step and not step.scoring:
+    if SHARED_SETUP.get() or (step and not step.scoring):
         raise Skip(why)
     return Skip(why)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from time import monotonic, time
+from time import monotonic
 from typing import TYPE_CHECKING
+
+from trialkit.tracing.clock import now
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -55,7 +57,7 @@ class Running:
 
     def now(self) -> float:
         """Seconds since the epoch."""
-        return time()
+        return now()
 
 
 class Step:
@@ -70,6 +72,8 @@ class Step:
         """An outside failure that the step has not recovered from. If the step goes wrong, this takes the blame."""
         self.closed = False
         """The step has ended or been abandoned: what its threads and tasks write from now on is refused."""
+        self.abandoned = False
+        """It ran out of time, and may still be running."""
         self._lock = threading.Lock()
         self._pauses = 0
         self._since = monotonic()
@@ -80,11 +84,9 @@ class Step:
         with self._lock:
             return self._elapsed + (0 if self._pauses else monotonic() - self._since)
 
-    def excuse(self, seconds: float) -> None:
-        """Take back time that another trial took from this one."""
-        with self._lock:
-            if not self._pauses:
-                self._elapsed -= min(seconds, monotonic() - self._since)
+    def restart(self) -> None:
+        """Start the clock afresh, once the step has had its turn to begin."""
+        self._since = monotonic()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -103,6 +105,8 @@ class Step:
 
 STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)
 PURPOSE: ContextVar[Purpose] = ContextVar("trialkit_purpose", default="system")
+SHARED_SETUP: ContextVar[bool] = ContextVar("trialkit_shared_setup", default=False)
+"""In a fixture that serves many trials, and so belongs to none."""
 PARENT: ContextVar[int | None] = ContextVar("trialkit_parent_span", default=None)
 
 

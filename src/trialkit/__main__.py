@@ -1,0 +1,3 @@
+from trialkit.cli.app import main
+
+main()

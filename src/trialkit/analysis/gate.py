@@ -1,0 +1,130 @@
+"""Whether a run passes. Each threshold is judged twice: with all that is unknown in its favour, and against it."""
+
+from collections.abc import Callable, Iterable
+
+from trialkit.core.briefs import Brief
+from trialkit.core.cases import variant_text
+from trialkit.core.errors import listing, suggestion
+from trialkit.core.runs import Run
+from trialkit.core.settings import Settings
+from trialkit.core.summaries import Gate, Tally, Verdict
+from trialkit.core.text import counted
+
+_ROUNDING = 1e-9
+
+Cases = Callable[[], Iterable[tuple[str, list[Brief]]]]
+
+
+def measures_of(tally: Tally) -> list[str]:
+    return ["pass_rate", *tally.scores, *tally.aggregates, *tally.metrics]
+
+
+def named(name: str, measures: Iterable[str]) -> list[str]:
+    """The measures that a name means: itself, or each of its cells in a grading matrix."""
+    return [measure for measure in measures if name in (measure, measure.partition("[")[0])]
+
+
+def gates(tally: Tally, thresholds: dict[str, float], cases: Cases) -> list[Gate]:
+    if tally.counts["skipped"] == tally.trials:
+        return []
+    return [
+        _gate(measure, least, *_bounds(tally, measure, cases))
+        for name, least in (thresholds or {"pass_rate": 1.0}).items()
+        for measure in named(name, measures_of(tally)) or [name]
+    ]
+
+
+def _gate(measure: str, least: float, worst: float | None, best: float | None) -> Gate:
+    if worst is None or best is None:
+        return Gate(measure, least, worst, best, None)
+    holds = (worst >= least - _ROUNDING, best >= least - _ROUNDING)
+    return Gate(measure, least, worst, best, holds[0] if holds[0] == holds[1] else None)
+
+
+def _bounds(tally: Tally, measure: str, cases: Cases) -> tuple[float | None, float | None]:
+    counts = tally.counts
+    if measure == "pass_rate":
+        if not (counts["errored"] or counts["unscored"] or counts["cancelled"]):
+            return tally.pass_rate.mean, tally.pass_rate.mean
+        return _two_ways(cases(), _pass_range)
+    if score := tally.scores.get(measure):
+        return _two_ways(cases(), lambda brief: _score_range(brief, measure)) if score.missing else (score.mean,) * 2
+    # An aggregate or a metric has no range within which to bound what is missing.
+    metric = tally.metrics.get(measure)
+    other = tally.aggregates.get(measure) or (metric if metric and metric.better != "lower" else None)
+    return (other.mean, other.mean) if other and other.missing <= counts["skipped"] else (None, None)
+
+
+def _pass_range(brief: Brief) -> tuple[float, float] | None:
+    return {"passed": (1, 1), "failed": (0, 0), "skipped": None}.get(brief.status, (0, 1))
+
+
+def _score_range(brief: Brief, measure: str) -> tuple[float, float] | None:
+    if measure in brief.scores:
+        return brief.scores[measure], brief.scores[measure]
+    on_purpose = (
+        brief.status == "skipped" or measure in brief.skipped or (brief.status == "passed" and not brief.broken)
+    )
+    return None if on_purpose else (0, 1)
+
+
+def _two_ways(
+    cases: Iterable[tuple[str, list[Brief]]], range_of: Callable[[Brief], tuple[float, float] | None]
+) -> tuple[float | None, float | None]:
+    worst, best, n = 0.0, 0.0, 0
+    for _, briefs in cases:
+        if ranges := [each for each in map(range_of, briefs) if each]:
+            worst += sum(low for low, _ in ranges) / len(ranges)
+            best += sum(high for _, high in ranges) / len(ranges)
+            n += 1
+    return (worst / n, best / n) if n else (None, None)
+
+
+def verdict(run: Run, tallies: list[Tally]) -> tuple[Verdict, list[str]]:
+    """The run's status, and why it is not a pass."""
+    failures = [f"{file} did not load" for file in run.broken]
+    failures += [_reason(tally, gate) for tally in tallies for gate in tally.gates if gate.holds is False]
+    doubts = obstacles(run, tallies)
+    doubts += [_reason(tally, gate) for tally in tallies for gate in tally.gates if gate.holds is None]
+    if run.state == "interrupted":
+        return "interrupted", failures + doubts[:1]
+    return "failed" if failures else "incomplete" if doubts else "passed", failures + doubts
+
+
+def obstacles(run: Run, tallies: list[Tally]) -> list[str]:
+    """What keeps a run from passing, whatever its gates say."""
+    errored, skipped, cancelled = (sum(t.counts[s] for t in tallies) for s in ("errored", "skipped", "cancelled"))
+    trials, settings = sum(tally.trials for tally in tallies), Settings(max_errors=run.settings.get("max_errors", "2%"))
+    reasons = []
+    if cancelled:
+        why = "the run is still going" if run.state == "running" else run.stopped
+        reasons.append(f"{counted(cancelled, 'trial')} of {trials:,} did not finish{why and ': '}{why}")
+    elif run.state == "running":
+        reasons.append("the run is still going")
+    if errored > settings.errors_allowed(trials - skipped):
+        reasons.append(f"{counted(errored, 'trial')} errored, which is over --max-errors {settings.max_errors}")
+    if skipped == trials:
+        reasons.append("every trial was skipped")
+    return reasons
+
+
+def _reason(tally: Tally, gate: Gate) -> str:
+    where = tally.eval + (f" ({variant_text(tally.variant)})" if tally.variant else "")
+    what, known = "the pass rate" if gate.measure == "pass_rate" else gate.measure, measures_of(tally)
+    if gate.measure not in known:
+        hint = suggestion(gate.measure, known)
+        return f'{where}: fail_under names "{gate.measure}", and the measures are {listing(known)}.{hint}'
+    if gate.measure in tally.metrics and tally.metrics[gate.measure].better == "lower":
+        return f"{where}: lower is better for {what}, so fail_under cannot gate it. Use tk.check."
+    if gate.worst is None or gate.best is None:
+        return f"{where}: {what} needs {gate.least:g}, and cannot be known while trials lack a value"
+    if gate.holds is False:
+        return f"{where}: {what} is {'at best ' * (gate.best > gate.worst)}{_below(gate.best, gate.least)}, under {gate.least:g}"
+    open_ = ", ".join(f"{tally.counts[s]:,} {s}" for s in ("errored", "unscored", "cancelled") if tally.counts[s])
+    between = f"between {_below(gate.worst, gate.least)} and {gate.best:.3g}"
+    return f"{where}: {what} needs {gate.least:g}, and is {between}{f' ({open_})' if open_ else ''}"
+
+
+def _below(value: float, least: float) -> str:
+    """With enough digits to be seen to be under the threshold."""
+    return next(text for digits in range(3, 18) if float(text := f"{value:.{digits}g}") < least)

@@ -1,0 +1,120 @@
+"""Picks stored trials out, and gives them as rows."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from trialkit.core.briefs import Brief
+from trialkit.core.cases import Case, Variant
+from trialkit.core.record import Record
+from trialkit.core.runs import Run
+from trialkit.core.settings import flag
+from trialkit.core.trials import Job, Result, Status
+from trialkit.core.usage import Spend
+from trialkit.core.values import text_of
+from trialkit.store.database import Store
+from trialkit.store.trials import Place
+
+
+class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
+    status: Annotated[list[Status], flag("Filters", "With this status. Repeatable.")] = []
+    eval: Annotated[list[str], flag("Filters", "Of this eval. Repeatable.")] = []
+    case: Annotated[list[str], flag("Filters", "Of this case. Repeatable.")] = []
+    axis: Annotated[dict[str, Any], flag("Filters", "AXIS=VALUE. Repeatable.")] = {}
+    text: Annotated[str | None, flag("Filters", "With this text in its case, output, reasons, logs or spans.")] = None
+    error: Annotated[str | None, flag("Filters", "With this text in its error.")] = None
+
+    def admits(self, variant: Variant) -> bool:
+        return all(axis in variant and _same(variant[axis], value) for axis, value in self.axis.items())
+
+
+def _same(label: Any, given: Any) -> bool:
+    return text_of(label) == text_of(given) or (isinstance(label, bool) and str(label) == given)
+
+
+class Found(NamedTuple):
+    """A stored trial, or one that was planned and cancelled. What is large is read on demand."""
+
+    store: Store
+    run: Run
+    place: Place
+    case_id: str
+    brief: Brief
+
+    @property
+    def eval(self) -> str:
+        return self.run.evals[self.place.eval].name
+
+    @property
+    def variant(self) -> Variant:
+        return self.run.evals[self.place.eval].variants[self.place.variant]
+
+    def case(self) -> Case:
+        return self.store.cases.at(self.run.evals[self.place.eval].dataset, self.place.position)
+
+    def result(self) -> Result:
+        stored = self.store.trials.get(self.brief.id)
+        return stored or Result(Job(self.brief.id, self.eval, self.case(), self.variant, self.brief.repeat).blank())
+
+    def row(self) -> dict[str, Any]:
+        """A line of `trials --format jsonl`."""
+        result, brief = self.result(), self.brief
+        trial, error, spend = result.trial, result.error, brief.spend.get("system", Spend())
+        return {
+            "id": brief.id,
+            "run": self.run.id,
+            "eval": self.eval,
+            "case": self.case_id,
+            "variant": self.variant,
+            "repeat": brief.repeat,
+            "status": brief.status,
+            "output": trial.output,
+            "scores": brief.scores,
+            "error": error and str(error),
+            "error_source": error and error.source,
+            "reason": trial.reason or "; ".join(": ".join(filter(None, fault)) for fault in result.faults()) or None,
+            "reasons": {m: str(g.error or g.reason) for m, g in result.standing.items() if g.reason or g.error},
+            "tries": [str(failure) for failure in trial.tries],
+            "fields": self.case().fields,
+            "outputs": {name: output.value for name, output in trial.outputs.items()},
+            "metrics": {name: metric.value for name, metric in brief.metrics.items()},
+            "duration": brief.duration,
+            "usage": msgspec.to_builtins(spend.usage),
+            "cost": msgspec.to_builtins(spend.cost),
+        }
+
+
+def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
+    """By eval, variant, case and repeat. While a run is going, its trials that are still to come are left out."""
+    for index, info in enumerate(run.evals):
+        for at, variant in enumerate(info.variants):
+            if (wanted.eval and info.name not in wanted.eval) or not wanted.admits(variant):
+                continue
+            for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
+                for brief in briefs if not wanted.case or case in wanted.case else ():
+                    found = Found(store, run, Place(index, at, position), case, brief)
+                    if _matches(found, wanted):
+                        yield found
+
+
+def _matches(found: Found, wanted: TrialFilter) -> bool:
+    status = found.brief.status
+    if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
+        return False
+    if wanted.error is not None and not (status == "errored" and _holds(str(found.result().error), wanted.error)):
+        return False
+    if not wanted.text:
+        return True
+    result = found.result()
+    trial = result.trial
+    parts = [found.case().fields, trial.output, trial.reason, str(result.error or "")]
+    parts += [[grade.reason for grade in result.grades], [(check.name, check.reason) for check in trial.checks]]
+    parts += [[(log.text, log.data) for log in trial.logs], [output.value for output in trial.outputs.values()]]
+    return _holds([*parts, [(span.name, span.input, span.output) for span in trial.spans]], wanted.text)
+
+
+def _holds(data: Any, text: str) -> bool:
+    if isinstance(data, dict | list | tuple):
+        return any(_holds(each, text) for each in (data.values() if isinstance(data, dict) else data))
+    return data is not None and text.casefold() in text_of(data).casefold()

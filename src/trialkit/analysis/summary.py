@@ -1,0 +1,55 @@
+"""A stored run's summary."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from trialkit.analysis.columns import clusters
+from trialkit.analysis.gate import gates, measures_of, named, verdict
+from trialkit.analysis.tally import tally
+from trialkit.core.runs import Run
+from trialkit.core.summaries import Aggregated, Summary, Tally
+from trialkit.store.database import Store
+
+
+def aggregates_key(eval: int, variant: int) -> str:
+    """The name of the finding that holds a variant's aggregates."""
+    return f"aggregates {eval} {variant}"
+
+
+def summary_of(store: Store, run: Run) -> Summary:
+    """The one that was saved when the run ended or, if there is none, a new one."""
+    return store.runs.summary(run.id) or summarise(store, run)
+
+
+def summarise(store: Store, run: Run) -> Summary:
+    tallies: dict[tuple[int, int], Tally] = {}
+    failed_aggregates = []
+    for index, info in enumerate(run.evals):
+        units = clusters(store, info)
+        for at, variant in enumerate(info.variants):
+            aggregated = store.runs.finding(run.id, aggregates_key(index, at), Aggregated) or Aggregated()
+            failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
+            tallies[index, at] = tally(info, variant, store.trials.by_case(run, index, at), units, aggregated)
+    results = [
+        replace(
+            each, gates=gates(each, _thresholds(run, place[0], tallies), partial(store.trials.by_case, run, *place))
+        )
+        for place, each in tallies.items()
+    ]
+    status, reasons = verdict(run, results)
+    if failed_aggregates:
+        status, reasons = "incomplete" if status == "passed" else status, [*reasons, *dict.fromkeys(failed_aggregates)]
+    return Summary(run.id, status, results, reasons, run.warnings)
+
+
+def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], Tally]) -> dict[str, float]:
+    """A threshold that a flag or the config set for all evals is left out of those that lack its measure."""
+
+    def having(name: str) -> set[int]:
+        evals = {index for (index, _), each in tallies.items() if named(name, measures_of(each))}
+        return {index for index in evals if run.evals[index].fail_under == run.evals[eval].fail_under}
+
+    return {
+        name: least for name, least in run.evals[eval].fail_under.items() if eval in having(name) or not having(name)
+    }

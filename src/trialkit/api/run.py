@@ -1,0 +1,150 @@
+"""`trialkit run`, `trialkit rescore` and `tk.run`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from trialkit.analysis.queries import TrialFilter, find_trials
+from trialkit.api.stored import StoredRun, opened_run
+from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
+from trialkit.core.options import decode_options
+from trialkit.core.record import Record
+from trialkit.core.runs import Run, Selection
+from trialkit.core.settings import Settings
+from trialkit.core.values import plain
+from trialkit.evals.definition import Eval
+from trialkit.project.config import find_config
+from trialkit.project.opened import Project, open_project
+from trialkit.workflows.collection import collect
+from trialkit.workflows.events import Listener
+from trialkit.workflows.planning import Only, Planned, plan
+from trialkit.workflows.session import Session, all_jobs, new_run, open_store, secrets_of
+
+_ONCE = {"pdb", "temporary"}
+"""Flags that a resume or a rescore does not take over from the run."""
+
+
+class Request(Record, kw_only=True):
+    selection: Selection = Selection()
+    flags: dict[str, Any] = {}
+    """Settings that outrank all others."""
+    config: str | None = None
+    project: str = ""
+    resume: str | None = None
+    retry_errors: bool = False
+    id: str = ""
+    """For the new run, where the caller must know it beforehand."""
+
+
+def run(
+    *evals: Eval | str | os.PathLike[str],
+    config: str | os.PathLike[str] | None = None,
+    project: str = "",
+    resume: str | bool | None = None,
+    retry_errors: bool = False,
+    **options: Any,
+) -> StoredRun:
+    """Run evals, or the evals in files and folders, or with no arguments all of the project's.
+
+    Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where the
+    command would exit with 2. A failed run raises nothing: see its `status`.
+    """
+    for name in options:
+        if name not in (known := {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}):
+            raise UsageError(f'tk.run has no option "{name}".{suggestion(name, known)}')
+    for each in evals:
+        if not isinstance(each, Eval | str | os.PathLike):
+            raise UsageError(f"tk.run takes evals and paths, not {each!r:.80}. Is @tk.eval missing?")
+    chosen = {name: plain(options.pop(name)) for name in Selection.__struct_fields__ if name in options}
+    chosen |= {"case": [chosen["case"]]} if isinstance(chosen.get("case"), str) else {}
+    chosen |= {"failed": "last" if chosen["failed"] else None} if isinstance(chosen.get("failed"), bool) else {}
+    paths = [os.fspath(each) for each in evals if not isinstance(each, Eval)]
+    request = Request(
+        selection=decode_options(chosen | {"paths": paths}, Selection),
+        flags={name: plain(value) for name, value in options.items() if value is not None},
+        config=config and os.fspath(config),
+        project=project,
+        resume="last" if resume is True else resume or None,
+        retry_errors=retry_errors,
+    )
+    return start(request, [each for each in evals if isinstance(each, Eval)])
+
+
+def start(request: Request, evals: Sequence[Eval] = (), listeners: Sequence[Listener] = ()) -> StoredRun:
+    if request.resume or request.retry_errors:
+        return _resume(request, evals, listeners)
+    with planned(request, evals) as (project, run, plans), open_store(project) as store:
+        Session(project, store, run, plans).conduct(all_jobs(run.id, plans), listeners)
+        return StoredRun.at(store.root, run.id)
+
+
+def dry_run(request: Request) -> Run:
+    """The run as it would start. Nothing is stored."""
+    if request.resume:
+        raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
+    with planned(request) as (project, run, _):
+        if run.broken:
+            raise UsageError("\n".join(run.broken.values()))
+        return secrets_of(project).masked(run)
+
+
+@contextmanager
+def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[Planned]]]:
+    """A request's run, not yet stored, with its project's environment in force."""
+    config, selection, name, only = find_config(request.config), request.selection, request.project, None
+    if selection.failed:
+        failed, only = _failures(request)
+        name = name or failed.project
+        selection = replace(
+            selection, set=failed.selection.set | selection.set, matrix=selection.matrix or failed.selection.matrix
+        )
+    if not name and config.projects and not evals:
+        raise UsageError(f"the config has the projects {listing(config.projects)}: name the one to run")
+    with open_project(config, name, request.flags) as project:
+        found, warnings = collect(project, selection.paths, evals), list[str]()
+        plans = plan(project, found.evals, selection, warnings.append, only)
+        yield project, new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings), plans
+
+
+def _failures(request: Request) -> tuple[Run, dict[str, Only]]:
+    only: dict[str, Only] = {}
+    with opened_run(request.selection.failed or "last", request.config) as (store, run):
+        for found in find_trials(store, run, TrialFilter(status=["failed", "errored"])):
+            part = only.setdefault(found.eval, Only(set(), []))
+            part.cases.add(found.case_id)
+            part.variants.extend([] if found.variant in part.variants else [found.variant])
+    if not only:
+        raise NothingToRun(f"nothing failed or errored in run {run.id}")
+    return run, only
+
+
+@contextmanager
+def _as_it_was(request: Request, reference: str) -> Iterator[tuple[Project, Run]]:
+    """A stored run, and its project with the flags that it was started with, under today's."""
+    with opened_run(reference, request.config) as (_, run):
+        defaults = {name: getattr(Settings(), name) for name in run.settings.get("given", []) if name not in _ONCE}
+        flags = {name: run.settings.get(name, default) for name, default in defaults.items()}
+    with open_project(find_config(request.config), run.project, flags | request.flags) as project:
+        yield project, run
+
+
+def _resume(request: Request, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.workflows.resuming import resume
+
+    with _as_it_was(request, request.resume or "last") as (project, run):
+        for name in set(Selection.__struct_fields__) - {"paths"}:
+            if getattr(request.selection, name) not in (getattr(Selection(), name), getattr(run.selection, name)):
+                raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start anew")
+        resume(project, run, evals, request.retry_errors, listeners)
+        return StoredRun.at(project.config.store, run.id)
+
+
+def rescore(reference: str, request: Request, listeners: Sequence[Listener] = ()) -> StoredRun:
+    from trialkit.workflows import rescoring
+
+    with _as_it_was(request, reference) as (project, source):
+        run = rescoring.rescore(project, source, (), request.selection.set, listeners)
+        return StoredRun.at(project.config.store, run.id)

@@ -1,0 +1,111 @@
+"""The `trialkit` command."""
+
+import atexit
+import os
+import signal
+import sqlite3
+import sys
+import threading
+from pathlib import Path
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from trialkit.core.errors import UsageError
+from trialkit.core.secrets import Secrets
+from trialkit.core.text import inert
+
+# A command's module loads only when the command is used.
+_COMMANDS = {
+    "init": "setup:init",
+    "run": "run:run",
+    "rescore": "run:rescore",
+    "show": "show:show",
+    "runs": "history:runs",
+    "trials": "history:trials",
+    "add": "add:add",
+    "doctor": "setup:doctor",
+    "completion": "setup:completion",
+}
+_OF_THE_LAST_RUN = ("--resume", "--failed")
+
+
+def build() -> App:
+    app = App(
+        name="trialkit",
+        help="Run LLM apps and agents over cases, score them, and learn whether a change made them better or worse.",
+        help_format="plaintext",
+        version=_version,
+        default_parameter=Parameter(negative_iterable=(), show_default=False),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for order, (name, target) in enumerate(_COMMANDS.items()):
+        app.command(f"trialkit.cli.{target}", name=name, sort_key=order)
+    app.command("trialkit.cli.projects:child", name="_child", show=False)
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("trialkit")
+
+
+def _with_default_runs(words: list[str]) -> list[str]:
+    """`--resume` and `--failed` may stand without their RUN, also before a path."""
+    filled = list(words)
+    for at, word in enumerate(words):
+        after = words[at + 1] if at + 1 < len(words) else "-"
+        is_path = after.partition("::")[0].endswith(".py") or Path(after).is_dir()
+        if word in _OF_THE_LAST_RUN and (after.startswith("-") or is_path):
+            filled[at] += "=last"
+    return filled
+
+
+def _dispatch(words: list[str]) -> int:
+    try:
+        return build()(_with_default_runs(words), print_error=False, exit_on_error=False) or 0
+    except CycloptsError as error:
+        command = f"{words[0]} " if words and words[0] in _COMMANDS else ""
+        return _complain(f"{error} See `trialkit {command}--help`.", 2)
+    except UsageError as error:
+        return _complain(str(error), 2)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (sqlite3.Error, OSError) as error:
+        return _complain(f"{error}. What was stored before this is safe; `trialkit run --resume` carries a run on.", 3)
+    except Exception:  # Python would exit with 1, which says that the evals failed.
+        import traceback
+
+        return _complain(f"trialkit itself failed, so there is no verdict.\n{traceback.format_exc()}", 3)
+
+
+def _complain(message: str, code: int) -> int:
+    print(f"error: {inert(Secrets(os.environ).mask(message))}", file=sys.stderr)
+    return code
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _leave(_dispatch(sys.argv[1:]))
+
+
+def _leave(code: int) -> NoReturn:
+    """End the process, whatever the user's threads are doing."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if any(thread.name in ("trialkit-step", "trialkit-worker") for thread in threading.enumerate()) and code == 130:
+        os._exit(code)
+    # Python waits for pools' threads before it runs exit handlers, of which this one runs first.
+    deadline = threading.Timer(1, os._exit, [code])
+    deadline.daemon = True
+    deadline.start()
+    atexit.register(deadline.cancel)
+    sys.exit(code)

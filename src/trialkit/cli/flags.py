@@ -1,0 +1,61 @@
+"""Gives a command a flag for each field of a record of options."""
+
+import inspect
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from cyclopts import Group, Parameter
+
+from trialkit.core.options import Option, flagged, parse_option
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+GROUPS = {name: Group(name, sort_key=at) for at, name in enumerate(("What", "How", "Gate", "Filters", "Output"))}
+
+ConfigFlag = Annotated[str | None, Parameter(help="The config file, whose folder is the project's root.")]
+
+
+def switch(group: str, help: str, *names: str) -> Parameter:
+    return Parameter(name=names or None, negative=(), group=GROUPS[group], help=help)
+
+
+def flags_of(
+    *records: type[msgspec.Struct], only: Collection[str] = (), without: Collection[str] = ()
+) -> Callable[[F], F]:
+    """Replace the command's `**flags` with the records' flags. `given` then picks each record's values out."""
+
+    def add(command: F) -> F:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        options = [o for r in records for o in flagged(r) if o.name not in without and (not only or o.name in only)]
+        added = [_parameter(option) for option in options]
+        positional = [p for p in own if p.kind is not p.KEYWORD_ONLY]
+        command.__signature__ = inspect.Signature([*positional, *added, *own[len(positional) :]])  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        return command
+
+    return add
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    """Values stay text here, so that flags, variables and the config file are all checked in one place."""
+    first = option.types[0]
+    inner = get_args(first)[0] if get_origin(first) is list else first
+    kind: Any = inner if get_origin(inner) is Literal or inner is bool else str
+    shown = f" [default: {option.default}]" if option.default and first is not bool else ""
+    turns_off = option.default is True
+    parameter = Parameter(
+        name=option.flags,
+        group=GROUPS[option.group],
+        help=option.help + shown,
+        negative=None if turns_off else (),
+        metavar={int: "N", float: "X"}.get(first),
+    )
+    annotation = Annotated[(list[kind] if option.repeatable else kind) | None, parameter]  # type: ignore[valid-type]
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def given(record: type[msgspec.Struct], flags: dict[str, Any]) -> dict[str, Any]:
+    """The values of one record's flags that were used."""
+    used = [option for option in flagged(record) if flags.get(option.name) is not None]
+    return {option.name: parse_option(option, flags[option.name], option.flags[0]) for option in used}

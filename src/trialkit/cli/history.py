@@ -1,0 +1,123 @@
+"""`trialkit runs` and `trialkit trials`."""
+
+import sys
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter, validators
+from rich.text import Text
+
+from trialkit.analysis.queries import TrialFilter
+from trialkit.api.history import RunFilter, list_runs, list_trials
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.terminal import console, show, status_text, table, text
+from trialkit.core.cases import variant_text
+from trialkit.core.errors import UsageError
+from trialkit.core.options import decode_options
+from trialkit.core.text import clip
+from trialkit.core.values import text_of
+from trialkit.formats.rows import Row, write_csv, write_json, write_jsonl
+
+Format = Annotated[Literal["table", "json", "jsonl", "csv"], Parameter(group=GROUPS["Output"], help="[default: table]")]
+GroupBy = Annotated[
+    list[str] | None, Parameter(group=GROUPS["Output"], metavar="KEY", help="Sum up by this. Repeatable.")
+]
+Limit = Annotated[int | None, Parameter(group=GROUPS["Output"], validator=validators.Number(gte=1), help="At most N.")]
+
+_TABLE_ROWS = 200
+_WRITERS = {"json": write_json, "jsonl": write_jsonl, "csv": write_csv}
+
+
+@flags_of(RunFilter)
+def runs(
+    *, group_by: GroupBy = None, limit: Limit = None, format: Format = "table", config: ConfigFlag = None, **flags: Any
+) -> None:
+    """List runs, newest first. Grouped by a label, give each measure's spread over the runs."""
+    rows = list_runs(decode_options(given(RunFilter, flags), RunFilter), _keys(group_by), limit, config)
+    print_rows(rows, format, _plain_cells if group_by else _run_cells, limit, "No runs.")
+
+
+@flags_of(TrialFilter)
+def trials(
+    run: Annotated[str | None, Parameter(help="An id, its start, last or last~N. [default: last]")] = None,
+    /,
+    *,
+    all: Annotated[bool, switch("Filters", "Of every run in history.")] = False,
+    label: Annotated[list[str] | None, Parameter(group=GROUPS["Filters"], help="Of every run with K=V.")] = None,
+    group_by: GroupBy = None,
+    limit: Limit = None,
+    format: Format = "table",
+    config: ConfigFlag = None,
+    **flags: Any,
+) -> None:
+    """List a run's trials, or search those of many runs."""
+    if run and (all or label):
+        raise UsageError("name a run, or search many with --all or --label, but not both")
+    scope = RunFilter(**given(RunFilter, {"labels": label})) if all or label else run or "last"
+    rows = list_trials(scope, decode_options(given(TrialFilter, flags), TrialFilter), _keys(group_by), limit, config)
+    print_rows(rows, format, _plain_cells if group_by else _trial_cells, limit, "No trials match.")
+
+
+def _keys(group_by: list[str] | None) -> list[str]:
+    return [key.strip() for each in group_by or [] for key in each.split(",")]
+
+
+def print_rows(
+    rows: Iterable[Row], format: str, cells: Callable[[Row], dict[str, Text]], limit: int | None, if_none: str
+) -> None:
+    if format in _WRITERS:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        return _WRITERS[format](sys.stdout, rows)
+    most = limit or _TABLE_ROWS
+    lines = [cells(row) for row in islice(rows, most + 1)]
+    headers = [
+        name for name in {name: None for line in lines for name in line} if any(line.get(name) for line in lines)
+    ]
+    made = table(*headers)
+    for line in lines[:most]:
+        made.add_row(*(line.get(name, "") for name in headers))
+    if lines:
+        show(console(), made)
+    if not lines or len(lines) > most:
+        print(f"These are the first {most}; --limit or --format gives more." if lines else if_none, file=sys.stderr)
+    return None
+
+
+def _run_cells(row: Row) -> dict[str, Text]:
+    git = row["git"] or {}
+    commit = (git.get("commit") or "")[:7] + "+" * git.get("dirty", False)
+    return {
+        "run": text(row["id"]),
+        "started": text(f"{datetime.fromisoformat(row['started']).astimezone():%Y-%m-%d %H:%M}"),
+        "status": status_text(row["status"]),
+        "project": text(row["project"] or ""),
+        "evals": text(clip(", ".join(row["evals"]), 30)),
+        "trials": text(", ".join(f"{count:,} {status}" for status, count in row["counts"].items() if count)),
+        "git": text(" ".join(filter(None, [clip(git.get("branch") or "", 24), commit]))),
+        "labels": text(clip(variant_text(row["labels"]), 60)),
+    }
+
+
+def _trial_cells(row: Row) -> dict[str, Text]:
+    return {
+        "trial": text(row["id"][:8]),
+        "eval": text(row["eval"]),
+        "variant": text(clip(variant_text(row["variant"]), 30)),
+        "case": text(clip(row["case"], 20) + (f" #{row['repeat']}" if row["repeat"] else "")),
+        "status": status_text(row["status"]),
+        "scores": text(" ".join(f"{name}={value:.3g}" for name, value in row["scores"].items())),
+        "output": text(clip("" if row["output"] is None else text_of(row["output"]), 40)),
+        "reason": text(clip(row["error"] or row["reason"] or "", 60)),
+    }
+
+
+def _plain_cells(row: Row) -> dict[str, Text]:
+    def shown(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.4g}"
+        return "" if value is None else clip(variant_text(value) if isinstance(value, dict) else text_of(value), 40)
+
+    flat = {name: value for name, value in row.items() if name != "scores"} | row.get("scores", {})
+    return {name: text(shown(value)) for name, value in flat.items()}

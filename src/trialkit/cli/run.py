@@ -1,0 +1,129 @@
+"""`trialkit run` and `trialkit rescore`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+from rich.text import Text
+
+from trialkit.api import run as api
+from trialkit.api.reports import make_way, save_junit
+from trialkit.api.stored import StoredRun
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.progress import Progress
+from trialkit.cli.projects import each_project, projects_to_run
+from trialkit.cli.show import print_summary
+from trialkit.cli.summary_view import shape
+from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
+from trialkit.core.cases import variant_text
+from trialkit.core.options import decode_options
+from trialkit.core.runs import Run, Selection
+from trialkit.core.settings import Settings
+from trialkit.core.summaries import EXIT_CODES
+from trialkit.core.text import counted
+
+Json = Annotated[bool, switch("Output", "Print the summary as JSON.")]
+Junit = Annotated[Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write JUnit XML.")]
+Verbose = Annotated[bool, switch("Output", "Print each trial as it ends.", "--verbose", "-v")]
+Quiet = Annotated[bool, switch("Output", "Show no progress.", "--quiet", "-q")]
+
+_GRAVEST_FIRST = ("interrupted", "failed", "incomplete", "passed")
+
+
+@flags_of(Selection, Settings)
+def run(
+    *paths: Annotated[str, Parameter(help="Files, folders or FILE::EVAL. With none, the whole project.")],
+    project: Annotated[list[str] | None, Parameter(group=GROUPS["What"], help="Only this project. Repeatable.")] = None,
+    resume: Annotated[
+        str | None, Parameter(group=GROUPS["What"], metavar="[RUN]", help="Finish a run (the last).")
+    ] = None,
+    retry_errors: Annotated[bool, switch("What", "In a resume, also run the errored trials again.")] = False,
+    dry_run: Annotated[bool, switch("What", "Check and list what would run.")] = False,
+    json: Json = False,
+    junit: Junit = None,
+    verbose: Verbose = False,
+    quiet: Quiet = False,
+    config: ConfigFlag = None,
+    **flags: Any,
+) -> int:
+    """Run evals. Exits with 0 (passed), 1 (failed), 2 (a wrong request), 3 (no verdict) or 130 (interrupted)."""
+    selection = decode_options(given(Selection, flags) | {"paths": list(paths)}, Selection)
+    request = api.Request(
+        selection=selection, flags=given(Settings, flags), config=config, resume=resume, retry_errors=retry_errors
+    )
+    requests = projects_to_run(request, project or [])
+    if dry_run:
+        with stdout_kept_for_data():
+            plans = [api.dry_run(requests[0])] if len(requests) == 1 else each_project(requests, None)
+        return _print_plans(plans, json)
+
+    def start(progress: Progress) -> list[StoredRun]:
+        if len(requests) == 1:
+            return [api.start(requests[0], (), [progress])]
+        return each_project(requests, verbose - quiet)
+
+    return _conduct(start, Progress(verbose - quiet, live=not flags.get("pdb")), json, junit)
+
+
+@flags_of(
+    Selection, Settings, without=["keyword", "tag", "case", "failed", "limit", "sample", "seed", "matrix", "repeats"]
+)
+def rescore(
+    run: Annotated[str, Parameter(help="An id, its start, last or last~N.")] = "last",
+    /,
+    *,
+    json: Json = False,
+    junit: Junit = None,
+    verbose: Verbose = False,
+    quiet: Quiet = False,
+    config: ConfigFlag = None,
+    **flags: Any,
+) -> int:
+    """Grade a run's stored outputs with today's scorers, as a new run."""
+    request = api.Request(selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config)
+    progress = Progress(verbose - quiet, live=not flags.get("pdb"))
+    return _conduct(lambda progress: [api.rescore(run, request, [progress])], progress, json, junit)
+
+
+def _conduct(start: Callable[[Progress], list[StoredRun]], progress: Progress, json: bool, junit: Path | None) -> int:
+    junit = junit and junit.absolute()  # The user's code may change the working directory.
+    if junit:
+        make_way(junit)
+    with stdout_kept_for_data(), progress:
+        runs = start(progress)
+    status = min((run.status for run in runs), key=_GRAVEST_FIRST.index)
+    if junit:
+        save_junit(junit, runs)
+    if json and len(runs) == 1:
+        print_json(runs[0].to_dict())
+    elif json:
+        results = [{"project": r.record.project, "run": r.id} | each for r in runs for each in r.to_dict()["results"]]
+        print_json({"run": runs[-1].id, "status": status, "results": results, "runs": [run.id for run in runs]})
+    for at, run in enumerate([] if json else runs):
+        print(end="\n" * (2 * bool(at)))
+        print_summary(run)
+    return EXIT_CODES[status]
+
+
+def _print_plans(plans: list[Run], json: bool) -> int:
+    trials = sum(plan.trials for plan in plans)
+    if json:
+        fields = ("file", "cases", "variants", "repeats", "trials")
+        evals = [
+            {"eval": i.name, "project": p.project or None} | {f: getattr(i, f) for f in fields}
+            for p in plans
+            for i in p.evals
+        ]
+        print_json({"trials": trials, "evals": evals})
+        return 0
+    lines: list[Any] = []
+    for plan in plans:
+        for info in plan.evals:
+            name = text(f"{plan.project}: {info.name}" if plan.project else info.name, "bold")
+            lines.append(Text.assemble(name, text(f"  {shape(info)}"), text(f"  {info.file}", "dim")))
+            lines += [text(f"  {variant_text(variant)}") for variant in info.variants if variant]
+            lines += [text(f"  graded with {variant_text(variant)}") for variant in info.grading]
+        lines += [text(f"warning: {warning}", "yellow") for warning in plan.warnings]
+    show(console(), *lines, f"\n{counted(trials, 'trial')} would run.")
+    return 0

@@ -1,0 +1,203 @@
+"""A run's summary for a person: the verdict, the figures, what failed and why, and the next command."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from trialkit.cli.terminal import STYLES, status_text, table, text
+from trialkit.core.cases import variant_text
+from trialkit.core.columns import duration_text
+from trialkit.core.runs import EvalInfo, Run
+from trialkit.core.summaries import Estimate, Example, Summary, Tally
+from trialkit.core.text import clip, counted
+from trialkit.core.trials import STATUSES, Status
+from trialkit.core.usage import Spend
+from trialkit.core.values import text_of
+
+_HEADLINES = {"passed": "PASSED", "failed": "FAILED", "incomplete": "NO VERDICT", "interrupted": "INTERRUPTED"}
+_MOST_REASONS, _MOST_CAUSES, _EXAMPLES, _MOST_LABELS = 8, 8, 3, 20
+
+
+def summary_view(run: Run, summary: Summary, repeat_view: str = "mean") -> Iterator[Any]:
+    yield from _headline(run, summary)
+    for info, (_, tallies) in zip(run.evals, groupby(summary.results, lambda tally: tally.eval), strict=True):
+        yield ""
+        yield from _eval(info, list(tallies), repeat_view)
+    yield from _suites(summary.results)
+    yield from _causes(summary.results)
+    for warning in [*run.broken.values(), *summary.warnings]:
+        yield Text.assemble("\n", ("warning: ", "yellow"), text(warning))
+    yield from _next(run, summary)
+
+
+def _headline(run: Run, summary: Summary) -> Iterator[Any]:
+    counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := summary.count(status)))
+    about = [
+        f"run {run.id}",
+        run.project,
+        run.rescored and f"a rescore of {run.rescored}",
+        run.temporary and "temporary",
+    ]
+    about += [run.finished and duration_text(run.finished - run.started)]
+    word = "RUNNING" if run.state == "running" else _HEADLINES[summary.status]
+    details = text(f"({', '.join(map(str, filter(None, about)))})", "dim")
+    yield Text.assemble((word, f"bold {STYLES[summary.status]}"), f"  {counts}  ", details)
+    yield from (Padding.indent(text(reason), 2) for reason in summary.reasons[:_MOST_REASONS])
+    if len(summary.reasons) > _MOST_REASONS:
+        yield text(f"  and {len(summary.reasons) - _MOST_REASONS} more", "dim")
+
+
+def shape(info: EvalInfo) -> str:
+    """`100 cases × 2 variants × 3 repeats`."""
+    others = [counted(n, noun) for n, noun in ((len(info.variants), "variant"), (info.repeats, "repeat")) if n > 1]
+    return " × ".join([counted(info.cases, "case"), *others])
+
+
+def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
+    clustered = f", clustered by {info.cluster}" if info.cluster else ""
+    yield Text.assemble(text(info.name, "bold"), "  ", text(shape(info) + clustered, "dim"))
+    by_variant = any(tally.variant for tally in tallies)
+    headers = ["variant"] * by_variant + [
+        "measure",
+        "mean",
+        *[view] * (view != "mean"),
+        "95% interval",
+        "coverage",
+        "gate",
+    ]
+    figures = table(*headers, right=("mean", view), indent=True)
+    for tally in tallies:
+        for at, row in enumerate(_rows(tally, view)):
+            figures.add_row(*[text("" if at else clip(variant_text(tally.variant), 60))] * by_variant, *row)
+    yield figures
+    for tally in tallies:
+        label = f"{clip(variant_text(tally.variant), 60)}: " if len(tallies) > 1 else ""
+        yield from (Padding.indent(text(label + note, "dim"), 2) for note in _notes(tally, info.repeats))
+        for name, detail in tally.details.items():
+            yield Padding.indent(_detail(label + name, detail), 2)
+
+
+def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
+    gates = {gate.measure: gate for gate in tally.gates}
+
+    def row(measure: str, estimate: Estimate, style: str, coverage: Text, unit: str = "") -> list[Text]:
+        def number(value: float | None) -> str:
+            return "–" if value is None else _percent(value) if style == "%" else format(value, style)
+
+        interval = f"{number(estimate.low)} to {number(estimate.high)}" if estimate.low is not None else ""
+        if not interval and estimate.mean is not None:
+            interval = "too few" if estimate.n < 5 else "no spread"
+        mark = text("")
+        if gate := gates.get(measure):
+            word, status = {True: ("meets", "passed"), False: ("under", "failed"), None: ("needs", "incomplete")}[
+                gate.holds
+            ]
+            mark = status_text(status, f"{word} {f'{gate.least * 100:g}%' if style == '%' else f'{gate.least:g}'}")
+        shown = [estimate.mean] if view == "mean" else [estimate.mean, getattr(estimate, view)]
+        name = text("pass rate" if measure == "pass_rate" else measure + (f" ({unit})" if unit else ""))
+        return [name, *(text(number(value), "bold") for value in shown), text(interval), coverage, mark]
+
+    def coverage(estimate: Estimate, *notes: str) -> Text:
+        line = ", ".join([f"{estimate.missing:,} missing", *filter(None, notes)])
+        return text(line, "yellow" if estimate.missing else "dim")
+
+    counts = [status_text(status, f"{tally.counts[status]:,} {status}") for status in STATUSES if tally.counts[status]]
+    yield row("pass_rate", tally.pass_rate, "%", Text(", ").join(counts))
+    for name, score in tally.scores.items():
+        notes = (counted(score.errors, "scorer error") * bool(score.errors), "optional" * (not score.required))
+        yield row(name, score, "%" if score.binary else ".3f", coverage(score, *notes))
+    yield from (row(name, each, ".3f", coverage(each)) for name, each in tally.aggregates.items())
+    for name, metric in tally.metrics.items():
+        yield row(name, metric, ",.0f" if abs(metric.mean or 0) >= 1000 else ".4g", coverage(metric), metric.unit)
+
+
+def _percent(share: float) -> str:
+    """Never 100% for a rate that has a failure in it, nor 0% for one that has a pass."""
+    shown = f"{share:.1%}"
+    return ">99.9%" if shown == "100.0%" and share < 1 else "<0.1%" if shown == "0.0%" and share > 0 else shown
+
+
+def _notes(tally: Tally, repeats: int) -> Iterator[str]:
+    k = str(repeats)
+    if repeats > 1 and (some := tally.pass_any[k]) is not None and (every := tally.pass_all[k]) is not None:
+        left_out = tally.pass_k_left_out[k]
+        note = f" ({counted(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
+        yield f"pass@{k} {_percent(some)}, pass^{k} {_percent(every)}{note}"
+    spends = {"": Spend(tally.usage, tally.cost), "judges: ": tally.judges, "simulated users: ": tally.users}
+    if used := [who + _spend(spend) for who, spend in spends.items() if spend.usage.calls]:
+        yield "; ".join(used)
+
+
+def _spend(spend: Spend) -> str:
+    usage = spend.usage
+    replayed = f" ({usage.cached_calls:,} replayed)" if usage.cached_calls else ""
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return f"{counted(usage.calls, 'call')}{replayed}, {tokens}, cost {spend.cost}"
+
+
+def _detail(name: str, detail: Any) -> Table | Text:
+    """A dict of dicts, such as a confusion table, is a table."""
+    if not (isinstance(detail, dict) and detail and all(isinstance(row, dict) for row in detail.values())):
+        return text(f"{name}: {clip(text_of(detail), 300)}")
+    columns = list(dict.fromkeys(column for row in detail.values() for column in row))
+    if max(len(columns), len(detail)) > _MOST_LABELS:
+        return text(f"{name}: {len(detail):,} by {len(columns):,}, which --json shows", "dim")
+    headers = [clip(column, 14) for column in columns]
+    made = table(name + " (expected ↓, given →)" * name.endswith("confusion"), *headers, right=tuple(headers))
+    for label, row in detail.items():
+        made.add_row(text(clip(label, 30)), *(text(text_of(row.get(column, 0))) for column in columns))
+    return made
+
+
+def _suites(tallies: list[Tally]) -> Iterator[Any]:
+    totals: defaultdict[tuple[str, str], Counter[Status]] = defaultdict(Counter)
+    for tally in filter(lambda each: each.suite, tallies):
+        totals[tally.suite, variant_text(tally.variant)].update(tally.counts)
+    made = table("suite", "variant", "trials")
+    for (suite, variant), counts in totals.items():
+        made.add_row(text(suite, "bold"), text(variant), text(", ".join(f"{n:,} {s}" for s, n in counts.items() if n)))
+    yield from ["", made] if totals else []
+
+
+def _causes(tallies: list[Tally]) -> Iterator[Any]:
+    counts: Counter[tuple[Status, str, str]] = Counter()
+    examples: defaultdict[tuple[Status, str, str], list[tuple[Example, Tally]]] = defaultdict(list)
+    for tally in tallies:
+        for cause in tally.causes:
+            counts[key := (cause.status, tally.eval, cause.cause)] += cause.count
+            examples[key] += [(example, tally) for example in cause.examples]
+    for key in sorted(counts, key=lambda key: (key[0], -counts[key]))[:_MOST_CAUSES]:
+        status, eval, label = key
+        yield Text.assemble("\n", status_text(status, f"{counts[key]:,} {status}"), text(f"  {eval}: {label}"))
+        made = table("", "", "", indent=True)
+        # One error is shown once, however many trials it struck.
+        distinct = {e.detail if status == "errored" else e.trial: (e, t) for e, t in reversed(examples[key])}
+        for example, tally in sorted(distinct.values(), key=examples[key].index)[:_EXAMPLES]:
+            where = clip(" ".join([example.case, variant_text(tally.variant)]), 44)
+            made.add_row(text(example.trial[:8], "dim"), text(where), text(example.detail))
+        yield made
+    if len(counts) > _MOST_CAUSES:
+        yield text(f"\nand {counted(len(counts) - _MOST_CAUSES, 'more cause')}", "dim")
+
+
+def _next(run: Run, summary: Summary) -> Iterator[Any]:
+    steps = {}
+    if summary.count("cancelled") and run.state != "running" and not run.rescored:
+        steps[f"run --resume {run.id}"] = "run what is left"
+    if first := next((cause.examples[0] for tally in summary.results for cause in tally.causes), None):
+        steps[f"show {run.id} {first.trial[:8]}"] = "read a trial"
+    if summary.count("errored") and not run.rescored:
+        steps[f"run --resume {run.id} --retry-errors"] = "try the errored trials again"
+    if summary.count("failed") or summary.count("errored"):
+        steps[f"run --failed {run.id}"] = "after a fix, run only these cases"
+    if summary.count("unscored") and not any(scorer.manual for info in run.evals for scorer in info.scorers):
+        steps[f"rescore {run.id}"] = "after adding a scorer, grade the outputs"
+    made = table("", "", indent=True)
+    for command, purpose in (steps or {f"trials {run.id}": "list the trials"}).items():
+        made.add_row(text(f"trialkit {command}", "cyan"), text(purpose, "dim"))
+    yield from ["\nNext", made]

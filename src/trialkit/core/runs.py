@@ -1,0 +1,108 @@
+"""A run, and what it ran."""
+
+from typing import Annotated, Any, Literal
+
+from trialkit.core.cases import Variant
+from trialkit.core.record import Record
+from trialkit.core.settings import flag
+
+
+class Selection(Record, kw_only=True):
+    """Which evals, cases and variants to run."""
+
+    paths: list[str] = []
+    keyword: Annotated[str | None, flag("What", 'Evals by name or suite: "math and not slow".', "-k")] = None
+    tag: Annotated[str | None, flag("What", 'Evals and cases by tag: "smoke and not slow".')] = None
+    case: Annotated[list[str], flag("What", "Only the case with this id. Repeatable.")] = []
+    failed: Annotated[str | None, flag("What", "Only what failed or errored in a run (the last).")] = None
+    limit: Annotated[int | None, flag("What", "Only each eval's first N cases.")] = None
+    sample: Annotated[int | None, flag("What", "Only N of each eval's cases, drawn at random.")] = None
+    seed: Annotated[int, flag("What", "The seed of random draws.")] = 0
+    set: Annotated[dict[str, Any], flag("What", "AXIS=V1,V2: the values of an axis or a parameter. Repeatable.")] = {}
+    matrix: Annotated[str | None, flag("What", "A named matrix from the config.")] = None
+
+    def __post_init__(self) -> None:
+        for name, count in (("limit", self.limit), ("sample", self.sample)):
+            if count is not None and count < 1:
+                raise ValueError(f"{name} is a number of cases, at least 1, not {count}")
+
+
+class ScorerInfo(Record):
+    name: str
+    digest: str = ""
+    required: bool = True
+    pass_at: float = 0.5
+    doc: str = ""
+    manual: Literal["pass", "stars"] | None = None
+    """How a person gives this score, if code does not."""
+
+
+class EvalInfo(Record):
+    """An eval as a run planned it: enough to summarise and show the run without the user's code."""
+
+    name: str
+    dataset: str
+    """The key of the cases that were selected, in the store."""
+    cases: int
+    variants: list[Variant]
+    repeats: int = 1
+    file: str = ""
+    """Relative to the project's root, or empty for an eval that has no file."""
+    digest: str = ""
+    """Of the function's source."""
+    cases_digest: str = ""
+    """Of all its cases, selected or not."""
+    values: dict[str, str] = {}
+    """A digest of what each `axis=label` stood for."""
+    doc: str = ""
+    tags: list[str] = []
+    suite: str = ""
+    timeout: float = 0
+    cluster: str | None = None
+    fail_under: dict[str, float] = {}
+    """Only what was set. With nothing set, the pass rate must be 1."""
+    scorers: list[ScorerInfo] = []
+    aggregates: list[str] = []
+    grading: list[Variant] = []
+    sandbox: str = ""
+
+    @property
+    def trials(self) -> int:
+        return self.cases * len(self.variants) * self.repeats
+
+
+class Git(Record):
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+    changes: dict[str, str] = {}
+    """A digest of each tracked file that differs from the commit, by its path in the repository."""
+
+
+class Run(Record):
+    id: str
+    started: float
+    evals: list[EvalInfo]
+    state: Literal["running", "finished", "interrupted"] = "running"
+    finished: float | None = None
+    stopped: str = ""
+    """Why it ended before its last trial, other than by an interrupt."""
+    project: str = ""
+    labels: dict[str, str] = {}
+    temporary: bool = False
+    git: Git | None = None
+    settings: dict[str, Any] = {}
+    """Those that differ from the defaults, less `env`."""
+    selection: Selection = Selection()
+    sources: dict[str, str] = {}
+    """A digest of each of the project's Python files that loading the evals imported."""
+    rescored: str | None = None
+    """The run whose outputs this one graded."""
+    broken: dict[str, str] = {}
+    """Files that did not load and were passed over, with the reason."""
+    warnings: list[str] = []
+    version: str = ""
+
+    @property
+    def trials(self) -> int:
+        return sum(info.trials for info in self.evals)

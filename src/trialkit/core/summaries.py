@@ -1,0 +1,118 @@
+"""A run's figures and verdict. Encoded as JSON, a Summary is what `run --json` prints."""
+
+from typing import Any, Literal
+
+from trialkit.core.cases import Variant
+from trialkit.core.record import Record
+from trialkit.core.trials import Status
+from trialkit.core.usage import Cost, Spend, Usage
+
+Verdict = Literal["passed", "failed", "incomplete", "interrupted"]
+EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "incomplete": 3, "interrupted": 130}
+
+
+class Estimate(Record, omit_defaults=False):
+    """A mean over `n` cases, with its 95% interval. What cannot be known is None."""
+
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    stderr: float | None = None
+    n: int = 0
+    missing: int = 0
+    """Trials that have no value."""
+    worst: float | None = None
+    """The mean of each case's worst repeat."""
+    median: float | None = None
+    """The mean of each case's median repeat."""
+
+
+class ScoreEstimate(Estimate, omit_defaults=False):
+    required: bool = True
+    binary: bool = True
+    """Every value is a pass or a fail."""
+    errors: int = 0
+    """Trials on which the scorer failed."""
+
+
+class MetricEstimate(Estimate, omit_defaults=False):
+    unit: str = ""
+    better: Literal["lower", "higher"] | None = None
+
+
+class Aggregated(Record):
+    """What an eval's aggregates gave for one variant. It needs the user's code, so it is stored with the run."""
+
+    measures: dict[str, Estimate] = {}
+    details: dict[str, Any] = {}
+    errors: dict[str, str] = {}
+    units: str = ""
+    """A digest of the units that were resampled. Where two runs agree on it, their replicates pair up."""
+    replicates: dict[str, list[float | None]] = {}
+
+
+class Gate(Record, omit_defaults=False):
+    """One threshold, judged with every open trial counted against the run (`worst`) and in its favour (`best`)."""
+
+    measure: str
+    least: float
+    worst: float | None
+    best: float | None
+    holds: bool | None
+
+
+class Example(Record, omit_defaults=False):
+    trial: str
+    case: str
+    detail: str
+
+
+class Cause(Record, omit_defaults=False):
+    cause: str
+    status: Status
+    count: int
+    examples: list[Example]
+
+
+class Tally(Record, omit_defaults=False):
+    """The figures of one eval and variant."""
+
+    eval: str
+    variant: Variant
+    cases: int
+    trials: int
+    counts: dict[Status, int]
+    pass_rate: Estimate
+    scores: dict[str, ScoreEstimate]
+    pass_any: dict[str, float | None]
+    pass_all: dict[str, float | None]
+    usage: Usage
+    cost: Cost
+    pass_k_left_out: dict[str, int] = {}
+    """For each k, the cases with fewer than k finished repeats."""
+    first_cost: Cost = Cost()
+    judges: Spend = Spend()
+    users: Spend = Spend()
+    duration: float | None = None
+    metrics: dict[str, MetricEstimate] = {}
+    aggregates: dict[str, Estimate] = {}
+    details: dict[str, Any] = {}
+    suite: str = ""
+    gates: list[Gate] = []
+    causes: list[Cause] = []
+
+
+class Summary(Record, omit_defaults=False):
+    run: str
+    status: Verdict
+    results: list[Tally]
+    reasons: list[str] = []
+    """Why the run did not pass."""
+    warnings: list[str] = []
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+    def count(self, status: Status) -> int:
+        return sum(tally.counts[status] for tally in self.results)

@@ -1,0 +1,99 @@
+"""Binds parameters by name, and checks before any trial starts that each binds to exactly one thing."""
+
+from typing import Any
+
+from trialkit.core.cases import Case, field_named, parameter_name
+from trialkit.core.convert import convert
+from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.text import clip
+from trialkit.core.values import fresh, text_of
+from trialkit.evals.fixtures import SCOPES
+from trialkit.evals.parameters import Bound
+from trialkit.evals.wiring import Wired
+
+RESERVED = ("case", "trial", "sandbox", "output")
+
+
+def typed(call: Bound, name: str, data: Any) -> Any:
+    """A copy of plain data for a parameter, as the type that its annotation names."""
+    annotation = call.parameters[name].annotation
+    try:
+        return convert(fresh(data), annotation)
+    except (ValueError, TypeError) as error:
+        wanted = getattr(annotation, "__name__", None) if isinstance(annotation, type) else annotation
+        shown = clip(repr(data) if isinstance(data, str) else text_of(data), 80)
+        raise ValueError(f'"{name}" is annotated as {wanted}, and is {shown}: {clip(str(error), 200)}') from None
+
+
+class Checker:
+    """Looks at an eval's cases as they go by."""
+
+    def __init__(self, wired: Wired, *, running: bool = True) -> None:
+        self._wired = wired
+        calls = [*(wired.running if running else []), *wired.scoring, *wired.eval.aggregates.values()]
+        self._calls = list(dict.fromkeys(calls))
+        self._converted: dict[tuple[str, ...], list[tuple[Bound, str, str]]] = {}
+
+    def check(self, case: Case) -> None:
+        shape = tuple(case.fields)
+        if shape not in self._converted:
+            self._converted[shape] = self._check_shape(case)
+        for call, name, field in self._converted[shape]:
+            try:
+                typed(call, name, case.fields[field] if field else case.fields)
+            except ValueError as error:
+                raise UsageError(f'{call}: in case "{case.id or "(new)"}", {error}') from None
+
+    def _check_shape(self, case: Case) -> list[tuple[Bound, str, str]]:
+        """Cases with the same fields bind alike. Returns the parameters whose annotations convert a field."""
+        eval, converted = self._wired.eval, []
+        if eval.cluster and not field_named(eval.cluster, case.fields):
+            raise UsageError(f'{eval.call} has cluster="{eval.cluster}"; {self._fields_of(case)}')
+        for call in self._calls:
+            for name, parameter in call.parameters.items():
+                fields = [field for field in case.fields if name in (field, parameter_name(field))]
+                self._check_name(call, name, fields, case)
+                if parameter.annotation is not Any and call.role != "aggregate" and (fields or name == "case"):
+                    converted.append((call, name, fields[0] if fields else ""))
+        return converted
+
+    def _check_name(self, call: Bound, name: str, fields: list[str], case: Case) -> None:
+        wired = self._wired
+        reserved = name in RESERVED or (name == "trials" and call.role == "aggregate")
+        meanings = [f'the field "{field}"' for field in fields] + ["one of trialkit's own names"] * reserved
+        meanings += ["an axis"] * (name in wired.grid.axes) + ["a grading axis"] * (name in wired.grading.axes)
+        meanings += ["a fixture"] * (name in wired.fixtures)
+        asks = f'{call} asks for "{name}"'
+        if len(meanings) > 1:
+            fix = f'tk.cases(..., rename={{"{fields[0]}": "other_name"}})' if fields else "another name"
+            raise UsageError(f"{asks}, which is both {meanings[0]} and {meanings[1]}. Tell them apart with {fix}.")
+        if not meanings and call.parameters[name].required:
+            others = [*wired.grid.axes, *wired.grading.axes, *wired.fixtures]
+            known = [*map(parameter_name, case.fields), *others, *RESERVED]
+            also = f", and the axes and fixtures are {listing(others)}" if others else ""
+            raise UsageError(f"{asks}; {self._fields_of(case)}{also}.{suggestion(name, known)}")
+        if meanings and (reason := self._out_of_reach(call, name, bool(fields))):
+            raise UsageError(f"{asks}, {reason}")
+
+    def _fields_of(self, case: Case) -> str:
+        names = listing(map(parameter_name, case.fields)) if case.fields else "no fields"
+        if not case.id:
+            return f"the new case has {names}"
+        return f'case "{case.id}" has only {names}' if self._converted else f"the cases have {names}"
+
+    def _out_of_reach(self, call: Bound, name: str, is_field: bool) -> str:
+        wired = self._wired
+        if call.role == "aggregate":
+            allowed = is_field or name in ("output", "case", "trials") or name in wired.grid.axes
+            return "" if allowed else 'and an aggregate gets only case fields, axes, "output", "case" and "trials"'
+        if call.role != "scorer" and (name == "output" or name in wired.grading.axes):
+            return "which only scorers get"
+        if name == "sandbox" and not wired.eval.sandbox:
+            return "and the eval has none: add sandbox=True to @tk.eval"
+        scope = next((each.scope for each in wired.fixtures.values() if each.call is call), "trial")
+        needed = (
+            wired.fixtures[name].scope if name in wired.fixtures else "variant" if name in wired.grid.axes else "trial"
+        )
+        if SCOPES.index(needed) > SCOPES.index(scope):
+            return f'which changes with each {needed}. Give the fixture scope="{needed}".'
+        return ""

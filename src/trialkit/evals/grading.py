@@ -1,0 +1,44 @@
+"""What a scorer returned, as grades."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from msgspec.structs import replace
+
+from trialkit.core.errors import Skip
+from trialkit.core.scores import Grade, Score
+from trialkit.core.text import clip, clip_middle
+from trialkit.core.values import plain
+
+_MOST_REASON = 20_000
+
+
+class BadScore(ValueError):
+    """A scorer returned something that is not a score."""
+
+
+def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
+    """One grade or, from a dict, one for each key. `blank` has all but the verdict."""
+    if not isinstance(returned, Mapping):
+        return [_grade(returned, blank, pass_at)]
+    if not returned or not all(isinstance(name, str) and name for name in returned):
+        raise BadScore(f'"{blank.name}" returned {clip(repr(returned), 80)}: a dict maps names to scores')
+    return [_grade(value, replace(blank, name=plain(name)), pass_at) for name, value in returned.items()]
+
+
+def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
+    if isinstance(returned, Skip):
+        return replace(blank, reason=plain(str(returned)))
+    value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
+    if type(value).__module__ == "numpy" and not value.shape:
+        value = value.item()
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        hint = (
+            " Is a `return` missing?" if value is None else " Note a quantity with tk.metric." * isinstance(value, Real)
+        )
+        raise BadScore(f'"{blank.name}" gave {clip(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
+    passed = value if isinstance(value, bool) else float(value) >= pass_at - 1e-12
+    if not (reason or passed or isinstance(value, bool)):
+        reason = f"{float(value):.4g} is under {pass_at:g}"
+    return replace(blank, value=float(value), passed=passed, reason=plain(clip_middle(str(reason or ""), _MOST_REASON)))

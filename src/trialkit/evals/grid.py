@@ -1,0 +1,160 @@
+"""Expands a matrix's layers into variants."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from itertools import islice, product
+from typing import Any
+
+import msgspec
+
+from trialkit.core.cases import Variant
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.matrix import Matrix
+from trialkit.core.values import NotPlain, canonical, plain, text_of
+
+MAX_VARIANTS = 100_000
+_WORDS = {"True": True, "False": False, "None": None}
+
+
+class Axis:
+    """Labels, each with the value that it stands for."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.labelled = False
+        self.entries: dict[str, tuple[Any, Any]] = {}
+
+    @property
+    def labels(self) -> list[Any]:
+        return [label for label, _ in self.entries.values()]
+
+    def add(self, value: Any) -> Any:
+        """Add a value that is its own label or, like a function, has a name. Returns the label."""
+        try:
+            label = plain(value, strict=True)
+        except NotPlain:
+            if not isinstance(label := getattr(value, "__name__", None), str) or label == "<lambda>":
+                raise ValueError(
+                    f'the values of axis "{self.name}" need labels, as in {{"first": ..., "second": ...}}'
+                ) from None
+        if self.entries.setdefault(canonical(label), (label, value))[1] is not value and callable(value):
+            raise ValueError(f'axis "{self.name}" has two values named "{label}": give them labels')
+        return label
+
+    def label_for(self, value: Any) -> Any:
+        """The label that a cell, a default or `--set` means."""
+        if not self.labelled:
+            return self.add(value)
+        for label, known in self.entries.values():
+            if value is known or text_of(label) == text_of(plain(value)):
+                return label
+        raise ValueError(f'axis "{self.name}" has no "{value}"; its labels are {listing(self.labels)}')
+
+    def from_text(self, text: str, example: Any) -> Any:
+        """The value that `--set` spells, with the type of the axis's others or of `example`."""
+        if known := [value for label, value in self.entries.values() if text_of(label) == text and not self.labelled]:
+            return known[0]
+        kinds = {type(label) for label in self.labels} or {example if isinstance(example, type) else type(example)}
+        if self.labelled or kinds == {str}:
+            return text
+        if any(callable(value) for _, value in self.entries.values()):
+            raise ValueError(f'axis "{self.name}" has no "{text}"; its labels are {listing(self.labels)}')
+        try:
+            value = _WORDS[text] if text in _WORDS else msgspec.json.decode("0" + text if text[:1] == "." else text)
+        except msgspec.DecodeError:
+            if kinds <= {int, float, bool}:
+                raise ValueError(
+                    f'axis "{self.name}" takes {"a bool" if kinds == {bool} else "a number"}, not "{text}"'
+                ) from None
+            return text
+        same = [known for known in self.labels if type(known) in (int, float) and known == value]
+        return same[0] if same else float(value) if kinds == {float} and type(value) is int else value
+
+
+class Grid:
+    """The variants of one matrix, and the values behind their labels. Raises ValueError for a matrix that is wrong."""
+
+    def __init__(self, layers: Iterable[Matrix]) -> None:
+        self.axes: dict[str, Axis] = {}
+        cells: list[dict[str, Any]] = []
+        defaults: dict[str, Any] = {}
+        self._exclude: list[dict[str, Any]] = []
+        for layer in layers:
+            for name, values in layer.axes.items():
+                self._layer(str(name), values)
+            cells = layer.cells or [{k: v for k, v in cell.items() if k not in layer.axes} for cell in cells]
+            defaults = {k: v for k, v in defaults.items() if k not in layer.axes} | layer.defaults
+            self._exclude += layer.exclude
+        declared = {name: axis.labels for name, axis in self.axes.items()}
+        for name in [name for cell in (*cells, defaults) for name in cell]:
+            self.axes.setdefault(name, Axis(name))
+        shared = defaults if cells else {name: value for name, value in defaults.items() if name not in declared}
+        self._cells = [variant for cell in cells or [{}] for variant in self._expand(shared | cell, declared)]
+
+    def _layer(self, name: str, values: Any) -> None:
+        inherited = self.axes.pop(name, None) or Axis(name)
+        if values is None or values is False:
+            return
+        axis = self.axes[name] = Axis(name)
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise ValueError(f'axis "{name}" is {values!r}: give a list, as in [{values!r}]')
+        for each in sorted(values, key=repr) if isinstance(values, Set) else values:
+            if each is ...:
+                axis.entries |= inherited.entries
+                axis.labelled |= inherited.labelled
+            elif isinstance(values, Mapping):
+                axis.entries[canonical(plain(each))], axis.labelled = (plain(each), values[each]), True
+            else:
+                axis.add(each)
+        if not axis.entries:
+            raise ValueError(f'axis "{name}" has no values')
+
+    def _expand(self, cell: dict[str, Any], declared: dict[str, list[Any]]) -> list[Variant]:
+        if missing := [name for name in self.axes if name not in cell and name not in declared]:
+            raise ValueError(f"the cell {plain(cell)} lacks {listing(missing)}: add it there, or to defaults=")
+        options = [[axis.label_for(cell[name])] if name in cell else declared[name] for name, axis in self.axes.items()]
+        variants = [dict(zip(self.axes, labels, strict=True)) for labels in islice(product(*options), MAX_VARIANTS + 1)]
+        if len(variants) > MAX_VARIANTS:
+            raise ValueError(f"the matrix has over {MAX_VARIANTS:,} variants")
+        return variants
+
+    def set(self, name: str, given: Any, example: Any = None) -> None:
+        """Keep only these values of an axis, adding those that it lacks. Text is as `--set` gives it."""
+        axis = self.axes.setdefault(name, Axis(name))
+        if isinstance(given, str) and not given.startswith("["):
+            whole = any(text_of(label) == given for label in axis.labels)
+            values = [axis.from_text(text.strip(), example) for text in ([given] if whole else given.split(","))]
+        else:
+            values = msgspec.json.decode(given) if isinstance(given, str) else given
+        cells = []
+        for label in map(axis.label_for, values if isinstance(values, list | tuple) else [values]):
+            having = [cell for cell in self._cells if name in cell and canonical(cell[name]) == canonical(label)]
+            cells += having or [cell | {name: label} for cell in self._cells]
+        self._cells = cells
+
+    def variants(self) -> list[Variant]:
+        tests = [self._matcher(pattern) for pattern in self._exclude]
+        kept = {canonical(cell): cell for cell in self._cells if not any(test(cell) for test in tests)}
+        if not kept:
+            raise ValueError("every cell of the matrix is excluded")
+        return list(kept.values())
+
+    def _matcher(self, pattern: dict[str, Any]) -> Callable[[Variant], bool]:
+        for name in pattern:
+            if name not in self.axes:
+                raise ValueError(f'exclude names "{name}"; the axes are {listing(self.axes)}')
+        wanted = {name: canonical(self.axes[name].label_for(value)) for name, value in pattern.items()}
+        return lambda cell: all(canonical(cell[name]) == label for name, label in wanted.items())
+
+    def value(self, name: str, label: Any) -> Any:
+        """What a label stands for. Lists and dicts are copies, which a trial is free to change."""
+        axis = self.axes.get(name) or Axis(name)
+        entry = axis.entries.get(canonical(label))
+        if entry is None and axis.labelled:
+            raise UsageError(f'axis "{name}" no longer has "{label}"; its labels are {listing(axis.labels)}')
+        return _copied(entry[1] if entry else label)
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is list:
+        return [_copied(item) for item in value]
+    return {key: _copied(item) for key, item in value.items()} if type(value) is dict else value

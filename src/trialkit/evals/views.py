@@ -1,0 +1,63 @@
+"""`trial`, as an eval or a scorer sees it."""
+
+from typing import Any
+
+from trialkit.core.cases import Variant
+from trialkit.core.spans import spend_by_purpose
+from trialkit.core.usage import Cost, Spend, Usage
+from trialkit.core.values import fresh
+from trialkit.tracing.queries import Spans
+from trialkit.tracing.running import Running
+
+
+class TrialView:
+    """The running trial. It shows a scorer the same things in a run and in a rescore."""
+
+    def __init__(self, running: Running) -> None:
+        self._running = running
+        self.id: str = running.job.id
+        self.case_id: str = running.job.case.id
+        self.repeat: int = running.job.repeat
+        """From 0."""
+        self.duration: float | None = None
+        """Seconds that the function took, once it has returned."""
+        self.scores: dict[str, float] = {}
+        """What the scorers before this one gave. A score that was skipped, or whose scorer failed, is absent."""
+
+    @property
+    def variant(self) -> Variant:
+        """The label of each axis."""
+        return dict(fresh(self._running.job.variant))
+
+    @property
+    def spans(self) -> Spans:
+        """The system's own trace, in its last try."""
+        running = self._running
+        spans = list(running.spans.values())
+        return Spans(span for span in spans if span.attempt == running.attempt and span.purpose == "system")
+
+    @property
+    def calls(self) -> Spans:
+        """The system's model calls."""
+        return self.spans.where(kind="model")
+
+    @property
+    def usage(self) -> Usage:
+        return self._spend().usage
+
+    @property
+    def cost(self) -> Cost:
+        """What the system's calls cost when they were made, also where they have been replayed."""
+        return self._spend().first_cost
+
+    def _spend(self) -> Spend:
+        return spend_by_purpose(self.spans).get("system", Spend())
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """What `tk.record` has noted."""
+        return {name: fresh(output.value) for name, output in self._running.outputs.items()}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: metric.value for name, metric in self._running.metrics.items()}

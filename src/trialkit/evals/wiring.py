@@ -1,0 +1,105 @@
+"""An eval with its matrices and fixtures resolved: what each name stands for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from trialkit.core.cases import Variant
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.matrix import Matrix
+from trialkit.core.runs import Selection
+from trialkit.core.settings import Settings
+from trialkit.core.values import canonical, digest
+from trialkit.evals.definition import Eval, MatrixOption, Scorer
+from trialkit.evals.fixtures import fixtures_in
+from trialkit.evals.grid import Grid
+from trialkit.evals.parameters import Bound, Parameter
+
+
+class Wired:
+    """The coordinator and each worker build this alike, from the eval and the run's settings and selection."""
+
+    def __init__(self, eval: Eval, settings: Settings, selection: Selection) -> None:
+        self.eval = eval
+        self.fixtures = fixtures_in(eval.namespaces)
+        self.timeout: float = 0 if settings.pdb else settings.over("timeout", eval.timeout)
+        self.running = self.with_fixtures([eval.call, *([eval.clock] if isinstance(eval.clock, Bound) else [])])
+        self.scoring = self.with_fixtures([scorer.call for scorer in eval.scorers])
+        asked, graded = _parameters([*self.scoring, *self.running]), _parameters([s.call for s in eval.scorers])
+        try:
+            named = [_only(_matrix(selection.matrix, settings), asked)] if selection.matrix else []
+            self.grid = Grid([_only(Matrix(settings.matrix), asked), _matrix(eval.matrix, settings), *named])
+            self.grading = Grid([_only(Matrix(settings.grading), graded), _matrix(eval.grading, settings)])
+            for name, given in selection.set.items():
+                if name in self.grading.axes:
+                    self.grading.set(name, given)
+                elif name in self.grid.axes or (name in asked and name not in self.fixtures):
+                    self.grid.set(name, given, _example(asked.get(name)))
+            self.variants, self.grading_variants = self.grid.variants(), self.grading.variants()
+        except ValueError as error:
+            raise UsageError(f"{eval.call}: {error}") from None
+        self.sandbox: Any = None
+        if eval.sandbox:
+            from trialkit.sandbox.open import choose
+
+            self.sandbox = choose(eval.sandbox, settings.sandbox, eval.folder)
+        self.gradings = [(scorer, cell) for scorer in eval.scorers for cell in self._cells_of(scorer)]
+        self.scorer_digests = {s.name: digest([s.call.deep_digest, s.pass_at, s.required]) for s in eval.scorers}
+
+    def live_state(self) -> tuple[Bound, str] | None:
+        """A scorer that inspects what the function leaves behind, which is gone once the trial ends, and its name."""
+        used = _parameters(self.running)
+        for call in self.scoring:
+            for name in call.parameters.keys() & used.keys():
+                if name == "sandbox" or (name in self.fixtures and self.fixtures[name].scope == "trial"):
+                    return call, name
+        return None
+
+    def with_fixtures(self, calls: Sequence[Bound]) -> list[Bound]:
+        """These functions, and every fixture that they need."""
+        return list(dict.fromkeys(each for call in calls for each in self._reach(call, ())))
+
+    def _reach(self, call: Bound, chain: tuple[Bound, ...]) -> Iterator[Bound]:
+        if call in chain:
+            raise UsageError(f"{call} needs itself: {' -> '.join(each.name for each in (*chain[1:], call))}")
+        yield call
+        for name in call.parameters:
+            if name in self.fixtures:
+                yield from self._reach(self.fixtures[name].call, (*chain, call))
+
+    def _cells_of(self, scorer: Scorer) -> list[Variant]:
+        """A scorer runs once for each combination of the grading axes that it asks for."""
+        cells = [{k: v for k, v in cell.items() if k in scorer.call.parameters} for cell in self.grading_variants]
+        return list({canonical(cell): cell for cell in cells}.values())
+
+
+def _parameters(calls: Sequence[Bound]) -> dict[str, Parameter]:
+    return {name: parameter for call in calls for name, parameter in call.parameters.items()}
+
+
+def _example(parameter: Parameter | None) -> Any:
+    if parameter is None:
+        return None
+    return parameter.annotation if parameter.annotation in (str, int, float, bool) else parameter.default
+
+
+def _matrix(option: MatrixOption, settings: Settings) -> Matrix:
+    if isinstance(option, str):
+        if option not in settings.matrices:
+            raise ValueError(f'there is no matrix "{option}"; the config has {listing(settings.matrices)}')
+        return settings.matrices[option]
+    if option is None or isinstance(option, Matrix | Mapping):
+        return option if isinstance(option, Matrix) else Matrix(dict(option or {}))
+    if not isinstance(option, Sequence) or not option or not all(isinstance(cell, Mapping) for cell in option):
+        raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
+    return Matrix(cells=[dict(cell) for cell in option])
+
+
+def _only(matrix: Matrix, asked: Mapping[str, Any]) -> Matrix:
+    """A matrix that serves many evals gives each only the axes that it asks for."""
+
+    def part(table: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in table.items() if name in asked}
+
+    cells = [part(cell) for cell in matrix.cells]
+    exclude = [pattern for pattern in matrix.exclude if part(pattern) == pattern]
+    return Matrix(part(matrix.axes), cells if any(cells) else [], exclude, part(matrix.defaults))

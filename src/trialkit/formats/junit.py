@@ -1,0 +1,55 @@
+"""A run as JUnit XML: a suite for each eval and variant, a test for each trial, and one for the verdict."""
+
+from collections.abc import Callable, Iterable
+from typing import TextIO
+from xml.sax.saxutils import escape, quoteattr
+
+from trialkit.core.cases import variant_text
+from trialkit.core.summaries import Summary, Tally
+from trialkit.core.text import clip, clip_middle, inert
+from trialkit.core.trials import Result
+from trialkit.core.values import text_of
+
+_MOST_CHARACTERS = 4000
+_ELEMENTS = {"failed": "failure", "skipped": "skipped", "errored": "error", "unscored": "error", "cancelled": "error"}
+"""A trial with no verdict is an error rather than a skip, which CI would show as green."""
+
+
+def write_junit(file: TextIO, runs: Iterable[tuple[Summary, Callable[[Tally], Iterable[Result]]]]) -> None:
+    """Each run comes with a way to read the trials behind one of its results."""
+    file.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="trialkit">\n')
+    for summary, results_of in runs:
+        for tally in summary.results:
+            _suite(file, tally, results_of(tally))
+        if summary.status != "passed" and not any(summary.count(s) for s in _ELEMENTS if s != "skipped"):  # type: ignore[arg-type]
+            file.write(f"<testsuite {_attributes(name='verdict', tests=1, failures=1, errors=0, skipped=0)}>\n")
+            file.write(_case("verdict", summary.status, 0, "failure", "\n".join(summary.reasons)) + "</testsuite>\n")
+    file.write("</testsuites>\n")
+
+
+def _suite(file: TextIO, tally: Tally, results: Iterable[Result]) -> None:
+    name, counts = tally.eval + (f"[{variant_text(tally.variant)}]" if tally.variant else ""), tally.counts
+    errors = counts["errored"] + counts["unscored"] + counts["cancelled"]
+    totals = _attributes(
+        name=name, tests=tally.trials, failures=counts["failed"], errors=errors, skipped=counts["skipped"]
+    )
+    file.write(f"<testsuite {totals}>\n")
+    for result in results:
+        trial, error = result.trial, result.error
+        lines = [": ".join(filter(None, fault)) for fault in result.faults()] or [trial.reason or result.status]
+        lines += [error.traceback] if error else [f"output: {text_of(trial.output)}"] * (trial.ended == "returned")
+        test = trial.case + (f" #{trial.repeat}" if tally.trials > tally.cases else "")
+        file.write(_case(name, test, trial.duration, _ELEMENTS.get(result.status), "\n".join(lines)))
+    file.write("</testsuite>\n")
+
+
+def _case(suite: str, name: str, seconds: float, element: str | None, text: str) -> str:
+    opening = f"<testcase {_attributes(classname=suite, name=name, time=f'{seconds:.3f}')}"
+    if element is None:
+        return opening + "/>\n"
+    message, body = clip(text.partition("\n")[0], 200), escape(inert(clip_middle(text, _MOST_CHARACTERS)))
+    return f"{opening}><{element} {_attributes(message=message)}>{body}</{element}></testcase>\n"
+
+
+def _attributes(**values: object) -> str:
+    return " ".join(f"{name}={quoteattr(inert(str(value)))}" for name, value in values.items())

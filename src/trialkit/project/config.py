@@ -1,0 +1,130 @@
+"""Finds the project, and reads its settings from the config file, the environment and flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.options import decode_options, flagged, parse_option
+from trialkit.core.record import Record
+from trialkit.core.settings import Settings
+from trialkit.project.plugins import load_named
+
+_ROOT_MARKS = (".trialkit", "pyproject.toml", ".git")
+_LAYERED = ("matrix", "grading")
+
+
+class Config(Record):
+    """The config file as written, and where the project is."""
+
+    root: Path
+    file: Path | None = None
+    table: dict[str, Any] = {}
+
+    @property
+    def store(self) -> Path:
+        return Path(os.environ.get("TRIALKIT_STORE") or self.root / ".trialkit").absolute()
+
+    @property
+    def projects(self) -> list[str]:
+        return list(self.table.get("projects", {}))
+
+
+def find_config(file: str | Path | None = None) -> Config:
+    """The named config, or else the nearest one above this folder, within its repository."""
+    if named := file or os.environ.get("TRIALKIT_CONFIG"):
+        path = Path(named).resolve()
+        if not path.is_file():
+            raise UsageError(f"the config {named} does not exist")
+        return Config(path.parent, path, _read(path) or {})
+    here, marked = Path.cwd(), None
+    for folder in (here, *here.parents):
+        for path in (folder / "trialkit.toml", folder / "pyproject.toml"):
+            if path.is_file() and (table := _read(path)) is not None:
+                return Config(folder, path, table)
+        if marked is None and any((folder / mark).exists() for mark in _ROOT_MARKS):
+            marked = folder
+        if (folder / ".git").exists():
+            break
+    return Config(marked or here)
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise UsageError(f"{path}: {error}") from None
+    own: dict[str, Any] | None = table.get("tool", {}).get("trialkit", None if path.name == "pyproject.toml" else table)
+    projects = (own or {}).get("projects", {})
+    if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
+        raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
+    return own
+
+
+def file_settings(config: Config, project: str | None = None, *, plugins: bool = True) -> dict[str, Any]:
+    """The file's settings for a project, after its plugins have had their say."""
+    table = _with_underscores(config.table)
+    projects = table.pop("projects", {})
+    if project:
+        if project not in projects:
+            raise UsageError(f'there is no project "{project}"; the config has {listing(projects)}')
+        table = _overlay(table, _with_underscores(projects[project]))
+    entries = table.pop("plugins", [])
+    for entry in [] if not plugins else [entries] if isinstance(entries, str) else entries:
+        plugin = load_named(str(entry), config.root, "plugin")
+        table = msgspec.to_builtins(table)
+        try:
+            table = plugin(table) or table
+        except Exception as error:
+            raise UsageError(f"the plugin {entry} raised {type(error).__name__}: {error}") from error
+    known = [name for name in Settings.__struct_fields__ if name != "given"]
+    for key in table:
+        if key not in known:
+            raise UsageError(f'{config.file}: there is no setting "{key}".{suggestion(key, [*known, "projects"])}')
+    decode_options(table, Settings, f"{config.file}: ")
+    return table
+
+
+def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _overlay(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
+    merged = upper | lower
+    for key, value in lower.items():
+        if isinstance(value, dict) and isinstance(upper.get(key), dict):
+            merged[key] = upper[key] | value
+            if key in _LAYERED:
+                merged[key] |= {axis: _extended(upper[key].get(axis), values) for axis, values in value.items()}
+    return merged
+
+
+def _extended(inherited: Any, values: Any) -> Any:
+    """TOML has no `...`, so the text "..." stands for the inherited values."""
+    if isinstance(values, list) and isinstance(inherited, list):
+        return [each for value in values for each in (inherited if value == "..." else [value])]
+    if isinstance(values, dict) and isinstance(inherited, dict) and "..." in values:
+        return inherited | {label: value for label, value in values.items() if label != "..."}
+    return values
+
+
+def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path) -> Settings:
+    """Flags over `TRIALKIT_*` variables over the file's settings."""
+    given: dict[str, Any] = {}
+    for field in flagged(Settings):
+        variable = f"TRIALKIT_{field.name.upper()}"
+        if text := os.environ.get(variable):
+            given[field.name] = parse_option(field, text.split(",") if field.repeatable else text, variable)
+            decode_options({field.name: given[field.name]}, Settings, f"{variable}: ")
+    labels = table.get("labels", {}) | given.get("labels", {}) | dict(flags.get("labels", {}))
+    given |= flags
+    merged = table | given | {"labels": labels, "given": list(given)}
+    if merged.get("cache_dir"):
+        merged["cache_dir"] = str(root / merged["cache_dir"])
+    return decode_options(merged, Settings)

@@ -1,0 +1,62 @@
+"""Finds a project's eval files."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from trialkit.core.errors import UsageError
+from trialkit.core.settings import Settings
+
+_NEVER = {"node_modules", "__pycache__", "site-packages"}
+
+
+def eval_files(root: Path, paths: list[str], settings: Settings, only_included: bool) -> dict[Path, set[str] | None]:
+    """Each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.
+
+    In a folder, files must match `include`, not `exclude`, and mention trialkit. A file that is named need not, unless
+    `only_included` is set, as it is where several projects share a repository.
+    """
+    found: dict[Path, set[str] | None] = {}
+    for given in paths or [str(root)]:
+        place, _, name = given.partition("::")
+        path = Path(place).resolve()
+        if path.is_dir() and not name:
+            found |= dict.fromkeys(_search(path, root, settings))
+        elif not path.is_file():
+            raise UsageError(f"{place} does not exist. Name an eval's file or folder, or pick evals with -k.")
+        elif path.suffix != ".py":
+            raise UsageError(f"{place} is not a Python file. Name an eval's file, or a folder of them.")
+        elif only_included and path not in _search(path.parent, root, settings):
+            continue
+        elif not name:
+            found[path] = None
+        elif (names := found.setdefault(path, set())) is not None:
+            names.add(name)
+    return found
+
+
+def _search(start: Path, root: Path, settings: Settings) -> Iterator[Path]:
+    from pathspec import GitIgnoreSpec
+
+    include, exclude = GitIgnoreSpec.from_lines(settings.include), GitIgnoreSpec.from_lines(settings.exclude)
+    for folder, folders, files in os.walk(start):
+        here = Path(folder)
+        folders[:] = sorted(name for name in folders if not _is_foreign(here / name))
+        for name in sorted(files):
+            if name.endswith(".py") and not name.startswith("."):
+                path = here / name
+                relative = path.relative_to(root if start.is_relative_to(root) else start)
+                if include.match_file(relative) and not exclude.match_file(relative) and _mentions_trialkit(path):
+                    yield path
+
+
+def _is_foreign(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return folder.name in _NEVER or folder.name.startswith(".") or any((folder / mark).exists() for mark in marks)
+
+
+def _mentions_trialkit(path: Path) -> bool:
+    try:
+        return b"trialkit" in path.read_bytes().replace(b"\0", b"")  # A UTF-16 file is then refused, not passed over.
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}") from None

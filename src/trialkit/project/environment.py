@@ -1,0 +1,42 @@
+"""The environment that a project's evals run in."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from trialkit.core.errors import UsageError
+
+
+@contextmanager
+def environment(root: Path, files: list[str], variables: Mapping[str, str]) -> Iterator[None]:
+    """Put the project on the import path and set its variables, for a while.
+
+    `.env` files fill in what is not set, a later file outranking an earlier one; the config's `env` outranks all.
+    """
+    loaded = {name: value for file in files for name, value in _read(root / file).items()}
+    changes = {name: value for name, value in loaded.items() if name not in os.environ} | dict(variables)
+    before, path = {name: os.environ.get(name) for name in changes}, sys.path[:]
+    os.environ.update(changes)
+    sys.path.insert(0, str(root))
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+def _read(path: Path) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    from dotenv import dotenv_values
+
+    try:
+        values = dotenv_values(path, encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,65 @@
+"""Stopping a run: by Ctrl+C, gently and then at once, or because it cannot go on."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Control:
+    def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
+        self.interrupts = 0
+        self.halted = ""
+        self._on_interrupt = on_interrupt
+        self._abort: Callable[[], object] = lambda: None
+
+    def stopping(self) -> bool:
+        """No more trials may begin."""
+        return bool(self.interrupts or self.halted)
+
+    def halt(self, reason: str) -> None:
+        self.halted = self.halted or reason
+
+    def interrupt(self) -> None:
+        """The first lets running trials end. The second cancels them."""
+        self.interrupts += 1
+        if self.interrupts == 1:
+            self._on_interrupt()
+        else:
+            with suppress(RuntimeError):  # The loop has just closed.
+                self._abort()
+
+    def drive(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """Run `work` on a thread of its own, while this one listens for Ctrl+C. None if it was cancelled.
+
+        The caller's thread may have an event loop running, as a notebook's does.
+        """
+        outcome: Future[T | None] = Future()
+        ended = threading.Event()
+
+        async def main() -> T | None:
+            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+            assert task
+            self._abort = lambda: loop.call_soon_threadsafe(task.cancel)
+            with suppress(asyncio.CancelledError):
+                return await work()
+            return None
+
+        def serve() -> None:
+            try:
+                outcome.set_result(asyncio.run(main()))
+            except BaseException as error:
+                outcome.set_exception(error)
+            ended.set()
+
+        threading.Thread(target=serve, name="trialkit-coordinator", daemon=True).start()
+        while not ended.is_set():
+            try:
+                ended.wait(0.1)  # A signal that lands on another thread is seen only when this one wakes.
+            except KeyboardInterrupt:
+                self.interrupt()
+        return outcome.result()

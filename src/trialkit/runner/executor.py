@@ -1,0 +1,63 @@
+"""The interface between a run and whatever runs its trials."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from trialkit.core.record import Record
+from trialkit.core.runs import Selection
+from trialkit.core.settings import Settings
+from trialkit.core.trials import Job, Result
+from trialkit.evals.wiring import Wired
+from trialkit.tracing.host import Host
+
+
+class Setup(Record):
+    """What another process needs in order to run a run's jobs."""
+
+    run: str
+    files: dict[str, str]
+    """Each eval's file, by the eval's name."""
+    settings: Settings
+    selection: Selection
+    folder: str
+    """The run's folder in the store."""
+    cwd: str
+    path: list[str]
+    env: dict[str, str]
+
+
+class Outcome(Record):
+    result: Result
+    blobs: dict[str, bytes] = {}
+    halted: str | None = None
+    """Why the run cannot go on."""
+
+
+class Executor(Protocol):
+    """Decides where a job runs. The coordinator keeps up to `--concurrency` calls of `run` in flight."""
+
+    async def run(self, job: Job) -> Outcome:
+        """Run one job. Whatever the user's code does is told in the outcome, never raised."""
+
+    async def close(self, force: bool) -> list[str]:
+        """Clean up shared fixtures or, with `force`, let go at once. Returns warnings."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What an executor is made from."""
+
+    setup: Setup
+    evals: Mapping[str, Wired]
+    host: Host
+    on_step: Callable[[str, str], None]
+    """Takes a trial's id and the name of the step that it has begun."""
+    stopping: Callable[[], bool]
+    """Whether jobs that have not begun should come back cancelled."""
+
+    def builtin(self) -> Executor:
+        """The executor that `--workers` chooses, for a replacement to build on."""
+        from trialkit.runner.pool import Pool
+
+        return Pool(self)

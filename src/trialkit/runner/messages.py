@@ -1,0 +1,62 @@
+"""What a pool and its workers say to each other."""
+
+from typing import Any
+
+from trialkit.core.record import Record
+from trialkit.core.trials import Job
+from trialkit.runner.executor import Outcome
+
+
+class Message(Record, tag=True, array_like=True):
+    pass
+
+
+class Start(Message):
+    job: Job
+
+
+class Answer(Message):
+    id: int
+    value: Any = None
+    error: str | None = None
+
+
+class Stop(Message):
+    pass
+
+
+class Beat(Message):
+    """The worker's event loop still turns."""
+
+
+class Stepped(Message):
+    trial: str
+    name: str
+    limit: float
+
+
+class Done(Message):
+    outcome: Outcome
+    abandoned: bool
+
+
+class Ask(Message):
+    """A call of a method of the host."""
+
+    id: int
+    method: str
+    arguments: Any
+
+
+class Stopped(Message):
+    warnings: list[str] = []
+
+
+class Broken(Message):
+    """The worker cannot run trials at all."""
+
+    reason: str
+
+
+ToWorker = Start | Answer | Stop
+FromWorker = Beat | Stepped | Done | Ask | Stopped | Broken

@@ -1,0 +1,115 @@
+"""The built-in executor: one worker on a thread of this process, or `--workers N` processes."""
+
+import asyncio
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from trialkit.core.failures import Failure
+from trialkit.core.trials import Job, Result
+from trialkit.runner.executor import Outcome, Stage
+from trialkit.runner.instruments import instruments
+from trialkit.runner.links import ProcessLink, ThreadLink
+from trialkit.runner.supervised import Connect, Lost, Supervised, Unusable
+
+_LOOK_EVERY = 0.05
+_CRASHES = 2  # A trial that kills this many workers, on its own each time, is errored.
+
+
+class Pool:
+    """When a worker dies or hangs, each of its jobs runs again with a worker to itself, which shows the culprit."""
+
+    def __init__(self, stage: Stage, connect: Connect | None = None, size: int | None = None) -> None:
+        settings = stage.setup.settings
+        self._stage = stage
+        self._size = size or settings.workers or 1
+        self._connect: Connect = connect or (ProcessLink if settings.workers else ThreadLink)
+        self._workers: list[Supervised] = []
+        self._waiting_alone = 0
+        self._changed = asyncio.Event()
+        self._warnings: list[str] = []
+        self._instruments = ExitStack()
+        if self._connect is ThreadLink:
+            self._instruments.enter_context(instruments(settings))
+        self._watching = asyncio.create_task(self._watch())
+
+    async def run(self, job: Job) -> Outcome:
+        alone, crashes = self._stage.evals[job.eval].eval.runs_alone, 0
+        while worker := await self._acquire(alone):
+            try:
+                return await worker.start(job)
+            except Unusable as error:
+                return Outcome(Result(job.blank()), halted=str(error))
+            except Lost as lost:
+                crashes += lost.sole
+                if lost.sole and (lost.death is None or crashes == _CRASHES):
+                    return Outcome(_result_of(job, lost))
+                alone = True
+            finally:
+                self._release(worker)
+        return Outcome(Result(job.blank()))
+
+    async def _acquire(self, alone: bool) -> Supervised | None:
+        self._waiting_alone += alone
+        try:
+            while not self._stage.stopping():
+                if worker := self._free(alone):
+                    worker.exclusive = alone
+                    return worker
+                await self._changed.wait()
+            return None
+        finally:
+            self._waiting_alone -= alone
+
+    def _free(self, alone: bool) -> Supervised | None:
+        if self._waiting_alone and not alone:
+            return None
+        serving = [worker for worker in self._workers if not worker.retired]
+        least = min((w for w in serving if not w.exclusive), key=lambda w: len(w.jobs), default=None)
+        if (least is None or least.jobs) and len(serving) < self._size:
+            self._workers.append(least := Supervised(self._stage, self._connect))
+        return None if alone and least and least.jobs else least
+
+    def _release(self, worker: Supervised) -> None:
+        worker.exclusive = False
+        if worker.retired and not worker.jobs and not worker.stopped.done():
+            worker.stop()
+        self._changed.set()
+        self._changed.clear()
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            for worker in [worker for worker in self._workers if worker.stopped.done()]:
+                self._warnings += worker.stopped.result()
+                self._workers.remove(worker)
+            for worker in self._workers:
+                worker.watch()
+
+    async def close(self, force: bool) -> list[str]:
+        workers = list(self._workers)
+        try:
+            if not force:
+                for worker in workers:
+                    worker.stop()
+                await asyncio.gather(*(asyncio.shield(worker.stopped) for worker in workers))
+        finally:
+            self._watching.cancel()
+            for worker in workers:
+                worker.end(lambda _: asyncio.CancelledError())
+            self._instruments.close()
+            await asyncio.gather(*(worker.link.gone() for worker in workers))
+        return self._warnings + [warning for worker in self._workers for warning in worker.stopped.result()]
+
+
+def _result_of(job: Job, lost: Lost) -> Result:
+    name, limit = (lost.step.name, lost.step.limit) if lost.step else ("function", 0)
+    trial = job.earlier if job.earlier and not job.again else job.blank()
+    if lost.death is None and name == "function":
+        return Result(replace(trial, ended="failed", duration=limit, reason=f"timed out: no answer within {limit:g} s"))
+    if lost.death is None:
+        kind, message = "TimedOut", f"{name} gave no answer within {limit:g} s"
+    else:
+        kind, message = "WorkerDied", f"the {name} killed its worker {_CRASHES} times: {lost.death}"
+    failure = Failure("scorer" if name.startswith("scorer") else "worker", kind, message)
+    return Result(replace(trial, ended="errored", error=failure))

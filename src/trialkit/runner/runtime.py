@@ -1,0 +1,57 @@
+"""Everything that the trials in one process share."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from trialkit.core.errors import Skip, Unmet, UsageError
+from trialkit.core.trials import Job
+from trialkit.evals.loading import load_evals
+from trialkit.evals.wiring import Wired
+from trialkit.runner.executor import Outcome, Setup
+from trialkit.runner.fixtures import SharedFixtures
+from trialkit.runner.steps import Steps
+from trialkit.runner.trial import run_trial
+from trialkit.tracing.host import Host
+
+
+class Runtime:
+    """Made on the event loop that the trials run on."""
+
+    def __init__(
+        self, setup: Setup, evals: Mapping[str, Wired], host: Host, on_step: Callable[[str, str, float], None]
+    ) -> None:
+        self.setup = setup
+        self.evals = evals
+        self.host = host
+        self.on_step = on_step
+        """Takes a trial's id, the name of the step that it begins, and that step's time limit."""
+        self.loop = asyncio.get_running_loop()
+        self.steps = Steps()
+        self.shared = SharedFixtures(self.steps)
+        self.abandoned = False
+        """A thread that ran out of time may still be running."""
+
+    async def run(self, job: Job) -> Outcome:
+        return await run_trial(self, job)
+
+    async def close(self) -> list[str]:
+        warnings = await self.shared.close()
+        self.steps.close()
+        return warnings
+
+    def debug(self, error: BaseException) -> None:
+        import pdb
+
+        if not isinstance(error, Skip | Unmet) and error.__traceback__:
+            print(f"\n{type(error).__name__}: {error}", file=sys.stderr)
+            pdb.post_mortem(error.__traceback__)
+
+
+def wire_from_files(setup: Setup) -> dict[str, Wired]:
+    """The run's evals, for a process other than the one that planned it."""
+    loaded = {each.name: each for file in dict.fromkeys(setup.files.values()) for each in load_evals(Path(file))}
+    if missing := next((name for name in setup.files if name not in loaded), None):
+        raise UsageError(f'importing {setup.files[missing]} does not define the eval "{missing}"')
+    return {name: Wired(loaded[name], setup.settings, setup.selection) for name in setup.files}

@@ -1,0 +1,117 @@
+"""What one trial's code runs with: its arguments, fixtures, sandbox and thread."""
+
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trialkit.core.cases import Variant, field_named
+from trialkit.core.outputs import Check
+from trialkit.core.values import canonical, fresh
+from trialkit.evals.binding import typed
+from trialkit.evals.fixtures import Fixture
+from trialkit.evals.parameters import Bound
+from trialkit.evals.views import TrialView
+from trialkit.runner.fixtures import Caller, FixtureFailed, Made, clean_up, set_up
+from trialkit.runner.steps import Ended, StepThread
+from trialkit.tracing.running import STEP, Running, Step
+
+if TYPE_CHECKING:
+    from trialkit.runner.runtime import Runtime
+
+
+class Scene:
+    def __init__(self, runtime: "Runtime", running: Running) -> None:
+        self.wired = runtime.evals[running.job.eval]
+        self.running = running
+        self.view = TrialView(running)
+        self._runtime = runtime
+        self._thread: StepThread | None = None
+        self._fixtures: dict[Fixture, Made] = {}
+        self._fixture_steps: list[Step] = []
+        self._sandbox: Any = None
+
+    async def arguments(self, call: Bound, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
+        """Planning has made sure that no name has two meanings, and that only those with defaults have none."""
+        wired, job, arguments = self.wired, self.running.job, {}
+        for name in call.parameters:
+            if name in ("output", "case"):
+                arguments[name] = typed(call, name, output if name == "output" else job.case.fields)
+            elif name == "trial":
+                arguments[name] = self.view
+            elif name == "sandbox":
+                arguments[name] = await self._open_sandbox()
+            elif name in wired.fixtures:
+                arguments[name] = await self._fixture(wired.fixtures[name])
+            elif name in job.variant:
+                arguments[name] = wired.grid.value(name, job.variant[name])
+            elif grading and name in grading:
+                arguments[name] = wired.grading.value(name, grading[name])
+            elif (field := field_named(name, job.case.fields)) is not None:
+                arguments[name] = typed(call, name, job.case.fields[field])
+        return arguments
+
+    async def step(
+        self, step: Step, function: Callable[[], Any], is_async: bool, limit: float, context: Context | None = None
+    ) -> Ended:
+        runtime, context = self._runtime, context or copy_context()
+        context.run(STEP.set, step)
+        runtime.on_step(self.running.job.id, step.name, limit)
+        if not (is_async or self._thread):
+            self._thread = runtime.steps.take_thread()
+        ended = await runtime.steps.call(function, None if is_async else self._thread, context, step, limit)
+        if step.abandoned and not is_async:
+            self._thread, runtime.abandoned = None, True
+        if ended.error and runtime.setup.settings.pdb:
+            runtime.debug(ended.error)
+        return ended
+
+    async def _fixture(self, fixture: Fixture) -> Any:
+        job = self.running.job
+        if fixture.scope != "trial":
+            key = (fixture, job.eval, canonical(job.variant)) if fixture.scope == "variant" else fixture
+            arguments = await self.arguments(fixture.call)
+            self._runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
+            return await self._runtime.shared.value(fixture, key, arguments)
+        if fixture not in self._fixtures:
+            self._fixtures[fixture] = await set_up(fixture, await self.arguments(fixture.call), self._caller(fixture))
+        return self._fixtures[fixture].value
+
+    def _caller(self, fixture: Fixture) -> Caller:
+        def call(function: Callable[[], Any], is_async: bool) -> Any:
+            # The step stays open until the trial ends, for the sake of threads and servers that the fixture starts.
+            self._fixture_steps.append(step := Step(self.running, f"fixture {fixture.call.name}"))
+            return self.step(step, function, is_async, self.wired.timeout)
+
+        return call
+
+    async def _open_sandbox(self) -> Any:
+        if self._sandbox is None:
+            from trialkit.sandbox.open import open_sandbox
+
+            wired, fields = self.wired, fresh(self.running.job.case.fields)
+            opening = partial(open_sandbox, wired.sandbox, wired.eval.folder, fields)
+            ended = await self.step(Step(self.running, "sandbox"), opening, True, 0)
+            if ended.error:
+                raise FixtureFailed(ended.error)
+            self._sandbox = ended.value
+        return self._sandbox
+
+    async def clean_up(self, passed: bool) -> tuple[BaseException | None, list[Check]]:
+        """Undo all, whatever fails. Returns the first error, and the checks that the fixtures made."""
+        errors = []
+        for fixture, made in reversed(self._fixtures.items()):
+            errors.append(await clean_up(fixture, made, self._caller(fixture)))
+        if self._sandbox:
+            setup = self._runtime.setup
+            keep = setup.settings.keep_sandboxes in (("all",) if passed else ("all", "failed"))
+            close = partial(self._sandbox.close, Path(setup.folder, "sandboxes", self.running.job.id) if keep else None)
+            errors.append((await self.step(Step(self.running, "sandbox"), close, True, 0)).error)
+        if self._thread:
+            self._runtime.steps.give_back(self._thread)
+        for step in self._fixture_steps:
+            step.closed = True
+        checks = [check for step in self._fixture_steps for check in step.checks]
+        self._thread, self._sandbox, self._fixtures, self._fixture_steps = None, None, {}, []
+        return next(filter(None, errors), None), checks

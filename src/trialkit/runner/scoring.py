@@ -1,0 +1,102 @@
+"""Runs an eval's scorers on a trial's stored output."""
+
+from contextvars import copy_context
+from functools import partial
+
+from msgspec.structs import replace
+
+from trialkit.core.cases import Variant
+from trialkit.core.errors import Halted, OutsideError, Skip, Unmet, WrongAnswer
+from trialkit.core.failures import Failure
+from trialkit.core.scores import Grade, Score
+from trialkit.core.spans import Span
+from trialkit.core.trials import Result, Trial
+from trialkit.evals.definition import Scorer
+from trialkit.evals.grading import BadScore, grades_from
+from trialkit.evals.tracebacks import failure_of
+from trialkit.runner.fixtures import FixtureFailed
+from trialkit.runner.scene import Scene
+from trialkit.runner.steps import Ended
+from trialkit.tracing.running import PARENT, PURPOSE, Step
+
+_FINAL = {BadScore.__name__, WrongAnswer.__name__}
+"""Errors that another try would not mend. A judge has already been asked twice."""
+
+
+async def score(scene: Scene, trial: Trial) -> Result:
+    grades: list[Grade] = []
+    tries: list[Failure] = []
+    scene.view.duration = trial.duration
+    for scorer, cell in scene.wired.gradings:
+        scene.view.scores = _visible(grades, cell)
+        for retries_left in range(scene.running.settings.retries, -1, -1):
+            given = await _run(scene, scorer, cell, trial, {"pass_rate", *(grade.measure for grade in grades)})
+            error = given[0].error
+            if not (retries_left and error and error.type not in _FINAL) or scene.running.halted:
+                break
+            tries.append(error)
+        grades += given
+    grades += [Grade(due.name, required=due.required, source="manual") for due in scene.wired.eval.manual_scores]
+    grades += scene.running.job.manual
+    return Result(replace(trial, tries=(*trial.tries, *tries)) if tries else trial, tuple(grades))
+
+
+def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
+    """Earlier scores by measure and, those of the scorer's own grading cell, by their plain names too."""
+    valued = [(grade, grade.value) for grade in grades if grade.value is not None]
+    in_cell = {grade.name: value for grade, value in valued if grade.grading.items() <= cell.items()}
+    return in_cell | {grade.measure: value for grade, value in valued}
+
+
+async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, taken: set[str]) -> list[Grade]:
+    blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
+    step = Step(scene.running, f"scorer {blank.measure}", scoring=True)
+    try:
+        function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
+    except FixtureFailed as failed:
+        ended = Ended(error=failed.error)
+    except Exception as error:
+        ended = Ended(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
+    else:
+        ended, called_model = await _traced(scene, step, function, scorer, blank.measure)
+        blank = replace(blank, source="judge") if called_model else blank
+    try:
+        grades = grades_from(_returned(ended, step), blank, scorer.pass_at)
+        if clash := next((grade for grade in grades if grade.measure in taken), None):
+            raise BadScore(f'"{scorer.name}" gave a score "{clash.name}", and that name is taken')
+    except BaseException as error:
+        if isinstance(error, Halted):
+            scene.running.halted = scene.running.halted or str(error)
+        failure = failure_of(error, "scorer")
+        if step.fault and not isinstance(error, OutsideError):
+            failure = replace(failure, message=f"{failure.message} (after {step.fault})")
+        return [replace(blank, error=replace(failure, where=failure.where or scorer.call.where))]
+    return grades
+
+
+def _returned(ended: Ended, step: Step) -> object:
+    """A scorer's failed assert or check is a failing score, not an error."""
+    if unmet := next((check for check in step.checks if not check.passed), None):
+        return Score(False, ": ".join(filter(None, [unmet.name, unmet.reason])))
+    if isinstance(ended.error, AssertionError):
+        return Score(False, failure_of(ended.error, "scorer").message)
+    if ended.error and not isinstance(ended.error, Skip | Unmet):
+        raise ended.error
+    return ended.error or ended.value
+
+
+async def _traced(scene: Scene, step: Step, function: partial[object], scorer: Scorer, name: str) -> tuple[Ended, bool]:
+    """Call a scorer under a span of its own, which is kept only if something happened inside it."""
+    running, context = scene.running, copy_context()
+    id, start, before = next(running.span_ids), running.now(), len(running.spans)
+    running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
+    context.run(PURPOSE.set, "judge")
+    context.run(PARENT.set, id)
+    limit = scene.wired.timeout if scorer.timeout is None or running.settings.pdb else scorer.timeout
+    ended = await scene.step(step, function, scorer.call.is_async, limit, context)
+    step.closed = True
+    if len(running.spans) == before + 1:
+        del running.spans[id]
+        return ended, False
+    running.spans[id] = replace(running.spans[id], duration=running.now() - start)
+    return ended, any(span.call for span in list(running.spans.values())[before:])

@@ -1,0 +1,112 @@
+"""One worker, as its pool sees it."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from trialkit.core.trials import Job
+from trialkit.runner.executor import Outcome, Stage
+from trialkit.runner.links import Link
+from trialkit.runner.messages import Answer, Ask, Broken, Done, FromWorker, Start, Stepped, Stop, Stopped
+from trialkit.runner.worker import host_types
+
+GRACE = 1.5  # Seconds of silence, past a step's time limit, after which a worker is taken to hang.
+
+Connect = Callable[[Stage, Callable[[FromWorker], None]], Link]
+
+
+class Lost(Exception):
+    """A job's worker died, or hung (then there is no `death`)."""
+
+    def __init__(self, death: str | None, step: Stepped | None, sole: bool) -> None:
+        self.death = death
+        self.step = step
+        self.sole = sole
+        """No other job could have done it."""
+
+
+class Unusable(Exception):
+    """No worker will be able to run a trial."""
+
+
+class Supervised:
+    def __init__(self, stage: Stage, connect: Connect) -> None:
+        self.jobs: dict[str, asyncio.Future[Outcome]] = {}
+        self.exclusive = False
+        self.retired = False
+        """It takes no more jobs."""
+        self.stopped: asyncio.Future[list[str]] = asyncio.get_running_loop().create_future()
+        self._stage = stage
+        self._steps: dict[str, Stepped] = {}
+        self._asks: set[asyncio.Task[None]] = set()
+        self._heard: float | None = None
+        self._suspected = False
+        self.link = connect(stage, self._receive)
+
+    def start(self, job: Job) -> asyncio.Future[Outcome]:
+        done = self.jobs[job.id] = asyncio.get_running_loop().create_future()
+        self.link.send(Start(job))
+        return done
+
+    def stop(self) -> None:
+        self.retired = True
+        self.link.send(Stop())
+
+    def _receive(self, message: FromWorker) -> None:
+        if self.stopped.done():
+            return
+        self._heard = monotonic()
+        match message:
+            case Stepped(trial, name):
+                self._steps[trial] = message
+                self._stage.on_step(trial, name)
+            case Done(outcome, abandoned):
+                self._steps.pop(outcome.result.trial.id, None)
+                self.retired |= abandoned and self.link.remote
+                if not (done := self.jobs.pop(outcome.result.trial.id)).done():
+                    done.set_result(outcome)
+            case Ask():
+                self._asks.add(task := asyncio.create_task(self._answer(message)))
+                task.add_done_callback(self._asks.discard)
+            case Stopped(warnings):
+                self.end(lambda _: Lost("its event loop was stopped", None, False), warnings)
+            case Broken(reason):
+                self.end(lambda _: Unusable(reason))
+
+    async def _answer(self, ask: Ask) -> None:
+        arguments: Any = ask.arguments
+        if self.link.remote:
+            arguments = map(msgspec.convert, arguments, host_types(ask.method)[0])
+        try:
+            answer = Answer(ask.id, await getattr(self._stage.host, ask.method)(*arguments))
+        except Exception as error:
+            answer = Answer(ask.id, error=f"{type(error).__name__}: {error}")
+        self.link.send(answer)
+
+    def watch(self) -> None:
+        """End the worker if it has died or hangs. It takes two looks, so that messages on their way are read first."""
+        death, limits = self.link.death(), [step.limit for step in self._steps.values() if step.limit]
+        silent = bool(limits and self._heard and monotonic() - self._heard > min(limits) + GRACE)
+        suspected, self._suspected = self._suspected, bool(death or silent)
+        if not (suspected and self._suspected):
+            return
+        if self._heard is None:
+            self.end(lambda _: Unusable(f"a worker died before it could run a trial: {death}"))
+        else:
+            sole = len(self.jobs) == 1
+            self.end(lambda trial: Lost(death, self._steps.get(trial), sole))
+
+    def end(self, error_for: Callable[[str], BaseException], warnings: list[str] | None = None) -> None:
+        self.retired = True
+        self.link.kill()
+        for trial, done in self.jobs.items():
+            if not done.done():
+                done.set_exception(error_for(trial))
+        self.jobs.clear()
+        for task in self._asks:
+            task.cancel()
+        if not self.stopped.done():
+            self.stopped.set_result(warnings or [])

@@ -1,0 +1,49 @@
+"""The cases that runs ran on."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import msgspec
+
+from trialkit.core.cases import Case
+from trialkit.core.secrets import Secrets
+from trialkit.store.connection import transaction
+
+_BATCH = 20_000  # Rows in a transaction, so that a large dataset does not hold up another run's commits.
+_OF_DATASET = "FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?)"
+
+
+class Cases:
+    def __init__(self, db: sqlite3.Connection, secrets: Secrets) -> None:
+        self._db = db
+        self._secrets = secrets
+
+    def save(self, key: str, cases: Iterable[Case]) -> None:
+        db, mask = self._db, self._secrets.mask_bytes
+        db.execute("INSERT OR IGNORE INTO datasets (key) VALUES (?)", (key,))
+        seq, complete = db.execute("SELECT seq, complete FROM datasets WHERE key = ?", (key,)).fetchone()
+        if complete:
+            return
+        rows = (
+            (seq, at, case.id, case.digest, mask(msgspec.json.encode(case.fields))) for at, case in enumerate(cases)
+        )
+        while batch := list(islice(rows, _BATCH)):
+            with transaction(db):
+                db.executemany("INSERT OR IGNORE INTO cases VALUES (?, ?, ?, ?, ?)", batch)
+        db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (seq,))
+
+    def of(self, key: str) -> Iterator[Case]:
+        for id, digest, fields in self._db.execute(
+            f"SELECT id, digest, fields {_OF_DATASET} ORDER BY position", (key,)
+        ):
+            yield Case(id, digest, msgspec.json.decode(fields))
+
+    def digests(self, key: str) -> Iterator[tuple[str, str]]:
+        """Each case's id and digest, in order."""
+        return self._db.execute(f"SELECT id, digest {_OF_DATASET} ORDER BY position", (key,))
+
+    def at(self, key: str, position: int) -> Case:
+        query = f"SELECT id, digest, fields {_OF_DATASET} AND position = ?"
+        id, digest, fields = self._db.execute(query, (key, position)).fetchone()
+        return Case(id, digest, msgspec.json.decode(fields))

@@ -1,0 +1,46 @@
+"""The store: `.trialkit/` at the project's root."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import Self
+
+from trialkit.core.errors import UsageError
+from trialkit.core.secrets import Secrets
+from trialkit.store.blobs import Blobs
+from trialkit.store.cases import Cases
+from trialkit.store.connection import connect
+from trialkit.store.runs import Runs
+from trialkit.store.trials import Trials
+
+
+class Store:
+    """Whatever is written is masked with `secrets` first. Without `create`, a missing store reads as an empty one."""
+
+    def __init__(self, root: Path, *, create: bool = False, secrets: Secrets | None = None) -> None:
+        self.root = root
+        self.secrets = secrets or Secrets(os.environ)
+        file = root / "trialkit.db"
+        try:
+            if create and not file.exists():
+                root.mkdir(parents=True, exist_ok=True)
+                if not any(root.iterdir()):  # A folder that the user already has is not ours to hide from git.
+                    (root / ".gitignore").write_text("*\n")
+            self.db = connect(file if create or file.exists() else ":memory:")
+        except (OSError, sqlite3.DatabaseError) as error:
+            raise UsageError(
+                f"the store {root} cannot be opened: {error}. Move it away, or set TRIALKIT_STORE to another folder."
+            ) from None
+        self.blobs = Blobs(root / "blobs")
+        self.runs = Runs(self.db, root / "runs", self.secrets)
+        self.cases = Cases(self.db, self.secrets)
+        self.trials = Trials(self.db, self.blobs, self.secrets)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,84 @@
+"""The store's tables. A released step is never edited: a change is a new step at the end."""
+
+import sqlite3
+
+from trialkit.core.errors import UsageError
+
+STEPS = [
+    """
+    CREATE TABLE runs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        started REAL NOT NULL,
+        heartbeat REAL NOT NULL,
+        temporary INTEGER NOT NULL,
+        archived INTEGER NOT NULL DEFAULT 0,
+        record BLOB NOT NULL,
+        summary BLOB
+    );
+    CREATE INDEX runs_by_start ON runs (started);
+
+    -- What a run worked out with the user's code, or with other runs, and could not be derived from its trials.
+    CREATE TABLE findings (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        record BLOB NOT NULL,
+        PRIMARY KEY (run, name)
+    );
+
+    -- Runs on the same cases share one dataset.
+    CREATE TABLE datasets (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, complete INTEGER NOT NULL DEFAULT 0);
+    CREATE TABLE cases (
+        dataset INTEGER NOT NULL REFERENCES datasets ON DELETE CASCADE,
+        position INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        fields BLOB NOT NULL,
+        UNIQUE (dataset, position)
+    );
+
+    -- eval, variant and position are indexes into the run's evals, that eval's variants and its dataset. A trial that
+    -- is stored again gets a new seq, so a reader that follows seq sees every change.
+    CREATE TABLE trials (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        purpose TEXT NOT NULL,
+        eval INTEGER NOT NULL,
+        variant INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        repeat INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        brief BLOB NOT NULL
+    );
+    CREATE UNIQUE INDEX trials_by_place ON trials (run, purpose, eval, variant, position, repeat);
+
+    -- A record is JSON or, when it is large, the key of a blob.
+    CREATE TABLE records (trial INTEGER PRIMARY KEY REFERENCES trials ON DELETE CASCADE, record BLOB NOT NULL);
+    CREATE TABLE scores (
+        trial INTEGER NOT NULL REFERENCES trials ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        scorer TEXT NOT NULL,
+        grading TEXT NOT NULL,
+        source TEXT NOT NULL,
+        value REAL,
+        record BLOB NOT NULL,
+        UNIQUE (trial, name, scorer, grading, source)
+    );
+    """,
+]
+
+
+def version_of(db: sqlite3.Connection) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(STEPS):
+        raise UsageError(f"this store has format {version}, which a newer trialkit wrote. Upgrade trialkit to open it.")
+    return version
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Apply the steps that the store lacks, inside the caller's transaction."""
+    for step in STEPS[version_of(db) :]:
+        for statement in step.split(";\n"):
+            db.execute(statement)
+    db.execute(f"PRAGMA user_version = {len(STEPS)}")

@@ -1,0 +1,121 @@
+"""The table of runs."""
+
+import re
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.runs import Run
+from trialkit.core.secrets import Secrets
+from trialkit.core.summaries import Summary
+from trialkit.tracing.clock import now
+
+T = TypeVar("T")
+
+RUN_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
+_IN_HISTORY = "NOT temporary AND NOT archived"
+_NEWEST_FIRST = "ORDER BY started DESC, seq DESC"
+
+
+class Runs:
+    def __init__(self, db: sqlite3.Connection, folder: Path, secrets: Secrets) -> None:
+        self._db = db
+        self._folder = folder
+        self._secrets = secrets
+
+    def folder(self, id: str) -> Path:
+        """Where a run's summary and event log are kept as files."""
+        return self._folder / id
+
+    def save(self, run: Run, summary: Summary | None = None) -> None:
+        self._db.execute(
+            "INSERT INTO runs (id, started, heartbeat, temporary, record, summary) VALUES (?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET heartbeat = excluded.heartbeat, record = excluded.record, "
+            "summary = excluded.summary",
+            (run.id, run.started, now(), run.temporary, self._encode(run), summary and self._encode(summary)),
+        )
+
+    def beat(self, id: str) -> None:
+        self._db.execute("UPDATE runs SET heartbeat = ? WHERE id = ?", (now(), id))
+
+    def summary(self, id: str) -> Summary | None:
+        """The summary that was saved when the run ended, unless its trials have changed since."""
+        (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
+        return msgspec.json.decode(saved, type=Summary) if saved else None
+
+    def save_finding(self, id: str, name: str, finding: Any) -> None:
+        self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(finding)))
+
+    def finding(self, id: str, name: str, kind: type[T]) -> T | None:
+        row = self._db.execute(f"SELECT record FROM findings WHERE run = {RUN_SEQ} AND name = ?", (id, name)).fetchone()
+        return msgspec.json.decode(row[0], type=kind) if row else None
+
+    def get(self, reference: str) -> Run:
+        """By id, by the start of an id, or as `last` or `last~N`."""
+        if back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference):
+            query = f"SELECT record FROM runs WHERE {_IN_HISTORY} {_NEWEST_FIRST} LIMIT 1 OFFSET ?"
+            rows = self._db.execute(query, (int(back[1] or 0),)).fetchall()
+        else:
+            query = "SELECT record FROM runs WHERE id >= ?1 AND id < ?1 || '~' AND ?1 != '' LIMIT 6"
+            rows = self._db.execute(query, (reference,)).fetchall()
+        runs = [self._decode(record) for (record,) in rows]
+        if len(runs) > 1:
+            raise UsageError(f'"{reference}" could be the runs {listing(run.id for run in runs)}: give more of the id')
+        if not runs and not self._db.execute("SELECT 1 FROM runs").fetchone():
+            raise UsageError(f"there are no runs in {self._folder.parent} yet. Start one with `trialkit run`.")
+        if not runs:
+            raise UsageError(f'there is no run "{reference}". `trialkit runs` lists them.')
+        return runs[0]
+
+    def history(self) -> Iterator[Run]:
+        """Newest first."""
+        rows = self._db.execute(f"SELECT record FROM runs WHERE {_IN_HISTORY} {_NEWEST_FIRST}")
+        return (self._decode(record) for (record,) in rows)
+
+    def delete(self, id: str) -> None:
+        self._db.execute("DELETE FROM runs WHERE id = ?", (id,))
+        shutil.rmtree(self.folder(id), ignore_errors=True)
+
+    def delete_temporary(self, before: float) -> None:
+        for (id,) in self._db.execute("SELECT id FROM runs WHERE temporary AND heartbeat < ?", (before,)).fetchall():
+            self.delete(id)
+
+    @contextmanager
+    def claim(self, id: str) -> Iterator[None]:
+        """Hold the run for this process. The system lets go when the process dies, however it dies."""
+        self.folder(id).mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(self.folder(id) / "lock", timeout=1, check_same_thread=False)) as lock:
+            try:
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError:
+                raise UsageError(f"run {id} is still going in another process") from None
+            yield
+
+    def _is_claimed(self, id: str) -> bool:
+        if not (self.folder(id) / "lock").exists():
+            return False
+        with closing(sqlite3.connect(self.folder(id) / "lock", timeout=0)) as lock:
+            try:
+                lock.execute("PRAGMA schema_version")
+            except sqlite3.OperationalError:
+                return True
+        return False
+
+    def _decode(self, record: bytes) -> Run:
+        run = msgspec.json.decode(record, type=Run)
+        if run.state != "running" or self._is_claimed(run.id):
+            return run
+        # It may have ended, and let go, since it was read.
+        latest = self._db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()
+        run = msgspec.json.decode(latest[0], type=Run) if latest else run
+        return replace(run, state="interrupted") if run.state == "running" else run
+
+    def _encode(self, record: Any) -> bytes:
+        return self._secrets.mask_bytes(msgspec.json.encode(record))

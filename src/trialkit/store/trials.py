@@ -1,0 +1,130 @@
+"""Trials and their scores."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.briefs import Brief, brief_of
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.outputs import Attachment
+from trialkit.core.runs import Run
+from trialkit.core.scores import Grade
+from trialkit.core.secrets import Secrets
+from trialkit.core.spans import Purpose
+from trialkit.core.trials import Result, Trial, trial_id
+from trialkit.core.values import canonical
+from trialkit.store.blobs import Blobs
+from trialkit.store.connection import transaction
+from trialkit.store.runs import RUN_SEQ
+
+_INLINE = 64 * 1024  # A larger record becomes a blob.
+_encode = msgspec.json.Encoder().encode
+_decode_brief = msgspec.json.Decoder(Brief).decode
+_decode_trial = msgspec.json.Decoder(Trial).decode
+_decode_grade = msgspec.json.Decoder(Grade).decode
+
+
+class Place(NamedTuple):
+    """Where a trial stands in its run: the indexes of its eval, variant and case."""
+
+    eval: int
+    variant: int
+    position: int
+
+
+class Trials:
+    def __init__(self, db: sqlite3.Connection, blobs: Blobs, secrets: Secrets) -> None:
+        self._db = db
+        self._blobs = blobs
+        self._secrets = secrets
+
+    def keep_blobs(self, result: Result, blobs: Mapping[str, bytes]) -> Result:
+        """Store a trial's attachments. Masking may change a blob's key, so the result to commit is returned."""
+        stored = {}
+        for key, content in blobs.items():
+            masked = self._secrets.mask_bytes(content)
+            stored[key] = (self._blobs.put(masked), len(masked))
+
+        def moved(old: Attachment) -> Attachment:
+            return replace(old, blob=stored[old.blob][0], size=stored[old.blob][1]) if old.blob in stored else old
+
+        attachments = {name: moved(attachment) for name, attachment in result.trial.attachments.items()}
+        return replace(result, trial=replace(result.trial, attachments=attachments))
+
+    def commit(self, run: str, results: Iterable[tuple[Place, Result]]) -> list[tuple[Place, Result]]:
+        """Store results, all or none, and return them masked. One that is already stored is replaced."""
+        db, latest = self._db, {result.trial.id: (place, self._secrets.masked(result)) for place, result in results}
+        trials, records, scores = [], [], []
+        with transaction(db):
+            (run_seq,) = db.execute("UPDATE runs SET summary = NULL WHERE id = ? RETURNING seq", (run,)).fetchone()
+            (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
+            for place, result in latest.values():
+                trial, brief, record = result.trial, brief_of(result), _encode(result.trial)
+                seq += 1
+                trials.append(
+                    (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
+                )
+                records.append((seq, record if len(record) <= _INLINE else self._blobs.put(record)))
+                scores += [
+                    (seq, g.name, g.scorer, canonical(g.grading), g.source, g.value, _encode(g)) for g in result.grades
+                ]
+            db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", trials)
+            db.executemany("INSERT INTO records VALUES (?, ?)", records)
+            db.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)", scores)
+        return list(latest.values())
+
+    def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:
+        """Each case's id with all its repeats, in the dataset's order. One that was never stored is cancelled."""
+        info = run.evals[eval]
+        rows = self._db.execute(
+            f"SELECT cases.id, brief FROM cases LEFT JOIN trials ON run = {RUN_SEQ} AND purpose = 'system' "
+            "AND eval = ? AND variant = ? AND trials.position = cases.position "
+            "WHERE dataset = (SELECT seq FROM datasets WHERE key = ?) ORDER BY cases.position",
+            (run.id, eval, variant, info.dataset),
+        )
+        for case, group in groupby(rows, itemgetter(0)):
+            briefs = [_decode_brief(brief) for _, brief in group if brief]
+            if len(briefs) < info.repeats:
+                stored = {brief.repeat: brief for brief in briefs}
+                briefs = [
+                    stored.get(repeat)
+                    or Brief(trial_id(run.id, info.name, case, info.variants[variant], repeat), repeat)
+                    for repeat in range(info.repeats)
+                ]
+            yield case, briefs
+
+    def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[Place, Brief]]:
+        """Those that are stored."""
+        query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"
+        for *place, brief in self._db.execute(query, (run, purpose)):
+            yield Place(*place), _decode_brief(brief)
+
+    def brief(self, id: str) -> Brief | None:
+        row = self._db.execute("SELECT brief FROM trials WHERE id = ?", (id,)).fetchone()
+        return _decode_brief(row[0]) if row else None
+
+    def get(self, id: str) -> Result | None:
+        query = "SELECT seq, record FROM trials JOIN records ON trial = seq WHERE id = ?"
+        if not (row := self._db.execute(query, (id,)).fetchone()):
+            return None
+        seq, record = row
+        if isinstance(record, str) and not (record := self._blobs.get(record)):
+            raise UsageError(f"trial {id} cannot be read: {self._blobs.path(row[1])} is missing or damaged")
+        grades = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
+        return Result(_decode_trial(record), tuple(_decode_grade(grade) for (grade,) in grades))
+
+    def find(self, prefix: str, run: str | None = None) -> tuple[str, Place, str] | None:
+        """The run, place and id of the trial whose id starts so."""
+        rows = self._db.execute(
+            "SELECT runs.id, eval, variant, position, trials.id FROM trials CROSS JOIN runs ON run = runs.seq "
+            "WHERE trials.id >= ?1 AND trials.id < ?1 || '~' AND ?1 != '' AND runs.id = coalesce(?2, runs.id) LIMIT 6",
+            (prefix, run),
+        ).fetchall()
+        if len(rows) > 1:
+            raise UsageError(f'"{prefix}" could be the trials {listing(row[4] for row in rows)}: give more of the id')
+        return (rows[0][0], Place(*rows[0][1:4]), rows[0][4]) if rows else None

@@ -1,0 +1,88 @@
+"""A run's events, for its log file, the terminal and the user's reporters."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from trialkit.core.runs import Run
+from trialkit.core.summaries import Summary
+from trialkit.core.trials import Job, Result
+from trialkit.store.database import Store
+from trialkit.store.trials import Place
+from trialkit.tracing.clock import now
+
+Event = dict[str, Any]
+Listener = Callable[[Event], None]
+
+_NOT_LOGGED = {"trial_started", "step", "interrupting"}
+
+
+class Events:
+    """Listeners are called on the coordinator's thread, and must be quick."""
+
+    def __init__(self, store: Store, run: Run, listeners: Sequence[Listener], left: dict[str, int]) -> None:
+        """`left` is how many trials of each eval are to be run."""
+        self._run = run.id
+        self._listeners = listeners
+        self._secrets = store.secrets
+        self._folder = store.runs.folder(run.id)
+        self._lines: list[bytes] = []
+        self._left = Counter(left)
+        self._unbegun = set(left)
+        self.emit("run_started", trials=run.trials, left=self._left.total(), evals=list(left), labels=run.labels)
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        event = {"type": kind, "time": now(), "run": self._run, **fields}
+        if kind not in _NOT_LOGGED:
+            self._lines.append(msgspec.json.encode(event) + b"\n")
+        for listener in self._listeners:
+            listener(event)
+
+    def started(self, job: Job) -> None:
+        if job.eval in self._unbegun:
+            self._unbegun.remove(job.eval)
+            self.emit("eval_started", eval=job.eval, trials=self._left[job.eval])
+        if self._listeners:
+            variant = self._secrets.masked(job.variant)
+            self.emit(
+                "trial_started", trial=job.id, eval=job.eval, case=job.case.id, variant=variant, repeat=job.repeat
+            )
+
+    def stepped(self, trial: str, step: str) -> None:
+        if self._listeners:
+            self.emit("step", trial=trial, step=step)
+
+    def finished(self, place: Place, result: Result) -> None:
+        trial, status = result.trial, result.status
+        for log in trial.logs:
+            if log.kind == "event":
+                self.emit("log", time=log.time, trial=trial.id, eval=trial.eval, event=log.text, data=log.data)
+        self.emit(
+            "trial_finished",
+            trial=trial.id,
+            eval=trial.eval,
+            case=trial.case,
+            variant=trial.variant,
+            repeat=trial.repeat,
+            purpose=trial.purpose,
+            status=status,
+            scores={measure: grade.value for measure, grade in result.standing.items() if grade.value is not None},
+            error=str(result.error) if status == "errored" else None,
+            duration=trial.duration,
+        )
+        if trial.purpose == "system":
+            self._left[trial.eval] -= 1
+            if not self._left[trial.eval]:
+                self.emit("eval_finished", eval=trial.eval)
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            with (self._folder / "events.jsonl").open("ab") as log:
+                log.write(self._secrets.mask_bytes(b"".join(lines)))
+
+    def ended(self, summary: Summary) -> None:
+        self.emit("run_finished", status=summary.status, summary=msgspec.to_builtins(summary))
+        self.flush()

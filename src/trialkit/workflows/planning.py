@@ -1,0 +1,166 @@
+"""Works out what a run will do, and finds what is wrong with it before any trial starts."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import islice
+from typing import NamedTuple
+
+from trialkit.core.cases import Case, Variant
+from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
+from trialkit.core.expressions import parse_filter
+from trialkit.core.runs import EvalInfo, ScorerInfo, Selection
+from trialkit.core.settings import thresholds
+from trialkit.core.values import NotPlain, canonical, digest, plain, text_of
+from trialkit.datasets.read import read_cases
+from trialkit.evals.binding import Checker
+from trialkit.evals.definition import Eval
+from trialkit.evals.parameters import Bound
+from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.wiring import Wired
+from trialkit.project.opened import Project
+from trialkit.tracing.clock import moment
+from trialkit.workflows.collection import in_project, refuse_namesakes
+from trialkit.workflows.spool import Spool
+
+
+class Planned(NamedTuple):
+    wired: Wired
+    info: EvalInfo
+    cases: Spool
+
+
+class Only(NamedTuple):
+    """The part of an eval that an earlier run picks out."""
+
+    cases: set[str]
+    variants: list[Variant]
+
+
+def plan(
+    project: Project,
+    evals: Sequence[Eval],
+    selection: Selection,
+    warn: Callable[[str], None],
+    only: dict[str, Only] | None = None,
+) -> list[Planned]:
+    chosen = [each for each in evals if _matches(each, selection.keyword) and (only is None or each.name in only)]
+    refuse_namesakes(chosen)
+    wired = [Wired(each, project.settings, selection) for each in chosen]
+    axes = {axis for each in wired for axis in (*each.grid.axes, *each.grading.axes)}
+    if wired and (unknown := next((name for name in selection.set if name not in axes), None)):
+        raise UsageError(f"--set {unknown}: no eval has such an axis or parameter.{suggestion(unknown, axes)}")
+    unseen = set(selection.case)
+    planned = [_plan(project, each, selection, warn, unseen, (only or {}).get(each.eval.name)) for each in wired]
+    if unseen and planned:
+        raise NothingToRun(f"there is no case {listing(sorted(unseen))}. `trialkit trials` shows the cases' ids.")
+    if not (planned := [each for each in planned if each.info.trials]):
+        filters = {"-k": selection.keyword, "--tag": selection.tag, "--failed": selection.failed}
+        used = " ".join(f"{flag} {value!r}" for flag, value in filters.items() if value)
+        raise NothingToRun(f"nothing matches {used}; the evals are {listing(each.name for each in evals)}")
+    return planned
+
+
+def _matches(eval: Eval, keyword: str | None) -> bool:
+    names = f"{eval.name}\n{eval.suite}".lower()
+    return not keyword or parse_filter(keyword, "-k")(lambda word: word.lower() in names)
+
+
+def _plan(
+    project: Project,
+    wired: Wired,
+    selection: Selection,
+    warn: Callable[[str], None],
+    unseen: set[str],
+    only: Only | None,
+) -> Planned:
+    eval, most = wired.eval, project.settings.max_cells
+    picked = {canonical(variant) for variant in only.variants} if only else None
+    variants = [variant for variant in wired.variants if picked is None or canonical(variant) in picked]
+    if (cells := max(len(variants), len(wired.grading_variants))) > most:
+        raise UsageError(
+            f"{eval.call} has {cells:,} variants, which is over {most:,}. "
+            f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {cells}."
+        )
+    if eval.clock is not None and not isinstance(eval.clock, Bound):
+        moment(eval.clock)
+    checker, everything = Checker(wired), blake2b(digest_size=8)
+
+    def seen() -> Iterator[Case]:
+        for case in cases_of(eval, warn):
+            everything.update(f"{case.id}\0{case.digest}".encode())
+            unseen.discard(case.id)
+            if only is None or case.id in only.cases:
+                yield case
+
+    def checked(case: Case) -> Case:
+        checker.check(case)
+        return case
+
+    source = seen()
+    cases = Spool(map(checked, _selected(source, eval, selection)))
+    for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
+        pass
+    return Planned(wired, describe(project, wired, cases, variants, everything.hexdigest()), cases)
+
+
+def cases_of(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
+    try:
+        yield from read_cases(eval.cases, eval.folder, warn)
+    except UsageError as error:
+        has_file = eval.cases.path(eval.folder) is not None
+        raise (error if has_file else UsageError(f"{eval.call}: {error}")) from None
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{eval.call}: its cases raised\n{failure_of(error, 'system').traceback.rstrip()}") from error
+
+
+def _selected(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
+    if ids := set(selection.case):
+        cases = (case for case in cases if case.id in ids)
+    if selection.tag:
+        holds = parse_filter(selection.tag, "--tag")
+        cases = (case for case in cases if holds({*eval.tags, *case.tags}.__contains__))
+    if selection.sample:
+        # By a hash of the id, so that adding a row does not reshuffle the sample.
+        drawn = heapq.nsmallest(selection.sample, enumerate(cases), lambda each: digest([selection.seed, each[1].id]))
+        cases = (case for _, case in sorted(drawn, key=lambda each: each[0]))
+    return islice(cases, selection.limit)
+
+
+def describe(project: Project, wired: Wired, cases: Spool, variants: list[Variant], cases_digest: str) -> EvalInfo:
+    eval, settings = wired.eval, project.settings
+    scorers = [
+        ScorerInfo(s.name, wired.scorer_digests[s.name], s.required, s.pass_at, s.call.doc) for s in eval.scorers
+    ]
+    scorers += [ScorerInfo(m.name, "", m.required, m.pass_at, m.doc, m.kind) for m in eval.manual_scores]
+    return EvalInfo(
+        name=eval.name,
+        dataset=cases.key,
+        cases=len(cases),
+        variants=variants,
+        repeats=settings.over("repeats", eval.repeats),
+        file=in_project(eval.file, project.config.root) if eval.file else "",
+        digest=eval.call.digest,
+        cases_digest=cases_digest,
+        values=_value_digests(wired),
+        doc=eval.call.doc,
+        tags=eval.tags,
+        suite=eval.suite,
+        timeout=wired.timeout,
+        cluster=eval.cluster,
+        fail_under=thresholds(settings.over("fail_under", eval.fail_under)),
+        scorers=scorers,
+        aggregates=list(eval.aggregates),
+        grading=[variant for variant in wired.grading_variants if variant],
+        sandbox=str(wired.sandbox or ""),
+    )
+
+
+def _value_digests(wired: Wired) -> dict[str, str]:
+    digests = {}
+    for axis in (*wired.grid.axes.values(), *wired.grading.axes.values()):
+        for label, value in axis.entries.values() if axis.labelled else ():
+            with suppress(NotPlain):
+                digests[f"{axis.name}={text_of(label)}"] = digest(plain(value, strict=True))
+    return digests

@@ -1,0 +1,80 @@
+"""Grades a run's stored outputs with today's scorers, as a new run."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from trialkit.core.errors import UsageError
+from trialkit.core.runs import EvalInfo, Run
+from trialkit.core.spans import Span
+from trialkit.core.text import counted
+from trialkit.core.trials import Trial, trial_id
+from trialkit.evals.binding import Checker
+from trialkit.evals.definition import Eval
+from trialkit.evals.wiring import Wired
+from trialkit.project.opened import Project
+from trialkit.runner.coordinator import Jobs
+from trialkit.store.database import Store
+from trialkit.workflows.events import Listener
+from trialkit.workflows.planning import Planned, cases_of, describe
+from trialkit.workflows.resuming import evals_of
+from trialkit.workflows.session import Session, all_jobs, new_run, open_store
+from trialkit.workflows.spool import Spool
+
+
+def rescore(
+    project: Project, source: Run, given: Sequence[Eval], sets: dict[str, object], listeners: Sequence[Listener]
+) -> Run:
+    evals, selection = evals_of(project, source, given), replace(source.selection, set=source.selection.set | sets)
+    wired = [Wired(each, project.settings, selection) for each in evals]
+    if unknown := next((name for name in sets if all(name not in each.grading.axes for each in wired)), None):
+        raise UsageError(f"--set {unknown}: a rescore runs no function, so it can set only grading axes")
+    with open_store(project) as store:
+        warnings: list[str] = []
+        plans = [_plan(project, store, *pair, warnings.append) for pair in zip(wired, source.evals, strict=True)]
+        run = new_run(project, plans, selection, rescored=source.id, warnings=warnings)
+        # The outputs are still those of the code that the first run ran.
+        run = replace(run, git=source.git, sources=source.sources, labels=source.labels | run.labels)
+        session = Session(project, store, run, plans)
+        session.conduct(_jobs(store, source, run, plans), listeners)
+        return session.run
+
+
+def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Callable[[str], None]) -> Planned:
+    if live := wired.live_state():
+        raise UsageError(
+            f'{live[0]} inspects "{live[1]}" as the function left it, and that is not stored. Run the eval again or, '
+            "to be able to rescore, return or tk.record what the scorer needs."
+        )
+    cases, checker = Spool(store.cases.of(then.dataset)), Checker(wired, running=False)
+    for case in cases:
+        checker.check(case)
+    with suppress(UsageError):  # The cases' file may be gone, and is not needed.
+        today = {(case.id, case.digest) for case in cases_of(wired.eval, lambda _: None)}
+        if edited := sum((case.id, case.digest) not in today for case in cases):
+            warn(f"{then.name}: {counted(edited, 'case')} changed since the run, and the scorers saw the old content")
+    info = describe(project, wired, cases, then.variants, then.cases_digest)
+    kept = {name: getattr(then, name) for name in ("dataset", "repeats", "digest", "timeout", "sandbox")}
+    return Planned(wired, replace(info, **kept), cases)
+
+
+def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs:
+    for place, job in all_jobs(run.id, plans):
+        stored = store.trials.get(trial_id(source.id, job.eval, job.case.id, job.variant, job.repeat))
+        if stored and stored.status != "cancelled":
+            manual = tuple(grade for grade in stored.grades if grade.source == "manual" and grade.value is not None)
+            yield place, replace(job, earlier=reused(stored.trial, job.id), manual=manual)
+
+
+def reused(trial: Trial, id: str) -> Trial:
+    """A stored trial for another run to grade: without its scorers' traces, and with calls that cost that run nothing."""
+    scorers: set[int | None] = set()
+    spans: list[Span] = []
+    for span in trial.spans:
+        if span.kind == "scorer" or span.parent in scorers:
+            scorers.add(span.id)
+        else:
+            spans.append(replace(span, call=replace(span.call, cached=True)) if span.call else span)
+    tries = tuple(failure for failure in trial.tries if failure.source != "scorer")
+    return replace(trial, id=id, spans=tuple(spans), tries=tries)

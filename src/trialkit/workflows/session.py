@@ -1,0 +1,192 @@
+"""One run, from its first record in the store to its summary."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.analysis.summary import aggregates_key, summarise
+from trialkit.core.errors import UsageError
+from trialkit.core.runs import Run, Selection
+from trialkit.core.secrets import Secrets
+from trialkit.core.summaries import Summary
+from trialkit.core.trials import Job, trial_id
+from trialkit.project.git import git_state
+from trialkit.project.opened import Project
+from trialkit.project.plugins import load_named
+from trialkit.runner.control import Control
+from trialkit.runner.coordinator import Coordinator, Jobs
+from trialkit.runner.executor import Setup, Stage
+from trialkit.runner.host import LocalHost
+from trialkit.store.database import Store
+from trialkit.store.trials import Place
+from trialkit.tracing.clock import now
+from trialkit.workflows.collection import sources
+from trialkit.workflows.events import Events, Listener
+from trialkit.workflows.planning import Planned
+
+_TEMPORARY_FOR = 24 * 3600
+
+
+def secrets_of(project: Project) -> Secrets:
+    return Secrets(os.environ, [alias.key_env for alias in project.settings.models.values() if alias.key_env])
+
+
+def open_store(project: Project) -> Store:
+    """For writing. Call it after the evals are imported, which may put keys in the environment."""
+    return Store(project.config.store, create=True, secrets=secrets_of(project))
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+def recorded_settings(project: Project) -> dict[str, Any]:
+    """Those that differ from the defaults, less the variables, which may be secret."""
+    settings: dict[str, Any] = msgspec.to_builtins(replace(project.settings, env={}, outputs={}))
+    return settings
+
+
+def new_run(project: Project, plans: Sequence[Planned], selection: Selection, id: str = "", **fields: Any) -> Run:
+    root, settings = project.config.root, project.settings
+    return Run(
+        id=id or new_id(),
+        started=now(),
+        evals=[each.info for each in plans],
+        project=project.name,
+        labels=settings.labels,
+        temporary=settings.temporary,
+        git=git_state(root),
+        settings=recorded_settings(project),
+        selection=selection,
+        sources=sources(root, [each.wired.eval for each in plans]),
+        version=version("trialkit"),
+        **fields,
+    )
+
+
+def all_jobs(run: str, plans: Sequence[Planned]) -> Jobs:
+    """Variants alternate, so that a provider's slow minute or a stop falls on all of them alike."""
+    for index, (_, info, cases) in enumerate(plans):
+        for position, case in enumerate(cases):
+            for repeat in range(info.repeats):
+                for at, variant in enumerate(info.variants):
+                    id = trial_id(run, info.name, case.id, variant, repeat)
+                    yield Place(index, at, position), Job(id, info.name, case, variant, repeat)
+
+
+class Session:
+    def __init__(self, project: Project, store: Store, run: Run, plans: Sequence[Planned]) -> None:
+        self.project = project
+        self.store = store
+        self.run = run
+        self.plans = plans
+        self.control = Control(lambda: self.events.emit("interrupting"))
+        self.warnings = list(run.warnings)
+        self.summary: Summary | None = None
+        settings = project.settings
+        self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
+        if settings.workers and settings.pdb:
+            raise UsageError("--pdb debugs in this process, so it cannot be used with --workers")
+        if settings.workers and (fileless := next((p for p in plans if not _importable(p)), None)):
+            raise UsageError(f"{fileless.wired.eval.call} is not in a file that workers can import. Move it to one.")
+        self._make_executor: Callable[[Stage], Any] = Stage.builtin
+        if settings.executor:
+            self._make_executor = load_named(settings.executor, project.config.root, "executor")
+
+    def conduct(
+        self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None, spent: float = 0
+    ) -> None:
+        """Run the jobs, and end the run. For a resumed one: the trials `left` of each eval, and the dollars `spent`."""
+
+        async def work() -> None:
+            async with self.coordinator(spent) as coordinator:
+                await coordinator.run(jobs, self.concurrency)
+
+        with self.opened(listeners, left):
+            self.control.drive(work)
+
+    @contextmanager
+    def opened(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
+        """Record the run, and end it afterwards. If the block raises, the run reads as interrupted."""
+        store, run = self.store, self.run
+        reporters = self._reporters()
+        with store.runs.claim(run.id):
+            store.runs.delete_temporary(before=now() - _TEMPORARY_FOR)
+            for planned in self.plans:
+                store.cases.save(planned.info.dataset, planned.cases)
+            store.runs.save(run)
+            left = {info.name: info.trials for info in run.evals} if left is None else left
+            self.events = Events(store, run, [*listeners, *reporters], left)
+            yield
+            self.events.ended(self._end())
+            if warnings := [warning for each in reporters for warning in each.close(self.control.interrupts < 2)]:
+                self.warnings += warnings
+                self._end()
+
+    def _reporters(self) -> list[Any]:
+        if not (entries := self.project.settings.reporters):
+            return []
+        from trialkit.workflows.reporters import Reporter
+
+        return [Reporter(entry, self.project.config.root) for entry in entries]
+
+    def setup(self) -> Setup:
+        return Setup(
+            run=self.run.id,
+            files={each.info.name: str(each.wired.eval.file) for each in self.plans},
+            settings=self.project.settings,
+            selection=self.run.selection,
+            folder=str(self.store.runs.folder(self.run.id)),
+            cwd=os.getcwd(),  # noqa: PTH109
+            path=[str(entry) for entry in sys.path],
+            env={name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()},
+        )
+
+    @asynccontextmanager
+    async def coordinator(self, spent: float = 0) -> AsyncIterator[Coordinator]:
+        host = LocalHost(self.project.settings, self.store, spent)
+        evals = {each.info.name: each.wired for each in self.plans}
+        executor = self._make_executor(Stage(self.setup(), evals, host, self.events.stepped, self.control.stopping))
+        force = True
+        try:
+            yield Coordinator(self.run.id, self.store, executor, host, self.control, self.events)
+            force = False
+        finally:
+            self.warnings += await executor.close(force)
+            await host.close()
+
+    def _end(self) -> Summary:
+        store, control = self.store, self.control
+        if self.summary is None and not control.interrupts:
+            self._aggregate()
+        state = "interrupted" if control.interrupts else "finished"
+        self.run = run = replace(self.run, state=state, finished=now(), stopped=control.halted, warnings=self.warnings)
+        summary = replace(self.summary, warnings=self.warnings) if self.summary else summarise(store, run)
+        self.summary = summary = store.secrets.masked(summary)
+        store.runs.save(run, summary)
+        (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
+        return summary
+
+    def _aggregate(self) -> None:
+        if not any(each.info.aggregates for each in self.plans):
+            return
+        from trialkit.workflows.aggregating import aggregate
+
+        store = self.store
+        for index, (wired, info, cases) in enumerate(self.plans):
+            for at, variant in enumerate(info.variants if info.aggregates else ()):
+                stored = zip(cases, store.trials.by_case(self.run, index, at), strict=True)
+                results = ((case, r) for case, (_, briefs) in stored for b in briefs if (r := store.trials.get(b.id)))
+                made = aggregate(wired, variant, results, info.cases * info.repeats)
+                store.runs.save_finding(self.run.id, aggregates_key(index, at), made)
+
+
+def _importable(planned: Planned) -> bool:
+    eval = planned.wired.eval
+    return eval.file is not None and eval.namespaces[0].get("__name__") != "__main__"
