@@ -7,7 +7,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["support.project", "support.local_model"]
+pytest_plugins = ["support.project", "support.local_model", "support.provider", "support.calls"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

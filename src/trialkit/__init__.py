@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.client import model as model
+    from trialkit.models.files import cached_file as cached_file
+    from trialkit.models.operations import cached as cached
+    from trialkit.models.refusals import ContextWindowError as ContextWindowError
+    from trialkit.models.refusals import RequestError as RequestError
     from trialkit.sandbox.session import Sandbox as Sandbox
     from trialkit.tracing.bridge import wait as wait
     from trialkit.tracing.checks import check as check
@@ -32,6 +36,10 @@ _HOMES = {
     "Score": "core.scores",
     "UsageError": "core.errors",
     "attach": "tracing.outputs",
+    "ContextWindowError": "models.refusals",
+    "RequestError": "models.refusals",
+    "cached": "models.operations",
+    "cached_file": "models.files",
     "cases": "datasets.source",
     "check": "tracing.checks",
     "eval": "evals.definition",

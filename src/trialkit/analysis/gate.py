@@ -119,7 +119,8 @@ def _reason(tally: Tally, gate: Gate) -> str:
     if gate.worst is None or gate.best is None:
         return f"{where}: {what} needs {gate.least:g}, and cannot be known while trials lack a value"
     if gate.holds is False:
-        return f"{where}: {what} is {'at best ' * (gate.best > gate.worst)}{_below(gate.best, gate.least)}, under {gate.least:g}"
+        value = "at best " * (gate.best > gate.worst) + _below(gate.best, gate.least)
+        return f"{where}: {what} is {value}, under {gate.least:g}"
     open_ = ", ".join(f"{tally.counts[s]:,} {s}" for s in ("errored", "unscored", "cancelled") if tally.counts[s])
     between = f"between {_below(gate.worst, gate.least)} and {gate.best:.3g}"
     return f"{where}: {what} needs {gate.least:g}, and is {between}{f' ({open_})' if open_ else ''}"

@@ -40,7 +40,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
 
 
 def _trial_key(found: Found, key: str) -> Any:
-    own = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.brief.status}
+    own: Row = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.brief.status}
     own |= {"repeat": found.brief.repeat, "run": found.run.id, "suite": found.run.evals[found.place.eval].suite}
     known = found.run.labels | own | found.variant
     return known[key] if key in known else found.case().get(key)
@@ -51,7 +51,7 @@ def group_runs(runs: Iterable[tuple[Run, Summary]], keys: list[str]) -> list[Row
     heads: dict[str, Row] = {}
     means: defaultdict[str, list[float | None]] = defaultdict(list)
     for run, summary in runs:
-        own = {"status": summary.status, "project": run.project or None}
+        own: Row = {"status": summary.status, "project": run.project or None}
         own |= {"branch": run.git and run.git.branch, "commit": run.git and run.git.commit}
         for tally in summary.results:
             result = {"eval": tally.eval, "variant": tally.variant}

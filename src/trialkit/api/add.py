@@ -11,8 +11,8 @@ from trialkit.datasets.append import append_case
 from trialkit.evals.binding import Checker
 from trialkit.evals.wiring import Wired
 from trialkit.project.config import find_config
-from trialkit.project.opened import open_project
 from trialkit.workflows.collection import collect
+from trialkit.workflows.project import open_project
 
 
 def fields_of_trial(trial: str, output_as: str | None, config: str | None) -> dict[str, Any]:

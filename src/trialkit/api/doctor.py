@@ -14,8 +14,8 @@ from trialkit.core.errors import NothingToRun, UsageError
 from trialkit.core.text import counted
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import git, git_state
-from trialkit.project.opened import open_project
 from trialkit.store.database import Store
+from trialkit.workflows.project import open_project
 
 _EXTRAS = {"parquet": "pyarrow"}
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")

@@ -17,10 +17,10 @@ from trialkit.core.settings import Settings
 from trialkit.core.values import plain
 from trialkit.evals.definition import Eval
 from trialkit.project.config import find_config
-from trialkit.project.opened import Project, open_project
 from trialkit.workflows.collection import collect
 from trialkit.workflows.events import Listener
 from trialkit.workflows.planning import Only, Planned, plan
+from trialkit.workflows.project import Project, open_project
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store, secrets_of
 
 _ONCE = {"pdb", "temporary"}
@@ -49,8 +49,8 @@ def run(
 ) -> StoredRun:
     """Run evals, or the evals in files and folders, or with no arguments all of the project's.
 
-    Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where the
-    command would exit with 2. A failed run raises nothing: see its `status`.
+    Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where
+    the command would exit with 2. A failed run raises nothing: see its `status`.
     """
     for name in options:
         if name not in (known := {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}):
@@ -65,7 +65,7 @@ def run(
     request = Request(
         selection=decode_options(chosen | {"paths": paths}, Selection),
         flags={name: plain(value) for name, value in options.items() if value is not None},
-        config=config and os.fspath(config),
+        config=os.fspath(config) if config else None,
         project=project,
         resume="last" if resume is True else resume or None,
         retry_errors=retry_errors,

@@ -26,7 +26,7 @@ PathLike = str | os.PathLike[str]
 
 def store_folder(config: PathLike | None = None) -> Path:
     """The project's store. Like all reading, it runs none of the user's code."""
-    return find_config(config and os.fspath(config)).store
+    return find_config(config).store
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def load_trial(reference: str, run: str | None = None, config: PathLike | None =
     with Store(store_folder(config)) as store:
         within = store.runs.get(run) if run else None
         found = list(find_trials(store, within, TrialFilter(case=[reference]))) if within else []
-        if not found and (hit := store.trials.find(reference, within and within.id)):
+        if not found and (hit := store.trials.find(reference, within.id if within else None)):
             run_id, place, id = hit
             owner, brief = within or store.runs.get(run_id), store.trials.brief(id)
             assert brief

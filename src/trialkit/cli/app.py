@@ -24,6 +24,7 @@ _COMMANDS = {
     "runs": "history:runs",
     "trials": "history:trials",
     "add": "add:add",
+    "cache": "cache:app",
     "doctor": "setup:doctor",
     "completion": "setup:completion",
 }

@@ -37,7 +37,7 @@ def summary_view(run: Run, summary: Summary, repeat_view: str = "mean") -> Itera
 
 def _headline(run: Run, summary: Summary) -> Iterator[Any]:
     counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := summary.count(status)))
-    about = [
+    about: list[object] = [
         f"run {run.id}",
         run.project,
         run.rescored and f"a rescore of {run.rescored}",

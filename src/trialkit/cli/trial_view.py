@@ -3,16 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rich.filesize import decimal
 from rich.padding import Padding
 from rich.text import Text
-from rich.tree import Tree
 
 from trialkit.cli.terminal import STYLES, status_text, table, text
+from trialkit.cli.trace_view import tokens_text, trace_view
 from trialkit.core.cases import Case, variant_text
 from trialkit.core.columns import duration_text, output_text
-from trialkit.core.spans import Span
-from trialkit.core.trials import Result
+from trialkit.core.outputs import Attachment
+from trialkit.core.spans import spend_by_purpose
+from trialkit.core.text import counted
+from trialkit.core.trials import Result, Trial
+from trialkit.core.usage import Spend
 from trialkit.core.values import text_of
+
+_LOG_ENDS = 1000
 
 
 def trial_view(case: Case, result: Result) -> Iterator[Any]:
@@ -25,14 +31,18 @@ def trial_view(case: Case, result: Result) -> Iterator[Any]:
         yield Padding.indent(text(trial.reason), 2)
     yield from _section("Case", _pairs({name: text_of(value) for name, value in case.fields.items()}))
     yield from _section("Output", text(text_of(trial.output)) if trial.ended == "returned" else None)
-    yield from _section("Outputs", _pairs({o.label or name: output_text(o) for name, o in trial.outputs.items()}))
+    yield from _section("Outputs", _outputs(trial))
+    yield from _section("Attachments", _pairs({name: _attachment(kept) for name, kept in trial.attachments.items()}))
     yield from _section("Scores", _scores(result))
     yield from _section("Metrics", _pairs({name: f"{m.value:g} {m.unit}" for name, m in trial.metrics.items()}))
     for error in filter(None, [trial.error, *(grade.error for grade in result.grades)]):
         yield from _section(f"Error ({error.source})", text(error.traceback.rstrip() or error))
     yield from _section("Earlier tries", text("\n".join(map(str, trial.tries))))
-    yield from _section("Trace", _trace(trial.spans))
-    yield from _section("Logs", text("".join(log.text.rstrip("\n") + "\n" for log in trial.logs).rstrip()))
+    spent = spend_by_purpose(trial.spans).items()
+    yield from _section("Model calls", _pairs({whose: _spend(spend) for whose, spend in spent if spend.usage.calls}))
+    if trace := trace_view(trial.spans, trial.attempt):
+        yield from ["", trace]
+    yield from _section("Logs", _logs(trial))
 
 
 def _section(title: str, body: Any) -> Iterator[Any]:
@@ -60,13 +70,36 @@ def _scores(result: Result) -> Any:
     return made if made.row_count else None
 
 
-def _trace(spans: tuple[Span, ...]) -> Tree | None:
-    root = Tree("", hide_root=True, guide_style="dim")
-    nodes: dict[int | None, Tree] = {}
-    for span in spans:
-        took = "unfinished" if span.duration is None else duration_text(span.duration)
-        label = Text.assemble(
-            text(span.name), text(f"  {span.kind}, {took}", "dim"), text(f"  {span.error or ''}", "red")
-        )
-        nodes[span.id] = nodes.get(span.parent, root).add(label)
-    return root if spans else None
+def _outputs(trial: Trial) -> Any:
+    shown = {name: output for name, output in trial.outputs.items() if not output.hidden}
+    made = table("", "")
+    for name, output in shown.items():
+        made.add_row(text(output.label or name, "dim"), text(output_text(output)))
+    return made if shown else None
+
+
+def _attachment(kept: Attachment) -> str:
+    return f"{kept.media_type}, {decimal(kept.size)}"
+
+
+def _spend(spend: Spend) -> str:
+    usage = spend.usage
+    replayed = f" ({usage.cached_calls:,} replayed)" * bool(usage.cached_calls)
+    first = f" ({spend.first_cost} at first)" * bool(usage.cached_calls)
+    return f"{counted(usage.calls, 'call')}{replayed}, {tokens_text(usage)}, cost {spend.cost}{first}"
+
+
+def _logs(trial: Trial) -> Text:
+    """Not a table, which is slow to lay out for a long log."""
+    lines: list[tuple[str, str]] = []
+    for log in trial.logs:
+        kind, body = log.kind, log.text.rstrip("\n")
+        if kind == "log" and "level" in log.data:
+            kind, body = log.data["level"].lower(), f"{log.data.get('logger')}: {body}"
+        elif log.data:
+            body = f"{body} {text_of(log.data)}"
+        prefix = f"{max(0, log.time - trial.started):7.3f} s  {kind:8} "
+        lines += [(" " * len(prefix) if at else prefix, line) for at, line in enumerate(body.split("\n"))]
+    if (over := len(lines) - 2 * _LOG_ENDS) > 1:
+        lines[_LOG_ENDS:-_LOG_ENDS] = [(f"[{counted(over, 'more line')}, which --json has]", "")]
+    return Text("\n").join(Text.assemble(text(prefix, "dim"), text(line)) for prefix, line in lines)

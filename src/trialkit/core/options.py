@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin
 
 import msgspec
 
@@ -75,7 +75,9 @@ def decode_options(values: Mapping[str, Any], record: type[T], where: str = "") 
         name = path.rstrip("`").replace("[...]", "")
         for theirs, ours in _EXPECTED.items():
             problem = problem.replace(theirs.removesuffix("`") + " | null`", ours).replace(theirs, ours)
-        if problem.startswith("Invalid enum value") and name in (fields := {o.name: o for o in flagged(record)}):
+        if problem.startswith("Invalid enum value") and name in (
+            fields := {o.name: o for o in flagged(cast(Any, record))}
+        ):
             problem = "expected one of " + ", ".join(get_args(fields[name].types[0]))
         problem = re.sub(r", got .*", "", problem)
         shown = f"{name} is {values[name]!r}" if name in values else name

@@ -64,6 +64,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     models: dict[str, Alias] = {}
     executor: str | None = None
     cache_dir: str | None = None
+    cache_caps: dict[str, Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]] = {}
 
     given: frozenset[str] = frozenset()
     """The settings that came from a flag or the environment, which outrank an eval's own."""

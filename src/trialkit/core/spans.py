@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from trialkit.core.record import Record
 from trialkit.core.usage import Cost, Spend, Usage
 
-Purpose = Literal["system", "judge", "user", "confirmation"]
-"""Whom a trial or a span served. Scorers' spans are the judge's, and `user` is a simulated user."""
+Purpose = Literal["system", "judge", "user", "confirmation", "setup"]
+"""Whom a trial or a span served. Scorers' spans are the judge's, `user` is a simulated user, and `setup` is a
+fixture that many trials share."""
 
 
 class ToolCall(Record):

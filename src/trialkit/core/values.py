@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Mapping, Set
+from datetime import date, datetime
 from enum import Enum
 from hashlib import blake2b
 from os import PathLike
@@ -71,6 +72,8 @@ def _unwrap(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, date) and type(value) not in (date, datetime):
+        return value.isoformat()
     if isinstance(value, PathLike):
         return value.__fspath__()
     if isinstance(value, msgspec.Struct):

@@ -30,6 +30,7 @@ def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
 def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
     if isinstance(returned, Skip):
         return replace(blank, reason=plain(str(returned)))
+    value: Any
     value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
     if type(value).__module__ == "numpy" and not value.shape:
         value = value.item()

@@ -55,9 +55,9 @@ def refuse_shadowing(files: list[Path]) -> None:
     for home in sorted({_module_place(file)[0] for file in files}):
         for path in home.iterdir():
             is_module = path.suffix == ".py" or (path / "__init__.py").is_file()
-            if is_module and path not in files and path.stem in sys.modules and not path.stem.startswith("__"):
-                if (other := owners.setdefault(path.stem, path)) != path:
-                    raise UsageError(
-                        f'{shown_path(other)} and {shown_path(path)} both import as "{path.stem}", so one eval would '
-                        "get the other's. Rename one, or make each folder a project: [projects.NAME] in the config."
-                    )
+            imported = path not in files and path.stem in sys.modules and not path.stem.startswith("__")
+            if is_module and imported and (other := owners.setdefault(path.stem, path)) != path:
+                raise UsageError(
+                    f'{shown_path(other)} and {shown_path(path)} both import as "{path.stem}", so one eval would '
+                    "get the other's. Rename one, or make each folder a project: [projects.NAME] in the config."
+                )

@@ -66,7 +66,7 @@ class Bound:
 
     @property
     def doc(self) -> str:
-        return plain(inspect.getdoc(self.inner) or "")
+        return str(plain(inspect.getdoc(self.inner) or ""))
 
     @cached_property
     def digest(self) -> str:
@@ -98,7 +98,7 @@ def _code_of(function: Any) -> str:
         return repr((code.co_code, code.co_names, constants)) if code else type(function).__qualname__
     if isinstance(tree.body[0], ast.FunctionDef | ast.AsyncFunctionDef):
         tree.body[0].decorator_list = []
-    return plain(ast.unparse(tree))  # type: ignore[no-any-return]
+    return ast.unparse(tree)
 
 
 def _gather(function: Any, parts: dict[str, Any]) -> None:

@@ -87,8 +87,10 @@ def _matrix(option: MatrixOption, settings: Settings) -> Matrix:
         if option not in settings.matrices:
             raise ValueError(f'there is no matrix "{option}"; the config has {listing(settings.matrices)}')
         return settings.matrices[option]
-    if option is None or isinstance(option, Matrix | Mapping):
-        return option if isinstance(option, Matrix) else Matrix(dict(option or {}))
+    if option is None or isinstance(option, Matrix):
+        return option or Matrix()
+    if isinstance(option, Mapping):
+        return Matrix(dict(option))
     if not isinstance(option, Sequence) or not option or not all(isinstance(cell, Mapping) for cell in option):
         raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
     return Matrix(cells=[dict(cell) for cell in option])

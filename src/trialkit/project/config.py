@@ -34,7 +34,7 @@ class Config(Record):
         return list(self.table.get("projects", {}))
 
 
-def find_config(file: str | Path | None = None) -> Config:
+def find_config(file: str | os.PathLike[str] | None = None) -> Config:
     """The named config, or else the nearest one above this folder, within its repository."""
     if named := file or os.environ.get("TRIALKIT_CONFIG"):
         path = Path(named).resolve()
@@ -124,7 +124,7 @@ def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path
             decode_options({field.name: given[field.name]}, Settings, f"{variable}: ")
     labels = table.get("labels", {}) | given.get("labels", {}) | dict(flags.get("labels", {}))
     given |= flags
-    merged = table | given | {"labels": labels, "given": list(given)}
+    merged: dict[str, Any] = table | given | {"labels": labels, "given": list(given)}
     if merged.get("cache_dir"):
         merged["cache_dir"] = str(root / merged["cache_dir"])
     return decode_options(merged, Settings)

@@ -14,6 +14,7 @@ class Control:
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
         self.interrupts = 0
         self.halted = ""
+        self.refused = False
         self._on_interrupt = on_interrupt
         self._abort: Callable[[], object] = lambda: None
 
@@ -21,8 +22,10 @@ class Control:
         """No more trials may begin."""
         return bool(self.interrupts or self.halted)
 
-    def halt(self, reason: str) -> None:
-        self.halted = self.halted or reason
+    def halt(self, reason: str, refused: bool = False) -> None:
+        """With `refused`, the request is to blame, as for a budget with no price to go by."""
+        if not self.halted:
+            self.halted, self.refused = reason, refused
 
     def interrupt(self) -> None:
         """The first lets running trials end. The second cancels them."""

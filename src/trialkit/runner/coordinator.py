@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from trialkit.core.failures import Failure
 from trialkit.core.trials import Job, Result
@@ -53,7 +53,11 @@ class Coordinator:
         tasks = [asyncio.create_task(self._lane(jobs, each)) for _ in range(concurrency)]
         upkeep = asyncio.create_task(self._upkeep())
         try:
-            ended, _ = await asyncio.wait([asyncio.gather(*tasks), upkeep], return_when=asyncio.FIRST_COMPLETED)
+            lanes: asyncio.Future[Any] = asyncio.gather(*tasks)
+            lanes.add_done_callback(
+                lambda done: done.cancelled() or done.exception()
+            )  # Seen, if we are cancelled first.
+            ended, _ = await asyncio.wait([lanes, upkeep], return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
         finally:
             for task in (*tasks, upkeep):
@@ -70,7 +74,7 @@ class Coordinator:
             self._host.forget(job.id)
         result = self._store.trials.keep_blobs(outcome.result, outcome.blobs) if outcome.blobs else outcome.result
         if outcome.halted:
-            self._control.halt(outcome.halted)
+            self._control.halt(outcome.halted, outcome.refused)
         if result.trial.ended != "cancelled" or result.trial.spans:  # A cancelled trial may have spent money.
             self._uncommitted.append((place, result))
         if len(self._uncommitted) >= _COMMIT_AT:

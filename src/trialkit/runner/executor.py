@@ -22,6 +22,7 @@ class Setup(Record):
     selection: Selection
     folder: str
     """The run's folder in the store."""
+    store: str
     cwd: str
     path: list[str]
     env: dict[str, str]
@@ -32,6 +33,8 @@ class Outcome(Record):
     blobs: dict[str, bytes] = {}
     halted: str | None = None
     """Why the run cannot go on."""
+    refused: bool = False
+    """The request is to blame for that."""
 
 
 class Executor(Protocol):

@@ -2,13 +2,16 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Hashable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from trialkit.core.outputs import Check
 from trialkit.evals.fixtures import Fixture
 from trialkit.runner.steps import Ended, Steps
-from trialkit.tracing.running import SHARED_SETUP
+from trialkit.tracing.running import PURPOSE, STEP, Running, Step
 
 Caller = Callable[[Callable[[], Any], bool], Awaitable[Ended]]
 """Calls a piece of a fixture, which is async if the flag is set."""
@@ -55,38 +58,53 @@ def _advance(generator: Any, call: Caller) -> Awaitable[Ended]:
     return call(lambda: next(generator, _EXHAUSTED), False)
 
 
-class SharedFixtures:
-    """The run's and the variants' fixtures in one process. They belong to no trial, and have no time limit."""
+class Shared:
+    """A fixture that serves many trials. Its step stays open for the whole run, and has no time limit.
 
-    def __init__(self, steps: Steps) -> None:
+    So its model calls, and those of threads that it starts, are cached and budgeted like any trial's.
+    """
+
+    def __init__(self, steps: Steps, fixture: Fixture, arguments: dict[str, Any], first: Running) -> None:
+        job = replace(first.job, id=f"fixture {fixture.call.name}", repeat=0, purpose="system", earlier=None)
+        self._step = Step(Running(job, first.settings, first.host, first.loop), job.id)
+        self._context = Context()
+        self._context.run(STEP.set, self._step)
+        self._context.run(PURPOSE.set, "setup")
         self._steps = steps
-        self._making: dict[Hashable, asyncio.Task[Any]] = {}
-        self._made: list[tuple[Fixture, Made, Caller]] = []
-        self._threads: list[Any] = []
+        self._fixture = fixture
+        self._thread = steps.take_thread()
+        self._making = asyncio.create_task(set_up(fixture, arguments, self._call))
 
-    async def value(self, fixture: Fixture, key: Hashable, arguments: dict[str, Any]) -> Any:
+    def _call(self, function: Callable[[], Any], is_async: bool) -> Awaitable[Ended]:
+        return self._steps.call(function, None if is_async else self._thread, self._context, None, 0)
+
+    async def value(self, trial: Running) -> Any:
         """One that failed is not tried again: each trial that needs it gets the same error."""
-        if key not in self._making:
-            self._making[key] = asyncio.create_task(self._make(fixture, arguments))
-        return await asyncio.shield(self._making[key])
+        own = self._step.running
+        try:
+            return (await asyncio.shield(self._making)).value
+        finally:
+            trial.spoilt = trial.spoilt or own.spoilt
+            if own.halted:
+                trial.halted, trial.refused = own.halted, own.refused
 
-    async def _make(self, fixture: Fixture, arguments: dict[str, Any]) -> Any:
-        context, thread = Context(), self._steps.take_thread()
-        context.run(SHARED_SETUP.set, True)
-        self._threads.append(thread)
-
-        def call(function: Callable[[], Any], is_async: bool) -> Awaitable[Ended]:
-            return self._steps.call(function, None if is_async else thread, context, None, 0)
-
-        made = await set_up(fixture, arguments, call)
-        self._made.append((fixture, made, call))
-        return made.value
+    def hand_over(self, trial: Running) -> list[Check]:
+        """Move what it has recorded to a trial that used it, to be stored once. Returns its checks, which bind all."""
+        own = self._step.running
+        ended = [span for span in list(own.spans.values()) if span.duration is not None]
+        ids: dict[int | None, int] = {span.id: next(trial.span_ids) for span in ended}
+        for span in ended:
+            del own.spans[span.id]
+            trial.spans[ids[span.id]] = replace(span, id=ids[span.id], parent=ids.get(span.parent))
+        logs, own.logs = own.logs, []
+        trial.logs += logs
+        return self._step.checks
 
     async def close(self) -> list[str]:
-        warnings = []
-        for fixture, made, call in reversed(self._made):
-            if error := await clean_up(fixture, made, call):
-                warnings.append(f"{fixture.call} failed to clean up: {type(error).__name__}: {error}")
-        for thread in self._threads:
-            self._steps.give_back(thread)
-        return warnings
+        if not self._making.done():
+            self._making.cancel()
+            return []
+        error = None if self._making.exception() else await clean_up(self._fixture, self._making.result(), self._call)
+        self._step.closed = True
+        self._steps.give_back(self._thread)
+        return [f"{self._fixture.call} failed to clean up: {type(error).__name__}: {error}"] if error else []

@@ -99,7 +99,7 @@ class ProcessLink:
     def death(self) -> str | None:
         if self._reading.done() and (error := self._reading.exception()):
             return f"{type(error).__name__}: {error}"
-        if (code := self._process and self._process.returncode) is None:
+        if (code := self._process.returncode if self._process else None) is None:
             return None
         return f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
 

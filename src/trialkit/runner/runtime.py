@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 from trialkit.core.errors import Skip, Unmet, UsageError
@@ -10,7 +10,7 @@ from trialkit.core.trials import Job
 from trialkit.evals.loading import load_evals
 from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Outcome, Setup
-from trialkit.runner.fixtures import SharedFixtures
+from trialkit.runner.fixtures import Shared
 from trialkit.runner.steps import Steps
 from trialkit.runner.trial import run_trial
 from trialkit.tracing.host import Host
@@ -29,7 +29,7 @@ class Runtime:
         """Takes a trial's id, the name of the step that it begins, and that step's time limit."""
         self.loop = asyncio.get_running_loop()
         self.steps = Steps()
-        self.shared = SharedFixtures(self.steps)
+        self.shared: dict[Hashable, Shared] = {}
         self.abandoned = False
         """A thread that ran out of time may still be running."""
 
@@ -37,7 +37,7 @@ class Runtime:
         return await run_trial(self, job)
 
     async def close(self) -> list[str]:
-        warnings = await self.shared.close()
+        warnings = [warning for shared in reversed(self.shared.values()) for warning in await shared.close()]
         self.steps.close()
         return warnings
 

@@ -13,7 +13,7 @@ from trialkit.evals.binding import typed
 from trialkit.evals.fixtures import Fixture
 from trialkit.evals.parameters import Bound
 from trialkit.evals.views import TrialView
-from trialkit.runner.fixtures import Caller, FixtureFailed, Made, clean_up, set_up
+from trialkit.runner.fixtures import Caller, FixtureFailed, Made, Shared, clean_up, set_up
 from trialkit.runner.steps import Ended, StepThread
 from trialkit.tracing.running import STEP, Running, Step
 
@@ -30,6 +30,7 @@ class Scene:
         self._thread: StepThread | None = None
         self._fixtures: dict[Fixture, Made] = {}
         self._fixture_steps: list[Step] = []
+        self._shared: set[Shared] = set()
         self._sandbox: Any = None
 
     async def arguments(self, call: Bound, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
@@ -73,7 +74,10 @@ class Scene:
             key = (fixture, job.eval, canonical(job.variant)) if fixture.scope == "variant" else fixture
             arguments = await self.arguments(fixture.call)
             self._runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
-            return await self._runtime.shared.value(fixture, key, arguments)
+            if key not in self._runtime.shared:
+                self._runtime.shared[key] = Shared(self._runtime.steps, fixture, arguments, self.running)
+            self._shared.add(shared := self._runtime.shared[key])
+            return await shared.value(self.running)
         if fixture not in self._fixtures:
             self._fixtures[fixture] = await set_up(fixture, await self.arguments(fixture.call), self._caller(fixture))
         return self._fixtures[fixture].value
@@ -113,5 +117,6 @@ class Scene:
         for step in self._fixture_steps:
             step.closed = True
         checks = [check for step in self._fixture_steps for check in step.checks]
+        checks += [check for shared in self._shared for check in shared.hand_over(self.running)]
         self._thread, self._sandbox, self._fixtures, self._fixture_steps = None, None, {}, []
         return next(filter(None, errors), None), checks

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.core.cases import Variant
-from trialkit.core.errors import Halted, OutsideError, Skip, Unmet, WrongAnswer
+from trialkit.core.errors import Halted, OutsideError, Skip, Unmet
 from trialkit.core.failures import Failure
 from trialkit.core.scores import Grade, Score
 from trialkit.core.spans import Span
@@ -19,7 +19,7 @@ from trialkit.runner.scene import Scene
 from trialkit.runner.steps import Ended
 from trialkit.tracing.running import PARENT, PURPOSE, Step
 
-_FINAL = {BadScore.__name__, WrongAnswer.__name__}
+_FINAL = {"CacheMiss", BadScore.__name__, "NoVerdict"}
 """Errors that another try would not mend. A judge has already been asked twice."""
 
 
@@ -60,6 +60,9 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, taken:
     else:
         ended, called_model = await _traced(scene, step, function, scorer, blank.measure)
         blank = replace(blank, source="judge") if called_model else blank
+    if spoilt := scene.running.spoilt:
+        scene.running.spoilt = None
+        return [replace(blank, error=spoilt)]
     try:
         grades = grades_from(_returned(ended, step), blank, scorer.pass_at)
         if clash := next((grade for grade in grades if grade.measure in taken), None):

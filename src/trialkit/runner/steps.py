@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import Context
 from queue import SimpleQueue
 from time import monotonic
@@ -89,7 +89,7 @@ class Steps:
                 own[0] = self._blocked
             try:
                 value = await self._metered(function(), own)
-                while inspect.iscoroutine(value):
+                while isinstance(value, Coroutine):
                     value = await self._metered(value, own)
             except BaseException as error:
                 return Ended(None, error, step.elapsed() if step else 0)

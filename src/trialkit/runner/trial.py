@@ -15,6 +15,7 @@ from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
+from trialkit.runner.instruments import price_joined_calls
 from trialkit.runner.scene import Scene
 from trialkit.runner.scoring import score
 from trialkit.runner.steps import Ended, TimedOut
@@ -29,13 +30,16 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running = Running(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
     scene = Scene(runtime, running)
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
+    await price_joined_calls(running)
     result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
+    await price_joined_calls(running)
     error, checks = await scene.clean_up(passed=result.status == "passed")
     trial = replace(result.trial, checks=(*result.trial.checks, *checks)) if checks else result.trial
     if error and trial.ended not in ("errored", "failed"):
         trial = _ended_by(error, trial, scene, "fixture")
     if running.halted:
-        return Outcome(Result(_with_trace(replace(trial, ended="cancelled"), scene)), running.blobs, running.halted)
+        cancelled = Result(_with_trace(replace(trial, ended="cancelled"), scene))
+        return Outcome(cancelled, running.blobs, running.halted, running.refused)
     return Outcome(Result(_with_trace(trial, scene), result.grades), running.blobs)
 
 
@@ -47,7 +51,11 @@ async def _call_with_retries(scene: Scene) -> Trial:
         running.try_again()
     for retries_left in range(running.settings.retries, -1, -1):
         trial = await _call(scene)
-        if not (retries_left and trial.ended == "errored" and trial.error and trial.error.outside) or running.halted:
+        if (
+            not (retries_left and trial.ended == "errored" and trial.error and trial.error.outside)
+            or running.halted
+            or running.spoilt
+        ):
             break
         tries.append(trial.error)
         await scene.clean_up(passed=True)
@@ -77,6 +85,8 @@ async def _call(scene: Scene) -> Trial:
 
 def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
     running = scene.running
+    if running.spoilt:
+        return replace(trial, ended="errored", error=running.spoilt)
     if ended.error:
         trial = _ended_by(ended.error, trial, scene, "system")
         blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.outside)
@@ -100,8 +110,8 @@ def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) 
     failure = failure_of(error, cause.source if isinstance(cause, OutsideError) else source)
     if source == "system" and isinstance(error, TimedOut):
         return replace(trial, ended="failed", reason=f"timed out: {error}")
-    wrong = (AssertionError, WrongAnswer, *scene.wired.eval.failures) if source == "system" else ()
-    if isinstance(error, wrong) and not failure.outside:
+    wrong: tuple[type[BaseException], ...] = (AssertionError, WrongAnswer, *scene.wired.eval.failures)
+    if failure.source == "system" and isinstance(error, wrong):
         what = "assert failed" if isinstance(error, AssertionError) else failure.type
         return replace(
             trial, ended="failed", reason=f"{what}{failure.where and ' at '}{failure.where}: {failure.message}"

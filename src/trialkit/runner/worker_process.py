@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
 from trialkit.core.errors import UsageError
+from trialkit.models.surroundings import surroundings
 from trialkit.runner.executor import Setup
 from trialkit.runner.instruments import instruments
 from trialkit.runner.messages import Broken, FromWorker, Stopped, ToWorker
@@ -35,14 +37,15 @@ def main() -> None:
 
     setup = msgspec.json.decode(incoming.readline(), type=Setup)
     sys.path[:] = setup.path
-    try:
-        worker = Worker(setup, wire_from_files(setup), send, encoded=True)
-    except UsageError as error:
-        send(Broken(f"a worker could not load the evals: {error}"))
-        return
-    threading.Thread(target=_listen, args=(incoming, worker), name="trialkit-listener", daemon=True).start()
-    with instruments(setup.settings):
-        worker.serve()
+    with surroundings(setup.settings, Path(setup.store)):
+        try:
+            worker = Worker(setup, wire_from_files(setup), send, encoded=True)
+        except UsageError as error:
+            send(Broken(f"a worker could not load the evals: {error}"))
+            return
+        threading.Thread(target=_listen, args=(incoming, worker), name="trialkit-listener", daemon=True).start()
+        with instruments(setup.settings):
+            worker.serve()
     _die()
 
 

@@ -24,7 +24,7 @@ class Store:
         try:
             if create and not file.exists():
                 root.mkdir(parents=True, exist_ok=True)
-                if not any(root.iterdir()):  # A folder that the user already has is not ours to hide from git.
+                if root.name == ".trialkit" or not any(root.iterdir()):  # The user's own folder is not ours to hide.
                     (root / ".gitignore").write_text("*\n")
             self.db = connect(file if create or file.exists() else ":memory:")
         except (OSError, sqlite3.DatabaseError) as error:

@@ -10,7 +10,7 @@ from trialkit.core.errors import Skip, Unmet
 from trialkit.core.outputs import Check, Metric
 from trialkit.core.scores import Score
 from trialkit.core.values import plain
-from trialkit.tracing.running import SHARED_SETUP, open_step
+from trialkit.tracing.running import JOURNALS, open_step
 
 
 def check(condition: object, name: str = "") -> bool:
@@ -34,6 +34,8 @@ def _note(condition: object, name: str) -> bool:
         where = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
         reason = condition.reason if isinstance(condition, Score) else ""
         step.checks.append(Check(plain(str(name)) or where, passed, plain(reason), where))
+        for journal in JOURNALS.get():
+            journal.append(("check", "", step.checks[-1], {}))
     return passed
 
 
@@ -47,11 +49,13 @@ def metric(name: str, value: float | None, *, unit: str = "", better: Literal["l
     if better not in ("lower", "higher", None):
         raise ValueError(f'metric "{name}" has better={better!r}: give "lower" or "higher"')
     step.running.metrics[plain(str(name))] = Metric(float(value), plain(str(unit)), better)
+    for journal in JOURNALS.get():
+        journal.append(("metric", plain(str(name)), float(value), {"unit": plain(str(unit)), "better": better}))
 
 
 def skip(why: str = "") -> Skip:
     """Leave something out on purpose. In an eval or a fixture it ends the trial; a scorer returns it as its score."""
     step = open_step()
-    if SHARED_SETUP.get() or (step and not step.scoring):
+    if step and not step.scoring:
         raise Skip(why)
     return Skip(why)

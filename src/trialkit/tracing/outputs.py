@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from trialkit.core.errors import listing
 from trialkit.core.outputs import FILE_FORMATS, Align, Attachment, Format, Hide, Output, blob_key
-from trialkit.core.values import plain, text_of
-from trialkit.tracing.running import Running, Step, open_step
+from trialkit.core.values import fresh, plain, text_of
+from trialkit.tracing.running import JOURNALS, Running, Step, open_step
 
 MAX_NAMES = 1_000
 MAX_ITEMS = 100_000
@@ -47,6 +47,8 @@ def record(
         count = len(earlier.value) if isinstance(earlier.value, list) else 0
         value = _file_reference(step.running, f"{name}-{count + 1}" if mode == "append" else name, value)
     value = plain(value)
+    for journal in JOURNALS.get():
+        journal.append(("record", name, fresh(value), {"mode": mode, **looks}))
     with _lock:
         output = _so_far(step, name)
         given = {field: look for field, look in looks.items() if look not in ("", None)}
@@ -130,6 +132,8 @@ def attach(
     media_type = plain(str(media_type)) or guess_type(name)[0] or guess_type(source)[0] or fallback
     running.blobs[key := blob_key(data)] = data
     running.attachments[name] = Attachment(key, len(data), media_type)
+    for journal in JOURNALS.get():
+        journal.append(("attach", name, data, {"media_type": media_type}))
 
 
 def _content(name: str, content: object, most: int) -> bytes:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trialkit.tracing.clock import now
 
@@ -48,6 +48,10 @@ class Running:
         """How often this try has made each request, so that the cache keeps resampling independent."""
         self.halted: str | None = None
         """Why the run cannot go on. Once set, the trial is cancelled, even if the app swallows the exception."""
+        self.refused = False
+        """The halt is the request's fault, such as a model with no price under a budget: the run exits with 2."""
+        self.spoilt: Failure | None = None
+        """A miss under `--cache only`. The step errors with this, whatever the app made of it."""
 
     def try_again(self) -> None:
         """Begin a new try of the function. The last one's spans and logs stay."""
@@ -105,8 +109,8 @@ class Step:
 
 STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)
 PURPOSE: ContextVar[Purpose] = ContextVar("trialkit_purpose", default="system")
-SHARED_SETUP: ContextVar[bool] = ContextVar("trialkit_shared_setup", default=False)
-"""In a fixture that serves many trials, and so belongs to none."""
+JOURNALS: ContextVar[tuple[list[Any], ...]] = ContextVar("trialkit_journals", default=())
+"""Each cached operation around the caller notes here what it must replay."""
 PARENT: ContextVar[int | None] = ContextVar("trialkit_parent_span", default=None)
 
 

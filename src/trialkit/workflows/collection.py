@@ -11,7 +11,7 @@ from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.parameters import shown_path
 from trialkit.project.discovery import eval_files
 from trialkit.project.git import file_digest
-from trialkit.project.opened import Project
+from trialkit.workflows.project import Project
 
 
 class Collection(NamedTuple):

@@ -19,9 +19,9 @@ from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.wiring import Wired
-from trialkit.project.opened import Project
 from trialkit.tracing.clock import moment
 from trialkit.workflows.collection import in_project, refuse_namesakes
+from trialkit.workflows.project import Project
 from trialkit.workflows.spool import Spool
 
 

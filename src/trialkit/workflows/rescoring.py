@@ -13,11 +13,11 @@ from trialkit.core.trials import Trial, trial_id
 from trialkit.evals.binding import Checker
 from trialkit.evals.definition import Eval
 from trialkit.evals.wiring import Wired
-from trialkit.project.opened import Project
 from trialkit.runner.coordinator import Jobs
 from trialkit.store.database import Store
 from trialkit.workflows.events import Listener
 from trialkit.workflows.planning import Planned, cases_of, describe
+from trialkit.workflows.project import Project
 from trialkit.workflows.resuming import evals_of
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store
 from trialkit.workflows.spool import Spool
@@ -68,7 +68,7 @@ def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs
 
 
 def reused(trial: Trial, id: str) -> Trial:
-    """A stored trial for another run to grade: without its scorers' traces, and with calls that cost that run nothing."""
+    """A stored trial for another run to grade: without its scorers' traces, and with calls that cost it nothing."""
     scorers: set[int | None] = set()
     spans: list[Span] = []
     for span in trial.spans:

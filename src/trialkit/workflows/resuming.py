@@ -9,12 +9,12 @@ from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import EvalInfo, Run, Selection
 from trialkit.evals.definition import Eval
 from trialkit.project.git import changed_since, file_digest
-from trialkit.project.opened import Project
 from trialkit.runner.coordinator import Jobs
 from trialkit.store.database import Store
 from trialkit.workflows.collection import collect
 from trialkit.workflows.events import Listener
 from trialkit.workflows.planning import Only, Planned, plan
+from trialkit.workflows.project import Project
 from trialkit.workflows.session import Session, all_jobs, open_store, recorded_settings
 
 _MUST_MATCH = {

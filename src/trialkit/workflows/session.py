@@ -17,7 +17,6 @@ from trialkit.core.secrets import Secrets
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Job, trial_id
 from trialkit.project.git import git_state
-from trialkit.project.opened import Project
 from trialkit.project.plugins import load_named
 from trialkit.runner.control import Control
 from trialkit.runner.coordinator import Coordinator, Jobs
@@ -29,6 +28,7 @@ from trialkit.tracing.clock import now
 from trialkit.workflows.collection import sources
 from trialkit.workflows.events import Events, Listener
 from trialkit.workflows.planning import Planned
+from trialkit.workflows.project import Project
 
 _TEMPORARY_FOR = 24 * 3600
 
@@ -128,6 +128,8 @@ class Session:
             if warnings := [warning for each in reporters for warning in each.close(self.control.interrupts < 2)]:
                 self.warnings += warnings
                 self._end()
+        if self.control.refused:
+            raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
 
     def _reporters(self) -> list[Any]:
         if not (entries := self.project.settings.reporters):
@@ -143,6 +145,7 @@ class Session:
             settings=self.project.settings,
             selection=self.run.selection,
             folder=str(self.store.runs.folder(self.run.id)),
+            store=str(self.store.root),
             cwd=os.getcwd(),  # noqa: PTH109
             path=[str(entry) for entry in sys.path],
             env={name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()},

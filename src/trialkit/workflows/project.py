@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from trialkit.core.settings import Settings
+from trialkit.models.surroundings import surroundings
 from trialkit.project.config import Config, file_settings, resolve_settings
 from trialkit.project.environment import environment
 
@@ -23,4 +24,6 @@ def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None
         for plugins in (False, True):
             table = file_settings(config, name, plugins=plugins)
             stack.enter_context(environment(config.root, table.get("env_files", [".env"]), table.get("env", {})))
-        yield Project(config, name, resolve_settings(table, flags or {}, config.root))
+        settings = resolve_settings(table, flags or {}, config.root)
+        stack.enter_context(surroundings(settings, config.store))
+        yield Project(config, name, settings)
