@@ -1,0 +1,1 @@
+"""Conversations, and the agents that hold them or work on tasks."""
