@@ -1,0 +1,142 @@
+"""The parts of a comparison: its changed cases, its slices and its suites."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
+
+import numpy as np
+from msgspec.structs import astuple
+
+from trialkit.analysis.contrasts import Confirmations, Contrast
+from trialkit.analysis.sides import Side
+from trialkit.core.briefs import Brief
+from trialkit.core.cases import Case, field_named
+from trialkit.core.comparisons import CaseCounts, ChangedCase, Confirmation, Difference, Outcome, Slice, SuiteTotal
+from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.text import clip_middle
+from trialkit.core.values import canonical, text_of
+
+MOST_SLICES = 500
+_LONGEST = 2000
+_NONE = "(none)"
+
+
+def changed_cases(contrasts: Sequence[Contrast], confirmations: Confirmations, most: int) -> list[ChangedCase]:
+    """Of the gated measures: confirmed first, then regressed, flaky and fixed, the largest moves first in each."""
+    found: dict[tuple[int, int], tuple[tuple[int, float], Contrast, int, Confirmation | None]] = {}
+    for contrast in contrasts:
+        if contrast.gated:
+            gains, shown = contrast.reading().gains, contrast.shown(confirmations)
+            fell, rose = np.flatnonzero(gains < 0), np.flatnonzero(gains > 0)
+            largest = [moved[np.argsort(-np.abs(gains[moved]), kind="stable")] for moved in (fell, rose)]
+            for index in [*shown, *largest[0][: most + len(shown)].tolist(), *largest[1][:most].tolist()]:
+                order = 3 if gains[index] > 0 else {"confirmed": 0, None: 1, "flaky": 2}[shown.get(index)]
+                entry = ((order, -abs(gains[index])), contrast, index, shown.get(index))
+                found.setdefault((id(contrast.pair), index), entry)
+    return [_changed(*entry[1:]) for entry in islice(sorted(found.values(), key=lambda entry: entry[0]), most)]
+
+
+def _changed(contrast: Contrast, index: int, confirmation: Confirmation | None) -> ChangedCase:
+    pair, (before, after) = contrast.pair, (float(means[index]) for means in contrast.means)
+    case = pair.head.case(pair.at_head[index])
+    return ChangedCase(
+        pair.eval,
+        case.id,
+        contrast.measure,
+        pair.base.variant,
+        pair.head.variant,
+        "regressed" if contrast.reading().gains[index] < 0 else "fixed",
+        confirmation,
+        clip_middle(text_of({name: value for name, value in case.fields.items() if name != "id"}), _LONGEST),
+        _outcome(pair.base, pair.at_base[index], contrast.measure, before, before > after),
+        _outcome(pair.head, pair.at_head[index], contrast.measure, after, after > before),
+    )
+
+
+def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool) -> Outcome:
+    def value(brief: Brief) -> float | None:
+        if measure == "pass_rate":
+            return {"passed": 1.0, "failed": 0.0, "errored": 0.5}.get(brief.status)
+        return brief.scores.get(measure, brief.metrics[measure].value if measure in brief.metrics else None)
+
+    valued = [brief for brief in side.briefs(position) if value(brief) is not None]
+    brief = (max if highest else min)(valued, key=lambda brief: value(brief) or 0)
+    result = side.store.trials.get(brief.id)
+    output = None if not result or result.trial.output is None else clip_middle(text_of(result.trial.output), _LONGEST)
+    reason = "; ".join(": ".join(filter(None, fault)) for fault in brief.faults)
+    return Outcome(mean, brief.id, brief.status, output, reason)
+
+
+def slices(
+    contrasts: Sequence[Contrast], fields: list[str], margin: float, confirmations: Confirmations
+) -> list[Slice]:
+    """The gated measures within each value of each field. Their p values are not adjusted."""
+
+    @cache
+    def labels(side: Side, field: str) -> list[list[str]]:
+        return [_labels(case, field) for case in side.store.cases.of(side.info.dataset)]
+
+    made = []
+    for field in dict.fromkeys(fields) if contrasts else ():
+        found: defaultdict[str, list[Difference]] = defaultdict(list)
+        _refuse_unknown(field, list({contrast.pair.head: None for contrast in contrasts}))
+        for contrast in (each for each in contrasts if each.gated and each.kind != "aggregate"):
+            pair, members = contrast.pair, defaultdict(list)
+            of_cases = labels(pair.head, field)
+            for index, position in enumerate(pair.at_head.tolist()):
+                for label in of_cases[position]:
+                    members[label].append(index)
+            if len(members) > MOST_SLICES:
+                raise UsageError(f"--slice {field}: it has {len(members):,} values, and the most is {MOST_SLICES}")
+            for label, indexes in members.items() if set(members) != {_NONE} else ():
+                part = Contrast(pair, contrast.measure, within=np.array(indexes))
+                found[label].append(part.difference(part.reading().p, margin, confirmations))
+        made += [Slice(field, label, found[label]) for label in sorted(found, key=_natural)]
+    return made
+
+
+def _natural(label: str) -> tuple[bool, int, str]:
+    return label == _NONE, len(label) if label.isdigit() else 0, label.casefold()
+
+
+def _labels(case: Case, field: str) -> list[str]:
+    value = case.get(field)
+    values = (
+        case.tags
+        if field == "tags" or (field == "tag" and value is None)
+        else value
+        if isinstance(value, list)
+        else [value]
+    )
+    return list(dict.fromkeys(filter(None, (text_of(v).strip() for v in values if v is not None)))) or [_NONE]
+
+
+def _refuse_unknown(field: str, sides: list[Side]) -> None:
+    known: dict[str, None] = {}
+    for case in _cases(sides):
+        if field_named(field, case.fields) or (field == "tag" and case.tags):
+            return
+        known |= dict.fromkeys(case.fields)
+    raise UsageError(f"--slice {field}: the cases have the fields {listing(known)}.{suggestion(field, known)}")
+
+
+def _cases(sides: list[Side]) -> Iterator[Case]:
+    for side in {side.info.dataset: side for side in sides}.values():
+        yield from side.store.cases.of(side.info.dataset)
+
+
+def suite_totals(found: dict[Contrast, Difference]) -> list[SuiteTotal]:
+    suites = defaultdict(list)
+    for contrast, each in found.items():
+        if (suite := contrast.pair.head.info.suite) and each.measure == "pass_rate":
+            suites[suite, canonical([each.base_variant, each.head_variant])].append(each)
+    return [_total(suite, members) for (suite, _), members in suites.items()]
+
+
+def _total(suite: str, members: list[Difference]) -> SuiteTotal:
+    n, first = sum(each.n for each in members), members[0]
+    base = sum((each.base or 0) * each.n for each in members) / n if n else None
+    head = sum((each.head or 0) * each.n for each in members) / n if n else None
+    cases = CaseCounts(*map(sum, zip(*(astuple(each.cases) for each in members), strict=True)))
+    return SuiteTotal(suite, first.base_variant, first.head_variant, n, base, head, cases)

@@ -1,0 +1,143 @@
+"""Whether a comparison's gate holds. It passes or fails only where it would whatever the unknown trials had done."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from trialkit.analysis.contrasts import ROUNDING, SEEN, WAYS, Confirmations, Contrast
+from trialkit.analysis.gate import measures_of, named, obstacles
+from trialkit.analysis.pairs import Pair
+from trialkit.analysis.sides import CRASHED, Side
+from trialkit.core.comparisons import Difference, GateOptions
+from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.summaries import Tally
+from trialkit.core.text import clip, counted
+from trialkit.stats.paired import holm
+
+
+def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
+    known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in measures_of(side.tally)})
+    for name in options.gate if pairs else ():
+        if not named(name, known):
+            raise UsageError(f"--gate {name}: the measures are {listing(known)}.{suggestion(name, known)}")
+    contrasts = []
+    for pair in pairs:
+        gated = (
+            [m for name in options.gate for m in named(name, pair.measures)]
+            if options.gate
+            else pair.gated_by_default()
+        )
+        contrasts += [Contrast(pair, measure, measure in gated) for measure in pair.measures]
+    if options.drop and options.drop > 1 and all(c.kind in ("rate", "score") for c in contrasts if c.gated):
+        raise UsageError(f"no rate can drop by {options.drop:g}. For points, write drop={options.drop:g}%")
+    return contrasts
+
+
+def adjusted(contrasts: Sequence[Contrast], way: int) -> dict[Contrast, float]:
+    """Holm's p values of the gated measures."""
+    gated = [contrast for contrast in contrasts if contrast.gated]
+    return dict(zip(gated, holm([contrast.reading(way).p for contrast in gated]), strict=True))
+
+
+def judge(
+    found: dict[Contrast, Difference], options: GateOptions, confirmations: Confirmations, stopped: bool, gating: bool
+) -> tuple[list[str], list[str]]:
+    """Why the gate fails, and why it cannot be said to hold."""
+    ways = []
+    for way in WAYS:
+        broken = []
+        for contrast, p in adjusted(list(found), way).items():
+            # The verdict that stopped a run rests on the cases before it, all of which were known.
+            as_seen = way == SEEN or (stopped and found[contrast].verdict == "worse")
+            verdict = found[contrast].verdict if as_seen else contrast.verdict(way, p, options.margin)
+            broken += [
+                f"{contrast.pair.title}: {why}" for why in _broken(contrast, way, verdict, p, options, confirmations)
+            ]
+        ways.append(broken)
+    gated = [contrast for contrast in found if contrast.gated]
+    doubts = [why for contrast in gated for why in _unjudged(contrast)]
+    if all(ways) and gating:
+        return ways[SEEN], doubts
+    if any(ways) and gating:
+        unknown = {c.pair: c.open for c in gated if c.open}
+        doubts += [
+            f"{pair.title}: the gate turns on {counted(n, 'case')} with no sure result{_causes(pair)}"
+            for pair, n in unknown.items()
+        ]
+    return [], doubts
+
+
+def _broken(
+    contrast: Contrast, way: int, verdict: str, p: float, options: GateOptions, confirmations: Confirmations
+) -> Iterator[str]:
+    what = "the pass rate" if contrast.measure == "pass_rate" else contrast.measure
+    rules, interval, shown = options.rules, contrast.reading(way).interval, contrast.shown(confirmations, way)
+    if not interval:
+        return
+    if "worse" in rules and verdict == "worse":
+        yield f"{what} is worse ({interval.mean:+.3g}, p = {p:.2g})"
+    confirmed = [contrast.pair.case_id(index) for index, found in shown.items() if found == "confirmed"]
+    if "worse" in rules and confirmed and (contrast.measure == "pass_rate" or options.gate):
+        yield f"{counted(len(confirmed), 'case')} broke, and stayed broken when run again: {listing(confirmed)}"
+    if "inconclusive" in rules and verdict == "inconclusive":
+        yield f"{what} is inconclusive (--fail-on inconclusive)"
+    if "regression" in rules and (regressed := len(contrast.regressed(way)) - list(shown.values()).count("flaky")):
+        yield f"{counted(regressed, 'case')} regressed in {what} (--fail-on regression)"
+    if "regression" in rules and contrast.kind == "aggregate" and interval.mean < -ROUNDING:
+        yield f"{what} fell by {-interval.mean:.3g} (--fail-on regression)"
+    if options.drop and interval.mean * contrast.sign <= -options.drop * (1 - ROUNDING):
+        yield f"{what} is worse by {abs(interval.mean):.3g} (--fail-on drop={options.drop:g})"
+
+
+def _unjudged(contrast: Contrast) -> Iterator[str]:
+    pair, name, interval = contrast.pair, contrast.measure, contrast.reading().interval
+    if not len(pair.at_head):
+        counts = {"only at base": len(pair.removed), "only at head": pair.new, "edited": len(pair.changed)}
+        yield f"{pair.title}: no case in common ({', '.join(f'{n:,} {how}' for how, n in counts.items() if n)})"
+    elif pair.base.never_started:
+        yield f"{pair.title}: base did not finish one trial without an error{_causes(pair)}"
+    elif contrast.kind == "aggregate" and (contrast.open or not interval):
+        yield f"{pair.title}: {name} is an aggregate, which pairs only where both sides finished the very same cases"
+    elif not interval:
+        yield f"{pair.title}: no case has a value of {name} on both sides{_causes(pair)}"
+
+
+def one_sided(pairs: Sequence[Pair], options: GateOptions) -> Iterator[str]:
+    """A measure that was named for the gate, and that a side lacks."""
+    for pair in pairs:
+        for name in options.gate:
+            for measure in named(name, pair.base.measures | pair.head.measures):
+                if measure not in pair.measures:
+                    lacking = "head" if measure in pair.base.measures else "base"
+                    yield f"{pair.title}: {measure} is gated, and {lacking} lacks it"
+
+
+def _causes(pair: Pair) -> str:
+    parts = [part for side, name in ((pair.base, "base"), (pair.head, "head")) for part in _unknown(side, name)]
+    parts += [f"{len(pair.newly_skipped):,} newly skipped"] if len(pair.newly_skipped) else []
+    return f" ({'; '.join(parts)})" if parts else ""
+
+
+def _unknown(side: Side, name: str) -> Iterator[str]:
+    tally, name = side.tally, side.label or name
+    for cause in [cause for cause in tally.causes if cause.status == "errored"][:2]:
+        detail = cause.examples[0].detail if cause.examples else ""
+        yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, detail])), 200)}"
+    for status in ("unscored", "cancelled"):
+        if tally.counts[status]:
+            yield f"{tally.counts[status]:,} {status} at {name}"
+
+
+def run_obstacles(sides: Sequence[Side], name: str, *, as_base: bool = False) -> list[str]:
+    """What keeps the sides of one run from giving a pass. Base may crash, since head may be the fix."""
+    if not sides:
+        return []
+    run, tallies = sides[0].run, [_less_crashes(side) if as_base else side.tally for side in sides]
+    reasons = obstacles(run, tallies) + [f"{file} did not load" for file in ([] if as_base else run.broken)]
+    cause = next((part for side in sides if side.tally.counts["errored"] for part in _unknown(side, name)), "")
+    return [f"{name}: {why}" + f" ({cause})" * ("errored" in why) for why in reasons]
+
+
+def _less_crashes(side: Side) -> Tally:
+    counts = side.tally.counts
+    return replace(side.tally, counts=counts | {"errored": counts["errored"] - int(side.ended(CRASHED).sum())})

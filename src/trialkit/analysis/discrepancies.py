@@ -1,0 +1,96 @@
+"""What two sides do not share, apart from their results: cases, measures, code and settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from trialkit.analysis.pairs import Pair
+from trialkit.analysis.sides import Side
+from trialkit.core.cases import variant_text
+from trialkit.core.errors import listing
+from trialkit.core.runs import EvalInfo, Git, Run
+from trialkit.core.text import clip, counted
+from trialkit.core.values import text_of
+
+_NAMED = 5
+_NO_EFFECT = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
+
+
+def lost_sides(gone: Sequence[Side], removed: Mapping[str, list[str]]) -> Iterator[str]:
+    yield from (f"{name}: only base has it, with {counted(len(ids), 'case')}" for name, ids in removed.items())
+    for side in gone:
+        variant = f" ({variant_text(side.variant)})" if side.variant else ""
+        yield f"{side.info.name}{variant}: only base has it, with {counted(side.info.cases, 'case')}"
+
+
+def lost_cases(pair: Pair, ranked: bool = False) -> Iterator[str]:
+    if ranked:
+        yield from _uneven(pair)
+        return
+    if pair.removed:
+        yield f"{pair.title}: {counted(len(pair.removed), 'case')} removed: {listing(pair.removed, _NAMED)}"
+    if skipped := len(pair.newly_skipped):
+        ids = [pair.case_id(index) for index in pair.newly_skipped[:_NAMED]] + [""] * (skipped - _NAMED)
+        yield f"{pair.title}: {counted(skipped, 'case')} newly skipped: {listing(ids, _NAMED)}"
+    if dropped := [name for name in pair.base.tally.scores if name not in pair.head.measures]:
+        yield f"{pair.title}: no longer scored on {listing(dropped)}"
+
+
+def _uneven(pair: Pair) -> Iterator[str]:
+    if pair.removed or pair.new or pair.base.tally.counts["skipped"] != pair.head.tally.counts["skipped"]:
+        yield f"{pair.eval}: not all ran the same cases. Ranks rest on the cases that each two share, and means do not"
+
+
+def left_out(pair: Pair) -> Iterator[str]:
+    if pair.changed:
+        edited = f"{counted(len(pair.changed), 'case')} edited between the runs, and left out"
+        yield f"{pair.eval}: {edited}: {listing(pair.changed, _NAMED)}"
+    if added := [name for name in pair.head.measures if name not in pair.measures]:
+        yield f"{pair.eval}: {pair.base.label or 'base'} has no {listing(added)} to compare with"
+
+
+def differed(base: Run, head: Run, pairs: Sequence[Pair]) -> Iterator[str]:
+    yield from _changes("", {"git": _git(base.git)}, {"git": _git(head.git)})
+    edited = [run.git.changes if run.git else {} for run in (base, head)]
+    files = _unequal(*edited) + [
+        name for name in _unequal(base.sources, head.sources) if name in base.sources and name in head.sources
+    ]
+    if files:
+        yield f"files: {listing(dict.fromkeys(files))}"
+    for pair in pairs:
+        yield from _in_eval(pair.base.info, pair.head.info)
+        yield from _changes(f"{pair.eval}: axis ", pair.base.variant, pair.head.variant)
+    settings = [{name: value for name, value in run.settings.items() if name not in _NO_EFFECT} for run in (base, head)]
+    yield from _changes("setting ", *settings, absent="the default")
+    yield from _changes("label ", base.labels, head.labels)
+    yield from _changes("", *({"project": run.project, "trialkit": run.version} for run in (base, head)))
+
+
+def _git(git: Git | None) -> str:
+    if not git or not git.commit:
+        return "none"
+    return git.commit[:8] + f" on {git.branch}" * bool(git.branch) + " with uncommitted changes" * git.dirty
+
+
+def _in_eval(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
+    if base.digest != head.digest and base.digest and head.digest:
+        yield f"{head.name}: the function changed"
+    before, after = ({s.name: (s.digest, s.required, s.pass_at) for s in info.scorers} for info in (base, head))
+    for name in _unequal(before, after):
+        how = "was added" if name not in before else "changed" if name in after else "was removed"
+        yield f'{head.name}: scorer "{name}" {how}'
+    for label in _unequal(base.values, head.values):
+        if label in base.values and label in head.values:
+            yield f"{head.name}: the value of {label} changed"
+    fields = ("name", "repeats", "sandbox", "timeout", "cluster", "grading")
+    yield from _changes(f"{head.name}: ", *({field: getattr(info, field) for field in fields} for info in (base, head)))
+
+
+def _unequal(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**base, **head} if key not in base or key not in head or base[key] != head[key]]
+
+
+def _changes(prefix: str, base: Mapping[str, Any], head: Mapping[str, Any], absent: str = "none") -> Iterator[str]:
+    for key in _unequal(base, head):
+        before, after = (text_of(side.get(key, absent)) or absent for side in (base, head))
+        shown = f": {before} → {after}"
+        yield prefix + key + (shown if clip(shown, 160) == shown.strip() else " changed")

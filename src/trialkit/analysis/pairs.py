@@ -1,0 +1,129 @@
+"""Which sides and which of their cases are set against each other."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from trialkit.analysis.sides import PASSED, SKIPPED, Array, Side
+from trialkit.core.cases import variant_text
+from trialkit.core.comparisons import Kind
+from trialkit.core.summaries import ScoreEstimate
+from trialkit.core.values import canonical, digest
+
+_NO_OUTPUT = (None, digest(None))
+
+
+Key = tuple[str, str, str]
+"""An eval's name, head's variant as `canonical` text, and a case's id or a measure."""
+
+
+class Pair:
+    """Two sides. `at_base` and `at_head` hold the positions of the cases that have the same id and content in both.
+
+    `removed` adds cases that head lacks, and that base was not run on.
+    """
+
+    def __init__(self, base: Side, head: Side, removed: Iterable[str] = ()) -> None:
+        self.base, self.head, self.eval = base, head, head.info.name
+        self.key = self.eval, canonical(head.variant)
+        self.removed = list(removed)
+        self.changed: list[str] = []
+        if base.info.dataset == head.info.dataset:
+            self.at_base = self.at_head = np.arange(head.info.cases)
+        else:
+            self._match_cases()
+        self.new = head.info.cases - len(self.at_head) - len(self.changed)
+
+    def _match_cases(self) -> None:
+        heads, at_base, at_head = self.head.digests, [], []
+        positions = {id: position for position, (id, _) in enumerate(heads)}
+        for position, (id, content) in enumerate(self.base.digests):
+            if (other := positions.get(id)) is None:
+                self.removed.append(id)
+            elif content != heads[other][1] and content and heads[other][1]:  # A table of results has no content.
+                self.changed.append(id)
+            else:
+                at_base.append(position)
+                at_head.append(other)
+        self.at_base, self.at_head = np.array(at_base, int), np.array(at_head, int)
+
+    @cached_property
+    def title(self) -> str:
+        base, head = (side.label or variant_text(side.variant) for side in (self.base, self.head))
+        sides = head if base == head else f"{base or 'base'} → {head or 'head'}"
+        return f"{self.eval} ({sides})" if sides else self.eval
+
+    @cached_property
+    def measures(self) -> dict[str, Kind]:
+        """Those that both sides have."""
+        kinds = {
+            name: (self.base.measures[name][0], kind)
+            for name, (kind, _) in self.head.measures.items()
+            if name in self.base.measures
+        }
+        graded = {"rate", "score"}
+        return {
+            name: one if one == other else "score"
+            for name, (one, other) in kinds.items()
+            if one == other or {one, other} == graded
+        }
+
+    def gated_by_default(self) -> list[str]:
+        def required(name: str) -> bool:
+            estimates = (side.measures[name][1] for side in (self.base, self.head))
+            return any(isinstance(each, ScoreEstimate) and each.required for each in estimates)
+
+        return ["pass_rate", *(name for name, kind in self.measures.items() if kind == "score" and required(name))]
+
+    @cached_property
+    def units(self) -> Array | None:
+        """The cluster of each paired case, as head has it or else as base does."""
+        if self.head.units is not None:
+            return self.head.units[self.at_head]
+        return None if self.base.units is None else self.base.units[self.at_base]
+
+    @cached_property
+    def newly_skipped(self) -> Array:
+        """Indexes of the paired cases that base ran and head skipped."""
+        ran = range(PASSED, SKIPPED)
+        return np.flatnonzero((self.head.ended(*ran)[self.at_head] == 0) & (self.base.ended(*ran)[self.at_base] > 0))
+
+    def case_id(self, index: int) -> str:
+        return self.head.digests[self.at_head[index]][0]
+
+    def same_outputs(self, indexes: Array) -> bool:
+        """Whether these cases gave the same outputs. Returning nothing is no evidence that the system did the same."""
+        any_output = False
+        for at_base, at_head in zip(self.at_base[indexes], self.at_head[indexes], strict=True):
+            base, head = (
+                [brief.output for brief in side.briefs(at)] for side, at in ((self.base, at_base), (self.head, at_head))
+            )
+            if len({*base, *head}) > 1 and sorted(map(str, base)) != sorted(map(str, head)):
+                return False
+            any_output = any_output or head[0] not in _NO_OUTPUT
+        return any_output
+
+
+def by_eval(runs: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:
+    """The sides of each eval. Imported results are named after their file, so runs of one eval each go together."""
+    each = [sides for sides in runs if sides]
+    single = all(len(sides[0].run.evals) == 1 for sides in each)
+    one_name = single and len({sides[0].info.name for sides in each if sides[0].info.digest}) < 2
+    groups = defaultdict(list)
+    for side in (side for sides in each for side in sides):
+        groups[each[-1][0].info.name if one_name else side.info.name].append(side)
+    return groups
+
+
+def pair_up(base: list[Side], head: list[Side], removed: Mapping[str, list[str]]) -> list[Pair]:
+    """Equal variants pair. Where each run has one variant of an eval, those two pair whatever their values."""
+    pairs, of_base = [], set(base)
+    for name, sides in by_eval([base, head]).items():
+        bases = {canonical(side.variant): side for side in sides if side in of_base}
+        heads = {canonical(side.variant): side for side in sides if side not in of_base}
+        if len(bases) == len(heads) == 1:
+            bases = dict(zip(heads, bases.values(), strict=True))
+        pairs += [Pair(bases[key], side, removed.get(name, ())) for key, side in heads.items() if key in bases]
+    return pairs

@@ -1,0 +1,46 @@
+"""`trialkit compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from trialkit.api import compare as api
+from trialkit.api.comments import make_way_for_markdown, save_markdown
+from trialkit.cli.comparison_view import comparison_view
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.terminal import console, print_json, show
+from trialkit.core.comparisons import Detail, GateOptions
+from trialkit.core.settings import Settings
+from trialkit.formats.markdown import comparison_markdown
+
+_WHAT = GROUPS["What"]
+
+
+@flags_of(GateOptions, Settings, Detail, only=[*GateOptions.__struct_fields__, *Detail.__struct_fields__, "max_errors"])
+def compare(
+    *runs: Annotated[
+        str, Parameter(help="BASE HEAD, one run, or three or more to rank: ids, last~N, bundles, folders or globs.")
+    ],
+    by: Annotated[str | None, Parameter(group=_WHAT, metavar="AXIS", help="Compare one run's variants.")] = None,
+    project: Annotated[list[str] | None, Parameter(group=_WHAT, help="This project's last run. Repeatable.")] = None,
+    rank: Annotated[bool, switch("What", "Rank even two, with neither as the base.")] = False,
+    json: Annotated[bool, switch("Output", "Print the comparison as JSON.")] = False,
+    markdown: Annotated[
+        Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write a pull request's comment.")
+    ] = None,
+    config: ConfigFlag = None,
+    **flags: Any,
+) -> int:
+    """Say whether head is worse than base, or rank. Exits with 0 (passed), 1 (failed), 2 or 3 (no verdict)."""
+    options = given(GateOptions, flags) | given(Settings, flags) | given(Detail, flags)
+    if markdown:
+        make_way_for_markdown(markdown)
+    comparison = api.compare(*runs, by=by, project=project or (), rank=rank, config=config, **options)
+    if markdown:
+        save_markdown(markdown, comparison_markdown(comparison))
+    if json:
+        print_json(comparison)
+    else:
+        show(console(), *comparison_view(comparison))
+    return comparison.exit_code

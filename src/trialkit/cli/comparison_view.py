@@ -1,0 +1,41 @@
+"""A comparison for a person: the verdict, lost coverage, the figures, the changed cases, and the next command."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.padding import Padding
+from rich.text import Text
+
+from trialkit.cli.terminal import STYLES, table, text
+from trialkit.core.comparisons import Comparison
+from trialkit.formats.report import HEADLINES, Section, headline, sections
+
+_WORDS = {"worse": "bold red", "better": "bold green", "inconclusive": "yellow", "regressed": "red", "fixed": "green"}
+_NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "seconds", "quality")
+_MOST_PAIRS = 30
+
+
+def comparison_view(comparison: Comparison) -> Iterator[Any]:
+    status = (HEADLINES[comparison.status], f"bold {STYLES[comparison.status]}")
+    runs = (", " if comparison.ranked else " → ").join(comparison.runs)
+    yield Text.assemble(status, f"  {headline(comparison)}  ", text(f"({runs})", "dim"))
+    for section in sections(comparison):
+        if comparison.ranked and section.folded and len(section.rows) > _MOST_PAIRS:
+            section = Section(section.title, [f"--json and --markdown have all {len(section.rows):,}."])
+        yield ""
+        yield from _section(section)
+    if comparison.changed_cases:
+        first, steps = comparison.changed_cases[0], table("", "", indent=True)
+        steps.add_row(text(f"trialkit show {first.head.trial[:8]}", "cyan"), text("read the first at head", "dim"))
+        yield from ["\nNext", steps]
+
+
+def _section(section: Section) -> Iterator[Any]:
+    yield text(section.title, "bold")
+    if section.rows:
+        headers, rows = section.filled()
+        made = table(*headers, right=_NUMBERS, indent=True)
+        for row in rows:
+            made.add_row(*(text(cell, _WORDS.get(cell, "")) for cell in row))
+        yield made
+    yield from (Padding.indent(text(line), 2) for line in section.lines)
