@@ -4,6 +4,7 @@ from typing import Any
 
 from trialkit.core.cases import Variant
 from trialkit.core.spans import spend_by_purpose
+from trialkit.core.transcripts import Transcript
 from trialkit.core.usage import Cost, Spend, Usage
 from trialkit.core.values import fresh
 from trialkit.tracing.queries import Spans
@@ -40,6 +41,13 @@ class TrialView:
     def calls(self) -> Spans:
         """The system's model calls."""
         return self.spans.where(kind="model")
+
+    @property
+    def transcript(self) -> Transcript:
+        """The trial's conversation or, if it held none, what its model calls and tool spans amount to."""
+        from trialkit.core.span_transcripts import transcript_of
+
+        return transcript_of(self.spans)
 
     @property
     def usage(self) -> Usage:

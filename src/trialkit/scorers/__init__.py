@@ -11,6 +11,7 @@ from trialkit.scorers.matching import contains, contains_any, contains_none, exa
 from trialkit.scorers.numeric import number
 from trialkit.scorers.similarity import edit_similarity, token_f1
 from trialkit.scorers.structure import json_match, json_schema
+from trialkit.scorers.tools import tool_called, tool_not_called, tool_order
 
 __all__ = [
     "choice",
@@ -32,5 +33,8 @@ __all__ = [
     "regex",
     "rubric",
     "token_f1",
+    "tool_called",
+    "tool_not_called",
+    "tool_order",
     "weighted",
 ]
