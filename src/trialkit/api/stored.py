@@ -1,8 +1,9 @@
 """Stored runs: `tk.load_run`, and what `show` reads."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,10 +30,55 @@ def store_folder(config: PathLike | None = None) -> Path:
     return find_config(config).store
 
 
+def store_in(folder: Path) -> Path:
+    """The store of a folder of results, which is a store or a project that holds one."""
+    for each in (folder, folder / ".trialkit"):
+        if (each / "trialkit.db").is_file():
+            return each.absolute()
+    raise UsageError(f"the folder {folder} holds no results: it has neither trialkit.db nor .trialkit/trialkit.db")
+
+
+def _as_path(reference: str, config: PathLike | None) -> Path | None:
+    """The file or folder that a RUN means. A run of the project's own comes before a file of the same name."""
+    path = Path(os.path.expanduser(reference))  # noqa: PTH111 (Path's raises for an unknown user)
+    if not re.fullmatch(r"[\w~-]*", reference):
+        if not os.path.exists(path):  # noqa: PTH110 (Path's raises for a name that is too long)
+            raise UsageError(f'there is no run, file or folder "{reference}". `trialkit runs` lists the runs.')
+        return path
+    if not reference or re.fullmatch(r"last(~\d+)?", reference) or not os.path.exists(path):  # noqa: PTH110
+        return None
+    with Store(store_folder(config)) as store, suppress(UsageError):
+        store.runs.get(reference)
+        return None
+    return path
+
+
+def _located(reference: str, config: PathLike | None) -> tuple[Path, str]:
+    """The store that holds a RUN, and what the run is called there."""
+    if (path := _as_path(reference, config)) is None:
+        return store_folder(config), reference
+    if path.is_dir():
+        return store_in(path), "last"
+    from trialkit.api.exchange import opened_apart
+
+    return opened_apart(path)
+
+
+def in_own_store(reference: str, config: PathLike | None = None) -> str:
+    """What a RUN is called in the project's store. One that is in a file or another folder is imported first."""
+    if (path := _as_path(reference, config)) is None:
+        return reference
+    from trialkit.api.exchange import import_run
+
+    return import_run(path, config).run.id
+
+
 @contextmanager
 def opened_run(reference: str, config: PathLike | None = None) -> Iterator[tuple[Store, Run]]:
-    with Store(store_folder(config)) as store:
-        yield store, store.runs.get(reference)
+    """A RUN, as `load_run` takes it. For a path, the store is not the project's."""
+    folder, name = _located(reference, config)
+    with Store(folder) as store:
+        yield store, store.runs.get(name)
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,8 +144,8 @@ class StoredRun:
 
 
 def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> StoredRun:
-    """A stored run, by its id, the start of its id, `last` or `last~N`."""
-    return StoredRun.at(store_folder(config), os.fspath(run))
+    """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or a folder of results."""
+    return StoredRun.at(*_located(os.fspath(run), config))
 
 
 class WholeTrial(NamedTuple):
@@ -110,8 +156,9 @@ class WholeTrial(NamedTuple):
 
 def load_trial(reference: str, run: str | None = None, config: PathLike | None = None) -> list[WholeTrial]:
     """The trial whose id starts so or, within a run, the trials of the case with that id."""
-    with Store(store_folder(config)) as store:
-        within = store.runs.get(run) if run else None
+    folder, name = _located(run or "last", config)
+    with Store(folder) as store:
+        within = store.runs.get(name) if run else None
         found = list(find_trials(store, within, TrialFilter(case=[reference]))) if within else []
         if not found and (hit := store.trials.find(reference, within.id if within else None)):
             run_id, place, id = hit
