@@ -100,12 +100,31 @@ def test_a_budget_holds_across_workers_and_the_run_resumes(project, provider):
 
 def test_no_price_under_a_budget_and_a_refused_key_stop_the_run(project, provider):
     project.eval(ASK)
-    done = project.cli("run", "--budget", 1)
-    assert done.returncode in (2, 3)
+    done = project.cli("run", "--budget", 1, code=2)
     assert "prices = {" in done.stdout + done.stderr and not provider.requests
     provider.answer = lambda seen: Fail(401, "Incorrect API key")
     done = project.cli("run", "-j", 1, code=3)
     assert "Incorrect API key" in done.stdout + done.stderr and len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("scope", ["run", "variant"])
+def test_a_shared_fixtures_calls_are_counted_once_cached_and_budgeted(project, provider, scope):
+    project.eval(f"""
+        @tk.fixture(scope="{scope}")
+        async def notes():
+            return [(await tk.model("openai/m").chat(word)).text for word in ("one", "two")]
+
+        @tk.eval(cases=[dict(id=n) for n in range(4)])
+        def uses(notes):
+            assert notes == ["ok", "ok"]
+    """)
+    project.write("trialkit.toml", A_CENT)
+    [live] = project.run("--cache", "use")["results"]
+    assert (live["usage"]["calls"], live["cost"]["usd"], len(provider.requests)) == (2, pytest.approx(0.02), 2)
+    [replayed] = project.run("--cache", "only")["results"]
+    assert (replayed["usage"]["cached_calls"], replayed["cost"]["usd"], len(provider.requests)) == (2, 0, 2)
+    [stopped] = project.run("--budget", 0.01, code=3)["results"]
+    assert (stopped["counts"]["cancelled"], len(provider.requests)) == (4, 3)
 
 
 def test_a_miss_that_the_app_swallows_does_not_pass(project, provider):

@@ -147,8 +147,8 @@ class Admission:
         return self._unpriced
 
 
-def unpriced(model: str) -> str:
+def unpriced(model: str, limit: str = "--budget") -> str:
     return (
-        f'--budget cannot be kept, because the price of "{model}" is not known. Set it in the config, in dollars for a '
+        f'{limit} cannot be kept, because the price of "{model}" is not known. Set it in the config, in dollars for a '
         f'million tokens: under [models.NAME], model = "PROVIDER/{model}" and prices = {{input = 1.0, output = 4.0}}'
     )

@@ -5,17 +5,26 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
-import msgspec
-
 from trialkit.core.errors import Halted
 from trialkit.models.caller import Abandoned, CacheMiss, drive
-from trialkit.models.exchange import Body, Request, Response, is_stream, model_request, split_secrets, wire_at
+from trialkit.models.exchange import (
+    GATEWAY_TOKENS,
+    NO_MORE_TRIES,
+    REFUSED,
+    Body,
+    Request,
+    Response,
+    is_stream,
+    model_request,
+    refusal_body,
+    split_secrets,
+    wire_at,
+)
 from trialkit.models.pipeline import Passage
 from trialkit.tracing.spans import OpenSpan
 
 _OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
-_NO_MORE_TRIES = (b"x-should-retry", b"false")
-"""The openai and anthropic SDKs obey this. Their retries would multiply ours."""
+[_NO_MORE_TRIES] = [(name.encode(), value.encode()) for name, value in NO_MORE_TRIES.items()]
 
 
 def carry_blocking(library: Any, transport: Callable[[Any], Any], theirs: Any) -> Any:
@@ -27,7 +36,8 @@ async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, bloc
     link, headers = _Link(library, transport, theirs, blocking), _by_name(theirs.headers)
     if (wire := wire_at(theirs.method, theirs.url.path)) and "multipart" not in headers.get("content-type", ""):
         content = theirs.read() if blocking else await theirs.aread()
-        if request := model_request(wire, str(theirs.url), headers, content):
+        request = model_request(wire, str(theirs.url), headers, content)
+        if request and (not GATEWAY_TOKENS or GATEWAY_TOKENS.isdisjoint(request.secrets)):
             return await link.model_call(request)
     url = split_secrets(str(theirs.url))[0]
     opened = OpenSpan(f"{theirs.method} {theirs.url.host}", "http", attributes={"method": theirs.method, "url": url})
@@ -56,12 +66,8 @@ class _Link:
             response = await passage.through(self._send)
         except (Halted, CacheMiss, Abandoned) as stop:
             # As a response, the reason reaches the app. SDKs would retry an exception, and call it a lost connection.
-            error = {"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {stop}"}}
-            return self._library.Response(
-                424,
-                headers=[_NO_MORE_TRIES, (b"content-type", b"application/json")],
-                content=msgspec.json.encode(error),
-            )
+            said = NO_MORE_TRIES | {"content-type": "application/json"}
+            return self._library.Response(REFUSED, headers=said, content=refusal_body(str(stop)))
         last, body = self._last, response.body
         if last is not None and isinstance(body, bytes) and not passage.refusal:
             last.elapsed = timedelta(seconds=passage.call.seconds or 0)  # httpx only times what it reads itself.

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from trialkit.core.spans import Call, ToolCall
 from trialkit.core.text import clip
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import plain
-from trialkit.models.exchange import Request, Response
+from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline import Passage
 from trialkit.models.prompts import Image, conversation
 from trialkit.models.providers import Endpoint, endpoint
@@ -23,7 +23,7 @@ from trialkit.models.refusals import ContextWindowError, RequestError
 from trialkit.models.schemas import Shape, tool_of
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
-from trialkit.models.wires.shapes import Json, Prompt, Wire, loads, spoken
+from trialkit.models.wires.shapes import ChatWire, Json, Prompt, Wire, loads, spoken
 from trialkit.tracing.running import STEP
 
 MAX_EMBEDDED = 256
@@ -95,10 +95,7 @@ class Model:
             options.pop("reasoning_effort", None),
             options.pop("max_tokens", None),
         )
-        body = wire.build(prompt)
-        if place.provider.name == "openai" and place.hosted and "max_tokens" in body:
-            body["max_completion_tokens"] = body.pop("max_tokens")  # Other servers know only the older name.
-        passage, _ = await _call(place, wire, _merged(body, options))
+        passage, _ = await _call(place, wire, _merged(_built(place, wire, prompt), options))
         answer = passage.answer
         message: Json = {"role": "assistant", "content": answer.text}
         if answer.tool_calls:
@@ -143,6 +140,24 @@ def model(name: "str | Model", **options: Any) -> Model:
     return Model(name.strip(), options)
 
 
+def _built(place: Endpoint, wire: ChatWire, prompt: Prompt) -> Json:
+    body = wire.build(prompt)
+    if place.provider.name == "openai" and place.hosted and "max_tokens" in body:
+        body["max_completion_tokens"] = body.pop("max_tokens")  # Other servers know only the older name.
+    return body
+
+
+def with_alias_options(place: Endpoint, wire: Wire, body: Json) -> Json:
+    """Another program's request, with the alias's options over its own, apart from whether it streams."""
+    if not (place.alias and place.alias.options) or wire is embeddings:
+        return body
+    options = dict(place.alias.options)
+    effort, most = options.pop("reasoning_effort", None), options.pop("max_tokens", None)
+    worded = _built(place, cast(ChatWire, wire), Prompt([], [], None, False, effort, most))
+    kept = (*wire.FIELDS, "stream", *(["max_tokens"] if most is None else []))
+    return _merged(body, {name: value for name, value in _merged(worded, options).items() if name not in kept})
+
+
 def _merged(body: Json, options: Json) -> Json:
     """An option such as `reasoning={"summary": "auto"}` adds to what is already under its name."""
     both = [name for name in options if isinstance(options[name], dict) and isinstance(body.get(name), dict)]
@@ -164,22 +179,24 @@ async def _call(place: Endpoint, wire: Wire, body: Json) -> tuple[Passage, Respo
     body = {"model": place.model} | body
     if wire is chat and body.get("stream"):
         body.setdefault("stream_options", {"include_usage": True})
-    url, headers = place.url_of(wire.PATH), place.headers()
-    request = Request(wire, url, headers, msgspec.json.encode(body), body)
-
-    async def send(content: bytes) -> Response:
-        if (place.hosted or (place.alias and place.alias.key_env)) and not request.secrets:
-            raise Halted(f"{place.model} needs a key: set {place.key_envs[0]}, in the environment or in .env")
-        response: Response = await _transport().post(url, headers, content)
-        return response
-
+    request = Request(wire, place.url_of(wire.PATH), place.headers(), msgspec.json.encode(body), body)
     passage = Passage(request, alias=place.alias, provider=place.provider.name)
-    response = await passage.through(send, live=False)
+    response = await passage.through(sender(place, request), live=False)
     if not (refusal := passage.refusal):
         return passage, response
     if refusal.kind in ("wrong", "too long"):
         raise (ContextWindowError if refusal.kind == "too long" else RequestError)(refusal.message, refusal.status)
     raise Halted(refusal.message) if refusal.kind == "fatal" else OutsideError("provider", refusal.message)
+
+
+def sender(place: Endpoint, request: Request) -> Send:
+    async def send(content: bytes) -> Response:
+        if (place.hosted or (place.alias and place.alias.key_env)) and not request.secrets:
+            raise Halted(f"{place.model} needs a key: set {place.key_envs[0]}, in the environment or in .env")
+        response: Response = await _transport().post(request.url, request.headers, content)
+        return response
+
+    return send
 
 
 def _transport() -> Any:

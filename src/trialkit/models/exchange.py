@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import Protocol
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import msgspec
+
 from trialkit.core.record import Record
 from trialkit.models.wires import anthropic, chat, embeddings, responses
 from trialkit.models.wires.shapes import Json, Wire, loads
@@ -12,6 +14,13 @@ from trialkit.models.wires.shapes import Json, Wire, loads
 _WIRES: tuple[Wire, ...] = (chat, responses, anthropic, embeddings)
 _SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SECRET_WORDS = ("key", "token", "secret", "password", "signature", "credential", "sig", "auth")
+
+REFUSED = 424
+"""The status of a call that trialkit itself does not let through."""
+NO_MORE_TRIES = {"x-should-retry": "false"}
+"""The openai and anthropic SDKs obey this. Their retries would multiply ours."""
+GATEWAY_TOKENS: set[str] = set()
+"""Those of this process's open gateways. A call that bears one is counted there, and so is not captured."""
 
 
 class Request(Record):
@@ -57,6 +66,11 @@ class Unreachable(Exception):
 
 def is_stream(status: int, headers: Mapping[str, str]) -> bool:
     return status < 300 and "event-stream" in headers.get("content-type", "")
+
+
+def refusal_body(why: str) -> bytes:
+    """An error that the clients of every format can read."""
+    return msgspec.json.encode({"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {why}"}})
 
 
 def wire_at(method: str, path: str) -> Wire | None:

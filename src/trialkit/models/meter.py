@@ -35,12 +35,12 @@ class Meter:
         self._query = PriceQuery(request.model, provider, split_secrets(request.url)[0])
         self._own_tariff = Tariff(((0, prices),)) if prices else None
         self._budgeted = caller.running is not None and caller.running.settings.budget is not None
-        self._usd: float | None = None
+        self.guessed_usd: float | None = None
         self.ticket: Ticket | None = None
         self.successes = 0
         """Calls that had got through the gate when this one last heard."""
 
-    async def prepare(self) -> None:
+    async def prepare(self, capped: bool) -> None:
         caller = self._caller
         if not self._own_tariff:
             tariffs.ask_early(caller, self._query)
@@ -49,11 +49,12 @@ class Meter:
             if secrets not in told:  # A key that is written in code is in no variable.
                 await caller.wait(caller.running.host.conceal(list(secrets)))
                 told.add(secrets)
-        if self._budgeted:
+        if self._budgeted or capped:
             if tariff := await self._tariff(Answer()):
-                self._usd = sum(cost_parts(tariff, self._guess()).values())
+                self.guessed_usd = sum(cost_parts(tariff, self._guess()).values())
             elif self._query.provider != "openrouter":  # It reports each call's cost.
-                caller.halt(unpriced(self._request.model), wrong_request=True)
+                limit = "--budget" if self._budgeted else "a limit on cost"
+                caller.halt(unpriced(self._request.model, limit), wrong_request=True)
 
     def _guess(self) -> Usage:
         body = self._request.body
@@ -66,7 +67,7 @@ class Meter:
         caller.go_on()
         if caller.running and (self._budgeted or self._gate in _watched or self._limits != Limits()):
             self.ticket = caller.ticket()
-            ask = Ask(self._gate, self._limits, self._guess().input_tokens, self._usd, caller.patient)
+            ask = Ask(self._gate, self._limits, self._guess().input_tokens, self.guessed_usd, caller.patient)
             if refusal := await caller.wait(caller.running.host.admit(self.ticket, ask)):
                 caller.halt(refusal)
             caller.go_on()

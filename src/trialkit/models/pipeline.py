@@ -41,9 +41,16 @@ class Passage:
     """One call. Once it has ended, `answer` and `call` say what came of it, and `refusal` why it failed."""
 
     def __init__(
-        self, request: Request, *, blocking: bool = False, alias: Alias | None = None, provider: str = ""
+        self,
+        request: Request,
+        *,
+        blocking: bool = False,
+        alias: Alias | None = None,
+        provider: str = "",
+        capped: bool = False,
     ) -> None:
-        """`blocking` is for `drive`, with a `send` that blocks."""
+        """`blocking` is for `drive`, with a `send` that blocks. A `capped` call needs a price, as under a budget."""
+        self._capped = capped
         self.request = request
         self._caller = caller = Caller(blocking)
         if alias is None and caller.running and caller.running.settings.models:
@@ -63,6 +70,11 @@ class Passage:
         self.call = Call(request.model, provider, Usage())
         self.refusal: Refusal | None = None
 
+    @property
+    def guessed_usd(self) -> float | None:
+        """What a call that needs a price was expected to cost."""
+        return self._meter.guessed_usd
+
     async def through(self, send: Send, live: bool = True) -> Response:
         """The provider's own last response, or its recording. A `live` stream is passed on as it comes.
 
@@ -74,7 +86,7 @@ class Passage:
                 self._entry = Entry(self._caller, recordings.NAMESPACE, recordings.key_of(self.request))
                 if found := await self._entry.recall(recordings.Recording, f"this call to {self.request.model}"):
                     return self._replay(found)
-            await self._meter.prepare()
+            await self._meter.prepare(self._capped)
             return await self._persist(send, live)
         except BaseException as error:
             self._give_up(error)

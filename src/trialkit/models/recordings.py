@@ -7,6 +7,7 @@ import msgspec
 from trialkit.core.record import Record
 from trialkit.core.spans import Call
 from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
 
 NAMESPACE = "calls"
@@ -34,7 +35,10 @@ def recording(call: Call, content: bytes, stream: bool) -> Recording:
 
 
 def key_of(request: Request) -> Json:
-    key = {"url": split_secrets(request.url)[0], "body": request.body}
+    body = request.body
+    if request.wire is anthropic:  # Its metadata only says who asks, which is new each time that Claude Code starts.
+        body = {name: value for name, value in body.items() if name != "metadata"}
+    key = {"url": split_secrets(request.url)[0], "body": body}
     if headers := {name: value for name in _HEADERS if (value := request.headers.get(name))}:
         key["headers"] = headers
     if b'"properties"' in request.content:

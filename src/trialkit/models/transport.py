@@ -2,7 +2,7 @@
 
 import asyncio
 import atexit
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -75,7 +75,7 @@ class _Stream:
         self._response.release()
 
 
-async def post(url: str, headers: dict[str, str], content: bytes) -> Response:
+async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response:
     """A redirect is not followed: it would take the key along."""
     try:
         session = await _session()

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
+from contextlib import ExitStack
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, cast, get_args
 
@@ -16,7 +17,7 @@ from trialkit.sandbox import bubblewrap
 from trialkit.sandbox.backend import Backend
 from trialkit.sandbox.files import starting_files, tree_digest
 from trialkit.sandbox.session import Sandbox
-from trialkit.sandbox.spec import ENGINES, Name, Options, Spec
+from trialkit.sandbox.spec import ENGINES, SOCKETS, Name, Options, Spec
 from trialkit.tracing.spans import OpenSpan
 
 T = TypeVar("T")
@@ -114,7 +115,7 @@ async def open_sandbox(spec: Spec, folder: Path, case: dict[str, Any]) -> Sandbo
     spec = Spec(spec.backend, replace(options, binds=binds), tuple(sorted(map(os.path.realpath, set(private)))))
     with OpenSpan("sandbox", attributes={"backend": spec.backend, "image": spec.image}) as span:
         try:
-            sandbox = Sandbox(spec, *await _start(spec, folder))
+            sandbox = await _opened(spec, folder)
             try:
                 for start, absolute in (("", False), ("/", True)):
                     if part := {path.lstrip("/"): e for path, e in tree.items() if path.startswith("/") == absolute}:
@@ -129,6 +130,20 @@ async def open_sandbox(spec: Spec, folder: Path, case: dict[str, Any]) -> Sandbo
             raise OutsideError("sandbox", f"{spec.backend} could not be set up: {error}") from None
         if sandbox.notes:
             span.set(notes=sandbox.notes)
+    return sandbox
+
+
+async def _opened(spec: Spec, folder: Path) -> Sandbox:
+    with ExitStack() as held:
+        if spec.options.gateway:
+            import tempfile
+
+            # Any user inside may open the inner folder, and nobody else on the host the outer one.
+            (sockets := Path(held.enter_context(tempfile.TemporaryDirectory(prefix="trialkit-")), "s")).mkdir()
+            sockets.chmod(0o755)
+            spec = replace(spec, options=replace(spec.options, binds=spec.options.binds | {SOCKETS: str(sockets)}))
+        sandbox = Sandbox(spec, *await _start(spec, folder))
+        sandbox.held.push(held.pop_all())
     return sandbox
 
 

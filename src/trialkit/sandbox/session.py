@@ -4,17 +4,17 @@ import asyncio
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from shlex import quote
 from typing import Self
 
-from trialkit.core.errors import OutsideError
+from trialkit.core.errors import OutsideError, UsageError
 from trialkit.core.record import Record
 from trialkit.core.text import clip
 from trialkit.sandbox.backend import Backend, Files, Printed
 from trialkit.sandbox.root import write_folder
-from trialkit.sandbox.spec import Spec
+from trialkit.sandbox.spec import SOCKETS, Spec
 from trialkit.sandbox.tree import MB, Matcher, Snapshot, Tree
 from trialkit.tracing.running import STEP
 from trialkit.tracing.spans import OpenSpan
@@ -49,6 +49,8 @@ class Sandbox:
         self._backend: Backend | None = backend
         self._running = step.running if (step := STEP.get()) else None
         self._first: Tree | None = None
+        self.held = ExitStack()
+        """What the host frees once the sandbox has ended."""
 
     async def run(
         self,
@@ -80,6 +82,9 @@ class Sandbox:
                         code = await backend.execute(encoded.decode(), self.path(cwd), variables, printed)
             except TimeoutError:
                 code, timed_out = TIMED_OUT, True
+            except asyncio.CancelledError:
+                span.set(printed.text())
+                raise
             except OSError as error:
                 raise OutsideError("sandbox", f"a command could not be started: {error}") from None
             ran = Ran(code, printed.text(), timed_out, printed.dropped > 0)
@@ -119,6 +124,13 @@ class Sandbox:
             await files.get(self.path(path), taken)
         return taken
 
+    def socket_paths(self) -> tuple[str, str]:
+        """Where the host may make a new unix socket, and where that is inside."""
+        if SOCKETS not in self.spec.options.binds:
+            raise UsageError('this sandbox has no way to a gateway: give the eval sandbox={"gateway": True}')
+        name = os.urandom(4).hex()
+        return f"{self.spec.options.binds[SOCKETS]}/{name}", f"{SOCKETS}/{name}"
+
     async def forward(self, socket: str, port: int = 0) -> int:
         """Offer a unix socket that `binds` put inside on 127.0.0.1 there, and give its port. Needs python3 inside."""
         source = Path(__file__).with_name("relay.py").read_text(encoding="utf-8")
@@ -151,7 +163,8 @@ class Sandbox:
             raise OutsideError("sandbox", f"the workspace could not be kept: {error}") from None
         finally:
             self._backend = None
-            await backend.stop()
+            with self.held:
+                await backend.stop()
 
     async def _save(self, keep: Path | None) -> None:
         from trialkit.sandbox.changes import attach_changes, diff

@@ -10,6 +10,7 @@ Name = Literal["bubblewrap", "docker", "podman", "folder"]
 ENGINES: tuple[Name, ...] = ("docker", "podman")
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 DEFAULT_WORKDIR = "/app"
+SOCKETS = "/.trialkit/sockets"
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -27,6 +28,8 @@ class Options(Record, kw_only=True, forbid_unknown_fields=True):
     network: bool = False
     binds: dict[str, str] = {}
     """Paths inside, each with the host's folder, file or unix socket that appears there read-only."""
+    gateway: bool = False
+    """Bind a folder for the unix sockets of `tk.gateway`."""
     timeout: Annotated[float, Meta(ge=0)] = 60
     build_timeout: Annotated[float, Meta(gt=0)] = 600
     max_output: Count = 100_000
