@@ -1,6 +1,7 @@
 """Picks stored trials out, and gives them as rows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -23,14 +24,23 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
     case: Annotated[list[str], flag("Filters", "Of this case. Repeatable.")] = []
     axis: Annotated[dict[str, Any], flag("Filters", "AXIS=VALUE. Repeatable.")] = {}
     text: Annotated[str | None, flag("Filters", "With this text in its case, output, reasons, logs or spans.")] = None
-    error: Annotated[str | None, flag("Filters", "With this text in its error.")] = None
+    error: Annotated[str | None, flag("Filters", "With this text in its error, or a scorer's.")] = None
 
     def admits(self, variant: Variant) -> bool:
         return all(axis in variant and _same(variant[axis], value) for axis, value in self.axis.items())
 
+    def covers(self, eval: str, variant: Variant) -> bool:
+        return (not self.eval or eval in self.eval) and self.admits(variant)
+
 
 def _same(label: Any, given: Any) -> bool:
-    return text_of(label) == text_of(given) or (isinstance(label, bool) and str(label) == given)
+    """A label against what was typed for it, where 0.5 may be "0.50", and true may be "True"."""
+    if isinstance(given, str) and isinstance(label, bool):
+        return given.lower() == text_of(label)
+    if isinstance(given, str) and isinstance(label, int | float):
+        with suppress(ValueError):
+            return label == (int(given) if given.isdigit() else float(given))
+    return text_of(label) == text_of(given)
 
 
 class Found(NamedTuple):
@@ -89,7 +99,7 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
     """By eval, variant, case and repeat. While a run is going, its trials that are still to come are left out."""
     for index, info in enumerate(run.evals):
         for at, variant in enumerate(info.variants):
-            if (wanted.eval and info.name not in wanted.eval) or not wanted.admits(variant):
+            if not wanted.covers(info.name, variant):
                 continue
             for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
                 for brief in briefs if not wanted.case or case in wanted.case else ():
@@ -102,16 +112,24 @@ def _matches(found: Found, wanted: TrialFilter) -> bool:
     status = found.brief.status
     if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
         return False
-    if wanted.error is not None and not (status == "errored" and _holds(str(found.result().error), wanted.error)):
+    if wanted.error is not None and not _holds(_errors(found), wanted.error):
         return False
     if not wanted.text:
         return True
     result = found.result()
     trial = result.trial
-    parts = [found.case().fields, trial.output, trial.reason, str(result.error or "")]
+    parts = [found.case().fields, trial.output, trial.reason, _errors(found)]
     parts += [[grade.reason for grade in result.grades], [(check.name, check.reason) for check in trial.checks]]
     parts += [[(log.text, log.data) for log in trial.logs], [output.value for output in trial.outputs.values()]]
     return _holds([*parts, [(span.name, span.input, span.output) for span in trial.spans]], wanted.text)
+
+
+def _errors(found: Found) -> list[str]:
+    """With those of optional scorers, which leave the trial's status as it is."""
+    if found.brief.status != "errored" and not found.brief.broken:
+        return []
+    result = found.result()
+    return [str(error) for error in (result.error, *(grade.error for grade in result.standing.values())) if error]
 
 
 def _holds(data: Any, text: str) -> bool:

@@ -1,19 +1,27 @@
-"""`trialkit runs` and `trialkit trials`."""
+"""`trialkit runs`, `trialkit trials` and `trialkit flaky`."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from trialkit.analysis.groups import Row, group_runs, group_trials
+import msgspec
+
+from trialkit.analysis.flakiness import flaky_cases
+from trialkit.analysis.groups import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
+from trialkit.analysis.staleness import MAX_AGE, Present
 from trialkit.analysis.summary import summary_of
 from trialkit.api.stored import opened_run, store_folder
+from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import STATUSES
+from trialkit.project.config import find_config
 from trialkit.store.database import Store
 
 RunStatus = Literal["passed", "failed", "incomplete", "interrupted", "running"]
@@ -24,47 +32,71 @@ class RunFilter(Record, kw_only=True):
     eval: Annotated[list[str], flag("Filters", "That ran this eval. Repeatable.")] = []
     labels: Annotated[dict[str, str], flag("Filters", "K=V. Repeatable.", "--label")] = {}
     axis: Annotated[dict[str, Any], flag("Filters", "That ran AXIS=VALUE. Repeatable.")] = {}
+    text: Annotated[str | None, flag("Filters", "With a trial that holds this text.")] = None
+    error: Annotated[str | None, flag("Filters", "With a trial whose error holds this text.")] = None
     project: Annotated[str | None, flag("Filters", "Of this project.")] = None
     branch: Annotated[str | None, flag("Filters", "On this git branch.")] = None
+    max_age: Annotated[float, flag("Output", "Days after which a run is stale.", ge=0)] = MAX_AGE
+
+    @property
+    def trials(self) -> TrialFilter:
+        return TrialFilter(eval=self.eval, axis=self.axis, text=self.text, error=self.error)
 
 
 def matching_runs(store: Store, wanted: RunFilter) -> Iterator[tuple[Run, Summary]]:
     """Newest first, whatever became of them."""
-    on_axes = TrialFilter(axis=wanted.axis).admits
+    trials, searches = wanted.trials, wanted.text or wanted.error is not None
     for run in store.runs.history():
-        infos = [info for info in run.evals if not wanted.eval or info.name in wanted.eval]
         if (
             wanted.labels.items() <= run.labels.items()
             and wanted.project in (None, run.project)
             and wanted.branch in (None, run.git and run.git.branch)
-            and any(on_axes(variant) for info in infos for variant in info.variants)
+            and any(trials.covers(info.name, variant) for info in run.evals for variant in info.variants)
+            and (not searches or next(find_trials(store, run, trials), None))
         ):
             summary = summary_of(store, run)
-            if not wanted.status or _status(run, summary) in wanted.status:
+            if not wanted.status or run_status(run, summary) in wanted.status:
                 yield run, summary
 
 
-def _status(run: Run, summary: Summary) -> str:
-    return "running" if run.state == "running" else summary.status
+@contextmanager
+def _opened(folder: str | None, config: str | None) -> Iterator[Store]:
+    """The project's store, or the runs in a folder of results or a bundle."""
+    if folder and not Path(folder).exists():
+        raise UsageError(f"{folder} is no folder of results or bundle. For one run, use `show RUN` or `trials RUN`.")
+    if folder:
+        with opened_run(str(Path(folder).absolute()), config) as (store, _):
+            yield store
+    else:
+        with Store(store_folder(config)) as store:
+            yield store
 
 
-def list_runs(wanted: RunFilter, group_by: list[str], limit: int | None, config: str | None) -> Iterator[Row]:
-    with Store(store_folder(config)) as store:
-        runs = islice(matching_runs(store, wanted), limit)
-        yield from group_runs(runs, group_by) if group_by else (_run_row(*each) for each in runs)
+def list_runs(
+    wanted: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
+) -> Iterator[Row]:
+    with _opened(folder, config) as store:
+        runs, present = islice(matching_runs(store, wanted), limit), Present(find_config(config).root, wanted.max_age)
+        if group_by:
+            yield from group_runs(runs, group_by, wanted.trials)
+        else:
+            yield from (_run_row(store, present, *each) for each in runs)
 
 
-def _run_row(run: Run, summary: Summary) -> Row:
+def _run_row(store: Store, present: Present, run: Run, summary: Summary) -> Row:
     git = run.git
+    mixed = any(tally.pass_any != tally.pass_all and 0 < (tally.pass_rate.mean or 0) < 1 for tally in summary.results)
     return {
         "id": run.id,
         "started": datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
         "duration": run.finished and round(run.finished - run.started, 3),
-        "status": _status(run, summary),
+        "status": run_status(run, summary),
         "project": run.project or None,
         "evals": [info.name for info in run.evals],
         "trials": sum(tally.trials for tally in summary.results),
         "counts": {status: summary.count(status) for status in STATUSES},
+        "flaky": sum(1 for _ in flaky_cases(store, run)) if mixed else 0,
+        "stale": list(dict.fromkeys(change for info in run.evals for change in present.changes(run, info))),
         "labels": run.labels,
         "git": git and {"commit": git.commit, "branch": git.branch, "dirty": git.dirty},
         "rescored": run.rescored,
@@ -72,10 +104,32 @@ def _run_row(run: Run, summary: Summary) -> Row:
 
 
 def list_trials(
-    run: str | RunFilter, wanted: TrialFilter, group_by: list[str], limit: int | None, config: str | None
+    run: str | None,
+    many: RunFilter | None,
+    wanted: TrialFilter,
+    group_by: list[str],
+    limit: int | None,
+    config: str | None,
 ) -> Iterator[Row]:
-    """Of one run, or of all that match a filter."""
-    with opened_run(run if isinstance(run, str) else "last", config) as (store, one):
-        runs = [one] if isinstance(run, str) else (each for each, _ in matching_runs(store, run))
+    """Of one run or, with `many`, of all that match it: in the store, or in the folder that `run` names."""
+
+    def rows(store: Store, runs: Iterator[Run]) -> Iterator[Row]:
         trials = (found for each in runs for found in find_trials(store, each, wanted))
-        yield from islice(group_trials(trials, group_by) if group_by else (found.row() for found in trials), limit)
+        return islice(group_trials(trials, group_by) if group_by else (found.row() for found in trials), limit)
+
+    if many is None:
+        with opened_run(run or "last", config) as (store, one):
+            yield from rows(store, iter([one]))
+        return
+    if run and not Path(run).exists():
+        raise UsageError("name a run, or search many with --all or --label, but not both")
+    with _opened(run, config) as store:
+        yield from rows(store, (each for each, _ in matching_runs(store, many)))
+
+
+def list_flaky(run: str, config: str | None) -> list[Row]:
+    """Those that are most evenly split come first."""
+    with opened_run(run, config) as (store, one):
+        found = list(flaky_cases(store, one, store.runs.history()))
+    found.sort(key=lambda each: -min(each.passed, each.failed) / (each.passed + each.failed))
+    return [msgspec.structs.asdict(each) for each in found]

@@ -1,8 +1,9 @@
-"""`trialkit runs` and `trialkit trials`."""
+"""`trialkit runs`, `trialkit trials` and `trialkit flaky`."""
 
 import sys
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -10,11 +11,10 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from trialkit.analysis.queries import TrialFilter
-from trialkit.api.history import RunFilter, list_runs, list_trials
+from trialkit.api.history import RunFilter, list_flaky, list_runs, list_trials
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, show, status_text, table, text
 from trialkit.core.cases import variant_text
-from trialkit.core.errors import UsageError
 from trialkit.core.options import decode_options
 from trialkit.core.text import clip
 from trialkit.core.values import text_of
@@ -32,10 +32,17 @@ _WRITERS = {"json": write_json, "jsonl": write_jsonl, "csv": write_csv}
 
 @flags_of(RunFilter)
 def runs(
-    *, group_by: GroupBy = None, limit: Limit = None, format: Format = "table", config: ConfigFlag = None, **flags: Any
+    folder: Annotated[str | None, Parameter(help="A folder of results or a bundle. [default: the store]")] = None,
+    /,
+    *,
+    group_by: GroupBy = None,
+    limit: Limit = None,
+    format: Format = "table",
+    config: ConfigFlag = None,
+    **flags: Any,
 ) -> None:
     """List runs, newest first. Grouped by a label, give each measure's spread over the runs."""
-    rows = list_runs(decode_options(given(RunFilter, flags), RunFilter), _keys(group_by), limit, config)
+    rows = list_runs(decode_options(given(RunFilter, flags), RunFilter), _keys(group_by), limit, config, folder)
     print_rows(rows, format, _plain_cells if group_by else _run_cells, limit, "No runs.")
 
 
@@ -53,15 +60,28 @@ def trials(
     **flags: Any,
 ) -> None:
     """List a run's trials, or search those of many runs."""
-    if run and (all or label):
-        raise UsageError("name a run, or search many with --all or --label, but not both")
-    scope = RunFilter(**given(RunFilter, {"labels": label})) if all or label else run or "last"
-    rows = list_trials(scope, decode_options(given(TrialFilter, flags), TrialFilter), _keys(group_by), limit, config)
-    print_rows(rows, format, _plain_cells if group_by else _trial_cells, limit, "No trials match.")
+    many = RunFilter(**given(RunFilter, {"labels": label})) if all or label else None
+    wanted = decode_options(given(TrialFilter, flags), TrialFilter)
+    rows = list_trials(run, many, wanted, _keys(group_by), limit, config)
+    cells = _plain_cells if group_by else partial(_trial_cells, with_run=bool(many))
+    print_rows(rows, format, cells, limit, "No trials match.")
+
+
+def flaky(
+    run: Annotated[str, Parameter(help="An id, its start, last or last~N. [default: last]")] = "last",
+    /,
+    *,
+    limit: Limit = None,
+    format: Format = "table",
+    config: ConfigFlag = None,
+) -> None:
+    """List the cases that both pass and fail, over a run's repeats and all other runs of the same code."""
+    rows = list_flaky(run, config)[:limit]
+    print_rows(rows, format, _plain_cells, limit, "No case both passed and failed, in repeats or in runs of this code.")
 
 
 def _keys(group_by: list[str] | None) -> list[str]:
-    return [key.strip() for each in group_by or [] for key in each.split(",")]
+    return [key.strip() for each in group_by or [] for key in each.split(",") if key.strip()]
 
 
 def print_rows(
@@ -95,13 +115,16 @@ def _run_cells(row: Row) -> dict[str, Text]:
         "project": text(row["project"] or ""),
         "evals": text(clip(", ".join(row["evals"]), 30)),
         "trials": text(", ".join(f"{count:,} {status}" for status, count in row["counts"].items() if count)),
+        "flaky": text(row["flaky"] or "", "yellow"),
+        "stale": text(", ".join(row["stale"]), "yellow"),
         "git": text(" ".join(filter(None, [clip(git.get("branch") or "", 24), commit]))),
         "labels": text(clip(variant_text(row["labels"]), 60)),
     }
 
 
-def _trial_cells(row: Row) -> dict[str, Text]:
+def _trial_cells(row: Row, with_run: bool) -> dict[str, Text]:
     return {
+        "run": text(row["run"] if with_run else ""),
         "trial": text(row["id"][:8]),
         "eval": text(row["eval"]),
         "variant": text(clip(variant_text(row["variant"]), 30)),
@@ -119,5 +142,7 @@ def _plain_cells(row: Row) -> dict[str, Text]:
             return f"{value:.4g}"
         return "" if value is None else clip(variant_text(value) if isinstance(value, dict) else text_of(value), 40)
 
-    flat = {name: value for name, value in row.items() if name != "scores"} | row.get("scores", {})
+    flat = {name: value for name, value in row.items() if name not in ("scores", "same_cases")}
+    flat |= {f"scores.{name}" if name in flat else name: mean for name, mean in row.get("scores", {}).items()}
+    flat |= {"note": "the runs' cases differ"} if row.get("same_cases") is False else {}
     return {name: text(shown(value)) for name, value in flat.items()}

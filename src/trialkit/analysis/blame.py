@@ -1,0 +1,68 @@
+"""Shares a run's verdict out among its evals and variants, so that all of them pass only if the run does."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from trialkit.core.cases import variant_text
+from trialkit.core.record import Record
+from trialkit.core.summaries import Summary, Tally
+from trialkit.core.text import clip, counted, inert
+from trialkit.core.trials import STATUSES
+
+_MOST_CAUSES = 8
+
+
+class Outcome(Record):
+    status: Literal["passed", "failed", "skipped"]
+    report: str
+    """Plain text: why it did not pass, what failed, and the next command."""
+    figures: str = ""
+    run: str = ""
+    warnings: list[str] = []
+
+
+def outcomes(summary: Summary) -> list[Outcome]:
+    """One for each of the results. A rule of the whole run falls on those with errors or unfinished trials, or all."""
+    tallies = summary.results
+    own = [[reason for reason in summary.reasons if reason.startswith(_prefixes(tally))] for tally in tallies]
+    claimed = {reason for reasons in own for reason in reasons}
+    shared = [f"in the whole run, {reason}" for reason in summary.reasons if reason not in claimed]
+    if summary.status != "passed" and not summary.reasons:
+        shared = [f"the run is {summary.status}"]
+    troubled = [bool(tally.counts["errored"] or tally.counts["cancelled"]) for tally in tallies]
+    return [
+        _outcome(summary, tally, reasons + (shared if trouble or not any(troubled) else []))
+        for tally, reasons, trouble in zip(tallies, own, troubled, strict=True)
+    ]
+
+
+def _prefixes(tally: Tally) -> tuple[str, ...]:
+    return f"{tally.eval}: ", f"{tally.eval} ({variant_text(tally.variant)}): "
+
+
+def _outcome(summary: Summary, tally: Tally, reasons: list[str]) -> Outcome:
+    figures, warnings = inert(_figures(tally)), [inert(warning) for warning in summary.warnings]
+    if not reasons:
+        skipped = tally.counts["skipped"] == tally.trials
+        report = "every trial was skipped" * skipped
+        return Outcome("skipped" if skipped else "passed", report, figures, summary.run, warnings)
+    lines = [*reasons, "", figures, *_causes(tally), ""]
+    if tally.causes:
+        lines.append(f"To read a trial: trialkit show {summary.run} {tally.causes[0].examples[0].trial[:8]}")
+    lines.append(f"To see the whole run: trialkit show {summary.run}")
+    return Outcome("failed", inert("\n".join(lines)), figures, summary.run, warnings)
+
+
+def _figures(tally: Tally) -> str:
+    counts, rate = ", ".join(f"{tally.counts[s]:,} {s}" for s in STATUSES if tally.counts[s]), tally.pass_rate
+    if rate.mean is None or rate.low is None:
+        return counts
+    return f"{counts}; pass rate {rate.mean:.4g} (95% interval {rate.low:.2f} to {rate.high:.2f})"
+
+
+def _causes(tally: Tally) -> Iterator[str]:
+    for cause in tally.causes[:_MOST_CAUSES]:
+        yield f"\n{cause.count:,} {cause.status}: {cause.cause}"
+        yield from (f"  {e.trial[:8]}  case {clip(e.case, 40)}  {e.detail}".rstrip() for e in cause.examples)
+    if (more := len(tally.causes) - _MOST_CAUSES) > 0:
+        yield f"\nand {counted(more, 'more cause')}"

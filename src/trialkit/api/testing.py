@@ -1,0 +1,100 @@
+"""Evals as another test runner sees them: found file by file, and judged one variant at a time."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import chdir
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from trialkit.analysis.blame import Outcome, outcomes
+from trialkit.api.run import Request, planned
+from trialkit.core.cases import Variant
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.runs import Selection
+from trialkit.core.values import canonical
+from trialkit.evals.definition import REGISTRY, Eval
+from trialkit.evals.loading import load_evals, refuse_shadowing
+from trialkit.evals.wiring import Wired
+from trialkit.project.config import find_config
+from trialkit.project.discovery import eval_files
+from trialkit.workflows.project import open_project
+from trialkit.workflows.session import Session, all_jobs, open_store
+
+
+class Test(NamedTuple):
+    eval: Eval
+    variant: Variant
+
+
+class Evals:
+    """One project's evals. Its environment and import path are in force only while they load and run."""
+
+    def __init__(self, folder: Path, project: str | None) -> None:
+        self._folder = folder
+        with chdir(folder):
+            self._config = find_config()
+        projects = self._config.projects
+        self._project = project or (projects[0] if len(projects) == 1 else "")
+        self._files: dict[Path, set[Path]] = {}
+        self._loaded: dict[Path, list[Test]] = {}
+        self._path: list[str] = []
+
+    def holds(self, file: Path, named: bool) -> bool:
+        """Whether `trialkit run` would look for evals in this file, which the user may have `named`."""
+        file, root = file.resolve(), self._config.root
+        if named and not self._config.projects:
+            return True
+        start = root if file.is_relative_to(root) else file.parent
+        if start not in self._files:
+            self._files[start] = set()
+            for name in [self._project] if self._project else self._config.projects or [""]:
+                with open_project(self._config, name) as project:
+                    found = eval_files(root, [str(start)], project.settings, bool(name))
+                    self._files[start].update(each.resolve() for each in found)
+        return file in self._files[start]
+
+    def tests(self, file: Path, module: object = None) -> list[Test]:
+        """One for each of a file's evals and variants. `module` is the file, where the caller has imported it."""
+        if self._config.projects and not self._project:
+            raise UsageError(
+                f"the config has the projects {listing(self._config.projects)}, and each needs a process of its own. "
+                "Name one with --trialkit-project, or leave evals out with -p no:trialkit."
+            )
+        if (file := file.resolve()) not in self._loaded:
+            with open_project(self._config, self._project) as project:
+                before = set(sys.path)
+                evals = getattr(module, REGISTRY, []) if module else load_evals(file)
+                self._path += [entry for entry in sys.path if entry not in before]
+                wired = [Wired(each, project.settings, Selection()) for each in evals]
+                self._loaded[file] = [Test(each.eval, variant) for each in wired for variant in each.variants]
+        return self._loaded[file]
+
+    def run(self, tests: Sequence[Test]) -> list[Outcome]:
+        """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
+        refuse_shadowing(list(self._loaded))
+        path = sys.path[:]
+        sys.path[:0] = self._path
+        try:
+            with chdir(self._folder):
+                return self._run(tests)
+        finally:
+            sys.path[:] = path
+
+    def _run(self, tests: Sequence[Test]) -> list[Outcome]:
+        keys = [(test.eval.name, canonical(test.variant)) for test in tests]
+        evals, wanted = list(dict.fromkeys(test.eval for test in tests)), set(keys)
+        with planned(Request(project=self._project), evals) as (project, run, whole), open_store(project) as store:
+            plans = []
+            for each in whole:
+                variants = [variant for variant in each.info.variants if (each.info.name, canonical(variant)) in wanted]
+                plans.append(each._replace(info=replace(each.info, variants=variants)))
+            session = Session(project, store, replace(run, evals=[each.info for each in plans]), plans)
+            session.conduct(all_jobs(run.id, plans), ())
+        assert session.summary
+        if session.summary.status == "interrupted":
+            raise KeyboardInterrupt
+        ran = [(each.info.name, canonical(variant)) for each in plans for variant in each.info.variants]
+        found = dict(zip(ran, outcomes(session.summary), strict=True))
+        return [found.get(key, Outcome("failed", "this variant was not in the run")) for key in keys]
