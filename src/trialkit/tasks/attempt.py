@@ -1,6 +1,7 @@
 """One attempt at a task: set up, let the agent work, look at what it left, and grade that, step by step."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ from trialkit.tracing.spans import OpenSpan
 Work = Callable[[str, Sandbox], Awaitable[object]]
 
 _SETUP_SECONDS = 600
+_AGENT_SECONDS = 3600
 
 
 class StepOutcome(Record):
@@ -64,12 +66,19 @@ class Outcome(Record):
 
 
 async def attempt(
-    task: Task | Plan, work: Work, *, timeout: float | None = None, keep: Path | None = None, keep_all: bool = False
+    task: Task | Plan,
+    work: Work,
+    *,
+    timeout: float | None = None,
+    keep: Path | None = None,
+    keep_all: bool = False,
+    pass_at: float = 1,
 ) -> Outcome:
     """Call `work(instruction, sandbox)` for each step of the task, and grade what it leaves.
 
-    `timeout`, seconds for each call, outranks the task's own. The workspace is copied to `keep` unless the reward
-    is full, or always with `keep_all`. A fault of the task or the sandbox raises OutsideError.
+    `timeout`, seconds for each call, outranks the task's own, and 0 is no limit. The workspace is copied to `keep`
+    unless the reward reaches `pass_at`, or always with `keep_all`. A fault of the task or the sandbox raises
+    OutsideError.
     """
     plan = plan_task(task) if isinstance(task, Task) else task
     sandbox = await open_sandbox(_unwatched(plan.spec), plan.task.folder, {})
@@ -77,7 +86,7 @@ async def attempt(
     try:
         outcome = await state.run(work, timeout)
     finally:
-        solved = outcome is not None and outcome.complete and (outcome.reward or 0) >= 1
+        solved = outcome is not None and outcome.complete and (outcome.reward or 0) >= pass_at
         keep = keep if keep_all or not solved else None
         await sandbox.close(None if state.ended else keep)
         if keep and state.ended:
@@ -109,7 +118,8 @@ class _Attempt:
         for step, grader in zip(task.steps, self._plan.graders, strict=True):
             with _own_work("set-up", step):
                 await self._set_up(step)
-            timed_out = await _within(timeout or step.timeout or task.defaults.limits.time, work, step, self._sandbox)
+            own = step.timeout or task.defaults.limits.time or _AGENT_SECONDS
+            timed_out = await _within(own if timeout is None else timeout, work, step, self._sandbox)
             with _own_work("verifier", step) as span:
                 done.append(replace(await self._grade(step, grader), name=step.name, timed_out=timed_out))
                 span.set(done[-1].rewards)
@@ -194,14 +204,28 @@ def _own_work(name: str, step: Step) -> Iterator[OpenSpan]:
         PURPOSE.reset(token)
 
 
-async def _within(seconds: float | None, work: Work, step: Step, sandbox: Sandbox) -> bool:
+def agent_clock() -> float:
+    """Seconds on a clock that stands still while trialkit makes the trial wait, as for a rate limit."""
+    return step.elapsed() if (step := open_step()) else monotonic()
+
+
+async def _within(seconds: float, work: Work, step: Step, sandbox: Sandbox) -> bool:
     """Whether the work had to be stopped."""
+
+    async def watch(end: float) -> None:
+        while (left := end - agent_clock()) > 0:
+            await asyncio.sleep(max(left, 0.02))
+        limit.reschedule(0)
+
+    watcher = asyncio.create_task(watch(agent_clock() + (seconds or math.inf)))
     try:
-        async with asyncio.timeout(seconds) as limit:
+        async with asyncio.timeout(None) as limit:
             await work(step.instruction, sandbox)
     except TimeoutError:
         if not limit.expired():
             raise
+    finally:
+        watcher.cancel()
     return limit.expired()
 
 

@@ -10,8 +10,6 @@ from trialkit.tasks.plan import Plan, variables
 from trialkit.tasks.task import Task
 from trialkit.tasks.verifier import upload
 
-_LONGEST = 3600  # Seconds, for a task that sets no limit of its own.
-
 
 def oracle(task: Task) -> Work:
     """Work that runs each step's solution/solve.sh in turn."""
@@ -24,7 +22,7 @@ def oracle(task: Task) -> Work:
             raise OutsideError("task", f"{task.id} has no reference solution: write solution/solve.sh")
         await upload(sandbox, (step.solution,), "/solution")
         env = {"SOLUTION": sandbox.path("/solution")} | variables(task, task.solution_env)
-        await sandbox.run('"$SOLUTION"/solve.sh', step.timeout or _LONGEST, env=env)
+        await sandbox.run('"$SOLUTION"/solve.sh', 0, env=env)  # The attempt has the time limit.
 
     return solve
 
@@ -32,10 +30,16 @@ def oracle(task: Task) -> Work:
 async def prove(plan: Plan) -> Outcome:
     """Run the reference solution. If that earns nothing the task is broken, here at least: OutsideError."""
     outcome = await attempt(plan, oracle(plan.task))
+    require_solved(plan, outcome)
+    return outcome
+
+
+def require_solved(plan: Plan, outcome: Outcome) -> None:
+    """For the reference solution's outcome. Where tests run without their own image, only a full reward will do."""
+    short = plan.needs_proof and (outcome.reward or 0) < 1
     failed = [step for step in outcome.steps if step.rewards and max(step.rewards.values()) <= 0]
-    if not outcome.complete or (outcome.reward is not None and outcome.reward <= 0) or failed:
+    if not outcome.complete or (outcome.reward is not None and outcome.reward <= 0) or failed or short:
         step = (failed or outcome.steps[-1:])[0]
         where = f' at the step "{step.name}"' if step.name else ""
         lines = [f"the reference solution of {plan.task.id} scores {step.rewards}{where}", *outcome.notes]
         raise OutsideError("task", "\n".join([*lines, clip_middle(step.log, 2000)]).strip())
-    return outcome

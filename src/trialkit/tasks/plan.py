@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
+from trialkit.sandbox.dockerfile import read_dockerfile
 from trialkit.sandbox.open import choose
 from trialkit.sandbox.spec import ENGINES, Spec
-from trialkit.tasks.task import Environment, Task, Verifier
+from trialkit.tasks.task import Environment, Step, Task, Verifier
 
 _FROM_HOST = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 
@@ -23,6 +24,8 @@ class Plan(Record):
     graders: tuple[Spec | None, ...]
     """For each step, its verifier's sandbox, or None where that is the agent's."""
     notes: tuple[str, ...] = ()
+    needs_proof: bool = False
+    """Its tests run without their own image, so only the reference solution can show that they work."""
 
 
 def plan_task(
@@ -35,7 +38,9 @@ def plan_task(
     """`verifier` outranks the task's own mode, and `options`, as for an eval's sandbox, its environment."""
     options = dict(options or {})
     spec = _spec(task, task.environment, backend, options)
-    graders = []
+    graders, stand_ins = [], list[str]()
+    if spec.backend == "bubblewrap" and task.has_solution and verifier != "shared":
+        task = replace(task, steps=tuple(_with_usable_verifier(task, step, stand_ins) for step in task.steps))
     for step in task.steps:
         separate = step.verifier and (step.verifier.separate if verifier is None else verifier == "separate")
         graders.append(_grader(task, step.verifier, spec, options) if step.verifier and separate else None)
@@ -54,7 +59,22 @@ def plan_task(
         notes.append("the task allows the network, and it ran without")
     if task.environment.cpus and spec.backend not in ENGINES:
         notes.append(f"cpus = {task.environment.cpus:g} is not enforced")
-    return Plan(task, spec, tuple(graders), tuple(notes))
+    return Plan(task, spec, tuple(graders), (*notes, *dict.fromkeys(stand_ins)), bool(stand_ins))
+
+
+def _with_usable_verifier(task: Task, step: Step, notes: list[str]) -> Step:
+    """Harbor's scaffold gives the tests an image that needs an engine, whether or not they use what it installs."""
+    verifier = step.verifier
+    if not (verifier and verifier.bundled and verifier.environment and (context := verifier.environment.context)):
+        return step
+    try:
+        read_dockerfile(Path(context.path, "Dockerfile"))
+    except UsageError:
+        if Path(context.path, "test.sh").is_file():
+            notes.append("tests/Dockerfile needs an engine, so the tests ran in a fresh copy of the task's environment")
+            environment = replace(verifier.environment, context=task.environment.context, image=task.environment.image)
+            return replace(step, verifier=replace(verifier, environment=environment, bundled=False))
+    return step
 
 
 def _grader(task: Task, verifier: Verifier, agent: Spec, options: dict[str, Any]) -> Spec:

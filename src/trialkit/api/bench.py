@@ -1,0 +1,95 @@
+"""`trialkit bench`: from tasks to an eval's file, which `run` does the rest with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec.structs import asdict
+
+from trialkit.analysis.queries import TrialFilter, find_trials
+from trialkit.analysis.summary import summary_of
+from trialkit.api.stored import opened_run
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.record import Record
+from trialkit.formats.rows import json_text, write_csv
+from trialkit.project.config import Config, find_config
+from trialkit.store.database import Store
+from trialkit.tasks.find import find_tasks
+from trialkit.tracing.clock import now
+from trialkit.workflows.bench_spec import Benchmark, read_eval, settle, write_eval
+from trialkit.workflows.bench_spec import BenchOptions as BenchOptions
+from trialkit.workflows.project import open_project
+
+
+class BenchRequest(Record, kw_only=True):
+    tasks: tuple[str, ...]
+    options: BenchOptions
+    flags: dict[str, Any] = {}
+    """Settings that outrank all others."""
+    config: str | None = None
+    project: str = ""
+    earlier: str | None = None
+    """The run to resume or, if no tasks are given, whose failures to run again."""
+    dry: bool = False
+
+
+@contextmanager
+def benchmark_file(request: BenchRequest) -> Iterator[Path]:
+    """The file to run. Afterwards the run is copied to the output folders."""
+    config = find_config(request.config)
+    benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
+    if request.dry:
+        with TemporaryDirectory() as folder:
+            yield write_eval(benchmark, Path(folder))
+        return
+    named = [benchmark.options.output] if benchmark.options.output else [t.output for t in benchmark.tasks.values()]
+    outputs = {Path(benchmark.folder, name) for name in named if name}
+    for output in outputs:
+        try:
+            output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"the output folder {output} cannot be made: {error.strerror}") from None
+    Store(config.store, create=True).close()
+    began, file = now(), file or write_eval(benchmark, config.store / "benchmarks")
+    yield file
+    if outputs:
+        _copy_run(config.store, file, began, outputs)
+
+
+def _settled(request: BenchRequest, config: Config) -> Benchmark:
+    if not request.tasks:
+        raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
+    if config.projects and not request.project:
+        raise UsageError(f"the config has the projects {listing(config.projects)}: name one with --project")
+    with open_project(config, request.project, request.flags) as project:
+        return settle(find_tasks(request.tasks), request.options, project.settings)
+
+
+def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
+    """The first command may be typed again, or any part of it, but nothing may differ."""
+    with opened_run(request.earlier or "last", request.config) as (_, run):
+        file = config.root / run.evals[0].file
+    if file.parent != config.store / "benchmarks" or not file.is_file():
+        raise UsageError(f"run {run.id} is not a benchmark that was started in this store")
+    benchmark = read_eval(file)
+    given, then, unset = asdict(request.options), asdict(benchmark.options), asdict(BenchOptions())
+    changed = [f"--{name.replace('_', '-')}" for name in given if given[name] not in (then[name], unset[name])]
+    if request.tasks and {task.id for task in find_tasks(request.tasks)} != benchmark.tasks.keys():
+        changed.append("the tasks")
+    if changed:
+        raise UsageError(f"run {run.id} keeps its tasks, agents and limits: leave out {changed[0]}, or start anew")
+    return benchmark, file
+
+
+def _copy_run(folder: Path, file: Path, began: float, outputs: set[Path]) -> None:
+    with Store(folder) as store:
+        ours = (run for run in store.runs.history() if run.evals[0].file.endswith(file.name))
+        if (run := next((run for run in ours if (run.finished or 0) >= began), None)) is None:
+            return  # A temporary run is not in the history.
+        for output in outputs:
+            (home := output / run.id).mkdir(exist_ok=True)
+            (home / "summary.json").write_text(json_text(summary_of(store, run), 2) + "\n", encoding="utf-8")
+            with (home / "trials.csv").open("w", encoding="utf-8", newline="") as csv:
+                write_csv(csv, (found.row() for found in find_trials(store, run, TrialFilter())))

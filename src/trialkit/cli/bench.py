@@ -1,0 +1,47 @@
+"""`trialkit bench`."""
+
+import inspect
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
+from trialkit.cli.flags import flags_of, given
+from trialkit.cli.run import run
+from trialkit.core.errors import UsageError
+from trialkit.core.options import decode_options
+from trialkit.core.settings import Settings
+
+
+@flags_of(BenchOptions)
+def bench(
+    *tasks: Annotated[str, Parameter(help="Task folders, folders of them, files, or sentences in quotes.")],
+    **flags: Any,
+) -> int:
+    """Benchmark agents on tasks, in sandboxes. It takes run's flags and exits as run does, with --fail-under 0."""
+    options = decode_options(given(BenchOptions, flags), BenchOptions)
+    flags = {name: value for name, value in flags.items() if name not in BenchOptions.__struct_fields__}
+    if len(projects := flags.get("project") or [""]) > 1:
+        raise UsageError("a benchmark runs with the settings of one project: give --project once")
+    resumed = flags.get("resume") or ("last" if flags.get("retry_errors") else None)
+    request = BenchRequest(
+        tasks=tasks,
+        options=options,
+        flags=given(Settings, flags),
+        config=flags.get("config"),
+        project=projects[0],
+        earlier=resumed or (None if tasks else flags.get("failed")),
+        dry=bool(flags.get("dry_run")),
+    )
+    with benchmark_file(request) as file:
+        return run(str(file), **flags | {"timeout": "0"})  # The runner's own limit would cut grading short.
+
+
+def _with_flags_of_run() -> None:
+    own = inspect.signature(bench).parameters
+    more = [p for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY and p.name not in own]
+    bench.__signature__ = inspect.Signature([*own.values(), *more])  # type: ignore[attr-defined]
+    bench.__annotations__ |= {p.name: p.annotation for p in more}
+
+
+_with_flags_of_run()

@@ -1,0 +1,77 @@
+"""Every kind of agent that a benchmark can run, behind one face."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from trialkit.agents.programs import program_agent
+from trialkit.agents.shell import ShellAgent, ShellLimits
+from trialkit.core.errors import OutsideError
+from trialkit.core.text import clip_middle
+from trialkit.models.client import Model
+from trialkit.models.refusals import RequestError
+from trialkit.sandbox.session import Sandbox
+from trialkit.tasks.attempt import agent_clock
+from trialkit.tasks.oracle import oracle
+from trialkit.tasks.task import Task
+from trialkit.tracing.spans import OpenSpan
+from trialkit.workflows.bench_spec import WITHOUT_MODEL
+
+_PROGRAM_STOPS = {"finished": "submitted", "steps": "step limit", "cost": "cost limit"}
+
+
+class Contestant:
+    """An agent for one attempt. Its limits on steps and cost hold for all of a task's steps together."""
+
+    def __init__(
+        self, task: Task, agent: str, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
+    ) -> None:
+        self.summary = ""
+        self.seconds: float | None = None
+        self.shell = ShellAgent(Model(model or "", {"reasoning_effort": effort}), limits) if agent == "shell" else None
+        self._oracle = oracle(task) if agent == "oracle" else None
+        self._program = None
+        if agent not in ("shell", *WITHOUT_MODEL):
+            self._program = program_agent(agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder)
+        self.needs: dict[str, Any] = self._program.options if self._program else {}
+        self._stops: list[str] = []
+
+    @property
+    def stop(self) -> str:
+        """Why it ended: the last reason other than having submitted."""
+        early = [stop for stop in self._stops or ["error"] if stop != "submitted"]
+        return early[-1] if early else "submitted"
+
+    async def work(self, instruction: str, sandbox: Sandbox) -> None:
+        stop, began = "error", agent_clock()
+        try:
+            stop = await self._work(instruction, sandbox)
+        except asyncio.CancelledError:
+            stop = "time limit"
+            raise
+        except RequestError:
+            stop = "request error"
+            raise
+        except OutsideError as error:
+            stop = "provider error" if error.source == "provider" else stop
+            raise
+        finally:
+            self._stops.append(stop)
+            self.seconds = (self.seconds or 0) + agent_clock() - began
+
+    async def _work(self, instruction: str, sandbox: Sandbox) -> str:
+        if self._program:
+            stopped = await self._program.work(instruction, sandbox)
+            self.summary = clip_middle(stopped.output, 4000)
+            return _PROGRAM_STOPS.get(stopped.reason, "error")
+        if self._oracle:
+            await self._oracle(instruction, sandbox)
+        if not (shell := self.shell):
+            return "submitted"
+        shell.messages = []  # As in Harbor, each step of a task is a new conversation.
+        with OpenSpan("shell", "agent", attributes={"agent": "shell", "model": shell.model.name}) as span:
+            span.set(limits=shell.limits)
+            stop = await shell.work(instruction, sandbox)
+            span.set(stop=stop)
+        self.summary = shell.summary
+        return stop

@@ -1,0 +1,126 @@
+"""One trial of a benchmark: prove the task, let the agent attempt it, and note the figures."""
+
+import asyncio
+from contextvars import Context
+from pathlib import Path
+from typing import Any
+
+from trialkit.core.errors import OutsideError, UsageError
+from trialkit.core.usage import Cost
+from trialkit.evals.views import TrialView
+from trialkit.models.caller import Caller
+from trialkit.tasks.attempt import Outcome, attempt
+from trialkit.tasks.find import find_tasks
+from trialkit.tasks.oracle import prove, require_solved
+from trialkit.tasks.plan import Plan
+from trialkit.tasks.task import Task
+from trialkit.tracing.checks import check, metric
+from trialkit.tracing.outputs import record
+from trialkit.workflows.bench_agents import Contestant
+from trialkit.workflows.bench_spec import Benchmark, plan_for
+
+
+class Bench:
+    """A process reads each task once, and proves it once."""
+
+    def __init__(self, benchmark: Benchmark) -> None:
+        self._benchmark = benchmark
+        self._options = benchmark.options
+        self._tasks: dict[str, Task] = {}
+        self._plans: dict[tuple[str, str], Plan] = {}
+        self._proofs: dict[tuple[str, object], asyncio.Task[Outcome]] = {}
+
+    def task(self, id: str) -> Task:
+        if id not in self._tasks:
+            self._tasks[id] = find_tasks([self._benchmark.tasks[id].source])[0]
+        return self._tasks[id]
+
+    def _plan(self, id: str, needs: dict[str, Any]) -> Plan:
+        if (key := (id, repr(needs))) not in self._plans:
+            self._plans[key] = plan_for(self.task(id), self._benchmark.tasks[id].backend, self._options, needs)
+        return self._plans[key]
+
+    async def attempt(
+        self, id: str, digest: str, agent: str, model: str | None, effort: str | None, trial: TrialView
+    ) -> dict[str, Any]:
+        entry, caller = self._benchmark.tasks[id], Caller()
+        assert caller.running
+        settings = caller.running.settings
+        if settings.sandbox not in (None, "auto", entry.backend):
+            caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
+        try:
+            task = self.task(id)
+            contestant = Contestant(task, agent, model, effort, entry.limits, Path(self._benchmark.folder))
+            plan = self._plan(id, contestant.needs)
+        except UsageError as error:
+            raise OutsideError("task", str(error)) from None
+        if task.digest != digest:
+            raise OutsideError("task", f"{id} has changed since the run began")
+        notes = [] if agent == "oracle" else await caller.wait(self._proven(self._plan(id, {})))
+        keep = None if settings.keep_sandboxes == "none" else Path(caller.running.folder, "sandboxes", trial.id)
+        try:
+            outcome = await attempt(
+                plan,
+                contestant.work,
+                timeout=self._options.timeout,
+                keep=keep,
+                keep_all=settings.keep_sandboxes == "all",
+                pass_at=self._options.pass_at,
+            )
+        finally:
+            _note_figures(contestant, trial)
+        if agent == "oracle":
+            require_solved(plan, outcome)
+        return _concluded(outcome, contestant, notes)
+
+    async def _proven(self, plan: Plan) -> list[str]:
+        """Raises OutsideError for a task that its own solution cannot solve. Gives what is left in doubt."""
+        if not (plan.task.has_tests and plan.task.has_solution and (self._options.prove or plan.needs_proof)):
+            return []
+        key = plan.task.id, asyncio.get_running_loop()
+        if key not in self._proofs:
+            # It belongs to no trial, so its commands are in no trace.
+            self._proofs[key] = asyncio.create_task(prove(plan), context=Context())
+        try:
+            reward = (await asyncio.shield(self._proofs[key])).reward or 0
+        except OutsideError as error:
+            if error.source != "task":
+                self._proofs.pop(key, None)
+            raise OutsideError(error.source, str(error)) from None
+        short = f"the reference solution of {plan.task.id} itself scores only {reward:g}"
+        return [short] if reward < self._options.pass_at else []
+
+
+def _note_figures(contestant: Contestant, trial: TrialView) -> None:
+    """Also of an attempt that ends in an error."""
+    record("stop", contestant.stop)
+    metric("seconds", contestant.seconds, unit="s")
+    if shell := contestant.shell:
+        metric("commands", shell.commands)
+        record("failed_commands", shell.failed_commands)
+        record("format_errors", shell.format_errors)
+    if calls := [span.call for span in trial.calls if span.call]:
+        answered = [call.usage for call in calls if call.usage.calls]
+        metric("steps", len(answered))
+        record("retries", sum(call.retries for call in calls))
+        record("context_tokens", (answered and answered[-1].input_tokens + answered[-1].output_tokens) or None)
+        record("cost", str(trial.cost if answered else Cost()))
+
+
+def _concluded(outcome: Outcome, contestant: Contestant, notes: list[str]) -> dict[str, Any]:
+    record("sandbox", outcome.sandbox)
+    for name, value in (outcome.rewards or {}).items():
+        if name != "reward":
+            metric(f"reward.{name}", value)
+    if not outcome.complete:  # The mean of the steps that ran may be high all the same.
+        check(False, f'the step "{outcome.steps[-1].name}" fell short of its min_reward')
+    output = {
+        "reward": outcome.reward,
+        "rewards": outcome.rewards,
+        "stop": contestant.stop,
+        "summary": contestant.summary,
+        "verifier": "\n".join(filter(None, (step.log for step in outcome.steps))),
+        "tampered": outcome.tampered,
+        "notes": [*outcome.notes, *notes],
+    }
+    return output if outcome.rewards else output | {"diff": outcome.diff}
