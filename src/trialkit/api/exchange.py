@@ -1,18 +1,29 @@
 """`trialkit export` and `trialkit import`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, NamedTuple
+from typing import IO, Annotated, Literal, NamedTuple
+from urllib.parse import unquote
 
+import msgspec
+
+from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import summarise
-from trialkit.api.stored import PathLike, StoredRun, opened_run, store_folder, store_in
+from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
+from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError
+from trialkit.core.record import Record
 from trialkit.core.runs import Run
-from trialkit.formats.bundles import read_bundle, write_bundle
+from trialkit.core.settings import flag
+from trialkit.core.trials import Result
+from trialkit.formats.bundles import write_bundle
+from trialkit.formats.imports import Naming, read_results
 from trialkit.formats.parcels import Parcel, packed, unpack
+from trialkit.formats.tables import Columns
 from trialkit.store.database import Store
 
 _scratch: dict[object, tuple[TemporaryDirectory[str], str]] = {}
@@ -25,9 +36,25 @@ class Imported(NamedTuple):
     """False if the store already had all of it."""
 
 
-def import_run(path: Path, config: PathLike | None = None) -> Imported:
-    """Add a bundle, or the last run of a folder of results, to the project's store."""
-    with _read(path) as parcel:
+class Export(Record, kw_only=True):
+    to: str
+    format: Annotated[Literal["bundle", "otlp", "atif"], flag("Output", "What to write.")] = "bundle"
+    trial: Annotated[str | None, flag("What", "For atif and otlp: only this trial, or this case's trials.")] = None
+    headers: Annotated[dict[str, str], flag("Output", "K=V, sent to an OTLP endpoint. Repeatable.", "--header")] = {}
+
+
+class Exported(NamedTuple):
+    run: str
+    trials: int
+    lost: Sequence[str] = ()
+    """The blobs of attachments that the store no longer has."""
+
+
+def import_run(
+    path: Path, config: PathLike | None = None, columns: Columns | None = None, naming: Naming | None = None
+) -> Imported:
+    """Add a file's results, or the last run of a folder of results, to the project's store."""
+    with _read(path, columns or Columns(), naming or Naming()) as parcel:
         return keep(parcel, store_folder(config))
 
 
@@ -45,20 +72,22 @@ def opened_apart(path: Path) -> tuple[Path, str]:
     """A store that holds a file's run and nothing else, and the run's id."""
     state = path.stat()
     if (key := (path.resolve(), state.st_size, state.st_mtime_ns)) not in _scratch:
-        with _read(path) as parcel:
+        with _read(path, Columns(), Naming()) as parcel:
             folder = TemporaryDirectory(prefix="trialkit-")
             _scratch[key] = folder, keep(parcel, Path(folder.name)).run.id
     return Path(_scratch[key][0].name), _scratch[key][1]
 
 
 @contextmanager
-def _read(path: Path) -> Iterator[Parcel]:
-    if path.is_dir():
-        with Store(store_in(path)) as store:
-            yield packed(store, store.runs.get("last"))
-    else:
-        with read_bundle(path) as parcel:
+def _read(path: Path, columns: Columns, naming: Naming) -> Iterator[Parcel]:
+    if (folder := store_in(path)) is None:
+        with read_results(path, columns, naming) as parcel:
             yield parcel
+    elif (columns, naming) != (Columns(), Naming()):
+        raise UsageError(f"{path}: a stored run is imported as it is, so it takes no flags")
+    else:
+        with Store(folder) as store:
+            yield packed(store, store.runs.get("last"))
 
 
 def save_bundle(store: Store, run: Run, path: Path) -> list[str]:
@@ -67,10 +96,52 @@ def save_bundle(store: Store, run: Run, path: Path) -> list[str]:
         return write_bundle(packed(store, run), file, store.secrets)
 
 
-def export_run(reference: str, to: str, config: PathLike | None = None) -> str:
+def export_run(reference: str, export: Export, config: PathLike | None = None) -> Exported:
+    to, sends = export.to, export.to.lower().startswith(("http://", "https://"))
+    if export.format != "otlp" and (sends or export.headers):
+        raise UsageError("only traces go to an endpoint: add --format otlp, or name a file")
     with opened_run(reference, config) as (store, run):
-        save_bundle(store, run, Path(to))
-        return run.id
+        if export.format == "bundle":
+            if export.trial:
+                raise UsageError("a bundle holds a whole run: leave out --trial, or add --format atif or otlp")
+            if run.state == "running":
+                raise UsageError(f"run {run.id} is still going: export it once it has ended, or stop it")
+            return Exported(run.id, run.trials, save_bundle(store, run, Path(to)))
+        if export.trial:
+            trials = ((each.case, each.result) for each in load_trial(export.trial, reference, config))
+        else:
+            trials = ((found.case(), found.result()) for found in find_trials(store, run, TrialFilter()))
+        if export.format == "atif":
+            return Exported(run.id, _save_trajectories(run.id, trials, Path(to)))
+        from trialkit.formats.otlp import export_otlp
+
+        headers = _otlp_headers() | export.headers
+        return Exported(run.id, export_otlp(run.id, (result for _, result in trials), to, headers))
+
+
+def _otlp_headers() -> dict[str, str]:
+    """From OpenTelemetry's usual variables, which keep a key off the command line."""
+    listed = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") or os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "")
+    pairs = (pair.partition("=") for pair in listed.split(","))
+    return {unquote(name).strip(): unquote(value).strip() for name, equals, value in pairs if equals}
+
+
+def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Path) -> int:
+    """Into one .json file, or a file for each trial in a folder."""
+    from trialkit.formats.atif_export import trajectory
+
+    ran = ((case, result) for case, result in trials if result.trial.spans or result.trial.ended != "cancelled")
+    single, count = path.suffix.lower() == ".json" and not path.is_dir(), 0
+    chosen = list(islice(ran, 2)) if single else ran
+    if isinstance(chosen, list) and len(chosen) > 1:
+        raise UsageError(f"{path} can hold one trajectory: pick a trial with --trial ID, or name a folder")
+    for case, result in chosen:
+        with _replacing(path if single else path / f"{result.trial.id}.json") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(trajectory(run, case, result))) + b"\n")
+        count += 1
+    if not count:
+        raise UsageError(f"no such trial of run {run} began, so there is no trajectory to write")
+    return count
 
 
 @contextmanager

@@ -30,12 +30,9 @@ def store_folder(config: PathLike | None = None) -> Path:
     return find_config(config).store
 
 
-def store_in(folder: Path) -> Path:
+def store_in(folder: Path) -> Path | None:
     """The store of a folder of results, which is a store or a project that holds one."""
-    for each in (folder, folder / ".trialkit"):
-        if (each / "trialkit.db").is_file():
-            return each.absolute()
-    raise UsageError(f"the folder {folder} holds no results: it has neither trialkit.db nor .trialkit/trialkit.db")
+    return next((each.absolute() for each in (folder, folder / ".trialkit") if (each / "trialkit.db").is_file()), None)
 
 
 def _as_path(reference: str, config: PathLike | None) -> Path | None:
@@ -57,8 +54,10 @@ def _located(reference: str, config: PathLike | None) -> tuple[Path, str]:
     """The store that holds a RUN, and what the run is called there."""
     if (path := _as_path(reference, config)) is None:
         return store_folder(config), reference
+    if folder := store_in(path):
+        return folder, "last"
     if path.is_dir():
-        return store_in(path), "last"
+        raise UsageError(f"the folder {path} holds no results: it has neither trialkit.db nor .trialkit/trialkit.db")
     from trialkit.api.exchange import opened_apart
 
     return opened_apart(path)
@@ -144,7 +143,7 @@ class StoredRun:
 
 
 def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> StoredRun:
-    """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or a folder of results."""
+    """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or folder of results."""
     return StoredRun.at(*_located(os.fspath(run), config))
 
 

@@ -1,22 +1,45 @@
 """`trialkit export` and `trialkit import`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.exchange import export_run, import_run
-from trialkit.cli.flags import ConfigFlag
-from trialkit.cli.show import print_summary
+from trialkit.api.exchange import Export, export_run, import_run
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.show import RunArgument, print_summary
+from trialkit.cli.terminal import print_json
+from trialkit.core.options import decode_options
+from trialkit.core.text import counted
+from trialkit.formats.imports import Naming
+from trialkit.formats.tables import Columns
+
+_TO = Parameter(
+    name=["--output", "-o"], group=GROUPS["Output"], help="A file; for atif also a folder, and for otlp also a URL."
+)
 
 
-def export(
-    run: str = "last", /, *, output: Annotated[str, Parameter(name=["--output", "-o"])], config: ConfigFlag = None
+@flags_of(Export)
+def export(run: RunArgument = "last", /, *, to: Annotated[str, _TO], config: ConfigFlag = None, **flags: Any) -> None:
+    """Write a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
+    done = export_run(run, decode_options(given(Export, flags) | {"to": to}, Export), config)
+    if done.lost:
+        print(f"warning: the store has lost {counted(len(done.lost), 'attachment')}", file=sys.stderr)
+    print(f"Exported {counted(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
+
+
+@flags_of(Columns, Naming)
+def import_(
+    file: Annotated[Path, Parameter(help="A bundle, a table, an Inspect log, promptfoo's JSON output, or ATIF.")],
+    /,
+    *,
+    json: Annotated[bool, switch("Output", "The run's summary as JSON.")] = False,
+    config: ConfigFlag = None,
+    **flags: Any,
 ) -> None:
-    """Write a run as a bundle."""
-    export_run(run, output, config)
-
-
-def import_(file: Path, /, *, config: ConfigFlag = None) -> None:
-    """Add a bundle to the store."""
-    print_summary(import_run(file, config).run)
+    """Add a bundle, a table of results or another tool's results to the store, as a run."""
+    columns, naming = decode_options(given(Columns, flags), Columns), decode_options(given(Naming, flags), Naming)
+    run, changed = import_run(file, config, columns, naming)
+    print(f"Imported run {run.id}." if changed else f"The store already has this, as run {run.id}.", file=sys.stderr)
+    print_json(run.to_dict()) if json else print_summary(run)

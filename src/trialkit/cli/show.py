@@ -1,17 +1,22 @@
 """`trialkit show`."""
 
+import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from trialkit.api.stored import StoredRun, WholeTrial, load_run, load_trial
-from trialkit.cli.flags import ConfigFlag, flags_of, switch
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
-from trialkit.cli.terminal import console, print_json
+from trialkit.cli.terminal import console, print_json, text
 from trialkit.cli.terminal import show as print_parts
 from trialkit.core.errors import UsageError
 from trialkit.core.settings import Settings
 
+RunArgument = Annotated[str, Parameter(help="An id, its start, last, last~N, a bundle or a folder of results.")]
+
+_ATTACHMENTS = Parameter(group=GROUPS["Output"], metavar="DIR", help="Write the trial's attachments into this folder.")
 _IN_FULL = ("checks", "spans", "logs", "attachments")
 
 
@@ -22,25 +27,38 @@ def print_summary(run: StoredRun, repeat_view: str | None = None) -> None:
 
 @flags_of(Settings, only=["repeat_view"])
 def show(
-    run: Annotated[str, Parameter(help="An id, its start, last or last~N. A trial's id will do alone.")] = "last",
+    run: RunArgument = "last",
     trial: Annotated[str | None, Parameter(help="A trial's id or its start, or a case's id.")] = None,
     /,
     *,
     json: Annotated[bool, switch("Output", "As JSON.")] = False,
+    attachments: Annotated[Path | None, _ATTACHMENTS] = None,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Show a run's summary, or one trial in full."""
-    if trial:
-        return _show_trials(load_trial(trial, run, config), json)
+    """Show a run's summary, or one trial in full. A trial's id will do without its run."""
+    found = load_trial(trial, run, config) if trial else _run_or_trial(run, config)
+    if isinstance(found, StoredRun):
+        if attachments:
+            raise UsageError("--attachments writes those of a trial: trialkit show RUN TRIAL --attachments DIR")
+        return print_json(found.to_dict()) if json else print_summary(found, flags.get("repeat_view"))
+    _show_trials(found, json)
+    if attachments:
+        from trialkit.api.attachments import save_attachments
+
+        paths = save_attachments(found, run if trial else None, attachments, config)
+        print_parts(console(sys.stderr), *[text(f"Wrote {path}") for path in paths] or [text("It has none.")])
+    return None
+
+
+def _run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
     try:
-        stored = load_run(run, config=config)
+        return load_run(reference, config=config)
     except UsageError as no_run:
         try:
-            return _show_trials(load_trial(run, None, config), json)
+            return load_trial(reference, None, config)
         except UsageError:
             raise no_run from None
-    return print_json(stored.to_dict()) if json else print_summary(stored, flags.get("repeat_view"))
 
 
 def _show_trials(trials: list[WholeTrial], json: bool) -> None:

@@ -211,12 +211,15 @@ def _tamed(run: Run) -> Run:
     def inside(file: str) -> bool:
         return not PurePosixPath(file).is_absolute() and ".." not in PurePosixPath(file).parts
 
+    def within(digests: dict[str, str]) -> dict[str, str]:
+        return {file: digest for file, digest in digests.items() if inside(file)}
+
     given = run.settings.get("given")
     flags = {"given": [name for name in given if name in _HARMLESS_FLAGS] if isinstance(given, list) else []}
     return replace(
         run,
         temporary=False,
         settings=run.settings | flags if "given" in run.settings else run.settings,
-        evals=[info if inside(info.file) else replace(info, file="") for info in run.evals],
-        sources={file: digest for file, digest in run.sources.items() if inside(file)},
+        evals=[replace(e, file=e.file if inside(e.file) else "", case_files=within(e.case_files)) for e in run.evals],
+        sources=within(run.sources),
     )
