@@ -95,6 +95,7 @@ def compare_pairs(
     failures += ["coverage was lost (--fail-on lost)"] * bool(lost and "lost" in options.rules)
     unsure = [*unsure, *one_sided(pairs, options), *doubts]
     status: Verdict = "failed" if failures else "incomplete" if unsure else "passed"
+    stopped = bool(stops) or any(pair.head.run.stopped_early for pair in pairs)
     verdict = overall(each.verdict for each in found.values() if each.gated)
     return Comparison(
         verdict="inconclusive" if status == "incomplete" and verdict != "worse" else verdict,
@@ -109,6 +110,6 @@ def compare_pairs(
         changed_cases=[] if ranked else changed_cases(contrasts, confirmations, detail.cases),
         slices=slices(contrasts, detail.slice, options.margin, confirmations),
         suites=[] if ranked else suite_totals(found),
-        stopped_early=bool(stops),
-        notes=[*[_OVERSTATED] * bool(stops), *dict.fromkeys(line for pair in pairs for line in left_out(pair))],
+        stopped_early=stopped,
+        notes=[*[_OVERSTATED] * stopped, *dict.fromkeys(line for pair in pairs for line in left_out(pair))],
     )

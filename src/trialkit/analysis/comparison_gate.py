@@ -77,7 +77,11 @@ def _broken(
     if "worse" in rules and verdict == "worse":
         yield f"{what} is worse ({interval.mean:+.3g}, p = {p:.2g})"
     confirmed = [contrast.pair.case_id(index) for index, found in shown.items() if found == "confirmed"]
-    if "worse" in rules and confirmed and (contrast.measure == "pass_rate" or options.gate):
+    if (
+        "worse" in rules
+        and confirmed
+        and (contrast.measure == "pass_rate" or (options.gate and contrast.kind != "metric"))
+    ):
         yield f"{counted(len(confirmed), 'case')} broke, and stayed broken when run again: {listing(confirmed)}"
     if "inconclusive" in rules and verdict == "inconclusive":
         yield f"{what} is inconclusive (--fail-on inconclusive)"
@@ -134,6 +138,8 @@ def run_obstacles(sides: Sequence[Side], name: str, *, as_base: bool = False) ->
         return []
     run, tallies = sides[0].run, [_less_crashes(side) if as_base else side.tally for side in sides]
     reasons = obstacles(run, tallies) + [f"{file} did not load" for file in ([] if as_base else run.broken)]
+    if as_base and run.stopped_early and not run.base_of:
+        reasons.append("it was stopped early by --until-decided, so it is no baseline")
     cause = next((part for side in sides if side.tally.counts["errored"] for part in _unknown(side, name)), "")
     return [f"{name}: {why}" + f" ({cause})" * ("errored" in why) for why in reasons]
 

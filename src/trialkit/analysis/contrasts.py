@@ -52,15 +52,15 @@ class Contrast:
         base = pair.base.values(measure).at(pair.at_base[self.within])
         head = pair.head.values(measure).at(pair.at_head[self.within])
         if pair.base.never_started:
-            base = Values(0 * base.count, 0 * base.total, base.squares, base.owed + base.count)
-        newly_skipped = (head.count + head.owed == 0) & (base.count + base.owed > 0)
+            base = Values(0 * base.known, 0 * base.total, base.squares, base.owed + base.known)
+        newly_skipped = (head.known + head.owed == 0) & (base.known + base.owed > 0)
         return base, head._replace(owed=head.owed + newly_skipped)
 
     @cached_property
     def means(self) -> tuple[Array, Array]:
         """Each case's mean at base and at head, or NaN."""
         base, head = self._values
-        return _ratio(base.total, base.count), _ratio(head.total, head.count)
+        return _ratio(base.total, base.known), _ratio(head.total, head.known)
 
     @cached_property
     def _crashes(self) -> Array:
@@ -79,7 +79,7 @@ class Contrast:
             )
             return max(*lacking, 0)
         base, head = self._values
-        return int(np.count_nonzero((base.owed + head.owed + self._crashes > 0) & (base.count + base.owed > 0)))
+        return int(np.count_nonzero((base.owed + head.owed + self._crashes > 0) & (base.known + base.owed > 0)))
 
     def reading(self, way: int = SEEN) -> Reading:
         way = way if self.open and self.kind != "aggregate" else SEEN
@@ -89,14 +89,14 @@ class Contrast:
 
     def _differences(self, way: int) -> Array:
         if way == SEEN:
-            return np.subtract(*reversed(self.means))  # type: ignore[no-any-return]
+            return self.means[1] - self.means[0]
         (base, head), seen = self._values, np.concatenate(self.means)
         # A metric has no range of its own, so what is unknown is taken to lie within what was seen.
         bounded = self.kind != "metric" or np.isnan(seen).all()
         bad, good = ((0.0, 1.0) if bounded else (np.nanmin(seen), np.nanmax(seen)))[:: self.sign]
         for_base, for_head = (good, bad) if way == WORST else (bad, good)
-        before = _ratio(base.total + (base.owed + self._crashes) * for_base, base.count + base.owed)
-        return _ratio(head.total + head.owed * for_head, head.count + head.owed) - before  # type: ignore[no-any-return]
+        before = _ratio(base.total + (base.owed + self._crashes) * for_base, base.known + base.owed)
+        return _ratio(head.total + head.owed * for_head, head.known + head.owed) - before
 
     def _read(self, differences: Array) -> Reading:
         scale = np.abs(np.nan_to_num(self.means[0])) if self.kind == "metric" else 1
@@ -130,20 +130,24 @@ class Contrast:
         base, head = pair.base.aggregated, pair.head.aggregated
         before, after = pair.base.measures[name][1], pair.head.measures[name][1]
         alike = base.units == head.units and not pair.changed and pair.base.info.cluster == pair.head.info.cluster
-        if not alike or before.mean is None or after.mean is None:
+        if not alike or self.open or before.mean is None or after.mean is None:
             return Reading(None, 1.0, nothing)
         both = zip(base.replicates.get(name, []), head.replicates.get(name, []), strict=False)
         replicates = [late - early for early, late in both if early is not None and late is not None]
         diff = after.mean - before.mean
-        if len(set(replicates)) < 2:
-            return Reading(Interval(diff, -math.inf, math.inf, None, after.n), 1.0, nothing)
-        low, high, stderr = percentiles(replicates)
-        p = math.erfc(abs(diff) / stderr / math.sqrt(2)) if stderr > ROUNDING else 1.0
-        return Reading(Interval(diff, low, high, stderr, after.n), p, nothing)
+        low, high, stderr = percentiles(replicates) if len(replicates) > 1 else (0, 0, 0)
+        units = after.n if pair.units is None else len(np.unique(pair.units))
+        # However steady the resamples, G units say no more than G coins that all fell the same way.
+        z = abs(diff) / max(stderr, ROUNDING) if len(replicates) > 1 else 0
+        p = max(math.erfc(z / math.sqrt(2)), 0.5 ** (units - 1))
+        if max(-low, high) <= ROUNDING:
+            low, high = -math.inf, math.inf
+        return Reading(Interval(diff, low, high, stderr or None, after.n), p, nothing)
 
     @cached_property
     def _paired(self) -> Array:
-        return ~np.isnan(self.means[0] + self.means[1])
+        paired: Array = ~np.isnan(self.means[0] + self.means[1])
+        return paired
 
     @cached_property
     def levels(self) -> tuple[float | None, float | None]:
@@ -167,7 +171,7 @@ class Contrast:
     def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
         """A metric has units of its own, so its margin is a share of base's mean."""
         base, head = self._values
-        even = self.kind != "aggregate" and bool((base.count == head.count)[self._paired].all())
+        even = self.kind != "aggregate" and bool((base.known == head.known)[self._paired].all())
         interval = self.reading(way).interval
         margin *= abs(self.levels[0] or 0) if self.kind == "metric" else 1
         found = verdict(interval, p_adjusted, margin=margin, equal_repeats=even, lower_is_better=self.sign < 0)
@@ -176,7 +180,7 @@ class Contrast:
 
     def regressed(self, way: int = SEEN) -> Array:
         """Indexes of the paired cases that are worse at head."""
-        return self.within[self.reading(way).gains < 0]  # type: ignore[no-any-return]
+        return self.within[self.reading(way).gains < 0]
 
     def shown(self, confirmations: Confirmations, way: int = SEEN) -> dict[int, Confirmation]:
         """What running them again showed of the regressed cases, by their indexes."""
@@ -194,7 +198,7 @@ class Contrast:
     def _settling(self, margin: float, gated: int) -> dict[str, Any]:
         units = _listed(*self._units(self.reading().gains))
         noise = sum(
-            float(np.nansum(_ratio(v.squares - v.total * mean, v.count * (v.count - 1))[self._paired]))
+            float(np.nansum(_ratio(v.squares - v.total * mean, v.known * (v.known - 1))[self._paired]))
             for v, mean in zip(self._values, self.means, strict=True)
         )
         repeats = min(self.pair.base.info.repeats, self.pair.head.info.repeats)
@@ -236,7 +240,9 @@ class Contrast:
 
 
 def _ratio(totals: Array, counts: Array) -> Array:
-    return np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
+    ratios = np.full(len(totals), np.nan)
+    np.divide(totals, counts, out=ratios, where=counts > 0)
+    return ratios
 
 
 def _listed(totals: Array, sizes: Array) -> list[Unit]:

@@ -28,9 +28,8 @@ def lost_cases(pair: Pair, ranked: bool = False) -> Iterator[str]:
         return
     if pair.removed:
         yield f"{pair.title}: {counted(len(pair.removed), 'case')} removed: {listing(pair.removed, _NAMED)}"
-    if skipped := len(pair.newly_skipped):
-        ids = [pair.case_id(index) for index in pair.newly_skipped[:_NAMED]] + [""] * (skipped - _NAMED)
-        yield f"{pair.title}: {counted(skipped, 'case')} newly skipped: {listing(ids, _NAMED)}"
+    if skipped := [pair.case_id(index) for index in pair.newly_skipped]:
+        yield f"{pair.title}: {counted(len(skipped), 'case')} newly skipped: {listing(skipped, _NAMED)}"
     if dropped := [name for name in pair.base.tally.scores if name not in pair.head.measures]:
         yield f"{pair.title}: no longer scored on {listing(dropped)}"
 
@@ -49,6 +48,9 @@ def left_out(pair: Pair) -> Iterator[str]:
 
 
 def differed(base: Run, head: Run, pairs: Sequence[Pair]) -> Iterator[str]:
+    if base.imported or head.imported:
+        yield from _changes("", *({"source": run.imported or "trialkit"} for run in (base, head)))
+        return
     yield from _changes("", {"git": _git(base.git)}, {"git": _git(head.git)})
     edited = [run.git.changes if run.git else {} for run in (base, head)]
     files = _unequal(*edited) + [
@@ -72,7 +74,7 @@ def _git(git: Git | None) -> str:
 
 
 def _in_eval(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
-    if base.digest != head.digest and base.digest and head.digest:
+    if base.digest != head.digest:
         yield f"{head.name}: the function changed"
     before, after = ({s.name: (s.digest, s.required, s.pass_at) for s in info.scorers} for info in (base, head))
     for name in _unequal(before, after):
@@ -81,7 +83,7 @@ def _in_eval(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
     for label in _unequal(base.values, head.values):
         if label in base.values and label in head.values:
             yield f"{head.name}: the value of {label} changed"
-    fields = ("name", "repeats", "sandbox", "timeout", "cluster", "grading")
+    fields = ("repeats", "sandbox", "timeout", "cluster", "grading")
     yield from _changes(f"{head.name}: ", *({field: getattr(info, field) for field in fields} for info in (base, head)))
 
 
@@ -89,8 +91,8 @@ def _unequal(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
     return [key for key in {**base, **head} if key not in base or key not in head or base[key] != head[key]]
 
 
-def _changes(prefix: str, base: Mapping[str, Any], head: Mapping[str, Any], absent: str = "none") -> Iterator[str]:
-    for key in _unequal(base, head):
-        before, after = (text_of(side.get(key, absent)) or absent for side in (base, head))
+def _changes(prefix: str, *sides: Mapping[str, Any], absent: str = "none") -> Iterator[str]:
+    for key in _unequal(*sides):
+        before, after = (text_of(side.get(key, absent)) or absent for side in sides)
         shown = f": {before} → {after}"
         yield prefix + key + (shown if clip(shown, 160) == shown.strip() else " changed")

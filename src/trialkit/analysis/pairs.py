@@ -10,7 +10,7 @@ from trialkit.analysis.sides import PASSED, SKIPPED, Array, Side
 from trialkit.core.cases import variant_text
 from trialkit.core.comparisons import Kind
 from trialkit.core.summaries import ScoreEstimate
-from trialkit.core.values import canonical, digest
+from trialkit.core.values import canonical, digest, text_of
 
 _NO_OUTPUT = (None, digest(None))
 
@@ -30,16 +30,17 @@ class Pair:
         self.key = self.eval, canonical(head.variant)
         self.removed = list(removed)
         self.changed: list[str] = []
-        if base.info.dataset == head.info.dataset:
+        if base.info.dataset == head.info.dataset and not (base.info.uneven or head.info.uneven):
             self.at_base = self.at_head = np.arange(head.info.cases)
         else:
             self._match_cases()
-        self.new = head.info.cases - len(self.at_head) - len(self.changed)
+        self.new = len(head.present) - len(self.at_head) - len(self.changed)
 
     def _match_cases(self) -> None:
         heads, at_base, at_head = self.head.digests, [], []
-        positions = {id: position for position, (id, _) in enumerate(heads)}
-        for position, (id, content) in enumerate(self.base.digests):
+        positions = {heads[position][0]: position for position in self.head.present.tolist()}
+        for position in self.base.present.tolist():
+            id, content = self.base.digests[position]
             if (other := positions.get(id)) is None:
                 self.removed.append(id)
             elif content != heads[other][1] and content and heads[other][1]:  # A table of results has no content.
@@ -91,7 +92,7 @@ class Pair:
         return np.flatnonzero((self.head.ended(*ran)[self.at_head] == 0) & (self.base.ended(*ran)[self.at_base] > 0))
 
     def case_id(self, index: int) -> str:
-        return self.head.digests[self.at_head[index]][0]
+        return self.head.digests[int(self.at_head[index])][0]
 
     def same_outputs(self, indexes: Array) -> bool:
         """Whether these cases gave the same outputs. Returning nothing is no evidence that the system did the same."""
@@ -107,10 +108,10 @@ class Pair:
 
 
 def by_eval(runs: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:
-    """The sides of each eval. Imported results are named after their file, so runs of one eval each go together."""
+    """The sides of each eval. Another tool's results have a name of its choosing, so a sole eval needs no match."""
     each = [sides for sides in runs if sides]
     single = all(len(sides[0].run.evals) == 1 for sides in each)
-    one_name = single and len({sides[0].info.name for sides in each if sides[0].info.digest}) < 2
+    one_name = single and len({sides[0].info.name for sides in each if not sides[0].run.imported}) < 2
     groups = defaultdict(list)
     for side in (side for sides in each for side in sides):
         groups[each[-1][0].info.name if one_name else side.info.name].append(side)
@@ -121,9 +122,14 @@ def pair_up(base: list[Side], head: list[Side], removed: Mapping[str, list[str]]
     """Equal variants pair. Where each run has one variant of an eval, those two pair whatever their values."""
     pairs, of_base = [], set(base)
     for name, sides in by_eval([base, head]).items():
-        bases = {canonical(side.variant): side for side in sides if side in of_base}
-        heads = {canonical(side.variant): side for side in sides if side not in of_base}
+        as_text = any(side.run.imported for side in sides)  # A table's cells have no types.
+        bases = {_variant_key(side, as_text): side for side in sides if side in of_base}
+        heads = {_variant_key(side, as_text): side for side in sides if side not in of_base}
         if len(bases) == len(heads) == 1:
             bases = dict(zip(heads, bases.values(), strict=True))
         pairs += [Pair(bases[key], side, removed.get(name, ())) for key, side in heads.items() if key in bases]
     return pairs
+
+
+def _variant_key(side: Side, as_text: bool) -> str:
+    return canonical({axis: text_of(label) if as_text else label for axis, label in side.variant.items()})

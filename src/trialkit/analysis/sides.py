@@ -28,7 +28,7 @@ _ENDS |= {"cancelled": CANCELLED, "skipped": SKIPPED}
 class Values(NamedTuple):
     """One measure. For each case: the number, sum and sum of squares of its values, and the trials that owe one."""
 
-    count: Array
+    known: Array
     total: Array
     squares: Array
     owed: Array
@@ -61,6 +61,11 @@ class Side:
         return list(self.store.cases.digests(self.info.dataset))
 
     @cached_property
+    def present(self) -> Array:
+        """The positions of its cases. An import may have a case in one variant and not in another."""
+        return np.unique(self._trials[0]) if self.info.uneven else np.arange(self.info.cases)
+
+    @cached_property
     def units(self) -> Array | None:
         """The number of each case's cluster, if the eval has clusters."""
         names = list(clusters(self.store, self.info).values())
@@ -72,6 +77,8 @@ class Side:
     @cached_property
     def _trials(self) -> tuple[Array, list[Brief]]:
         """Every planned trial, in the dataset's order, with its case's position."""
+        if whole := self.store.trials.whole(self.run, *self.place):
+            return np.arange(self.info.cases).repeat(self.info.repeats), whole
         cases = [briefs for _, briefs in self.store.trials.by_case(self.run, *self.place)]
         positions = np.repeat(np.arange(len(cases)), [len(briefs) for briefs in cases])
         return positions, [brief for briefs in cases for brief in briefs]

@@ -61,7 +61,7 @@ def compare(
             return compare_variants(opened[0][1], by, gate, detail, rank)
         if by:
             raise UsageError(f"--by compares the variants of one run. For a field of the cases, use --slice {by}.")
-        if len(opened) == 2 and not rank and len(references) == len(runs):
+        if len(opened) == 2 and not (rank or projects) and len(references) == len(runs):
             return compare_runs(opened[0][1], opened[1][1], gate, detail=detail)
         if len(named := dict(opened)) < len(opened):
             raise UsageError("a run is named twice in this ranking")

@@ -16,7 +16,8 @@ LIMIT = 65_536
 _MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️"}
 _CUT = "\n\n_The rest is left out, to fit in a comment. `--json` has all of it._\n"
 _LONGEST_LINE = 1000
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+= ]|$)|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+= ]|$)")
+_NUMBERED = re.compile(r"^\d+(?=[.)]( |$))")
 # GitHub finds mentions, references, emoji and links after it has read the escapes, so a word joiner must break them.
 _LINKED = re.compile(r"[@#](?=\w)|:(?=[/\w+-]+:|//)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
 
@@ -81,7 +82,8 @@ def _figures(tally: Tally) -> Iterator[list[str]]:
 def escaped(text: str) -> str:
     """One line that shows as it is, in a table's cell too, and that links to nothing and notifies nobody."""
     line = _LINKED.sub("\\g<0>\u2060", inert(clip(text, _LONGEST_LINE)))
-    return _MARKUP.sub(r"\\\g<0>", line).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    line = _NUMBERED.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", line))
+    return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _document(title: str, about: str, parts: Iterable[Section]) -> str:

@@ -179,7 +179,7 @@ def _resources(rankings: list[Ranking], titles: list[str]) -> Section:
         [title if len(titles) > 1 else ranking.eval, entrant.label, number(entrant.mean, ranking.kind), *_used(entrant)]
         for title, ranking in zip(titles, rankings, strict=False)
         for entrant in sorted(ranking.entrants, key=lambda entrant: entrant.label)
-        if any(_used(each)[:3] != ["n/a"] * 3 for each in ranking.entrants)
+        if any(each.cost.usd or each.tokens or (each.seconds or 0) >= 0.001 for each in ranking.entrants)
     ]
     return Section("For one trial", (), ["eval", "side", "quality", *_USED], rows)
 

@@ -1,0 +1,107 @@
+import json
+from itertools import permutations
+
+import pytest
+from support.comparing import Lab
+from support.published import reference, tau_rewards
+
+EVAL = """
+import os
+
+@tk.eval(cases=[{{"id": f"c{{n}}", "n": n}} for n in range(20)], matrix={{"prompt": {{"short": {prompt!r}}}}})
+def demo(n, prompt):
+    return "\\x1b[2Jwrong" if n < {broken} else os.environ.get("ANSWER", "right")
+
+@demo.score
+def correct(output):
+    return output == {expected}
+"""
+
+
+def write_eval(project, broken=0, prompt="Be brief", expected='"right"'):
+    project.eval(EVAL.format(broken=broken, prompt=prompt, expected=expected))
+
+
+def test_a_regression_from_the_command_line(project):
+    write_eval(project)
+    commit = project.commit()
+    project.run()
+    write_eval(project, 8, "Be terse", '"right" or False')
+    project.run("--timeout", "30", code=1)
+    (summary := project.root / "job.md").write_text("earlier\n")
+    done = project.cli(
+        "compare", "last~1", "last", "--markdown", "out/c.md", code=1, env={"GITHUB_STEP_SUMMARY": str(summary)}
+    )
+    assert done.stdout.startswith("FAILED  head is worse") and "\x1b" not in done.stdout
+    for part in (
+        "8 regressed, 12 unchanged",
+        r"\x1b[2Jwrong",
+        f"git: {commit[:8]} on main → {commit[:8]} on main with uncommitted changes",
+        "demo: the function changed",
+        'demo: scorer "correct" changed',
+        "the value of prompt=short changed",
+        "setting timeout: the default → 30",
+    ):
+        assert part in done.stdout
+    comment = (project.root / "out/c.md").read_text()
+    assert "head is worse" in comment and summary.read_text() == f"earlier\n{comment}\n"
+
+    found = json.loads(project.cli("compare", "last", "last~1", "--json", "--margin", "0.05", code=0).stdout)
+    first = found["comparisons"][0]
+    assert (found["verdict"], first["measure"], first["diff"], first["gated"]) == ("better", "pass_rate", 0.4, True)
+    assert " ".join(first["cases"]) == "regressed fixed unchanged new removed changed not_comparable confirmed flaky"
+    assert "fail_on is worse" in project.cli("compare", "last", "last", "--fail-on", "bad", code=2).stderr
+
+
+def test_projects_are_ranked(project):
+    write_eval(project)
+    answers = {"one": "right", "two": "wrong", "three": "right"}
+    project.write("trialkit.toml", "".join(f'[projects.{n}]\nenv.ANSWER = "{a}"\n' for n, a in answers.items()))
+    project.cli("run", code=1)
+    lines = project.cli("compare", *(f"--project={name}" for name in answers), code=0).stdout.splitlines()
+    assert [line.split()[:2] for line in lines[4:7]] == [["1", "one:"], ["1", "three:"], ["3", "two:"]]
+
+
+def test_the_six_gsm8k_pairs_match_their_source(project, shared):
+    project.eval(f"""
+        SYSTEMS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
+
+        @tk.eval(cases={str(shared / "data/gsm8k/example_model_solutions.jsonl")!r}, matrix={{"system": SYSTEMS}})
+        async def gsm8k(case, system):
+            return case[system]
+
+        @gsm8k.score
+        async def correct(output):
+            return output["is_correct"]
+    """)
+    project.run(code=1)
+    found = json.loads(project.cli("compare", "--by", "system", "--json", code=0).stdout)
+    rates = {(d["head_variant"]["system"], d["base_variant"]["system"]): d for d in found["comparisons"] if d["gated"]}
+    pairs = reference(shared, "gsm8k")["pairs"]
+    assert len(rates) == len(pairs) == 6
+    for pair in pairs:
+        ours = rates[pair["a"], pair["b"]]
+        expected = pytest.approx([pair["diff"], pair["se"], pair["mcnemar_p"]], rel=1e-9, abs=0)
+        assert [ours["diff"], ours["stderr"], ours["p"]] == expected
+        assert (ours["cases"]["fixed"], ours["cases"]["regressed"]) == (pair["a_only"], pair["b_only"])
+    close = rates["175b_finetuning", "6b_verification"]
+    assert (close["low"], close["high"]) == pytest.approx((-0.07135, -0.01495), abs=1e-5)
+    assert [each["rank"] for each in found["rankings"][0]["entrants"]] == [1, 2, 3, 4]
+
+
+def test_the_twelve_tau_bench_pairs_raise_no_alarm(tmp_path, shared):
+    lab = Lab(tmp_path)
+    runs = [lab.run("".join("FP"[reward] for reward in trial)) for trial in zip(*tau_rewards(shared), strict=True)]
+    alarms = {
+        rule: sum(lab.compare(*pair, fail_on=rule).exit_code != 0 for pair in permutations(runs, 2))
+        for rule in ("worse", "drop=0.02", "regression")
+    }
+    assert alarms == {"worse": 0, "drop=0.02": 5, "regression": 12}
+
+
+def test_imported_tables_with_uneven_repeats(project):
+    project.write("trialkit.toml", "")
+    project.write("a.csv", "task,try,model,reward\n1,0,x,1\n1,1,x,1\n2,0,x,1\n3,0,x,1\n1,0,y,1\n1,1,y,0\n2,0,y,1\n")
+    project.cli("import", "a.csv", "--case", "task", "--repeat", "try", "--axis", "model", "--score", "reward", code=0)
+    rate = json.loads(project.cli("compare", "--by", "model", "--json", code=0).stdout)["comparisons"][0]
+    assert (rate["n"], rate["diff"], rate["cases"]["removed"], rate["cases"]["not_comparable"]) == (2, -0.25, 1, 0)
