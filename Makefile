@@ -18,6 +18,7 @@ demo: setup
 	cd examples/demo && ../../$(BIN)/trialkit run
 
 test: setup
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto
 
 lint: setup

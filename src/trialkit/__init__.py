@@ -5,16 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trialkit import scorers as scorers
+    from trialkit.agents.conversation import converse as converse
+    from trialkit.agents.scripts import checkpoint as checkpoint
+    from trialkit.agents.sessions import agent as agent
+    from trialkit.agents.users import simulated_user as simulated_user
+    from trialkit.api.compare import compare as compare
     from trialkit.api.run import run as run
     from trialkit.api.stored import load_run as load_run
     from trialkit.core.errors import UsageError as UsageError
     from trialkit.core.matrix import Matrix as Matrix
     from trialkit.core.scores import Score as Score
+    from trialkit.core.transcripts import Transcript as Transcript
     from trialkit.datasets.source import cases as cases
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.client import model as model
     from trialkit.models.files import cached_file as cached_file
+    from trialkit.models.gateway import gateway as gateway
     from trialkit.models.operations import cached as cached
     from trialkit.models.refusals import ContextWindowError as ContextWindowError
     from trialkit.models.refusals import RequestError as RequestError
@@ -34,7 +41,9 @@ _HOMES = {
     "Matrix": "core.matrix",
     "Sandbox": "sandbox.session",
     "Score": "core.scores",
+    "Transcript": "core.transcripts",
     "UsageError": "core.errors",
+    "agent": "agents.sessions",
     "attach": "tracing.outputs",
     "ContextWindowError": "models.refusals",
     "RequestError": "models.refusals",
@@ -42,8 +51,12 @@ _HOMES = {
     "cached_file": "models.files",
     "cases": "datasets.source",
     "check": "tracing.checks",
+    "compare": "api.compare",
+    "checkpoint": "agents.scripts",
+    "converse": "agents.conversation",
     "eval": "evals.definition",
     "fixture": "evals.fixtures",
+    "gateway": "models.gateway",
     "load_run": "api.stored",
     "log": "tracing.logs",
     "metric": "tracing.checks",
@@ -51,6 +64,7 @@ _HOMES = {
     "record": "tracing.outputs",
     "require": "tracing.checks",
     "run": "api.run",
+    "simulated_user": "agents.users",
     "skip": "tracing.checks",
     "span": "tracing.spans",
     "wait": "tracing.bridge",

@@ -17,16 +17,25 @@ from trialkit.core.text import inert
 
 # A command's module loads only when the command is used.
 _COMMANDS = {
-    "init": "setup:init",
-    "run": "run:run",
-    "rescore": "run:rescore",
-    "show": "show:show",
-    "runs": "history:runs",
-    "trials": "history:trials",
-    "add": "add:add",
-    "cache": "cache:app",
-    "doctor": "setup:doctor",
-    "completion": "setup:completion",
+    "init": ("setup:init", "Write a starter eval, a config, a CI workflow and a skill file."),
+    "run": ("run:run", "Run evals, and say whether they pass."),
+    "rescore": ("run:rescore", "Grade a run's stored outputs with today's scorers, as a new run."),
+    "compare": ("compare:compare", "Say whether a run or a variant is worse or better than another, or rank many."),
+    "bench": ("bench:bench", "Benchmark agents and models on tasks, in sandboxes."),
+    "agent": ("agent:agent", "Work with the shell agent at the terminal."),
+    "show": ("show:show", "Show a run's summary, or one trial in full."),
+    "runs": ("history:runs", "List runs, or sum up their attempts."),
+    "trials": ("history:trials", "List and search trials."),
+    "flaky": ("history:flaky", "List the cases that both pass and fail on the same code."),
+    "sample": ("review:sample", "Draw trials at random, as a CSV to grade blind."),
+    "grade": ("review:grade", "Give manual grades, typed or from a CSV."),
+    "agreement": ("review:agreement", "Measure judges against manual grades, and correct their pass rates."),
+    "add": ("add:add", "Append a case to an eval's file."),
+    "export": ("exchange:export", "Write a run as a bundle, OTLP traces or ATIF trajectories."),
+    "import": ("exchange:import_", "Read a bundle, a table of results or another tool's log."),
+    "cache": ("cache:app", "List, show, clear and repair recordings."),
+    "doctor": ("setup:doctor", "Say what this machine can do, and check the project."),
+    "completion": ("setup:completion", "Print a shell's completion script."),
 }
 _OF_THE_LAST_RUN = ("--resume", "--failed")
 
@@ -41,8 +50,8 @@ def build() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for order, (name, target) in enumerate(_COMMANDS.items()):
-        app.command(f"trialkit.cli.{target}", name=name, sort_key=order)
+    for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"trialkit.cli.{target}", name=name, help=summary, sort_key=order)
     app.command("trialkit.cli.projects:child", name="_child", show=False)
     return app
 

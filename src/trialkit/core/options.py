@@ -75,9 +75,8 @@ def decode_options(values: Mapping[str, Any], record: type[T], where: str = "") 
         name = path.rstrip("`").replace("[...]", "")
         for theirs, ours in _EXPECTED.items():
             problem = problem.replace(theirs.removesuffix("`") + " | null`", ours).replace(theirs, ours)
-        if problem.startswith("Invalid enum value") and name in (
-            fields := {o.name: o for o in flagged(cast(Any, record))}
-        ):
+        fields = {option.name: option for option in flagged(cast(Any, record))}
+        if problem.startswith("Invalid enum value") and name in fields:
             problem = "expected one of " + ", ".join(get_args(fields[name].types[0]))
         problem = re.sub(r", got .*", "", problem)
         shown = f"{name} is {values[name]!r}" if name in values else name

@@ -52,6 +52,8 @@ class EvalInfo(Record):
     """Of the function's source."""
     cases_digest: str = ""
     """Of all its cases, selected or not."""
+    case_files: dict[str, str] = {}
+    """A digest of the file or folder that the cases came from, by its path from the project's root."""
     values: dict[str, str] = {}
     """A digest of what each `axis=label` stood for."""
     doc: str = ""
@@ -65,10 +67,12 @@ class EvalInfo(Record):
     aggregates: list[str] = []
     grading: list[Variant] = []
     sandbox: str = ""
+    uneven: int | None = None
+    """The number of trials, in an import where some cases have fewer than `repeats`, or none in some variant."""
 
     @property
     def trials(self) -> int:
-        return self.cases * len(self.variants) * self.repeats
+        return self.uneven or self.cases * len(self.variants) * self.repeats
 
 
 class Git(Record):
@@ -77,6 +81,22 @@ class Git(Record):
     dirty: bool = False
     changes: dict[str, str] = {}
     """A digest of each tracked file that differs from the commit, by its path in the repository."""
+
+
+class Against(Record):
+    """What a run is compared with, and how. It is enough to carry the comparison on."""
+
+    ref: str
+    options: dict[str, Any] = {}
+    """The gate's."""
+    confirm: bool = True
+    until_decided: bool = False
+    commit: str | None = None
+    """The merge base, where `ref` is git's."""
+    run: str = ""
+    """The run that holds base's trials."""
+    datasets: dict[str, str] = {}
+    """Each eval's dataset as it was planned, before `until_decided` shuffled it."""
 
 
 class Run(Record):
@@ -98,10 +118,17 @@ class Run(Record):
     """A digest of each of the project's Python files that loading the evals imported."""
     rescored: str | None = None
     """The run whose outputs this one graded."""
+    base: Against | None = None
+    base_of: str | None = None
+    """The run that this one is the base's side of. It is not in the history."""
+    stopped_early: bool = False
+    """It holds only the cases that `--until-decided` needed, so it is no baseline."""
     broken: dict[str, str] = {}
     """Files that did not load and were passed over, with the reason."""
     warnings: list[str] = []
     version: str = ""
+    imported: str = ""
+    """The format of another tool's results that it was made from. Its cases' content is unknown: they have no digest."""
 
     @property
     def trials(self) -> int:

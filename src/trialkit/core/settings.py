@@ -63,6 +63,12 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     outputs: dict[str, Column] = {}
     models: dict[str, Alias] = {}
     executor: str | None = None
+    base_setup: str | None = None
+    baseline_max_age: (
+        Annotated[float, Meta(ge=0)]
+        | Annotated[str, Meta(pattern=r"^\d+(\.\d+)? ?([smhdw]|(second|minute|hour|day|week)s?)?$")]
+    ) = 7
+    """Days, or a number with a unit."""
     cache_dir: str | None = None
     cache_caps: dict[str, Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]] = {}
 

@@ -56,6 +56,10 @@ class Result(Record):
         return {grade.measure: grade for grade in ordered}
 
     @property
+    def given_by_hand(self) -> tuple[Grade, ...]:
+        return tuple(grade for grade in self.grades if grade.source == "manual" and grade.value is not None)
+
+    @property
     def status(self) -> Status:
         trial = self.trial
         if trial.ended in ("errored", "cancelled"):

@@ -1,10 +1,12 @@
 """Stopping a run: by Ctrl+C, gently and then at once, or because it cannot go on."""
 
 import asyncio
+import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -42,7 +44,7 @@ class Control:
         The caller's thread may have an event loop running, as a notebook's does.
         """
         outcome: Future[T | None] = Future()
-        ended = threading.Event()
+        news: SimpleQueue[str] = SimpleQueue()
 
         async def main() -> T | None:
             loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -57,12 +59,25 @@ class Control:
                 outcome.set_result(asyncio.run(main()))
             except BaseException as error:
                 outcome.set_exception(error)
-            ended.set()
+            news.put("ended")
 
-        threading.Thread(target=serve, name="trialkit-coordinator", daemon=True).start()
-        while not ended.is_set():
-            try:
-                ended.wait(0.1)  # A signal that lands on another thread is seen only when this one wakes.
-            except KeyboardInterrupt:
-                self.interrupt()
+        with _interrupts_to(news):
+            threading.Thread(target=serve, name="trialkit-coordinator", daemon=True).start()
+            while not outcome.done():
+                with suppress(Empty):  # A signal that lands on another thread is seen only when this one wakes.
+                    if news.get(timeout=0.1) == "interrupt":
+                        self.interrupt()
         return outcome.result()
+
+
+@contextmanager
+def _interrupts_to(news: "SimpleQueue[str]") -> Iterator[None]:
+    """In place of KeyboardInterrupt, of which a second could strike while the first is being handled."""
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if on_main and callable(signal.getsignal(number))]
+    before = {number: signal.signal(number, lambda *_: news.put("interrupt")) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,11 +1,12 @@
 """Feeds jobs to an executor, and commits their results. It is the store's one writer."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
 from trialkit.core.failures import Failure
+from trialkit.core.runs import Run
 from trialkit.core.trials import Job, Result
 from trialkit.runner.control import Control
 from trialkit.runner.executor import Executor
@@ -36,7 +37,7 @@ class Observer(Protocol):
 
 class Coordinator:
     def __init__(
-        self, run: str, store: Store, executor: Executor, host: LocalHost, control: Control, observer: Observer
+        self, run: Run, store: Store, executor: Executor, host: LocalHost, control: Control, observer: Observer
     ) -> None:
         self._run = run
         self._store = store
@@ -48,21 +49,14 @@ class Coordinator:
         self._begun = 0
         self._first_errors: list[Failure | None] = []
 
-    async def run(self, jobs: Jobs, concurrency: int, each: Callable[[Place, Result], None] | None = None) -> None:
+    async def run(self, jobs: Jobs, concurrency: int) -> None:
         """Until the jobs run out or the run is stopped. Jobs are drawn only as slots come free."""
-        tasks = [asyncio.create_task(self._lane(jobs, each)) for _ in range(concurrency)]
-        upkeep = asyncio.create_task(self._upkeep())
-        try:
-            lanes: asyncio.Future[Any] = asyncio.gather(*tasks)
-            lanes.add_done_callback(
-                lambda done: done.cancelled() or done.exception()
-            )  # Seen, if we are cancelled first.
-            ended, _ = await asyncio.wait([lanes, upkeep], return_when=asyncio.FIRST_COMPLETED)
-            ended.pop().result()
-        finally:
-            for task in (*tasks, upkeep):
-                task.cancel()
-            self._commit()
+
+        async def lane() -> None:
+            while not self._control.stopping() and (item := next(jobs, None)):
+                await self.one(*item)
+
+        await in_lanes(lane, concurrency, [self])
 
     async def one(self, place: Place, job: Job) -> Result:
         """Run a job and see to its result."""
@@ -78,36 +72,49 @@ class Coordinator:
         if result.trial.ended != "cancelled" or result.trial.spans:  # A cancelled trial may have spent money.
             self._uncommitted.append((place, result))
         if len(self._uncommitted) >= _COMMIT_AT:
-            self._commit()
+            self.commit()
         if number < SAME_ERRORS:
             self._note_early(result.error)
         return result
-
-    async def _lane(self, jobs: Jobs, each: Callable[[Place, Result], None] | None) -> None:
-        while not self._control.stopping() and (item := next(jobs, None)):
-            result = await self.one(*item)
-            if each:
-                each(item[0], result)
 
     def _note_early(self, error: Failure | None) -> None:
         self._first_errors.append(error)
         # A provider's messages hold request ids, and so differ from one trial to the next.
         kinds = {e and (e.source, e.type, e.where, "" if e.outside else e.message) for e in self._first_errors}
-        if error and len(self._first_errors) == SAME_ERRORS and len(kinds) == 1:
-            self._control.halt(f"the first {SAME_ERRORS} trials all raised the same error")
+        if error and error.source != "task" and len(self._first_errors) == SAME_ERRORS and len(kinds) == 1:
+            if self._run.base and not error.outside:
+                return  # Head's own crash is a result, and only all the cases can show it to be a regression.
+            whose = " of base's" * bool(self._run.base_of)
+            self._control.halt(f"the first {SAME_ERRORS} trials{whose} all raised the same error")
 
-    async def _upkeep(self) -> None:
+    async def upkeep(self) -> None:
         beaten = monotonic()
         while True:
             await asyncio.sleep(_COMMIT_EVERY)
-            self._commit()
+            self.commit()
             if monotonic() - beaten > _BEAT_EVERY:
-                self._store.runs.beat(self._run)
+                self._store.runs.beat(self._run.id)
                 beaten = monotonic()
 
-    def _commit(self) -> None:
+    def commit(self) -> None:
         batch, self._uncommitted = self._uncommitted, []
         if batch:
-            for place, result in self._store.trials.commit(self._run, batch):
+            for place, result in self._store.trials.commit(self._run.id, batch):
                 self._observer.finished(place, result)
         self._observer.flush()
+
+
+async def in_lanes(lane: Callable[[], Coroutine[Any, Any, None]], count: int, keeping: Sequence[Coordinator]) -> None:
+    """Run `count` of a loop that gives jobs to these coordinators, whose results are committed meanwhile."""
+    tasks = [asyncio.create_task(lane()) for _ in range(count)]
+    upkeep = [asyncio.create_task(coordinator.upkeep()) for coordinator in keeping]
+    try:
+        lanes: asyncio.Future[Any] = asyncio.gather(*tasks)
+        lanes.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or asyncio logs it.
+        ended, _ = await asyncio.wait([lanes, *upkeep], return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+    finally:
+        for task in (*tasks, *upkeep):
+            task.cancel()
+        for coordinator in keeping:
+            coordinator.commit()

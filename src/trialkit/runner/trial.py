@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running = Running(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
+    running.folder = runtime.setup.folder
     scene = Scene(runtime, running)
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
     await price_joined_calls(running)

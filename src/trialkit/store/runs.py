@@ -36,10 +36,19 @@ class Runs:
 
     def save(self, run: Run, summary: Summary | None = None) -> None:
         self._db.execute(
-            "INSERT INTO runs (id, started, heartbeat, temporary, record, summary) VALUES (?, ?, ?, ?, ?, ?) "
+            "INSERT INTO runs (id, started, heartbeat, temporary, archived, record, summary) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET heartbeat = excluded.heartbeat, record = excluded.record, "
             "summary = excluded.summary",
-            (run.id, run.started, now(), run.temporary, self._encode(run), summary and self._encode(summary)),
+            (
+                run.id,
+                run.started,
+                now(),
+                run.temporary,
+                bool(run.base_of),
+                self._encode(run),
+                summary and self._encode(summary),
+            ),
         )
 
     def beat(self, id: str) -> None:
@@ -77,6 +86,13 @@ class Runs:
     def history(self) -> Iterator[Run]:
         """Newest first."""
         rows = self._db.execute(f"SELECT record FROM runs WHERE {_IN_HISTORY} {_NEWEST_FIRST}")
+        return (self._decode(record) for (record,) in rows)
+
+    def since(self, moment: float) -> Iterator[Run]:
+        """Newest first, with those that are out of the history for being archived or a base's."""
+        rows = self._db.execute(
+            f"SELECT record FROM runs WHERE NOT temporary AND started > ? {_NEWEST_FIRST}", (moment,)
+        )
         return (self._decode(record) for (record,) in rows)
 
     def delete(self, id: str) -> None:

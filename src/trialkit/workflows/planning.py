@@ -7,6 +7,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import NamedTuple
 
+from trialkit.analysis.staleness import dataset_digest
 from trialkit.core.cases import Case, Variant
 from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
 from trialkit.core.expressions import parse_filter
@@ -45,7 +46,7 @@ def plan(
     warn: Callable[[str], None],
     only: dict[str, Only] | None = None,
 ) -> list[Planned]:
-    chosen = [each for each in evals if _matches(each, selection.keyword) and (only is None or each.name in only)]
+    chosen = [each for each in evals if matches(each, selection.keyword) and (only is None or each.name in only)]
     refuse_namesakes(chosen)
     wired = [Wired(each, project.settings, selection) for each in chosen]
     axes = {axis for each in wired for axis in (*each.grid.axes, *each.grading.axes)}
@@ -62,7 +63,7 @@ def plan(
     return planned
 
 
-def _matches(eval: Eval, keyword: str | None) -> bool:
+def matches(eval: Eval, keyword: str | None) -> bool:
     names = f"{eval.name}\n{eval.suite}".lower()
     return not keyword or parse_filter(keyword, "-k")(lambda word: word.lower() in names)
 
@@ -99,7 +100,7 @@ def _plan(
         return case
 
     source = seen()
-    cases = Spool(map(checked, _selected(source, eval, selection)))
+    cases = Spool(map(checked, selected(source, eval, selection)))
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
     return Planned(wired, describe(project, wired, cases, variants, everything.hexdigest()), cases)
@@ -115,7 +116,7 @@ def cases_of(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
         raise UsageError(f"{eval.call}: its cases raised\n{failure_of(error, 'system').traceback.rstrip()}") from error
 
 
-def _selected(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
+def selected(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
     if ids := set(selection.case):
         cases = (case for case in cases if case.id in ids)
     if selection.tag:
@@ -134,6 +135,7 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
         ScorerInfo(s.name, wired.scorer_digests[s.name], s.required, s.pass_at, s.call.doc) for s in eval.scorers
     ]
     scorers += [ScorerInfo(m.name, "", m.required, m.pass_at, m.doc, m.kind) for m in eval.manual_scores]
+    dataset = eval.cases.path(eval.folder)
     return EvalInfo(
         name=eval.name,
         dataset=cases.key,
@@ -143,6 +145,7 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
         file=in_project(eval.file, project.config.root) if eval.file else "",
         digest=eval.call.digest,
         cases_digest=cases_digest,
+        case_files={in_project(dataset.resolve(), project.config.root): dataset_digest(dataset)} if dataset else {},
         values=_value_digests(wired),
         doc=eval.call.doc,
         tags=eval.tags,
@@ -153,7 +156,7 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
         scorers=scorers,
         aggregates=list(eval.aggregates),
         grading=[variant for variant in wired.grading_variants if variant],
-        sandbox=str(wired.sandbox or ""),
+        sandbox=str(wired.sandbox or eval.sandbox_name),
     )
 
 

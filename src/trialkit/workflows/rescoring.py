@@ -55,7 +55,7 @@ def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Ca
         if edited := sum((case.id, case.digest) not in today for case in cases):
             warn(f"{then.name}: {counted(edited, 'case')} changed since the run, and the scorers saw the old content")
     info = describe(project, wired, cases, then.variants, then.cases_digest)
-    kept = {name: getattr(then, name) for name in ("dataset", "repeats", "digest", "timeout", "sandbox")}
+    kept = {name: getattr(then, name) for name in ("dataset", "case_files", "repeats", "uneven", "digest", "timeout", "sandbox")}
     return Planned(wired, replace(info, **kept), cases)
 
 
@@ -63,8 +63,7 @@ def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs
     for place, job in all_jobs(run.id, plans):
         stored = store.trials.get(trial_id(source.id, job.eval, job.case.id, job.variant, job.repeat))
         if stored and stored.status != "cancelled":
-            manual = tuple(grade for grade in stored.grades if grade.source == "manual" and grade.value is not None)
-            yield place, replace(job, earlier=reused(stored.trial, job.id), manual=manual)
+            yield place, replace(job, earlier=reused(stored.trial, job.id), manual=stored.given_by_hand)
 
 
 def reused(trial: Trial, id: str) -> Trial:

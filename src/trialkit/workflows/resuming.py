@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
+from trialkit.core.briefs import Brief
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import EvalInfo, Run, Selection
+from trialkit.core.trials import Job
 from trialkit.evals.definition import Eval
 from trialkit.project.git import changed_since, file_digest
-from trialkit.runner.coordinator import Jobs
 from trialkit.store.database import Store
 from trialkit.workflows.collection import collect
 from trialkit.workflows.events import Listener
@@ -43,30 +45,64 @@ def evals_of(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
 
 
 def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
+    run, plans = reopened(project, run, given)
+    with open_store(project) as store:
+        session = Session(project, store, run, plans)
+        jobs = (
+            (place, due)
+            for place, job in all_jobs(run.id, plans)
+            if (due := still_due(store, plans[place.eval], job, retry_errors))
+        )
+        session.conduct(jobs, listeners, trials_left(store, run, retry_errors), spent_by(store, run.id))
+        return session.run
+
+
+def reopened(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, list[Planned]]:
+    """The run as it goes on, with its plans. Refuses if anything that its results rest on has changed."""
     if run.state == "running":
         raise UsageError(f"run {run.id} is still going in another process")
     if run.rescored:
         raise UsageError(f"run {run.id} is a rescore. Start it again: trialkit rescore {run.rescored}")
+    if run.base_of:
+        raise UsageError(
+            f"run {run.id} is the base's side of another. Resume that: trialkit run --resume {run.base_of}"
+        )
     _refuse(run, _changed_files(project, run))
     evals = evals_of(project, run, given)
     with open_store(project) as store:
         plans = _replan(project, store, run, evals)
-        again = {"cancelled", "errored"} if retry_errors else {"cancelled"}
-        left, spent = Counter({info.name: info.trials for info in run.evals}), 0.0
-        for place, brief in store.trials.briefs(run.id):
-            left[run.evals[place.eval].name] -= brief.status not in again
-            spent += sum(spend.cost.usd or 0 for spend in brief.spend.values())
-        run = replace(
-            run,
-            evals=[each.info for each in plans],
-            settings=recorded_settings(project),
-            labels=run.labels | project.settings.labels,
-            state="running",
-            stopped="",
-        )
-        session = Session(project, store, run, plans)
-        session.conduct(_jobs(store, run, plans, again), listeners, dict(+left), spent)
-        return session.run
+    infos, labels = [each.info for each in plans], run.labels | project.settings.labels
+    return replace(
+        run, evals=infos, settings=recorded_settings(project), labels=labels, state="running", stopped=""
+    ), plans
+
+
+def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
+    left = Counter({info.name: info.trials for info in run.evals})
+    for place, brief in store.trials.briefs(run.id):
+        left[run.evals[place.eval].name] -= _is_done(brief, retry_errors)
+    return dict(+left)
+
+
+def spent_by(store: Store, run: str) -> float:
+    briefs = chain(store.trials.briefs(run), store.trials.briefs(run, "confirmation"))
+    return sum(spend.cost.usd or 0 for _, brief in briefs for spend in brief.spend.values())
+
+
+def still_due(store: Store, planned: Planned, job: Job, retry_errors: bool) -> Job | None:
+    """What is left to do of a job, if anything."""
+    brief = store.trials.brief(job.id)
+    if brief is None:
+        return job
+    if _is_done(brief, retry_errors) or not (earlier := store.trials.get(job.id)):
+        return None
+    only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
+    again = not only_scorer or planned.wired.live_state() is not None
+    return replace(job, earlier=earlier.trial, again=again, manual=() if again else earlier.given_by_hand)
+
+
+def _is_done(brief: Brief, retry_errors: bool) -> bool:
+    return brief.status != "cancelled" and not (retry_errors and brief.status == "errored")
 
 
 def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list[Planned]:
@@ -106,14 +142,3 @@ def _refuse(run: Run, changes: list[str]) -> None:
             f"run {run.id} cannot be resumed, as it would mix results from before and after a change to "
             f"{' and '.join(changes)}. Undo the change, or start a new run."
         )
-
-
-def _jobs(store: Store, run: Run, plans: Sequence[Planned], again: set[str]) -> Jobs:
-    for place, job in all_jobs(run.id, plans):
-        brief = store.trials.brief(job.id)
-        if brief is None:
-            yield place, job
-        elif brief.status in again and (earlier := store.trials.get(job.id)):
-            only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
-            rerun = not only_scorer or plans[place.eval].wired.live_state() is not None
-            yield place, replace(job, earlier=earlier.trial, again=rerun)

@@ -1,0 +1,104 @@
+"""Settings, the environment, plugins, projects and git."""
+
+import json
+
+import pytest
+
+REPORTS = """
+import os
+@tk.eval(matrix={"k": [1]})
+def demo(): return {name: os.environ.get(name) for name in "ABC"}
+demo.score(lambda: True, name="any")
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("trialkit.toml", b"repeats = 2"),
+        ("trialkit.toml", b"\xef\xbb\xbf# Notepad\r\nrepeats = 2\r\nmax-errors = 3\r\n"),
+        ("pyproject.toml", b"[tool.trialkit]\nrepeats = 2"),
+    ],
+)
+def test_the_config_is_found_from_a_folder_below(project, file, content):
+    (project.root / file).write_bytes(content)
+    project.eval(REPORTS, "evals/demo_eval.py")
+    assert project.run(cwd=project.root / "evals")["results"][0]["trials"] == 2
+    assert (project.root / ".trialkit").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("repeat = 2", 'Did you mean "repeats"?'),
+        ("repeats = 'many'", "repeats is 'many': expected a whole number"),
+        ("cache = 'yes'", "expected one of use, refresh, off, only"),
+        ("repeats = ", "line 1"),
+        ("[models.fast]\nmodle = 'x'", "modle"),
+        ("plugins = ['absent.py:configure']", "absent.py"),
+    ],
+)
+def test_a_wrong_config_is_named(project, content, message):
+    project.write("trialkit.toml", content + "\n")
+    assert message in project.cli("run", code=2).stderr
+
+
+def test_env_files_plugins_another_config_and_another_store(project, tmp_path):
+    project.write("other/.env", "A=file\nexport B='file'\nC=file")
+    project.write("other/plugin.py", "import os\ndef configure(config): config['env'] = {'C': os.environ['A'] + '!'}")
+    project.write("other/ci.toml", "plugins = ['plugin.py:configure']")
+    project.eval(REPORTS, "other/demo_eval.py")
+    project.env |= {"TRIALKIT_STORE": str(tmp_path / "store"), "B": "shell", "C": "shell"}
+    project.run("--config", "other/ci.toml")
+    assert project.trials()[0]["output"] == {"A": "file", "B": "shell", "C": "file!"}
+    assert not list(project.root.rglob(".trialkit"))
+
+
+def test_each_project_has_its_own_files_modules_and_settings(project):
+    project.write("trialkit.toml", """
+        exclude = ["draft_*"]
+        [matrix]
+        size = [1]
+        [projects.one]
+        include = ["one/*_eval.py"]
+        env = {WHO = "first"}
+        [projects.two]
+        include = ["two/*_eval.py"]
+        matrix = {size = ["...", 2]}
+    """)  # fmt: skip
+    for name in ("one", "two"):
+        project.write(f"{name}/app.py", f"NAME = {name!r}")
+        project.eval("raise SystemExit", f"{name}/draft_eval.py")
+        project.eval(f"""
+            import os, app
+            @tk.eval()
+            def demo(size): assert (app.NAME, os.environ.get("WHO"), size) == ({name!r}, {"first" if name == "one" else None!r}, 1)
+        """, f"{name}/demo_eval.py")  # fmt: skip
+    summary = project.run(code=1)
+    assert [(each["project"], each["counts"]["passed"]) for each in summary["results"]] == [
+        ("one", 1),
+        ("two", 1),
+        ("two", 0),
+    ]
+    project.run("--project", "one")
+    project.run("one/demo_eval.py")
+    assert '"one" and "two"' in project.cli("run", "--project", "three", code=2).stderr
+
+
+def test_a_run_records_git_state_which_variables_can_supply(project):
+    def state(**env):
+        project.run(env=env)
+        return json.loads(project.cli("runs", "--format", "json").stdout)[0]["git"]
+
+    project.eval(REPORTS)
+    assert state() is None
+    assert state(TRIALKIT_GIT_COMMIT="abc", TRIALKIT_GIT_BRANCH="ci") == {
+        "commit": "abc",
+        "branch": "ci",
+        "dirty": False,
+    }
+    commit = project.commit()
+    assert state() == {"commit": commit, "branch": "main", "dirty": False}
+    project.git("checkout", "--detach")
+    project.eval(REPORTS + "# edited")
+    assert state() == {"commit": commit, "branch": None, "dirty": True}
