@@ -1,94 +1,54 @@
 """What a sandbox costs: a trial against a bare start of bubblewrap, and HumanEval against plain subprocesses."""
 
-import asyncio
 import gzip
 import json
-import subprocess
-import tempfile
+import os
+import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
-from time import perf_counter
 
-from trialkit.sandbox.open import choose, open_sandbox
-from trialkit.sandbox.system import program
-from trialkit.tasks.attempt import attempt
-from trialkit.tasks.find import find_tasks
-from trialkit.tasks.plan import plan_task
+from bench.peers import ROOT
+from bench.table import Row
+from bench.timing import Entrant, Unavailable, against, track, trialkit
 
-HUMANEVAL = Path("../shared/data/humaneval/HumanEval.jsonl.gz")
-BARE = [
-    "bwrap",
-    "--unshare-all",
-    "--die-with-parent",
-    "--ro-bind",
-    "/",
-    "/",
-    "--proc",
-    "/proc",
-    "--dev",
-    "/dev",
-    "/bin/true",
-]
+HUMANEVAL = Path(os.environ.get("HUMANEVAL") or ROOT.parent / "shared/data/humaneval/HumanEval.jsonl.gz")
+TRIALS = 200
+CONCURRENCY = 16
 
 
-async def medians(rounds, *jobs):
-    """Seconds for each job. They take turns, so that a change in the machine's load falls on all alike."""
-    times = [[] for _ in jobs]
-    for _ in range(rounds):
-        for job, taken in zip(jobs, times, strict=True):
-            start = perf_counter()
-            await job()
-            taken.append(perf_counter() - start)
-    return map(median, times)
+def _need_bubblewrap() -> None:
+    if not shutil.which("bwrap"):
+        raise Unavailable("it needs bubblewrap")
 
 
-async def trial(folder):
-    (folder / "tests").mkdir()
-    (folder / "instruction.md").write_text("Make the file done.")
-    (folder / "tests/test.sh").write_text("#!/bin/sh\n[ -e done ] && echo 1 >/logs/verifier/reward.txt\n")
-    plan = plan_task(*find_tasks([folder]), "bubblewrap")
-
-    async def bare():
-        subprocess.run(BARE, check=True)
-
-    async def graded():
-        assert (await attempt(plan, lambda _, sandbox: sandbox.run("touch done"))).reward == 1
-
-    start, whole = await medians(100, bare, graded)
-    print(f"bare start {start * 1000:.1f} ms, trial {whole * 1000:.1f} ms: {whole / start:.1f} times")
+def sandbox() -> Iterator[Row]:
+    _need_bubblewrap()
+    with track([], (TRIALS, TRIALS)) as project:
+        timings = project.race(
+            3,
+            trialkit("bench", "task", "--agent", "oracle", "--sandbox", "bubblewrap", "--repeats", TRIALS, "-j", 1),
+            Entrant("bare starts of bubblewrap", ["sh", "bare_bubblewrap.sh", TRIALS]),
+        )
+    yield against(f"{TRIALS} sandboxed trials of one command and a verifier", *timings, "under 10")
 
 
-async def humaneval(folder, concurrency):
+def humaneval() -> Iterator[Row]:
+    from trialkit.sandbox.system import program
+
+    _need_bubblewrap()
+    if not HUMANEVAL.is_file():
+        raise Unavailable("set HUMANEVAL to the path of HumanEval.jsonl.gz")
     with gzip.open(HUMANEVAL) as file:
         problems = list(map(json.loads, file))
     programs = [f"{p['prompt']}{p['canonical_solution']}\n{p['test']}\ncheck({p['entry_point']})" for p in problems]
-    spec, slots = choose("bubblewrap"), asyncio.Semaphore(concurrency)
-
-    async def plain(number, source):
-        async with slots:
-            (path := folder / f"{number}.py").write_text(source)
-            process = await asyncio.create_subprocess_exec(program("python3"), path, stdout=subprocess.PIPE)
-            await process.communicate()
-            assert process.returncode == 0
-
-    async def boxed(number, source):
-        async with slots, await open_sandbox(spec, folder, {}) as sandbox:
-            await sandbox.write("main.py", source)
-            assert await sandbox.run("python3 main.py")
-
-    jobs = [lambda way=way: asyncio.gather(*map(way, range(164), programs)) for way in (plain, boxed)]
-    without, within = await medians(3, *jobs)
-    print(
-        f"HumanEval, {concurrency} at once: {without:.2f} s plain, {within:.2f} s boxed: {within / without:.2f} times"
-    )
-
-
-async def main():
-    with tempfile.TemporaryDirectory() as folder:
-        await trial(Path(folder))
-        for concurrency in (2, 16):
-            await humaneval(Path(folder), concurrency)
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+    cases = [{"id": str(number), "program": text} for number, text in enumerate(programs)]
+    with track(cases, (164, 164), SYSTEM_PYTHON=str(program("python3"))) as project:
+        boxed, unboxed, bare = project.race(
+            3,
+            trialkit("run", "ours_programs.py::boxed", "-j", CONCURRENCY),
+            trialkit("run", "ours_programs.py::unboxed", "-j", CONCURRENCY, name="the same eval on plain subprocesses"),
+            Entrant("plain subprocesses with no harness", [sys.executable, "bare_programs.py", CONCURRENCY]),
+        )
+    yield against("HumanEval's 164 solutions in sandboxes", boxed, unboxed, "at most 1.5")
+    yield against("HumanEval's 164 solutions in sandboxes", boxed, bare)
