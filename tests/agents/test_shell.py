@@ -62,8 +62,8 @@ async def test_three_format_errors_in_a_row_end_it(provider, opened, reply):
 
 async def test_the_cost_limit_is_kept_or_refused(provider, opened):
     provider.answer = lambda seen: bash("true", input=100_000, output=0)  # $0.015
-    agent = shell(cost=0.04)
-    assert (await agent.work("Go.", sandbox := await opened()), agent.steps) == ("cost limit", 3)
+    agent, sandbox = shell(cost=0.04), await opened()
+    assert (await agent.work("Go.", sandbox), agent.steps) == ("cost limit", 3)
     with pytest.raises(Halted, match="no known price"):
         await shell("openai/home-made", cost=1).work("Go.", sandbox)
 

@@ -77,6 +77,17 @@ def test_a_budget_stops_it_and_a_resume_finishes_it_unless_a_task_changed(projec
     assert json.loads((project.root / "out" / first["run"] / "summary.json").read_text())["status"] == "passed"
 
 
+def test_it_is_compared_by_model_and_with_an_earlier_run(project, provider):
+    greeting(project.root / "a")
+    provider.answer = lambda seen: solver(SOLVE if seen.body["model"] == "gpt-4o" else "false")(seen)
+    bench(project, "a", "--model", OTHER, "--model", MODEL)
+    ranked = json.loads(project.cli("compare", "--by", "model", "--json").stdout)
+    assert [abs(each["diff"]) for each in ranked["comparisons"] if each["measure"] == "reward"] == [1]
+    earlier = bench(project, "a", "--agent", "oracle")["run"]
+    later = bench(project, "a", "--agent", "nop", "--base", earlier, "--fail-on", "regression", "--no-confirm", code=1)
+    assert later["compare"]["comparisons"][0]["cases"]["regressed"] == 1
+
+
 def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):
     tasks, reward = project.root / "tasks", "#!/bin/bash\necho '{}' > /logs/verifier/reward.json".format
     greeting(tasks / "broken", {"solution/solve.sh": "true"})
@@ -186,9 +197,12 @@ def test_tests_whose_image_needs_an_engine_count_only_once_the_solution_passes_t
 
 def test_wrong_requests_are_refused_before_anything_is_stored(project):
     greeting(project.root / "a")
+    project.commit()
     for words, message in [
+        (["a", "--agent", "nop", "--base", "main"], "give --base an earlier run"),
         ([], "name a task"),
         (["a"], "name a model"),
+        (["a", "--agent", "nop", "--output", "a/out"], "agents would read it"),
         (["a", "--agent", "orcale"], 'Did you mean "oracle"'),
         (["a", "--model", "gpt"], "PROVIDER/MODEL"),
         (["a", "--agent", "nop", "--max-steps", "0"], "--max-steps is a number from 1 up"),
@@ -200,9 +214,9 @@ def test_wrong_requests_are_refused_before_anything_is_stored(project):
 
 def test_the_shell_agent_ends_cleanly_against_a_real_model(project, local_model):
     greeting(project.root / "a")
-    alias = f"model = 'openai/smollm2-135m'\nbase_url = '{local_model}/v1'\noptions = {{max_tokens = 24}}"
+    alias = f"model = 'openai/smollm2-135m'\nbase_url = '{local_model}/v1'\noptions = {{max_tokens = 8}}"
     project.write("trialkit.toml", f"[models.small]\n{alias}")
-    (result,) = bench(project, "a", "--model", "small", "--max-steps", 3)["results"]
+    (result,) = bench(project, "a", "--model", "small", "--max-steps", 2)["results"]
     (trial,) = project.trials()
     assert (
         trial["outputs"]["stop"] in ("format errors", "step limit", "submitted") and trial["outputs"]["cost"] == "n/a"

@@ -10,6 +10,7 @@ from trialkit.tasks.attempt import attempt
 from trialkit.tasks.find import find_tasks
 from trialkit.tasks.oracle import oracle, prove
 from trialkit.tasks.plan import plan_task
+from trialkit.tracing.running import open_step
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
 MODES = pytest.mark.parametrize("mode", ["separate", "shared"])
@@ -116,6 +117,15 @@ async def test_what_an_agent_left_when_its_time_ran_out_is_graded(planned):
 
     outcome = await attempt(planned({"task.toml": "agent.timeout_sec = 0.2"}), slow)
     assert (outcome.reward, outcome.steps[0].timed_out) == (1, True)
+
+
+async def test_time_that_trialkit_makes_an_agent_wait_is_not_the_agents(planned):
+    async def throttled(instruction, sandbox):
+        with open_step().paused():
+            await asyncio.sleep(0.7)
+
+    with step():
+        assert not (await attempt(planned({}), throttled, timeout=0.5)).steps[0].timed_out
 
 
 async def test_an_agents_own_error_is_raised_and_its_workspace_kept(planned, tmp_path):

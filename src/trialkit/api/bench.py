@@ -15,6 +15,8 @@ from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
 from trialkit.formats.rows import json_text, write_csv
 from trialkit.project.config import Config, find_config
+from trialkit.project.git import top_level
+from trialkit.project.worktree import commit_named
 from trialkit.store.database import Store
 from trialkit.tasks.find import find_tasks
 from trialkit.tracing.clock import now
@@ -32,6 +34,7 @@ class BenchRequest(Record, kw_only=True):
     project: str = ""
     earlier: str | None = None
     """The run to resume or, if no tasks are given, whose failures to run again."""
+    base: str | None = None
     dry: bool = False
 
 
@@ -63,6 +66,8 @@ def _settled(request: BenchRequest, config: Config) -> Benchmark:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.project:
         raise UsageError(f"the config has the projects {listing(config.projects)}: name one with --project")
+    if request.base and commit_named(top_level(config.root.resolve()), request.base):
+        raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
     with open_project(config, request.project, request.flags) as project:
         return settle(find_tasks(request.tasks), request.options, project.settings)
 

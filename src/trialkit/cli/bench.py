@@ -31,10 +31,12 @@ def bench(
         config=flags.get("config"),
         project=projects[0],
         earlier=resumed or (None if tasks else flags.get("failed")),
+        base=flags.get("base"),
         dry=bool(flags.get("dry_run")),
     )
+    flags["timeout"] = "0"  # The runner's own limit would cut grading short.
     with benchmark_file(request) as file:
-        return run(str(file), **flags | {"timeout": "0"})  # The runner's own limit would cut grading short.
+        return run(str(file), **flags)
 
 
 def _with_flags_of_run() -> None:

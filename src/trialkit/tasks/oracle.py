@@ -41,5 +41,6 @@ def require_solved(plan: Plan, outcome: Outcome) -> None:
     if not outcome.complete or (outcome.reward is not None and outcome.reward <= 0) or failed or short:
         step = (failed or outcome.steps[-1:])[0]
         where = f' at the step "{step.name}"' if step.name else ""
-        lines = [f"the reference solution of {plan.task.id} scores {step.rewards}{where}", *outcome.notes]
-        raise OutsideError("task", "\n".join([*lines, clip_middle(step.log, 2000)]).strip())
+        verdict = f"the reference solution of {plan.task.id} scores {step.rewards}{where}"
+        lines = [verdict, clip_middle(step.log.strip(), 2000), *outcome.notes]
+        raise OutsideError("task", "\n".join(filter(None, lines)))

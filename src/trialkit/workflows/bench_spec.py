@@ -85,8 +85,9 @@ def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> 
     if options.timeout is None and "timeout" in settings.given:
         options = msgspec.structs.replace(options, timeout=settings.timeout)
     variants = _variants(tasks, options)
-    for name in filter(None, [options.judge, *(variant.get("model") for variant in variants)]):
-        endpoint(name, settings.models)
+    for name in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
+        if name is not None:
+            endpoint(name, settings.models)
     programs = [program_agent(each["agent"], each["model"]) for each in variants if is_program(each["agent"])]
     for task, program in product(tasks, programs):
         plan_for(task, settings.sandbox, options, program.options)
@@ -118,6 +119,9 @@ def source_of(task: Task) -> str:
 
 def _entry(plan: Plan, options: BenchOptions) -> Entry:
     task = plan.task
+    for source in (source for step in task.steps for source in step.files):
+        if options.output and Path(options.output).resolve().is_relative_to(source.path):
+            raise UsageError(f"--output is in the workspace of {task.id}, where agents would read it: name another")
     return Entry(source_of(task), plan.spec.backend, limits_for(options, task), task.defaults.output)
 
 
@@ -133,10 +137,12 @@ def _variants(tasks: Sequence[Task], options: BenchOptions) -> list[Variant]:
         if agent in WITHOUT_MODEL:
             cells.append({"agent": agent, "model": None, "effort": None})
             continue
-        if not (models := options.model or _agreed([task.defaults.models for task in tasks], "model")):
+        if not (models := (*options.model,) or _agreed([task.defaults.models for task in tasks], "model")):
             raise UsageError("name a model, as in --model openai/gpt-5-mini, or try the tasks with --agent oracle")
-        efforts = agent == "shell" and (options.effort or _agreed([task.defaults.efforts for task in tasks], "effort"))
-        cells += [{"agent": agent, "model": name, "effort": effort} for name in models for effort in efforts or [None]]
+        efforts: Sequence[str | None] = [None]
+        if agent == "shell":
+            efforts = (*options.effort,) or _agreed([task.defaults.efforts for task in tasks], "effort") or efforts
+        cells += [{"agent": agent, "model": name, "effort": effort} for name in models for effort in efforts]
     used = [axis for axis in cells[0] if any(cell[axis] for cell in cells)]
     return [{axis: cell[axis] for axis in used} for cell in cells]
 

@@ -94,7 +94,7 @@ class Bench:
 def _note_figures(contestant: Contestant, trial: TrialView) -> None:
     """Also of an attempt that ends in an error."""
     record("stop", contestant.stop)
-    metric("seconds", contestant.seconds, unit="s")
+    metric("seconds", contestant.seconds and round(contestant.seconds, 3), unit="s")
     if shell := contestant.shell:
         metric("commands", shell.commands)
         record("failed_commands", shell.failed_commands)
