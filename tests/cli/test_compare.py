@@ -59,7 +59,7 @@ def test_projects_are_ranked(project):
     project.write("trialkit.toml", "".join(f'[projects.{n}]\nenv.ANSWER = "{a}"\n' for n, a in answers.items()))
     project.cli("run", code=1)
     lines = project.cli("compare", *(f"--project={name}" for name in answers), code=0).stdout.splitlines()
-    assert [line.split()[:2] for line in lines[4:7]] == [["1", "one:"], ["1", "three:"], ["3", "two:"]]
+    assert [line.split()[:2] for line in lines[4:7]] == [["=1", "one:"], ["=1", "three:"], ["3", "two:"]]
 
 
 def test_the_six_gsm8k_pairs_match_their_source(project, shared):
@@ -105,3 +105,12 @@ def test_imported_tables_with_uneven_repeats(project):
     project.cli("import", "a.csv", "--case", "task", "--repeat", "try", "--axis", "model", "--score", "reward", code=0)
     rate = json.loads(project.cli("compare", "--by", "model", "--json", code=0).stdout)["comparisons"][0]
     assert (rate["n"], rate["diff"], rate["cases"]["removed"], rate["cases"]["not_comparable"]) == (2, -0.25, 1, 0)
+
+
+def test_a_plain_run_as_markdown(project):
+    write_eval(project, broken=2)
+    (summary := project.root / "job.md").write_text("earlier\n")
+    project.cli("run", "--markdown", summary, code=1, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    written = summary.read_text()
+    assert written.startswith("earlier\n## ❌ FAILED: 18 passed, 2 failed") and written.count("FAILED") == 1
+    assert "| demo (prompt=short) | pass rate | 90.0% |" in written and "score failed: correct" in written

@@ -1,15 +1,14 @@
 import html
 import re
 
-import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 from support.comparing import Lab, scripted
 
 from trialkit.formats.markdown import LIMIT, comparison_markdown, escaped, summary_markdown
 
-markdown_it = pytest.importorskip("markdown_it")
-render = markdown_it.MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
+render = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render
 AWKWARD = "a|b @octocat <script>alert(1)</script> <think> #12 [x](http://e.test) `c` **d**\n\n</details>"
 
 
@@ -38,6 +37,6 @@ def test_a_long_report_fits_in_a_comment_and_leads_with_lost_coverage(tmp_path):
     lab = Lab(tmp_path)
     base, head = (scripted(ends, salt="😀<" * 500) for ends in ("P" * 201, "F" * 200 + "-"))
     document = comparison_markdown(lab.compare(base, head, cases=200))
-    assert LIMIT - 2000 < len(document.encode()) <= LIMIT == 65_536
+    assert LIMIT - 2000 < len(document.encode()) <= LIMIT <= 65_536
     assert document.startswith("## ❌ FAILED: coverage was lost") and "### Lost coverage" in document[:150]
     assert document.count("<details>") == document.count("</details>") and "left out" in document[-100:]

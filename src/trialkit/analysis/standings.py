@@ -39,7 +39,9 @@ def standing(sides: Sequence[Side], found: dict[Contrast, Difference], gate: Seq
     entrants = [_entrant(s, labels[s], lead.measure, 1 + beaten[s] if s in met else None, tied[s]) for s in sides]
     entrants = [replace(each, unbeaten=_unbeaten(each, entrants, lead.sign)) for each in entrants]
     entrants.sort(key=lambda each: (each.rank or len(sides) + 1, -lead.sign * (each.mean or 0)))
-    return Ranking(lead.pair.eval, lead.measure, lead.kind, entrants)
+    return Ranking(
+        lead.pair.eval, lead.measure, lead.kind, entrants, lead.pair.title if len(sides) == 2 else lead.pair.eval
+    )
 
 
 def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> Entrant:

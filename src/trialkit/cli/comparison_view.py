@@ -12,19 +12,17 @@ from trialkit.formats.report import HEADLINES, Section, headline, sections
 
 _WORDS = {"worse": "bold red", "better": "bold green", "inconclusive": "yellow", "regressed": "red", "fixed": "green"}
 _NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "seconds", "quality")
-_MOST_PAIRS = 30
 
 
-def comparison_view(comparison: Comparison) -> Iterator[Any]:
+def comparison_view(comparison: Comparison, *, next_steps: bool = True) -> Iterator[Any]:
     status = (HEADLINES[comparison.status], f"bold {STYLES[comparison.status]}")
     runs = (", " if comparison.ranked else " → ").join(comparison.runs)
     yield Text.assemble(status, f"  {headline(comparison)}  ", text(f"({runs})", "dim"))
     for section in sections(comparison):
-        if comparison.ranked and section.folded and len(section.rows) > _MOST_PAIRS:
-            section = Section(section.title, [f"--json and --markdown have all {len(section.rows):,}."])
-        yield ""
-        yield from _section(section)
-    if comparison.changed_cases:
+        if not (comparison.ranked and section.folded):  # Each pair is too much here: --json and --markdown have them.
+            yield ""
+            yield from _section(section)
+    if comparison.changed_cases and next_steps:
         first, steps = comparison.changed_cases[0], table("", "", indent=True)
         steps.add_row(text(f"trialkit show {first.head.trial[:8]}", "cyan"), text("read the first at head", "dim"))
         yield from ["\nNext", steps]

@@ -188,6 +188,7 @@ class Ranking(Record, omit_defaults=False):
     measure: str
     kind: Kind
     entrants: list[Entrant]
+    title: str = ""
 
 
 class Comparison(Record, omit_defaults=False, kw_only=True):

@@ -10,8 +10,8 @@ from trialkit.core.text import clip, inert
 from trialkit.core.trials import STATUSES
 from trialkit.formats.report import HEADLINES, Section, headline, measure_text, number, sections, some, span
 
-LIMIT = 65_536
-"""GitHub refuses a longer comment. It counts characters; bytes are counted here, which is never fewer."""
+LIMIT = 65_536 - 100
+"""GitHub's for a comment, less room for a workflow's mark. It counts characters, which never outnumber our bytes."""
 
 _MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️"}
 _CUT = "\n\n_The rest is left out, to fit in a comment. `--json` has all of it._\n"

@@ -1,6 +1,6 @@
 """A comparison in words and tables, which the terminal and Markdown each set in their own way."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def _style(value: float, kind: Kind) -> str:
     return ".3f" if kind != "metric" else ",.0f" if abs(value) >= 1000 else ".4g"
 
 
-def _step(value: float | None, kind: Kind) -> str:
+def step(value: float | None, kind: Kind) -> str:
     if not value:
         return "–" if value is None else "0"
     return (
@@ -90,7 +90,7 @@ def sections(comparison: Comparison) -> list[Section]:
         for each in comparison.comparisons:
             by_pair[each.title].append(each)
         all_ += [_pair(*each) for each in by_pair.items()]
-        all_ += [_suites(comparison), _resources(comparison.rankings, list(by_pair))]
+        all_ += [_suites(comparison), _resources(comparison.rankings)]
     all_ += [Section("What differed", some(comparison.differed)), Section("Notes", some([*comparison.notes, *notes]))]
     all_ += [*_slices(comparison.slices), _changed(comparison)]
     return [section for section in all_ if section.lines or section.rows]
@@ -103,8 +103,8 @@ def _figures(each: Difference) -> list[str]:
     kind, verdict = each.kind, str(each.verdict)
     if each.better is None:
         verdict = {"worse": "lower", "better": "higher"}.get(verdict, verdict)
-    interval = "" if each.low is None else f"{_step(each.low, kind)} to {_step(each.high, kind)}"
-    change = _step(each.diff, kind) + " pts" * (kind == "rate" and bool(each.diff))
+    interval = "" if each.low is None else f"{step(each.low, kind)} to {step(each.high, kind)}"
+    change = step(each.diff, kind) + " pts" * (kind == "rate" and bool(each.diff))
     return [
         number(each.base, kind),
         number(each.head, kind),
@@ -123,14 +123,16 @@ def _counts(cases: CaseCounts) -> str:
 
 
 def _pair(title: str, differences: list[Difference]) -> Section:
-    rows = [[measure_text(d.measure, d.unit), f"{d.n:,}", *_figures(d), "gated" * d.gated] for d in differences]
-    lines = [f"Cases: {_counts(differences[0].cases) or 'none'}."]
+    uneven = len({d.n for d in differences}) > 1
+    rows = [[measure_text(d.measure, d.unit), f"{d.n:,}" * uneven, *_figures(d)] for d in differences]
+    gated = ", ".join(measure_text(d.measure) for d in differences if d.gated)
+    lines = [f"Cases: {_counts(differences[0].cases) or 'none'}. Gated: {gated or 'nothing'}."]
     lines += [
         _settling(d)
         for d in differences
         if d.gated and d.n and d.verdict == "inconclusive" and d.kind in ("rate", "score")
     ]
-    return Section(title, lines, ["measure", "cases", *_FIGURES, "gate"], rows)
+    return Section(title, lines, ["measure", "cases", *_FIGURES], rows)
 
 
 def _settling(each: Difference) -> str:
@@ -158,26 +160,29 @@ _USED = ("cost", "tokens", "seconds", "unbeaten on")
 
 
 def _ranking(ranking: Ranking) -> Section:
+    kind, ranks = ranking.kind, {each.label: each.rank for each in ranking.entrants}
+    shared, rows, lines = Counter(ranks.values()), [], []
+    for each in ranking.entrants:
+        rank = f"{'=' * (shared[each.rank] > 1)}{each.rank}" if each.rank else "–"
+        rows.append(
+            [rank, each.label, number(each.mean, kind), span(each.low, each.high, kind), f"{each.n:,}", *_used(each)]
+        )
+        if above := [label for label in each.tied_with if (ranks[label] or 0) < (each.rank or 0)]:
+            lines.append(f"The data cannot tell {each.label} from {', '.join(above)}.")
+    headers = ["rank", "of", measure_text(ranking.measure), "95% interval", "cases", *_USED]
+    key = "A rank is 1 more than the number shown to be better. Cost, tokens and seconds are for one trial."
+    return Section(ranking.eval, [*some(lines), key], headers, rows)
+
+
+def _resources(rankings: list[Ranking]) -> Section:
     rows = [
         [
-            str(e.rank or "–"),
-            e.label,
-            number(e.mean, ranking.kind),
-            span(e.low, e.high, ranking.kind),
-            f"{e.n:,}",
-            *_used(e),
-            clip(", ".join(e.tied_with), 100),
+            ranking.title if len(rankings) > 1 else ranking.eval,
+            entrant.label,
+            number(entrant.mean, ranking.kind),
+            *_used(entrant),
         ]
-        for e in ranking.entrants
-    ]
-    headers = ["rank", "of", measure_text(ranking.measure), "95% interval", "cases", *_USED, "tied with"]
-    return Section(ranking.eval, ["Cost, tokens and seconds are for one trial."], headers, rows)
-
-
-def _resources(rankings: list[Ranking], titles: list[str]) -> Section:
-    rows = [
-        [title if len(titles) > 1 else ranking.eval, entrant.label, number(entrant.mean, ranking.kind), *_used(entrant)]
-        for title, ranking in zip(titles, rankings, strict=False)
+        for ranking in rankings
         for entrant in sorted(ranking.entrants, key=lambda entrant: entrant.label)
         if any(each.cost.usd or each.tokens or (each.seconds or 0) >= 0.001 for each in ranking.entrants)
     ]
@@ -208,22 +213,21 @@ def _suites(comparison: Comparison) -> Section:
 
 
 def _slices(slices: list[Slice]) -> Iterator[Section]:
-    for field in dict.fromkeys(each.field for each in slices):
-        rows = [
-            [each.value, d.title, measure_text(d.measure), f"{d.n:,}", *_figures(d)]
-            for each in slices
-            if each.field == field
-            for d in each.comparisons
-        ]
-        caution = "Slices are not gated or adjusted: of 20, expect one to look changed by chance."
-        yield Section(f"By {field}", [caution], [field, "eval", "measure", "cases", *_FIGURES], rows)
+    tables = defaultdict(list)
+    for each in slices:
+        for d in each.comparisons:
+            tables[each.field, d.title, d.measure].append([each.value, f"{d.n:,}", *_figures(d)])
+    caution = "Slices are not gated or adjusted: of 20, expect one to look changed by chance."
+    for at, ((field, title, measure), rows) in enumerate(tables.items(), 1):
+        lines = [caution] * (at == len(tables))
+        yield Section(f"{title}: {measure_text(measure)} by {field}", lines, [field, "cases", *_FIGURES], rows)
 
 
 def _changed(comparison: Comparison) -> Section:
     rows = [row for case in comparison.changed_cases for row in _case_rows(case)]
     moved = max((d.cases.regressed + d.cases.fixed for d in comparison.comparisons if d.gated), default=0)
     shown = len(comparison.changed_cases)
-    lines = [f"These are the first {shown:,}. compare --cases N lists more."] * (0 < shown < moved)
+    lines = [f"Only {shown:,} shown. compare --cases N lists more."] * (0 < shown < moved)
     return Section("Changed cases", lines, ["case", "part", "text"], rows, folded=True)
 
 
