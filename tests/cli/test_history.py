@@ -1,9 +1,9 @@
 import csv
-import json
 import statistics
 
 import pytest
 from support.project import Project
+from support.queries import query
 
 QA = """
 import os
@@ -28,7 +28,7 @@ def extra(n):
 
 
 def rows(project, *args):
-    return json.loads(project.cli(*args, "--format", "json", code=0).stdout)
+    return query(project, *args, "--format", "json")
 
 
 @pytest.fixture(scope="module")

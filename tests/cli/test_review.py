@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 from support.project import until
 from support.published import reference
+from support.queries import query
 
 from trialkit.api import grades, sheets
 from trialkit.core.errors import UsageError
@@ -44,16 +45,20 @@ def save(path, rows, encoding="utf-8", **options):
         writer.writerows(rows)
 
 
+def trials_of(project):
+    return query(project, "trials", "--format", "json")
+
+
 def agreement(project, *args):
-    return json.loads(project.cli("agreement", "--json", *args, code=0).stdout)["results"]
+    return query(project, "agreement", "--json", *args)["results"]
 
 
 def test_manual_grades_settle_a_run_and_the_computed_ones_are_kept(reviewed):
-    first, second, *_ = reviewed.trials()
+    first, second, *_ = trials_of(reviewed)
     assert (first["status"], second["status"]) == ("unscored", "failed")
     reviewed.cli("grade", second["id"][:8], "polite=pass", "helpful=yes", "style=4", "--note", "It is fine.", code=0)
     reviewed.write("grades.csv", "Case,Grade\n000,pass\n002,TRUE\n003,1\n")
-    assert "passed (4 passed)" in reviewed.cli("grade", "--from", "grades.csv", "--score", "helpful", code=0).stdout
+    assert "passed (4 passed)" in reviewed.cli("grade", "--from", "grades.csv", "--score", "Helpful", code=0).stdout
     shown = json.loads(reviewed.cli("show", second["id"], "--json", code=0).stdout)
     assert shown["scores"] == {"polite": 1, "helpful": 1, "style": 0.75}
     polite = [(g["value"], g["reason"]) for g in shown["grades"] if g["name"] == "polite"]
@@ -65,7 +70,7 @@ def test_manual_grades_settle_a_run_and_the_computed_ones_are_kept(reviewed):
     reviewed.cli("rescore", code=0)
     reviewed.cli("grade", "--case", "001", "polite=clear", code=0)
     reviewed.cli("grade", "--case", "002", "helpful=clear", code=0)
-    assert [trial["status"] for trial in reviewed.trials()] == ["passed", "failed", "unscored", "passed"]
+    assert [trial["status"] for trial in trials_of(reviewed)] == ["passed", "failed", "unscored", "passed"]
 
 
 def test_what_may_be_typed(reviewed):
@@ -76,7 +81,7 @@ def test_what_may_be_typed(reviewed):
         return grade.value, grade.passed
 
     accepted = {
-        "polite": {" Pass ": (1, True), "0,6": (0.6, False), "70%": (0.7, True), "4 stars": (0.75, True)},
+        "polite": {" Pass. ": (1, True), "0,6": (0.6, False), "70%": (0.7, True), "4 stars": (0.75, True)},
         "helpful": {"N": (0, False), "1.0": (1, True)},
         "style": {"1": (0, False), "3.0": (0.5, True), "★★★★☆": (0.75, True)},
     }
@@ -103,12 +108,12 @@ def test_a_bad_row_stores_nothing_and_each_is_named(reviewed):
         "003,,1",
     ]
     reviewed.write("grades.csv", "\n".join(["case,score,grade", *rows]))
-    before = reviewed.trials()
+    before = trials_of(reviewed)
     error = reviewed.cli("grade", "--from", "grades.csv", code=2).stderr
     assert re.findall(r"grades.csv:(\d): ", error) == list("34567")
     assert 'Did you mean "helpful"?' in error
     assert 'another grade for "helpful" at grades.csv:2' in error
-    assert reviewed.trials() == before
+    assert trials_of(reviewed) == before
 
 
 @pytest.mark.parametrize(
@@ -143,7 +148,7 @@ def test_a_sample_is_blind_and_survives_a_spreadsheet(reviewed):
         book.active.append(cells)
     book.save(reviewed.root / "sheet.xlsx")
     reviewed.cli("grade", "--from", "sheet.xlsx", code=0)
-    trials = {"t-" + trial["id"]: trial for trial in reviewed.trials()}
+    trials = {"t-" + trial["id"]: trial for trial in trials_of(reviewed)}
     assert [trials[rows[at]["trial"]]["scores"]["polite"] for at in (0, 2)] == [0.9, 0.25]
     assert trials[rows[0]["trial"]]["reasons"]["polite"] == "-très; bon\nvraiment"
     left = list(csv.DictReader(reviewed.cli("sample", "--score", "polite", code=0).stdout.splitlines()))
@@ -232,7 +237,7 @@ def test_grades_outlast_a_retry_of_a_scorer_and_aggregates_are_flagged(project):
     """
     project.eval(source)
     project.run(code=3)
-    project.cli("grade", project.trials()[0]["id"], "ok=pass", code=0)
+    project.cli("grade", trials_of(project)[0]["id"], "ok=pass", code=0)
     assert "aggregates do not count manual grades" in project.cli("show", code=0).stdout
     project.run("--resume", "--retry-errors", env={"UP": "1"})
 

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import signal
@@ -8,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.project import until
+from support.queries import query
 
 MATH = """
 @tk.eval(cases=[{"id": f"c{n}", "n": n} for n in range(4)], matrix={"model": ["good", "bad"]}, tags=["smoke", "skip"])
@@ -21,7 +21,8 @@ def correct(output, n):
 
 @tk.eval(tags=["slow"], suite="nightly")
 def plain():
-    assert True
+    import warnings
+    warnings.warn("no error, whatever pytest's filters say")
 """
 
 
@@ -48,7 +49,7 @@ def outcomes(output):
 
 
 def runs(project):
-    return json.loads(project.cli("runs", "--format", "json", code=0).stdout)
+    return query(project, "runs", "--format", "json")
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ ALL = {"double[model=good]": "PASSED", "double[model=bad]": "FAILED", "plain": "
 
 
 def test_evals_are_tests_of_one_stored_run(math):
-    output = run_pytest(math, "--junitxml=out.xml", code=1)
+    output = run_pytest(math, "--junitxml=out.xml", "-W", "error", code=1)
     assert outcomes(output) == ALL
     (run,) = runs(math)
     assert (run["status"], run["trials"]) == ("failed", 9)
@@ -73,6 +74,7 @@ def test_evals_are_tests_of_one_stored_run(math):
     advice = re.search(r"To read a trial: trialkit (.*)", output)[1]
     assert "gave 5" in math.cli(*advice.split(), code=0).stdout
     assert ElementTree.parse(math.root / "out.xml").find("testsuite").get("failures") == "1"
+    assert outcomes(run_pytest(math, "--last-failed", code=1)) == {"double[model=bad]": "FAILED"}
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
 
 
 def targets(info: EvalInfo, result: Result, score: str) -> list[Grade]:
-    """The grades that a score's name means: one, or each of its cells in a grading matrix. No name means the only one."""
+    """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
     grades = result.standing | computed(result)
@@ -47,8 +47,10 @@ def targets(info: EvalInfo, result: Result, score: str) -> list[Grade]:
         )
     if not score and len(names) > 1:
         raise UsageError(f'eval "{info.name}" has the scores {listing(names)}: name the one that this grade is for')
-    if found := [grade for measure, grade in grades.items() if (score or names[0]) in (measure, grade.name)]:
-        return found
+    for spelling in (str, str.casefold):  # A spreadsheet may give a name a capital.
+        meant = spelling(score or names[0])
+        if found := [grade for measure, grade in grades.items() if meant in map(spelling, (measure, grade.name))]:
+            return found
     raise UsageError(
         f'trial {result.trial.id} has no score "{clip(score, 80)}"; it has {listing(grades)}.{suggestion(score, names)}'
     )
@@ -57,7 +59,7 @@ def targets(info: EvalInfo, result: Result, score: str) -> list[Grade]:
 def manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
     """The grade that stands in for `target`. `clear` gives one with no value."""
     blank = Grade(target.name, required=target.required, grading=target.grading, source="manual")
-    scorer, word = scorer_of(info, target), typed.strip().casefold()
+    scorer, word = scorer_of(info, target), typed.strip().casefold().removesuffix(".")
     if word == CLEAR:
         return blank
     value = _stars(word, bare=scorer.manual == "stars")

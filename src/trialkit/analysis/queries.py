@@ -104,11 +104,11 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
             for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
                 for brief in briefs if not wanted.case or case in wanted.case else ():
                     found = Found(store, run, Place(index, at, position), case, brief)
-                    if _matches(found, wanted):
+                    if matches(found, wanted):
                         yield found
 
 
-def _matches(found: Found, wanted: TrialFilter) -> bool:
+def matches(found: Found, wanted: TrialFilter) -> bool:
     status = found.brief.status
     if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
         return False

@@ -60,6 +60,14 @@ def grade(marks: Iterable[Mark], run: str | None = None, config: PathLike | None
         return Graded(len(batch.grades), sum(map(len, batch.results.values())), batch.commit())
 
 
+def caveats(run: Run) -> Iterator[str]:
+    """What was worked out when the run ended, and is not worked out again."""
+    if any(info.aggregates for info in run.evals):
+        yield f"aggregates do not count manual grades until `trialkit rescore {run.id}`"
+    if run.base:
+        yield "the comparison with the base does not count manual grades; `trialkit compare` does"
+
+
 @contextmanager
 def _noted(place: str, faults: list[str]) -> Iterator[None]:
     try:
@@ -140,9 +148,7 @@ class _Batch:
         for id, results in self.results.items():
             store.trials.commit(id, results.values())
             run = self._runs[id]
-            if any(info.aggregates for info in run.evals):
-                warning = f"aggregates do not count manual grades until `trialkit rescore {id}`"
-                run = replace(run, warnings=list(dict.fromkeys([*run.warnings, warning])))
+            run = replace(run, warnings=list(dict.fromkeys([*run.warnings, *caveats(run)])))
             summary = store.secrets.masked(summarise(store, run))
             store.runs.save(run, summary)
             (store.runs.folder(id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))

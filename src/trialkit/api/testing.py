@@ -1,8 +1,9 @@
 """Evals as another test runner sees them: found file by file, and judged one variant at a time."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import chdir
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ class Evals:
                 "Name one with --trialkit-project, or leave evals out with -p no:trialkit."
             )
         if (file := file.resolve()) not in self._loaded:
-            with open_project(self._config, self._project) as project:
+            with self._as_in_run(), open_project(self._config, self._project) as project:
                 before = set(sys.path)
                 evals = getattr(module, REGISTRY, []) if module else load_evals(file)
                 self._path += [entry for entry in sys.path if entry not in before]
@@ -74,11 +75,17 @@ class Evals:
     def run(self, tests: Sequence[Test]) -> list[Outcome]:
         """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
         refuse_shadowing(list(self._loaded))
+        with self._as_in_run():
+            return self._run(tests)
+
+    @contextmanager
+    def _as_in_run(self) -> Iterator[None]:
+        """The test runner's own filters could turn an eval's warning into an error, which `run` would not."""
         path = sys.path[:]
         sys.path[:0] = self._path
         try:
-            with chdir(self._folder):
-                return self._run(tests)
+            with chdir(self._folder), warnings.catch_warnings(action="default"):
+                yield
         finally:
             sys.path[:] = path
 

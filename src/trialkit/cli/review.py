@@ -76,6 +76,7 @@ def grade(
     for each in done.runs:
         counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := each.summary.count(status)))
         lines.append(Text.assemble(f"Run {each.id}: ", status_text(each.status), f" ({counts})"))
+        lines += [text(f"warning: {caveat}", "yellow") for caveat in grades.caveats(each.record)]
     show(console(), *lines)
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trialkit.pytest_plugin.collection import Collection
 
 _CONFIGURED = pytest.StashKey[bool]()
-_COLLECTION = pytest.StashKey["Collection"]()
+_COLLECTION: "pytest.StashKey[Collection]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

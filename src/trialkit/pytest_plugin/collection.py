@@ -57,7 +57,9 @@ class EvalFile(pytest.File):
             cell = ",".join(f"{axis}={text_of(label)}" for axis, label in test.variant.items())
             name = inert(" ".join(masked(test.eval.name + (f"[{cell}]" if cell else "")).split()))
             names[name] += 1
-            item = EvalItem.from_parent(self, name=name + f"-{names[name]}" * (names[name] > 1), test=test)
+            name += f"-{names[name]}" * (names[name] > 1)
+            # Left to make the id, pytest 9.2 takes the brackets for part of the name, and --lf never finds it again.
+            item = EvalItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", test=test)
             item.extra_keyword_matches.update(filter(None, [test.eval.suite]))
             for tag in ["trialkit", *test.eval.tags]:
                 if tag not in _ACTIVE_MARKS and re.fullmatch(r"[^\W_][\w+./-]*", tag):
