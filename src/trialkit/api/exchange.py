@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +12,15 @@ from urllib.parse import unquote
 import msgspec
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.analysis.summary import summarise
+from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
 from trialkit.core.cases import Case
+from trialkit.core.comparisons import Comparison
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
+from trialkit.core.summaries import Aggregated
 from trialkit.core.trials import Result
 from trialkit.formats.bundles import write_bundle
 from trialkit.formats.imports import Naming, read_results
@@ -59,13 +61,28 @@ def import_run(
 
 
 def keep(parcel: Parcel, folder: Path) -> Imported:
-    """Add a run to the store in `folder`. Its figures are worked out from its trials, never taken on trust."""
+    """Add a run to the store in `folder`. Its summary is worked out again from its trials."""
+    _check_findings(parcel)
     with Store(folder, create=True) as store:
         changed = unpack(parcel, store)
         run = store.runs.get(parcel.run.id)
         if store.runs.summary(run.id) is None:
             store.runs.save(run, summarise(store, run))
     return Imported(StoredRun.at(folder, run.id), changed)
+
+
+def _check_findings(parcel: Parcel) -> None:
+    """One that could not be read would keep every later listing of the store from working."""
+    kinds: dict[str, type] = {COMPARISON: Comparison}
+    for index, info in enumerate(parcel.run.evals):
+        kinds |= {aggregates_key(index, at): Aggregated for at in range(len(info.variants))}
+    for name in kinds.keys() & parcel.findings.keys():
+        try:
+            msgspec.convert(parcel.findings[name], kinds[name])
+        except msgspec.ValidationError as error:
+            raise UsageError(f'run {parcel.run.id} is refused: its finding "{name}" is damaged: {error}') from None
+    if parcel.base:
+        _check_findings(parcel.base)
 
 
 def opened_apart(path: Path) -> tuple[Path, str]:
@@ -115,7 +132,10 @@ def export_run(reference: str, export: Export, config: PathLike | None = None) -
             return Exported(run.id, _save_trajectories(run.id, trials, Path(to)))
         from trialkit.formats.otlp import export_otlp
 
-        headers = _otlp_headers() | export.headers
+        headers = _otlp_headers() | export.headers if sends else {}
+        if not sends:
+            with suppress(OSError):  # Writing the file reports it.
+                Path(to).parent.mkdir(parents=True, exist_ok=True)
         return Exported(run.id, export_otlp(run.id, (result for _, result in trials), to, headers))
 
 

@@ -1,5 +1,6 @@
 """`trialkit show`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,9 +21,9 @@ _ATTACHMENTS = Parameter(group=GROUPS["Output"], metavar="DIR", help="Write the 
 _IN_FULL = ("checks", "spans", "logs", "attachments")
 
 
-def print_summary(run: StoredRun, repeat_view: str | None = None) -> None:
+def print_summary(run: StoredRun, repeat_view: str | None = None, path: str = "") -> None:
     view = repeat_view or run.record.settings.get("repeat_view", "mean")
-    print_parts(console(), *summary_view(run.record, run.summary, view))
+    print_parts(console(), *summary_view(run.record, run.summary, view, path))
 
 
 @flags_of(Settings, only=["repeat_view"])
@@ -41,7 +42,8 @@ def show(
     if isinstance(found, StoredRun):
         if attachments:
             raise UsageError("--attachments writes those of a trial: trialkit show RUN TRIAL --attachments DIR")
-        return print_json(found.to_dict()) if json else print_summary(found, flags.get("repeat_view"))
+        path = shlex.quote(run) if Path(run).exists() else ""
+        return print_json(found.to_dict()) if json else print_summary(found, flags.get("repeat_view"), path)
     _show_trials(found, json)
     if attachments:
         from trialkit.api.attachments import save_attachments

@@ -24,10 +24,11 @@ def trajectory(run: str, case: Case, result: Result) -> Json:
     """The system's own steps, in its last try. ATIF refuses keys that it does not know, so ours are under `extra`."""
     trial = result.trial
     spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
-    agent = next((span for span in spans if span.kind in ("agent", "conversation")), Span(0, trial.eval))
+    unnamed = Span(0, text_of(trial.variant.get("agent", trial.eval)))
+    agent = next((span for span in spans if span.kind in ("agent", "conversation")), unnamed)
     messages = list(transcript_of(_with_commands(spans)).messages)
     if not any(message.role == "user" for message in messages):
-        messages.insert(0, Message("user", text_of(case.fields if agent.input is None else agent.input)))
+        messages.insert(0, Message("user", text_of(agent.input or case.get("instruction") or case.fields)))
     if trial.output is not None and not any(message.role == "assistant" for message in messages):
         messages.append(Message("assistant", text_of(trial.output)))
     steps, calls = list(_steps(messages, spans)), [span for span in spans if span.call]

@@ -35,7 +35,8 @@ MAX_BYTES = 32 * 1024**3
 MAX_ITEM = 1024**3
 """Of what is held in memory at once: a line, a blob or the manifest."""
 MAX_TRIALS = 50_000_000
-_MEMBER = re.compile(r"trialkit\.json|trials\.jsonl|cases/(\d+\.jsonl)?|blobs/([0-9a-f]{64})?")
+_BASE = "base/"
+_MEMBER = re.compile(r"(base/)?(trialkit\.json|trials\.jsonl|cases/(\d+\.jsonl)?|blobs/([0-9a-f]{64})?)|base/")
 # A rescore or a resume takes a run's flags over. Those of a stranger's run must not name code, or lift the sandbox.
 _HARMLESS_FLAGS = ("repeats", "timeout", "retries", "fail_under", "max_errors", "labels", "repeat_view")
 
@@ -61,6 +62,12 @@ class _Line(Record):
 
 def write_bundle(parcel: Parcel, file: IO[bytes], secrets: Secrets) -> list[str]:
     """Returns the keys of the blobs that could not be read. The same run always gives the same bytes."""
+    with zipfile.ZipFile(file, "w") as archive:
+        lost = _write(parcel.base, archive, _BASE, secrets) if parcel.base else []
+        return lost + _write(parcel, archive, "", secrets)
+
+
+def _write(parcel: Parcel, archive: zipfile.ZipFile, folder: str, secrets: Secrets) -> list[str]:
     blobs: set[str] = set()
 
     def lines() -> Iterator[_Line]:
@@ -69,7 +76,7 @@ def write_bundle(parcel: Parcel, file: IO[bytes], secrets: Secrets) -> list[str]
             yield _Line(place, result.trial, result.grades)
 
     def add(name: str, chunks: Iterable[bytes]) -> int:
-        member, count = zipfile.ZipInfo(name), 0
+        member, count = zipfile.ZipInfo(folder + name), 0
         member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
         with archive.open(member, "w", force_zip64=True) as opened:
             for chunk in chunks:
@@ -80,16 +87,15 @@ def write_bundle(parcel: Parcel, file: IO[bytes], secrets: Secrets) -> list[str]
     def encoded(records: Iterable[Record]) -> Iterator[bytes]:
         return (secrets.mask_bytes(msgspec.json.encode(record)) + b"\n" for record in records)
 
-    with zipfile.ZipFile(file, "w") as archive:
-        for index in range(len(parcel.run.evals)):
-            add(f"cases/{index}.jsonl", encoded(parcel.cases(index)))
-        trials, missing = add("trials.jsonl", encoded(lines())), []
-        for key in sorted(blobs):
-            if (content := parcel.blob(key)) is None:
-                missing.append(key)
-            else:
-                add(f"blobs/{key}", [content])
-        add(MANIFEST, encoded([_Manifest(VERSION, parcel.run, trials, dict(parcel.findings), missing)]))
+    for index in range(len(parcel.run.evals)):
+        add(f"cases/{index}.jsonl", encoded(parcel.cases(index)))
+    trials, missing = add("trials.jsonl", encoded(lines())), []
+    for key in sorted(blobs):
+        if (content := parcel.blob(key)) is None:
+            missing.append(key)
+        else:
+            add(f"blobs/{key}", [content])
+    add(MANIFEST, encoded([_Manifest(VERSION, parcel.run, trials, dict(parcel.findings), missing)]))
     return missing
 
 
@@ -100,9 +106,13 @@ def read_bundle(path: Path, most_bytes: int = MAX_BYTES) -> Iterator[Parcel]:
         archive = zipfile.ZipFile(path)
     with archive:
         with _refusing(path):
-            bundle = _Bundle(archive, most_bytes)
-            bundle.check()
-        yield Parcel(_tamed(bundle.run), bundle.cases, bundle.results, bundle.manifest.findings, bundle.blob)
+            _check_members(archive, most_bytes)
+            parcel = _Part(archive, "").checked()
+            if _BASE + MANIFEST in archive.namelist():
+                parcel = parcel._replace(base=(base := _Part(archive, _BASE).checked()))
+                if base.run.id == parcel.run.id or base.run.id != (parcel.run.base and parcel.run.base.run):
+                    raise ValueError(f"the run in {_BASE} is not the base of its run")
+        yield parcel
 
 
 @contextmanager
@@ -117,24 +127,35 @@ def _refusing(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} is refused as a bundle: {clip(str(error), 300)}") from None
 
 
-class _Bundle:
-    """Members are read by name, and none is ever written to a path of its own choosing."""
+def _check_members(archive: zipfile.ZipFile, most_bytes: int) -> None:
+    members = archive.infolist()
+    if (size := sum(member.file_size for member in members)) > most_bytes:
+        raise ValueError(f"it unpacks to {size:,} bytes, and the limit is {most_bytes:,}")
+    if MANIFEST not in archive.namelist():
+        raise ValueError(f"it has no {MANIFEST}. If it is an archive that holds a bundle or a store, unpack it first.")
+    if odd := next((m for m in members if m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)), None):
+        raise ValueError(f'"{odd.filename}" is packed by a method other than deflate')
+    if (version := msgspec.json.decode(_whole(archive, MANIFEST), type=_Version).version) > VERSION:
+        raise ValueError(f"it has format {version}, which a newer trialkit wrote. Upgrade trialkit to open it.")
+    if stray := next((member for member in members if not _MEMBER.fullmatch(member.filename)), None):
+        raise ValueError(f'the path "{stray.filename}" has no place in one')
 
-    def __init__(self, archive: zipfile.ZipFile, most_bytes: int) -> None:
+
+def _whole(archive: zipfile.ZipFile, name: str) -> bytes:
+    if (size := archive.getinfo(name).file_size) > MAX_ITEM:
+        raise ValueError(f"{name} is over {MAX_ITEM:,} bytes")
+    with archive.open(name) as member:
+        return member.read(size + 1)  # With no count, zipfile inflates all that there is before it heeds the size.
+
+
+class _Part:
+    """One run of a bundle. Members are read by name, and none is ever written to a path of its own choosing."""
+
+    def __init__(self, archive: zipfile.ZipFile, folder: str) -> None:
         self._archive = archive
-        members = archive.infolist()
-        if (size := sum(member.file_size for member in members)) > most_bytes:
-            raise ValueError(f"it unpacks to {size:,} bytes, and the limit is {most_bytes:,}")
-        for member in members:
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError(f'"{member.filename}" is packed by a method other than deflate')
-        text = self._whole(MANIFEST)
-        if (version := msgspec.json.decode(text, type=_Version).version) > VERSION:
-            raise ValueError(f"it has format {version}, which a newer trialkit wrote. Upgrade trialkit to open it.")
-        self._names = {member.filename for member in members}
-        if stray := next((name for name in self._names if not _MEMBER.fullmatch(name)), None):
-            raise ValueError(f'the path "{stray}" has no place in one')
-        self.manifest = msgspec.json.decode(text, type=_Manifest)
+        self._folder = folder
+        self._names = set(archive.namelist())
+        self.manifest = msgspec.json.decode(_whole(archive, folder + MANIFEST), type=_Manifest)
         self.run = self.manifest.run
 
     def cases(self, eval: int) -> Iterator[Case]:
@@ -144,9 +165,10 @@ class _Bundle:
         return ((Place(*line.place), Result(line.trial, line.grades)) for line in self._lines("trials.jsonl", _Line))
 
     def blob(self, key: str) -> bytes | None:
-        return self._whole(f"blobs/{key}") if f"blobs/{key}" in self._names else None
+        name = f"{self._folder}blobs/{key}"
+        return _whole(self._archive, name) if name in self._names else None
 
-    def check(self) -> None:
+    def checked(self) -> Parcel:
         run = self.run
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", run.id, re.ASCII):
             raise ValueError(f'"{run.id}" cannot be the id of a run')
@@ -154,6 +176,8 @@ class _Bundle:
             raise ValueError("its run has no sensible start or end")
         if run.trials > MAX_TRIALS or not all(0 < info.repeats <= 1_000_000 for info in run.evals):
             raise ValueError(f"its run plans over {MAX_TRIALS:,} trials, or no sensible number of repeats")
+        if len({info.name for info in run.evals if info.variants}) < len(run.evals):
+            raise ValueError("an eval of its run has no variants, or another's name")
         msgspec.convert({"max_errors": run.settings.get("max_errors", "2%")}, Settings)
         ids = [[case.id for case in self.cases(index)] for index in range(len(run.evals))]
         for info, each in zip(run.evals, ids, strict=True):
@@ -162,6 +186,7 @@ class _Bundle:
         for key in self._check_trials(ids).difference(self.manifest.missing_blobs):
             if (content := self.blob(key)) is None or blob_key(content) != key:
                 raise ValueError(f"the attachment {key} is missing or altered")
+        return Parcel(_tamed(run), self.cases, self.results, self.manifest.findings, self.blob)
 
     def _check_trials(self, ids: list[list[str]]) -> set[str]:
         """Returns the blobs that they use."""
@@ -187,15 +212,9 @@ class _Bundle:
             raise ValueError(f"it should have {self.manifest.trials:,} trials, and has {len(trials):,}")
         return blobs
 
-    def _whole(self, name: str) -> bytes:
-        if self._archive.getinfo(name).file_size > MAX_ITEM:
-            raise ValueError(f"{name} is over {MAX_ITEM:,} bytes")
-        with self._archive.open(name) as member:
-            return member.read(MAX_ITEM)
-
     def _lines(self, name: str, kind: type[T]) -> Iterator[T]:
         decode = msgspec.json.Decoder(kind).decode
-        with BufferedReader(self._archive.open(name)) as member:  # type: ignore[type-var]
+        with BufferedReader(self._archive.open(self._folder + name)) as member:  # type: ignore[type-var]
             for number, line in enumerate(iter(partial(member.readline, MAX_ITEM + 1), b""), 1):
                 if len(line) > MAX_ITEM:
                     raise ValueError(f"{name}:{number} is over {MAX_ITEM:,} bytes")

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISFIFO
 from typing import Annotated, Any
 
 from trialkit.core.errors import UsageError
@@ -32,7 +33,8 @@ class Naming(Record, kw_only=True):
 def read_results(path: Path, columns: Columns, naming: Naming) -> Iterator[Parcel]:
     """A bundle, a table, an Inspect log, promptfoo's output, or ATIF trajectories in a file or a folder."""
     with readable(str(path)):
-        path.stat()
+        if S_ISFIFO(path.stat().st_mode):
+            raise UsageError(f"{path} is a pipe, and results are read more than once. Save them to a file first.")
     into = Gathering(naming.name, naming.pass_at)
     if (path.with_suffix("") if gzipped(path) else path).suffix.lower() in FORMATS and path.is_file():
         format = _read_json(path, into) if columns == Columns() else None

@@ -29,6 +29,8 @@ class Parcel(NamedTuple):
     """Of every purpose."""
     findings: Mapping[str, Any] = {}
     blob: Callable[[str], bytes | None] = lambda key: None
+    base: "Parcel | None" = None
+    """The base's side of a run with `--base`."""
 
 
 def packed(store: Store, run: Run) -> Parcel:
@@ -38,14 +40,17 @@ def packed(store: Store, run: Run) -> Parcel:
             "ORDER BY purpose, eval, variant, position, repeat"
         )
         for *place, id in store.db.execute(query, (run.id,)):
-            if result := store.trials.get(id):
+            # A run that was stopped early is cut to fewer cases than it began.
+            if place[2] < run.evals[place[0]].cases and (result := store.trials.get(id)):
                 yield Place(*place), result
 
     rows = store.db.execute(f"SELECT name, record FROM findings WHERE run = {RUN_SEQ} ORDER BY name", (run.id,))
     findings = {name: msgspec.json.decode(record) for name, record in rows}
     # Wherever it arrives, nothing is running it, and it is meant to stay.
     sent = replace(run, state="interrupted" if run.state == "running" else run.state, temporary=False)
-    return Parcel(sent, lambda eval: store.cases.of(run.evals[eval].dataset), results, findings, store.blobs.get)
+    other = _stored(store, run.base.run) if run.base else None
+    base = packed(store, other) if other and not other.base else None
+    return Parcel(sent, lambda eval: store.cases.of(run.evals[eval].dataset), results, findings, store.blobs.get, base)
 
 
 def unpack(parcel: Parcel, store: Store) -> bool:
@@ -62,6 +67,7 @@ def unpack(parcel: Parcel, store: Store) -> bool:
             store.runs.save(replace(run, state="running", finished=None))
         try:
             changed = _commit(parcel, store, _changes(parcel, store, later) if here else parcel.results())
+            changed |= bool(parcel.base and unpack(parcel.base, store))
             for name, finding in parcel.findings.items():
                 if later or store.runs.finding(run.id, name, object) is None:
                     store.runs.save_finding(run.id, name, finding)
@@ -74,12 +80,16 @@ def unpack(parcel: Parcel, store: Store) -> bool:
     return changed or not here or (later and run != here)
 
 
+def _stored(store: Store, id: str) -> Run | None:
+    row = store.db.execute("SELECT record FROM runs WHERE id = ?", (id,)).fetchone()
+    return msgspec.json.decode(row[0], type=Run) if row else None
+
+
 def _namesake(store: Store, run: Run) -> Run | None:
-    row = store.db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()
-    here = msgspec.json.decode(row[0], type=Run) if row else None
+    here = _stored(store, run.id)
 
     def identity(each: Run) -> object:
-        return each.imported or each.started, [(info.cases, len(info.variants), info.repeats) for info in each.evals]
+        return (each.imported, each.trials) if each.imported else each.started
 
     if here and identity(here) != identity(run):
         raise UsageError(f"this store has another run with the id {run.id}. Set TRIALKIT_STORE to another folder.")

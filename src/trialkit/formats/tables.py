@@ -1,11 +1,11 @@
 """A table of results, with a row for each trial."""
 
-import math
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from unicodedata import normalize
 
 from trialkit.core.cases import field_named, parameter_name, variant_text
 from trialkit.core.errors import UsageError, listing, suggestion
@@ -14,15 +14,14 @@ from trialkit.core.record import Record
 from trialkit.core.settings import flag
 from trialkit.core.text import clip
 from trialkit.core.trials import Result, Trial
-from trialkit.core.values import canonical, text_of
+from trialkit.core.values import canonical
 from trialkit.datasets.read import read_records
 from trialkit.datasets.source import CaseSource, Warn
+from trialkit.formats.cells import decimal_mark, label_of, lookalikes, quantity, score
 from trialkit.formats.outside import Gathering, Json, failure
 
-_WORDS = dict.fromkeys(("true", "pass", "passed", "yes", "y", "correct"), 1.0)
-_WORDS |= dict.fromkeys(("false", "fail", "failed", "no", "n", "incorrect"), 0.0)
-_MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "unscored"}
 _ERRORS = {"error", "errored"}
+_TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "avg", "overall"}
 
 
 class Columns(Record, kw_only=True):
@@ -36,6 +35,7 @@ class Columns(Record, kw_only=True):
     metric: Annotated[list[str], flag("What", "A column of quantities that are not grades. Repeatable.")] = []
     output: Annotated[str | None, flag("What", "The column of outputs. [default: output]")] = None
     sheet: Annotated[str | None, flag("How", "A workbook's sheet, by name.")] = None
+    key: Annotated[str | None, flag("How", "The key of the list of rows, in a JSON or YAML object.")] = None
     encoding: Annotated[str | None, flag("How", "That of a table which is not UTF-8, such as cp1252.")] = None
 
 
@@ -50,33 +50,48 @@ class _Row(NamedTuple):
     def cell(self) -> tuple[str, str]:
         return self.case, canonical(self.variant)
 
+    @property
+    def named(self) -> str:
+        variant = f" ({variant_text(self.variant)})" if self.variant else ""
+        return f'{self.place}: the case "{clip(self.case, 80)}"{variant}'
+
+    def read(self, column: str, parse: Callable[[Any], float | None]) -> float | None:
+        try:
+            return parse(self.cells.get(column))
+        except ValueError as error:
+            raise UsageError(
+                f'{self.place}: "{column}" is "{clip(label_of(self.cells[column]), 40)}", and {error}'
+            ) from None
+
 
 def read_table(path: Path, given: Columns, into: Gathering) -> None:
-    source = CaseSource(path, sheet=given.sheet, encoding=given.encoding)
+    source = CaseSource(path, key=given.key, sheet=given.sheet, encoding=given.encoding)
 
     def records() -> Iterator[tuple[str, Json]]:
         return _records(source, into.warn)
 
     # In JSON, any row may lack a key.
     columns = _resolved(given, list({name: None for _, cells in records() for name in cells}), path)
-    shared, repeats = _survey((_row(*each, columns) for each in records()), columns)
-    into.cluster, ranks = columns.cluster, {}
+    survey = _Survey(columns)
+    for each in records():
+        survey.add(_row(*each, columns))
+    for doubt in survey.doubts():
+        into.warn(f"{path}: {doubt}")
+    into.cluster = columns.cluster
     own = {columns.case, columns.repeat, columns.output, *columns.score, *columns.axis, *columns.metric}
     for row in (_row(*each, columns) for each in records()):
-        if (cell := row.cell) not in ranks:
-            ranks[cell] = {label: at for at, label in enumerate(sorted(repeats.pop(cell), key=_naturally))}
         others = {name: value for name, value in row.cells.items() if name not in own}
-        fields = {name: value for name, value in row.cells.items() if name in shared and name in others}
-        fields |= {columns.cluster: _label(row.cells.get(columns.cluster))} if columns.cluster else {}
+        fields = {name: value for name, value in others.items() if name not in survey.varying}
+        fields |= {columns.cluster: label_of(row.cells.get(columns.cluster))} if columns.cluster else {}
         outputs = {name: Output(value) for name, value in others.items() if name not in fields and value != ""}
-        into.add(_result(row, ranks[cell][row.repeat], outputs, columns, into), fields)
+        into.add(_result(row, outputs, survey, into), fields)
 
 
 def _records(source: CaseSource, warn: Warn) -> Iterator[tuple[str, Json]]:
     """The reader's advice is for an eval's `tk.cases`, so it is put in this command's terms."""
 
     def reworded(message: str) -> str:
-        message = re.sub(r'(?:tk\.cases\(\.\.\., )?(encoding|sheet)=(?:"([^"]*)")?\)?', r"--\1 \2", message)
+        message = re.sub(r'(?:tk\.cases\(\.\.\., )?(encoding|sheet|key)=(?:"([^"]*)")?\)?', r"--\1 \2", message)
         return re.sub(r"(?<=[.)]) [^.]*tk\.cases\(.*", "", message).replace("--sheet .", "--sheet.")
 
     try:
@@ -119,39 +134,59 @@ def _resolved(given: Columns, names: list[str], path: Path) -> Columns:
 def _row(place: str, cells: Json, columns: Columns) -> _Row:
     assert columns.case
     for name in filter(None, (columns.case, columns.repeat)):
-        if not _label(cells.get(name)):
+        if not label_of(cells.get(name)):
             raise UsageError(f'{place}: "{name}" is empty. Fill it in, or remove the row if it is a total or a note.')
-    variant = {name: value.strip() if isinstance(value := cells.get(name), str) else value for name in columns.axis}
-    return _Row(place, cells, _label(cells[columns.case]), variant, _label(columns.repeat and cells[columns.repeat]))
+    variant = {
+        name: normalize("NFC", value.strip()) if isinstance(value := cells.get(name), str) else value
+        for name in columns.axis
+    }
+    return _Row(
+        place, cells, label_of(cells[columns.case]), variant, label_of(columns.repeat and cells[columns.repeat])
+    )
 
 
-def _label(cell: Any) -> str:
-    """As a case's id is made: a data frame turns a column of integers into floats as soon as one is missing."""
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return "" if cell is None else text_of(cell).strip()
+class _Survey:
+    """What only the whole table can tell."""
 
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.varying: set[str] = set()
+        """The columns that differ within some case. The others are the cases' fields."""
+        self.marks: set[str] = set()
+        self._first: dict[str, dict[str, int]] = {}
+        self._places: dict[tuple[str, str], dict[str, str]] = {}
+        self._ranks: dict[tuple[str, str], dict[str, int]] = {}
+        self._labels: dict[str, set[str]] = {name: set() for name in (*columns.axis, columns.cluster) if name}
+        self._last = ""
 
-def _survey(rows: Iterator[_Row], columns: Columns) -> tuple[set[str], dict[tuple[str, str], dict[str, str]]]:
-    """The columns that never differ within a case, and the repeats of each case and variant, with their places."""
-    first: dict[str, dict[str, int]] = {}
-    names, varying = set[str](), set[str]()
-    repeats: dict[tuple[str, str], dict[str, str]] = {}
-    for row in rows:
-        marks = {name: hash(_label(value)) for name, value in row.cells.items() if _label(value)}
-        names.update(row.cells)
-        varying.update(name for name, _ in first.setdefault(row.case, marks).items() ^ marks.items())
-        case = f'the case "{clip(row.case, 80)}"'
-        if columns.cluster in varying:
-            raise UsageError(f'{row.place}: {case} has another "{columns.cluster}" above. A case is in one cluster.')
-        if (earlier := repeats.setdefault(row.cell, {})).get(row.repeat):
+    def add(self, row: _Row) -> None:
+        columns, self._last = self.columns, row.case
+        hashes = {name: hash(label) for name, value in row.cells.items() if (label := label_of(value))}
+        self.varying.update(name for name, _ in self._first.setdefault(row.case, hashes).items() ^ hashes.items())
+        self.marks.update(filter(None, (decimal_mark(row.cells.get(n)) for n in (*columns.score, *columns.metric))))
+        for name, labels in self._labels.items():
+            labels.add(label_of(row.cells.get(name)))
+        if columns.cluster in self.varying:
+            raise UsageError(f'{row.named} has another "{columns.cluster}" above. A case is in one cluster.')
+        if row.repeat in (places := self._places.setdefault(row.cell, {})):
             raise UsageError(
-                f"{row.place}: {case}{f' ({variant_text(row.variant)})' if row.variant else ''} is also on "
-                f"{earlier[row.repeat]}. Name the column that tells the two apart: with --repeat for another try of "
-                "the same system, or with --axis for another model or prompt."
+                f"{row.named} is also on {places[row.repeat]}. Name the column that tells the two apart: with --repeat "
+                "for another try of the same system, or with --axis for another model or prompt."
             )
-        earlier[row.repeat] = row.place
-    return names - varying, repeats
+        places[row.repeat] = row.place
+
+    def repeat(self, row: _Row) -> int:
+        """From 0, in the order of the labels that its case and variant have."""
+        if (cell := row.cell) not in self._ranks:
+            self._ranks[cell] = {label: at for at, label in enumerate(sorted(self._places.pop(cell), key=_naturally))}
+        return self._ranks[cell][row.repeat]
+
+    def doubts(self) -> Iterator[str]:
+        for name, labels in self._labels.items():
+            if pair := lookalikes(sorted(labels)):
+                yield f'"{name}" has both {pair}, which count as different. If they are one, spell them alike.'
+        if self._last.lower().rstrip(":") in _TOTALS:
+            yield f'its last row, "{self._last}", counts as a case. If it is a total, remove it and import again.'
 
 
 def _naturally(label: str) -> list[tuple[int, str]]:
@@ -159,40 +194,20 @@ def _naturally(label: str) -> list[tuple[int, str]]:
     return [(len(part) * (at % 2), part) for at, part in enumerate(re.split(r"(\d+)", label))]
 
 
-def _result(row: _Row, repeat: int, outputs: dict[str, Output], columns: Columns, into: Gathering) -> Result:
-    broken = [name for name in columns.score if _label(row.cells.get(name)).lower() in _ERRORS]
+def _result(row: _Row, outputs: dict[str, Output], survey: _Survey, into: Gathering) -> Result:
+    columns, number = survey.columns, partial(quantity, marks=survey.marks)
+    broken = [name for name in columns.score if label_of(row.cells.get(name)).lower() in _ERRORS]
     trial = Trial(
         "",
         "results",
         row.case,
         row.variant,
-        repeat,
+        survey.repeat(row),
         ended="errored" if broken else "returned",
         output=row.cells.get(columns.output or ""),
         error=failure(f'"{broken[0]}" says so') if broken else None,
-        metrics={name: Metric(value) for name in columns.metric if (value := _number(row, name, False)) is not None},
+        metrics={name: Metric(value) for name in columns.metric if (value := row.read(name, number)) is not None},
         outputs=outputs,
     )
     scores = [name for name in columns.score if name not in broken]
-    return Result(trial, tuple(into.grade(name, _number(row, name, True)) for name in scores))
-
-
-def _number(row: _Row, column: str, is_score: bool) -> float | None:
-    cell = _label(row.cells.get(column))
-    if (word := cell.lower()) in _MISSING:
-        return None
-    digits, value = word.removesuffix("%").strip().replace("−", "-"), _WORDS.get(word, math.nan)
-    # "1,250" may be a thousand and more, which a score cannot be.
-    if re.fullmatch(r"-?\d*,\d+(e[-+]?\d+)?", digits) and (
-        is_score or not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits)
-    ):
-        digits = digits.replace(",", ".")
-    with suppress(ValueError):
-        value = float(digits + "e-2" * word.endswith("%"))
-    if math.isfinite(value) and (0 <= value <= 1 or not is_score):
-        return value
-    where = f'{row.place}: "{column}" is "{clip(cell, 40)}"'
-    if not is_score:
-        raise UsageError(f"{where}, and a metric is a number. Write it without units or separators of thousands.")
-    fix = " For a quantity on another scale, use --metric." if math.isfinite(value) else ""
-    raise UsageError(f"{where}, and a score is from 0 to 1, a percentage, true or false, pass or fail, or blank.{fix}")
+    return Result(trial, tuple(into.grade(name, row.read(name, score)) for name in scores))

@@ -1,0 +1,178 @@
+"""format-1.zip and format-1-store.zip hold one run of everything_eval.py.txt. Every later release must open both."""
+
+import json
+import random
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from support.exchanging import SAMPLES, results_of
+from support.exchanging import imported as imported
+
+import trialkit as tk
+from trialkit.api.exchange import Export, export_run, import_run, keep
+from trialkit.core.scores import Grade
+from trialkit.formats import bundles, parcels
+from trialkit.store.trials import Place
+
+BUNDLE = SAMPLES / "format-1.zip"
+
+
+def altered(change, name="altered.zip"):
+    """`change` edits the members, of which the manifest and the trials are parsed."""
+    with zipfile.ZipFile(BUNDLE) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members["trialkit.json"])
+    trials = [json.loads(line) for line in members["trials.jsonl"].splitlines()]
+    change(members, manifest, trials)
+    members |= {"trialkit.json": json.dumps(manifest), "trials.jsonl": "\n".join(map(json.dumps, trials))}
+    with zipfile.ZipFile(name, "w") as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+    return name
+
+
+@pytest.mark.parametrize("kind", ["bundle", "store"])
+def test_format_1_opens(imported, kind):
+    shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
+    run = tk.load_run(BUNDLE if kind == "bundle" else "old")
+    assert [run.summary.count(status) for status in ("passed", "failed", "errored")] == [8, 4, 4]
+    assert [(t.variant, t.pass_rate.mean, t.aggregates["half"].mean) for t in run.results] == [
+        ({"letter": letter}, 0.5, 0.5) for letter in "aé"
+    ]
+    assert run.trials(case="large")[-1]["output"] == "é" * 70_000
+    trial = results_of(run)[0].trial
+    assert (trial.spans[0].name, trial.logs[0].text.strip(), trial.metrics["length"].value) == (
+        "spell",
+        "spelling 1",
+        1,
+    )
+    with run.opened() as store:
+        assert store.blobs.get(trial.attachments["note.txt"].blob) == b"1 of a"
+
+
+def test_a_run_survives_the_trip_and_a_second_import_adds_nothing(imported):
+    shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
+    export_run("old", Export(to="a.zip"))
+    run, changed = import_run(Path("a.zip"))
+    assert changed and run.record == tk.load_run("old").record and results_of(run) == results_of(tk.load_run("old"))
+    assert not import_run(Path("a.zip")).changed and not import_run(Path("old")).changed
+    export_run("last", Export(to="b.zip"))
+    assert Path("a.zip").read_bytes() == Path("b.zip").read_bytes()
+
+
+def test_the_later_state_stands_and_manual_grades_are_pooled(imported):
+    def earlier(members, manifest, trials):
+        del trials[3:]
+        manifest["trials"] = 3
+        manifest["run"] |= {"state": "interrupted", "finished": manifest["run"]["started"]}
+        for line in trials[:2]:
+            line["grades"].append({"name": "not_two", "source": "manual", "value": 0, "passed": False})
+
+    assert imported(altered(earlier)).summary.count("cancelled") == 13
+    run = imported(BUNDLE)
+    assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 6)
+    first = results_of(run)[0]
+    with run.opened() as store:
+        ours = replace(first, grades=(first.grades[0], Grade("not_two", 1.0, True, source="manual")))
+        store.trials.commit(run.id, [(Place(0, 0, 0), ours)])
+    run = imported("altered.zip")
+    assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 5)
+
+
+def first_blob(members):
+    return next(name for name in members if name.startswith("blobs/"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, j, t: m.update({"../outside.txt": "x"}), "has no place"),
+        (lambda m, j, t: m.update({"/outside.txt": "x"}), "has no place"),
+        (lambda m, j, t: m.update({"blobs/../../outside.txt": "x"}), "has no place"),
+        (lambda m, j, t: j["run"].update(id="../../outside"), "cannot be the id"),
+        (lambda m, j, t: j.update(version=2, run="of a new shape") or m.update(new=""), "newer trialkit"),
+        (lambda m, j, t: m.update({first_blob(m): "other"}), "missing or altered"),
+        (lambda m, j, t: m.pop(first_blob(m)), "missing or altered"),
+        (lambda m, j, t: m.pop("cases/0.jsonl"), "damaged"),
+        (lambda m, j, t: t.pop(), "should have 16 trials"),
+        (lambda m, j, t: t.append(t[0]), "repeats an earlier trial"),
+        (lambda m, j, t: t[-1].update(place=[0, 0, -1]), "trials.jsonl:16 does not fit"),
+        (lambda m, j, t: t[0]["grades"][0].update(value=5), "does not fit"),
+        (lambda m, j, t: t[-1]["trial"].update(ended=1), "trials.jsonl:16 is damaged"),
+        (lambda m, j, t: j["run"]["evals"][0].update(repeats=10**9), "plans over"),
+        (lambda m, j, t: j["run"]["evals"][0].update(variants=[]), "no variants"),
+        (lambda m, j, t: j["run"].update(settings={"max_errors": "many"}), "max.errors"),
+        (lambda m, j, t: j["findings"].update({"aggregates 0 0": 1}), "is damaged"),
+    ],
+)
+def test_a_bad_bundle_is_refused_whole(imported, tmp_path, change, message):
+    with pytest.raises(tk.UsageError, match=message):
+        imported(altered(change))
+    assert [path.name for path in tmp_path.iterdir()] == ["altered.zip"]
+
+
+def test_one_that_is_cut_or_has_a_changed_byte_is_refused_or_reads_the_same(imported):
+    whole, draw, path = BUNDLE.read_bytes(), random.Random(0), Path("x.zip")
+    with bundles.read_bundle(BUNDLE) as parcel:
+        expected = parcel.run, list(parcel.results()), list(parcel.cases(0))
+    for size in (0, 1, 30, len(whole) // 2, len(whole) - 1):
+        with pytest.raises(tk.UsageError, match="cut short"):
+            imported(path, whole[:size])
+    refused = 0
+    for at in draw.sample(range(len(whole)), 200):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << draw.randrange(8)]) + whole[at + 1 :])
+        try:
+            with bundles.read_bundle(path) as parcel:
+                assert (parcel.run, list(parcel.results()), list(parcel.cases(0))) == expected
+        except tk.UsageError:
+            refused += 1
+    assert refused > 100
+
+
+def test_limits_of_size(monkeypatch):
+    with pytest.raises(tk.UsageError, match="the limit is 1,000"), bundles.read_bundle(BUNDLE, 1000):
+        pass
+    monkeypatch.setattr(bundles, "MAX_ITEM", 50_000)
+    with pytest.raises(tk.UsageError, match=r"trials.jsonl:3 is over 50,000"), bundles.read_bundle(BUNDLE):
+        pass
+
+
+def test_a_bundle_cannot_disturb_what_the_store_has(imported):
+    run = imported(BUNDLE)
+    before = run.trials()
+
+    def renamed(members, manifest, trials):
+        manifest["run"]["id"] = "0badcafe"
+        members["cases/0.jsonl"] = members["cases/0.jsonl"].replace(b'"n":1}', b'"n":9}')
+
+    with pytest.raises(tk.UsageError, match="belongs to another run"):
+        imported(altered(renamed))
+    with pytest.raises(tk.UsageError, match="another run with the id"):
+        imported(altered(lambda m, j, t: j["run"].update(started=5)))
+    assert tk.load_run().trials() == before
+
+
+def test_flags_and_paths_that_would_lead_to_other_code_are_dropped(imported):
+    def change(members, manifest, trials):
+        manifest["run"]["settings"] = {"executor": "other.py:Run", "given": ["executor", "repeats"]}
+        manifest["run"]["evals"][0]["file"] = "../other_eval.py"
+
+    run = imported(altered(change)).record
+    assert (run.settings["given"], run.evals[0].file) == (["repeats"], "")
+
+
+def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "_BATCH", 2)
+    with bundles.read_bundle(BUNDLE) as parcel:
+
+        def results():
+            yield from list(parcel.results())[:5]
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            keep(parcel._replace(results=results), tmp_path / "store")
+    with pytest.raises(tk.UsageError, match="no runs"):
+        tk.load_run()
