@@ -58,8 +58,11 @@ def test_agents_on_a_task(project, provider):
     greeting(project.root / "tasks/a")
     greeting(project.root / "tasks/b")
     provider.answer = lambda seen: solver()(seen) if "(a)" in str(seen.body) else bash("echo again", cached=4)
-    bench(project, "tasks", "--agent", "shell", "--agent", "oracle", "--model", MODEL, "--max-steps", 2)
-    oracle, solved, _, stopped = exported(project)
+    bench(
+        project, "tasks", "--agent", "shell", "--agent", "oracle", "--agent", "nop", "--model", MODEL, "--max-steps", 2
+    )
+    nop, oracle, solved, _, _, stopped = exported(project)
+    assert outline(nop) == [("user", [], False)]
     assert outline(solved) == [
         ("system", [], False),
         ("user", [], False),

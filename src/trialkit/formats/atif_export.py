@@ -29,7 +29,9 @@ def trajectory(run: str, case: Case, result: Result) -> Json:
     messages = list(transcript_of(_with_commands(spans)).messages)
     if not any(message.role == "user" for message in messages):
         messages.insert(0, Message("user", text_of(agent.input or case.get("instruction") or case.fields)))
-    if trial.output is not None and not any(message.role == "assistant" for message in messages):
+    # A benchmark's output is its verifier's, and not something that the agent said.
+    answered = trial.output is not None and agent.kind != "agent" and "agent" not in trial.variant
+    if answered and not any(message.role == "assistant" for message in messages):
         messages.append(Message("assistant", text_of(trial.output)))
     steps, calls = list(_steps(messages, spans)), [span for span in spans if span.call]
     identity = {
