@@ -6,12 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import StoredRun
+from trialkit.core.comparisons import Comparison
 from trialkit.core.errors import UsageError
-from trialkit.core.summaries import Tally
+from trialkit.core.summaries import GRAVEST_FIRST, Tally
 from trialkit.core.trials import Result
 from trialkit.core.values import canonical
+from trialkit.stats.verdicts import overall
 
 
 @contextmanager
@@ -37,6 +41,31 @@ def save_junit(path: Path, runs: Sequence[StoredRun]) -> None:
 
     with writing(path) as file:
         write_junit(file, [(run.summary, partial(_results, run)) for run in runs])
+
+
+def markdown_of(runs: Sequence[StoredRun]) -> str:
+    from trialkit.formats.markdown import comparison_markdown, summary_markdown
+
+    summaries = [run.summary for run in runs]
+    if (comparison := joint_comparison(runs)) is None:
+        return summary_markdown(*summaries)
+    warnings = [f"Warning: {warning}" for summary in summaries for warning in summary.warnings]
+    return comparison_markdown(replace(comparison, notes=[*warnings, *comparison.notes]), summaries)
+
+
+def joint_comparison(runs: Sequence[StoredRun]) -> Comparison | None:
+    """The comparisons of a run for each project, as one."""
+    made = [run.summary.comparison for run in runs if run.summary.comparison is not None]
+    if not made:
+        return None
+    lists = [name for name in Comparison.__struct_fields__ if isinstance(getattr(made[0], name), list)]
+    return replace(
+        made[0],
+        verdict=overall(each.verdict for each in made),
+        status=min((each.status for each in made), key=GRAVEST_FIRST.index),
+        stopped_early=any(each.stopped_early for each in made),
+        **{name: [item for each in made for item in getattr(each, name)] for name in lists},
+    )
 
 
 def _results(run: StoredRun, tally: Tally) -> Iterator[Result]:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.api.stored import StoredRun, opened_run
+from trialkit.api.stored import StoredRun, in_own_store, opened_run
+from trialkit.core.comparisons import GateOptions
 from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
 from trialkit.core.options import decode_options
 from trialkit.core.record import Record
-from trialkit.core.runs import Run, Selection
+from trialkit.core.runs import Against, Run, Selection
 from trialkit.core.settings import Settings
 from trialkit.core.values import plain
 from trialkit.evals.definition import Eval
@@ -35,6 +37,7 @@ class Request(Record, kw_only=True):
     project: str = ""
     resume: str | None = None
     retry_errors: bool = False
+    base: Against | None = None
     id: str = ""
     """For the new run, where the caller must know it beforehand."""
 
@@ -45,6 +48,9 @@ def run(
     project: str = "",
     resume: str | bool | None = None,
     retry_errors: bool = False,
+    base: str | os.PathLike[str] | None = None,
+    confirm: bool = True,
+    until_decided: bool = False,
     **options: Any,
 ) -> StoredRun:
     """Run evals, or the evals in files and folders, or with no arguments all of the project's.
@@ -52,6 +58,8 @@ def run(
     Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where
     the command would exit with 2. A failed run raises nothing: see its `status`.
     """
+    gate = {name: options.pop(name) for name in GateOptions.__struct_fields__ if name in options}
+    gate = {name: [value] if isinstance(value, str) else value for name, value in gate.items() if value is not None}
     for name in options:
         if name not in (known := {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}):
             raise UsageError(f'tk.run has no option "{name}".{suggestion(name, known)}')
@@ -69,16 +77,43 @@ def run(
         project=project,
         resume="last" if resume is True else resume or None,
         retry_errors=retry_errors,
+        base=against(None if base is None else os.fspath(base), gate, confirm, until_decided),
     )
     return start(request, [each for each in evals if isinstance(each, Eval)])
+
+
+def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> Against | None:
+    """What to compare a run with, from the options that say so."""
+    options = decode_options(gate, GateOptions)
+    if base is None:
+        if used := [*gate, *["no_confirm"] * (not confirm), *["until_decided"] * until_decided]:
+            raise UsageError(f"--{used[0].replace('_', '-')} is for a comparison. Add --base REF, as in --base main.")
+        return None
+    if not base.strip():
+        raise UsageError("--base is empty. Give it a git ref, a run, a bundle or a folder of results.")
+    if until_decided and options.rules - {"worse", "inconclusive", "lost"}:
+        raise UsageError("--until-decided leaves cases unseen, so it cannot be used with --fail-on regression or drop")
+    return Against(base, msgspec.to_builtins(options), confirm, until_decided)
 
 
 def start(request: Request, evals: Sequence[Eval] = (), listeners: Sequence[Listener] = ()) -> StoredRun:
     if request.resume or request.retry_errors:
         return _resume(request, evals, listeners)
+    if request.base:
+        return _start_against(request, evals, listeners)
     with planned(request, evals) as (project, run, plans), open_store(project) as store:
         Session(project, store, run, plans).conduct(all_jobs(run.id, plans), listeners)
         return StoredRun.at(store.root, run.id)
+
+
+def _start_against(request: Request, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.api.against import start_against
+    from trialkit.workflows.checkout import Outset
+
+    outset = Outset.now()
+    with planned(request, evals) as (project, run, plans):
+        start_against(project, replace(run, base=request.base), plans, outset, evals, listeners)
+        return StoredRun.at(project.config.store, run.id)
 
 
 def dry_run(request: Request) -> Run:
@@ -98,6 +133,8 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
     if selection.failed:
         failed, only = _failures(request)
         name = name or failed.project
+        generated = [file for info in failed.evals if (file := config.root / info.file).is_relative_to(config.store)]
+        selection = replace(selection, paths=selection.paths or [str(file) for file in generated])
         selection = replace(
             selection, set=failed.selection.set | selection.set, matrix=selection.matrix or failed.selection.matrix
         )
@@ -124,7 +161,7 @@ def _failures(request: Request) -> tuple[Run, dict[str, Only]]:
 @contextmanager
 def _as_it_was(request: Request, reference: str) -> Iterator[tuple[Project, Run]]:
     """A stored run, and its project with the flags that it was started with, under today's."""
-    with opened_run(reference, request.config) as (_, run):
+    with opened_run(in_own_store(reference, request.config), request.config) as (_, run):
         defaults = {name: getattr(Settings(), name) for name in run.settings.get("given", []) if name not in _ONCE}
         flags = {name: run.settings.get(name, default) for name, default in defaults.items()}
     with open_project(find_config(request.config), run.project, flags | request.flags) as project:
@@ -132,13 +169,22 @@ def _as_it_was(request: Request, reference: str) -> Iterator[tuple[Project, Run]
 
 
 def _resume(request: Request, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.workflows.checkout import Outset
     from trialkit.workflows.resuming import resume
 
+    outset = Outset.now()
     with _as_it_was(request, request.resume or "last") as (project, run):
         for name in set(Selection.__struct_fields__) - {"paths"}:
             if getattr(request.selection, name) not in (getattr(Selection(), name), getattr(run.selection, name)):
                 raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start anew")
-        resume(project, run, evals, request.retry_errors, listeners)
+        if request.base and request.base != (run.base and replace(run.base, commit=None, run="", datasets={})):
+            raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start anew")
+        if run.base:
+            from trialkit.api.against import resume_against
+
+            resume_against(project, run, outset, evals, listeners, request.retry_errors)
+        else:
+            resume(project, run, evals, request.retry_errors, listeners)
         return StoredRun.at(project.config.store, run.id)
 
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from trialkit.api import run as api
-from trialkit.api.reports import make_way, save_junit
+from trialkit.api.reports import joint_comparison, make_way, markdown_of, save_junit
 from trialkit.api.stored import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.progress import Progress
@@ -17,21 +17,23 @@ from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import shape
 from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
 from trialkit.core.cases import variant_text
+from trialkit.core.comparisons import GateOptions
 from trialkit.core.options import decode_options
 from trialkit.core.runs import Run, Selection
 from trialkit.core.settings import Settings
-from trialkit.core.summaries import EXIT_CODES
+from trialkit.core.summaries import EXIT_CODES, GRAVEST_FIRST
 from trialkit.core.text import counted
 
 Json = Annotated[bool, switch("Output", "Print the summary as JSON.")]
 Junit = Annotated[Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write JUnit XML.")]
+Markdown = Annotated[
+    Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write Markdown, for a pull request.")
+]
 Verbose = Annotated[bool, switch("Output", "Print each trial as it ends.", "--verbose", "-v")]
 Quiet = Annotated[bool, switch("Output", "Show no progress.", "--quiet", "-q")]
 
-_GRAVEST_FIRST = ("interrupted", "failed", "incomplete", "passed")
 
-
-@flags_of(Selection, Settings)
+@flags_of(Selection, Settings, GateOptions)
 def run(
     *paths: Annotated[str, Parameter(help="Files, folders or FILE::EVAL. With none, the whole project.")],
     project: Annotated[list[str] | None, Parameter(group=GROUPS["What"], help="Only this project. Repeatable.")] = None,
@@ -40,8 +42,15 @@ def run(
     ] = None,
     retry_errors: Annotated[bool, switch("What", "In a resume, also run the errored trials again.")] = False,
     dry_run: Annotated[bool, switch("What", "Check and list what would run.")] = False,
+    base: Annotated[
+        str | None,
+        Parameter(group=GROUPS["Gate"], metavar="REF", help="Gate on a comparison with a git ref, a run or a bundle."),
+    ] = None,
+    no_confirm: Annotated[bool, switch("Gate", "With --base, do not run regressed cases again.")] = False,
+    until_decided: Annotated[bool, switch("Gate", "With --base, stop as soon as the verdict is clear.")] = False,
     json: Json = False,
     junit: Junit = None,
+    markdown: Markdown = None,
     verbose: Verbose = False,
     quiet: Quiet = False,
     config: ConfigFlag = None,
@@ -50,7 +59,12 @@ def run(
     """Run evals. Exits with 0 (passed), 1 (failed), 2 (a wrong request), 3 (no verdict) or 130 (interrupted)."""
     selection = decode_options(given(Selection, flags) | {"paths": list(paths)}, Selection)
     request = api.Request(
-        selection=selection, flags=given(Settings, flags), config=config, resume=resume, retry_errors=retry_errors
+        selection=selection,
+        flags=given(Settings, flags),
+        config=config,
+        resume=resume,
+        retry_errors=retry_errors,
+        base=api.against(base, given(GateOptions, flags), not no_confirm, until_decided),
     )
     requests = projects_to_run(request, project or [])
     if dry_run:
@@ -63,7 +77,7 @@ def run(
             return [api.start(requests[0], (), [progress])]
         return each_project(requests, verbose - quiet)
 
-    return _conduct(start, Progress(verbose - quiet, live=not flags.get("pdb")), json, junit)
+    return _conduct(start, Progress(verbose - quiet, live=not flags.get("pdb")), json, junit, markdown)
 
 
 @flags_of(
@@ -75,6 +89,7 @@ def rescore(
     *,
     json: Json = False,
     junit: Junit = None,
+    markdown: Markdown = None,
     verbose: Verbose = False,
     quiet: Quiet = False,
     config: ConfigFlag = None,
@@ -83,23 +98,36 @@ def rescore(
     """Grade a run's stored outputs with today's scorers, as a new run."""
     request = api.Request(selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config)
     progress = Progress(verbose - quiet, live=not flags.get("pdb"))
-    return _conduct(lambda progress: [api.rescore(run, request, [progress])], progress, json, junit)
+    return _conduct(lambda progress: [api.rescore(run, request, [progress])], progress, json, junit, markdown)
 
 
-def _conduct(start: Callable[[Progress], list[StoredRun]], progress: Progress, json: bool, junit: Path | None) -> int:
-    junit = junit and junit.absolute()  # The user's code may change the working directory.
+def _conduct(
+    start: Callable[[Progress], list[StoredRun]],
+    progress: Progress,
+    json: bool,
+    junit: Path | None,
+    markdown: Path | None,
+) -> int:
+    junit, markdown = (path and path.absolute() for path in (junit, markdown))  # The user's code may change folder.
+    if markdown:
+        from trialkit.api.comments import make_way_for_markdown, save_markdown
+
+        make_way_for_markdown(markdown)
     if junit:
         make_way(junit)
     with stdout_kept_for_data(), progress:
         runs = start(progress)
-    status = min((run.status for run in runs), key=_GRAVEST_FIRST.index)
+    status = min((run.status for run in runs), key=GRAVEST_FIRST.index)
     if junit:
         save_junit(junit, runs)
+    if markdown:
+        save_markdown(markdown, markdown_of(runs))
     if json and len(runs) == 1:
         print_json(runs[0].to_dict())
     elif json:
         results = [{"project": r.record.project, "run": r.id} | each for r in runs for each in r.to_dict()["results"]]
-        print_json({"run": runs[-1].id, "status": status, "results": results, "runs": [run.id for run in runs]})
+        compared = {} if (joint := joint_comparison(runs)) is None else {"compare": joint.to_dict()}
+        print_json({"run": runs[-1].id, "status": status, "results": results, "runs": [r.id for r in runs]} | compared)
     for at, run in enumerate([] if json else runs):
         print(end="\n" * (2 * bool(at)))
         print_summary(run)

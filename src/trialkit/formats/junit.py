@@ -1,5 +1,6 @@
 """A run as JUnit XML: a suite for each eval and variant, a test for each trial, and one for the verdict."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TextIO
 from xml.sax.saxutils import escape, quoteattr
@@ -7,11 +8,17 @@ from xml.sax.saxutils import escape, quoteattr
 from trialkit.core.cases import variant_text
 from trialkit.core.summaries import Summary, Tally
 from trialkit.core.text import clip, clip_middle, inert
-from trialkit.core.trials import Result
+from trialkit.core.trials import Result, Status
 from trialkit.core.values import text_of
 
 _MOST_CHARACTERS = 4000
-_ELEMENTS = {"failed": "failure", "skipped": "skipped", "errored": "error", "unscored": "error", "cancelled": "error"}
+_ELEMENTS: dict[Status, str] = {
+    "failed": "failure",
+    "skipped": "skipped",
+    "errored": "error",
+    "unscored": "error",
+    "cancelled": "error",
+}
 """A trial with no verdict is an error rather than a skip, which CI would show as green."""
 
 
@@ -19,19 +26,24 @@ def write_junit(file: TextIO, runs: Iterable[tuple[Summary, Callable[[Tally], It
     """Each run comes with a way to read the trials behind one of its results."""
     file.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="trialkit">\n')
     for summary, results_of in runs:
+        compared, passed = summary.comparison is not None, summary.status == "passed"
+        # Against a base, a trial may fail and the run still pass.
+        elements = dict.fromkeys(_ELEMENTS, "skipped") if compared and passed else _ELEMENTS
         for tally in summary.results:
-            _suite(file, tally, results_of(tally))
-        if summary.status != "passed" and not any(summary.count(s) for s in _ELEMENTS if s != "skipped"):  # type: ignore[arg-type]
-            file.write(f"<testsuite {_attributes(name='verdict', tests=1, failures=1, errors=0, skipped=0)}>\n")
-            file.write(_case("verdict", summary.status, 0, "failure", "\n".join(summary.reasons)) + "</testsuite>\n")
+            _suite(file, tally, results_of(tally), elements)
+        if compared or not (passed or any(summary.count(s) for s in _ELEMENTS if s != "skipped")):
+            totals = _attributes(name="verdict", tests=1, failures=int(not passed), errors=0, skipped=0)
+            test = _case("verdict", summary.status, 0, None if passed else "failure", "\n".join(summary.reasons))
+            file.write(f"<testsuite {totals}>\n{test}</testsuite>\n")
     file.write("</testsuites>\n")
 
 
-def _suite(file: TextIO, tally: Tally, results: Iterable[Result]) -> None:
-    name, counts = tally.eval + (f"[{variant_text(tally.variant)}]" if tally.variant else ""), tally.counts
-    errors = counts["errored"] + counts["unscored"] + counts["cancelled"]
+def _suite(file: TextIO, tally: Tally, results: Iterable[Result], elements: dict[Status, str]) -> None:
+    name, counts = tally.eval + (f"[{variant_text(tally.variant)}]" if tally.variant else ""), Counter[str]()
+    for status, element in elements.items():
+        counts[element] += tally.counts[status]
     totals = _attributes(
-        name=name, tests=tally.trials, failures=counts["failed"], errors=errors, skipped=counts["skipped"]
+        name=name, tests=tally.trials, failures=counts["failure"], errors=counts["error"], skipped=counts["skipped"]
     )
     file.write(f"<testsuite {totals}>\n")
     for result in results:
@@ -39,7 +51,7 @@ def _suite(file: TextIO, tally: Tally, results: Iterable[Result]) -> None:
         lines = [": ".join(filter(None, fault)) for fault in result.faults()] or [trial.reason or result.status]
         lines += [error.traceback] if error else [f"output: {text_of(trial.output)}"] * (trial.ended == "returned")
         test = trial.case + (f" #{trial.repeat}" if tally.trials > tally.cases else "")
-        file.write(_case(name, test, trial.duration, _ELEMENTS.get(result.status), "\n".join(lines)))
+        file.write(_case(name, test, trial.duration, elements.get(result.status), "\n".join(lines)))
     file.write("</testsuite>\n")
 
 

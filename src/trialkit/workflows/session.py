@@ -20,7 +20,7 @@ from trialkit.project.git import git_state
 from trialkit.project.plugins import load_named
 from trialkit.runner.control import Control
 from trialkit.runner.coordinator import Coordinator, Jobs
-from trialkit.runner.executor import Setup, Stage
+from trialkit.runner.executor import Executor, Setup, Stage
 from trialkit.runner.host import LocalHost
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
@@ -81,19 +81,23 @@ def all_jobs(run: str, plans: Sequence[Planned]) -> Jobs:
 
 
 class Session:
-    def __init__(self, project: Project, store: Store, run: Run, plans: Sequence[Planned]) -> None:
+    def __init__(
+        self, project: Project, store: Store, run: Run, plans: Sequence[Planned], control: Control | None = None
+    ) -> None:
         self.project = project
         self.store = store
         self.run = run
         self.plans = plans
-        self.control = Control(lambda: self.events.emit("interrupting"))
+        self.control = control or Control(lambda: self.events.emit("interrupting"))
+        self.conclude: Callable[[], None] = lambda: None
+        """Stores what the summary needs besides trials and aggregates, once the run has ended."""
         self.warnings = list(run.warnings)
         self.summary: Summary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
         if settings.workers and settings.pdb:
             raise UsageError("--pdb debugs in this process, so it cannot be used with --workers")
-        if settings.workers and (fileless := next((p for p in plans if not _importable(p)), None)):
+        if settings.workers and (fileless := next((p for p in plans if not importable(p)), None)):
             raise UsageError(f"{fileless.wired.eval.call} is not in a file that workers can import. Move it to one.")
         self._make_executor: Callable[[Stage], Any] = Stage.builtin
         if settings.executor:
@@ -105,8 +109,8 @@ class Session:
         """Run the jobs, and end the run. For a resumed one: the trials `left` of each eval, and the dollars `spent`."""
 
         async def work() -> None:
-            async with self.coordinator(spent) as coordinator:
-                await coordinator.run(jobs, self.concurrency)
+            async with self.stage(spent) as (host, executor):
+                await self.coordinator(host, executor).run(jobs, self.concurrency)
 
         with self.opened(listeners, left):
             self.control.drive(work)
@@ -128,11 +132,11 @@ class Session:
             if warnings := [warning for each in reporters for warning in each.close(self.control.interrupts < 2)]:
                 self.warnings += warnings
                 self._end()
-        if self.control.refused:
+        if self.control.refused and not run.base_of:
             raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
 
     def _reporters(self) -> list[Any]:
-        if not (entries := self.project.settings.reporters):
+        if self.run.base_of or not (entries := self.project.settings.reporters):
             return []
         from trialkit.workflows.reporters import Reporter
 
@@ -152,17 +156,27 @@ class Session:
         )
 
     @asynccontextmanager
-    async def coordinator(self, spent: float = 0) -> AsyncIterator[Coordinator]:
+    async def stage(self, spent: float = 0) -> AsyncIterator[tuple[LocalHost, Executor]]:
         host = LocalHost(self.project.settings, self.store, spent)
         evals = {each.info.name: each.wired for each in self.plans}
         executor = self._make_executor(Stage(self.setup(), evals, host, self.events.stepped, self.control.stopping))
+        try:
+            async with self.closing(executor):
+                yield host, executor
+        finally:
+            await host.close()
+
+    @asynccontextmanager
+    async def closing(self, executor: Executor) -> AsyncIterator[None]:
         force = True
         try:
-            yield Coordinator(self.run.id, self.store, executor, host, self.control, self.events)
+            yield
             force = False
         finally:
             self.warnings += await executor.close(force)
-            await host.close()
+
+    def coordinator(self, host: LocalHost, executor: Executor) -> Coordinator:
+        return Coordinator(self.run, self.store, executor, host, self.control, self.events)
 
     def _end(self) -> Summary:
         store, control = self.store, self.control
@@ -170,6 +184,8 @@ class Session:
             self._aggregate()
         state = "interrupted" if control.interrupts else "finished"
         self.run = run = replace(self.run, state=state, finished=now(), stopped=control.halted, warnings=self.warnings)
+        if self.summary is None:
+            self.conclude()
         summary = replace(self.summary, warnings=self.warnings) if self.summary else summarise(store, run)
         self.summary = summary = store.secrets.masked(summary)
         store.runs.save(run, summary)
@@ -190,6 +206,6 @@ class Session:
                 store.runs.save_finding(self.run.id, aggregates_key(index, at), made)
 
 
-def _importable(planned: Planned) -> bool:
+def importable(planned: Planned) -> bool:
     eval = planned.wired.eval
     return eval.file is not None and eval.namespaces[0].get("__name__") != "__main__"

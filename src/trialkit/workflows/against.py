@@ -1,0 +1,232 @@
+"""`run --base`: runs head beside its base, and makes their comparison the gate."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.analysis.comparison import Stored, compare_runs, regressions
+from trialkit.analysis.pairs import Key
+from trialkit.analysis.summary import COMPARISON
+from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOptions
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.runs import Run
+from trialkit.core.text import counted
+from trialkit.project.git import top_level
+from trialkit.project.worktree import NoBase, merge_base, scratch_folder
+from trialkit.store.database import Store
+from trialkit.tracing.clock import now
+from trialkit.workflows.baselines import Baseline, from_commit, from_run
+from trialkit.workflows.checkout import Checkout, Outset
+from trialkit.workflows.deciding import Watch, shuffled, with_cases
+from trialkit.workflows.events import Listener
+from trialkit.workflows.planning import Planned
+from trialkit.workflows.project import Project
+from trialkit.workflows.regrading import Regrading
+from trialkit.workflows.resuming import spent_by, trials_left
+from trialkit.workflows.session import Session, importable, new_id
+from trialkit.workflows.sides import Both, Side, Sides, stops_of
+
+
+class Origin(NamedTuple):
+    """Where the base comes from."""
+
+    outset: Outset
+    stored: Stored | None
+    """A bundle's run, or another. Without one, the base is a git ref."""
+    paths: list[str] | None
+    """Where head's evals were looked for. None is the whole project."""
+
+
+def run_against(
+    project: Project,
+    store: Store,
+    run: Run,
+    plans: Sequence[Planned],
+    origin: Origin,
+    listeners: Sequence[Listener],
+    retry_errors: bool | None = None,
+) -> None:
+    """`run.base` says what to compare with. `retry_errors` is None unless the run is resumed."""
+    assert run.base
+    against = replace(run.base, run=run.base.run or new_id())
+    if against.until_decided:
+        against = replace(against, datasets={each.info.name: each.info.dataset for each in plans})
+        plans = [shuffled(each, run.selection.seed) for each in plans]
+    head = Session(project, store, replace(run, evals=[each.info for each in plans], base=against), plans)
+    with ExitStack() as stack:
+        try:
+            baseline = stack.enter_context(_baseline(head, origin))
+        except NoBase as error:
+            if retry_errors is not None and against.commit:  # What base has already run must not be lost.
+                raise UsageError(str(error)) from None
+            baseline = Baseline(problems=[str(error)])
+        _Comparing(head, baseline, retry_errors).conduct(listeners)
+
+
+@contextmanager
+def _baseline(head: Session, origin: Origin) -> Iterator[Baseline]:
+    project, run, against = head.project, head.run, head.run.base
+    assert against
+    if origin.stored:
+        selection = run.selection
+        whole = origin.paths is None and not (selection.keyword or selection.tag or selection.case)
+        yield from_run(*origin.stored, head.store, run, head.plans, whole)
+        return
+    top = top_level(project.config.root.resolve())
+    commit = against.commit or merge_base(top, against.ref)
+    assert top
+    for plan in head.plans:
+        if not (importable(plan) and Path(plan.wired.eval.file or "").resolve().is_relative_to(top)):
+            raise UsageError(f"{plan.wired.eval.call} is not in a file of the repository, so base cannot import it")
+    with scratch_folder() as scratch:
+        checkout = Checkout(project, top, commit, scratch)
+        found = checkout.prepare(head.setup(), origin.outset, origin.paths)
+        if leak := checkout.leak():
+            raise NoBase(leak)
+        baseline = from_commit(project, head.store, run, head.plans, commit, found)
+        baseline.leak, baseline.warnings = checkout.leak, [*checkout.warnings(), *baseline.warnings]
+        baseline.notes.insert(0, f"Base is {commit[:10]}, the merge base of {against.ref} and HEAD.")
+        if run.git and run.git.commit == commit and not run.git.dirty:
+            baseline.warnings.append(f"head is the base itself: it has no change that {against.ref} lacks")
+        head.run = replace(run, base=replace(against, commit=commit))
+        yield baseline
+
+
+class _Comparing:
+    def __init__(self, head: Session, baseline: Baseline, retry_errors: bool | None) -> None:
+        assert head.run.base
+        self._against = head.run.base
+        self._options = msgspec.convert(self._against.options, GateOptions)
+        self._baseline, self._retry_errors, self._store = baseline, retry_errors, head.store
+        self._head, self._base = head, self._base_session(head)
+        self._evals = [Both(index, plan, baseline.plans) for index, plan in enumerate(head.plans)]
+        for each in self._evals:
+            if self._against.until_decided and each.pairs:
+                each.watch = Watch(each.pairs, self._options.gate, may_pass_early=not each.head.info.fail_under)
+        self._stops: dict[Key, Finding] = {}
+        self._regressed: list[Key] = []
+        self._confirmations: dict[Key, Confirmation] = {}
+        self._refusal: UsageError | None = None
+        head.warnings = list(dict.fromkeys([*head.warnings, *baseline.warnings]))
+        head.conclude = self._conclude
+
+    def _base_session(self, head: Session) -> Session:
+        baseline = self._baseline
+        run = replace(
+            head.run,
+            id=self._against.run,
+            started=now(),
+            evals=[each.info for each in baseline.plans],
+            git=baseline.git,
+            settings=baseline.settings,
+            sources={},
+            broken={},
+            warnings=[],
+            base=None,
+            base_of=head.run.id,
+        )
+        return Session(head.project, head.store, run, baseline.plans, head.control)
+
+    def conduct(self, listeners: Sequence[Listener]) -> None:
+        head, retry_errors = self._head, self._retry_errors
+        left = None if retry_errors is None else trials_left(self._store, head.run, retry_errors)
+        with head.opened(listeners, left), self._base.opened(()):
+            head.control.drive(self._work)
+            if leak := self._baseline.leak():
+                head.control.halt(leak)  # Which also keeps base's trials from being reused.
+                self._baseline.problems.append(leak)
+        if self._refusal:
+            raise self._refusal
+
+    async def _work(self) -> None:
+        head, base, store = self._head, self._base, self._store
+        async with head.stage(spent_by(store, head.run.id) + spent_by(store, base.run.id)) as (host, executor):
+            regrading = Regrading(self._baseline, store, host, executor, head.control.stopping)
+            async with head.closing(regrading):
+                sides = Sides(
+                    Side(base, base.coordinator(host, regrading), self._retry_errors),
+                    Side(head, head.coordinator(host, executor), self._retry_errors),
+                    self._evals,
+                )
+                await sides.run()
+                if regrading.reused and self._baseline.setup:
+                    self._baseline.notes.append(
+                        f"Base reused {counted(regrading.reused, 'stored trial')} of that commit."
+                    )
+                if not head.control.stopping():
+                    self._drop_unneeded()
+                    self._regressed = self._to_confirm()
+                if self._regressed:
+                    head.events.emit("confirming", cases=len(self._regressed))
+                    await sides.confirm(self._regressed, self._confirmations)
+
+    def _drop_unneeded(self) -> None:
+        """Cut both runs to the cases that were begun, so that the others are neither missing nor cancelled."""
+        self._stops = stops_of(self._evals)
+        heads, bases = list(self._head.plans), list(self._base.plans)
+        for each in self._evals:
+            if each.base and each.begun < each.head.info.cases:
+                heads[each.index] = with_cases(each.head, islice(each.head.cases, each.begun))
+                bases[each.base_index] = with_cases(each.base, islice(each.base.cases, each.base_begun))
+                self._baseline.notes.append(
+                    f"{each.head.info.name} was decided after {each.begun:,} of {each.head.info.cases:,} cases."
+                )
+        for session, plans in ((self._head, heads), (self._base, bases)) if self._stops else ():
+            for plan in plans:
+                self._store.cases.save(plan.info.dataset, plan.cases)
+            session.plans = plans
+            session.run = replace(session.run, evals=[each.info for each in plans], stopped_early=True)
+
+    def _to_confirm(self) -> list[Key]:
+        wanted = self._against.confirm and self._head.project.settings.cache != "only" and self._baseline.setup
+        if not wanted or self._baseline.problems:
+            return []
+        runs = [(self._store, replace(each.run, state="finished")) for each in (self._base, self._head)]
+        regressed = regressions(*runs)
+        try:
+            settled = bool(regressed) and (made := self._compare(*runs)).verdict == "worse" and made.status == "failed"
+        except UsageError:  # The gate may name an aggregate, which is worked out later.
+            settled = False
+        return [] if settled else regressed
+
+    def _compare(self, base: Stored, head: Stored) -> Comparison:
+        confirmations, lost = self._confirmations, self._baseline.lost
+        return compare_runs(
+            base, head, self._options, confirmations=confirmations, stopped_early=self._stops, lost=lost
+        )
+
+    def _conclude(self) -> None:
+        baseline, head, problems = self._baseline, self._head.run, list(self._baseline.problems)
+        made = Comparison(verdict="inconclusive", status="passed", comparisons=[], runs=[head.id])
+        try:
+            if baseline.plans or baseline.lost:
+                made = self._compare((self._store, self._base.run), (self._store, head))
+            elif not (problems or self._against.commit):
+                problems.append("no case in common: the base has none of head's evals")
+            elif not problems:
+                made = replace(made, new_evals=[info.name for info in head.evals])
+                self._head.warnings.append("base has none of these evals, so nothing was compared")
+        except UsageError as error:
+            self._refusal = UsageError(f"{error} The trials are kept: trialkit compare {self._base.run.id} {head.id}")
+            problems.append(str(error))
+        if problems:  # The figures may be wrong either way, so they neither pass nor fail it.
+            unsure = [replace(each, verdict="inconclusive") for each in made.comparisons]
+            reasons = problems + [why for why in made.reasons if made.status == "incomplete"]
+            made = replace(made, verdict="inconclusive", status="incomplete", comparisons=unsure, reasons=reasons)
+        elif doubt := self._doubt():
+            status = "incomplete" if made.status == "passed" else made.status
+            made = replace(made, status=status, reasons=[*made.reasons, doubt])
+        self._store.runs.save_finding(head.id, COMPARISON, replace(made, notes=[*made.notes, *baseline.notes]))
+
+    def _doubt(self) -> str:
+        unsettled = [key[2] for key in self._regressed if key not in self._confirmations]
+        if not unsettled:
+            return ""
+        why = self._head.control.halted or ("interrupted" if self._head.control.interrupts else "they met errors")
+        cases = counted(len(unsettled), "case")
+        return f"{cases} regressed, and could not be run again to confirm it ({why}): {listing(unsettled)}"

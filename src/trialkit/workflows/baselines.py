@@ -1,0 +1,143 @@
+"""The base's side of a comparison: which of its trials to have, and where each comes from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from trialkit.core.cases import Variant, variant_text
+from trialkit.core.errors import listing
+from trialkit.core.runs import EvalInfo, Git, Run, Selection
+from trialkit.core.trials import Job, Result, trial_id
+from trialkit.core.values import canonical
+from trialkit.project.worktree import NoBase
+from trialkit.runner.executor import Setup
+from trialkit.store.database import Store
+from trialkit.workflows.planning import Planned, cases_of, selected
+from trialkit.workflows.project import Project
+from trialkit.workflows.reusing import Reusable
+from trialkit.workflows.session import recorded_settings
+from trialkit.workflows.spool import Spool
+from trialkit.workflows.survey import Survey
+
+
+@dataclass
+class Baseline:
+    """Its plans have head's `wired`, whose scorers and aggregates judge both sides."""
+
+    plans: list[Planned] = field(default_factory=list)
+    git: Git | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    stored: Callable[[Job], Result | None] = lambda _: None
+    """An earlier trial that will do for a job."""
+    setup: Setup | None = None
+    """For workers that run base's functions, where there is code to run."""
+    alone: list[str] = field(default_factory=list)
+    own_grades: set[str] = field(default_factory=set)
+    """The evals whose trials at base keep the grades of base's scorers."""
+    leak: Callable[[], str] = lambda: ""
+    lost: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Why the comparison cannot give a verdict."""
+
+    def add(self, head: Planned, info: EvalInfo, cases: Spool, regrade: bool = True) -> None:
+        """Plan base's side of an eval. A scorer that needs live state can grade only what ran in its own process."""
+        name, live = info.name, head.wired.live_state()
+        changed = _changed_scorers(info, head.info)
+        if live or not regrade:
+            self.own_grades.add(name)
+        else:
+            info = replace(info, scorers=head.info.scorers, grading=head.info.grading)
+        if changed and regrade and live:
+            self.problems.append(
+                f"{name}: head changed the scorer {listing(changed)}, and cannot grade base's trials, since "
+                f'{live[0].name} inspects "{live[1]}" as the function left it. '
+                "Each side was graded by its own. Merge the change to the scorer by itself."
+            )
+        elif changed and regrade:
+            self.notes.append(f"{name}: head changed the scorer {listing(changed)}. Head's scorers graded both sides.")
+        shared: dict[str, Any] = {"cluster": head.info.cluster, "aggregates": head.info.aggregates, "fail_under": {}}
+        info = replace(info, dataset=cases.key, cases=len(cases), variants=_paired(info, head.info), **shared)
+        self.plans.append(Planned(head.wired, info, cases))
+
+
+def from_commit(
+    project: Project, store: Store, head: Run, plans: Sequence[Planned], commit: str, found: Survey
+) -> Baseline:
+    """Base's functions, on head's cases."""
+    settings = recorded_settings(project._replace(settings=found.setup.settings)) if found.setup else {}
+    made = Baseline(git=Git(commit), settings=settings, setup=found.setup, alone=found.alone, warnings=found.warnings)
+    for alias in found.setup.settings.models.values() if found.setup else ():
+        if found.setup and (key := found.setup.env.get(alias.key_env or "")):
+            store.secrets.add(key)
+    for plan in plans:
+        if info := found.evals.get(plan.info.name):
+            made.add(plan, replace(info, repeats=plan.info.repeats), plan.cases)
+            if dropped := [each for each in info.variants if each not in made.plans[-1].info.variants]:
+                made.notes.append(
+                    f"{info.name}: only base has {listing(map(variant_text, dropped))}, which did not run"
+                )
+    made.lost = _lost(found.cases, plans, head.selection)
+    made.stored = Reusable(project, store, commit, settings, [each.info for each in made.plans], made.own_grades).find
+    return made
+
+
+def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[Planned], whole: bool) -> Baseline:
+    """A run's stored trials. `whole` says that head ran all its evals, so that those it lacks are lost."""
+    if run.stopped_early:
+        raise NoBase(f"run {run.id} stopped early, on cases that overstate a difference, so it is no baseline")
+
+    def stored(job: Job) -> Result | None:
+        result = source.trials.get(trial_id(run.id, job.eval, job.case.id, job.variant, job.repeat))
+        for attachment in result.trial.attachments.values() if result else ():
+            if content := source.blobs.get(attachment.blob):
+                store.blobs.put(content)
+        return result
+
+    made, heads = Baseline(git=run.git, settings=run.settings, stored=stored), {each.info.name: each for each in plans}
+    owned = {info.name: [case.id for case in source.cases.of(info.dataset)] for info in run.evals if whole}
+    for info in run.evals:
+        if plan := heads.get(info.name):
+            cases = {case.id: case for case in source.cases.of(info.dataset)}
+            owned[info.name] = [
+                case.id for case in selected(cases.values(), plan.wired.eval, _unlimited(head.selection))
+            ]
+            # A table of results has no function, and no outputs to grade.
+            stale = info.digest and (_changed_scorers(info, plan.info) or info.grading != plan.info.grading)
+            common = Spool(cases[case.id] for case in plan.cases if case.id in cases)
+            made.add(plan, info, common, bool(stale))
+    made.lost = _lost(owned, plans, head.selection)
+    made.notes.append(
+        f"Base is the stored run {run.id}. It has no code to run, so no case was run again to confirm it."
+    )
+    return made
+
+
+def _changed_scorers(base: EvalInfo, head: EvalInfo) -> list[str]:
+    before, after = ({(scorer.name, scorer.digest) for scorer in info.scorers} for info in (base, head))
+    return sorted({name for name, _ in before ^ after})
+
+
+def _paired(base: EvalInfo, head: EvalInfo) -> list[Variant]:
+    """Base's variants that head's pair with. If none does they all stay, so that none is paired by being left alone."""
+    wanted = set(map(canonical, head.variants))
+    return [variant for variant in base.variants if canonical(variant) in wanted] or base.variants
+
+
+def _unlimited(selection: Selection) -> Selection:
+    return replace(selection, limit=None, sample=None)
+
+
+def _lost(owned: dict[str, list[str]], plans: Sequence[Planned], selection: Selection) -> dict[str, list[str]]:
+    """Those of base's own cases that head lacks, which is not the same as that it left them out of this run."""
+    if selection.failed:
+        return {}
+    kept, whole = dict[str, set[str]](), _unlimited(selection)
+    for wired, info, cases in plans:
+        every = cases if whole == selection else selected(cases_of(wired.eval, lambda _: None), wired.eval, whole)
+        kept[info.name] = {case.id for case in every}
+    lost = {name: [id for id in ids if id not in kept.get(name, ())] for name, ids in owned.items()}
+    return {name: ids for name, ids in lost.items() if ids}

@@ -1,0 +1,64 @@
+"""The executor of the base's side: base's code makes a trial, or a stored one is taken, and head's scorers grade it."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from msgspec.structs import replace
+
+from trialkit.core.trials import Job, Result
+from trialkit.runner.executor import Executor, Outcome, Stage
+from trialkit.runner.links import ProcessLink
+from trialkit.runner.pool import Pool
+from trialkit.store.database import Store
+from trialkit.tracing.host import Host
+from trialkit.workflows.baselines import Baseline
+from trialkit.workflows.rescoring import reused
+
+
+class Regrading:
+    def __init__(self, baseline: Baseline, store: Store, host: Host, head: Executor, stopping: Callable[[], bool]):
+        self._baseline = baseline
+        self._store = store
+        self._head = head
+        self._pool: Pool | None = None
+        self.reused = 0
+        if setup := baseline.setup:
+            # Base's evals cannot be imported here, and this is all that a pool asks of them.
+            evals: dict[str, Any] = {
+                info.name: SimpleNamespace(
+                    timeout=info.timeout, eval=SimpleNamespace(runs_alone=info.name in baseline.alone)
+                )
+                for _, info, _ in baseline.plans
+            }
+            self._pool = Pool(Stage(setup, evals, host, lambda _trial, _step: None, stopping), ProcessLink)
+
+    async def run(self, job: Job) -> Outcome:
+        own_grades = job.eval in self._baseline.own_grades
+        if job.earlier and not job.again and not own_grades:
+            return await self._head.run(job)
+        if job.purpose == "system" and not job.earlier and (stored := self._baseline.stored(job)):
+            self.reused += 1
+            made = Outcome(Result(reused(stored.trial, job.id), stored.grades if own_grades else ()))
+            job = replace(job, manual=tuple(g for g in stored.grades if g.source == "manual" and g.value is not None))
+        elif self._pool:
+            made = await self._pool.run(replace(job, score=own_grades))
+            made = replace(made, halted=f"base cannot run: {made.halted}") if _is_unusable(made) else made
+            made = replace(made, halted=leak) if (leak := self._baseline.leak()) else made
+        else:
+            return Outcome(Result(job.earlier or job.blank()))
+        if own_grades or made.halted or made.result.trial.ended != "returned":
+            return made
+        # Scorers read attachments from the store.
+        trial = self._store.trials.keep_blobs(made.result, made.blobs).trial
+        graded = await self._head.run(replace(job, earlier=trial, again=False))
+        if graded.result.trial.ended == "cancelled" and not graded.result.trial.spans:  # What it spent still counts.
+            return replace(graded, result=Result(replace(trial, ended="cancelled")))
+        return graded
+
+    async def close(self, force: bool) -> list[str]:
+        return [f"at base, {warning}" for warning in await self._pool.close(force)] if self._pool else []
+
+
+def _is_unusable(outcome: Outcome) -> bool:
+    return bool(outcome.halted) and not outcome.result.trial.started

@@ -1,0 +1,12 @@
+import shutil
+import subprocess
+
+import pytest
+
+
+def test_the_starter_workflow_passes_actionlint(project):
+    if not shutil.which("actionlint"):
+        pytest.skip("needs actionlint")
+    project.cli("init", code=0)
+    done = subprocess.run(["actionlint", ".github/workflows/evals.yml"], cwd=project.root, capture_output=True)
+    assert done.returncode == 0, done.stdout
