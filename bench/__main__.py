@@ -44,18 +44,22 @@ def main() -> int:
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(ALL)}")
     compileall.compile_dir(peers.ROOT / "src", quiet=1)  # An editable install has no bytecode.
     began, load = monotonic(), os.getloadavg()[0]
-    rows, notes, wrong = list[Row](), list[str](), False
+    rows, notes, code = list[Row](), list[str](), 0
     for name in sorted(set(names), key=list(ALL).index):
         print(name, file=sys.stderr)
         try:
             rows.extend(ALL[name]())
         except (Unavailable, WrongResult) as error:
             notes.append(f"`{name}` was not measured: {error}")
-            wrong |= isinstance(error, WrongResult)
+            code = 1 if isinstance(error, WrongResult) else code
+        except KeyboardInterrupt:
+            notes.append(f"The run was interrupted in `{name}`.")
+            code = 130
+            break
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     took = f"The run took {monotonic() - began:.0f} s, from a load average of {load:.1f}."
     print(markdown(rows), f"{machine}; {', '.join(peers.versions())}.\n{took}", *notes, sep="\n\n")
-    return int(wrong)
+    return code
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ CONCURRENCY = 16
 def start() -> Iterator[Row]:
     with track(*questions(1)) as one:
         ours, pydantic, inspect = one.race(
-            9,
+            5,
             trialkit("run", "ours.py::plain", "-j", CONCURRENCY),
             pydantic_evals("plain", CONCURRENCY),
-            inspect_ai("awaited", CONCURRENCY, rounds=3),
+            inspect_ai("awaited", CONCURRENCY),
         )
     yield against("one case, from a cold start", ours, pydantic, "at most 1/2")
     yield against("one case, from a cold start", ours, inspect)

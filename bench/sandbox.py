@@ -26,7 +26,7 @@ def sandbox() -> Iterator[Row]:
     _need_bubblewrap()
     with track([], (TRIALS, TRIALS)) as project:
         timings = project.race(
-            3,
+            1,
             trialkit("bench", "task", "--agent", "oracle", "--sandbox", "bubblewrap", "--repeats", TRIALS, "-j", 1),
             Entrant("bare starts of bubblewrap", ["sh", "bare_bubblewrap.sh", TRIALS]),
         )

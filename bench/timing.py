@@ -50,8 +50,8 @@ def pydantic_evals(task: str, concurrency: int, rounds: int | None = None) -> En
     return Entrant("pydantic-evals", [python_of("pydantic-evals"), "with_pydantic_evals.py", task, concurrency], rounds)
 
 
-def inspect_ai(task: str, concurrency: int, rounds: int = 1) -> Entrant:
-    return Entrant("Inspect AI", [python_of("inspect-ai"), "with_inspect_ai.py", task, concurrency], rounds)
+def inspect_ai(task: str, concurrency: int) -> Entrant:
+    return Entrant("Inspect AI", [python_of("inspect-ai"), "with_inspect_ai.py", task, concurrency], rounds=1)
 
 
 def against(job: str, ours: Timing, other: Timing, target: str = "") -> Row:
