@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup demo test lint bench screenshots lock
 
 setup: .venv/installed
 
@@ -19,7 +19,7 @@ demo: setup
 
 test: setup
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .
@@ -29,6 +29,9 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m bench $(BENCH)
+
+screenshots: setup
+	$(BIN)/python docs/images/make.py
 
 # Pins alone, with no download addresses, so that the lock works with any index.
 lock: | $(UV)

@@ -19,7 +19,13 @@ def compare() -> Iterator[Row]:
     return (Row(*each) for each in measure())
 
 
-# A child's peak memory is never reported as less than this process's, so `compare`, which runs here, comes last.
+def pages() -> Iterator[Row]:
+    from bench.pages import pages
+
+    return pages()
+
+
+# A child's peak memory is never reported as less than this process's, so those that import trialkit here come last.
 USUAL = {
     "start": running.start,
     "trials": running.trials,
@@ -29,6 +35,7 @@ USUAL = {
     "throttled": calling.throttled,
     "sandbox": sandbox.sandbox,
     "humaneval": sandbox.humaneval,
+    "pages": pages,
     "compare": compare,
 }
 ALL = {"inspect-10000": running.beside_inspect} | USUAL

@@ -53,9 +53,9 @@ def ratio(config: Path, ids: list[str]) -> float:
     return comparing / reading
 
 
-def measure() -> list[tuple[str, float, str]]:
+def measure(each_repeats: tuple[int, ...] = (1,)) -> list[tuple[str, float, str]]:
     rows = []
-    for repeats in (1, 5):
+    for repeats in each_repeats:
         with TemporaryDirectory() as folder:
             (config := Path(folder, "trialkit.toml")).touch()
             label = f"comparing two runs of {TRIALS // repeats:,} cases × {repeats}, against reading their scores"
@@ -64,5 +64,5 @@ def measure() -> list[tuple[str, float, str]]:
 
 
 if __name__ == "__main__":
-    for label, times, target in measure():
+    for label, times, target in measure((1, 5)):
         print(f"{label}: {times:.1f} times as long (target: {target})")

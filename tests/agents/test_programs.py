@@ -1,13 +1,13 @@
 """Outside programs as agents. Claude Code and Codex come only from the test folder, and run only in a sandbox."""
 
 import asyncio
-import json
-import os
 from pathlib import Path
 
 import pytest
 from support.calls import calls
-from support.provider import Fail, Raw, Say
+from support.programs import EDITS
+from support.programs import programs as programs
+from support.provider import Fail
 from support.sandboxes import engines, lay_out, opened, sleeper  # noqa: F401
 
 from trialkit.agents.programs import program_agent
@@ -50,14 +50,6 @@ def command(tmp_path, provider, monkeypatch):
     return lambda rest="", **limits: program_agent(
         f"command:'./my agent.py' {rest}", "openai/m", folder=tmp_path, **limits
     )
-
-
-@pytest.fixture
-def programs():
-    folder = Path(os.environ.get("AGENT_PROGRAMS") or Path(__file__).parents[2] / ".tools/npm") / "node_modules/.bin"
-    if not ((folder / "claude").exists() and (folder / "codex").exists()):
-        pytest.skip("needs Claude Code and Codex in .tools/npm or $AGENT_PROGRAMS: see docs/gateway.md")
-    return str(folder.absolute())
 
 
 def own_span(step):
@@ -145,45 +137,6 @@ def test_what_cannot_work_is_refused_before_a_run(tmp_path, monkeypatch, name, m
     (lay_out(tmp_path, {"codex": "#!/bin/sh"}) / "codex").chmod(0o755)
     with pytest.raises(UsageError, match=said):
         program_agent(name, model, folder=tmp_path, path=str(tmp_path))
-
-
-def item(**fields):
-    """Codex acts on each finished item of a stream."""
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-    response = {"id": "resp_1", "status": "completed", "output": [fields], "usage": usage}
-    events = [
-        {"type": "response.output_item.done", "item": fields},
-        {"type": "response.completed", "response": response},
-    ]
-    return Raw("".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode(), stream=True)
-
-
-PATCH = "*** Begin Patch\n*** Update File: greeting.txt\n@@\n-helo\n+hello\n*** End Patch\n"
-DONE = item(type="message", id="msg_1", role="assistant", content=[{"type": "output_text", "text": "Mended."}])
-FILE = {"file_path": "/app/greeting.txt"}
-EDITS = {
-    "claude-code anthropic/claude-sonnet-4-6": [
-        Say(tools=[("Read", FILE), ("Bash", {"command": "ls -A /app | rev"})]),
-        Say(tools=[("Edit", FILE | {"old_string": "helo", "new_string": "hello"})]),
-        "Mended.",
-    ],
-    "codex openai/gpt-5.5": [
-        item(type="function_call", call_id="c0", name="exec_command", arguments='{"cmd": "ls -A /app | rev"}'),
-        item(type="custom_tool_call", call_id="c1", name="apply_patch", input=PATCH),
-        DONE,
-    ],
-    # Newer models call Codex's tools from JavaScript, which a second executable runs.
-    "codex openai/gpt-6.1-sol": [
-        item(
-            type="custom_tool_call",
-            call_id="c0",
-            name="exec",
-            input='text(await tools.exec_command({cmd: "ls | rev"}))',
-        ),
-        item(type="custom_tool_call", call_id="c1", name="exec", input=f"await tools.apply_patch({json.dumps(PATCH)})"),
-        DONE,
-    ],
-}
 
 
 @pytest.fixture

@@ -1,8 +1,12 @@
 import csv
 import json
+import os
 from pathlib import Path
 
+import pytest
 from support.benchmarks import MODEL, SOLVE, SUBMIT, bash, bench, greeting, solver
+from support.programs import EDITS
+from support.programs import programs as programs
 from support.provider import Fail, Say
 from support.sandboxes import engines as engines
 from support.sandboxes import lay_out
@@ -86,6 +90,74 @@ def test_it_is_compared_by_model_and_with_an_earlier_run(project, provider):
     earlier = bench(project, "a", "--agent", "oracle")["run"]
     later = bench(project, "a", "--agent", "nop", "--base", earlier, "--fail-on", "regression", "--no-confirm", code=1)
     assert later["compare"]["comparisons"][0]["cases"]["regressed"] == 1
+
+
+def test_a_comparison_says_that_backends_and_limits_differ(project):
+    project.write("p/bench.toml", "instruction = 'Go.'\nverify = 'true'")
+    bench(project, "p", "--agent", "nop", "--sandbox", "bubblewrap")
+    bench(project, "p", "--agent", "nop", "--sandbox", "folder", "--max-steps", 3, "--verifier", "shared")
+    told = project.cli("compare", "last~1", "last").stdout
+    for line in ("(the host's system) → folder", "--max-steps: 40 → 3", "--verifier: the default → shared"):
+        assert line in told
+
+
+def test_all_selected_tasks_are_proved_before_a_model_is_called(project, provider):
+    greeting(project.root / "tasks/a")
+    greeting(project.root / "tasks/b", {"solution/solve.sh": None})
+    greeting(project.root / "tasks/y", {"solution/solve.sh": "exit 7"})
+    greeting(project.root / "tasks/z", {"solution/solve.sh": "sleep 999"})
+    log, before = project.root / "stderr", []
+    provider.answer = lambda seen: before.append(log.read_text()) or SUBMIT
+    with log.open("w") as stderr:
+        project.cli("bench", "tasks", "--model", MODEL, "-j", 1, "--limit", 3, stderr=stderr, code=3)
+    assert (
+        len(before) == 2 and "Proving 2 tasks" in before[0] and "the tests of b can pass" in before[0].replace('"', "")
+    )
+    assert "No model will attempt y: the reference solution of y scores 0: solve.sh exited with 7" in before[0]
+
+
+def test_work_that_cannot_be_graded_gets_no_second_chance(project, provider):
+    runs_it = "#!/bin/bash\nset -e; bash greeting.sh; echo 1 > /logs/verifier/reward.txt"
+    greeting(project.root / "a", {"tests/test.sh": runs_it, "solution/solve.sh": "touch greeting.sh"})
+    provider.script(bash("echo exit 1 > greeting.sh"), SUBMIT, bash("touch greeting.sh"), SUBMIT)
+    bench(project, "a", "--model", MODEL, code=3)
+    (trial,) = project.trials()
+    assert (trial["status"], trial["error_source"], len(provider.requests)) == ("errored", "task", 2)
+
+
+def test_a_verify_command_that_is_not_installed_is_no_zero(project):
+    commands = {"absent": "no-such-runner -q", "module": "python3 -IS -m pytest", "unwritten": "./mine.sh"}
+    commands |= {"unwritten-too": "bash mine.sh", "wrong": "echo no-such-tool > mine.sh; bash mine.sh"}
+    for name, command in commands.items():
+        project.write(f"tasks/{name}/bench.toml", f"instruction = 'Go.'\nverify = '{command}'")
+    bench(project, "tasks", "--agent", "nop", code=3)
+    assert [trial["status"] for trial in project.trials()] == ["errored"] * 2 + ["failed"] * 3
+
+
+@pytest.mark.parametrize("which", list(EDITS)[:2])
+def test_the_real_programs_are_benchmarked(project, provider, programs, which):
+    (agent, model), replies = which.split(), EDITS[which]
+    greeting(project.root / "a", {"greeting.txt": "helo\n"})
+    provider.script(*replies)
+    project.env["PATH"] = programs + os.pathsep + os.environ["PATH"]
+    (result,) = bench(project, "a", "--agent", agent, "--model", model, "--fail-under", 1)["results"]
+    assert (result["usage"]["calls"], result["usage"]["input_tokens"]) == (len(replies), 10 * len(replies))
+    assert result["variant"] == {"agent": agent, "model": model} and result["details"]["stopped"] == "submitted 1"
+
+
+def test_a_provider_that_fails_a_program_part_way_is_not_the_models_zero(project, provider):
+    greeting(project.root / "a")
+    body = """'{"model": "m", "messages": [{"role": "user", "content": "hi"}]}'"""
+    call = f'curl -sf "$OPENAI_BASE_URL/chat/completions" -H "x-api-key: $OPENAI_API_KEY" -d {body}'
+    provider.script("hello")
+    provider.answer = lambda seen: Fail(503)
+    bench(project, "a", "--agent", f"command:{call} && {call}", "--model", MODEL, "--retries", 0, code=3)
+    (trial,) = project.trials()
+    assert (trial["status"], trial["error_source"], trial["outputs"]["stop"]) == (
+        "errored",
+        "provider",
+        "provider error",
+    )
 
 
 def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):

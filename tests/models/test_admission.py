@@ -11,9 +11,12 @@ from support.calls import calls
 from support.provider import Fail, Raw, Say
 
 import trialkit as tk
+from trialkit.core.aliases import Limits
 from trialkit.core.errors import Halted, OutsideError
 from trialkit.models import pipeline
+from trialkit.models.admission import Admission
 from trialkit.models.refusals import refusal
+from trialkit.tracing.host import Ask, Outcome, Ticket
 
 A_CENT = {"openai/m": {"prices": {"input": 1000, "output": 0}}}
 HELLO = [{"role": "user", "content": "hello"}]
@@ -110,6 +113,23 @@ async def test_concurrency_adapts_and_no_call_is_lost(provider, new_run):
     steps = await trials(new_run(), 100)
     assert all(calls(step)[0].usage.calls == 1 for step in steps)
     assert len(provider.requests) < 330  # With no limiter it takes over a thousand.
+
+
+@pytest.mark.parametrize(("seconds_later", "admitted"), [(0, 13), (3, 1)])
+async def test_a_burst_of_refusals_leaves_room_for_what_was_lately_served(monkeypatch, seconds_later, admitted):
+    clock, admission = [0.0], Admission(None, 0, 20)
+    monkeypatch.setattr("trialkit.models.admission.monotonic", lambda: clock[0])
+    for number in range(41):  # Over two seconds, these keep about 10 in flight.
+        admission.settle(Ticket("served", str(number)), Outcome("gate", 0.5))
+    clock[0] += seconds_later
+    for number in range(100):
+        admission.settle(Ticket("refused", str(number)), Outcome("gate", throttled=True))
+    ask = Ask("gate", Limits(), 1, None, True)
+    turns = [asyncio.create_task(admission.admit(Ticket("next", str(number)), ask)) for number in range(20)]
+    await asyncio.sleep(0)
+    assert sum(turn.done() for turn in turns) == admitted
+    admission.forget("next")
+    await asyncio.gather(*turns)
 
 
 async def test_the_budget_is_overshot_by_one_call_however_many_run(provider, new_run):

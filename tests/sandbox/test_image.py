@@ -55,6 +55,11 @@ async def test_an_edited_context_is_built_again(opened, tmp_path):
         assert await (await opened(dockerfile="Dockerfile")).read("/a") == text
 
 
+async def test_spaces_may_follow_the_end_of_a_here_document(opened, tmp_path):
+    lay_out(tmp_path, {"Dockerfile": "FROM x\nRUN cat > /a <<END \none\nEND \t\nRUN echo two >> /a"})
+    assert await (await opened(dockerfile="Dockerfile")).read("/a") == "one\ntwo\n"
+
+
 async def test_usr_is_an_overlay_of_each_sandboxs_own(opened, tmp_path, overlays):
     lay_out(tmp_path, {"Dockerfile": "FROM x\nRUN echo built > /usr/local/bin/trialkit-test-tool"})
     first, second = await opened(dockerfile="Dockerfile"), await opened(dockerfile="Dockerfile")
@@ -81,6 +86,7 @@ async def test_an_old_bubblewrap_says_what_it_cannot_do(opened, tmp_path, engine
         ("USER app", "USER app"),
         ('ENTRYPOINT ["serve"]', "ENTRYPOINT"),
         ("FROM y", "a second FROM"),
+        ("RUN <<EOF\ntrue\nWORKDIR /lost", "<<EOF is never ended"),
         ("ADD data.tar.gz /", "ADD of a URL or an archive"),
     ],
 )

@@ -8,7 +8,7 @@ from support.stepping import step
 from trialkit.core.errors import OutsideError
 from trialkit.tasks.attempt import attempt
 from trialkit.tasks.find import find_tasks
-from trialkit.tasks.oracle import oracle, prove
+from trialkit.tasks.oracle import prove
 from trialkit.tasks.plan import plan_task
 from trialkit.tracing.running import open_step
 
@@ -171,8 +171,10 @@ async def test_no_readable_reward_is_an_error_of_the_task(planned, script, messa
 
 
 async def test_a_solution_that_scores_nothing_is_an_error_of_the_task(planned):
-    with pytest.raises(OutsideError, match="reference solution of task scores") as raised:
-        await prove(planned({"solution/solve.sh": "true"}))
+    with pytest.raises(
+        OutsideError, match=r"of task scores 0: solve.sh exited with 7.\nsolve.sh printed: why"
+    ) as raised:
+        await prove(planned({"solution/solve.sh": "echo why; exit 7"}))
     assert raised.value.source == "task"
 
 
@@ -239,8 +241,7 @@ async def test_steps_share_a_workspace_and_hide_their_tests(planned, mode):
     outcome = await attempt(plan, work)
     assert (outcome.reward, [each.rewards["reward"] for each in outcome.steps]) == (0.5, [1, 0])
     assert work.saw == ["", "42\ntask\n"] and outcome.tampered == ["pytest.py"]
-    solve = oracle(plan.task)
-    assert [each.reward for each in await asyncio.gather(attempt(plan, solve), attempt(plan, solve))] == [1, 1]
+    assert [each.reward for each in await asyncio.gather(prove(plan), prove(plan))] == [1, 1]
 
 
 async def test_the_final_reward_and_a_step_that_falls_short(planned):

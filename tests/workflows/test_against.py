@@ -139,7 +139,7 @@ def test_each_project_is_compared(project):
     branch_off(project)
     project.eval(source.format("b", False), "b_eval.py")
     compared = against_main(project, code=1)["compare"]
-    assert [(each["eval"], each["verdict"]) for each in compared["comparisons"]] == [("a", "same"), ("b", "worse")]
+    assert [(each["eval"], each["diff"]) for each in compared["comparisons"]] == [("a", 0), ("b", -1)]
     assert (compared["verdict"], compared["lost"]) == ("worse", [])
 
 
@@ -217,6 +217,8 @@ def test_one_budget_covers_both_sides_and_a_resume_finishes_both(project, provid
 def test_flags_that_need_a_base_or_clash_are_refused(project):
     start(project)
     assert "Add --base" in project.cli("run", "--fail-on", "lost", code=2).stderr
+    write_eval(project, name="generated.py")
+    assert "git can track" in project.cli("run", "generated.py", "--base", "main", code=2).stderr
     assert "empty" in project.cli("run", "--base", "", code=2).stderr
     project.cli("run", "--base", "main", "--until-decided", "--fail-on", "regression", code=2)
     assert '"correct"' in project.cli("run", "--base", "main", "--gate", "corect", code=2).stderr

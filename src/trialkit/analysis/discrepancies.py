@@ -85,6 +85,7 @@ def _in_eval(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
             yield f"{head.name}: the value of {label} changed"
     fields = ("repeats", "sandbox", "timeout", "cluster", "grading")
     yield from _changes(f"{head.name}: ", *({field: getattr(info, field) for field in fields} for info in (base, head)))
+    yield from _changes(f"{head.name}: ", base.conditions, head.conditions, absent="the default")
 
 
 def _unequal(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:

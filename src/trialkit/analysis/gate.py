@@ -29,7 +29,7 @@ def gates(tally: Tally, thresholds: dict[str, float], cases: Cases) -> list[Gate
         return []
     return [
         _gate(measure, least, *_bounds(tally, measure, cases))
-        for name, least in (thresholds or {"pass_rate": 1.0}).items()
+        for name, least in thresholds.items()
         for measure in named(name, measures_of(tally)) or [name]
     ]
 

@@ -7,9 +7,13 @@ from msgspec.structs import replace
 from trialkit.analysis.columns import clusters
 from trialkit.analysis.gate import gates, measures_of, named, verdict
 from trialkit.analysis.tally import tally
+from trialkit.core.comparisons import Comparison
 from trialkit.core.runs import Run
-from trialkit.core.summaries import Aggregated, Summary, Tally
+from trialkit.core.summaries import GRAVEST_FIRST, Aggregated, Summary, Tally
 from trialkit.store.database import Store
+
+COMPARISON = "comparison"
+"""The name of the finding that holds a run's comparison with its base."""
 
 
 def aggregates_key(eval: int, variant: int) -> str:
@@ -40,7 +44,18 @@ def summarise(store: Store, run: Run) -> Summary:
     status, reasons = verdict(run, results)
     if failed_aggregates:
         status, reasons = "incomplete" if status == "passed" else status, [*reasons, *dict.fromkeys(failed_aggregates)]
-    return Summary(run.id, status, results, reasons, run.warnings)
+    summary = Summary(run.id, status, results, reasons, run.warnings)
+    return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
+
+
+def _against_base(own: Summary, comparison: Comparison | None) -> Summary:
+    """The run passes only if its comparison does too."""
+    if comparison is None:
+        unmade = ["it has not been compared with its base"]
+        comparison = Comparison(verdict="inconclusive", status="incomplete", comparisons=[], reasons=unmade)
+    status = min(own.status, comparison.status, key=GRAVEST_FIRST.index)
+    reasons = comparison.reasons + [why for why in own.reasons if not any(why in each for each in comparison.reasons)]
+    return replace(own, status=status, reasons=reasons, compare=replace(comparison, status=status, reasons=reasons))
 
 
 def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], Tally]) -> dict[str, float]:
@@ -50,6 +65,7 @@ def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], Tally]) -> d
         evals = {index for (index, _), each in tallies.items() if named(name, measures_of(each))}
         return {index for index in evals if run.evals[index].fail_under == run.evals[eval].fail_under}
 
-    return {
+    own = {
         name: least for name, least in run.evals[eval].fail_under.items() if eval in having(name) or not having(name)
     }
+    return own if own or run.base else {"pass_rate": 1.0}

@@ -84,7 +84,8 @@ def tally(
 ) -> Tally:
     counter, aggregated = _Counter(), aggregated or Aggregated()
     for case, briefs in cases:
-        counter.add_case(case, briefs, clusters.get(case))
+        if briefs:  # An import may lack a case in one variant.
+            counter.add_case(case, briefs, clusters.get(case))
     trials, system = counter.counts.total(), counter.spend["system"] + counter.spend["setup"]
     by_k = {str(k): counter.pass_k(k) for k in range(1, info.repeats + 1)}
     causes = sorted(counter.causes.items(), key=lambda each: (each[0][1] != "errored", -each[1]))

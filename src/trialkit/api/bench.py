@@ -1,26 +1,30 @@
 """`trialkit bench`: from tasks to an eval's file, which `run` does the rest with."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import summary_of
+from trialkit.api.run import Request, planned
 from trialkit.api.stored import opened_run
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
+from trialkit.core.runs import Selection
 from trialkit.formats.rows import json_text, write_csv
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
 from trialkit.store.database import Store
 from trialkit.tasks.find import find_tasks
+from trialkit.tasks.plan import Plan
 from trialkit.tracing.clock import now
-from trialkit.workflows.bench_spec import Benchmark, read_eval, settle, write_eval
+from trialkit.workflows.bench_proofs import proven_first
+from trialkit.workflows.bench_spec import Benchmark, plan_for, read_eval, settle, write_eval
 from trialkit.workflows.bench_spec import BenchOptions as BenchOptions
 from trialkit.workflows.project import open_project
 
@@ -28,19 +32,21 @@ from trialkit.workflows.project import open_project
 class BenchRequest(Record, kw_only=True):
     tasks: tuple[str, ...]
     options: BenchOptions
+    selection: Selection = Selection()
     flags: dict[str, Any] = {}
     """Settings that outrank all others."""
     config: str | None = None
     project: str = ""
     earlier: str | None = None
     """The run to resume or, if no tasks are given, whose failures to run again."""
+    resumed: bool = False
     base: str | None = None
     dry: bool = False
 
 
 @contextmanager
-def benchmark_file(request: BenchRequest) -> Iterator[Path]:
-    """The file to run. Afterwards the run is copied to the output folders."""
+def benchmark_file(request: BenchRequest, say: Callable[[str], None]) -> Iterator[Path]:
+    """The file to run, with its tasks proved, of which `say` is told. Afterwards the run is copied to the output folders."""
     config = find_config(request.config)
     benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
     if request.dry:
@@ -56,9 +62,24 @@ def benchmark_file(request: BenchRequest) -> Iterator[Path]:
             raise UsageError(f"the output folder {output} cannot be made: {error.strerror}") from None
     Store(config.store, create=True).close()
     began, file = now(), file or write_eval(benchmark, config.store / "benchmarks")
-    yield file
+    with ExitStack() as proofs:
+        if not request.resumed and any(variant.get("model") for variant in benchmark.variants):
+            with _selected(request, benchmark, file) as (plans, concurrency):
+                proofs.enter_context(proven_first(plans, benchmark.options.prove, concurrency, say))
+        yield file
     if outputs:
         _copy_run(config.store, file, began, outputs)
+
+
+@contextmanager
+def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterator[tuple[list[Plan], int]]:
+    """The selected tasks and how many may run at once, with the project's environment in force."""
+    selection = replace(request.selection, paths=[str(file)])
+    run = Request(selection=selection, flags=request.flags, config=request.config, project=request.project)
+    with planned(run) as (project, _, evals):
+        entries = [benchmark.tasks[case.id] for each in evals for case in each.cases if case.id in benchmark.tasks]
+        plans = [plan_for(find_tasks([entry.source])[0], entry.backend, benchmark.options) for entry in entries]
+        yield plans, project.settings.concurrency
 
 
 def _settled(request: BenchRequest, config: Config) -> Benchmark:

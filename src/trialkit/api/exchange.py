@@ -60,11 +60,11 @@ def import_run(
         return keep(parcel, store_folder(config))
 
 
-def keep(parcel: Parcel, folder: Path) -> Imported:
+def keep(parcel: Parcel, folder: Path, overrule: bool = False) -> Imported:
     """Add a run to the store in `folder`. Its summary is worked out again from its trials."""
     _check_findings(parcel)
     with Store(folder, create=True) as store:
-        changed = unpack(parcel, store)
+        changed = unpack(parcel, store, overrule)
         run = store.runs.get(parcel.run.id)
         if store.runs.summary(run.id) is None:
             store.runs.save(run, summarise(store, run))
@@ -109,7 +109,7 @@ def _read(path: Path, columns: Columns, naming: Naming) -> Iterator[Parcel]:
 
 def save_bundle(store: Store, run: Run, path: Path) -> list[str]:
     """Write a run as a bundle, and return the keys of the blobs that the store has lost."""
-    with _replacing(path) as file:
+    with replacing(path) as file:
         return write_bundle(packed(store, run), file, store.secrets)
 
 
@@ -156,7 +156,7 @@ def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Pa
     if isinstance(chosen, list) and len(chosen) > 1:
         raise UsageError(f"{path} can hold one trajectory: pick a trial with --trial ID, or name a folder")
     for case, result in chosen:
-        with _replacing(path if single else path / f"{result.trial.id}.json") as file:
+        with replacing(path if single else path / f"{result.trial.id}.json") as file:
             file.write(msgspec.json.format(msgspec.json.encode(trajectory(run, case, result))) + b"\n")
         count += 1
     if not count:
@@ -165,7 +165,7 @@ def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Pa
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file appears whole or not at all, and a failure leaves the one that was there. A pipe is written as it is."""
     stream = path.exists() and not path.is_file()
     target = path if stream else path.resolve()

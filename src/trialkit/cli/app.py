@@ -1,6 +1,7 @@
 """The `trialkit` command."""
 
 import atexit
+import gc
 import os
 import signal
 import sqlite3
@@ -34,6 +35,12 @@ _COMMANDS = {
     "export": ("exchange:export", "Write a run as a bundle, OTLP traces or ATIF trajectories."),
     "import": ("exchange:import_", "Read a bundle, a table of results or another tool's log."),
     "cache": ("cache:app", "List, show, clear and repair recordings."),
+    "view": ("view:view", "Open the dashboard."),
+    "report": ("view:report", "Write a run as one HTML file, or a static site."),
+    "share": ("share:share", "Upload runs to a team server or to S3, and print links."),
+    "fetch": ("share:fetch", "Download a commit's run from a team server, as a baseline."),
+    "serve": ("serve:serve", "Start the team server."),
+    "tidy": ("tidy:app", "Archive, restore and prune runs, remove kept sandboxes, or upgrade the store."),
     "doctor": ("setup:doctor", "Say what this machine can do, and check the project."),
     "completion": ("setup:completion", "Print a shell's completion script."),
 }
@@ -100,6 +107,7 @@ def _complain(message: str, code: int) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(20_000)  # At Python's 700, the objects of trials in flight are scanned over and over.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -111,7 +119,10 @@ def _leave(code: int) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout.flush()
     sys.stderr.flush()
-    if any(thread.name in ("trialkit-step", "trialkit-worker") for thread in threading.enumerate()) and code == 130:
+    if any(thread.name in ("trialkit-step", "trialkit-worker") for thread in threading.enumerate()):
+        if code != 130:  # Python aborts if it shuts down while an abandoned thread holds a stream's lock.
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
         os._exit(code)
     # Python waits for pools' threads before it runs exit handlers, of which this one runs first.
     deadline = threading.Timer(1, os._exit, [code])

@@ -1,6 +1,7 @@
 """`trialkit bench`."""
 
 import inspect
+import sys
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -8,8 +9,10 @@ from cyclopts import Parameter
 from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
 from trialkit.cli.flags import flags_of, given
 from trialkit.cli.run import run
+from trialkit.cli.terminal import console, text
 from trialkit.core.errors import UsageError
 from trialkit.core.options import decode_options
+from trialkit.core.runs import Selection
 from trialkit.core.settings import Settings
 
 
@@ -27,15 +30,22 @@ def bench(
     request = BenchRequest(
         tasks=tasks,
         options=options,
+        selection=decode_options(given(Selection, flags), Selection),
         flags=given(Settings, flags),
         config=flags.get("config"),
         project=projects[0],
         earlier=resumed or (None if tasks else flags.get("failed")),
+        resumed=bool(resumed),
         base=flags.get("base"),
         dry=bool(flags.get("dry_run")),
     )
     flags["timeout"] = "0"  # The runner's own limit would cut grading short.
-    with benchmark_file(request) as file:
+
+    def say(line: str) -> None:
+        if not flags.get("quiet"):
+            console(sys.stderr).print(text(line), soft_wrap=True)
+
+    with benchmark_file(request, say) as file:
         return run(str(file), **flags)
 
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from trialkit.cli.terminal import console, status_text, text
 from trialkit.core.cases import variant_text
 from trialkit.core.columns import duration_text
-from trialkit.core.text import clip
+from trialkit.core.text import clip, counted
 from trialkit.core.trials import STATUSES
 
 _SHOWN = 5
@@ -57,6 +57,8 @@ class Progress:
                     self._console.print(line, text(clip(event["error"] or "", 200), "dim"), soft_wrap=True)
             case "run_started":
                 self._start(event["left"])
+            case "confirming" if self._verbosity >= 0:
+                self._console.print(f"Running {counted(event['cases'], 'regressed case')} again, on both sides.")
             case "interrupting":
                 self._console.print("Letting the running trials end. Press Ctrl+C again to stop now.", style="yellow")
 

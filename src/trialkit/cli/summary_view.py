@@ -13,17 +13,22 @@ from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.core.cases import variant_text
 from trialkit.core.columns import duration_text
 from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.summaries import Estimate, Example, Summary, Tally
+from trialkit.core.summaries import Estimate, Summary, Tally, merged_causes
 from trialkit.core.text import clip, counted
 from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
 from trialkit.core.values import text_of
+from trialkit.formats.report import HEADLINES, percent
 
-_HEADLINES = {"passed": "PASSED", "failed": "FAILED", "incomplete": "NO VERDICT", "interrupted": "INTERRUPTED"}
-_MOST_REASONS, _MOST_CAUSES, _EXAMPLES, _MOST_LABELS = 8, 8, 3, 20
+_MOST_REASONS, _MOST_CAUSES, _MOST_LABELS = 8, 8, 20
 
 
-def summary_view(run: Run, summary: Summary, repeat_view: str = "mean") -> Iterator[Any]:
+def summary_view(run: Run, summary: Summary, repeat_view: str = "mean", path: str = "") -> Iterator[Any]:
+    """`path` is that of a run outside the store, as a shell takes it."""
+    if summary.comparison is not None and run.state != "running":
+        from trialkit.cli.comparison_view import comparison_view
+
+        yield from [*comparison_view(summary.comparison, next_steps=False), ""]
     yield from _headline(run, summary)
     for info, (_, tallies) in zip(run.evals, groupby(summary.results, lambda tally: tally.eval), strict=True):
         yield ""
@@ -32,7 +37,7 @@ def summary_view(run: Run, summary: Summary, repeat_view: str = "mean") -> Itera
     yield from _causes(summary.results)
     for warning in [*run.broken.values(), *summary.warnings]:
         yield Text.assemble("\n", ("warning: ", "yellow"), text(warning))
-    yield from _next(run, summary)
+    yield from _next(run, summary, path)
 
 
 def _headline(run: Run, summary: Summary) -> Iterator[Any]:
@@ -41,11 +46,15 @@ def _headline(run: Run, summary: Summary) -> Iterator[Any]:
         f"run {run.id}",
         run.project,
         run.rescored and f"a rescore of {run.rescored}",
+        run.imported and f"imported from {run.imported}",
         run.temporary and "temporary",
     ]
-    about += [run.finished and duration_text(run.finished - run.started)]
-    word = "RUNNING" if run.state == "running" else _HEADLINES[summary.status]
+    about += [run.finished and not run.imported and duration_text(run.finished - run.started)]
+    word = "RUNNING" if run.state == "running" else HEADLINES[summary.status]
     details = text(f"({', '.join(map(str, filter(None, about)))})", "dim")
+    if run.base and run.state != "running":
+        yield Text.assemble(("Head", "bold"), f"  {counts}  ", details)
+        return
     yield Text.assemble((word, f"bold {STYLES[summary.status]}"), f"  {counts}  ", details)
     yield from (Padding.indent(text(reason), 2) for reason in summary.reasons[:_MOST_REASONS])
     if len(summary.reasons) > _MOST_REASONS:
@@ -75,11 +84,13 @@ def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
         for at, row in enumerate(_rows(tally, view)):
             figures.add_row(*[text("" if at else clip(variant_text(tally.variant), 60))] * by_variant, *row)
     yield figures
+    shared = {k: v for k, v in tallies[0].details.items() if all(each.details.get(k) == v for each in tallies)}
     for tally in tallies:
         label = f"{clip(variant_text(tally.variant), 60)}: " if len(tallies) > 1 else ""
         yield from (Padding.indent(text(label + note, "dim"), 2) for note in _notes(tally, info.repeats))
-        for name, detail in tally.details.items():
-            yield Padding.indent(_detail(label + name, detail), 2)
+        yield from (Padding.indent(_detail(label + k, v), 2) for k, v in tally.details.items() if k not in shared)
+    label = "every variant: " * (len(tallies) > 1)
+    yield from (Padding.indent(_detail(label + name, detail), 2) for name, detail in shared.items())
 
 
 def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
@@ -87,7 +98,7 @@ def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
 
     def row(measure: str, estimate: Estimate, style: str, coverage: Text, unit: str = "") -> list[Text]:
         def number(value: float | None) -> str:
-            return "–" if value is None else _percent(value) if style == "%" else format(value, style)
+            return "–" if value is None else percent(value) if style == "%" else format(value, style)
 
         interval = f"{number(estimate.low)} to {number(estimate.high)}" if estimate.low is not None else ""
         if not interval and estimate.mean is not None:
@@ -116,18 +127,12 @@ def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
         yield row(name, metric, ",.0f" if abs(metric.mean or 0) >= 1000 else ".4g", coverage(metric), metric.unit)
 
 
-def _percent(share: float) -> str:
-    """Never 100% for a rate that has a failure in it, nor 0% for one that has a pass."""
-    shown = f"{share:.1%}"
-    return ">99.9%" if shown == "100.0%" and share < 1 else "<0.1%" if shown == "0.0%" and share > 0 else shown
-
-
 def _notes(tally: Tally, repeats: int) -> Iterator[str]:
     k = str(repeats)
     if repeats > 1 and (some := tally.pass_any[k]) is not None and (every := tally.pass_all[k]) is not None:
         left_out = tally.pass_k_left_out[k]
         note = f" ({counted(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
-        yield f"pass@{k} {_percent(some)}, pass^{k} {_percent(every)}{note}"
+        yield f"pass@{k} {percent(some)}, pass^{k} {percent(every)}{note}"
     spends = {"": Spend(tally.usage, tally.cost), "judges: ": tally.judges, "simulated users: ": tally.users}
     if used := [who + _spend(spend) for who, spend in spends.items() if spend.usage.calls]:
         yield "; ".join(used)
@@ -165,31 +170,26 @@ def _suites(tallies: list[Tally]) -> Iterator[Any]:
 
 
 def _causes(tallies: list[Tally]) -> Iterator[Any]:
-    counts: Counter[tuple[Status, str, str]] = Counter()
-    examples: defaultdict[tuple[Status, str, str], list[tuple[Example, Tally]]] = defaultdict(list)
-    for tally in tallies:
-        for cause in tally.causes:
-            counts[key := (cause.status, tally.eval, cause.cause)] += cause.count
-            examples[key] += [(example, tally) for example in cause.examples]
-    for key in sorted(counts, key=lambda key: (key[0], -counts[key]))[:_MOST_CAUSES]:
-        status, eval, label = key
-        yield Text.assemble("\n", status_text(status, f"{counts[key]:,} {status}"), text(f"  {eval}: {label}"))
+    causes = merged_causes(tallies)
+    for eval, status, cause, count, examples in causes[:_MOST_CAUSES]:
+        yield Text.assemble("\n", status_text(status, f"{count:,} {status}"), text(f"  {eval}: {cause}"))
         made = table("", "", "", indent=True)
-        # One error is shown once, however many trials it struck.
-        distinct = {e.detail if status == "errored" else e.trial: (e, t) for e, t in reversed(examples[key])}
-        for example, tally in sorted(distinct.values(), key=examples[key].index)[:_EXAMPLES]:
+        for example, tally in examples:
             where = clip(" ".join([example.case, variant_text(tally.variant)]), 44)
             made.add_row(text(example.trial[:8], "dim"), text(where), text(example.detail))
         yield made
-    if len(counts) > _MOST_CAUSES:
-        yield text(f"\nand {counted(len(counts) - _MOST_CAUSES, 'more cause')}", "dim")
+    if len(causes) > _MOST_CAUSES:
+        yield text(f"\nand {counted(len(causes) - _MOST_CAUSES, 'more cause')}", "dim")
 
 
-def _next(run: Run, summary: Summary) -> Iterator[Any]:
+def _next(run: Run, summary: Summary, path: str = "") -> Iterator[Any]:
     steps = {}
     if summary.count("cancelled") and run.state != "running" and not run.rescored:
         steps[f"run --resume {run.id}"] = "run what is left"
-    if first := next((cause.examples[0] for tally in summary.results for cause in tally.causes), None):
+    if summary.comparison is not None and (changed := summary.comparison.changed_cases):
+        steps[f"show {changed[0].head.trial[:8]}"] = "read the first changed case at head"
+        steps[f"show {changed[0].base.trial[:8]}"] = "and at base"
+    elif first := next((cause.examples[0] for tally in summary.results for cause in tally.causes), None):
         steps[f"show {run.id} {first.trial[:8]}"] = "read a trial"
     if summary.count("errored") and not run.rescored:
         steps[f"run --resume {run.id} --retry-errors"] = "try the errored trials again"
@@ -197,7 +197,9 @@ def _next(run: Run, summary: Summary) -> Iterator[Any]:
         steps[f"run --failed {run.id}"] = "after a fix, run only these cases"
     if summary.count("unscored") and not any(scorer.manual for info in run.evals for scorer in info.scorers):
         steps[f"rescore {run.id}"] = "after adding a scorer, grade the outputs"
+    if path or run.imported:
+        steps = {command: purpose for command, purpose in steps.items() if command.startswith("show")}
     made = table("", "", indent=True)
     for command, purpose in (steps or {f"trials {run.id}": "list the trials"}).items():
-        made.add_row(text(f"trialkit {command}", "cyan"), text(purpose, "dim"))
+        made.add_row(text(f"trialkit {command.replace(run.id, path or run.id, 1)}", "cyan"), text(purpose, "dim"))
     yield from ["\nNext", made]

@@ -1,7 +1,9 @@
 """The terminal. Text from users and models reaches it only through `text`, as neither markup nor control codes."""
 
+import io
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
@@ -67,4 +69,11 @@ def stdout_kept_for_data() -> Iterator[None]:
     finally:
         sys.stdout.flush()
         # Threads that were abandoned may still print, so descriptor 1 stays on stderr and our own stream moves.
-        sys.stdout = os.fdopen(kept, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+        sys.stdout = _MainThreadOnly(
+            os.fdopen(kept, "wb"), sys.stdout.encoding, "backslashreplace", None, os.isatty(kept)
+        )
+
+
+class _MainThreadOnly(io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        return super().write(text) if threading.current_thread() is threading.main_thread() else len(text)

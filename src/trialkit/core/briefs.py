@@ -34,6 +34,7 @@ def brief_of(result: Result) -> Brief:
     trial, status, grades = result.trial, result.status, result.standing
     valueless = {measure: grade for measure, grade in grades.items() if grade.value is None}
     error = result.error if status == "errored" else None
+    timed = trial.ended in ("returned", "failed") and bool(trial.started or trial.duration)  # An import may not be.
     faults = result.faults() if status in ("failed", "errored") else ()
     return Brief(
         trial.id,
@@ -41,7 +42,7 @@ def brief_of(result: Result) -> Brief:
         status,
         scores={measure: grade.value for measure, grade in grades.items() if grade.value is not None},
         output=digest(trial.output) if trial.ended == "returned" else None,
-        duration=round(trial.duration, 6) if trial.ended in ("returned", "failed") else None,
+        duration=round(trial.duration, 6) if timed else None,
         optional=tuple(measure for measure, grade in grades.items() if not grade.required),
         skipped=tuple(m for m, grade in valueless.items() if not grade.error and grade.source != "manual"),
         broken={measure: grade.error.type for measure, grade in valueless.items() if grade.error},

@@ -43,5 +43,6 @@ def field_named(name: str, fields: Collection[str]) -> str | None:
 
 
 def variant_text(variant: Variant) -> str:
-    """`model=a, prompt=short`."""
-    return ", ".join(f"{axis}={text_of(label)}" for axis, label in variant.items())
+    """`model=a, prompt=short`. An axis that is null is named only if all are."""
+    shown = {axis: label for axis, label in variant.items() if label is not None} or variant
+    return ", ".join(f"{axis}={text_of(label)}" for axis, label in shown.items())

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 import msgspec
 
 from trialkit.core.errors import UsageError
+from trialkit.core.values import plain, text_of
 
 T = TypeVar("T")
 
 _EXPECTED = {"`int`": "a whole number", "`float`": "a number", "`str`": "text", "`bool`": "true or false"}
-_EXPECTED |= {"`array`": "a list", "`object`": "a table"}
+_EXPECTED |= {"`array`": "a list", "`object`": "a table", "`float | object`": "a number, such as 0.8"}
+_LIMITS = {"timeout": "For no limit, give 0.", "budget": "For no limit, leave it out."}
 
 
 class Option(NamedTuple):
@@ -51,7 +53,7 @@ def parse_option(option: Option, given: Any, where: str) -> Any:
     if float in option.types:  # A bare number, alone or beside MEASURE=VALUE, is the pass rate's.
         given = [text if "=" in text else f"pass_rate={text}" for text in given]
     pairs: dict[str, Any] = {}
-    for text in given:
+    for text in plain(given):
         key, equals, value = text.rpartition("=") if float in option.types else text.partition("=")
         if not (key.strip() and equals):
             raise UsageError(f"{where} {text}: write NAME=VALUE")
@@ -68,16 +70,30 @@ def parse_option(option: Option, given: Any, where: str) -> Any:
 
 def decode_options(values: Mapping[str, Any], record: type[T], where: str = "") -> T:
     """Check and convert options, with an error in a person's words."""
+    if endless := next((name for name, value in values.items() if _is_infinite(value) and name in _LIMITS), None):
+        raise UsageError(f"{where}{endless} cannot be infinite. {_LIMITS[endless]}")
+    texts = {name: as_texts(values[name]) for name in ("labels", "env") if name in values}
     try:
-        return msgspec.convert(values, record, strict=False)
+        return msgspec.convert({**values, **texts}, record, strict=False)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$.")
         name = path.rstrip("`").replace("[...]", "")
         for theirs, ours in _EXPECTED.items():
             problem = problem.replace(theirs.removesuffix("`") + " | null`", ours).replace(theirs, ours)
         fields = {option.name: option for option in flagged(cast(Any, record))}
-        if problem.startswith("Invalid enum value") and name in fields:
+        if name in fields and get_origin(fields[name].types[0]) is Literal:
             problem = "expected one of " + ", ".join(get_args(fields[name].types[0]))
         problem = re.sub(r", got .*", "", problem)
-        shown = f"{name} is {values[name]!r}" if name in values else name
+        shown = f"{name} is {values[name]!r}" if name in values and not isinstance(values[name], dict) else name
         raise UsageError(f"{where}{shown}{': ' if shown else ''}{problem[0].lower()}{problem[1:]}") from None
+
+
+def _is_infinite(value: Any) -> bool:
+    return isinstance(value, float | str) and str(value).lower().lstrip("+") in ("inf", "infinity")
+
+
+def as_texts(table: Any) -> Any:
+    """Labels and variables are text, though people write `attempt = 2` and `DEBUG = true`."""
+    if not isinstance(table, Mapping):
+        return table
+    return {name: text_of(value) if isinstance(value, int | float) else value for name, value in table.items()}

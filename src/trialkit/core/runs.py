@@ -14,6 +14,7 @@ class Selection(Record, kw_only=True):
     keyword: Annotated[str | None, flag("What", 'Evals by name or suite: "math and not slow".', "-k")] = None
     tag: Annotated[str | None, flag("What", 'Evals and cases by tag: "smoke and not slow".')] = None
     case: Annotated[list[str], flag("What", "Only the case with this id. Repeatable.")] = []
+    input: Annotated[str | None, flag("What", "One case as JSON, in place of the evals' own.")] = None
     failed: Annotated[str | None, flag("What", "Only what failed or errored in a run (the last).")] = None
     limit: Annotated[int | None, flag("What", "Only each eval's first N cases.")] = None
     sample: Annotated[int | None, flag("What", "Only N of each eval's cases, drawn at random.")] = None
@@ -67,6 +68,8 @@ class EvalInfo(Record):
     aggregates: list[str] = []
     grading: list[Variant] = []
     sandbox: str = ""
+    conditions: dict[str, Any] = {}
+    """Flags that can change a result and are not settings, such as a benchmark's limits."""
     uneven: int | None = None
     """The number of trials, in an import where some cases have fewer than `repeats`, or none in some variant."""
 

@@ -1,9 +1,10 @@
 """Keeps keys out of everything that is stored or shown."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, unquote
 
 import msgspec
 
@@ -11,19 +12,42 @@ T = TypeVar("T")
 
 MASK = "[masked]"
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
-_PROVIDER_KEY = rb"sk-(?<![A-Za-z0-9_-]sk-)(?=[A-Za-z_-]*\d)[A-Za-z0-9_-]{24,}"
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_?\d+)?$"
+    r"|(API_?KEY|SECRET_KEY|(API|AUTH|ACCESS)_TOKEN|PASSWORD)S?(_(?!.*(FILE|PATH|DIR|UR[LI]|NAME|ID|ENV|HEADER)$).*)?$",
+    re.IGNORECASE,
+)
+_SECRET_PARAMETER = re.compile(r"key|token|secret|password|credential|sig|auth|cookie", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
+# Not the end of a word such as "task-", though it may follow an escape that ends in a letter or a digit.
+_PROVIDER_KEY = (
+    rb"sk-(?:(?<![A-Za-z0-9_-]sk-)|(?<=\\[nrtbf]sk-)|(?<=%[0-9A-F]{2}sk-)|(?<=\\u[0-9a-f]{4}sk-))"
+    rb"(?=[A-Za-z_-]*\d)[A-Za-z0-9_-]{24,}"
+)
+_NESTING = 3
+_CUT = "…".encode()
+_LEAST_START = 12
 
 
 def _could_be_secret(value: str) -> bool:
     """Placeholders such as "ollama" and "not-needed" are ordinary words, which outputs must be able to hold."""
-    if len(value) < 8 or re.fullmatch(r"[\d.eE+-]+", value) or value.startswith(("/", "~")):
+    is_path = value.startswith(("/", "~")) and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/]{40,}=*", value)
+    if len(value) < 8 or re.fullmatch(r"[\d.eE+-]+", value) or is_path:
         return False
     return len(value) >= 20 or value.startswith("sk-") or any(char.isdigit() for char in value)
 
 
+def _spellings(value: str) -> set[str]:
+    """As it is, in a URL, and quoted by JSON or by `repr`, one inside another."""
+    found = {value, quote(value), quote(value, safe="")}
+    for _ in range(_NESTING):
+        found |= {json.dumps(each, ensure_ascii=ascii)[1:-1] for each in found for ascii in (False, True)}
+        found |= {repr(each + quoted)[1 : -1 - len(quoted)] for each in found for quoted in ("", '"')}
+    return found
+
+
 class Secrets:
-    """The values of an environment's secret variables, and of any others in `names`."""
+    """The values of an environment's secret variables, of any others in `names`, and the passwords in its URLs."""
 
     def __init__(self, environ: Mapping[str, str], names: Iterable[str] = ()) -> None:
         named = set(names)
@@ -31,20 +55,44 @@ class Secrets:
         for name, value in environ.items():
             if name in named or _SECRET_NAME.search(name):
                 self.add(value)
+            self._add_password(value)
         self._provider_key = re.compile(_PROVIDER_KEY)
 
     def add(self, value: str) -> None:
-        """Mask this value too, as it is, in a URL and in JSON."""
-        value = value.strip()
-        if value.isprintable() and _could_be_secret(value):
-            forms = {value.encode(), quote(value, safe="").encode(), msgspec.json.encode(value)[1:-1]}
-            self._forms = sorted({*self._forms, *forms}, key=len, reverse=True)
+        """Mask this value too. Of several lines, as a private key has, each long one is masked."""
+        lines = [line.strip() for line in value.strip().splitlines()]
+        for line in lines:
+            if line.isprintable() and _could_be_secret(line) and (len(lines) == 1 or len(line) >= 40):
+                self._forms = sorted({*self._forms, *map(str.encode, _spellings(line))}, key=len, reverse=True)
+
+    def add_request(self, url: str, headers: Mapping[str, str]) -> None:
+        """Mask the credentials in a URL and in headers."""
+        self._add_password(url)
+        for name, value in (*parse_qsl(url.partition("?")[2]), *headers.items()):
+            if _SECRET_PARAMETER.search(name):
+                self.add(value.strip().rpartition(" ")[2])
+
+    def _add_password(self, url: str) -> None:
+        if found := _URL_PASSWORD.search(url):
+            self.add(found[1])
+            self.add(unquote(found[1]))
 
     def mask_bytes(self, data: bytes) -> bytes:
         """Mask text or encoded JSON, which stays valid."""
         for form in self._forms:
             data = data.replace(form, MASK.encode())
+        if self._forms and _CUT in data:
+            *clipped, rest = data.split(_CUT)
+            data = _CUT.join([*map(self._without_start, clipped), rest])
         return self._provider_key.sub(MASK.encode(), data) if b"sk-" in data else data
+
+    def _without_start(self, clipped: bytes) -> bytes:
+        """A reason that was clipped may end in most of a secret."""
+        for form in self._forms:
+            at = clipped.find(form[:_LEAST_START], max(0, len(clipped) - len(form)))
+            if at >= 0 and form.startswith(clipped[at:]):
+                return clipped[:at] + MASK.encode()
+        return clipped
 
     def mask(self, text: str) -> str:
         return self.mask_bytes(text.encode("utf-8", "backslashreplace")).decode()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from trialkit.core.ages import AGE
 from trialkit.core.aliases import Alias
 from trialkit.core.columns import Column
 from trialkit.core.matrix import Matrix
@@ -66,7 +67,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     base_setup: str | None = None
     baseline_max_age: (
         Annotated[float, Meta(ge=0)]
-        | Annotated[str, Meta(pattern=r"^\d+(\.\d+)? ?([smhdw]|(second|minute|hour|day|week)s?)?$")]
+        | Annotated[str, Meta(pattern=AGE)]
     ) = 7
     """Days, or a number with a unit."""
     cache_dir: str | None = None

@@ -1,13 +1,17 @@
 """A run's figures and verdict. Encoded as JSON, a Summary is what `run --json` prints."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from msgspec import UNSET, UnsetType
 
 from trialkit.core.cases import Variant
+from trialkit.core.comparisons import Comparison
 from trialkit.core.record import Record
 from trialkit.core.trials import Status
 from trialkit.core.usage import Cost, Spend, Usage
 
 Verdict = Literal["passed", "failed", "incomplete", "interrupted"]
+GRAVEST_FIRST: tuple[Verdict, ...] = ("interrupted", "failed", "incomplete", "passed")
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "incomplete": 3, "interrupted": 130}
 
 
@@ -109,6 +113,12 @@ class Summary(Record, omit_defaults=False):
     reasons: list[str] = []
     """Why the run did not pass."""
     warnings: list[str] = []
+    compare: Comparison | UnsetType = UNSET
+    """Of a run with a base. Its status and reasons are the run's."""
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return None if self.compare is UNSET else self.compare
 
     @property
     def exit_code(self) -> int:
@@ -116,3 +126,27 @@ class Summary(Record, omit_defaults=False):
 
     def count(self, status: Status) -> int:
         return sum(tally.counts[status] for tally in self.results)
+
+
+class MergedCause(NamedTuple):
+    eval: str
+    status: Status
+    cause: str
+    trials: int
+    examples: list[tuple[Example, Tally]]
+
+
+def merged_causes(tallies: list[Tally], examples: int = 3) -> list[MergedCause]:
+    """Over variants: errors first, then the commonest. One error is shown once, however many trials it struck."""
+    grouped: dict[tuple[str, Status, str], list[tuple[Cause, Tally]]] = {}
+    for tally in tallies:
+        for cause in tally.causes:
+            grouped.setdefault((tally.eval, cause.status, cause.cause), []).append((cause, tally))
+    merged = []
+    for key, parts in grouped.items():
+        distinct: dict[str, tuple[Example, Tally]] = {}
+        for cause, tally in parts:
+            for each in cause.examples:
+                distinct.setdefault(each.detail if cause.status == "errored" else each.trial, (each, tally))
+        merged.append(MergedCause(*key, sum(cause.count for cause, _ in parts), list(distinct.values())[:examples]))
+    return sorted(merged, key=lambda each: (each.status, -each.trials))

@@ -52,6 +52,8 @@ class Result(Record):
     @property
     def standing(self) -> dict[str, Grade]:
         """The grade that counts for each measure: a manual one overrides a computed one."""
+        if len(self.grades) == 1:
+            return {self.grades[0].measure: self.grades[0]}
         ordered = sorted(self.grades, key=lambda grade: grade.source == "manual")
         return {grade.measure: grade for grade in ordered}
 

@@ -71,6 +71,8 @@ class Checker:
             others = [*wired.grid.axes, *wired.grading.axes, *wired.fixtures]
             known = [*map(parameter_name, case.fields), *others, *RESERVED]
             also = f", and the axes and fixtures are {listing(others)}" if others else ""
+            if call.role == "aggregate":
+                also = '. An aggregate gets these, "output" and "case" as lists, or all of each trial as "trials"'
             raise UsageError(f"{asks}; {self._fields_of(case)}{also}.{suggestion(name, known)}")
         if meanings and (reason := self._out_of_reach(call, name, bool(fields))):
             raise UsageError(f"{asks}, {reason}")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, TypeVar, overload
@@ -15,6 +16,7 @@ from trialkit.core.matrix import Matrix
 from trialkit.core.options import decode_options
 from trialkit.core.scores import PASS_AT
 from trialkit.core.settings import Settings, thresholds
+from trialkit.core.values import plain
 from trialkit.datasets.source import CaseSource
 from trialkit.datasets.source import cases as case_source
 from trialkit.evals.parameters import Bound
@@ -71,6 +73,10 @@ class Eval:
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
     aggregates: dict[str, Bound] = field(default_factory=dict)
+    sandbox_name: str = ""
+    """For an eval that opens its own sandboxes, what the run records of them."""
+    conditions: dict[str, Any] = field(default_factory=dict)
+    """For an eval that a command makes, its flags that can change a result."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call.function(*args, **kwargs)
@@ -131,15 +137,21 @@ class Eval:
         if kind not in ("pass", "stars"):
             raise UsageError(f'{self.call.where}: manual score "{name}" has kind={kind!r}: give "pass" or "stars"')
         self._claim(name, self.call.where, pass_at)
-        self.manual_scores.append(ManualScore(name, kind, required, pass_at, doc))
+        self.manual_scores.append(ManualScore(plain(name), kind, required, pass_at, plain(doc)))
 
-    def aggregate(self, function: F, /) -> F:
+    @overload
+    def aggregate(self, function: F, /, *, name: str = "") -> F: ...
+    @overload
+    def aggregate(self, /, *, name: str = "") -> Callable[[F], F]: ...
+    def aggregate(self, function: Any = None, /, *, name: str = "") -> Any:
         """Add a measure of all of a variant's trials, such as macro F1.
 
         `output` and case fields bind to lists, one entry for each trial that returned; `trials` binds to all that
         finished. It returns a number, or a dict whose numbers are measures and whose other values are shown.
         """
-        call = Bound(function, "aggregate")
+        if function is None:
+            return partial(self.aggregate, name=name)
+        call = Bound(function, "aggregate", name)
         self._claim(call.name, call.where)
         self.aggregates[call.name] = call
         return function
@@ -196,8 +208,8 @@ def eval(
             cases=case_source(cases),
             matrix=matrix,
             grading=grading,
-            tags=[tags] if isinstance(tags, str) else [str(tag) for tag in tags],
-            suite=str(suite),
+            tags=plain([tags] if isinstance(tags, str) else [str(tag) for tag in tags]),
+            suite=plain(str(suite)),
             repeats=None if repeats is None else checked.repeats,
             timeout=None if timeout is None else checked.timeout,
             sandbox=sandbox,

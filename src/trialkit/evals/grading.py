@@ -34,6 +34,8 @@ def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
     value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
     if type(value).__module__ == "numpy" and not value.shape:
         value = value.item()
+    elif type(value).__name__ == "Decimal" and value.is_finite():
+        value = float(value)
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         hint = (
             " Is a `return` missing?" if value is None else " Note a quantity with tk.metric." * isinstance(value, Real)

@@ -1,6 +1,7 @@
 """Expands a matrix's layers into variants."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from itertools import islice, product
 from typing import Any
 
@@ -53,6 +54,8 @@ class Axis:
         """The value that `--set` spells, with the type of the axis's others or of `example`."""
         if known := [value for label, value in self.entries.values() if text_of(label) == text and not self.labelled]:
             return known[0]
+        if not text:
+            raise ValueError(f"--set {self.name} has an empty value. If that is meant, write {self.name}='[\"\"]'")
         kinds = {type(label) for label in self.labels} or {example if isinstance(example, type) else type(example)}
         if self.labelled or kinds == {str}:
             return text
@@ -80,7 +83,7 @@ class Grid:
         self._exclude: list[dict[str, Any]] = []
         for layer in layers:
             for name, values in layer.axes.items():
-                self._layer(str(name), values)
+                self._layer(plain(str(name)), values)
             cells = layer.cells or [{k: v for k, v in cell.items() if k not in layer.axes} for cell in cells]
             defaults = {k: v for k, v in defaults.items() if k not in layer.axes} | layer.defaults
             self._exclude += layer.exclude
@@ -124,7 +127,7 @@ class Grid:
             whole = any(text_of(label) == given for label in axis.labels)
             values = [axis.from_text(text.strip(), example) for text in ([given] if whole else given.split(","))]
         else:
-            values = msgspec.json.decode(given) if isinstance(given, str) else given
+            values = _listed(name, given) if isinstance(given, str) else given
         cells = []
         for label in map(axis.label_for, values if isinstance(values, list | tuple) else [values]):
             having = [cell for cell in self._cells if name in cell and canonical(cell[name]) == canonical(label)]
@@ -152,6 +155,13 @@ class Grid:
         if entry is None and axis.labelled:
             raise UsageError(f'axis "{name}" no longer has "{label}"; its labels are {listing(axis.labels)}')
         return _copied(entry[1] if entry else label)
+
+
+def _listed(name: str, text: str) -> Any:
+    with suppress(msgspec.DecodeError):
+        if values := msgspec.json.decode(text):
+            return values
+    raise ValueError(f'--set {name}={text} starts with "[", so it must be a JSON list with values, as in ["a", "b"]')
 
 
 def _copied(value: Any) -> Any:

@@ -33,7 +33,7 @@ class Bound:
             raise UsageError(f"the {role} decorator got {function!r} in place of a function. Give options by name.")
         self.function = function
         self.role = role
-        self.name = name or getattr(function, "__name__", "")
+        self.name: str = plain(name or getattr(function, "__name__", ""))
         self.inner = inspect.unwrap(getattr(function, "func", function))
         code = getattr(self.inner, "__code__", None)
         self.where = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)

@@ -90,7 +90,7 @@ def _matrix(option: MatrixOption, settings: Settings) -> Matrix:
     if option is None or isinstance(option, Matrix):
         return option or Matrix()
     if isinstance(option, Mapping):
-        return Matrix(dict(option))
+        return Matrix({**option})
     if not isinstance(option, Sequence) or not option or not all(isinstance(cell, Mapping) for cell in option):
         raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
     return Matrix(cells=[dict(cell) for cell in option])

@@ -53,11 +53,16 @@ def packed(store: Store, run: Run) -> Parcel:
     return Parcel(sent, lambda eval: store.cases.of(run.evals[eval].dataset), results, findings, store.blobs.get, base)
 
 
-def unpack(parcel: Parcel, store: Store) -> bool:
-    """Add the run to the store, and say whether that changed anything. If the store has it, the later state stands."""
+def unpack(parcel: Parcel, store: Store, overrule: bool = False) -> bool:
+    """Add the run to the store, and say whether that changed anything. If the store has it, the later state stands.
+
+    With `overrule`, a parcel that is as late as the store's run stands too, with its manual grades alone.
+    """
     run = parcel.run
     here = _namesake(store, run)
     later = not here or (not run.imported and (run.finished or 0) > (here.finished or 0)) or here.finished is None
+    overrule = overrule and (not here or (run.finished or 0) >= (here.finished or 0))
+    later = later or overrule
     with store.runs.claim(run.id):
         if later:
             run = replace(
@@ -66,8 +71,8 @@ def unpack(parcel: Parcel, store: Store) -> bool:
         if not here:  # If this process dies, the run reads as interrupted, and the next import completes it.
             store.runs.save(replace(run, state="running", finished=None))
         try:
-            changed = _commit(parcel, store, _changes(parcel, store, later) if here else parcel.results())
-            changed |= bool(parcel.base and unpack(parcel.base, store))
+            changed = _commit(parcel, store, _changes(parcel, store, later, overrule) if here else parcel.results())
+            changed |= bool(parcel.base and unpack(parcel.base, store, overrule))
             for name, finding in parcel.findings.items():
                 if later or store.runs.finding(run.id, name, object) is None:
                     store.runs.save_finding(run.id, name, finding)
@@ -105,17 +110,17 @@ def _keep_cases(parcel: Parcel, eval: int, store: Store) -> str:
     return whole.hexdigest()
 
 
-def _changes(parcel: Parcel, store: Store, later: bool) -> Iterator[tuple[Place, Result]]:
+def _changes(parcel: Parcel, store: Store, later: bool, overrule: bool) -> Iterator[tuple[Place, Result]]:
     for place, theirs in parcel.results():
         ours = store.trials.get(theirs.trial.id)
-        if (merged := _merged(ours, store.secrets.masked(theirs), later) if ours else theirs) != ours:
+        if (merged := _merged(ours, store.secrets.masked(theirs), later, overrule) if ours else theirs) != ours:
             yield place, merged
 
 
-def _merged(ours: Result, theirs: Result, later: bool) -> Result:
+def _merged(ours: Result, theirs: Result, later: bool, overrule: bool) -> Result:
     """Manual grades of the same output are pooled. Where both sides gave one, ours stands."""
     kept = theirs if later else ours
-    if (ours.trial.started, ours.trial.output) != (theirs.trial.started, theirs.trial.output):
+    if overrule or (ours.trial.started, ours.trial.output) != (theirs.trial.started, theirs.trial.output):
         return kept
     given = {g.measure: g for g in (*theirs.grades, *ours.grades) if g.source == "manual" and g.value is not None}
     grades = [given.pop(g.measure, g) if g.source == "manual" else g for g in kept.grades]

@@ -2,10 +2,14 @@
 
 import asyncio
 import math
+from collections import deque
 from time import monotonic
 
 from trialkit.core.aliases import Limits
 from trialkit.tracing.host import Ask, Outcome, Ticket
+
+_LATELY = 2.0  # Seconds.
+_HEADROOM = 1.3
 
 
 class _Gate:
@@ -19,6 +23,8 @@ class _Gate:
         """Calls in flight that the provider seems to take."""
         self.next_request = self.next_token = 0.0
         self.latency = 0.0
+        self.answered: deque[float] = deque()
+        """When the latest calls were answered."""
         self.successes = 0
         self.dearest: float | None = None
         self.timer: asyncio.TimerHandle | None = None
@@ -36,12 +42,22 @@ class _Gate:
     def spend_tokens(self, tokens: int) -> None:
         self.next_token += tokens * 60 / (self.limits.tokens_per_minute or math.inf)
 
+    def _served(self) -> float:
+        """The calls that the provider has lately kept in flight. Refusals come in bursts, which say less than this."""
+        span = max(_LATELY, self.latency)
+        while self.answered and self.answered[0] < monotonic() - span:
+            self.answered.popleft()
+        return len(self.answered) / span * self.latency
+
     def learn(self, outcome: Outcome, trials: int) -> None:
         """The steps balance where one try in six is refused, which keeps a limit full. Halving leaves it half empty."""
         if outcome.throttled:
-            self.window = max(1, (max(self.flying, trials) if self.window == math.inf else self.window) - 0.5)
+            window = max(self.flying, trials) if self.window == math.inf else self.window
+            self.window = max(1, window - 0.5, min(window, self._served() * _HEADROOM))
         elif outcome.seconds is not None:
             self.successes += 1
+            self.answered.append(monotonic())
+            self._served()
             self.window += max(0.1, 0.5 / self.window)
             self.latency += (outcome.seconds - self.latency) / min(self.successes, 10)
         if outcome.pause:

@@ -1,6 +1,7 @@
 """The span of a model call."""
 
 from contextlib import suppress
+from contextvars import Context
 
 from trialkit.core.spans import Call
 from trialkit.core.usage import Usage
@@ -8,6 +9,7 @@ from trialkit.core.values import text_of
 from trialkit.models.events import MALFORMED
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.wires.shapes import Answer, Json
+from trialkit.tracing.running import PURPOSE, STEP, Step
 from trialkit.tracing.spans import OpenSpan
 
 
@@ -26,6 +28,14 @@ def begin(request: Request, provider: str) -> OpenSpan:
             attributes["tools"] = tools
         opened.update(input=messages, attributes=attributes, call=Call(request.model, provider, Usage()))
     return opened
+
+
+def begin_under(step: Step, request: Request, provider: str) -> OpenSpan:
+    """For a call that belongs to no one trial."""
+    context = Context()
+    context.run(STEP.set, step)
+    context.run(PURPOSE.set, "setup")
+    return context.run(begin, request, provider)
 
 
 def end(opened: OpenSpan, call: Call, answer: Answer, error: str | None = None) -> None:

@@ -66,14 +66,24 @@ class Caller:
         self.step = STEP.get()
         self.running = self.step.running if self.step else None
         self._blocking = blocking
+        self.adopted = False
+        self.adopt()
+
+    def adopt(self) -> bool:
+        """If the step has ended, go on under its heir. Returns whether that changed anything."""
+        if heir := self.step and self.step.heir:
+            self.step, self.running, self.adopted = heir, heir.running, True
+        return bool(heir)
 
     def ticket(self) -> Ticket:
         return Ticket(self.running.job.id if self.running else "", f"{_PROCESS}-{next(_tickets)}")
 
     def go_on(self) -> None:
         """Raise if this trial may start no more calls."""
+        self.adopt()
         if self.step and self.step.closed:
-            raise Abandoned("this trial has ended, so its calls are refused")
+            why = "timed out" if self.step.abandoned else "has ended"
+            raise Abandoned(f"the trial that started this thread or task {why}, so its calls are refused")
         if self.running and self.running.halted:
             raise Halted(self.running.halted)
 

@@ -69,7 +69,9 @@ class Meter:
             self.ticket = caller.ticket()
             ask = Ask(self._gate, self._limits, self._guess().input_tokens, self.guessed_usd, caller.patient)
             if refusal := await caller.wait(caller.running.host.admit(self.ticket, ask)):
-                caller.halt(refusal)
+                if not caller.adopt():
+                    caller.halt(refusal)
+                await self.admit()  # Its place in the queue went when its trial ended.
             caller.go_on()
 
     async def settle(

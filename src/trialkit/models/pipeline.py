@@ -253,6 +253,9 @@ class Passage:
 
     def _end(self, error: str | None, providers_fault: bool = False) -> None:
         self.ended = True
+        self._caller.adopt()
+        if self._caller.adopted and self._caller.step:
+            self._span = call_spans.begin_under(self._caller.step, self.request, self.call.provider)
         if providers_fault or not error:
             self._caller.blame(self.request.content, error)
         if error and self._entry:

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from trialkit.core.aliases import Alias
 from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.options import decode_options, flagged, parse_option
+from trialkit.core.options import as_texts, decode_options, flagged, parse_option
 from trialkit.core.record import Record
 from trialkit.core.settings import Settings
 from trialkit.project.plugins import load_named
@@ -60,7 +61,10 @@ def _read(path: Path) -> dict[str, Any] | None:
         raise UsageError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, OSError) as error:
         raise UsageError(f"{path}: {error}") from None
-    own: dict[str, Any] | None = table.get("tool", {}).get("trialkit", None if path.name == "pyproject.toml" else table)
+    tools = table["tool"] if isinstance(table.get("tool"), dict) else {}
+    own: dict[str, Any] | None = tools.get("trialkit", None if path.name == "pyproject.toml" else table)
+    if not isinstance(own, dict | None):
+        raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
     projects = (own or {}).get("projects", {})
     if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
         raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
@@ -76,7 +80,7 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
             raise UsageError(f'there is no project "{project}"; the config has {listing(projects)}')
         table = _overlay(table, _with_underscores(projects[project]))
     entries = table.pop("plugins", [])
-    for entry in [] if not plugins else [entries] if isinstance(entries, str) else entries:
+    for entry in [] if not plugins else entries if isinstance(entries, list) else [entries]:
         plugin = load_named(str(entry), config.root, "plugin")
         table = msgspec.to_builtins(table)
         try:
@@ -87,8 +91,20 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
     for key in table:
         if key not in known:
             raise UsageError(f'{config.file}: there is no setting "{key}".{suggestion(key, [*known, "projects"])}')
+    for name, alias in table["models"].items() if isinstance(table.get("models"), dict) else ():
+        _check_alias(f"{config.file}: [models.{name}]", alias)
     decode_options(table, Settings, f"{config.file}: ")
-    return table
+    return table | ({"env": as_texts(table["env"])} if "env" in table else {})
+
+
+def _check_alias(where: str, alias: Any) -> None:
+    known = Alias.__struct_fields__
+    for key in alias if isinstance(alias, dict) else ():
+        if key not in known:
+            dotted = isinstance(alias[key], dict) and key[:1].isdigit()
+            hint = ' Quote a name that has a dot: [models."gpt-4.1"].' if dotted else suggestion(key, known)
+            raise UsageError(f'{where} has no setting "{key}"; it takes {listing(known)}.{hint}')
+    decode_options(alias if isinstance(alias, dict) else {}, Alias, f"{where}: ")
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:

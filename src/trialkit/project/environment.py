@@ -18,6 +18,8 @@ def environment(root: Path, files: list[str], variables: Mapping[str, str]) -> I
     loaded = {name: value for file in files for name, value in _read(root / file).items()}
     changes = {name: value for name, value in loaded.items() if name not in os.environ} | dict(variables)
     before, path = {name: os.environ.get(name) for name in changes}, sys.path[:]
+    if wrong := [name for name, value in changes.items() if not name or "=" in name or "\0" in name + value]:
+        raise UsageError(f'the variable {wrong[0]!r} cannot be set: it holds a NUL, or its name is empty or has "="')
     os.environ.update(changes)
     sys.path.insert(0, str(root))
     try:

@@ -13,7 +13,7 @@ import msgspec
 
 from trialkit.runner.executor import Stage
 from trialkit.runner.mailbox import Mailbox
-from trialkit.runner.messages import FromWorker, ToWorker
+from trialkit.runner.messages import FromWorker, Stepped, ToWorker
 from trialkit.runner.worker import Worker
 
 _LONGEST_MESSAGE = 4 * 1024**3
@@ -40,12 +40,18 @@ class ThreadLink:
     remote = False
 
     def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
-        self._worker = Worker(stage.setup, stage.evals, Mailbox(receive).put, encoded=False)
+        self._outbox = Mailbox(receive)
+        self._worker = Worker(stage.setup, stage.evals, self._post, encoded=False)
         self._thread = threading.Thread(target=self._worker.serve, name="trialkit-worker", daemon=True)
         self._thread.start()
         self.send = self._worker.deliver
 
+    def _post(self, message: FromWorker) -> None:
+        """Waking the pool's thread for each step would cost more than a quick step does. `death` collects them."""
+        (self._outbox.leave if isinstance(message, Stepped) else self._outbox.put)(message)
+
     def death(self) -> str | None:
+        self._outbox.drain()
         return None if self._thread.is_alive() else "its event loop was stopped"
 
     def kill(self) -> None:

@@ -25,9 +25,13 @@ class Mailbox(Generic[T]):
         if not self._woken:
             self._woken = True
             with suppress(RuntimeError):  # An abandoned thread may outlive the loop.
-                self._loop.call_soon_threadsafe(self._drain, context=self._context)
+                self._loop.call_soon_threadsafe(self.drain, context=self._context)
 
-    def _drain(self) -> None:
+    def leave(self, item: T) -> None:
+        """Put an item that can wait for the next one, or for the loop's own call of `drain`."""
+        self._items.append(item)
+
+    def drain(self) -> None:
         self._woken = False
         while self._items:
             self._handle(self._items.popleft())

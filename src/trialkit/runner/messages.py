@@ -35,6 +35,12 @@ class Stepped(Message):
     limit: float
 
 
+class Cleaning(Message):
+    """A worker that is stopping has begun, or finished, cleaning up shared fixtures, which has no time limit."""
+
+    busy: bool
+
+
 class Done(Message):
     outcome: Outcome
     abandoned: bool
@@ -59,4 +65,4 @@ class Broken(Message):
 
 
 ToWorker = Start | Answer | Stop
-FromWorker = Beat | Stepped | Done | Ask | Stopped | Broken
+FromWorker = Beat | Stepped | Cleaning | Done | Ask | Stopped | Broken

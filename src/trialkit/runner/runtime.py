@@ -11,6 +11,7 @@ from trialkit.evals.loading import load_evals
 from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Outcome, Setup
 from trialkit.runner.fixtures import Shared
+from trialkit.runner.lasting import Lasting
 from trialkit.runner.steps import Steps
 from trialkit.runner.trial import run_trial
 from trialkit.tracing.host import Host
@@ -30,6 +31,7 @@ class Runtime:
         self.loop = asyncio.get_running_loop()
         self.steps = Steps()
         self.shared: dict[Hashable, Shared] = {}
+        self.strays: Lasting | None = None
         self.abandoned = False
         """A thread that ran out of time may still be running."""
 
@@ -39,6 +41,12 @@ class Runtime:
     async def close(self) -> list[str]:
         warnings = [warning for shared in reversed(self.shared.values()) for warning in await shared.close()]
         self.steps.close()
+        if self.strays:
+            self.strays.step.closed = True
+            warnings += [
+                f'the check "{name}" failed in a thread or task that had outlived its trial, so no trial counts it'
+                for name in dict.fromkeys(check.name for check in list(self.strays.step.checks))
+            ]
         return warnings
 
     def debug(self, error: BaseException) -> None:

@@ -1,5 +1,6 @@
 """What one trial's code runs with: its arguments, fixtures, sandbox and thread."""
 
+import sys
 from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialkit.core.cases import Variant, field_named
+from trialkit.core.errors import Skip
 from trialkit.core.outputs import Check
 from trialkit.core.values import canonical, fresh
 from trialkit.evals.binding import typed
@@ -14,7 +16,9 @@ from trialkit.evals.fixtures import Fixture
 from trialkit.evals.parameters import Bound
 from trialkit.evals.views import TrialView
 from trialkit.runner.fixtures import Caller, FixtureFailed, Made, Shared, clean_up, set_up
-from trialkit.runner.steps import Ended, StepThread
+from trialkit.runner.lasting import Lasting
+from trialkit.runner.steps import Ended
+from trialkit.runner.threads import StepThread
 from trialkit.tracing.running import STEP, Running, Step
 
 if TYPE_CHECKING:
@@ -32,6 +36,8 @@ class Scene:
         self._fixture_steps: list[Step] = []
         self._shared: set[Shared] = set()
         self._sandbox: Any = None
+        self._strays = runtime.strays = runtime.strays or Lasting("strays", running)
+        running.strays = self._strays.step
 
     async def arguments(self, call: Bound, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
         """Planning has made sure that no name has two meanings, and that only those with defaults have none."""
@@ -59,14 +65,17 @@ class Scene:
         runtime, context = self._runtime, context or copy_context()
         context.run(STEP.set, step)
         runtime.on_step(self.running.job.id, step.name, limit)
-        if not (is_async or self._thread):
+        if self._fixture_steps and not (is_async or self._thread):
             self._thread = runtime.steps.take_thread()
-        ended = await runtime.steps.call(function, None if is_async else self._thread, context, step, limit)
+        missed = self._strays.step.running.spoilt
+        thread = None if is_async else self._thread or runtime.steps.any_thread
+        ended = await runtime.steps.call(function, thread, context, step, limit)
+        self._strays.pass_on(self.running, missed)  # Any step that was in flight may have been waiting for that call.
         if step.abandoned and not is_async:
             self._thread, runtime.abandoned = None, True
         if ended.error and runtime.setup.settings.pdb:
             runtime.debug(ended.error)
-        return ended
+        return ended._replace(error=_in_our_terms(ended.error)) if ended.error else ended
 
     async def _fixture(self, fixture: Fixture) -> Any:
         job = self.running.job
@@ -117,6 +126,17 @@ class Scene:
         for step in self._fixture_steps:
             step.closed = True
         checks = [check for step in self._fixture_steps for check in step.checks]
-        checks += [check for shared in self._shared for check in shared.hand_over(self.running)]
+        checks += [check for shared in self._shared for check in shared.lasting.step.checks]
+        for lasting in (self._strays, *(shared.lasting for shared in self._shared)):
+            lasting.hand_over(self.running)
         self._thread, self._sandbox, self._fixtures, self._fixture_steps = None, None, {}, []
         return next(filter(None, errors), None), checks
+
+
+def _in_our_terms(error: BaseException) -> BaseException:
+    """`pytest.skip`, `pytest.fail` and `pytest.raises` mean what they do in a test."""
+    if pytest := sys.modules.get("pytest"):
+        for theirs, ours in ((pytest.skip.Exception, Skip), (pytest.fail.Exception, AssertionError)):
+            if isinstance(error, theirs):
+                return ours(str(error)).with_traceback(error.__traceback__)
+    return error

@@ -1,5 +1,6 @@
 """Runs an eval's scorers on a trial's stored output."""
 
+from collections.abc import Mapping
 from contextvars import copy_context
 from functools import partial
 
@@ -79,6 +80,10 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, taken:
 
 def _returned(ended: Ended, step: Step) -> object:
     """A scorer's failed assert or check is a failing score, not an error."""
+    if step.skips and not isinstance(ended.error, Halted | Unmet):
+        given = ended.value.values() if isinstance(ended.value, Mapping) else [ended.error or ended.value]
+        if not any(isinstance(each, Skip) for each in given):
+            raise BadScore("tk.skip does not end a scorer, and this one went on past it. Write: return tk.skip(why)")
     if unmet := next((check for check in step.checks if not check.passed), None):
         return Score(False, ": ".join(filter(None, [unmet.name, unmet.reason])))
     if isinstance(ended.error, AssertionError):

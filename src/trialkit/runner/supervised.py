@@ -10,10 +10,11 @@ import msgspec
 from trialkit.core.trials import Job
 from trialkit.runner.executor import Outcome, Stage
 from trialkit.runner.links import Link
-from trialkit.runner.messages import Answer, Ask, Broken, Done, FromWorker, Start, Stepped, Stop, Stopped
+from trialkit.runner.messages import Answer, Ask, Broken, Cleaning, Done, FromWorker, Start, Stepped, Stop, Stopped
 from trialkit.runner.worker import host_types
 
 GRACE = 1.5  # Seconds of silence, past a step's time limit, after which a worker is taken to hang.
+WINDING_UP = 10.0  # Seconds for a worker to stop, apart from the clean-up of fixtures.
 
 Connect = Callable[[Stage, Callable[[FromWorker], None]], Link]
 
@@ -43,16 +44,18 @@ class Supervised:
         self._steps: dict[str, Stepped] = {}
         self._asks: set[asyncio.Task[None]] = set()
         self._heard: float | None = None
-        self._suspected = False
+        self._suspected = self._stopping = self._cleaning = False
+        self._timeout = 0.0
         self.link = connect(stage, self._receive)
 
     def start(self, job: Job) -> asyncio.Future[Outcome]:
         done = self.jobs[job.id] = asyncio.get_running_loop().create_future()
+        self._timeout = self._stage.evals[job.eval].timeout
         self.link.send(Start(job))
         return done
 
     def stop(self) -> None:
-        self.retired = True
+        self.retired = self._stopping = True
         self.link.send(Stop())
 
     def _receive(self, message: FromWorker) -> None:
@@ -63,6 +66,8 @@ class Supervised:
             case Stepped(trial, name):
                 self._steps[trial] = message
                 self._stage.on_step(trial, name)
+            case Cleaning(busy):
+                self._cleaning = busy
             case Done(outcome, abandoned):
                 self._steps.pop(outcome.result.trial.id, None)
                 self.retired |= abandoned and self.link.remote
@@ -88,16 +93,25 @@ class Supervised:
 
     def watch(self) -> None:
         """End the worker if it has died or hangs. It takes two looks, so that messages on their way are read first."""
-        death, limits = self.link.death(), [step.limit for step in self._steps.values() if step.limit]
-        silent = bool(limits and self._heard and monotonic() - self._heard > min(limits) + GRACE)
+        death, limit = self.link.death(), self._limit()
+        silent = bool(limit and self._heard and monotonic() - self._heard > limit + GRACE)
         suspected, self._suspected = self._suspected, bool(death or silent)
         if not (suspected and self._suspected):
             return
         if self._heard is None:
             self.end(lambda _: Unusable(f"a worker died before it could run a trial: {death}"))
         else:
-            sole = len(self.jobs) == 1
-            self.end(lambda trial: Lost(death, self._steps.get(trial), sole))
+            sole = len(self.jobs) == 1 and bool(death or self._steps)
+            stuck = ["a task or an exit handler of the app's did not end, so its worker was cut off"]
+            self.end(lambda trial: Lost(death, self._steps.get(trial), sole), None if death or self._steps else stuck)
+
+    def _limit(self) -> float:
+        """For how long it may be silent. Even with no step in flight, what a trial left behind can block its loop."""
+        if self._steps:
+            return min((step.limit for step in self._steps.values() if step.limit), default=0)
+        if self.jobs:
+            return self._timeout
+        return WINDING_UP if self._stopping and not self._cleaning else 0
 
     def end(self, error_for: Callable[[str], BaseException], warnings: list[str] | None = None) -> None:
         self.retired = True

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -35,6 +36,7 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
     await price_joined_calls(running)
     error, checks = await scene.clean_up(passed=result.status == "passed")
+    checks = [check for check in checks if check not in trial.checks]  # A stored trial has its fixtures' already.
     trial = replace(result.trial, checks=(*result.trial.checks, *checks)) if checks else result.trial
     if error and trial.ended not in ("errored", "failed"):
         trial = _ended_by(error, trial, scene, "fixture")
@@ -94,6 +96,11 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
         return replace(trial, ended="errored", error=step.fault) if blamed else trial
     if isinstance(ended.value, Skip):
         return replace(trial, ended="skipped", reason=plain(str(ended.value)))
+    if isinstance(ended.value, GeneratorType | AsyncGeneratorType):
+        advice = "it returned a generator, whose code has not run. Read it to its end, and return what it gave"
+        return replace(
+            trial, ended="errored", error=Failure("system", "TypeError", advice, scene.wired.eval.call.where)
+        )
     checks = (*trial.checks, *schema_checks(running.outputs, scene.wired.eval.outputs, running.settings.outputs))
     return replace(trial, ended="returned", output=plain(ended.value), checks=checks, error=step.fault)
 

@@ -21,6 +21,7 @@ from trialkit.runner.messages import (
     Ask,
     Beat,
     Broken,
+    Cleaning,
     Done,
     FromWorker,
     Start,
@@ -110,7 +111,9 @@ class Worker:
                 await asyncio.wait_for(self._stop.wait(), BEAT)
         for task in self._tasks:
             task.cancel()
+        self._send(Cleaning(True))
         warnings = await self._runtime.close()
+        self._send(Cleaning(False))
         if stray := [task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()]:
             await asyncio.wait(stray, timeout=BEAT)
         await asyncio.get_running_loop().shutdown_asyncgens()

@@ -80,10 +80,11 @@ class Bubblewrap:
             pipe.callback(os.close, info)
             try:
                 line = [*command_line(self._spec, usr), "--info-fd", str(info_end), "--chdir", "/"]
-                line += [system.program("bash") or "bash", "--norc", "-s"]
+                line += [bash := system.program("bash") or "bash", "--norc", "-s"]
+                env = {"SHELL": bash, "HOME": "/root"}  # Or each bash would look them up, for a third of a millisecond.
                 fd = theirs.fileno()
                 self._process = subprocess.Popen(
-                    line, stdin=fd, stdout=fd, stderr=fd, pass_fds=[info_end], env={}, process_group=0
+                    line, stdin=fd, stdout=fd, stderr=fd, pass_fds=[info_end], env=env, process_group=0
                 )  # Its own group: the first Ctrl+C lets running trials end.
             finally:
                 os.close(info_end)
@@ -96,7 +97,8 @@ class Bubblewrap:
 
     async def _meet(self, info: int) -> None:
         with suppress(OutsideError):  # If it has already failed, what it said is the better message.
-            self._send("exec 2>/dev/null; set -m; echo ready")
+            # LC_ALL, which is not exported, keeps a job's shell from loading the locale that it passes on.
+            self._send("exec 2>/dev/null; set -m; LC_ALL=C; echo ready")
         said = b""
         while not said.endswith(b"ready\n"):
             if not (chunk := await receive(self._control.fileno())):

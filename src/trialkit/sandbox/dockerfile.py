@@ -33,7 +33,7 @@ def read_dockerfile(path: Path) -> list[Instruction]:
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{path} cannot be read as UTF-8 text: {error}") from None
     kept: list[Instruction] = []
-    for number, line, heredoc in _statements(lines):
+    for number, line, heredoc in _statements(path, lines):
         where, (name, text) = f"{path}:{number}", [*line.split(None, 1), ""][:2]
         if (name := name.upper()) in _INERT or (name == "USER" and text.split(":")[0] in ("root", "0")):
             continue
@@ -56,7 +56,7 @@ def _refusal(where: str, what: str) -> UsageError:
     return UsageError(f"{where}: {what} cannot be honoured on bubblewrap. Remove it, or use --sandbox docker or podman")
 
 
-def _statements(lines: list[str]) -> Iterator[tuple[int, str, str | None]]:
+def _statements(path: Path, lines: list[str]) -> Iterator[tuple[int, str, str | None]]:
     numbered, text, first = enumerate(lines, 1), "", 0
     for number, line in numbered:
         if not line.strip() or line.lstrip().startswith("#"):
@@ -71,8 +71,11 @@ def _statements(lines: list[str]) -> Iterator[tuple[int, str, str | None]]:
                 continue
             for _, inner in numbered:
                 body.append(inner.lstrip("\t") if mark[1] else inner)
-                if body[-1] == mark[3]:
+                if body[-1].rstrip() == mark[3]:
+                    body[-1] = mark[3]
                     break
+            else:  # It would swallow the instructions that follow.
+                raise UsageError(f"{path}:{first}: {mark[0]} is never ended: add a line that is just {mark[3]}")
         yield first, text, "\n".join(body) if body else None
         text = ""
     if text.strip():

@@ -66,6 +66,11 @@ STEPS = [
         UNIQUE (trial, name, scorer, grading, source)
     );
     """,
+    """
+    CREATE INDEX trials_not_passed ON trials (run, purpose, status, eval, variant, position, repeat)
+        WHERE status != 'passed';
+    CREATE INDEX scores_by_hand ON scores (trial, name) WHERE source = 'manual' AND value IS NOT NULL;
+    """,
 ]
 
 

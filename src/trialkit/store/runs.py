@@ -1,5 +1,7 @@
 """The table of runs."""
 
+import os
+import platform
 import re
 import shutil
 import sqlite3
@@ -112,9 +114,16 @@ class Runs:
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
             except sqlite3.OperationalError:
                 raise UsageError(f"run {id} is still going in another process") from None
+            (self.folder(id) / "process").write_text(f"{os.getpid()} {platform.node()}")
             yield
 
-    def _is_claimed(self, id: str) -> bool:
+    def process(self, id: str) -> int | None:
+        """The id of the process that last held the run, if that was on this machine."""
+        file = self.folder(id) / "process"
+        pid, _, machine = file.read_text().partition(" ") if file.exists() else ("", "", "")
+        return int(pid) if pid and machine == platform.node() else None
+
+    def is_claimed(self, id: str) -> bool:
         if not (self.folder(id) / "lock").exists():
             return False
         with closing(sqlite3.connect(self.folder(id) / "lock", timeout=0)) as lock:
@@ -126,7 +135,7 @@ class Runs:
 
     def _decode(self, record: bytes) -> Run:
         run = msgspec.json.decode(record, type=Run)
-        if run.state != "running" or self._is_claimed(run.id):
+        if run.state != "running" or self.is_claimed(run.id):
             return run
         # It may have ended, and let go, since it was read.
         latest = self._db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()

@@ -19,7 +19,7 @@ from trialkit.core.spans import Purpose
 from trialkit.core.trials import Result, Trial, trial_id
 from trialkit.core.values import canonical
 from trialkit.store.blobs import Blobs
-from trialkit.store.connection import transaction
+from trialkit.store.connection import insert, transaction
 from trialkit.store.runs import RUN_SEQ
 
 _INLINE = 64 * 1024  # A larger record becomes a blob.
@@ -73,9 +73,9 @@ class Trials:
                 scores += [
                     (seq, g.name, g.scorer, canonical(g.grading), g.source, g.value, _encode(g)) for g in result.grades
                 ]
-            db.executemany("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", trials)
-            db.executemany("INSERT INTO records VALUES (?, ?)", records)
-            db.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)", scores)
+            insert(db, "INSERT OR REPLACE INTO trials", trials)
+            insert(db, "INSERT INTO records", records)
+            insert(db, "INSERT OR REPLACE INTO scores", scores)
         return list(latest.values())
 
     def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:

@@ -22,7 +22,7 @@ from trialkit.sandbox.tree import FOLDER, Tree, changed
 from trialkit.tasks import guard, handover
 from trialkit.tasks.plan import Plan, plan_task, variables
 from trialkit.tasks.task import Healthcheck, Step, Task, Verifier
-from trialkit.tasks.verifier import Rewards, failure, upload, verify
+from trialkit.tasks.verifier import Rewards, failure, lacks_program, upload, verify
 from trialkit.tracing.outputs import record
 from trialkit.tracing.running import PURPOSE, open_step
 from trialkit.tracing.spans import OpenSpan
@@ -175,7 +175,11 @@ class _Attempt:
         async with await open_sandbox(spec, self._task.folder, {}) as grader:
             self._notes += grader.notes
             await handover.deliver(grader, verifier, self._home, files)
-            return await self._verify(grader, verifier, tampered, verifier.bundled)
+            outcome = await self._verify(grader, verifier, tampered, verifier.bundled)
+        # No agent can install a program in a fresh sandbox. Where there is a solution, its proof tells more surely.
+        if verifier.command and outcome.rewards == {"reward": 0} and not step.solution and lacks_program(outcome.log):
+            raise OutsideError("task", f"`verify` needs a program that the sandbox lacks: {outcome.log.strip()[-500:]}")
+        return outcome
 
     async def _verify(self, sandbox: Sandbox, verifier: Verifier, tampered: list[str], bundled: bool) -> StepOutcome:
         rewards, log = await verify(sandbox, verifier, variables(self._task, verifier.env), bundled)

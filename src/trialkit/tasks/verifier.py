@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 from contextlib import suppress
 
 from trialkit.core.errors import OutsideError
@@ -13,6 +14,7 @@ from trialkit.tasks.task import Source, Verifier
 
 Rewards = dict[str, float]
 _LOGS = "/logs/verifier"
+_NOT_INSTALLED = re.compile(r"bash: line \d+: [\w.+-]+: command not found|\S*/python[\d.]*: No module named pytest")
 
 
 async def upload(sandbox: Sandbox, sources: tuple[Source, ...], path: str = "") -> None:
@@ -38,6 +40,11 @@ async def verify(sandbox: Sandbox, verifier: Verifier, env: dict[str, str], bund
     except (OSError, ValueError) as error:
         problem = f"wrote a reward that cannot be read: {error}" if isinstance(error, OSError) else error
         raise failure(f"the verifier {problem}", ran) from None
+
+
+def lacks_program(log: str) -> bool:
+    """Whether a `verify` command itself, rather than a script that it ran, found its program missing."""
+    return bool(_NOT_INSTALLED.fullmatch(log.strip().rpartition("\n")[2]))
 
 
 def failure(what: str, ran: Ran) -> OutsideError:

@@ -4,39 +4,51 @@ import math
 import sys
 from numbers import Real
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import Literal
 
 from trialkit.core.errors import Skip, Unmet
 from trialkit.core.outputs import Check, Metric
 from trialkit.core.scores import Score
 from trialkit.core.values import plain
-from trialkit.tracing.running import JOURNALS, open_step
+from trialkit.tracing.running import JOURNALS, STEP, open_step
 
 
-def check(condition: object, name: str = "") -> bool:
+def check(condition: object, name: str = "", *, reason: str = "") -> bool:
     """Fail the running trial unless `condition` holds, and go on. A Score gives its reason. Returns whether it held."""
-    return _note(condition, name)
+    return _note(condition, name, reason)
 
 
-def require(condition: object, name: str = "") -> None:
+def require(condition: object, name: str = "", *, reason: str = "") -> None:
     """As `check`, but a failure also ends the trial."""
-    if not _note(condition, name) and open_step():
+    if not _note(condition, name, reason) and open_step():
         raise Unmet(name)
 
 
-def _note(condition: object, name: str) -> bool:
-    step = open_step()
-    if step and hasattr(condition, "__await__"):
-        raise TypeError("the condition of this check was never awaited: add `await`, or `tk.wait(...)` in sync code")
+def _note(condition: object, name: object, reason: str) -> bool:
+    if step := open_step():
+        _refuse_always_true(condition, name)
     passed = bool(condition)
+    if not (step or passed) and (ended := STEP.get()):
+        step = ended.heir
     if step:
         caller = sys._getframe(2)
-        where = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
-        reason = condition.reason if isinstance(condition, Score) else ""
-        step.checks.append(Check(plain(str(name)) or where, passed, plain(reason), where))
+        where = plain(f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}")
+        reason = reason or (condition.reason if isinstance(condition, Score) else "")
+        step.checks.append(Check(plain(str(name)) or where, passed, plain(str(reason)), where))
         for journal in JOURNALS.get():
             journal.append(("check", "", step.checks[-1], {}))
     return passed
+
+
+def _refuse_always_true(condition: object, name: object) -> None:
+    if hasattr(condition, "__await__"):
+        raise TypeError("the condition of this check was never awaited: add `await`, or `tk.wait(...)` in sync code")
+    if isinstance(condition, GeneratorType | FunctionType | MethodType | BuiltinFunctionType):
+        fix = "put it in all(...) or any(...)" if isinstance(condition, GeneratorType) else "call it"
+        raise TypeError(f"the condition of this check is a {type(condition).__name__}, which is always true: {fix}")
+    if isinstance(condition, str) and not isinstance(name, str):
+        raise TypeError('a check takes its condition first, and then its name: tk.check(len(text) < 80, "is short")')
 
 
 def metric(name: str, value: float | None, *, unit: str = "", better: Literal["lower", "higher"] | None = None) -> None:
@@ -55,7 +67,9 @@ def metric(name: str, value: float | None, *, unit: str = "", better: Literal["l
 
 def skip(why: str = "") -> Skip:
     """Leave something out on purpose. In an eval or a fixture it ends the trial; a scorer returns it as its score."""
-    step = open_step()
+    step, skipping = open_step(), Skip(why)
     if step and not step.scoring:
-        raise Skip(why)
-    return Skip(why)
+        raise skipping
+    if step:
+        step.skips.append(skipping)
+    return skipping

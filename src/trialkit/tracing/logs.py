@@ -23,6 +23,8 @@ _JOIN_BELOW = 4096
 Stream = Literal["stdout", "stderr"]
 
 _lock = threading.RLock()  # A finaliser may print while its thread holds the lock.
+_stand_ins: list["_Routed"] = []
+"""Kept for good: `print` only borrows its stream, so freeing one that a thread is printing to crashes Python."""
 _ECHO: ContextVar[bool] = ContextVar("echo", default=False)
 """A handler is writing out a log record that the trial already has."""
 
@@ -120,7 +122,8 @@ def printing_to_trials() -> Iterator[None]:
         streams = {kind: getattr(sys, kind) for kind in kinds}
         for kind, stream in streams.items():
             stack.callback(setattr, sys, kind, stream)
-            setattr(sys, kind, _Routed(stream, kind))
+            _stand_ins.append(routed := _Routed(stream, kind))
+            setattr(sys, kind, routed)
         # Code that was imported earlier, such as a logging handler, holds the streams themselves.
         held = {id(stream): (stream, kind) for kind, stream in streams.items()}
         held |= {id(sys.__stdout__): (sys.__stdout__, "stdout"), id(sys.__stderr__): (sys.__stderr__, "stderr")}

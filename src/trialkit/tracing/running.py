@@ -34,6 +34,8 @@ class Running:
         self.settings = settings
         self.host = host
         self.loop = loop
+        self.folder = ""
+        """The run's folder in the store."""
         self.attempt = earlier.attempt if earlier else 0
         self.spans: dict[int, Span] = {span.id: span for span in earlier.spans} if earlier else {}
         self.span_ids = count(max(self.spans, default=0) + 1)
@@ -52,6 +54,8 @@ class Running:
         """The halt is the request's fault, such as a model with no price under a budget: the run exits with 2."""
         self.spoilt: Failure | None = None
         """A miss under `--cache only`. The step errors with this, whatever the app made of it."""
+        self.strays: Step | None = None
+        """Lasts for the run, and answers for the threads and tasks that outlive their step."""
 
     def try_again(self) -> None:
         """Begin a new try of the function. The last one's spans and logs stay."""
@@ -72,6 +76,8 @@ class Step:
         self.name = name
         self.scoring = scoring
         self.checks: list[Check] = []
+        self.skips: list[BaseException] = []
+        """What `tk.skip` gave a scorer, which must return them."""
         self.fault: Failure | None = None
         """An outside failure that the step has not recovered from. If the step goes wrong, this takes the blame."""
         self.closed = False
@@ -82,6 +88,11 @@ class Step:
         self._pauses = 0
         self._since = monotonic()
         self._elapsed = 0.0
+
+    @property
+    def heir(self) -> Step | None:
+        """Takes over once the step has ended in time: a worker that it started may be serving other trials."""
+        return self.running.strays if self.closed and not self.abandoned else None
 
     def elapsed(self) -> float:
         """Seconds that count toward the step's timeout and duration."""

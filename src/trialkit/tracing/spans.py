@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_SPANS = 50_000
 MAX_YIELDED = 10_000
-_ALWAYS_KEPT = ("model", "tool", "scorer")
+_ALWAYS_KEPT = ("model", "tool", "scorer", "conversation", "message")
 """Costs and grades rest on these, so the limit never drops one."""
 _OWNERS = ("self", "cls")
 
@@ -52,7 +52,7 @@ class OpenSpan:
         name, kind, input, attributes = self._begin
         running, number = step.running, next(step.running.span_ids)
         if number == MAX_SPANS + 1:
-            add_log(running, "log", f"[after {MAX_SPANS:,} spans, only model calls, tool calls and scorers are kept]")
+            add_log(running, "log", f"[after {MAX_SPANS:,} spans, only model and tool calls, turns and scorers are kept]")
         if number <= MAX_SPANS or kind in _ALWAYS_KEPT:
             self._step, self.id, self._started = step, number, monotonic()
             running.spans[number] = Span(

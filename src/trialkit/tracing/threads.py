@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any
 
+from trialkit.tracing.checks import check
 from trialkit.tracing.patching import replaced, when_imported
 from trialkit.tracing.running import PARENT, STEP, Step
 from trialkit.tracing.spans import current_parent
@@ -58,7 +59,11 @@ def _starting(start: Callable[[threading.Thread], None]) -> Callable[[threading.
                 vars(thread).pop("run", None)  # A finished thread must not hold on to the trial.
                 for variable, value in place.items():
                     variable.set(value)  # For good, so that the trial gets the traceback if the thread crashes.
-                run()
+                try:
+                    run()
+                except AssertionError as error:  # Python would only print it, and the trial would pass.
+                    check(False, "an assert in a thread", reason=str(error))
+                    raise
 
             vars(thread)["run"] = once
         start(thread)

@@ -16,7 +16,7 @@ from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOpt
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run
 from trialkit.core.text import counted
-from trialkit.project.git import top_level
+from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, merge_base, scratch_folder
 from trialkit.store.database import Store
 from trialkit.tracing.clock import now
@@ -81,8 +81,12 @@ def _baseline(head: Session, origin: Origin) -> Iterator[Baseline]:
     commit = against.commit or merge_base(top, against.ref)
     assert top
     for plan in head.plans:
-        if not (importable(plan) and Path(plan.wired.eval.file or "").resolve().is_relative_to(top)):
-            raise UsageError(f"{plan.wired.eval.call} is not in a file of the repository, so base cannot import it")
+        file = Path(plan.wired.eval.file or "").resolve()
+        if not (importable(plan) and file.is_relative_to(top)) or git(top, "check-ignore", "--", str(file)):
+            raise UsageError(
+                f"{plan.wired.eval.call} is not in a file that git can track, so no commit has it. "
+                "Move it to one, or give --base a run or a bundle."
+            )
     with scratch_folder() as scratch:
         checkout = Checkout(project, top, commit, scratch)
         found = checkout.prepare(head.setup(), origin.outset, origin.paths)

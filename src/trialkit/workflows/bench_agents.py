@@ -12,8 +12,9 @@ from trialkit.models.client import Model
 from trialkit.models.refusals import RequestError
 from trialkit.sandbox.session import Sandbox
 from trialkit.tasks.attempt import agent_clock
-from trialkit.tasks.oracle import oracle
+from trialkit.tasks.oracle import Oracle
 from trialkit.tasks.task import Task
+from trialkit.tracing.running import open_step
 from trialkit.tracing.spans import OpenSpan
 from trialkit.workflows.bench_spec import WITHOUT_MODEL
 
@@ -27,9 +28,11 @@ class Contestant:
         self, task: Task, agent: str, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
     ) -> None:
         self.summary = ""
+        self.finished = False
+        """Its last step ended, or ran out of time, with no error raised."""
         self.seconds: float | None = None
         self.shell = ShellAgent(Model(model or "", {"reasoning_effort": effort}), limits) if agent == "shell" else None
-        self._oracle = oracle(task) if agent == "oracle" else None
+        self.oracle = Oracle(task) if agent == "oracle" else None
         self._program = None
         if agent not in ("shell", *WITHOUT_MODEL):
             self._program = program_agent(agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder)
@@ -43,11 +46,11 @@ class Contestant:
         return early[-1] if early else "submitted"
 
     async def work(self, instruction: str, sandbox: Sandbox) -> None:
-        stop, began = "error", agent_clock()
+        stop, began, self.finished = "error", agent_clock(), False
         try:
-            stop = await self._work(instruction, sandbox)
+            stop, self.finished = await self._work(instruction, sandbox), True
         except asyncio.CancelledError:
-            stop = "time limit"
+            stop, self.finished = "time limit", True
             raise
         except RequestError:
             stop = "request error"
@@ -63,9 +66,10 @@ class Contestant:
         if self._program:
             stopped = await self._program.work(instruction, sandbox)
             self.summary = clip_middle(stopped.output, 4000)
-            return _PROGRAM_STOPS.get(stopped.reason, "error")
-        if self._oracle:
-            await self._oracle(instruction, sandbox)
+            failed_by_provider = (step := open_step()) and step.fault and step.fault.source == "provider"
+            return _PROGRAM_STOPS.get(stopped.reason, "provider error" if failed_by_provider else "error")
+        if self.oracle:
+            await self.oracle(instruction, sandbox)
         if not (shell := self.shell):
             return "submitted"
         shell.messages = []  # As in Harbor, each step of a task is a new conversation.

@@ -14,7 +14,7 @@ from trialkit.datasets.source import cases
 from trialkit.evals import definition
 from trialkit.evals.grading import BadScore
 from trialkit.tracing.checks import skip
-from trialkit.workflows.bench_spec import Benchmark
+from trialkit.workflows.bench_spec import Benchmark, conditions
 from trialkit.workflows.bench_trial import Bench
 
 _AXES = ("agent", "model", "effort")
@@ -54,6 +54,7 @@ def define(stored: str) -> definition.Eval:
         fail_under=0,
     )
     made.sandbox_name = benchmark.sandboxes
+    made.conditions = conditions(benchmark)
     made.score(reward, pass_at=benchmark.options.pass_at)
     if judge_model:
         made.score(judge, timeout=Settings().timeout)

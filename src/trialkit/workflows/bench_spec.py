@@ -112,6 +112,16 @@ def limits_for(options: BenchOptions, task: Task | None) -> ShellLimits:
     return ShellLimits(**{name: value for name, value in chosen.items() if value is not None})
 
 
+def conditions(benchmark: Benchmark) -> dict[str, Any]:
+    """What can change a result and is in no task's digest, by the name of its flag, for comparisons to tell."""
+    found = {name: getattr(benchmark.options, name) for name in ("timeout", "verifier", "network", "judge")}
+    flags = ("max_steps", "max_cost", "command_timeout", "max_output")
+    for name, own in zip(flags, ShellLimits.__struct_fields__, strict=True):
+        values = {getattr(entry.limits, own) for entry in benchmark.tasks.values()} - {None}
+        found[name] = ", ".join(f"{value:g}" for value in sorted(values)) or None
+    return {f"--{name.replace('_', '-')}": value for name, value in found.items() if value is not None}
+
+
 def source_of(task: Task) -> str:
     """What finds the task again."""
     return task.path or task.steps[0].instruction

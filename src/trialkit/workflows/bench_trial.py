@@ -1,22 +1,22 @@
 """One trial of a benchmark: prove the task, let the agent attempt it, and note the figures."""
 
-import asyncio
-from contextvars import Context
 from pathlib import Path
 from typing import Any
 
 from trialkit.core.errors import OutsideError, UsageError
 from trialkit.core.usage import Cost
+from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.views import TrialView
 from trialkit.models.caller import Caller
 from trialkit.tasks.attempt import Outcome, attempt
 from trialkit.tasks.find import find_tasks
-from trialkit.tasks.oracle import prove, require_solved
+from trialkit.tasks.oracle import require_solved
 from trialkit.tasks.plan import Plan
 from trialkit.tasks.task import Task
 from trialkit.tracing.checks import check, metric
 from trialkit.tracing.outputs import record
 from trialkit.workflows.bench_agents import Contestant
+from trialkit.workflows.bench_proofs import Proofs, wants_proof
 from trialkit.workflows.bench_spec import Benchmark, plan_for
 
 
@@ -28,7 +28,7 @@ class Bench:
         self._options = benchmark.options
         self._tasks: dict[str, Task] = {}
         self._plans: dict[tuple[str, str], Plan] = {}
-        self._proofs: dict[tuple[str, object], asyncio.Task[Outcome]] = {}
+        self._proofs = Proofs()
 
     def task(self, id: str) -> Task:
         if id not in self._tasks:
@@ -67,26 +67,22 @@ class Bench:
                 keep_all=settings.keep_sandboxes == "all",
                 pass_at=self._options.pass_at,
             )
+        except OutsideError as error:
+            if contestant.finished:
+                # Its work may be the cause, as when the tests hang on it. A retry would be a second chance to pass.
+                caller.running.spoilt = failure_of(error, error.source)
+            raise
         finally:
             _note_figures(contestant, trial)
-        if agent == "oracle":
-            require_solved(plan, outcome)
+        if contestant.oracle:
+            require_solved(plan, outcome, contestant.oracle)
         return _concluded(outcome, contestant, notes)
 
     async def _proven(self, plan: Plan) -> list[str]:
         """Raises OutsideError for a task that its own solution cannot solve. Gives what is left in doubt."""
-        if not (plan.task.has_tests and plan.task.has_solution and (self._options.prove or plan.needs_proof)):
+        if not wants_proof(plan, self._options.prove):
             return []
-        key = plan.task.id, asyncio.get_running_loop()
-        if key not in self._proofs:
-            # It belongs to no trial, so its commands are in no trace.
-            self._proofs[key] = asyncio.create_task(prove(plan), context=Context())
-        try:
-            reward = (await asyncio.shield(self._proofs[key])).reward or 0
-        except OutsideError as error:
-            if error.source != "task":
-                self._proofs.pop(key, None)
-            raise OutsideError(error.source, str(error)) from None
+        reward = await self._proofs.reward(plan)
         short = f"the reference solution of {plan.task.id} itself scores only {reward:g}"
         return [short] if reward < self._options.pass_at else []
 

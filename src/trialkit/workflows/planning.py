@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import islice
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
 
 from trialkit.analysis.staleness import dataset_digest
 from trialkit.core.cases import Case, Variant
@@ -15,6 +18,7 @@ from trialkit.core.runs import EvalInfo, ScorerInfo, Selection
 from trialkit.core.settings import thresholds
 from trialkit.core.values import NotPlain, canonical, digest, plain, text_of
 from trialkit.datasets.read import read_cases
+from trialkit.datasets.source import cases as case_source
 from trialkit.evals.binding import Checker
 from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import Bound
@@ -89,7 +93,7 @@ def _plan(
     checker, everything = Checker(wired), blake2b(digest_size=8)
 
     def seen() -> Iterator[Case]:
-        for case in cases_of(eval, warn):
+        for case in _typed_in(selection.input) if selection.input else cases_of(eval, warn):
             everything.update(f"{case.id}\0{case.digest}".encode())
             unseen.discard(case.id)
             if only is None or case.id in only.cases:
@@ -104,6 +108,14 @@ def _plan(
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
     return Planned(wired, describe(project, wired, cases, variants, everything.hexdigest()), cases)
+
+
+def _typed_in(text: str) -> Iterator[Case]:
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UsageError(f'--input takes a JSON object, as in {{"question": "..."}}: {error}') from None
+    return read_cases(case_source([fields]), Path(), lambda _: None)
 
 
 def cases_of(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
@@ -157,6 +169,7 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
         aggregates=list(eval.aggregates),
         grading=[variant for variant in wired.grading_variants if variant],
         sandbox=str(wired.sandbox or eval.sandbox_name),
+        conditions=eval.conditions,
     )
 
 

@@ -1,16 +1,15 @@
 """Finds trials of the base's commit that are already stored."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from trialkit.core.ages import seconds_of
 from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.trials import Job, Result, trial_id
 from trialkit.store.database import Store
 from trialkit.tracing.clock import now
 from trialkit.workflows.project import Project
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SAME_SETTINGS = ("models", "matrix", "matrices", "cache", "capture", "sandbox", "retries", "base_setup", "executor")
 _SAME_EVAL = ("name", "digest", "values", "timeout", "sandbox")
 
@@ -27,12 +26,12 @@ class Reusable:
     ) -> None:
         """`settings` and `evals` are as base would run now. The trials of `own_grades` are reused with their grades."""
         self._store = store
-        self._oldest = now() - _seconds(project.settings.baseline_max_age)
+        self._oldest = now() - seconds_of(project.settings.baseline_max_age)
         settings = store.secrets.masked(settings)
         runs = [
             run
             for run in store.runs.since(self._oldest)
-            if _is_baseline(run, commit) and run.project == project.name and project.settings.cache != "refresh"
+            if is_baseline(run, commit) and run.project == project.name and project.settings.cache != "refresh"
             if all(run.settings.get(name) == settings.get(name) for name in _SAME_SETTINGS)
         ]
         self._sources = {info.name: self._having(runs, info, info.name in own_grades) for info in evals}
@@ -59,11 +58,6 @@ class Reusable:
         return None
 
 
-def _is_baseline(run: Run, commit: str) -> bool:
+def is_baseline(run: Run, commit: str) -> bool:
     clean = run.git is not None and run.git.commit == commit and not run.git.dirty
     return clean and run.state == "finished" and not (run.stopped or run.stopped_early or run.rescored)
-
-
-def _seconds(age: float | str) -> float:
-    number, unit = re.findall(r"([\d.]+) ?(\w?)", age)[0] if isinstance(age, str) else (age, "")
-    return float(number) * _SECONDS[unit or "d"]

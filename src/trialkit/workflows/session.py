@@ -34,7 +34,11 @@ _TEMPORARY_FOR = 24 * 3600
 
 
 def secrets_of(project: Project) -> Secrets:
-    return Secrets(os.environ, [alias.key_env for alias in project.settings.models.values() if alias.key_env])
+    aliases = project.settings.models.values()
+    secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])
+    for alias in aliases:
+        secrets.add_request(alias.base_url or "", alias.headers)
+    return secrets
 
 
 def open_store(project: Project) -> Store:

@@ -1,0 +1,29 @@
+"""`trialkit serve`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from trialkit.cli.flags import flags_of, given
+from trialkit.core.options import decode_options
+from trialkit.core.text import inert
+from trialkit.web.server import Serving, run_server
+
+
+@flags_of(Serving)
+def serve(
+    folder: Annotated[Path, Parameter(help="Where uploads are kept. [default: trialkit-server]")] = Path(
+        "trialkit-server"
+    ),
+    /,
+    **flags: Any,
+) -> None:
+    """Start the team server. Reading and uploading both need its token, from TRIALKIT_TOKEN or --token-file."""
+
+    def ready(address: str) -> None:
+        print(address, flush=True)
+        print(inert(f"Uploads are kept in {folder.absolute()}. Press Ctrl+C to stop."), file=sys.stderr)
+
+    run_server(folder, decode_options(given(Serving, flags), Serving), ready)

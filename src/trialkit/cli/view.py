@@ -1,0 +1,47 @@
+"""`trialkit view` and `trialkit report`."""
+
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from trialkit.cli.flags import ConfigFlag
+from trialkit.core.errors import UsageError
+from trialkit.core.text import inert
+from trialkit.project.config import find_config
+
+
+def view(
+    *,
+    port: Annotated[int | None, Parameter(help="On 127.0.0.1. [default: 8321, or any that is free]")] = None,
+    open: Annotated[bool, Parameter(help="Open a browser, when started from a terminal.")] = True,
+    config: ConfigFlag = None,
+) -> None:
+    """Open the dashboard: read runs, start and stop them, and grade trials."""
+    from trialkit.web.dashboard import view as serve_dashboard
+
+    def ready(address: str) -> None:
+        print(address, flush=True)
+        print("Press Ctrl+C to close the dashboard. Runs that it started go on.", file=sys.stderr)
+        if open and sys.stdout.isatty():
+            webbrowser.open(address)
+
+    serve_dashboard(find_config(config), port, ready)
+
+
+def report(
+    run: Annotated[str | None, Parameter(help="An id, its start, last, last~N or a bundle. [default: last]")] = None,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"], help="[default: trialkit-RUN.html]")] = None,
+    site: Annotated[Path | None, Parameter(help="Write a static site here: of RUN, or of recent runs.")] = None,
+    config: ConfigFlag = None,
+) -> None:
+    """Write a run as one HTML file that opens from disk, or as a static site."""
+    from trialkit.api.report import save_report, save_site
+
+    if output and site:
+        raise UsageError("give -o for one file or --site for a folder, not both")
+    print(inert(str(save_site(run, site, config) if site else save_report(run or "last", output, config))))

@@ -1,0 +1,95 @@
+"""A comparison of two runs, or of one run's variants."""
+
+import re
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from rapidfuzz.distance import Indel
+
+from trialkit.analysis.comparison import compare_runs
+from trialkit.analysis.ranking import compare_variants
+from trialkit.core.comparisons import Comparison, Detail, Difference, GateOptions
+from trialkit.formats import report
+from trialkit.pages.site import Page, Query, Site
+from trialkit.store.browsing import newest_trial
+
+_DETAIL = Detail(cases=100)
+_MOST_WORDS = 5000
+_KEPT = 32
+
+_made: dict[tuple[Path, int, tuple[str, ...]], Comparison] = {}
+
+
+class Diff(NamedTuple):
+    """Each side's text in pieces, with whether the other side lacks the piece."""
+
+    base: list[tuple[str, bool]]
+    head: list[tuple[str, bool]]
+
+
+def comparison(site: Site, query: Query) -> Page:
+    store, head = site.store, site.run(query.get("head", "last"))
+    if "base" in query:
+        base = site.run(query["base"])
+        key = (base.id, base.state, head.id, head.state)
+        made = _kept(site, key, lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL))
+    elif "by" in query or (stored := site.summary(head).comparison) is None:
+        by = query.get("by") or None
+        key = (head.id, head.state, "by", by or "")
+        made = _kept(
+            site, key, lambda: compare_variants((store, head), None if by == "*" else by, GateOptions(), _DETAIL, False)
+        )
+    else:
+        made = stored
+    drawn = {each.title for each in made.comparisons}
+    context = {
+        "made": made,
+        "run": head,
+        "headline": report.headline(made),
+        "pairs": [] if made.ranked else [(t, list(each)) for t, each in groupby(made.comparisons, lambda d: d.title)],
+        "sections": [
+            (s, *s.filled())
+            for s in report.sections(replace(made, changed_cases=[]))
+            if made.ranked or s.title not in drawn
+        ],
+        "notes": {section.title: section.lines for section in report.sections(made) if section.title in drawn},
+        "changed": [(case, diff(case.base.output or "", case.head.output or "")) for case in made.changed_cases],
+        "reach": _reach,
+        "by": query.get("by"),
+        "axes": list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0])) if "by" in query else [],
+    }
+    return Page("comparison.html", "Comparison", context)
+
+
+def _kept(site: Site, key: tuple[str, ...], make: Callable[[], Comparison]) -> Comparison:
+    """Comparing reads every trial of both sides, so the result is kept until a trial is stored."""
+    full = (site.store.root, newest_trial(site.store.db), key)
+    if (made := _made.get(full)) is None:
+        if len(_made) >= _KEPT:
+            _made.clear()
+        made = _made[full] = make()
+    return made
+
+
+def _reach(each: Difference, among: list[Difference]) -> float:
+    """Half the width of a difference's scale. Rates and scores share one."""
+    peers = [each] if each.kind == "metric" else [other for other in among if other.kind != "metric"]
+    return 1.1 * max(abs(end or 0) for peer in peers for end in (peer.low, peer.high, peer.diff)) or 1
+
+
+def diff(base: str, head: str) -> Diff:
+    old, new = (re.findall(r"\w+|\s+|\W", text) for text in (base, head))
+    # Marks on two long texts that have little in common only make them harder to read.
+    unrelated = (
+        len(old) > 30 and Indel.normalized_similarity(base.split()[:_MOST_WORDS], head.split()[:_MOST_WORDS]) < 0.4
+    )
+    if unrelated or max(len(old), len(new)) > _MOST_WORDS:
+        return Diff([(base, False)], [(head, False)])
+    made = Diff([], [])
+    for step in Indel.opcodes(old, new):
+        made.base.append(("".join(old[step.src_start : step.src_end]), step.tag != "equal"))
+        made.head.append(("".join(new[step.dest_start : step.dest_end]), step.tag != "equal"))
+    return made

@@ -1,0 +1,1 @@
+"""Runs on their way to a team server or to S3."""

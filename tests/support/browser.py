@@ -1,0 +1,42 @@
+"""Real Chromium, which fails a test on any console error or request to elsewhere."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+AXE = Path(__file__).parents[2] / ".tools/npm/node_modules/axe-core/axe.min.js"
+FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")) or not AXE.exists():
+        pytest.skip("needs chromium, and axe-core in .tools/npm, which .ci/run installs")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def watched_page(browser, **options):
+    context = browser.new_context(**{"viewport": {"width": 1280, "height": 800}} | options)
+    page, problems = context.new_page(), []
+    page.set_default_timeout(60_000)
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    own = ("http://127.0.0.1", "file:", "data:", "blob:")
+    page.on("request", lambda sent: (":9/" in sent.url or not sent.url.startswith(own)) and problems.append(sent.url))
+    yield page
+    context.close()
+    assert problems == []
+
+
+def serious_findings(page):
+    page.evaluate(AXE.read_text())
+    found = page.evaluate("axe.run(document, {preload: false})")["violations"]
+    return [(v["id"], v["nodes"][0]["html"][:200]) for v in found if v["impact"] in ("serious", "critical")]

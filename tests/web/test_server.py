@@ -1,0 +1,164 @@
+import io
+import json
+import re
+import socket
+import zipfile
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from aiohttp import web
+from aiohttp.test_utils import make_mocked_request
+from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
+
+from trialkit.web import tokens
+
+HTML = {"Accept": "text/html"}
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+def committed(project, factor=2):
+    project.eval(WITH_FILES.replace("FACTOR", str(factor)))
+    return project.commit()
+
+
+def served_trials(project, link):
+    (file := project.root.parent / "served.zip").write_bytes(ask(f"{link}/bundle").body)
+    return project.trials(file)
+
+
+def test_a_shared_run_opens_under_a_base_path_after_one_sign_in(project):
+    commit, id = committed(project), project.run()["run"]
+    address = serve(project, "--base-path", "team/evals/")
+    link = project.cli("share", code=0).stdout.strip()
+    assert link == f"{address}repos/project/runs/{id}" and address.endswith("/team/evals/")
+    project.git("remote", "add", "origin", "git@example.com:acme/Other.git")
+    assert "/repos/other/" in project.cli("share", code=0).stdout
+
+    for path in ("", "repos", "repos/project/", f"repos/project/runs/{id}/bundle", "repos/project/changes", "none"):
+        assert ask(address + path, headers={}).status == 401
+    form = urljoin(address, ask(link, headers=HTML).headers["Location"])
+    assert b'type="password"' in ask(form, headers=HTML).body
+    wrong = ask(form, "POST", "token=wrong", FORM)
+    assert wrong.status == 403 and "Set-Cookie" not in wrong.headers
+    right = ask(form, "POST", urlencode({"token": TOKEN}), FORM)
+    assert urljoin(address, right.headers["Location"]) == link
+    assert "HttpOnly" in (cookie := right.headers["Set-Cookie"]) and TOKEN not in cookie
+    browser = {"Cookie": cookie.partition(";")[0]}
+    assert ask(f"{address}repos/project/runs", "POST", b"", browser).status == 401
+    away = ask(f"{address}sign-in?next=//example.com/", "POST", urlencode({"token": TOKEN}), FORM)
+    assert away.headers["Location"] == "/team/evals/"
+
+    seen = set()
+    for page in ("repos", "repos/project/commits", f"repos/project/commits/{commit[:7]}", f"repos/project/runs/{id}"):
+        seen.update(re.findall(r'(?:href|src)="(/[^"?#]*)"', ask(address + page, headers=browser).body.decode()))
+    expected = ("repos", "repos/other/", "repos/project/commits", f"repos/project/commits/{commit}", "app.css")
+    assert {f"/team/evals/{path}" for path in expected} <= seen
+    assert {
+        path: status for path in seen if (status := ask(urljoin(address, path), headers=browser).status) != 200
+    } == {}
+    assert ask(f"{address}repos/project/start").status == 404
+
+
+def test_an_upload_replaces_its_earlier_self_and_an_older_copy_does_not(project):
+    project.eval("""
+        import os
+
+        @tk.eval(cases=[{"id": "a"}])
+        def flaky():
+            return os.environ["ANSWER"]
+
+        @flaky.score
+        def good(output):
+            return True
+    """)
+    project.run(code=3)
+    project.cli("export", "-o", "old.zip", code=0)
+    serve(project)
+    link = project.cli("share", code=0).stdout.strip()
+    assert "already has" in project.cli("share", code=0).stderr
+    project.cli("run", "--resume", "--retry-errors", env={"ANSWER": "yes"}, code=0)
+    trial = project.trials()[0]["id"]
+    for grade, status in (("pass", "passed"), ("fail", "failed"), ("clear", "passed")):
+        project.cli("grade", trial, f"good={grade}", code=0)
+        project.cli("share", code=0)
+        assert [(each["output"], each["status"]) for each in served_trials(project, link)] == [("yes", status)]
+    assert "already has" in project.cli("share", "old.zip", code=0).stderr
+
+
+def test_ci_fetches_the_baseline_of_the_merge_base(project):
+    commit, whole = committed(project), project.run()["run"]
+    project.run("--limit", 2)
+    project.git("switch", "-c", "topic")
+    project.eval(WITH_FILES.replace("FACTOR", "3"))
+    dirty = project.run(code=1)["run"]
+    serve(project)
+    assert "--allow-dirty" in project.cli("share", code=2).stderr
+    assert "nothing has been shared" in project.cli("fetch", "main", "-o", "../base.zip", code=3).stderr
+    done = project.cli("share", "--all", code=0)
+    assert len(done.stdout.split()) == 2 and f"left out: run {dirty}" in done.stderr
+    project.cli("share", "--allow-dirty", code=0)
+    project.commit()
+    assert commit[:12] in project.cli("fetch", "main", "-o", "../base.zip", code=0).stderr
+    assert json.loads(project.cli("show", "../base.zip", "--json").stdout)["run"] == whole
+    assert project.run("--base", "../base.zip", code=1)["compare"]["verdict"] == "worse"
+    link = project.cli("share", code=0).stdout.strip()
+    assert b"worse" in ask(link).body.lower()
+    assert "no baseline" in project.cli("fetch", "main", "--project", "x", "-o", "../x.zip", code=3).stderr
+    assert not (project.root.parent / "x.zip").exists()
+
+
+def test_bad_uploads_are_refused_whole_and_no_token_is_logged(project):
+    committed(project)
+    project.run()
+    project.cli("export", "-o", "../run.zip", code=0)
+    sound = (project.root.parent / "run.zip").read_bytes()
+    address = serve(project, "--max-upload", 1, "--repo", "project")
+    server, runs = project.started[-1], f"{address}repos/project/runs"
+
+    def with_member(name, content):
+        with zipfile.ZipFile(file := io.BytesIO(sound), "a", zipfile.ZIP_DEFLATED) as bundle:
+            bundle.writestr(name, content)
+        return file.getvalue()
+
+    for body, status, words in (
+        (sound[:-40], 400, "the upload is cut short"),
+        (with_member("../outside", "x"), 400, "has no place"),
+        (with_member("blobs/" + "0" * 64, bytes(17_000_000)), 400, "unpacks to"),
+        (bytes(1_000_001), 413, "--max-upload"),
+        (iter([bytes(600_000)] * 2), 413, "--max-upload"),
+    ):
+        refusal = ask(runs, "POST", body)
+        assert (refusal.status, words in refusal.body.decode()) == (status, True)
+    head = f"POST /repos/project/runs HTTP/1.1\r\nHost: x\r\nAuthorization: {BEARER['Authorization']}"
+    for request in (f"{head}\r\nContent-Length: 500\r\n\r\nshort", f"{head}\x00\r\n\r\n"):
+        with socket.create_connection(("127.0.0.1", urlsplit(address).port)) as connection:
+            connection.sendall(request.encode())
+    assert "missing or wrong" in project.cli("share", env={"TRIALKIT_TOKEN": "not-the-token-0123456789"}, code=2).stderr
+    assert 'only "project"' in project.cli("share", "--repo", "other", code=2).stderr
+    assert list((project.root.parent / "served").iterdir()) == []
+
+    assert ask(runs, "POST", sound).status == 200
+    assert ask(address).headers["Location"] == "/repos/project/"
+    server.terminate()
+    logged = "".join(server.communicate())
+    assert TOKEN not in logged and "Traceback" not in logged
+    assert "cannot be reached" in project.cli("share", "--retries", 0, code=3).stderr
+
+
+def test_it_does_not_start_without_a_token(project):
+    assert "TRIALKIT_TOKEN" in project.cli("serve", "--port", free_ports(1)[0], code=2).stderr
+    assert list(project.root.iterdir()) == []
+
+
+def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
+    door, response = tokens.Doorkeeper(TOKEN, ""), web.Response()
+    door.sign_in(make_mocked_request("POST", "/", {"X-Forwarded-Proto": "https"}), response)
+    (cookie,) = response.cookies.values()
+
+    def bearing(value):
+        return make_mocked_request("GET", "/", {"Cookie": f"{cookie.key}={value}"})
+
+    assert cookie["secure"] and door.admits(bearing(cookie.value)) and not door.admits(bearing(f"9{cookie.value}"))
+    assert not tokens.Doorkeeper(f"new-{TOKEN}", "").admits(bearing(cookie.value))
+    later = tokens.now() + 31 * 86_400
+    monkeypatch.setattr(tokens, "now", lambda: later)
+    assert not door.admits(bearing(cookie.value))
