@@ -46,7 +46,7 @@ class BenchRequest(Record, kw_only=True):
 
 @contextmanager
 def benchmark_file(request: BenchRequest, say: Callable[[str], None]) -> Iterator[Path]:
-    """The file to run, with its tasks proved, of which `say` is told. Afterwards the run is copied to the output folders."""
+    """The file to run, its tasks proved, as `say` is told. Afterwards the run is copied to the output folders."""
     config = find_config(request.config)
     benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
     if request.dry:
