@@ -41,7 +41,8 @@ def test_a_shared_run_opens_under_a_base_path_after_one_sign_in(project):
     assert wrong.status == 403 and "Set-Cookie" not in wrong.headers
     right = ask(form, "POST", urlencode({"token": TOKEN}), FORM)
     assert urljoin(address, right.headers["Location"]) == link
-    assert "HttpOnly" in (cookie := right.headers["Set-Cookie"]) and TOKEN not in cookie
+    cookie = right.headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and TOKEN not in cookie
     browser = {"Cookie": cookie.partition(";")[0]}
     assert ask(f"{address}repos/project/runs", "POST", b"", browser).status == 401
     away = ask(f"{address}sign-in?next=//example.com/", "POST", urlencode({"token": TOKEN}), FORM)

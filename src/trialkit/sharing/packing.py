@@ -40,7 +40,7 @@ def write_tables(store: Store, run: Run, folder: Path) -> None:
 
 def write_tarball(folder: Path, file: IO[bytes]) -> None:
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="")
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=6) as tarball:
         tarball.add(folder, folder.name, filter=anonymous)
