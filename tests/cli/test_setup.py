@@ -49,7 +49,7 @@ def test_doctor_finds_a_broken_eval_and_shows_no_key(project):
 
 def test_bash_completes_flags(project):
     script = project.cli("completion", "bash", code=0).stdout
-    ask = 'COMP_WORDS=(trialkit run --fail-u); COMP_CWORD=2; COMP_LINE="trialkit run --fail-u"; _trialkit; echo "${COMPREPLY[@]}"'
+    ask = 'COMP_WORDS=(trialkit run --fail-u); COMP_CWORD=2; _trialkit; echo "${COMPREPLY[@]}"'
     assert subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True).stdout.split() == [
         "--fail-under"
     ]

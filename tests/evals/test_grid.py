@@ -25,9 +25,12 @@ def variants(*layers, **sets):
         ([{"a": [len, max]}], '[["len"], ["max"]]'),
         ([Matrix({"a": [1, 2], "b": [3, 4]}, exclude=[{"a": 2, "b": 4}])], "[[1, 3], [1, 4], [2, 3]]"),
         ([Matrix(cells=[{"a": 1}, {"a": 2, "b": 5}], defaults={"b": 0})], "[[1, 0], [2, 5]]"),
-        ([Matrix({"p": {"short": "S", "long": "L"}}, cells=[{"m": 1}, {"m": 2, "p": "long"}])], '[["short", 1], ["long", 1], ["long", 2]]'),
+        (
+            [Matrix({"p": {"short": "S", "long": "L"}}, cells=[{"m": 1}, {"m": 2, "p": "long"}])],
+            '[["short", 1], ["long", 1], ["long", 2]]',
+        ),
     ],
-)  # fmt: skip
+)
 def test_layers_and_cells(layers, expected):
     assert variants(*layers) == expected
 

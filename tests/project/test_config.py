@@ -72,7 +72,9 @@ def test_each_project_has_its_own_files_modules_and_settings(project):
         project.eval(f"""
             import os, app
             @tk.eval()
-            def demo(size): assert (app.NAME, os.environ.get("WHO"), size) == ({name!r}, {"first" if name == "one" else None!r}, 1)
+            def demo(size):
+                assert (app.NAME, size) == ({name!r}, 1)
+                assert os.environ.get("WHO") == {"first" if name == "one" else None!r}
         """, f"{name}/demo_eval.py")  # fmt: skip
     summary = project.run(code=1)
     assert [(each["project"], each["counts"]["passed"]) for each in summary["results"]] == [

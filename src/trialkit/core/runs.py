@@ -131,7 +131,7 @@ class Run(Record):
     warnings: list[str] = []
     version: str = ""
     imported: str = ""
-    """The format of another tool's results that it was made from. Its cases' content is unknown: they have no digest."""
+    """The other tool's format that it was made from. Its cases' content is unknown, so has no digest."""
 
     @property
     def trials(self) -> int:

@@ -52,7 +52,8 @@ class OpenSpan:
         name, kind, input, attributes = self._begin
         running, number = step.running, next(step.running.span_ids)
         if number == MAX_SPANS + 1:
-            add_log(running, "log", f"[after {MAX_SPANS:,} spans, only model and tool calls, turns and scorers are kept]")
+            kept = "only model and tool calls, turns and scorers are kept"
+            add_log(running, "log", f"[after {MAX_SPANS:,} spans, {kept}]")
         if number <= MAX_SPANS or kind in _ALWAYS_KEPT:
             self._step, self.id, self._started = step, number, monotonic()
             running.spans[number] = Span(

@@ -22,6 +22,8 @@ from trialkit.workflows.resuming import evals_of
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store
 from trialkit.workflows.spool import Spool
 
+_AS_IT_RAN = ("dataset", "case_files", "repeats", "uneven", "digest", "timeout", "sandbox", "conditions")
+
 
 def rescore(
     project: Project, source: Run, given: Sequence[Eval], sets: dict[str, object], listeners: Sequence[Listener]
@@ -55,8 +57,7 @@ def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Ca
         if edited := sum((case.id, case.digest) not in today for case in cases):
             warn(f"{then.name}: {counted(edited, 'case')} changed since the run, and the scorers saw the old content")
     info = describe(project, wired, cases, then.variants, then.cases_digest)
-    kept = {name: getattr(then, name) for name in ("dataset", "case_files", "repeats", "uneven", "digest", "timeout", "sandbox")}
-    return Planned(wired, replace(info, **kept), cases)
+    return Planned(wired, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
 
 
 def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs:
