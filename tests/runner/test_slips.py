@@ -61,7 +61,7 @@ def test_a_check_takes_a_reason_and_an_aggregate_a_name():
     def checks():
         tk.check(False, "is short", reason="it has 90 characters")
 
-    checks.aggregate(name="count")(lambda trials: len(trials))
+    checks.aggregate(name="count")(lambda trials: sum(t["status"] == t.status for t in trials))
     [result] = tk.run(checks).results
     assert (result.causes[0].examples[0].detail, result.aggregates["count"].mean) == ("it has 90 characters", 1)
 
@@ -181,3 +181,30 @@ def test_labels_and_variables_may_be_written_as_numbers_and_bools(project):
 
     run = tk.run(reads, labels={"attempt": 2})
     assert (run.status, run.labels) == ("passed", {"attempt": "2"})
+
+
+def test_a_line_of_dot_env_that_is_left_out_is_named_once(project, capsys):
+    project.write(".env", "A=1\nB: 2\n")
+    tk.run(tk.eval(lambda: None, name="nothing"))
+    [warning] = capsys.readouterr().err.splitlines()
+    assert str(project.root / ".env") in warning and "line 2" in warning
+
+
+def test_a_check_that_fails_as_a_shared_fixture_cleans_up_is_told():
+    @tk.fixture(scope="run")
+    def server():
+        yield
+        tk.check(False, "left nothing open")
+
+    @tk.eval
+    def asks(server):
+        pass
+
+    [warning] = tk.run(asks).to_dict()["warnings"]
+    assert "left nothing open" in warning
+
+
+def test_a_cached_functions_namespace_may_come_first(project):
+    double = tk.cached("sums")(lambda n: n * 2)
+    assert tk.run(tk.eval(lambda: tk.require(double(2) == 4), name="doubles"), cache="use").status == "passed"
+    assert (project.root / ".trialkit/cache/sums").is_dir()

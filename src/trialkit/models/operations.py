@@ -30,15 +30,15 @@ class _Result(Record):
 @overload
 def cached(function: F, /, *, namespace: str = "", key: Callable[..., Any] | None = None) -> F: ...
 @overload
-def cached(*, namespace: str = "", key: Callable[..., Any] | None = None) -> Callable[[F], F]: ...
+def cached(name: str = "", /, *, namespace: str = "", key: Callable[..., Any] | None = None) -> Callable[[F], F]: ...
 def cached(function: Any = None, /, *, namespace: str = "", key: Callable[..., Any] | None = None) -> Any:
     """Record a function's result, spans and outputs, and replay them, as `--cache` says. Outside a trial it only runs.
 
     An entry is found by the function's own source and its arguments or, with `key`, by what that returns for them.
     `namespace`, which is the function's name unless given, groups entries for caps and clearing.
     """
-    if function is None:
-        return functools.partial(cached, namespace=namespace, key=key)
+    if function is None or isinstance(function, str):
+        return functools.partial(cached, namespace=namespace or function or "", key=key)
     if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
             f'tk.cached decorates a function that returns its result, not {function!r}: @tk.cached(namespace="a")'

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from trialkit.core.errors import UsageError
@@ -35,10 +36,24 @@ def environment(root: Path, files: list[str], variables: Mapping[str, str]) -> I
 def _read(path: Path) -> dict[str, str]:
     if not path.is_file():
         return {}
+    import logging
+
     from dotenv import dotenv_values
 
+    def reworded(record: logging.LogRecord) -> bool:
+        _warn_once(f"{path}: {record.getMessage().removeprefix('python-dotenv ')}, so it is left out. Write NAME=VALUE")
+        return False
+
+    (logger := logging.getLogger("dotenv.main")).addFilter(reworded)
     try:
         values = dotenv_values(path, encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    finally:
+        logger.removeFilter(reworded)
     return {name: value for name, value in values.items() if value is not None}
+
+
+@cache
+def _warn_once(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any, NamedTuple
 
+from trialkit.core.values import plain
 from trialkit.evals.fixtures import Fixture
 from trialkit.runner.lasting import Lasting
 from trialkit.runner.steps import Ended, Steps
@@ -83,7 +84,10 @@ class Shared:
         if not self._making.done():
             self._making.cancel()
             return []
+        checks, made_earlier = self.lasting.step.checks, len(self.lasting.step.checks)
         error = None if self._making.exception() else await clean_up(self._fixture, self._making.result(), self._call)
         self.lasting.step.closed = True
         self._steps.give_back(self._thread)
-        return [f"{self._fixture.call} failed to clean up: {type(error).__name__}: {error}"] if error else []
+        problems = [f'the check "{check.name}" failed' for check in checks[made_earlier:] if not check.passed]
+        problems += [f"{type(error).__name__}: {error}"] if error else []
+        return [plain(f"{self._fixture.call} failed to clean up: {problem}") for problem in problems]
