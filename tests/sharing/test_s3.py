@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.project import until
-from support.servers import EXPIRED_KEYS, S3_KEYS, WITH_FILES, ask, free_ports, seaweed
+from support.servers import CURRENT_KEYS, EXPIRED_KEYS, S3_KEYS, WITH_FILES, ask, free_ports, seaweed
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def test_links_open_until_they_expire_and_bad_keys_are_refused(project, endpoint
     assert len(project.trials(f"got/trialkit-{id}/bundle.zip")) == 12
     assert ask(page.partition("?")[0], headers={}).status == 403
 
-    brief = project.cli(*words, "--expires", "1s", env=S3_KEYS, code=0).stdout.split()[0]
+    brief = project.cli(*words, "--expires", "1s", env=CURRENT_KEYS, code=0).stdout.split()[0]
     until(lambda: ask(brief, headers={}).status == 403)
 
     for keys in (S3_KEYS | {"AWS_SECRET_ACCESS_KEY": "not-the-secret-0123"}, EXPIRED_KEYS):

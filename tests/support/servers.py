@@ -12,6 +12,7 @@ from support.project import until
 TOKEN = "a-token-for-tests-0123456789"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "a-secret-for-tests-0123"}
+CURRENT_KEYS = {"AWS_ACCESS_KEY_ID": "current", "AWS_SECRET_ACCESS_KEY": "a-current-secret-0123"}
 EXPIRED_KEYS = {"AWS_ACCESS_KEY_ID": "lapsed", "AWS_SECRET_ACCESS_KEY": "a-lapsed-secret-0123"}
 
 WITH_FILES = """
@@ -61,8 +62,11 @@ def seaweed(folder):
         return dict(zip(("accessKey", "secretKey"), keys.values(), strict=True))
 
     user = {"name": "tester", "credentials": [credential(S3_KEYS)], "actions": ["Admin", "Read", "Write"]}
-    lapsed = {"id": "lapsed", "parentUser": "tester", "credential": credential(EXPIRED_KEYS), "expiration": 1}
-    (folder / "s3.json").write_text(json.dumps({"identities": [user], "serviceAccounts": [lapsed]}))
+    accounts = [
+        {"id": str(end), "parentUser": "tester", "credential": credential(keys), "expiration": end}
+        for keys, end in ((EXPIRED_KEYS, 1), (CURRENT_KEYS, 2**33))
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": [user], "serviceAccounts": accounts}))
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     flags = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3", "-s3.config=s3.json", "-dir=."]

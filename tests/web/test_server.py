@@ -7,6 +7,7 @@ from urllib.parse import urlencode, urljoin, urlsplit
 
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
+from support.browser import chromium, serious_findings, watched_page
 from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
 
 from trialkit.web import tokens
@@ -163,3 +164,23 @@ def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
     later = tokens.now() + 31 * 86_400
     monkeypatch.setattr(tokens, "now", lambda: later)
     assert not door.admits(bearing(cookie.value))
+
+
+def test_a_colleague_follows_a_link_in_a_browser(project):
+    with chromium() as browser, watched_page(browser) as page:
+        committed(project)
+        project.run()
+        serve(project, "--base-path", "/evals")
+        page.goto(link := project.cli("share", code=0).stdout.strip())
+        assert serious_findings(page) == []
+        page.get_by_label("Token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        page.wait_for_url(link)
+        for target, path in (("nav >> text=Commits", "commits"), ("main a.id", "commits/*"), ("text=Repos", "repos")):
+            page.click(target)
+            page.wait_for_url(f"**/{path}")
+            assert serious_findings(page) == []
+        page.click("text=Sign out")
+        page.wait_for_url("**/sign-in")
+        page.goto(link)
+        assert "/sign-in" in page.url

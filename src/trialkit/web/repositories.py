@@ -98,7 +98,8 @@ def _baseline(runs: list[Run], commit: str, project: str) -> Run | None:
     """By its cases first: were a later run of a few to take the place of a whole one, the rest would go unchecked."""
     fit = [run for run in runs if is_baseline(run, commit) and run.project == project]
     unbiased = [run for run in fit if not (run.selection.failed or run.selection.input)]
-    return max(unbiased, key=lambda run: sum(info.cases * len(info.variants) for info in run.evals), default=None)
+    usual = [run for run in unbiased if not (run.selection.set or run.selection.matrix)] or unbiased
+    return max(usual, key=lambda run: sum(info.cases * len(info.variants) for info in run.evals), default=None)
 
 
 def _runs_at(site: Site, start: str) -> tuple[str, list[Run]]:
