@@ -3,7 +3,8 @@ import pytest
 from support.comparing import Lab, entry, scripted
 
 import trialkit as tk
-from trialkit.analysis.comparison import compare_runs, regressions
+from trialkit.analysis.comparison import compare_runs, suspects
+from trialkit.analysis.grounds import Grounds
 from trialkit.core.comparisons import CaseCounts, Comparison, GateOptions
 from trialkit.stats.paired import paired_difference, paired_test
 
@@ -96,6 +97,36 @@ def test_equal_outputs_do_not_hide_checks_that_broke(lab, output):
         return agent
 
     assert lab.compare(checked(0), checked(3)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("trace", ["span", "record", "attachment", None])
+def test_equal_outputs_are_the_same_only_if_the_steps_that_a_scorer_can_see_are(lab, trace):
+    def agent(broken):
+        @tk.eval(cases=[{"id": n, "n": n} for n in range(10)])
+        async def booking(n):
+            step = "book" if n >= broken else "cancel"
+            if trace == "span":
+                with tk.span(step):
+                    pass
+            elif trace == "record":
+                tk.record("step", step)
+            elif trace == "attachment":
+                tk.attach("step.txt", step.encode())
+            return "done"
+
+        @booking.score
+        async def booked(n):
+            return n >= broken
+
+        return booking
+
+    assert lab.compare(agent(0), agent(3)).verdict == ("inconclusive" if trace else "same")
+
+
+def test_notes_name_a_run_set_against_itself_and_crashes_at_base(lab):
+    run = lab.run("XXPP")
+    assert "base raised in 2 trials" in lab.compare(run, "PPPP").notes[0]
+    assert "Base and head are the same run." in lab.compare(run, run).notes
 
 
 def test_one_case_has_an_honest_interval(lab):
@@ -204,19 +235,25 @@ def test_slices_and_suites(lab):
 
 def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
     with lab.stored("P" * 20, "FF" + "P" * 18) as sides:
-        first, second = regressions(*sides)
+        (first, second), _ = suspects(*sides)
         assert first == ("demo", "{}", "c0")
-        found = compare_runs(*sides, GateOptions(), confirmations={first: "flaky", second: "confirmed"})
+
+        def shown(*verdicts):
+            return Grounds(confirmations=list(zip((first, second), verdicts, strict=False)))
+
+        found = compare_runs(*sides, GateOptions(), grounds=shown("flaky", "confirmed"))
         assert (found.exit_code, entry(found).cases.confirmed, entry(found).cases.flaky) == (1, 1, 1)
         assert '"c1"' in found.reasons[0] and found.changed_cases[0].case == "c1"
         strict = GateOptions(fail_on=["regression"])
-        assert compare_runs(*sides, strict, confirmations={first: "flaky", second: "flaky"}).exit_code == 0
-        assert compare_runs(*sides, strict, confirmations={first: "flaky"}).exit_code == 1
+        assert compare_runs(*sides, strict, grounds=shown("flaky", "flaky")).exit_code == 0
+        assert compare_runs(*sides, strict, grounds=shown("flaky")).exit_code == 1
 
 
 def test_the_caller_gives_lost_cases_and_an_early_verdict(lab):
     with lab.stored("PPPP", lab.run("FFPP", scripted("P", name="fresh"))) as sides:
-        found = compare_runs(*sides, GateOptions(fail_on=["lost"]), lost={"demo": ["old"], "gone": ["a", "b"]})
+        found = compare_runs(
+            *sides, GateOptions(fail_on=["lost"]), grounds=Grounds(lost={"demo": ["old"], "gone": ["a", "b"]})
+        )
         assert (found.exit_code, entry(found).cases.removed, len(found.lost), found.new_evals) == (1, 1, 2, ["fresh"])
-        early = compare_runs(*sides, GateOptions(), stopped_early={("demo", "{}", "pass_rate"): "worse"})
+        early = compare_runs(*sides, GateOptions(), grounds=Grounds(stops=[(("demo", "{}", "pass_rate"), "worse")]))
         assert (early.exit_code, early.verdict) == (1, "worse") and "overstated" in early.notes[0]

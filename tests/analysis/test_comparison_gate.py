@@ -54,6 +54,11 @@ def test_a_base_that_cannot_start_never_makes_head_better(lab):
     assert (mended.exit_code, mended.verdict) == (0, "better")
 
 
+def test_too_many_errors_at_base_are_put_down_to_those_that_count(lab):
+    reason = lab.compare("XXXO" + "P" * 16, "P" * 20).reasons[-1]
+    assert reason.startswith("base: 1 trial errored") and "503" in reason and "KeyError" not in reason
+
+
 def test_skipping_or_deleting_cases_is_never_a_silent_pass(lab):
     base = lab.run("P" * 20)
     skipped = lab.compare(base, "S" * 8 + "P" * 12)

@@ -1,20 +1,25 @@
 """Compares two runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from trialkit.analysis.breakdowns import changed_cases, slices, suite_totals
-from trialkit.analysis.comparison_gate import adjusted, contrasts_of, judge, one_sided, run_obstacles
+from trialkit.analysis.comparison_gate import adjusted, causes, contrasts_of, judge, one_sided, run_obstacles
 from trialkit.analysis.contrasts import SEEN, Confirmations, Contrast
 from trialkit.analysis.discrepancies import differed, left_out, lost_cases, lost_sides
-from trialkit.analysis.pairs import Key, Pair, pair_up
+from trialkit.analysis.grounds import GROUNDS, Grounds, Key
+from trialkit.analysis.pairs import Pair, pair_up
 from trialkit.analysis.sides import Side, sides_of
 from trialkit.analysis.standings import standing
+from trialkit.analysis.summary import COMPARISON
 from trialkit.core.comparisons import Comparison, Detail, Difference, Finding, GateOptions, Unpaired
-from trialkit.core.errors import listing
+from trialkit.core.errors import UsageError, listing
+from trialkit.core.options import decode_options
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Verdict
+from trialkit.core.text import counted
 from trialkit.stats.verdicts import overall
 from trialkit.store.database import Store
 
@@ -24,35 +29,67 @@ _OVERSTATED = "The run stopped as soon as the difference looked large, so the di
 
 
 def compare_runs(
-    base: Stored,
-    head: Stored,
-    options: GateOptions,
-    *,
-    confirmations: Confirmations | None = None,
-    stopped_early: Mapping[Key, Finding] | None = None,
-    lost: Mapping[str, list[str]] | None = None,
-    detail: Detail | None = None,
+    base: Stored, head: Stored, options: GateOptions, *, grounds: Grounds | None = None, detail: Detail | None = None
 ) -> Comparison:
-    """`stopped_early` has the verdicts that ended the run, and `lost` each eval's cases that are in neither run."""
-    bases, heads, lost = sides_of(*base), sides_of(*head), lost or {}
-    pairs = pair_up(bases, heads, lost)
+    """The two sides of a `run --base` bring their own `grounds`, so that they compare as they did in that run."""
+    grounds = grounds or _stored_grounds(base[1], head)
+    bases, heads = sides_of(*base), sides_of(*head)
+    pairs = pair_up(bases, heads, grounds.lost)
     paired = {side for pair in pairs for side in (pair.base, pair.head)}
     gone, added = ([side for side in sides if side not in paired] for sides in (bases, heads))
     known = {pair.eval for pair in pairs} | {side.info.name for side in gone}
     doubts = [*_apart(pairs, gone, added), *run_obstacles(heads, "head")]
     doubts += run_obstacles([pair.base for pair in pairs], "base", as_base=True)
-    losses = list(lost_sides(gone, {name: ids for name, ids in lost.items() if name not in known}))
-    made = compare_pairs(
-        pairs, options, detail or Detail(), confirmations or {}, stopped_early or {}, lost=losses, doubts=doubts
-    )
-    return replace(
+    doubts += _unsettled(pairs, grounds) if options.rules & {"worse", "regression"} else []
+    lost = list(lost_sides(gone, grounds, known))
+    confirmations, stops = dict(grounds.confirmations), dict(grounds.stops)
+    made = compare_pairs(pairs, options, detail or Detail(), confirmations, stops, lost=lost, doubts=doubts)
+    made = replace(
         made,
         runs=[base[1].id, head[1].id],
         unpaired=[Unpaired("base", s.info.name, s.variant) for s in gone]
+        + grounds.unrun
         + [Unpaired("head", s.info.name, s.variant) for s in added],
         new_evals=list(dict.fromkeys(side.info.name for side in added if side.info.name not in known)),
-        differed=list(dict.fromkeys(differed(base[1], head[1], pairs))),
+        differed=list(dict.fromkeys(differed(base[1], head[1], pairs, grounds.files))),
+        notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
     )
+    return on_grounds(made, grounds)
+
+
+def compare_again(store: Store, head: Run) -> None:
+    """Bring the stored comparison of a `run --base` up to date with its grades. A gate that was refused stays so."""
+    if head.base and store.runs.finding(head.id, GROUNDS, Grounds):
+        with suppress(UsageError):
+            base, options = store.runs.get(head.base.run), decode_options(head.base.options, GateOptions)
+            store.runs.save_finding(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
+
+
+def _stored_grounds(base: Run, head: Stored) -> Grounds:
+    store, run = head
+    together = run.base and run.base.run == base.id
+    return (store.runs.finding(run.id, GROUNDS, Grounds) if together else None) or Grounds()
+
+
+def on_grounds(made: Comparison, grounds: Grounds) -> Comparison:
+    """With a problem, the figures may be wrong either way, so they neither pass nor fail it."""
+    made = replace(made, notes=[*made.notes, *grounds.notes])
+    if not grounds.problems:
+        return made
+    unsure = [replace(each, verdict="inconclusive") for each in made.comparisons]
+    reasons = grounds.problems + [why for why in made.reasons if made.status == "incomplete"]
+    return replace(made, verdict="inconclusive", status="incomplete", comparisons=unsure, reasons=reasons)
+
+
+def _unsettled(pairs: list[Pair], grounds: Grounds) -> Iterator[str]:
+    """A manual grade may have settled a case since."""
+    waiting = set(grounds.unsettled)
+    for pair in pairs if waiting else ():
+        fell, hidden = ([key[2] for key in keys if key in waiting] for keys in _suspects([pair]))
+        for cases, how in ((fell, "regressed"), (hidden, f"errored at head alone{causes(pair)}")):
+            if cases:
+                again = f"could not be run again to confirm it ({grounds.why_unsettled})"
+                yield f"{pair.title}: {counted(len(cases), 'case')} {how}, and {again}: {listing(cases)}"
 
 
 def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
@@ -64,10 +101,18 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
-def regressions(base: Stored, head: Stored) -> list[Key]:
-    """Every case whose pass rate fell. These are the keys of `confirmations`."""
-    pairs = pair_up(sides_of(*base), sides_of(*head), {})
-    return [(*pair.key, pair.case_id(index)) for pair in pairs for index in Contrast(pair, "pass_rate").regressed()]
+def suspects(base: Stored, head: Stored) -> tuple[list[Key], list[Key]]:
+    """The cases worth confirming: those whose pass rate fell, and those whose fall an outside error may hide."""
+    return _suspects(pair_up(sides_of(*base), sides_of(*head), {}))
+
+
+def _suspects(pairs: list[Pair]) -> tuple[list[Key], list[Key]]:
+    fell, hidden = list[Key](), list[Key]()
+    for pair in pairs:
+        rate = Contrast(pair, "pass_rate")
+        fell += [(*pair.key, pair.case_id(index)) for index in rate.regressed()]
+        hidden += [(*pair.key, pair.case_id(index)) for index in rate.hidden()]
+    return fell, hidden
 
 
 def compare_pairs(

@@ -1,6 +1,7 @@
 """Whether a comparison's gate holds. It passes or fails only where it would whatever the unknown trials had done."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from trialkit.analysis.gate import measures_of, named, obstacles
 from trialkit.analysis.pairs import Pair
 from trialkit.analysis.sides import CRASHED, Side
 from trialkit.core.comparisons import Difference, GateOptions
-from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.errors import OWN_SOURCES, UsageError, listing, suggestion
 from trialkit.core.summaries import Tally
 from trialkit.core.text import clip, counted
 from trialkit.stats.paired import holm
@@ -61,7 +62,7 @@ def judge(
     if any(ways) and gating:
         unknown = {c.pair: c.open for c in gated if c.open}
         doubts += [
-            f"{pair.title}: the gate turns on {counted(n, 'case')} with no sure result{_causes(pair)}"
+            f"{pair.title}: the gate turns on {counted(n, 'case')} with no sure result{causes(pair)}"
             for pair, n in unknown.items()
         ]
     return [], doubts
@@ -99,11 +100,11 @@ def _unjudged(contrast: Contrast) -> Iterator[str]:
         counts = {"only at base": len(pair.removed), "only at head": pair.new, "edited": len(pair.changed)}
         yield f"{pair.title}: no case in common ({', '.join(f'{n:,} {how}' for how, n in counts.items() if n)})"
     elif pair.base.never_started:
-        yield f"{pair.title}: base did not finish one trial without an error{_causes(pair)}"
+        yield f"{pair.title}: base did not finish one trial without an error{causes(pair)}"
     elif contrast.kind == "aggregate" and (contrast.open or not interval):
         yield f"{pair.title}: {name} is an aggregate, which pairs only where both sides finished the very same cases"
     elif not interval:
-        yield f"{pair.title}: no case has a value of {name} on both sides{_causes(pair)}"
+        yield f"{pair.title}: no case has a value of {name} on both sides{causes(pair)}"
 
 
 def one_sided(pairs: Sequence[Pair], options: GateOptions) -> Iterator[str]:
@@ -116,17 +117,22 @@ def one_sided(pairs: Sequence[Pair], options: GateOptions) -> Iterator[str]:
                     yield f"{pair.title}: {measure} is gated, and {lacking} lacks it"
 
 
-def _causes(pair: Pair) -> str:
+def causes(pair: Pair) -> str:
     parts = [part for side, name in ((pair.base, "base"), (pair.head, "head")) for part in _unknown(side, name)]
     parts += [f"{len(pair.newly_skipped):,} newly skipped"] if len(pair.newly_skipped) else []
     return f" ({'; '.join(parts)})" if parts else ""
 
 
+def _errors(side: Side, name: str, outside_only: bool = False) -> Iterator[str]:
+    for cause in side.tally.causes:
+        if cause.status == "errored" and not (outside_only and cause.cause.split()[0] in OWN_SOURCES):
+            detail = cause.examples[0].detail if cause.examples else ""
+            yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, detail])), 200)}"
+
+
 def _unknown(side: Side, name: str) -> Iterator[str]:
     tally, name = side.tally, side.label or name
-    for cause in [cause for cause in tally.causes if cause.status == "errored"][:2]:
-        detail = cause.examples[0].detail if cause.examples else ""
-        yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, detail])), 200)}"
+    yield from islice(_errors(side, name), 2)
     for status in ("unscored", "cancelled"):
         if tally.counts[status]:
             yield f"{tally.counts[status]:,} {status} at {name}"
@@ -140,7 +146,7 @@ def run_obstacles(sides: Sequence[Side], name: str, *, as_base: bool = False) ->
     reasons = obstacles(run, tallies) + [f"{file} did not load" for file in ([] if as_base else run.broken)]
     if as_base and run.stopped_early and not run.base_of:
         reasons.append("it was stopped early by --until-decided, so it is no baseline")
-    cause = next((part for side in sides if side.tally.counts["errored"] for part in _unknown(side, name)), "")
+    cause = next((part for side in sides for part in _errors(side, side.label or name, as_base)), "")
     return [f"{name}: {why}" + f" ({cause})" * ("errored" in why) for why in reasons]
 
 

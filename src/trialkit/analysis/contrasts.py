@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.pairs import Key, Pair
+from trialkit.analysis.grounds import Key
+from trialkit.analysis.pairs import Pair
 from trialkit.analysis.sides import CRASHED, Array, Values
 from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
 from trialkit.core.summaries import MetricEstimate
@@ -162,11 +163,10 @@ class Contrast:
         pair, moved = self.pair, self.within[np.nan_to_num(self.reading().gains) != 0]
         if self.kind == "metric":
             return not moved.size
-        # A sandbox's files and the function's own checks are results too, and no output shows them.
-        briefs = (b for i in moved for b in (*pair.base.briefs(pair.at_base[i]), *pair.head.briefs(pair.at_head[i])))
+        # A sandbox's files, the function's checks and its steps are results too, and no output shows them.
         if not pair.same_outputs(self.within[self._paired]) or (moved.size and pair.head.info.sandbox):
             return False
-        return not any(cause.startswith("check failed") for brief in briefs for cause, _ in brief.faults)
+        return pair.same_doings(moved)
 
     def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
         """A metric has units of its own, so its margin is a share of base's mean."""
@@ -181,6 +181,12 @@ class Contrast:
     def regressed(self, way: int = SEEN) -> Array:
         """Indexes of the paired cases that are worse at head."""
         return self.within[self.reading(way).gains < 0]
+
+    def hidden(self) -> list[int]:
+        """Indexes of the cases that may be worse: head met an outside error, and all is known at base."""
+        pair, unsure = self.pair, self._values[0].owed + self._crashes
+        possible = np.setdiff1d(self.regressed(WORST), [*self.regressed(), *self.within[unsure > 0]]).tolist()
+        return [at for at in possible if any(brief.error for brief in pair.head.briefs(pair.at_head[at]))]
 
     def shown(self, confirmations: Confirmations, way: int = SEEN) -> dict[int, Confirmation]:
         """What running them again showed of the regressed cases, by their indexes."""

@@ -1,10 +1,11 @@
 """What two sides do not share, apart from their results: cases, measures, code and settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from trialkit.analysis.grounds import Grounds
 from trialkit.analysis.pairs import Pair
-from trialkit.analysis.sides import Side
+from trialkit.analysis.sides import CRASHED, Side
 from trialkit.core.cases import variant_text
 from trialkit.core.errors import listing
 from trialkit.core.runs import EvalInfo, Git, Run
@@ -15,8 +16,12 @@ _NAMED = 5
 _NO_EFFECT = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
 
 
-def lost_sides(gone: Sequence[Side], removed: Mapping[str, list[str]]) -> Iterator[str]:
-    yield from (f"{name}: only base has it, with {counted(len(ids), 'case')}" for name, ids in removed.items())
+def lost_sides(gone: Sequence[Side], grounds: Grounds, compared: Collection[str]) -> Iterator[str]:
+    for name, ids in grounds.lost.items():
+        if name not in compared:
+            yield f"{name}: only base has it, with {counted(len(ids), 'case')}"
+    yield from (f"{each.eval} ({variant_text(each.variant)}): only base has it" for each in grounds.unrun)
+    yield from (f"{name}: no longer scored on {listing(scorers)}" for name, scorers in grounds.unscored.items())
     for side in gone:
         variant = f" ({variant_text(side.variant)})" if side.variant else ""
         yield f"{side.info.name}{variant}: only base has it, with {counted(side.info.cases, 'case')}"
@@ -43,17 +48,20 @@ def left_out(pair: Pair) -> Iterator[str]:
     if pair.changed:
         edited = f"{counted(len(pair.changed), 'case')} edited between the runs, and left out"
         yield f"{pair.eval}: {edited}: {listing(pair.changed, _NAMED)}"
+    if (crashes := int(pair.base.ended(CRASHED).sum())) and not pair.base.never_started:
+        raised = f"{pair.base.label or 'base'} raised in {counted(crashes, 'trial')}"
+        yield f"{pair.eval}: {raised}. Each counts as a fail, so check that the cause is in its code."
     if added := [name for name in pair.head.measures if name not in pair.measures]:
         yield f"{pair.eval}: {pair.base.label or 'base'} has no {listing(added)} to compare with"
 
 
-def differed(base: Run, head: Run, pairs: Sequence[Pair]) -> Iterator[str]:
+def differed(base: Run, head: Run, pairs: Sequence[Pair], in_git: Sequence[str]) -> Iterator[str]:
     if base.imported or head.imported:
         yield from _changes("", *({"source": run.imported or "trialkit"} for run in (base, head)))
         return
     yield from _changes("", {"git": _git(base.git)}, {"git": _git(head.git)})
     edited = [run.git.changes if run.git else {} for run in (base, head)]
-    files = _unequal(*edited) + [
+    files = [*in_git, *_unequal(*edited)] + [
         name for name in _unequal(base.sources, head.sources) if name in base.sources and name in head.sources
     ]
     if files:

@@ -28,6 +28,12 @@ def given(result: Result) -> dict[str, Grade]:
     return {grade.measure: grade for grade in result.grades if grade.source == "manual" and grade.value is not None}
 
 
+def without_overrides(result: Result) -> Result:
+    """As its scorers graded it, with the scores that only a person gives."""
+    scored = computed(result)
+    return Result(result.trial, tuple(g for g in result.grades if g.source != "manual" or g.measure not in scored))
+
+
 def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
     """A score from a scorer's dict has a name of its own, and is known by its scorer's digest."""
     by_digest = [scorer for scorer in info.scorers if grade.scorer and scorer.digest == grade.scorer]

@@ -15,10 +15,6 @@ from trialkit.core.values import canonical, digest, text_of
 _NO_OUTPUT = (None, digest(None))
 
 
-Key = tuple[str, str, str]
-"""An eval's name, head's variant as `canonical` text, and a case's id or a measure."""
-
-
 class Pair:
     """Two sides. `at_base` and `at_head` hold the positions of the cases that have the same id and content in both.
 
@@ -101,10 +97,18 @@ class Pair:
             base, head = (
                 [brief.output for brief in side.briefs(at)] for side, at in ((self.base, at_base), (self.head, at_head))
             )
-            if len({*base, *head}) > 1 and sorted(map(str, base)) != sorted(map(str, head)):
+            if not _alike(base, head):
                 return False
             any_output = any_output or head[0] not in _NO_OUTPUT
         return any_output
+
+    def same_doings(self, indexes: Array) -> bool:
+        """It reads their trials whole, so it is for a few cases."""
+        return all(_alike(self.base.doings(self.at_base[at]), self.head.doings(self.at_head[at])) for at in indexes)
+
+
+def _alike(base: Sequence[str | None], head: Sequence[str | None]) -> bool:
+    return len({*base, *head}) == 1 or sorted(map(str, base)) == sorted(map(str, head))
 
 
 def by_eval(runs: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,8 @@ from trialkit.core.comparisons import Kind
 from trialkit.core.errors import OWN_SOURCES
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Aggregated, Estimate, Tally
+from trialkit.core.trials import Trial
+from trialkit.core.values import digest
 from trialkit.store.database import Store
 
 Array = NDArray[Any]
@@ -87,6 +90,11 @@ class Side:
         positions, briefs = self._trials
         return briefs[slice(*positions.searchsorted([position, position + 1]))]
 
+    def doings(self, position: int) -> list[str]:
+        """Digests of what a case's trials left for scorers, besides their outputs."""
+        results = (self.store.trials.get(brief.id) for brief in self.briefs(position))
+        return [digest(msgspec.to_builtins(_doings(result.trial))) for result in results if result]
+
     @cached_property
     def _ends(self) -> Array:
         briefs = self._trials[1]
@@ -129,6 +137,14 @@ class Side:
 
     def _by_case(self, weights: Array) -> Array:
         return np.bincount(self._trials[0], weights, self.info.cases)
+
+
+def _doings(trial: Trial) -> list[Any]:
+    spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
+    # What a model was sent and gave back has ids that differ from call to call. Its effects are in the other spans.
+    steps = [(span.name, span.input, span.error) for span in spans if span.kind not in ("model", "http")]
+    records = {name: each.value for name, each in trial.outputs.items() if not each.derived}
+    return [steps, [check.passed for check in trial.checks], records, trial.attachments]
 
 
 def sides_of(store: Store, run: Run) -> list[Side]:

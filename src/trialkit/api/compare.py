@@ -80,6 +80,12 @@ def _expanded(run: StoredRun | PathLike) -> Iterable[StoredRun | str]:
     return paths
 
 
+def path_of(run: str) -> str:
+    """The file or folder that holds a run, or nothing if it is an id."""
+    path = os.path.expanduser(str(next(iter(_expanded(run)))))  # noqa: PTH111 (Path's raises for an unknown user)
+    return path if os.path.exists(path) else ""  # noqa: PTH110 (Path's raises for a name that is too long)
+
+
 def _name(run: StoredRun | str) -> str:
     return run.id if isinstance(run, StoredRun) else run.rstrip("/")
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from trialkit.analysis.grounds import GROUNDS, Grounds
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
@@ -66,14 +67,18 @@ def keep(parcel: Parcel, folder: Path, overrule: bool = False) -> Imported:
     with Store(folder, create=True) as store:
         changed = unpack(parcel, store, overrule)
         run = store.runs.get(parcel.run.id)
-        if store.runs.summary(run.id) is None:
+        if regraded := changed and run.base:
+            from trialkit.analysis.comparison import compare_again
+
+            compare_again(store, run)
+        if regraded or store.runs.summary(run.id) is None:
             store.runs.save(run, summarise(store, run))
     return Imported(StoredRun.at(folder, run.id), changed)
 
 
 def _check_findings(parcel: Parcel) -> None:
     """One that could not be read would keep every later listing of the store from working."""
-    kinds: dict[str, type] = {COMPARISON: Comparison}
+    kinds: dict[str, type] = {COMPARISON: Comparison, GROUNDS: Grounds}
     for index, info in enumerate(parcel.run.evals):
         kinds |= {aggregates_key(index, at): Aggregated for at in range(len(info.variants))}
     for name in kinds.keys() & parcel.findings.keys():

@@ -64,8 +64,6 @@ def caveats(run: Run) -> Iterator[str]:
     """What was worked out when the run ended, and is not worked out again."""
     if any(info.aggregates for info in run.evals):
         yield f"aggregates do not count manual grades until `trialkit rescore {run.id}`"
-    if run.base:
-        yield "the comparison with the base does not count manual grades; `trialkit compare` does"
 
 
 @contextmanager
@@ -144,13 +142,22 @@ class _Batch:
         raise UsageError(f"run {run.id} has no {case}{narrowed}. `trialkit trials` lists them.")
 
     def commit(self) -> list[StoredRun]:
-        store, stored = self._store, []
+        store, stored = self._store, {}
+        heads = [self._claimed(run.base_of or run.id) for run in list(self._runs.values()) if run.base or run.base_of]
         for id, results in self.results.items():
             store.trials.commit(id, results.values())
             run = self._runs[id]
-            run = replace(run, warnings=list(dict.fromkeys([*run.warnings, *caveats(run)])))
-            summary = store.secrets.masked(summarise(store, run))
-            store.runs.save(run, summary)
-            (store.runs.folder(id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
-            stored.append(StoredRun(store.root, run, summary))
-        return stored
+            stored[id] = self._saved(replace(run, warnings=list(dict.fromkeys([*run.warnings, *caveats(run)]))))
+        for id in dict.fromkeys(head.id for head in heads):
+            from trialkit.analysis.comparison import compare_again
+
+            compare_again(store, head := store.runs.get(id))
+            stored[id] = self._saved(head)
+        return [each for each in stored.values() if not each.record.base_of]
+
+    def _saved(self, run: Run) -> StoredRun:
+        store = self._store
+        summary = store.secrets.masked(summarise(store, run))
+        store.runs.save(run, summary)
+        (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
+        return StoredRun(store.root, run, summary)

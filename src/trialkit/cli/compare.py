@@ -42,5 +42,6 @@ def compare(
     if json:
         print_json(comparison)
     else:
-        show(console(), *comparison_view(comparison))
+        head = api.path_of(runs[-1]) if runs else ""
+        show(console(), *comparison_view(comparison, head=head))
     return comparison.exit_code

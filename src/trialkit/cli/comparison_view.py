@@ -1,5 +1,6 @@
 """A comparison for a person: the verdict, lost coverage, the figures, the changed cases, and the next command."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,8 @@ _WORDS = {"worse": "bold red", "better": "bold green", "inconclusive": "yellow",
 _NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "seconds", "quality")
 
 
-def comparison_view(comparison: Comparison, *, next_steps: bool = True) -> Iterator[Any]:
+def comparison_view(comparison: Comparison, *, next_steps: bool = True, head: str = "") -> Iterator[Any]:
+    """`head` is the path of head's run, if it is outside the store."""
     status = (HEADLINES[comparison.status], f"bold {STYLES[comparison.status]}")
     runs = (", " if comparison.ranked else " → ").join(comparison.runs)
     yield Text.assemble(status, f"  {headline(comparison)}  ", text(f"({runs})", "dim"))
@@ -24,7 +26,8 @@ def comparison_view(comparison: Comparison, *, next_steps: bool = True) -> Itera
             yield from _section(section)
     if comparison.changed_cases and next_steps:
         first, steps = comparison.changed_cases[0], table("", "", indent=True)
-        steps.add_row(text(f"trialkit show {first.head.trial[:8]}", "cyan"), text("read the first at head", "dim"))
+        command = shlex.join(filter(None, ["trialkit", "show", head, first.head.trial[:8]]))
+        steps.add_row(text(command, "cyan"), text("read the first at head", "dim"))
         yield from ["\nNext", steps]
 
 

@@ -42,10 +42,14 @@ def summary_markdown(*summaries: Summary) -> str:
 def _run_sections(summaries: Sequence[Summary]) -> list[Section]:
     tallies = [tally for summary in summaries for tally in summary.results]
     causes = [
-        [_name(tally), f"{cause.count:,} {cause.status}", cause.cause, example.case, example.detail]
+        [
+            *(cell * (at == 0) for cell in (_name(tally), f"{cause.count:,} {cause.status}", cause.cause)),
+            e.case,
+            e.detail,
+        ]
         for tally in tallies
         for cause in tally.causes
-        for example in cause.examples
+        for at, e in enumerate(cause.examples)
     ]
     used = [
         [_name(t), f"{t.usage.calls:,}", f"{t.usage.input_tokens:,}", f"{t.usage.output_tokens:,}", str(t.cost)]

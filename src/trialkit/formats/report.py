@@ -130,7 +130,7 @@ def _pair(title: str, differences: list[Difference]) -> Section:
     lines += [
         _settling(d)
         for d in differences
-        if d.gated and d.n and d.verdict == "inconclusive" and d.kind in ("rate", "score")
+        if d.gated and d.n and d.verdict == "inconclusive" and d.kind in ("rate", "score") and not d.cases.confirmed
     ]
     return Section(title, lines, ["measure", "cases", *_FIGURES], rows)
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.analysis.comparison import Stored, compare_runs, regressions
-from trialkit.analysis.pairs import Key
+from trialkit.analysis.comparison import Stored, compare_runs, on_grounds, suspects
+from trialkit.analysis.grounds import GROUNDS, Grounds, Key
 from trialkit.analysis.summary import COMPARISON
 from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOptions
-from trialkit.core.errors import UsageError, listing
+from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.text import counted
+from trialkit.core.values import plain
 from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, merge_base, scratch_folder
 from trialkit.store.database import Store
@@ -94,6 +95,7 @@ def _baseline(head: Session, origin: Origin) -> Iterator[Baseline]:
             raise NoBase(leak)
         baseline = from_commit(project, head.store, run, head.plans, commit, found)
         baseline.leak, baseline.warnings = checkout.leak, [*checkout.warnings(), *baseline.warnings]
+        baseline.files = plain(checkout.changed)
         baseline.notes.insert(0, f"Base is {commit[:10]}, the merge base of {against.ref} and HEAD.")
         if run.git and run.git.commit == commit and not run.git.dirty:
             baseline.warnings.append(f"head is the base itself: it has no change that {against.ref} lacks")
@@ -190,47 +192,49 @@ class _Comparing:
         wanted = self._against.confirm and self._head.project.settings.cache != "only" and self._baseline.setup
         if not wanted or self._baseline.problems:
             return []
-        runs = [(self._store, replace(each.run, state="finished")) for each in (self._base, self._head)]
-        regressed = regressions(*runs)
+        base, head = ((self._store, replace(each.run, state="finished")) for each in (self._base, self._head))
+        fell, hidden = suspects(base, head)
+        if not (fell or hidden):
+            return []
         try:
-            settled = bool(regressed) and (made := self._compare(*runs)).verdict == "worse" and made.status == "failed"
+            made = compare_runs(base, head, self._options, grounds=self._grounds())
         except UsageError:  # The gate may name an aggregate, which is worked out later.
-            settled = False
-        return [] if settled else regressed
+            return fell
+        if made.verdict == "worse" and made.status == "failed":
+            return []
+        return fell + hidden * (made.status == "passed")  # At best, the hidden ones take a pass away.
 
-    def _compare(self, base: Stored, head: Stored) -> Comparison:
-        confirmations, lost = self._confirmations, self._baseline.lost
-        return compare_runs(
-            base, head, self._options, confirmations=confirmations, stopped_early=self._stops, lost=lost
+    def _grounds(self) -> Grounds:
+        baseline, control = self._baseline, self._head.control
+        return Grounds(
+            confirmations=list(self._confirmations.items()),
+            unsettled=[key for key in self._regressed if key not in self._confirmations],
+            why_unsettled=control.halted or ("interrupted" if control.interrupts else "they met errors"),
+            stops=list(self._stops.items()),
+            lost=baseline.lost,
+            # `--failed` runs only the variants that had a failure.
+            unrun=[] if self._head.run.selection.failed else baseline.unrun,
+            unscored=baseline.unscored,
+            files=baseline.files,
+            problems=baseline.problems,
+            notes=baseline.notes,
         )
 
     def _conclude(self) -> None:
-        baseline, head, problems = self._baseline, self._head.run, list(self._baseline.problems)
+        store, base, head, grounds = self._store, self._base.run, self._head.run, self._grounds()
         made = Comparison(verdict="inconclusive", status="passed", comparisons=[], runs=[head.id])
-        try:
-            if baseline.plans or baseline.lost:
-                made = self._compare((self._store, self._base.run), (self._store, head))
-            elif not (problems or self._against.commit):
-                problems.append("no case in common: the base has none of head's evals")
-            elif not problems:
-                made = replace(made, new_evals=[info.name for info in head.evals])
-                self._head.warnings.append("base has none of these evals, so nothing was compared")
-        except UsageError as error:
-            self._refusal = UsageError(f"{error} The trials are kept: trialkit compare {self._base.run.id} {head.id}")
-            problems.append(str(error))
-        if problems:  # The figures may be wrong either way, so they neither pass nor fail it.
-            unsure = [replace(each, verdict="inconclusive") for each in made.comparisons]
-            reasons = problems + [why for why in made.reasons if made.status == "incomplete"]
-            made = replace(made, verdict="inconclusive", status="incomplete", comparisons=unsure, reasons=reasons)
-        elif doubt := self._doubt():
-            status = "incomplete" if made.status == "passed" else made.status
-            made = replace(made, status=status, reasons=[*made.reasons, doubt])
-        self._store.runs.save_finding(head.id, COMPARISON, replace(made, notes=[*made.notes, *baseline.notes]))
-
-    def _doubt(self) -> str:
-        unsettled = [key[2] for key in self._regressed if key not in self._confirmations]
-        if not unsettled:
-            return ""
-        why = self._head.control.halted or ("interrupted" if self._head.control.interrupts else "they met errors")
-        cases = counted(len(unsettled), "case")
-        return f"{cases} regressed, and could not be run again to confirm it ({why}): {listing(unsettled)}"
+        if self._baseline.plans or grounds.lost:
+            store.runs.save_finding(head.id, GROUNDS, grounds)
+            try:
+                made = compare_runs((store, base), (store, head), self._options, grounds=grounds)
+            except UsageError as error:
+                self._refusal = UsageError(f"{error} The trials are kept: trialkit compare {base.id} {head.id}")
+                made = on_grounds(made, replace(grounds, problems=[*grounds.problems, str(error)]))
+        elif grounds.problems:
+            made = on_grounds(made, grounds)
+        elif self._against.commit:
+            made = on_grounds(replace(made, new_evals=[info.name for info in head.evals]), grounds)
+            self._head.warnings.append("base has none of these evals, so nothing was compared")
+        else:
+            made = on_grounds(made, replace(grounds, problems=["no case in common: the base has none of head's evals"]))
+        store.runs.save_finding(head.id, COMPARISON, made)

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.cases import Variant, variant_text
+from trialkit.core.cases import Variant
+from trialkit.core.comparisons import Unpaired
 from trialkit.core.errors import listing
 from trialkit.core.runs import EvalInfo, Git, Run, Selection
 from trialkit.core.trials import Job, Result, trial_id
@@ -38,6 +39,9 @@ class Baseline:
     """The evals whose trials at base keep the grades of base's scorers."""
     leak: Callable[[], str] = lambda: ""
     lost: dict[str, list[str]] = field(default_factory=dict)
+    unrun: list[Unpaired] = field(default_factory=list)
+    unscored: dict[str, list[str]] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -50,6 +54,9 @@ class Baseline:
         if live or not regrade:
             self.own_grades.add(name)
         else:
+            kept = {scorer.name for scorer in head.info.scorers}
+            if gone := [scorer.name for scorer in info.scorers if scorer.name not in kept]:
+                self.unscored[name] = gone
             info = replace(info, scorers=head.info.scorers, grading=head.info.grading)
         if changed and regrade and live:
             self.problems.append(
@@ -60,7 +67,10 @@ class Baseline:
         elif changed and regrade:
             self.notes.append(f"{name}: head changed the scorer {listing(changed)}. Head's scorers graded both sides.")
         shared: dict[str, Any] = {"cluster": head.info.cluster, "aggregates": head.info.aggregates, "fail_under": {}}
-        info = replace(info, dataset=cases.key, cases=len(cases), variants=_paired(info, head.info), **shared)
+        variants = _paired(info, head.info)
+        kept = set(map(canonical, variants))
+        self.unrun += [Unpaired("base", name, each) for each in info.variants if canonical(each) not in kept]
+        info = replace(info, dataset=cases.key, cases=len(cases), variants=variants, **shared)
         self.plans.append(Planned(head.wired, info, cases))
 
 
@@ -76,10 +86,6 @@ def from_commit(
     for plan in plans:
         if info := found.evals.get(plan.info.name):
             made.add(plan, replace(info, repeats=plan.info.repeats), plan.cases)
-            if dropped := [each for each in info.variants if each not in made.plans[-1].info.variants]:
-                made.notes.append(
-                    f"{info.name}: only base has {listing(map(variant_text, dropped))}, which did not run"
-                )
     made.lost = _lost(found.cases, plans, head.selection)
     made.stored = Reusable(project, store, commit, settings, [each.info for each in made.plans], made.own_grades).find
     return made
@@ -110,6 +116,8 @@ def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[P
             common = Spool(cases[case.id] for case in plan.cases if case.id in cases)
             made.add(plan, info, common, bool(stale))
     made.lost = _lost(owned, plans, head.selection)
+    if head.selection.set or head.selection.matrix:  # The flag chose head's variants, and not the stored run's.
+        made.unrun = []
     made.notes.append(
         f"Base is the stored run {run.id}. It has no code to run, so no case was run again to confirm it."
     )

@@ -43,11 +43,11 @@ class Checkout:
         self._tree = scratch / "tree" / top.name
         self._leaks = scratch / "leaks"
         check_out(top, commit, self._tree)
-        self._changed = differing(top, commit)
+        self.changed = differing(top, commit)
         self._root = self._at_base(project.config.root)
 
     def warnings(self) -> Iterator[str]:
-        if files := dependency_changes(self._top, self._tree, self._changed):
+        if files := dependency_changes(self._top, self._tree, self.changed):
             yield (
                 f"the two commits' dependencies differ, in {listing(files)}. Both sides ran with what is installed "
                 "here, so the effect of that change was not measured."
@@ -93,9 +93,9 @@ class Checkout:
         """A folder that base lacks is a new project, unless its files were elsewhere."""
         folder = self._project.config.root.relative_to(self._top).as_posix()
         names = {
-            Path(file).name for file in self._changed if file.startswith(f"{folder}/") and file.endswith("_eval.py")
+            Path(file).name for file in self.changed if file.startswith(f"{folder}/") and file.endswith("_eval.py")
         }
-        gone = [file for file in self._changed if Path(file).name in names and not (self._top / file).exists()]
+        gone = [file for file in self.changed if Path(file).name in names and not (self._top / file).exists()]
         if gone:
             raise NoBase(
                 f"base has no folder {folder}, and has {listing(gone)}. Move a project in a commit of its own."
@@ -125,7 +125,7 @@ class Checkout:
         homes += [self._at_base(Path(entry)) for entry in path if _is_source(Path(entry).resolve(), self._top)]
         own = Path(fence.__file__).resolve().parents[1]
         keys = {self._project.config.root / name for name in self._project.settings.env_files}
-        files = {self._top / file for file in self._changed}.union(*installed.values()) - keys
+        files = {self._top / file for file in self.changed}.union(*installed.values()) - keys
         spared = [each for each in (*_prefixes(), self._project.config.store) if not self._top.is_relative_to(each)]
         plan = {
             "head": self._top,

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trialkit.analysis.manual import without_overrides
 from trialkit.core.trials import Job, Result
 from trialkit.runner.executor import Executor, Outcome, Stage
 from trialkit.runner.links import ProcessLink
@@ -39,6 +40,7 @@ class Regrading:
             return await self._head.run(job)
         if job.purpose == "system" and not job.earlier and (stored := self._baseline.stored(job)):
             self.reused += 1
+            stored = without_overrides(stored)  # Head has none yet, so they would pass for a change.
             made = Outcome(Result(reused(stored.trial, job.id), stored.grades if own_grades else ()))
             job = replace(job, manual=tuple(g for g in stored.grades if g.source == "manual" and g.value is not None))
         elif self._pool:
