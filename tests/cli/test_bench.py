@@ -55,6 +55,7 @@ def test_models_are_compared_with_their_figures_in_workers_and_replayed(project,
     expected |= {"outputs.failed_commands": "1", "outputs.retries": "0", "outputs.format_errors": "0"}
     expected |= {"outputs.context_tokens": "15", "usage.input_tokens": "20", "cost.source": "estimated"}
     assert expected.items() <= rows[0].items() and rows[0]["outputs.cost"].startswith("~$")
+    assert OTHER in (project.root / ".trialkit/runs" / summary["run"] / "report.html").read_text()
     kept = {path.name for path in (project.root / ".trialkit/runs" / summary["run"] / "sandboxes").iterdir()}
     assert kept == {row["id"] for row in rows if row["status"] == "failed"}
     replayed = bench(project, *words, "--cache", "only", "--fail-under", 0.5, code=1)
@@ -78,6 +79,7 @@ def test_a_budget_stops_it_and_a_resume_finishes_it_unless_a_task_changed(projec
     assert project.run("--resume", "--budget", 0.25, code=3)["results"][0]["counts"]["passed"] == 2
     last = bench(project, *words, "--resume", "--budget", 9)
     assert (last["run"], last["results"][0]["counts"]["passed"], len(provider.requests)) == (first["run"], 3, 3)
+    assert first["run"] in (project.root / "out" / first["run"] / "report.html").read_text()
     assert json.loads((project.root / "out" / first["run"] / "summary.json").read_text())["status"] == "passed"
 
 

@@ -17,6 +17,7 @@ from trialkit.core.outputs import Check
 from trialkit.core.span_transcripts import transcript_of
 from trialkit.core.transcripts import Ending, Message, Transcript
 from trialkit.models.wires.shapes import Json
+from trialkit.sandbox.awaiting import must_be_awaited
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import JOURNALS, STEP
 from trialkit.tracing.spans import OpenSpan
@@ -24,6 +25,7 @@ from trialkit.tracing.spans import OpenSpan
 SIMULATED_TURNS = 10
 
 
+@must_be_awaited
 async def converse(agent: Any, *, user: Any, max_turns: int | None = None) -> Transcript:
     """Hold one conversation with `agent`, which is anything that `tk.agent` takes.
 

@@ -8,14 +8,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.analysis.summary import summary_of
 from trialkit.api.run import Request, planned
 from trialkit.api.stored import opened_run
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
 from trialkit.core.runs import Selection
-from trialkit.formats.rows import json_text, write_csv
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
@@ -67,8 +64,8 @@ def benchmark_file(request: BenchRequest, say: Callable[[str], None]) -> Iterato
             with _selected(request, benchmark, file) as (plans, concurrency):
                 proofs.enter_context(proven_first(plans, benchmark.options.prove, concurrency, say))
         yield file
-    if outputs:
-        _copy_run(config.store, file, began, outputs)
+    for report in _write_results(config, file, began, outputs):
+        say(f"Report: {report}")
 
 
 @contextmanager
@@ -109,13 +106,16 @@ def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
     return benchmark, file
 
 
-def _copy_run(folder: Path, file: Path, began: float, outputs: set[Path]) -> None:
-    with Store(folder) as store:
+def _write_results(config: Config, file: Path, began: float, outputs: set[Path]) -> Iterator[Path]:
+    """Gives the reports."""
+    from trialkit.api.report import save_report
+    from trialkit.sharing.packing import write_tables
+
+    with Store(config.store) as store:
         ours = (run for run in store.runs.history() if run.evals[0].file.endswith(file.name))
         if (run := next((run for run in ours if (run.finished or 0) >= began), None)) is None:
             return  # A temporary run is not in the history.
-        for output in outputs:
-            (home := output / run.id).mkdir(exist_ok=True)
-            (home / "summary.json").write_text(json_text(summary_of(store, run), 2) + "\n", encoding="utf-8")
-            with (home / "trials.csv").open("w", encoding="utf-8", newline="") as csv:
-                write_csv(csv, (found.row() for found in find_trials(store, run, TrialFilter())))
+        for home in [output / run.id for output in sorted(outputs)] or [store.runs.folder(run.id)]:
+            yield save_report(run.id, home / "report.html", config.file)
+            if outputs:
+                write_tables(store, run, home)

@@ -12,6 +12,7 @@ from typing import Self
 from trialkit.core.errors import OutsideError, UsageError
 from trialkit.core.record import Record
 from trialkit.core.text import clip
+from trialkit.sandbox.awaiting import must_be_awaited
 from trialkit.sandbox.backend import Backend, Files, Printed
 from trialkit.sandbox.root import write_folder
 from trialkit.sandbox.spec import SOCKETS, Spec
@@ -52,6 +53,7 @@ class Sandbox:
         self.held = ExitStack()
         """What the host frees once the sandbox has ended."""
 
+    @must_be_awaited
     async def run(
         self,
         command: str,
@@ -91,20 +93,24 @@ class Sandbox:
             span.set(ran.output, exit_code=code, **({"timed_out": True} if timed_out else {}))
         return ran
 
+    @must_be_awaited
     async def write(self, path: AnyPath, content: str | bytes) -> None:
         """Make or replace a file, and the folders above it."""
         data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         with self._files(path) as files:
             await files.write(self.path(path), data)
 
+    @must_be_awaited
     async def read(self, path: AnyPath) -> str:
         """A file's text. One that is missing raises FileNotFoundError, as on the host."""
         return (await self.read_bytes(path)).decode(errors="replace")
 
+    @must_be_awaited
     async def read_bytes(self, path: AnyPath) -> bytes:
         with self._files(path) as files:
             return await files.read(self.path(path), self.spec.options.snapshot_mb * MB)
 
+    @must_be_awaited
     async def remove(self, *paths: AnyPath) -> None:
         """Delete files or whole folders, where they exist."""
         if not paths:
