@@ -17,7 +17,7 @@ from trialkit.core.outputs import Check
 from trialkit.core.span_transcripts import transcript_of
 from trialkit.core.transcripts import Ending, Message, Transcript
 from trialkit.models.wires.shapes import Json
-from trialkit.sandbox.awaiting import must_be_awaited
+from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import JOURNALS, STEP
 from trialkit.tracing.spans import OpenSpan

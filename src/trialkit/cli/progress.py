@@ -19,7 +19,7 @@ from trialkit.core.trials import STATUSES
 
 _SHOWN = 5
 _LOG_EVERY = 15
-_BAR = 24
+_BAR = 12
 
 
 class Progress:

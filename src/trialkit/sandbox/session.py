@@ -12,11 +12,11 @@ from typing import Self
 from trialkit.core.errors import OutsideError, UsageError
 from trialkit.core.record import Record
 from trialkit.core.text import clip
-from trialkit.sandbox.awaiting import must_be_awaited
 from trialkit.sandbox.backend import Backend, Files, Printed
 from trialkit.sandbox.root import write_folder
 from trialkit.sandbox.spec import SOCKETS, Spec
 from trialkit.sandbox.tree import MB, Matcher, Snapshot, Tree
+from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.tracing.running import STEP
 from trialkit.tracing.spans import OpenSpan
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from trialkit.core.scores import Score
 from trialkit.core.values import plain, text_of
 from trialkit.scorers.reading import NO_OUTPUT, shown
-from trialkit.scorers.verdicts import judging, must_be_awaited, resolved, verdict
+from trialkit.scorers.verdicts import judging, resolved, verdict
+from trialkit.tracing.awaiting import must_be_awaited
 
 if TYPE_CHECKING:
     from trialkit.models.client import Model

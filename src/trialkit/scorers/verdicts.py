@@ -1,12 +1,10 @@
 """Asks a model for one verdict out of a few, with its reason."""
 
-import functools
-from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any
 
 from trialkit.core.errors import OutsideError, WrongAnswer
-from trialkit.core.scores import Score
 from trialkit.core.values import digest, plain, text_of
 from trialkit.tracing.running import PURPOSE
 from trialkit.tracing.spans import OpenSpan
@@ -14,7 +12,6 @@ from trialkit.tracing.spans import OpenSpan
 if TYPE_CHECKING:
     from trialkit.models.client import Model
 
-P = ParamSpec("P")
 
 _SYSTEM = """\
 You are a careful, impartial grader. {task}
@@ -29,36 +26,6 @@ _AGAIN = "\nAn earlier reply could not be read. Keep the reason to two sentences
 
 class NoVerdict(OutsideError):
     """A judge was asked twice, and neither reply was a verdict."""
-
-
-class Pending(Coroutine[Any, Any, Score]):
-    """A score that is still to be awaited. A bare coroutine is true, so `assert rubric(...)` would always pass."""
-
-    def __init__(self, inner: Coroutine[Any, Any, Score]) -> None:
-        self._inner = inner
-
-    def __await__(self) -> Generator[Any, Any, Score]:
-        return self._inner.__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._inner.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._inner.throw(*error)
-
-    def close(self) -> None:
-        self._inner.close()
-
-    def __bool__(self) -> bool:
-        self.close()
-        raise TypeError("this judge was never awaited: add `await`, or `tk.wait(...)` in sync code")
-
-    def __repr__(self) -> str:
-        return "<a judge that was never awaited>"
-
-
-def must_be_awaited(judge: Callable[P, Coroutine[Any, Any, Score]]) -> Callable[P, Coroutine[Any, Any, Score]]:
-    return functools.wraps(judge)(lambda *args, **kwargs: Pending(judge(*args, **kwargs)))
 
 
 def resolved(model: "str | Model") -> "Model":

@@ -38,6 +38,10 @@ class Finished(NamedTuple):
     metrics: dict[str, float]
     returned: bool
 
+    def __getitem__(self, key: Any) -> Any:
+        """By name too, as the dicts of `run.trials()` are read."""
+        return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
+
 
 def aggregate(wired: Wired, variant: Variant, results: Iterable[tuple[Case, Result]], planned: int) -> Aggregated:
     by_unit: defaultdict[str, list[Finished]] = defaultdict(list)
