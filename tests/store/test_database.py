@@ -55,7 +55,7 @@ def test_keys_are_masked_wherever_they_turn_up(project):
         import os, urllib.parse
         KEY = os.environ["SERVICE_API_KEY"]
         URL = "http://x/?k=" + urllib.parse.quote(KEY, safe="")
-        @tk.eval(cases=[{"id": 1, "auth": KEY}, {"id": 2}], matrix={"url": [URL]})
+        @tk.eval(cases=[{"id": KEY, "auth": KEY}, {"id": 2}], matrix={"url": [URL]})
         def demo(id):
             print(KEY), tk.attach("log.txt", KEY)
             if id == 2: raise ValueError("x" * 290 + KEY)

@@ -46,7 +46,7 @@ def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
                 "asks": f"{scorer.doc} ({SCALES[scorer.manual]})" if scorer.doc else SCALES[scorer.manual],
                 "fields": {name: _cell(value) for name, value in found.case().fields.items()},
                 "output": _cell(result.trial.output),
-                "outputs": {name: _cell(each.value) for name, each in result.trial.outputs.items() if not each.hidden},
+                "outputs": {n: _cell(o.value) for n, o in result.trial.outputs.items() if not (o.hidden or o.derived)},
             }
 
 

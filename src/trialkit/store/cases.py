@@ -26,7 +26,8 @@ class Cases:
         if complete:
             return
         rows = (
-            (seq, at, case.id, case.digest, mask(msgspec.json.encode(case.fields))) for at, case in enumerate(cases)
+            (seq, at, self._secrets.mask(case.id), case.digest, mask(msgspec.json.encode(case.fields)))
+            for at, case in enumerate(cases)
         )
         while batch := list(islice(rows, _BATCH)):
             with transaction(db):
