@@ -1,7 +1,6 @@
 """Evals, datasets, agents and judges, as recent runs recorded them."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from trialkit.core.errors import UsageError
@@ -9,6 +8,7 @@ from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.summaries import Tally
 from trialkit.core.values import canonical, text_of
 from trialkit.pages.listing import ROWS
+from trialkit.pages.review import measured, score_name
 from trialkit.pages.site import RECENT, Page, Query, Site, whole_number
 from trialkit.store.browsing import stored_briefs
 
@@ -56,7 +56,7 @@ def agents(site: Site, query: Query) -> Page:
     rows: dict[str, dict[str, Any]] = {}
     for run, index, info in _latest(site):
         for at, tally in enumerate(_results(site, run, info)):
-            first = next(iter(islice(stored_briefs(site.store.db, run.id, eval=index, variant=at), 1)), None)
+            first = next(stored_briefs(site.store.db, run.id, eval=index, variant=at), None)
             result = first and site.store.trials.get(first[1].id)
             talk = next((span for span in result.trial.spans if span.kind == "conversation"), None) if result else None
             if talk or "agent" in tally.variant:
@@ -67,5 +67,15 @@ def agents(site: Site, query: Query) -> Page:
 
 
 def judges(site: Site, query: Query) -> Page:
-    rows = [(run, info, _results(site, run, info)) for run, _, info in _latest(site) if info.scorers]
+    rows = []
+    for run, _, info in _latest(site):
+        tallies = _results(site, run, info)
+        overrides = [each for against, each in measured(site, run) if against is None and each.eval == info.name]
+        scorers = []
+        for scorer in info.scorers:
+            errors = sum(s.errors for t in tallies for name, s in t.scores.items() if score_name(name) == scorer.name)
+            own = [each for each in overrides if score_name(each.measure) == scorer.name]
+            scorers.append((scorer, errors, sum(each.agreed for each in own), sum(each.n for each in own)))
+        if scorers:
+            rows.append((run, info, sum(tally.judges.usage.calls for tally in tallies), scorers))
     return Page("judges.html", "Judges", {"rows": rows})

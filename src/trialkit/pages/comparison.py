@@ -1,9 +1,8 @@
 """A comparison of two runs, or of one run's variants."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,16 +10,12 @@ from rapidfuzz.distance import Indel
 
 from trialkit.analysis.comparison import compare_runs
 from trialkit.analysis.ranking import compare_variants
-from trialkit.core.comparisons import Comparison, Detail, Difference, GateOptions
+from trialkit.core.comparisons import Detail, Difference, GateOptions
 from trialkit.formats import report
 from trialkit.pages.site import Page, Query, Site
-from trialkit.store.browsing import newest_trial
 
 _DETAIL = Detail(cases=100)
 _MOST_WORDS = 5000
-_KEPT = 32
-
-_made: dict[tuple[Path, int, tuple[str, ...]], Comparison] = {}
 
 
 class Diff(NamedTuple):
@@ -32,19 +27,21 @@ class Diff(NamedTuple):
 
 def comparison(site: Site, query: Query) -> Page:
     store, head = site.store, site.run(query.get("head", "last"))
+    by, stored = query.get("by"), None
     if "base" in query:
         base = site.run(query["base"])
-        key = (base.id, base.state, head.id, head.state)
-        made = _kept(site, key, lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL))
-    elif "by" in query or (stored := site.summary(head).comparison) is None:
-        by = query.get("by") or None
-        key = (head.id, head.state, "by", by or "")
-        made = _kept(
-            site, key, lambda: compare_variants((store, head), None if by == "*" else by, GateOptions(), _DETAIL, False)
+        made = site.kept(
+            "comparison", lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL), base, head
         )
-    else:
+    elif by is None and (stored := site.summary(head).comparison) is not None:
         made = stored
+    else:
+        axis = None if by == "*" else by or None
+        made = site.kept(
+            ("by", axis), lambda: compare_variants((store, head), axis, GateOptions(), _DETAIL, False), head
+        )
     drawn = {each.title for each in made.comparisons}
+    rankings = Counter(ranking.eval for ranking in made.rankings if made.ranked)
     context = {
         "made": made,
         "run": head,
@@ -58,20 +55,12 @@ def comparison(site: Site, query: Query) -> Page:
         "notes": {section.title: section.lines for section in report.sections(made) if section.title in drawn},
         "changed": [(case, diff(case.base.output or "", case.head.output or "")) for case in made.changed_cases],
         "reach": _reach,
-        "by": query.get("by"),
+        "by": by,
+        "warnings": [] if stored is None else head.warnings,
+        "entrants": {r.eval: r.entrants for r in made.rankings if r.kind != "metric" and rankings[r.eval] == 1},
         "axes": list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0])) if "by" in query else [],
     }
     return Page("comparison.html", "Comparison", context)
-
-
-def _kept(site: Site, key: tuple[str, ...], make: Callable[[], Comparison]) -> Comparison:
-    """Comparing reads every trial of both sides, so the result is kept until a trial is stored."""
-    full = (site.store.root, newest_trial(site.store.db), key)
-    if (made := _made.get(full)) is None:
-        if len(_made) >= _KEPT:
-            _made.clear()
-        made = _made[full] = make()
-    return made
 
 
 def _reach(each: Difference, among: list[Difference]) -> float:

@@ -114,7 +114,8 @@ def single_file(store: Store, run: Run) -> str:
     others = {name: [page.title, str(content(copy.site, page))] for name, _, page in pages}
     packed = b64encode(gzip.compress(msgspec.json.encode(others), mtime=0)).decode()
     script = asset("app.js")
-    policy = f"{_POLICY}style-src 'unsafe-inline'; script-src 'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
+    checksum = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"{_POLICY}style-src 'unsafe-inline'; script-src 'sha256-{checksum}'"
     inline = {"style": Markup(asset("app.css")), "script": Markup(script), "pages": packed}
     return document(copy.site, first, path, inline=inline, policy=policy)
 

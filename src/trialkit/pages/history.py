@@ -39,10 +39,11 @@ def one_eval(site: Site, query: Query) -> Page:
 
 
 def trends(site: Site, runs: list[Run], eval: str, names: list[str]) -> list[Chart]:
-    """A result that lacks trials is left out: its figures are of other cases than its neighbours'."""
+    """A result that lacks trials, or is of chosen cases, is left out: it would show a change where there is none."""
     results: list[tuple[float, Tally]] = [
         (run.started, tally)
         for run in runs
+        if not (run.selection.failed or run.selection.case or run.selection.input)
         for tally in site.summary(run).results
         if tally.eval == eval and not tally.counts["cancelled"]
     ]
@@ -55,9 +56,14 @@ def trends(site: Site, runs: list[Run], eval: str, names: list[str]) -> list[Cha
         if points:
             measure = found[0][2]
             charts.append(
-                over_time(measure_text(name, measure.unit), points, ".0%" if measure.kind == "rate" else "~g", series)
+                over_time(
+                    "Pass rate" if name == "pass_rate" else measure_text(name, measure.unit),
+                    points,
+                    ".0%" if measure.kind == "rate" else "~g",
+                    series,
+                )
             )
     costs = [Point(label(tally), time, cost) for time, tally in results if (cost := trial_cost(tally)) is not None]
     seconds = [Point(label(tally), time, tally.duration) for time, tally in results if tally.duration is not None]
-    others = (("cost of a trial", costs, "$.3~g"), ("seconds for a trial", seconds, ".3~g"))
+    others = (("Cost of a trial", costs, "$.3~g"), ("Seconds for a trial", seconds, ".3~g"))
     return charts + [over_time(*each, series) for each in others if each[1]]

@@ -1,5 +1,6 @@
 """A run's trials as a table, and its cases as a heatmap."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from trialkit.analysis.queries import Found, TrialFilter, matches
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case
-from trialkit.core.runs import Run
+from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.trials import STATUSES
 from trialkit.core.values import text_of
 from trialkit.pages.site import Page, Query, Site, whole_number
@@ -15,6 +16,7 @@ from trialkit.store.browsing import stored_briefs
 
 ROWS = 50
 _MOST_COLUMNS = 6
+_TELLING_FIRST = ("failed", "errored", "unscored", "cancelled", "passed", "skipped")
 
 
 class Cell(NamedTuple):
@@ -29,12 +31,18 @@ class Cell(NamedTuple):
     @property
     def telling(self) -> Brief:
         """The repeat to look at first."""
-        return next((brief for brief in self.briefs if brief.status != "passed"), self.briefs[0])
+        return min(self.briefs, key=lambda brief: _TELLING_FIRST.index(brief.status))
 
 
 class Heatmap(NamedTuple):
     variants: list[dict[str, Any]]
     rows: list[tuple[Case, list[Cell]]]
+
+
+def as_planned(info: EvalInfo, stored: list[Brief]) -> list[Brief]:
+    """A case's repeats. One that was never stored is cancelled, and has no id."""
+    known = {brief.repeat: brief for brief in stored}
+    return stored if info.uneven else [known.get(repeat) or Brief("", repeat) for repeat in range(info.repeats)]
 
 
 def gist(case: Case) -> str:
@@ -45,11 +53,15 @@ def gist(case: Case) -> str:
 
 def heatmap(site: Site, run: Run, eval: int, variants: list[int], positions: range) -> Heatmap:
     info = run.evals[eval]
-    rows = {at: (site.store.cases.at(info.dataset, at), [Cell([]) for _ in variants]) for at in positions}
-    for column, variant in enumerate(variants):
+    stored: defaultdict[tuple[int, int], list[Brief]] = defaultdict(list)
+    for variant in variants:
         for place, brief in stored_briefs(site.store.db, run.id, eval=eval, variant=variant, positions=positions):
-            rows[place.position][1][column].briefs.append(brief)
-    return Heatmap([info.variants[at] for at in variants], list(rows.values()))
+            stored[place.position, variant].append(brief)
+    rows = [
+        (site.store.cases.at(info.dataset, at), [Cell(as_planned(info, stored[at, variant])) for variant in variants])
+        for at in positions
+    ]
+    return Heatmap([info.variants[at] for at in variants], rows)
 
 
 def cases(site: Site, query: Query, id: str) -> Page:
@@ -74,6 +86,7 @@ def trials(site: Site, query: Query, id: str) -> Page:
         "rows": rows,
         "query": {key: query.get(key, "") for key in ("text", "status", "result", "cause", "sort")},
         "page": page,
+        "unfinished": site.summary(run).count("cancelled"),
         "more": not site.fixed and len(found) > ROWS,
         "results": [(f"{e}.{v}", i.name, each) for e, i in enumerate(run.evals) for v, each in enumerate(i.variants)],
         "scores": list(dict.fromkeys(name for tally in tallies for name in tally.scores))[:_MOST_COLUMNS],
@@ -92,7 +105,7 @@ def _matching(site: Site, run: Run, query: Query, skip: int) -> Iterator[Found]:
         status=query["status"] if query.get("status") in STATUSES else "",
         eval=whole_number(result, "eval"),
         variant=whole_number(result, "variant"),
-        order_by=["scores", key.removeprefix("score:")] if key.startswith("score:") else [key] if key else [],
+        order_by=["scores", key.removeprefix("score:")] if key.startswith("score:") else [key] * (key == "duration"),
         descending=sort.startswith("-"),
         skip=0 if text or cause else skip,
     )

@@ -34,14 +34,15 @@ class Pivot(NamedTuple):
 
 def overview(site: Site, query: Query, id: str) -> Page:
     run = site.run(id)
-    summary, wanted = site.summary(run), query.get("only", "")
+    summary = site.summary(run)
+    filters = dict.fromkeys(setting for tally in summary.results for setting in _settings(tally))
+    wanted = query["only"] if query.get("only") in filters else ""
     evals = []
     for index, info in enumerate(run.evals):
         tallies = list(enumerate(tally for tally in summary.results if tally.eval == info.name))
         shown = [(at, tally) for at, tally in tallies if not wanted or wanted in _settings(tally)]
         if shown:
             evals.append(_eval(site, run, index, info, shown, query))
-    filters = dict.fromkeys(setting for tally in summary.results for setting in _settings(tally))
     narrowing = [each for each in filters if any(each not in _settings(tally) for tally in summary.results)]
     context = {"run": run, "summary": summary, "evals": evals, "only": wanted}
     context["filters"] = narrowing if len(summary.results) > 2 and len(narrowing) <= 24 else []
@@ -97,11 +98,11 @@ def _trade_offs(tallies: list[Tally]) -> Iterator[Chart]:
         rated = [(x, t, t.pass_rate) for x, t in zip(values, tallies, strict=True) if x is not None]
         points = [Point(label(t), x, rate.mean, rate.low, rate.high) for x, t, rate in rated if rate.mean is not None]
         if len(points) > 1 and (name != "time" or max(point.x for point in points) >= 0.01):
-            yield scatter(f"pass rate against {name}", points, title, format, ".0%", names)
+            yield scatter(f"Pass rate against {name}", points, title, format, ".0%", names)
     for name in ("time", "steps"):
         both = zip(tallies, figures[name][0], figures["cost"][0], strict=True)
         if len(points := [Point(label(t), x, cost) for t, x, cost in both if x is not None and cost is not None]) > 1:
-            yield scatter(f"cost against {name}", points, *figures[name][1:], "$.3~g", names)
+            yield scatter(f"Cost against {name}", points, *figures[name][1:], "$.3~g", names)
 
 
 def _token_mix(tally: Tally) -> dict[str, int]:

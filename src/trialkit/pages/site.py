@@ -1,11 +1,11 @@
 """What pages are drawn from, and how they link to each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlencode
 
 from trialkit.analysis.queries import Found
@@ -20,12 +20,14 @@ from trialkit.store.browsing import newest_trial
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
 
+T = TypeVar("T")
 Query = Mapping[str, str]
 
 RECENT = 50
 """The runs that a page of history, a chart and each catalogue look at."""
 
-_unsaved: dict[tuple[Path, str], tuple[tuple[int, str], Summary]] = {}
+_MOST_KEPT = 128
+_kept: dict[tuple[Path, Hashable], tuple[Hashable, Any]] = {}
 
 
 class Page(NamedTuple):
@@ -101,14 +103,20 @@ class Site:
             if other.started < run.started and other.project == run.project and names & {i.name for i in other.evals}:
                 yield other
 
+    def kept(self, name: Hashable, make: Callable[[], T], *runs: Run, version: Hashable = None) -> T:
+        """For what reads every trial of `runs`. With no `version`, it is made again once any trial is stored."""
+        key = (self.store.root, (name, *(run.id for run in runs)))
+        state = (version or newest_trial(self.store.db), *((run.state, run.finished) for run in runs))
+        if (known := _kept.get(key)) is None or known[0] != state:
+            if len(_kept) >= _MOST_KEPT:
+                _kept.clear()
+            known = _kept[key] = (state, make())
+        made: T = known[1]
+        return made
+
     def summary(self, run: Run) -> Summary:
-        """A run that is going, or was killed, has none saved: its summary is kept until a trial is stored."""
-        if saved := self.store.runs.summary(run.id):
-            return saved
-        key, state = (self.store.root, run.id), (newest_trial(self.store.db), run.state)
-        if key not in _unsaved or _unsaved[key][0] != state:
-            _unsaved[key] = (state, summarise(self.store, run))
-        return _unsaved[key][1]
+        """A run that is going, or was killed, has none saved."""
+        return self.store.runs.summary(run.id) or self.kept("summary", lambda: summarise(self.store, run), run)
 
     def status(self, run: Run) -> str:
         return "running" if run.state == "running" else self.summary(run).status

@@ -11,6 +11,7 @@ from trialkit.core.span_transcripts import transcript_of
 from trialkit.core.spans import Span
 from trialkit.core.text import clip_middle
 from trialkit.core.trials import Trial, trial_id
+from trialkit.pages.listing import as_planned
 from trialkit.pages.site import Page, Query, Site
 from trialkit.store.browsing import stored_briefs
 
@@ -110,7 +111,7 @@ def _siblings(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[A
         stored = stored_briefs(
             site.store.db, found.run.id, eval=eval, variant=at, positions=range(position, position + 1)
         )
-        yield variants[at], [brief for _, brief in islice(stored, 50)]
+        yield variants[at], as_planned(found.run.evals[eval], [brief for _, brief in stored])[:50]
 
 
 def _earlier(site: Site, found: Found) -> Iterator[tuple[Any, list[Any]]]:
@@ -119,4 +120,4 @@ def _earlier(site: Site, found: Found) -> Iterator[tuple[Any, list[Any]]]:
         variant = info.variants[0] if len(info.variants) == 1 else found.variant
         ids = (trial_id(run.id, info.name, found.case_id, variant, repeat) for repeat in range(min(info.repeats, 10)))
         if briefs := [brief for id in ids if (brief := site.store.trials.brief(id))]:
-            yield run, briefs
+            yield run, as_planned(info, briefs)[:10]

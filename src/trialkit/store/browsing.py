@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from trialkit.core.briefs import Brief
+from trialkit.core.scores import Grade
 from trialkit.store.runs import RUN_SEQ
 from trialkit.store.trials import Place
 
@@ -32,7 +33,7 @@ def stored_briefs(
     descending: bool = False,
     skip: int = 0,
 ) -> Iterator[tuple[Place, Brief]]:
-    """`order_by` is a path into the brief, such as ("scores", "correct"); only that reads every trial."""
+    """`order_by` is a field and perhaps its key, such as ("scores", "correct"); only that reads every trial."""
     where, values = [f"run = {RUN_SEQ} AND purpose = 'system'"], list[Any]([run])
     for column, value in (("status", status or None), ("eval", eval), ("variant", variant)):
         if value is not None:
@@ -46,8 +47,11 @@ def stored_briefs(
         index = "trials_not_passed"
         where.append("status != 'passed'")
     if order_by:
-        order = f"json_extract(CAST(brief AS TEXT), ?) {'DESC' if descending else 'ASC'} NULLS LAST, {order}"
-        values.append("$" + "".join('."' + key.replace('"', "") + '"' for key in order_by))
+        value = "json_extract(CAST(brief AS TEXT), ?)"
+        if order_by[1:]:  # A score's name may hold what a JSON path cannot.
+            value = "(SELECT value FROM json_each(CAST(brief AS TEXT), ?) WHERE key = ?)"
+        order = f"{value} {'DESC' if descending else 'ASC'} NULLS LAST, {order}"
+        values += [f"$.{order_by[0]}", *order_by[1:]]
     query = (
         f"SELECT eval, variant, position, brief FROM trials INDEXED BY {index} WHERE {' AND '.join(where)} "
         f"ORDER BY {order} LIMIT -1 OFFSET ?"
@@ -56,11 +60,11 @@ def stored_briefs(
         yield Place(*place), _decode(brief)
 
 
-def manual_grades(db: sqlite3.Connection, run: str, name: str | None = None) -> int:
-    """How many of a run's trials have been given one."""
-    (count,) = db.execute(
-        "SELECT count(DISTINCT trial) FROM scores INDEXED BY scores_by_hand CROSS JOIN trials ON seq = trial "
-        f"WHERE source = 'manual' AND value IS NOT NULL AND run = {RUN_SEQ} AND name = coalesce(?, name)",
-        (run, name),
-    ).fetchone()
-    return int(count)
+def manual_grades(db: sqlite3.Connection, run: str) -> list[Grade]:
+    """Those that a run's trials have been given."""
+    rows = db.execute(
+        "SELECT scores.record FROM scores INDEXED BY scores_by_hand CROSS JOIN trials ON seq = trial "
+        f"WHERE source = 'manual' AND value IS NOT NULL AND run = {RUN_SEQ}",
+        (run,),
+    )
+    return [msgspec.json.decode(record, type=Grade) for (record,) in rows]

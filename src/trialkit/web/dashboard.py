@@ -96,9 +96,8 @@ class Dashboard:
         for key, text in form.items():
             kind, _, name = key.partition(":")
             try:
-                fields |= (
-                    {name: text} if kind == "text" else {name: msgspec.json.decode(text)} if kind == "json" else {}
-                )
+                if kind in ("text", "json"):
+                    fields[name] = text if kind == "text" else msgspec.json.decode(text)
             except msgspec.DecodeError as error:
                 raise UsageError(f'"{name}" must be JSON: {error}. Go back to mend it.') from None
         flags: list[tuple[str, str | None]] = [("--input", text_of(fields)), ("--repeats", "1"), ("--temporary", None)]
@@ -150,11 +149,8 @@ class Dashboard:
         return _go_to(site.url(f"/runs/{found.run.id}/review", **onward))
 
     def _cache(self, site: Site, form: Form) -> Page:
-        cache, namespace, key = (
-            ProjectCache(str(self._config.file or "") or None),
-            form.get("namespace"),
-            form.get("key"),
-        )
+        cache = ProjectCache(str(self._config.file or "") or None)
+        namespace, key = form.get("namespace"), form.get("key")
         context = {"namespaces": cache.namespaces(), "files": cache.files(), "namespace": namespace}
         entries = cache.show(key, namespace) if key else cache.entries(namespace) if namespace else []
         return Page("cache.html", "Cache", context | {"entries": entries, "whole": bool(key)})

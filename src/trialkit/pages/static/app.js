@@ -112,6 +112,7 @@ async function routeWithin(packed) {
     const [title, html] = pages[location.hash.slice(1)] ?? pages[address().path.slice(1)] ?? first;
     document.title = `${title} · trialkit`;
     one("main").innerHTML = html;
+    for (const link of all(".top nav a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
     prepare();
     scrollTo(0, 0);
   };
