@@ -21,8 +21,8 @@ with TemporaryDirectory() as scratch:
         address = server.stdout.readline().strip()
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            for (name, path), scheme in zip(shots.items(), ("light", "dark"), strict=True):
-                page = browser.new_page(viewport={"width": 1200, "height": 720}, color_scheme=scheme)
+            for (name, path), scheme, height in zip(shots.items(), ("light", "dark"), (566, 720), strict=True):
+                page = browser.new_page(viewport={"width": 1200, "height": height}, color_scheme=scheme)
                 page.goto(address + path)
                 page.screenshot(path=HERE / f"{name}.png")
     finally:
