@@ -38,5 +38,5 @@ def watched_page(browser, **options):
 
 def serious_findings(page):
     page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run(document, {preload: false})")["violations"]
+    found = page.evaluate("axe.run(document, {preload: false, resultTypes: ['violations']}).then((r) => r.violations)")
     return [(v["id"], v["nodes"][0]["html"][:200]) for v in found if v["impact"] in ("serious", "critical")]
