@@ -77,7 +77,7 @@ def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
         *[view] * (view != "mean"),
         "95% interval",
         "coverage",
-        "gate",
+        "gate" * any(tally.gates for tally in tallies),
     ]
     figures = table(*headers, right=("mean", view), indent=True)
     for tally in tallies:

@@ -65,10 +65,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     models: dict[str, Alias] = {}
     executor: str | None = None
     base_setup: str | None = None
-    baseline_max_age: (
-        Annotated[float, Meta(ge=0)]
-        | Annotated[str, Meta(pattern=AGE)]
-    ) = 7
+    baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=AGE)] = 7
     """Days, or a number with a unit."""
     cache_dir: str | None = None
     cache_caps: dict[str, Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]] = {}
