@@ -91,9 +91,11 @@ def _matrix(option: MatrixOption, settings: Settings) -> Matrix:
         return option or Matrix()
     if isinstance(option, Mapping):
         return Matrix({**option})
-    if not isinstance(option, Sequence) or not option or not all(isinstance(cell, Mapping) for cell in option):
+    given = option if isinstance(option, Sequence) else ()
+    cells = [dict(cell) for cell in given if isinstance(cell, Mapping)]
+    if not cells or len(cells) < len(given):
         raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
-    return Matrix(cells=[dict(cell) for cell in option])
+    return Matrix(cells=cells)
 
 
 def _only(matrix: Matrix, asked: Mapping[str, Any]) -> Matrix:
