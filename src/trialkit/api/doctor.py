@@ -4,7 +4,6 @@ import os
 import platform
 import sqlite3
 from collections.abc import Iterator
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,6 +11,7 @@ from typing import Literal, NamedTuple
 from trialkit.api.run import Request, planned
 from trialkit.core.errors import NothingToRun, UsageError
 from trialkit.core.text import counted
+from trialkit.core.version import VERSION
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import git, git_state
 from trialkit.store.database import Store
@@ -32,7 +32,7 @@ def examine(config_file: str | None) -> Iterator[Finding]:
     from trialkit.sandbox.open import trouble
 
     python = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
-    yield Finding("trialkit", "ok", f"{version('trialkit')} on {python}")
+    yield Finding("trialkit", "ok", f"{VERSION} on {python}")
     try:
         yield from _project(find_config(config_file), config_file)
     except UsageError as error:

@@ -15,6 +15,7 @@ from cyclopts import App, CycloptsError, Parameter
 from trialkit.core.errors import UsageError
 from trialkit.core.secrets import Secrets
 from trialkit.core.text import inert
+from trialkit.core.version import VERSION
 
 # A command's module loads only when the command is used.
 _COMMANDS = {
@@ -52,7 +53,7 @@ def build() -> App:
         name="trialkit",
         help="Run LLM apps and agents over cases, score them, and learn whether a change made them better or worse.",
         help_format="plaintext",
-        version=_version,
+        version=VERSION,
         default_parameter=Parameter(negative_iterable=(), show_default=False),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
@@ -61,12 +62,6 @@ def build() -> App:
         app.command(f"trialkit.cli.{target}", name=name, help=summary, sort_key=order)
     app.command("trialkit.cli.projects:child", name="_child", show=False)
     return app
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("trialkit")
 
 
 def _with_default_runs(words: list[str]) -> list[str]:

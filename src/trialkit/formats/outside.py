@@ -22,6 +22,7 @@ from trialkit.core.scores import Grade
 from trialkit.core.text import clip
 from trialkit.core.trials import Result, trial_id
 from trialkit.core.values import canonical, digest
+from trialkit.core.version import VERSION
 from trialkit.formats.parcels import Parcel
 from trialkit.store.trials import Place
 from trialkit.tracing.clock import now
@@ -92,8 +93,6 @@ class Gathering:
 
     def parcel(self, path: Path, format: str, labels: dict[str, str]) -> Parcel:
         """The run's id follows from its content, so that importing the same results again adds nothing."""
-        from importlib.metadata import version
-
         if not self._evals:
             raise UsageError(f"{path} holds no results")
         evals = list(self._evals.values())
@@ -102,7 +101,7 @@ class Gathering:
         infos = [self._info(name, eval) for name, eval in self._evals.items()]
         content = [self._whole.hexdigest(), infos, [list(eval.cases.values()) for eval in evals], labels]
         run = Run(digest(content)[:8], now(), infos, "finished", labels=labels, warnings=self.warnings)
-        run = replace(run, finished=run.started, version=version("trialkit"), imported=format)
+        run = replace(run, finished=run.started, version=VERSION, imported=format)
 
         def results() -> Iterator[tuple[Place, Result]]:
             self._file.seek(0)

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -16,6 +15,7 @@ from trialkit.core.runs import Run, Selection
 from trialkit.core.secrets import Secrets
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Job, trial_id
+from trialkit.core.version import VERSION
 from trialkit.project.git import git_state
 from trialkit.project.plugins import load_named
 from trialkit.runner.control import Control
@@ -69,7 +69,7 @@ def new_run(project: Project, plans: Sequence[Planned], selection: Selection, id
         settings=recorded_settings(project),
         selection=selection,
         sources=sources(root, [each.wired.eval for each in plans]),
-        version=version("trialkit"),
+        version=VERSION,
         **fields,
     )
 
