@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from trialkit.core.record import Record
 from trialkit.core.runs import Selection
@@ -10,6 +10,9 @@ from trialkit.core.settings import Settings
 from trialkit.core.trials import Job, Result
 from trialkit.evals.wiring import Wired
 from trialkit.tracing.host import Host
+
+if TYPE_CHECKING:
+    from trialkit.runner.cluster.connection import Cluster
 
 
 class Setup(Record):
@@ -58,9 +61,14 @@ class Stage:
     """Takes a trial's id and the name of the step that it has begun."""
     stopping: Callable[[], bool]
     """Whether jobs that have not begun should come back cancelled."""
+    cluster: "Cluster | None" = None
 
     def builtin(self) -> Executor:
-        """The executor that `--workers` chooses, for a replacement to build on."""
+        """The executor that `--workers` and `--ray` choose, for a replacement to build on."""
+        if self.cluster:
+            from trialkit.runner.cluster.executor import OnCluster
+
+            return OnCluster(self, self.cluster)
         from trialkit.runner.pool import Pool
 
         return Pool(self)

@@ -23,6 +23,10 @@ class Link(Protocol):
     remote: bool
     """Messages are encoded, and `kill` really ends what the worker was running."""
 
+    @property
+    def cut_off(self) -> bool:
+        """Its machine is out of reach, so neither its silence nor its death is a trial's doing."""
+
     def send(self, message: ToWorker) -> None: ...
 
     def death(self) -> str | None:
@@ -37,7 +41,7 @@ class Link(Protocol):
 class ThreadLink:
     """The user's async code gets a loop of its own, so that it cannot hold up the store, the clock or Ctrl+C."""
 
-    remote = False
+    remote = cut_off = False
 
     def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
         self._outbox = Mailbox(receive)
@@ -62,7 +66,7 @@ class ThreadLink:
 
 
 class ProcessLink:
-    remote = True
+    remote, cut_off = True, False
 
     def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
         self._unsent: list[bytes] = []
