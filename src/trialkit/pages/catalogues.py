@@ -56,7 +56,7 @@ def agents(site: Site, query: Query) -> Page:
     rows: dict[str, dict[str, Any]] = {}
     for run, index, info in _latest(site):
         for at, tally in enumerate(_results(site, run, info)):
-            first = next(stored_briefs(site.store.db, run.id, eval=index, variant=at), None)
+            first = next(stored_briefs(site.store.db, run, eval=index, variant=at), None)
             result = first and site.store.trials.get(first[1].id)
             talk = next((span for span in result.trial.spans if span.kind == "conversation"), None) if result else None
             if talk or "agent" in tally.variant:

@@ -54,7 +54,7 @@ class _Copy:
     def _held(self, run: Run) -> list[Found]:
         store, held, size = self.site.store, [], 0
         order = sorted(STATUSES, key=lambda status: status == "passed")
-        for place, brief in islice(chain(*(stored_briefs(store.db, run.id, status=s) for s in order)), MOST_TRIALS):
+        for place, brief in islice(chain(*(stored_briefs(store.db, run, status=s) for s in order)), MOST_TRIALS):
             if (size := size + len(msgspec.json.encode(store.trials.get(brief.id)))) > MOST_RECORDED:
                 break
             held.append(self.site.found(run, place, brief))

@@ -55,7 +55,7 @@ def heatmap(site: Site, run: Run, eval: int, variants: list[int], positions: ran
     info = run.evals[eval]
     stored: defaultdict[tuple[int, int], list[Brief]] = defaultdict(list)
     for variant in variants:
-        for place, brief in stored_briefs(site.store.db, run.id, eval=eval, variant=variant, positions=positions):
+        for place, brief in stored_briefs(site.store.db, run, eval=eval, variant=variant, positions=positions):
             stored[place.position, variant].append(brief)
     rows = [
         (site.store.cases.at(info.dataset, at), [Cell(as_planned(info, stored[at, variant])) for variant in variants])
@@ -101,13 +101,15 @@ def _matching(site: Site, run: Run, query: Query, skip: int) -> Iterator[Found]:
     key = sort.removeprefix("-")
     briefs = stored_briefs(
         site.store.db,
-        run.id,
+        run,
         status=query["status"] if query.get("status") in STATUSES else "",
         eval=whole_number(result, "eval"),
         variant=whole_number(result, "variant"),
         order_by=["scores", key.removeprefix("score:")] if key.startswith("score:") else [key] * (key == "duration"),
         descending=sort.startswith("-"),
+        may_hold=text,
         skip=0 if text or cause else skip,
+        most=-1 if text or cause else ROWS + 1,
     )
     found = (site.found(run, *each) for each in briefs if not cause or cause in dict(each[1].faults))
     wanted = (each for each in found if not text or text == each.case_id or matches(each, TrialFilter(text=text)))

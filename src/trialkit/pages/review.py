@@ -48,7 +48,7 @@ def queue(site: Site, query: Query, id: str) -> Page:
     start, exact = whole_number(query, "from") or 0, whole_number(query, "at", len(order))
     blind = query.get("blind") != "no"
     context = {"run": run, "names": names, "score": score, "blind": blind, "found": None, "total": len(order)}
-    context["done"] = sum(grade.measure == score for grade in manual_grades(site.store.db, run.id))
+    context["done"] = sum(grade.measure == score for *_, grade in manual_grades(site.store.db, run.id))
     for at in range(start, len(order)) if exact is None else [exact]:
         found = site.trial(order[at])
         result = found.result()
@@ -73,7 +73,7 @@ def measured(site: Site, run: Run) -> list[tuple[str | None, Agreement]]:
             for each in agreements(find_trials(site.store, run, TrialFilter()), [], against)
         ]
 
-    return site.kept("agreement", make, run) if manual_grades(site.store.db, run.id) else []
+    return site.kept("agreement", make, run) if any(manual_grades(site.store.db, run.id)) else []
 
 
 def agreement(site: Site, query: Query, id: str) -> Page:

@@ -109,7 +109,7 @@ def _siblings(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[A
     variants = found.run.evals[eval].variants
     for at in sorted({own, *range(min(len(variants), _MOST_VARIANTS))}):
         stored = stored_briefs(
-            site.store.db, found.run.id, eval=eval, variant=at, positions=range(position, position + 1)
+            site.store.db, found.run, eval=eval, variant=at, positions=range(position, position + 1)
         )
         yield variants[at], as_planned(found.run.evals[eval], [brief for _, brief in stored])[:50]
 

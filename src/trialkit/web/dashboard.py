@@ -130,7 +130,7 @@ class Dashboard:
         run, code, output = launch.state(site.store)
         if run and not run.selection.input:
             return _go_to(site.url(f"/runs/{run.id}"))
-        if run and code is not None and (first := next(stored_briefs(site.store.db, run.id), None)):
+        if run and code is not None and (first := next(stored_briefs(site.store.db, run), None)):
             return _go_to(site.url(f"/trials/{first[1].id}"))
         return Page("launch.html", "Starting", {"command": launch.command, "code": code, "output": output})
 
