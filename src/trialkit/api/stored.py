@@ -4,21 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.analysis.summary import summary_of
+from trialkit.api.run_result import RunResult
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
 from trialkit.core.runs import Run
-from trialkit.core.summaries import Summary, Tally, Verdict
-from trialkit.core.text import counted
-from trialkit.core.trials import STATUSES, Result
+from trialkit.core.summaries import Summary
+from trialkit.core.trials import Result
 from trialkit.project.config import find_config
 from trialkit.store.database import Store
 
@@ -80,13 +76,8 @@ def opened_run(reference: str, config: PathLike | None = None) -> Iterator[tuple
         yield store, store.runs.get(name)
 
 
-@dataclass(frozen=True, repr=False)
-class StoredRun:
-    """A run's verdict and figures. Its trials are read from the store when they are asked for."""
-
-    store: Path
-    record: Run
-    summary: Summary
+class StoredRun(RunResult):
+    """A run with its store and records, for the commands. Users get it through `public`."""
 
     @classmethod
     def at(cls, folder: Path, reference: str) -> "StoredRun":
@@ -94,57 +85,36 @@ class StoredRun:
             run = store.runs.get(reference)
             return cls(folder, run, summary_of(store, run))
 
-    @property
-    def id(self) -> str:
-        return self.record.id
+    @classmethod
+    def of(cls, run: RunResult) -> "StoredRun":
+        return cls(run._store, run._record, run._summary)
+
+    def public(self) -> RunResult:
+        return RunResult(self._store, self._record, self._summary)
 
     @property
-    def status(self) -> Verdict:
-        return self.summary.status
+    def store(self) -> Path:
+        return self._store
 
     @property
-    def exit_code(self) -> int:
-        """What `trialkit run` exits with."""
-        return self.summary.exit_code
+    def record(self) -> Run:
+        return self._record
 
     @property
-    def labels(self) -> dict[str, str]:
-        return dict(self.record.labels)
-
-    @property
-    def results(self) -> list[Tally]:
-        """One for each eval and variant, with the keys of `run --json` as attributes."""
-        return self.summary.results
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `run --json` prints."""
-        summary: dict[str, Any] = msgspec.to_builtins(self.summary)
-        return summary
-
-    def trials(self, **filters: Any) -> list[dict[str, Any]]:
-        """The lines of `trials --format jsonl`. Filters are that command's, as in `status="failed"`."""
-        lists = {k: [v] for k, v in filters.items() if k in ("status", "eval", "case") and isinstance(v, str)}
-        with self.opened() as store:
-            return [
-                found.row() for found in find_trials(store, self.record, decode_options(filters | lists, TrialFilter))
-            ]
+    def summary(self) -> Summary:
+        return self._summary
 
     def opened(self) -> Store:
-        return Store(self.store)
-
-    def __bool__(self) -> bool:
-        """Whether it passed, so that `assert tk.run(...)` is never a false green."""
-        return self.status == "passed"
-
-    def __repr__(self) -> str:
-        counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := self.summary.count(status)))
-        reasons = "".join(f"\n  {reason}" for reason in self.summary.reasons)
-        return f"<run {self.id} {self.status}: {counted(self.record.trials, 'trial')}, {counts}{reasons}>"
+        return Store(self._store)
 
 
-def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> StoredRun:
-    """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or folder of results."""
+def stored_run(run: PathLike = "last", config: PathLike | None = None) -> StoredRun:
     return StoredRun.at(*_located(os.fspath(run), config))
+
+
+def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> RunResult:
+    """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or folder of results."""
+    return stored_run(run, config)
 
 
 class WholeTrial(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.stored import StoredRun, WholeTrial, load_run, load_trial
+from trialkit.api.stored import StoredRun, WholeTrial, load_trial, stored_run
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
 from trialkit.cli.terminal import console, print_json, text
@@ -55,7 +55,7 @@ def show(
 
 def _run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
     try:
-        return load_run(reference, config=config)
+        return stored_run(reference, config)
     except UsageError as no_run:
         try:
             return load_trial(reference, None, config)
