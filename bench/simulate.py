@@ -140,7 +140,7 @@ def judge_coverage(graded: int, rate: float, accuracy: float, draws: int, rng: n
 
 def bootstrap_coverage(cases: int, draws: int, rng: np.random.Generator) -> float:
     """The mean of a skewed metric, such as latency: log-normal with σ = 1."""
-    ends = (bootstrap_mean([(value, 1) for value in row]) for row in rng.lognormal(size=(draws, cases)).tolist())
+    ends = (bootstrap_mean(row) for row in rng.lognormal(size=(draws, cases)).tolist())
     return np.mean([low <= math.exp(0.5) <= high for low, high, _ in ends])
 
 

@@ -24,14 +24,13 @@ def test_resampled_and_expanded_means_agree_with_a_long_bootstrap(count):
     means = [
         totals[drawn].sum() / sizes[drawn].sum() for drawn in (rng.integers(count, size=count) for _ in range(8000))
     ]
-    units = list(zip(totals.tolist(), sizes.tolist(), strict=True))
-    low, high, stderr = bootstrap_mean(units)
+    low, high, stderr = bootstrap_mean(totals.tolist(), sizes.tolist())
     assert (low, high) == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.2 * stderr)
     assert stderr == pytest.approx(np.std(means), rel=0.05)
-    assert bootstrap_mean(units[::-1]) == pytest.approx((low, high, stderr))
+    assert bootstrap_mean(totals[::-1].tolist(), sizes[::-1].tolist()) == pytest.approx((low, high, stderr))
 
 
 def test_too_few_and_constant_units():
     assert bootstrap_mean([]) is None
-    assert bootstrap_mean([(3.0, 2)]) is None
-    assert bootstrap_mean([(0.1, 1)] * 3) == pytest.approx((0.1, 0.1, 0))
+    assert bootstrap_mean([3.0], [2]) is None
+    assert bootstrap_mean([0.1] * 3) == pytest.approx((0.1, 0.1, 0))

@@ -1,15 +1,20 @@
-"""One measure over many cases. Repeats are averaged within a case first."""
+"""One measure over many cases, as running sums. Repeats are averaged within a case first."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 from trialkit.core.cases import Case
 from trialkit.core.runs import EvalInfo
 from trialkit.core.values import text_of
 from trialkit.stats.bootstrap import bootstrap_mean
-from trialkit.stats.intervals import mean_interval
+from trialkit.stats.intervals import Summing, Unit, interval_of, sums_of
 from trialkit.store.database import Store
+
+Values = list[tuple[int, float]]
+"""For each trial that has one, its case's position and its value. A case's repeats stand together."""
 
 
 def cluster_of(case: Case, field: str | None) -> str:
@@ -18,55 +23,81 @@ def cluster_of(case: Case, field: str | None) -> str:
     return f"case {case.id}" if value in (None, "") else f"cluster {text_of(value).strip()}"
 
 
-def clusters(store: Store, info: EvalInfo) -> dict[str, str]:
-    """Each case's unit by its id, or nothing if the eval has no clusters."""
-    return {case.id: cluster_of(case, info.cluster) for case in store.cases.of(info.dataset)} if info.cluster else {}
+def clusters(store: Store, info: EvalInfo) -> Sequence[int]:
+    """The number of each case's unit, in the dataset's order, or nothing if the eval has no clusters."""
+    numbers: dict[str, int] = {}
+    cases = store.cases.of(info.dataset) if info.cluster else ()
+    return array("I", (numbers.setdefault(cluster_of(case, info.cluster), len(numbers)) for case in cases))
+
+
+def by_case(values: Values) -> Iterator[tuple[int, list[float]]]:
+    return ((position, [value for _, value in group]) for position, group in groupby(values, itemgetter(0)))
 
 
 class Column:
-    def __init__(self, lower_is_better: bool = False) -> None:
-        self.values = 0
-        """How many trials had one."""
+    """Values from 0 to 1. It holds nothing for a case, and two numbers for a cluster."""
+
+    def __init__(self, clusters: Sequence[int], lower_is_better: bool = False) -> None:
         self.binary = True
-        self._repeated = False
-        self._means = array("d")
-        self._clusters: dict[str, tuple[float, int]] = {}
+        self._cluster_at = clusters
         self._pick_worst = max if lower_is_better else min
+        self._trials = self._cases = 0
         self._worst = self._median = 0.0
+        self._unclustered = Summing()
+        self._clusters: dict[int, Unit] = {}
 
-    def add(self, values: Sequence[float], cluster: str | None) -> None:
-        """The values of one case's repeats."""
-        if len(values) == 1:
-            mean = worst = median = values[0]
-        else:
-            ordered, middle, self._repeated = sorted(values), len(values) // 2, True
-            mean, worst = sum(values) / len(values), self._pick_worst(values)
-            median = (ordered[middle] + ordered[~middle]) / 2
-        self.values += len(values)
-        self.binary = self.binary and all(value in (0, 1) for value in values)
-        self._worst += worst
-        self._median += median
-        self._means.append(mean)
-        if cluster:
-            total, size = self._clusters.get(cluster, (0.0, 0))
+    def add(self, values: Values) -> None:
+        cases = dict(values)
+        self.binary = self.binary and {value for _, value in values} <= {0, 1}
+        worst = medians = list(cases.values())
+        if len(cases) < len(values):
+            repeats = dict(by_case(values))
+            cases = {position: sum(each) / len(each) for position, each in repeats.items()}
+            worst, medians = list(map(self._pick_worst, repeats.values())), list(map(_median, repeats.values()))
+        self._trials += len(values)
+        self._cases += len(cases)
+        self._worst, self._median = sum(worst, self._worst), sum(medians, self._median)
+        self._keep(cases)
+
+    def _keep(self, means: dict[int, float]) -> None:
+        if not self._cluster_at:
+            return self._unclustered.add(zip(means.values(), repeat(1)))
+        for position, mean in means.items():
+            total, size = self._clusters.get(cluster := self._cluster_at[position], (0.0, 0))
             self._clusters[cluster] = (total + mean, size + 1)
+        return None
 
-    def _units(self) -> Iterable[tuple[float, int]]:
-        return self._clusters.values() or ((mean, 1) for mean in self._means)
-
-    def _spread(self, trials: int) -> dict[str, Any]:
-        n = len(self._means)
+    def figures(self, trials: int) -> dict[str, Any]:
+        """The fields of an Estimate."""
+        n = self._cases
         views = {"worst": self._worst / n, "median": self._median / n} if n else {}
-        return {"n": n, "missing": trials - self.values, **views}
+        return self._interval() | {"n": n, "missing": trials - self._trials, **views}
 
-    def rate(self, trials: int) -> dict[str, Any]:
-        """The fields of an Estimate, for values from 0 to 1."""
-        single = all(size == 1 for _, size in self._clusters.values())
-        interval = mean_interval(self._units(), self.binary and single and not self._repeated)
-        return (interval._asdict() if interval else {}) | self._spread(trials)
+    def _interval(self) -> dict[str, Any]:
+        sums = sums_of(self._clusters.values()) or self._unclustered.sums()
+        return interval_of(sums, self.binary and sums.units == self._trials)._asdict() if sums else {}
 
-    def quantity(self, trials: int) -> dict[str, Any]:
-        """The fields of an Estimate, for any values. Where they are too few or all alike, there is no interval."""
-        low, high, stderr = bootstrap_mean(list(self._units())) or (0, 0, None)
+
+class Quantity(Column):
+    """Any values. Their bootstrap needs each case's mean, which is 8 bytes."""
+
+    def __init__(self, clusters: Sequence[int], lower_is_better: bool) -> None:
+        super().__init__(clusters, lower_is_better)
+        self._means = array("d")
+
+    def _keep(self, means: dict[int, float]) -> None:
+        self._means.extend(means.values())
+        if self._cluster_at:
+            super()._keep(means)
+
+    def _interval(self) -> dict[str, Any]:
+        """Where the values are too few or all alike, there is none."""
+        totals, sizes = zip(*self._clusters.values(), strict=True) if self._clusters else (self._means, None)
+        low, high, stderr = bootstrap_mean(totals, sizes) or (0, 0, None)
         interval = {"low": low, "high": high} if low < high else {}
-        return {"mean": sum(self._means) / len(self._means), "stderr": stderr, **interval, **self._spread(trials)}
+        return {"mean": sum(self._means) / len(self._means), "stderr": stderr, **interval}
+
+
+def _median(values: list[float]) -> float:
+    ordered, middle = sorted(values), len(values) // 2
+    return (ordered[middle] + ordered[~middle]) / 2

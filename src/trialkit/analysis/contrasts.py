@@ -109,7 +109,7 @@ class Contrast:
         total, moved = float(totals.sum()), totals[totals != 0]
         p = paired_test((each, 1) for each in (moved / np.abs(moved).max(initial=0)).tolist())
         if self.kind == "metric":
-            low, high, stderr = bootstrap_mean(_listed(totals, sizes)) or (-math.inf, math.inf, None)
+            low, high, stderr = bootstrap_mean(totals.data, sizes.data) or (-math.inf, math.inf, None)
             return Reading(Interval(total / n, low, high, stderr, n), p, gains)
         residuals = totals - sizes * (total / n)
         sums = Sums(

@@ -1,18 +1,25 @@
 """Whether a run passes. Each threshold is judged twice: with all that is unknown in its favour, and against it."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import variant_text
 from trialkit.core.errors import listing, suggestion
-from trialkit.core.runs import Run
+from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.settings import Settings
 from trialkit.core.summaries import Gate, Tally, Verdict
 from trialkit.core.text import counted
+from trialkit.store.batches import Batch
 
 _ROUNDING = 1e-9
 
-Cases = Callable[[], Iterable[tuple[str, list[Brief]]]]
+Bounds = tuple[float | None, float | None]
+Range = tuple[float, float] | None
+"""The least and the most that a trial's value can be. None if it has none on purpose."""
+_PASS_RANGES: dict[str, Range] = {"passed": (1, 1), "failed": (0, 0), "skipped": None}
 
 
 def measures_of(tally: Tally) -> list[str]:
@@ -24,11 +31,13 @@ def named(name: str, measures: Iterable[str]) -> list[str]:
     return [measure for measure in measures if name in (measure, measure.partition("[")[0])]
 
 
-def gates(tally: Tally, thresholds: dict[str, float], cases: Cases) -> list[Gate]:
+def gates(
+    info: EvalInfo, tally: Tally, thresholds: dict[str, float], trials: Callable[[], Iterable[Batch]]
+) -> list[Gate]:
     if tally.counts["skipped"] == tally.trials:
         return []
     return [
-        _gate(measure, least, *_bounds(tally, measure, cases))
+        _gate(measure, least, *_bounds(tally, measure, partial(_two_ways, info, trials)))
         for name, least in thresholds.items()
         for measure in named(name, measures_of(tally)) or [name]
     ]
@@ -41,25 +50,25 @@ def _gate(measure: str, least: float, worst: float | None, best: float | None) -
     return Gate(measure, least, worst, best, holds[0] if holds[0] == holds[1] else None)
 
 
-def _bounds(tally: Tally, measure: str, cases: Cases) -> tuple[float | None, float | None]:
+def _bounds(tally: Tally, measure: str, two_ways: Callable[[Callable[[Brief], Range]], Bounds]) -> Bounds:
     counts = tally.counts
     if measure == "pass_rate":
         if not (counts["errored"] or counts["unscored"] or counts["cancelled"]):
             return tally.pass_rate.mean, tally.pass_rate.mean
-        return _two_ways(cases(), _pass_range)
+        return two_ways(_pass_range)
     if score := tally.scores.get(measure):
-        return _two_ways(cases(), lambda brief: _score_range(brief, measure)) if score.missing else (score.mean,) * 2
+        return two_ways(lambda brief: _score_range(brief, measure)) if score.missing else (score.mean,) * 2
     # An aggregate or a metric has no range within which to bound what is missing.
     metric = tally.metrics.get(measure)
     other = tally.aggregates.get(measure) or (metric if metric and metric.better != "lower" else None)
     return (other.mean, other.mean) if other and other.missing <= counts["skipped"] else (None, None)
 
 
-def _pass_range(brief: Brief) -> tuple[float, float] | None:
-    return {"passed": (1, 1), "failed": (0, 0), "skipped": None}.get(brief.status, (0, 1))
+def _pass_range(brief: Brief) -> Range:
+    return _PASS_RANGES.get(brief.status, (0, 1))
 
 
-def _score_range(brief: Brief, measure: str) -> tuple[float, float] | None:
+def _score_range(brief: Brief, measure: str) -> Range:
     if measure in brief.scores:
         return brief.scores[measure], brief.scores[measure]
     on_purpose = (
@@ -68,15 +77,23 @@ def _score_range(brief: Brief, measure: str) -> tuple[float, float] | None:
     return None if on_purpose else (0, 1)
 
 
-def _two_ways(
-    cases: Iterable[tuple[str, list[Brief]]], range_of: Callable[[Brief], tuple[float, float] | None]
-) -> tuple[float | None, float | None]:
-    worst, best, n = 0.0, 0.0, 0
-    for _, briefs in cases:
-        if ranges := [each for each in map(range_of, briefs) if each]:
-            worst += sum(low for low, _ in ranges) / len(ranges)
-            best += sum(high for _, high in ranges) / len(ranges)
-            n += 1
+def _two_ways(info: EvalInfo, trials: Callable[[], Iterable[Batch]], range_of: Callable[[Brief], Range]) -> Bounds:
+    """A trial that was planned and is not stored may be anything from 0 to 1."""
+    worst, best, n, unseen, repeats = 0.0, 0.0, 0, info.cases, 0 if info.uneven else info.repeats
+    for positions, briefs in trials():
+        for _, case in groupby(zip(positions, map(range_of, briefs), strict=True), itemgetter(0)):
+            low, high, known, absent = 0.0, 0.0, 0, repeats
+            for _, span in case:
+                absent -= 1
+                if span:
+                    low, high, known = low + span[0], high + span[1], known + 1
+            if absent > 0:
+                high, known = high + absent, known + absent
+            if known:
+                worst, best, n = worst + low / known, best + high / known, n + 1
+            unseen -= 1
+    if repeats:
+        best, n = best + unseen, n + unseen
     return (worst / n, best / n) if n else (None, None)
 
 

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import Found, TrialFilter
-from trialkit.analysis.tally import DECIDED
+from trialkit.analysis.tally import PASSES
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Estimate, Summary, Tally
@@ -24,7 +24,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
     values: defaultdict[str, dict[str, dict[Any, list[float]]]] = defaultdict(dict)
     for found in trials:
         brief = found.brief
-        passed = {"pass_rate": float(brief.status == "passed")} if brief.status in DECIDED else {}
+        passed = {"pass_rate": PASSES[brief.status]} if brief.status in PASSES else {}
         for each in product(*(_trial_values(found, key) for key in keys)):
             heads.setdefault(group := canonical(each), dict(zip(keys, each, strict=True)))
             counts[group][brief.status] += 1

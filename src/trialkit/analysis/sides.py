@@ -71,8 +71,7 @@ class Side:
     @cached_property
     def units(self) -> Array | None:
         """The number of each case's cluster, if the eval has clusters."""
-        names = list(clusters(self.store, self.info).values())
-        return np.unique(names, return_inverse=True)[1] if names else None
+        return np.array(clusters(self.store, self.info), int) if self.info.cluster else None
 
     def case(self, position: int) -> Case:
         return self.store.cases.at(self.info.dataset, int(position))

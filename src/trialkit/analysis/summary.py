@@ -10,6 +10,7 @@ from trialkit.analysis.tally import tally
 from trialkit.core.comparisons import Comparison
 from trialkit.core.runs import Run
 from trialkit.core.summaries import GRAVEST_FIRST, Aggregated, Summary, Tally
+from trialkit.store.batches import batches
 from trialkit.store.database import Store
 
 COMPARISON = "comparison"
@@ -30,22 +31,24 @@ def summarise(store: Store, run: Run) -> Summary:
     tallies: dict[tuple[int, int], Tally] = {}
     failed_aggregates = []
     for index, info in enumerate(run.evals):
-        units = clusters(store, info)
+        units, case_at = clusters(store, info), partial(_case_at, store, info.dataset)
         for at, variant in enumerate(info.variants):
             aggregated = store.runs.finding(run.id, aggregates_key(index, at), Aggregated) or Aggregated()
             failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
-            tallies[index, at] = tally(info, variant, store.trials.by_case(run, index, at), units, aggregated)
-    results = [
-        replace(
-            each, gates=gates(each, _thresholds(run, place[0], tallies), partial(store.trials.by_case, run, *place))
-        )
-        for place, each in tallies.items()
-    ]
+            tallies[index, at] = tally(info, variant, batches(store.db, run, index, at), units, case_at, aggregated)
+    results = []
+    for (index, at), each in tallies.items():
+        trials = partial(batches, store.db, run, index, at)
+        results.append(replace(each, gates=gates(run.evals[index], each, _thresholds(run, index, tallies), trials)))
     status, reasons = verdict(run, results)
     if failed_aggregates:
         status, reasons = "incomplete" if status == "passed" else status, [*reasons, *dict.fromkeys(failed_aggregates)]
     summary = Summary(run.id, status, results, reasons, run.warnings)
     return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
+
+
+def _case_at(store: Store, dataset: str, position: int) -> str:
+    return store.cases.at(dataset, position).id
 
 
 def _against_base(own: Summary, comparison: Comparison | None) -> Summary:

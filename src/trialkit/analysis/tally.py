@@ -1,9 +1,9 @@
 """The figures of one eval and variant, in one pass over its trials."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from trialkit.analysis.columns import Column
+from trialkit.analysis.columns import Column, Quantity, Values, by_case
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Variant
 from trialkit.core.outputs import Metric
@@ -13,8 +13,9 @@ from trialkit.core.summaries import Aggregated, Cause, Estimate, Example, Metric
 from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
 from trialkit.stats.repeats import pass_all, pass_at
+from trialkit.store.batches import Batch
 
-DECIDED: tuple[Status, ...] = ("passed", "failed", "errored")
+PASSES: dict[Status, float] = {"passed": 1.0, "failed": 0.0, "errored": 0.0}
 """The statuses that the pass rate is over. A crash is among them, so that it never raises the rate."""
 
 _EXAMPLES = 3
@@ -22,12 +23,14 @@ _MOST_CAUSES = 50
 
 
 class _Counter:
-    def __init__(self) -> None:
+    def __init__(self, clusters: Sequence[int], case_at: Callable[[int], str]) -> None:
+        self._clusters, self._case_at = clusters, case_at
+        self.cases = 0
         self.counts: Counter[Status] = Counter()
-        self.passes = Column()
+        self.passes = Column(clusters)
         self.outcomes: Counter[tuple[int, int]] = Counter()
         """Cases, by how many of their repeats passed and how many finished."""
-        self.scores: defaultdict[str, Column] = defaultdict(Column)
+        self.scores: defaultdict[str, Column] = defaultdict(lambda: Column(clusters))
         self.optional: set[str] = set()
         self.broken: Counter[str] = Counter()
         self.metrics: dict[str, tuple[Metric, Column]] = {}
@@ -36,34 +39,45 @@ class _Counter:
         self.causes: Counter[tuple[str, Status]] = Counter()
         self.examples: defaultdict[tuple[str, Status], list[Example]] = defaultdict(list)
 
-    def add_case(self, case: str, briefs: list[Brief], cluster: str | None) -> None:
-        passes = [float(brief.status == "passed") for brief in briefs if brief.status in DECIDED]
-        self.outcomes[int(sum(passes)), len(passes)] += 1
-        if passes:
-            self.passes.add(passes, cluster)
-        for name in {name: None for brief in briefs for name in brief.scores}:
-            self.scores[name].add([brief.scores[name] for brief in briefs if name in brief.scores], cluster)
-        for name, metric in {name: metric for brief in briefs for name, metric in brief.metrics.items()}.items():
-            _, column = self.metrics.setdefault(name, (metric, Column(metric.better == "lower")))
-            column.add([brief.metrics[name].value for brief in briefs if name in brief.metrics], cluster)
-        for brief in briefs:
-            self._add_trial(case, brief)
+    def add(self, batch: Batch) -> None:
+        trials, cases = list(zip(*batch, strict=True)), len(set(batch.positions))
+        self.cases += cases
+        self.counts.update([brief.status for brief in batch.briefs])
+        durations = [brief.duration for brief in batch.briefs if brief.duration is not None]
+        self.seconds, self.timed = sum(durations, self.seconds), self.timed + len(durations)
+        self.passes.add(passes := [(at, PASSES[brief.status]) for at, brief in trials if brief.status in PASSES])
+        if cases == len(trials):
+            self.outcomes.update({(int(passed), 1): n for passed, n in Counter([p for _, p in passes]).items()})
+        else:
+            self.outcomes.update((int(sum(each)), len(each)) for _, each in by_case(passes))
+        scores, metrics = defaultdict[str, Values](list), defaultdict[str, Values](list)
+        for at, brief in trials:
+            for name, value in brief.scores.items():
+                scores[name].append((at, value))
+            if brief.faults or brief.spend or brief.optional or brief.broken or brief.metrics:
+                self._add_rest(at, brief, metrics)
+        for name, values in scores.items():
+            self.scores[name].add(values)
+        for name, values in metrics.items():
+            self.metrics[name][1].add(values)
 
-    def _add_trial(self, case: str, brief: Brief) -> None:
-        self.counts[brief.status] += 1
+    def _add_rest(self, position: int, brief: Brief, metrics: dict[str, Values]) -> None:
         self.optional.update(brief.optional)
-        if brief.broken:
-            self.broken.update(brief.broken.keys())
+        for name in brief.broken:
+            self.broken[name] += 1
+        for name, metric in brief.metrics.items():
+            if name not in self.metrics:
+                self.metrics[name] = metric, Quantity(self._clusters, metric.better == "lower")
+            metrics[name].append((position, metric.value))
         for purpose, spend in brief.spend.items():
             self.spend[purpose] += spend
-        if brief.duration is not None:
-            self.seconds, self.timed = self.seconds + brief.duration, self.timed + 1
         for cause, detail in dict(brief.faults).items():
-            known = (cause, brief.status) in self.causes or len(self.causes) < _MOST_CAUSES
-            key = (cause if known else "other causes", brief.status)
+            key = cause, brief.status
+            if key not in self.causes and len(self.causes) >= _MOST_CAUSES:
+                key = "other causes", brief.status
             self.causes[key] += 1
             if len(self.examples[key]) < _EXAMPLES:
-                self.examples[key].append(Example(brief.id, case, detail))
+                self.examples[key].append(Example(brief.id, self._case_at(position), detail))
 
     def pass_k(self, k: int) -> tuple[float | None, float | None, int]:
         """pass@k, pass^k, and the cases left out for having fewer than k finished repeats."""
@@ -72,30 +86,34 @@ class _Counter:
         any_, all_ = (
             sum(rate(*outcome, k) * cases for outcome, cases in enough.items()) for rate in (pass_at, pass_all)
         )
-        return (any_ / n, all_ / n, self.outcomes.total() - n) if n else (None, None, self.outcomes.total())
+        return (any_ / n, all_ / n, self.cases - n) if n else (None, None, self.cases)
 
 
 def tally(
     info: EvalInfo,
     variant: Variant,
-    cases: Iterable[tuple[str, list[Brief]]],
-    clusters: dict[str, str],
-    aggregated: Aggregated | None = None,
+    batches: Iterable[Batch],
+    clusters: Sequence[int],
+    case_at: Callable[[int], str],
+    aggregated: Aggregated,
 ) -> Tally:
-    counter, aggregated = _Counter(), aggregated or Aggregated()
-    for case, briefs in cases:
-        if briefs:  # An import may lack a case in one variant.
-            counter.add_case(case, briefs, clusters.get(case))
+    """`clusters` and `case_at` give the unit and the id of the case at a position."""
+    counter = _Counter(clusters, case_at)
+    for batch in batches:
+        counter.add(batch)
+    if not info.uneven:  # An import may lack a case in one variant. Anywhere else, what is not stored was cancelled.
+        counter.cases = info.cases
+        counter.counts["cancelled"] += info.cases * info.repeats - counter.counts.total()
     trials, system = counter.counts.total(), counter.spend["system"] + counter.spend["setup"]
     by_k = {str(k): counter.pass_k(k) for k in range(1, info.repeats + 1)}
     causes = sorted(counter.causes.items(), key=lambda each: (each[0][1] != "errored", -each[1]))
     return Tally(
         eval=info.name,
         variant=variant,
-        cases=counter.outcomes.total(),
+        cases=counter.cases,
         trials=trials,
         counts={status: counter.counts[status] for status in STATUSES},
-        pass_rate=Estimate(**counter.passes.rate(trials)),
+        pass_rate=Estimate(**counter.passes.figures(trials)),
         scores=_scores(info, counter, trials),
         pass_any={k: each[0] for k, each in by_k.items()},
         pass_all={k: each[1] for k, each in by_k.items()},
@@ -107,7 +125,7 @@ def tally(
         users=counter.spend["user"],
         duration=counter.seconds / counter.timed if counter.timed else None,
         metrics={
-            name: MetricEstimate(**column.quantity(trials), unit=metric.unit, better=metric.better)
+            name: MetricEstimate(**column.figures(trials), unit=metric.unit, better=metric.better)
             for name, (metric, column) in counter.metrics.items()
         },
         aggregates=aggregated.measures,
@@ -128,7 +146,7 @@ def _scores(info: EvalInfo, counter: _Counter, trials: int) -> dict[str, ScoreEs
     measures.sort(key=lambda measure: order.get(measure.partition("[")[0], len(order)))
     return {
         measure: ScoreEstimate(
-            **counter.scores[measure].rate(trials),
+            **counter.scores[measure].figures(trials),
             required=measure not in counter.optional and (measure not in declared or declared[measure].required),
             binary=counter.scores[measure].binary,
             errors=counter.broken[measure],

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 
 from trialkit.stats.intervals import TAIL, Unit, Z, sums_of
 
@@ -37,21 +38,26 @@ def _quantile(ordered: Sequence[float], share: float) -> float:
     return below + part * (above - below)
 
 
-def bootstrap_mean(units: Sequence[Unit]) -> tuple[float, float, float] | None:
+def bootstrap_mean(totals: Iterable[float], sizes: Iterable[int] | None = None) -> tuple[float, float, float] | None:
     """Low, high and standard error of a mean of any quantity, or of paired differences. None for under 2 units.
 
-    The order of the units does not matter. If all have the same mean, low equals high.
+    The units' totals and sizes are read several times. With no sizes, each unit is one case. The order of the units
+    does not matter. If all have the same mean, low equals high.
     """
-    sums = sums_of(units)
+
+    def units() -> Iterator[Unit]:
+        return zip(totals, repeat(1) if sizes is None else sizes, strict=False)
+
+    sums = sums_of(units())
     if sums is None or sums.stderr is None:
         return None
     if not sums.rr:
         return sums.mean, sums.mean, 0.0
-    low, high = _resampled(units) if sums.units <= _MOST_RESAMPLED else _expanded(units, sums.mean, sums.rr, sums.n)
+    low, high = _resampled(units()) if sums.units <= _MOST_RESAMPLED else _expanded(units, sums.mean, sums.rr, sums.n)
     return low, high, sums.stderr
 
 
-def _resampled(units: Sequence[Unit]) -> tuple[float, float]:
+def _resampled(units: Iterable[Unit]) -> tuple[float, float]:
     import numpy as np
 
     totals, sizes = np.array(sorted(unit for unit in units if unit[1]), dtype=float).T
@@ -63,11 +69,11 @@ def _resampled(units: Sequence[Unit]) -> tuple[float, float]:
     return percentiles(means)[:2]
 
 
-def _expanded(units: Sequence[Unit], mean: float, squares: float, n: int) -> tuple[float, float]:
+def _expanded(units: Callable[[], Iterable[Unit]], mean: float, squares: float, n: int) -> tuple[float, float]:
     """The percentiles that resampling many units would give, from their spread and skew (Cornish-Fisher)."""
     spread = math.sqrt(squares)
-    skew = sum(((total - size * mean) / spread) ** 3 for total, size in units)
+    skew = sum(((total - size * mean) / spread) ** 3 for total, size in units())
     lean = skew * (Z * Z - 1) / 6
-    least = min(total / size for total, size in units if size)
-    most = max(total / size for total, size in units if size)
+    least = min(total / size for total, size in units() if size)
+    most = max(total / size for total, size in units() if size)
     return max(least, mean + (lean - Z) * spread / n), min(most, mean + (lean + Z) * spread / n)

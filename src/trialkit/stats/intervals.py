@@ -50,35 +50,52 @@ class Sums(NamedTuple):
         return size, centre, own + size * size * ((least - centre) ** 2 + (most - centre) ** 2)
 
 
-def sums_of(units: Iterable[Unit]) -> Sums | None:
-    """One pass, in constant memory. None if there are no cases."""
-    count = n = mm = 0
-    total = origin = rm = rr = 0.0
-    for value, size in units:
-        if not size:
-            continue
+class Summing:
+    """The sums of units that come a few at a time, in constant memory."""
+
+    def __init__(self) -> None:
+        self._state = 0, 0, 0, 0.0, 0.0, 0.0, 0.0
+
+    def add(self, units: Iterable[Unit]) -> None:
+        count, n, mm, total, origin, rm, rr = self._state
+        for value, size in units:
+            if not size:
+                continue
+            if not count:
+                origin = value / size  # Measured from one of the values, equal values have a spread of exactly 0.
+            residual = value - size * origin
+            count += 1
+            n += size
+            total += value
+            mm += size * size
+            rm += residual * size
+            rr += residual * residual
+        self._state = count, n, mm, total, origin, rm, rr
+
+    def sums(self) -> Sums | None:
+        """None if there are no cases."""
+        count, n, mm, total, origin, rm, rr = self._state
         if not count:
-            origin = value / size  # Measured from one of the values, equal values have a spread of exactly 0.
-        residual = value - size * origin
-        count += 1
-        n += size
-        total += value
-        mm += size * size
-        rm += residual * size
-        rr += residual * residual
-    if not count:
-        return None
-    if not math.isfinite(total):
-        raise ValueError("a mean needs finite values")
-    shift = total / n - origin if rr else 0.0
-    return Sums(count, n, total, mm, rm - shift * mm, max(0.0, rr - 2 * shift * rm + shift * shift * mm))
+            return None
+        if not math.isfinite(total):
+            raise ValueError("a mean needs finite values")
+        shift = total / n - origin if rr else 0.0
+        return Sums(count, n, total, mm, rm - shift * mm, max(0.0, rr - 2 * shift * rm + shift * shift * mm))
+
+
+def sums_of(units: Iterable[Unit]) -> Sums | None:
+    summing = Summing()
+    summing.add(units)
+    return summing.sums()
 
 
 def mean_interval(units: Iterable[Unit], binary: bool) -> Interval | None:
-    """The mean of values from 0 to 1. `binary` says that each unit is one case with one pass or fail."""
     sums = sums_of(units)
-    if sums is None:
-        return None
+    return None if sums is None else interval_of(sums, binary)
+
+
+def interval_of(sums: Sums, binary: bool) -> Interval:
+    """The mean of values from 0 to 1. `binary` says that each unit is one case with one pass or fail."""
     if not -_ROUNDING <= sums.mean <= 1 + _ROUNDING:
         raise ValueError(f"this interval is for values from 0 to 1, and their mean is {sums.mean}")
     mean = min(1.0, max(0.0, sums.mean))

@@ -1,0 +1,42 @@
+"""Reads the briefs of one eval and variant a batch at a time, which is several times as fast as one by one."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from trialkit.core.briefs import Brief
+from trialkit.core.runs import Run
+from trialkit.store.runs import RUN_SEQ
+
+_TRIALS = 1000
+_decode = msgspec.json.Decoder(list[Brief]).decode
+
+
+class Batch(NamedTuple):
+    """Stored trials in the dataset's order, each with its case's position. A case's repeats are never split."""
+
+    positions: Sequence[int]
+    briefs: list[Brief]
+
+
+def batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterator[Batch]:
+    """A trial that was planned and never stored is in none of them."""
+    info = run.evals[eval]
+    step = max(1, _TRIALS // info.repeats)
+    for start in range(0, info.cases, step):
+        if batch := batch_at(db, run, eval, variant, range(start, min(start + step, info.cases))):
+            yield batch
+
+
+def batch_at(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases: range) -> Batch | None:
+    rows = db.execute(
+        f"SELECT position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ? "
+        "AND position >= ? AND position < ? AND repeat < ? ORDER BY position, repeat",
+        (run.id, eval, variant, cases.start, cases.stop, run.evals[eval].repeats),
+    ).fetchall()
+    if not rows:
+        return None
+    positions, briefs = zip(*rows, strict=True)
+    return Batch(positions, _decode(b"[%s]" % b",".join(briefs)))
