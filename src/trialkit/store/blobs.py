@@ -1,9 +1,9 @@
 """Large values and files, compressed, each under the SHA-256 of its content."""
 
-import os
 import re
 from pathlib import Path
 
+from trialkit.core.disk import write_whole
 from trialkit.core.outputs import blob_key
 
 
@@ -20,10 +20,7 @@ class Blobs:
         key = blob_key(content)
         path = self.path(key)
         if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.urandom(4).hex()}.part")
-            partial.write_bytes(zstandard.compress(content))
-            partial.replace(path)
+            write_whole(path, zstandard.compress(content))
         return key
 
     def get(self, key: str) -> bytes | None:

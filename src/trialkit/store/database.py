@@ -1,10 +1,12 @@
 """The store: `.trialkit/` at the project's root."""
 
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 from typing import Self
 
+from trialkit.core.disk import DiskFull, is_full
 from trialkit.core.errors import UsageError
 from trialkit.core.secrets import Secrets
 from trialkit.store.blobs import Blobs
@@ -12,6 +14,8 @@ from trialkit.store.cases import Cases
 from trialkit.store.connection import connect
 from trialkit.store.runs import Runs
 from trialkit.store.trials import Trials
+
+_NEARLY_FULL = 1024**2
 
 
 class Store:
@@ -28,6 +32,7 @@ class Store:
                     (root / ".gitignore").write_text("*\n")
             self.db = connect(file if create or file.exists() else ":memory:")
         except (OSError, sqlite3.DatabaseError) as error:
+            self._tell_if_full(error)
             raise UsageError(
                 f"the store {root} cannot be opened: {error}. Move it away, or set TRIALKIT_STORE to another folder."
             ) from None
@@ -42,5 +47,16 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            self._tell_if_full(error)  # Before closing, which frees the room that the write-ahead log took.
+        finally:
+            self.close()
+
+    def _tell_if_full(self, error: BaseException | None) -> None:
+        """SQLite has several errors for it, such as "disk I/O error", and none says which disk."""
+        if isinstance(error, DiskFull) or not (is_full(error) or isinstance(error, sqlite3.OperationalError)):
+            return
+        nearest = next(folder for folder in (self.root, *self.root.absolute().parents) if folder.exists())
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL" or shutil.disk_usage(nearest).free < _NEARLY_FULL:
+            raise DiskFull(f"the store {self.root}") from None

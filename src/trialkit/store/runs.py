@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.core.disk import write_whole
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run
 from trialkit.core.secrets import Secrets
@@ -31,27 +32,25 @@ class Runs:
         self._db = db
         self._folder = folder
         self._secrets = secrets
+        self._held: set[str] = set()
 
     def folder(self, id: str) -> Path:
         """Where a run's summary and event log are kept as files."""
         return self._folder / id
 
     def save(self, run: Run, summary: Summary | None = None) -> None:
+        """The summary is also written as `summary.json`, which never outlasts the one in the table."""
+        file, encoded = self.folder(run.id) / "summary.json", self._encode(summary) if summary else None
+        file.unlink(missing_ok=True)
         self._db.execute(
             "INSERT INTO runs (id, started, heartbeat, temporary, archived, record, summary) "
             "VALUES (?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET heartbeat = excluded.heartbeat, record = excluded.record, "
             "summary = excluded.summary",
-            (
-                run.id,
-                run.started,
-                now(),
-                run.temporary,
-                bool(run.base_of),
-                self._encode(run),
-                summary and self._encode(summary),
-            ),
+            (run.id, run.started, now(), run.temporary, bool(run.base_of), self._encode(run), encoded),
         )
+        if encoded:
+            write_whole(file, msgspec.json.format(encoded))
 
     def beat(self, id: str) -> None:
         self._db.execute("UPDATE runs SET heartbeat = ? WHERE id = ?", (now(), id))
@@ -107,15 +106,24 @@ class Runs:
 
     @contextmanager
     def claim(self, id: str) -> Iterator[None]:
-        """Hold the run for this process. The system lets go when the process dies, however it dies."""
+        """Hold the run for this `Store`, which may nest claims. The system lets go however the process dies."""
+        if id in self._held:
+            yield
+            return
         self.folder(id).mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(self.folder(id) / "lock", timeout=1, check_same_thread=False)) as lock:
             try:
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError:
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname != "SQLITE_BUSY":
+                    raise
                 raise UsageError(f"run {id} is still going in another process") from None
-            (self.folder(id) / "process").write_text(f"{os.getpid()} {platform.node()}")
-            yield
+            write_whole(self.folder(id) / "process", f"{os.getpid()} {platform.node()}".encode())
+            self._held.add(id)
+            try:
+                yield
+            finally:
+                self._held.remove(id)
 
     def process(self, id: str) -> int | None:
         """The id of the process that last held the run, if that was on this machine."""

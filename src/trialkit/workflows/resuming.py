@@ -14,6 +14,7 @@ from trialkit.evals.definition import Eval
 from trialkit.project.git import changed_since, file_digest
 from trialkit.store.database import Store
 from trialkit.workflows.collection import collect
+from trialkit.workflows.event_log import mend_log
 from trialkit.workflows.events import Listener
 from trialkit.workflows.planning import Only, Planned, plan
 from trialkit.workflows.project import Project
@@ -24,14 +25,12 @@ _MUST_MATCH = {
     "cases_digest": "its cases",
     "dataset": "its cases",
     "variants": "its variants",
-}
-_MUST_MATCH |= {
     "values": "its axes' values",
     "repeats": "its repeats",
     "timeout": "its timeout",
     "grading": "its grading",
+    "sandbox": "its sandbox",
 }
-_MUST_MATCH |= {"sandbox": "its sandbox"}
 
 
 def evals_of(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
@@ -46,7 +45,9 @@ def evals_of(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
 
 def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
     run, plans = reopened(project, run, given)
-    with open_store(project) as store:
+    # What is left and what is spent are read under the claim: until then, another resume may change them.
+    with open_store(project) as store, store.runs.claim(run.id):
+        mend_log(store, run.id)
         session = Session(project, store, run, plans)
         jobs = (
             (place, due)
