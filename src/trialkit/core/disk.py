@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+FULL = "is full. Free some space there"
+"""By these words the error is known once it has crossed to a worker as text."""
+
 
 class DiskFull(OSError):
     """The message names the place and the fix. The command exits with 3."""
 
     def __init__(self, place: object, fix: str = "") -> None:
         super().__init__(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._message = f"the disk that holds {place} is full. Free some space there{fix and f', or {fix}'}"
+        self._message = f"the disk that holds {place} {FULL}{fix and f', or {fix}'}"
 
     def __str__(self) -> str:
         return self._message

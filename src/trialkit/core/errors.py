@@ -8,6 +8,9 @@ Source = Literal["system", "fixture", "worker", "provider", "sandbox", "scorer",
 OWN_SOURCES: frozenset[Source] = frozenset({"system", "fixture", "worker"})
 """Errors from these are the fault of the code under test. The rest come from outside it."""
 
+CUT_REPLY = "CutReply"
+"""The type of the failure that is noted when the app got only a part of a stream. What it made of that is no answer."""
+
 
 class UsageError(Exception):
     """The request is wrong. The message says what, where, and how to mend it; the command exits with 2."""
