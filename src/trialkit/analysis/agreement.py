@@ -1,17 +1,20 @@
 """A judge, or any scorer, measured against manual grades."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby, takewhile
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import computed, given
 from trialkit.analysis.queries import Found
-from trialkit.analysis.sampling import gradable, turn
+from trialkit.analysis.sampling import gradable, variant_in_turn
 from trialkit.core.cases import Variant
 from trialkit.core.record import Record
+from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
+from trialkit.core.trials import Result
 from trialkit.stats.judges import agreement, corrected_rate
+from trialkit.store.browsing import computed_verdicts, manual_grades
+from trialkit.store.database import Store
 
 FEWEST_RANDOM = 10
 """A shorter start of the random order is not worth setting the other grades aside for."""
@@ -59,71 +62,71 @@ class Agreement(Record, omit_defaults=False):
     disagreements: list[Disagreement]
 
 
-class _Judged(NamedTuple):
-    turn: str
-    trial: str
+class _Pair(NamedTuple):
     case: str
-    passed: bool | None
-    pair: tuple[Grade, Grade] | None
-    """The manual grade and the judge's, where there is a manual one."""
+    manual: Grade
+    judge: Grade
 
 
-def agreements(trials: Iterable[Found], scores: list[str], against: str | None) -> Iterator[Agreement]:
+def agreements(store: Store, run: Run, scores: list[str], against: str | None) -> Iterator[Agreement]:
     """For each eval, variant and computed score with manual grades: its overrides, or those of the score `against`."""
-    for _, group in groupby(trials, lambda found: found.place[:2]):
-        by_measure: defaultdict[str, list[_Judged]] = defaultdict(list)
-        for found in group:
-            result = found.result()
-            manual, scored = given(result), gradable(result)
-            for measure, grade in computed(result).items():
-                if measure in scored and (not scores or measure in scores or grade.name in scores):
-                    other = manual.get(against or measure)
-                    pair = (other, grade) if other else None
-                    by_measure[measure].append(_Judged(turn(found), found.brief.id, found.case_id, grade.passed, pair))
-        for measure, judged in by_measure.items():
-            if any(each.pair for each in judged):
-                yield _agreement(found, measure, judged)
+    for (eval, variant), group in groupby(manual_grades(store.db, run.id), lambda each: each[0][:2]):
+        info, by_measure = run.evals[eval], dict[str, dict[str, _Pair]]()
+        graded = dict.fromkeys(id for place, id, _ in group if place.position < info.cases)
+        for result in filter(None, map(store.trials.get, graded)):
+            for measure, grade in _judged(result).items():
+                manual = given(result).get(against or measure)
+                if manual and (not scores or measure in scores or grade.name in scores):
+                    by_measure.setdefault(measure, {})[result.trial.id] = _Pair(result.trial.case, manual, grade)
+        for measure, (trials, passes) in computed_verdicts(store.db, run, eval, variant).items() if by_measure else ():
+            if pairs := by_measure.get(measure):
+                corrected = _corrected(variant_in_turn(store, run, eval, variant), measure, pairs, passes, trials)
+                yield Agreement(
+                    info.name,
+                    info.variants[variant],
+                    measure,
+                    trials,
+                    passes / trials,
+                    corrected=corrected,
+                    **_of(pairs),
+                )
 
 
-def _agreement(found: Found, measure: str, judged: list[_Judged]) -> Agreement:
-    graded = [(each, *each.pair) for each in judged if each.pair]
-    n, agreed, kappa, counts = agreement((manual.passed, judge.passed) for _, manual, judge in graded)
-    passes = sum(each.passed is True for each in judged)
-    return Agreement(
-        found.eval,
-        found.variant,
-        measure,
-        trials=len(judged),
-        judge_rate=passes / len(judged),
-        n=n,
-        agreed=agreed,
-        agreement=agreed / n,
-        kappa=kappa,
-        confusion={
-            _LABELS[manual]: {label: counts.get(manual, {}).get(judge, 0) for judge, label in _LABELS.items()}
-            for manual in (True, False)
-        },
-        corrected=_corrected(judged, passes),
-        disagreements=[
-            Disagreement(
-                each.trial,
-                each.case,
-                _LABELS[manual.passed],
-                _LABELS[judge.passed],
-                manual.reason,
-                str(judge.error or judge.reason),
-            )
-            for each, manual, judge in graded
-            if manual.passed != judge.passed
-        ],
-    )
+def _judged(result: Result) -> dict[str, Grade]:
+    """The scorers' own grades, less those that they skipped."""
+    scored = gradable(result)
+    return {measure: grade for measure, grade in computed(result).items() if measure in scored}
 
 
-def _corrected(judged: list[_Judged], passes: int) -> Corrected | None:
-    order = sorted(judged, key=lambda each: each.turn)
-    drawn, graded = list(takewhile(lambda each: each.pair, order)), [each for each in order if each.pair]
-    random = len(drawn) >= min(FEWEST_RANDOM, len(graded))
-    used = [each.pair for each in (drawn if random else graded) if each.pair]
-    found = corrected_rate(((bool(manual.passed), bool(judge.passed)) for manual, judge in used), passes, len(order))
-    upcoming = order[len(drawn)].trial if len(drawn) < len(order) else None
+def _of(pairs: dict[str, _Pair]) -> dict[str, Any]:
+    """The fields of an Agreement that the graded trials alone decide."""
+    n, agreed, kappa, counts = agreement((manual.passed, judge.passed) for _, manual, judge in pairs.values())
+    confusion = {
+        _LABELS[manual]: {label: counts.get(manual, {}).get(judge, 0) for judge, label in _LABELS.items()}
+        for manual in (True, False)
+    }
+    disagreements = [
+        Disagreement(
+            id, case, _LABELS[manual.passed], _LABELS[judge.passed], manual.reason, str(judge.error or judge.reason)
+        )
+        for id, (case, manual, judge) in pairs.items()
+        if manual.passed != judge.passed
+    ]
+    figures = {"n": n, "agreed": agreed, "agreement": agreed / n, "kappa": kappa}
+    return figures | {"confusion": confusion, "disagreements": disagreements}
+
+
+def _corrected(
+    order: Iterable[Found], measure: str, pairs: dict[str, _Pair], passes: int, trials: int
+) -> Corrected | None:
+    drawn, upcoming = [], None
+    for each in order:
+        if each.brief.id in pairs:
+            drawn.append(pairs[each.brief.id])
+        elif measure in _judged(each.result()):
+            upcoming = each.brief.id
+            break
+    random = len(drawn) >= min(FEWEST_RANDOM, len(pairs))
+    used = drawn if random else pairs.values()
+    found = corrected_rate(((bool(manual.passed), bool(judge.passed)) for _, manual, judge in used), passes, trials)
     return found and Corrected(**found._asdict(), random=random, next=upcoming)

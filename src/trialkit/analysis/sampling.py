@@ -1,18 +1,28 @@
 """The random order in which trials are offered for manual grading.
 
-It comes from a hash of each trial's eval, case, variant and repeat. So nothing need record a draw: manual grades are a
-random sample as far as they cover the start of that order, in a rescore or a bundle too.
+Each variant's trials are shuffled with a seed that comes from the names of the eval and the variant. So nothing need
+record a draw: manual grades are a random sample as far as they cover the start of that order, in a rescore or a bundle
+too. Stored grades rely on the order, so it must never change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from math import log1p
+from random import Random
 from typing import Any
 
+from msgspec.structs import replace
+
 from trialkit.analysis.manual import SCALES, computed, given, scorer_of
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import Found, TrialFilter, matches
+from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.scores import Grade
 from trialkit.core.text import clip_middle
-from trialkit.core.trials import Result
+from trialkit.core.trials import Result, Trial
 from trialkit.core.values import digest, text_of
+from trialkit.store.browsing import brief_at
+from trialkit.store.database import Store
+from trialkit.store.trials import Place
 
 TRIAL_PREFIX = "t-"
 """A spreadsheet would read a bare id such as 0123e45 as a number."""
@@ -20,8 +30,48 @@ TRIAL_PREFIX = "t-"
 _MOST_IN_CELL = 30_000  # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
 
 
-def turn(found: Found) -> str:
-    return digest(["review", found.eval, found.case_id, found.variant, found.brief.repeat])
+def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
+    """The trials that have an output, in the random order. It reads only as many as are taken."""
+    shuffles = (
+        _shuffled(info, index, at)
+        for index, info in enumerate(run.evals)
+        for at, variant in enumerate(info.variants)
+        if wanted.covers(info.name, variant)
+    )
+    return (found for found in _stored(store, run, merge(*shuffles)) if matches(found, wanted))
+
+
+def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator[Found]:
+    """One variant's part of `in_turn`."""
+    return _stored(store, run, _shuffled(run.evals[eval], eval, variant))
+
+
+def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, Place, int]]:
+    """Fisher and Yates's shuffle, a step at a time, of every planned case and repeat.
+
+    Each comes with the next of that many sorted exponential times, so shuffles merged by time are one shuffle of all,
+    and a trial's turn tells nothing of its variant. Of `Random`'s methods, only `random` is the same in every Python.
+    """
+    random = Random(digest(["review", info.name, info.variants[variant]])).random
+    time, moved = 0.0, dict[int, int]()
+    for left in range(info.cases * info.repeats, 0, -1):
+        drawn, time = int(random() * left), time - log1p(-random()) / left
+        position, repeat = divmod(moved.get(drawn, drawn), info.repeats)
+        moved[drawn] = moved.pop(left - 1, left - 1)
+        yield time, Place(eval, variant, position), repeat
+
+
+def _stored(store: Store, run: Run, turns: Iterable[tuple[float, Place, int]]) -> Iterator[Found]:
+    for _, place, repeat in turns:
+        if (brief := brief_at(store.db, run.id, place, repeat)) and brief.output:
+            yield Found(store, run, place, store.cases.at(run.evals[place.eval].dataset, place.position).id, brief)
+
+
+def unjudged(trial: Trial, info: EvalInfo) -> Trial:
+    """Less what scorers recorded, and what a benchmark's verifier found."""
+    own = {name: output for name, output in trial.outputs.items() if not output.derived}
+    verified = info.sandbox and isinstance(trial.output, dict) and "verifier" in trial.output
+    return replace(trial, outputs=own, output={"summary": trial.output.get("summary")} if verified else trial.output)
 
 
 def gradable(result: Result) -> dict[str, Grade]:
@@ -33,7 +83,7 @@ def gradable(result: Result) -> dict[str, Grade]:
 def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
     """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
     result, info = found.result(), found.run.evals[found.place.eval]
-    done = given(result)
+    done, trial = given(result), unjudged(result.trial, info)
     open_ = {m: grade for m, grade in gradable(result).items() if m not in done}
     for score in scores:
         if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):
@@ -45,8 +95,8 @@ def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
                 "note": "",
                 "asks": f"{scorer.doc} ({SCALES[scorer.manual]})" if scorer.doc else SCALES[scorer.manual],
                 "fields": {name: _cell(value) for name, value in found.case().fields.items()},
-                "output": _cell(result.trial.output),
-                "outputs": {n: _cell(o.value) for n, o in result.trial.outputs.items() if not (o.hidden or o.derived)},
+                "output": _cell(trial.output),
+                "outputs": {n: _cell(o.value) for n, o in trial.outputs.items() if not o.hidden},
             }
 
 

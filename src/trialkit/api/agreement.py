@@ -1,7 +1,6 @@
 """`trialkit agreement`."""
 
 from trialkit.analysis.agreement import Agreement, agreements
-from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.core.errors import UsageError, listing
 
@@ -11,7 +10,7 @@ def measure_judges(
 ) -> tuple[str, list[Agreement]]:
     """The run's id, and how each computed score that has manual grades agrees with them."""
     with opened_run(run, config) as (store, record):
-        found = list(agreements(find_trials(store, record, TrialFilter()), scores, against))
+        found = list(agreements(store, record, scores, against))
     measured = {name for each in found for name in (each.measure, each.measure.partition("[")[0])}
     if found and measured >= set(scores):
         return record.id, found

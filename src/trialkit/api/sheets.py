@@ -1,13 +1,13 @@
 """The sheet that a reviewer fills in: drawing a sample for it, and reading it back."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
-from trialkit.analysis.sampling import gradable, sheet_rows, turn
+from trialkit.analysis.sampling import gradable, in_turn, sheet_rows
 from trialkit.api.grades import Mark
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.core.errors import UsageError, listing, suggestion
@@ -34,17 +34,16 @@ _ADVICE = {
 def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config: PathLike | None = None) -> list[Row]:
     """Rows for the next `count` trials of the random order that lack a manual grade for one of these scores."""
     with opened_run(run, config) as (store, record):
-        trials = sorted((found for found in find_trials(store, record, wanted) if found.brief.output), key=turn)
-        scores = _chosen(trials, scores, record.id)
-        drawn = islice(filter(None, (list(sheet_rows(found, scores)) for found in trials)), count)
+        scores = _chosen(find_trials(store, record, wanted), scores, record.id)
+        drawn = islice(filter(None, (list(sheet_rows(each, scores)) for each in in_turn(store, record, wanted))), count)
         if rows := list(chain.from_iterable(drawn)):
             return rows
         raise UsageError(f"every trial of run {record.id} already has a manual grade for {listing(scores)}")
 
 
-def _chosen(trials: list[Found], scores: list[str], run: str) -> list[str]:
+def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
     """With none named: the manual scores and the judges' or, where there are neither, all."""
-    examples = {(found.place.eval, *found.brief.scores, *found.brief.broken): found for found in trials}
+    examples = {(each.place.eval, *each.brief.scores, *each.brief.broken): each for each in trials if each.brief.output}
     grades = [grade for found in examples.values() for grade in gradable(found.result()).values()]
     if not grades:
         raise UsageError(f"run {run} has no output with a score to grade, among the trials that were asked for")
