@@ -4,9 +4,9 @@ import sqlite3
 import sys
 import threading
 
-import psutil
 import pytest
 from support.project import until
+from support.sandboxes import sleeper
 from support.provider import Fail, Raw, Say
 
 import trialkit as tk
@@ -135,14 +135,13 @@ async def test_a_command_is_an_agent():
         await tk.converse("openai/gpt-5-mini", user="hi")
 
 
-async def test_a_cancelled_turn_leaves_no_process(tmp_path):
-    noted = tmp_path / "pid"
-    talk = asyncio.create_task(tk.converse(["sh", "-c", f"sleep 60 & echo $! > {noted}; wait"], user="hi"))
-    await asyncio.to_thread(until, lambda: noted.exists() and noted.read_text().strip())
-    child = psutil.Process(int(noted.read_text()))
+async def test_a_cancelled_turn_leaves_no_process():
+    command, runs = sleeper()
+    talk = asyncio.create_task(tk.converse(["sh", "-c", f"{command} & wait"], user="hi"))
+    await asyncio.to_thread(until, runs)
     talk.cancel()
     await asyncio.wait([talk])
-    until(lambda: not child.is_running() or child.status() == "zombie", 10)
+    until(lambda: not runs())
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from support.calls import calls
 from support.programs import EDITS
 from support.programs import programs as programs
+from support.project import until
 from support.provider import Fail
 from support.sandboxes import engines, lay_out, opened, sleeper  # noqa: F401
 
@@ -91,13 +92,10 @@ async def test_running_out_of_time_kills_it_and_keeps_what_it_printed(new_run, p
     provider.script(f"echo begun; {sleep}")
     with new_run().trial() as step:
         work = asyncio.create_task((agent := command()).work("go", await open_for(agent)))
-        while not is_running():
-            await asyncio.sleep(0.05)
-        await asyncio.sleep(0.05)
+        await asyncio.to_thread(until, is_running)
         work.cancel()
         await asyncio.wait([work])
-    while is_running():
-        await asyncio.sleep(0.05)
+    until(lambda: not is_running())
     assert own_span(step).attributes["stop"] == "time"
     assert [span.output for span in step.running.spans.values() if span.kind == "command"] == ["begun\n"]
 

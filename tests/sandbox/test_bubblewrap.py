@@ -62,8 +62,12 @@ async def test_memory_and_disk_are_limited(opened):
 
 
 async def test_it_survives_a_command_that_kills_its_shells(opened):
+    command, runs = sleeper()
     sandbox = await opened()
-    await sandbox.run("kill -9 1 $PPID; kill -TERM 1; kill -INT 1; rm -rf /app")
+    assert await sandbox.run("kill -9 1; kill -TERM 1; kill -INT 1; rm -rf /app")
+    ran = await sandbox.run(f"{command} & until grep -qa ^sleep /proc/$!/cmdline; do :; done; kill -9 $PPID; wait")
+    assert ran.exit_code == 137
+    until(lambda: not runs())  # What is reported as killed does not go on in the background.
     assert (await sandbox.run("echo here")).output.endswith("No such file or directory\nhere\n")
 
 
@@ -100,7 +104,7 @@ async def test_nothing_is_left_open(tmp_path):
     before = psutil.Process().num_fds()
     for _ in range(5):
         await once()
-    assert psutil.Process().num_fds() <= before + 1  # A worker thread may hold its last call for a moment.
+    until(lambda: psutil.Process().num_fds() <= before + 1)  # A worker thread may hold its last call for a moment.
 
 
 def test_nothing_outlives_a_killed_host():

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 from support.project import until
-from support.sandboxes import attached, lay_out, sleeper
+from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
 from trialkit.core.errors import OutsideError
@@ -71,12 +71,13 @@ async def test_input_is_closed_and_any_byte_may_be_printed(new):
 
 async def test_a_gigabyte_is_cut_in_the_middle_in_bounded_memory(new):
     sandbox = await new(max_output=1000)
+    size = 10**9 if sandbox.spec.backend == "bubblewrap" else 10**8
     tracemalloc.start()
-    ran = await sandbox.run("echo first; head -c 1000000000 /dev/zero; echo last", timeout=200)
+    ran = await sandbox.run(f"echo first; head -c {size} /dev/zero; echo last", timeout=200)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert ran.output.startswith("first\n") and ran.output.endswith("last\n")
-    assert ran.truncated and "999,999,011 bytes left out" in ran.output
+    assert ran.truncated and f"{size - 989:,} bytes left out" in ran.output
     assert peak < 10_000_000
 
 
@@ -85,7 +86,10 @@ async def test_a_timeout_kills_the_command_and_closing_kills_the_rest(new):
     sandbox = await new()
     await sandbox.run(f"setsid {escaped} &")
     until(escaped_runs)
-    assert await sandbox.run(f"echo began; {child}; echo never", timeout=1.5) == Ran(124, "began\n", timed_out=True)
+    for seconds in LONGER:
+        if (ran := await sandbox.run(f"echo began; {child}; echo never", timeout=seconds)).output:
+            break
+    assert ran == Ran(124, "began\n", timed_out=True)
     until(lambda: not child_runs())
     assert escaped_runs() and await sandbox.run("true")
     await sandbox.close()

@@ -1,6 +1,6 @@
 """Sandboxes as an eval's author meets them."""
 
-from support.sandboxes import sleeper
+from support.sandboxes import LONGER, sleeper
 
 
 def test_the_function_and_its_scorer_share_a_sandbox_that_is_the_trials_own(project):
@@ -20,13 +20,16 @@ def test_the_function_and_its_scorer_share_a_sandbox_that_is_the_trials_own(proj
 def test_a_trial_that_times_out_leaves_nothing_running_and_its_workspace_is_kept(project):
     command, runs = sleeper()
     project.eval(f"""
-        @tk.eval(sandbox=True, timeout=2)
+        @tk.eval(sandbox=True)
         async def stuck(sandbox):
             await sandbox.write("left.txt", "behind")
             await sandbox.run("setsid {command} & sleep 99")
     """)
-    project.run("--keep-sandboxes", "failed", code=1)
-    assert [path.read_text() for path in project.root.glob(".trialkit/runs/*/sandboxes/*/left.txt")] == ["behind"]
+    for seconds in LONGER[1:]:
+        project.run("--keep-sandboxes", "failed", "--timeout", seconds, code=1)
+        if kept := [path.read_text() for path in project.root.glob(".trialkit/runs/*/sandboxes/*/left.txt")]:
+            break
+    assert kept == ["behind"]
     assert not runs()
 
 

@@ -12,6 +12,9 @@ import pytest
 from trialkit.sandbox import bubblewrap
 from trialkit.sandbox.open import choose, open_sandbox, trouble
 
+LONGER = (0.25, 1, 4, 16)
+"""Time limits to try in turn, where a test needs something to happen before the limit on a machine of any speed."""
+
 
 class Engines:
     """`docker` and `podman` on the PATH. Both fail until one is started."""

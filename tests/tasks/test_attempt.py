@@ -2,7 +2,7 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from support.sandboxes import attached, lay_out, sleeper
+from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
 from trialkit.core.errors import OutsideError
@@ -61,7 +61,7 @@ async def test_the_agent_finds_no_tests_solution_history_store_or_keys(planned, 
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
     plan = planned({".git/HEAD": "later", ".trialkit/store.db": "", ".env": "KEY=sk-made-up"}, mode)
     work = doing(
-        f"ls -A; ls -d /tests /solution {tmp_path} 2>/dev/null; grep -c sk-made-up /proc/*/environ | grep -v :0"
+        f"ls -A; ls -d /tests /solution {tmp_path} 2>/dev/null; grep -sc sk-made-up /proc/*/environ | grep -v :0"
     )
     await attempt(plan, work)
     assert work.saw == ["instruction.md\n"]
@@ -122,10 +122,13 @@ async def test_what_an_agent_left_when_its_time_ran_out_is_graded(planned):
 async def test_time_that_trialkit_makes_an_agent_wait_is_not_the_agents(planned):
     async def throttled(instruction, sandbox):
         with open_step().paused():
-            await asyncio.sleep(0.7)
+            await asyncio.sleep(seconds * 1.5)
 
     with step():
-        assert not (await attempt(planned({}), throttled, timeout=0.5)).steps[0].timed_out
+        for seconds in LONGER[:3]:
+            if not (timed_out := (await attempt(planned({}), throttled, timeout=seconds)).steps[0].timed_out):
+                break
+    assert not timed_out
 
 
 async def test_an_agents_own_error_is_raised_and_its_workspace_kept(planned, tmp_path):

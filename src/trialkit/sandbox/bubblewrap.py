@@ -123,10 +123,10 @@ class Bubblewrap:
                 with pouring(output, printed):
                     while not said.endswith(b"\n") and (chunk := await receive(status)):
                         said = (said + chunk)[-16:]
-            except asyncio.CancelledError:
-                with suppress(OutsideError):
-                    self._send(f"kill -9 -- -$job{job}")
-                raise
+            finally:
+                if not said.endswith(b"\n"):  # Cancelled, or the shell that waited for it was killed: it may still run.
+                    with suppress(OutsideError):
+                        self._send(f"kill -9 -- -$job{job}")
             if self._first is None or self._process.poll() is not None:
                 raise OutsideError("sandbox", "the sandbox ended while a command ran")
             if pour(output, Printed(0)):
