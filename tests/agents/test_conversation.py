@@ -6,8 +6,8 @@ import threading
 
 import pytest
 from support.project import until
-from support.sandboxes import sleeper
 from support.provider import Fail, Raw, Say
+from support.sandboxes import sleeper
 
 import trialkit as tk
 from trialkit.agents.remote import AgentError

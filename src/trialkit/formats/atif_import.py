@@ -12,7 +12,7 @@ from trialkit.core.spans import Call, Span, ToolCall
 from trialkit.core.trials import Result, Trial
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import digest
-from trialkit.formats.outside import Gathering, Json, seconds
+from trialkit.formats.importing.gathering import Gathering, Json, seconds
 from trialkit.models.wires.shapes import count as tokens
 from trialkit.models.wires.shapes import text_in
 

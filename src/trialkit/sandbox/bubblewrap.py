@@ -5,7 +5,6 @@ command as a job, so background processes live on between commands and no interp
 memory, and the host reaches them through /proc. When the socket closes, however the host ends, the kernel ends it all.
 """
 
-import asyncio
 import json
 import os
 import re
