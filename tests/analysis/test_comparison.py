@@ -3,8 +3,8 @@ import pytest
 from support.comparing import Lab, entry, scripted
 
 import trialkit as tk
+from trialkit.analysis.base_findings import Grounds
 from trialkit.analysis.comparison import compare_runs, suspects
-from trialkit.analysis.grounds import Grounds
 from trialkit.core.comparisons import CaseCounts, Comparison, GateOptions
 from trialkit.stats.paired import paired_difference, paired_test
 

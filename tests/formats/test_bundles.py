@@ -13,8 +13,9 @@ from support.exchanging import imported as imported
 
 import trialkit as tk
 from trialkit.api.exchange import Export, export_run, import_run, keep
+from trialkit.api.stored import stored_run
 from trialkit.core.scores import Grade
-from trialkit.formats import bundles, parcels
+from trialkit.formats import bundles, store_transfer
 from trialkit.store.trials import Place
 
 BUNDLE = SAMPLES / "format-1.zip"
@@ -37,7 +38,7 @@ def altered(change, name="altered.zip"):
 @pytest.mark.parametrize("kind", ["bundle", "store"])
 def test_format_1_opens(imported, kind):
     shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
-    run = tk.load_run(BUNDLE if kind == "bundle" else "old")
+    run = stored_run(BUNDLE if kind == "bundle" else "old")
     assert [run.summary.count(status) for status in ("passed", "failed", "errored")] == [8, 4, 4]
     assert [(t.variant, t.pass_rate.mean, t.aggregates["half"].mean) for t in run.results] == [
         ({"letter": letter}, 0.5, 0.5) for letter in "aé"
@@ -57,7 +58,7 @@ def test_a_run_survives_the_trip_and_a_second_import_adds_nothing(imported):
     shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
     export_run("old", Export(to="a.zip"))
     run, changed = import_run(Path("a.zip"))
-    assert changed and run.record == tk.load_run("old").record and results_of(run) == results_of(tk.load_run("old"))
+    assert changed and run.record == stored_run("old").record and results_of(run) == results_of(stored_run("old"))
     assert not import_run(Path("a.zip")).changed and not import_run(Path("old")).changed
     export_run("last", Export(to="b.zip"))
     assert Path("a.zip").read_bytes() == Path("b.zip").read_bytes()
@@ -152,7 +153,7 @@ def test_a_bundle_cannot_disturb_what_the_store_has(imported):
         imported(altered(renamed))
     with pytest.raises(tk.UsageError, match="another run with the id"):
         imported(altered(lambda m, j, t: j["run"].update(started=5)))
-    assert tk.load_run().trials() == before
+    assert stored_run().trials() == before
 
 
 def test_flags_and_paths_that_would_lead_to_other_code_are_dropped(imported):
@@ -165,7 +166,7 @@ def test_flags_and_paths_that_would_lead_to_other_code_are_dropped(imported):
 
 
 def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "_BATCH", 2)
+    monkeypatch.setattr(store_transfer, "_BATCH", 2)
     with bundles.read_bundle(BUNDLE) as parcel:
 
         def results():
@@ -175,4 +176,4 @@ def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             keep(parcel._replace(results=results), tmp_path / "store")
     with pytest.raises(tk.UsageError, match="no runs"):
-        tk.load_run()
+        stored_run()

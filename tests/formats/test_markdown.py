@@ -36,7 +36,7 @@ def test_outputs_and_names_stay_text(tmp_path):
 def test_a_long_report_fits_in_a_comment_and_leads_with_lost_coverage(tmp_path):
     lab = Lab(tmp_path)
     base, head = (scripted(ends, salt="😀<" * 500) for ends in ("P" * 201, "F" * 200 + "-"))
-    document = comparison_markdown(lab.compare(base, head, cases=200))
+    document = comparison_markdown(lab.compare(base, head, limit=200))
     assert LIMIT - 2000 < len(document.encode()) <= LIMIT <= 65_536
     assert document.startswith("## ❌ FAILED: coverage was lost") and "### Lost coverage" in document[:150]
     assert document.count("<details>") == document.count("</details>") and "left out" in document[-100:]

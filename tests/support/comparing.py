@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import trialkit as tk
+from trialkit.api.stored import StoredRun
 from trialkit.core.errors import OutsideError
 
 
@@ -50,7 +51,7 @@ class Lab:
 
     def run(self, *evals, **options):
         made = [scripted(each) if isinstance(each, str | list | dict) else each for each in evals]
-        return tk.run(*made, config=self.config, retries=0, **options)
+        return StoredRun.of(tk.run(*made, config=self.config, retries=0, **options))
 
     def compare(self, *sides, **options):
         runs = [side if hasattr(side, "summary") else self.run(side) for side in sides]

@@ -6,8 +6,8 @@ import pytest
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.exchange import import_run
-from trialkit.formats.imports import Naming
-from trialkit.formats.tables import Columns
+from trialkit.formats.importing.detection import Naming
+from trialkit.formats.importing.tables import Columns
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from trialkit.analysis.breakdowns import changed_cases, slices, suite_totals
-from trialkit.analysis.comparison_gate import adjusted, causes, contrasts_of, judge, one_sided, run_obstacles
-from trialkit.analysis.contrasts import SEEN, Confirmations, Contrast
-from trialkit.analysis.discrepancies import differed, left_out, lost_cases, lost_sides
-from trialkit.analysis.grounds import GROUNDS, Grounds, Key
-from trialkit.analysis.pairs import Pair, pair_up
-from trialkit.analysis.sides import Side, sides_of
-from trialkit.analysis.standings import standing
+from trialkit.analysis.base_findings import GROUNDS, Grounds, Key
+from trialkit.analysis.paired.breakdowns import changed_cases, slices, suite_totals
+from trialkit.analysis.paired.differences import SEEN, Confirmations, Contrast
+from trialkit.analysis.paired.gate import adjusted, causes, contrasts_of, judge, one_sided, run_obstacles
+from trialkit.analysis.paired.leaderboard import standing
+from trialkit.analysis.paired.matching import Pair, pair_up
+from trialkit.analysis.paired.side_arrays import Side, sides_of
+from trialkit.analysis.paired.what_differed import differed, left_out, lost_cases, lost_sides
 from trialkit.analysis.summary import COMPARISON
 from trialkit.core.comparisons import Comparison, Detail, Difference, Finding, GateOptions, Unpaired
 from trialkit.core.errors import UsageError, listing
@@ -152,7 +152,7 @@ def compare_pairs(
         rankings=[
             standing(sides, found, options.gate) for sides in groups or [(pair.base, pair.head) for pair in pairs]
         ],
-        changed_cases=[] if ranked else changed_cases(contrasts, confirmations, detail.cases),
+        changed_cases=[] if ranked else changed_cases(contrasts, confirmations, detail.limit),
         slices=slices(contrasts, detail.slice, options.margin, confirmations),
         suites=[] if ranked else suite_totals(found),
         stopped_early=stopped,

@@ -7,9 +7,9 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from trialkit.analysis.comparison import Stored, compare_pairs
-from trialkit.analysis.comparison_gate import run_obstacles
-from trialkit.analysis.pairs import Pair, by_eval
-from trialkit.analysis.sides import Side, sides_of
+from trialkit.analysis.paired.gate import run_obstacles
+from trialkit.analysis.paired.matching import Pair, by_eval
+from trialkit.analysis.paired.side_arrays import Side, sides_of
 from trialkit.core.cases import variant_text
 from trialkit.core.comparisons import Comparison, Detail, GateOptions
 from trialkit.core.errors import UsageError, listing, suggestion

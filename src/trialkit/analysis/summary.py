@@ -2,10 +2,11 @@
 
 from functools import partial
 
+import msgspec
 from msgspec.structs import replace
 
-from trialkit.analysis.columns import clusters
 from trialkit.analysis.gate import gates, measures_of, named, verdict
+from trialkit.analysis.running_means import clusters
 from trialkit.analysis.tally import tally
 from trialkit.core.comparisons import Comparison
 from trialkit.core.runs import Run
@@ -25,6 +26,14 @@ def aggregates_key(eval: int, variant: int) -> str:
 def summary_of(store: Store, run: Run) -> Summary:
     """The one that was saved when the run ended or, if there is none, a new one."""
     return store.runs.summary(run.id) or summarise(store, run)
+
+
+def save_summary(store: Store, run: Run, summary: Summary) -> Summary:
+    """With the run, and as a file in its folder. Returns it masked."""
+    summary = store.secrets.masked(summary)
+    store.runs.save(run, summary)
+    (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
+    return summary
 
 
 def summarise(store: Store, run: Run) -> Summary:

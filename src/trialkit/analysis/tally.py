@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from trialkit.analysis.columns import Column, Quantity, Values, by_case
+from trialkit.analysis.running_means import Column, Quantity, Values, by_case
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Variant
 from trialkit.core.outputs import Metric

@@ -19,5 +19,6 @@ def measure_judges(
     other = f" To measure against {listing(declared)}, give --against." if declared and not against else ""
     kind = f'of "{against}" to set against' if against else "for"
     raise UsageError(
-        f"run {record.id} has no manual grades {kind} {what}. `trialkit sample` draws trials to grade.{other}"
+        f"run {record.id} has no manual grades {kind} {what}. "
+        f"`trialkit grade --sample N --sheet FILE` draws trials to grade.{other}"
     )

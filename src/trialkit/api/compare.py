@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from trialkit.analysis.comparison import Stored, compare_runs
 from trialkit.analysis.ranking import compare_variants, rank_runs
+from trialkit.api.run_result import RunResult
 from trialkit.api.stored import PathLike, StoredRun, opened_run, store_folder
 from trialkit.core.comparisons import Comparison, Detail, GateOptions
 from trialkit.core.errors import UsageError, suggestion
@@ -22,7 +23,7 @@ _OPTIONS = (*GateOptions.__struct_fields__, *Detail.__struct_fields__, "max_erro
 
 
 def compare(
-    *runs: StoredRun | PathLike,
+    *runs: RunResult | PathLike,
     by: str | None = None,
     project: str | Sequence[str] = (),
     rank: bool = False,
@@ -68,8 +69,8 @@ def compare(
         return rank_runs(named, gate, detail)
 
 
-def _expanded(run: StoredRun | PathLike) -> Iterable[StoredRun | str]:
-    if isinstance(run, StoredRun):
+def _expanded(run: RunResult | PathLike) -> Iterable[RunResult | str]:
+    if isinstance(run, RunResult):
         return [run]
     if not isinstance(run, str | os.PathLike):
         raise UsageError(f"tk.compare takes runs, their ids and paths, not {run!r:.80}")
@@ -86,14 +87,14 @@ def path_of(run: str) -> str:
     return path if os.path.exists(path) else ""  # noqa: PTH110 (Path's raises for a name that is too long)
 
 
-def _name(run: StoredRun | str) -> str:
-    return run.id if isinstance(run, StoredRun) else run.rstrip("/")
+def _name(run: RunResult | str) -> str:
+    return run.id if isinstance(run, RunResult) else run.rstrip("/")
 
 
 @contextmanager
-def _opened(run: StoredRun | str, config: PathLike | None) -> Iterator[Stored]:
-    if isinstance(run, StoredRun):
-        with run.opened() as store:
+def _opened(run: RunResult | str, config: PathLike | None) -> Iterator[Stored]:
+    if isinstance(run, RunResult):
+        with StoredRun.of(run).opened() as store:
             yield store, store.runs.get(run.id)
     else:
         with opened_run(run, config) as stored:

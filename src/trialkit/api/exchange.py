@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from trialkit.analysis.grounds import GROUNDS, Grounds
+from trialkit.analysis.base_findings import GROUNDS, Grounds
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
@@ -24,9 +24,9 @@ from trialkit.core.settings import flag
 from trialkit.core.summaries import Aggregated
 from trialkit.core.trials import Result
 from trialkit.formats.bundles import write_bundle
-from trialkit.formats.imports import Naming, read_results
-from trialkit.formats.parcels import Parcel, packed, unpack
-from trialkit.formats.tables import Columns
+from trialkit.formats.importing.detection import Naming, read_results
+from trialkit.formats.importing.tables import Columns
+from trialkit.formats.store_transfer import Parcel, packed, unpack
 from trialkit.store.database import Store
 
 _scratch: dict[object, tuple[TemporaryDirectory[str], str]] = {}

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.manual import manual_grade, targets, with_grade
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
-from trialkit.analysis.summary import summarise
+from trialkit.analysis.summary import save_summary, summarise
 from trialkit.api.stored import PathLike, StoredRun, store_folder
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run
@@ -46,10 +45,12 @@ class Graded(NamedTuple):
     runs: list[StoredRun]
 
 
-def grade(marks: Iterable[Mark], run: str | None = None, config: PathLike | None = None) -> Graded:
-    """Cases are looked for in `run`, or in the last one. Where any mark is wrong, none is stored."""
+def grade(
+    marks: Iterable[Mark], run: str | None = None, config: PathLike | None = None, wanted: TrialFilter | None = None
+) -> Graded:
+    """Cases are looked for among the `wanted` trials of `run`, or of the last one. One wrong mark stores none."""
     with Store(store_folder(config)) as store, ExitStack() as claims:
-        batch, faults = _Batch(store, run, claims), list[str]()
+        batch, faults = _Batch(store, run, wanted or TrialFilter(), claims), list[str]()
         for mark in marks:
             with _noted(mark.place, faults):
                 batch.add(mark)
@@ -77,7 +78,8 @@ def _noted(place: str, faults: list[str]) -> Iterator[None]:
 
 
 class _Batch:
-    def __init__(self, store: Store, run: str | None, claims: ExitStack) -> None:
+    def __init__(self, store: Store, run: str | None, wanted: TrialFilter, claims: ExitStack) -> None:
+        self._wanted = wanted
         self._store = store
         self._claims = claims
         self._named = store.runs.get(run) if run else None
@@ -124,7 +126,7 @@ class _Batch:
     def _of_case(self, mark: Mark) -> tuple[str, Place, str]:
         run = self._named or self._store.runs.get("last")
         if not self._by_case:
-            for each in find_trials(self._store, run, TrialFilter()):
+            for each in find_trials(self._store, run, self._wanted):
                 self._by_case[each.case_id].append(each)
         admits, of_case = TrialFilter(axis=mark.axes).admits, self._by_case.get(mark.case, [])
         found = [
@@ -137,8 +139,11 @@ class _Batch:
         case = f'case "{clip(mark.case, 80)}"'
         if found:
             columns = ["eval", *(f"variant.{axis}" for axis in found[0].variant), "repeat"]
-            raise UsageError(f"{case} has {len(found)} trials. Give the trial's id or, in a file, {listing(columns)}.")
-        narrowed = " of that eval, variant and repeat" if of_case else ""
+            raise UsageError(
+                f"{case} has {len(found)} trials. Give the trial's id, "
+                f"--eval and --axis or, in a file, {listing(columns)}."
+            )
+        narrowed = " of that eval, variant and repeat" if of_case or self._wanted != TrialFilter() else ""
         raise UsageError(f"run {run.id} has no {case}{narrowed}. `trialkit trials` lists them.")
 
     def commit(self) -> list[StoredRun]:
@@ -156,8 +161,4 @@ class _Batch:
         return [each for each in stored.values() if not each.record.base_of]
 
     def _saved(self, run: Run) -> StoredRun:
-        store = self._store
-        summary = store.secrets.masked(summarise(store, run))
-        store.runs.save(run, summary)
-        (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
-        return StoredRun(store.root, run, summary)
+        return StoredRun(self._store.root, run, save_summary(self._store, run, summarise(self._store, run)))

@@ -12,8 +12,8 @@ from trialkit.cli.show import RunArgument, print_summary
 from trialkit.cli.terminal import print_json
 from trialkit.core.options import decode_options
 from trialkit.core.text import counted
-from trialkit.formats.imports import Naming
-from trialkit.formats.tables import Columns
+from trialkit.formats.importing.detection import Naming
+from trialkit.formats.importing.tables import Columns
 
 _TO = Parameter(
     name=["--output", "-o"], group=GROUPS["Output"], help="A file; for atif also a folder, and for otlp also a URL."

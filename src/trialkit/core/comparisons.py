@@ -67,7 +67,8 @@ class Detail(Record, kw_only=True):
     slice: Annotated[
         list[str], flag("Output", "Also compare within each value of a case field, or tags. Repeatable.")
     ] = []
-    cases: Annotated[int, flag("Output", "The most changed cases to list.", ge=0)] = 20
+    limit: Annotated[int, flag("Output", "The most changed cases to list.", ge=0)] = 20
+    cases: Annotated[int, flag("Output", "Unused.", ge=0)] = 20
 
 
 class CaseCounts(Record, omit_defaults=False):

@@ -23,7 +23,7 @@ from trialkit.core.secrets import Secrets
 from trialkit.core.settings import Settings
 from trialkit.core.text import clip
 from trialkit.core.trials import Result, Trial
-from trialkit.formats.parcels import Parcel
+from trialkit.formats.store_transfer import Parcel
 from trialkit.store.trials import Place
 
 T = TypeVar("T")

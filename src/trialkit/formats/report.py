@@ -227,7 +227,7 @@ def _changed(comparison: Comparison) -> Section:
     rows = [row for case in comparison.changed_cases for row in _case_rows(case)]
     moved = max((d.cases.regressed + d.cases.fixed for d in comparison.comparisons if d.gated), default=0)
     shown = len(comparison.changed_cases)
-    lines = [f"Only {shown:,} shown. compare --cases N lists more."] * (0 < shown < moved)
+    lines = [f"Only {shown:,} shown. compare --limit N lists more."] * (0 < shown < moved)
     return Section("Changed cases", lines, ["case", "part", "text"], rows, folded=True)
 
 

@@ -10,7 +10,7 @@ from trialkit.core.briefs import Brief
 from trialkit.core.runs import Run
 from trialkit.store.runs import RUN_SEQ
 
-_TRIALS = 1000
+_TRIALS = 250
 _decode = msgspec.json.Decoder(list[Brief]).decode
 
 

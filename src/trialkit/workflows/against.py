@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.analysis.base_findings import GROUNDS, Grounds, Key
 from trialkit.analysis.comparison import Stored, compare_runs, on_grounds, suspects
-from trialkit.analysis.grounds import GROUNDS, Grounds, Key
 from trialkit.analysis.summary import COMPARISON
 from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOptions
 from trialkit.core.errors import UsageError
@@ -25,12 +25,12 @@ from trialkit.workflows.baselines import Baseline, from_commit, from_run
 from trialkit.workflows.checkout import Checkout, Outset
 from trialkit.workflows.deciding import Watch, shuffled, with_cases
 from trialkit.workflows.events import Listener
+from trialkit.workflows.interleaving import Both, Side, Sides, stops_of
 from trialkit.workflows.planning import Planned
 from trialkit.workflows.project import Project
 from trialkit.workflows.regrading import Regrading
 from trialkit.workflows.resuming import spent_by, trials_left
 from trialkit.workflows.session import Session, importable, new_id
-from trialkit.workflows.sides import Both, Side, Sides, stops_of
 
 
 class Origin(NamedTuple):

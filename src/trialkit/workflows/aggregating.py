@@ -8,7 +8,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple, get_args
 
-from trialkit.analysis.columns import cluster_of
+from trialkit.analysis.running_means import cluster_of
 from trialkit.core.cases import Case, Variant, field_named
 from trialkit.core.convert import convert
 from trialkit.core.scores import Score

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from trialkit.analysis.columns import cluster_of
 from trialkit.analysis.gate import named
+from trialkit.analysis.running_means import cluster_of
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Finding

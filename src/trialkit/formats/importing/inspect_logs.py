@@ -17,7 +17,7 @@ from trialkit.core.trials import Result, Trial
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import text_of
 from trialkit.formats.bundles import MAX_ITEM
-from trialkit.formats.outside import MAX_REPEATS, Gathering, Json, failure, seconds
+from trialkit.formats.importing.gathering import MAX_REPEATS, Gathering, Json, failure, seconds
 from trialkit.models.wires.shapes import count, loads, shown
 
 HEADERS = ("header.json", "_journal/start.json")

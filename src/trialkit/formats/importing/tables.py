@@ -17,8 +17,8 @@ from trialkit.core.trials import Result, Trial
 from trialkit.core.values import canonical
 from trialkit.datasets.read import read_records
 from trialkit.datasets.source import CaseSource, Warn
-from trialkit.formats.cells import decimal_mark, label_of, lookalikes, quantity, score
-from trialkit.formats.outside import Gathering, Json, failure
+from trialkit.formats.importing.gathering import Gathering, Json, failure
+from trialkit.formats.importing.table_cells import decimal_mark, label_of, lookalikes, quantity, score
 
 _ERRORS = {"error", "errored"}
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average", "avg", "overall"}

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from trialkit.analysis.columns import clusters
+from trialkit.analysis.running_means import clusters
 from trialkit.analysis.summary import aggregates_key, summary_of
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case

@@ -13,11 +13,12 @@ from trialkit.core.record import Record
 from trialkit.core.scores import PASS_AT
 from trialkit.core.settings import flag
 from trialkit.datasets.files import FORMATS, gzipped, open_bytes, readable
-from trialkit.formats import atif_import, inspect_logs, promptfoo
+from trialkit.formats import atif_import
 from trialkit.formats.bundles import MANIFEST, MAX_ITEM, read_bundle
-from trialkit.formats.outside import Gathering, expecting
-from trialkit.formats.parcels import Parcel
-from trialkit.formats.tables import Columns, read_table
+from trialkit.formats.importing import inspect_logs, promptfoo
+from trialkit.formats.importing.gathering import Gathering, expecting
+from trialkit.formats.importing.tables import Columns, read_table
+from trialkit.formats.store_transfer import Parcel
 from trialkit.models.wires.shapes import loads
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from trialkit.analysis.grounds import Grounds
-from trialkit.analysis.pairs import Pair
-from trialkit.analysis.sides import CRASHED, Side
+from trialkit.analysis.base_findings import Grounds
+from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.side_arrays import CRASHED, Side
 from trialkit.core.cases import variant_text
 from trialkit.core.errors import listing
 from trialkit.core.runs import EvalInfo, Git, Run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
-from trialkit.analysis.grounds import Key
+from trialkit.analysis.base_findings import Key
 from trialkit.core.briefs import Brief, brief_of
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Confirmation, Finding

@@ -9,7 +9,7 @@ from trialkit.core.text import counted
 from trialkit.core.trials import Result, Trial
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import canonical, digest, text_of
-from trialkit.formats.outside import Gathering, Json, failure, seconds
+from trialkit.formats.importing.gathering import Gathering, Json, failure, seconds
 from trialkit.models.wires.shapes import count
 
 _ERROR = 2

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.grounds import Key
-from trialkit.analysis.pairs import Pair
-from trialkit.analysis.sides import CRASHED, Array, Values
+from trialkit.analysis.base_findings import Key
+from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
 from trialkit.core.summaries import MetricEstimate
 from trialkit.stats.bootstrap import bootstrap_mean, percentiles

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.contrasts import ROUNDING, Contrast
 from trialkit.analysis.gate import named
-from trialkit.analysis.sides import Side
+from trialkit.analysis.paired.differences import ROUNDING, Contrast
+from trialkit.analysis.paired.side_arrays import Side
 from trialkit.core.comparisons import Difference, Entrant, Ranking
 from trialkit.core.summaries import Estimate
 from trialkit.core.usage import Cost

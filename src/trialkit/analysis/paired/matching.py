@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trialkit.analysis.sides import PASSED, SKIPPED, Array, Side
+from trialkit.analysis.paired.side_arrays import PASSED, SKIPPED, Array, Side
 from trialkit.core.cases import variant_text
 from trialkit.core.comparisons import Kind
 from trialkit.core.summaries import ScoreEstimate

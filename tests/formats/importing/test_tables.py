@@ -4,7 +4,7 @@ import pytest
 from support.exchanging import imported as imported
 
 import trialkit as tk
-from trialkit.formats.cells import quantity, score
+from trialkit.formats.importing.table_cells import quantity, score
 
 
 def test_tau_bench_gives_its_published_figures(imported, shared):

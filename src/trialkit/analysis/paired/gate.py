@@ -5,10 +5,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from trialkit.analysis.contrasts import ROUNDING, SEEN, WAYS, Confirmations, Contrast
 from trialkit.analysis.gate import measures_of, named, obstacles
-from trialkit.analysis.pairs import Pair
-from trialkit.analysis.sides import CRASHED, Side
+from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, Contrast
+from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.side_arrays import CRASHED, Side
 from trialkit.core.comparisons import Difference, GateOptions
 from trialkit.core.errors import OWN_SOURCES, UsageError, listing, suggestion
 from trialkit.core.summaries import Tally

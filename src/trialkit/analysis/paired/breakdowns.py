@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import astuple
 
-from trialkit.analysis.contrasts import Confirmations, Contrast
-from trialkit.analysis.sides import Side
+from trialkit.analysis.paired.differences import Confirmations, Contrast
+from trialkit.analysis.paired.side_arrays import Side
 from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case, field_named
 from trialkit.core.comparisons import CaseCounts, ChangedCase, Confirmation, Difference, Outcome, Slice, SuiteTotal

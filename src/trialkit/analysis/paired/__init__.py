@@ -1,0 +1,1 @@
+"""The parts of a comparison, on arrays. Only this needs numpy."""

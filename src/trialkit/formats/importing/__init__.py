@@ -1,0 +1,1 @@
+"""Reads files of results: bundles, tables, and what other tools write."""
