@@ -82,3 +82,7 @@ def test_the_users_exception_passes_through_every_time(data, started):
 )
 def test_faults(data, source, expected):
     assert expected in data.error(source)
+
+
+def test_a_generator_names_the_record_that_is_not_plain(data):
+    assert "cases[1]: a value of type object" in data.error(iter([{"q": 1}, {"q": object()}, {"q": 3}]))

@@ -15,7 +15,8 @@ from trialkit.datasets.files import format_of, open_text
 from trialkit.datasets.source import CaseSource, Rows, Warn
 from trialkit.datasets.tables import SAMPLE_ROWS, Line, header_index, table_records, width
 
-_MAX_CELL = 2**31 - 1
+_MAX_CELL = 100_000_000
+"""A quote that is never closed makes one cell of the rest of the file, and this ends it."""
 _SAMPLE_CHARACTERS = 1 << 18
 
 
@@ -55,7 +56,7 @@ def split_lines(text: Iterable[str], dialect: Dialect, name: str) -> Iterator[Li
 def dialect_of(text: TextIO, path: Path, source: CaseSource) -> Dialect:
     """How the file is written. Leaves it at its start."""
     # The limit is the whole process's, and its default of 128 KiB is below what a document in a cell needs.
-    csv.field_size_limit(_MAX_CELL)
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
     sample = text.readlines(_SAMPLE_CHARACTERS)
     declared = re.fullmatch(r'"?sep=([^\r\n"])"?[,;\t]*\s*', sample[0], re.IGNORECASE) if sample else None
     if declared:

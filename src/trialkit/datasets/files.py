@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Literal, TextIO, cast
 
 from trialkit.core.errors import UsageError
+from trialkit.datasets.limits import Unpacked, refuse_if_large
 from trialkit.datasets.source import CaseSource
 
 Format = Literal["jsonl", "json", "csv", "tsv", "yaml", "xlsx", "parquet"]
@@ -25,14 +26,19 @@ FORMATS: dict[str, Format] = {
     ".xlsm": "xlsx",
     ".parquet": "parquet",
 }
+_BLOCK = 64 * 1024
 
 
 def gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
+def _named_format(path: Path) -> Format | None:
+    return FORMATS.get((path.with_suffix("") if gzipped(path) else path).suffix.lower())
+
+
 def format_of(path: Path, name: str) -> Format:
-    found = FORMATS.get((path.with_suffix("") if gzipped(path) else path).suffix.lower())
+    found = _named_format(path)
     if found is None or (gzipped(path) and found in ("xlsx", "parquet")):
         raise UsageError(
             f"{name}: cannot tell the format from this name. Save it as .jsonl, .json, .csv, .tsv or .yaml "
@@ -41,12 +47,15 @@ def format_of(path: Path, name: str) -> Format:
     return found
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+def open_bytes(path: Path, name: str = "") -> IO[bytes]:
+    """Unpacked, and within the limits of its format."""
+    kind, size, name = _named_format(path), path.stat().st_size, name or str(path)
     if not gzipped(path):
+        refuse_if_large(kind, size, name)
         return path.open("rb")
     import gzip
 
-    return cast(IO[bytes], gzip.open(path))
+    return io.BufferedReader(Unpacked(cast(IO[bytes], gzip.open(path)), size, kind, name), _BLOCK)
 
 
 def codec_of(source: CaseSource) -> str:
@@ -65,7 +74,7 @@ def open_text(path: Path, source: CaseSource) -> Iterator[TextIO]:
     codec = codec_of(source)
     with readable(source.name):
         try:
-            with open_bytes(path) as raw, io.TextIOWrapper(raw, codec, newline="") as text:
+            with open_bytes(path, source.name) as raw, io.TextIOWrapper(raw, codec, newline="") as text:
                 yield text
         except UnicodeError:
             raise UsageError(

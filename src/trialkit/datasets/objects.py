@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trialkit.core.errors import UsageError, listing
+from trialkit.datasets.held import Held
 from trialkit.datasets.source import CaseSource, Rows
+
+_BATCH = 4096
 
 
 class Replay:
@@ -13,7 +16,7 @@ class Replay:
 
     def __init__(self, once: Any) -> None:
         self._once = once
-        self._records: list[Any] | None = None
+        self._records: Held | None = None
         self._failure: BaseException | None = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -21,20 +24,25 @@ class Replay:
             raise self._failure
         if self._records is None:
             try:
-                # A generator may yield one dict again and again, changing it in between.
-                self._records = [dict(item) if type(item) is dict else item for item in _awaited(self._once)]
+                self._records = _held(_awaited(self._once))
             except BaseException as failure:
                 self._failure = failure
                 raise
         return iter(self._records)
 
 
+def _held(records: Iterable[Any]) -> Held:
+    if isinstance(records, Held):
+        return records
+    held = Held()
+    for record in records:
+        held.add(record)
+    return held
+
+
 def read_objects(source: CaseSource) -> Rows:
     name, given = source.name, source.origin
-    if callable(given) and not isinstance(given, Iterable):
-        given = _awaited(_called(given, name))
-    elif hasattr(given, "__aiter__") and not isinstance(given, Iterable):
-        given = _awaited(given)
+    given = _awaited(_called(given, name) if callable(given) and not isinstance(given, Iterable) else given)
     if source.key is not None:
         if not isinstance(given, Mapping) or source.key not in given:
             keys = listing(given) if isinstance(given, Mapping) else "none"
@@ -53,17 +61,24 @@ def _called(function: Any, name: str) -> Any:
     return function()
 
 
+def _is_async(given: Any) -> bool:
+    return hasattr(given, "__aiter__") and not isinstance(given, Iterable)
+
+
 def _awaited(given: Any) -> Any:
-    if not (inspect.isawaitable(given) or (hasattr(given, "__aiter__") and not isinstance(given, Iterable))):
+    if not (inspect.isawaitable(given) or _is_async(given)):
         return given
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
     async def collect() -> Any:
         result = await given if inspect.isawaitable(given) else given
-        if hasattr(result, "__aiter__") and not isinstance(result, Iterable):
-            return [dict(item) if type(item) is dict else item async for item in result]
-        return result
+        if not _is_async(result):
+            return result
+        held = Held()
+        async for record in result:
+            held.add(record)
+        return held
 
     # This thread may already be running a loop, as a notebook's is.
     with ThreadPoolExecutor(1) as pool:
@@ -77,7 +92,7 @@ def _records(given: Any, name: str) -> Any:
     if hasattr(given, "iter_rows") and hasattr(given, "to_dicts"):
         return iter(given.iter_rows(named=True))
     if hasattr(given, "to_pylist"):
-        return iter(given.to_pylist())
+        return (row for at in range(0, len(given), _BATCH) for row in given[at : at + _BATCH].to_pylist())
     if isinstance(given, Mapping):
         raise UsageError(
             f"{name}: expected a list of records, not a mapping with the keys {listing(given)}. "
@@ -93,5 +108,7 @@ def _pandas_rows(frame: Any, name: str) -> Any:
         frame = frame.reset_index()
     if not frame.columns.is_unique:
         raise UsageError(f"{name}: the data frame repeats {listing(frame.columns[frame.columns.duplicated()])}")
-    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
-        yield {column: cell.isoformat() if hasattr(cell, "isoformat") else cell for column, cell in row.items()}
+    for at in range(0, len(frame), _BATCH):
+        part = frame.iloc[at : at + _BATCH]
+        for row in part.astype(object).where(part.notna(), None).to_dict("records"):
+            yield {column: cell.isoformat() if hasattr(cell, "isoformat") else cell for column, cell in row.items()}

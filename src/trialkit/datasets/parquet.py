@@ -15,8 +15,10 @@ def read_parquet(path: Path, source: CaseSource) -> Rows:
     except ImportError:
         raise UsageError(f"{source.name}: reading Parquet needs pyarrow: pip install 'trialkit[parquet]'") from None
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            records = (record for batch in file.iter_batches(batch_size=1024) for record in batch.to_pylist())
+        # Without these options, a whole row group is in memory, and often that is the whole file.
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            batches = file.iter_batches(batch_size=256, use_threads=False)
+            records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
                 if isinstance(record.get(_PANDAS_ROW_NUMBERS), int):
                     del record[_PANDAS_ROW_NUMBERS]

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from datetime import datetime, time, timedelta
 from functools import cache
@@ -12,6 +13,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.datasets.limits import refuse_if_large
 from trialkit.datasets.source import CaseSource, Rows, Warn
 from trialkit.datasets.tables import Line, table_records
 
@@ -26,8 +28,12 @@ def read_workbook(path: Path, source: CaseSource, warn: Warn) -> Rows:
 
 def _load(path: Path, name: str, *, results: bool) -> Any:
     try:
+        with zipfile.ZipFile(path) as archive:  # zipfile unpacks no member past the size that it declares.
+            refuse_if_large("xlsx", sum(member.file_size for member in archive.infolist()), name)
         with warnings.catch_warnings(action="ignore"):
             return openpyxl.load_workbook(path, data_only=results, keep_links=False)
+    except UsageError:
+        raise
     except Exception as error:  # openpyxl passes on whatever the zip and XML parsers raise.
         raise UsageError(
             f"{name}: cannot be read as a workbook ({error}). Save it again as .xlsx, with no password."
