@@ -154,7 +154,6 @@ def test_flaky_cases_over_repeats_and_runs_of_the_same_code(moody):
     moody.run(env={"FAIL": "runs"})
     moody.cli("grade", "--case", "steady", "fail", code=0)
     assert flaky(moody) == {"repeats": (2, 1, 2), "runs": (2, 1, 2)}
-    assert [run["flaky"] for run in rows(moody, "runs")] == [0, 1]
     moody.write("prompt.txt", "Be wrong.")
     moody.run(env={"FAIL": "steady"})
     assert flaky(moody) == {}
@@ -166,7 +165,7 @@ def test_what_makes_a_run_stale(moody):
 
     moody.run()
     assert stale() == []
-    assert stale("--max-age", "0") == ["old"]
+    assert stale("--stale-after", "0.001s") == ["old"]
     edits = {"demo_eval.py": "eval", "cases.jsonl": "cases", "app.py": "code", "prompt.txt": "code"}
     for file, reason in edits.items():
         before = (moody.root / file).read_text()

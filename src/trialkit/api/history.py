@@ -15,14 +15,15 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.staleness import MAX_AGE, Present
 from trialkit.analysis.summary import summary_of
 from trialkit.api.stored import opened_run, store_folder
+from trialkit.core.ages import seconds_of
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
-from trialkit.core.summaries import Summary
 from trialkit.core.trials import STATUSES
 from trialkit.project.config import find_config
 from trialkit.store.database import Store
+from trialkit.store.lookups import status_counts
 
 RunStatus = Literal["passed", "failed", "incomplete", "interrupted", "running"]
 
@@ -36,15 +37,15 @@ class RunFilter(Record, kw_only=True):
     error: Annotated[str | None, flag("Filters", "With a trial whose error holds this text.")] = None
     project: Annotated[str | None, flag("Filters", "Of this project.")] = None
     branch: Annotated[str | None, flag("Filters", "On this git branch.")] = None
-    max_age: Annotated[float, flag("Output", "Days after which a run is stale.", ge=0)] = MAX_AGE
+    stale_after: Annotated[str, flag("Output", "The age from which a run is stale: 7d, 12h.")] = f"{MAX_AGE:g}d"
 
     @property
     def trials(self) -> TrialFilter:
         return TrialFilter(eval=self.eval, axis=self.axis, text=self.text, error=self.error)
 
 
-def matching_runs(store: Store, wanted: RunFilter) -> Iterator[tuple[Run, Summary]]:
-    """Newest first, whatever became of them."""
+def _matching_runs(store: Store, wanted: RunFilter) -> Iterator[Run]:
+    """Newest first, whatever became of them. The tests that read trials come last."""
     trials, searches = wanted.trials, wanted.text or wanted.error is not None
     for run in store.runs.history():
         if (
@@ -52,11 +53,19 @@ def matching_runs(store: Store, wanted: RunFilter) -> Iterator[tuple[Run, Summar
             and wanted.project in (None, run.project)
             and wanted.branch in (None, run.git and run.git.branch)
             and any(trials.covers(info.name, variant) for info in run.evals for variant in info.variants)
+            and (not wanted.status or _standing(store, run)[0] in wanted.status)
             and (not searches or next(find_trials(store, run, trials), None))
         ):
-            summary = summary_of(store, run)
-            if not wanted.status or run_status(run, summary) in wanted.status:
-                yield run, summary
+            yield run
+
+
+def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
+    """Its status and counts. A run that is going, or was killed, has no summary, and making one reads every trial."""
+    if run.state != "finished" and not store.runs.summary(run.id):
+        counts = status_counts(store.db, run)
+        return run.state, {status: counts[status] for status in STATUSES}
+    summary = summary_of(store, run)
+    return run_status(run, summary), {status: summary.count(status) for status in STATUSES}
 
 
 @contextmanager
@@ -76,26 +85,25 @@ def list_runs(
     wanted: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
 ) -> Iterator[Row]:
     with _opened(folder, config) as store:
-        runs, present = islice(matching_runs(store, wanted), limit), Present(find_config(config).root, wanted.max_age)
+        runs = islice(_matching_runs(store, wanted), limit)
+        present = Present(find_config(config).root, seconds_of(wanted.stale_after) / seconds_of(1))
         if group_by:
-            yield from group_runs(runs, group_by, wanted.trials)
+            yield from group_runs(((run, summary_of(store, run)) for run in runs), group_by, wanted.trials)
         else:
-            yield from (_run_row(store, present, *each) for each in runs)
+            yield from (_run_row(store, present, run) for run in runs)
 
 
-def _run_row(store: Store, present: Present, run: Run, summary: Summary) -> Row:
-    git = run.git
-    mixed = any(tally.pass_any != tally.pass_all and 0 < (tally.pass_rate.mean or 0) < 1 for tally in summary.results)
+def _run_row(store: Store, present: Present, run: Run) -> Row:
+    git, (status, counts) = run.git, _standing(store, run)
     return {
         "id": run.id,
         "started": datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
         "duration": run.finished and round(run.finished - run.started, 3),
-        "status": run_status(run, summary),
+        "status": status,
         "project": run.project or None,
         "evals": [info.name for info in run.evals],
-        "trials": sum(tally.trials for tally in summary.results),
-        "counts": {status: summary.count(status) for status in STATUSES},
-        "flaky": sum(1 for _ in flaky_cases(store, run)) if mixed else 0,
+        "trials": sum(counts.values()),
+        "counts": counts,
         "stale": list(dict.fromkeys(change for info in run.evals for change in present.changes(run, info))),
         "labels": run.labels,
         "git": git and {"commit": git.commit, "branch": git.branch, "dirty": git.dirty},
@@ -124,7 +132,7 @@ def list_trials(
     if run and not Path(run).exists():
         raise UsageError("name a run, or search many with --all or --label, but not both")
     with _opened(run, config) as store:
-        yield from rows(store, (each for each, _ in matching_runs(store, many)))
+        yield from rows(store, _matching_runs(store, many))
 
 
 def list_flaky(run: str, config: str | None) -> list[Row]:

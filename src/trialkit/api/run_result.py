@@ -1,7 +1,6 @@
 """What `tk.run` and `tk.load_run` return. Every name here without an underscore is public."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, overload
@@ -20,13 +19,11 @@ from trialkit.store.database import Store
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True, repr=False)
 class RunResult:
     """A run's verdict and figures. Its trials are read from the store when they are asked for."""
 
-    _store: Path
-    _record: Run
-    _summary: Summary
+    def __init__(self, store: Path, record: Run, summary: Summary) -> None:
+        self._store, self._record, self._summary = store, record, summary
 
     @property
     def id(self) -> str:

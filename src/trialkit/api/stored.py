@@ -4,19 +4,24 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found, TrialFilter, find_trials
+from trialkit.analysis.queries import Found
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import RunResult
+from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Summary
-from trialkit.core.trials import Result
+from trialkit.core.trials import Result, trial_id
 from trialkit.project.config import find_config
+from trialkit.store.browsing import brief_at
 from trialkit.store.database import Store
+from trialkit.store.lookups import case_position
+from trialkit.store.trials import Place
 
 PathLike = str | os.PathLike[str]
 
@@ -123,12 +128,24 @@ class WholeTrial(NamedTuple):
     result: Result
 
 
+def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
+    """What `find_trials` gives for one case, without reading the others."""
+    for index, info in enumerate(run.evals):
+        if (position := case_position(store.db, info.dataset, case)) is None:
+            continue
+        for (at, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
+            brief = brief_at(store.db, run.id, place := Place(index, at, position), repeat)
+            if brief or not (info.uneven or run.state == "running"):
+                cancelled = Brief(trial_id(run.id, info.name, case, variant, repeat), repeat)
+                yield Found(store, run, place, case, brief or cancelled)
+
+
 def load_trial(reference: str, run: str | None = None, config: PathLike | None = None) -> list[WholeTrial]:
     """The trial whose id starts so or, within a run, the trials of the case with that id."""
     folder, name = _located(run or "last", config)
     with Store(folder) as store:
         within = store.runs.get(name) if run else None
-        found = list(find_trials(store, within, TrialFilter(case=[reference]))) if within else []
+        found = list(_of_case(store, within, reference)) if within else []
         if not found and (hit := store.trials.find(reference, within.id if within else None)):
             run_id, place, id = hit
             owner, brief = within or store.runs.get(run_id), store.trials.brief(id)

@@ -26,6 +26,7 @@ GroupBy = Annotated[
 ]
 Limit = Annotated[int | None, Parameter(group=GROUPS["Output"], validator=validators.Number(gte=1), help="At most N.")]
 
+RUN_HELP = "An id, its start, last, last~N, a bundle or a folder of results. [default: last]"
 _TABLE_ROWS = 200
 _WRITERS = {"json": write_json, "jsonl": write_jsonl, "csv": write_csv}
 
@@ -48,7 +49,7 @@ def runs(
 
 @flags_of(TrialFilter)
 def trials(
-    run: Annotated[str | None, Parameter(help="An id, its start, last or last~N. [default: last]")] = None,
+    run: Annotated[str | None, Parameter(help=RUN_HELP)] = None,
     /,
     *,
     all: Annotated[bool, switch("Filters", "Of every run in history.")] = False,
@@ -68,7 +69,7 @@ def trials(
 
 
 def flaky(
-    run: Annotated[str, Parameter(help="An id, its start, last or last~N. [default: last]")] = "last",
+    run: Annotated[str, Parameter(help=RUN_HELP)] = "last",
     /,
     *,
     limit: Limit = None,
@@ -115,7 +116,6 @@ def _run_cells(row: Row) -> dict[str, Text]:
         "project": text(row["project"] or ""),
         "evals": text(clip(", ".join(row["evals"]), 30)),
         "trials": text(", ".join(f"{count:,} {status}" for status, count in row["counts"].items() if count)),
-        "flaky": text(row["flaky"] or "", "yellow"),
         "stale": text(", ".join(row["stale"]), "yellow"),
         "git": text(" ".join(filter(None, [clip(git.get("branch") or "", 24), commit]))),
         "labels": text(clip(variant_text(row["labels"]), 60)),

@@ -14,6 +14,7 @@ from trialkit.core.columns import Column
 from trialkit.core.errors import UsageError
 from trialkit.core.matrix import Matrix
 from trialkit.core.options import decode_options
+from trialkit.core.record import Record
 from trialkit.core.scores import PASS_AT
 from trialkit.core.settings import Settings, thresholds
 from trialkit.core.values import plain
@@ -28,8 +29,7 @@ REGISTRY = "__trialkit_evals__"
 """The global in which a module's evals gather, so that those made in a loop or a function are found too."""
 
 
-@dataclass(frozen=True)
-class Scorer:
+class Scorer(Record):
     name: str
     call: Bound
     required: bool = True
@@ -37,8 +37,7 @@ class Scorer:
     timeout: float | None = None
 
 
-@dataclass(frozen=True)
-class ManualScore:
+class ManualScore(Record):
     name: str
     kind: Literal["pass", "stars"]
     required: bool
@@ -77,6 +76,8 @@ class Eval:
     """For an eval that opens its own sandboxes, what the run records of them."""
     conditions: dict[str, Any] = field(default_factory=dict)
     """For an eval that a command makes, its flags that can change a result."""
+    needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For an eval that a command makes, the files and folders that it reads, each with the patterns to leave out."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call.function(*args, **kwargs)

@@ -1,18 +1,17 @@
 """`@tk.fixture`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from trialkit.core.errors import UsageError
+from trialkit.core.record import Record
 from trialkit.evals.parameters import Bound
 
 Scope = Literal["run", "variant", "trial"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
-@dataclass(frozen=True, eq=False)
-class Fixture:
+class Fixture(Record, eq=False):
     call: Bound
     scope: Scope
 

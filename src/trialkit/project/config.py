@@ -1,7 +1,6 @@
 """Finds the project, and reads its settings from the config file, the environment and flags."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -55,6 +54,8 @@ def find_config(file: str | os.PathLike[str] | None = None) -> Config:
 
 
 def _read(path: Path) -> dict[str, Any] | None:
+    import tomllib
+
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

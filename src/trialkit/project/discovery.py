@@ -1,7 +1,7 @@
 """Finds a project's eval files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trialkit.core.errors import UsageError
@@ -36,9 +36,7 @@ def eval_files(root: Path, paths: list[str], settings: Settings, only_included: 
 
 
 def _search(start: Path, root: Path, settings: Settings) -> Iterator[Path]:
-    from pathspec import GitIgnoreSpec
-
-    include, exclude = GitIgnoreSpec.from_lines(settings.include), GitIgnoreSpec.from_lines(settings.exclude)
+    wanted = _matcher(settings.include, settings.exclude)
     for folder, folders, files in os.walk(start):
         here = Path(folder)
         folders[:] = sorted(name for name in folders if not _is_foreign(here / name))
@@ -46,8 +44,17 @@ def _search(start: Path, root: Path, settings: Settings) -> Iterator[Path]:
             if name.endswith(".py") and not name.startswith("."):
                 path = here / name
                 relative = path.relative_to(root if start.is_relative_to(root) else start)
-                if include.match_file(relative) and not exclude.match_file(relative) and _mentions_trialkit(path):
+                if wanted(relative) and _mentions_trialkit(path):
                     yield path
+
+
+def _matcher(include: list[str], exclude: list[str]) -> Callable[[Path], bool]:
+    if include == ["*_eval.py"] and not exclude:  # Loading pathspec takes a tenth of a short run.
+        return lambda path: path.name.endswith("_eval.py")
+    from pathspec import GitIgnoreSpec
+
+    included, excluded = GitIgnoreSpec.from_lines(include), GitIgnoreSpec.from_lines(exclude)
+    return lambda path: included.match_file(path) and not excluded.match_file(path)
 
 
 def _is_foreign(folder: Path) -> bool:

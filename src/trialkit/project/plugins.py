@@ -1,7 +1,6 @@
 """Loads what the config names: plugins, reporters and executors."""
 
 import importlib
-import runpy
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,8 @@ from trialkit.core.errors import UsageError
 
 def load_named(reference: str, root: Path, what: str) -> Any:
     """`path/file.py:name`, relative to the project's root, or `package.module:name`."""
+    import runpy
+
     place, _, name = reference.rpartition(":")
     if not place or not name.isidentifier():
         raise UsageError(f'the {what} "{reference}" needs the form FILE.py:NAME or MODULE:NAME')
