@@ -4,7 +4,7 @@ import operator
 from fractions import Fraction
 from typing import NamedTuple
 
-_TESTS = {"at most": operator.le, "under": operator.lt}
+_TESTS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
 
 
 class Row(NamedTuple):

@@ -17,6 +17,8 @@ class Project:
     def __init__(self, root):
         self.root = root
         self.env = {}
+        self.prefix = []
+        """What the command is started through."""
         self.started = []
 
     def write(self, name, text):
@@ -31,7 +33,7 @@ class Project:
     def start(self, *args, env=None, cwd=None, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         environ = os.environ | self.env | (env or {})
-        command = [COMMAND, *map(str, args)]
+        command = [*self.prefix, COMMAND, *map(str, args)]
         self.started.append(subprocess.Popen(command, cwd=cwd or self.root, env=environ, text=True, **pipes | options))
         return self.started[-1]
 

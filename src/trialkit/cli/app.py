@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import signal
 import sqlite3
 import sys
@@ -46,6 +47,7 @@ _COMMANDS = {
     "completion": ("setup:completion", "Print a shell's completion script."),
 }
 _OF_THE_LAST_RUN = ("--resume", "--failed")
+_ADDRESS = r"auto|local|off|\w+://.*|([\w.-]+|\[.*\]):\d+"
 
 
 def build() -> App:
@@ -64,20 +66,24 @@ def build() -> App:
     return app
 
 
-def _with_default_runs(words: list[str]) -> list[str]:
-    """`--resume` and `--failed` may stand without their RUN, also before a path."""
+def _with_defaults(words: list[str]) -> list[str]:
+    """`--resume` and `--failed` may stand without their RUN, and `--ray` without its address, also before a path."""
     filled = list(words)
     for at, word in enumerate(words):
         after = words[at + 1] if at + 1 < len(words) else "-"
         is_path = after.partition("::")[0].endswith(".py") or Path(after).is_dir()
         if word in _OF_THE_LAST_RUN and (after.startswith("-") or is_path):
             filled[at] += "=last"
+        elif word == "--ray" and not re.fullmatch(_ADDRESS, after):
+            filled[at] += "=auto"
+        elif word == "--ray" and Path(after).exists():
+            raise UsageError(f"{after} could be an address or a path: write --ray={after}, or --ray ./{after}")
     return filled
 
 
 def _dispatch(words: list[str]) -> int:
     try:
-        return build()(_with_default_runs(words), print_error=False, exit_on_error=False) or 0
+        return build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
     except CycloptsError as error:
         command = f"{words[0]} " if words and words[0] in _COMMANDS else ""
         return _complain(f"{error} See `trialkit {command}--help`.", 2)

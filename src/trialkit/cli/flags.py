@@ -49,7 +49,7 @@ def _parameter(option: Option) -> inspect.Parameter:
         group=GROUPS[option.group],
         help=option.help + shown,
         negative=None if turns_off else (),
-        metavar={int: "N", float: "X"}.get(first),
+        metavar="[ADDRESS]" if option.name == "ray" else {int: "N", float: "X"}.get(first),
     )
     annotation = Annotated[(list[kind] if option.repeatable else kind) | None, parameter]  # type: ignore[valid-type]
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -29,6 +29,7 @@ class Progress:
         self._verbosity = verbosity
         self._console = console(sys.stderr)
         self._is_live = live and verbosity >= 0 and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.follows_steps = self._is_live
         self._live: Any = None
         self._ended = threading.Event()
         self._counts: Counter[str] = Counter()

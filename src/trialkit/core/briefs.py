@@ -31,23 +31,35 @@ class Brief(Record, gc=False):
 
 
 def brief_of(result: Result) -> Brief:
-    trial, status, grades = result.trial, result.status, result.standing
-    valueless = {measure: grade for measure, grade in grades.items() if grade.value is None}
+    trial, status = result.trial, result.status
+    scores, optional, skipped, broken = {}, [], [], {}
+    for measure, grade in result.standing.items():
+        if grade.value is not None:
+            scores[measure] = grade.value
+        elif grade.error:
+            broken[measure] = grade.error.type
+        elif grade.source != "manual":
+            skipped.append(measure)
+        if not grade.required:
+            optional.append(measure)
     error = result.error if status == "errored" else None
-    timed = trial.ended in ("returned", "failed") and bool(trial.started or trial.duration)  # An import may not be.
-    faults = result.faults() if status in ("failed", "errored") else ()
+    timed = trial.ended in ("returned", "failed") and (trial.started or trial.duration)  # An import may not be.
     return Brief(
         trial.id,
         trial.repeat,
         status,
-        scores={measure: grade.value for measure, grade in grades.items() if grade.value is not None},
+        scores=scores,
         output=digest(trial.output) if trial.ended == "returned" else None,
         duration=round(trial.duration, 6) if timed else None,
-        optional=tuple(measure for measure, grade in grades.items() if not grade.required),
-        skipped=tuple(m for m, grade in valueless.items() if not grade.error and grade.source != "manual"),
-        broken={measure: grade.error.type for measure, grade in valueless.items() if grade.error},
+        optional=tuple(optional),
+        skipped=tuple(skipped),
+        broken=broken,
         error=error.source if error else None,
-        faults=tuple((clip(cause, 200), clip(detail, 300)) for cause, detail in faults),
+        faults=_faults(result) if status in ("failed", "errored") else (),
         metrics=trial.metrics,
-        spend=spend_by_purpose(trial.spans),
+        spend=spend_by_purpose(trial.spans) if trial.spans else {},
     )
+
+
+def _faults(result: Result) -> tuple[tuple[str, str], ...]:
+    return tuple((clip(cause, 200), clip(detail, 300)) for cause, detail in result.faults())

@@ -102,3 +102,8 @@ class Secrets:
         encoded = msgspec.json.encode(record)
         clean = self.mask_bytes(encoded)
         return record if clean == encoded else msgspec.json.decode(clean, type=type(record))
+
+    def each_masked(self, records: list[T]) -> list[T]:
+        """Few hold a secret, so one look at them all comes first."""
+        encoded = msgspec.json.encode(records)
+        return records if self.mask_bytes(encoded) == encoded else list(map(self.masked, records))

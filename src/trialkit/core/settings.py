@@ -29,6 +29,9 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
 
     concurrency: Annotated[int, flag("How", "Trials in flight at once.", "--concurrency", "-j", ge=1, le=10_000)] = 16
     workers: Annotated[int, flag("How", "Run trials in this many processes, which can be killed.", ge=0, le=256)] = 0
+    ray: Annotated[
+        str | bool, flag("How", "Run trials on a Ray cluster: HOST:PORT, ray://HOST:PORT, local or off.")
+    ] = False
     timeout: Annotated[float, flag("How", "Seconds for the function, and for each scorer. 0 is no limit.", ge=0)] = 600
     retries: Annotated[int, flag("How", "More tries of a step that met an outside error.", ge=0, le=100)] = 1
     budget: Annotated[float | None, flag("How", "US dollars after which no model call starts.")] = None
@@ -64,6 +67,8 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     outputs: dict[str, Column] = {}
     models: dict[str, Alias] = {}
     executor: str | None = None
+    ray_files: list[str] = []
+    """Patterns, as in .gitignore, of ignored files that go to Ray's nodes all the same. `!` keeps a file back."""
     base_setup: str | None = None
     baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=AGE)] = 7
     """Days, or a number with a unit."""
@@ -79,6 +84,12 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
         if self.budget is not None and not self.budget >= 0:
             raise ValueError(f"budget is a number of US dollars, not {self.budget}")
         thresholds(self.fail_under)
+
+    @property
+    def cluster(self) -> str:
+        """The address of the Ray cluster, "auto" for whichever there is, or nothing."""
+        word = str(self.ray).lower()
+        return "" if word in ("", "off", "false", "0") else "auto" if word in ("on", "true", "1") else str(self.ray)
 
     def over(self, name: str, own: Any) -> Any:
         """The setting for an eval whose own option is `own`: flag, environment, eval, then file."""

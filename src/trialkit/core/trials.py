@@ -66,17 +66,24 @@ class Result(Record):
         trial = self.trial
         if trial.ended in ("errored", "cancelled"):
             return trial.ended
-        required = [grade for grade in self.standing.values() if grade.required]
-        verdicts = [check.passed for check in trial.checks] + [g.passed for g in required if g.passed is not None]
-        if trial.ended == "failed" or not all(verdicts):
+        judged, failed = bool(trial.checks), trial.ended == "failed"
+        required = broken = due = False
+        for check in trial.checks:
+            failed |= not check.passed
+        for grade in self.grades if len(self.grades) < 2 else self.standing.values():
+            if grade.required:
+                required = True
+                judged |= grade.passed is not None
+                failed |= grade.passed is False
+                broken |= grade.error is not None
+                due |= grade.source == "manual" and grade.value is None
+        if failed:
             return "errored" if trial.error else "failed"
         if trial.ended == "skipped":
             return "skipped"
-        if any(grade.error for grade in required):
+        if broken:
             return "errored"
-        if any(grade.source == "manual" and grade.value is None for grade in required):
-            return "unscored"
-        return "passed" if verdicts or (trial.output is None and not required) else "unscored"
+        return "passed" if not due and (judged or (trial.output is None and not required)) else "unscored"
 
     @property
     def error(self) -> Failure | None:
@@ -117,9 +124,9 @@ class Job(Record):
     manual: tuple[Grade, ...] = ()
     """Grades that people gave the earlier trial, which still stand."""
 
-    def blank(self) -> Trial:
+    def blank(self, started: float = 0.0) -> Trial:
         """The trial as it stands until it has run: cancelled."""
-        return Trial(self.id, self.eval, self.case.id, self.variant, self.repeat, self.purpose)
+        return Trial(self.id, self.eval, self.case.id, self.variant, self.repeat, self.purpose, started=started)
 
 
 def trial_id(run: str, eval: str, case: str, variant: Variant, repeat: int, purpose: Purpose = "system") -> str:

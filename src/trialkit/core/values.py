@@ -29,7 +29,7 @@ def plain(value: Any, *, strict: bool = False) -> Any:
     names, and lone surrogates their escapes. What is left (a cycle, an arbitrary object) is described in text or, with
     `strict`, raises NotPlain.
     """
-    return _plain(value, strict, ())
+    return value if type(value) is str and value.isascii() else _plain(value, strict, ())
 
 
 def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
@@ -55,8 +55,11 @@ def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
 
 
 def _composite(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
-    if isinstance(value, Mapping):
-        return {text_of(_plain(k, strict, parents)): _plain(v, strict, parents) for k, v in list(value.items())}
+    if type(value) is dict or isinstance(value, Mapping):
+        return {
+            k if type(k) is str and k.isascii() else text_of(_plain(k, strict, parents)): _plain(v, strict, parents)
+            for k, v in list(value.items())
+        }
     if isinstance(value, list | tuple | deque | range):
         return [_plain(item, strict, parents) for item in value]
     if isinstance(value, Set):
@@ -112,7 +115,7 @@ def digest(data: Any) -> str:
 
 def fresh(data: Any) -> Any:
     """A copy of plain data that its receiver is free to change."""
-    return msgspec.json.decode(msgspec.json.encode(data)) if isinstance(data, list | dict) else data
+    return msgspec.json.decode(msgspec.json.encode(data)) if isinstance(data, (list, dict)) else data
 
 
 def text_of(data: Any) -> str:

@@ -17,6 +17,8 @@ RESERVED = ("case", "trial", "sandbox", "output")
 def typed(call: Bound, name: str, data: Any) -> Any:
     """A copy of plain data for a parameter, as the type that its annotation names."""
     annotation = call.parameters[name].annotation
+    if annotation is Any:
+        return fresh(data)
     try:
         return convert(fresh(data), annotation)
     except (ValueError, TypeError) as error:

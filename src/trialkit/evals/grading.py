@@ -20,7 +20,7 @@ class BadScore(ValueError):
 
 def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
     """One grade or, from a dict, one for each key. `blank` has all but the verdict."""
-    if not isinstance(returned, Mapping):
+    if type(returned) in (Score, bool, float) or not isinstance(returned, Mapping):
         return [_grade(returned, blank, pass_at)]
     if not returned or not all(isinstance(name, str) and name for name in returned):
         raise BadScore(f'"{blank.name}" returned {clip(repr(returned), 80)}: a dict maps names to scores')
@@ -30,8 +30,15 @@ def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
 def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
     if isinstance(returned, Skip):
         return replace(blank, reason=plain(str(returned)))
-    value: Any
     value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
+    value = value if type(value) is bool else _number(value, blank.name)
+    passed = value if isinstance(value, bool) else value >= pass_at - 1e-12
+    if not (reason or passed or isinstance(value, bool)):
+        reason = f"{value:.4g} is under {pass_at:g}"
+    return replace(blank, value=float(value), passed=passed, reason=plain(clip_middle(str(reason or ""), _MOST_REASON)))
+
+
+def _number(value: Any, name: str) -> bool | float:
     if type(value).__module__ == "numpy" and not value.shape:
         value = value.item()
     elif type(value).__name__ == "Decimal" and value.is_finite():
@@ -40,8 +47,5 @@ def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
         hint = (
             " Is a `return` missing?" if value is None else " Note a quantity with tk.metric." * isinstance(value, Real)
         )
-        raise BadScore(f'"{blank.name}" gave {clip(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
-    passed = value if isinstance(value, bool) else float(value) >= pass_at - 1e-12
-    if not (reason or passed or isinstance(value, bool)):
-        reason = f"{float(value):.4g} is under {pass_at:g}"
-    return replace(blank, value=float(value), passed=passed, reason=plain(clip_middle(str(reason or ""), _MOST_REASON)))
+        raise BadScore(f'"{name}" gave {clip(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
+    return value if isinstance(value, bool) else float(value)

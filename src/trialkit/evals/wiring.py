@@ -20,6 +20,7 @@ class Wired:
 
     def __init__(self, eval: Eval, settings: Settings, selection: Selection) -> None:
         self.eval = eval
+        self.runs_alone = eval.runs_alone
         self.fixtures = fixtures_in(eval.namespaces)
         self.timeout: float = 0 if settings.pdb else settings.over("timeout", eval.timeout)
         self.running = self.with_fixtures([eval.call, *([eval.clock] if isinstance(eval.clock, Bound) else [])])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
+from trialkit.core.briefs import Brief
 from trialkit.core.failures import Failure
 from trialkit.core.runs import Run
 from trialkit.core.trials import Job, Result
@@ -29,7 +30,7 @@ class Observer(Protocol):
 
     def stepped(self, trial: str, step: str) -> None: ...
 
-    def finished(self, place: Place, result: Result) -> None:
+    def finished(self, result: Result, brief: Brief) -> None:
         """Called once the result is in the store."""
 
     def flush(self) -> None: ...
@@ -99,8 +100,8 @@ class Coordinator:
     def commit(self) -> None:
         batch, self._uncommitted = self._uncommitted, []
         if batch:
-            for place, result in self._store.trials.commit(self._run.id, batch):
-                self._observer.finished(place, result)
+            for result, brief in self._store.trials.commit(self._run.id, batch):
+                self._observer.finished(result, brief)
         self._observer.flush()
 
 

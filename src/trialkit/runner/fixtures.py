@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from trialkit.core.values import plain
 from trialkit.evals.fixtures import Fixture
+from trialkit.runner.calls import Call, Ended
 from trialkit.runner.lasting import Lasting
-from trialkit.runner.steps import Ended, Steps
+from trialkit.runner.steps import Steps
 from trialkit.tracing.running import PURPOSE, STEP, Running
 
 Caller = Callable[[Callable[[], Any], bool], Awaitable[Ended]]
@@ -68,21 +69,20 @@ class Shared:
         self._steps = steps
         self._fixture = fixture
         self._thread = steps.take_thread()
-        self._making = asyncio.create_task(set_up(fixture, arguments, self._call))
+        self._making = steps.spawn(set_up(fixture, arguments, self._call))
 
     def _call(self, function: Callable[[], Any], is_async: bool) -> Awaitable[Ended]:
-        return self._steps.call(function, None if is_async else self._thread, self._context, None, 0)
+        return Call(function, None if is_async else self._thread, self._context)
 
     async def value(self, trial: Running) -> Any:
         """One that failed is not tried again: each trial that needs it gets the same error."""
-        try:
-            return (await asyncio.shield(self._making)).value
-        finally:
-            self.lasting.pass_on(trial)
+        while not self._making.done():
+            await Call(lambda: asyncio.wrap_future(self._making), None, Context())
+        self.lasting.pass_on(trial)
+        return self._making.result().value
 
     async def close(self) -> list[str]:
         if not self._making.done():
-            self._making.cancel()
             return []
         checks, made_earlier = self.lasting.step.checks, len(self.lasting.step.checks)
         error = None if self._making.exception() else await clean_up(self._fixture, self._making.result(), self._call)

@@ -1,5 +1,7 @@
 """Work that belongs to no one trial: a shared fixture's, or that of threads and tasks that outlive their step."""
 
+import threading
+
 from msgspec.structs import replace
 
 from trialkit.core.failures import Failure
@@ -12,6 +14,7 @@ class Lasting:
     def __init__(self, name: str, first: Running) -> None:
         job = replace(first.job, id=name, repeat=0, purpose="system", earlier=None)
         self.step = Step(Running(job, first.settings, first.host, first.loop), name)
+        self._lock = threading.Lock()
 
     def pass_on(self, trial: Running, known: Failure | None = None) -> None:
         """Make a trial answer for a halt, and for a miss in the cache other than the one that was `known`."""
@@ -26,10 +29,10 @@ class Lasting:
         own = self.step.running
         if not (own.spans or own.logs):
             return
-        ended = [span for span in list(own.spans.values()) if span.duration is not None]
+        with self._lock:
+            ended = [own.spans.pop(id) for id, span in own.spans.copy().items() if span.duration is not None]
+            logs, own.logs = own.logs, []
         ids: dict[int | None, int] = {span.id: next(trial.span_ids) for span in ended}
         for span in ended:
-            del own.spans[span.id]
             trial.spans[ids[span.id]] = replace(span, id=ids[span.id], parent=ids.get(span.parent))
-        logs, own.logs = own.logs, []
         trial.logs += logs

@@ -27,10 +27,6 @@ class Mailbox(Generic[T]):
             with suppress(RuntimeError):  # An abandoned thread may outlive the loop.
                 self._loop.call_soon_threadsafe(self.drain, context=self._context)
 
-    def leave(self, item: T) -> None:
-        """Put an item that can wait for the next one, or for the loop's own call of `drain`."""
-        self._items.append(item)
-
     def drain(self) -> None:
         self._woken = False
         while self._items:

@@ -9,11 +9,13 @@ from trialkit.core.failures import Failure
 from trialkit.core.trials import Job, Result
 from trialkit.runner.executor import Outcome, Stage
 from trialkit.runner.instruments import instruments
-from trialkit.runner.links import ProcessLink, ThreadLink
-from trialkit.runner.supervised import Connect, Lost, Supervised, Unusable
+from trialkit.runner.links import ProcessLink
+from trialkit.runner.supervised import Connect, Lost, Stranded, Supervised, Unusable
+from trialkit.runner.thread_link import ThreadLink
 
 _LOOK_EVERY = 0.05
 _CRASHES = 2  # A trial that kills this many workers, on its own each time, is errored.
+_STRANDINGS = 10
 
 
 class Pool:
@@ -25,7 +27,7 @@ class Pool:
         self._size = size or settings.workers or 1
         self._connect: Connect = connect or (ProcessLink if settings.workers else ThreadLink)
         self._workers: list[Supervised] = []
-        self._waiting_alone = 0
+        self._waiting = self._waiting_alone = 0
         self._changed = asyncio.Event()
         self._warnings: list[str] = []
         self._instruments = ExitStack()
@@ -34,8 +36,8 @@ class Pool:
         self._watching = asyncio.create_task(self._watch())
 
     async def run(self, job: Job) -> Outcome:
-        alone, crashes = self._stage.evals[job.eval].eval.runs_alone, 0
-        while worker := await self._acquire(alone):
+        alone, crashes, strandings = self._stage.evals[job.eval].runs_alone, 0, 0
+        while worker := self._at_once(alone) or await self._acquire(alone):
             try:
                 return await worker.start(job)
             except Unusable as error:
@@ -45,11 +47,27 @@ class Pool:
                 if lost.sole and (lost.death is None or crashes == _CRASHES):
                     return Outcome(_result_of(job, lost))
                 alone = True
+            except Stranded as error:
+                if (strandings := strandings + 1) == _STRANDINGS:
+                    return Outcome(Result(job.blank()), halted=f"a trial lost its node {_STRANDINGS} times: {error}")
             finally:
                 self._release(worker)
+            self._stage.host.forget(job.id)  # Or the next try would wait for what the lost one holds.
         return Outcome(Result(job.blank()))
 
+    def _at_once(self, alone: bool) -> Supervised | None:
+        """The usual case, at little cost: all the workers are there, and no trial needs one to itself."""
+        if alone or self._waiting_alone or len(self._workers) != self._size or self._stage.stopping():
+            return None
+        least = self._workers[0]
+        for worker in self._workers:
+            if worker.retired or worker.exclusive:
+                return None
+            least = worker if len(worker.jobs) < len(least.jobs) else least
+        return least
+
     async def _acquire(self, alone: bool) -> Supervised | None:
+        self._waiting += 1
         self._waiting_alone += alone
         try:
             while not self._stage.stopping():
@@ -59,6 +77,7 @@ class Pool:
                 await self._changed.wait()
             return None
         finally:
+            self._waiting -= 1
             self._waiting_alone -= alone
 
     def _free(self, alone: bool) -> Supervised | None:
@@ -74,8 +93,9 @@ class Pool:
         worker.exclusive = False
         if worker.retired and not worker.jobs and not worker.stopped.done():
             worker.stop()
-        self._changed.set()
-        self._changed.clear()
+        if self._waiting:
+            self._changed.set()
+            self._changed.clear()
 
     async def _watch(self) -> None:
         while True:

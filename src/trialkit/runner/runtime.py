@@ -2,19 +2,19 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 from trialkit.core.errors import Skip, Unmet, UsageError
-from trialkit.core.trials import Job
 from trialkit.evals.loading import load_evals
 from trialkit.evals.wiring import Wired
-from trialkit.runner.executor import Outcome, Setup
+from trialkit.runner.executor import Setup
 from trialkit.runner.fixtures import Shared
 from trialkit.runner.lasting import Lasting
 from trialkit.runner.steps import Steps
-from trialkit.runner.trial import run_trial
 from trialkit.tracing.host import Host
+from trialkit.tracing.running import Running
 
 
 class Runtime:
@@ -30,16 +30,23 @@ class Runtime:
         """Takes a trial's id, the name of the step that it begins, and that step's time limit."""
         self.loop = asyncio.get_running_loop()
         self.steps = Steps()
+        self.lock = threading.Lock()
+        """Trials go on side by side on several threads, and what they share must be made once."""
         self.shared: dict[Hashable, Shared] = {}
         self.strays: Lasting | None = None
         self.abandoned = False
         """A thread that ran out of time may still be running."""
 
-    async def run(self, job: Job) -> Outcome:
-        return await run_trial(self, job)
+    def strays_for(self, running: Running) -> Lasting:
+        with self.lock:
+            self.strays = self.strays or Lasting("strays", running)
+        return self.strays
 
     async def close(self) -> list[str]:
-        warnings = [warning for shared in reversed(self.shared.values()) for warning in await shared.close()]
+        self.steps.drop_all()
+        warnings = []
+        for shared in reversed(list(self.shared.values())):
+            warnings += await asyncio.wrap_future(self.steps.spawn(shared.close()))
         self.steps.close()
         if self.strays:
             self.strays.step.closed = True

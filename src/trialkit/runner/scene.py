@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from trialkit.core.cases import Variant, field_named
 from trialkit.core.errors import Skip
 from trialkit.core.outputs import Check
+from trialkit.core.trials import Result
 from trialkit.core.values import canonical, fresh
 from trialkit.evals.binding import typed
 from trialkit.evals.fixtures import Fixture
 from trialkit.evals.parameters import Bound
 from trialkit.evals.views import TrialView
+from trialkit.runner.calls import Call, Ended
 from trialkit.runner.fixtures import Caller, FixtureFailed, Made, Shared, clean_up, set_up
-from trialkit.runner.lasting import Lasting
-from trialkit.runner.steps import Ended
 from trialkit.runner.threads import StepThread
 from trialkit.tracing.running import STEP, Running, Step
 
@@ -36,7 +36,7 @@ class Scene:
         self._fixture_steps: list[Step] = []
         self._shared: set[Shared] = set()
         self._sandbox: Any = None
-        self._strays = runtime.strays = runtime.strays or Lasting("strays", running)
+        self._strays = runtime.strays or runtime.strays_for(running)
         running.strays = self._strays.step
 
     async def arguments(self, call: Bound, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
@@ -55,6 +55,8 @@ class Scene:
                 arguments[name] = wired.grid.value(name, job.variant[name])
             elif grading and name in grading:
                 arguments[name] = wired.grading.value(name, grading[name])
+            elif name in job.case.fields:
+                arguments[name] = typed(call, name, job.case.fields[name])
             elif (field := field_named(name, job.case.fields)) is not None:
                 arguments[name] = typed(call, name, job.case.fields[field])
         return arguments
@@ -62,20 +64,22 @@ class Scene:
     async def step(
         self, step: Step, function: Callable[[], Any], is_async: bool, limit: float, context: Context | None = None
     ) -> Ended:
-        runtime, context = self._runtime, context or copy_context()
+        runtime, context = self._runtime, Context() if context is None else context
         context.run(STEP.set, step)
         runtime.on_step(self.running.job.id, step.name, limit)
         if self._fixture_steps and not (is_async or self._thread):
             self._thread = runtime.steps.take_thread()
-        missed = self._strays.step.running.spoilt
+        strays = self._strays.step.running
+        missed = strays.spoilt
         thread = None if is_async else self._thread or runtime.steps.any_thread
-        ended = await runtime.steps.call(function, thread, context, step, limit)
-        self._strays.pass_on(self.running, missed)  # Any step that was in flight may have been waiting for that call.
+        ended = await Call(function, thread, context, step, limit)
+        if strays.halted or strays.spoilt:  # Any step that was in flight may have been waiting for that call.
+            self._strays.pass_on(self.running, missed)
         if step.abandoned and not is_async:
             self._thread, runtime.abandoned = None, True
         if ended.error and runtime.setup.settings.pdb:
             runtime.debug(ended.error)
-        return ended._replace(error=_in_our_terms(ended.error)) if ended.error else ended
+        return Ended(None, _in_our_terms(ended.error), ended.elapsed) if ended.error else ended
 
     async def _fixture(self, fixture: Fixture) -> Any:
         job = self.running.job
@@ -83,8 +87,9 @@ class Scene:
             key = (fixture, job.eval, canonical(job.variant)) if fixture.scope == "variant" else fixture
             arguments = await self.arguments(fixture.call)
             self._runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
-            if key not in self._runtime.shared:
-                self._runtime.shared[key] = Shared(self._runtime.steps, fixture, arguments, self.running)
+            with self._runtime.lock:
+                if key not in self._runtime.shared:
+                    self._runtime.shared[key] = Shared(self._runtime.steps, fixture, arguments, self.running)
             self._shared.add(shared := self._runtime.shared[key])
             return await shared.value(self.running)
         if fixture not in self._fixtures:
@@ -111,13 +116,16 @@ class Scene:
             self._sandbox = ended.value
         return self._sandbox
 
-    async def clean_up(self, passed: bool) -> tuple[BaseException | None, list[Check]]:
+    async def clean_up(self, result: Result | None = None) -> tuple[BaseException | None, list[Check]]:
         """Undo all, whatever fails. Returns the first error, and the checks that the fixtures made."""
+        if not (self._fixture_steps or self._shared or self._sandbox):
+            self._strays.hand_over(self.running)
+            return None, []
         errors = []
         for fixture, made in reversed(self._fixtures.items()):
             errors.append(await clean_up(fixture, made, self._caller(fixture)))
         if self._sandbox:
-            setup = self._runtime.setup
+            setup, passed = self._runtime.setup, not result or result.status == "passed"
             keep = setup.settings.keep_sandboxes in (("all",) if passed else ("all", "failed"))
             close = partial(self._sandbox.close, Path(setup.folder, "sandboxes", self.running.job.id) if keep else None)
             errors.append((await self.step(Step(self.running, "sandbox"), close, True, 0)).error)

@@ -1,7 +1,7 @@
 """Runs an eval's scorers on a trial's stored output."""
 
 from collections.abc import Mapping
-from contextvars import copy_context
+from contextvars import Context
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from trialkit.core.trials import Result, Trial
 from trialkit.evals.definition import Scorer
 from trialkit.evals.grading import BadScore, grades_from
 from trialkit.evals.tracebacks import failure_of
+from trialkit.runner.calls import Ended
 from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.scene import Scene
-from trialkit.runner.steps import Ended
 from trialkit.tracing.running import PARENT, PURPOSE, Step
 
 _FINAL = {"CacheMiss", BadScore.__name__, "NoVerdict"}
@@ -29,15 +29,16 @@ async def score(scene: Scene, trial: Trial) -> Result:
     tries: list[Failure] = []
     scene.view.duration = trial.duration
     for scorer, cell in scene.wired.gradings:
-        scene.view.scores = _visible(grades, cell)
+        scene.view.scores = _visible(grades, cell) if grades else {}
         for retries_left in range(scene.running.settings.retries, -1, -1):
-            given = await _run(scene, scorer, cell, trial, {"pass_rate", *(grade.measure for grade in grades)})
+            given = await _run(scene, scorer, cell, trial, grades)
             error = given[0].error
             if not (retries_left and error and error.type not in _FINAL) or scene.running.halted:
                 break
             tries.append(error)
         grades += given
-    grades += [Grade(due.name, required=due.required, source="manual") for due in scene.wired.eval.manual_scores]
+    for due in scene.wired.eval.manual_scores:
+        grades.append(Grade(due.name, required=due.required, source="manual"))
     grades += scene.running.job.manual
     return Result(replace(trial, tries=(*trial.tries, *tries)) if tries else trial, tuple(grades))
 
@@ -49,7 +50,7 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
     return in_cell | {grade.measure: value for grade, value in valued}
 
 
-async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, taken: set[str]) -> list[Grade]:
+async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
     step = Step(scene.running, f"scorer {blank.measure}", scoring=True)
     try:
@@ -66,8 +67,9 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, taken:
         return [replace(blank, error=spoilt)]
     try:
         grades = grades_from(_returned(ended, step), blank, scorer.pass_at)
-        if clash := next((grade for grade in grades if grade.measure in taken), None):
-            raise BadScore(f'"{scorer.name}" gave a score "{clash.name}", and that name is taken')
+        for grade in grades:
+            if grade.measure == "pass_rate" or (earlier and any(grade.measure == each.measure for each in earlier)):
+                raise BadScore(f'"{scorer.name}" gave a score "{grade.name}", and that name is taken')
     except BaseException as error:
         if isinstance(error, Halted):
             scene.running.halted = scene.running.halted or str(error)
@@ -84,8 +86,9 @@ def _returned(ended: Ended, step: Step) -> object:
         given = ended.value.values() if isinstance(ended.value, Mapping) else [ended.error or ended.value]
         if not any(isinstance(each, Skip) for each in given):
             raise BadScore("tk.skip does not end a scorer, and this one went on past it. Write: return tk.skip(why)")
-    if unmet := next((check for check in step.checks if not check.passed), None):
-        return Score(False, ": ".join(filter(None, [unmet.name, unmet.reason])))
+    for check in step.checks:
+        if not check.passed:
+            return Score(False, ": ".join(filter(None, [check.name, check.reason])))
     if isinstance(ended.error, AssertionError):
         return Score(False, failure_of(ended.error, "scorer").message)
     if ended.error and not isinstance(ended.error, Skip | Unmet):
@@ -95,7 +98,7 @@ def _returned(ended: Ended, step: Step) -> object:
 
 async def _traced(scene: Scene, step: Step, function: partial[object], scorer: Scorer, name: str) -> tuple[Ended, bool]:
     """Call a scorer under a span of its own, which is kept only if something happened inside it."""
-    running, context = scene.running, copy_context()
+    running, context = scene.running, Context()
     id, start, before = next(running.span_ids), running.now(), len(running.spans)
     running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
     context.run(PURPOSE.set, "judge")

@@ -1,180 +1,196 @@
-"""Calls the user's code, sync or async, within a time limit, and survives whatever it does."""
+"""Takes trials from one call of the user's code to the next, within time limits, and survives whatever that code does.
+
+Handing over between threads costs more than a quick step. So a trial goes on wherever its last call ended, and moves
+only when the next one belongs elsewhere: sync steps follow each other on one thread, and async steps on the loop.
+"""
 
 import asyncio
-import inspect
-import math
+import operator
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import Context
+from functools import partial
+from inspect import isawaitable
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
+from trialkit.core.scores import Score
+from trialkit.runner.calls import Call, Course, Ended
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.threads import AnyThread, StepThread
-from trialkit.tracing.running import Step
+
+T = TypeVar("T")
 
 _UNWIND = 0.5  # Seconds that a cancelled coroutine gets to clean up.
 _NOTICEABLE = 0.005
-_TICK = 0.01
-
-
-class TimedOut(BaseException):
-    def __init__(self, limit: float) -> None:
-        super().__init__(f"no answer within {limit:g} s")
-
-
-class Ended(NamedTuple):
-    value: Any = None
-    error: BaseException | None = None
-    elapsed: float = 0.0
-
-
-class _Alarms:
-    """One timer for all waiters. Nearly every step ends in time, and a timer for each costs more than a quick step."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._due: dict[asyncio.Future[None], float] = {}
-        self._timer: asyncio.TimerHandle | None = None
-        self._next = math.inf
-
-    def set(self, waiter: "asyncio.Future[None]", seconds: float) -> None:
-        due = self._due[waiter] = self._loop.time() + seconds
-        if due < self._next:
-            self._arm(due)
-
-    def clear(self, waiter: "asyncio.Future[None]") -> None:
-        self._due.pop(waiter, None)
-
-    def _arm(self, due: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._next, self._timer = due, self._loop.call_at(due, self._ring, context=Context())
-
-    def _ring(self) -> None:
-        now, self._next = self._loop.time(), math.inf
-        for waiter in [waiter for waiter, due in self._due.items() if due <= now]:
-            del self._due[waiter]
-            if not waiter.done():
-                waiter.set_result(None)
-        if self._due:
-            self._arm(max(min(self._due.values()), now + _TICK))
-
-
-class _Pending:
-    """A step that is under way."""
-
-    queued = False
-    """It waits for a thread, which is not its own time."""
-    ended: Ended | None = None
-    waiter: "asyncio.Future[None] | None" = None
-
-    def end(self, ended: Ended) -> None:
-        self.ended = ended
-        if self.waiter and not self.waiter.done():
-            self.waiter.set_result(None)
+_TICK = 0.025
+_DATA = {str, bool, int, float, dict, list, type(None), Score}
 
 
 class Steps:
-    """Belongs to one event loop. Async steps run on it, and sync steps on daemon threads."""
+    """Made on the event loop that async steps run on. Sync steps run on daemon threads."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._idle: list[StepThread] = []
         self.any_thread = AnyThread()
-        self._finished: Mailbox[tuple[_Pending, Ended]] = Mailbox(lambda done: done[0].end(done[1]))
-        self._alarms = _Alarms()
+        self._to_loop: Mailbox[Callable[[], None]] = Mailbox(operator.call)
+        self._calls: dict[Call, Course] = {}
+        """Those under way. The call's end and its time limit race to take it out, and the winner goes on."""
+        self._between: set[Course] = set()
+        self._lingering: set[Course] = set()
         self._blocked = 0.0
         """Seconds for which async steps have held the loop."""
+        self._timer = self._loop.call_later(_TICK, self._watch, context=Context())
+
+    def start(self, course: Course, on_loop: bool) -> None:
+        """From any thread. `on_loop` says where its first call is likely to run."""
+        if on_loop:
+            self._to_loop.put(partial(self._go_on, course, None, None))
+        else:
+            self.any_thread.put(partial(self._go_on, course, None, self.any_thread))
+
+    def spawn(self, work: Awaitable[T]) -> Future[T]:
+        """Start a course for the sake of its result."""
+        result: Future[T] = Future()
+        result.set_running_or_notify_cancel()
+
+        async def course() -> None:
+            try:
+                result.set_result(await work)
+            except Exception as error:
+                result.set_exception(error)
+
+        self.start(course(), on_loop=True)
+        return result
+
+    def stuck(self) -> bool:
+        """Whether a course has been between calls since the last look: the user's `__repr__` or validator may hang."""
+        before, self._lingering = self._lingering, self._between.copy()
+        return not before.isdisjoint(self._lingering)
 
     def take_thread(self) -> StepThread:
-        return self._idle.pop() if self._idle else StepThread()
+        with suppress(IndexError):
+            return self._idle.pop()
+        return StepThread()
 
     def give_back(self, thread: StepThread) -> None:
         self._idle.append(thread)
 
+    def drop_all(self) -> None:
+        """End the courses that are under way."""
+        for call in self._calls.copy():
+            if course := self._calls.pop(call, None):
+                course.close()
+                if call.task:
+                    call.task.cancel()
+
     def close(self) -> None:
+        self._timer.cancel()
         self.any_thread.close()
         for idle in self._idle:
             idle.work.put(None)
         for idle in self._idle:
             idle.thread.join()
 
-    async def call(
-        self,
-        function: Callable[[], Any],
-        thread: StepThread | AnyThread | None,
-        context: Context,
-        step: Step | None,
-        limit: float,
-    ) -> Ended:
-        """Call `function` on `thread`, or on the loop where there is none, and await what it returns if need be."""
-        if thread:
-            pending = _Pending()
-            pending.queued = True
-            thread.put(lambda: self._finished.put((pending, context.run(_guarded, function, step, pending))))
-            ended = await self._within(pending, step, limit, lambda: 0.0)
-            if not pending.ended and isinstance(thread, StepThread):
-                thread.work.put(None)
-            if not inspect.isawaitable(ended.value):
-                return ended
-            return await self._awaited(lambda: ended.value, context, step, limit, fresh=False)
-        return await self._awaited(function, context, step, limit, fresh=True)
-
-    async def _awaited(
-        self, function: Callable[[], Any], context: Context, step: Step | None, limit: float, fresh: bool
-    ) -> Ended:
-        own = [self._blocked]  # What had been blocked before it began, and what it has blocked itself.
-
-        pending = _Pending()
-
-        async def guarded() -> None:
-            task.remove_done_callback(unbegun)
-            if fresh and step:
-                step.restart()
-                own[0] = self._blocked
+    def _go_on(self, course: Course, ended: Ended | None, here: StepThread | AnyThread | None) -> None:
+        """`here` is the caller's thread, or None for the loop's."""
+        while True:
+            self._between.add(course)
             try:
-                value = await self._metered(function(), own)
-                while isinstance(value, Coroutine):
-                    value = await self._metered(value, own)
-            except BaseException as error:
-                return pending.end(Ended(None, error, step.elapsed() if step else 0))
-            return pending.end(Ended(value, None, step.elapsed() if step else 0))
-
-        task = self._loop.create_task(guarded(), context=context)
-        # The user's code can cancel any task, even before it begins.
-        task.add_done_callback(unbegun := lambda _: pending.end(Ended(None, asyncio.CancelledError())))
-        try:
-            # One async step that blocks the loop must not time the others out.
-            ended = await self._within(pending, step, limit, lambda: self._blocked - own[0])
-        except asyncio.CancelledError:
-            task.cancel()
-            raise
-        if not task.done():
-            task.cancel()
-            await asyncio.wait([task], timeout=_UNWIND)
-        return ended
-
-    async def _within(self, pending: _Pending, step: Step | None, limit: float, excused: Callable[[], float]) -> Ended:
-        left = limit - step.elapsed() if limit and step else math.inf
-        while not pending.ended and left + excused() > 0:
-            waiter = pending.waiter = self._loop.create_future()
-            if left < math.inf:
-                self._alarms.set(waiter, max(left + excused(), _TICK))
-            try:
-                await waiter
+                call: Call = course.send(ended)
+            except StopIteration:
+                return None
             finally:
-                self._alarms.clear(waiter)
-            if step and limit and not (pending.ended or pending.queued):
-                left = limit - step.elapsed()
-        if pending.ended and (left == math.inf or pending.ended.elapsed - excused() <= limit):
-            return pending.ended
-        assert step
-        step.closed = step.abandoned = True
-        return Ended(None, TimedOut(limit), limit)
+                self._between.discard(course)
+            self._calls[call] = course
+            if not call.thread:
+                return self._to_loop.put(partial(self._as_task, call)) if here else self._as_task(call)
+            if call.thread is not here:
+                return self._hand_over(call, call.thread)
+            if not (ended := self._called(call)):
+                return None
+
+    def _hand_over(self, call: Call, thread: StepThread | AnyThread) -> None:
+        course = self._calls[call]
+
+        def work() -> None:
+            if ended := self._called(call):
+                self._go_on(course, ended, thread)
+
+        thread.put(work)
+
+    def _called(self, call: Call) -> Ended | None:
+        """Make a sync call. None if the course goes on elsewhere."""
+        call.begin()
+        try:
+            value = call.context.run(call.function)
+        except BaseException as error:
+            return self._claimed(call, call.ended(None, error))
+        if type(value) in _DATA or not isawaitable(value):
+            return self._claimed(call, call.ended(value, None))
+        call.function, call.blocked, call.thread = lambda: value, self._blocked, None
+        self._to_loop.put(partial(self._as_task, call))
+        return None
+
+    def _as_task(self, call: Call) -> None:
+        if course := self._calls.get(call):
+            call.task = self._loop.create_task(self._awaited(call, course), context=call.context)
+
+    async def _awaited(self, call: Call, course: Course) -> None:
+        if not call.begun:
+            call.blocked = self._blocked
+            call.begin()
+        try:
+            value = await self._metered(call.function(), call)
+            while type(value) not in _DATA and isinstance(value, Coroutine):
+                value = await self._metered(value, call)
+        except BaseException as error:
+            ended = call.ended(None, error)
+        else:
+            ended = call.ended(value, None)
+        if claimed := self._claimed(call, ended):
+            self._go_on(course, claimed, None)
+
+    def _claimed(self, call: Call, ended: Ended) -> Ended | None:
+        if not self._calls.pop(call, None):
+            return None
+        return call.given_up() if 0 < call.limit < ended.elapsed and self._is_late(call, ended.elapsed) else ended
+
+    def _is_late(self, call: Call, elapsed: float) -> bool:
+        """One async step that blocks the loop must not time the others out."""
+        return elapsed - (0 if call.thread else self._blocked - call.blocked) > call.limit
+
+    def _watch(self) -> None:
+        """One timer for all calls. Nearly every one ends in time, and a timer for each costs more than a quick step."""
+        self._timer = self._loop.call_later(_TICK, self._watch)
+        for call in self._calls.copy():
+            if call.task and call.task.done():  # The user's code can cancel any task, even before it begins.
+                if course := self._calls.pop(call, None):
+                    self._go_on(course, Ended(None, asyncio.CancelledError()), None)
+            elif call.begun and call.limit and call.step and self._is_late(call, call.step.elapsed()):
+                self._give_up(call)
+
+    def _give_up(self, call: Call) -> None:
+        if not (course := self._calls.pop(call, None)):
+            return
+        ended, going = call.given_up(), [course]
+
+        def go_on(*_: object) -> None:
+            if going:
+                self._go_on(going.pop(), ended, None)
+
+        if isinstance(call.thread, StepThread):
+            call.thread.work.put(None)
+        if call.task:
+            call.task.cancel()
+            call.task.add_done_callback(go_on)
+        self._loop.call_later(_UNWIND if call.task else 0, go_on)
 
     @types.coroutine
-    def _metered(self, awaitable: Awaitable[Any], own: list[float]) -> Generator[Any, Any, Any]:
+    def _metered(self, awaitable: Awaitable[Any], call: Call) -> Generator[Any, Any, Any]:
         """Await, noting for how long each stretch between two awaits holds the loop."""
         inner = awaitable.__await__()
         advance: Callable[[Any], Any] = inner.send
@@ -188,19 +204,8 @@ class Steps:
             finally:
                 if (held := monotonic() - began) > _NOTICEABLE:
                     self._blocked += held
-                    own[0] += held
+                    call.blocked += held
             try:
                 advance, given = inner.send, (yield waiting_for)
             except BaseException as error:
                 advance, given = inner.throw, error
-
-
-def _guarded(function: Callable[[], Any], step: Step | None, pending: _Pending) -> Ended:
-    if step:
-        step.restart()
-    pending.queued = False
-    try:
-        value = function()
-    except BaseException as error:
-        return Ended(None, error, step.elapsed() if step else 0)
-    return Ended(value, None, step.elapsed() if step else 0)

@@ -29,6 +29,10 @@ class Lost(Exception):
         """No other job could have done it."""
 
 
+class Stranded(Exception):
+    """A job's machine was lost, which is no trial's doing."""
+
+
 class Unusable(Exception):
     """No worker will be able to run a trial."""
 
@@ -49,7 +53,7 @@ class Supervised:
         self.link = connect(stage, self._receive)
 
     def start(self, job: Job) -> asyncio.Future[Outcome]:
-        done = self.jobs[job.id] = asyncio.get_running_loop().create_future()
+        done = self.jobs[job.id] = asyncio.Future()
         self._timeout = self._stage.evals[job.eval].timeout
         self.link.send(Start(job))
         return done
@@ -63,16 +67,16 @@ class Supervised:
             return
         self._heard = monotonic()
         match message:
-            case Stepped(trial, name):
-                self._steps[trial] = message
-                self._stage.on_step(trial, name)
+            case Stepped() if message.trial in self.jobs:
+                self._steps[message.trial] = message
+                self._stage.on_step(message.trial, message.name)
+            case Done():
+                self._steps.pop(trial := message.outcome.result.trial.id, None)
+                self.retired |= message.abandoned and self.link.remote
+                if not (done := self.jobs.pop(trial)).done():
+                    done.set_result(message.outcome)
             case Cleaning(busy):
                 self._cleaning = busy
-            case Done(outcome, abandoned):
-                self._steps.pop(outcome.result.trial.id, None)
-                self.retired |= abandoned and self.link.remote
-                if not (done := self.jobs.pop(outcome.result.trial.id)).done():
-                    done.set_result(outcome)
             case Ask():
                 self._asks.add(task := asyncio.create_task(self._answer(message)))
                 task.add_done_callback(self._asks.discard)
@@ -94,16 +98,19 @@ class Supervised:
     def watch(self) -> None:
         """End the worker if it has died or hangs. It takes two looks, so that messages on their way are read first."""
         death, limit = self.link.death(), self._limit()
+        if self.link.cut_off:
+            return self.end(lambda _: Stranded(death)) if death else None
         silent = bool(limit and self._heard and monotonic() - self._heard > limit + GRACE)
         suspected, self._suspected = self._suspected, bool(death or silent)
         if not (suspected and self._suspected):
-            return
+            return None
         if self._heard is None:
-            self.end(lambda _: Unusable(f"a worker died before it could run a trial: {death}"))
-        else:
-            sole = len(self.jobs) == 1 and bool(death or self._steps)
-            stuck = ["a task or an exit handler of the app's did not end, so its worker was cut off"]
-            self.end(lambda trial: Lost(death, self._steps.get(trial), sole), None if death or self._steps else stuck)
+            return self.end(lambda _: Unusable(f"a worker died before it could run a trial: {death}"))
+        sole = len(self.jobs) == 1 and bool(death or self._steps)
+        stuck = ["a task or an exit handler of the app's did not end, so its worker was cut off"]
+        return self.end(
+            lambda trial: Lost(death, self._steps.get(trial), sole), None if death or self._steps else stuck
+        )
 
     def _limit(self) -> float:
         """For how long it may be silent. Even with no step in flight, what a trial left behind can block its loop."""

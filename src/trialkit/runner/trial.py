@@ -1,6 +1,7 @@
 """The life of one trial: set up, call, score, clean up."""
 
 from contextlib import ExitStack
+from contextvars import Context
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING
@@ -14,13 +15,14 @@ from trialkit.core.trials import Job, Result, Trial
 from trialkit.core.values import plain
 from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
+from trialkit.runner.calls import Call, Ended, TimedOut
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.instruments import price_joined_calls
 from trialkit.runner.scene import Scene
 from trialkit.runner.scoring import score
-from trialkit.runner.steps import Ended, TimedOut
 from trialkit.tracing.isolation import isolated
+from trialkit.tracing.otel import joined_spans
 from trialkit.tracing.running import Running, Step
 
 if TYPE_CHECKING:
@@ -32,18 +34,26 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running.folder = runtime.setup.folder
     scene = Scene(runtime, running)
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
-    await price_joined_calls(running)
+    if running.spans:
+        await _price(running)
     result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
-    await price_joined_calls(running)
-    error, checks = await scene.clean_up(passed=result.status == "passed")
-    checks = [check for check in checks if check not in trial.checks]  # A stored trial has its fixtures' already.
-    trial = replace(result.trial, checks=(*result.trial.checks, *checks)) if checks else result.trial
+    if running.spans:
+        await _price(running)
+    error, checks = await scene.clean_up(result)
+    trial = result.trial
+    if checks:  # A stored trial has its fixtures' already.
+        trial = replace(trial, checks=(*trial.checks, *(check for check in checks if check not in trial.checks)))
     if error and trial.ended not in ("errored", "failed"):
         trial = _ended_by(error, trial, scene, "fixture")
     if running.halted:
         cancelled = Result(_with_trace(replace(trial, ended="cancelled"), scene))
         return Outcome(cancelled, running.blobs, running.halted, running.refused)
     return Outcome(Result(_with_trace(trial, scene), result.grades), running.blobs)
+
+
+async def _price(running: Running) -> None:
+    if joined_spans(running) and (error := (await Call(partial(price_joined_calls, running), None, Context())).error):
+        raise error
 
 
 async def _call_with_retries(scene: Scene) -> Trial:
@@ -61,33 +71,40 @@ async def _call_with_retries(scene: Scene) -> Trial:
         ):
             break
         tries.append(trial.error)
-        await scene.clean_up(passed=True)
+        await scene.clean_up()
         running.try_again()
     return replace(trial, tries=tuple(tries)) if tries else trial
 
 
 async def _call(scene: Scene) -> Trial:
-    wired, eval, running = scene.wired, scene.wired.eval, scene.running
-    trial = replace(running.job.blank(), started=running.now())
+    eval, running = scene.wired.eval, scene.running
+    trial = running.job.blank(running.now())
     if eval.skip:
         return replace(trial, ended="skipped", reason=plain(eval.skip))
-    with ExitStack() as isolation:
-        try:
-            function = partial(eval.call.function, **await scene.arguments(eval.call))
-            if eval.runs_alone:
-                clock = eval.clock
-                moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, Bound) else clock
-                isolation.enter_context(isolated(moment, eval.mocks))
-        except Exception as error:
-            return _ended_by(error.error if isinstance(error, FixtureFailed) else error, trial, scene, "fixture")
-        step = Step(running, "function")
-        ended = await scene.step(step, function, eval.call.is_async, wired.timeout)
+    try:
+        function = partial(eval.call.function, **await scene.arguments(eval.call))
+        isolation = await _isolate(scene) if scene.wired.runs_alone else None
+    except Exception as error:
+        return _ended_by(error.error if isinstance(error, FixtureFailed) else error, trial, scene, "fixture")
+    step = Step(running, "function")
+    try:
+        ended = await scene.step(step, function, eval.call.is_async, scene.wired.timeout)
+    finally:
         step.closed = True
+        if isolation:
+            isolation.close()
     return _concluded(replace(trial, duration=ended.elapsed, checks=tuple(step.checks)), ended, step, scene)
 
 
+async def _isolate(scene: Scene) -> ExitStack:
+    clock, stack = scene.wired.eval.clock, ExitStack()
+    moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, Bound) else clock
+    stack.enter_context(isolated(moment, scene.wired.eval.mocks))
+    return stack
+
+
 def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
-    running = scene.running
+    running, eval = scene.running, scene.wired.eval
     if running.spoilt:
         return replace(trial, ended="errored", error=running.spoilt)
     if ended.error:
@@ -96,12 +113,12 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
         return replace(trial, ended="errored", error=step.fault) if blamed else trial
     if isinstance(ended.value, Skip):
         return replace(trial, ended="skipped", reason=plain(str(ended.value)))
-    if isinstance(ended.value, GeneratorType | AsyncGeneratorType):
+    if isinstance(ended.value, (GeneratorType, AsyncGeneratorType)):
         advice = "it returned a generator, whose code has not run. Read it to its end, and return what it gave"
-        return replace(
-            trial, ended="errored", error=Failure("system", "TypeError", advice, scene.wired.eval.call.where)
-        )
-    checks = (*trial.checks, *schema_checks(running.outputs, scene.wired.eval.outputs, running.settings.outputs))
+        return replace(trial, ended="errored", error=Failure("system", "TypeError", advice, eval.call.where))
+    checks = trial.checks
+    if eval.outputs or running.settings.outputs:
+        checks += tuple(schema_checks(running.outputs, eval.outputs, running.settings.outputs))
     return replace(trial, ended="returned", output=plain(ended.value), checks=checks, error=step.fault)
 
 
@@ -129,6 +146,10 @@ def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) 
 
 def _with_trace(trial: Trial, scene: Scene) -> Trial:
     running = scene.running
+    if not (
+        running.attempt or running.spans or running.logs or running.metrics or running.outputs or running.attachments
+    ):
+        return trial
     return replace(
         trial,
         attempt=running.attempt,

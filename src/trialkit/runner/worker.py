@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
@@ -15,7 +15,6 @@ import msgspec
 from trialkit.core.trials import Job
 from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Setup
-from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.messages import (
     Answer,
     Ask,
@@ -26,11 +25,11 @@ from trialkit.runner.messages import (
     FromWorker,
     Start,
     Stepped,
-    Stop,
     Stopped,
     ToWorker,
 )
 from trialkit.runner.runtime import Runtime
+from trialkit.runner.trial import run_trial
 from trialkit.tracing.host import Host
 
 BEAT = 0.25
@@ -79,15 +78,20 @@ class Worker:
         self._send = send
         self._host = HostProxy(send, encoded)
         self._ready = threading.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tells_every_step = encoded or bool(setup.settings.reporters)  # A process may die in its next step.
+        self._untold: dict[str, tuple[str, float]] = {}
         self.killed = False
 
     def deliver(self, message: ToWorker) -> None:
-        if isinstance(message, Answer):
+        if not self._ready.is_set():
+            self._ready.wait()
+        if isinstance(message, Start):
+            self._runtime.steps.start(self._run(message.job), self._evals[message.job.eval].eval.call.is_async)
+        elif isinstance(message, Answer):
             self._host.deliver(message)
         else:
-            self._ready.wait()
-            self._inbox.put(message)
+            with suppress(RuntimeError):  # The loop has closed.
+                self._runtime.loop.call_soon_threadsafe(self._stop.set)
 
     def serve(self) -> None:
         """Run until told to stop."""
@@ -103,14 +107,13 @@ class Worker:
     async def _serve(self) -> list[str]:
         self._runtime = Runtime(self._setup, self._evals, cast(Host, self._host), self._stepped)
         self._stop = asyncio.Event()
-        self._inbox: Mailbox[Start | Stop] = Mailbox(self._handle)
+        self._send(Beat())
         self._ready.set()
         while not (self._stop.is_set() or self.killed):
-            self._send(Beat())
+            if not self._runtime.steps.stuck():
+                self._send(Beat())
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), BEAT)
-        for task in self._tasks:
-            task.cancel()
         self._send(Cleaning(True))
         warnings = await self._runtime.close()
         self._send(Cleaning(False))
@@ -119,20 +122,27 @@ class Worker:
         await asyncio.get_running_loop().shutdown_asyncgens()
         return warnings
 
-    def _handle(self, message: Start | Stop) -> None:
-        if isinstance(message, Stop):
-            self._stop.set()
-        elif not self.killed:
-            self._tasks.add(task := asyncio.create_task(self._run(message.job)))
-            task.add_done_callback(self._tasks.discard)
-
     def _stepped(self, trial: str, name: str, limit: float) -> None:
         if self.killed:
             raise asyncio.CancelledError
-        self._send(Stepped(trial, name, limit))
+        if self._tells_every_step:
+            self._send(Stepped(trial, name, limit))
+        else:
+            self._untold[trial] = name, limit
+
+    def untold_steps(self) -> Iterator[Stepped]:
+        """Those begun since the last call, by trials that are still in them. Most steps are too quick to matter."""
+        with suppress(KeyError):
+            while True:
+                trial, step = self._untold.popitem()
+                yield Stepped(trial, *step)
 
     async def _run(self, job: Job) -> None:
         try:
-            self._send(Done(await self._runtime.run(job), self._runtime.abandoned))
+            outcome = await run_trial(self._runtime, job)
+            self._untold.pop(job.id, None)
+            self._send(Done(outcome, self._runtime.abandoned))
+        except asyncio.CancelledError:
+            pass
         except Exception:
             self._send(Broken(f"trialkit failed while running a trial:\n{traceback.format_exc()}"))

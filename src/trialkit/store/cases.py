@@ -8,9 +8,9 @@ import msgspec
 
 from trialkit.core.cases import Case
 from trialkit.core.secrets import Secrets
-from trialkit.store.connection import transaction
+from trialkit.store.connection import insert, transaction
 
-_BATCH = 20_000  # Rows in a transaction, so that a large dataset does not hold up another run's commits.
+_BATCH = 500  # Rows in a transaction, so that a large dataset neither fills memory nor holds up another run's commits.
 _OF_DATASET = "FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?)"
 
 
@@ -20,18 +20,19 @@ class Cases:
         self._secrets = secrets
 
     def save(self, key: str, cases: Iterable[Case]) -> None:
-        db, mask = self._db, self._secrets.mask_bytes
+        db = self._db
         db.execute("INSERT OR IGNORE INTO datasets (key) VALUES (?)", (key,))
         seq, complete = db.execute("SELECT seq, complete FROM datasets WHERE key = ?", (key,)).fetchone()
         if complete:
             return
-        rows = (
-            (seq, at, self._secrets.mask(case.id), case.digest, mask(msgspec.json.encode(case.fields)))
-            for at, case in enumerate(cases)
-        )
-        while batch := list(islice(rows, _BATCH)):
+        left, saved = iter(cases), 0
+        while batch := self._secrets.each_masked(list(islice(left, _BATCH))):
+            cells: list[object] = []
+            for position, case in enumerate(batch, saved):
+                cells += (seq, position, case.id, case.digest, msgspec.json.encode(case.fields))
             with transaction(db):
-                db.executemany("INSERT OR IGNORE INTO cases VALUES (?, ?, ?, ?, ?)", batch)
+                insert(db, "INSERT OR IGNORE INTO cases", 5, cells)
+            saved += len(batch)
         db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (seq,))
 
     def of(self, key: str) -> Iterator[Case]:

@@ -4,13 +4,12 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
 from trialkit.store.migrations import STEPS, migrate, version_of
 
 _PATIENCE = 120  # Seconds to wait for another writer.
-_ROWS = 32  # To a statement. Each number of rows is a statement to prepare and keep.
+_ROWS = (128, 8, 1)  # To a statement. Each number of rows is a statement to prepare and keep.
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
@@ -41,11 +40,15 @@ def _use_wal(db: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
-def insert(db: sqlite3.Connection, start: str, rows: Sequence[Sequence[object]]) -> None:
-    """`executemany` lets go of the GIL for each row, and in a run each is then a switch of threads."""
-    for at in range(0, len(rows), _ROWS):
-        some, marks = rows[at : at + _ROWS], f"({','.join('?' * len(rows[0]))})"
-        db.execute(f"{start} VALUES {','.join([marks] * len(some))}", list(chain.from_iterable(some)))
+def insert(db: sqlite3.Connection, start: str, width: int, cells: Sequence[object]) -> None:
+    """Insert rows of `width` cells. `executemany` lets go of the GIL for each, which in a run switches threads."""
+    marks = f"({','.join('?' * width)})"
+    at = 0
+    for rows in _ROWS:
+        statement, size = f"{start} VALUES {','.join([marks] * rows)}", rows * width
+        while len(cells) - at >= size:
+            db.execute(statement, cells[at : at + size])
+            at += size
 
 
 @contextmanager

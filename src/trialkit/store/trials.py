@@ -56,27 +56,29 @@ class Trials:
         attachments = {name: moved(attachment) for name, attachment in result.trial.attachments.items()}
         return replace(result, trial=replace(result.trial, attachments=attachments))
 
-    def commit(self, run: str, results: Iterable[tuple[Place, Result]]) -> list[tuple[Place, Result]]:
+    def commit(self, run: str, results: Iterable[tuple[Place, Result]]) -> list[tuple[Result, Brief]]:
         """Store results, all or none, and return them masked. One that is already stored is replaced."""
-        db, latest = self._db, {result.trial.id: (place, self._secrets.masked(result)) for place, result in results}
-        trials, records, scores = [], [], []
+        latest = {each[1].trial.id: each for each in results}.values()
+        clean = self._secrets.each_masked([result for _, result in latest])
+        db, briefs = self._db, list(map(brief_of, clean))
+        trials: list[object] = []
+        records: list[object] = []
+        scores: list[object] = []
         with transaction(db):
             (run_seq,) = db.execute("UPDATE runs SET summary = NULL WHERE id = ? RETURNING seq", (run,)).fetchone()
             (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
-            for place, result in latest.values():
-                trial, brief, record = result.trial, brief_of(result), _encode(result.trial)
+            for (place, _), result, brief in zip(latest, clean, briefs, strict=True):
+                trial, record = result.trial, _encode(result.trial)
                 seq += 1
-                trials.append(
-                    (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
-                )
-                records.append((seq, record if len(record) <= _INLINE else self._blobs.put(record)))
-                scores += [
-                    (seq, g.name, g.scorer, canonical(g.grading), g.source, g.value, _encode(g)) for g in result.grades
-                ]
-            insert(db, "INSERT OR REPLACE INTO trials", trials)
-            insert(db, "INSERT INTO records", records)
-            insert(db, "INSERT OR REPLACE INTO scores", scores)
-        return list(latest.values())
+                trials += (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
+                records += (seq, record if len(record) <= _INLINE else self._blobs.put(record))
+                for g in result.grades:
+                    grading = canonical(g.grading) if g.grading else "{}"
+                    scores += (seq, g.name, g.scorer, grading, g.source, g.value, _encode(g))
+            insert(db, "INSERT OR REPLACE INTO trials", 10, trials)
+            insert(db, "INSERT INTO records", 2, records)
+            insert(db, "INSERT OR REPLACE INTO scores", 7, scores)
+        return list(zip(clean, briefs, strict=True))
 
     def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:
         """Each case's id with all its repeats, in the dataset's order. One that was never stored is cancelled."""

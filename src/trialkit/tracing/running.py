@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from trialkit.core.trials import Job, Trial
     from trialkit.tracing.host import Host
 
+_pausing = threading.Lock()
+
 
 class Running:
     """What one trial has recorded so far. It carries on from `earlier`, a stored trial, where there is one."""
@@ -38,7 +40,7 @@ class Running:
         """The run's folder in the store."""
         self.attempt = earlier.attempt if earlier else 0
         self.spans: dict[int, Span] = {span.id: span for span in earlier.spans} if earlier else {}
-        self.span_ids = count(max(self.spans, default=0) + 1)
+        self.span_ids = count(max(self.spans) + 1 if self.spans else 1)
         self.metrics: dict[str, Metric] = dict(earlier.metrics) if earlier else {}
         self.outputs: dict[str, Output] = dict(earlier.outputs) if earlier else {}
         self.attachments: dict[str, Attachment] = dict(earlier.attachments) if earlier else {}
@@ -46,7 +48,7 @@ class Running:
         self.log_size = 0
         self.blobs: dict[str, bytes] = {}
         """Content by its key, stored with the trial."""
-        self.sent: Counter[str] = Counter()
+        self.sent: dict[str, int] = defaultdict(int)
         """How often this try has made each request, so that the cache keeps resampling independent."""
         self.halted: str | None = None
         """Why the run cannot go on. Once set, the trial is cancelled, even if the app swallows the exception."""
@@ -84,9 +86,9 @@ class Step:
         """The step has ended or been abandoned: what its threads and tasks write from now on is refused."""
         self.abandoned = False
         """It ran out of time, and may still be running."""
-        self._lock = threading.Lock()
+        self.since = monotonic()
+        """When its clock last started."""
         self._pauses = 0
-        self._since = monotonic()
         self._elapsed = 0.0
 
     @property
@@ -96,26 +98,24 @@ class Step:
 
     def elapsed(self) -> float:
         """Seconds that count toward the step's timeout and duration."""
-        with self._lock:
-            return self._elapsed + (0 if self._pauses else monotonic() - self._since)
-
-    def restart(self) -> None:
-        """Start the clock afresh, once the step has had its turn to begin."""
-        self._since = monotonic()
+        if not (self._pauses or self._elapsed):
+            return monotonic() - self.since
+        with _pausing:
+            return self._elapsed + (0 if self._pauses else monotonic() - self.since)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Stop the step's clock while trialkit itself makes it wait. Pauses may overlap."""
-        with self._lock:
+        with _pausing:
             if not self._pauses:
-                self._elapsed += monotonic() - self._since
+                self._elapsed += monotonic() - self.since
             self._pauses += 1
         try:
             yield
         finally:
-            with self._lock:
+            with _pausing:
                 self._pauses -= 1
-                self._since = monotonic()
+                self.since = monotonic()
 
 
 STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)

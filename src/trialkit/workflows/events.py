@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from trialkit.core.briefs import Brief
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Job, Result
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
 from trialkit.tracing.clock import now
 
 Event = dict[str, Any]
@@ -20,12 +20,16 @@ _NOT_LOGGED = {"trial_started", "step", "interrupting"}
 
 
 class Events:
-    """Listeners are called on the coordinator's thread, and must be quick."""
+    """Listeners are called on the coordinator's thread, and must be quick.
+
+    Where all of them say `follows_steps = False`, the events `trial_started` and `step` are not made.
+    """
 
     def __init__(self, store: Store, run: Run, listeners: Sequence[Listener], left: dict[str, int]) -> None:
         """`left` is how many trials of each eval are to be run."""
         self._run = run.id
         self._listeners = listeners
+        self._closely = any(getattr(listener, "follows_steps", True) for listener in listeners)
         self._secrets = store.secrets
         self._folder = store.runs.folder(run.id)
         self._lines: list[bytes] = []
@@ -34,9 +38,11 @@ class Events:
         self.emit("run_started", trials=run.trials, left=self._left.total(), evals=list(left), labels=run.labels)
 
     def emit(self, kind: str, **fields: Any) -> None:
-        event = {"type": kind, "time": now(), "run": self._run, **fields}
-        if kind not in _NOT_LOGGED:
-            self._lines.append(msgspec.json.encode(event) + b"\n")
+        self._tell({"type": kind, "time": now(), "run": self._run, **fields})
+
+    def _tell(self, event: Event) -> None:
+        if event["type"] not in _NOT_LOGGED:
+            self._lines.append(msgspec.json.encode(event))
         for listener in self._listeners:
             listener(event)
 
@@ -44,34 +50,37 @@ class Events:
         if job.eval in self._unbegun:
             self._unbegun.remove(job.eval)
             self.emit("eval_started", eval=job.eval, trials=self._left[job.eval])
-        if self._listeners:
+        if self._closely:
             variant = self._secrets.masked(job.variant)
             self.emit(
                 "trial_started", trial=job.id, eval=job.eval, case=job.case.id, variant=variant, repeat=job.repeat
             )
 
     def stepped(self, trial: str, step: str) -> None:
-        if self._listeners:
+        if self._closely:
             self.emit("step", trial=trial, step=step)
 
-    def finished(self, place: Place, result: Result) -> None:
-        trial, status = result.trial, result.status
+    def finished(self, result: Result, brief: Brief) -> None:
+        trial = result.trial
         for log in trial.logs:
             if log.kind == "event":
                 self.emit("log", time=log.time, trial=trial.id, eval=trial.eval, event=log.text, data=log.data)
-        self.emit(
-            "trial_finished",
-            trial=trial.id,
-            eval=trial.eval,
-            case=trial.case,
-            variant=trial.variant,
-            repeat=trial.repeat,
-            purpose=trial.purpose,
-            status=status,
-            scores={measure: grade.value for measure, grade in result.standing.items() if grade.value is not None},
-            error=str(result.error) if status == "errored" else None,
-            duration=trial.duration,
-        )
+        event = {
+            "type": "trial_finished",
+            "time": now(),
+            "run": self._run,
+            "trial": trial.id,
+            "eval": trial.eval,
+            "case": trial.case,
+            "variant": trial.variant,
+            "repeat": trial.repeat,
+            "purpose": trial.purpose,
+            "status": brief.status,
+            "scores": brief.scores,
+            "error": str(result.error) if brief.error else None,
+            "duration": trial.duration,
+        }
+        self._tell(event)
         if trial.purpose == "system":
             self._left[trial.eval] -= 1
             if not self._left[trial.eval]:
@@ -81,7 +90,7 @@ class Events:
         lines, self._lines = self._lines, []
         if lines:
             with (self._folder / "events.jsonl").open("ab") as log:
-                log.write(self._secrets.mask_bytes(b"".join(lines)))
+                log.write(self._secrets.mask_bytes(b"\n".join(lines) + b"\n"))
 
     def ended(self, summary: Summary) -> None:
         self.emit("run_finished", status=summary.status, summary=msgspec.to_builtins(summary))

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +29,9 @@ from trialkit.workflows.collection import sources
 from trialkit.workflows.events import Events, Listener
 from trialkit.workflows.planning import Planned
 from trialkit.workflows.project import Project
+
+if TYPE_CHECKING:
+    from trialkit.runner.cluster.connection import Cluster
 
 _TEMPORARY_FOR = 24 * 3600
 
@@ -99,9 +102,11 @@ class Session:
         self.summary: Summary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
-        if settings.workers and settings.pdb:
-            raise UsageError("--pdb debugs in this process, so it cannot be used with --workers")
-        if settings.workers and (fileless := next((p for p in plans if not importable(p)), None)):
+        self.cluster: Cluster | None = None
+        elsewhere = "--ray" if settings.cluster else "--workers" if settings.workers else ""
+        if elsewhere and settings.pdb:
+            raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
+        if elsewhere and (fileless := next((p for p in plans if not importable(p)), None)):
             raise UsageError(f"{fileless.wired.eval.call} is not in a file that workers can import. Move it to one.")
         self._make_executor: Callable[[Stage], Any] = Stage.builtin
         if settings.executor:
@@ -124,7 +129,7 @@ class Session:
         """Record the run, and end it afterwards. If the block raises, the run reads as interrupted."""
         store, run = self.store, self.run
         reporters = self._reporters()
-        with store.runs.claim(run.id):
+        with self._joined(), store.runs.claim(run.id):
             store.runs.delete_temporary(before=now() - _TEMPORARY_FOR)
             for planned in self.plans:
                 store.cases.save(planned.info.dataset, planned.cases)
@@ -138,6 +143,18 @@ class Session:
                 self._end()
         if self.control.refused and not run.base_of:
             raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
+
+    @contextmanager
+    def _joined(self) -> Iterator[None]:
+        """Connect to the cluster, before anything is recorded."""
+        if not self.project.settings.cluster or self.run.base_of:
+            yield
+            return
+        from trialkit.runner.cluster.connection import joined
+
+        with joined(self.setup(), self.project.config.root, [each.wired for each in self.plans]) as self.cluster:
+            self.concurrency = max(self.concurrency, self.cluster.workers)
+            yield
 
     def _reporters(self) -> list[Any]:
         if self.run.base_of or not (entries := self.project.settings.reporters):
@@ -163,7 +180,8 @@ class Session:
     async def stage(self, spent: float = 0) -> AsyncIterator[tuple[LocalHost, Executor]]:
         host = LocalHost(self.project.settings, self.store, spent)
         evals = {each.info.name: each.wired for each in self.plans}
-        executor = self._make_executor(Stage(self.setup(), evals, host, self.events.stepped, self.control.stopping))
+        stage = Stage(self.setup(), evals, host, self.events.stepped, self.control.stopping, self.cluster)
+        executor = self._make_executor(stage)
         try:
             async with self.closing(executor):
                 yield host, executor

@@ -1,0 +1,66 @@
+"""One call of the user's code, as a trial asks for it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import Context
+from time import monotonic
+from typing import Any
+
+from trialkit.core.record import Record
+from trialkit.runner.threads import AnyThread, StepThread
+from trialkit.tracing.running import Step
+
+
+class TimedOut(BaseException):
+    def __init__(self, limit: float) -> None:
+        super().__init__(f"no answer within {limit:g} s")
+
+
+class Ended(Record):
+    value: Any = None
+    error: BaseException | None = None
+    elapsed: float = 0.0
+
+
+class Call:
+    """Runs `function` on `thread`, or on the loop where there is none, and awaits what it returns if need be."""
+
+    begun = False
+    """Until then it waits for its turn, which is not its own time."""
+    task: "asyncio.Task[None] | None" = None
+    blocked = 0.0
+    """Of the time for which async steps have held the loop: that before this one began, and its own."""
+
+    def __init__(
+        self,
+        function: Callable[[], Any],
+        thread: StepThread | AnyThread | None,
+        context: Context,
+        step: Step | None = None,
+        limit: float = 0,
+    ) -> None:
+        self.function = function
+        self.thread = thread
+        self.context = context
+        self.step = step
+        self.limit = limit
+
+    def __await__(self) -> Generator["Call", Ended, Ended]:
+        return (yield self)
+
+    def begin(self) -> None:
+        if self.step and not self.begun:
+            self.step.since = monotonic()
+        self.begun = True
+
+    def ended(self, value: Any, error: BaseException | None) -> Ended:
+        return Ended(value, error, self.step.elapsed() if self.step else 0.0)
+
+    def given_up(self) -> Ended:
+        assert self.step
+        self.step.closed = self.step.abandoned = True
+        return Ended(None, TimedOut(self.limit), self.limit)
+
+
+Course = Coroutine[Any, Any, None]
+"""A trial, or a shared fixture's set-up or clean-up. It awaits nothing but calls, so it needs no event loop."""

@@ -1,0 +1,35 @@
+"""The pool's line to a worker in this process."""
+
+import threading
+from collections.abc import Callable
+
+from trialkit.runner.executor import Stage
+from trialkit.runner.mailbox import Mailbox
+from trialkit.runner.messages import FromWorker
+from trialkit.runner.worker import Worker
+
+
+class ThreadLink:
+    """The user's async code gets a loop of its own, so that it cannot hold up the store, the clock or Ctrl+C."""
+
+    remote = cut_off = False
+
+    def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
+        self._receive = receive
+        self._outbox = Mailbox(receive)
+        self._worker = Worker(stage.setup, stage.evals, self._outbox.put, encoded=False)
+        self._thread = threading.Thread(target=self._worker.serve, name="trialkit-worker", daemon=True)
+        self._thread.start()
+        self.send = self._worker.deliver
+
+    def death(self) -> str | None:
+        self._outbox.drain()
+        for step in self._worker.untold_steps():
+            self._receive(step)
+        return None if self._thread.is_alive() else "its event loop was stopped"
+
+    def kill(self) -> None:
+        self._worker.killed = True
+
+    async def gone(self) -> None:
+        pass
