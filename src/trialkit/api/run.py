@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import StoredRun, in_own_store, opened_run
 from trialkit.core.comparisons import GateOptions
-from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
+from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.core.options import decode_options
 from trialkit.core.record import Record
 from trialkit.core.runs import Against, Run, Selection
@@ -21,7 +20,8 @@ from trialkit.evals.definition import Eval
 from trialkit.project.config import find_config
 from trialkit.workflows.collection import collect
 from trialkit.workflows.events import Listener
-from trialkit.workflows.planning import Only, Planned, plan
+from trialkit.workflows.failed_cases import failed_in
+from trialkit.workflows.planning import Planned, plan
 from trialkit.workflows.project import Project, open_project
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store, secrets_of
 
@@ -131,7 +131,8 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
     """A request's run, not yet stored, with its project's environment in force."""
     config, selection, name, only = find_config(request.config), request.selection, request.project, None
     if selection.failed:
-        failed, only = _failures(request)
+        with opened_run(selection.failed, request.config) as (store, failed):
+            only = failed_in(store, failed)
         name = name or failed.project
         generated = [file for info in failed.evals if (file := config.root / info.file).is_relative_to(config.store)]
         selection = replace(selection, paths=selection.paths or [str(file) for file in generated])
@@ -144,18 +145,6 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
         found, warnings = collect(project, selection.paths, evals), list[str]()
         plans = plan(project, found.evals, selection, warnings.append, only)
         yield project, new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings), plans
-
-
-def _failures(request: Request) -> tuple[Run, dict[str, Only]]:
-    only: dict[str, Only] = {}
-    with opened_run(request.selection.failed or "last", request.config) as (store, run):
-        for found in find_trials(store, run, TrialFilter(status=["failed", "errored"])):
-            part = only.setdefault(found.eval, Only(set(), []))
-            part.cases.add(found.case_id)
-            part.variants.extend([] if found.variant in part.variants else [found.variant])
-    if not only:
-        raise NothingToRun(f"nothing failed or errored in run {run.id}")
-    return run, only
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
+from trialkit.cli import flags
+from trialkit.core.disk import room_for
 from trialkit.core.errors import UsageError
 from trialkit.core.secrets import Secrets
 from trialkit.core.text import inert
@@ -30,8 +32,7 @@ _COMMANDS = {
     "runs": ("history:runs", "List runs, or sum up their attempts."),
     "trials": ("history:trials", "List and search trials."),
     "flaky": ("history:flaky", "List the cases that both pass and fail on the same code."),
-    "sample": ("review:sample", "Draw trials at random, as a CSV to grade blind."),
-    "grade": ("review:grade", "Give manual grades, typed or from a CSV."),
+    "grade": ("review:grade", "Give manual grades, typed or from a sheet, or draw trials to grade."),
     "agreement": ("review:agreement", "Measure judges against manual grades, and correct their pass rates."),
     "add": ("add:add", "Append a case to an eval's file."),
     "export": ("exchange:export", "Write a run as a bundle, OTLP traces or ATIF trajectories."),
@@ -83,7 +84,10 @@ def _with_defaults(words: list[str]) -> list[str]:
 
 def _dispatch(words: list[str]) -> int:
     try:
-        return build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
+        code = build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
+        with room_for("standard output"):
+            sys.stdout.flush()
+        return code
     except CycloptsError as error:
         command = f"{words[0]} " if words and words[0] in _COMMANDS else ""
         return _complain(f"{error} See `trialkit {command}--help`.", 2)
@@ -92,7 +96,6 @@ def _dispatch(words: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (sqlite3.Error, OSError) as error:
         return _complain(f"{error}. What was stored before this is safe; `trialkit run --resume` carries a run on.", 3)
@@ -112,14 +115,18 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    flags.typed = sys.argv[2:] if sys.argv[1:2] == ["run"] else None
     _leave(_dispatch(sys.argv[1:]))
 
 
 def _leave(code: int) -> NoReturn:
     """End the process, whatever the user's threads are doing."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # A closed pipe or a full disk, which Python would meet again as it shuts down.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     if any(thread.name in ("trialkit-step", "trialkit-worker") for thread in threading.enumerate()):
         if code != 130:  # Python aborts if it shuts down while an abandoned thread holds a stream's lock.
             atexit._run_exitfuncs()

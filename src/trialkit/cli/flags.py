@@ -15,6 +15,9 @@ GROUPS = {name: Group(name, sort_key=at) for at, name in enumerate(("What", "How
 
 ConfigFlag = Annotated[str | None, Parameter(help="The config file, whose folder is the project's root.")]
 
+typed: list[str] | None = None
+"""The words of the only command line that this process will parse, where it is known."""
+
 
 def switch(group: str, help: str, *names: str) -> Parameter:
     return Parameter(name=names or None, negative=(), group=GROUPS[group], help=help)
@@ -28,13 +31,20 @@ def flags_of(
     def add(command: F) -> F:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
         options = [o for r in records for o in flagged(r) if o.name not in without and (not only or o.name in only)]
-        added = [_parameter(option) for option in options]
+        added = [_parameter(option) for option in _needed(options, own)]
         positional = [p for p in own if p.kind is not p.KEYWORD_ONLY]
         command.__signature__ = inspect.Signature([*positional, *added, *own[len(positional) :]])  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
         return command
 
     return add
+
+
+def _needed(options: list[Option], own: list[inspect.Parameter]) -> list[Option]:
+    """Declaring a flag takes over a millisecond. All are needed only for help, or to suggest one for a slip."""
+    used = {word.partition("=")[0] for word in typed or () if word.startswith("-")}
+    known = {flag for option in options for flag in option.flags} | {f"--{p.name.replace('_', '-')}" for p in own}
+    return options if typed is None or used - known else [each for each in options if used.intersection(each.flags)]
 
 
 def _parameter(option: Option) -> inspect.Parameter:

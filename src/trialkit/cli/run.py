@@ -1,5 +1,6 @@
 """`trialkit run` and `trialkit rescore`."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -66,6 +67,7 @@ def run(
         retry_errors=retry_errors,
         base=api.against(base, given(GateOptions, flags), not no_confirm, until_decided),
     )
+    gc.freeze()  # What has been imported so far lasts, and need not be scanned again, nor at exit.
     requests = projects_to_run(request, project or [])
     if dry_run:
         with stdout_kept_for_data():
@@ -80,9 +82,7 @@ def run(
     return _conduct(start, Progress(verbose - quiet, live=not flags.get("pdb")), json, junit, markdown)
 
 
-@flags_of(
-    Selection, Settings, without=["keyword", "tag", "case", "failed", "limit", "sample", "seed", "matrix", "repeats"]
-)
+@flags_of(Selection, Settings, without={*Selection.__struct_fields__, "repeats", "skip_broken"} - {"set"})
 def rescore(
     run: Annotated[str, Parameter(help="An id, its start, last or last~N.")] = "last",
     /,

@@ -32,6 +32,12 @@ def plain(value: Any, *, strict: bool = False) -> Any:
     return value if type(value) is str and value.isascii() else _plain(value, strict, ())
 
 
+def is_flat(record: dict[Any, Any]) -> bool:
+    """Whether it holds only ASCII text, as most rows do. Then it is plain as it stands."""
+    parts = (*record, *record.values())
+    return set(map(type, parts)) == {str} and "".join(parts).isascii()
+
+
 def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
     kind = type(value)
     if kind is str:

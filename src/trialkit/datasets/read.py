@@ -6,8 +6,9 @@ from typing import Any
 
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.ledger import Ledger
 from trialkit.core.text import clip, counted
-from trialkit.core.values import NotPlain, digest, plain, text_of
+from trialkit.core.values import NotPlain, digest, is_flat, plain, text_of
 from trialkit.datasets.files import format_of, readable
 from trialkit.datasets.source import CaseSource, Rows, Warn
 
@@ -20,27 +21,25 @@ _APPLIES_TO = {
 
 def read_cases(source: CaseSource, folder: Path, warn: Warn) -> Iterator[Case]:
     """The cases in the dataset's order. `folder` is that of the eval's file. A fault raises when it is reached."""
-    places: dict[str, str] = {}
-    copies: dict[str, int] = {}
-    first_copy = ""
+    places, copies, repeated, first_copy = Ledger(), Ledger(), 0, ""
     unseen = {*source.meta, *source.rename}
     for place, record in read_records(source, folder, warn):
         case, derived = make_case(record, place, source)
         if unseen:
             unseen.difference_update(record, case.fields)
-        if case.id in places:
+        id = case.id
+        while not places.add(case.id, place):
             if not derived:
                 raise UsageError(
-                    f'{place}: the id "{clip(case.id, 80)}" is also that of {places[case.id]}. '
+                    f'{place}: the id "{clip(id, 80)}" is also that of {places.get(id)}. '
                     "Give each case its own id, or name another field with tk.cases(..., id=)."
                 )
-            first_copy = first_copy or f"{place} is identical to {places[case.id]}"
-            copies[case.id] = copies.get(case.id, 1) + 1
-            case = Case(f"{case.id}-{copies[case.id]}", case.digest, case.fields)
-        places[case.id] = place
+            repeated += case.id == id
+            first_copy = first_copy or f"{place} is identical to {places.get(id)}"
+            case = Case(f"{id}-{copies.count(id) + 1}", case.digest, case.fields)
         yield case
-    if copies:
-        count = counted(sum(copies.values()) - len(copies), "repeated row")
+    if repeated:
+        count = counted(repeated, "repeated row")
         warn(f"{first_copy}. The dataset has {count}; each counts as a case, with a suffix on its id.")
     for name in sorted(unseen):
         option = "rename" if name in source.rename else "meta"
@@ -57,6 +56,8 @@ def read_records(source: CaseSource, folder: Path, warn: Warn | None = None) -> 
 
 
 def record_of(row: Any, place: str, source: CaseSource) -> dict[str, Any]:
+    if type(row) is dict and is_flat(row):
+        return row.copy()
     try:
         record = plain(row._asdict() if isinstance(row, tuple) and hasattr(row, "_asdict") else row, strict=True)
     except NotPlain as error:

@@ -36,7 +36,7 @@ class Checker:
         self._calls = list(dict.fromkeys(calls))
         self._converted: dict[tuple[str, ...], list[tuple[Bound, str, str]]] = {}
 
-    def check(self, case: Case) -> None:
+    def check(self, case: Case) -> Case:
         shape = tuple(case.fields)
         if shape not in self._converted:
             self._converted[shape] = self._check_shape(case)
@@ -45,6 +45,7 @@ class Checker:
                 typed(call, name, case.fields[field] if field else case.fields)
             except ValueError as error:
                 raise UsageError(f'{call}: in case "{case.id or "(new)"}", {error}') from None
+        return case
 
     def _check_shape(self, case: Case) -> list[tuple[Bound, str, str]]:
         """Cases with the same fields bind alike. Returns the parameters whose annotations convert a field."""

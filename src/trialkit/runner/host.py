@@ -1,11 +1,17 @@
 """The coordinator's side of `Host`."""
 
-from trialkit.core.settings import Settings
-from trialkit.models.admission import Admission
-from trialkit.models.cache import RunCache, cache_folder
-from trialkit.models.prices import PriceList
-from trialkit.store.database import Store
-from trialkit.tracing.host import Ask, Outcome, PriceQuery, Slot, Tariff, Ticket
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trialkit.core.settings import Settings
+    from trialkit.models.admission import Admission
+    from trialkit.models.cache import RunCache
+    from trialkit.models.prices import PriceList
+    from trialkit.store.database import Store
+    from trialkit.tracing.host import Ask, Outcome, PriceQuery, Slot, Tariff, Ticket
 
 
 class LocalHost:
@@ -14,10 +20,32 @@ class LocalHost:
     def __init__(self, settings: Settings, store: Store, spent: float = 0.0) -> None:
         """`spent` is the US dollars that a resumed run has already used."""
         self._store = store
-        self._prices = PriceList(store.root / "prices.json")
-        self._admission = Admission(settings.budget, spent, settings.concurrency)
+        self._settings = settings
+        self._spent = spent
+        self._holders: list[Admission | RunCache] = []
+        """Each part is made when a trial first needs it, and many runs need none."""
+
+    @cached_property
+    def _prices(self) -> PriceList:
+        from trialkit.models.prices import PriceList
+
+        return PriceList(self._store.root / "prices.json")
+
+    @cached_property
+    def _admission(self) -> Admission:
+        from trialkit.models.admission import Admission
+
+        self._holders.append(admission := Admission(self._settings.budget, self._spent, self._settings.concurrency))
+        return admission
+
+    @cached_property
+    def _cache(self) -> RunCache:
+        from trialkit.models.cache import RunCache, cache_folder
+
+        settings, store = self._settings, self._store
         folder = cache_folder(settings.cache_dir, store.root)
-        self._cache = RunCache(folder, settings.cache, store.secrets, getattr(settings, "cache_caps", {}))
+        self._holders.append(cache := RunCache(folder, settings.cache, store.secrets, settings.cache_caps))
+        return cache
 
     async def blob(self, key: str) -> bytes | None:
         return self._store.blobs.get(key)
@@ -45,15 +73,17 @@ class LocalHost:
         return self._cache.explain(slot, key)
 
     async def release(self, ticket: Ticket) -> None:
-        self._admission.release(ticket)
-        self._cache.release(ticket)
+        for holder in self._holders:
+            holder.release(ticket)
 
     def forget(self, trial: str) -> None:
         """A trial has ended or been lost with its worker: release whatever it still holds."""
-        self._admission.forget(trial)
-        self._cache.forget(trial)
+        for holder in self._holders:
+            holder.forget(trial)
 
     async def close(self) -> None:
         """The run has ended."""
-        self._cache.close()
-        await self._prices.close()
+        if "_cache" in vars(self):
+            self._cache.close()
+        if "_prices" in vars(self):
+            await self._prices.close()

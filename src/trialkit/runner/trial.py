@@ -18,11 +18,10 @@ from trialkit.evals.tracebacks import failure_of
 from trialkit.runner.calls import Call, Ended, TimedOut
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
-from trialkit.runner.instruments import price_joined_calls
 from trialkit.runner.scene import Scene
 from trialkit.runner.scoring import score
 from trialkit.tracing.isolation import isolated
-from trialkit.tracing.otel import joined_spans
+from trialkit.tracing.otel import unsettled
 from trialkit.tracing.running import Running, Step
 
 if TYPE_CHECKING:
@@ -34,11 +33,11 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running.folder = runtime.setup.folder
     scene = Scene(runtime, running)
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
-    if running.spans:
-        await _price(running)
+    if running.spans and running in unsettled:
+        await _settle(running)
     result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
-    if running.spans:
-        await _price(running)
+    if running.spans and running in unsettled:
+        await _settle(running)
     error, checks = await scene.clean_up(result)
     trial = result.trial
     if checks:  # A stored trial has its fixtures' already.
@@ -51,8 +50,10 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     return Outcome(Result(_with_trace(trial, scene), result.grades), running.blobs)
 
 
-async def _price(running: Running) -> None:
-    if joined_spans(running) and (error := (await Call(partial(price_joined_calls, running), None, Context())).error):
+async def _settle(running: Running) -> None:
+    from trialkit.models.joined import settle_joined
+
+    if error := (await Call(partial(settle_joined, running), None, Context())).error:
         raise error
 
 

@@ -19,6 +19,31 @@ Listener = Callable[[Event], None]
 _NOT_LOGGED = {"trial_started", "step", "interrupting"}
 
 
+def events_of(run: str, result: Result, brief: Brief) -> list[Event]:
+    """What is told of a trial once it is stored."""
+    trial, events = result.trial, []
+    for log in trial.logs:
+        if log.kind == "event":
+            about = {"run": run, "trial": trial.id, "eval": trial.eval}
+            events.append({"type": "log", "time": log.time, **about, "event": log.text, "data": log.data})
+    finished = {
+        "type": "trial_finished",
+        "time": now(),
+        "run": run,
+        "trial": trial.id,
+        "eval": trial.eval,
+        "case": trial.case,
+        "variant": trial.variant,
+        "repeat": trial.repeat,
+        "purpose": trial.purpose,
+        "status": brief.status,
+        "scores": brief.scores,
+        "error": str(result.error) if brief.error else None,
+        "duration": trial.duration,
+    }
+    return [*events, finished]
+
+
 class Events:
     """Listeners are called on the coordinator's thread, and must be quick.
 
@@ -51,10 +76,8 @@ class Events:
             self._unbegun.remove(job.eval)
             self.emit("eval_started", eval=job.eval, trials=self._left[job.eval])
         if self._closely:
-            variant = self._secrets.masked(job.variant)
-            self.emit(
-                "trial_started", trial=job.id, eval=job.eval, case=job.case.id, variant=variant, repeat=job.repeat
-            )
+            case, variant = self._secrets.masked([job.case.id, job.variant])
+            self.emit("trial_started", trial=job.id, eval=job.eval, case=case, variant=variant, repeat=job.repeat)
 
     def stepped(self, trial: str, step: str) -> None:
         if self._closely:
@@ -62,25 +85,8 @@ class Events:
 
     def finished(self, result: Result, brief: Brief) -> None:
         trial = result.trial
-        for log in trial.logs:
-            if log.kind == "event":
-                self.emit("log", time=log.time, trial=trial.id, eval=trial.eval, event=log.text, data=log.data)
-        event = {
-            "type": "trial_finished",
-            "time": now(),
-            "run": self._run,
-            "trial": trial.id,
-            "eval": trial.eval,
-            "case": trial.case,
-            "variant": trial.variant,
-            "repeat": trial.repeat,
-            "purpose": trial.purpose,
-            "status": brief.status,
-            "scores": brief.scores,
-            "error": str(result.error) if brief.error else None,
-            "duration": trial.duration,
-        }
-        self._tell(event)
+        for event in events_of(self._run, result, brief):
+            self._tell(event)
         if trial.purpose == "system":
             self._left[trial.eval] -= 1
             if not self._left[trial.eval]:

@@ -26,6 +26,7 @@ from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.wiring import Wired
 from trialkit.tracing.clock import moment
 from trialkit.workflows.collection import in_project, refuse_namesakes
+from trialkit.workflows.failed_cases import Only
 from trialkit.workflows.project import Project
 from trialkit.workflows.spool import Spool
 
@@ -34,13 +35,6 @@ class Planned(NamedTuple):
     wired: Wired
     info: EvalInfo
     cases: Spool
-
-
-class Only(NamedTuple):
-    """The part of an eval that an earlier run picks out."""
-
-    cases: set[str]
-    variants: list[Variant]
 
 
 def plan(
@@ -99,12 +93,8 @@ def _plan(
             if only is None or case.id in only.cases:
                 yield case
 
-    def checked(case: Case) -> Case:
-        checker.check(case)
-        return case
-
     source = seen()
-    cases = Spool(map(checked, selected(source, eval, selection)))
+    cases = Spool(map(checker.check, selected(source, eval, selection)))
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
     return Planned(wired, describe(project, wired, cases, variants, everything.hexdigest()), cases)

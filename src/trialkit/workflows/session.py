@@ -211,7 +211,6 @@ class Session:
         summary = replace(self.summary, warnings=self.warnings) if self.summary else summarise(store, run)
         self.summary = summary = store.secrets.masked(summary)
         store.runs.save(run, summary)
-        (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
         return summary
 
     def _aggregate(self) -> None:

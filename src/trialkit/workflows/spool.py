@@ -1,16 +1,22 @@
 """The selected cases of one eval, held on disk once they are many."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
-from tempfile import SpooledTemporaryFile
+from itertools import islice
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import IO
 from weakref import finalize
 
 import msgspec
 
 from trialkit.core.cases import Case
+from trialkit.core.disk import room_for
 
 _IN_MEMORY = 4 * 1024**2
 _CHUNK = 256 * 1024
+_BATCH = 100
+_encode_lines = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(Case).decode
 
 
@@ -19,12 +25,14 @@ class Spool:
 
     def __init__(self, cases: Iterable[Case]) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        finalize(self, self._file.close)
-        self._count, whole = 0, blake2b(digest_size=16)
-        for case in cases:
-            self._file.write(line := msgspec.json.encode(case) + b"\n")
-            whole.update(line)
-            self._count += 1
+        finalize(self, _discard, self._file)
+        self._count, whole, left = 0, blake2b(digest_size=16), iter(cases)
+        while batch := list(islice(left, _BATCH)):
+            whole.update(lines := _encode_lines(batch))
+            self._count += len(batch)
+            with room_for(f"the temporary folder {gettempdir()}", "set TMPDIR to another folder"):
+                self._file.write(lines)
+                self._file.flush()
         self.key = whole.hexdigest()
         """Identifies these cases, in this order, with all their fields."""
 
@@ -36,3 +44,8 @@ class Spool:
         while self._file.seek(offset) == offset and (lines := self._file.readlines(_CHUNK)):
             offset = self._file.tell()
             yield from map(_decode, lines)
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # On a full disk, closing tries the failed write again.
+        file.close()
