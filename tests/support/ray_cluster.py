@@ -53,6 +53,10 @@ class Kept:
         assert said == b"ready\n", (said + self._keeper.stdout.read()).decode()
         return self
 
+    @property
+    def ended(self):
+        return self._keeper.poll() is not None
+
     def processes(self):
         return psutil.Process(self.pid).children(recursive=True)
 
@@ -85,6 +89,9 @@ class Network:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         for each in reversed(self._kept):
             each.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -107,7 +114,7 @@ class Cluster(Network):
             for _ in range(nodes):  # Nodes that start together choose the same names for their sockets.
                 self.add_node()
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
 
     def add_node(self, **env):

@@ -9,10 +9,10 @@ from trialkit.core.runs import Selection
 from trialkit.core.settings import Settings
 from trialkit.core.trials import Job, Result
 from trialkit.evals.wiring import Wired
-from trialkit.tracing.host import Host
 
 if TYPE_CHECKING:
     from trialkit.runner.cluster.connection import Cluster
+    from trialkit.runner.host import LocalHost
 
 
 class Setup(Record):
@@ -29,6 +29,8 @@ class Setup(Record):
     cwd: str
     path: list[str]
     env: dict[str, str]
+    away: bool = False
+    """The process is on a node of a cluster, and these paths lead to copies."""
 
 
 class Outcome(Record):
@@ -56,7 +58,7 @@ class Stage:
 
     setup: Setup
     evals: Mapping[str, Wired]
-    host: Host
+    host: "LocalHost"
     on_step: Callable[[str, str], None]
     """Takes a trial's id and the name of the step that it has begun."""
     stopping: Callable[[], bool]

@@ -1,11 +1,12 @@
-"""The main module of a `--workers` process. Messages are lines of JSON on its standard input and output."""
+"""The main module of a worker's process. Messages are lines of JSON on its standard input and output."""
 
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import NoReturn
 
 import msgspec
 
@@ -13,39 +14,78 @@ from trialkit.core.errors import UsageError
 from trialkit.models.surroundings import surroundings
 from trialkit.runner.executor import Setup
 from trialkit.runner.instruments import instruments
-from trialkit.runner.messages import Broken, FromWorker, Stopped, ToWorker
+from trialkit.runner.messages import Broken, Done, FromWorker, Stopped, ToWorker
 from trialkit.runner.runtime import wire_from_files
 from trialkit.runner.worker import Worker
 
 
-def main() -> None:
-    # The pipes move to descriptors that the user's code neither knows nor hands to its children.
-    incoming, outgoing, lock = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), threading.Lock()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+class Pipes:
+    """They move to descriptors that the user's code neither knows nor hands to its children."""
 
-    def send(message: FromWorker) -> None:
+    def __init__(self) -> None:
+        self._incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self.setup = msgspec.json.decode(self._incoming.readline(), type=Setup)
+        self._writing = threading.Lock()
+        self._delivering = threading.Lock()
+        self._early: list[ToWorker] = []
+        self._deliver: Callable[[ToWorker], None] = self._early.append
+        self._away = None
+        if self.setup.away:
+            from trialkit.runner.cluster.errands import Away
+
+            self._away = Away(Path(self.setup.folder), self._write)
+        threading.Thread(target=self._listen, name="trialkit-listener", daemon=True).start()
+
+    def send(self, message: FromWorker) -> None:
         if isinstance(message, Stopped):
             _run_exit_handlers()
-        line = msgspec.json.encode(message) + b"\n"
-        with lock:
+        elif self._away and isinstance(message, Done) and self.setup.settings.keep_sandboxes != "none":
+            self._away.send_kept(message.outcome.result.trial.id)
+        self._write(msgspec.json.encode(message) + b"\n")
+
+    def _write(self, line: bytes) -> None:
+        with self._writing:
             try:
-                outgoing.write(line)
-                outgoing.flush()
+                self._outgoing.write(line)
+                self._outgoing.flush()
             except BrokenPipeError:
                 _die()
 
-    setup = msgspec.json.decode(incoming.readline(), type=Setup)
-    sys.path[:] = setup.path
+    def serve(self, worker: Worker) -> None:
+        def hand_over() -> None:
+            with self._delivering:
+                self._deliver = worker.deliver
+                while self._early:
+                    worker.deliver(self._early.pop(0))
+
+        threading.Thread(target=hand_over, daemon=True).start()  # Delivery waits for the loop that this thread runs.
+        worker.serve()
+
+    def _listen(self) -> None:
+        """From before the evals are imported, which may ask the store for a cached file."""
+        decode = msgspec.json.Decoder(ToWorker).decode
+        while (line := self._incoming.readline()).endswith(b"\n"):
+            if not (self._away and self._away.takes(line)):
+                with self._delivering:
+                    self._deliver(decode(line))
+        _die()
+
+
+def main() -> None:
+    pipes = Pipes()
+    setup = pipes.setup
+    sys.path[:] = [*setup.path, *sys.path] if setup.away else setup.path
     with surroundings(setup.settings, Path(setup.store)):
         try:
-            worker = Worker(setup, wire_from_files(setup), send, encoded=True)
+            worker = Worker(setup, wire_from_files(setup), pipes.send, encoded=True)
         except UsageError as error:
-            send(Broken(f"a worker could not load the evals: {error}"))
-            return
-        threading.Thread(target=_listen, args=(incoming, worker), name="trialkit-listener", daemon=True).start()
+            pipes.send(Broken(f"a worker could not load the evals: {error}"))
+            _run_exit_handlers()
+            _die()
         with instruments(setup.settings):
-            worker.serve()
+            pipes.serve(worker)
     _die()
 
 
@@ -57,14 +97,7 @@ def _run_exit_handlers() -> None:
     sys.stdout.flush()
 
 
-def _listen(incoming: BinaryIO, worker: Worker) -> None:
-    decode = msgspec.json.Decoder(ToWorker).decode
-    while (line := incoming.readline()).endswith(b"\n"):
-        worker.deliver(decode(line))
-    _die()
-
-
-def _die() -> None:
+def _die() -> NoReturn:
     """End with all that the trials started: the run is over, or its coordinator is dead."""
     if hasattr(os, "killpg"):
         os.killpg(os.getpid(), signal.SIGKILL)
