@@ -3,7 +3,9 @@ import statistics
 
 import pytest
 from support.project import Project
-from support.queries import query
+from support.queries import printed, query
+
+import trialkit as tk
 
 QA = """
 import os
@@ -79,14 +81,62 @@ def test_each_experiments_spread_over_its_attempts(history):
     rates = [0.25, 0.5, 1]
     expected = {"runs": 3, "mean": statistics.mean(rates), "min": 0.25, "max": 1, "stdev": statistics.stdev(rates)}
     assert {name: plain[name] for name in expected} == pytest.approx(expected)
-    assert 'nothing has a "experimnet"' in history.cli("runs", "--group-by", "experimnet", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["runs", "--group-by", "experimnet"], 'nothing has a "experimnet"'),
+        (["runs", "--stale-after", "soon"], "not a length of time"),
+        (["trials", "--eval", "qa2"], 'Did you mean "qa"'),
+        (["trials", "--axis", "temperture=1"], 'Did you mean "temperature"'),
+        (["trials", "--flaky", "--all"], "one run's cases"),
+        (["show", "last", "c9"], 'no trial or case "c9"'),
+    ],
+)
+def test_a_slip_never_reads_as_no_match(history, args, message):
+    with pytest.raises(tk.UsageError, match=message):
+        printed(history, *args)
+
+
+def test_a_case_is_shown_in_each_variant(history):
+    shown = query(history, "show", "last~3", "c2", "--json")
+    assert [trial["id"] for trial in shown] == [row["id"] for row in rows(history, "trials", "last~3", "--case", "c2")]
+    assert [trial["status"] for trial in shown] == ["failed", "passed"]
+
+
+def test_a_loaded_run_reads_its_trials_again_and_again(history):
+    run = tk.load_run(history.root / "results")
+    errored, everything = run.trials(status="errored"), rows(history, "trials")
+    assert (run.status, len(errored), errored[-1]["case"]) == ("incomplete", 2, "c3")
+    assert list(errored) == list(errored) == [row for row in everything if row["status"] == "errored"]
+    assert run.trials()[5:1:-2] == everything[5:1:-2]
+    assert not run.trials(status="skipped")
+    with pytest.raises(tk.UsageError, match='no eval "q"'):
+        run.trials(eval="q")
+
+
+def test_a_killed_run_is_listed_with_what_it_lacks(project):
+    project.eval("""
+        import os, time
+        @tk.eval(cases=[{"id": id} for id in "abc"])
+        def dies(id):
+            while id == "b" and not len(tk.load_run().trials(status="passed")):
+                time.sleep(0.02)
+            if id == "b":
+                os._exit(9)
+    """)
+    project.cli("run", "-j", 1, code=9)
+    (run,) = rows(project, "runs", "--status", "interrupted")
+    assert (run["trials"], run["counts"]["passed"], run["counts"]["cancelled"]) == (3, 1, 2)
+    assert query(project, "show", "last", "c", "--json")["status"] == "cancelled"
 
 
 def test_trials_are_summed_up_by_field_and_tag(history):
     found = rows(history, "trials", "last~3", "--group-by", "topic,temperature")
     rates = {(row["topic"], row["temperature"]): row["pass_rate"] for row in found}
     assert rates == {("a", 0.5): 0.5, ("b", 0.5): 0, ("a", 1): 1, ("b", 1): 1}
-    header, *lines = history.cli("trials", "last~3", "--group-by", "tag", code=0).stdout.splitlines()
+    header, *lines = printed(history, "trials", "last~3", "--group-by", "tag").splitlines()
     table = [dict(zip(header.split(), line.split(), strict=True)) for line in lines]
     assert [(row["tag"], row["passed"], row["scores.passed"]) for row in table] == [
         ("easy", "3", "0.75"),
@@ -95,9 +145,9 @@ def test_trials_are_summed_up_by_field_and_tag(history):
 
 
 def test_csv_has_a_column_for_each_label_and_score(history):
-    runs = list(csv.DictReader(history.cli("runs", "--format", "csv", code=0).stdout.splitlines()))
+    runs = list(csv.DictReader(printed(history, "runs", "--format", "csv").splitlines()))
     assert [run["labels.attempt"] for run in runs] == ["", "2", "1", "0"]
-    trial = next(csv.DictReader(history.cli("trials", "--format", "csv", code=0).stdout.splitlines()))
+    trial = next(csv.DictReader(printed(history, "trials", "--format", "csv").splitlines()))
     assert (trial["output"], trial["scores.passed"], trial["variant.temperature"]) == ("'=answer 0", "1.0", "0.5")
 
 
@@ -105,7 +155,7 @@ def test_a_folder_of_results_is_queried_from_elsewhere(history, project):
     folder = history.root / "results"
     assert len(rows(project, "runs", folder, "--label", "experiment=plain")) == 3
     assert len(rows(project, "trials", folder, "--all", "--status", "errored")) == 2
-    assert project.cli("runs", code=0).stderr == "No runs.\n"
+    assert rows(project, "runs") == []
 
 
 def test_a_rescore_is_no_new_attempt_and_other_cases_are_flagged(project):
@@ -116,7 +166,7 @@ def test_a_rescore_is_no_new_attempt_and_other_cases_are_flagged(project):
     first = rows(project, "runs", "--group-by", "experiment")[0]
     assert (first["runs"], first["mean"], first["same_cases"]) == (1, 0.5, True)
     project.run("--limit", 1)
-    assert "the runs' cases differ" in project.cli("runs", "--group-by", "experiment", code=0).stdout
+    assert "the runs' cases differ" in printed(project, "runs", "--group-by", "experiment")
 
 
 MOODY = """
@@ -144,16 +194,19 @@ def moody(project):
     return project
 
 
-def flaky(project):
-    return {row["case"]: (row["passed"], row["failed"], row["runs"]) for row in rows(project, "flaky")}
+def flaky(project, *args):
+    return {
+        row["case"]: (row["passed"], row["failed"], row["runs"]) for row in rows(project, "trials", "--flaky", *args)
+    }
 
 
 def test_flaky_cases_over_repeats_and_runs_of_the_same_code(moody):
     moody.run("--repeats", 2)
     assert flaky(moody) == {"repeats": (1, 1, 1)}
     moody.run(env={"FAIL": "runs"})
-    moody.cli("grade", "--case", "steady", "fail", code=0)
+    printed(moody, "grade", "--case", "steady", "fail")
     assert flaky(moody) == {"repeats": (2, 1, 2), "runs": (2, 1, 2)}
+    assert list(flaky(moody, "--case", "runs")) == ["runs"]
     moody.write("prompt.txt", "Be wrong.")
     moody.run(env={"FAIL": "steady"})
     assert flaky(moody) == {}
@@ -173,4 +226,4 @@ def test_what_makes_a_run_stale(moody):
         assert stale() == [reason]
         moody.write(file, before)
     moody.commit()
-    assert "commit" in moody.cli("runs", code=0).stdout
+    assert "commit" in printed(moody, "runs")

@@ -1,8 +1,11 @@
 """Settings, the environment, plugins, projects and git."""
 
-import json
-
 import pytest
+from support.queries import query
+
+import trialkit as tk
+from trialkit.project.config import file_settings, find_config
+from trialkit.project.git import git_state
 
 REPORTS = """
 import os
@@ -20,11 +23,11 @@ demo.score(lambda: True, name="any")
         ("pyproject.toml", b"[tool.trialkit]\nrepeats = 2"),
     ],
 )
-def test_the_config_is_found_from_a_folder_below(project, file, content):
+def test_the_config_is_found_from_a_folder_below(project, monkeypatch, file, content):
     (project.root / file).write_bytes(content)
-    project.eval(REPORTS, "evals/demo_eval.py")
-    assert project.run(cwd=project.root / "evals")["results"][0]["trials"] == 2
-    assert (project.root / ".trialkit").is_dir()
+    monkeypatch.chdir(project.write("evals/README", "").parent)
+    config = find_config()
+    assert (config.store, file_settings(config)["repeats"]) == (project.root / ".trialkit", 2)
 
 
 @pytest.mark.parametrize(
@@ -39,8 +42,9 @@ def test_the_config_is_found_from_a_folder_below(project, file, content):
     ],
 )
 def test_a_wrong_config_is_named(project, content, message):
-    project.write("trialkit.toml", content + "\n")
-    assert message in project.cli("run", code=2).stderr
+    with pytest.raises(tk.UsageError) as raised:
+        tk.run(config=project.write("trialkit.toml", content + "\n"))
+    assert message in str(raised.value)
 
 
 def test_env_files_plugins_another_config_and_another_store(project, tmp_path):
@@ -50,7 +54,7 @@ def test_env_files_plugins_another_config_and_another_store(project, tmp_path):
     project.eval(REPORTS, "other/demo_eval.py")
     project.env |= {"TRIALKIT_STORE": str(tmp_path / "store"), "B": "shell", "C": "shell"}
     project.run("--config", "other/ci.toml")
-    assert project.trials()[0]["output"] == {"A": "file", "B": "shell", "C": "file!"}
+    assert query(project, "trials", "--format", "json")[0]["output"] == {"A": "file", "B": "shell", "C": "file!"}
     assert not list(project.root.rglob(".trialkit"))
 
 
@@ -82,25 +86,23 @@ def test_each_project_has_its_own_files_modules_and_settings(project):
         ("two", 1),
         ("two", 0),
     ]
-    project.run("--project", "one")
-    project.run("one/demo_eval.py")
+    assert project.run("--project", "one", "--dry-run")["trials"] == 1
+    assert [each["project"] for each in project.run("one/demo_eval.py", "--dry-run")["evals"]] == ["one"]
     assert '"one" and "two"' in project.cli("run", "--project", "three", code=2).stderr
 
 
 def test_a_run_records_git_state_which_variables_can_supply(project):
     def state(**env):
         project.run(env=env)
-        return json.loads(project.cli("runs", "--format", "json").stdout)[0]["git"]
+        return query(project, "runs", "--format", "json")[0]["git"]
 
     project.eval(REPORTS)
-    assert state() is None
-    assert state(TRIALKIT_GIT_COMMIT="abc", TRIALKIT_GIT_BRANCH="ci") == {
-        "commit": "abc",
-        "branch": "ci",
-        "dirty": False,
-    }
+    assert git_state(project.root) is None
+    supplied = state(TRIALKIT_GIT_COMMIT="abc", TRIALKIT_GIT_BRANCH="ci")
+    assert supplied == {"commit": "abc", "branch": "ci", "dirty": False}
     commit = project.commit()
     assert state() == {"commit": commit, "branch": "main", "dirty": False}
     project.git("checkout", "--detach")
     project.eval(REPORTS + "# edited")
-    assert state() == {"commit": commit, "branch": None, "dirty": True}
+    now = git_state(project.root)
+    assert (now.commit, now.branch, now.dirty, list(now.changes)) == (commit, None, True, ["demo_eval.py"])

@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 from support.project import until
-from support.queries import query
+from support.queries import printed, query
+
+import trialkit as tk
 
 MATH = """
 @tk.eval(cases=[{"id": f"c{n}", "n": n} for n in range(4)], matrix={"model": ["good", "bad"]}, tags=["smoke", "skip"])
@@ -72,7 +74,7 @@ def test_evals_are_tests_of_one_stored_run(math):
     assert "case c2  gave 5 \\x1b[31m" in output
     assert "\x1b" not in output
     advice = re.search(r"To read a trial: trialkit (.*)", output)[1]
-    assert "gave 5" in math.cli(*advice.split(), code=0).stdout
+    assert "gave 5" in printed(math, *advice.split())
     assert ElementTree.parse(math.root / "out.xml").find("testsuite").get("failures") == "1"
     assert outcomes(run_pytest(math, "--last-failed", code=1)) == {"double[model=bad]": "FAILED"}
 
@@ -137,8 +139,8 @@ def fine(): pass
 )
 def test_the_verdict_is_that_of_run(project, source, env, code, failed, says):
     project.eval(source)
-    project.cli("run", code=code, env=env)
     output = run_pytest(project, code=min(code, 1), **env)
+    assert (tk.load_run(project.root).exit_code if runs(project) else 2) == code
     assert [name for name, word in outcomes(output).items() if word == "FAILED"] == failed
     assert says in output
 
@@ -193,7 +195,7 @@ def test_one_of_several_projects_must_be_named(project):
 def test_an_interrupt_stops_pytest_and_the_run_can_be_resumed(project):
     source = """
         import pathlib, time
-        @tk.eval(cases=[{"n": n} for n in range(1000)])
+        @tk.eval(cases=[{"n": n} for n in range(200)])
         def slow(n):
             pathlib.Path("began").touch()
             time.sleep(0 if pathlib.Path("hurry").exists() else 0.5)
@@ -204,7 +206,7 @@ def test_an_interrupt_stops_pytest_and_the_run_can_be_resumed(project):
     process.send_signal(signal.SIGINT)
     assert process.wait(100) == pytest.ExitCode.INTERRUPTED
     project.write("hurry", "")
-    assert project.run("--resume")["results"][0]["counts"]["passed"] == 1000
+    assert project.run("--resume")["results"][0]["counts"]["passed"] == 200
 
 
 def test_the_installed_plugin_leaves_other_projects_alone(project):

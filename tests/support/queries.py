@@ -9,9 +9,14 @@ from unittest import mock
 from trialkit.cli.app import build
 
 
-def query(project, *args):
-    """What the command prints, parsed as JSON."""
+def printed(project, *args):
+    """What the command prints. Where it would exit with 2, UsageError is raised."""
     out = io.TextIOWrapper(io.BytesIO(), write_through=True)
     with chdir(project.root), mock.patch.dict(os.environ, project.env), redirect_stdout(out):
         build()(list(map(str, args)), exit_on_error=False)
-    return json.loads(out.buffer.getvalue())
+    return out.buffer.getvalue().decode()
+
+
+def query(project, *args):
+    """What the command prints, parsed as JSON."""
+    return json.loads(printed(project, *args))

@@ -13,11 +13,11 @@ from trialkit.core.errors import NothingToRun, UsageError
 from trialkit.core.text import counted
 from trialkit.core.version import VERSION
 from trialkit.project.config import Config, find_config
-from trialkit.project.git import git, git_state
+from trialkit.project.git import git, git_state, top_level
 from trialkit.store.database import Store
 from trialkit.workflows.project import open_project
 
-_EXTRAS = {"parquet": "pyarrow"}
+_EXTRAS = {"parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
 
 
@@ -70,6 +70,7 @@ def _git(root: Path) -> Finding:
     if not git(root, "--version"):
         return Finding("git", "absent", "not installed, so runs record no commit")
     if not (state := git_state(root)):
-        return Finding("git", "absent", "this is not a repository, so runs record no commit")
+        why = "`git status` fails here" if top_level(root) else "this is not a repository"
+        return Finding("git", "absent", f"{why}, so runs record no commit")
     where = f"{state.branch or 'detached'} at {(state.commit or 'no commit')[:10]}"
     return Finding("git", "ok", where + ", with uncommitted changes" * state.dirty)

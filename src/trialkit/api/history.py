@@ -1,4 +1,4 @@
-"""`trialkit runs`, `trialkit trials` and `trialkit flaky`."""
+"""`trialkit runs` and `trialkit trials`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from trialkit.analysis.flakiness import flaky_cases
-from trialkit.analysis.groups import Row, group_runs, group_trials, run_status
+from trialkit.analysis.group_by import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.staleness import MAX_AGE, Present
 from trialkit.analysis.summary import summary_of
+from trialkit.api.run_result import refuse_unknown_names
 from trialkit.api.stored import opened_run, store_folder
 from trialkit.core.ages import seconds_of
 from trialkit.core.errors import UsageError
@@ -127,6 +128,7 @@ def list_trials(
 
     if many is None:
         with opened_run(run or "last", config) as (store, one):
+            refuse_unknown_names(one, wanted)
             yield from rows(store, iter([one]))
         return
     if run and not Path(run).exists():
@@ -135,9 +137,14 @@ def list_trials(
         yield from rows(store, _matching_runs(store, many))
 
 
-def list_flaky(run: str, config: str | None) -> list[Row]:
+def list_flaky(run: str | None, wanted: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
     """Those that are most evenly split come first."""
-    with opened_run(run, config) as (store, one):
-        found = list(flaky_cases(store, one, store.runs.history()))
+    with opened_run(run or "last", config) as (store, one):
+        refuse_unknown_names(one, wanted)
+        found = [
+            each
+            for each in flaky_cases(store, one, store.runs.history())
+            if wanted.covers(each.eval, each.variant) and each.case in (wanted.case or [each.case])
+        ]
     found.sort(key=lambda each: -min(each.passed, each.failed) / (each.passed + each.failed))
-    return [msgspec.structs.asdict(each) for each in found]
+    return [msgspec.structs.asdict(each) for each in found[:limit]]

@@ -9,6 +9,7 @@ import msgspec
 
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.core.comparisons import Comparison
+from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.core.options import decode_options
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Summary, Tally, Verdict
@@ -69,7 +70,9 @@ class RunResult:
     def trials(self, **filters: Any) -> Sequence[Row]:
         """The lines of `trials --format jsonl`, read one by one. Filters are that command's: `status="failed"`."""
         lists = {k: [v] for k, v in filters.items() if k in ("status", "eval", "case") and isinstance(v, str)}
-        return _Rows(self._store, self._record, decode_options(filters | lists, TrialFilter))
+        wanted = decode_options(filters | lists, TrialFilter)
+        refuse_unknown_names(self._record, wanted)
+        return _Rows(self._store, self._record, wanted)
 
     def __bool__(self) -> bool:
         """Whether it passed, so that `assert tk.run(...)` is never a false green."""
@@ -79,6 +82,18 @@ class RunResult:
         counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := self._summary.count(status)))
         reasons = "".join(f"\n  {reason}" for reason in self.reasons)
         return f"<run {self.id} {self.status}: {counted(self._record.trials, 'trial')}, {counts}{reasons}>"
+
+
+def refuse_unknown_names(run: Run, wanted: TrialFilter) -> None:
+    """A misspelt name would match nothing, which reads as "no failures"."""
+    evals = [info.name for info in run.evals]
+    axes = list(dict.fromkeys(axis for info in run.evals for variant in info.variants for axis in variant))
+    for what, names, known in (("eval", wanted.eval, evals), ("axis", wanted.axis, axes)):
+        for name in names:
+            if name not in known:
+                raise UsageError(
+                    f'run {run.id} has no {what} "{name}"; it has {listing(known)}.{suggestion(name, known)}'
+                )
 
 
 class _Rows(Sequence[Row]):

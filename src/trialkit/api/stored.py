@@ -119,7 +119,7 @@ def stored_run(run: PathLike = "last", config: PathLike | None = None) -> Stored
 
 def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> RunResult:
     """A stored run, by its id, the start of its id, `last`, `last~N`, or the path of a bundle or folder of results."""
-    return stored_run(run, config)
+    return stored_run(run, config).public()
 
 
 class WholeTrial(NamedTuple):

@@ -1,4 +1,4 @@
-"""`trialkit runs`, `trialkit trials` and `trialkit flaky`."""
+"""`trialkit runs` and `trialkit trials`."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -15,6 +15,7 @@ from trialkit.api.history import RunFilter, list_flaky, list_runs, list_trials
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, show, status_text, table, text
 from trialkit.core.cases import variant_text
+from trialkit.core.errors import UsageError
 from trialkit.core.options import decode_options
 from trialkit.core.text import clip
 from trialkit.core.values import text_of
@@ -54,6 +55,7 @@ def trials(
     *,
     all: Annotated[bool, switch("Filters", "Of every run in history.")] = False,
     label: Annotated[list[str] | None, Parameter(group=GROUPS["Filters"], help="Of every run with K=V.")] = None,
+    flaky: Annotated[bool, switch("Filters", "List the cases that both pass and fail on the same code.")] = False,
     group_by: GroupBy = None,
     limit: Limit = None,
     format: Format = "table",
@@ -63,22 +65,18 @@ def trials(
     """List a run's trials, or search those of many runs."""
     many = RunFilter(**given(RunFilter, {"labels": label})) if all or label else None
     wanted = decode_options(given(TrialFilter, flags), TrialFilter)
+    if flaky:
+        if many or group_by or wanted.status or wanted.text or wanted.error is not None:
+            raise UsageError("--flaky lists one run's cases, which only --eval, --axis and --case narrow")
+        none = "No case both passed and failed, in repeats or in runs of this code."
+        return print_rows(list_flaky(run, wanted, limit, config), format, _plain_cells, limit, none)
     rows = list_trials(run, many, wanted, _keys(group_by), limit, config)
     cells = _plain_cells if group_by else partial(_trial_cells, with_run=bool(many))
-    print_rows(rows, format, cells, limit, "No trials match.")
+    return print_rows(rows, format, cells, limit, "No trials match.")
 
 
-def flaky(
-    run: Annotated[str, Parameter(help=RUN_HELP)] = "last",
-    /,
-    *,
-    limit: Limit = None,
-    format: Format = "table",
-    config: ConfigFlag = None,
-) -> None:
-    """List the cases that both pass and fail, over a run's repeats and all other runs of the same code."""
-    rows = list_flaky(run, config)[:limit]
-    print_rows(rows, format, _plain_cells, limit, "No case both passed and failed, in repeats or in runs of this code.")
+def flaky() -> None:
+    trials(flaky=True)
 
 
 def _keys(group_by: list[str] | None) -> list[str]:
