@@ -75,10 +75,6 @@ def trials(
     return print_rows(rows, format, cells, limit, "No trials match.")
 
 
-def flaky() -> None:
-    trials(flaky=True)
-
-
 def _keys(group_by: list[str] | None) -> list[str]:
     return [key.strip() for each in group_by or [] for key in each.split(",") if key.strip()]
 

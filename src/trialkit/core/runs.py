@@ -129,6 +129,8 @@ class Run(Record):
     broken: dict[str, str] = {}
     """Files that did not load and were passed over, with the reason."""
     warnings: list[str] = []
+    faults: list[str] = []
+    """Failures that no trial counts, such as a shared fixture's in its clean-up. They bar a pass."""
     version: str = ""
     imported: str = ""
     """The other tool's format that it was made from. Its cases' content is unknown, so has no digest."""
