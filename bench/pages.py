@@ -13,8 +13,8 @@ from urllib.request import urlopen
 
 from msgspec.structs import replace
 
-import trialkit as tk
 from bench.table import Row
+from trialkit.api.stored import stored_run
 from trialkit.store.database import Store
 
 ROUNDS = 9
@@ -43,7 +43,7 @@ def _served(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
         (folder := Path(name)).joinpath("trialkit.toml").touch()
         (folder / "count_eval.py").write_text(EVAL.format(cases=trials // 2))
         _trialkit(folder, "run")
-        made = tk.load_run(folder)
+        made = stored_run(folder)
         with Store(made.store) as store:
             for age in range(1, runs):
                 store.runs.save(replace(made.record, id=f"{age:08x}", started=made.record.started - age), made.summary)

@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from support.inside import call
 from support.project import until
 
 from trialkit.store.database import Store
@@ -32,7 +33,7 @@ def ran(project, word, *flags):
 
 
 def tidied(project, *words):
-    return [line.split()[0] for line in project.cli("tidy", *words, code=0).stdout.splitlines()]
+    return [line.split()[0] for line in call(project, "tidy", *words).stdout.splitlines()]
 
 
 def held(project):
@@ -46,8 +47,8 @@ def test_archiving_is_undone_and_imports_no_eval(project):
     file = project.eval(EVAL)
     first, second = ran(project, "a", "--label", "k=v"), ran(project, "b")
     project.eval("raise SystemExit(9)", "broken_eval.py")
-    assert "say which runs" in project.cli("tidy", "archive", code=2).stderr
-    assert "length of time" in project.cli("tidy", "archive", "--older-than", "soon", code=2).stderr
+    assert "say which runs" in call(project, "tidy", "archive", code=2).stderr
+    assert "length of time" in call(project, "tidy", "archive", "--older-than", "soon", code=2).stderr
     for none in (["--deleted"], ["--older-than", "1h"], ["--eval", "other"]):
         assert tidied(project, "archive", *none) == []
     file.unlink()
@@ -55,22 +56,24 @@ def test_archiving_is_undone_and_imports_no_eval(project):
     assert tidied(project, "archive", "--deleted") == [second, first] and held(project)[0] == []
     assert len(project.trials(first)) == 1
     assert tidied(project, "restore", "--label", "k=v") == [first] == held(project)[0]
-    assert tidied(project, "prune", "--archived") == [second]
+    assert "is not archived" in call(project, "tidy", "restore", first).stderr
+    assert tidied(project, "restore", "last", "--dry-run") == [second] == tidied(project, "prune", "--archived")
+    assert "no archived run" in call(project, "tidy", "restore", "last", code=2).stderr
 
 
 def test_pruning_takes_only_what_nothing_else_uses(project):
     project.eval(EVAL)
     graded, old, new = ran(project, "a"), ran(project, "b"), ran(project, "c")
     trial = project.trials(graded)[0]["id"]
-    project.cli("grade", trial, "good=pass", code=0)
+    call(project, "grade", trial, "good=pass")
     before = held(project)
-    dry = project.cli("tidy", "prune", "--keep", 1, "--dry-run", code=0)
+    dry = call(project, "tidy", "prune", "--keep", 1, "--dry-run")
     assert held(project) == before == ([new, old, graded], 3, 3, 7)
-    real = project.cli("tidy", "prune", "--keep", 1, code=0)
+    real = call(project, "tidy", "prune", "--keep", 1)
     assert "1 run, 1 dataset and 2 files" in real.stderr and "has manual grades" in real.stderr
     assert (dry.stdout, dry.stderr.replace("Would delete", "Deleted")) == (real.stdout, real.stderr)
     assert tidied(project, "prune", graded) == [graded] and held(project) == ([new], 1, 1, 3)
-    assert "lost" not in project.cli("export", "-o", "whole.zip", code=0).stderr
+    assert "lost" not in call(project, "export", "-o", "whole.zip").stderr
     assert [path.name for path in (project.root / ".trialkit/runs").iterdir()] == [new]
 
 
@@ -79,7 +82,7 @@ def test_a_run_that_is_going_loses_nothing(project):
     old = ran(project, "a")
     going = project.start("run", "--json", env={"WAIT": "1"})
     until((project.root / "began").exists)
-    done = project.cli("tidy", "prune", "--all", code=0)
+    done = call(project, "tidy", "prune", "--all")
     assert done.stdout.split()[0] == old and "still going" in done.stderr and "--unused" in done.stderr
     (project.root / "go").touch()
     id = json.loads(going.communicate()[0])["run"]
@@ -94,7 +97,7 @@ def test_a_bases_side_follows_its_run_and_sandboxes_go_alone(project):
     with Store(project.root / ".trialkit") as store:
         side = store.runs.get(head).base.run
     assert tidied(project, "restore", "--all") == tidied(project, "prune", "--archived") == []
-    assert f"side of run {head}" in project.cli("tidy", "prune", side, code=2).stderr
+    assert f"side of run {head}" in call(project, "tidy", "prune", side, code=2).stderr
 
     outside = project.write("outside/file", "stays")
     kept = [project.write(f".trialkit/runs/{id}/sandboxes/t/file", "x") for id in (head, side)]
@@ -108,10 +111,10 @@ def test_a_bases_side_follows_its_run_and_sandboxes_go_alone(project):
 def test_no_dry_run_upgrades_a_store(project):
     (file := project.root / ".trialkit/trialkit.db").parent.mkdir()
     with closing(sqlite3.connect(file)) as db:
-        db.executescript(f"{STEPS[0]} PRAGMA user_version = 1")
+        db.executescript(f"{';'.join(STEPS[:-1])}; PRAGMA user_version = {len(STEPS) - 1}")
     before = file.read_bytes()
-    assert "Would upgrade the store from format 1" in project.cli("tidy", "upgrade", "--dry-run", code=0).stdout
-    assert "tidy upgrade" in project.cli("tidy", "prune", "--all", "--dry-run", code=2).stderr
+    assert "Would upgrade the store from format" in call(project, "tidy", "upgrade", "--dry-run").stdout
+    assert "tidy upgrade" in call(project, "tidy", "prune", "--all", "--dry-run", code=2).stderr
     assert file.read_bytes() == before
-    assert "Upgraded" in project.cli("tidy", "upgrade", code=0).stdout
-    assert "the latest" in project.cli("tidy", "upgrade", code=0).stdout
+    assert "Upgraded" in call(project, "tidy", "upgrade").stdout
+    assert "the latest" in call(project, "tidy", "upgrade").stdout

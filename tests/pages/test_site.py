@@ -3,13 +3,19 @@
 import html
 import re
 from itertools import product
+from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from msgspec.structs import replace
 from support.project import Project
 
+from trialkit.analysis import sampling
 from trialkit.api.grades import Mark, grade
 from trialkit.core.errors import UsageError
+from trialkit.core.runs import Selection
+from trialkit.pages import comparison, history
+from trialkit.pages.charts import Chart
 from trialkit.pages.rendering import content
 from trialkit.pages.routes import page_at
 from trialkit.pages.site import ServedLinks, Site
@@ -45,7 +51,12 @@ def fine(output, judge):
     return tk.Score(judge == "kind" or output > 0, "the-judge-says")
 
 @tk.eval(cases=[{"id": n} for n in range(8)], fail_under=0)
-def based(): return os.path.exists("good")
+def based(id):
+    tk.record("sure", 0.256, label="Confidence", format="percent", align="right")
+    tk.record("took", 125, format="duration"), tk.record("rating", 4, format="stars")
+    tk.record("chart", b"GIF89a", format="image"), tk.record("blank", "", hide="empty")
+    tk.record("aside", "kept-back" if id else "shown-once", hide="always" if id else "never")
+    return os.path.exists("good")
 based.score(lambda output: output, name="ok")
 """
 
@@ -99,8 +110,8 @@ def test_a_blind_review_of_a_grading_matrix_tells_nothing_and_counts_each_cell_a
     assert re.findall(secrets, reader.html(kind)) == []
     assert len(set(re.findall(secrets, reader.html(f"{kind}&blind=no")))) == 3
     reader.grade_next(reader.mixed, "fine[judge=kind]", "pass")
-    assert "1 of 6 graded" in reader.text(kind)
-    assert "0 of 6 graded" in reader.text(harsh)
+    assert "1 of 6 trials graded" in reader.text(kind)
+    assert "0 of 6 trials graded" in reader.text(harsh)
     assert "fine 0.5 2 100.0% 1 of 1" in reader.text("/judges")
 
 
@@ -112,6 +123,54 @@ def test_a_comparison_follows_a_grade(reader):
     reader.grade_next(reader.worse, "ok", "pass")
     assert "7 regressed" in reader.text(fresh)
     assert "7 regressed" in reader.text(stored)
+
+
+def test_the_queue_reads_only_the_trials_that_it_comes_to_and_offers_the_skipped_again(reader, monkeypatch):
+    queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.brief_at)
+    monkeypatch.setattr(sampling, "brief_at", read)
+    assert "0 of 8 trials graded" in reader.text(queue)
+    assert read.call_count == 1
+    assert len({re.search(r'name="trial" value="(\w+)"', reader.html(f"{queue}?from={n}"))[1] for n in range(8)}) == 8
+    assert "those that you skipped" in reader.text(f"{queue}?from=8")
+
+
+def test_outputs_are_shown_as_they_were_declared(reader):
+    table = f"/runs/{reader.good}/trials"
+    first, second = re.findall(r"/trials/\w+(?=\")", reader.html(table))[:2]
+    assert "Confidence took rating chart aside ok" in reader.text(table)
+    assert "25.6% 2 min 05 s ★★★★☆ shown-once" in reader.text(table)
+    assert (reader.html(table).count("text-align:right"), reader.html(table).count("<img")) == (9, 8)
+    assert "Confidence 25.6% took 2 min 05 s rating ★★★★☆ chart aside shown-once" in reader.text(first)
+    assert re.findall("kept-back|blank", reader.text(table) + reader.text(second)) == []
+
+
+def test_a_search_finds_what_the_command_line_does(reader):
+    def rows(text):
+        return reader.html(f"/runs/{reader.mixed}/trials?text={text}").count('href="/trials/')
+
+    texts = ("ConnectionError: NO ROUTE", "judge-thinks", "judge-says", "no opinion", "returned", "route no")
+    assert list(map(rows, texts)) == [3, 6, 6, 2, 0, 0]
+
+
+def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
+    monkeypatch.setattr(comparison, "MOST_COMPARED", 15)
+    with pytest.raises(UsageError, match=f"these are 16. Use `trialkit compare {reader.good} {reader.worse}`"):
+        reader.html(f"/compare?base={reader.good}&head={reader.worse}")
+    assert "regressed" in reader.text(f"/compare?head={reader.worse}")
+
+
+def test_a_trend_is_of_runs_that_chose_the_same_cases(reader, monkeypatch):
+    monkeypatch.setattr(history, "over_time", lambda title, points, *_: Chart(title, [each.x for each in points], []))
+
+    def charted(*choices):
+        with Store(reader.root / ".trialkit") as store:
+            run = store.runs.get(reader.good)
+            runs = [replace(run, started=at, selection=Selection(**each)) for at, each in enumerate(choices)]
+            return [chart[:2] for chart in history.trends(Site(store, ServedLinks()), runs, "based", ["pass_rate"])][:1]
+
+    assert charted({"limit": 2}, {}, {"limit": 2}, {"limit": 2}, {"sample": 2}, {}) == [("Pass rate", [1, 5])]
+    assert charted({"limit": 2}, {}, {"limit": 2}) == [("Pass rate, with --limit 2", [0, 2])]
+    assert charted({"sample": 2}, {"sample": 2, "seed": 1}, {"case": ["1"]}, {"case": ["1"]}) == []
 
 
 def test_every_tab_of_every_run_is_drawn_and_an_odd_query_gets_a_page_or_a_message(reader):

@@ -4,6 +4,7 @@ import tarfile
 import zipfile
 from base64 import b64decode, b64encode
 
+from support.inside import call
 from support.servers import WITH_FILES
 
 
@@ -12,7 +13,7 @@ def test_workspaces_are_left_out_of_the_bundle_and_the_report(project):
     id = project.run()["run"]
 
     def holds(*flags):
-        path = project.cli("share", "-o", "out", *flags, code=0).stdout.strip()
+        path = call(project, "share", "-o", "out", *flags).stdout.strip()
         with tarfile.open(project.root / path) as tarball:
             with zipfile.ZipFile(tarball.extractfile(f"trialkit-{id}/bundle.zip")) as bundle:
                 members = b"".join(map(bundle.read, bundle.namelist()))

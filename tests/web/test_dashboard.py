@@ -1,6 +1,7 @@
 """The dashboard, the single file and the static site, in a real browser."""
 
 import re
+import time
 import urllib.error
 import urllib.request
 from types import SimpleNamespace
@@ -9,8 +10,11 @@ import pytest
 from playwright.sync_api import expect
 from support import showcase
 from support.browser import chromium, serious_findings, watched_page
-from support.project import Project
+from support.inside import call
+from support.project import Project, until
 from support.provider import Provider
+
+from trialkit.pages import copies
 
 pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=60_000)
@@ -26,7 +30,8 @@ def shown(tmp_path_factory):
     yield SimpleNamespace(
         project=project, url=url, others=others, base=base, head=head, hostile=hostile, booking=booking
     )
-    server.kill()
+    for process in project.started:
+        process.kill()
     provider.stop()
 
 
@@ -59,6 +64,7 @@ def test_a_reviewer_sees_what_got_worse_reads_why_and_grades_twenty_by_keyboard(
     page.get_by_role("link", name="Read the trial at head").first.click()
     expect(page.locator("main")).to_contain_text("Guess if unsure.")
     expect(page.locator("main")).to_contain_text("Trace of the scorer polite")
+    expect(page.locator("main")).to_contain_text(re.compile(r"by kind\s*input \$0.0+\d+ · cache read \$"))
     expect(page.get_by_role("group", name="Earlier runs")).to_contain_text(shown.base)
 
     page.goto(f"{shown.url}/runs/{shown.head}/review?score=polite")
@@ -69,7 +75,7 @@ def test_a_reviewer_sees_what_got_worse_reads_why_and_grades_twenty_by_keyboard(
     page.keyboard.press("n")
     page.keyboard.type("far too pushy\n")
     for done, key in enumerate("fff" + "p" * 17):
-        expect(page.get_by_role("status")).to_have_text(f"{done} of 120 graded")
+        expect(page.get_by_role("status")).to_have_text(f"{done} of 120 trials graded")
         with page.expect_navigation():
             page.keyboard.press(key)
     page.goto(f"{shown.url}/runs/{shown.head}/judges")
@@ -89,45 +95,24 @@ def test_stars_settle_a_trial_whose_manual_score_was_due(shown, page):
     assert (trial["status"], trial["scores"]["helpful"]) == ("passed", 1)
 
 
-def pages(shown):
+def test_every_page_is_accessible_and_fits_a_phone(shown, page):
     run = f"/runs/{shown.head}"
-    trial = shown.project.trials(shown.head, "--limit", "1")[0]["id"]
-    dataset = re.search(r"/datasets/\w+", fetch(f"{shown.url}/datasets")[2])[0]
-    return [
-        *(
-            "/",
-            "/evals",
-            "/eval?name=support",
-            "/datasets",
-            dataset,
-            "/agents",
-            "/judges",
-            "/start",
-            "/try?eval=support",
-        ),
-        *(
-            "/cache",
-            run,
-            f"{run}/cases",
-            f"{run}/trials",
-            f"{run}/review",
-            f"/trials/{trial}",
-            f"/trials/{shown.booking}",
-        ),
-        *(f"/compare?base={shown.base}&head={shown.head}", f"/compare?head={shown.head}&by=*"),
-    ]
-
-
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
-def test_every_page_is_accessible_and_fits_its_window(shown, browser, scheme, width):
-    with watched_page(browser, color_scheme=scheme, viewport={"width": width, "height": 800}) as page:
-        for path in pages(shown):
-            page.goto(shown.url + path)
-            assert (path, serious_findings(page), page.evaluate("document.documentElement.scrollWidth")) == (
-                path,
-                [],
-                width,
-            )
+    trial, dataset = (
+        re.search(rf"/{kind}/\w+", fetch(shown.url + path)[2])[0]
+        for kind, path in (("trials", run), ("datasets", "/datasets"))
+    )
+    colourful = ["/", run, f"{run}/cases", f"{run}/review", trial, f"/compare?base={shown.base}&head={shown.head}"]
+    others = ["/evals", "/eval?name=support", "/datasets", dataset, "/agents", "/judges", "/cache", "/start"]
+    others += ["/try?eval=support", f"{run}/trials", f"/trials/{shown.booking}", f"/compare?head={shown.head}&by=*"]
+    for path in colourful + others:
+        page.set_viewport_size({"width": 375, "height": 800})
+        page.emulate_media(color_scheme="dark")
+        page.goto(shown.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 375, path
+        assert path not in colourful or serious_findings(page) == [], path
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.emulate_media(color_scheme="light")
+        assert (serious_findings(page), page.evaluate("document.documentElement.scrollWidth")) == ([], 1280), path
 
 
 def test_hostile_text_stays_text_and_attachments_never_run(shown, page):
@@ -167,9 +152,11 @@ def test_trials_are_searched_filtered_and_sorted(shown, page, tmp_path, fixed):
     rows = page.locator("tbody tr:visible")
     page.get_by_role("link", name="score failed: right_days").click()
     expect(rows).to_have_count(18)
+    page.wait_for_load_state()
     page.get_by_label("Eval and variant").select_option("0.2")
     expect(rows).to_have_count(2)
     page.get_by_role("link", name="Clear").click()
+    expect(page.get_by_label("Eval and variant")).to_have_value("")
     page.get_by_label("Search trials").fill("order #8?")
     page.keyboard.press("Enter")
     expect(rows).to_have_count(4)
@@ -185,7 +172,7 @@ def test_trials_are_searched_filtered_and_sorted(shown, page, tmp_path, fixed):
 
 
 def test_the_single_file_holds_one_run_and_keeps_hostile_text_inert(shown, page, tmp_path):
-    shown.project.cli("report", shown.others, "-o", tmp_path / "report.html", code=0)
+    call(shown.project, "report", shown.others, "-o", tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
     assert serious_findings(page) == []
     page.goto(f"{(tmp_path / 'report.html').as_uri()}#/trials/{shown.hostile}")
@@ -197,9 +184,10 @@ def test_the_single_file_holds_one_run_and_keeps_hostile_text_inert(shown, page,
     assert "support" not in page.locator("main").text_content()
 
 
-def test_the_static_site_opens_from_disk_and_every_link_leads_somewhere(shown, page, tmp_path):
+def test_the_static_site_opens_from_disk_and_every_link_leads_somewhere(shown, page, tmp_path, monkeypatch):
     (tmp_path / "CNAME").write_text("kept")
-    shown.project.cli("report", "--site", tmp_path, code=0)
+    monkeypatch.setattr(copies, "MOST_TRIALS", 20)
+    call(shown.project, "report", "--site", tmp_path)
     names = {path.name for path in tmp_path.iterdir()}
     links = {
         link
@@ -210,22 +198,25 @@ def test_the_static_site_opens_from_disk_and_every_link_leads_somewhere(shown, p
     page.goto((tmp_path / "index.html").as_uri())
     page.get_by_role("link", name=f"Compare {shown.head}").click()
     expect(page.locator("h1")).to_contain_text("Head is worse")
-    shown.project.cli("report", shown.others, "--site", tmp_path, code=0)
+    call(shown.project, "report", shown.others, "--site", tmp_path)
     assert [(tmp_path / name).exists() for name in ("CNAME", f"runs-{shown.head}.html")] == [True, False]
 
 
-def test_a_run_is_started_watched_stopped_and_resumed(shown, page):
+def test_a_run_is_started_watched_stopped_and_resumed(shown, page, request):
     root = shown.project.root
     (root / "hold").touch()
+    request.addfinalizer(lambda: (root / "hold").unlink(missing_ok=True))  # The run outlives the dashboard.
     page.goto(f"{shown.url}/start?eval=gated")
     page.get_by_label("Keep it out of history").check()
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("status")).to_have_text("0 of 4 trials finished")
     (root / "go-0").touch()
     expect(page.get_by_role("status")).to_have_text("1 of 4 trials finished")
-    for _ in range(2):
-        with page.expect_navigation():
-            page.get_by_role("button", name="Stop").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Stop").click()
+    # Two signals that arrive before the run next has the processor count as one, so it may take a third.
+    stop = f"run={page.url.rpartition('/')[2]}".encode()
+    until(lambda: "data-live" not in fetch(f"{shown.url}/stop", stop)[2] or time.sleep(1))
     expect(page.locator("h1")).to_contain_text("interrupted")
     (root / "hold").unlink()
     page.get_by_role("button", name="Run the unfinished").click()

@@ -5,9 +5,11 @@ import socket
 import zipfile
 from urllib.parse import urlencode, urljoin, urlsplit
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 from support.browser import chromium, serious_findings, watched_page
+from support.inside import call
 from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
 
 from trialkit.web import tokens
@@ -21,18 +23,18 @@ def committed(project, factor=2):
     return project.commit()
 
 
-def served_trials(project, link):
+def served(project, link, key):
     (file := project.root.parent / "served.zip").write_bytes(ask(f"{link}/bundle").body)
-    return project.trials(file)
+    return [each[key] for each in json.loads(call(project, "trials", file, "--format", "json").stdout)]
 
 
 def test_a_shared_run_opens_under_a_base_path_after_one_sign_in(project):
     commit, id = committed(project), project.run()["run"]
     address = serve(project, "--base-path", "team/evals/")
-    link = project.cli("share", code=0).stdout.strip()
+    link = call(project, "share").stdout.strip()
     assert link == f"{address}repos/project/runs/{id}" and address.endswith("/team/evals/")
     project.git("remote", "add", "origin", "git@example.com:acme/Other.git")
-    assert "/repos/other/" in project.cli("share", code=0).stdout
+    assert "/repos/other/" in call(project, "share").stdout
 
     for path in ("", "repos", "repos/project/", f"repos/project/runs/{id}/bundle", "repos/project/changes", "none"):
         assert ask(address + path, headers={}).status == 401
@@ -60,11 +62,11 @@ def test_a_shared_run_opens_under_a_base_path_after_one_sign_in(project):
     assert ask(f"{address}repos/project/start").status == 404
 
 
-def test_an_upload_replaces_its_earlier_self_and_an_older_copy_does_not(project):
+def test_an_upload_brings_a_run_up_to_date_and_loses_nobodys_grade(project):
     project.eval("""
         import os
 
-        @tk.eval(cases=[{"id": "a"}])
+        @tk.eval(cases=[{"id": "a"}, {"id": "b"}])
         def flaky():
             return os.environ["ANSWER"]
 
@@ -73,17 +75,28 @@ def test_an_upload_replaces_its_earlier_self_and_an_older_copy_does_not(project)
             return True
     """)
     project.run(code=3)
-    project.cli("export", "-o", "old.zip", code=0)
+    call(project, "export", "-o", "old.zip")
     serve(project)
-    link = project.cli("share", code=0).stdout.strip()
-    assert "already has" in project.cli("share", code=0).stderr
+    link = call(project, "share").stdout.strip()
+    assert "already has" in call(project, "share").stderr
     project.cli("run", "--resume", "--retry-errors", env={"ANSWER": "yes"}, code=0)
-    trial = project.trials()[0]["id"]
-    for grade, status in (("pass", "passed"), ("fail", "failed"), ("clear", "passed")):
-        project.cli("grade", trial, f"good={grade}", code=0)
-        project.cli("share", code=0)
-        assert [(each["output"], each["status"]) for each in served_trials(project, link)] == [("yes", status)]
-    assert "already has" in project.cli("share", "old.zip", code=0).stderr
+    call(project, "share")
+    assert "already has" in call(project, "share", "old.zip").stderr
+    assert served(project, link, "output") == ["yes", "yes"]
+
+    colleague = {"TRIALKIT_STORE": str(project.root / "theirs")}
+    call(project, "import", "../served.zip", env=colleague)
+    for case, grade, env, statuses, warned in (
+        ("a", "fail", colleague, ["failed", "passed"], False),
+        ("b", "fail", {}, ["failed", "failed"], False),
+        ("a", "pass", {}, ["failed", "failed"], True),
+    ):
+        call(project, "grade", "--case", case, f"good={grade}", env=env)
+        assert ("in place of 1 manual grade" in call(project, "share", env=env).stderr) == warned
+        assert served(project, link, "status") == statuses
+    call(project, "grade", "--case", "b", "good=clear")
+    assert "warning" not in call(project, "share", "--replace-grades").stderr
+    assert served(project, link, "status") == ["passed", "passed"]
 
 
 def test_ci_fetches_the_baseline_of_the_merge_base(project):
@@ -92,26 +105,29 @@ def test_ci_fetches_the_baseline_of_the_merge_base(project):
     project.git("switch", "-c", "topic")
     project.eval(WITH_FILES.replace("FACTOR", "3"))
     dirty = project.run(code=1)["run"]
-    serve(project)
-    assert "--allow-dirty" in project.cli("share", code=2).stderr
-    assert "nothing has been shared" in project.cli("fetch", "main", "-o", "../base.zip", code=3).stderr
-    done = project.cli("share", "--all", code=0)
+    address = serve(project)
+    assert "--allow-dirty" in call(project, "share", code=2).stderr
+    assert "nothing has been shared" in call(project, "fetch", "main", "-o", "../base.zip", code=3).stderr
+    done = call(project, "share", "--all")
     assert len(done.stdout.split()) == 2 and f"left out: run {dirty}" in done.stderr
-    project.cli("share", "--allow-dirty", code=0)
+    call(project, "share", "--allow-dirty")
     project.commit()
-    assert commit[:12] in project.cli("fetch", "main", "-o", "../base.zip", code=0).stderr
-    assert json.loads(project.cli("show", "../base.zip", "--json").stdout)["run"] == whole
+    assert commit[:12] in call(project, "fetch", "main", "-o", "../base.zip").stderr
+    assert json.loads(call(project, "show", "../base.zip", "--json").stdout)["run"] == whole
     assert project.run("--base", "../base.zip", code=1)["compare"]["verdict"] == "worse"
-    link = project.cli("share", code=0).stdout.strip()
+    link = call(project, "share").stdout.strip()
     assert b"worse" in ask(link).body.lower()
-    assert "no baseline" in project.cli("fetch", "main", "--project", "x", "-o", "../x.zip", code=3).stderr
+    assert "no baseline" in call(project, "fetch", "main", "--project", "x", "-o", "../x.zip", code=3).stderr
+    for wrong in (f"{address}evals", f"{address}repos/project"):
+        assert "not the server's address" in call(project, "share", "--to", wrong, code=2).stderr
+        assert "base path" in call(project, "fetch", "main", "--from", wrong, "-o", "../x.zip", code=2).stderr
     assert not (project.root.parent / "x.zip").exists()
 
 
 def test_bad_uploads_are_refused_whole_and_no_token_is_logged(project):
     committed(project)
     project.run()
-    project.cli("export", "-o", "../run.zip", code=0)
+    call(project, "export", "-o", "../run.zip")
     sound = (project.root.parent / "run.zip").read_bytes()
     address = serve(project, "--max-upload", 1, "--repo", "project")
     server, runs = project.started[-1], f"{address}repos/project/runs"
@@ -134,8 +150,12 @@ def test_bad_uploads_are_refused_whole_and_no_token_is_logged(project):
     for request in (f"{head}\r\nContent-Length: 500\r\n\r\nshort", f"{head}\x00\r\n\r\n"):
         with socket.create_connection(("127.0.0.1", urlsplit(address).port)) as connection:
             connection.sendall(request.encode())
-    assert "missing or wrong" in project.cli("share", env={"TRIALKIT_TOKEN": "not-the-token-0123456789"}, code=2).stderr
-    assert 'only "project"' in project.cli("share", "--repo", "other", code=2).stderr
+    assert (
+        "missing or wrong" in call(project, "share", env={"TRIALKIT_TOKEN": "not-the-token-0123456789"}, code=2).stderr
+    )
+    assert 'only "project"' in call(project, "share", "--repo", "other", code=2).stderr
+    guesses = [ask(runs, headers={"Trialkit-Token": f"guess-{n}", "X-Forwarded-For": "other"}) for n in range(21)]
+    assert (guesses[0].status, 429 in [each.status for each in guesses]) == (401, True)
     assert list((project.root.parent / "served").iterdir()) == []
 
     assert ask(runs, "POST", sound).status == 200
@@ -143,7 +163,7 @@ def test_bad_uploads_are_refused_whole_and_no_token_is_logged(project):
     server.terminate()
     logged = "".join(server.communicate())
     assert TOKEN not in logged and "Traceback" not in logged
-    assert "cannot be reached" in project.cli("share", "--retries", 0, code=3).stderr
+    assert "cannot be reached" in call(project, "share", "--retries", 0, code=3).stderr
 
 
 def test_it_does_not_start_without_a_token(project):
@@ -164,6 +184,27 @@ def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
     later = tokens.now() + 31 * 86_400
     monkeypatch.setattr(tokens, "now", lambda: later)
     assert not door.admits(bearing(cookie.value))
+
+
+def test_guesses_are_limited_for_each_client_and_for_all(monkeypatch):
+    door, moment = tokens.Doorkeeper(TOKEN, ""), tokens.now()
+    monkeypatch.setattr(tokens, "now", lambda: moment)
+    monkeypatch.setattr(tokens, "_MOST_OF_ALL", 15)
+
+    def admits(client, **headers):
+        return door.admits(make_mocked_request("GET", "/", {"X-Forwarded-For": f"forged, {client}"} | headers))
+
+    assert not any(admits("a", Authorization="Bearer an-old-token") for _ in range(12))
+    assert admits("a", **BEARER)
+    assert not any(admits("a", Cookie=f"trialkit-session=1.{n}") for n in range(9))
+    with pytest.raises(web.HTTPTooManyRequests):
+        admits("a", **BEARER)
+    assert admits("b", **BEARER)
+    assert not any(admits(n, Authorization="Bearer guess") for n in range(5))
+    with pytest.raises(web.HTTPTooManyRequests):
+        admits("b", **BEARER)
+    moment += 60
+    assert admits("a", **BEARER)
 
 
 def test_a_colleague_follows_a_link_in_a_browser(project):

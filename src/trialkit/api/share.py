@@ -19,7 +19,7 @@ from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.formats.bundles import write_bundle
-from trialkit.formats.parcels import Parcel, packed
+from trialkit.formats.store_transfer import Parcel, packed
 from trialkit.project.config import find_config
 from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, commit_named, merge_base
@@ -55,8 +55,9 @@ class Sharing(Record, kw_only=True):
     all: Annotated[bool, flag("What", "Every run in the history.")] = False
     allow_dirty: Annotated[bool, flag("What", "Also a run of a tree with uncommitted changes.")] = False
     workspaces: Annotated[bool, flag("What", "Send the files and diffs of sandboxes' workspaces.")] = True
+    replace_grades: Annotated[bool, flag("What", "Put this copy's manual grades in place of all the server's.")] = False
     endpoint: Annotated[str | None, flag("How", "The URL of an S3 service that is not Amazon's.")] = None
-    expires: Annotated[str, flag("How", "How long links to S3 last.")] = "7d"
+    expires: Annotated[str | None, flag("How", "How long links to S3 last. [default: 7d]")] = None
     output: Annotated[str | None, flag("Output", "Keep each run's tarball in this folder.", "--output", "-o")] = None
 
 
@@ -65,6 +66,8 @@ class Shared(NamedTuple):
     links: list[str]
     """To the run's page first. Without a destination, the tarball's path."""
     changed: bool = True
+    disputed: int = 0
+    """Manual grades that the server did not take, since it has others."""
 
 
 def share(
@@ -131,21 +134,25 @@ class _Files:
 
 def _sender(to: str | None, sharing: Sharing, access: Access, config: str | None) -> Callable[[_Files], Shared]:
     output = Path(sharing.output) if sharing.output else None
+    to_s3 = bool(to and to.lower().startswith("s3://"))
+    if not to_s3 and (sharing.endpoint or sharing.expires):
+        raise UsageError("--endpoint and --expires are for --to s3://BUCKET. A link to a team server never expires.")
     if to is None:
         return lambda files: Shared(files.run, [str(files.tarball(output or Path()))])
-    if not to.lower().startswith("s3://"):
-        return partial(_to_server, _server(to, access, config), output)
-    if not 1 <= (seconds := seconds_of(sharing.expires)) <= _LONGEST_LINK:
+    if not to_s3:
+        return partial(_to_server, _server(to, access, config), output, sharing.replace_grades)
+    if not 1 <= (seconds := seconds_of(sharing.expires or "7d")) <= _LONGEST_LINK:
         raise UsageError(f"--expires {sharing.expires}: a link to S3 lasts from 1s to 7d")
     named = [sharing.endpoint, os.environ.get("AWS_ENDPOINT_URL_S3"), os.environ.get("AWS_ENDPOINT_URL")]
     endpoint = next((_web_address(each) for each in named if each), None)
     return partial(_to_bucket, Bucket(to, endpoint, access.headers, access.retries), seconds, output)
 
 
-def _to_server(server: "Server", output: Path | None, files: _Files) -> Shared:
+def _to_server(server: "Server", output: Path | None, replace_grades: bool, files: _Files) -> Shared:
     if output:
         files.tarball(output)
-    return Shared(files.run, [server.link(f"/runs/{files.run}")], server.upload(files.bundle).changed)
+    receipt = server.upload(files.bundle, replace_grades)
+    return Shared(files.run, [server.link(f"/runs/{files.run}")], receipt.changed, receipt.disputed)
 
 
 def _to_bucket(bucket: Bucket, seconds: float, output: Path | None, files: _Files) -> Shared:
@@ -167,6 +174,8 @@ def fetch(ref: str, url: str | None, path: Path, project: str, access: Access, c
     server, top = _server(url, access, config), top_level(find_config(config).root.resolve())
     try:
         unknown = re.fullmatch("[0-9a-f]{7,64}", ref) and not commit_named(top, ref)
+        if not (unknown or top):
+            raise UsageError(f'the project is not in a git repository, so "{ref}" names nothing: give a commit\'s id')
         commit = ref if unknown else merge_base(top, ref)
     except NoBase as error:
         raise Undelivered(str(error)) from None

@@ -1,5 +1,6 @@
 """`trialkit tidy`. None of it imports an eval."""
 
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.project.config import find_config
 from trialkit.store import upkeep
+from trialkit.store.browsing import manual_grades
 from trialkit.store.database import Store
 from trialkit.store.migrations import STEPS
 from trialkit.tracing.clock import now
@@ -57,7 +59,7 @@ def prune(choice: Choice | None, dry: bool, config: str | None = None) -> Tidied
     with _Tidying(choice or Choice(all=True), dry, config).opened() as job:
         store, runs, ids, size = job.store, [], set[str](), 0
         for run in job.chosen(orphans=True) if choice else ():
-            if not job.choice.runs and upkeep.has_manual_grades(store, run.id):
+            if not job.choice.runs and any(any(manual_grades(store.db, id)) for id in job.sides(run)):
                 job.spared.append(f"Run {run.id} has manual grades, so it stays unless it is named.")
                 continue
             with job.holding(run) as held:
@@ -120,7 +122,7 @@ class _Tidying:
 
     def chosen(self, archived: bool | None = None, orphans: bool = False) -> list[Run]:
         """A base's side follows its run. `orphans` adds the sides whose run has gone."""
-        choice, named = self.choice, [self.store.runs.get(reference) for reference in self.choice.runs]
+        choice, named = self.choice, [self._named(reference, archived) for reference in self.choice.runs]
 
         def stands_alone(run: Run) -> bool:
             return not run.base_of or (orphans and run.base_of not in self._runs)
@@ -128,6 +130,8 @@ class _Tidying:
         if side := next((run for run in named if not stands_alone(run)), None):
             raise UsageError(f"run {side.id} is the base's side of run {side.base_of}, and follows it. Name that one.")
         ids = {run.id for run in named}
+        already = (run.id for run, hidden in self._every if run.id in ids and archived not in (None, hidden))
+        self.spared += [f"Run {id} is {'not' if archived else 'already'} archived." for id in already]
         matching = [
             run
             for run, hidden in self._every
@@ -139,6 +143,17 @@ class _Tidying:
         newest = sorted(matching, key=lambda run: run.id not in in_history)[: choice.keep or 0]
         kept = {run.id for run in newest}
         return [run for run in matching if run.id not in kept and run.started < self._before]
+
+    def _named(self, reference: str, archived: bool | None) -> Run:
+        """Among archived runs `last` is the newest of them, so that `restore last` undoes `archive last`."""
+        if not (archived or self.choice.archived) or not (back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference)):
+            return self.store.runs.get(reference)
+        hidden = [run for run, hidden in self._every if hidden and not run.base_of]
+        if (at := int(back[1] or 0)) >= len(hidden):
+            raise UsageError(
+                f'there is no archived run "{reference}". `trialkit tidy restore --all --dry-run` lists them.'
+            )
+        return hidden[at]
 
     def _matches(self, run: Run) -> bool:
         choice, root = self.choice, self._config.root

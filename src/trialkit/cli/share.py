@@ -11,7 +11,7 @@ from trialkit.api import share as api
 from trialkit.cli.flags import ConfigFlag, flags_of, given
 from trialkit.core.options import decode_options
 from trialkit.core.secrets import Secrets
-from trialkit.core.text import inert
+from trialkit.core.text import counted, inert
 from trialkit.sharing.terms import Undelivered
 
 
@@ -32,7 +32,12 @@ def share(
     access = decode_options(given(api.Access, flags), api.Access)
     try:
         for done in api.share(run, sharing, access, lambda warning: _say(f"warning: {warning}"), config):
-            _say(f"Shared run {done.run}." if done.changed else f"The server already has run {done.run} as it is.")
+            _say(f"Shared run {done.run}." if done.changed else f"The server already has run {done.run}.")
+            if done.disputed:
+                _say(
+                    f"warning: the server keeps its own in place of {counted(done.disputed, 'manual grade')} of yours. "
+                    "--replace-grades puts yours in place of all of its."
+                )
             print(inert("\n".join(done.links)), flush=True)
     except Undelivered as error:
         _say(f"error: {error}\nNothing is lost: the same command tries again.")

@@ -8,7 +8,7 @@ from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.summaries import Tally
 from trialkit.core.values import canonical, text_of
 from trialkit.pages.listing import ROWS
-from trialkit.pages.review import measured, score_name
+from trialkit.pages.review import measured
 from trialkit.pages.site import RECENT, Page, Query, Site, whole_number
 from trialkit.store.browsing import stored_briefs
 
@@ -66,6 +66,11 @@ def agents(site: Site, query: Query) -> Page:
     return Page("agents.html", "Agents", {"agents": list(rows.values())})
 
 
+def _score_name(measure: str) -> str:
+    """Less its cell of a grading matrix."""
+    return measure.partition("[")[0]
+
+
 def judges(site: Site, query: Query) -> Page:
     rows = []
     for run, _, info in _latest(site):
@@ -73,8 +78,8 @@ def judges(site: Site, query: Query) -> Page:
         overrides = [each for against, each in measured(site, run) if against is None and each.eval == info.name]
         scorers = []
         for scorer in info.scorers:
-            errors = sum(s.errors for t in tallies for name, s in t.scores.items() if score_name(name) == scorer.name)
-            own = [each for each in overrides if score_name(each.measure) == scorer.name]
+            errors = sum(s.errors for t in tallies for name, s in t.scores.items() if _score_name(name) == scorer.name)
+            own = [each for each in overrides if _score_name(each.measure) == scorer.name]
             scorers.append((scorer, errors, sum(each.agreed for each in own), sum(each.n for each in own)))
         if scorers:
             rows.append((run, info, sum(tally.judges.usage.calls for tally in tallies), scorers))

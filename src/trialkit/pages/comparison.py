@@ -10,12 +10,16 @@ from rapidfuzz.distance import Indel
 
 from trialkit.analysis.comparison import compare_runs
 from trialkit.analysis.ranking import compare_variants
-from trialkit.core.comparisons import Detail, Difference, GateOptions
+from trialkit.core.comparisons import Comparison, Detail, Difference, GateOptions
+from trialkit.core.errors import UsageError
+from trialkit.core.runs import Run
 from trialkit.formats import report
 from trialkit.pages.site import Page, Query, Site
 
-_DETAIL = Detail(cases=100)
+_DETAIL = Detail(limit=100)
 _MOST_WORDS = 5000
+MOST_COMPARED = 250_000
+"""Trials on both sides. A comparison holds them all in memory."""
 
 
 class Diff(NamedTuple):
@@ -26,20 +30,9 @@ class Diff(NamedTuple):
 
 
 def comparison(site: Site, query: Query) -> Page:
-    store, head = site.store, site.run(query.get("head", "last"))
-    by, stored = query.get("by"), None
-    if "base" in query:
-        base = site.run(query["base"])
-        made = site.kept(
-            "comparison", lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL), base, head
-        )
-    elif by is None and (stored := site.summary(head).comparison) is not None:
-        made = stored
-    else:
-        axis = None if by == "*" else by or None
-        made = site.kept(
-            ("by", axis), lambda: compare_variants((store, head), axis, GateOptions(), _DETAIL, False), head
-        )
+    head, by = site.run(query.get("head", "last")), query.get("by")
+    stored = None if "base" in query or by is not None else site.summary(head).comparison
+    made = stored or _compared(site, site.run(query["base"]) if "base" in query else None, head, by)
     drawn = {each.title for each in made.comparisons}
     rankings = Counter(ranking.eval for ranking in made.rankings if made.ranked)
     context = {
@@ -61,6 +54,20 @@ def comparison(site: Site, query: Query) -> Page:
         "axes": list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0])) if "by" in query else [],
     }
     return Page("comparison.html", "Comparison", context)
+
+
+def _compared(site: Site, base: Run | None, head: Run, by: str | None) -> Comparison:
+    store, axis = site.store, None if by == "*" else by or None
+    if (trials := head.trials + (base.trials if base else 0)) > MOST_COMPARED:
+        words = f"{base.id} {head.id}" if base else f"{head.id} --by {axis or 'AXIS'}"
+        raise UsageError(
+            f"a page compares up to {MOST_COMPARED:,} trials, and these are {trials:,}. Use `trialkit compare {words}`."
+        )
+    if base:
+        return site.kept(
+            "comparison", lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL), base, head
+        )
+    return site.kept(("by", axis), lambda: compare_variants((store, head), axis, GateOptions(), _DETAIL, False), head)
 
 
 def _reach(each: Difference, among: list[Difference]) -> float:

@@ -1,7 +1,6 @@
 """The pages as a copy that needs no server: one HTML file, or a static site."""
 
 import gzip
-import re
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from trialkit.core.values import digest
 from trialkit.pages.listing import ROWS
 from trialkit.pages.rendering import asset, content, document
 from trialkit.pages.routes import page_at
-from trialkit.pages.site import Page, Query, Site, whole_number
+from trialkit.pages.site import Page, Query, Site, safe_type, whole_number
 from trialkit.store.browsing import stored_briefs
 from trialkit.store.database import Store
 
@@ -33,7 +32,6 @@ MOST_FILE, MOST_FILES = 2 * 1024**2, 20 * 1024**2
 """Bytes of one attachment, and of all."""
 
 _POLICY = "default-src 'none'; img-src data:; media-src data:; base-uri 'none'; form-action 'none'; "
-_INLINE_MEDIA = re.compile(r"(image|audio|video)/[\w.+-]+")
 
 
 class _Copy:
@@ -91,8 +89,7 @@ class _Copy:
         if data is None:
             return None
         self._room -= len(data)
-        kind = attachment.media_type if _INLINE_MEDIA.fullmatch(attachment.media_type) else "application/octet-stream"
-        return f"data:{kind};base64,{b64encode(data).decode()}"
+        return f"data:{safe_type(attachment)};base64,{b64encode(data).decode()}"
 
     def pages(self) -> Iterator[tuple[str, str, Page]]:
         """Each page's name, path and content. The caller must draw each before it asks for the next."""

@@ -1,5 +1,6 @@
 """History: the runs, and each eval over time."""
 
+from collections import Counter
 from itertools import islice
 
 from trialkit.core.cases import variant_text
@@ -38,15 +39,34 @@ def one_eval(site: Site, query: Query) -> Page:
     return Page("eval.html", name, {"info": info, "runs": runs, "charts": trends(site, runs, name, names[:7])})
 
 
+def _part(run: Run) -> str | None:
+    """The flags that chose the run's cases, or None where no other run would choose the same."""
+    chosen = run.selection
+    if chosen.failed or chosen.case or chosen.input or run.stopped_early:
+        return None
+    flags = {"tag": chosen.tag, "limit": chosen.limit, "sample": chosen.sample, "seed": chosen.sample and chosen.seed}
+    return " ".join(f"--{name} {value}" for name, value in flags.items() if value)
+
+
 def trends(site: Site, runs: list[Run], eval: str, names: list[str]) -> list[Chart]:
-    """A result that lacks trials, or is of chosen cases, is left out: it would show a change where there is none."""
-    results: list[tuple[float, Tally]] = [
-        (run.started, tally)
+    """Of finished results on the same choice of cases: any other would show a change where there is none.
+
+    That is all the cases or, with fewer than two such runs, the commonest choice.
+    """
+    finished = [
+        (part, run.started, tally)
         for run in runs
-        if not (run.selection.failed or run.selection.case or run.selection.input)
+        if (part := _part(run)) is not None
         for tally in site.summary(run).results
         if tally.eval == eval and not tally.counts["cancelled"]
     ]
+    parts = Counter(part for part, _ in dict.fromkeys(each[:2] for each in finished))
+    charted = "" if parts[""] > 1 else max(parts, key=parts.__getitem__, default="")
+    charts = _charts([(time, tally) for part, time, tally in finished if part == charted], names)
+    return [chart._replace(title=f"{chart.title}, with {charted}") for chart in charts] if charted else charts
+
+
+def _charts(results: list[tuple[float, Tally]], names: list[str]) -> list[Chart]:
     if len({time for time, _ in results}) < 2:
         return []
     charts, series = [], list(dict.fromkeys(label(tally) for _, tally in results))

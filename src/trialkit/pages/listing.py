@@ -15,7 +15,7 @@ from trialkit.pages.site import Page, Query, Site, whole_number
 from trialkit.store.browsing import stored_briefs
 
 ROWS = 50
-_MOST_COLUMNS = 6
+_MOST_COLUMNS = 12
 _TELLING_FIRST = ("failed", "errored", "unscored", "cancelled", "passed", "skipped")
 
 
@@ -79,7 +79,7 @@ def trials(site: Site, query: Query, id: str) -> Page:
     run, page = site.run(id), whole_number(query, "page") or 0
     found = site.listed[run.id] if site.fixed else list(islice(_matching(site, run, query, page * ROWS), ROWS + 1))
     rows = [(each, gist(each.case()), each.result().trial) for each in (found if site.fixed else found[:ROWS])]
-    tallies = site.summary(run).results
+    scores = list(dict.fromkeys(name for tally in site.summary(run).results for name in tally.scores))
     outputs = {name: output for *_, trial in rows for name, output in trial.outputs.items() if not output.hidden}
     context = {
         "run": run,
@@ -89,8 +89,9 @@ def trials(site: Site, query: Query, id: str) -> Page:
         "unfinished": site.summary(run).count("cancelled"),
         "more": not site.fixed and len(found) > ROWS,
         "results": [(f"{e}.{v}", i.name, each) for e, i in enumerate(run.evals) for v, each in enumerate(i.variants)],
-        "scores": list(dict.fromkeys(name for tally in tallies for name in tally.scores))[:_MOST_COLUMNS],
+        "scores": scores[:_MOST_COLUMNS],
         "outputs": dict(islice(outputs.items(), _MOST_COLUMNS)),
+        "unshown": scores[_MOST_COLUMNS:] + list(outputs)[_MOST_COLUMNS:],
     }
     return Page("trials.html", f"Trials of run {run.id}", context)
 

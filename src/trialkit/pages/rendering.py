@@ -89,6 +89,6 @@ def content(site: Site, page: Page) -> Markup:
 
 
 def document(site: Site, page: Page, path: str, **parts: Any) -> str:
-    """The whole page. For a copy that needs no server, `parts` has its `policy`, and what it holds inline."""
+    """The whole page. `parts` has a served page's `version`, or a copy's `policy` and what it holds `inline`."""
     context = {"site": site, "url": site.url, "title": page.title, "path": path, "main": content(site, page)}
     return _environment().get_template("document.html").render(context | {"inline": None, "policy": None} | parts)

@@ -1,10 +1,12 @@
 """What pages are drawn from, and how they link to each other."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlencode
 
@@ -16,7 +18,7 @@ from trialkit.core.errors import UsageError
 from trialkit.core.outputs import Attachment
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Summary
-from trialkit.store.browsing import newest_trial
+from trialkit.store.browsing import last_touched, newest_trial
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
 
@@ -27,7 +29,18 @@ RECENT = 50
 """The runs that a page of history, a chart and each catalogue look at."""
 
 _MOST_KEPT = 128
-_kept: dict[tuple[Path, Hashable], tuple[Hashable, Any]] = {}
+_SLOW, _RESTS = 0.5, 10
+"""What took this many seconds to read of a run that is going stands for this many times as long, to spare the run."""
+
+
+class _Kept(NamedTuple):
+    made: Any
+    states: object
+    version: object
+    stands_until: float
+
+
+_kept: dict[tuple[Path, Hashable], _Kept] = {}
 
 
 class Page(NamedTuple):
@@ -103,15 +116,18 @@ class Site:
             if other.started < run.started and other.project == run.project and names & {i.name for i in other.evals}:
                 yield other
 
-    def kept(self, name: Hashable, make: Callable[[], T], *runs: Run, version: Hashable = None) -> T:
-        """For what reads every trial of `runs`. With no `version`, it is made again once any trial is stored."""
-        key = (self.store.root, (name, *(run.id for run in runs)))
-        state = (version or newest_trial(self.store.db), *((run.state, run.finished) for run in runs))
-        if (known := _kept.get(key)) is None or known[0] != state:
+    def kept(self, name: Hashable, make: Callable[[], T], *runs: Run) -> T:
+        """For what reads every trial of `runs`. It is made again once they change."""
+        db, going = self.store.db, any(run.state == "running" for run in runs)
+        key, states = (self.store.root, (name, *(run.id for run in runs))), [run.state for run in runs]
+        version = newest_trial(db) if going else [last_touched(db, run.id) for run in runs]
+        known, began = _kept.get(key), monotonic()
+        if not known or known.states != states or (known.version != version and began >= known.stands_until):
             if len(_kept) >= _MOST_KEPT:
                 _kept.clear()
-            known = _kept[key] = (state, make())
-        made: T = known[1]
+            fresh, took = make(), monotonic() - began
+            known = _kept[key] = _Kept(fresh, states, version, began + _RESTS * took * (going and took > _SLOW))
+        made: T = known.made
         return made
 
     def summary(self, run: Run) -> Summary:
@@ -134,6 +150,15 @@ class Site:
         if not hit or not (brief := self.store.trials.brief(hit[2])):
             raise UsageError(f'there is no trial "{id}". It may not have finished.')
         return self.found(self.run(hit[0]), hit[1], brief)
+
+
+def safe_type(attachment: Attachment) -> str:
+    """Only what a page shows in place keeps its media type."""
+    return attachment.media_type if is_media(attachment) else "application/octet-stream"
+
+
+def is_media(attachment: Attachment) -> bool:
+    return bool(re.fullmatch(r"(image|audio|video)/[\w.+-]+", attachment.media_type))
 
 
 def whole_number(query: Query, key: str, below: int = 10**9) -> int | None:

@@ -12,7 +12,7 @@ from trialkit.core.spans import Span
 from trialkit.core.text import clip_middle
 from trialkit.core.trials import Trial, trial_id
 from trialkit.pages.listing import as_planned
-from trialkit.pages.site import Page, Query, Site
+from trialkit.pages.site import Page, Query, Site, is_media
 from trialkit.store.browsing import stored_briefs
 
 MOST_SPANS, MOST_FILES, MOST_PREVIEWED = 500, 200, 100_000
@@ -95,8 +95,8 @@ def waterfall(spans: Sequence[Span]) -> list[Bar]:
 
 def _files(site: Site, trial: Trial) -> Iterator[File]:
     for name, attachment in trial.attachments.items():
-        media = attachment.media_type.startswith(("image/", "audio/", "video/"))
-        content = None if media or attachment.size > 20 * MOST_PREVIEWED else site.store.blobs.get(attachment.blob)
+        unread = is_media(attachment) or attachment.size > 20 * MOST_PREVIEWED
+        content = None if unread else site.store.blobs.get(attachment.blob)
         text = (
             clip_middle(content.decode(errors="replace"), MOST_PREVIEWED) if content and b"\0" not in content else None
         )
@@ -108,9 +108,7 @@ def _siblings(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[A
     eval, own, position = found.place
     variants = found.run.evals[eval].variants
     for at in sorted({own, *range(min(len(variants), _MOST_VARIANTS))}):
-        stored = stored_briefs(
-            site.store.db, found.run, eval=eval, variant=at, positions=range(position, position + 1)
-        )
+        stored = stored_briefs(site.store.db, found.run, eval=eval, variant=at, positions=range(position, position + 1))
         yield variants[at], as_planned(found.run.evals[eval], [brief for _, brief in stored])[:50]
 
 

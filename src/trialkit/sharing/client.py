@@ -12,19 +12,13 @@ import aiohttp
 import msgspec
 
 from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
 from trialkit.core.text import clip
-from trialkit.sharing.terms import TOKEN_HEADER, Undelivered
+from trialkit.sharing.terms import MISSING_HEADER, TOKEN_HEADER, Receipt, Undelivered
 
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)  # The server answers once it has stored the run.
 _LONGEST_PAUSE = 30
-
-
-class Receipt(Record):
-    run: str
-    changed: bool
 
 
 class Server(NamedTuple):
@@ -37,14 +31,14 @@ class Server(NamedTuple):
     def link(self, path: str) -> str:
         return f"{self.url.rstrip('/')}/repos/{self.repository}{path}"
 
-    def upload(self, bundle: Path) -> Receipt:
+    def upload(self, bundle: Path, replace_grades: bool = False) -> Receipt:
         async def read(response: aiohttp.ClientResponse) -> Receipt:
             try:
                 return msgspec.json.decode(await response.read(), type=Receipt)
             except msgspec.DecodeError:
                 raise self._stranger() from None
 
-        return asyncio.run(self._request("/runs", read, bundle))
+        return asyncio.run(self._request("/runs?grades=replace" if replace_grades else "/runs", read, bundle))
 
     def download(self, commit: str, project: str, file: IO[bytes]) -> None:
         """Write a commit's baseline to the file."""
@@ -87,9 +81,12 @@ class Server(NamedTuple):
     async def _problem(self, answer: aiohttp.ClientResponse) -> str:
         """What went wrong, if trying again may help. Otherwise it raises."""
         said = (await answer.content.read(2000)).decode(errors="replace") if answer.content_type == "text/plain" else ""
-        if 300 <= answer.status < 400:
-            said = f"it redirects to {answer.headers.get('Location')}. Give --to the server's own address"
+        lacks = MISSING_HEADER in answer.headers
+        if answer.status in (404, 405) and not lacks:
+            said = "this is not the server's address. Give the one that `trialkit serve` prints, with its base path"
+        elif 300 <= answer.status < 400:
+            said = f"it redirects to {answer.headers.get('Location')}. Give the server's own address"
         problem = f"answered {answer.status}: {clip(said or answer.reason or '', 500)}"
         if answer.status in (408, 429) or answer.status >= 500:
             return problem
-        raise (Undelivered if answer.status == 404 else UsageError)(f"{self.url} {problem}")
+        raise (Undelivered if lacks else UsageError)(f"{self.url} {problem}")

@@ -12,8 +12,8 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import summary_of
 from trialkit.core.runs import Run
 from trialkit.core.trials import Result
-from trialkit.formats.parcels import Parcel
 from trialkit.formats.rows import json_text, write_csv
+from trialkit.formats.store_transfer import Parcel
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
 

@@ -5,11 +5,23 @@ import re
 from pathlib import Path
 
 from trialkit.core.errors import UsageError
+from trialkit.core.record import Record
 
 REPOSITORY = r"[a-z0-9][a-z0-9._-]{0,99}"
 TOKEN_HEADER = "Trialkit-Token"
 """Carries the token where a gateway needs Authorization for itself."""
+MISSING_HEADER = "Trialkit-Missing"
+"""Marks a 404 for a run that the server lacks, as against one for a wrong address."""
 _SHORTEST_TOKEN = 16
+
+
+class Receipt(Record, omit_defaults=False):
+    """The answer to an upload."""
+
+    run: str
+    changed: bool
+    disputed: int = 0
+    """The upload's manual grades that were set aside, since the server has others for the same trials and scores."""
 
 
 class Undelivered(Exception):

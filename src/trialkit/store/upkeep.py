@@ -16,7 +16,6 @@ from trialkit.core.runs import Run
 from trialkit.store.connection import transaction
 from trialkit.store.database import Store
 from trialkit.store.migrations import version_of
-from trialkit.store.runs import RUN_SEQ
 
 _BATCH = 2000  # Blobs removed under one lock, so that a run that starts does not wait long.
 
@@ -53,14 +52,6 @@ def every_run(store: Store) -> list[tuple[Run, bool]]:
 
 def set_archived(store: Store, id: str, archived: bool) -> None:
     store.db.execute("UPDATE runs SET archived = ? WHERE id = ?", (archived, id))
-
-
-def has_manual_grades(store: Store, id: str) -> bool:
-    query = (
-        f"SELECT 1 FROM scores CROSS JOIN trials ON trial = seq WHERE run = {RUN_SEQ} "
-        "AND source = 'manual' AND value IS NOT NULL"
-    )
-    return bool(store.db.execute(query, (id,)).fetchone())
 
 
 def going(store: Store) -> set[str]:

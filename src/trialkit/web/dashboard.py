@@ -18,7 +18,7 @@ from trialkit.pages.site import Page, ServedLinks, Site, whole_number
 from trialkit.project.config import Config
 from trialkit.store.browsing import stored_briefs
 from trialkit.store.database import Store
-from trialkit.web.reading import HEADERS, answer, read
+from trialkit.web.reading import answer, go_to, read
 
 Form = Mapping[str, str]
 
@@ -121,7 +121,7 @@ class Dashboard:
             paths = [f"{info.file}::{info.name}"]
             flags += [("--project", run.project)] * (bool(run.project) and "--project" not in dict(flags))
         self._launches.append(Launch(self._config, flags, paths))
-        return _go_to(site.url("/launch", number=len(self._launches) - 1))
+        return go_to(site.url("/launch", number=len(self._launches) - 1))
 
     def _launched(self, site: Site, form: Form) -> Page | web.Response:
         if (number := whole_number(form, "number", len(self._launches))) is None:
@@ -129,24 +129,24 @@ class Dashboard:
         launch = self._launches[number]
         run, code, output = launch.state(site.store)
         if run and not run.selection.input:
-            return _go_to(site.url(f"/runs/{run.id}"))
+            return go_to(site.url(f"/runs/{run.id}"))
         if run and code is not None and (first := next(stored_briefs(site.store.db, run), None)):
-            return _go_to(site.url(f"/trials/{first[1].id}"))
+            return go_to(site.url(f"/trials/{first[1].id}"))
         return Page("launch.html", "Starting", {"command": launch.command, "code": code, "output": output})
 
     def _stop(self, site: Site, form: Form) -> web.Response:
         run = site.run(form.get("run", ""))
         stop(site.store, run.id)
-        return _go_to(site.url(f"/runs/{run.id}"))
+        return go_to(site.url(f"/runs/{run.id}"))
 
     def _grade(self, site: Site, form: Form) -> web.Response:
         found, score = site.trial(form.get("trial", "")), form.get("score", "")
         mark = Mark(form.get("grade", ""), score, form.get("note", ""), found.brief.id)
         grade([mark], found.run.id, self._config.file)
         if (at := whole_number(form, "at")) is None:
-            return _go_to(site.url(f"/trials/{found.brief.id}"))
+            return go_to(site.url(f"/trials/{found.brief.id}"))
         onward = {"score": score, "blind": form.get("blind"), "from": at + 1, "back": at}
-        return _go_to(site.url(f"/runs/{found.run.id}/review", **onward))
+        return go_to(site.url(f"/runs/{found.run.id}/review", **onward))
 
     def _cache(self, site: Site, form: Form) -> Page:
         cache = ProjectCache(str(self._config.file or "") or None)
@@ -154,10 +154,6 @@ class Dashboard:
         context = {"namespaces": cache.namespaces(), "files": cache.files(), "namespace": namespace}
         entries = cache.show(key, namespace) if key else cache.entries(namespace) if namespace else []
         return Page("cache.html", "Cache", context | {"entries": entries, "whole": bool(key)})
-
-
-def _go_to(address: str | None) -> web.Response:
-    return web.Response(status=303, headers=HEADERS | {"Location": address or "/"})
 
 
 def view(config: Config, port: int | None, on_ready: Callable[[str], None]) -> None:

@@ -12,8 +12,8 @@ from aiohttp import web
 from trialkit.core.errors import UsageError
 from trialkit.pages.rendering import asset, document
 from trialkit.pages.routes import page_at
-from trialkit.pages.site import Page, Query, Site
-from trialkit.store.browsing import newest_trial
+from trialkit.pages.site import Page, Query, Site, safe_type
+from trialkit.store.browsing import last_touched, newest_trial
 
 Opener = Callable[[], AbstractContextManager[Site]]
 """Opens the store for one request, on the thread that answers it."""
@@ -28,7 +28,10 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _ASSETS = {"/app.css": "text/css", "/app.js": "text/javascript"}
-_MEDIA = re.compile(r"(image|audio|video)/[\w.+-]+")
+
+
+def go_to(address: str | None) -> web.Response:
+    return web.Response(status=303, headers=HEADERS | {"Location": address or "/"})
 
 
 async def answer(open_site: Opener, path: str, respond: Callable[[Site], Page | web.Response]) -> web.Response:
@@ -36,16 +39,15 @@ async def answer(open_site: Opener, path: str, respond: Callable[[Site], Page | 
 
     def work() -> web.Response:
         with open_site() as site:
-            status = 200
+            status, version = 200, version_of(site)  # Before the page, so that a change while it is drawn is seen.
             try:
                 made = respond(site)
             except UsageError as error:
                 made, status = Page("message.html", "That did not work", {"message": str(error)}), 404
             if isinstance(made, web.Response):
                 return made
-            return web.Response(
-                text=document(site, made, path), status=status, content_type="text/html", headers=HEADERS
-            )
+            text = document(site, made, path, version=version)
+            return web.Response(text=text, status=status, content_type="text/html", headers=HEADERS)
 
     return await asyncio.to_thread(work)
 
@@ -64,10 +66,7 @@ async def read(open_site: Opener, path: str, query: Query) -> web.Response:
 def version_of(site: Site) -> str:
     """Changes when a trial is stored, and when a run starts, ends or dies."""
     states = [f"{run.id}{run.state[0]}" for run in islice(site.history(), 10)]
-    (beat,) = site.store.db.execute(
-        "SELECT max(heartbeat) FROM (SELECT heartbeat FROM runs ORDER BY seq DESC LIMIT 10)"
-    ).fetchone()
-    return f"{newest_trial(site.store.db)} {beat} {' '.join(states)}"
+    return f"{newest_trial(site.store.db)} {last_touched(site.store.db)} {' '.join(states)}"
 
 
 def _attachment(site: Site, trial: str, name: str) -> web.Response:
@@ -79,5 +78,4 @@ def _attachment(site: Site, trial: str, name: str) -> web.Response:
         "Content-Security-Policy": "sandbox; default-src 'none'",
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
     }
-    kind = attachment.media_type if _MEDIA.fullmatch(attachment.media_type) else "application/octet-stream"
-    return web.Response(body=content, content_type=kind, headers=headers)
+    return web.Response(body=content, content_type=safe_type(attachment), headers=headers)

@@ -11,6 +11,7 @@ from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Annotated
 from urllib.parse import urlencode
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
@@ -20,11 +21,12 @@ from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.formats.bundles import MAX_BYTES, read_bundle, write_bundle
-from trialkit.formats.parcels import packed
+from trialkit.formats.store_transfer import Parcel, packed
 from trialkit.pages.site import Page, Site
-from trialkit.sharing.terms import read_token, repository_name
+from trialkit.sharing.terms import MISSING_HEADER, Receipt, read_token, repository_name
+from trialkit.store.database import Store
 from trialkit.web import repositories
-from trialkit.web.reading import HEADERS, Opener, answer, read
+from trialkit.web.reading import HEADERS, Opener, answer, go_to, read
 from trialkit.web.tokens import Doorkeeper
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -42,11 +44,7 @@ class Serving(Record, kw_only=True):
 
 
 def _refusal(status: int, message: str) -> web.Response:
-    return web.Response(status=status, text=message, headers=HEADERS)
-
-
-def _go_to(address: str) -> web.Response:
-    return web.Response(status=303, headers=HEADERS | {"Location": address})
+    return web.Response(status=status, text=message, headers=HEADERS | ({MISSING_HEADER: "1"} if status == 404 else {}))
 
 
 class TeamServer:
@@ -77,7 +75,7 @@ class TeamServer:
         if request.match_info.handler in self._open or self._door.admits(request):
             return await handler(request)
         if request.method == "GET" and "text/html" in request.headers.get("Accept", ""):
-            return _go_to(f"{self.base}/sign-in?{urlencode({'next': request.raw_path})}")
+            return go_to(f"{self.base}/sign-in?{urlencode({'next': request.raw_path})}")
         refusal = _refusal(401, "the token is missing or wrong")
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
@@ -93,8 +91,8 @@ class TeamServer:
         onward, tried = request.query.get("next", ""), request.method == "POST"
         if not re.fullmatch(re.escape(self.base) + r"/repos/[!-\[\]-~]*", onward) or ".." in onward:
             onward = f"{self.base}/"
-        if tried and self._door.is_token(str((await request.post()).get("token", ""))):
-            self._door.sign_in(request, response := _go_to(onward))
+        if tried and self._door.is_token(request, str((await request.post()).get("token", ""))):
+            self._door.sign_in(request, response := go_to(onward))
             return response
         page = Page("server_sign_in.html", "Sign in", {"onward": onward, "wrong": tried})
         response = await answer(self._repos.front, "/sign-in", lambda _: page)
@@ -102,12 +100,12 @@ class TeamServer:
         return response
 
     async def _sign_out(self, request: web.Request) -> web.Response:
-        self._door.sign_out(response := _go_to(f"{self.base}/sign-in"))
+        self._door.sign_out(response := go_to(f"{self.base}/sign-in"))
         return response
 
     async def _home(self, request: web.Request) -> web.Response:
         only = self._repos.only
-        return _go_to(f"{self.base}/repos/{only}/" if only and self._repos.has(only) else f"{self.base}/repos")
+        return go_to(f"{self.base}/repos/{only}/" if only and self._repos.has(only) else f"{self.base}/repos")
 
     async def _listing(self, request: web.Request) -> web.Response:
         return await answer(self._repos.front, "/repos", lambda _: self._repos.listing())
@@ -144,15 +142,27 @@ class TeamServer:
                 return _refusal(400, "the upload is cut short")
             file.flush()
             async with self._storing:
-                return await asyncio.to_thread(self._store, name, Path(file.name))
+                replacing = request.query.get("grades") == "replace"
+                return await asyncio.to_thread(self._store, name, Path(file.name), replacing)
 
-    def _store(self, name: str, bundle: Path) -> web.Response:
+    def _store(self, name: str, bundle: Path, replace_grades: bool) -> web.Response:
         try:
             with read_bundle(bundle, min(self._most * _UNPACKS_TO, MAX_BYTES)) as parcel:
-                run, changed = keep(parcel, self._repos.folder / name, overrule=True)
+                run, changed = keep(parcel, self._repos.folder / name, overrule=replace_grades)
+                with Store(self._repos.folder / name) as store:
+                    receipt = Receipt(run.id, changed, _disputed(parcel, store))
         except UsageError as error:
             return _refusal(400, str(error).replace(str(bundle), "the upload"))
-        return web.json_response({"run": run.id, "changed": changed}, headers=HEADERS)
+        return web.json_response(msgspec.to_builtins(receipt), headers=HEADERS)
+
+
+def _disputed(parcel: Parcel, store: Store) -> int:
+    """How many of the parcel's manual grades are not in the store that it has been added to."""
+    count = _disputed(parcel.base, store) if parcel.base else 0
+    for _, sent in parcel.results():
+        if sent.given_by_hand and (kept := store.trials.get(sent.trial.id)):
+            count += sum(grade not in kept.grades for grade in store.secrets.masked(sent).given_by_hand)
+    return count
 
 
 async def _bundle(open_site: Opener, choose: Callable[[Site], Run]) -> web.Response:

@@ -1,7 +1,9 @@
 """Who may use the team server."""
 
 import hmac
+from collections import defaultdict
 from hashlib import sha256
+from math import ceil
 
 from aiohttp import web
 
@@ -10,11 +12,37 @@ from trialkit.tracing.clock import now
 
 _COOKIE = "trialkit-session"
 _LASTS = 30 * 86_400
+_WINDOW, _MOST_GUESSES, _MOST_OF_ALL = 60, 10, 1000
+"""Seconds, and the wrong tokens in them from one client and from all."""
 
 
-def _same(given: str, right: str) -> bool:
-    """By digests, so that the time taken tells neither the content nor the length."""
-    return hmac.compare_digest(*(sha256(each.encode(errors="replace")).digest() for each in (given, right)))
+def _hashed(text: str) -> bytes:
+    return sha256(text.encode(errors="replace")).digest()
+
+
+class _Guesses:
+    """Only distinct ones count, so a job or a tab that keeps sending an old token shuts nobody out."""
+
+    def __init__(self) -> None:
+        self._ends = 0.0
+        self._made: defaultdict[bytes, set[bytes]] = defaultdict(set)
+
+    def is_right(self, request: web.Request, given: str, right: str) -> bool:
+        """Past the limit the right one is refused too, or the refusal would tell as much as an answer."""
+        if (moment := now()) >= self._ends:
+            self._ends, self._made = moment + _WINDOW, defaultdict(set)
+        # A proxy adds its client last. A client that writes the header itself still meets the limit on all.
+        forwarded = ",".join(request.headers.getall("X-Forwarded-For", [])).rpartition(",")[2].strip()
+        client = _hashed(f"{request.remote} {forwarded}")
+        if len(self._made.get(client, ())) >= _MOST_GUESSES or sum(map(len, self._made.values())) >= _MOST_OF_ALL:
+            wait = str(ceil(self._ends - moment))
+            raise web.HTTPTooManyRequests(
+                text=f"too many wrong tokens were tried: wait {wait} s", headers={"Retry-After": wait}
+            )
+        # By digests, so that the time taken tells neither the content nor the length.
+        if not (same := hmac.compare_digest(_hashed(given), _hashed(right))):
+            self._made[client].add(_hashed(given))
+        return same
 
 
 class Doorkeeper:
@@ -23,16 +51,20 @@ class Doorkeeper:
     def __init__(self, token: str, base: str) -> None:
         self._token = token
         self._path = base or "/"
+        self._guesses = _Guesses()
 
-    def is_token(self, given: str) -> bool:
-        return _same(given.strip(), self._token)
+    def is_token(self, request: web.Request, given: str) -> bool:
+        return bool(given) and self._guesses.is_right(request, given.strip(), self._token)
 
     def admits(self, request: web.Request) -> bool:
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        if self.is_token(request.headers.get(TOKEN_HEADER) or (bearer if scheme.lower() == "bearer" else "")):
+        if self.is_token(request, request.headers.get(TOKEN_HEADER) or (bearer if scheme.lower() == "bearer" else "")):
             return True
         until = (cookie := request.cookies.get(_COOKIE, "")).partition(".")[0]
-        return request.method in ("GET", "HEAD") and _same(cookie, self._cookie(until)) and int(until) > now()
+        if not cookie or request.method not in ("GET", "HEAD"):
+            return False
+        # Anyone can sign a cookie with a token that they guess.
+        return self._guesses.is_right(request, cookie, self._cookie(until)) and int(until) > now()
 
     def sign_in(self, request: web.Request, response: web.Response) -> None:
         secure = request.secure or request.headers.get("X-Forwarded-Proto", "").startswith("https")

@@ -138,14 +138,12 @@ async function refresh() {
   prepare();
 }
 
-async function follow(changes) {
-  let seen;
+async function follow({ changes, version: seen }) {
   while (one("[data-live], [data-waiting]")) {
     const began = Date.now();
     try {
       const latest = document.hidden || typing() ? seen : await (await fetch(changes)).text();
-      // A run may have moved on between drawing its page and the first look.
-      if (one("[data-waiting]") || (seen === undefined ? one(".status.running") : latest !== seen)) await refresh();
+      if (one("[data-waiting]") || latest !== seen) await refresh();
       seen = latest;
     } catch {
       return; // The server has been closed.
@@ -157,5 +155,5 @@ async function follow(changes) {
 document.addEventListener("DOMContentLoaded", () => {
   prepare();
   if (one("#pages")) routeWithin(one("#pages"));
-  if (document.body.dataset.changes) follow(document.body.dataset.changes);
+  if (document.body.dataset.changes) follow(document.body.dataset);
 });
