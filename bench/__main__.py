@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from time import monotonic
 
-from bench import calling, peers, running, sandbox
+from bench import calling, peers, running, sandbox, scaling
 from bench.table import Row, markdown
 from bench.timing import Unavailable, WrongResult
 
@@ -26,9 +26,12 @@ def pages() -> Iterator[Row]:
 
 
 # A child's peak memory is never reported as less than this process's, so those that import trialkit here come last.
-USUAL = {
+ALL = {
     "start": running.start,
     "trials": running.trials,
+    "inspect": running.beside_inspect,
+    "million": running.million,
+    "scaling": scaling.scaling,
     "calls": calling.calls,
     "capture": calling.capture,
     "cache": calling.cache,
@@ -38,15 +41,12 @@ USUAL = {
     "pages": pages,
     "compare": compare,
 }
-ALL = {"inspect-10000": running.beside_inspect} | USUAL
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(ALL)}; by default all but the first"
-    )
-    names = parser.parse_args().names or list(USUAL)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(ALL)}; by default all")
+    names = parser.parse_args().names or list(ALL)
     if unknown := set(names) - set(ALL):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(ALL)}")
     compileall.compile_dir(peers.ROOT / "src", quiet=1)  # An editable install has no bytecode.

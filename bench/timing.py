@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -109,11 +109,12 @@ class Track(NamedTuple):
 
 
 @contextmanager
-def track(cases: list[dict[str, str]], expected: tuple[int, int], **env: str) -> Iterator[Track]:
+def track(cases: Iterable[dict[str, str]], expected: tuple[int, int], **env: str) -> Iterator[Track]:
     """The entrants get none of the caller's settings or keys, and a home of their own."""
     with tempfile.TemporaryDirectory() as home:
         folder = shutil.copytree(JOBS, Path(home, "project"))
-        (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+        with (folder / "cases.jsonl").open("w") as file:  # A child's peak memory is never less than this process's.
+            file.writelines(json.dumps(case) + "\n" for case in cases)
         env |= {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8"}
         identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com"]
         for step in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
@@ -121,10 +122,10 @@ def track(cases: list[dict[str, str]], expected: tuple[int, int], **env: str) ->
         yield Track(folder, env, expected)
 
 
-def questions(count: int) -> tuple[list[dict[str, str]], tuple[int, int]]:
+def questions(count: int) -> tuple[Iterator[dict[str, str]], tuple[int, int]]:
     """Cases, and the result to expect. Every tenth answer is wrong, so an entrant that passes everything is caught."""
-    cases = [
+    cases = (
         {"id": str(n), "question": f"question {n}", "answer": f"QUESTION {n}" if n % 10 else "ANOTHER"}
         for n in range(1, count + 1)
-    ]
+    )
     return cases, (count - count // 10, count)

@@ -31,7 +31,6 @@ _COMMANDS = {
     "show": ("show:show", "Show a run's summary, or one trial in full."),
     "runs": ("history:runs", "List runs, or sum up their attempts."),
     "trials": ("history:trials", "List and search trials."),
-    "flaky": ("history:flaky", "List the cases that both pass and fail on the same code."),
     "grade": ("review:grade", "Give manual grades, typed or from a sheet, or draw trials to grade."),
     "agreement": ("review:agreement", "Measure judges against manual grades, and correct their pass rates."),
     "add": ("add:add", "Append a case to an eval's file."),
@@ -84,8 +83,8 @@ def _with_defaults(words: list[str]) -> list[str]:
 
 def _dispatch(words: list[str]) -> int:
     try:
-        code = build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
-        with room_for("standard output"):
+        with room_for("the output"):  # The store, the cache and the spool name themselves.
+            code = build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
             sys.stdout.flush()
         return code
     except CycloptsError as error:

@@ -96,7 +96,8 @@ class Result(Record):
         """Each cause that kept the trial from passing, with its particulars."""
         trial = self.trial
         if error := self.error:
-            yield " at ".join(filter(None, [f"{error.source} error: {error.type}", error.where])), error.message
+            what = f"raised {error.type}" if error.source == "system" else f"{error.source} error: {error.type}"
+            yield " at ".join(filter(None, [what, error.where])), error.message
             return
         if trial.ended == "failed" and trial.reason:
             cause, _, particulars = trial.reason.partition(": ")

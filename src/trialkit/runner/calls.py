@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
-from time import monotonic
 from typing import Any
 
 from trialkit.core.record import Record
@@ -47,11 +46,6 @@ class Call:
 
     def __await__(self) -> Generator["Call", Ended, Ended]:
         return (yield self)
-
-    def begin(self) -> None:
-        if self.step and not self.begun:
-            self.step.since = monotonic()
-        self.begun = True
 
     def ended(self, value: Any, error: BaseException | None) -> Ended:
         return Ended(value, error, self.step.elapsed() if self.step else 0.0)

@@ -12,6 +12,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+class Fault(str):
+    """Among an executor's warnings, a failure that no trial counts, such as a shared fixture's. It bars a pass."""
+
+
 class Control:
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
         self.interrupts = 0

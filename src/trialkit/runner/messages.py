@@ -55,7 +55,7 @@ class Ask(Message):
 
 
 class Stopped(Message):
-    warnings: list[str] = []
+    faults: list[str] = []
 
 
 class Broken(Message):

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 from trialkit.core.errors import Skip, Unmet, UsageError
@@ -12,7 +12,7 @@ from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Setup
 from trialkit.runner.fixtures import Shared
 from trialkit.runner.lasting import Lasting
-from trialkit.runner.steps import Steps
+from trialkit.runner.steps import OnStep, Steps
 from trialkit.tracing.host import Host
 from trialkit.tracing.running import Running
 
@@ -20,16 +20,13 @@ from trialkit.tracing.running import Running
 class Runtime:
     """Made on the event loop that the trials run on."""
 
-    def __init__(
-        self, setup: Setup, evals: Mapping[str, Wired], host: Host, on_step: Callable[[str, str, float], None]
-    ) -> None:
+    def __init__(self, setup: Setup, evals: Mapping[str, Wired], host: Host, on_step: OnStep) -> None:
         self.setup = setup
         self.evals = evals
         self.host = host
         self.on_step = on_step
-        """Takes a trial's id, the name of the step that it begins, and that step's time limit."""
         self.loop = asyncio.get_running_loop()
-        self.steps = Steps()
+        self.steps = Steps(on_step)
         self.lock = threading.Lock()
         """Trials go on side by side on several threads, and what they share must be made once."""
         self.shared: dict[Hashable, Shared] = {}
@@ -44,17 +41,17 @@ class Runtime:
 
     async def close(self) -> list[str]:
         self.steps.drop_all()
-        warnings = []
+        faults = []
         for shared in reversed(list(self.shared.values())):
-            warnings += await asyncio.wrap_future(self.steps.spawn(shared.close()))
+            faults += await asyncio.wrap_future(self.steps.spawn(shared.close()))
         self.steps.close()
         if self.strays:
             self.strays.step.closed = True
-            warnings += [
+            faults += [
                 f'the check "{name}" failed in a thread or task that had outlived its trial, so no trial counts it'
                 for name in dict.fromkeys(check.name for check in list(self.strays.step.checks))
             ]
-        return warnings
+        return faults
 
     def debug(self, error: BaseException) -> None:
         import pdb

@@ -66,7 +66,6 @@ class Scene:
     ) -> Ended:
         runtime, context = self._runtime, Context() if context is None else context
         context.run(STEP.set, step)
-        runtime.on_step(self.running.job.id, step.name, limit)
         if self._fixture_steps and not (is_async or self._thread):
             self._thread = runtime.steps.take_thread()
         strays = self._strays.step.running

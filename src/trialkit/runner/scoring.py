@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.core.cases import Variant
-from trialkit.core.errors import Halted, OutsideError, Skip, Unmet
+from trialkit.core.errors import CUT_REPLY, Halted, OutsideError, Skip, Unmet
 from trialkit.core.failures import Failure
 from trialkit.core.scores import Grade, Score
 from trialkit.core.spans import Span
@@ -65,6 +65,8 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
     if spoilt := scene.running.spoilt:
         scene.running.spoilt = None
         return [replace(blank, error=spoilt)]
+    if step.fault and step.fault.type == CUT_REPLY:
+        return [replace(blank, error=replace(step.fault, source="scorer"))]
     try:
         grades = grades_from(_returned(ended, step), blank, scorer.pass_at)
         for grade in grades:

@@ -22,6 +22,8 @@ from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.threads import AnyThread, StepThread
 
 T = TypeVar("T")
+OnStep = Callable[[str, str, float], None]
+"""Takes a trial's id, the name of the step that it begins, and that step's time limit."""
 
 _UNWIND = 0.5  # Seconds that a cancelled coroutine gets to clean up.
 _NOTICEABLE = 0.005
@@ -32,7 +34,10 @@ _DATA = {str, bool, int, float, dict, list, type(None), Score}
 class Steps:
     """Made on the event loop that async steps run on. Sync steps run on daemon threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_step: OnStep) -> None:
+        self._on_step = on_step
+        self.given_up = False
+        """The pool has given this worker up, so no trial may begin another step."""
         self._loop = asyncio.get_running_loop()
         self._idle: list[StepThread] = []
         self.any_thread = AnyThread()
@@ -105,6 +110,8 @@ class Steps:
                 return None
             finally:
                 self._between.discard(course)
+            if self.given_up and call.step:
+                return course.close()
             self._calls[call] = course
             if not call.thread:
                 return self._to_loop.put(partial(self._as_task, call)) if here else self._as_task(call)
@@ -122,9 +129,15 @@ class Steps:
 
         thread.put(work)
 
+    def _begin(self, call: Call) -> None:
+        if step := call.step:
+            self._on_step(step.running.job.id, step.name, call.limit)
+            step.since = monotonic()
+        call.begun = True
+
     def _called(self, call: Call) -> Ended | None:
         """Make a sync call. None if the course goes on elsewhere."""
-        call.begin()
+        self._begin(call)
         try:
             value = call.context.run(call.function)
         except BaseException as error:
@@ -142,7 +155,7 @@ class Steps:
     async def _awaited(self, call: Call, course: Course) -> None:
         if not call.begun:
             call.blocked = self._blocked
-            call.begin()
+            self._begin(call)
         try:
             value = await self._metered(call.function(), call)
             while type(value) not in _DATA and isinstance(value, Coroutine):

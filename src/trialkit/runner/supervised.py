@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from trialkit.core.trials import Job
+from trialkit.runner.control import Fault
 from trialkit.runner.executor import Outcome, Stage
 from trialkit.runner.links import Link
 from trialkit.runner.messages import Answer, Ask, Broken, Cleaning, Done, FromWorker, Start, Stepped, Stop, Stopped
@@ -80,8 +81,8 @@ class Supervised:
             case Ask():
                 self._asks.add(task := asyncio.create_task(self._answer(message)))
                 task.add_done_callback(self._asks.discard)
-            case Stopped(warnings):
-                self.end(lambda _: Lost("its event loop was stopped", None, False), warnings)
+            case Stopped(faults):
+                self.end(lambda _: Lost("its event loop was stopped", None, False), list(map(Fault, faults)))
             case Broken(reason):
                 self.end(lambda _: Unusable(reason))
 

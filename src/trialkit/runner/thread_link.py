@@ -20,16 +20,13 @@ class ThreadLink:
         self._worker = Worker(stage.setup, stage.evals, self._outbox.put, encoded=False)
         self._thread = threading.Thread(target=self._worker.serve, name="trialkit-worker", daemon=True)
         self._thread.start()
-        self.send = self._worker.deliver
+        self.send, self.kill = self._worker.deliver, self._worker.kill
 
     def death(self) -> str | None:
         self._outbox.drain()
         for step in self._worker.untold_steps():
             self._receive(step)
         return None if self._thread.is_alive() else "its event loop was stopped"
-
-    def kill(self) -> None:
-        self._worker.killed = True
 
     async def gone(self) -> None:
         pass

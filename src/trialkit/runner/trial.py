@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from trialkit.core.columns import schema_checks, styled
-from trialkit.core.errors import Halted, OutsideError, Skip, Source, Unmet, WrongAnswer
+from trialkit.core.errors import CUT_REPLY, Halted, OutsideError, Skip, Source, Unmet, WrongAnswer
 from trialkit.core.failures import Failure
 from trialkit.core.trials import Job, Result, Trial
 from trialkit.core.values import plain
@@ -112,6 +112,8 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
         trial = _ended_by(ended.error, trial, scene, "system")
         blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.outside)
         return replace(trial, ended="errored", error=step.fault) if blamed else trial
+    if step.fault and step.fault.type == CUT_REPLY:
+        return replace(trial, ended="errored", error=step.fault)
     if isinstance(ended.value, Skip):
         return replace(trial, ended="skipped", reason=plain(str(ended.value)))
     if isinstance(ended.value, (GeneratorType, AsyncGeneratorType)):

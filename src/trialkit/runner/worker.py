@@ -80,7 +80,7 @@ class Worker:
         self._ready = threading.Event()
         self._tells_every_step = encoded or bool(setup.settings.reporters)  # A process may die in its next step.
         self._untold: dict[str, tuple[str, float]] = {}
-        self.killed = False
+        self._killed = False
 
     def deliver(self, message: ToWorker) -> None:
         if not self._ready.is_set():
@@ -92,6 +92,12 @@ class Worker:
         else:
             with suppress(RuntimeError):  # The loop has closed.
                 self._runtime.loop.call_soon_threadsafe(self._stop.set)
+
+    def kill(self) -> None:
+        """As far as a thread can be: it begins nothing more, and stops if its loop still turns."""
+        self._killed = True
+        if self._ready.is_set():
+            self._runtime.steps.given_up = True
 
     def serve(self) -> None:
         """Run until told to stop."""
@@ -109,22 +115,20 @@ class Worker:
         self._stop = asyncio.Event()
         self._send(Beat())
         self._ready.set()
-        while not (self._stop.is_set() or self.killed):
+        while not (self._stop.is_set() or self._killed):
             if not self._runtime.steps.stuck():
                 self._send(Beat())
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), BEAT)
         self._send(Cleaning(True))
-        warnings = await self._runtime.close()
+        faults = await self._runtime.close()
         self._send(Cleaning(False))
         if stray := [task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()]:
             await asyncio.wait(stray, timeout=BEAT)
         await asyncio.get_running_loop().shutdown_asyncgens()
-        return warnings
+        return faults
 
     def _stepped(self, trial: str, name: str, limit: float) -> None:
-        if self.killed:
-            raise asyncio.CancelledError
         if self._tells_every_step:
             self._send(Stepped(trial, name, limit))
         else:
@@ -142,7 +146,5 @@ class Worker:
             outcome = await run_trial(self._runtime, job)
             self._untold.pop(job.id, None)
             self._send(Done(outcome, self._runtime.abandoned))
-        except asyncio.CancelledError:
-            pass
         except Exception:
             self._send(Broken(f"trialkit failed while running a trial:\n{traceback.format_exc()}"))

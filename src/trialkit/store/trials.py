@@ -131,6 +131,12 @@ class Trials:
         grades = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
         return Result(_decode_trial(record), tuple(_decode_grade(grade) for (grade,) in grades))
 
+    def at(self, run: str, place: Place, repeat: int) -> Result | None:
+        """By place, for an id cannot be worked out again from a case or a variant that was masked."""
+        where = f"run = {RUN_SEQ} AND purpose = 'system' AND (eval, variant, position, repeat) = (?, ?, ?, ?)"
+        row = self._db.execute(f"SELECT id FROM trials WHERE {where}", (run, *place, repeat)).fetchone()
+        return self.get(row[0]) if row else None
+
     def find(self, prefix: str, run: str | None = None) -> tuple[str, Place, str] | None:
         """The run, place and id of the trial whose id starts so."""
         rows = self._db.execute(

@@ -18,7 +18,7 @@ from trialkit.core.trials import Job, trial_id
 from trialkit.core.version import VERSION
 from trialkit.project.git import git_state
 from trialkit.project.plugins import load_named
-from trialkit.runner.control import Control
+from trialkit.runner.control import Control, Fault
 from trialkit.runner.coordinator import Coordinator, Jobs
 from trialkit.runner.executor import Executor, Setup, Stage
 from trialkit.runner.host import LocalHost
@@ -99,6 +99,7 @@ class Session:
         self.conclude: Callable[[], None] = lambda: None
         """Stores what the summary needs besides trials and aggregates, once the run has ended."""
         self.warnings = list(run.warnings)
+        self._faults = list(run.faults)
         self.summary: Summary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
@@ -195,7 +196,8 @@ class Session:
             yield
             force = False
         finally:
-            self.warnings += await executor.close(force)
+            for told in dict.fromkeys(await executor.close(force)):
+                (self._faults if isinstance(told, Fault) else self.warnings).append(str(told))
 
     def coordinator(self, host: LocalHost, executor: Executor) -> Coordinator:
         return Coordinator(self.run, self.store, executor, host, self.control, self.events)
@@ -205,7 +207,8 @@ class Session:
         if self.summary is None and not control.interrupts:
             self._aggregate()
         state = "interrupted" if control.interrupts else "finished"
-        self.run = run = replace(self.run, state=state, finished=now(), stopped=control.halted, warnings=self.warnings)
+        ending = {"stopped": control.halted, "warnings": self.warnings, "faults": self._faults}
+        self.run = run = replace(self.run, state=state, finished=now(), **ending)
         if self.summary is None:
             self.conclude()
         summary = replace(self.summary, warnings=self.warnings) if self.summary else summarise(store, run)
