@@ -32,7 +32,8 @@ class Diff(NamedTuple):
 def comparison(site: Site, query: Query) -> Page:
     head, by = site.run(query.get("head", "last")), query.get("by")
     stored = None if "base" in query or by is not None else site.summary(head).comparison
-    made = stored or _compared(site, site.run(query["base"]) if "base" in query else None, head, by)
+    base = site.run(query["base"]) if "base" in query else None
+    made = _compared(site, base, head, by) if stored is None else stored
     drawn = {each.title for each in made.comparisons}
     rankings = Counter(ranking.eval for ranking in made.rankings if made.ranked)
     context = {
