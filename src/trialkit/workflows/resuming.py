@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from trialkit.core.briefs import Brief
 from trialkit.core.errors import UsageError, listing
+from trialkit.core.ledger import Ledger
 from trialkit.core.runs import EvalInfo, Run, Selection
+from trialkit.core.secrets import MASK
 from trialkit.core.trials import Job
 from trialkit.evals.definition import Eval
 from trialkit.project.git import changed_since, file_digest
@@ -16,7 +18,8 @@ from trialkit.store.database import Store
 from trialkit.workflows.collection import collect
 from trialkit.workflows.event_log import mend_log
 from trialkit.workflows.events import Listener
-from trialkit.workflows.planning import Only, Planned, plan
+from trialkit.workflows.failed_cases import Only
+from trialkit.workflows.planning import Planned, plan
 from trialkit.workflows.project import Project
 from trialkit.workflows.session import Session, all_jobs, open_store, recorded_settings
 
@@ -49,10 +52,10 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
     with open_store(project) as store, store.runs.claim(run.id):
         mend_log(store, run.id)
         session = Session(project, store, run, plans)
+        # Passing over a long stretch of finished trials holds the coordinator's loop, so Ctrl+C is heeded here.
+        planned = takewhile(lambda _: not session.control.stopping(), all_jobs(run.id, plans))
         jobs = (
-            (place, due)
-            for place, job in all_jobs(run.id, plans)
-            if (due := still_due(store, plans[place.eval], job, retry_errors))
+            (place, due) for place, job in planned if (due := still_due(store, plans[place.eval], job, retry_errors))
         )
         session.conduct(jobs, listeners, trials_left(store, run, retry_errors), spent_by(store, run.id))
         return session.run
@@ -68,10 +71,18 @@ def reopened(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, li
         raise UsageError(
             f"run {run.id} is the base's side of another. Resume that: trialkit run --resume {run.base_of}"
         )
+    if masked := _masked_flags(run):
+        raise UsageError(
+            f"run {run.id} cannot be resumed: its flag {listing(masked)} held a secret, which is not stored. "
+            "Start a new run, and have the eval read the secret from a variable."
+        )
     _refuse(run, _changed_files(project, run))
     evals = evals_of(project, run, given)
     with open_store(project) as store:
         plans = _replan(project, store, run, evals)
+        for side in (run.id, run.base.run) if run.base else ():  # `resume` mends a lone run's, and keeps its claim.
+            with store.runs.claim(side):
+                mend_log(store, side)
     infos, labels = [each.info for each in plans], run.labels | project.settings.labels
     return replace(
         run, evals=infos, settings=recorded_settings(project), labels=labels, state="running", stopped=""
@@ -109,7 +120,7 @@ def _is_done(brief: Brief, retry_errors: bool) -> bool:
 def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list[Planned]:
     selection, only = replace(run.selection, keyword=None), None
     if selection.failed:
-        only = {i.name: Only({id for id, _ in store.cases.digests(i.dataset)}, i.variants) for i in run.evals}
+        only = {info.name: Only(_ids_in(store, info.dataset), info.variants) for info in run.evals}
         selection = Selection(set=selection.set, matrix=selection.matrix)
     plans = plan(project, evals, selection, lambda _: None, only)
     today = {each.info.name: store.secrets.masked(each.info) for each in plans}
@@ -124,10 +135,23 @@ def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list
     return plans
 
 
+def _ids_in(store: Store, dataset: str) -> Ledger:
+    ids = Ledger()
+    for id, _ in store.cases.digests(dataset):
+        ids.add(id)
+    return ids
+
+
 def _differences(then: EvalInfo, now: EvalInfo | None) -> Iterator[str]:
     changed = {what for name, what in _MUST_MATCH.items() if now and getattr(then, name) != getattr(now, name)}
     if now is None or changed:
         yield f'eval "{then.name}" ({", ".join(sorted(changed)) or "its cases"})'
+
+
+def _masked_flags(run: Run) -> list[str]:
+    """The rest of the run would get the mask itself for a value."""
+    flags = asdict(run.selection) | {name: run.settings.get(name) for name in run.settings.get("given", [])}
+    return [name for name, value in flags.items() if name != "labels" and MASK in str(value)]
 
 
 def _changed_files(project: Project, run: Run) -> list[str]:
