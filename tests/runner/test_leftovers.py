@@ -37,11 +37,11 @@ def queued(project, provider):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_worker_that_the_first_trial_starts_serves_the_rest(queued, provider, workers):
-    summary = queued.run("-j", "1", "--workers", workers, "--cache", "use")
+    summary = queued.run("-j", "1", "--workers", workers, "--cache", "use", code=3)
     [result] = summary["results"]
     assert (len(provider.requests), result["usage"]["calls"], result["cost"]["usd"]) == (4, 4, pytest.approx(4))
-    assert ['"is allowed" failed' in warning for warning in summary["warnings"]] == [True]
-    assert queued.run("-j", "1", "--cache", "only")["results"][0]["usage"]["cached_calls"] == 4
+    assert ['"is allowed" failed' in reason for reason in summary["reasons"]] == [True]
+    assert queued.run("-j", "1", "--cache", "only", code=3)["results"][0]["usage"]["cached_calls"] == 4
 
 
 def test_its_calls_stop_at_the_budget_and_at_a_miss_though_the_app_swallows_both(queued, provider):

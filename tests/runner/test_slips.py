@@ -190,7 +190,7 @@ def test_a_line_of_dot_env_that_is_left_out_is_named_once(project, capsys):
     assert str(project.root / ".env") in warning and "line 2" in warning
 
 
-def test_a_check_that_fails_as_a_shared_fixture_cleans_up_is_told():
+def test_a_check_that_fails_as_a_shared_fixture_cleans_up_bars_a_pass():
     @tk.fixture(scope="run")
     def server():
         yield
@@ -200,8 +200,8 @@ def test_a_check_that_fails_as_a_shared_fixture_cleans_up_is_told():
     def asks(server):
         pass
 
-    [warning] = tk.run(asks).to_dict()["warnings"]
-    assert "left nothing open" in warning
+    run = tk.run(asks)
+    assert run.exit_code == 3 and "left nothing open" in run.reasons[0]
 
 
 def test_a_cached_functions_namespace_may_come_first(project):

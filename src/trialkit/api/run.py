@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.api.run_result import RunResult
 from trialkit.api.stored import StoredRun, in_own_store, opened_run
 from trialkit.core.comparisons import GateOptions
 from trialkit.core.errors import UsageError, listing, suggestion
@@ -52,7 +53,7 @@ def run(
     confirm: bool = True,
     until_decided: bool = False,
     **options: Any,
-) -> StoredRun:
+) -> RunResult:
     """Run evals, or the evals in files and folders, or with no arguments all of the project's.
 
     Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where
@@ -79,7 +80,7 @@ def run(
         retry_errors=retry_errors,
         base=against(None if base is None else os.fspath(base), gate, confirm, until_decided),
     )
-    return start(request, [each for each in evals if isinstance(each, Eval)])
+    return start(request, [each for each in evals if isinstance(each, Eval)]).public()
 
 
 def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> Against | None:
