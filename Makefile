@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: setup demo test lint bench screenshots lock
+.PHONY: setup demo test lint bench soak reference screenshots lock
 
 setup: .venv/installed
 
@@ -29,6 +29,9 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m bench $(BENCH)
+
+reference: setup
+	$(BIN)/python docs/make_reference.py
 
 screenshots: setup
 	$(BIN)/python docs/images/make.py

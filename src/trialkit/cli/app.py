@@ -114,7 +114,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    flags.typed = sys.argv[2:] if sys.argv[1:2] == ["run"] else None
+    flags.typed = None if "completion" in sys.argv else sys.argv[1:]
     _leave(_dispatch(sys.argv[1:]))
 
 

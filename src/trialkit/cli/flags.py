@@ -13,7 +13,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 GROUPS = {name: Group(name, sort_key=at) for at, name in enumerate(("What", "How", "Gate", "Filters", "Output"))}
 
-ConfigFlag = Annotated[str | None, Parameter(help="The config file, whose folder is the project's root.")]
+ConfigFlag = Annotated[
+    str | None, Parameter(metavar="FILE", help="The config file, whose folder is the project's root.")
+]
+
+_VALUES = {"keyword": "EXPR", "tag": "EXPR", "case": "ID", "input": "JSON", "failed": "[RUN]", "ray": "[ADDRESS]"}
+_VALUES |= {"set": "AXIS=V1,V2", "axis": "AXIS=VALUE", "labels": "K=V", "label": "K=V", "header": "K=V"}
+_VALUES |= {"budget": "USD", "max_cost": "USD", "timeout": "SECONDS", "gate": "MEASURE", "matrix": "NAME"}
+_VALUES |= {"older_than": "AGE", "stale_after": "AGE", "token_file": "FILE", "output": "PATH"}
+"""What help calls a flag's value."""
 
 typed: list[str] | None = None
 """The words of the only command line that this process will parse, where it is known."""
@@ -59,7 +67,7 @@ def _parameter(option: Option) -> inspect.Parameter:
         group=GROUPS[option.group],
         help=option.help + shown,
         negative=None if turns_off else (),
-        metavar="[ADDRESS]" if option.name == "ray" else {int: "N", float: "X"}.get(first),
+        metavar=_VALUES.get(option.name) or {int: "N", float: "X"}.get(first),
     )
     annotation = Annotated[(list[kind] if option.repeatable else kind) | None, parameter]  # type: ignore[valid-type]
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
