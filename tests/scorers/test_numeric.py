@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -93,17 +96,29 @@ def test_no_output_raises(text):
     assert number(text, 7).reason
 
 
+@pytest.fixture(scope="module")
+def gsm8k(shared):
+    files = (shared / "data/gsm8k" / name for name in ("test.jsonl", "example_model_solutions.jsonl"))
+    return [[json.loads(line) for line in file.read_text().splitlines()] for file in files]
+
+
+def test_gsm8k_gives_the_same_answers_in_both_its_forms(gsm8k):
+    assert all(number(row["ground_truth"], test["answer"]) for test, row in zip(*gsm8k, strict=True))
+
+
+def test_a_scorer_loads_only_its_own_module():
+    script = "import sys, trialkit as tk; tk.scorers.exact; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not [name for name in loaded if re.search("judges|numer|jsonschema|models|tracing|asyncio", name)]
+
+
 @pytest.mark.parametrize(
     ("system", "correct"),
     [("6b_finetuning", 286), ("6b_verification", 515), ("175b_finetuning", 458), ("175b_verification", 742)],
 )
-def test_gsm8k_agrees_with_its_published_labels(shared, system, correct):
-    tests, solutions = (
-        [json.loads(line) for line in (shared / "data/gsm8k" / name).read_text().splitlines()]
-        for name in ("test.jsonl", "example_model_solutions.jsonl")
-    )
+def test_gsm8k_agrees_with_its_published_labels(gsm8k, system, correct):
+    tests, solutions = gsm8k
     labels = [row[system]["is_correct"] for row in solutions]
     assert sum(labels) == correct
-    for answers in ([row["answer"] for row in tests], [row["ground_truth"] for row in solutions]):
-        scores = [number(row[system]["solution"], answer) for row, answer in zip(solutions, answers, strict=True)]
-        assert [score.value for score in scores] == labels
+    scores = [number(row[system]["solution"], test["answer"]) for row, test in zip(solutions, tests, strict=True)]
+    assert [score.value for score in scores] == labels

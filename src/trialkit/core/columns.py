@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.core.json_schemas import BadSchema, misfit, validator_of
 from trialkit.core.outputs import Align, Check, Format, Hide, Output
 from trialkit.core.record import Record
 from trialkit.core.text import clip
@@ -27,25 +28,19 @@ class Column(Record, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.schema is not None:
-            from jsonschema import SchemaError
-
-            validator = _validator(self.schema)
             try:
-                validator.check_schema(validator.schema)
-            except SchemaError as error:
-                raise ValueError(f"not a JSON Schema: {error.message}") from None
+                _validator(self.schema)
+            except BadSchema as error:
+                raise ValueError(f"not a JSON Schema: {error}") from None
 
 
 Columns = Mapping[str, Column]
 
 
 def _validator(schema: Any) -> Any:
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
     if not isinstance(schema, dict):
         schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else msgspec.json.schema(schema)
-    return validator_for(schema)(schema, registry=Registry())  # With an empty registry, a $ref fetches nothing.
+    return validator_of(schema)
 
 
 def _declared(name: str, field: str, layers: tuple[Columns, ...]) -> Any:
@@ -74,13 +69,10 @@ def schema_checks(outputs: Mapping[str, Output], *layers: Columns) -> list[Check
 
 
 def _misfit(value: Any, schema: Any) -> str:
-    from referencing.exceptions import Unresolvable
-
     try:
-        error = next(_validator(schema).iter_errors(value), None)
-    except Unresolvable as unknown:
-        return f'the schema refers to "{unknown.ref}", which it does not hold'
-    return clip(f"{error.json_path}: {error.message}".removeprefix("$: "), 500) if error else ""
+        return clip(misfit(value, _validator(schema)).removeprefix("$: "), 500)
+    except BadSchema as error:
+        return str(error)
 
 
 def output_text(output: Output) -> str:

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from trialkit.core.errors import UsageError
+from trialkit.core.json_schemas import BadSchema, misfit, validator_of
 from trialkit.core.values import canonical, plain
 from trialkit.models.wires.shapes import Json, loads
 
@@ -15,7 +16,6 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _MAPS = ("properties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 _NOT_STRICT = {"oneOf", "allOf", "not", "if", "prefixItems", "patternProperties", "uniqueItems", "default"}
-_checked: set[str] = set()
 
 
 def each_schema(schema: Any, change: Callable[[Json], Json]) -> Any:
@@ -33,7 +33,11 @@ class Shape:
 
     def __init__(self, wanted: Any) -> None:
         self._wanted = wanted
-        schema = _valid(plain(wanted)) if isinstance(wanted, dict) else json_schema(wanted)
+        schema = plain(wanted) if isinstance(wanted, dict) else json_schema(wanted)
+        try:
+            self._validator = validator_of(schema) if isinstance(wanted, dict) else None
+        except BadSchema as error:
+            raise UsageError(f"schema= is not a valid JSON Schema: {error}") from None
         self._wrapped = schema.get("type") != "object" and "properties" not in schema
         if self._wrapped:
             definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
@@ -61,29 +65,15 @@ class Shape:
             raise ValueError("it is not JSON")
         if self._wrapped and isinstance(data, dict) and list(data) == ["value"]:
             data = data["value"]
-        if not isinstance(self._wanted, dict):
+        if self._validator is None:
             return msgspec.json.decode(msgspec.json.encode(data), type=self._wanted, dec_hook=_from_pydantic)
-        from jsonschema.exceptions import best_match
-        from jsonschema.validators import validator_for
-        from referencing import Registry
-
-        validator = validator_for(self._wanted)(plain(self._wanted), registry=Registry())  # It fetches no `$ref`.
-        if error := best_match(validator.iter_errors(data)):
-            raise ValueError(f"{error.message} at {error.json_path}")
-        return data
-
-
-def _valid(schema: Json) -> Json:
-    if (text := canonical(schema)) not in _checked:
-        from jsonschema.exceptions import SchemaError
-        from jsonschema.validators import validator_for
-
         try:
-            validator_for(schema).check_schema(schema)
-        except SchemaError as error:
-            raise UsageError(f"schema= is not a valid JSON Schema: {error.message} at {error.json_path}") from None
-        _checked.add(text)
-    return schema
+            problem = misfit(data, self._validator)
+        except BadSchema as error:  # Not the model's mistake.
+            raise UsageError(str(error)) from None
+        if problem:
+            raise ValueError(problem)
+        return data
 
 
 def _from_pydantic(kind: Any, data: Any) -> Any:

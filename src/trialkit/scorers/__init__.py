@@ -3,38 +3,56 @@
 A wrong output gives a failing `Score` with its reason. An unusable expected value raises `ValueError`.
 """
 
-from trialkit.scorers.choices import choice
-from trialkit.scorers.classifiers import classification
-from trialkit.scorers.combining import negate, weighted
-from trialkit.scorers.judges import correctness, embedding_similarity, faithfulness, pairwise, panel, rubric
-from trialkit.scorers.matching import contains, contains_any, contains_none, exact, regex
-from trialkit.scorers.numeric import number
-from trialkit.scorers.similarity import edit_similarity, token_f1
-from trialkit.scorers.structure import json_match, json_schema
-from trialkit.scorers.tools import tool_called, tool_not_called, tool_order
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "choice",
-    "classification",
-    "contains",
-    "contains_any",
-    "contains_none",
-    "correctness",
-    "edit_similarity",
-    "embedding_similarity",
-    "exact",
-    "faithfulness",
-    "json_match",
-    "json_schema",
-    "negate",
-    "number",
-    "pairwise",
-    "panel",
-    "regex",
-    "rubric",
-    "token_f1",
-    "tool_called",
-    "tool_not_called",
-    "tool_order",
-    "weighted",
-]
+if TYPE_CHECKING:
+    from trialkit.scorers.choices import choice as choice
+    from trialkit.scorers.classifiers import classification as classification
+    from trialkit.scorers.combining import negate as negate
+    from trialkit.scorers.combining import weighted as weighted
+    from trialkit.scorers.judges import correctness as correctness
+    from trialkit.scorers.judges import embedding_similarity as embedding_similarity
+    from trialkit.scorers.judges import faithfulness as faithfulness
+    from trialkit.scorers.judges import pairwise as pairwise
+    from trialkit.scorers.judges import panel as panel
+    from trialkit.scorers.judges import rubric as rubric
+    from trialkit.scorers.matching import contains as contains
+    from trialkit.scorers.matching import contains_any as contains_any
+    from trialkit.scorers.matching import contains_none as contains_none
+    from trialkit.scorers.matching import exact as exact
+    from trialkit.scorers.matching import regex as regex
+    from trialkit.scorers.numeric import number as number
+    from trialkit.scorers.similarity import edit_similarity as edit_similarity
+    from trialkit.scorers.similarity import token_f1 as token_f1
+    from trialkit.scorers.structure import json_match as json_match
+    from trialkit.scorers.structure import json_schema as json_schema
+    from trialkit.scorers.tools import tool_called as tool_called
+    from trialkit.scorers.tools import tool_not_called as tool_not_called
+    from trialkit.scorers.tools import tool_order as tool_order
+
+_NAMES = {
+    "choices": "choice",
+    "classifiers": "classification",
+    "combining": "negate weighted",
+    "judges": "correctness embedding_similarity faithfulness pairwise panel rubric",
+    "matching": "contains contains_any contains_none exact regex",
+    "numeric": "number",
+    "similarity": "edit_similarity token_f1",
+    "structure": "json_match json_schema",
+    "tools": "tool_called tool_not_called tool_order",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    """A scorer's module loads only when it is first used."""
+    if name not in _HOMES:
+        raise AttributeError(f"tk.scorers has no {name!r}: it has {', '.join(__all__)}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,19 +10,23 @@ from trialkit.core.scores import Score
 from trialkit.core.values import plain, text_of
 from trialkit.scorers.reading import NO_OUTPUT, as_text, comparable, items_of, normal, shown
 
+_EQUAL = Score(True, "equals what is expected")
+
 
 def exact(output: Any, expected: Any, *, ignore_case: bool = False) -> Score:
     """Pass if the two are equal, apart from white space around text. True is not 1.
 
     Replies and CSV cells are always text, so text also equals the number, bool, list or dict that it spells in JSON.
     """
+    if type(output) is str and type(expected) is str and output == expected:
+        return _EQUAL
     got, want = plain(output), plain(expected)
     if isinstance(got, str) != isinstance(want, str) and got is not None and want is not None:
         got, want = _spelled(got), _spelled(want)
     elif isinstance(got, str) and isinstance(want, str):
         got, want = got.strip(), want.strip()
     if comparable(got, ignore_case) == comparable(want, ignore_case):
-        return Score(True, "equals what is expected")
+        return _EQUAL
     return Score(False, f"expected {shown(expected)}, got {shown(output)}{_where(got, want, ignore_case)}")
 
 
@@ -36,7 +40,7 @@ def _spelled(value: Any) -> Any:
 
 def _where(got: Any, want: Any, ignore_case: bool) -> str:
     """Long texts are quoted in part, so say where they part."""
-    if not (isinstance(got, str) and isinstance(want, str)):
+    if not (isinstance(got, str) and isinstance(want, str) and len(got) > 80):
         return ""
     got, want = normal(got, ignore_case), normal(want, ignore_case)
     at = next((i for i, (a, b) in enumerate(zip(got, want, strict=False)) if a != b), min(len(got), len(want)))

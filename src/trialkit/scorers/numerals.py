@@ -27,6 +27,7 @@ _LATEX = (
     (r"\\(?=[$%])|\\(?:left|right)\b|\\[()\[\]]", ""),
 )
 _NUMERAL = r"""(?x)
+    (?=[-–$€£¥₹\d.nN])  # Only for speed.
     (?P<sign>(?<![\w)%-])[-–](?=[$€£¥₹]?\.?\d)|\b(?i:negative)\ )?
     (?P<currency>[$€£¥₹])?
     (?<![A-Za-z\d])(?<![A-Za-z][-^_])(?<![A-Za-z]\^-)
@@ -38,10 +39,11 @@ _NUMERAL = r"""(?x)
     (?P<percent>\ ?%|\ (?i:per\ ?cent)\b)?
 """
 _LABEL = r"""(?imx)
-    (?: <answer> | ^\#{4}(?=[ ]*+[-$]*+\d[\d,./]*+[ ]*+$)
+    (?=[<\#a]) (?: <answer> | ^\#{4}(?=[ ]*+[-$]*+\d[\d,./]*+[ ]*+$)
       | \banswer[*"]{0,2}(?:\ is\b|\ would\ be\b|\ ?[:=]) )
     (?:[\s:*_`"$({≈~]|about\b|approximately\b|[a-z]\ ?=){0,20}
 """
+_DENIAL = r"[nN](?:(?<!\w[nN])[oO]|['’])[tT] "
 _JOINED = r"(?i)[.,:]|[$* ]{0,4}(?:[-–+×*/÷^±]|x(?= )|,? ?or|to)[$*( ]{0,4}"
 _NOT_PLAIN_BEFORE = (
     r"(?:√\(?|sqrt[({]|\\[dt]?frac\{|\}\{|\^[({]|(?i:between) \S{1,30} and |\b[a-z] ?[+×^] ?|[π}]/|\d\.)\Z"
@@ -61,10 +63,12 @@ class NoNumber(ValueError):
 
 def final_number(text: str) -> Numeral:
     """The number in the last LaTeX box, else after the last label such as "The answer is", else the last one."""
-    if text.isdecimal() and len(text) < 20:
-        return Numeral(Fraction(int(text)), False, text)
+    if len(text) < 20 and re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", text):
+        return Numeral(Fraction(int(text) if text.isdecimal() else text), False, text)
     text = _flattened(_unboxed(after_thinking(text)))
-    found = [each for each in re.finditer(_NUMERAL, text) if not _denied(text, each)]
+    found = list(re.finditer(_NUMERAL, text))
+    if denied := {each.end() for each in re.finditer(_DENIAL, text)}:
+        found = [each for each in found if not _denied(text, each, denied)]
     if not found:
         raise NoNumber("has no number in digits")
     index = _labelled(text, found)
@@ -102,16 +106,16 @@ def _flattened(text: str) -> str:
     return text
 
 
-def _denied(text: str, numeral: re.Match[str]) -> bool:
-    return bool(re.search(r"(?i)(?:\bnot|n['’]t) [*$]*\Z", text[max(0, numeral.start() - 10) : numeral.start()]))
+def _denied(text: str, numeral: re.Match[str], denials: set[int]) -> bool:
+    """Whether "not" comes just before it, with only `*` and `$` between."""
+    before = text[max(0, numeral.start() - 6) : numeral.start()]
+    return numeral.start() - len(before) + len(before.rstrip("*$")) in denials
 
 
 def _labelled(text: str, found: list[re.Match[str]]) -> int:
     ends = {label.end() for label in re.finditer(_LABEL, text)}
-    labelled = [i for i, numeral in enumerate(found) if numeral.start() in ends or numeral.start("digits") in ends]
-    if not labelled:
-        return len(found) - 1
-    index = labelled[-1]
+    backwards = reversed(range(len(found))) if ends else ()
+    index = next((i for i in backwards if found[i].start() in ends or found[i].start("digits") in ends), len(found) - 1)
     for later in range(index + 1, len(found)):  # "The answer is 3 + 4 = 7" gives 7.
         gap = text[found[later - 1].end() : found[later].start()]
         if re.fullmatch(r"(?: [a-z]+)?[ )]{0,3}=[ *$]{0,4}", gap):

@@ -32,6 +32,8 @@ def number(output: Any, expected: Any, *, abs_tol: float = 0, rel_tol: float = 0
 
 
 def _read(value: Any) -> Numeral:
+    if type(value) is int and value.bit_length() < 64:
+        return Numeral(Fraction(value), False, str(value))
     if isinstance(value, Decimal | Fraction):
         value = str(value)
     data = value if type(value) is int else plain(value)
@@ -60,4 +62,4 @@ def _readings(got: Numeral, want: Numeral) -> list[Fraction]:
 
 
 def _brief(numeral: Numeral) -> str:
-    return shown(numeral.text).strip('"')
+    return numeral.text if len(numeral.text) < 100 else shown(numeral.text).strip('"')

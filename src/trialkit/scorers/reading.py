@@ -38,7 +38,8 @@ def comparable(data: Any, ignore_case: bool = False) -> Any:
 
 def as_text(value: Any, ignore_case: bool = False) -> str:
     """Text as it is. Other data gives its keys and values a line each, so that JSON's escapes hide nothing."""
-    return normal("\n".join(_leaves(plain(value))), ignore_case)
+    data = plain(value)
+    return normal(data if isinstance(data, str) else "\n".join(_leaves(data)), ignore_case)
 
 
 def _leaves(data: Any) -> Iterator[str]:
@@ -59,6 +60,8 @@ def after_thinking(text: str) -> str:
 
 def items_of(expected: Any, scorer: str) -> list[str | int | float]:
     """One expected text or number, or several."""
+    if type(expected) is str:
+        return [plain(expected)]
     several = isinstance(expected, Iterable) and not isinstance(expected, str | bytes | Mapping)
     items = list(expected) if several else [expected]
     if not items:

@@ -2,24 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from trialkit.core.json_schemas import BadSchema, misfit, validator_of
 from trialkit.core.scores import Score
 from trialkit.core.text import clip
-from trialkit.core.values import MAX_DEPTH, NotPlain, canonical, plain
+from trialkit.core.values import MAX_DEPTH, NotPlain, plain
 from trialkit.scorers.reading import NO_OUTPUT, after_thinking, comparable, shown
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
 
 _FENCED = r"(?ims)```(?:json)?[ \t\r]*+\n?(.*?)```(?=[ \t\r]*+$)"
 _MOST_DIFFERENCES = 5
-# jsonschema checks other formats only where further packages happen to be installed, and a score must not vary so.
-_FORMATS = ("date", "email", "ipv4", "ipv6", "uuid")
 
 
 class _NotJson(ValueError):
@@ -62,48 +57,26 @@ def json_schema(output: Any, schema: Any) -> Score:
     `{}` takes any JSON. A `$ref` is never fetched.
     """
     is_schema = schema is None or isinstance(schema, Mapping | str | bool | list)
-    validator = _validator(schema if isinstance(schema, str) else canonical(plain(schema))) if is_schema else None
+    validator = _validator(schema) if is_schema else None
     if output is None:
         return NO_OUTPUT
     try:
         data = _decoded(output)
     except _NotJson as problem:
         return _unreadable(output, problem)
-    fault = _schema_fault(data, validator) if validator else _type_fault(data, schema)
+    fault = misfit(data, validator) if validator else _type_fault(data, schema)
     return Score(False, clip(fault, 400)) if fault else Score(True, "fits the schema")
 
 
-@lru_cache(maxsize=128)
-def _validator(text: str) -> "Validator":
-    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
+def _validator(given: Any) -> Any:
     example = 'give a JSON Schema such as {"type": "object", "required": ["name"]}, or a type'
     try:
-        schema = _decoded(text)
-        kind = validator_for(schema, Draft202012Validator) if isinstance(schema, dict) else Draft202012Validator
-        kind.check_schema(schema)
-    except (_NotJson, SchemaError) as error:
-        raise ValueError(f"the schema is not valid: {getattr(error, 'message', error)}; {example}") from None
-    if isinstance(schema, dict) and schema and not schema.keys() & kind.VALIDATORS.keys():
+        validator = validator_of(schema := _decoded(given))
+    except (_NotJson, BadSchema) as error:
+        raise ValueError(f"the schema is not valid: {error}; {example}") from None
+    if isinstance(schema, dict) and schema and not schema.keys() & validator.VALIDATORS.keys():
         raise ValueError(f"the schema {shown(schema)} has no keyword that checks anything; {example}")
-    # The default registry would fetch a remote $ref. An empty one cannot.
-    validator: Validator = kind(schema, registry=Registry(), format_checker=FormatChecker(_FORMATS))
     return validator
-
-
-def _schema_fault(data: Any, validator: "Validator") -> str:
-    from jsonschema.exceptions import best_match
-    from referencing.exceptions import Unresolvable
-
-    try:
-        error = best_match(islice(validator.iter_errors(data), 100))
-    except Unresolvable as missing:
-        raise ValueError(f"the schema's $ref {shown(missing.ref)} is not in it; put that part under $defs") from None
-    return (
-        f"{error.json_path}: {error.message.replace(repr(error.instance), shown(error.instance), 1)}" if error else ""
-    )
 
 
 def _type_fault(data: Any, kind: Any) -> str:
