@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from contextlib import closing
 from email.utils import formatdate
 from itertools import pairwise
+from random import Random
 
 import openai
 import pytest
@@ -15,6 +17,7 @@ from trialkit.core.aliases import Limits
 from trialkit.core.errors import Halted, OutsideError
 from trialkit.models import pipeline
 from trialkit.models.admission import Admission
+from trialkit.models.exchange import Response
 from trialkit.models.refusals import refusal
 from trialkit.tracing.host import Ask, Outcome, Ticket
 
@@ -108,11 +111,62 @@ async def test_a_reply_that_took_the_last_request_holds_the_next(provider, new_r
     assert all(later.time - earlier.time >= 0.3 for earlier, later in pairwise(provider.requests))
 
 
-async def test_concurrency_adapts_and_no_call_is_lost(provider, new_run):
-    provider.answer = lambda seen: Fail(429, retry_after=0.03) if provider.flying > 4 else Say("ok", delay=0.03)
-    steps = await trials(new_run(), 100)
-    assert all(calls(step)[0].usage.calls == 1 for step in steps)
-    assert len(provider.requests) < 330  # With no limiter it takes over a thousand.
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Skips ahead instead of waiting."""
+
+    def __init__(self):
+        super().__init__()
+        self.now = 0.0
+        self._selector.select = self._skip
+
+    def _skip(self, seconds):
+        self.now += seconds + 1e-6
+        return []
+
+    def time(self):
+        return self.now
+
+
+@pytest.mark.parametrize(
+    ("is_full", "most"),
+    [
+        pytest.param(lambda began, now: len(began) >= 50 and now - began[-50] < 1, 1.1, id="50 in any second"),
+        pytest.param(lambda began, now: len(began) >= 10 and now - began[-10] < 0.2, 1.35, id="10 at once"),
+    ],
+)
+def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monkeypatch, is_full, most):
+    loop, admission, began, refused = VirtualLoop(), Admission(None, 0, 200), [], []
+    for module in ("admission", "pipeline"):
+        monkeypatch.setattr(f"trialkit.models.{module}.monotonic", loop.time)
+    monkeypatch.setattr(pipeline, "_jitter", Random(0))
+
+    async def post(url, headers, content):
+        await asyncio.sleep(0.002)
+        if is_full(began, loop.now):
+            refused.append(loop.now)
+            return Response(429, {"retry-after": "1"}, b"{}")
+        began.append(loop.now)
+        await asyncio.sleep(0.2)
+        return Response(200, {}, b'{"choices": [{"message": {"content": "ok"}}]}')
+
+    async def settle(ticket, outcome):
+        return admission.settle(ticket, outcome)
+
+    async def lane(numbers):
+        for _ in numbers:
+            with run.trial():
+                await tk.model("openai/m").chat("?")
+
+    async def lanes(numbers):
+        await asyncio.gather(*(lane(numbers) for _ in range(200)))
+
+    monkeypatch.setattr("trialkit.models.transport.post", post)
+    run = new_run(models=A_CENT)
+    run.admit, run.settle = admission.admit, settle
+    with closing(loop):
+        loop.run_until_complete(lanes(iter(range(500))))
+    assert len(began) == 500 and len(refused) < 600
+    assert loop.now < most * 9.2
 
 
 @pytest.mark.parametrize(("seconds_later", "admitted"), [(0, 13), (3, 1)])

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import httpx
 import openai
 import pydantic
 import pytest
@@ -14,6 +15,8 @@ from support.provider import Fail, Raw, Say
 
 import trialkit as tk
 from trialkit.core.errors import OutsideError
+from trialkit.models.shelf import Shelf
+from trialkit.tracing.host import Slot
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -156,6 +159,31 @@ async def test_a_cap_drops_the_least_recently_used(provider, new_run):
     await say(run, "c")
     run.end()
     assert [await say(run, text) for text in "acb"] == ["reply 1", "reply 3", "reply 4"]
+
+
+def test_a_cap_on_size_keeps_the_latest_whatever_order_the_disk_lists_them_in(tmp_path):
+    shelf = Shelf(tmp_path)
+    for used in range(30):
+        shelf.put(slot := Slot("calls", f"{used * 7 % 30:024x}"), "key", "x" * (5000 if used == 20 else 1))
+        os.utime(shelf.paths(slot)[0], (used, used))
+    assert shelf.prune("calls", 100, 4000) == 21
+    assert sorted(entry.used for entry in shelf.entries("calls")) == list(range(21, 30))
+
+
+def test_codex_replays_though_its_ids_and_timings_are_new(provider, new_run):
+    def ask(run, id, printed):
+        headed = f"Chunk ID: {id}\nWall time: 0.{id} seconds\nOutput:\n{printed}"
+        nested = [
+            {"type": "input_text", "text": json.dumps({"chunk_id": id, "wall_time_seconds": int(id)}, separators=",:")}
+        ]
+        items = [{"type": "function_call_output", "id": id, "call_id": "c", "output": out} for out in (headed, nested)]
+        asker = {"client_metadata": {"x-codex-installation-id": id}, "prompt_cache_key": id}
+        with run.trial():
+            return httpx.post(f"{provider.url}/v1/responses", json={"model": "m", "input": items} | asker).text
+
+    provider.script("first", "second")
+    run = new_run(cache="use")
+    assert "first" in ask(run, "11", "a") and "first" in ask(run, "22", "a") and "second" in ask(run, "11", "b")
 
 
 RAN = []

@@ -6,12 +6,15 @@ import subprocess
 import sys
 import threading
 
+import aiohttp
 import anthropic
 import httpx
 import httpx2
 import openai
 import pytest
+import requests
 from support.calls import calls
+from support.local_model import free_port
 from support.provider import Fail, Raw, Say
 
 import trialkit as tk
@@ -37,11 +40,29 @@ async def test_both_libraries_are_seen_sync_and_async(provider, new_run, library
     assert spans[2].attributes == {"method": "GET", "url": f"{provider.url}/search?q=a", "status": 200}
 
 
+async def test_requests_and_aiohttp_give_plain_spans(provider, new_run):
+    url = f"{provider.url}/search?q=a"
+    provider.script(Fail(404))
+    with new_run().trial() as step:
+        assert requests.get(f"{url}&api_key=hunter2").status_code == 404
+        async with aiohttp.ClientSession() as session, session.post(url) as response:
+            assert await response.json() == {}
+        with pytest.raises(requests.ConnectionError):
+            requests.get(f"http://127.0.0.1:{free_port()}")
+        await tk.model("openai/m").chat("sent by aiohttp too")
+    first, second, lost, model = step.running.spans.values()
+    assert [(span.kind, span.attributes) for span in (first, second)] == [
+        ("http", {"method": "GET", "url": url, "status": 404}),
+        ("http", {"method": "POST", "url": url, "status": 200}),
+    ]
+    assert lost.error and model.kind == "model"
+
+
 async def test_an_sdk_on_aiohttp_is_seen(provider, new_run):
     with new_run().trial() as step:
         async with openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient()) as client:
             await client.chat.completions.create(model="m", messages=HELLO)
-    assert [call.usage.input_tokens for call in calls(step)] == [10]
+    assert [call.usage.input_tokens for call in calls(step)] == [10] and len(step.running.spans) == 1
 
 
 async def test_a_stream_reaches_the_app_piece_by_piece(provider, new_run):

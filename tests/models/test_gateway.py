@@ -48,7 +48,7 @@ async def test_a_stream_comes_piece_by_piece_and_is_the_trials(new_run, provider
             assert b"second" not in await reply.content.readuntil(b"first")
             hold.set()
             assert b"second" in await reply.content.read()
-    [span] = step.running.spans.values()
+    [span] = (span for span in step.running.spans.values() if span.call)
     assert (span.output, span.call.usage.input_tokens, span.error) == ("first second", 7, None)
     assert KEY in str(provider.requests[0].headers) and env["OPENAI_API_KEY"] not in str(provider.requests[0])
 
@@ -117,7 +117,7 @@ async def test_no_key_is_left_for_a_child_or_quoted_to_it(new_run, provider, pos
     assert "not for [masked]" in said[0] and KEY[:12] not in said[1] and step.running.halted
 
 
-@pytest.mark.parametrize("limit", [{"steps": 3}, {"cost": 0.03}])
+@pytest.mark.parametrize("limit", [{"max_steps": 3}, {"max_cost": 0.03}])
 async def test_a_limit_holds_for_calls_made_at_once_and_on_a_replay(new_run, provider, post, limit):
     provider.answer = lambda seen: Say("ok", delay=0.02)
     for cache in ("use", "only"):
@@ -130,13 +130,13 @@ async def test_a_limit_holds_for_calls_made_at_once_and_on_a_replay(new_run, pro
 
 async def test_a_program_that_fails_at_its_limit_fails_the_trial(new_run, post):
     with new_run().trial(), pytest.raises(WrongAnswer, match="limit of 0 model calls"):
-        async with gateway(steps=0) as env:
+        async with gateway(max_steps=0) as env:
             (await post(env)).raise_for_status()
 
 
 async def test_a_limit_on_cost_needs_a_price_and_a_budget_halts(new_run, provider, post):
     with new_run().trial() as step, pytest.raises(Halted, match="a limit on cost cannot be kept"):
-        async with gateway(cost=1) as env:
+        async with gateway(max_cost=1) as env:
             await post(env)
     assert step.running.refused and not provider.requests
     with new_run(models=A_CENT, budget=0.01).trial(), pytest.raises(Halted, match="budget"):
@@ -149,7 +149,7 @@ async def test_hanging_up_or_a_reply_with_no_counts_is_not_free(new_run, provide
     uncounted = Raw(json.dumps({"choices": [{"message": {"content": "x"}, "finish_reason": "stop"}]}).encode())
     provider.script(Say("first second", hold=(hold := threading.Event())), uncounted)
     with new_run(models=A_CENT).trial() as step:
-        async with gateway(cost=0.02) as env:
+        async with gateway(max_cost=0.02) as env:
             reply = await post(env, stream=True)
             await reply.content.readuntil(b"first")
             reply.close()
@@ -175,7 +175,7 @@ async def test_leaving_the_block_ends_calls_in_flight(new_run, provider, post):
     with new_run().trial() as step:
         async with gateway() as env:
             await (await post(env, stream=True)).content.readuntil(b"first")
-    [span] = step.running.spans.values()
+    [span] = (span for span in step.running.spans.values() if span.call)
     assert span.duration is not None and span.call.warnings == ("the token counts are incomplete",)
 
 
@@ -188,7 +188,7 @@ def test_an_sdk_in_the_trials_own_process_is_counted_once(new_run, provider):
     assert [call.model for call in calls(step)] == ["e", "m"]
 
 
-@pytest.mark.parametrize("wrong", [{"model": "nowhere"}, {"model": 3}, {"steps": 1.5}, {"cost": float("nan")}])
+@pytest.mark.parametrize("wrong", [{"model": "nowhere"}, {"model": 3}, {"max_steps": 1.5}, {"max_cost": float("nan")}])
 def test_wrong_arguments_are_refused(wrong):
     with pytest.raises(UsageError):
         gateway(**wrong)

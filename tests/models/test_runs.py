@@ -66,8 +66,8 @@ def test_agents_on_langchain_and_pydantic_ai_are_traced(project, provider):
             """The forecast."""
             return "wet"
 
-        @tk.eval(matrix={"framework": ["langchain", "pydantic-ai"]})
-        def agent(framework):
+        @tk.eval(matrix={"framework": ["langchain", "pydantic-ai"], "turn": ["live", "replayed"]})
+        def agent(framework, turn):
             if framework == "langchain":
                 from langchain.agents import create_agent
 
@@ -83,9 +83,8 @@ def test_agents_on_langchain_and_pydantic_ai_are_traced(project, provider):
             assert first.call.tool_calls[0].arguments == {"city": "Oslo"}
             return second.input[-1]["content"] == "wet" and second.output == output == "It rains"
     ''')
-    for mode, cached in (("use", 0), ("only", 2)):
-        results = project.run("--cache", mode, "-j", 1)["results"]
-        assert [(r["usage"]["input_tokens"], r["usage"]["cached_calls"]) for r in results] == [(20, cached)] * 2
+    results = project.run("--cache", "use", "-j", 1)["results"]
+    assert [(r["usage"]["input_tokens"], r["usage"]["cached_calls"]) for r in results] == [(20, 0), (20, 2)] * 2
 
 
 def test_a_budget_holds_across_workers_and_the_run_resumes(project, provider):
@@ -107,16 +106,19 @@ def test_no_price_under_a_budget_and_a_refused_key_stop_the_run(project, provide
     assert "Incorrect API key" in done.stdout + done.stderr and len(provider.requests) == 1
 
 
-@pytest.mark.parametrize("scope", ["run", "variant"])
-def test_a_shared_fixtures_calls_are_counted_once_cached_and_budgeted(project, provider, scope):
-    project.eval(f"""
-        @tk.fixture(scope="{scope}")
+def test_a_shared_fixtures_calls_are_counted_once_cached_and_budgeted(project, provider):
+    project.eval("""
+        @tk.fixture(scope="run")
         async def notes():
-            return [(await tk.model("openai/m").chat(word)).text for word in ("one", "two")]
+            return (await tk.model("openai/m").chat("one")).text
+
+        @tk.fixture(scope="variant")
+        async def more():
+            return (await tk.model("openai/m").chat("two")).text
 
         @tk.eval(cases=[dict(id=n) for n in range(4)])
-        def uses(notes):
-            assert notes == ["ok", "ok"]
+        def uses(notes, more):
+            assert notes == more == "ok"
     """)
     project.write("trialkit.toml", A_CENT)
     [live] = project.run("--cache", "use")["results"]
@@ -159,4 +161,5 @@ def test_the_cache_command(project, provider):
     project.cli("cache", "clear", "--all", code=0)
     assert ([row["bytes"] for row in listed("--files")], list(notes.parent.iterdir())) == ([3], [notes])
     project.cli("cache", "clear", "--files", "data.csv", code=0)
-    assert "Nothing is cached" in "".join(project.start("cache", "--files").communicate())
+    assert not list(project.root.glob(".trialkit/files/*/"))
+    assert "Nothing is cached" in "".join(project.start("cache").communicate())

@@ -85,55 +85,53 @@ def test_an_output_that_breaks_its_schema_fails_the_trial(project):
     assert "Part" in (text := shown(project, trials["fits"])) and "50.0%" in text
 
 
-INSTRUMENTED = {
-    "pydantic-ai": """
+def test_a_real_call_counts_once_with_capture_and_without(project, local_model):
+    project.env = {"OPENAI_BASE_URL": f"{local_model}/v1", "OPENAI_API_KEY": "none"}
+    project.eval("""
+        import openai
+        from openinference.instrumentation.openai import OpenAIInstrumentor
+        from opentelemetry.sdk.trace import TracerProvider
         from pydantic_ai import Agent
+
+        STREAMS = [{"stream": False}, {"stream": True}]
         Agent.instrument_all()
 
-        async def ask(stream):
+        @tk.eval(cases=STREAMS)
+        async def pydantic_ai(stream):
             agent = Agent("openai-chat:smollm2-135m", model_settings={"max_tokens": 4})
             if not stream:
                 return (await agent.run("Hello")).output
             async with agent.run_stream("Hello") as result:
                 return await result.get_output()
-    """,
-    "openinference": """
-        import openai
-        from openinference.instrumentation.openai import OpenAIInstrumentor
-        from opentelemetry.sdk.trace import TracerProvider
-        OpenAIInstrumentor().instrument(tracer_provider=TracerProvider())
 
-        async def ask(stream):
+        @tk.fixture()
+        def instrumented():
+            OpenAIInstrumentor().instrument(tracer_provider=TracerProvider())
+            yield
+            OpenAIInstrumentor().uninstrument()
+
+        @tk.eval(cases=STREAMS)
+        async def openinference(stream, instrumented):
             options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
             reply = await openai.AsyncOpenAI().chat.completions.create(
                 model="smollm2-135m", messages=[{"role": "user", "content": "Hello"}], max_tokens=4, **options
             )
             return len([chunk async for chunk in reply]) if stream else reply.id
-    """,
-}
 
+        @pydantic_ai.score
+        def genai(trial):
+            return any("gen_ai.request.model" in span.attributes for span in trial.spans)
 
-@pytest.mark.parametrize("library", INSTRUMENTED)
-def test_a_real_call_counts_once_with_capture_and_without(project, local_model, library):
-    project.env = {"OPENAI_BASE_URL": f"{local_model}/v1", "OPENAI_API_KEY": "none"}
-    project.write("app.py", INSTRUMENTED[library])
-    project.eval("""
-        import app
-
-        @tk.eval(cases=[{"stream": False}, {"stream": True}])
-        async def demo(stream):
-            return await app.ask(stream)
-
-        @demo.score
-        def joined(trial):
-            return any("gen_ai.request.model" in s.attributes or "llm.model_name" in s.attributes for s in trial.spans)
+        @openinference.score
+        def its_own(trial):
+            return any("llm.model_name" in span.attributes for span in trial.spans)
     """)
-    both, alone = (project.run(*flags)["results"][0]["usage"] for flags in ([], ["--no-capture"]))
-    assert both["calls"] == alone["calls"] == 2
-    assert both["input_tokens"] == alone["input_tokens"] > 0
+    runs = (project.run("-j", 1, *flags)["results"] for flags in ([], ["--no-capture"]))
+    both, alone = ([(each["usage"]["calls"], each["usage"]["input_tokens"]) for each in run] for run in runs)
+    assert both == alone and [(calls, tokens > 0) for calls, tokens in both] == [(2, True)] * 2
 
 
-def test_a_call_that_only_opentelemetry_saw_is_priced(project):
+def test_a_call_that_only_opentelemetry_saw_is_priced_and_budgeted(project):
     project.write("trialkit.toml", '[models."openai/own"]\nprices = {input = 1, output = 2}')
     project.eval("""
         @tk.eval(matrix={"model": ["own", "gpt-4o", "unheard-of"]})
@@ -146,6 +144,9 @@ def test_a_call_that_only_opentelemetry_saw_is_priced(project):
     """)
     costs = {result["variant"]["model"]: result["cost"]["usd"] for result in project.run()["results"]}
     assert costs == {"own": pytest.approx(0.002), "gpt-4o": pytest.approx(0.0075), "unheard-of": None}
+    [stopped] = project.run("--set", "model=own", "--repeats", 50, "--budget", 0.005, "-j", 1, code=3)["results"]
+    assert (stopped["counts"]["passed"], stopped["cost"]["usd"]) == (3, pytest.approx(0.008))
+    assert "prices = {" in project.cli("run", "--set", "model=unheard-of", "--budget", 1, code=2).stderr
 
 
 def test_a_thread_that_crashes_tells_its_own_trial(project):

@@ -72,7 +72,7 @@ class ProjectCache:
         found = [entry for name in names for entry in self._shelf.entries(name) if entry.path.name.startswith(key)]
         if key and not found:
             raise UsageError(f'no entry\'s key starts with "{key}". `trialkit cache list NAMESPACE` lists them.')
-        return found
+        return sorted(found, key=lambda entry: str(entry.path))
 
     def _row(self, entry: Shelved) -> Row:
         stored = self._shelf.read(entry.path)

@@ -19,6 +19,10 @@ app = App(name="cache", help="List, show, clear and repair recorded calls and ca
 
 
 @app.default
+def _namespaces(*, project: Project = None, config: ConfigFlag = None) -> None:
+    list_entries(project=project, config=config)
+
+
 @app.command(name="list")
 def list_entries(
     namespace: Namespace = None,

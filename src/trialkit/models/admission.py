@@ -12,6 +12,35 @@ _LATELY = 2.0  # Seconds.
 _HEADROOM = 1.3
 
 
+class _Closure:
+    """A refusal that says when to come back closes the gate until then: most limits hold for all of a client's calls.
+
+    Three calls go through during the 1st, 2nd, 4th, 8th... closure. If one is answered, the gate never closes again.
+    """
+
+    def __init__(self) -> None:
+        self.next_call = 0.0
+        self._until = self._stride = 0.0
+        self._count = 0
+        self._probes: set[Ticket] = set()
+        self._needless = False
+
+    def take(self, ticket: Ticket, now: float) -> None:
+        if now < self._until:
+            self._probes.add(ticket)
+            self.next_call = now + self._stride if now + 1.5 * self._stride < self._until else self._until
+
+    def learn(self, ticket: Ticket, outcome: Outcome) -> None:
+        if ticket in self._probes:
+            self._probes.remove(ticket)
+            if outcome.seconds is not None:
+                self._needless, self._until, self.next_call = True, 0, 0
+        elif outcome.throttled and outcome.pause and not self._needless and (now := monotonic()) >= self._until:
+            self._count += 1
+            self._until, self._stride = now + outcome.pause, outcome.pause / (4 if self._count.bit_count() == 1 else 1)
+            self.next_call = now + self._stride
+
+
 class _Gate:
     """One model at one host."""
 
@@ -22,6 +51,7 @@ class _Gate:
         self.window = math.inf
         """Calls in flight that the provider seems to take."""
         self.next_request = self.next_token = 0.0
+        self.closure = _Closure()
         self.latency = 0.0
         self.answered: deque[float] = deque()
         """When the latest calls were answered."""
@@ -60,7 +90,7 @@ class _Gate:
             self._served()
             self.window += max(0.1, 0.5 / self.window)
             self.latency += (outcome.seconds - self.latency) / min(self.successes, 10)
-        if outcome.pause:
+        if outcome.pause and not outcome.throttled:
             self.next_request = max(self.next_request, monotonic() + outcome.pause)
 
 
@@ -90,6 +120,7 @@ class Admission:
         """A call that was never admitted still teaches its gate: none asks until one has been refused."""
         gate = self._gate(outcome.gate)
         gate.learn(outcome, self._trials)
+        gate.closure.learn(ticket, outcome)
         if ask := self._flying.pop(ticket, None):
             gate.spend_tokens(outcome.tokens - ask.tokens)
             self._charge(gate, ask, outcome)
@@ -143,10 +174,11 @@ class Admission:
             if not (refusal := self._refusal()) and not turn.done():
                 if ask.patient and (gate.full() or self._all_held()):
                     return
-                if (wait := max(gate.next_request, gate.next_token) - (now := monotonic())) > 0:
+                if (wait := max(gate.next_request, gate.next_token, gate.closure.next_call) - (now := monotonic())) > 0:
                     gate.timer = asyncio.get_running_loop().call_later(wait, self._advance, gate)
                     return
                 gate.take(ask, now)
+                gate.closure.take(ticket, now)
                 self._flying[ticket] = ask
             del gate.waiting[ticket]
             if not turn.done():

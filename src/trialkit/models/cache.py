@@ -3,12 +3,14 @@
 import asyncio
 import math
 import re
+import sqlite3
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from trialkit.core.ledger import Ledger
 from trialkit.core.secrets import Secrets
 from trialkit.models.misses import Neighbours
 from trialkit.models.shelf import Shelf, folder_name
@@ -39,14 +41,15 @@ class RunCache:
         self._claims: dict[Slot, tuple[Ticket, asyncio.Event]] = {}
         self._held: dict[Ticket, Slot] = {}
         """Claimed, or waited for."""
-        self._fresh: set[Slot] = set()
+        self._refreshed = Ledger() if mode == "refresh" else None
+        self._wrote = False
         self._neighbours: dict[str, Neighbours] = {}
 
     async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
         self._held[ticket] = slot
         while patient and slot in self._claims and ticket in self._held:
             await self._claims[slot][1].wait()
-        value = self._shelf.get(slot) if self._mode != "refresh" or slot in self._fresh else None
+        value = self._shelf.get(slot) if self._refreshed is None or repr(slot) in self._refreshed else None
         if value is None and self._mode != "only" and ticket in self._held:
             self._claims.setdefault(slot, (ticket, asyncio.Event()))
         else:
@@ -56,11 +59,13 @@ class RunCache:
     def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
         try:
             self._shelf.put(slot, *(msgspec.json.decode(self._secrets.mask_bytes(data)) for data in (key, value)))
-        except (OSError, ValueError) as error:
+            if self._refreshed is not None:
+                self._refreshed.add(repr(slot))
+        except (OSError, ValueError, sqlite3.Error) as error:
             return str(error)
         finally:
             self.release(ticket)
-        self._fresh.add(slot)
+        self._wrote = True
         return None
 
     def explain(self, slot: Slot, key: bytes) -> str:
@@ -78,6 +83,6 @@ class RunCache:
             self.release(ticket)
 
     def close(self) -> None:
-        if self._fresh:
+        if self._wrote:
             with suppress(OSError):
                 enforce_caps(self._shelf, self._caps)

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
-from trialkit.core.errors import Halted, OutsideError
+from trialkit.core.errors import CUT_REPLY, Halted, OutsideError
 from trialkit.core.failures import Failure
 from trialkit.tracing.bridge import wait_on
 from trialkit.tracing.host import Slot, Ticket
@@ -59,6 +59,10 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call was suspended")
 
 
+def new_ticket(running: Running | None) -> Ticket:
+    return Ticket(running.job.id if running else "", f"{_PROCESS}-{next(_tickets)}")
+
+
 class Caller:
     """One path serves sync and async code: with `blocking`, each wait blocks the thread, for `drive`."""
 
@@ -76,7 +80,7 @@ class Caller:
         return bool(heir)
 
     def ticket(self) -> Ticket:
-        return Ticket(self.running.job.id if self.running else "", f"{_PROCESS}-{next(_tickets)}")
+        return new_ticket(self.running)
 
     def go_on(self) -> None:
         """Raise if this trial may start no more calls."""
@@ -118,17 +122,17 @@ class Caller:
             self.running.halted, self.running.refused = reason, wrong_request
         raise Halted(reason)
 
-    def blame(self, request: object, message: str | None) -> None:
-        """Note that the provider failed this request or, with None, that it has now answered it."""
+    def blame(self, request: object, message: str | None, cut: bool = False) -> None:
+        """Note that the provider failed this request, perhaps part way or, with None, that it has now answered it."""
         if (step := self.step) and (message or step.fault):
             with _lock:
                 faults = _faults.setdefault(step, {})
                 ours = step.fault is None or step.fault in faults.values()
                 faults.pop(request, None)
                 if message:
-                    faults[request] = Failure("provider", "OutsideError", message)
+                    faults[request] = Failure("provider", CUT_REPLY if cut else "OutsideError", message)
                 if ours:
-                    step.fault = next(reversed(faults.values()), None)
+                    step.fault = max(reversed(faults.values()), key=lambda each: each.type == CUT_REPLY, default=None)
 
     @property
     def caching(self) -> bool:

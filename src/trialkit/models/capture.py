@@ -1,16 +1,20 @@
-"""Takes the HTTP calls that the app makes through httpx2 or httpx into the running trial."""
+"""Takes the app's HTTP calls into the running trial. What handles them loads only once a trial makes one."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
 from trialkit.tracing.patching import replaced, when_imported
 from trialkit.tracing.running import STEP
 
-_LIBRARIES = ("httpx2", "httpx")
-_AIOHTTP_TRANSPORTS = tuple(f"{home}httpx_aiohttp.transport" for home in ("", "openai._vendor.", "anthropic._vendor."))
+TRACED: ContextVar[bool] = ContextVar("traced", default=False)
+"""The request that is being sent already has its span, so the library underneath adds none."""
+
+Wrap = Callable[[type, str, Callable[..., Any]], None]
 
 
 @contextmanager
@@ -18,44 +22,74 @@ def capturing() -> Iterator[None]:
     """Only transports that reach the network are wrapped: one that calls the app in this process must always run."""
     with ExitStack() as stack:
 
-        def wrap_library(library: ModuleType) -> None:
-            _wrap(stack, library.HTTPTransport, library, blocking=True)
-            _wrap(stack, library.AsyncHTTPTransport, library, blocking=False)
+        def wrap(owner: type, name: str, instead: Callable[..., Any]) -> None:
+            """Inside a trial, the method is `instead(original, self, ...)`."""
+            original = getattr(owner, name)
 
-        def wrap_aiohttp(module: ModuleType) -> None:
-            _wrap(stack, module.AiohttpTransport, module.httpx, blocking=False)
+            def method(*args: Any, **kwargs: Any) -> Any:
+                ours = STEP.get() is not None and not TRACED.get()
+                return instead(original, *args, **kwargs) if ours else original(*args, **kwargs)
 
-        for name in _LIBRARIES:
-            stack.enter_context(when_imported(name, wrap_library))
-        for name in _AIOHTTP_TRANSPORTS:
-            stack.enter_context(when_imported(name, wrap_aiohttp))
+            async def async_method(*args: Any, **kwargs: Any) -> Any:
+                return await method(*args, **kwargs)
+
+            if not hasattr(original, "captures"):  # httpx2 can stand in for httpx, and runs can nest.
+                wrapper: Any = functools.wraps(original)(async_method if iscoroutinefunction(original) else method)
+                wrapper.captures = True
+                stack.enter_context(replaced(owner, name, wrapper))
+
+        for name, adapt in _LIBRARIES.items():
+            stack.enter_context(when_imported(name, functools.partial(adapt, wrap)))
         yield
 
 
-def _wrap(stack: ExitStack, transport: type, library: Any, blocking: bool) -> None:
-    name = "handle_request" if blocking else "handle_async_request"
-    original = getattr(transport, name)
-    if getattr(original, "captures", False):  # httpx2 can stand in for httpx, and runs can nest.
-        return
-
-    def handle(self: Any, request: Any) -> Any:
-        if STEP.get() is None:
-            return original(self, request)
-        return _captured().carry_blocking(library, functools.partial(original, self), request)
-
-    async def handle_async(self: Any, request: Any) -> Any:
-        if STEP.get() is None:
-            return await original(self, request)
-        return await _captured().carry(library, functools.partial(original, self), request)
-
-    wrapper: Any = functools.wraps(original)(handle if blocking else handle_async)
-    wrapper.captures = True
-    stack.enter_context(replaced(transport, name, wrapper))
+def _httpx(wrap: Wrap, library: ModuleType) -> None:
+    wrap(library.HTTPTransport, "handle_request", functools.partial(_carry, library, True))
+    wrap(library.AsyncHTTPTransport, "handle_async_request", functools.partial(_carry, library, False))
 
 
-@functools.cache
-def _captured() -> Any:
-    """A run whose app makes no HTTP call does not load the pipeline."""
-    from trialkit.models import captured
+def _httpx_on_aiohttp(wrap: Wrap, module: ModuleType) -> None:
+    wrap(module.AiohttpTransport, "handle_async_request", functools.partial(_carry, module.httpx, False))
 
-    return captured
+
+def _carry(library: ModuleType, blocking: bool, send: Callable[..., Any], transport: Any, request: Any) -> Any:
+    from trialkit.models.captured import carry, carry_blocking
+
+    return (carry_blocking if blocking else carry)(library, functools.partial(send, transport), request)
+
+
+def _urllib3(wrap: Wrap, module: ModuleType) -> None:
+    """requests and boto3 send through this."""
+
+    def urlopen(send: Callable[..., Any], pool: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+        from trialkit.models.http_spans import http_span
+
+        host = f"[{pool.host}]" if ":" in pool.host else pool.host
+        port = "" if pool.port in (None, module.port_by_scheme.get(pool.scheme)) else f":{pool.port}"
+        with http_span(method, f"{pool.scheme}://{host}{port}{url}" if url.startswith("/") else url) as opened:
+            opened.set(status=(response := send(pool, method, url, *args, **kwargs)).status)
+            return response
+
+    wrap(module.HTTPConnectionPool, "urlopen", urlopen)
+
+
+def _aiohttp(wrap: Wrap, module: ModuleType) -> None:
+    async def request(send: Callable[..., Any], session: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
+        from trialkit.models.http_spans import http_span
+
+        with http_span(method.upper(), str(str_or_url)) as opened:
+            opened.set(status=(response := await send(session, method, str_or_url, **kwargs)).status)
+            return response
+
+    wrap(module.ClientSession, "_request", request)
+
+
+_LIBRARIES: dict[str, Callable[[Wrap, ModuleType], None]] = {
+    "httpx2": _httpx,
+    "httpx": _httpx,
+    "httpx_aiohttp.transport": _httpx_on_aiohttp,
+    "openai._vendor.httpx_aiohttp.transport": _httpx_on_aiohttp,
+    "anthropic._vendor.httpx_aiohttp.transport": _httpx_on_aiohttp,
+    "urllib3.connectionpool": _urllib3,
+    "aiohttp.client": _aiohttp,
+}

@@ -7,6 +7,7 @@ from typing import Any
 
 from trialkit.core.errors import Halted
 from trialkit.models.caller import Abandoned, CacheMiss, drive
+from trialkit.models.capture import TRACED
 from trialkit.models.exchange import (
     GATEWAY_TOKENS,
     NO_MORE_TRIES,
@@ -17,11 +18,10 @@ from trialkit.models.exchange import (
     is_stream,
     model_request,
     refusal_body,
-    split_secrets,
     wire_at,
 )
+from trialkit.models.http_spans import http_span
 from trialkit.models.pipeline import Passage
-from trialkit.tracing.spans import OpenSpan
 
 _OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
 [_NO_MORE_TRIES] = [(name.encode(), value.encode()) for name, value in NO_MORE_TRIES.items()]
@@ -39,17 +39,10 @@ async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, bloc
         request = model_request(wire, str(theirs.url), headers, content)
         if request and (not GATEWAY_TOKENS or GATEWAY_TOKENS.isdisjoint(request.secrets)):
             return await link.model_call(request)
-    url = split_secrets(str(theirs.url))[0]
-    opened = OpenSpan(f"{theirs.method} {theirs.url.host}", "http", attributes={"method": theirs.method, "url": url})
-    opened.start()
-    try:
+    with http_span(theirs.method, str(theirs.url)) as opened:
         response = await link.reach(theirs)
-    except BaseException as error:
-        opened.end(error)
-        raise
-    opened.set(status=response.status_code)
-    opened.end()
-    return response
+        opened.set(status=response.status_code)
+        return response
 
 
 class _Link:
@@ -58,7 +51,11 @@ class _Link:
         self._last: Any = None
 
     async def reach(self, request: Any) -> Any:
-        return self._transport(request) if self._blocking else await self._transport(request)
+        TRACED.set(True)
+        try:
+            return self._transport(request) if self._blocking else await self._transport(request)
+        finally:
+            TRACED.set(False)  # Not by a token: an abandoned call is collected in another context.
 
     async def model_call(self, request: Request) -> Any:
         passage = Passage(request, blocking=self._blocking)

@@ -1,10 +1,13 @@
 """A trial's use of one cache entry."""
 
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, TypeVar
 
 import msgspec
 
+from trialkit.core.disk import FULL
+from trialkit.core.errors import Halted
 from trialkit.core.values import canonical
 from trialkit.models.caller import Caller
 from trialkit.tracing.logs import add_log
@@ -40,7 +43,10 @@ class Entry:
         problem = await self._caller.wait(self._running.host.keep(self.ticket, self._slot, key, data))
         self._open = False
         self._caller.holds(self.ticket, False)
-        if problem:
+        if problem and FULL in problem:
+            with suppress(Halted):  # The trial is cancelled, so that a resume makes the call again and records it.
+                self._caller.halt(problem)
+        elif problem:
             add_log(self._running, "log", f"[not recorded: {problem}]")
 
     def drop(self) -> None:

@@ -4,14 +4,18 @@ import fcntl
 import inspect
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 
 from trialkit.models.shelf import folder_name
 from trialkit.models.surroundings import store_folder
+from trialkit.tracing.bridge import wait
 from trialkit.tracing.running import STEP
 
 FOLDER = "files"
+
+relay: Callable[[str, Path], AbstractContextManager[None]] = lambda name, path: nullcontext()  # noqa: E731
+"""Surrounds the making of a file. On a node of a cluster it fetches the store's copy, or sends the new one there."""
 
 
 def cached_file(name: str, make: Callable[[Path], object]) -> Path:
@@ -40,12 +44,13 @@ def _make(name: str, make: Callable[[Path], object], path: Path) -> None:
     shutil.rmtree(path.parent, ignore_errors=True)
     path.parent.mkdir()
     try:
-        if inspect.isawaitable(making := make(path)):
-            from trialkit.tracing.bridge import wait
-
-            wait(making)
-        if not path.exists():
-            raise FileNotFoundError(f'tk.cached_file("{name}", make): make(path) must create a file or folder at path')
+        with relay(name, path):
+            if not path.exists() and inspect.isawaitable(making := make(path)):
+                wait(making)
+            if not path.exists():
+                raise FileNotFoundError(
+                    f'tk.cached_file("{name}", make): make(path) must create a file or folder there'
+                )
     except BaseException:
         shutil.rmtree(path.parent, ignore_errors=True)
         raise

@@ -79,17 +79,21 @@ class Gateway:
 
 
 def gateway(
-    model: str | None = None, *, sandbox: Enclosure | None = None, steps: int | None = None, cost: float | None = None
+    model: str | None = None,
+    *,
+    sandbox: Enclosure | None = None,
+    max_steps: int | None = None,
+    max_cost: float | None = None,
 ) -> Gateway:
     """Let another process call models as this trial, for the length of a `with` or `async with` block.
 
     The block gets the environment variables to start the process with: base URLs on loopback, or inside `sandbox`, and
-    a token in place of each key. With `model`, every call goes to that model. `steps` limits the number of calls, and
-    `cost` their dollars.
+    a token in place of each key. With `model`, every call goes to that model. `max_steps` limits the number of calls,
+    and `max_cost` their dollars.
     """
     if not isinstance(model, str | None):
         raise UsageError(f'a gateway\'s model is a name such as "openai/gpt-5-mini", not {model!r}')
-    return Gateway(model, sandbox, Allowance(steps, cost))
+    return Gateway(model, sandbox, Allowance(max_steps, max_cost))
 
 
 def _variables(port: int, token: str) -> dict[str, str]:

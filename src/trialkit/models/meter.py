@@ -78,7 +78,7 @@ class Meter:
         self, call: Call, refusal: Refusal | None, headers: Mapping[str, str], maybe_billed: bool = False
     ) -> None:
         caller, throttled = self._caller, refusal is not None and refusal.kind == "throttled"
-        pause = 0.0 if refusal else stated_pause(headers)
+        pause = stated_pause(headers) if refusal is None else (refusal.wait or 0.0) * throttled
         if throttled or pause:
             _watched.add(self._gate)
         if caller.running and (self.ticket or self._gate in _watched):

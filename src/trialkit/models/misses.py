@@ -2,12 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
+
+from msgspec.structs import replace
 
 from trialkit.core.values import canonical
 from trialkit.models.shelf import Shelf, entry_name
 from trialkit.tracing.host import Slot
 
+MAX_SEARCHED = 50_000_000
+"""Bytes of keys in memory, roughly. In a larger namespace, the nearest entry is the nearest of those."""
+_LEAF_BYTES = 400
 _COMMON = 200
 """A value that more entries than this share tells them apart no better than none."""
 _SHOWN = 3
@@ -18,25 +24,26 @@ class Neighbours:
 
     def __init__(self, shelf: Shelf, namespace: str) -> None:
         self._shelf = shelf
-        self._slots: dict[str, list[Slot]] = defaultdict(list)
         self._keys: dict[str, dict[str, str]] = {}
         self._having: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._repeats: set[int] = set()
+        room = MAX_SEARCHED
         for entry in shelf.entries(namespace):
-            name = entry.slot.digest
-            self._slots[name].append(entry.slot)
-            if name not in self._keys and (stored := shelf.read(entry.path)):
+            self._repeats.add(entry.slot.repeat)
+            if room > 0 and (name := entry.slot.digest) not in self._keys and (stored := shelf.read(entry.path)):
                 self._keys[name] = dict(_leaves(stored.key))
                 for leaf in self._keys[name].items():
                     self._having[leaf].append(name)
+                    room -= _LEAF_BYTES + len(leaf[1])
 
     def explain(self, slot: Slot, key: Any) -> str:
-        if same := self._slots.get(slot.digest):
-            if slot in same:
-                return f"its entry, {slot.namespace}/{entry_name(slot)}, is damaged"
-            if uses := sum(other.repeat == slot.repeat for other in same):
-                return f"this trial has now asked {slot.nth + 1} times, and the recording has {uses} of them"
-            repeats = ", ".join(map(str, sorted({other.repeat for other in same})))
-            return f"it is recorded for repeat {repeats}, and this is repeat {slot.repeat}"
+        has = self._shelf.has
+        if has(slot):
+            return f"its entry, {slot.namespace}/{entry_name(slot)}, is damaged"
+        if uses := sum(has(replace(slot, nth=nth)) for nth in range(slot.nth)):
+            return f"this trial has now asked {slot.nth + 1} times, and the recording has {uses} of them"
+        if repeats := [str(each) for each in sorted(self._repeats) if has(replace(slot, repeat=each, nth=0))]:
+            return f"it is recorded for repeat {', '.join(repeats)}, and this is repeat {slot.repeat}"
         if not self._keys:
             return f"there are no entries in {self._shelf.root / slot.namespace}"
         asked = dict(_leaves(key))
@@ -50,7 +57,7 @@ class Neighbours:
     def _nearest(self, asked: dict[str, str]) -> str:
         from rapidfuzz.fuzz import ratio
 
-        shared: Counter[str] = Counter(dict.fromkeys(list(self._keys)[:_COMMON], 0))
+        shared: Counter[str] = Counter(dict.fromkeys(islice(self._keys, _COMMON), 0))
         for leaf in asked.items():
             if len(names := self._having.get(leaf, ())) <= _COMMON:
                 shared.update(names)

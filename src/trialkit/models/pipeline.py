@@ -226,6 +226,7 @@ class Passage:
             await self._judge(response, events, cut)
             if self.refusal:
                 self._fail(self.refusal)
+                self._caller.blame(self.request.content, self.refusal.message, cut=True)
 
     def leave(self, events: Events, error: BaseException | None) -> None:
         """The app reads no more of a relayed stream."""

@@ -1,9 +1,12 @@
 """Reads genai-prices. Run as a module, it answers each line of its input."""
 
+import gc
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from typing import Any, cast
 
 import msgspec
 
@@ -44,6 +47,9 @@ def _at(rate: Any, start: int) -> float:
 
 
 if __name__ == "__main__":
+    # A run's first replies wait for this, so the package's `__init__`, which loads an updater and httpx2, is not run.
+    gc.disable()
+    sys.modules["genai_prices"] = module_from_spec(cast(ModuleSpec, find_spec("genai_prices")))
     with suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
             sys.stdout.buffer.write(msgspec.json.encode(list_price(msgspec.json.decode(line, type=PriceQuery))) + b"\n")

@@ -44,6 +44,8 @@ class PriceList:
         self._closed = False
 
     async def tariff(self, query: PriceQuery) -> Tariff | None:
+        if query.provider == "ollama":  # It serves models that others sell under the same names.
+            return None
         line = msgspec.json.encode(query)
         key = f"{int(now() // 3600)} {line.decode()}"
         async with self._turn:

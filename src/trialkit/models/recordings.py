@@ -1,11 +1,13 @@
 """A model call as the cache holds it."""
 
+import re
 from typing import Any
 
 import msgspec
 
 from trialkit.core.record import Record
 from trialkit.core.spans import Call
+from trialkit.core.values import canonical
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
@@ -13,6 +15,7 @@ from trialkit.models.wires.shapes import Json
 NAMESPACE = "calls"
 _HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 """Those that change the answer. The rest say who asks, and from where."""
+_CODEX_NOISE = r'Chunk ID: \w+|Wall time:? [\d.]+ seconds|chunk_id\\*":\\*"\w+|wall_time_seconds\\*":[\d.e-]+'
 
 
 class Recording(Record):
@@ -38,12 +41,27 @@ def key_of(request: Request) -> Json:
     body = request.body
     if request.wire is anthropic:  # Its metadata only says who asks, which is new each time that Claude Code starts.
         body = {name: value for name, value in body.items() if name != "metadata"}
+    elif isinstance(asker := body.get("client_metadata"), dict) and "x-codex-installation-id" in asker:
+        body = _without_codex_ids(body)
     key = {"url": split_secrets(request.url)[0], "body": body}
     if headers := {name: value for name in _HEADERS if (value := request.headers.get(name))}:
         key["headers"] = headers
     if b'"properties"' in request.content:
         key["field_order"] = _field_orders(request.body)
     return key
+
+
+def _without_codex_ids(body: Json) -> Json:
+    """Codex gives new ids to its session and to each item, and heads each tool's output with an id and its time."""
+
+    def steady(item: Any) -> Any:
+        if not isinstance(item, dict) or item.get("type") in ("reasoning", "item_reference"):  # Their ids name content.
+            return item
+        output = {"output": re.sub(_CODEX_NOISE, "", canonical(item["output"]))} if "output" in item else {}
+        return {name: value for name, value in item.items() if name != "id"} | output
+
+    kept = {name: value for name, value in body.items() if name not in ("client_metadata", "prompt_cache_key")}
+    return kept | {"input": list(map(steady, items))} if isinstance(items := body.get("input"), list) else kept
 
 
 def _field_orders(data: Any) -> list[str]:

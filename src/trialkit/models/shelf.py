@@ -1,14 +1,17 @@
 """The cache on disk: a folder for each namespace, and a readable JSON file for each entry."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from heapq import heappop, heappush
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from trialkit.core.disk import write_whole
 from trialkit.core.record import Record
 from trialkit.core.values import digest
 from trialkit.tracing.host import Slot
@@ -17,7 +20,7 @@ MAX_READABLE = 256_000
 """Bytes of JSON above which an entry is compressed."""
 
 _NAME = re.compile(r"([0-9a-f]{24})-(\d+)-(\d+)\.json(\.zst)?")
-_UNFINISHED = re.compile(r"\.[0-9a-f]{24}-.*\.part")
+_UNFINISHED = re.compile(r"[0-9a-f]{24}-.*\.part")
 
 
 class Stored(Record):
@@ -55,6 +58,10 @@ class Shelf:
         stem = f"{self.root}/{slot.namespace}/{entry_name(slot)}"
         return Path(f"{stem}.json"), Path(f"{stem}.json.zst")
 
+    def has(self, slot: Slot) -> bool:
+        """Whole or damaged."""
+        return any(path.exists() for path in self.paths(slot))
+
     def get(self, slot: Slot) -> Any:
         """The value, or None if there is none or it is damaged."""
         for path in self.paths(slot):
@@ -81,35 +88,37 @@ class Shelf:
             path, other, data = other, path, zstandard.compress(data)
         else:
             data = msgspec.json.format(data, indent=1) + b"\n"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        part = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
-        part.write_bytes(data)
-        part.replace(path)
+        write_whole(path, data)
         other.unlink(missing_ok=True)
 
     def namespaces(self) -> list[str]:
         return sorted(path.name for path in self.root.glob("*") if path.is_dir())
 
     def entries(self, namespace: str) -> Iterator[Shelved]:
-        for path in sorted((self.root / namespace).glob("*")):
-            if found := _NAME.fullmatch(path.name):
-                with suppress(OSError):
-                    status = path.stat()
-                    slot = Slot(namespace, found[1], int(found[2]), int(found[3]))
-                    yield Shelved(slot, path, status.st_size, status.st_mtime)
+        """In no order, so that they need not all be in memory."""
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root / namespace) as files:
+            for file in files:
+                if found := _NAME.fullmatch(file.name):
+                    with suppress(OSError):
+                        status = file.stat()
+                        slot = Slot(namespace, found[1], int(found[2]), int(found[3]))
+                        yield Shelved(slot, Path(file.path), status.st_size, status.st_mtime)
 
     def leftovers(self, namespace: str) -> list[Path]:
         """Of writes that were killed half way."""
-        return [path for path in (self.root / namespace).glob(".*") if _UNFINISHED.fullmatch(path.name)]
+        return [path for path in (self.root / namespace).glob("*.part") if _UNFINISHED.fullmatch(path.name)]
 
     def prune(self, namespace: str, entries: float, size: float) -> int:
         """Remove the least recently used until the rest fit. Gives the number removed."""
-        removed = total = 0
-        for rank, entry in enumerate(sorted(self.entries(namespace), key=lambda entry: -entry.used), 1):
+        kept: list[tuple[float, str, int]] = []
+        removed, total, last_removed = 0, 0, -math.inf
+        for entry in self.entries(namespace):
+            heappush(kept, (entry.used, str(entry.path), entry.size))
             total += entry.size
-            if rank > entries or total > size:
-                entry.path.unlink(missing_ok=True)
-                removed += 1
+            while kept and (len(kept) > entries or total > size or kept[0][0] < last_removed):
+                used, path, freed = heappop(kept)
+                Path(path).unlink(missing_ok=True)
+                removed, total, last_removed = removed + 1, total - freed, max(last_removed, used)
         return removed
 
 

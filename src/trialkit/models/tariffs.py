@@ -2,10 +2,11 @@
 
 import asyncio
 from concurrent.futures import Future
+from functools import cache
 
 from trialkit.models.caller import Caller, in_background
+from trialkit.models.prices import PriceList
 from trialkit.tracing.host import PriceQuery, Tariff
-from trialkit.tracing.running import Running
 
 _known: dict[tuple[int, PriceQuery], tuple[object, Future[Tariff | None]]] = {}
 """By the run's settings, which are held so that their id stays theirs."""
@@ -15,22 +16,15 @@ def ask_early(caller: Caller, query: PriceQuery) -> Future[Tariff | None]:
     """Look a price up, once, while the call is in flight."""
     settings = caller.running.settings if caller.running else None
     if (key := (id(settings), query)) not in _known:
-        _known[key] = settings, in_background(_look_up(caller.running, query))
+        source = caller.running.host if caller.running else _own_list()
+        _known[key] = settings, in_background(source.tariff(query))
     return _known[key][1]
 
 
-async def _look_up(running: Running | None, query: PriceQuery) -> Tariff | None:
-    if query.provider == "ollama":  # It serves models that others sell under the same names.
-        return None
-    if running:
-        return await running.host.tariff(query)
-    from trialkit.models.prices import PriceList
-
-    prices = PriceList(None)
-    try:
-        return await prices.tariff(query)
-    finally:
-        await prices.close()
+@cache
+def _own_list() -> PriceList:
+    """For calls outside a run. Its child ends with this process."""
+    return PriceList(None)
 
 
 async def tariff(caller: Caller, query: PriceQuery) -> Tariff | None:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from trialkit.models.capture import TRACED
 from trialkit.models.exchange import Response, Unreachable, is_stream
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=900)
@@ -77,6 +78,7 @@ class _Stream:
 
 async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response:
     """A redirect is not followed: it would take the key along."""
+    TRACED.set(True)
     try:
         session = await _session()
         response = await session.post(url, data=content, headers=headers, proxy=_proxy(url), allow_redirects=False)
@@ -84,3 +86,5 @@ async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response
         return Response(response.status, response.headers, _Stream(response) if stream else await response.read())
     except (aiohttp.ClientError, OSError) as error:
         raise _unreachable(error) from error
+    finally:
+        TRACED.set(False)  # Not by a token: an abandoned call is collected in another context.

@@ -1,102 +1,24 @@
 """Joins the app's OpenTelemetry spans to the running trial's trace. It imports OpenTelemetry only after the app has."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from time import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from trialkit.core.spans import Call, Span
-from trialkit.core.values import plain, text_of
-from trialkit.tracing.conventions import call_of, content_of, kind_of, tool_name
 from trialkit.tracing.patching import replaced, when_imported
-from trialkit.tracing.running import PARENT, Running, open_step
-from trialkit.tracing.spans import OpenSpan, other_tracers
+from trialkit.tracing.running import Running, open_step
 
-_ids: WeakKeyDictionary[Running, dict[int, int]] = WeakKeyDictionary()
-"""For each trial, our id of each OpenTelemetry span, by its own."""
-
-
-def _our_id(running: Running, context: Any = None) -> int | None:
-    if not (ids := _ids.get(running)):
-        return None
-    return ids.get(sys.modules["opentelemetry.trace"].get_current_span(context).get_span_context().span_id)
-
-
-def joined_spans(running: Running) -> list[Span]:
-    return [running.spans[id] for id in list(_ids.get(running, {}).values())]
-
-
-class Joined:
-    """Our side of one OpenTelemetry span, which is the SDK's or, with no provider, a stand-in of the same shape."""
-
-    def __init__(self, running: Running, theirs: Any, context: Any) -> None:
-        self._running = running
-        self._name, self._parent = theirs.name, max(PARENT.get() or 0, _our_id(running, context) or 0) or None
-        self._start = running.now() + (theirs.start_time / 1e9 - time())  # A span may be dated back.
-        self._their_id = theirs.get_span_context().span_id
-        self._opened = self._open(kind_of(plain(theirs.attributes or {})))
-
-    def _open(self, kind: str) -> OpenSpan:
-        opened = OpenSpan(self._name, kind).start()
-        # Only at its end can we tell whether a call was also captured.
-        opened.update(parent=self._parent, start=self._start, kind="step" if kind == "model" else kind)
-        if opened.id:
-            _ids.setdefault(self._running, {})[self._their_id] = opened.id
-        return opened
-
-    def end(self, theirs: Any) -> None:
-        attributes = plain(theirs.attributes or {})
-        kind, call = kind_of(attributes), None
-        if not self._opened.id and kind != "step":
-            self._opened = self._open(kind)
-        if kind == "model":
-            call = call_of(attributes)
-            if self._is_counted(call):
-                kind, call = "step", None
-        name = (kind == "tool" and tool_name(attributes)) or text_of(plain(theirs.name))
-        self._opened.end()
-        self._opened.update(name=name, kind=kind, call=call, error=_error(theirs), **content_of(attributes))
-        if theirs.end_time > theirs.start_time:  # They are equal under a frozen clock.
-            self._opened.update(duration=(theirs.end_time - theirs.start_time) / 1e9)
-
-    def _is_counted(self, call: Call) -> bool:
-        """Whether another span has this call: one inside this span or, as some libraries never make theirs current,
-        a captured one that began meanwhile and looks the same."""
-        inside, theirs = {self._opened.id}, set(_ids.get(self._running, {}).values())
-        for span in list(self._running.spans.values()):
-            if span.parent in inside:
-                inside.add(span.id)
-            if span.kind == "model" and span.id != self._opened.id:
-                meanwhile = span.id not in theirs and (span.id > self._opened.id or span.start > self._start)
-                if span.id in inside or (meanwhile and _looks_like(span.call, call)):
-                    return True
-        return False
-
-
-def _looks_like(captured: Call | None, call: Call) -> bool:
-    """Libraries differ on whether input counts the cache, so output is compared. A stream may not have ended yet."""
-    if captured and captured.usage.output_tokens and call.usage.output_tokens:
-        return captured.usage.output_tokens == call.usage.output_tokens
-    return captured is None or captured.model in call.model or call.model in captured.model
-
-
-def _error(theirs: Any) -> str | None:
-    if theirs.status.status_code.name != "ERROR":
-        return None
-    return text_of(plain(theirs.status.description or "error"))
+unsettled: WeakKeyDictionary[Running, list[int]] = WeakKeyDictionary()
+"""The ids of each trial's model calls that only OpenTelemetry saw, until they are priced and charged to the budget."""
 
 
 @contextmanager
 def joining_opentelemetry() -> Iterator[None]:
     """Watch every provider's spans, and leave their processors and exporters as they are."""
 
-    def join(theirs: Any, context: Any) -> Joined | None:
-        step = open_step()
-        return Joined(step.running, theirs, context) if step else None
-
     def watch_sdk(sdk: Any) -> None:
+        from trialkit.tracing.otel_spans import join
+
         start, end = sdk.Span.start, sdk.Span.end
 
         def starting(span: Any, start_time: int | None = None, parent_context: Any = None) -> None:
@@ -113,7 +35,9 @@ def joining_opentelemetry() -> Iterator[None]:
 
     def watch_api(api: Any) -> None:
         """Setting a provider would take the app's one chance to set its own, so its idle tracers borrow ours."""
+        from trialkit.tracing.otel_spans import join, our_id
         from trialkit.tracing.otel_stand_in import StandInTracer
+        from trialkit.tracing.spans import other_tracers
 
         chosen, ours = api.ProxyTracer._tracer.fget, StandInTracer(join)
 
@@ -122,8 +46,8 @@ def joining_opentelemetry() -> Iterator[None]:
             return ours if theirs is proxy._noop_tracer and open_step() else theirs
 
         stack.enter_context(replaced(api.ProxyTracer, "_tracer", property(tracer)))
-        other_tracers.append(_our_id)
-        stack.callback(other_tracers.remove, _our_id)
+        other_tracers.append(our_id)
+        stack.callback(other_tracers.remove, our_id)
 
     with ExitStack() as stack:
         stack.enter_context(when_imported("opentelemetry.trace", watch_api))

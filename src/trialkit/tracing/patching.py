@@ -20,27 +20,26 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name) if had is None else setattr(owner, name, had)
 
 
+_awaited: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+
 class _Watcher:
-    """An import hook that lets the usual finders load one module, and then reports it."""
+    """An import hook that lets the usual finders load an awaited module, and then reports it."""
 
-    def __init__(self, name: str, loaded: Callable[[ModuleType], None]) -> None:
-        self._name = name
-        self._loaded = loaded
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._name:
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _awaited:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path[sys.meta_path.index(self) + 1 :])
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :])
         spec = next(filter(None, specs), None)
         if spec and spec.loader:
-            spec.loader = _Reporting(spec.loader, self._loaded)  # type: ignore[assignment]
+            spec.loader = _Reporting(spec.loader)  # type: ignore[assignment]
         return spec
 
 
 class _Reporting:
-    def __init__(self, loader: Any, loaded: Callable[[ModuleType], None]) -> None:
+    def __init__(self, loader: Any) -> None:
         self._loader = loader
-        self._loaded = loaded
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -48,19 +47,26 @@ class _Reporting:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._loaded(module)
+        for loaded in list(_awaited.get(module.__name__, ())):
+            loaded(module)
 
 
 @contextmanager
 def when_imported(name: str, loaded: Callable[[ModuleType], None]) -> Iterator[None]:
     """Call `loaded` with a module now, if it is loaded, or else when the app imports it. We never import it."""
-    watcher = _Watcher(name, loaded)
     if module := sys.modules.get(name):
         loaded(module)
-    else:
-        sys.meta_path.insert(0, watcher)
+        yield
+        return
+    if not _awaited:
+        sys.meta_path.insert(0, _Watcher)
+    _awaited.setdefault(name, []).append(loaded)
     try:
         yield
     finally:
-        with suppress(ValueError):
-            sys.meta_path.remove(watcher)
+        _awaited[name].remove(loaded)
+        if not _awaited[name]:
+            del _awaited[name]
+        if not _awaited:
+            with suppress(ValueError):
+                sys.meta_path.remove(_Watcher)
