@@ -1,6 +1,9 @@
 """Parameters bind by name, and a wrong name is found before any trial starts."""
 
 import pytest
+from support.queries import trials_of
+
+import trialkit as tk
 
 
 def test_fields_axes_fixtures_and_our_own_names_bind(project):
@@ -15,7 +18,7 @@ def test_fields_axes_fixtures_and_our_own_names_bind(project):
         demo.score(lambda: True, name="any")
     """)
     project.run()
-    assert project.trials()[0]["output"] == ["yes", "007", 7, [1, 2], 2, 8, "yes", 0, "default"]
+    assert trials_of(project)[0]["output"] == ["yes", "007", 7, [1, 2], 2, 8, "yes", 0, "default"]
 
 
 @pytest.mark.parametrize(
@@ -40,12 +43,13 @@ def test_fields_axes_fixtures_and_our_own_names_bind(project):
         ("", "", "@tk.eval()\ndef lazy(): yield", "would never run"),
     ],
 )
-def test_a_slip_is_refused_with_its_place_before_anything_runs(project, options, function, rest, message):
+def test_a_slip_is_refused_with_its_place_before_anything_runs(project, monkeypatch, options, function, rest, message):
     cases = '[{"id": "a", "answer": "1", "output": 1, "Case": 1, "rare": 1}, {"id": "b", "answer": "many"}]'
     project.eval(f"@tk.eval(cases={cases}, {options})\ndef demo({function}): open('ran', 'w')\n{rest}")
-    error = project.cli("run", code=2).stderr
-    assert error.startswith("error: demo_eval.py:")
-    assert message in error
+    monkeypatch.chdir(project.root)
+    with pytest.raises(tk.UsageError, match=r"^demo_eval\.py:") as raised:
+        tk.run("demo_eval.py")
+    assert message in str(raised.value)
     assert not (project.root / "ran").exists()
 
 
@@ -134,7 +138,7 @@ def test_a_fixture_that_raises_skips_or_fails_a_check_decides_its_trials(project
         def d(watchful): pass
     """)
     project.run(code=1)
-    assert [(trial["status"], trial["error"]) for trial in project.trials()] == [
+    assert [(trial["status"], trial["error"]) for trial in trials_of(project)] == [
         ("errored", "fixture: OSError: no server"),
         ("skipped", None),
         ("errored", "fixture: OSError: left a mess"),

@@ -1,6 +1,7 @@
 """What scorers return, and the statuses that follow."""
 
 import pytest
+from support.queries import trials_of
 
 
 def test_what_is_not_a_score_is_a_scorer_error_and_moves_no_mean(project):
@@ -17,7 +18,7 @@ def test_what_is_not_a_score_is_a_scorer_error_and_moves_no_mean(project):
     """)
     score = project.run(code=3)["results"][0]["scores"]["s"]
     assert (score["mean"], score["n"], score["missing"]) == (1, 5, 11)
-    trials = project.trials()
+    trials = trials_of(project)
     assert [trial["status"] for trial in trials] == ["passed"] * 5 + ["errored"] * 11
     assert all(trial["error_source"] == "scorer" and trial["scores"] == {} for trial in trials[5:])
 
@@ -40,7 +41,7 @@ def test_thresholds_dicts_skips_and_a_headline(project):
         def headline(trial): return tk.scorers.weighted(trial.scores, close=3, brief=1)
     """)
     assert project.run(code=1)["results"][0]["scores"]["broken"]["errors"] == 2
-    first, second = project.trials()
+    first, second = trials_of(project)
     assert (first["status"], second["status"]) == ("passed", "failed")
     assert first["scores"] == {"close": 0.7, "brief": 0, "headline": pytest.approx(0.525)}
     assert "0.69 is under 0.7" in second["reason"]
@@ -74,7 +75,7 @@ def test_asserts_checks_and_named_exceptions_fail_and_the_rest_error(project):
         def skipped(): assert False
     """)
     project.run(code=1)
-    trials = {trial["eval"]: trial for trial in project.trials()}
+    trials = {trial["eval"]: trial for trial in trials_of(project)}
     assert [trial["status"] for trial in trials.values()] == ["failed"] * 4 + ["errored", "failed", "skipped"]
     assert "assert 1 == 2" in trials["asserts"]["reason"]
     assert (trials["checks"]["output"], trials["requires"]["output"]) == ("went on", None)
@@ -96,7 +97,7 @@ def test_a_scorer_that_raises_runs_once_more_and_the_function_does_not(project):
             return calls == ["function", "scorer", "scorer"]
     """)
     project.run()
-    assert project.trials()[0]["tries"] == ["scorer: TimeoutError: busy"]
+    assert trials_of(project)[0]["tries"] == ["scorer: TimeoutError: busy"]
     project.run("--retries", "0", code=3)
 
 
@@ -128,6 +129,6 @@ def test_the_grading_matrix_runs_the_system_once(project):
         demo.score(lambda: True, name="once")
     """)
     project.run(code=1)
-    assert project.trials()[0]["scores"] == {"over[bar=1]": 1, "over[bar=5]": 0, "once": 1}
+    assert trials_of(project)[0]["scores"] == {"over[bar=1]": 1, "over[bar=5]": 0, "once": 1}
     project.cli("rescore", "--set", "bar=2", code=0)
     assert (project.root / "calls").read_text() == "x\n"

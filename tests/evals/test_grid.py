@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.queries import trials_of
 
 from trialkit.core.matrix import Matrix
 from trialkit.evals.grid import Grid
@@ -85,7 +86,7 @@ def test_the_projects_axes_named_matrices_and_plain_parameters(project):
     """)
     assert len(project.run()["results"]) == 5
     project.run("--matrix", "quick", "--set", "top_k=5", "--workers", "1")
-    assert [(trial["variant"], trial["output"]) for trial in project.trials()] == [
+    assert [(trial["variant"], trial["output"]) for trial in trials_of(project)] == [
         ({"model": "c", "prompt": "long", "top_k": 5}, ["c", "L", 5]),
         ({}, None),
     ]

@@ -1,4 +1,4 @@
-"""Commands that only read the store, run in this process, which spares each the start of Python."""
+"""Commands that import no evals, run in this process, which spares each the start of Python."""
 
 import io
 import json
@@ -20,3 +20,8 @@ def printed(project, *args):
 def query(project, *args):
     """What the command prints, parsed as JSON."""
     return json.loads(printed(project, *args))
+
+
+def trials_of(project):
+    """Those of its last run."""
+    return query(project, "trials", "--format", "json")
