@@ -9,6 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from support.queries import printed
 
 COMMAND = str(Path(sys.executable).with_name("trialkit"))
 
@@ -50,7 +51,9 @@ class Project:
         return json.loads(self.cli("run", "--json", *args, code=code, **options).stdout)
 
     def trials(self, *args):
-        return [json.loads(line) for line in self.cli("trials", "--format", "jsonl", *args, code=0).stdout.splitlines()]
+        words = ("trials", "--format", "jsonl", *args)
+        lines = self.cli(*words, code=0).stdout if self.prefix else printed(self, *words)
+        return [json.loads(line) for line in lines.splitlines()]
 
     def git(self, *args):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
