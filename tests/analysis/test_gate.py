@@ -1,6 +1,8 @@
 """Exit codes and the figures behind them."""
 
 import pytest
+from support.comparing import Lab
+from support.in_process import in_process  # noqa: F401
 
 OUTCOMES = """
 @tk.eval(cases=[{{"id": n, "kind": kind}} for n, kind in enumerate({kinds!r})], {options})
@@ -40,24 +42,33 @@ def test_one_error_among_passes_is_no_verdict_and_is_named(project):
 
 
 @pytest.mark.parametrize(
+    ("ends", "options", "code"),
+    [
+        ("P" * 8 + "FF", {"fail_under": 0.8}, 0),
+        ("P" * 9 + "X", {"fail_under": 0.5}, 3),
+        ("P" * 9 + "X", {"fail_under": 0.5, "max_errors": 1}, 0),
+        ("P" * 9 + "X", {"fail_under": 0.95, "max_errors": 0.5}, 3),
+        ("P" * 49 + "X", {"fail_under": 0.9}, 0),
+        ("P" * 49 + "X", {"fail_under": 0.9, "max_errors": 0}, 3),
+        ("PS", {}, 0),
+        ("SS", {"fail_under": 0}, 3),
+    ],
+)
+def test_the_gate_is_judged_both_ways(tmp_path, ends, options, code):
+    assert Lab(tmp_path).run(ends, **options).exit_code == code
+
+
+@pytest.mark.parametrize(
     ("kinds", "flags", "code"),
     [
-        ("p" * 8 + "ff", ["--fail-under", "0.8"], 0),
         ("p" * 8 + "ff", ["--fail-under", "81%"], 1),
-        ("p" * 9 + "e", ["--fail-under", "0.5"], 3),
-        ("p" * 9 + "e", ["--fail-under", "0.5", "--max-errors", "1"], 0),
         ("p" * 9 + "e", ["--fail-under", "0.5", "--max-errors", "10%"], 0),
-        ("p" * 9 + "e", ["--fail-under", "0.95", "--max-errors", "0.5"], 3),
-        ("p" * 49 + "e", ["--fail-under", "0.9"], 0),
-        ("p" * 49 + "e", ["--fail-under", "0.9", "--max-errors", "0"], 3),
-        ("ps", [], 0),
-        ("ss", ["--fail-under", "0"], 3),
         ("p", ["--fail-under", "80"], 2),
         ("p", ["--fail-under", "nan"], 2),
         ("p", ["--max-errors", "some"], 2),
     ],
 )
-def test_the_gate_is_judged_both_ways(project, kinds, flags, code):
+def test_thresholds_as_they_are_typed(project, kinds, flags, code):
     outcomes(project, kinds)
     project.cli("run", *flags, code=code)
 

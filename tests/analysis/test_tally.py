@@ -3,28 +3,41 @@
 import json
 
 import pytest
+from support.in_process import in_process  # noqa: F401
+from support.published import reference
 
 
-def test_gsm8k_gives_the_published_counts_and_intervals(project, shared):
+def test_gsm8k_gives_the_published_counts_intervals_and_six_pairs(project, shared):
     project.eval(f"""
         SYSTEMS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
 
         @tk.eval(cases="{shared}/data/gsm8k/example_model_solutions.jsonl", matrix={{"system": SYSTEMS}})
-        def gsm8k(case, system):
+        async def gsm8k(case, system):
             return case[system]["solution"]
 
         @gsm8k.score
-        def correct(output, ground_truth):
+        async def correct(output, ground_truth):
             return tk.scorers.number(output, ground_truth)
     """)
     results = project.run(code=1)["results"]
     assert [result["counts"]["passed"] for result in results] == [286, 515, 458, 742]
-    for result, known in zip(
-        results, json.loads((shared / "data/gsm8k/reference.json").read_text())["systems"], strict=True
-    ):
+    for result, known in zip(results, reference(shared, "gsm8k")["systems"], strict=True):
         for figures in (result["pass_rate"], result["scores"]["correct"]):
             ours = [figures[key] for key in ("n", "mean", "stderr", "low", "high")]
             assert ours == pytest.approx([1319, known["mean"], known["se"], known["wilson_lo"], known["wilson_hi"]])
+
+    found = json.loads(project.cli("compare", "--by", "system", "--json", code=0).stdout)
+    rates = {(d["head_variant"]["system"], d["base_variant"]["system"]): d for d in found["comparisons"] if d["gated"]}
+    pairs = reference(shared, "gsm8k")["pairs"]
+    assert len(rates) == len(pairs) == 6
+    for pair in pairs:
+        ours = rates[pair["a"], pair["b"]]
+        expected = pytest.approx([pair["diff"], pair["se"], pair["mcnemar_p"]], rel=1e-9, abs=0)
+        assert [ours["diff"], ours["stderr"], ours["p"]] == expected
+        assert (ours["cases"]["fixed"], ours["cases"]["regressed"]) == (pair["a_only"], pair["b_only"])
+    close = rates["175b_finetuning", "6b_verification"]
+    assert (close["low"], close["high"]) == pytest.approx((-0.07135, -0.01495), abs=1e-5)
+    assert [each["rank"] for each in found["rankings"][0]["entrants"]] == [1, 2, 3, 4]
 
 
 def test_tau_bench_gives_the_published_pass_k_and_clustered_error(project, shared):
@@ -124,10 +137,17 @@ def test_an_aggregate_that_lacks_trials_or_raises_gives_no_verdict(project):
     project.eval("BROKEN = [7]" + CLASSIFIER)
     assert project.run("--fail-under", "f1=0.1", code=3)["results"][0]["aggregates"]["f1"]["missing"] == 1
     project.eval("""
-        @tk.eval()
+        import threading
+
+        @tk.eval(timeout=2)
         def demo(): pass
 
         @demo.aggregate
         def ratio(trials): return 1 / 0
+
+        @demo.aggregate
+        def stuck(trials): threading.Event().wait()
     """)
-    assert "ZeroDivisionError" in project.cli("run", code=3).stdout
+    raised, overdue, ungated = project.run("--fail-under", "ratio=0.5", code=3)["reasons"]
+    assert "ZeroDivisionError" in raised and overdue.endswith('"stuck" did not return within the timeout, 2 s')
+    assert ungated == "demo: ratio needs 0.5, and no aggregate has given it a value"

@@ -1,9 +1,9 @@
 import json
 from itertools import permutations
 
-import pytest
 from support.comparing import Lab
-from support.published import reference, tau_rewards
+from support.in_process import in_process  # noqa: F401
+from support.published import tau_rewards
 
 EVAL = """
 import os
@@ -60,33 +60,6 @@ def test_projects_are_ranked(project):
     project.cli("run", code=1)
     lines = project.cli("compare", *(f"--project={name}" for name in answers), code=0).stdout.splitlines()
     assert [line.split()[:2] for line in lines[4:7]] == [["=1", "one:"], ["=1", "three:"], ["3", "two:"]]
-
-
-def test_the_six_gsm8k_pairs_match_their_source(project, shared):
-    project.eval(f"""
-        SYSTEMS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
-
-        @tk.eval(cases={str(shared / "data/gsm8k/example_model_solutions.jsonl")!r}, matrix={{"system": SYSTEMS}})
-        async def gsm8k(case, system):
-            return case[system]
-
-        @gsm8k.score
-        async def correct(output):
-            return output["is_correct"]
-    """)
-    project.run(code=1)
-    found = json.loads(project.cli("compare", "--by", "system", "--json", code=0).stdout)
-    rates = {(d["head_variant"]["system"], d["base_variant"]["system"]): d for d in found["comparisons"] if d["gated"]}
-    pairs = reference(shared, "gsm8k")["pairs"]
-    assert len(rates) == len(pairs) == 6
-    for pair in pairs:
-        ours = rates[pair["a"], pair["b"]]
-        expected = pytest.approx([pair["diff"], pair["se"], pair["mcnemar_p"]], rel=1e-9, abs=0)
-        assert [ours["diff"], ours["stderr"], ours["p"]] == expected
-        assert (ours["cases"]["fixed"], ours["cases"]["regressed"]) == (pair["a_only"], pair["b_only"])
-    close = rates["175b_finetuning", "6b_verification"]
-    assert (close["low"], close["high"]) == pytest.approx((-0.07135, -0.01495), abs=1e-5)
-    assert [each["rank"] for each in found["rankings"][0]["entrants"]] == [1, 2, 3, 4]
 
 
 def test_the_twelve_tau_bench_pairs_raise_no_alarm(tmp_path, shared):

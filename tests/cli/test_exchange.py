@@ -4,6 +4,7 @@ import zipfile
 
 from support import branches
 from support.exchanging import SAMPLES
+from support.in_process import in_process  # noqa: F401
 from support.provider import Raw
 
 BUNDLE = SAMPLES / "format-1.zip"
@@ -50,7 +51,7 @@ def test_a_run_with_a_base_takes_its_verdict_confirmations_and_base_along(projec
 def test_a_run_that_stopped_early_is_exported_as_it_was_cut(project):
     branches.start(project, cases=200)
     branches.write_app(project, broken=range(200))
-    summary = branches.against_main(project, "--until-decided", code=1)
+    summary = branches.against_main(project, "--until-decided", "-j", 1, code=1)
     project.cli("export", "-o", "run.zip", code=0)
     assert summary["results"][0]["cases"] < 200 and shown(project, "run.zip") == summary
 

@@ -4,6 +4,7 @@ import re
 
 import openpyxl
 import pytest
+from support.in_process import in_process  # noqa: F401
 from support.project import until
 from support.published import reference
 from support.queries import query

@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 from support.published import flips
 
-from trialkit.stats.paired import paired_difference, paired_test
-from trialkit.stats.power import cases_to_settle, detectable_drop, repeats_to_settle
+from trialkit.stats import power
+from trialkit.stats.intervals import sums_of
+from trialkit.stats.paired import paired_difference, paired_test, signs_of
 from trialkit.stats.verdicts import verdict
+
+
+def detectable_drop(units, **options):
+    return power.detectable_drop(sums_of(units), **options)
+
+
+def cases_to_settle(units, **options):
+    return power.cases_to_settle(sums_of(units), signs_of(units), **options)
 
 
 def judged(units):
@@ -35,11 +44,11 @@ def test_that_many_more_cases_settle_it_and_fewer_do_not(units):
 def test_what_is_settled_or_never_will_be():
     assert cases_to_settle(flips(8, 0, 100)) == 0
     assert cases_to_settle(flips(5, 5, 100), margin=0) is None
-    assert cases_to_settle([]) is None
+    assert cases_to_settle([(1, 1)]) is None
 
 
 def test_repeats_help_only_with_noise():
     units = [(-0.5, 1)] * 15 + [(0.5, 1)] * 10 + [(0, 1)] * 25
-    assert 2 <= repeats_to_settle(units, 2, noise=6.125) <= 10
-    assert repeats_to_settle(units, 2, noise=0.5) is None
-    assert repeats_to_settle(units, 1, noise=6.125) is None
+    assert 2 <= power.repeats_to_settle(sums_of(units), 2, noise=6.125) <= 10
+    assert power.repeats_to_settle(sums_of(units), 2, noise=0.5) is None
+    assert power.repeats_to_settle(sums_of(units), 1, noise=6.125) is None

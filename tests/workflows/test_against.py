@@ -13,6 +13,7 @@ from support.branches import (
     write_cases,
     write_eval,
 )
+from support.in_process import in_process  # noqa: F401
 
 import trialkit as tk
 

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from support.branches import against_main, branch_off, pass_rate, start, write_app, write_cases, write_eval
+from support.in_process import in_process  # noqa: F401
 
 
 def shown(project):

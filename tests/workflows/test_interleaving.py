@@ -1,9 +1,9 @@
 """`run --base`: confirming, and stopping early."""
 
 import json
-from statistics import median
 
 from support.branches import against_main, branch_off, calls, pass_rate, start, write_app, write_eval
+from support.in_process import in_process  # noqa: F401
 from support.provider import Fail
 from support.published import gsm8k_passes
 
@@ -103,12 +103,12 @@ def test_an_outage_neither_stops_the_run_nor_is_a_regression(project, provider):
     assert "503" in " ".join(summary["reasons"])
 
 
-def test_gsm8k_is_decided_after_a_median_of_under_100_cases(project, shared):
+def test_gsm8k_is_decided_early(project, shared):
+    """The median over 500 orders is in tests/stats/test_sequential.py."""
     passes = gsm8k_passes(shared)
     source = "PASSES = {}\n@tk.eval(cases=[{{'n': n}} for n in range(1319)])\ndef gsm8k(n):\n    assert PASSES[n]\n"
     project.eval(source.format(passes["175b_verification"]))
     branch_off(project)
     project.eval(source.format(passes["175b_finetuning"]))
-    runs = [against_main(project, "--until-decided", "--seed", seed, code=1) for seed in range(3)]
-    assert {run["compare"]["verdict"] for run in runs} == {"worse"}
-    assert median(run["results"][0]["cases"] for run in runs) < 100
+    run = against_main(project, "--until-decided", "-j", 1, code=1)
+    assert run["compare"]["verdict"] == "worse" and run["results"][0]["cases"] < 200

@@ -1,3 +1,5 @@
+from support.in_process import in_process  # noqa: F401
+
 EVAL = """
 @tk.eval(cases="cases.jsonl")
 def demo(n):

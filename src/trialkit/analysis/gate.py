@@ -1,6 +1,6 @@
 """Whether a run passes. Each threshold is judged twice: with all that is unknown in its favour, and against it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -97,12 +97,12 @@ def _two_ways(info: EvalInfo, trials: Callable[[], Iterable[Batch]], range_of: C
     return (worst / n, best / n) if n else (None, None)
 
 
-def verdict(run: Run, tallies: list[Tally]) -> tuple[Verdict, list[str]]:
-    """The run's status, and why it is not a pass."""
+def verdict(run: Run, tallies: list[Tally], unaggregated: Collection[str]) -> tuple[Verdict, list[str]]:
+    """The run's status, and why it is not a pass. The `unaggregated` evals lack an aggregate's measures."""
     failures = [f"{file} did not load" for file in run.broken]
-    failures += [_reason(tally, gate) for tally in tallies for gate in tally.gates if gate.holds is False]
+    failures += [_reason(tally, gate, True) for tally in tallies for gate in tally.gates if gate.holds is False]
     doubts = obstacles(run, tallies)
-    doubts += [_reason(tally, gate) for tally in tallies for gate in tally.gates if gate.holds is None]
+    doubts += [_reason(t, gate, t.eval not in unaggregated) for t in tallies for gate in t.gates if gate.holds is None]
     if run.state == "interrupted":
         return "interrupted", failures + doubts[:1]
     return "failed" if failures else "incomplete" if doubts else "passed", failures + doubts
@@ -112,7 +112,7 @@ def obstacles(run: Run, tallies: list[Tally]) -> list[str]:
     """What keeps a run from passing, whatever its gates say."""
     errored, skipped, cancelled = (sum(t.counts[s] for t in tallies) for s in ("errored", "skipped", "cancelled"))
     trials, settings = sum(tally.trials for tally in tallies), Settings(max_errors=run.settings.get("max_errors", "2%"))
-    reasons = []
+    reasons = list(run.faults)
     if cancelled:
         why = "the run is still going" if run.state == "running" else run.stopped
         reasons.append(f"{counted(cancelled, 'trial')} of {trials:,} did not finish{why and ': '}{why}")
@@ -125,9 +125,11 @@ def obstacles(run: Run, tallies: list[Tally]) -> list[str]:
     return reasons
 
 
-def _reason(tally: Tally, gate: Gate) -> str:
+def _reason(tally: Tally, gate: Gate, all_measured: bool) -> str:
     where = tally.eval + (f" ({variant_text(tally.variant)})" if tally.variant else "")
     what, known = "the pass rate" if gate.measure == "pass_rate" else gate.measure, measures_of(tally)
+    if gate.measure not in known and not all_measured:
+        return f"{where}: {what} needs {gate.least:g}, and no aggregate has given it a value"
     if gate.measure not in known:
         hint = suggestion(gate.measure, known)
         return f'{where}: fail_under names "{gate.measure}", and the measures are {listing(known)}.{hint}'

@@ -1,6 +1,7 @@
 """One measure over many cases, as running sums. Repeats are averaged within a case first."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, repeat
 from operator import itemgetter
@@ -48,7 +49,7 @@ class Column:
 
     def add(self, values: Values) -> None:
         cases = dict(values)
-        self.binary = self.binary and {value for _, value in values} <= {0, 1}
+        self.binary = self.binary and set(map(itemgetter(1), values)) <= {0.0, 1.0}
         worst = medians = list(cases.values())
         if len(cases) < len(values):
             repeats = dict(by_case(values))
@@ -60,12 +61,15 @@ class Column:
         self._keep(cases)
 
     def _keep(self, means: dict[int, float]) -> None:
-        if not self._cluster_at:
-            return self._unclustered.add(zip(means.values(), repeat(1)))
-        for position, mean in means.items():
-            total, size = self._clusters.get(cluster := self._cluster_at[position], (0.0, 0))
-            self._clusters[cluster] = (total + mean, size + 1)
-        return None
+        if self._cluster_at:
+            for position, mean in means.items():
+                total, size = self._clusters.get(cluster := self._cluster_at[position], (0.0, 0))
+                self._clusters[cluster] = (total + mean, size + 1)
+        elif self.binary and self._cases == self._trials:  # Counting gives the same sums, sooner.
+            for mean, times in Counter(means.values()).items():
+                self._unclustered.add([(mean, 1)], times)
+        else:
+            self._unclustered.add(zip(means.values(), repeat(1)))
 
     def figures(self, trials: int) -> dict[str, Any]:
         """The fields of an Estimate."""

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.gate import gates, measures_of, named, verdict
@@ -28,30 +27,24 @@ def summary_of(store: Store, run: Run) -> Summary:
     return store.runs.summary(run.id) or summarise(store, run)
 
 
-def save_summary(store: Store, run: Run, summary: Summary) -> Summary:
-    """With the run, and as a file in its folder. Returns it masked."""
-    summary = store.secrets.masked(summary)
-    store.runs.save(run, summary)
-    (store.runs.folder(run.id) / "summary.json").write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
-    return summary
-
-
 def summarise(store: Store, run: Run) -> Summary:
     tallies: dict[tuple[int, int], Tally] = {}
-    failed_aggregates = []
+    failed_aggregates, unaggregated = [], set()
     for index, info in enumerate(run.evals):
         units, case_at = clusters(store, info), partial(_case_at, store, info.dataset)
         for at, variant in enumerate(info.variants):
             aggregated = store.runs.finding(run.id, aggregates_key(index, at), Aggregated) or Aggregated()
             failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
+            if aggregated.errors or (info.aggregates and not aggregated.measures):
+                unaggregated.add(info.name)
             tallies[index, at] = tally(info, variant, batches(store.db, run, index, at), units, case_at, aggregated)
     results = []
     for (index, at), each in tallies.items():
         trials = partial(batches, store.db, run, index, at)
         results.append(replace(each, gates=gates(run.evals[index], each, _thresholds(run, index, tallies), trials)))
-    status, reasons = verdict(run, results)
+    status, reasons = verdict(run, results, unaggregated)
     if failed_aggregates:
-        status, reasons = "incomplete" if status == "passed" else status, [*reasons, *dict.fromkeys(failed_aggregates)]
+        status, reasons = "incomplete" if status == "passed" else status, [*dict.fromkeys(failed_aggregates), *reasons]
     summary = Summary(run.id, status, results, reasons, run.warnings)
     return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
 

@@ -17,6 +17,7 @@ from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Comparison
+from trialkit.core.disk import DiskFull, is_full
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
@@ -182,7 +183,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         if not stream:
             partial.replace(target)
     except OSError as error:
-        raise UsageError(f"{path} cannot be written: {error.strerror}") from None
+        raise DiskFull(path) if is_full(error) else UsageError(f"{path} cannot be written: {error.strerror}") from None
     finally:
         if not stream and partial.exists():
             partial.unlink()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from trialkit.analysis.manual import manual_grade, targets, with_grade
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
-from trialkit.analysis.summary import save_summary, summarise
+from trialkit.analysis.summary import summarise
 from trialkit.api.stored import PathLike, StoredRun, store_folder
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run
@@ -161,4 +161,6 @@ class _Batch:
         return [each for each in stored.values() if not each.record.base_of]
 
     def _saved(self, run: Run) -> StoredRun:
-        return StoredRun(self._store.root, run, save_summary(self._store, run, summarise(self._store, run)))
+        summary = self._store.secrets.masked(summarise(self._store, run))
+        self._store.runs.save(run, summary)
+        return StoredRun(self._store.root, run, summary)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import StoredRun
 from trialkit.core.comparisons import Comparison
+from trialkit.core.disk import DiskFull, is_full
 from trialkit.core.errors import UsageError
 from trialkit.core.summaries import GRAVEST_FIRST, Tally
 from trialkit.core.trials import Result
@@ -25,6 +26,10 @@ def writing(path: Path) -> Iterator[TextIO]:
         with path.open("w", encoding="utf-8") as file:
             yield file
     except OSError as error:
+        if is_full(error):
+            if path.is_file() and not path.is_symlink():  # A part of a report must not pass for the whole.
+                path.unlink()
+            raise DiskFull(path) from None
         raise UsageError(f"{path} cannot be written: {error.strerror}") from None
 
 

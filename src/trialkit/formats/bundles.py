@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError
+from trialkit.core.ledger import Ledger
 from trialkit.core.outputs import blob_key
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
@@ -179,37 +180,42 @@ class _Part:
         if len({info.name for info in run.evals if info.variants}) < len(run.evals):
             raise ValueError("an eval of its run has no variants, or another's name")
         msgspec.convert({"max_errors": run.settings.get("max_errors", "2%")}, Settings)
-        ids = [[case.id for case in self.cases(index)] for index in range(len(run.evals))]
-        for info, each in zip(run.evals, ids, strict=True):
-            if not info.cases == len(each) == len(set(each)):
-                raise ValueError(f'"{info.name}" should have {info.cases:,} cases, and has {len(set(each)):,}')
-        for key in self._check_trials(ids).difference(self.manifest.missing_blobs):
+        for key in self._check_trials(self._positions()).difference(self.manifest.missing_blobs):
             if (content := self.blob(key)) is None or blob_key(content) != key:
                 raise ValueError(f"the attachment {key} is missing or altered")
         return Parcel(_tamed(run), self.cases, self.results, self.manifest.findings, self.blob)
 
-    def _check_trials(self, ids: list[list[str]]) -> set[str]:
+    def _positions(self) -> Ledger:
+        """Of the cases, by their evals' indexes and their ids."""
+        positions = Ledger()
+        for index, info in enumerate(self.run.evals):
+            count = 0
+            for count, case in enumerate(self.cases(index), 1):
+                if not positions.add(f"{index} {case.id}", count - 1):
+                    raise ValueError(f'"{info.name}" has the case "{clip(case.id, 40)}" twice')
+            if count != info.cases:
+                raise ValueError(f'"{info.name}" should have {info.cases:,} cases, and has {count:,}')
+        return positions
+
+    def _check_trials(self, positions: Ledger) -> set[str]:
         """Returns the blobs that they use."""
-        blobs, trials, places, evals = set[str](), set[str](), set[object](), self.run.evals
+        blobs, seen, number, evals = set[str](), Ledger(), 0, self.run.evals
         for number, (place, result) in enumerate(self.results(), 1):
             trial, info = result.trial, evals[place.eval] if 0 <= place.eval < len(evals) else None
             if not (
                 info
                 and 0 <= place.variant < len(info.variants)
-                and 0 <= place.position < info.cases
-                and ids[place.eval][place.position] == trial.case
+                and positions.get(f"{place.eval} {trial.case}") == place.position
                 and 0 <= trial.repeat < (info.repeats if trial.purpose == "system" else 2**31)
                 and re.fullmatch("[0-9a-f]{16}", trial.id)
                 and all(grade.value is None or 0 <= grade.value <= 1 for grade in result.grades)
             ):
                 raise ValueError(f"trials.jsonl:{number} does not fit its run")
-            trials.add(trial.id)
-            places.add((*place, trial.repeat, trial.purpose))
-            if not number == len(trials) == len(places):
+            if not (seen.add(trial.id) and seen.add(str((*place, trial.repeat, trial.purpose)))):
                 raise ValueError(f"trials.jsonl:{number} repeats an earlier trial")
             blobs.update(attachment.blob for attachment in trial.attachments.values())
-        if len(trials) != self.manifest.trials:
-            raise ValueError(f"it should have {self.manifest.trials:,} trials, and has {len(trials):,}")
+        if number != self.manifest.trials:
+            raise ValueError(f"it should have {self.manifest.trials:,} trials, and has {number:,}")
         return blobs
 
     def _lines(self, name: str, kind: type[T]) -> Iterator[T]:

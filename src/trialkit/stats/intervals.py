@@ -56,7 +56,7 @@ class Summing:
     def __init__(self) -> None:
         self._state = 0, 0, 0, 0.0, 0.0, 0.0, 0.0
 
-    def add(self, units: Iterable[Unit]) -> None:
+    def add(self, units: Iterable[Unit], times: int = 1) -> None:
         count, n, mm, total, origin, rm, rr = self._state
         for value, size in units:
             if not size:
@@ -64,12 +64,12 @@ class Summing:
             if not count:
                 origin = value / size  # Measured from one of the values, equal values have a spread of exactly 0.
             residual = value - size * origin
-            count += 1
-            n += size
-            total += value
-            mm += size * size
-            rm += residual * size
-            rr += residual * residual
+            count += times
+            n += size * times
+            total += value * times
+            mm += size * size * times
+            rm += residual * size * times
+            rr += residual * residual * times
         self._state = count, n, mm, total, origin, rm, rr
 
     def sums(self) -> Sums | None:

@@ -2,11 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
 from statistics import NormalDist
 
-from trialkit.stats.intervals import Sums, Unit, sums_of
-from trialkit.stats.paired import Signs, difference_of, signs_of
+from trialkit.stats.intervals import Sums
+from trialkit.stats.paired import Signs, difference_of
 from trialkit.stats.verdicts import ALPHA, MARGIN, verdict
 
 POWER = 0.8
@@ -14,10 +13,9 @@ MOST_MORE_CASES = 10_000_000
 MOST_MORE_REPEATS = 100
 
 
-def detectable_drop(units: Sequence[Unit], *, gated: int = 1) -> float | None:
+def detectable_drop(sums: Sums, *, gated: int = 1) -> float | None:
     """About the least drop that would be called worse 4 times in 5. None if not even a drop from 1 to 0 would be."""
-    sums = sums_of(units)
-    if sums is None or sums.stderr is None:
+    if sums.stderr is None:
         return None
     alpha, share = ALPHA / gated, sums.mm / sums.n**2
     if Signs(1 / share, 0).p >= alpha:
@@ -28,12 +26,10 @@ def detectable_drop(units: Sequence[Unit], *, gated: int = 1) -> float | None:
     return min(1.0, half + math.sqrt(half * half + zz * sums.stderr**2))
 
 
-def cases_to_settle(units: Sequence[Unit], *, margin: float = MARGIN, gated: int = 1) -> int | None:
+def cases_to_settle(sums: Sums, signs: Signs, *, margin: float = MARGIN, gated: int = 1) -> int | None:
     """How many more cases would give a verdict, if they fell as these did. None if ten million would not."""
-    sums = sums_of(units)
-    if sums is None or sums.units < 2:
+    if sums.units < 2:
         return None
-    signs = signs_of(units)
 
     def settled(more: int) -> bool:
         scale = 1 + more / sums.n
@@ -52,16 +48,13 @@ def cases_to_settle(units: Sequence[Unit], *, margin: float = MARGIN, gated: int
     return more if more <= MOST_MORE_CASES else None
 
 
-def repeats_to_settle(
-    units: Sequence[Unit], repeats: int, noise: float, *, margin: float = MARGIN, gated: int = 1
-) -> int | None:
+def repeats_to_settle(sums: Sums, repeats: int, noise: float, *, margin: float = MARGIN, gated: int = 1) -> int | None:
     """About how many more repeats of each case would give a verdict. None if 100 would not, or with 1 repeat so far.
 
     `noise` is the sum, over the cases and both sides, of the sample variance of a case's repeats over their number.
     It is the part of the spread that repeats shrink: the rest is real difference between the cases.
     """
-    sums = sums_of(units)
-    if sums is None or repeats < 2 or not noise:
+    if repeats < 2 or not noise:
         return None
     for more in range(1, MOST_MORE_REPEATS + 1):
         left = 1 - min(1.0, noise / sums.rr) * more / (repeats + more) if sums.rr else 0.0

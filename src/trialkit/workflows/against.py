@@ -152,7 +152,7 @@ class _Comparing:
     async def _work(self) -> None:
         head, base, store = self._head, self._base, self._store
         async with head.stage(spent_by(store, head.run.id) + spent_by(store, base.run.id)) as (host, executor):
-            regrading = Regrading(self._baseline, store, host, executor, head.control.stopping)
+            regrading = Regrading(self._baseline, head, host, executor)
             async with head.closing(regrading):
                 sides = Sides(
                     Side(base, base.coordinator(host, regrading), self._retry_errors),

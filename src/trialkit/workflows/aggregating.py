@@ -2,10 +2,16 @@
 
 import inspect
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import sys
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
+from itertools import groupby
 from numbers import Real
+from threading import Thread
+from time import monotonic
 from typing import Any, NamedTuple, get_args
 
 from trialkit.analysis.running_means import cluster_of
@@ -44,19 +50,49 @@ class Finished(NamedTuple):
 
 
 def aggregate(wired: Wired, variant: Variant, results: Iterable[tuple[Case, Result]], planned: int) -> Aggregated:
-    by_unit: defaultdict[str, list[Finished]] = defaultdict(list)
-    for case, result in results:
-        if result.status not in ("cancelled", "skipped"):
-            by_unit[cluster_of(case, wired.eval.cluster)].append(_finished(case, result))
-    units = [by_unit[name] for name in sorted(by_unit)]
-    made = Aggregated(units=digest(sorted({trial.case_id for unit in units for trial in unit})))
-    for name, call in wired.eval.aggregates.items():
+    calls = wired.eval.aggregates
+    table = _Table(results, wired.eval.cluster, {name for call in calls.values() for name in call.parameters})
+    made = Aggregated(units=digest(sorted(set(table.case_ids))))
+    for name, call in calls.items():
         try:
-            _measure(made, _Aggregate(call, wired, variant, units), planned)
+            _measure(made, _Aggregate(call, wired, variant, table), planned)
+        except _Overdue:
+            made.errors[name] = f"did not return within the timeout, {wired.timeout:g} s"
         except (Exception, SystemExit) as error:
             failure = failure_of(error, "system")
             made.errors[name] = f"raised {failure}{failure.where and ' at '}{failure.where}"
     return made
+
+
+class _Table:
+    """A row for each finished trial, with a column for each name that an aggregate asks for, and no more."""
+
+    def __init__(self, results: Iterable[tuple[Case, Result]], cluster: str | None, names: set[str]) -> None:
+        self.case_ids: list[str] = []
+        self.returned = bytearray()
+        self.scores: set[str] = set()
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        bound, self._units = {"trials", "output", "case"}, list[str]()
+        for case, result in results:
+            if result.status not in ("cancelled", "skipped"):
+                trial = _finished(case, result)
+                own = {"trials": trial, "output": trial.output, "case": case.fields}
+                for name, column in columns.items():
+                    column.append(own[name] if name in own else case.get(name))
+                bound.update(name for name in names - bound if field_named(name, case.fields))
+                self.case_ids.append(case.id)
+                self.returned.append(trial.returned)
+                self.scores.update(trial.scores)
+                self._units.append(sys.intern(cluster_of(case, cluster)) if cluster else case.id)
+        self.columns = {name: column for name, column in columns.items() if name in bound}
+
+    def by_unit(self, only_returned: bool) -> tuple[Sequence[int], Sequence[int]]:
+        """The rows in the order of their units' names, and where each unit starts among them. Then comes the end."""
+        rows, starts, name_of = array("I"), array("I", [0]), self._units.__getitem__
+        for _, unit in groupby(sorted(range(len(self._units)), key=name_of), name_of):
+            rows.extend(row for row in unit if self.returned[row] or not only_returned)
+            starts.append(len(rows))
+        return rows, starts
 
 
 def _finished(case: Case, result: Result) -> Finished:
@@ -66,28 +102,32 @@ def _finished(case: Case, result: Result) -> Finished:
 
 
 class _Aggregate:
-    """An aggregate with its arguments laid out by unit, so that a resample only joins lists."""
+    """An aggregate with its arguments laid out by unit, so that a resample only joins slices."""
 
-    def __init__(self, call: Bound, wired: Wired, variant: Variant, units: list[list[Finished]]) -> None:
-        self.call = call
-        self.units = units if "trials" in call.parameters else [[t for t in unit if t.returned] for unit in units]
+    def __init__(self, call: Bound, wired: Wired, variant: Variant, table: _Table) -> None:
+        self.call, self.table, self.timeout = call, table, wired.timeout
+        self.rows, starts = table.by_unit(only_returned="trials" not in call.parameters)
+        self.units = len(starts) - 1
         self._axes = {name: wired.grid.value(name, variant[name]) for name in call.parameters if name in variant}
-        self._lists = {
-            name: [[self._entry(name, t) for t in unit if t.returned or name == "trials"] for unit in units]
-            for name in call.parameters
-            if name in ("trials", "output", "case") or any(field_named(name, t.case) for u in units for t in u)
-        }
+        self._lists: dict[str, tuple[list[Any], Sequence[int]]] = {}
+        for name in call.parameters.keys() & table.columns.keys():
+            rows, starts = table.by_unit(only_returned=name != "trials")
+            self._lists[name] = [self._entry(name, table.columns[name][row]) for row in rows], starts
+        self.since = monotonic()
+        """When its latest call began."""
 
-    def _entry(self, name: str, trial: Finished) -> Any:
+    def _entry(self, name: str, data: Any) -> Any:
         if name == "trials":
-            return trial._replace(case=fresh(trial.case), output=fresh(trial.output))
-        parameter, field = self.call.parameters[name], field_named(name, trial.case)
-        data = trial.output if name == "output" else trial.case if name == "case" else trial.case.get(field or "")
-        return convert(fresh(data), next(iter(get_args(parameter.annotation)), Any))
+            return data._replace(case=fresh(data.case), output=fresh(data.output))
+        return convert(fresh(data), next(iter(get_args(self.call.parameters[name].annotation)), Any))
 
-    def __call__(self, drawn: Iterable[int]) -> tuple[dict[str, float], dict[str, Any]]:
+    def __call__(self, drawn: Sequence[int]) -> tuple[dict[str, float], dict[str, Any]]:
         """Its numbers and its other values, by name."""
-        lists = {name: [entry for unit in drawn for entry in units[unit]] for name, units in self._lists.items()}
+        lists = {
+            name: [entry for unit in drawn for entry in entries[starts[unit] : starts[unit + 1]]]
+            for name, (entries, starts) in self._lists.items()
+        }
+        self.since = monotonic()
         value = self.call.function(**lists, **self._axes)
         value = wait(value) if inspect.isawaitable(value) else value
         named = value if isinstance(value, Mapping) else {self.call.name: value}
@@ -97,32 +137,54 @@ class _Aggregate:
         return numbers, {str(name): each for name, each in named.items() if str(name) not in numbers}
 
 
+class _Overdue(Exception):
+    pass
+
+
+def _called(aggregate: _Aggregate) -> tuple[dict[str, float], dict[str, Any], list[dict[str, float]]]:
+    """Its numbers, its other values and its replicates. On a thread, which is abandoned if one call is overdue."""
+    outcome = Future[tuple[dict[str, float], dict[str, Any], list[dict[str, float]]]]()
+
+    def work() -> None:
+        try:
+            numbers, details = aggregate(range(aggregate.units))
+            outcome.set_result((numbers, details, _replicates(aggregate) if numbers else []))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = Thread(target=copy_context().run, args=[work], name="trialkit-step", daemon=True)
+    thread.start()
+    while not outcome.done():
+        if (left := aggregate.timeout - (monotonic() - aggregate.since)) <= 0 < aggregate.timeout:
+            raise _Overdue
+        thread.join(left if aggregate.timeout else None)
+    return outcome.result()
+
+
 def _measure(made: Aggregated, aggregate: _Aggregate, planned: int) -> None:
-    trials = [trial for unit in aggregate.units for trial in unit]
+    table, trials = aggregate.table, len(aggregate.rows)
     if not trials:
         made.measures[aggregate.call.name] = Estimate(missing=planned)
         return
-    numbers, details = aggregate(range(len(aggregate.units)))
-    if taken := numbers.keys() & {"pass_rate", *made.measures, *(name for trial in trials for name in trial.scores)}:
+    numbers, details, replicates = _called(aggregate)
+    if taken := numbers.keys() & {"pass_rate", *made.measures, *table.scores}:
         raise ValueError(f'it gave "{taken.pop()}", which is the name of another measure')
     made.details.update(plain(details))
-    replicates = _replicates(aggregate, len(trials)) if numbers else []
+    cases = len({table.case_ids[row] for row in aggregate.rows})
     for name, value in numbers.items():
         made.replicates[name] = [replicate.get(name) for replicate in replicates]
         known = [each for each in made.replicates[name] if each is not None]
         low, high, stderr = percentiles(known) if len(set(known)) > 1 else (None, None, None)
         interval = (low, high) if low != high else (None, None)
-        made.measures[name] = Estimate(
-            value, *interval, stderr, len({t.case_id for t in trials}), planned - len(trials)
-        )
+        made.measures[name] = Estimate(value, *interval, stderr, cases, planned - trials)
 
 
-def _replicates(aggregate: _Aggregate, trials: int) -> list[dict[str, float]]:
-    if len(aggregate.units) < _FEWEST_UNITS:
+def _replicates(aggregate: _Aggregate) -> list[dict[str, float]]:
+    if aggregate.units < _FEWEST_UNITS:
         return []
     replicates: list[dict[str, float]] = []
-    count = max(_FEWEST_RESAMPLES, min(_MOST_RESAMPLES, _RESAMPLED_TRIALS // trials))
-    for drawn in resamples(len(aggregate.units), count):
+    count = max(_FEWEST_RESAMPLES, min(_MOST_RESAMPLES, _RESAMPLED_TRIALS // len(aggregate.rows)))
+    for drawn in resamples(aggregate.units, count):
         replicates.append({})
         with suppress(Exception):  # A resample may lack a class that the aggregate divides by.
             replicates[-1] = aggregate(drawn)[0]

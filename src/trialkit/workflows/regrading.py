@@ -1,6 +1,5 @@
 """The executor of the base's side: base's code makes a trial, or a stored one is taken, and head's scorers grade it."""
 
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,18 +10,19 @@ from trialkit.core.trials import Job, Result
 from trialkit.runner.executor import Executor, Outcome, Stage
 from trialkit.runner.links import ProcessLink
 from trialkit.runner.pool import Pool
-from trialkit.store.database import Store
 from trialkit.tracing.host import Host
 from trialkit.workflows.baselines import Baseline
 from trialkit.workflows.rescoring import reused
+from trialkit.workflows.session import Session
 
 
 class Regrading:
-    def __init__(self, baseline: Baseline, store: Store, host: Host, head: Executor, stopping: Callable[[], bool]):
+    def __init__(self, baseline: Baseline, session: Session, host: Host, head: Executor) -> None:
+        """`session` and `head` are the session and the executor of head's side."""
         self._baseline = baseline
-        self._store = store
+        self._store = session.store
         self._head = head
-        self._pool: Pool | None = None
+        self._pool: Executor | None = None
         self.reused = 0
         if setup := baseline.setup:
             # Base's evals cannot be imported here, and this is all that a pool asks of them.
@@ -32,7 +32,8 @@ class Regrading:
                 )
                 for _, info, _ in baseline.plans
             }
-            self._pool = Pool(Stage(setup, evals, host, lambda _trial, _step: None, stopping), ProcessLink)
+            stage = Stage(setup, evals, host, lambda _trial, _step: None, session.control.stopping, session.cluster)
+            self._pool = stage.builtin() if session.cluster else Pool(stage, ProcessLink)
 
     async def run(self, job: Job) -> Outcome:
         own_grades = job.eval in self._baseline.own_grades

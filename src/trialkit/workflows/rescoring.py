@@ -6,10 +6,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from trialkit.core.errors import UsageError
+from trialkit.core.ledger import Ledger
 from trialkit.core.runs import EvalInfo, Run
+from trialkit.core.secrets import MASK
 from trialkit.core.spans import Span
 from trialkit.core.text import counted
-from trialkit.core.trials import Trial, trial_id
+from trialkit.core.trials import Trial
+from trialkit.core.values import digest
 from trialkit.evals.binding import Checker
 from trialkit.evals.definition import Eval
 from trialkit.evals.wiring import Wired
@@ -53,8 +56,10 @@ def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Ca
     for case in cases:
         checker.check(case)
     with suppress(UsageError):  # The cases' file may be gone, and is not needed.
-        today = {(case.id, case.digest) for case in cases_of(wired.eval, lambda _: None)}
-        if edited := sum((case.id, case.digest) not in today for case in cases):
+        today = Ledger()
+        for case in cases_of(wired.eval, lambda _: None):
+            today.add(case.id, case.digest)
+        if edited := sum(today.get(case.id) != case.digest for case in cases):
             warn(f"{then.name}: {counted(edited, 'case')} changed since the run, and the scorers saw the old content")
     info = describe(project, wired, cases, then.variants, then.cases_digest)
     return Planned(wired, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
@@ -62,9 +67,11 @@ def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Ca
 
 def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs:
     for place, job in all_jobs(run.id, plans):
-        stored = store.trials.get(trial_id(source.id, job.eval, job.case.id, job.variant, job.repeat))
+        stored = store.trials.at(source.id, place, job.repeat)
         if stored and stored.status != "cancelled":
-            yield place, replace(job, earlier=reused(stored.trial, job.id), manual=stored.given_by_hand)
+            # Cases or variants that differ only in a secret look alike once masked, and would share an id.
+            id = digest([run.id, stored.trial.id]) if MASK in f"{job.case.id}{job.variant}" else job.id
+            yield place, replace(job, id=id, earlier=reused(stored.trial, id), manual=stored.given_by_hand)
 
 
 def reused(trial: Trial, id: str) -> Trial:

@@ -1,5 +1,6 @@
 """The parts of a comparison: its changed cases, its slices and its suites."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -74,23 +75,27 @@ def slices(
     """The gated measures within each value of each field. Their p values are not adjusted."""
 
     @cache
-    def labels(side: Side, field: str) -> list[list[str]]:
-        return [_labels(case, field) for case in side.store.cases.of(side.info.dataset)]
+    def labelled(side: Side, field: str) -> dict[str, Sequence[int]]:
+        """The positions of the cases that have each value."""
+        members = defaultdict[str, "array[int]"](lambda: array("I"))
+        for position, case in enumerate(side.store.cases.of(side.info.dataset)):
+            for label in _labels(case, field):
+                members[label].append(position)
+            if len(members) > MOST_SLICES:
+                raise UsageError(f"--slice {field}: it has over {MOST_SLICES} values, which is the most")
+        return dict(members)
 
     made = []
     for field in dict.fromkeys(fields) if contrasts else ():
         found: defaultdict[str, list[Difference]] = defaultdict(list)
         _refuse_unknown(field, list({contrast.pair.head: None for contrast in contrasts}))
         for contrast in (each for each in contrasts if each.gated and each.kind != "aggregate"):
-            pair, members = contrast.pair, defaultdict(list)
-            of_cases = labels(pair.head, field)
-            for index, position in enumerate(pair.at_head.tolist()):
-                for label in of_cases[position]:
-                    members[label].append(index)
-            if len(members) > MOST_SLICES:
-                raise UsageError(f"--slice {field}: it has {len(members):,} values, and the most is {MOST_SLICES}")
-            for label, indexes in members.items() if set(members) != {_NONE} else ():
-                part = Contrast(pair, contrast.measure, within=np.array(indexes))
+            pair = contrast.pair
+            members = labelled(pair.head, field)
+            for label, positions in members.items() if set(members) != {_NONE} else ():
+                if not (indexes := np.flatnonzero(np.isin(pair.at_head, positions))).size:
+                    continue
+                part = Contrast(pair, contrast.measure, within=indexes)
                 found[label].append(part.difference(part.reading().p, margin, confirmations))
         made += [Slice(field, label, found[label]) for label in sorted(found, key=_natural)]
     return made

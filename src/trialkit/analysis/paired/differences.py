@@ -13,8 +13,8 @@ from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
 from trialkit.core.summaries import MetricEstimate
 from trialkit.stats.bootstrap import bootstrap_mean, percentiles
-from trialkit.stats.intervals import Interval, Sums, Unit
-from trialkit.stats.paired import difference_of, paired_test
+from trialkit.stats.intervals import Interval, Sums
+from trialkit.stats.paired import Signs, difference_of, signs_of
 from trialkit.stats.power import cases_to_settle, detectable_drop, repeats_to_settle
 from trialkit.stats.verdicts import verdict
 
@@ -50,8 +50,12 @@ class Contrast:
     def _values(self) -> tuple[Values, Values]:
         """An aggregate has no value for a case, so there these tell only which cases finished."""
         pair, measure = self.pair, "pass_rate" if self.kind == "aggregate" else self.measure
-        base = pair.base.values(measure).at(pair.at_base[self.within])
-        head = pair.head.values(measure).at(pair.at_head[self.within])
+        # Where each case pairs with the one at its own position, a view saves a copy.
+        aligned = self._whole and pair.at_base is pair.at_head
+        base, head = (
+            side.arrays.values[measure].at(slice(None) if aligned else positions[self.within])
+            for side, positions in ((pair.base, pair.at_base), (pair.head, pair.at_head))
+        )
         if pair.base.never_started:
             base = Values(0 * base.known, 0 * base.total, base.squares, base.owed + base.known)
         newly_skipped = (head.known + head.owed == 0) & (base.known + base.owed > 0)
@@ -103,18 +107,13 @@ class Contrast:
         scale = np.abs(np.nan_to_num(self.means[0])) if self.kind == "metric" else 1
         differences[np.abs(differences) <= ROUNDING * scale] = 0
         totals, sizes = self._units(differences)
-        gains, n = differences * self.sign, int(sizes.sum())
-        if not n:
+        gains, sums = differences * self.sign, _sums(totals, sizes)
+        if sums is None:
             return Reading(None, 1.0, gains)
-        total, moved = float(totals.sum()), totals[totals != 0]
-        p = paired_test((each, 1) for each in (moved / np.abs(moved).max(initial=0)).tolist())
+        p = _signs(totals).p
         if self.kind == "metric":
             low, high, stderr = bootstrap_mean(totals.data, sizes.data) or (-math.inf, math.inf, None)
-            return Reading(Interval(total / n, low, high, stderr, n), p, gains)
-        residuals = totals - sizes * (total / n)
-        sums = Sums(
-            len(sizes), n, total, int((sizes**2).sum()), float((residuals * sizes).sum()), float((residuals**2).sum())
-        )
+            return Reading(Interval(sums.mean, low, high, stderr, sums.n), p, gains)
         return Reading(difference_of(sums), p, gains)
 
     def _units(self, differences: Array) -> tuple[Array, Array]:
@@ -202,16 +201,18 @@ class Contrast:
         return CaseCounts(*moves, *others, left_out, shown.count("confirmed"), shown.count("flaky"))  # type: ignore[call-arg]
 
     def _settling(self, margin: float, gated: int) -> dict[str, Any]:
-        units = _listed(*self._units(self.reading().gains))
+        totals, sizes = self._units(self.reading().gains)
+        if not (sums := _sums(totals, sizes)):
+            return {}
         noise = sum(
-            float(np.nansum(_ratio(v.squares - v.total * mean, v.known * (v.known - 1))[self._paired]))
+            float(np.nansum(_ratio(v.squares - v.total * mean, v.known * (v.known - 1.0))[self._paired]))
             for v, mean in zip(self._values, self.means, strict=True)
         )
         repeats = min(self.pair.base.info.repeats, self.pair.head.info.repeats)
         return {
-            "detectable_drop": detectable_drop(units, gated=gated),
-            "more_cases": cases_to_settle(units, margin=margin, gated=gated) or None,
-            "more_repeats": repeats_to_settle(units, repeats, max(0.0, noise), margin=margin, gated=gated),
+            "detectable_drop": detectable_drop(sums, gated=gated),
+            "more_cases": cases_to_settle(sums, _signs(totals), margin=margin, gated=gated) or None,
+            "more_repeats": repeats_to_settle(sums, repeats, max(0.0, noise), margin=margin, gated=gated),
         }
 
     def difference(self, p_adjusted: float, margin: float, confirmations: Confirmations, gated: int = 0) -> Difference:
@@ -251,5 +252,18 @@ def _ratio(totals: Array, counts: Array) -> Array:
     return ratios
 
 
-def _listed(totals: Array, sizes: Array) -> list[Unit]:
-    return list(zip(totals.tolist(), sizes.tolist(), strict=True))
+def _sums(totals: Array, sizes: Array) -> Sums | None:
+    """What `sums_of` gives, many times as fast."""
+    if not (n := int(sizes.sum())):
+        return None
+    total = float(totals.sum())
+    residuals = totals - sizes * (total / n)
+    return Sums(
+        len(sizes), n, total, int((sizes**2).sum()), float((residuals * sizes).sum()), float((residuals**2).sum())
+    )
+
+
+def _signs(totals: Array) -> Signs:
+    """Scaled, since the test takes a tiny total for a rounding error, and a metric's unit may be tiny."""
+    moved = totals[totals != 0]
+    return signs_of((each, 1) for each in (moved / np.abs(moved).max(initial=0)).data)

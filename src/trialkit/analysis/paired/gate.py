@@ -20,7 +20,9 @@ def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
     known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in measures_of(side.tally)})
     for name in options.gate if pairs else ():
         if not named(name, known):
-            raise UsageError(f"--gate {name}: the measures are {listing(known)}.{suggestion(name, known)}")
+            errors = (each for pair in pairs for s in (pair.base, pair.head) for each in s.aggregated.errors.items())
+            hint = next((f' The aggregate "{which}" {error}.' for which, error in errors), suggestion(name, known))
+            raise UsageError(f"--gate {name}: the measures are {listing(known)}.{hint}")
     contrasts = []
     for pair in pairs:
         gated = (
@@ -125,9 +127,10 @@ def causes(pair: Pair) -> str:
 
 def _errors(side: Side, name: str, outside_only: bool = False) -> Iterator[str]:
     for cause in side.tally.causes:
-        if cause.status == "errored" and not (outside_only and cause.cause.split()[0] in OWN_SOURCES):
-            detail = cause.examples[0].detail if cause.examples else ""
-            yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, detail])), 200)}"
+        example = cause.examples[0]
+        brief = side.store.trials.brief(example.trial) if outside_only else None
+        if cause.status == "errored" and not (brief and brief.error in OWN_SOURCES):
+            yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, example.detail])), 200)}"
 
 
 def _unknown(side: Side, name: str) -> Iterator[str]:

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
-from trialkit.analysis.paired.side_arrays import PASSED, SKIPPED, Array, Side
+from trialkit.analysis.paired.side_arrays import PASSED, SKIPPED, Array, Side, hashed
 from trialkit.core.cases import variant_text
 from trialkit.core.comparisons import Kind
 from trialkit.core.summaries import ScoreEstimate
-from trialkit.core.values import canonical, digest, text_of
-
-_NO_OUTPUT = (None, digest(None))
+from trialkit.core.values import canonical, text_of
 
 
 class Pair:
@@ -30,21 +29,19 @@ class Pair:
             self.at_base = self.at_head = np.arange(head.info.cases)
         else:
             self._match_cases()
-        self.new = len(head.present) - len(self.at_head) - len(self.changed)
+        self.new = int(head.present.sum()) - len(self.at_head) - len(self.changed)
 
     def _match_cases(self) -> None:
-        heads, at_base, at_head = self.head.digests, [], []
-        positions = {heads[position][0]: position for position in self.head.present.tolist()}
-        for position in self.base.present.tolist():
-            id, content = self.base.digests[position]
-            if (other := positions.get(id)) is None:
-                self.removed.append(id)
-            elif content != heads[other][1] and content and heads[other][1]:  # A table of results has no content.
-                self.changed.append(id)
-            else:
-                at_base.append(position)
-                at_head.append(other)
-        self.at_base, self.at_head = np.array(at_base, int), np.array(at_head, int)
+        (base_ids, base_contents), (head_ids, head_contents) = _hashes(self.base), _hashes(self.head)
+        bases, heads = np.flatnonzero(self.base.present), np.flatnonzero(self.head.present)
+        _, of_base, of_head = np.intersect1d(base_ids[bases], head_ids[heads], return_indices=True)
+        order = of_base.argsort()
+        at_base, at_head = bases[of_base[order]], heads[of_head[order]]
+        before, after = base_contents[at_base], head_contents[at_head]
+        edited = (before != after) & (before != hash("")) & (after != hash(""))  # A table of results has no content.
+        self.removed += [self.base.case(at).id for at in np.setdiff1d(bases, at_base)]
+        self.changed = [self.base.case(at).id for at in at_base[edited]]
+        self.at_base, self.at_head = at_base[~edited], at_head[~edited]
 
     @cached_property
     def title(self) -> str:
@@ -88,27 +85,24 @@ class Pair:
         return np.flatnonzero((self.head.ended(*ran)[self.at_head] == 0) & (self.base.ended(*ran)[self.at_base] > 0))
 
     def case_id(self, index: int) -> str:
-        return self.head.digests[int(self.at_head[index])][0]
+        return self.head.case(self.at_head[index]).id
 
     def same_outputs(self, indexes: Array) -> bool:
         """Whether these cases gave the same outputs. Returning nothing is no evidence that the system did the same."""
-        any_output = False
-        for at_base, at_head in zip(self.at_base[indexes], self.at_head[indexes], strict=True):
-            base, head = (
-                [brief.output for brief in side.briefs(at)] for side, at in ((self.base, at_base), (self.head, at_head))
-            )
-            if not _alike(base, head):
-                return False
-            any_output = any_output or head[0] not in _NO_OUTPUT
-        return any_output
+        base, head, at_head = self.base.arrays, self.head.arrays, self.at_head[indexes]
+        alike = base.outputs[self.at_base[indexes]] == head.outputs[at_head]
+        return bool(alike.all() and head.has_output[at_head].any())
 
     def same_doings(self, indexes: Array) -> bool:
         """It reads their trials whole, so it is for a few cases."""
-        return all(_alike(self.base.doings(self.at_base[at]), self.head.doings(self.at_head[at])) for at in indexes)
+        both = ((self.base.doings(self.at_base[at]), self.head.doings(self.at_head[at])) for at in indexes)
+        return all(hashed(base) == hashed(head) for base, head in both)
 
 
-def _alike(base: Sequence[str | None], head: Sequence[str | None]) -> bool:
-    return len({*base, *head}) == 1 or sorted(map(str, base)) == sorted(map(str, head))
+def _hashes(side: Side) -> Array:
+    """Of its cases' ids, and of their contents."""
+    digests = side.store.cases.digests(side.info.dataset)
+    return np.fromiter(map(hash, chain.from_iterable(digests)), np.int64).reshape(-1, 2).T
 
 
 def by_eval(runs: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:

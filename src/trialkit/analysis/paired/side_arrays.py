@@ -1,6 +1,9 @@
 """One side of a comparison: the trials of one eval and variant, as arrays with an entry for each case."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,10 +16,11 @@ from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Kind
 from trialkit.core.errors import OWN_SOURCES
-from trialkit.core.runs import Run
+from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.summaries import Aggregated, Estimate, Tally
 from trialkit.core.trials import Trial
 from trialkit.core.values import digest
+from trialkit.store.batches import Batch, batch_at, batches
 from trialkit.store.database import Store
 
 Array = NDArray[Any]
@@ -26,6 +30,7 @@ PASSED, FAILED, CRASHED, UNKNOWN, CANCELLED, SKIPPED = range(6)
 
 _ENDS = {"passed": PASSED, "failed": FAILED, "errored": UNKNOWN, "unscored": UNKNOWN}
 _ENDS |= {"cancelled": CANCELLED, "skipped": SKIPPED}
+_NO_OUTPUT = (None, digest(None))
 
 
 class Values(NamedTuple):
@@ -36,7 +41,7 @@ class Values(NamedTuple):
     squares: Array
     owed: Array
 
-    def at(self, positions: Array) -> "Values":
+    def at(self, positions: Array | slice) -> "Values":
         return Values(*(column[positions] for column in self))
 
 
@@ -45,7 +50,6 @@ class Side:
         self.store, self.run, self.place, self.tally = store, run, (eval, variant), tally
         self.info, self.variant = run.evals[eval], run.evals[eval].variants[variant]
         self.label = ""
-        self._values: dict[str, Values] = {}
 
     @cached_property
     def measures(self) -> dict[str, tuple[Kind, Estimate]]:
@@ -60,13 +64,9 @@ class Side:
         return self.store.runs.finding(self.run.id, aggregates_key(*self.place), Aggregated) or Aggregated()
 
     @cached_property
-    def digests(self) -> list[tuple[str, str]]:
-        return list(self.store.cases.digests(self.info.dataset))
-
-    @cached_property
     def present(self) -> Array:
-        """The positions of its cases. An import may have a case in one variant and not in another."""
-        return np.unique(self._trials[0]) if self.info.uneven else np.arange(self.info.cases)
+        """Whether it has each case. An import may have a case in one variant and not in another."""
+        return self.ended(*range(SKIPPED + 1)) > 0
 
     @cached_property
     def units(self) -> Array | None:
@@ -76,18 +76,10 @@ class Side:
     def case(self, position: int) -> Case:
         return self.store.cases.at(self.info.dataset, int(position))
 
-    @cached_property
-    def _trials(self) -> tuple[Array, list[Brief]]:
-        """Every planned trial, in the dataset's order, with its case's position."""
-        if whole := self.store.trials.whole(self.run, *self.place):
-            return np.arange(self.info.cases).repeat(self.info.repeats), whole
-        cases = [briefs for _, briefs in self.store.trials.by_case(self.run, *self.place)]
-        positions = np.repeat(np.arange(len(cases)), [len(briefs) for briefs in cases])
-        return positions, [brief for briefs in cases for brief in briefs]
-
     def briefs(self, position: int) -> list[Brief]:
-        positions, briefs = self._trials
-        return briefs[slice(*positions.searchsorted([position, position + 1]))]
+        """Those of the case's trials that are stored."""
+        batch = batch_at(self.store.db, self.run, *self.place, range(int(position), int(position) + 1))
+        return batch.briefs if batch else []
 
     def doings(self, position: int) -> list[str]:
         """Digests of what a case's trials left for scorers, besides their outputs."""
@@ -95,47 +87,80 @@ class Side:
         return [digest(msgspec.to_builtins(_doings(result.trial))) for result in results if result]
 
     @cached_property
-    def _ends(self) -> Array:
-        briefs = self._trials[1]
-        ends = np.frombuffer(bytearray([_ENDS[brief.status] for brief in briefs]), np.uint8)
-        for at in np.flatnonzero(ends == UNKNOWN).tolist():
-            if briefs[at].error in OWN_SOURCES:
-                ends[at] = CRASHED
-        return ends
+    def arrays(self) -> "_Arrays":
+        made = _Arrays(self.info, {name: kind for name, (kind, _) in self.measures.items() if kind != "aggregate"})
+        for batch in batches(self.store.db, self.run, *self.place):
+            made.add(batch)
+        return made
 
     @cached_property
     def never_started(self) -> bool:
         """It crashed, and no trial came to a pass or a fail."""
-        return bool((self._ends == CRASHED).any() and not (self._ends < CRASHED).any())
+        return bool(self.ended(CRASHED).any() and not self.ended(PASSED, FAILED).any())
 
     def ended(self, *ends: int) -> Array:
         """How many of each case's trials ended so."""
-        return self._by_case(np.isin(self._ends, ends))
+        counts: Array = self.arrays.ends[list(ends)].sum(axis=0, dtype=np.int32)
+        return counts
 
-    def values(self, measure: str) -> Values:
-        if measure not in self._values:
-            values, owed = self._of_trials(measure)
-            known, values = ~np.isnan(values), np.nan_to_num(values)
-            self._values[measure] = Values(*map(self._by_case, (known, values, values * values, owed)))
-        return self._values[measure]
 
-    def _of_trials(self, measure: str) -> tuple[Array, Array]:
-        """Each trial's value or NaN, and whether it lacks one other than on purpose."""
-        briefs, ends, nan = self._trials[1], self._ends, np.nan
-        if measure == "pass_rate":
-            return np.where(ends <= CRASHED, ends == PASSED, nan), (ends == UNKNOWN) | (ends == CANCELLED)
-        if self.measures[measure][0] == "metric":
-            values = np.array([b.metrics[measure].value if measure in b.metrics else nan for b in briefs])
+class _Arrays:
+    """All that is kept of the trials. A planned trial counts as cancelled, and owes its values, until it is added."""
+
+    def __init__(self, info: EvalInfo, kinds: dict[str, Kind]) -> None:
+        n, self._kinds, self._planned = info.cases, kinds, 0 if info.uneven else info.repeats
+        self.ends = np.zeros((SKIPPED + 1, n), np.min_scalar_type(info.repeats))
+        self.ends[CANCELLED] = self._planned
+        self.values = {
+            name: Values(np.zeros(n, np.int32), np.zeros(n), np.zeros(n), np.full(n, self._planned, np.int32))
+            for name in kinds
+        }
+        self.outputs = np.full(n, hash(None), np.int64)
+        """A hash of each case's outputs, in any order. Equal ones count once, where they are all that it gave."""
+        self.has_output = np.zeros(n, bool)
+
+    def add(self, batch: Batch) -> None:
+        briefs, (cases, within) = batch.briefs, np.unique(batch.positions, return_inverse=True)
+        ends = np.array([CRASHED if b.error in OWN_SOURCES else _ENDS[b.status] for b in briefs])
+        absent = np.maximum(self._planned - np.bincount(within), 0)
+        for end in range(SKIPPED + 1):
+            self.ends[end, cases] = np.bincount(within, ends == end) + absent * (end == CANCELLED)
+        for name, kind in self._kinds.items():
+            values, owed = _of_trials(name, kind, briefs, ends)
+            known = ~np.isnan(values)
+            values[~known] = 0
+            for column, weights in zip(self.values[name], (known, values, values * values, owed), strict=True):
+                column[cases] = np.bincount(within, weights)
+            self.values[name].owed[cases] += absent
+        outputs = [brief.output for brief in briefs]
+        self.has_output[cases] = np.bincount(within, [output not in _NO_OUTPUT for output in outputs]) > 0
+        if len(cases) == len(briefs) and not absent.any():
+            self.outputs[cases] = list(map(hash, outputs))
         else:
-            values = np.array([brief.scores.get(measure, nan) for brief in briefs])
-        owed = np.isnan(values) & (ends != SKIPPED)
-        for at in np.flatnonzero(owed).tolist():
-            brief = briefs[at]
-            owed[at] = measure not in brief.skipped and (brief.status != "passed" or bool(brief.broken))
-        return values, owed
+            repeats = (group for _, group in groupby(zip(batch.positions, outputs, strict=True), itemgetter(0)))
+            both = zip(repeats, absent.tolist(), strict=True)
+            self.outputs[cases] = [hashed([output for _, output in each] + [None] * more) for each, more in both]
 
-    def _by_case(self, weights: Array) -> Array:
-        return np.bincount(self._trials[0], weights, self.info.cases)
+
+def hashed(digests: Sequence[str | None]) -> int:
+    """The same for two cases whose repeats gave the same things in any order, or one and the same throughout."""
+    return hash(digests[0] if len(set(digests)) == 1 else tuple(sorted(map(str, digests))))
+
+
+def _of_trials(measure: str, kind: Kind, briefs: list[Brief], ends: Array) -> tuple[Array, Array]:
+    """Each trial's value or NaN, and whether it lacks one other than on purpose."""
+    nan = np.nan
+    if measure == "pass_rate":
+        return np.where(ends <= CRASHED, ends == PASSED, nan), (ends == UNKNOWN) | (ends == CANCELLED)
+    if kind == "metric":
+        values = np.array([b.metrics[measure].value if measure in b.metrics else nan for b in briefs], float)
+    else:
+        values = np.array([brief.scores.get(measure, nan) for brief in briefs], float)
+    owed = np.isnan(values) & (ends != SKIPPED)
+    for at in np.flatnonzero(owed).tolist():
+        brief = briefs[at]
+        owed[at] = measure not in brief.skipped and (brief.status != "passed" or bool(brief.broken))
+    return values, owed
 
 
 def _doings(trial: Trial) -> list[Any]:
