@@ -59,7 +59,7 @@ def test_manual_grades_settle_a_run_and_the_computed_ones_are_kept(reviewed):
     assert (first["status"], second["status"]) == ("unscored", "failed")
     reviewed.cli("grade", second["id"][:8], "polite=pass", "helpful=yes", "style=4", "--note", "It is fine.", code=0)
     reviewed.write("grades.csv", "Case,Grade\n000,pass\n002,TRUE\n003,1\n")
-    assert "passed (4 passed)" in reviewed.cli("grade", "--sheet", "grades.csv", "--score", "Helpful", code=0).stdout
+    assert "passed (4 passed)" in reviewed.cli("grade", "--file", "grades.csv", "--score", "Helpful", code=0).stdout
     shown = json.loads(reviewed.cli("show", second["id"], "--json", code=0).stdout)
     assert shown["scores"] == {"polite": 1, "helpful": 1, "style": 0.75}
     polite = [(g["value"], g["reason"]) for g in shown["grades"] if g["name"] == "polite"]
@@ -110,7 +110,7 @@ def test_a_bad_row_stores_nothing_and_each_is_named(reviewed):
     ]
     reviewed.write("grades.csv", "\n".join(["case,score,grade", *rows]))
     before = trials_of(reviewed)
-    error = reviewed.cli("grade", "--sheet", "grades.csv", code=2).stderr
+    error = reviewed.cli("grade", "--file", "grades.csv", code=2).stderr
     assert re.findall(r"grades.csv:(\d): ", error) == list("34567")
     assert 'Did you mean "helpful"?' in error
     assert 'another grade for "helpful" at grades.csv:2' in error
@@ -133,26 +133,26 @@ def test_a_sheet_that_cannot_be_read(tmp_path, content, says):
 
 
 def test_a_sample_is_blind_and_survives_a_spreadsheet(reviewed):
-    reviewed.cli("grade", "--sample", 3, "--score", "polite", "--sheet", "sheet.csv", code=0)
+    reviewed.cli("grade", "--sample", 3, "--score", "polite", "--file", "sheet.csv", code=0)
     path = reviewed.root / "sheet.csv"
     rows = sheet(path)
     assert list(rows[0]) == ["trial", "score", "grade", "note", "asks", "fields.id", "fields.n", "output"]
     assert all(row["trial"].startswith("t-") and row["output"] == "'=1+1 é" for row in rows)
     assert path.read_bytes().startswith(b"\xef\xbb\xbf")
-    assert "may hold grades" in reviewed.cli("grade", "--sample", 1, "--sheet", "sheet.csv", code=2).stderr
+    assert "may hold grades" in reviewed.cli("grade", "--sample", 1, "--file", "sheet.csv", code=2).stderr
 
     filled = [rows[0] | {"grade": "0,9", "note": "-très; bon\nvraiment"}, rows[1] | {"note": "unsure"}]
     save(path, filled, "cp1252", delimiter=";")
-    assert "a note and no grade" in reviewed.cli("grade", "--sheet", path, "--encoding", "cp1252", code=0).stderr
+    assert "a note and no grade" in reviewed.cli("grade", "--file", path, "--encoding", "cp1252", code=0).stderr
     book = openpyxl.Workbook()
     for cells in (list(rows[2]), list((rows[2] | {"grade": 0.25}).values())):
         book.active.append(cells)
     book.save(reviewed.root / "sheet.xlsx")
-    reviewed.cli("grade", "--sheet", "sheet.xlsx", code=0)
+    reviewed.cli("grade", "--file", "sheet.xlsx", code=0)
     trials = {"t-" + trial["id"]: trial for trial in trials_of(reviewed)}
     assert [trials[rows[at]["trial"]]["scores"]["polite"] for at in (0, 2)] == [0.9, 0.25]
     assert trials[rows[0]["trial"]]["reasons"]["polite"] == "-très; bon\nvraiment"
-    reviewed.cli("grade", "--sample", 30, "--score", "polite", "--sheet", "next.csv", code=0)
+    reviewed.cli("grade", "--sample", 30, "--score", "polite", "--file", "next.csv", code=0)
     left = sheet(reviewed.root / "next.csv")
     assert [row["trial"] for row in left][:1] == [rows[1]["trial"]]
     assert len(left) == 2
@@ -175,14 +175,14 @@ def test_a_random_sample_corrects_a_lenient_judge(project):
     assert "`trialkit grade --sample N" in project.cli("agreement", code=2).stderr
     path = project.root / "sheet.csv"
     save(path, [{"case": n, "grade": "fail"} for n in range(3, 43, 4)])
-    project.cli("grade", "--sheet", path, code=0)
+    project.cli("grade", "--file", path, code=0)
     assert "not drawn at random" in project.cli("agreement", code=0).stdout
     assert agreement(project)[0]["corrected"]["random"] is False
 
     path.unlink()
-    project.cli("grade", "--sample", 80, "--sheet", path, code=0)
+    project.cli("grade", "--sample", 80, "--file", path, code=0)
     save(path, [row | {"grade": int(row["output"]) % 2 == 0} for row in sheet(path)])
-    project.cli("grade", "--sheet", path, code=0)
+    project.cli("grade", "--file", path, code=0)
     project.cli("rescore", code=0)
     lenient, exact = agreement(project)
     assert (lenient["measure"], lenient["n"], lenient["judge_rate"]) == ("good[judge=lenient]", 90, 0.75)
@@ -222,7 +222,7 @@ def test_what_cannot_be_graded(project):
     assert "errored before it gave an output" in project.cli("grade", json.loads(crashed)["id"], "pass", code=2).stderr
     assert 'case "b" has 2 trials' in project.cli("grade", "--case", "b", "pass", code=2).stderr
     project.write("g.csv", "case,repeat,grade\nb,1,pass")
-    project.cli("grade", "--sheet", "g.csv", code=0)
+    project.cli("grade", "--file", "g.csv", code=0)
     assert [trial["status"] for trial in project.trials("--case", "b")] == ["unscored", "passed"]
 
 
@@ -272,7 +272,7 @@ def test_the_nine_llmbar_kappas_end_to_end(project, shared):
         for row in sheet(verdicts)
     ]
     save(project.root / "human.csv", labels)
-    project.cli("grade", "--sheet", "human.csv", code=0)
+    project.cli("grade", "--file", "human.csv", code=0)
     found = {(each["eval"], each["variant"]["judge"]): each for each in agreement(project)}
     published = reference(shared, "llmbar-judges")
     assert len(found) == len(published) == 9

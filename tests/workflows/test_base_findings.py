@@ -45,7 +45,7 @@ def test_overrides_of_a_stored_base_are_not_taken_for_a_change(project, tmp_path
     start(project, broken=range(7))
     stored = project.run(code=1)["run"]
     (sheet := tmp_path / "grades.csv").write_text("case,grade\n" + "".join(f"c{n},pass\n" for n in range(7)))
-    project.cli("grade", "--sheet", sheet, code=0)
+    project.cli("grade", "--file", sheet, code=0)
     for base in ("main", stored):
         assert project.run("--base", base)["compare"]["verdict"] == "same"
 

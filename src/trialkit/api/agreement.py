@@ -20,5 +20,5 @@ def measure_judges(
     kind = f'of "{against}" to set against' if against else "for"
     raise UsageError(
         f"run {record.id} has no manual grades {kind} {what}. "
-        f"`trialkit grade --sample N --sheet FILE` draws trials to grade.{other}"
+        f"`trialkit grade --sample N --file FILE` draws trials to grade.{other}"
     )

@@ -45,7 +45,7 @@ def _rates(found: Agreement) -> Iterator[Text]:
     if not rate.random:
         yield text(
             "these trials were not drawn at random, or rows of the sample were left blank, so all these figures may "
-            "be biased. `trialkit grade --sample N --sheet FILE` draws what is missing.",
+            "be biased. `trialkit grade --sample N --file FILE` draws what is missing.",
             "yellow",
         )
     elif rate.n < found.n:

@@ -12,7 +12,7 @@ from trialkit.core.comparisons import Comparison
 from trialkit.formats.report import HEADLINES, Section, headline, sections
 
 _WORDS = {"worse": "bold red", "better": "bold green", "inconclusive": "yellow", "regressed": "red", "fixed": "green"}
-_NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "seconds", "quality")
+_NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "duration", "quality")
 
 
 def comparison_view(comparison: Comparison, *, next_steps: bool = True, head: str = "") -> Iterator[Any]:

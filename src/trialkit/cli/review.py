@@ -31,29 +31,29 @@ def grade(
     ],
     case: Annotated[str, Parameter(metavar="ID", help="In place of TRIAL, the one trial of this case.")] = "",
     note: Annotated[str, Parameter(help="Why.")] = "",
-    sheet: Annotated[Path | None, Parameter(metavar="FILE", help="A CSV or workbook of grades to read.")] = None,
+    file: Annotated[Path | None, Parameter(metavar="FILE", help="A CSV or workbook of grades to read.")] = None,
     sample: Annotated[
         int | None,
-        Parameter(metavar="N", validator=validators.Number(gte=1), help="Write N random trials to a new --sheet."),
+        Parameter(metavar="N", validator=validators.Number(gte=1), help="Write N random trials to a new --file."),
     ] = None,
     score: Annotated[
         list[str] | None, Parameter(metavar="NAME", help="The score of grades that name none, or those to sample.")
     ] = None,
     run: Annotated[str | None, Parameter(help="The run whose cases are meant. [default: last]")] = None,
-    encoding: Annotated[str | None, Parameter(help="That of the sheet, if not UTF-8.")] = None,
+    encoding: Annotated[str | None, Parameter(help="That of the file, if not UTF-8.")] = None,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
     """Give manual grades or override computed ones, which are kept. With --sample, draw trials to grade blind."""
     wanted, scores = decode_options(given(TrialFilter, flags), TrialFilter), score or []
-    if (sheet or sample) and (words or case or note):
-        raise UsageError("give grades on the command line or use a --sheet, but not both")
+    if (file or sample) and (words or case or note):
+        raise UsageError("give grades on the command line or use a --file, but not both")
     if sample:
-        return _write_sheet(_new_sheet(sheet), sheets.sample(run or "last", sample, scores, wanted, config))
+        return _write_sheet(_new_sheet(file), sheets.sample(run or "last", sample, scores, wanted, config))
     if len(scores) > 1:
         raise UsageError("grades that name no score can have only one --score. Write SCORE=GRADE for each.")
     named = "".join(scores)
-    marks = sheets.read_marks(sheet, named, encoding, _warn) if sheet else _typed(list(words), case, named, note)
+    marks = sheets.read_marks(file, named, encoding, _warn) if file else _typed(list(words), case, named, note)
     done = grades.grade(marks, run, config, wanted)
     lines = [text(f"Stored {counted(done.grades, 'grade')} on {counted(done.trials, 'trial')}.")]
     for each in done.runs:
@@ -65,7 +65,7 @@ def grade(
 
 def _new_sheet(path: Path | None) -> Path:
     if path is None or path.suffix.lower() != ".csv":
-        raise UsageError(f"a sample is written to a CSV file: give --sheet {path.stem if path else 'sheet'}.csv")
+        raise UsageError(f"a sample is written to a CSV file: give --file {path.stem if path else 'sheet'}.csv")
     if path.exists():
         raise UsageError(f"{path} exists, and may hold grades. To store them, leave out --sample; or name another.")
     return path
@@ -76,7 +76,7 @@ def _write_sheet(path: Path, rows: list[Row]) -> None:
         file.write("\ufeff")  # Without it, Excel reads UTF-8 as a local code page.
         write_csv(file, rows)
     drawn = counted(len({row["trial"] for row in rows}), "trial")
-    show(console(), text(f'Wrote {drawn} to {path}. Fill in "grade", and then: trialkit grade --sheet {path}'))
+    show(console(), text(f'Wrote {drawn} to {path}. Fill in "grade", and then: trialkit grade --file {path}'))
 
 
 def _warn(message: str) -> None:
@@ -86,7 +86,7 @@ def _warn(message: str) -> None:
 def _typed(words: list[str], case: str, score: str, note: str) -> list[grades.Mark]:
     trial = "" if case or not words else words.pop(0)
     if not words or not (trial or case):
-        raise UsageError("give a trial and its grade, as in `trialkit grade 3f9a12c4 pass`, or a file with --sheet")
+        raise UsageError("give a trial and its grade, as in `trialkit grade 3f9a12c4 pass`, or a sheet with --file")
     pairs = (word.rpartition("=") for word in words)
     return [grades.Mark(value, name or score, note, trial, case) for name, _, value in pairs]
 

@@ -68,7 +68,6 @@ class Detail(Record, kw_only=True):
         list[str], flag("Output", "Also compare within each value of a case field, or tags. Repeatable.")
     ] = []
     limit: Annotated[int, flag("Output", "The most changed cases to list.", ge=0)] = 20
-    cases: Annotated[int, flag("Output", "Unused.", ge=0)] = 20
 
 
 class CaseCounts(Record, omit_defaults=False):

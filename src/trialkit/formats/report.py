@@ -138,7 +138,7 @@ def _pair(title: str, differences: list[Difference]) -> Section:
 def _settling(each: Difference) -> str:
     drop = each.detectable_drop
     size = "" if drop is None else f"{drop * 100:.2g} points" if each.kind == "rate" and drop < 0.99 else f"{drop:.2g}"
-    seen = f"could have shown a drop of about {size}" if size else "cannot show any drop"
+    seen = f"could have shown a drop of about {size}" if size else "cannot prove any drop, however large"
     ways = [counted(n, noun) for n, noun in ((each.more_cases, "more case"), (each.more_repeats, "more repeat")) if n]
     settle = f"About {', or '.join(ways)} would settle it." if ways else "It needs more cases."
     return f"For {measure_text(each.measure)}, {counted(each.n, 'case')} {seen}. {settle}"
@@ -156,7 +156,7 @@ def _used(entrant: Entrant) -> list[str]:
     ]
 
 
-_USED = ("cost", "tokens", "seconds", "unbeaten on")
+_USED = ("cost", "tokens", "duration", "unbeaten on")
 
 
 def _ranking(ranking: Ranking) -> Section:
@@ -170,7 +170,7 @@ def _ranking(ranking: Ranking) -> Section:
         if above := [label for label in each.tied_with if (ranks[label] or 0) < (each.rank or 0)]:
             lines.append(f"The data cannot tell {each.label} from {', '.join(above)}.")
     headers = ["rank", "of", measure_text(ranking.measure), "95% interval", "cases", *_USED]
-    key = "A rank is 1 more than the number shown to be better. Cost, tokens and seconds are for one trial."
+    key = "A rank is 1 more than the number shown to be better. Cost, tokens and duration are for one trial."
     return Section(ranking.eval, [*some(lines), key], headers, rows)
 
 

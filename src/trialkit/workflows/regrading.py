@@ -27,9 +27,7 @@ class Regrading:
         if setup := baseline.setup:
             # Base's evals cannot be imported here, and this is all that a pool asks of them.
             evals: dict[str, Any] = {
-                info.name: SimpleNamespace(
-                    timeout=info.timeout, eval=SimpleNamespace(runs_alone=info.name in baseline.alone)
-                )
+                info.name: SimpleNamespace(timeout=info.timeout, runs_alone=info.name in baseline.alone)
                 for _, info, _ in baseline.plans
             }
             stage = Stage(setup, evals, host, lambda _trial, _step: None, session.control.stopping, session.cluster)

@@ -1,1 +1,0 @@
-from trialkit.formats.importing.gathering import Gathering, Json, seconds  # noqa: F401

@@ -1,1 +1,0 @@
-from trialkit.formats.store_transfer import Parcel, packed, unpack  # noqa: F401
