@@ -71,7 +71,7 @@ async def test_a_command_works_with_a_token_and_no_key(new_run, provider, comman
     sockets = Path(sandbox.spec.options.binds[SOCKETS])
     assert not list(sockets.iterdir())
     await sandbox.close()
-    assert not sockets.parent.exists()
+    assert not sockets.exists()
 
 
 async def test_the_instruction_stays_text_in_a_command(open_for):
@@ -150,11 +150,11 @@ def task(tmp_path):
 
 
 @pytest.mark.parametrize("which", EDITS)
-async def test_the_real_programs_edit_a_file(new_run, provider, programs, task, which):
+async def test_the_real_programs_edit_a_file_and_are_replayed(new_run, provider, programs, task, which):
     provider.script(*EDITS[which])
     agent = program_agent(*which.split(), path=programs)
     plan = plan_task(task, "bubblewrap", options=agent.options)
-    with new_run().trial() as step:
+    with new_run(cache="use").trial() as step:
         outcome = await attempt(plan, agent.work, timeout=120)
     span, count = own_span(step), len(EDITS[which])
     assert outcome.reward == 1 and not plan.spec.options.network, span.output
@@ -166,16 +166,16 @@ async def test_the_real_programs_edit_a_file(new_run, provider, programs, task, 
     )
     assert "Mend the spelling" in str(next(s.input for s in step.running.spans.values() if s.call))
     assert not any("web_search" in str(seen.body.get("tools")) for seen in provider.requests)
+    with new_run(cache="only").trial():
+        assert (await attempt(plan, agent.work, timeout=120)).reward == 1 and len(provider.requests) == count
 
 
-async def test_claude_code_replays_from_the_cache_and_stops_at_a_limit(new_run, provider, programs, task):
-    which = next(iter(EDITS))
-    provider.script(*EDITS[which])
-    for cache, steps, reward, stop in (("use", 3, 1, "finished"), ("only", 3, 1, "finished"), ("only", 1, 0, "steps")):
-        agent = program_agent(*which.split(), path=programs, steps=steps)
-        with new_run(cache=cache).trial() as step:
-            outcome = await attempt(plan_task(task, "bubblewrap", options=agent.options), agent.work, timeout=120)
-        assert (outcome.reward, own_span(step).attributes["stop"], len(provider.requests)) == (reward, stop, 3)
+async def test_claude_code_stops_at_a_limit(new_run, provider, programs, task):
+    provider.script(*EDITS[which := next(iter(EDITS))])
+    agent = program_agent(*which.split(), path=programs, steps=1)
+    with new_run().trial() as step:
+        outcome = await attempt(plan_task(task, "bubblewrap", options=agent.options), agent.work, timeout=120)
+    assert (outcome.reward, own_span(step).attributes["stop"], len(provider.requests)) == (0, "steps", 1)
 
 
 async def test_the_real_programs_never_run_in_a_plain_folder(programs, open_for):

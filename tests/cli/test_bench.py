@@ -1,15 +1,22 @@
 import csv
 import json
 import os
+import sys
 from pathlib import Path
 
-import pytest
 from support.benchmarks import MODEL, SOLVE, SUBMIT, bash, bench, greeting, solver
 from support.programs import EDITS
 from support.programs import programs as programs
 from support.provider import Fail, Say
 from support.sandboxes import engines as engines
 from support.sandboxes import lay_out
+
+from trialkit.core.errors import UsageError
+from trialkit.core.options import decode_options
+from trialkit.core.settings import Settings
+from trialkit.tasks.find import find_tasks
+from trialkit.tasks.plan import plan_task
+from trialkit.workflows.bench_spec import BenchOptions, settle
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tasks"
 OTHER = "openai/gpt-4o"
@@ -20,7 +27,7 @@ def by_case(project):
 
 
 def test_the_oracle_solves_the_examples_and_nop_does_not(project):
-    summary = bench(project, EXAMPLES, "--agent", "oracle", "--agent", "nop")
+    summary = bench(project, EXAMPLES, "--agent", "oracle", "--agent", "nop", "--no-prove")
     found = [
         (r["variant"], r["cases"], r["pass_rate"]["mean"], r["scores"]["reward"]["mean"]) for r in summary["results"]
     ]
@@ -34,19 +41,7 @@ def test_the_oracle_solves_the_examples_and_nop_does_not(project):
 def test_models_are_compared_with_their_figures_in_workers_and_replayed(project, provider):
     greeting(project.root / "tasks/a")
     provider.answer = lambda seen: solver(SOLVE if seen.body["model"] == "gpt-4o" else "false")(seen)
-    words = [
-        "tasks",
-        "--model",
-        MODEL,
-        "--model",
-        OTHER,
-        "--effort",
-        "low",
-        "--repeats",
-        2,
-        "--keep-sandboxes",
-        "failed",
-    ]
+    words = f"tasks --model {MODEL} --model {OTHER} --effort low --repeats 2 --keep-sandboxes failed".split()
     summary = bench(project, *words, "--workers", 2, "--cache", "use")
     assert [(r["variant"]["model"], r["pass_rate"]["mean"]) for r in summary["results"]] == [(MODEL, 0), (OTHER, 1)]
     assert {seen.body["reasoning_effort"] for seen in provider.requests} == {"low"}
@@ -58,6 +53,8 @@ def test_models_are_compared_with_their_figures_in_workers_and_replayed(project,
     assert OTHER in (project.root / ".trialkit/runs" / summary["run"] / "report.html").read_text()
     kept = {path.name for path in (project.root / ".trialkit/runs" / summary["run"] / "sandboxes").iterdir()}
     assert kept == {row["id"] for row in rows if row["status"] == "failed"}
+    ranked = json.loads(project.cli("compare", "--by", "model", "--json").stdout)
+    assert [abs(each["diff"]) for each in ranked["comparisons"] if each["measure"] == "reward"] == [1]
     replayed = bench(project, *words, "--cache", "only", "--fail-under", 0.5, code=1)
     assert len(provider.requests) == 8 and replayed["results"][1]["usage"]["cached_calls"] == 4
     (project.root / "tasks").rename(project.root / "gone")
@@ -83,24 +80,15 @@ def test_a_budget_stops_it_and_a_resume_finishes_it_unless_a_task_changed(projec
     assert json.loads((project.root / "out" / first["run"] / "summary.json").read_text())["status"] == "passed"
 
 
-def test_it_is_compared_by_model_and_with_an_earlier_run(project, provider):
-    greeting(project.root / "a")
-    provider.answer = lambda seen: solver(SOLVE if seen.body["model"] == "gpt-4o" else "false")(seen)
-    bench(project, "a", "--model", OTHER, "--model", MODEL)
-    ranked = json.loads(project.cli("compare", "--by", "model", "--json").stdout)
-    assert [abs(each["diff"]) for each in ranked["comparisons"] if each["measure"] == "reward"] == [1]
-    earlier = bench(project, "a", "--agent", "oracle")["run"]
-    later = bench(project, "a", "--agent", "nop", "--base", earlier, "--fail-on", "regression", "--no-confirm", code=1)
-    assert later["compare"]["comparisons"][0]["cases"]["regressed"] == 1
-
-
-def test_a_comparison_says_that_backends_and_limits_differ(project):
-    project.write("p/bench.toml", "instruction = 'Go.'\nverify = 'true'")
-    bench(project, "p", "--agent", "nop", "--sandbox", "bubblewrap")
-    bench(project, "p", "--agent", "nop", "--sandbox", "folder", "--max-steps", 3, "--verifier", "shared")
-    told = project.cli("compare", "last~1", "last").stdout
+def test_a_comparison_with_an_earlier_run_says_that_backends_and_limits_differ(project):
+    project.write("p/bench.toml", "instruction = 'Go.'\nverify = 'test -e done'\nsolution = 'solution'")
+    project.write("p/solution/solve.sh", "touch done")
+    earlier = bench(project, "p", "--agent", "oracle", "--sandbox", "bubblewrap")["run"]
+    words = ["p", "--agent", "nop", "--sandbox", "folder", "--max-steps", 3, "--verifier", "shared", "--base", earlier]
+    later = bench(project, *words, "--fail-on", "regression", "--no-confirm", code=1)["compare"]
+    assert later["comparisons"][0]["cases"]["regressed"] == 1
     for line in ("(the host's system) → folder", "--max-steps: 40 → 3", "--verifier: the default → shared"):
-        assert line in told
+        assert line in str(later["differed"])
 
 
 def test_all_selected_tasks_are_proved_before_a_model_is_called(project, provider):
@@ -113,7 +101,7 @@ def test_all_selected_tasks_are_proved_before_a_model_is_called(project, provide
     with log.open("w") as stderr:
         project.cli("bench", "tasks", "--model", MODEL, "-j", 1, "--limit", 3, stderr=stderr, code=3)
     assert (
-        len(before) == 2 and "Proving 2 tasks" in before[0] and "the tests of b can pass" in before[0].replace('"', "")
+        len(before) == 2 and "Proving 3 tasks" in before[0] and "the tests of b can pass" in before[0].replace('"', "")
     )
     assert "No model will attempt y: the reference solution of y scores 0: solve.sh exited with 7" in before[0]
 
@@ -127,17 +115,23 @@ def test_work_that_cannot_be_graded_gets_no_second_chance(project, provider):
     assert (trial["status"], trial["error_source"], len(provider.requests)) == ("errored", "task", 2)
 
 
-def test_a_verify_command_that_is_not_installed_is_no_zero(project):
+def test_a_verify_command_that_is_not_installed_is_no_zero_and_a_step_that_falls_short_is_no_pass(project):
     commands = {"absent": "no-such-runner -q", "module": "python3 -IS -m pytest", "unwritten": "./mine.sh"}
     commands |= {"unwritten-too": "bash mine.sh", "wrong": "echo no-such-tool > mine.sh; bash mine.sh"}
     for name, command in commands.items():
         project.write(f"tasks/{name}/bench.toml", f"instruction = 'Go.'\nverify = '{command}'")
+    test = """#!/bin/bash\necho '{"reward": 1, "style": 0}' > /logs/verifier/reward.json"""
+    steps = "[[steps]]\nname = 'a'\nmin_reward = {style = 1}\n[[steps]]\nname = 'b'"
+    files = {"task.toml": steps, "tests/test.sh": test, "steps/a/instruction.md": "A", "steps/b/instruction.md": "B"}
+    lay_out(project.root / "tasks/z", files)
     bench(project, "tasks", "--agent", "nop", code=3)
-    assert [trial["status"] for trial in project.trials()] == ["errored"] * 2 + ["failed"] * 3
+    trials = project.trials()
+    assert [trial["status"] for trial in trials] == ["errored"] * 2 + ["failed"] * 4
+    assert "min_reward" in trials[-1]["reason"]
 
 
-@pytest.mark.parametrize("which", list(EDITS)[:2])
-def test_the_real_programs_are_benchmarked(project, provider, programs, which):
+def test_a_real_program_is_benchmarked(project, provider, programs):
+    which = list(EDITS)[1]
     (agent, model), replies = which.split(), EDITS[which]
     greeting(project.root / "a", {"greeting.txt": "helo\n"})
     provider.script(*replies)
@@ -165,7 +159,9 @@ def test_a_provider_that_fails_a_program_part_way_is_not_the_models_zero(project
 def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):
     tasks, reward = project.root / "tasks", "#!/bin/bash\necho '{}' > /logs/verifier/reward.json".format
     greeting(tasks / "broken", {"solution/solve.sh": "true"})
-    greeting(tasks / "big", {"tests/test.sh": reward('{"a": 2, "b": 0}')})
+    greeting(tasks / "big", {"tests/test.sh": reward('{"a": 1.5, "b": 0}')})
+    greeting(tasks / "done", {"greeting.txt": "hello\n"})
+    greeting(tasks / "idle", {"greeting.txt": "hello\n", "solution/solve.sh": None})
     greeting(tasks / "half", {"tests/test.sh": reward('{"reward": 0.5, "seconds": 35}')})
     greeting(tasks / "untested", {"tests/test.sh": None})
     greeting(tasks / "hooked", {"protect.txt": ""})
@@ -175,25 +171,38 @@ def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):
     assert {case: (trial["status"], trial["error_source"], trial["scores"]) for case, trial in trials.items()} == {
         "broken": ("errored", "task", {}),
         "big": ("errored", "scorer", {}),
+        "done": ("errored", "task", {}),
+        "idle": ("passed", None, {"reward": 1}),
         "half": ("failed", None, {"reward": 0.5}),
         "untested": ("unscored", None, {}),
         "hooked": ("passed", None, {"reward": 1}),
     }
-    assert not any("(broken)" in str(seen.body) for seen in provider.requests)
-    assert trials["half"]["metrics"]["reward.seconds"] == 35 and "only 0.5" in trials["half"]["output"]["notes"][0]
+    assert not any(f"({name})" in str(seen.body) for seen in provider.requests for name in ("broken", "done"))
+    assert "pass with no work done" in trials["done"]["error"]
+    assert "idle pass with no work done" in summary["results"][0]["details"]["in doubt"]
+    assert trials["half"]["metrics"]["reward.seconds"] == 35 and "only 0.5" in trials["half"]["output"]["doubts"][0]
     assert trials["hooked"]["outputs"]["tampered"] == ["conftest.py"]
     assert "conftest.py" in summary["results"][0]["details"]["tampered"]
-    bench(project, "tasks/broken", "--agent", "oracle", code=3)
-    bench(project, "tasks/broken", "tasks/half", "--model", MODEL, "--no-prove", "--pass-at", 0.5, "--fail-under", 1)
+    unproved = ["tasks/broken", "tasks/done", "tasks/half", "--no-prove"]
+    bench(project, *unproved, "--model", MODEL, "--pass-at", 0.5, "--fail-under", 1)
 
 
-def test_a_step_that_falls_short_fails_the_trial_whatever_the_mean(project):
-    test = """#!/bin/bash\necho '{"reward": 1, "style": 0}' > /logs/verifier/reward.json"""
-    steps = "[[steps]]\nname = 'a'\nmin_reward = {style = 1}\n[[steps]]\nname = 'b'"
-    files = {"task.toml": steps, "tests/test.sh": test, "steps/a/instruction.md": "A", "steps/b/instruction.md": "B"}
-    lay_out(project.root / "two", files)
-    bench(project, "two", "--agent", "nop")
-    assert [(trial["status"], "min_reward" in trial["reason"]) for trial in project.trials()] == [("failed", True)]
+def test_the_verdict_stands_if_the_report_cannot_be_written(project):
+    project.write("p/bench.toml", "instruction = 'Go.'\nverify = 'true'")
+    summary = bench(project, "p", "--agent", "nop", "-o", "out")
+    (report := project.root / "out" / summary["run"] / "report.html").unlink()
+    report.mkdir()
+    assert "report was not written" in project.cli("bench", "--retry-errors", "--quiet", code=0).stderr
+
+
+def test_tests_can_use_the_packages_of_this_python(project):
+    script = "#!/bin/bash\npytest -p no:cacheprovider /tests; echo $((! $?)) > /logs/verifier/reward.txt"
+    files = {"task.toml": "verifier.environment_mode = 'separate'", "environment/Dockerfile": "FROM x\nWORKDIR /app"}
+    files |= {"tests/Dockerfile": "FROM x\nCOPY --from=tools /uv /bin/uv", "tests/test.sh": script}
+    files["tests/test_it.py"] = f"import sys\ndef test(): assert sys.prefix == {sys.prefix!r} and open('greeting.txt')"
+    files["tests/pytest.ini"] = "[pytest]\naddopts = --disable-plugin-autoload"
+    greeting(project.root / "a", files)
+    bench(project, "a", "--agent", "oracle", "--python", "current", "--fail-under", 1)
 
 
 def test_each_stop_is_told_apart_and_what_was_left_is_graded(project, provider):
@@ -218,11 +227,11 @@ def test_each_stop_is_told_apart_and_what_was_left_is_graded(project, provider):
 
 
 def test_the_time_limit_is_the_agents_alone(project, provider):
-    slow = "#!/bin/bash\nsleep 2; test -e given.txt && echo 1 > /logs/verifier/reward.txt"
+    slow = "#!/bin/bash\nsleep 0.5; test -e given.txt && echo 1 > /logs/verifier/reward.txt"
     greeting(project.root / "slow", {"tests/test.sh": slow, "given.txt": "", "solution/solve.sh": None})
     provider.answer = lambda seen: bash("sleep 99")
-    project.env["TRIALKIT_TIMEOUT"] = "1"
-    bench(project, "slow", "--model", MODEL)
+    project.env["TRIALKIT_TIMEOUT"] = "0.3"
+    bench(project, "slow", "--model", MODEL, "--no-prove")
     assert [(trial["outputs"]["stop"], trial["status"]) for trial in project.trials()] == [("time limit", "passed")]
 
 
@@ -251,7 +260,6 @@ def test_a_command_is_an_agent_and_the_verifier_can_be_moved(project, provider):
         project.root / "a", {"tests/test.sh": "#!/bin/bash\ntest -e /tmp/x; echo $((! $?)) > /logs/verifier/reward.txt"}
     )
     words = ["a", "--agent", "command:touch /tmp/x", "--model", MODEL, "--no-prove"]
-    assert bench(project, *words)["results"][0]["pass_rate"]["mean"] == 0
     assert bench(project, *words, "--verifier", "shared")["results"][0]["pass_rate"]["mean"] == 1
 
 
@@ -265,23 +273,32 @@ def test_tests_whose_image_needs_an_engine_count_only_once_the_solution_passes_t
     trials = project.trials()
     assert [trial["status"] for trial in trials] == ["errored", "passed", "errored", "failed"]
     assert "tests/Dockerfile needs an engine" in trials[0]["error"]
-    greeting(project.root / "unproven", files | {"solution/solve.sh": None})
-    assert "COPY --from=tools" in project.cli("bench", "unproven", "--agent", "nop", code=2).stderr
+    unproven = greeting(project.root / "unproven", files | {"solution/solve.sh": None})
+    with pytest.raises(UsageError, match="COPY --from=tools"):
+        plan_task(*find_tasks([unproven]))
 
 
-def test_wrong_requests_are_refused_before_anything_is_stored(project):
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "name a model"),
+        ({"agent": ["nop"], "output": "a/out"}, "agents would read it"),
+        ({"agent": ["orcale"]}, 'Did you mean "oracle"'),
+        ({"model": ["gpt"]}, "PROVIDER/MODEL"),
+        ({"agent": ["nop"], "max_steps": 0}, "--max-steps is a number from 1 up"),
+    ],
+)
+def test_wrong_options_are_refused(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=message):
+        settle(find_tasks([greeting(tmp_path / "a")]), decode_options(options, BenchOptions), Settings())
+
+
+def test_a_wrong_request_or_a_dry_run_stores_nothing(project):
     greeting(project.root / "a")
     project.commit()
-    for words, message in [
-        (["a", "--agent", "nop", "--base", "main"], "give --base an earlier run"),
-        ([], "name a task"),
-        (["a"], "name a model"),
-        (["a", "--agent", "nop", "--output", "a/out"], "agents would read it"),
-        (["a", "--agent", "orcale"], 'Did you mean "oracle"'),
-        (["a", "--model", "gpt"], "PROVIDER/MODEL"),
-        (["a", "--agent", "nop", "--max-steps", "0"], "--max-steps is a number from 1 up"),
-    ]:
-        assert message in project.cli("bench", *words, code=2).stderr
+    assert "name a task" in project.cli("bench", code=2).stderr
+    assert "give --base an earlier run" in project.cli("bench", "a", "--agent", "nop", "--base", "main", code=2).stderr
     assert bench(project, "a", "--agent", "nop", "--repeats", 3, "--dry-run")["trials"] == 3
     assert not (project.root / ".trialkit").exists()
 

@@ -107,19 +107,24 @@ async def test_nothing_is_left_open(tmp_path):
     until(lambda: psutil.Process().num_fds() <= before + 1)  # A worker thread may hold its last call for a moment.
 
 
-def test_nothing_outlives_a_killed_host():
+def test_nothing_outlives_a_killed_host(tmp_path, overlays):
     command, runs = sleeper()
+    lay_out(tmp_path, {"env/Dockerfile": "FROM x\nRUN touch /usr/local/made"})
+    (temporary := tmp_path / "tmp").mkdir()
     script = f"""
 import asyncio, pathlib
 from trialkit.sandbox.open import choose, open_sandbox
 async def main():
-    sandbox = await open_sandbox(choose("bubblewrap"), pathlib.Path(), {{}})
+    spec = choose(dict(dockerfile="env/Dockerfile", gateway=True), "bubblewrap")
+    sandbox = await open_sandbox(spec, pathlib.Path(), {{}})
     await sandbox.run("setsid {command} & sleep 100", timeout=0)
 asyncio.run(main())
 """
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ) as host:
+    env = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen([sys.executable, "-c", script], env=env, cwd=tmp_path) as host:
         try:
             until(runs)
+            assert list(temporary.glob("*/*/usr/local/made"))
         finally:
             host.kill()
-    until(lambda: not runs())
+    until(lambda: not runs() and not any(temporary.iterdir()))

@@ -8,8 +8,8 @@ from support.stepping import step
 from trialkit.core.errors import OutsideError
 from trialkit.tasks.attempt import attempt
 from trialkit.tasks.find import find_tasks
-from trialkit.tasks.oracle import prove
 from trialkit.tasks.plan import plan_task
+from trialkit.tasks.proofs import prove
 from trialkit.tracing.running import open_step
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
@@ -40,13 +40,6 @@ def planned(tmp_path):
         return plan_task(task, backend, verifier=mode, options=options)
 
     return plan
-
-
-@pytest.mark.parametrize("name", ["fix-pagination", "health-server", "merge-bookings", "slow-requests", "word-count"])
-async def test_the_examples_are_solved_by_their_solutions_and_not_by_nothing(name):
-    plan = plan_task(*find_tasks([EXAMPLES / name]), "bubblewrap")
-    assert (await prove(plan)).rewards == {"reward": 1}
-    assert (await attempt(plan, doing("true"))).rewards == {"reward": 0}
 
 
 @pytest.mark.parametrize(("name", "backend"), [("merge-bookings", "folder"), ("fix-pagination", "docker")])
@@ -195,7 +188,7 @@ async def test_a_workspace_too_large_to_hand_over_is_an_error_and_not_a_zero(pla
 
 async def test_a_task_with_no_tests_is_unscored_and_has_its_diff():
     with step() as running:
-        outcome = await attempt(*find_tasks(["Write the answer."]), doing(SOLVE))
+        outcome = await attempt(plan_task(*find_tasks(["Write the answer."])), doing(SOLVE))
     assert outcome.rewards is None and "+42\n" in outcome.diff
     assert attached(running, "workspace.diff") == outcome.diff
 

@@ -34,7 +34,7 @@ class Stopped(Record):
 
 class ProgramAgent:
     def __init__(self, name: str, model: str, program: Program, steps: int | None, cost: float | None) -> None:
-        self.name = name
+        self.name, self.script = name, program.script
         self.options: dict[str, Any] = {"gateway": True, "binds": program.binds}
         """What its sandbox needs."""
         self._model, self._program, self._limits = model, program, (steps, cost)

@@ -43,6 +43,8 @@ class Program(Record):
     """A line for bash, which reads the instruction from its input."""
     binds: dict[str, str] = {}
     env: dict[str, str] = {}
+    script: str = ""
+    """The user's own file that it runs."""
     version: str = ""
     version_command: str = ""
     """Run inside: the host never runs the program."""
@@ -57,9 +59,8 @@ def any_command(line: str, folder: Path) -> Program:
     if not ((file := (folder / shlex.split(first[0])[0]).resolve()).is_file() and os.access(file, os.R_OK | os.X_OK)):
         raise UsageError(f"the agent {file} must be a file that can be run: check the path, and `chmod +x` it")
     version = sha256(file.read_bytes()).hexdigest()[:12]
-    return Program(
-        f'"$AGENT"/{shlex.quote(file.name)}{line[first.end() :]}', {f"{HOME}/{file.name}": str(file)}, version=version
-    )
+    command = f'"$AGENT"/{shlex.quote(file.name)}{line[first.end() :]}'
+    return Program(command, {f"{HOME}/{file.name}": str(file)}, script=str(file), version=version)
 
 
 def claude_code(place: Endpoint, path: str | None) -> Program:

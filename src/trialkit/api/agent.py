@@ -25,7 +25,7 @@ from trialkit.tasks.attempt import Outcome as Outcome
 from trialkit.tasks.attempt import attempt
 from trialkit.tasks.find import find_tasks
 from trialkit.tasks.inputs import read_text
-from trialkit.tasks.oracle import prove
+from trialkit.tasks.proofs import prove
 from trialkit.tasks.task import Task
 from trialkit.tracing.clock import now
 from trialkit.workflows.agent_sessions import Saved as Saved

@@ -20,10 +20,12 @@ from trialkit.store.database import Store
 from trialkit.tasks.find import find_tasks
 from trialkit.tasks.plan import Plan
 from trialkit.tracing.clock import now
-from trialkit.workflows.bench_proofs import proven_first
+from trialkit.workflows.bench_proofs import Proofs
 from trialkit.workflows.bench_spec import Benchmark, plan_for, read_eval, settle, write_eval
 from trialkit.workflows.bench_spec import BenchOptions as BenchOptions
 from trialkit.workflows.project import open_project
+
+Say = Callable[[str], None]
 
 
 class BenchRequest(Record, kw_only=True):
@@ -42,8 +44,8 @@ class BenchRequest(Record, kw_only=True):
 
 
 @contextmanager
-def benchmark_file(request: BenchRequest, say: Callable[[str], None]) -> Iterator[Path]:
-    """The file to run, its tasks proved, as `say` is told. Afterwards the run is copied to the output folders."""
+def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]:
+    """The file to run, its tasks proved. Afterwards the run is copied to the output folders."""
     config = find_config(request.config)
     benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
     if request.dry:
@@ -60,12 +62,15 @@ def benchmark_file(request: BenchRequest, say: Callable[[str], None]) -> Iterato
     Store(config.store, create=True).close()
     began, file = now(), file or write_eval(benchmark, config.store / "benchmarks")
     with ExitStack() as proofs:
-        if not request.resumed and any(variant.get("model") for variant in benchmark.variants):
+        if not request.resumed and benchmark.has_models:
             with _selected(request, benchmark, file) as (plans, concurrency):
-                proofs.enter_context(proven_first(plans, benchmark.options.prove, concurrency, say))
+                proofs.enter_context(Proofs(benchmark).made_first(plans, concurrency, say))
         yield file
-    for report in _write_results(config, file, began, outputs):
-        say(f"Report: {report}")
+    try:
+        for report in _write_results(config, file, began, outputs):
+            say(f"Report: {report}")
+    except Exception as error:  # The run is stored, and its verdict stands.
+        warn(f"warning: the benchmark's report was not written: {error}. `trialkit report` tries again.")
 
 
 @contextmanager
@@ -116,6 +121,7 @@ def _write_results(config: Config, file: Path, began: float, outputs: set[Path])
         if (run := next((run for run in ours if (run.finished or 0) >= began), None)) is None:
             return  # A temporary run is not in the history.
         for home in [output / run.id for output in sorted(outputs)] or [store.runs.folder(run.id)]:
-            yield save_report(run.id, home / "report.html", config.file)
             if outputs:
+                home.mkdir(exist_ok=True)
                 write_tables(store, run, home)
+            yield save_report(run.id, home / "report.html", config.file)

@@ -20,7 +20,7 @@ from trialkit.core.settings import Settings
 from trialkit.core.text import clip, clip_middle, counted
 from trialkit.models.refusals import RequestError
 
-_OPTIONS = ("model", "effort", "max_steps", "max_cost", "timeout", "command_timeout", "max_output", "network")
+_LIMITS = ("max_steps", "max_cost", "timeout", "command_timeout", "max_output")
 _COMMANDS = {
     "/diff": "show what has changed in the workspace",
     "/apply": "make those changes in the folder that was copied",
@@ -31,7 +31,7 @@ _COMMANDS = {
 
 
 @flags_of(Settings, only=["sandbox"])
-@flags_of(BenchOptions, only=_OPTIONS)
+@flags_of(BenchOptions, only=("model", "effort", *_LIMITS, "network", "python"))
 def agent(
     task: Annotated[str | None, Parameter(help="A sentence, a file or a folder. With none, it is a chat.")] = None,
     /,

@@ -15,6 +15,8 @@ from trialkit.core.options import decode_options
 from trialkit.core.runs import Selection
 from trialkit.core.settings import Settings
 
+_FOR_EVALS_ALONE = ("input", "matrix", "skip_broken")
+
 
 @flags_of(BenchOptions)
 def bench(
@@ -42,16 +44,16 @@ def bench(
     flags["timeout"] = "0"  # The runner's own limit would cut grading short.
 
     def say(line: str) -> None:
-        if not flags.get("quiet"):
-            console(sys.stderr).print(text(line), soft_wrap=True)
+        console(sys.stderr).print(text(line), soft_wrap=True)
 
-    with benchmark_file(request, say) as file:
+    with benchmark_file(request, (lambda _: None) if flags.get("quiet") else say, warn=say) as file:
         return run(str(file), **flags)
 
 
 def _with_flags_of_run() -> None:
     own = inspect.signature(bench).parameters
-    more = [p for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY and p.name not in own]
+    theirs = [p for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    more = [p for p in theirs if p.name not in (*own, *_FOR_EVALS_ALONE)]
     bench.__signature__ = inspect.Signature([*own.values(), *more])  # type: ignore[attr-defined]
     bench.__annotations__ |= {p.name: p.annotation for p in more}
 

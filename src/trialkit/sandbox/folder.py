@@ -11,6 +11,7 @@ from pathlib import Path
 from trialkit.sandbox.backend import Printed, ReachableFiles
 from trialkit.sandbox.process import run_process
 from trialkit.sandbox.root import Root
+from trialkit.sandbox.scratch import scratch
 from trialkit.sandbox.spec import DEFAULT_WORKDIR, Spec
 from trialkit.sandbox.tree import FOLDER, Entry
 
@@ -19,7 +20,7 @@ _MARK = "TRIALKIT_SANDBOX_FOLDER"
 
 class Folder:
     def __init__(self, spec: Spec) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="trialkit-", ignore_cleanup_errors=True)
+        self._temporary = tempfile.TemporaryDirectory(dir=scratch(), ignore_cleanup_errors=True)
         self.prefix = os.path.realpath(self._temporary.name)
         self.workdir = self.prefix + (spec.options.workdir or DEFAULT_WORKDIR)
         self.files = ReachableFiles(Root(self.prefix, alias=self.prefix))

@@ -1,6 +1,5 @@
 """A Dockerfile applied to the host's system, for bubblewrap. Its base image is not used."""
 
-import atexit
 import os
 import posixpath
 import re
@@ -16,6 +15,7 @@ from trialkit.core.text import clip_middle
 from trialkit.sandbox import bubblewrap, system
 from trialkit.sandbox.dockerfile import Instruction, exec_form, expand, read_dockerfile, words
 from trialkit.sandbox.root import read_folder
+from trialkit.sandbox.scratch import scratch
 from trialkit.sandbox.session import Sandbox
 from trialkit.sandbox.spec import Spec
 from trialkit.sandbox.tree import Entry, Snapshot, Tree, as_matched, matcher
@@ -61,16 +61,15 @@ async def build(spec: Spec, dockerfile: Path) -> Image:
 
 
 def _new_layer() -> tuple[str, str]:
-    temporary = tempfile.TemporaryDirectory(prefix="trialkit-image-", ignore_cleanup_errors=True)
-    atexit.register(temporary.cleanup)
-    layer, work = Path(temporary.name, "usr"), Path(temporary.name, "work")
+    folder = tempfile.mkdtemp(dir=scratch())
+    layer, work = Path(folder, "usr"), Path(folder, "work")
     work.mkdir()
     layer.mkdir()
     # An overlay's folder has the owner of its topmost copy: this lets a user who is not root install into them.
     for pattern in ("*/", "local/*/", "local/lib/python*/*/") if os.geteuid() else ():
-        for folder in Path("/usr").glob(pattern):
-            if folder.is_dir() and folder.resolve() == folder:
-                (layer / folder.relative_to("/usr")).mkdir(parents=True, exist_ok=True)
+        for inner in Path("/usr").glob(pattern):
+            if inner.is_dir() and inner.resolve() == inner:
+                (layer / inner.relative_to("/usr")).mkdir(parents=True, exist_ok=True)
     return str(layer), str(work)
 
 

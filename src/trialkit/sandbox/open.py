@@ -3,9 +3,11 @@
 import asyncio
 import os
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, cast, get_args
 
@@ -16,6 +18,7 @@ from trialkit.core.errors import OutsideError, UsageError, listing, suggestion
 from trialkit.sandbox import bubblewrap
 from trialkit.sandbox.backend import Backend
 from trialkit.sandbox.files import starting_files, tree_digest
+from trialkit.sandbox.scratch import scratch
 from trialkit.sandbox.session import Sandbox
 from trialkit.sandbox.spec import ENGINES, SOCKETS, Name, Options, Spec
 from trialkit.tracing.spans import OpenSpan
@@ -111,8 +114,8 @@ async def open_sandbox(spec: Spec, folder: Path, case: dict[str, Any]) -> Sandbo
     options = spec.options
     tree = {} if options.files is None else await starting_files(options.files, folder, case, options.snapshot_mb)
     binds = {inside: str((folder / outside).absolute()) for inside, outside in options.binds.items()}
-    private = (str(folder), os.curdir, os.environ.get("TRIALKIT_STORE", os.curdir), *spec.hidden)
-    spec = Spec(spec.backend, replace(options, binds=binds), tuple(sorted(map(os.path.realpath, set(private)))))
+    hidden = _private(folder, os.getcwd(), os.environ.get("TRIALKIT_STORE", ""))  # noqa: PTH109
+    spec = Spec(spec.backend, replace(options, binds=binds), hidden)
     with OpenSpan("sandbox", attributes={"backend": spec.backend, "image": spec.image}) as span:
         try:
             sandbox = await _opened(spec, folder)
@@ -133,14 +136,16 @@ async def open_sandbox(spec: Spec, folder: Path, case: dict[str, Any]) -> Sandbo
     return sandbox
 
 
+@lru_cache(64)
+def _private(folder: Path, current: str, store: str) -> tuple[str, ...]:
+    return tuple(sorted({os.path.realpath(Path(current, path)) for path in (folder, "", store)}))
+
+
 async def _opened(spec: Spec, folder: Path) -> Sandbox:
     with ExitStack() as held:
         if spec.options.gateway:
-            import tempfile
-
-            # Any user inside may open the inner folder, and nobody else on the host the outer one.
-            (sockets := Path(held.enter_context(tempfile.TemporaryDirectory(prefix="trialkit-")), "s")).mkdir()
-            sockets.chmod(0o755)
+            # Any user inside may open this folder, and nobody else on the host the one around it.
+            (sockets := Path(held.enter_context(tempfile.TemporaryDirectory(dir=scratch())))).chmod(0o755)
             spec = replace(spec, options=replace(spec.options, binds=spec.options.binds | {SOCKETS: str(sockets)}))
         sandbox = Sandbox(spec, *await _start(spec, folder))
         sandbox.held.push(held.pop_all())

@@ -33,8 +33,7 @@ class Root:
     def write(self, path: str, content: bytes) -> None:
         with self._parent(path, create=True) as (parent, name):
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
-            with os.fdopen(os.open(name, flags, 0o644, dir_fd=parent), "wb") as file:
-                file.write(content)
+            _fill(os.open(name, flags, 0o644, dir_fd=parent), content)
 
     def remove(self, *paths: str) -> None:
         for path in paths:
@@ -164,26 +163,43 @@ _UNSETTLED = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINV
 
 
 def _place(parent: int, name: str, entry: Entry) -> None:
-    with suppress(FileNotFoundError):
-        is_folder = stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
-        if is_folder and entry.kind == "folder":
-            return
-        _remove(parent, name)
+    try:
+        _make(parent, name, entry)
+    except FileExistsError:
+        if not (entry.kind == "folder" and _is_folder(parent, name)):
+            _remove(parent, name)
+            _make(parent, name, entry)
+
+
+def _make(parent: int, name: str, entry: Entry) -> None:
     if entry.kind == "folder":
         os.mkdir(name, entry.mode | 0o700, dir_fd=parent)
     elif entry.kind == "link":
         os.symlink(entry.data, name, dir_fd=parent)
     else:
-        with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent), "wb") as file:
-            file.write(entry.data)
-            file.flush()
-            os.fchmod(file.fileno(), entry.mode)
-            if entry.modified is not None:
-                os.utime(file.fileno(), (entry.modified, entry.modified))
+        _fill(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent), entry.data, entry)
+
+
+def _fill(fd: int, content: bytes, like: Entry | None = None) -> None:
+    """Write and close. A file object costs more than one of the small files that each sandbox starts with."""
+    try:
+        left = memoryview(content)
+        while left:
+            left = left[os.write(fd, left) :]
+        if like:
+            os.fchmod(fd, like.mode)
+            if like.modified is not None:
+                os.utime(fd, (like.modified, like.modified))
+    finally:
+        os.close(fd)
+
+
+def _is_folder(parent: int, name: str) -> bool:
+    return stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
 
 
 def _remove(parent: int, name: str) -> None:
-    if stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
+    if _is_folder(parent, name):
         shutil.rmtree(name, dir_fd=parent)
     else:
         os.unlink(name, dir_fd=parent)

@@ -39,7 +39,10 @@ class Ran(Record):
 
 
 class Sandbox:
-    """A place to run commands. Relative paths start at `workdir`."""
+    """A place to run commands. Relative paths start at `workdir`.
+
+    `run`, `read`, `read_bytes`, `write`, `remove` and `workdir` are public. The rest is trialkit's own, and may change.
+    """
 
     def __init__(self, spec: Spec, backend: Backend, notes: tuple[str, ...] = ()) -> None:
         self.spec = spec

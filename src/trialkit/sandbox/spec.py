@@ -7,6 +7,7 @@ from msgspec import Meta
 from trialkit.core.record import Record
 
 Name = Literal["bubblewrap", "docker", "podman", "folder"]
+Python = Literal["system", "current"]
 ENGINES: tuple[Name, ...] = ("docker", "podman")
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 DEFAULT_WORKDIR = "/app"
@@ -24,7 +25,7 @@ class Options(Record, kw_only=True, forbid_unknown_fields=True):
     """A folder, a dict of paths and contents, or a function of the case that gives either."""
     workdir: Annotated[str, Meta(pattern="^/")] | None = None
     env: dict[str, str] = {}
-    python: Literal["system", "current"] = "system"
+    python: Python = "system"
     network: bool = False
     binds: dict[str, str] = {}
     """Paths inside, each with the host's folder, file or unix socket that appears there read-only."""

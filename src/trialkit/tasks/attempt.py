@@ -20,7 +20,7 @@ from trialkit.sandbox.session import Sandbox
 from trialkit.sandbox.spec import Spec
 from trialkit.sandbox.tree import FOLDER, Tree, changed
 from trialkit.tasks import guard, handover
-from trialkit.tasks.plan import Plan, plan_task, variables
+from trialkit.tasks.plan import Plan, variables
 from trialkit.tasks.task import Healthcheck, Step, Task, Verifier
 from trialkit.tasks.verifier import Rewards, failure, lacks_program, upload, verify
 from trialkit.tracing.outputs import record
@@ -60,13 +60,16 @@ class Outcome(Record):
         """The reward named "reward", or else the mean of them all."""
         return self.rewards.get("reward", sum(self.rewards.values()) / len(self.rewards)) if self.rewards else None
 
+    def reaches(self, pass_at: float) -> bool:
+        return self.complete and (self.reward or 0) >= pass_at
+
     @property
     def tampered(self) -> list[str]:
         return sorted({path for step in self.steps for path in step.tampered})
 
 
 async def attempt(
-    task: Task | Plan,
+    plan: Plan,
     work: Work,
     *,
     timeout: float | None = None,
@@ -80,14 +83,12 @@ async def attempt(
     unless the reward reaches `pass_at`, or always with `keep_all`. A fault of the task or the sandbox raises
     OutsideError.
     """
-    plan = plan_task(task) if isinstance(task, Task) else task
     sandbox = await open_sandbox(_unwatched(plan.spec), plan.task.folder, {})
     state, outcome = _Attempt(plan, sandbox), None
     try:
         outcome = await state.run(work, timeout)
     finally:
-        solved = outcome is not None and outcome.complete and (outcome.reward or 0) >= pass_at
-        keep = keep if keep_all or not solved else None
+        keep = keep if keep_all or not (outcome and outcome.reaches(pass_at)) else None
         await sandbox.close(None if state.ended else keep)
         if keep and state.ended:
             await asyncio.to_thread(write_folder, keep, state.after)

@@ -27,6 +27,18 @@ def find_tasks(given: Iterable[str | os.PathLike[str]]) -> list[Task]:
     return list(found.values())
 
 
+def files_of(task: Task) -> dict[str, tuple[str, ...]]:
+    """What another machine needs in order to find the same task: paths, each with the patterns to leave out."""
+    if task.kind in ("sentence", "file"):
+        return {task.path: ()} if task.path else {}
+    verifiers = [step.verifier for step in task.steps if step.verifier]
+    environments = [task.environment, *(verifier.environment for verifier in verifiers)]
+    sources = [each for step in task.steps for each in (*step.files, step.solution)]
+    sources += [each for verifier in verifiers for each in verifier.tests]
+    sources += [environment.context for environment in environments if environment]
+    return {each.path: each.exclude for each in sources if each} | {str(task.folder): PRIVATE}
+
+
 def _tasks(given: str | os.PathLike[str]) -> list[Task]:
     if os.path.exists(given):  # noqa: PTH110  Path.exists raises for a long sentence.
         path = Path(given).resolve()

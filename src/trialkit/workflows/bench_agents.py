@@ -12,7 +12,7 @@ from trialkit.models.client import Model
 from trialkit.models.refusals import RequestError
 from trialkit.sandbox.session import Sandbox
 from trialkit.tasks.attempt import agent_clock
-from trialkit.tasks.oracle import Oracle
+from trialkit.tasks.proofs import Oracle
 from trialkit.tasks.task import Task
 from trialkit.tracing.running import open_step
 from trialkit.tracing.spans import OpenSpan

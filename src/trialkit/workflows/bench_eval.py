@@ -13,6 +13,7 @@ from trialkit.core.text import clip, counted
 from trialkit.datasets.source import cases
 from trialkit.evals import definition
 from trialkit.evals.grading import BadScore
+from trialkit.tasks.find import files_of
 from trialkit.tracing.checks import skip
 from trialkit.workflows.bench_spec import Benchmark, conditions
 from trialkit.workflows.bench_trial import Bench
@@ -26,7 +27,7 @@ def define(stored: str) -> definition.Eval:
 
     def tasks() -> Iterator[dict[str, Any]]:
         for id in benchmark.tasks:
-            task = trials.task(id)
+            made.needs |= files_of(task := trials.task(id))
             instruction = "\n\n".join(step.instruction for step in task.steps)
             about = {"version": task.version, "path": task.path, "tags": task.metadata.get("tags") or []}
             yield {"id": id, "digest": task.digest, "instruction": instruction, **about}
@@ -54,6 +55,7 @@ def define(stored: str) -> definition.Eval:
         fail_under=0,
     )
     made.sandbox_name = benchmark.sandboxes
+    made.needs |= dict.fromkeys(benchmark.scripts, ())
     made.conditions = conditions(benchmark)
     made.score(reward, pass_at=benchmark.options.pass_at)
     if judge_model:
@@ -77,9 +79,11 @@ def endings(trials: Any) -> dict[str, str]:
     outputs = [trial.output for trial in trials if trial.returned]
     stops = Counter(trial.output["stop"] if trial.returned else "error" for trial in trials)
     tampered = [output["tampered"] for output in outputs if output["tampered"]]
-    notes = dict.fromkeys(note for output in outputs for note in output["notes"])
     found = {"stopped": ", ".join(f"{stop} {count:,}" for stop, count in stops.most_common())}
     if tampered:
         paths = ", ".join(sorted({path for each in tampered for path in each}))
         found["tampered"] = f"undone in {counted(len(tampered), 'trial')}: {paths}"
-    return found | ({"not honoured": "; ".join(notes)} if notes else {})
+    for title, key in (("not honoured", "notes"), ("in doubt", "doubts")):
+        if lines := dict.fromkeys(line for output in outputs for line in output[key]):
+            found[title] = "; ".join(lines)
+    return found

@@ -1,4 +1,4 @@
-"""Runs each task's reference solution once, so that no money is spent on a task that cannot be solved here."""
+"""Tries each task with its reference solution and with no work, so that no money is spent on one that shows nothing."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -6,72 +6,90 @@ from contextlib import contextmanager, suppress
 from contextvars import Context
 
 from trialkit.core.errors import OutsideError, listing
+from trialkit.core.record import Record
 from trialkit.core.text import counted
-from trialkit.tasks.oracle import prove
 from trialkit.tasks.plan import Plan
-
-_beforehand: dict[tuple[str, str], float | str] = {}
-"""By a task's id and digest, its solution's reward or what is wrong. It reaches no worker, which proves its own."""
-
-
-def wants_proof(plan: Plan, asked: bool) -> bool:
-    return plan.task.has_tests and plan.task.has_solution and (asked or plan.needs_proof)
+from trialkit.tasks.proofs import passes_untouched, prove
+from trialkit.workflows.bench_spec import Benchmark
 
 
-async def _verdict(plan: Plan) -> float | str:
-    """A fault of the sandbox is raised instead, since it may pass."""
-    try:
-        return (await prove(plan)).reward or 0
-    except OutsideError as error:
-        if error.source != "task":
-            raise
-        return str(error)
+class Verdict(Record):
+    fault: str = ""
+    """Why no agent should attempt the task."""
+    doubts: tuple[str, ...] = ()
 
 
-@contextmanager
-def proven_first(selected: Sequence[Plan], asked: bool, concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
-    """Prove these tasks now, for the trials that run in the block."""
-    plans = [plan for plan in selected if wants_proof(plan, asked)]
-    if asked and (unproved := [p.task.id for p in selected if p.task.has_tests and not p.task.has_solution]):
-        say(f"With no reference solution, nothing shows that the tests of {listing(unproved, 5)} can pass here.")
-
-    async def work(left: Iterator[Plan]) -> None:
-        for plan in left:
-            with suppress(OutsideError):  # Its first trial tries again.
-                verdict = _beforehand[plan.task.id, plan.task.digest] = await _verdict(plan)
-                if isinstance(verdict, str):
-                    say(f"No model will attempt {plan.task.id}: {verdict.splitlines()[0]}")
-
-    async def prove_all() -> None:
-        left = iter(plans)
-        await asyncio.gather(*(work(left) for _ in range(min(concurrency, len(plans)))))
-
-    try:
-        if plans:
-            say(f"Proving {counted(len(plans), 'task')} by running the reference solution, before any model is called.")
-            asyncio.run(prove_all())
-        yield
-    finally:
-        _beforehand.clear()
+_beforehand: dict[tuple[str, str], Verdict] = {}
+"""By a task's id and digest. It reaches no worker, which proves its own."""
 
 
 class Proofs:
-    """What trials ask. A task that was not proved beforehand is proved for the first of them."""
+    def __init__(self, benchmark: Benchmark) -> None:
+        self._options = benchmark.options
+        self._tries_nothing = benchmark.options.prove and benchmark.has_models
+        self._begun: dict[tuple[str, object], asyncio.Task[Verdict]] = {}
 
-    def __init__(self) -> None:
-        self._begun: dict[tuple[str, object], asyncio.Task[float | str]] = {}
+    @contextmanager
+    def made_first(self, selected: Sequence[Plan], concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
+        """Prove these tasks now, for the trials that run in the block."""
+        plans = [plan for plan in selected if self._wanted(plan)]
 
-    async def reward(self, plan: Plan) -> float:
-        """That of the reference solution. Raises OutsideError if it does not solve the task."""
+        async def work(left: Iterator[Plan]) -> None:
+            for plan in left:
+                with suppress(OutsideError):  # Its first trial tries again.
+                    verdict = _beforehand[plan.task.id, plan.task.digest] = await self._verdict(plan)
+                    if verdict.fault:
+                        say(f"No model will attempt {plan.task.id}: {verdict.fault.splitlines()[0]}")
+                    for doubt in verdict.doubts:
+                        say(f"In doubt: {doubt}")
+
+        async def prove_all() -> None:
+            left = iter(plans)
+            await asyncio.gather(*(work(left) for _ in range(min(concurrency, len(plans)))))
+
+        if unsolved := [plan.task.id for plan in plans if not plan.task.has_solution]:
+            say(f"With no reference solution, nothing shows that the tests of {listing(unsolved, 5)} can pass here.")
+        try:
+            if plans:
+                say(f"Proving {counted(len(plans), 'task')} before any model is called.")
+                asyncio.run(prove_all())
+            yield
+        finally:
+            _beforehand.clear()
+
+    async def doubts(self, plan: Plan) -> tuple[str, ...]:
+        """For a trial, which proves its task if none has yet. Raises OutsideError if the task fails its proof."""
+        if not self._wanted(plan):
+            return ()
         if (verdict := _beforehand.get((plan.task.id, plan.task.digest))) is None:
             if (key := (plan.task.id, asyncio.get_running_loop())) not in self._begun:
                 # It belongs to no trial, so its commands are in no trace.
-                self._begun[key] = asyncio.create_task(_verdict(plan), context=Context())
+                self._begun[key] = asyncio.create_task(self._verdict(plan), context=Context())
             try:
                 verdict = await asyncio.shield(self._begun[key])
             except OutsideError as error:
                 self._begun.pop(key, None)
                 raise OutsideError(error.source, str(error)) from None
-        if isinstance(verdict, str):
-            raise OutsideError("task", verdict)
-        return verdict
+        if verdict.fault:
+            raise OutsideError("task", verdict.fault)
+        return verdict.doubts
+
+    def _wanted(self, plan: Plan) -> bool:
+        solvable = plan.task.has_solution and (self._options.prove or plan.needs_proof)
+        return plan.task.has_tests and (solvable or self._tries_nothing)
+
+    async def _verdict(self, plan: Plan) -> Verdict:
+        """A fault of the sandbox is raised instead, since it may pass."""
+        task, pass_at = plan.task, self._options.pass_at
+        try:
+            best = ((await prove(plan)).reward or 0) if task.has_solution else 1
+        except OutsideError as error:
+            if error.source != "task":
+                raise
+            return Verdict(str(error))
+        if self._tries_nothing and await passes_untouched(plan, pass_at):
+            idle = f"the tests of {task.id} pass with no work done"
+            # With no solution to show that work is expected, leaving things alone may be the right answer.
+            return Verdict(f"{idle}. Mend them, or give --no-prove") if task.has_solution else Verdict(doubts=(idle,))
+        short = f"the reference solution of {task.id} itself scores only {best:g}"
+        return Verdict(doubts=(short,) if best < pass_at else ())

@@ -18,6 +18,7 @@ from trialkit.core.record import Record
 from trialkit.core.settings import Settings, flag
 from trialkit.core.values import digest
 from trialkit.models.providers import endpoint
+from trialkit.sandbox.spec import Python
 from trialkit.tasks.plan import Plan, plan_task
 from trialkit.tasks.task import Task
 
@@ -44,13 +45,14 @@ class BenchOptions(Record, kw_only=True):
     command_timeout: Annotated[float | None, flag("How", "Seconds for a command. [default: 60]")] = None
     max_output: Annotated[int | None, flag("How", "Characters shown of a command's output. [default: 16000]")] = None
     network: Annotated[bool, flag("How", "Give sandboxes the network: on bubblewrap, the host's own.")] = False
+    python: Annotated[Python | None, flag("How", "On bubblewrap, `current` brings this Python's packages.")] = None
 
     verifier: Annotated[Literal["separate", "shared"] | None, flag("Gate", "Where tests run, for every task.")] = None
-    prove: Annotated[bool, flag("Gate", "Run each task's reference solution first.")] = True
+    prove: Annotated[bool, flag("Gate", "First check that each task's solution passes, and that no work fails.")] = True
     pass_at: Annotated[float, flag("Gate", "The least reward that passes.", gt=0, le=1)] = 1.0
     judge: Annotated[str | None, flag("Gate", "A model that grades the tasks that have no tests.")] = None
 
-    output: Annotated[str | None, flag("Output", "A folder for the run's summary and a CSV of its trials.")] = None
+    output: Annotated[str | None, flag("Output", "A folder for the report, summary and CSV.", "--output", "-o")] = None
 
     def __post_init__(self) -> None:
         for name, least in {"max_steps": 1, "max_output": 1, "max_cost": 0, "timeout": 0, "command_timeout": 0}.items():
@@ -78,6 +80,12 @@ class Benchmark(Record):
     """Where the command was typed."""
     repeats: int | None = None
     sandboxes: str = ""
+    scripts: tuple[str, ...] = ()
+    """The files of agents that are commands."""
+
+    @property
+    def has_models(self) -> bool:
+        return any(variant.get("model") for variant in self.variants)
 
 
 def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> Benchmark:
@@ -95,12 +103,13 @@ def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> 
     specs = {str(spec) for plan in plans for spec in (plan.spec, *plan.graders) if spec}
     repeats = None if "repeats" in settings.given else _agreed([task.defaults.repeats for task in tasks], "repeats")
     entries = {plan.task.id: _entry(plan, options) for plan in plans}
-    return Benchmark(entries, variants, options, str(Path.cwd()), repeats, ", ".join(sorted(specs)))
+    scripts = tuple(sorted({program.script for program in programs if program.script}))
+    return Benchmark(entries, variants, options, str(Path.cwd()), repeats, ", ".join(sorted(specs)), scripts)
 
 
 def plan_for(task: Task, backend: str | None, options: BenchOptions, needs: dict[str, Any] | None = None) -> Plan:
     """`needs` are the sandbox options of the agent."""
-    own = {"network": True} if options.network else {}
+    own = {name: value for name in ("network", "python") if (value := getattr(options, name))}
     return plan_task(task, backend, verifier=options.verifier, options=own | (needs or {}))
 
 
@@ -114,7 +123,7 @@ def limits_for(options: BenchOptions, task: Task | None) -> ShellLimits:
 
 def conditions(benchmark: Benchmark) -> dict[str, Any]:
     """What can change a result and is in no task's digest, by the name of its flag, for comparisons to tell."""
-    found = {name: getattr(benchmark.options, name) for name in ("timeout", "verifier", "network", "judge")}
+    found = {name: getattr(benchmark.options, name) for name in ("timeout", "verifier", "network", "python", "judge")}
     flags = ("max_steps", "max_cost", "command_timeout", "max_output")
     for name, own in zip(flags, ShellLimits.__struct_fields__, strict=True):
         values = {getattr(entry.limits, own) for entry in benchmark.tasks.values()} - {None}

@@ -8,15 +8,16 @@ from trialkit.core.usage import Cost
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.views import TrialView
 from trialkit.models.caller import Caller
+from trialkit.project.mirror import mirrored
 from trialkit.tasks.attempt import Outcome, attempt
 from trialkit.tasks.find import find_tasks
-from trialkit.tasks.oracle import require_solved
 from trialkit.tasks.plan import Plan
+from trialkit.tasks.proofs import require_solved
 from trialkit.tasks.task import Task
 from trialkit.tracing.checks import check, metric
 from trialkit.tracing.outputs import record
 from trialkit.workflows.bench_agents import Contestant
-from trialkit.workflows.bench_proofs import Proofs, wants_proof
+from trialkit.workflows.bench_proofs import Proofs
 from trialkit.workflows.bench_spec import Benchmark, plan_for
 
 
@@ -28,11 +29,11 @@ class Bench:
         self._options = benchmark.options
         self._tasks: dict[str, Task] = {}
         self._plans: dict[tuple[str, str], Plan] = {}
-        self._proofs = Proofs()
+        self._proofs = Proofs(benchmark)
 
     def task(self, id: str) -> Task:
         if id not in self._tasks:
-            self._tasks[id] = find_tasks([self._benchmark.tasks[id].source])[0]
+            self._tasks[id] = find_tasks([mirrored(self._benchmark.tasks[id].source)])[0]
         return self._tasks[id]
 
     def _plan(self, id: str, needs: dict[str, Any]) -> Plan:
@@ -50,13 +51,13 @@ class Bench:
             caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
         try:
             task = self.task(id)
-            contestant = Contestant(task, agent, model, effort, entry.limits, Path(self._benchmark.folder))
+            contestant = Contestant(task, agent, model, effort, entry.limits, Path(mirrored(self._benchmark.folder)))
             plan = self._plan(id, contestant.needs)
         except UsageError as error:
             raise OutsideError("task", str(error)) from None
         if task.digest != digest:
             raise OutsideError("task", f"{id} has changed since the run began")
-        notes = [] if agent == "oracle" else await caller.wait(self._proven(self._plan(id, {})))
+        doubts = () if agent == "oracle" else await caller.wait(self._proofs.doubts(self._plan(id, {})))
         keep = None if settings.keep_sandboxes == "none" else Path(caller.running.folder, "sandboxes", trial.id)
         try:
             outcome = await attempt(
@@ -76,15 +77,7 @@ class Bench:
             _note_figures(contestant, trial)
         if contestant.oracle:
             require_solved(plan, outcome, contestant.oracle)
-        return _concluded(outcome, contestant, notes)
-
-    async def _proven(self, plan: Plan) -> list[str]:
-        """Raises OutsideError for a task that its own solution cannot solve. Gives what is left in doubt."""
-        if not wants_proof(plan, self._options.prove):
-            return []
-        reward = await self._proofs.reward(plan)
-        short = f"the reference solution of {plan.task.id} itself scores only {reward:g}"
-        return [short] if reward < self._options.pass_at else []
+        return _concluded(outcome, contestant, doubts)
 
 
 def _note_figures(contestant: Contestant, trial: TrialView) -> None:
@@ -103,7 +96,7 @@ def _note_figures(contestant: Contestant, trial: TrialView) -> None:
         record("cost", str(trial.cost if answered else Cost()))
 
 
-def _concluded(outcome: Outcome, contestant: Contestant, notes: list[str]) -> dict[str, Any]:
+def _concluded(outcome: Outcome, contestant: Contestant, doubts: tuple[str, ...]) -> dict[str, Any]:
     record("sandbox", outcome.sandbox)
     for name, value in (outcome.rewards or {}).items():
         if name != "reward":
@@ -117,6 +110,7 @@ def _concluded(outcome: Outcome, contestant: Contestant, notes: list[str]) -> di
         "summary": contestant.summary,
         "verifier": "\n".join(filter(None, (step.log for step in outcome.steps))),
         "tampered": outcome.tampered,
-        "notes": [*outcome.notes, *notes],
+        "notes": outcome.notes,
+        "doubts": doubts,
     }
     return output if outcome.rewards else output | {"diff": outcome.diff}

@@ -1,4 +1,6 @@
-"""The reference solution as an agent, and the proof of a task that it gives."""
+"""What proves a task: its reference solution passes, and an untouched workspace does not."""
+
+import asyncio
 
 from trialkit.core.errors import OutsideError
 from trialkit.core.text import clip_middle
@@ -32,6 +34,15 @@ async def prove(plan: Plan) -> Outcome:
     outcome = await attempt(plan, oracle := Oracle(plan.task))
     require_solved(plan, outcome, oracle)
     return outcome
+
+
+async def passes_untouched(plan: Plan, pass_at: float) -> bool:
+    try:
+        return (await attempt(plan, lambda *_: asyncio.sleep(0))).reaches(pass_at)
+    except OutsideError as error:
+        if error.source != "task":
+            raise
+        return False  # Many tests write no reward when the work is missing.
 
 
 def require_solved(plan: Plan, outcome: Outcome, oracle: Oracle) -> None:
