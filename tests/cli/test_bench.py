@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 from support.benchmarks import MODEL, SOLVE, SUBMIT, bash, bench, greeting, solver
 from support.programs import EDITS
 from support.programs import programs as programs

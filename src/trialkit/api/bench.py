@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -12,7 +11,6 @@ from trialkit.api.run import Request, planned
 from trialkit.api.stored import opened_run
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
-from trialkit.core.runs import Selection
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
@@ -28,25 +26,27 @@ from trialkit.workflows.project import open_project
 Say = Callable[[str], None]
 
 
-class BenchRequest(Record, kw_only=True):
+class BenchRequest(Record):
     tasks: tuple[str, ...]
     options: BenchOptions
-    selection: Selection = Selection()
-    flags: dict[str, Any] = {}
-    """Settings that outrank all others."""
-    config: str | None = None
-    project: str = ""
-    earlier: str | None = None
-    """The run to resume or, if no tasks are given, whose failures to run again."""
-    resumed: bool = False
+    run: Request
     base: str | None = None
     dry: bool = False
+
+    @property
+    def resumed(self) -> str | None:
+        return self.run.resume or ("last" if self.run.retry_errors else None)
+
+    @property
+    def earlier(self) -> str | None:
+        """The run to resume or, if no tasks are given, whose failures to run again."""
+        return self.resumed or (None if self.tasks else self.run.selection.failed)
 
 
 @contextmanager
 def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]:
     """The file to run, its tasks proved. Afterwards the run is copied to the output folders."""
-    config = find_config(request.config)
+    config = find_config(request.run.config)
     benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
     if request.dry:
         with TemporaryDirectory() as folder:
@@ -76,8 +76,7 @@ def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]
 @contextmanager
 def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterator[tuple[list[Plan], int]]:
     """The selected tasks and how many may run at once, with the project's environment in force."""
-    selection = replace(request.selection, paths=[str(file)])
-    run = Request(selection=selection, flags=request.flags, config=request.config, project=request.project)
+    run = replace(request.run, selection=replace(request.run.selection, paths=[str(file)]))
     with planned(run) as (project, _, evals):
         entries = [benchmark.tasks[case.id] for each in evals for case in each.cases if case.id in benchmark.tasks]
         plans = [plan_for(find_tasks([entry.source])[0], entry.backend, benchmark.options) for entry in entries]
@@ -87,17 +86,17 @@ def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterat
 def _settled(request: BenchRequest, config: Config) -> Benchmark:
     if not request.tasks:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
-    if config.projects and not request.project:
+    if config.projects and not request.run.project:
         raise UsageError(f"the config has the projects {listing(config.projects)}: name one with --project")
     if request.base and commit_named(top_level(config.root.resolve()), request.base):
         raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
-    with open_project(config, request.project, request.flags) as project:
+    with open_project(config, request.run.project, request.run.flags) as project:
         return settle(find_tasks(request.tasks), request.options, project.settings)
 
 
 def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
     """The first command may be typed again, or any part of it, but nothing may differ."""
-    with opened_run(request.earlier or "last", request.config) as (_, run):
+    with opened_run(request.earlier or "last", request.run.config) as (_, run):
         file = config.root / run.evals[0].file
     if file.parent != config.store / "benchmarks" or not file.is_file():
         raise UsageError(f"run {run.id} is not a benchmark that was started in this store")

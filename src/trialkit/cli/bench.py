@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
+from trialkit.api.run import Request
 from trialkit.cli.flags import flags_of, given
 from trialkit.cli.run import run
 from trialkit.cli.terminal import console, text
@@ -28,19 +29,15 @@ def bench(
     flags = {name: value for name, value in flags.items() if name not in BenchOptions.__struct_fields__}
     if len(projects := flags.get("project") or [""]) > 1:
         raise UsageError("a benchmark runs with the settings of one project: give --project once")
-    resumed = flags.get("resume") or ("last" if flags.get("retry_errors") else None)
-    request = BenchRequest(
-        tasks=tasks,
-        options=options,
+    asked = Request(
         selection=decode_options(given(Selection, flags), Selection),
         flags=given(Settings, flags),
         config=flags.get("config"),
         project=projects[0],
-        earlier=resumed or (None if tasks else flags.get("failed")),
-        resumed=bool(resumed),
-        base=flags.get("base"),
-        dry=bool(flags.get("dry_run")),
+        resume=flags.get("resume"),
+        retry_errors=bool(flags.get("retry_errors")),
     )
+    request = BenchRequest(tasks, options, asked, flags.get("base"), bool(flags.get("dry_run")))
     flags["timeout"] = "0"  # The runner's own limit would cut grading short.
 
     def say(line: str) -> None:
