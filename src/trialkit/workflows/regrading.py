@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from trialkit.analysis.manual import without_overrides
 from trialkit.core.trials import Job, Result
 from trialkit.runner.executor import Executor, Outcome, Stage
+from trialkit.runner.host import LocalHost
 from trialkit.runner.links import ProcessLink
 from trialkit.runner.pool import Pool
-from trialkit.tracing.host import Host
 from trialkit.workflows.baselines import Baseline
 from trialkit.workflows.rescoring import reused
 from trialkit.workflows.session import Session
 
 
 class Regrading:
-    def __init__(self, baseline: Baseline, session: Session, host: Host, head: Executor) -> None:
+    def __init__(self, baseline: Baseline, session: Session, host: LocalHost, head: Executor) -> None:
         """`session` and `head` are the session and the executor of head's side."""
         self._baseline = baseline
         self._store = session.store
