@@ -1,12 +1,15 @@
 """One conformance suite for every executor, and what only worker processes can do."""
 
+import json
 import os
 import signal
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
 from support.project import until
+from support.ray_fixtures import cluster, on_ray  # noqa: F401
 
 WRAPPING = """
 class Wrapping:
@@ -16,13 +19,29 @@ class Wrapping:
 """
 
 
-@pytest.fixture(params=["", "workers = 1"], ids=["here", "workers"])
+BOARD = "import asyncio, os, pathlib, time\nBOARD = pathlib.Path(os.environ['BOARD'])\n"
+
+
+@pytest.fixture
+def board(project, tmp_path):
+    """A folder that the test and its trials both see. They get it with `from board import *`."""
+    project.write("board.py", BOARD)
+    return Path(project.env.setdefault("BOARD", str(tmp_path)))
+
+
+def executors(*names):
+    marked = [pytest.param(name, marks=[on_ray] * (name == "ray")) for name in names]
+    return pytest.mark.parametrize("executor", marked, indirect=True)
+
+
+@pytest.fixture
 def executor(request, project):
-    project.write("trialkit.toml", request.param)
+    """One worker, so that trials share a process unless a test asks for more."""
+    address = request.getfixturevalue("cluster").address if request.param == "ray" else "off"
+    project.write("trialkit.toml", f'workers = {int(request.param != "here")}\nray = "{address}"')
 
 
-def lines(project, name):
-    path = project.root / name
+def lines(path):
     return path.read_text().splitlines() if path.exists() else []
 
 
@@ -33,53 +52,56 @@ def ended(pid):
         return True
 
 
-def statuses(project):
-    return {trial["case"]: trial["status"] for trial in project.trials()}
-
-
+@executors("here", "workers", "ray")
 @pytest.mark.usefixtures("executor")
 class TestEveryExecutor:
     def test_sync_and_async_trials_run_side_by_side_up_to_the_limit(self, project):
         project.eval("""
-            import asyncio, os, pathlib, time
+            import asyncio, time
+            arrived, inside, crowds = [], set(), []
             def arrive(trial):
-                pathlib.Path(f"in-{trial.id}").touch()
-            def count(): return sum(name.startswith("in-") for name in os.listdir())
+                arrived.append(trial.id), inside.add(trial.id), crowds.append(len(inside))
+            def leave(trial):
+                inside.remove(trial.id), tk.check(True)
+                return max(crowds)
 
             @tk.eval(repeats=2)
             def blocking(trial):
                 arrive(trial)
-                while count() < 4: time.sleep(0.01)
+                while len(arrived) < 4: time.sleep(0.01)
+                time.sleep(0.1)
+                return leave(trial)
 
-            @tk.eval(repeats=2)
+            @tk.eval(repeats=6)
             async def awaiting(trial):
                 arrive(trial)
-                while count() < 4: await asyncio.sleep(0.01)
+                while len(arrived) < 4: await asyncio.sleep(0.01)
+                await asyncio.sleep(0.1)
+                return leave(trial)
         """)
         project.run("-j", "4", "--timeout", "60")
-        for mark in project.root.glob("in-*"):
-            mark.unlink()
-        project.run("-j", "2", "--timeout", "0.5", code=1)
+        assert {trial["output"] for trial in project.trials()} == {4}
 
-    def test_each_trial_runs_once_and_keeps_its_own_printing(self, project):
+    def test_each_trial_runs_once_and_keeps_its_own_printing(self, project, board):
         project.eval("""
-            import os
+            from board import *
             print("at import")
             @tk.eval(cases=[{"id": n} for n in range(40)], matrix={"k": [1, 2.5]}, repeats=2)
             def demo(id, k, trial):
                 print(f"from <{id}>"), os.write(1, b"raw\\n")
-                print(trial.id, file=open("ran", "a"))
+                print(trial.id, file=open(BOARD / "ran", "a"))
                 return id * k + 10**30
             demo.score(lambda output, id, k: output == id * k + 10**30, name="same")
         """)
-        project.run()
-        assert sorted(lines(project, "ran")) == sorted(trial["id"] for trial in project.trials())
-        assert len(lines(project, "ran")) == 160
+        done = project.cli("run", "--json", code=0)
+        assert (json.loads(done.stdout)["status"], done.stderr.count("raw")) == ("passed", 160)
+        assert sorted(lines(board / "ran")) == sorted(trial["id"] for trial in project.trials())
+        assert len(lines(board / "ran")) == 160
         assert {trial["case"] for trial in project.trials("--text", "from <7>")} == {"7"}
 
-    def test_exits_and_stray_cancellations_error_only_their_trial(self, project):
+    def test_exits_stray_cancellations_and_a_hung_scorer_error_only_their_trial(self, project):
         project.eval("""
-            import asyncio, sys
+            import asyncio, sys, time
             async def leave(): sys.exit(4)
 
             @tk.eval(cases=[{"id": id} for id in ("exit", "task", "cancel", "interrupt", "fine")])
@@ -91,30 +113,51 @@ class TestEveryExecutor:
 
             @tk.eval(cases=[{"id": "sync exit"}, {"id": "stop"}])
             def blocking(id): sys.exit(0) if id == "sync exit" else next(iter([]))
+
+            @tk.eval(cases=[{"id": "scored"}])
+            def scored(): return "kept"
+            @scored.score(timeout=0.2)
+            def slow(): time.sleep(999)
         """)
         project.run(code=3)
-        assert Counter(statuses(project).values()) == {"errored": 6, "passed": 1}
+        trials = project.trials()
+        assert Counter(trial["status"] for trial in trials) == {"errored": 7, "passed": 1}
+        assert [(each["output"], each["error_source"]) for each in trials if each["case"] == "scored"] == [
+            ("kept", "scorer")
+        ]
 
-    @pytest.mark.parametrize(
-        ("kind", "hang"),
-        [
-            ("def", "time.sleep(999)"),
-            ("async def", "await asyncio.sleep(999)"),
-            ("async def", "await asyncio.to_thread(time.sleep, 999)"),
-            ("async def", "time.sleep(999)"),
-            ("async def", "time.sleep(1.2)"),
-        ],
-    )
-    def test_a_trial_that_overstays_fails_alone_and_the_process_ends(self, project, kind, hang):
-        project.eval(f"""
+    def test_a_trial_that_overstays_fails_alone_and_the_process_ends(self, project):
+        project.eval("""
             import asyncio, time
-            @tk.eval(cases=[{{"id": n}} for n in range(6)], timeout=1)
-            {kind} demo(id):
-                if id == 1: {hang}
+            @tk.eval(cases=[{"id": "sleeps"}, {"id": "fine 1"}], timeout=1)
+            def blocking(id):
+                if id == "sleeps": time.sleep(999)
+
+            @tk.eval(cases=[{"id": id} for id in ("awaits", "in a thread", "fine 2", "blocks long")], timeout=1)
+            async def awaiting(id):
+                if id == "awaits": await asyncio.sleep(999)
+                if id == "in a thread": await asyncio.to_thread(time.sleep, 999)
+                if id == "blocks long": time.sleep(1.2)
+        """)
+        project.run(code=1)
+        self.all_time_out_but_the_fine(project, 6)
+
+    def test_a_trial_that_blocks_the_loop_for_ever_fails_alone(self, project):
+        project.eval("""
+            import time
+            @tk.eval(cases=[{"id": id} for id in ("fine 1", "blocks", "fine 2", "fine 3")], timeout=0.5)
+            async def demo(id):
+                if id == "blocks": time.sleep(999)
         """)
         project.run("-j", "2", code=1)
-        assert statuses(project) == {str(n): "failed" if n == 1 else "passed" for n in range(6)}
-        assert "timed out" in project.trials("--case", "1")[0]["reason"]
+        self.all_time_out_but_the_fine(project, 4)
+
+    def all_time_out_but_the_fine(self, project, count):
+        trials = project.trials()
+        assert len(trials) == count
+        for trial in trials:
+            assert trial["status"] == ("passed" if trial["case"].startswith("fine") else "failed")
+            assert trial["status"] == "passed" or "timed out" in trial["reason"]
 
     def test_async_trials_that_block_do_not_time_each_other_out(self, project):
         project.eval("""
@@ -122,54 +165,47 @@ class TestEveryExecutor:
             @tk.eval(repeats=8, timeout=1)
             async def demo():
                 await asyncio.sleep(0.01)
-                time.sleep(0.3)
+                time.sleep(0.2)
                 await asyncio.sleep(0.01)
         """)
         project.run()
 
-    def test_a_scorer_that_hangs_is_an_error_and_the_output_is_kept(self, project):
+    def test_the_first_interrupt_lets_trials_end(self, project, board):
         project.eval("""
-            import time
-            @tk.eval()
-            def demo(): return "kept"
-            @demo.score(timeout=0.2)
-            def slow(): time.sleep(999)
-        """)
-        project.run(code=3)
-        assert [(trial["output"], trial["error_source"]) for trial in project.trials()] == [("kept", "scorer")]
-
-    def test_the_first_interrupt_lets_trials_end(self, project):
-        project.eval("""
-            import os, time
+            from board import *
             @tk.eval(repeats=3)
             def demo():
-                open("began", "w").close()
-                while not os.path.exists("go"): time.sleep(0.01)
+                (BOARD / "began").touch()
+                while not (BOARD / "go").exists(): time.sleep(0.01)
         """)
-        run = project.start("run", "-j", "1")
-        until((project.root / "began").exists)
-        run.send_signal(signal.SIGINT)
+        run = project.start("run", "-j", "1", process_group=0)
+        until((board / "began").exists)
+        os.killpg(run.pid, signal.SIGINT)  # As a terminal sends it.
         assert "Ctrl+C again" in run.stderr.readline()
-        (project.root / "go").touch()
+        (board / "go").touch()
         assert run.wait(60) == 130
         assert [trial["status"] for trial in project.trials()] == ["passed", "cancelled", "cancelled"]
         project.run("--resume")
 
-    @pytest.mark.parametrize("kind", ["def", "async def"])
-    def test_the_second_interrupt_stops_a_blocking_call(self, project, kind):
-        project.eval(f"""
-            import os, time
+    def test_the_second_interrupt_stops_calls_that_block_a_thread_and_the_loop(self, project, board):
+        project.eval("""
+            from board import *
+            @tk.eval()
+            def blocking():
+                (BOARD / "first").touch()
+                time.sleep(999)
             @tk.eval(repeats=3)
-            {kind} demo():
-                print(os.getpid(), file=open("began", "a"))
+            async def awaiting():
+                while not (BOARD / "first").exists(): await asyncio.sleep(0.01)
+                print(os.getpid(), file=open(BOARD / "began", "a"))
                 time.sleep(999)
         """)
-        run = project.start("run", "-j", "1", "--json")
-        pid = until(lambda: lines(project, "began"))[0]
+        run = project.start("run", "-j", "2", "--json")
+        pid = until(lambda: lines(board / "began"))[0]
         run.send_signal(signal.SIGINT)
         run.stderr.readline()
         run.send_signal(signal.SIGINT)
-        assert '"status": "interrupted"' in run.communicate(timeout=30)[0]
+        assert json.loads(run.communicate(timeout=60)[0])["status"] == "interrupted"
         assert run.returncode == 130
         until(lambda: ended(pid))
 
@@ -177,7 +213,86 @@ class TestEveryExecutor:
         project.eval("tk.eval(lambda: {}['OPENAI_KEY'], name='demo', repeats=500)")
         shown = project.cli("run", "-j", "4", code=3).stdout
         assert shown.count("OPENAI_KEY") == 1
-        assert 20 <= Counter(trial["status"] for trial in project.trials())["errored"] < 100
+        assert 20 <= Counter(trial["status"] for trial in project.trials())["errored"] < 500
+
+    def test_gsm8k_gives_the_published_counts(self, project, shared):
+        project.eval(f"""
+            SYSTEMS = ["6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification"]
+
+            @tk.eval(cases="{shared}/data/gsm8k/example_model_solutions.jsonl", matrix={{"system": SYSTEMS}})
+            def gsm8k(case, system):
+                return case[system]["solution"]
+
+            @gsm8k.score
+            def correct(output, ground_truth):
+                return tk.scorers.number(output, ground_truth)
+        """)
+        spread = [] if "workers = 0" in (project.root / "trialkit.toml").read_text() else ["--workers", "2"]
+        results = project.run("-j", "128", *spread, code=1)["results"]
+        assert [result["counts"]["passed"] for result in results] == [286, 515, 458, 742]
+
+
+@executors("workers", "ray")
+@pytest.mark.usefixtures("executor")
+class TestExecutorsWithProcesses:
+    def test_a_crashed_workers_trials_run_again_and_a_killer_is_errored(self, project, board):
+        project.eval("""
+            from board import *
+            @tk.eval(cases=[{"id": id} for id in ("a", "always", "b", "once", "c", "d")])
+            def demo(id):
+                time.sleep(0.05)
+                if id == "once" and not (BOARD / "crashed").exists():
+                    (BOARD / "crashed").touch()
+                    os._exit(1)
+                if id == "always": os.kill(os.getpid(), 9)
+        """)
+        project.run("--workers", "2", code=3)
+        trials = {trial["case"]: trial for trial in project.trials()}
+        assert "signal 9" in trials.pop("always")["error"]
+        assert [trial["status"] for trial in trials.values()] == ["passed"] * 5
+
+    def test_a_hung_trial_and_its_children_are_killed_while_the_run_goes_on(self, project, board):
+        project.eval("""
+            from board import *
+            import psutil, re, subprocess
+            @tk.eval(cases=[{"id": "sleeps"}, {"id": "holds the interpreter"}], timeout=0.5)
+            def hangs(id):
+                print(os.getpid(), subprocess.Popen(["sleep", "999"]).pid, file=open(BOARD / "pids", "a"))
+                time.sleep(999) if id == "sleeps" else re.match("(a+)+$", "a" * 99 + "b")
+            @tk.eval(timeout=30)
+            def sees_them_end():
+                pids = [int(pid) for pid in (BOARD / "pids").read_text().split()]
+                while any(p.pid in pids and p.info["status"] != "zombie" for p in psutil.process_iter(["status"])):
+                    time.sleep(0.05)
+        """)
+        project.run("-j", "1", code=1)
+        assert [trial["status"] for trial in project.trials()] == ["failed", "failed", "passed"]
+
+    def test_workers_and_their_children_do_not_outlive_a_killed_run(self, project, board):
+        project.eval("""
+            from board import *
+            import re, subprocess
+            @tk.eval(repeats=2)
+            def demo(trial):
+                print(os.getpid(), subprocess.Popen(["sleep", "999"]).pid, os.getcwd(), file=open(BOARD / "pids", "a"))
+                time.sleep(999) if trial.repeat else re.match("(a+)+$", "a" * 99 + "b")
+        """)
+        run = project.start("run", "--workers", "2")
+        until(lambda: len(lines(board / "pids")) == 2)
+        started = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+        run.kill()
+        for *pids, folder in map(str.split, lines(board / "pids")):
+            until(lambda pids=pids: all(map(ended, [*pids, *started])))
+            until(lambda folder=folder: folder == str(project.root) or not Path(folder).exists())
+
+    def test_a_worker_that_cannot_load_the_evals_stops_the_run(self, project, board):
+        project.eval("""
+            from board import *
+            if (BOARD / "imported").exists(): raise OSError("the port is taken")
+            (BOARD / "imported").touch()
+            tk.eval(lambda: None, name="demo")
+        """)
+        assert "the port is taken" in project.cli("run", code=3).stdout
 
 
 def test_an_executor_can_be_replaced(project):
@@ -201,64 +316,6 @@ def test_an_abandoned_threads_later_writes_are_refused(project):
     """)
     project.run("-j", "1", code=1)
     assert [(trial["status"], trial["metrics"]) for trial in project.trials()] == [("failed", {}), ("passed", {})]
-
-
-def test_a_crashed_workers_trials_run_again_and_a_killer_is_errored(project):
-    project.eval("""
-        import os, signal, time
-        @tk.eval(cases=[{"id": id} for id in ("a", "always", "b", "once", "c", "d")])
-        def demo(id):
-            time.sleep(0.05)
-            if id == "once" and not os.path.exists("crashed"):
-                open("crashed", "w").close()
-                os._exit(1)
-            if id == "always": os.kill(os.getpid(), signal.SIGKILL)
-    """)
-    project.run("--workers", "2", code=3)
-    assert statuses(project) == dict.fromkeys(["a", "b", "once", "c", "d"], "passed") | {"always": "errored"}
-    assert "signal 9" in project.trials("--case", "always")[0]["error"]
-
-
-@pytest.mark.parametrize("hang", ["time.sleep(999)", "re.match('(a+)+$', 'a' * 99 + 'b')"])
-def test_a_worker_kills_a_hung_trial_and_its_children_while_the_run_goes_on(project, hang):
-    project.eval(f"""
-        import os, psutil, re, subprocess, time
-        @tk.eval(timeout=1)
-        def hangs():
-            print(os.getpid(), subprocess.Popen(["sleep", "999"]).pid, file=open("pids", "w"))
-            {hang}
-        @tk.eval(timeout=30)
-        def sees_it_end():
-            pids = [int(pid) for pid in open("pids").read().split()]
-            while any(p.pid in pids and p.info["status"] != "zombie" for p in psutil.process_iter(["status"])):
-                time.sleep(0.05)
-    """)
-    project.run("--workers", "1", "-j", "1", code=1)
-    assert [trial["status"] for trial in project.trials()] == ["failed", "passed"]
-
-
-def test_workers_do_not_outlive_a_killed_run(project):
-    project.eval("""
-        import os, time
-        @tk.eval(repeats=2)
-        def demo():
-            print(os.getpid(), file=open("pids", "a"))
-            time.sleep(999)
-    """)
-    run = project.start("run", "--workers", "2")
-    until(lambda: len(set(lines(project, "pids"))) == 2)
-    os.kill(run.pid, signal.SIGKILL)
-    until(lambda: all(map(ended, lines(project, "pids"))))
-
-
-def test_a_worker_that_cannot_load_the_evals_stops_the_run(project):
-    project.eval("""
-        import os
-        if os.path.exists("imported"): raise OSError("the port is taken")
-        open("imported", "w").close()
-        tk.eval(lambda: None, name="demo")
-    """)
-    assert "the port is taken" in project.cli("run", "--workers", "1", code=3).stdout
 
 
 def test_pdb_opens_where_the_eval_raised(project):

@@ -77,6 +77,7 @@ class Network:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # Short, for the sake of its sockets' paths.
         self.env = {"RAY_TMPDIR": str(self.folder), "RAY_AUTH_TOKEN": os.urandom(16).hex()}
+        self.env["RAY_worker_niceness"] = "0"  # At Ray's 15, workers starve on a busy machine.
         self._kept = [Kept(_UNSHARE).ready()]
         self.prefix = ["nsenter", f"--target={self._kept[0].pid}", *_ENTER]
 
@@ -109,7 +110,9 @@ class Cluster(Network):
         """A folder that tests and trials both see."""
         self.board.mkdir()
         try:
-            self.head = self._start("--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0")
+            self.head = self._start(
+                "--head", "--port=6379", "--include-dashboard=false", "--no-monitor", "--num-cpus=0"
+            )
             self.nodes = []
             for _ in range(nodes):  # Nodes that start together choose the same names for their sockets.
                 self.add_node()
@@ -133,6 +136,7 @@ class Cluster(Network):
         first = 10_000 + number * 200  # Each node hands out ports as if it were alone.
         flags += (f"--min-worker-port={first}", f"--max-worker-port={first + 199}", "--dashboard-agent-listen-port=0")
         flags += (f"--node-ip-address=127.0.0.{number}", "--object-store-memory=200000000", "--disable-usage-stats")
+        flags += ("--include-log-monitor=false",)
         own = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home), "NODE": home.name, "LANG": "C.UTF-8"}
         self._kept.append(kept := Kept(prefix, [_BIN / "ray", "start", *flags], env=own | self.env | env, cwd=home))
         kept.name, kept.home = home.name, home

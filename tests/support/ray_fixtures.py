@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-
 from support.ray_cluster import Cluster, lacking
 
 on_ray = pytest.mark.xdist_group("ray")

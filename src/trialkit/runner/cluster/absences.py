@@ -17,7 +17,7 @@ _NAMES = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'":,]*[./][^\s'":,]*\w)""")
 def absence(error: str, setup: Setup, packed: Packed) -> str | None:
     """What is missing there, and the remedy. Nothing, if the same error would have been raised here."""
     if module := _MODULE.search(error):
-        return _of_module(module[1], setup, packed)
+        return None if module[1].partition(".")[0] == "trialkit" else _of_module(module[1], setup, packed)
     root, travelled = packed.root, packed.paths
     lines = [line for line in error.splitlines() if _MISSING.search(line)]
     for name in (max(found) for line in lines for found in _NAMES.findall(line)):
@@ -39,7 +39,7 @@ def _of_module(name: str, setup: Setup, packed: Packed) -> str | None:
         if not (spec := PathFinder.find_spec(part, places)):
             return None
         places = list(spec.submodule_search_locations or ())
-    path = Path(places[0] if places else spec.origin or "")
+        path = Path(places[0] if places else spec.origin or "")
     if path in packed.paths:
         return None
     if path.is_relative_to(root) and not any(part.endswith("-packages") for part in path.parts):

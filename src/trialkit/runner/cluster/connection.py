@@ -25,7 +25,7 @@ from trialkit.runner.cluster.variables import of_the_machine
 from trialkit.runner.executor import Setup
 
 _JOIN_WITHIN = {"auto": 90, "local": 90}
-_OTHERS_WITHIN = 30
+_OTHERS_WITHIN = 45
 _LEAVE_WITHIN = 15
 
 

@@ -29,7 +29,7 @@ def needs_of(evals: Iterable[Wired]) -> Needs:
         if options := wired.sandbox and wired.sandbox.options:
             files = options.files
             named = [each for each in files.values() if isinstance(each, PurePath)] if isinstance(files, dict) else []
-            named += [files] if isinstance(files, str | PurePath) else []
+            named += [PurePath(files)] if isinstance(files, str | PurePath) else []
             needs |= {_absolute(wired.eval.folder / each): PRIVATE for each in named}
         needs |= {_absolute(path): exclude for path, exclude in wired.eval.needs.items()}
     return needs
@@ -69,10 +69,11 @@ def travelling(setup: Setup, root: Path, code: Iterable[Path], needs: Needs) -> 
     """
     settings = setup.settings
     kept_back = {path for each in settings.ray_files if each.startswith("!") for path in _matches(root, each[1:])}
-    kept_back |= {_absolute(root / each) for each in (setup.store, settings.cache_dir, *settings.env_files) if each}
+    kept_back.add(Path(setup.store))
+    unless_named = {_absolute(root / each) for each in (settings.cache_dir, *settings.env_files) if each}
     found: dict[Path, bool] = {}
     for top in {root, *(each for each in code if not each.is_relative_to(root))}:
-        found |= dict.fromkeys(_walk(top, kept_back, matcher(PRIVATE), by_git=True), False)
+        found |= dict.fromkeys(_walk(top, kept_back | unless_named, matcher(PRIVATE), by_git=True), False)
     for pattern in (each for each in settings.ray_files if not each.startswith("!")):
         if not (named := _matches(root, pattern)):
             raise UsageError(f'ray_files has "{pattern}", which matches nothing in {root}')

@@ -24,6 +24,7 @@ from trialkit.runner.mailbox import Mailbox
 SILENCE = 30.0  # Seconds after which a node is given up. It has four times as long for its first answer.
 NO_NODE = 20.0  # Seconds for which a run waits for a node, when it has lost them all.
 _TOUCH_EVERY = 0.2
+_MISSES = 3
 
 
 class Trialkit:
@@ -158,8 +159,8 @@ def _nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call]
 
 
-def _join(address: str) -> int:
-    """Gives the number of CPUs."""
+def _join(address: str) -> tuple[str, int]:
+    """Gives the head's address, and the number of CPUs."""
     if address == "auto":
         named = os.environ.get("RAY_ADDRESS", "auto") not in ("", "auto")
         address = get_ray_address_from_environment(None, None) or "local"  # type: ignore[arg-type]
@@ -176,7 +177,7 @@ def _join(address: str) -> int:
         raise UsageError(f"Ray cannot be used at {address}: {error}{hint}") from None
     if not (cpus := sum(node["Resources"]["CPU"] for node in _nodes())):
         raise UsageError(f"the Ray cluster at {address} has no node with a CPU. Start one.")
-    return max(1, int(cpus))
+    return ray.get_runtime_context().gcs_address if address == "local" else address, max(1, int(cpus))
 
 
 def _unreachable(address: str) -> str:
@@ -191,7 +192,15 @@ def _unreachable(address: str) -> str:
     return ""
 
 
-async def _serve(incoming: IO[bytes], say: Callable[[list[Frame]], None]) -> None:
+async def _until_gone(head: str) -> None:
+    """Without its head, Ray neither answers a call nor fails it for a minute."""
+    misses = 0
+    while misses < _MISSES:
+        await asyncio.sleep(1)
+        misses = misses + 1 if await asyncio.to_thread(_unreachable, head) else 0
+
+
+async def _serve(incoming: IO[bytes], say: Callable[[list[Frame]], None], head: str) -> None:
     driver = Driver(say)
     inbox = Mailbox(driver.take)
 
@@ -199,7 +208,10 @@ async def _serve(incoming: IO[bytes], say: Callable[[list[Frame]], None]) -> Non
         for frame in frames.read(incoming):
             inbox.put(frame)
 
-    await asyncio.to_thread(listen)
+    gone = asyncio.create_task(_until_gone(head))
+    await asyncio.wait([gone, asyncio.create_task(asyncio.to_thread(listen))], return_when=asyncio.FIRST_COMPLETED)
+    if gone.done():
+        os._exit(1)  # Nodes end soon after their head, and take their workers along.
     await driver.close()
 
 
@@ -214,8 +226,9 @@ def main() -> None:
             frames.write(outgoing, said)
 
     try:
-        say([("ready", _join(sys.argv[1]), b"")])
-        asyncio.new_event_loop().run_until_complete(_serve(incoming, say))
+        head, cpus = _join(sys.argv[1])
+        say([("ready", cpus, b"")])
+        asyncio.new_event_loop().run_until_complete(_serve(incoming, say, head))
     except UsageError as error:
         say([("broken", 0, str(error).encode())])
     deadline = threading.Timer(10, os._exit, [1])

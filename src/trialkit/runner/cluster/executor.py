@@ -47,7 +47,8 @@ class OnCluster:
             return Outcome(Result(job.blank()), halted=self._refusal, refused=True)
         outcome = await self._pool.run(job)
         trial, grades = outcome.result.trial, outcome.result.grades
-        errors = filter(None, [outcome.halted, trial.error, *(grade.error for grade in grades)])
+        stored = job.earlier and not job.again
+        errors = filter(None, [outcome.halted, None if stored else trial.error, *(grade.error for grade in grades)])
         if why := next(filter(None, (absence(str(error), self._setup, self._packed) for error in errors)), None):
             cancelled = Result(msgspec.structs.replace(trial, ended="cancelled"))
             return Outcome(cancelled, outcome.blobs, why, refused=True)
