@@ -140,7 +140,7 @@ def test_outputs_are_shown_as_they_were_declared(reader):
     assert "Confidence took rating chart aside ok" in reader.text(table)
     assert "25.6% 2 min 05 s ★★★★☆ shown-once" in reader.text(table)
     assert (reader.html(table).count("text-align:right"), reader.html(table).count("<img")) == (9, 8)
-    assert "Confidence 25.6% took 2 min 05 s rating ★★★★☆ chart chart aside shown-once" in reader.text(first)
+    assert "Confidence 25.6% took 2 min 05 s rating ★★★★☆ chart aside shown-once" in reader.text(first)
     assert re.findall("kept-back|blank", reader.text(table) + reader.text(second)) == []
 
 

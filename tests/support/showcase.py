@@ -6,6 +6,7 @@ from support.provider import Say
 
 HOSTILE = '<script>window.ran = 1</script><img src=x onerror="window.ran = 1"><think>\x1b[2J'
 PAGE = "<svg xmlns='http://www.w3.org/2000/svg' onload='window.ran=1' width='9' height='9'><script>ran=1</script></svg>"
+PIXEL = "474946383961010001008000004a7bd0ffffff2c00000000010001000002024401003b"
 TOPICS = ["refunds", "delivery", "invoices", "passwords", "returns", "warranty"]
 
 CONFIG = """
@@ -66,6 +67,7 @@ def concierge(message):
 
 @tk.eval()
 async def booking():
+    tk.record("plan", bytes.fromhex("{PIXEL}"), format="image")
     return await tk.converse(tk.agent(concierge, version="2"), user=["A table for two, please.", "At eight."])
 booking.score(lambda output: tk.scorers.tool_called(output, "book_table"), name="booked")
 booking.manual("helpful", "Would you come back?", kind="stars")

@@ -89,6 +89,7 @@ def test_a_reviewer_sees_what_got_worse_reads_why_and_grades_twenty_by_keyboard(
 def test_stars_settle_a_trial_whose_manual_score_was_due(shown, page):
     page.goto(f"{shown.url}/runs/{shown.others}/review")
     expect(page.locator("main")).to_contain_text("book_table")
+    expect(page.get_by_role("img", name="plan")).to_have_js_property("naturalWidth", 1)
     with page.expect_navigation():
         page.keyboard.press("5")
     (trial,) = shown.project.trials(shown.others, "--eval", "booking")
@@ -179,6 +180,8 @@ def test_the_single_file_holds_one_run_and_keeps_hostile_text_inert(shown, page,
     expect(page.locator("main")).to_contain_text("picture.svg")
     assert page.locator("main script, main [onerror]").count() == 0
     assert page.evaluate("window.ran") is None
+    page.goto(f"{(tmp_path / 'report.html').as_uri()}#/trials/{shown.booking}")
+    expect(page.get_by_role("img", name="plan")).to_have_js_property("naturalWidth", 1)
     page.get_by_role("link", name="Evals").click()
     expect(page.locator("h1")).to_have_text("Evals")
     assert "support" not in page.locator("main").text_content()
