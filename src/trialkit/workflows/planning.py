@@ -159,8 +159,16 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
         aggregates=list(eval.aggregates),
         grading=[variant for variant in wired.grading_variants if variant],
         sandbox=str(wired.sandbox or eval.sandbox_name),
-        conditions=eval.conditions,
+        conditions=eval.conditions | _of_sandbox(wired),
     )
+
+
+def _of_sandbox(wired: Wired) -> dict[str, str]:
+    if not wired.sandbox:
+        return {}
+    from trialkit.sandbox.files import conditions_of
+
+    return conditions_of(wired.sandbox, wired.eval.folder)
 
 
 def _value_digests(wired: Wired) -> dict[str, str]:
