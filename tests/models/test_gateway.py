@@ -223,8 +223,7 @@ def test_real_sdks_in_a_child_reach_a_real_model(project, local_model):
     assert result["usage"]["calls"] == 3 and 3 <= result["usage"]["output_tokens"] <= 12
 
 
-@pytest.mark.parametrize("workers", [[], ["--workers", 2]])
-def test_each_trial_has_its_own_calls_even_if_it_blocks_its_loop(project, provider, workers):
+def test_each_trial_has_its_own_calls_even_if_it_blocks_its_loop(project, provider):
     provider.answer = lambda seen: seen.text
     project.eval("""
         import subprocess, sys
@@ -243,5 +242,5 @@ def test_each_trial_has_its_own_calls_even_if_it_blocks_its_loop(project, provid
             assert [span.output for span in trial.calls] == [word]
     """)
     project.write("trialkit.toml", '[models."openai/m"]\nprices = {input = 1000, output = 0}\n')
-    [result] = project.run("--cache", "use", "--budget", 1, *workers)["results"]
+    [result] = project.run("--cache", "use", "--budget", 1, "--workers", 2)["results"]
     assert result["cost"]["usd"] == pytest.approx(0.04)

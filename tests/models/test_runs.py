@@ -7,6 +7,9 @@ import urllib.request
 import pytest
 from support.provider import Fail, Provider, Raw, Say
 
+from trialkit.cli.cache import app as cache_command
+from trialkit.core.errors import UsageError
+
 ASK = """
 @tk.eval(cases=[{"id": f"c{n}", "question": f"question {n}"} for n in range(8)])
 async def ask(question):
@@ -142,24 +145,43 @@ def test_a_miss_that_the_app_swallows_does_not_pass(project, provider):
     assert "no recording" in str(project.trials()[0]["error"]) and not provider.requests
 
 
-def test_the_cache_command(project, provider):
-    def listed(*args):
-        return json.loads(project.cli("cache", "list", *args, "--format", "json", code=0).stdout)
+def test_the_cache_command(project, provider, monkeypatch, capsys):
+    def cache(*words):
+        cache_command(words, exit_on_error=False, result_action="return_value")
+        return capsys.readouterr().out
 
+    def listed(*words):
+        return json.loads(cache("list", *words, "--format", "json"))
+
+    monkeypatch.chdir(project.root)
     project.eval(ASK + 'tk.cached_file("data.csv", lambda path: path.write_text("a,b"))')
     project.write("trialkit.toml", 'cache = "use"\ncache_dir = "recordings"')
     assert "Unclosed" not in project.cli("run", code=0).stderr
     notes = project.write("recordings/calls/notes.json", "mine")
     first, second, *_ = listed("calls")
-    [shown] = json.loads(project.cli("cache", "show", first["key"][:8], code=0).stdout)
+    [shown] = json.loads(cache("show", first["key"][:8]))
     assert first["about"] == f"m: {shown['raw_key']['body']['messages'][0]['content']}"
     project.write(f"recordings/calls/{first['key']}.json", "{")
-    assert "1 damaged file" in project.cli("cache", "repair", code=0).stdout
-    project.cli("cache", "clear", "--key", second["key"], code=0)
-    project.cli("cache", "clear", code=2)
+    project.write(f"recordings/calls/{second['key']}.json.0a1b.part", "{")
+    assert "2 damaged files" in cache("repair")
+    cache("clear", "--key", second["key"])
+    with pytest.raises(UsageError, match="say what to clear"):
+        cache("clear")
     assert [(row["namespace"], row["entries"]) for row in listed()] == [("calls", 6)]
-    project.cli("cache", "clear", "--all", code=0)
+    cache("clear", "--all")
     assert ([row["bytes"] for row in listed("--files")], list(notes.parent.iterdir())) == ([3], [notes])
-    project.cli("cache", "clear", "--files", "data.csv", code=0)
-    assert not list(project.root.glob(".trialkit/files/*/"))
-    assert "Nothing is cached" in "".join(project.start("cache").communicate())
+    cache("clear", "--files", "data.csv")
+    assert not listed("--files") and "Nothing is cached" in "".join(project.start("cache").communicate())
+
+
+def test_a_run_that_calls_no_model_loads_none_of_the_pipeline(project):
+    project.eval("""
+        import sys
+
+        @tk.eval()
+        def light():
+            assert tk.scorers.exact("a", "a")
+            heavy = ("trialkit.models.pipeline", "trialkit.models.wires", "trialkit.scorers.judges", "aiohttp")
+            assert not [name for name in sys.modules if name.startswith(heavy)]
+    """)
+    project.run()

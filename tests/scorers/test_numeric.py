@@ -1,7 +1,4 @@
 import json
-import re
-import subprocess
-import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -104,12 +101,6 @@ def gsm8k(shared):
 
 def test_gsm8k_gives_the_same_answers_in_both_its_forms(gsm8k):
     assert all(number(row["ground_truth"], test["answer"]) for test, row in zip(*gsm8k, strict=True))
-
-
-def test_a_scorer_loads_only_its_own_module():
-    script = "import sys, trialkit as tk; tk.scorers.exact; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not [name for name in loaded if re.search("judges|numer|jsonschema|models|tracing|asyncio", name)]
 
 
 @pytest.mark.parametrize(

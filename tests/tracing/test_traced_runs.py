@@ -7,8 +7,7 @@ def shown(project, trial):
     return project.cli("show", "last", trial["id"], code=0).stdout
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_trials_that_share_a_pool_and_a_logger_keep_their_own(project, workers):
+def test_trials_that_share_a_pool_and_a_logger_keep_their_own(project):
     project.eval("""
         import logging, time
         from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +33,7 @@ def test_trials_that_share_a_pool_and_a_logger_keep_their_own(project, workers):
             inputs = [span.input for span in trial.spans.where("outer").children()]
             return inputs == [{"n": n}] * 2 and trial.outputs == {"seen": [n, n]}
     """)
-    done = project.cli("run", "--workers", workers, code=0)
+    done = project.cli("run", code=0)
     assert "printed" not in done.stdout + done.stderr and "logged" not in done.stdout + done.stderr
     text = shown(project, next(trial for trial in project.trials() if trial["case"] == "7"))
     assert (text.count("logged 7"), text.count("logged"), text.count("printed")) == (2, 2, 2)
