@@ -50,9 +50,11 @@ def fetch(
     ref: Annotated[str, Parameter(help="A git ref. Its merge base with HEAD is the commit.")],
     /,
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"], help="The bundle to write.")],
-    url: Annotated[str | None, Parameter(name="--from", help="The server. [default: TRIALKIT_SHARE_TO]")] = None,
-    project: Annotated[str, Parameter(help="The baseline of this project of the config.")] = "",
+    output: Annotated[Path, Parameter(name=["--output", "-o"], metavar="FILE", help="The bundle to write.")],
+    url: Annotated[
+        str | None, Parameter(name="--from", metavar="URL", help="The server. [default: TRIALKIT_SHARE_TO]")
+    ] = None,
+    project: Annotated[str, Parameter(metavar="NAME", help="The baseline of this project of the config.")] = "",
     config: ConfigFlag = None,
     **flags: Any,
 ) -> int:

@@ -15,7 +15,9 @@ from trialkit.project.config import find_config
 
 def view(
     *,
-    port: Annotated[int | None, Parameter(help="On 127.0.0.1. [default: 8321, or any that is free]")] = None,
+    port: Annotated[
+        int | None, Parameter(metavar="N", help="On 127.0.0.1. [default: 8321, or any that is free]")
+    ] = None,
     open: Annotated[bool, Parameter(help="Open a browser, when started from a terminal.")] = True,
     config: ConfigFlag = None,
 ) -> None:
@@ -35,8 +37,13 @@ def report(
     run: Annotated[str | None, Parameter(help="An id, its start, last, last~N or a bundle. [default: last]")] = None,
     /,
     *,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"], help="[default: trialkit-RUN.html]")] = None,
-    site: Annotated[Path | None, Parameter(help="Write a static site here: of RUN, or of recent runs.")] = None,
+    output: Annotated[
+        Path | None,
+        Parameter(name=["--output", "-o"], metavar="FILE", help="The file to write. [default: trialkit-RUN.html]"),
+    ] = None,
+    site: Annotated[
+        Path | None, Parameter(metavar="DIR", help="Write a static site here: of RUN, or of recent runs.")
+    ] = None,
     config: ConfigFlag = None,
 ) -> None:
     """Write a run as one HTML file that opens from disk, or as a static site."""
