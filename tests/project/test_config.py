@@ -88,7 +88,19 @@ def test_each_project_has_its_own_files_modules_and_settings(project):
     ]
     assert project.run("--project", "one", "--dry-run")["trials"] == 1
     assert [each["project"] for each in project.run("one/demo_eval.py", "--dry-run")["evals"]] == ["one"]
+    project.eval(REPORTS, "stray_eval.py")
+    assert "stray_eval.py is in none of" in project.cli("run", "one/demo_eval.py", "stray_eval.py", code=2).stderr
     assert '"one" and "two"' in project.cli("run", "--project", "three", code=2).stderr
+
+
+def test_evals_behind_links_are_found_once(project):
+    for name in ("file", "folder/inner"):
+        project.eval(f"tk.eval(lambda: None, name={name!r})", f"../elsewhere/{name}_eval.py")
+    project.eval("tk.eval(lambda: None, name='own')", "evals/own_eval.py")
+    links = {"file_eval.py": "../elsewhere/file_eval.py", "folder": "../elsewhere/folder", "twin": "evals"}
+    for link, target in (links | {"evals/up": "../..", "folder/back": project.root, "folder/self": "."}).items():
+        (project.root / link).symlink_to(target)
+    assert sorted(each["eval"] for each in project.run()["results"]) == ["file", "folder/inner", "own"]
 
 
 def test_a_run_records_git_state_which_variables_can_supply(project):

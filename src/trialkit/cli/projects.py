@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.api import run as api
+from trialkit.api.projects import refuse_strays
 from trialkit.api.stored import StoredRun
 from trialkit.cli.progress import Progress
 from trialkit.core.errors import NothingToRun, UsageError
@@ -35,6 +36,8 @@ class Answer(Record):
 def projects_to_run(request: api.Request, named: list[str]) -> list[api.Request]:
     of_a_run = request.resume or request.retry_errors or request.selection.failed
     names = named or ([] if of_a_run else find_config(request.config).projects)
+    if names:
+        refuse_strays(find_config(request.config), names, request.selection.paths)
     return [replace(request, project=name) for name in dict.fromkeys(names)] or [request]
 
 

@@ -26,7 +26,7 @@ def eval_files(root: Path, paths: list[str], settings: Settings, only_included: 
             raise UsageError(f"{place} does not exist. Name an eval's file or folder, or pick evals with -k.")
         elif path.suffix != ".py":
             raise UsageError(f"{place} is not a Python file. Name an eval's file, or a folder of them.")
-        elif only_included and path not in _search(path.parent, root, settings):
+        elif only_included and path not in _search(Path(place).parent.resolve(), root, settings):
             continue
         elif not name:
             found[path] = None
@@ -37,15 +37,23 @@ def eval_files(root: Path, paths: list[str], settings: Settings, only_included: 
 
 def _search(start: Path, root: Path, settings: Settings) -> Iterator[Path]:
     wanted = _matcher(settings.include, settings.exclude)
-    for folder, folders, files in os.walk(start):
+    for path in _python_files(start):
+        if wanted(path.relative_to(root if start.is_relative_to(root) else start)) and _mentions_trialkit(path):
+            yield path.resolve()
+
+
+def _python_files(start: Path) -> Iterator[Path]:
+    """Links to folders are followed, each once, unless they lead back up."""
+    followed = {start, *start.parents}
+    for folder, folders, files in os.walk(start, followlinks=True):
         here = Path(folder)
+        if here != start and here.is_symlink():
+            if (target := here.resolve()) in followed or here.parent.resolve().is_relative_to(target):
+                folders.clear()
+                continue
+            followed.add(target)
         folders[:] = sorted(name for name in folders if not _is_foreign(here / name))
-        for name in sorted(files):
-            if name.endswith(".py") and not name.startswith("."):
-                path = here / name
-                relative = path.relative_to(root if start.is_relative_to(root) else start)
-                if wanted(relative) and _mentions_trialkit(path):
-                    yield path
+        yield from (here / name for name in sorted(files) if name.endswith(".py") and not name.startswith("."))
 
 
 def _matcher(include: list[str], exclude: list[str]) -> Callable[[Path], bool]:

@@ -1,0 +1,17 @@
+"""What holds over all the projects that one command runs."""
+
+from trialkit.core.errors import UsageError, listing
+from trialkit.project.config import Config
+from trialkit.project.discovery import eval_files
+from trialkit.workflows.project import open_project
+
+
+def refuse_strays(config: Config, projects: list[str], paths: list[str]) -> None:
+    """Each project passes over the files that are not its own, so one that none includes would go unrun and unseen."""
+    strays = [path for path in paths if path.partition("::")[0].endswith(".py")]
+    for name in projects:
+        if strays:
+            with open_project(config, name) as project:
+                strays = [path for path in strays if not eval_files(config.root, [path], project.settings, True)]
+    if strays:
+        raise UsageError(f"{strays[0]} is in none of the projects {listing(projects)}. Add it to a project's include.")
