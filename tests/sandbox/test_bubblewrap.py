@@ -11,9 +11,9 @@ from support.project import until
 from support.sandboxes import lay_out, sleeper
 
 from trialkit.core.errors import OutsideError
+from trialkit.sandbox import system
 from trialkit.sandbox.open import choose, open_sandbox
 from trialkit.sandbox.spec import Spec
-from trialkit.sandbox.system import mounts
 
 
 async def test_the_hosts_files_are_out_of_reach(opened, tmp_path):
@@ -31,7 +31,7 @@ async def test_the_hosts_files_are_out_of_reach(opened, tmp_path):
 
 
 def test_a_project_beneath_usr_is_masked():
-    arguments = " ".join(mounts(Spec("bubblewrap", hidden=("/usr/include", "/usr/bin", "/home")), []))
+    arguments = " ".join(system.mounts(Spec("bubblewrap", hidden=("/usr/include", "/usr/bin", "/home")), []))
     assert "--tmpfs /usr/include" in arguments and "--tmpfs /usr/bin" not in arguments and "/home" not in arguments
 
 
@@ -79,7 +79,11 @@ async def test_a_plain_python_command_runs_as_any_other(opened):
     assert (await sandbox.run("python a.py", env={"PATH": "/nowhere"})).exit_code == 127
 
 
-async def test_the_current_python_brings_its_packages(opened):
+async def test_the_current_python_brings_its_packages(opened, monkeypatch, request):
+    monkeypatch.setattr(sys, "executable", f"/home/..{sys.executable}")  # As after `../.venv/bin/python`.
+    for cached in (system._python, system.first_files):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
     ran = await (await opened(python="current")).run("python -c 'import pytest, sys; print(sys.prefix)'")
     assert ran.output == f"{sys.prefix}\n"
 

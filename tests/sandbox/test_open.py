@@ -5,6 +5,7 @@ import pytest
 from support.sandboxes import lay_out
 
 from trialkit.core.errors import OutsideError, UsageError
+from trialkit.sandbox.files import conditions_of
 from trialkit.sandbox.open import choose
 
 
@@ -65,6 +66,19 @@ async def test_files_are_fixed_or_computed(opened, tmp_path):
     assert await (await opened(files=lambda case: case["folder"], case={"folder": "repo"})).read("a.py") == "a"
     with pytest.raises(TypeError, match='file "a" is text, bytes or a Path, not int'):
         await opened(files={"a": 1})
+
+
+def test_fixed_files_have_a_digest_that_follows_their_content(tmp_path):
+    def digests():
+        given = ("repo", {"a": Path("repo/a"), "b": lambda case: 1 / 0}, lambda case: 1 / 0)
+        return [conditions_of(choose({"files": files}), tmp_path) for files in given]
+
+    lay_out(tmp_path, {"repo/a": "old"})
+    before = digests()
+    lay_out(tmp_path, {"repo/.env": "KEY=1"})
+    assert digests() == before
+    lay_out(tmp_path, {"repo/a": "new"})
+    assert [old != new for old, new in zip(before, digests(), strict=True)] == [True, True, False]
 
 
 async def test_a_container_is_asked_for_its_limits_and_removed(opened, engines, tmp_path):

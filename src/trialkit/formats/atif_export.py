@@ -126,13 +126,7 @@ def _actions(uses: Sequence[ToolUse], ids: set[str], printed: Json) -> Json:
     for use in uses:
         id = use.id if use.id and use.id not in ids else f"{use.id or 'call'}_{len(ids) + 1}"
         ids.add(id)
-        given = (
-            use.arguments
-            if isinstance(use.arguments, dict)
-            else {}
-            if use.arguments is None
-            else {"input": use.arguments}
-        )
+        given = use.arguments if isinstance(use.arguments, dict) else _filled({"input": use.arguments})
         calls.append({"tool_call_id": id, "function_name": use.name, "arguments": given})
         # An agent that is stopped at a limit never sends its last command's output to the model.
         outcome = printed.get(text_of(given.get("command"))) if use.result is None else use.result

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
+from trialkit.core.errors import UsageError
 from trialkit.core.values import digest, fresh
 from trialkit.sandbox.root import read_folder
+from trialkit.sandbox.spec import Spec
 from trialkit.sandbox.tree import Entry, Snapshot, Tree
 
 PRIVATE = (".git", ".env", ".env.*", "!.env.example", ".trialkit/", ".venv/", "__pycache__/", ".DS_Store")
@@ -17,14 +19,31 @@ PRIVATE = (".git", ".env", ".env.*", "!.env.example", ".trialkit/", ".venv/", "_
 
 async def starting_files(files: Any, folder: Path, case: dict[str, Any], most_mb: int) -> Tree:
     """The `files` option as entries by path, which is relative to the workspace or absolute."""
-    files = await _computed(files, case)
+    if isinstance(files := await _computed(files, case), Mapping):
+        files = {name: await _computed(given, case) for name, given in files.items()}
+    return await asyncio.to_thread(_tree, files, folder, most_mb)
+
+
+def conditions_of(spec: Spec, folder: Path) -> dict[str, str]:
+    """A digest of the files that are the same for every case, so that a comparison can say that they changed."""
+    if callable(files := spec.options.files):
+        return {}
+    if isinstance(files, Mapping):
+        files = {name: given for name, given in files.items() if not callable(given)}
+    try:
+        return {"the sandbox's files": tree_digest(_tree(files, folder, spec.options.snapshot_mb))} if files else {}
+    except (OSError, TypeError, ValueError) as error:
+        raise UsageError(f"the sandbox's files cannot be read: {error}") from None
+
+
+def _tree(files: Any, folder: Path, most_mb: int) -> Tree:
     if isinstance(files, str | PurePath):
-        return await asyncio.to_thread(read_folder, folder / files, Snapshot(most_mb, PRIVATE))
+        return read_folder(folder / files, Snapshot(most_mb, PRIVATE))
     if not isinstance(files, Mapping):
         raise TypeError(f"a sandbox's files are a folder or a dict of paths and contents, not {type(files).__name__}")
     tree: Tree = {}
-    for name, given in files.items():
-        path, content = posixpath.normpath(name), await _computed(given, case)
+    for name, content in files.items():
+        path = posixpath.normpath(name)
         if path.split("/")[0] == "..":
             raise ValueError(f'the sandbox\'s file "{name}" leaves the workspace: give an absolute path')
         if isinstance(content, str | bytes):
@@ -33,7 +52,7 @@ async def starting_files(files: Any, folder: Path, case: dict[str, Any], most_mb
         elif not isinstance(content, PurePath):
             raise TypeError(f'the sandbox\'s file "{name}" is text, bytes or a Path, not {type(content).__name__}')
         elif (source := folder / content).is_dir():
-            inner = await starting_files(content, folder, case, most_mb)
+            inner = _tree(content, folder, most_mb)
             tree |= {posixpath.normpath(f"{path}/{relative}"): entry for relative, entry in inner.items()}
         else:
             tree[path] = Entry("file", source.read_bytes(), source.stat().st_mode & 0o777)

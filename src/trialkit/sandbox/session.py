@@ -110,6 +110,7 @@ class Sandbox:
 
     @must_be_awaited
     async def read_bytes(self, path: AnyPath) -> bytes:
+        """A file's bytes."""
         with self._files(path) as files:
             return await files.read(self.path(path), self.spec.options.snapshot_mb * MB)
 

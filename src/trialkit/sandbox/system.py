@@ -35,14 +35,14 @@ def _python(which: str) -> tuple[str, tuple[str, ...]]:
     """The interpreter, and the folders that it needs beside the system's."""
     if which == "system" and (found := program("python3")):
         return found, ()
-    real = os.path.realpath(sys.executable)
-    folders = {sys.base_prefix, os.path.realpath(sys.base_prefix)} | ({sys.prefix} if which == "current" else set())
-    needed = tuple(sorted(folders - {"/usr", "/usr/local"}))
-    return (sys.executable if which == "current" else real), needed
+    folders = [sys.base_prefix, os.path.realpath(sys.base_prefix), *[sys.prefix] * (which == "current")]
+    # Python keeps the `..` of the path that started it, through folders that a sandbox lacks.
+    needed = tuple(sorted({*map(os.path.normpath, folders)} - {"/usr", "/usr/local"}))
+    return (os.path.normpath if which == "current" else os.path.realpath)(sys.executable), needed
 
 
 def environment(spec: Spec) -> dict[str, str]:
-    first = f"{Path(sys.executable).parent}:" if spec.options.python == "current" else ""
+    first = f"{Path(_python('current')[0]).parent}:" if spec.options.python == "current" else ""
     return {"PATH": f"{first}{SYSTEM_PATH}:{_OWN_BIN}", "HOME": "/root", "USER": "root", "LANG": "C.UTF-8"}
 
 

@@ -1,6 +1,7 @@
 """What proves a task: its reference solution passes, and an untouched workspace does not."""
 
 import asyncio
+import re
 
 from trialkit.core.errors import OutsideError
 from trialkit.core.text import clip_middle
@@ -60,4 +61,6 @@ def require_solved(plan: Plan, outcome: Outcome, oracle: Oracle) -> None:
     told = {"solve.sh printed": "" if ran is None else ran.output, "The tests printed": step.log}
     told["Not honoured"] = "; ".join(outcome.notes)
     lines += [f"{what}: {clip_middle(text.strip(), 2000)}" for what, text in told.items() if text.strip()]
+    if plan.spec.backend == "bubblewrap" and re.search(r"pytest: command not found|No module named", step.log):
+        lines[0] += " If its tests lack a package, install it beside trialkit and give --python current."
     raise OutsideError("task", "\n".join(lines))
