@@ -1,12 +1,15 @@
 import re
 import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
 from support.sandboxes import lay_out
 
 from trialkit.core.errors import UsageError
-from trialkit.tasks.find import find_tasks
+from trialkit.sandbox.root import read_folder, write_folder
+from trialkit.sandbox.tree import Snapshot
+from trialkit.tasks.find import files_of, find_tasks
 from trialkit.tasks.inputs import content
 from trialkit.tasks.plan import plan_task
 from trialkit.tasks.task import Limits, Task
@@ -159,3 +162,20 @@ def test_a_task_has_the_network_on_an_engine_alone(tmp_path, engines):
     assert plan_task(task, "bubblewrap", options={"network": True}).notes == ()
     with pytest.raises(UsageError, match="needs /tests and /logs"):
         plan_task(read(tmp_path / "plain", HARBOR), "folder")
+
+
+def test_the_files_of_a_task_are_enough_to_find_it_again_elsewhere(tmp_path):
+    files = {"file.md": "Go.", "plain/instruction.md": "Go.", "plain/tests/test.sh": "", "plain/.env": "KEY=1"}
+    files |= {"harbor/task.toml": "", "harbor/instruction.md": "Go.", "harbor/environment/Dockerfile": "FROM x"}
+    files |= {"harbor/tests/test.sh": "", "harbor/tests/.env": "", "harbor/environment/.env.test": ""}
+    files |= {"own/bench.toml": "instruction_file = 'a.md'\nworkspace = '.'\nexclude = ['*.md']", "own/a.md": "Go."}
+    home, away = lay_out(tmp_path / "home", files), tmp_path / "away"
+    for task in find_tasks(home / name for name in ("file.md", "plain", "harbor", "own")):
+        for path, left_out in files_of(task).items():
+            (copy := away / Path(path).relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
+            if Path(path).is_dir():
+                write_folder(copy, read_folder(path, Snapshot(1, left_out)))
+            else:
+                copy.write_bytes(Path(path).read_bytes())
+        assert find_tasks([away / Path(task.path).relative_to(home)])[0].digest == task.digest
+    assert not (away / "plain/.env").exists()
