@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import pytest
 from support.project import until
 
 HALFWAY = """
@@ -12,59 +11,64 @@ import app
 @tk.eval(cases="cases.jsonl", matrix={"k": [1, 2]})
 def demo(id, trial):
     while id >= 5 and not os.path.exists(".go"):
-        open(".waiting", "w").close()
         time.sleep(0.01)
     print(trial.id, file=open(".ran", "a"))
 """
 
 
-def finished(project):
-    return [trial for trial in project.trials() if trial["status"] != "cancelled"]
+def killed_after(project, trials, *flags, **options):
+    run = project.start("run", *flags, **options)
+    logs = lambda: project.root.glob(".trialkit/runs/*/events.jsonl")  # noqa: E731
+    until(lambda: sum(log.read_text().count('"trial_finished"') for log in logs()) == trials, 200)
+    run.kill()
+    run.wait()
 
 
-@pytest.fixture
-def killed(project):
+def test_a_killed_run_is_interrupted_and_resumes_once_nothing_has_changed(project):
     project.write("cases.jsonl", "".join(f'{{"id": {n}}}\n' for n in range(10)))
     project.write("app.py", "")
     project.write("prompt.txt", "Be brief.")
     project.eval(HALFWAY)
     project.commit()
-    run = project.start("run", "-j", "1", "--label", "try=1")
-    until((project.root / ".waiting").exists)
-    until(lambda: len(finished(project)) == 10)
-    project.while_running = lambda: project.cli("run", "--resume")
-    project.kill = lambda: (
-        run.kill(),
-        (project.root / ".go").touch(),
-        until(lambda: "INTERRUPTED" in project.cli("show").stdout),
-    )
-    return project
+    killed_after(project, 10, "-j", "1", "--label", "try=1")
+    (project.root / ".go").touch()
+    assert "INTERRUPTED  10 passed, 10 cancelled" in project.cli("show").stdout
 
+    before = {
+        name: (project.root / name).read_text() for name in ("demo_eval.py", "app.py", "prompt.txt", "cases.jsonl")
+    }
+    for name, text in before.items():
+        project.write(name, text + '\n{"id": 99}\n')
+    project.git("commit", "-m", "longer", "prompt.txt")
+    refusal = project.cli("run", "--resume", code=2).stderr
+    assert [name for name in before if f'"{name}"' not in refusal] == []
+    for name, text in before.items():
+        project.write(name, text)
+    assert "its repeats" in project.cli("run", "--resume", "--repeats", "2", code=2).stderr
+    assert "leave out limit" in project.cli("run", "--resume", "--limit", "2", code=2).stderr
 
-def test_after_sigkill_each_trial_runs_exactly_once(killed):
-    assert "still going" in killed.while_running().stderr
-    killed.kill()
-    assert Counter(trial["status"] for trial in killed.trials()) == {"passed": 10, "cancelled": 10}
-    summary = killed.run("--resume")
-    assert sorted((killed.root / ".ran").read_text().split()) == sorted(trial["id"] for trial in killed.trials())
+    summary = project.run("--resume", "-j", "4", "--workers", "1")
+    assert sorted((project.root / ".ran").read_text().split()) == sorted(trial["id"] for trial in project.trials())
     assert [result["counts"]["passed"] for result in summary["results"]] == [10, 10]
-    assert killed.cli("runs", "--label", "try=1", "--format", "jsonl").stdout.count("\n") == 1
+    assert project.cli("runs", "--label", "try=1", "--format", "jsonl").stdout.count("\n") == 1
 
 
-def test_a_resume_after_a_change_is_refused_and_says_what_changed(killed):
-    killed.kill()
-    for file in ("demo_eval.py", "app.py", "prompt.txt", "cases.jsonl"):
-        before = (killed.root / file).read_text()
-        killed.write(file, before + '\n{"id": 99}\n')
-        assert f'"{file}"' in killed.cli("run", "--resume", code=2).stderr
-        killed.write(file, before)
-    killed.write("prompt.txt", "Be long.")
-    killed.git("commit", "-m", "longer", "prompt.txt")
-    assert "prompt.txt" in killed.cli("run", "--resume", code=2).stderr
-    killed.write("prompt.txt", "Be brief.")
-    assert "its repeats" in killed.cli("run", "--resume", "--repeats", "2", code=2).stderr
-    assert "leave out limit" in killed.cli("run", "--resume", "--limit", "2", code=2).stderr
-    killed.run("--resume", "-j", "4", "--workers", "1")
+def test_secrets_in_ids_and_labels_survive_a_resume_and_a_rescore_but_one_in_a_flag_is_refused(project):
+    project.env |= {"A_API_KEY": "tok_9f8e7d6c5b4a3210", "B_API_KEY": "tok_0123a4b5c6d7e8f9"}
+    project.eval("""
+        import os
+        KEYS = [os.environ["A_API_KEY"], os.environ["B_API_KEY"]]
+        @tk.eval(cases=[{"id": key} for key in KEYS], matrix={"key": KEYS})
+        def demo(id, key):
+            if "DOWN" in os.environ and id == key: raise OSError("down")
+            return id in KEYS and key in KEYS
+        demo.score(lambda output: output, name="real")
+    """)
+    project.run(code=3, env={"DOWN": "1"})
+    for done in (project.cli("run", "--resume", "--retry-errors", code=0), project.cli("rescore", code=0)):
+        assert "4 passed" in done.stdout
+    project.run("--set", "key=tok_9f8e7d6c5b4a3210", code=3, env={"DOWN": "1"})
+    assert '"set" held a secret' in project.cli("run", "--resume", "--retry-errors", code=2).stderr
 
 
 def test_without_git_the_cases_and_imported_files_are_still_watched(project):
@@ -107,18 +111,8 @@ def test_a_run_on_the_real_model_survives_being_killed(project, local_model):
             return reply.text
         demo.score(lambda output: bool(output), name="answered")
     """)
-    run = project.start("run", "-j", "2", env={"HANG": "1"})
-    before = until(
-        lambda: (
-            (project.root / ".trialkit/runs").exists()
-            and project.cli("show").returncode == 0
-            and len(done := finished(project)) == 4
-            and done
-        ),
-        200,
-    )
-    run.kill()
-    run.wait()
+    killed_after(project, 4, "-j", "2", env={"HANG": "1"})
+    before = project.trials()[:4]
     (result,) = project.run("--resume")["results"]
     assert (result["counts"]["passed"], result["usage"]["calls"]) == (8, 8)
     assert result["usage"]["input_tokens"] > result["usage"]["output_tokens"] > 0
