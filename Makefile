@@ -30,6 +30,10 @@ lint: setup
 bench: setup
 	$(BIN)/python -m bench $(BENCH)
 
+# As in: make soak SOAK="--seed 7 --kills 20 --only runner"
+soak: setup
+	PYTHONPATH=tests $(BIN)/python -m faults.soak $(SOAK)
+
 reference: setup
 	$(BIN)/python docs/make_reference.py
 

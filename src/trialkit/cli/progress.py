@@ -58,6 +58,8 @@ class Progress:
                     self._console.print(line, text(clip(event["error"] or "", 200), "dim"), soft_wrap=True)
             case "run_started":
                 self._start(event["left"])
+                if not event["left"]:
+                    self._console.print(f"Run {event['run']} has nothing left to run.", style="yellow")
             case "confirming" if self._verbosity >= 0:
                 self._console.print(f"Running {counted(event['cases'], 'regressed case')} again, on both sides.")
             case "interrupting":
