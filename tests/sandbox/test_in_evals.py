@@ -5,7 +5,10 @@ from support.sandboxes import LONGER, sleeper
 
 def test_the_function_and_its_scorer_share_a_sandbox_that_is_the_trials_own(project):
     project.eval("""
-        @tk.eval(cases=[{"n": 1}, {"n": 2}], repeats=2, sandbox={"files": {"n": lambda case: str(case["n"])}})
+        from pathlib import Path
+        FILES = {"n": lambda case: str(case["n"]), "fixed": Path("fixed.txt").absolute()}
+
+        @tk.eval(cases=[{"n": 1}, {"n": 2}], repeats=2, sandbox={"files": FILES})
         def doubling(n, sandbox):
             return tk.wait(sandbox.run("echo $(( $(cat n) * 2 )) >> out")).exit_code
 
@@ -13,8 +16,11 @@ def test_the_function_and_its_scorer_share_a_sandbox_that_is_the_trials_own(proj
         async def right(n, sandbox):
             return await sandbox.read("out") == f"{n * 2}\\n"
     """)
+    project.write("fixed.txt", "old")
     assert project.run()["results"][0]["counts"]["passed"] == 4
+    project.write("fixed.txt", "new")
     assert project.run("--sandbox", "folder", "--workers", "1")["results"][0]["counts"]["passed"] == 4
+    assert "the sandbox's files" in project.cli("compare", "last~1", "last").stdout
 
 
 def test_a_trial_that_times_out_leaves_nothing_running_and_its_workspace_is_kept(project):
