@@ -16,7 +16,7 @@ from support.project import Project
 from support.ray_cluster import Cluster, lacking
 
 CASES = 100
-SHARES = {"node": 0.15, "worker": 0.3, "runner": 0.55}
+SHARES = {"node": 0.1, "worker": 0.3, "runner": 0.6}
 FAULTS = ("lost", "doubled", "changed", "damaged", "rerun", "outlived")
 
 
