@@ -162,14 +162,16 @@ def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
 def test_a_trend_is_of_runs_that_chose_the_same_cases(reader, monkeypatch):
     monkeypatch.setattr(history, "over_time", lambda title, points, *_: Chart(title, [each.x for each in points], []))
 
-    def charted(*choices):
+    def charted(*choices, dataset=None):
         with Store(reader.root / ".trialkit") as store:
             run = store.runs.get(reader.good)
             runs = [replace(run, started=at, selection=Selection(**each)) for at, each in enumerate(choices)]
+            runs[0] = replace(runs[0], evals=[replace(info, dataset=dataset or info.dataset) for info in run.evals])
             return [chart[:2] for chart in history.trends(Site(store, ServedLinks()), runs, "based", ["pass_rate"])][:1]
 
     assert charted({"limit": 2}, {}, {"limit": 2}, {"limit": 2}, {"sample": 2}, {}) == [("Pass rate", [1, 5])]
     assert charted({"limit": 2}, {}, {"limit": 2}) == [("Pass rate, with --limit 2", [0, 2])]
+    assert charted({}, {}, dataset="edited") == [("Pass rate (the cases differ)", [0, 1])]
     assert charted({"sample": 2}, {"sample": 2, "seed": 1}, {"case": ["1"]}, {"case": ["1"]}) == []
 
 

@@ -62,8 +62,11 @@ def trends(site: Site, runs: list[Run], eval: str, names: list[str]) -> list[Cha
     ]
     parts = Counter(part for part, _ in dict.fromkeys(each[:2] for each in finished))
     charted = "" if parts[""] > 1 else max(parts, key=parts.__getitem__, default="")
-    charts = _charts([(time, tally) for part, time, tally in finished if part == charted], names)
-    return [chart._replace(title=f"{chart.title}, with {charted}") for chart in charts] if charted else charts
+    results = [(time, tally) for part, time, tally in finished if part == charted]
+    times = {time for time, _ in results}
+    datasets = {info.dataset for run in runs for info in run.evals if run.started in times and info.name == eval}
+    note = f", with {charted}" * bool(charted) + " (the cases differ)" * (len(datasets) > 1)
+    return [chart._replace(title=chart.title + note) for chart in _charts(results, names)]
 
 
 def _charts(results: list[tuple[float, Tally]], names: list[str]) -> list[Chart]:
