@@ -271,6 +271,10 @@ def test_the_nine_llmbar_kappas_end_to_end(project, shared):
         {"eval": row["set"], "case": row["item"], "variant.judge": row["judge"], "grade": row["human"] == "1"}
         for row in sheet(verdicts)
     ]
+    first = labels.pop(0)
+    typed = ["grade", "--case", first["case"], first["grade"]]
+    assert "--eval and --axis" in project.cli(*typed, code=2).stderr
+    project.cli(*typed, "--eval", first["eval"], "--axis", f"judge={first['variant.judge']}", code=0)
     save(project.root / "human.csv", labels)
     project.cli("grade", "--file", "human.csv", code=0)
     found = {(each["eval"], each["variant"]["judge"]): each for each in agreement(project)}

@@ -42,4 +42,6 @@ def import_(
     columns, naming = decode_options(given(Columns, flags), Columns), decode_options(given(Naming, flags), Naming)
     run, changed = import_run(file, config, columns, naming)
     print(f"Imported run {run.id}." if changed else f"The store already has this, as run {run.id}.", file=sys.stderr)
+    if run.record.imported and not run:
+        print("Its status below is against a pass rate of 1, and is not this command's.", file=sys.stderr)
     print_json(run.to_dict()) if json else print_summary(run)
