@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.table import Row
 from bench.timing import Unavailable, questions, track, trialkit
 
-CASES = 400
+CASES = 160
 ROUNDS = 3
 
 

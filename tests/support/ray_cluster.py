@@ -77,6 +77,7 @@ class Network:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # Short, for the sake of its sockets' paths.
         self.env = {"RAY_TMPDIR": str(self.folder), "RAY_AUTH_TOKEN": os.urandom(16).hex()}
+        self.env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Or what the server of ray:// starts may die in the fork.
         self.env["RAY_worker_niceness"] = "0"  # At Ray's 15, workers starve on a busy machine.
         self._kept = [Kept(_UNSHARE).ready()]
         self.prefix = ["nsenter", f"--target={self._kept[0].pid}", *_ENTER]
@@ -102,6 +103,7 @@ class Cluster(Network):
     """A head with no CPU, and nodes of one CPU each, to which the `hidden` folders look empty."""
 
     address = "127.0.0.1:6379"
+    client_address = "ray://127.0.0.1:10001"
 
     def __init__(self, hidden=(), nodes=2):
         super().__init__()

@@ -14,7 +14,7 @@ from trialkit.core.errors import UsageError
 from trialkit.models.surroundings import surroundings
 from trialkit.runner.executor import Setup
 from trialkit.runner.instruments import instruments
-from trialkit.runner.messages import Broken, Done, FromWorker, Stopped, ToWorker
+from trialkit.runner.messages import Beat, Broken, Done, FromWorker, Start, Stepped, Stopped, ToWorker
 from trialkit.runner.runtime import wire_from_files
 from trialkit.runner.worker import Worker
 
@@ -31,6 +31,8 @@ class Pipes:
         self._delivering = threading.Lock()
         self._early: list[ToWorker] = []
         self._deliver: Callable[[ToWorker], None] = self._early.append
+        self._counting = threading.Lock()
+        self._running = self._waiting = 0
         self._away = None
         if self.setup.away:
             from trialkit.runner.cluster.errands import Away
@@ -43,7 +45,20 @@ class Pipes:
             _run_exit_handlers()
         elif self._away and isinstance(message, Done) and self.setup.settings.keep_sandboxes != "none":
             self._away.send_kept(message.outcome.result.trial.id)
-        self._write(msgspec.json.encode(message) + b"\n")
+        self._write(b"%b%b\n" % (b" " * (self.setup.away and self._can_wait(message)), msgspec.json.encode(message)))
+
+    def _can_wait(self, message: FromWorker) -> bool:
+        """Each call through Ray costs milliseconds, so a node lets a line that starts with a space wait for company.
+
+        A result can, while most of the jobs that the coordinator knows to be here are still running.
+        """
+        if not isinstance(message, Done):
+            return isinstance(message, Stepped | Beat)
+        with self._counting:
+            self._running, self._waiting = self._running - 1, self._waiting + 1
+            if message.abandoned or self._waiting >= self._running:
+                self._waiting = 0
+            return bool(self._waiting)
 
     def _write(self, line: bytes) -> None:
         with self._writing:
@@ -68,8 +83,11 @@ class Pipes:
         decode = msgspec.json.Decoder(ToWorker).decode
         while (line := self._incoming.readline()).endswith(b"\n"):
             if not (self._away and self._away.takes(line)):
+                if isinstance(message := decode(line), Start) and self._away:
+                    with self._counting:
+                        self._running, self._waiting = self._running + 1, 0
                 with self._delivering:
-                    self._deliver(decode(line))
+                    self._deliver(message)
         _die()
 
 

@@ -125,12 +125,10 @@ def test_base_runs_its_own_code_on_the_nodes_and_a_rescore_runs_there_too(ray, p
     project.write("app.py", "def answer(n): return n")
     project.eval("""
         import os, app
-        @tk.eval(cases=[{"n": n} for n in range(8)])
-        def demo(n):
-            tk.attach("said.txt", str(app.answer(n)))
-            return os.environ["NODE"]
+        @tk.eval(cases=[{"n": n} for n in range(12)])
+        def demo(n): return [app.answer(n), os.environ["NODE"]]
         @demo.score
-        def right(n, trial): return "NODE" in os.environ and trial.attachments["said.txt"].read() == b"%d" % n
+        def right(n, output): return "NODE" in os.environ and output[0] == n
     """)
     project.commit()
     project.write("app.py", "def answer(n): return n if n < 2 else 0")
@@ -155,6 +153,12 @@ def test_a_benchmarks_tasks_travel_from_outside_the_project(ray, project, tmp_pa
     project.cli("bench", "--ray", tmp_path / "tasks", *flags, code=0)
     kept = project.root.glob(".trialkit/runs/*/sandboxes/*/given.txt")
     assert sorted(path.read_text() for path in kept) == ["one", "two"]
+
+
+def test_a_machine_outside_the_cluster_can_use_it_and_a_wrong_token_is_refused(ray, project):
+    project.eval("import os\n@tk.eval(repeats=4)\ndef demo(): assert os.environ['NODE']")
+    project.run("--ray", ray.client_address)
+    assert "token" in project.cli("run", env={"RAY_AUTH_TOKEN": "another"}, code=2).stderr.lower()
 
 
 def test_a_trial_is_blamed_neither_for_a_silent_node_nor_for_lost_ones(ray, project):

@@ -168,12 +168,13 @@ def _join(address: str) -> tuple[str, int]:
             address = "local"
     if address != "local" and (why := _unreachable(address)):
         raise UsageError(f"no Ray cluster answers at {address}: {why}. Check the address, or give --ray local.")
+    os.environ.setdefault("RAY_worker_niceness", "0")  # On a local cluster, trials are what the user is waiting for.
     own: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
     try:
         ray.init(address, log_to_driver=False, **own)
     except Exception as error:
         remote = "From a machine that is not one of its nodes, give ray://HOST:10001."
-        hint = "" if address == "local" or "://" in address else f"\n{remote}"
+        hint = "" if address == "local" or "://" in address or "token" in str(error).lower() else f"\n{remote}"
         raise UsageError(f"Ray cannot be used at {address}: {error}{hint}") from None
     if not (cpus := sum(node["Resources"]["CPU"] for node in _nodes())):
         raise UsageError(f"the Ray cluster at {address} has no node with a CPU. Start one.")

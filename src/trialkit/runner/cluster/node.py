@@ -53,7 +53,8 @@ class Node:
 
     def _say(self, kind: Kind, number: int, data: bytes) -> None:
         self._said.append((kind, number, data))
-        self._news.set()
+        if kind != "lines" or not all(line.startswith(b" ") for line in data.split(b"\n")):
+            self._news.set()
 
     async def _lay_out(self, data: bytes) -> tuple[Path, Setup]:
         folder = self._folders.enter_context(scratch_folder())
