@@ -13,6 +13,9 @@ pytest_plugins = ["support.project", "support.local_model", "support.provider", 
 # A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# No test may reach a container engine that it did not set up.
+os.environ["DOCKER_HOST"] = os.environ["CONTAINER_HOST"] = f"unix://{Path(__file__).with_name('no-engine.sock')}"
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

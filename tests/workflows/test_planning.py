@@ -65,6 +65,17 @@ def test_failed_runs_only_what_went_wrong(project):
     assert "nothing failed" in project.cli("run", "--failed", code=2).stderr
 
 
+def test_failed_finds_a_case_and_a_variant_whose_names_were_masked(project):
+    project.env["SHOP_TOKEN"] = "t0ken-12345"
+    project.eval("""
+        @tk.eval(cases=[{"id": "of t0ken-12345"}, {"id": "plain"}], matrix={"k": ["t0ken-12345", "b"]})
+        def demo(id, k): assert id == "plain" or k == "b"
+    """)
+    project.run(code=1)
+    project.run("--failed", code=1)
+    assert [(trial["case"], trial["variant"]) for trial in project.trials()] == [("of [masked]", {"k": "[masked]"})]
+
+
 def test_a_temporary_run_stays_out_of_history(project):
     project.eval(EVALS)
     kept, temporary = project.run()["run"], project.run("--temporary")["run"]

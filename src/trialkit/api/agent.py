@@ -31,8 +31,8 @@ from trialkit.tracing.clock import now
 from trialkit.workflows.agent_sessions import Saved as Saved
 from trialkit.workflows.agent_sessions import Sessions, apply_changes, update_folder
 from trialkit.workflows.bench_spec import BenchOptions, limits_for, plan_for, source_of
-from trialkit.workflows.project import Project, open_project
-from trialkit.workflows.session import new_id, open_store, secrets_of
+from trialkit.workflows.project import Project, open_project, secrets_of
+from trialkit.workflows.session import new_id, open_store
 
 _NO_TASK = Task("", "sentence", ())
 

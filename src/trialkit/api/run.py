@@ -23,8 +23,8 @@ from trialkit.workflows.collection import collect
 from trialkit.workflows.events import Listener
 from trialkit.workflows.failed_cases import failed_in
 from trialkit.workflows.planning import Planned, plan
-from trialkit.workflows.project import Project, open_project
-from trialkit.workflows.session import Session, all_jobs, new_run, open_store, secrets_of
+from trialkit.workflows.project import Project, open_project, secrets_of
+from trialkit.workflows.session import Session, all_jobs, new_run, open_store
 
 _ONCE = {"pdb", "temporary"}
 """Flags that a resume or a rescore does not take over from the run."""

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
@@ -47,6 +49,8 @@ class Coordinator:
         self._control = control
         self._observer = observer
         self._uncommitted: list[tuple[Place, Result]] = []
+        self._writing: Future[list[tuple[Result, Brief]]] | None = None
+        self._beaten = monotonic()
         self._begun = 0
         self._first_errors: list[Failure | None] = []
 
@@ -73,7 +77,7 @@ class Coordinator:
         if result.trial.ended != "cancelled" or result.trial.spans:  # A cancelled trial may have spent money.
             self._uncommitted.append((place, result))
         if len(self._uncommitted) >= _COMMIT_AT:
-            self.commit()
+            self._write()
         if number < SAME_ERRORS:
             self._note_early(result.error)
         return result
@@ -89,19 +93,33 @@ class Coordinator:
             self._control.halt(f"the first {SAME_ERRORS} trials{whose} all raised the same error")
 
     async def upkeep(self) -> None:
-        beaten = monotonic()
         while True:
             await asyncio.sleep(_COMMIT_EVERY)
-            self.commit()
-            if monotonic() - beaten > _BEAT_EVERY:
-                self._store.runs.beat(self._run.id)
-                beaten = monotonic()
+            if not self._writing or self._writing.done():
+                self._write()
 
-    def commit(self) -> None:
+    def finish(self) -> None:
+        """Store what is left."""
+        self._write()
+        self._written()
+
+    def _write(self) -> None:
+        """Begin a commit, once the last has ended. Trials go on meanwhile, whatever the disk or another run does."""
+        self._written()
         batch, self._uncommitted = self._uncommitted, []
-        if batch:
-            for result, brief in self._store.trials.commit(self._run.id, batch):
-                self._observer.finished(result, brief)
+        if batch or monotonic() - self._beaten > _BEAT_EVERY:
+            self._writing = self._store.aside(partial(self._commit, batch))
+
+    def _commit(self, batch: list[tuple[Place, Result]]) -> list[tuple[Result, Brief]]:
+        if monotonic() - self._beaten > _BEAT_EVERY:
+            self._store.runs.beat(self._run.id)
+            self._beaten = monotonic()
+        return self._store.trials.commit(self._run.id, batch) if batch else []
+
+    def _written(self) -> None:
+        writing, self._writing = self._writing, None
+        for result, brief in writing.result() if writing else ():
+            self._observer.finished(result, brief)
         self._observer.flush()
 
 
@@ -118,4 +136,4 @@ async def in_lanes(lane: Callable[[], Coroutine[Any, Any, None]], count: int, ke
         for task in (*tasks, *upkeep):
             task.cancel()
         for coordinator in keeping:
-            coordinator.commit()
+            coordinator.finish()

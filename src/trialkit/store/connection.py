@@ -13,7 +13,7 @@ _ROWS = (128, 8, 1)  # To a statement. Each number of rows is a statement to pre
 
 
 def connect(path: Path | str) -> sqlite3.Connection:
-    # A run plans on one thread and writes on another, never both at once.
+    # A run plans on one thread, draws jobs on another, and commits on a third.
     db = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
     try:
         _use_wal(db)

@@ -3,8 +3,9 @@
 import os
 import shutil
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from trialkit.core.disk import DiskFull, is_full
 from trialkit.core.errors import UsageError
@@ -15,6 +16,12 @@ from trialkit.store.connection import connect
 from trialkit.store.runs import Runs
 from trialkit.store.trials import Trials
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+
+_SERIALISED = 3
 _NEARLY_FULL = 1024**2
 
 
@@ -36,12 +43,25 @@ class Store:
             raise UsageError(
                 f"the store {root} cannot be opened: {error}. Move it away, or set TRIALKIT_STORE to another folder."
             ) from None
+        self._writer: ThreadPoolExecutor | None = None
         self.blobs = Blobs(root / "blobs")
         self.runs = Runs(self.db, root / "runs", self.secrets)
         self.cases = Cases(self.db, self.secrets)
         self.trials = Trials(self.db, self.blobs, self.secrets)
 
+    def aside(self, write: Callable[[], T]) -> "Future[T]":
+        """Do a write on the store's own thread. SQLite lets go of the GIL, so it runs beside the caller."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._writer = self._writer or ThreadPoolExecutor(1, "trialkit-writer")
+        written = self._writer.submit(write)
+        if sqlite3.threadsafety < _SERIALISED:  # This build cannot read while another thread writes.
+            written.exception()
+        return written
+
     def close(self) -> None:
+        if self._writer:
+            self._writer.shutdown()
         self.db.close()
 
     def __enter__(self) -> Self:

@@ -100,17 +100,6 @@ class Trials:
                 ]
             yield case, briefs
 
-    def whole(self, run: Run, eval: int, variant: int) -> list[Brief] | None:
-        """What `by_case` gives, as one list and several times as fast. None unless every case has every repeat."""
-        info = run.evals[eval]
-        rows = self._db.execute(
-            f"SELECT brief FROM trials WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ? "
-            "AND position < ? AND repeat < ? ORDER BY position, repeat",
-            (run.id, eval, variant, info.cases, info.repeats),
-        )
-        briefs = [_decode_brief(brief) for (brief,) in rows]
-        return briefs if len(briefs) == info.cases * info.repeats else None
-
     def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[Place, Brief]]:
         """Those that are stored."""
         query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"

@@ -27,7 +27,7 @@ from trialkit.evals.wiring import Wired
 from trialkit.tracing.clock import moment
 from trialkit.workflows.collection import in_project, refuse_namesakes
 from trialkit.workflows.failed_cases import Only
-from trialkit.workflows.project import Project
+from trialkit.workflows.project import Project, secrets_of
 from trialkit.workflows.spool import Spool
 
 
@@ -75,8 +75,9 @@ def _plan(
     only: Only | None,
 ) -> Planned:
     eval, most = wired.eval, project.settings.max_cells
-    picked = {canonical(variant) for variant in only.variants} if only else None
-    variants = [variant for variant in wired.variants if picked is None or canonical(variant) in picked]
+    secrets = secrets_of(project) if only else None
+    picked = {canonical(variant) for variant in only.variants} if only else set()
+    variants = [each for each in wired.variants if not secrets or canonical(secrets.masked(each)) in picked]
     if (cells := max(len(variants), len(wired.grading_variants))) > most:
         raise UsageError(
             f"{eval.call} has {cells:,} variants, which is over {most:,}. "
@@ -90,7 +91,7 @@ def _plan(
         for case in _typed_in(selection.input) if selection.input else cases_of(eval, warn):
             everything.update(f"{case.id}\0{case.digest}".encode())
             unseen.discard(case.id)
-            if only is None or case.id in only.cases:
+            if not (only and secrets) or secrets.mask(case.id) in only.cases:  # As the store has it.
                 yield case
 
     source = seen()

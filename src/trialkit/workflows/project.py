@@ -1,9 +1,11 @@
 """A project, with its settings resolved and its environment in force."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+from trialkit.core.secrets import Secrets
 from trialkit.core.settings import Settings
 from trialkit.models.surroundings import surroundings
 from trialkit.project.config import Config, file_settings, resolve_settings
@@ -27,3 +29,11 @@ def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None
         settings = resolve_settings(table, flags or {}, config.root)
         stack.enter_context(surroundings(settings, config.store))
         yield Project(config, name, settings)
+
+
+def secrets_of(project: Project) -> Secrets:
+    aliases = project.settings.models.values()
+    secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])
+    for alias in aliases:
+        secrets.add_request(alias.base_url or "", alias.headers)
+    return secrets

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from trialkit.analysis.summary import aggregates_key, summarise
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run, Selection
-from trialkit.core.secrets import Secrets
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Job, trial_id
 from trialkit.core.version import VERSION
@@ -28,20 +27,12 @@ from trialkit.tracing.clock import now
 from trialkit.workflows.collection import sources
 from trialkit.workflows.events import Events, Listener
 from trialkit.workflows.planning import Planned
-from trialkit.workflows.project import Project
+from trialkit.workflows.project import Project, secrets_of
 
 if TYPE_CHECKING:
     from trialkit.runner.cluster.connection import Cluster
 
 _TEMPORARY_FOR = 24 * 3600
-
-
-def secrets_of(project: Project) -> Secrets:
-    aliases = project.settings.models.values()
-    secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])
-    for alias in aliases:
-        secrets.add_request(alias.base_url or "", alias.headers)
-    return secrets
 
 
 def open_store(project: Project) -> Store:
