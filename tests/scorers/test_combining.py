@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import closing
+
 import pytest
 
 from trialkit.core.scores import Score
@@ -36,3 +39,12 @@ def test_bad_scores(value):
         weighted({"a": value}, a=1)
     with pytest.raises(ValueError, match="from 0 to 1"):
         negate(value)
+
+
+def test_a_judge_can_be_negated_and_must_still_be_awaited():
+    async def judge():
+        return Score(True, "it is rude")
+
+    assert asyncio.run(negate(judge())) == Score(False, "expected the opposite of: it is rude")
+    with pytest.raises(TypeError, match="never awaited"), closing(judge()) as due:
+        bool(negate(due))

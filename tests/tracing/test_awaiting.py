@@ -14,6 +14,10 @@ def test_a_forgotten_await_never_passes(project):
         async def kept():
             transcript = tk.converse(lambda message: "no", user=["hi", lambda reply: reply == "yes"])
 
+        @tk.eval
+        async def chat():
+            assert tk.model("openai/m").chat("hi")
+
         @tk.eval(sandbox=True)
         async def in_tasks(sandbox):
             asyncio.create_task(sandbox.run("sleep 99")).cancel()
@@ -29,6 +33,7 @@ def test_a_forgotten_await_never_passes(project):
         "asserted": ("errored", True),
         "dropped": ("failed", True),
         "kept": ("failed", True),
+        "chat": ("errored", True),
         "in_tasks": ("passed", False),
         "waited": ("passed", False),
     }

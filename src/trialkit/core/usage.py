@@ -33,7 +33,10 @@ class Cost(Record, omit_defaults=False):
     def __str__(self) -> str:
         if self.usd is None:
             return "n/a"
-        return f"{'' if self.source == 'reported' else '~'}${self.usd:,.{2 if self.usd >= 1 else 4}f}"
+        digits = 2 if self.usd >= 1 else 4
+        while self.usd and not round(self.usd, digits) and digits < 10:  # What cost something must not read as free.
+            digits += 1
+        return f"{'' if self.source == 'reported' else '~'}${self.usd:,.{digits}f}"
 
 
 def total_cost(costs: Iterable[Cost]) -> Cost:

@@ -24,6 +24,7 @@ from trialkit.models.schemas import Shape, tool_of
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
 from trialkit.models.wires.shapes import ChatWire, Json, Prompt, Wire, loads, spoken
+from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.tracing.running import STEP
 
 MAX_EMBEDDED = 256
@@ -68,6 +69,7 @@ class Model:
     def __repr__(self) -> str:
         return f"model({self.name!r})"
 
+    @must_be_awaited
     async def chat(
         self,
         messages: Any,
@@ -109,6 +111,7 @@ class Model:
     async def embed(self, texts: str, **options: Any) -> list[float]: ...
     @overload
     async def embed(self, texts: Sequence[str], **options: Any) -> list[list[float]]: ...
+    @must_be_awaited
     async def embed(self, texts: str | Sequence[str], **options: Any) -> list[float] | list[list[float]]:
         """A vector for a text, or one for each of a list."""
         place = endpoint(self.name, aliases())

@@ -1,20 +1,32 @@
 """Scores made from other scores."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Mapping
+from typing import Any, overload
 
 from trialkit.core.scores import Score
 from trialkit.core.values import plain
 from trialkit.scorers.reading import shown
+from trialkit.tracing.awaiting import must_be_awaited
 
 
-def negate(score: Score | float | bool) -> Score:
-    """The opposite of a score: a pass for a fail, or 1 − a number."""
+@overload
+def negate(score: Score | float | bool) -> Score: ...
+@overload
+def negate(score: Awaitable[Score]) -> Awaitable[Score]: ...
+def negate(score: Score | float | bool | Awaitable[Score]) -> Score | Awaitable[Score]:
+    """The opposite of a score: a pass for a fail, or 1 − a number. That of a judge is awaited, as the judge is."""
+    if isinstance(score, Awaitable):
+        return negated(score)
     value = _value(score, "the score to negate")
     reason = score.reason if isinstance(score, Score) and score.reason else f"the score is {shown(value)}"
     opposite = Score(not value if isinstance(value, bool) else 1.0 - value, reason)
     return opposite if opposite else Score(opposite.value, f"expected the opposite of: {reason}")
+
+
+@must_be_awaited
+async def negated(judge: Awaitable[Score]) -> Score:
+    return negate(await judge)
 
 
 def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) -> Score:
