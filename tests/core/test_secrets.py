@@ -1,4 +1,5 @@
 import json
+from base64 import b64encode
 from urllib.parse import quote
 
 import msgspec
@@ -58,3 +59,9 @@ def test_the_credentials_of_a_request_are_masked_and_its_other_parts_are_not():
     secrets.add_request(url, {"Authorization": f"Bearer {KEY}", "x-team": "evals-2026"})
     assert secrets.mask(url) == "http://me:[masked]@host/v1?api-version=2026-01-01a&key=[masked]"
     assert secrets.mask(f"{KEY} evals-2026") == "[masked] evals-2026"
+
+
+@pytest.mark.parametrize("before", ["", "k", "k=", "key"])
+def test_a_key_in_bytes_that_are_stored_as_base64_is_masked(before):
+    masked = Secrets({"API_KEY": KEY}).mask(b64encode(f"{before}{KEY}".encode()).decode())
+    assert "[masked]" in masked and len(masked) <= len("[masked]") + 8

@@ -1,10 +1,13 @@
 """A trial moves between threads and the loop as its steps need."""
 
 import asyncio
+import sys
 import threading
+from dataclasses import dataclass
 from functools import wraps
 from itertools import product
 
+import anyio
 import pytest
 
 import trialkit as tk
@@ -81,3 +84,77 @@ def test_an_output_that_hangs_as_it_is_stored_times_its_trial_out(project, monke
     finally:
         released.set()
     assert trial["status"] == "failed"
+
+
+@pytest.mark.parametrize("scope", ["trial", "run"])
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_a_fixtures_context_variable_is_seen_by_its_users_and_can_be_reset(project, scope, kind):
+    project.eval(f"""
+        from contextvars import ContextVar
+        MODEL = ContextVar("model", default="real")
+
+        @tk.fixture(scope="{scope}")
+        {"async " * (kind == "async")}def fake():
+            token = MODEL.set("fake")
+            yield
+            MODEL.reset(token)
+
+        @tk.fixture(scope="{scope}")
+        def seen(fake):
+            return MODEL.get()
+
+        @tk.eval(repeats=3)
+        async def overridden(seen):
+            return [seen, MODEL.get()]
+
+        @overridden.score
+        def both(output):
+            return output == ["fake", MODEL.get()] == ["fake", "fake"]
+
+        @tk.eval(repeats=3)
+        def untouched():
+            assert MODEL.get() == "real"
+    """)
+    assert tk.run(project.root / "demo_eval.py")
+
+
+@pytest.mark.parametrize("scope", ["trial", "run"])
+def test_an_async_fixture_may_hold_a_task_group_open(project, scope):
+    closed = []
+
+    @tk.fixture(scope=scope)
+    async def client():
+        async with anyio.create_task_group() as group:
+            group.start_soon(anyio.sleep_forever)
+            yield
+            group.cancel_scope.cancel()
+        closed.append(True)
+
+    @tk.eval(repeats=3)
+    def asks(client):
+        pass
+
+    assert tk.run(asks) and len(closed) == (3 if scope == "trial" else 1)
+
+
+def test_an_exit_in_code_that_runs_between_steps_ends_only_its_trial(project):
+    @dataclass
+    class Checked:
+        n: int
+
+        def __post_init__(self):
+            pytest.fail("no") if self.n else sys.exit(4)
+
+    class Exits:
+        def __repr__(self):
+            sys.exit(4)
+
+    @tk.eval(cases=[{"n": 0}, {"n": 1}])
+    def asks(n):
+        return {"n": n, "other": Exits()}
+
+    @asks.score
+    def fits(output: Checked):
+        return True
+
+    assert [trial["status"] for trial in tk.run(asks).trials()] == ["errored", "errored"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 from urllib.parse import parse_qsl, quote, unquote
@@ -38,11 +39,14 @@ def _could_be_secret(value: str) -> bool:
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, in a URL, and quoted by JSON or by `repr`, one inside another."""
+    """As it is, in a URL, in base64, and quoted by JSON or by `repr`, one inside another."""
     found = {value, quote(value), quote(value, safe="")}
     for _ in range(_NESTING):
         found |= {json.dumps(each, ensure_ascii=ascii)[1:-1] for each in found for ascii in (False, True)}
         found |= {repr(each + quoted)[1 : -1 - len(quoted)] for each in found for quoted in ("", '"')}
+    for shift in range(3):  # Bytes are stored as base64, where a secret has three forms, by where it starts.
+        data = bytes(shift) + value.encode()
+        found.add(b64encode(data).decode()[(0, 2, 3)[shift] : len(data) * 4 // 3])
     return found
 
 

@@ -68,7 +68,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     models: dict[str, Alias] = {}
     executor: str | None = None
     ray_files: list[str] = []
-    """Patterns, as in .gitignore, of ignored files that go to Ray's nodes all the same. `!` keeps a file back."""
+    """Globs of ignored files that go to Ray's nodes all the same. `!` keeps a file back."""
     base_setup: str | None = None
     baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=AGE)] = 7
     """Days, or a number with a unit."""

@@ -56,7 +56,7 @@ def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
         return _composite(value, strict, (*parents, id(value)))
     except NotPlain:
         raise
-    except Exception:
+    except (Exception, SystemExit):
         return _described(_plain(_safe_repr(value), strict, ()), strict, f"a value of type {kind.__name__}")
 
 
@@ -105,7 +105,7 @@ def _described(text: str, strict: bool, what: str) -> str:
 def _safe_repr(value: Any) -> str:
     try:
         return repr(value)
-    except Exception:
+    except (Exception, SystemExit):
         return f"<{type(value).__name__}>"
 
 

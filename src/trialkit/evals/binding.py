@@ -21,7 +21,7 @@ def typed(call: Bound, name: str, data: Any) -> Any:
         return fresh(data)
     try:
         return convert(fresh(data), annotation)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, SystemExit) as error:
         wanted = getattr(annotation, "__name__", None) if isinstance(annotation, type) else annotation
         shown = clip(repr(data) if isinstance(data, str) else text_of(data), 80)
         raise ValueError(f'"{name}" is annotated as {wanted}, and is {shown}: {clip(str(error), 200)}') from None

@@ -21,6 +21,13 @@ class Ended(Record):
     elapsed: float = 0.0
 
 
+class Seat:
+    """Keeps an async generator's two halves in one task, as a task group or a cancel scope around its `yield` needs."""
+
+    task: "asyncio.Task[None] | None" = None
+    second: "asyncio.Future[tuple[Call, Course]] | None" = None
+
+
 class Call:
     """Runs `function` on `thread`, or on the loop where there is none, and awaits what it returns if need be."""
 
@@ -37,12 +44,14 @@ class Call:
         context: Context,
         step: Step | None = None,
         limit: float = 0,
+        seat: Seat | None = None,
     ) -> None:
         self.function = function
         self.thread = thread
         self.context = context
         self.step = step
         self.limit = limit
+        self.seat = seat
 
     def __await__(self) -> Generator["Call", Ended, Ended]:
         return (yield self)

@@ -2,19 +2,35 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextvars import Context
+from collections.abc import Awaitable, Callable
+from contextvars import Context, ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from trialkit.core.values import plain
 from trialkit.evals.fixtures import Fixture
-from trialkit.runner.calls import Call, Ended
+from trialkit.runner.calls import Call, Ended, Seat
 from trialkit.runner.lasting import Lasting
 from trialkit.runner.steps import Steps
-from trialkit.tracing.running import PURPOSE, STEP, Running
+from trialkit.tracing.running import PURPOSE, STEP, Running, Step
 
-Caller = Callable[[Callable[[], Any], bool], Awaitable[Ended]]
-"""Calls a piece of a fixture, which is async if the flag is set."""
+Caller = Callable[[Callable[[], Any], bool, Seat | None], Awaitable[Ended]]
+"""Calls a piece of a fixture, which is async if the flag is set. All of one fixture's pieces run in one context."""
+
+Variables = dict[ContextVar[Any], Any]
+
+
+def context_of(step: Step, variables: Variables) -> Context:
+    context = Context()
+    context.run(STEP.set, step)
+    for variable, value in variables.items():
+        context.run(variable.set, value)
+    return context
+
+
+def set_in(context: Context) -> Variables:
+    """The app's own context variables. What a fixture sets, as `with agent.override(...)` does, its users must see."""
+    return {variable: value for variable, value in context.items() if not variable.name.startswith("trialkit_")}
 
 
 class FixtureFailed(Exception):
@@ -26,53 +42,48 @@ class FixtureFailed(Exception):
 
 class Made(NamedTuple):
     value: Any
-    generator: Generator[Any, None, None] | AsyncGenerator[Any, None] | None = None
+    finish: Callable[[], Awaitable[Ended]] | None = None
+    """Runs what follows its `yield`."""
 
 
 async def set_up(fixture: Fixture, arguments: dict[str, Any], call: Caller) -> Made:
-    inner = fixture.call.inner
-    generator = None
-    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-        generator = fixture.call.function(**arguments)
-        ended = await _advance(generator, call)
-    else:
-        ended = await call(lambda: fixture.call.function(**arguments), fixture.call.is_async)
+    inner, make, advance = fixture.call.inner, partial(fixture.call.function, **arguments), None
+    if inspect.isasyncgenfunction(inner):
+        advance = partial(call, partial(anext, make(), _EXHAUSTED), True, Seat())
+    elif inspect.isgeneratorfunction(inner):
+        advance = partial(call, partial(next, make(), _EXHAUSTED), False, None)
+    ended = await (advance() if advance else call(make, fixture.call.is_async, None))
     if ended.error or ended.value is _EXHAUSTED:
         raise FixtureFailed(ended.error or ValueError(f"{fixture.call} ended without yielding"))
-    return Made(ended.value, generator)
+    return Made(ended.value, advance)
 
 
-async def clean_up(fixture: Fixture, made: Made, call: Caller) -> BaseException | None:
-    if made.generator is None:
+async def clean_up(fixture: Fixture, made: Made) -> BaseException | None:
+    if not made.finish:
         return None
-    ended = await _advance(made.generator, call)
+    ended = await made.finish()
     return ended.error or (None if ended.value is _EXHAUSTED else ValueError(f"{fixture.call} yields twice"))
 
 
 _EXHAUSTED = object()
 
 
-def _advance(generator: Any, call: Caller) -> Awaitable[Ended]:
-    if inspect.isasyncgen(generator):
-        return call(lambda: anext(generator, _EXHAUSTED), True)
-    return call(lambda: next(generator, _EXHAUSTED), False)
-
-
 class Shared:
     """A fixture that serves many trials. It has no time limit."""
 
-    def __init__(self, steps: Steps, fixture: Fixture, arguments: dict[str, Any], first: Running) -> None:
+    def __init__(
+        self, steps: Steps, fixture: Fixture, arguments: dict[str, Any], first: Running, variables: Variables
+    ) -> None:
         self.lasting = Lasting(f"fixture {fixture.call.name}", first)
-        self._context = Context()
-        self._context.run(STEP.set, self.lasting.step)
-        self._context.run(PURPOSE.set, "setup")
+        self.name = fixture.call.name
+        self.context = context_of(self.lasting.step, {**variables, PURPOSE: "setup"})
         self._steps = steps
         self._fixture = fixture
         self._thread = steps.take_thread()
         self._making = steps.spawn(set_up(fixture, arguments, self._call))
 
-    def _call(self, function: Callable[[], Any], is_async: bool) -> Awaitable[Ended]:
-        return Call(function, None if is_async else self._thread, self._context)
+    def _call(self, function: Callable[[], Any], is_async: bool, seat: Seat | None) -> Awaitable[Ended]:
+        return Call(function, None if is_async else self._thread, self.context, seat=seat)
 
     async def value(self, trial: Running) -> Any:
         """One that failed is not tried again: each trial that needs it gets the same error."""
@@ -85,7 +96,7 @@ class Shared:
         if not self._making.done():
             return []
         checks, made_earlier = self.lasting.step.checks, len(self.lasting.step.checks)
-        error = None if self._making.exception() else await clean_up(self._fixture, self._making.result(), self._call)
+        error = None if self._making.exception() else await clean_up(self._fixture, self._making.result())
         self.lasting.step.closed = True
         self._steps.give_back(self._thread)
         problems = [f'the check "{check.name}" failed' for check in checks[made_earlier:] if not check.passed]

@@ -47,9 +47,6 @@ class LocalHost:
         self._holders.append(cache := RunCache(folder, settings.cache, store.secrets, settings.cache_caps))
         return cache
 
-    async def blob(self, key: str) -> bytes | None:
-        return self._store.blobs.get(key)
-
     async def conceal(self, secrets: list[str]) -> None:
         for secret in secrets:
             self._store.secrets.add(secret)

@@ -1,7 +1,7 @@
 """What one trial's code runs with: its arguments, fixtures, sandbox and thread."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,10 @@ from trialkit.evals.binding import typed
 from trialkit.evals.fixtures import Fixture
 from trialkit.evals.parameters import Bound
 from trialkit.evals.views import TrialView
-from trialkit.runner.calls import Call, Ended
-from trialkit.runner.fixtures import Caller, FixtureFailed, Made, Shared, clean_up, set_up
+from trialkit.runner.calls import Call, Ended, Seat
+from trialkit.runner.fixtures import FixtureFailed, Made, Shared, Variables, clean_up, context_of, set_in, set_up
 from trialkit.runner.threads import StepThread
-from trialkit.tracing.running import STEP, Running, Step
+from trialkit.tracing.running import Running, Step
 
 if TYPE_CHECKING:
     from trialkit.runner.runtime import Runtime
@@ -35,6 +35,7 @@ class Scene:
         self._fixtures: dict[Fixture, Made] = {}
         self._fixture_steps: list[Step] = []
         self._shared: set[Shared] = set()
+        self._variables: Variables = {}
         self._sandbox: Any = None
         self._strays = runtime.strays or runtime.strays_for(running)
         running.strays = self._strays.step
@@ -61,17 +62,25 @@ class Scene:
                 arguments[name] = typed(call, name, job.case.fields[field])
         return arguments
 
+    def context_for(self, step: Step) -> Context:
+        return context_of(step, self._variables)
+
     async def step(
-        self, step: Step, function: Callable[[], Any], is_async: bool, limit: float, context: Context | None = None
+        self,
+        step: Step,
+        function: Callable[[], Any],
+        is_async: bool,
+        limit: float,
+        context: Context | None = None,
+        seat: Seat | None = None,
     ) -> Ended:
-        runtime, context = self._runtime, Context() if context is None else context
-        context.run(STEP.set, step)
+        runtime, context = self._runtime, context or context_of(step, self._variables)
         if self._fixture_steps and not (is_async or self._thread):
             self._thread = runtime.steps.take_thread()
         strays = self._strays.step.running
         missed = strays.spoilt
         thread = None if is_async else self._thread or runtime.steps.any_thread
-        ended = await Call(function, thread, context, step, limit)
+        ended = await Call(function, thread, context, step, limit, seat)
         if strays.halted or strays.spoilt:  # Any step that was in flight may have been waiting for that call.
             self._strays.pass_on(self.running, missed)
         if step.abandoned and not is_async:
@@ -81,27 +90,38 @@ class Scene:
         return Ended(None, _in_our_terms(ended.error), ended.elapsed) if ended.error else ended
 
     async def _fixture(self, fixture: Fixture) -> Any:
-        job = self.running.job
         if fixture.scope != "trial":
-            key = (fixture, job.eval, canonical(job.variant)) if fixture.scope == "variant" else fixture
-            arguments = await self.arguments(fixture.call)
-            self._runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
-            with self._runtime.lock:
-                if key not in self._runtime.shared:
-                    self._runtime.shared[key] = Shared(self._runtime.steps, fixture, arguments, self.running)
-            self._shared.add(shared := self._runtime.shared[key])
-            return await shared.value(self.running)
+            return await self._shared_fixture(fixture)
         if fixture not in self._fixtures:
-            self._fixtures[fixture] = await set_up(fixture, await self.arguments(fixture.call), self._caller(fixture))
-        return self._fixtures[fixture].value
-
-    def _caller(self, fixture: Fixture) -> Caller:
-        def call(function: Callable[[], Any], is_async: bool) -> Any:
+            arguments = await self.arguments(fixture.call)
             # The step stays open until the trial ends, for the sake of threads and servers that the fixture starts.
             self._fixture_steps.append(step := Step(self.running, f"fixture {fixture.call.name}"))
-            return self.step(step, function, is_async, self.wired.timeout)
+            context = self.context_for(step)
 
-        return call
+            def call(function: Callable[[], Any], is_async: bool, seat: Seat | None) -> Awaitable[Ended]:
+                return self.step(step, function, is_async, self.wired.timeout, context, seat)
+
+            self._fixtures[fixture] = await set_up(fixture, arguments, call)
+            self._variables = set_in(context)
+        return self._fixtures[fixture].value
+
+    async def _shared_fixture(self, fixture: Fixture) -> Any:
+        runtime, job = self._runtime, self.running.job
+        key = (fixture, job.eval, canonical(job.variant)) if fixture.scope == "variant" else fixture
+        arguments = await self.arguments(fixture.call)
+        runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
+        with runtime.lock:
+            if key not in runtime.shared:
+                needed = [each for each in self._shared if each.name in fixture.call.parameters]
+                variables = {variable: value for each in needed for variable, value in set_in(each.context).items()}
+                runtime.shared[key] = Shared(runtime.steps, fixture, arguments, self.running, variables)
+        shared = runtime.shared[key]
+        is_new = shared not in self._shared
+        self._shared.add(shared)
+        value = await shared.value(self.running)
+        if is_new:
+            self._variables = self._variables | set_in(shared.context)
+        return value
 
     async def _open_sandbox(self) -> Any:
         if self._sandbox is None:
@@ -122,7 +142,7 @@ class Scene:
             return None, []
         errors = []
         for fixture, made in reversed(self._fixtures.items()):
-            errors.append(await clean_up(fixture, made, self._caller(fixture)))
+            errors.append(await clean_up(fixture, made))
         if self._sandbox:
             setup, passed = self._runtime.setup, not result or result.status == "passed"
             keep = setup.settings.keep_sandboxes in (("all",) if passed else ("all", "failed"))
@@ -137,6 +157,7 @@ class Scene:
         for lasting in (self._strays, *(shared.lasting for shared in self._shared)):
             lasting.hand_over(self.running)
         self._thread, self._sandbox, self._fixtures, self._fixture_steps = None, None, {}, []
+        self._shared, self._variables = set(), {}
         return next(filter(None, errors), None), checks
 
 

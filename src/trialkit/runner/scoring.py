@@ -1,7 +1,6 @@
 """Runs an eval's scorers on a trial's stored output."""
 
 from collections.abc import Mapping
-from contextvars import Context
 from functools import partial
 
 from msgspec.structs import replace
@@ -57,7 +56,9 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
         function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
     except FixtureFailed as failed:
         ended = Ended(error=failed.error)
-    except Exception as error:
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # An annotation's validator is the user's code too.
         ended = Ended(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
     else:
         ended, called_model = await _traced(scene, step, function, scorer, blank.measure)
@@ -100,7 +101,7 @@ def _returned(ended: Ended, step: Step) -> object:
 
 async def _traced(scene: Scene, step: Step, function: partial[object], scorer: Scorer, name: str) -> tuple[Ended, bool]:
     """Call a scorer under a span of its own, which is kept only if something happened inside it."""
-    running, context = scene.running, Context()
+    running, context = scene.running, scene.context_for(step)
     id, start, before = next(running.span_ids), running.now(), len(running.spans)
     running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
     context.run(PURPOSE.set, "judge")

@@ -65,7 +65,7 @@ class Steps:
         async def course() -> None:
             try:
                 result.set_result(await work)
-            except Exception as error:
+            except BaseException as error:
                 result.set_exception(error)
 
         self.start(course(), on_loop=True)
@@ -149,7 +149,12 @@ class Steps:
         return None
 
     def _as_task(self, call: Call) -> None:
-        if course := self._calls.get(call):
+        if not (course := self._calls.get(call)):
+            return
+        if (seat := call.seat) and seat.second and not seat.second.done():
+            call.task = seat.task
+            seat.second.set_result((call, course))
+        else:
             call.task = self._loop.create_task(self._awaited(call, course), context=call.context)
 
     async def _awaited(self, call: Call, course: Course) -> None:
@@ -164,8 +169,13 @@ class Steps:
             ended = call.ended(None, error)
         else:
             ended = call.ended(value, None)
-        if claimed := self._claimed(call, ended):
-            self._go_on(course, claimed, None)
+        if not (claimed := self._claimed(call, ended)):
+            return None
+        if not (seat := call.seat) or seat.second or claimed.error:
+            return self._go_on(course, claimed, None)
+        seat.task, seat.second = call.task, self._loop.create_future()
+        self._go_on(course, claimed, None)
+        return await self._awaited(*await seat.second)
 
     def _claimed(self, call: Call, ended: Ended) -> Ended | None:
         if not self._calls.pop(call, None):

@@ -85,7 +85,9 @@ async def _call(scene: Scene) -> Trial:
     try:
         function = partial(eval.call.function, **await scene.arguments(eval.call))
         isolation = await _isolate(scene) if scene.wired.runs_alone else None
-    except Exception as error:
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # An annotation's validator is the user's code too.
         return _ended_by(error.error if isinstance(error, FixtureFailed) else error, trial, scene, "fixture")
     step = Step(running, "function")
     try:

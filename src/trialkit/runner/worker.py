@@ -146,5 +146,7 @@ class Worker:
             outcome = await run_trial(self._runtime, job)
             self._untold.pop(job.id, None)
             self._send(Done(outcome, self._runtime.abandoned))
-        except Exception:
+        except GeneratorExit:
+            raise
+        except BaseException:
             self._send(Broken(f"trialkit failed while running a trial:\n{traceback.format_exc()}"))
