@@ -4,8 +4,8 @@ import trialkit as tk
 
 
 @tk.eval(cases="cases.jsonl", fail_under=0)
-def busy(question, answer):
+def busy(question, answer, turns: int = 1):
     total = 0
-    for number in range(800_000):
+    for number in range(turns):
         total += number * number
     assert question.upper() == answer
