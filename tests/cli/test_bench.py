@@ -51,7 +51,8 @@ def test_models_are_compared_with_their_figures_in_workers_and_replayed(project,
     expected |= {"outputs.failed_commands": "1", "outputs.retries": "0", "outputs.format_errors": "0"}
     expected |= {"outputs.context_tokens": "15", "usage.input_tokens": "20", "cost.source": "estimated"}
     assert expected.items() <= rows[0].items() and rows[0]["outputs.cost"].startswith("~$")
-    assert OTHER in (project.root / ".trialkit/runs" / summary["run"] / "report.html").read_text()
+    report = (project.root / ".trialkit/runs" / summary["run"] / "report.html").read_text()
+    assert OTHER in report and "own seconds" in report
     kept = {path.name for path in (project.root / ".trialkit/runs" / summary["run"] / "sandboxes").iterdir()}
     assert kept == {row["id"] for row in rows if row["status"] == "failed"}
     ranked = json.loads(project.cli("compare", "--by", "model", "--json").stdout)
@@ -179,6 +180,7 @@ def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):
         "hooked": ("passed", None, {"reward": 1}),
     }
     assert not any(f"({name})" in str(seen.body) for seen in provider.requests for name in ("broken", "done"))
+    assert summary["results"][0]["details"]["stopped"] == "submitted 5, not attempted 2"
     assert "pass with no work done" in trials["done"]["error"]
     assert "idle pass with no work done" in summary["results"][0]["details"]["in doubt"]
     assert trials["half"]["metrics"]["reward.seconds"] == 35 and "only 0.5" in trials["half"]["output"]["doubts"][0]

@@ -67,6 +67,7 @@ class Reader:
         project.eval(EVALS)
         project.write("trialkit.toml", "")
         project.write("uneven.csv", "id,m,r,score\na,x,0,1\na,x,1,1\nb,x,0,1\na,y,0,0\nc,y,0,1")
+        self.ungated = project.run("-k", "graded", "--fail-under", 0, "--max-errors", 9, "--temporary")["run"]
         project.cli("import", "uneven.csv", "--axis", "m", "--repeat", "r", code=0)
         project.write("good", "")
         self.good = project.run("-k", "based")["run"]
@@ -102,6 +103,12 @@ def test_repeats_that_never_finished_are_not_shown_as_a_pass(reader):
     trial = re.search(r"/trials/\w+", reader.html("/runs/last/trials"))[0]
     assert reader.html(trial).count("mark cancelled") == 2
     assert "cancelled" not in reader.html("/runs/last~4/cases")  # An uneven import planned no more than it has.
+
+
+def test_failures_that_no_threshold_judged_are_not_shown_as_a_pass(reader):
+    assert "✓ passed" in reader.text(f"/runs/{reader.good}")
+    ungated = reader.text(f"/runs/{reader.ungated}")
+    assert "■ finished" in ungated and "✓ passed" not in ungated
 
 
 def test_a_blind_review_of_a_grading_matrix_tells_nothing_and_counts_each_cell_apart(reader):

@@ -89,9 +89,13 @@ def _pivot(tallies: list[Tally], query: Query) -> Pivot | None:
 def _trade_offs(tallies: list[Tally]) -> Iterator[Chart]:
     """Quality against what it takes, and cost against time and steps."""
     names = [label(tally) for tally in sorted(tallies, key=lambda each: -(each.pass_rate.mean or 0))]
+    times, timed = [tally.duration for tally in tallies], "seconds for a trial"
+    if all("agent" in tally.variant and "seconds" in tally.metrics for tally in tallies):
+        # A benchmark's trial also holds its set-up and its tests, which may take longer than the agent.
+        times, timed = [tally.metrics["seconds"].mean for tally in tallies], "the agent's own seconds"
     figures = {
         "cost": ([trial_cost(tally) for tally in tallies], "dollars for a trial", "$.3~g"),
-        "time": ([tally.duration for tally in tallies], "seconds for a trial", ".3~g"),
+        "time": (times, timed, ".3~g"),
         "steps": ([t.metrics["steps"].mean if "steps" in t.metrics else None for t in tallies], "steps", ".3~g"),
     }
     for name, (values, title, format) in figures.items():

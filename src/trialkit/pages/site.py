@@ -17,6 +17,7 @@ from trialkit.core.briefs import Brief
 from trialkit.core.errors import UsageError
 from trialkit.core.outputs import Attachment
 from trialkit.core.runs import Run
+from trialkit.core.standing import standing
 from trialkit.core.summaries import Summary
 from trialkit.store.browsing import last_touched, newest_trial
 from trialkit.store.database import Store
@@ -135,7 +136,7 @@ class Site:
         return self.store.runs.summary(run.id) or self.kept("summary", lambda: summarise(self.store, run), run)
 
     def status(self, run: Run) -> str:
-        return "running" if run.state == "running" else self.summary(run).status
+        return "running" if run.state == "running" else standing(self.summary(run))
 
     def stale(self, run: Run) -> list[str]:
         present = self._present if not run.imported else None

@@ -77,7 +77,7 @@ def reward(output: Any) -> Any:
 
 def endings(trials: Any) -> dict[str, str]:
     outputs = [trial.output for trial in trials if trial.returned]
-    stops = Counter(trial.output["stop"] if trial.returned else "error" for trial in trials)
+    stops = Counter(map(_stop, trials))
     tampered = [output["tampered"] for output in outputs if output["tampered"]]
     found = {"stopped": ", ".join(f"{stop} {count:,}" for stop, count in stops.most_common())}
     if tampered:
@@ -87,3 +87,9 @@ def endings(trials: Any) -> dict[str, str]:
         if lines := dict.fromkeys(line for output in outputs for line in output[key]):
             found[title] = "; ".join(lines)
     return found
+
+
+def _stop(trial: Any) -> str:
+    if trial.returned:
+        return str(trial.output["stop"])
+    return "error" if "seconds" in trial.metrics else "not attempted"
