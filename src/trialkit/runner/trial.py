@@ -32,6 +32,7 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running = Running(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
     running.folder = runtime.setup.folder
     scene = Scene(runtime, running)
+    running.columns = scene.wired.eval.outputs
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
     if running.spans and running in unsettled:
         await _settle(running)

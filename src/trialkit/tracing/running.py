@@ -16,6 +16,7 @@ from trialkit.tracing.clock import now
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from trialkit.core.columns import Columns
     from trialkit.core.failures import Failure
     from trialkit.core.outputs import Attachment, Check, Log, Metric, Output
     from trialkit.core.settings import Settings
@@ -38,6 +39,8 @@ class Running:
         self.loop = loop
         self.folder = ""
         """The run's folder in the store."""
+        self.columns: Columns = {}
+        """What the eval declares of its outputs."""
         self.attempt = earlier.attempt if earlier else 0
         self.spans: dict[int, Span] = {span.id: span for span in earlier.spans} if earlier else {}
         self.span_ids = count(max(self.spans) + 1 if self.spans else 1)
