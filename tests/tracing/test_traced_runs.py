@@ -74,14 +74,18 @@ def test_a_clock_and_mocks_touch_no_other_trial_and_no_timeout(project):
 def test_an_output_that_breaks_its_schema_fails_the_trial(project):
     project.write("trialkit.toml", '[outputs.share]\nformat = "percent"\nschema = {type = "number", maximum = 1}')
     project.eval("""
-        @tk.eval(cases=[{"id": "fits", "share": 0.5}, {"id": "over", "share": 5}], outputs={"share": {"label": "Part"}})
+        OUTPUTS = {"share": {"label": "Part"}, "plot": {"format": "image"}}
+
+        @tk.eval(cases=[{"id": "fits", "share": 0.5}, {"id": "over", "share": 5}], outputs=OUTPUTS)
         def demo(share):
             tk.record("share", share)
+            tk.record("plot", b"12345")
     """)
     project.run(code=1)
     trials = {trial["case"]: trial for trial in project.trials()}
     assert (trials["fits"]["status"], trials["over"]["status"]) == ("passed", "failed")
     assert "Part" in (text := shown(project, trials["fits"])) and "50.0%" in text
+    assert trials["fits"]["outputs"]["plot"] == "plot" and "5 bytes" in text
 
 
 def test_a_real_call_counts_once_with_capture_and_without(project, local_model):

@@ -43,7 +43,7 @@ def _validator(schema: Any) -> Any:
     return validator_of(schema)
 
 
-def _declared(name: str, field: str, layers: tuple[Columns, ...]) -> Any:
+def declared(name: str, field: str, layers: tuple[Columns, ...]) -> Any:
     values = (getattr(layer[key], field) for layer in layers for key in (name, "*") if key in layer)
     return next((value for value in values if value not in ("", None)), getattr(Column(), field))
 
@@ -51,7 +51,7 @@ def _declared(name: str, field: str, layers: tuple[Columns, ...]) -> Any:
 def styled(outputs: Mapping[str, Output], *layers: Columns) -> dict[str, Output]:
     """Fill in what each output left unsaid from the first layer that says it, so that a viewer needs no config."""
     return {
-        name: replace(output, **{f: _declared(name, f, layers) for f in _LOOKS if getattr(output, f) in ("", None)})
+        name: replace(output, **{f: declared(name, f, layers) for f in _LOOKS if getattr(output, f) in ("", None)})
         for name, output in outputs.items()
     }
 
@@ -60,7 +60,7 @@ def schema_checks(outputs: Mapping[str, Output], *layers: Columns) -> list[Check
     """A failed check for each output that breaks its schema. One that was never recorded counts as null."""
     failed = []
     for name in dict.fromkeys(name for names in (*layers, outputs) for name in names if name != "*"):
-        if (schema := _declared(name, "schema", layers)) is not None:
+        if (schema := declared(name, "schema", layers)) is not None:
             problem = _misfit(outputs[name].value if name in outputs else None, schema)
             if problem:
                 reason = problem if name in outputs else "it was never recorded"

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from msgspec.structs import replace
 
+from trialkit.core.columns import declared
 from trialkit.core.errors import listing
 from trialkit.core.outputs import FILE_FORMATS, Align, Attachment, Format, Hide, Output, blob_key
 from trialkit.core.values import fresh, plain, text_of
@@ -43,7 +44,8 @@ def record(
     looks = {"label": text_of(plain(label)), "format": format, "hide": hide, "align": align, "digits": digits}
     _check_options(name, mode=mode, **looks)
     earlier = _so_far(step, name)
-    if (format or earlier.format) in FILE_FORMATS:
+    layers = (step.running.columns, step.running.settings.outputs)
+    if (format or earlier.format or (any(layers) and declared(name, "format", layers))) in FILE_FORMATS:
         count = len(earlier.value) if isinstance(earlier.value, list) else 0
         value = _file_reference(step.running, f"{name}-{count + 1}" if mode == "append" else name, value)
     value = plain(value)
