@@ -64,7 +64,7 @@ def test_schemas():
     assert [check.reason for check in schema_checks(recorded, columns)] == [
         "$.url: 5 is not of type 'string'",
         "it was never recorded",
-        'the schema refers to "http://127.0.0.1:9/schema", which it does not hold',
+        'the schema\'s $ref "http://127.0.0.1:9/schema" is not in it; put that part under $defs',
     ]
 
 

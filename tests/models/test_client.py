@@ -143,6 +143,21 @@ async def test_an_alias_sets_place_key_options_and_prices(provider, new_run, mon
     assert reply.call.cost_parts == pytest.approx({"input": 0.0004, "cache_read": 0.00016, "output": 0.001})
 
 
+async def test_cache_writes_and_reasoning_are_priced_apart(provider, new_run):
+    written = {"input_tokens": 100, "cache_creation_input_tokens": 900, "output_tokens": 0}
+    reasoned = {"prompt_tokens": 0, "completion_tokens": 100, "completion_tokens_details": {"reasoning_tokens": 60}}
+    provider.script(
+        Raw(json.dumps({"content": [], "stop_reason": "end_turn", "usage": written}).encode()),
+        Raw(json.dumps({"choices": [{"message": {}, "finish_reason": "stop"}], "usage": reasoned}).encode()),
+    )
+    prices = {"prices": {"input": 1, "output": 10, "cache_write": 2}}
+    with new_run(models={"anthropic/a": prices, "openai/b": prices}).trial():
+        first, second = await tk.model("anthropic/a").chat("?"), await tk.model("openai/b").chat("?")
+    assert (first.usage.input_tokens, first.usage.cache_write_tokens, second.usage.reasoning_tokens) == (1000, 900, 60)
+    assert first.call.cost_parts == pytest.approx({"input": 0.0001, "cache_write": 0.0018})
+    assert second.call.cost_parts == pytest.approx({"output": 0.0004, "reasoning": 0.0006})
+
+
 async def test_cached_tokens_cost_the_same_whoever_counts_them(provider, new_run):
     provider.answer = lambda seen: Say("ok", input=1000, cached=800, output=0)
     with new_run(priced=True).trial() as step:

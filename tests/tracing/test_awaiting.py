@@ -1,6 +1,27 @@
 def test_a_forgotten_await_never_passes(project):
     project.eval("""
-        import asyncio
+        import asyncio, gc
+
+        async def app():
+            return False
+
+        @tk.eval
+        async def own():
+            assert app()
+
+        @tk.eval
+        def own_kept():
+            reply = app()
+            assert reply
+
+        @tk.eval
+        def by_the_app():
+            def careless():
+                app()
+                cycle = [app()]
+                cycle.append(cycle)
+            careless()
+            gc.collect()
 
         @tk.eval(sandbox=True)
         async def asserted(sandbox):
@@ -30,6 +51,9 @@ def test_a_forgotten_await_never_passes(project):
     project.run(code=1)
     found = {trial["eval"]: (trial["status"], "never awaited" in str(trial)) for trial in project.trials()}
     assert found == {
+        "own": ("failed", True),
+        "own_kept": ("failed", True),
+        "by_the_app": ("passed", False),
         "asserted": ("errored", True),
         "dropped": ("failed", True),
         "kept": ("failed", True),

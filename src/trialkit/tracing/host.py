@@ -73,9 +73,6 @@ class Host(Protocol):
     can decode, and a method answers with a value rather than raising.
     """
 
-    async def blob(self, key: str) -> bytes | None:
-        """A stored blob's content."""
-
     async def conceal(self, secrets: list[str]) -> None:
         """Mask these too in all that is stored."""
 
