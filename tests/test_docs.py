@@ -64,7 +64,6 @@ def test_examples_run(page, project, request):
 
 
 def test_the_reference_is_that_of_the_source(reference):
-    """It pins the public surface too: what has been released must not leave these pages."""
     for path, text in reference["pages"]().items():
         assert path.read_text() == text, f"{path.name} is out of date: run `make reference`, and read the diff"
 
