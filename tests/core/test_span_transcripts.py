@@ -24,6 +24,11 @@ def test_a_request_and_its_span_are_one_call(ran):
     assert calls(model(1, ("get", {"n": 1})), tool(2, "get", ran, "one")) == [("get", {"n": 1}, "one")]
 
 
+def test_calls_listed_in_an_unknown_form_are_hidden_rather_than_absent():
+    turn = Span(1, "assistant", "message", output="hi", attributes={"tool_calls": [{"function": {"name": "rm"}}]})
+    assert transcript_of([turn]) == Transcript((Message("assistant", "hi"),), tools_hidden=True)
+
+
 def test_calls_that_differ_or_repeat_are_each_counted():
     assert len(calls(model(1, ("get", {"n": 1})), tool(2, "get", {"n": 2}))) == 2
     assert len(calls(model(1, ("get", {})), tool(2, "get", {}), tool(3, "get", {}))) == 2

@@ -39,7 +39,7 @@ def transcript_of(spans: Iterable[Span]) -> Transcript:
             builder.tool(span, place)
             observed.add(place.conversation)
     endings = [span.attributes.get("ended", "") for span, place in placed if span.id == place.conversation]
-    hidden = any(place.turn and place.conversation not in observed for _, place in placed)
+    hidden = builder.unread or any(place.turn and place.conversation not in observed for _, place in placed)
     return Transcript(tuple(map(builder.finished, builder.drafts)), endings[-1] if endings else "", hidden)
 
 
@@ -69,13 +69,15 @@ class _Draft:
     role: Role
     content: str = ""
     calls: list[int] = field(default_factory=list)
-    reported: Any = ()
+    reported: list[ToolUse] = field(default_factory=list)
     """The calls that the agent itself listed in its reply."""
 
 
 class _Builder:
     def __init__(self, told: set[Role]) -> None:
         self.drafts: list[_Draft] = []
+        self.unread = False
+        """A span of the user's own lists calls in a form that is not ours."""
         self._told = told
         self._turns: dict[int, _Draft] = {}
         self._calls: list[ToolUse] = []
@@ -86,8 +88,12 @@ class _Builder:
 
     def turn(self, span: Span) -> None:
         said = next((text_of(text) for text in (span.output, span.input) if text is not None), "")
-        self._turns[span.id] = _Draft(_role(span), said, reported=span.attributes.get("tool_calls", ()))
-        self.drafts.append(self._turns[span.id])
+        draft = self._turns[span.id] = _Draft(_role(span), said)
+        self.drafts.append(draft)
+        try:
+            draft.reported = msgspec.convert(fresh(span.attributes.get("tool_calls") or []), list[ToolUse])
+        except msgspec.ValidationError:
+            self.unread = True
 
     def model(self, span: Span, place: _Place) -> None:
         assert span.call
@@ -145,8 +151,7 @@ class _Builder:
 
     def finished(self, draft: _Draft) -> Message:
         traced = [self._calls[index] for index in draft.calls]
-        reported = msgspec.convert(fresh(draft.reported), list[ToolUse]) if draft.reported else []
-        return Message(draft.role, draft.content, tuple(_merged(traced, reported)))
+        return Message(draft.role, draft.content, tuple(_merged(traced, draft.reported)))
 
 
 def _merged(traced: list[ToolUse], reported: list[ToolUse]) -> Iterator[ToolUse]:
