@@ -43,6 +43,7 @@ def test_checks_stop_or_go_on_and_scorers_see_what_there_is(project):
             "skips": tk.checkpoint(lambda: tk.Score(0.2), pass_at=0.1),
             "peeks": calls_a_tool,
             "goes on": lambda reply: reply == "no",
+            "lets go": tk.checkpoint(lambda reply: reply == "no", stop=False),
             "asserts": asserts,
             "stops": tk.checkpoint(lambda turn: tk.scorers.contains(turn.reply, "no"), "says no"),
             "requires": requires,
@@ -79,7 +80,7 @@ def test_checks_stop_or_go_on_and_scorers_see_what_there_is(project):
     whole, part = {"whole": 1, "same": 1}, {"whole": 0, "same": 1}
     assert got == {
         **dict.fromkeys(["holds", "notes", "skips", "peeks"], ("passed", whole, "script")),
-        **dict.fromkeys(["goes on", "asserts"], ("failed", whole, "script")),
+        **dict.fromkeys(["goes on", "lets go", "asserts"], ("failed", whole, "script")),
         **dict.fromkeys(["stops", "requires"], ("failed", part, "checkpoint")),
         "forgets": ("errored", {}, None),
     }

@@ -35,7 +35,7 @@ def test_the_oracle_solves_the_examples_and_nop_does_not(project):
     assert found == [({"agent": "oracle"}, 5, 1, 1), ({"agent": "nop"}, 5, 0, 0)]
     assert "was not used" in summary["results"][0]["details"]["not honoured"]
     assert "bubblewrap (Dockerfile on the host's system)" in project.cli("show", "last", "word-count").stdout
-    project.cli("run", "--failed", "--limit", 1, code=0)
+    assert project.cli("run", "--failed", "--limit", 1, code=0).stdout.startswith("FINISHED  1 failed")
     assert {trial["variant"]["agent"] for trial in project.trials()} == {"nop"}
 
 

@@ -111,6 +111,12 @@ def test_failures_that_no_threshold_judged_are_not_shown_as_a_pass(reader):
     assert "■ finished" in ungated and "✓ passed" not in ungated
 
 
+def test_a_run_can_be_narrowed_to_one_value_of_an_axis(reader):
+    assert f'/runs/{reader.mixed}?only=m%3Dbbb"' in reader.html(f"/runs/{reader.mixed}")
+    board = reader.text(f"/runs/{reader.mixed}?only=m%3Dbbb").partition("Coverage")[2]
+    assert "m=bbb" in board and "m=aaa" not in board
+
+
 def test_a_blind_review_of_a_grading_matrix_tells_nothing_and_counts_each_cell_apart(reader):
     kind, harsh = (f"/runs/{reader.mixed}/review?score=fine[judge={judge}]" for judge in ("kind", "harsh"))
     secrets = "the-judge-thinks|the-judge-says|aaa|bbb"

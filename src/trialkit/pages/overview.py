@@ -44,6 +44,7 @@ def overview(site: Site, query: Query, id: str) -> Page:
         if shown:
             evals.append(_eval(site, run, index, info, shown, query))
     narrowing = [each for each in filters if any(each not in _settings(tally) for tally in summary.results)]
+    narrowing.sort(key=lambda each: each.partition("=")[0])
     context = {"run": run, "summary": summary, "evals": evals, "only": wanted}
     context["filters"] = narrowing if len(summary.results) > 2 and len(narrowing) <= 24 else []
     return Page("run.html", f"Run {run.id}", context)
