@@ -173,6 +173,7 @@ def test_a_metric_follows_its_direction_and_scale(lab):
     assert lab.compare(slow, base, gate="latency").verdict == "better"
     jumpy = timed([each * (1.9 if n % 2 else 0.2) for n, each in enumerate(quick)])
     assert lab.compare(base, jumpy, gate="latency").verdict == "inconclusive"
+    assert lab.compare(timed([1, 1]), timed([1.001, 1.002]), gate="latency").verdict == "inconclusive"
     lacking = lab.compare(base, timed([None] * 30), gate="latency")
     assert lacking.exit_code == 3 and "head lacks it" in lacking.reasons[0]
 

@@ -100,7 +100,7 @@ def test_a_missing_metric_is_not_zero_and_suites_are_totalled(project):
         def demo(n): tk.metric("latency", n, unit="s", better="lower")
     """)
     latency = project.run()["results"][0]["metrics"]["latency"]
-    assert [latency[key] for key in ("mean", "missing", "unit", "better")] == [2, 1, "s", "lower"]
+    assert [latency[key] for key in ("mean", "low", "missing", "unit", "better")] == [2, None, 1, "s", "lower"]
     assert "speed" in project.cli("show").stdout
 
 

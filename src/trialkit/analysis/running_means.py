@@ -10,7 +10,7 @@ from typing import Any
 from trialkit.core.cases import Case
 from trialkit.core.runs import EvalInfo
 from trialkit.core.values import text_of
-from trialkit.stats.bootstrap import bootstrap_mean
+from trialkit.stats.bootstrap import FEWEST_UNITS, bootstrap_mean
 from trialkit.stats.intervals import Summing, Unit, interval_of, sums_of
 from trialkit.store.database import Store
 
@@ -98,7 +98,7 @@ class Quantity(Column):
         """Where the values are too few or all alike, there is none."""
         totals, sizes = zip(*self._clusters.values(), strict=True) if self._clusters else (self._means, None)
         low, high, stderr = bootstrap_mean(totals, sizes) or (0, 0, None)
-        interval = {"low": low, "high": high} if low < high else {}
+        interval = {"low": low, "high": high} if low < high and len(totals) >= FEWEST_UNITS else {}
         return {"mean": sum(self._means) / len(self._means), "stderr": stderr, **interval}
 
 

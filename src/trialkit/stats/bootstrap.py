@@ -7,6 +7,9 @@ from itertools import repeat
 
 from trialkit.stats.intervals import TAIL, Unit, Z, sums_of
 
+FEWEST_UNITS = 5
+"""With fewer, even the whole range of the values is no 95% interval."""
+
 _SEED = 1
 _RESAMPLES = 2000
 _MOST_RESAMPLED = 1000

@@ -24,12 +24,11 @@ from trialkit.core.values import digest, fresh, plain
 from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.wiring import Wired
-from trialkit.stats.bootstrap import percentiles, resamples
+from trialkit.stats.bootstrap import FEWEST_UNITS, percentiles, resamples
 from trialkit.tracing.bridge import wait
 
 _RESAMPLED_TRIALS = 500_000  # In all the resamples together, which bounds the time.
 _FEWEST_RESAMPLES, _MOST_RESAMPLES = 100, 1000
-_FEWEST_UNITS = 5
 
 
 class Finished(NamedTuple):
@@ -180,7 +179,7 @@ def _measure(made: Aggregated, aggregate: _Aggregate, planned: int) -> None:
 
 
 def _replicates(aggregate: _Aggregate) -> list[dict[str, float]]:
-    if aggregate.units < _FEWEST_UNITS:
+    if aggregate.units < FEWEST_UNITS:
         return []
     replicates: list[dict[str, float]] = []
     count = max(_FEWEST_RESAMPLES, min(_MOST_RESAMPLES, _RESAMPLED_TRIALS // len(aggregate.rows)))

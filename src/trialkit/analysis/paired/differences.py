@@ -12,7 +12,7 @@ from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
 from trialkit.core.summaries import MetricEstimate
-from trialkit.stats.bootstrap import bootstrap_mean, percentiles
+from trialkit.stats.bootstrap import FEWEST_UNITS, bootstrap_mean, percentiles
 from trialkit.stats.intervals import Interval, Sums
 from trialkit.stats.paired import Signs, difference_of, signs_of
 from trialkit.stats.power import cases_to_settle, detectable_drop, repeats_to_settle
@@ -112,7 +112,8 @@ class Contrast:
             return Reading(None, 1.0, gains)
         p = _signs(totals).p
         if self.kind == "metric":
-            low, high, stderr = bootstrap_mean(totals.data, sizes.data) or (-math.inf, math.inf, None)
+            drawn = bootstrap_mean(totals.data, sizes.data) if sums.units >= FEWEST_UNITS else None
+            low, high, stderr = drawn or (-math.inf, math.inf, sums.stderr)
             return Reading(Interval(sums.mean, low, high, stderr, sums.n), p, gains)
         return Reading(difference_of(sums), p, gains)
 
