@@ -13,12 +13,14 @@ from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.core.cases import variant_text
 from trialkit.core.columns import duration_text
 from trialkit.core.runs import EvalInfo, Run
+from trialkit.core.standing import standing
 from trialkit.core.summaries import Estimate, Summary, Tally, merged_causes
 from trialkit.core.text import clip, counted
 from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
 from trialkit.core.values import text_of
 from trialkit.formats.report import HEADLINES, percent
+from trialkit.stats.bootstrap import FEWEST_UNITS
 
 _MOST_REASONS, _MOST_CAUSES, _MOST_LABELS = 8, 8, 20
 
@@ -50,12 +52,13 @@ def _headline(run: Run, summary: Summary) -> Iterator[Any]:
         run.temporary and "temporary",
     ]
     about += [run.finished and not run.imported and duration_text(run.finished - run.started)]
-    word = "RUNNING" if run.state == "running" else HEADLINES[summary.status]
+    status = standing(summary)
+    word = "RUNNING" if run.state == "running" else HEADLINES[status]
     details = text(f"({', '.join(map(str, filter(None, about)))})", "dim")
     if run.base and run.state != "running":
         yield Text.assemble(("Head", "bold"), f"  {counts}  ", details)
         return
-    yield Text.assemble((word, f"bold {STYLES[summary.status]}"), f"  {counts}  ", details)
+    yield Text.assemble((word, f"bold {STYLES.get(status, '')}"), f"  {counts}  ", details)
     yield from (Padding.indent(text(reason), 2) for reason in summary.reasons[:_MOST_REASONS])
     if len(summary.reasons) > _MOST_REASONS:
         yield text(f"  and {len(summary.reasons) - _MOST_REASONS} more", "dim")
@@ -94,7 +97,7 @@ def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
 
 
 def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
-    gates = {gate.measure: gate for gate in tally.gates}
+    gates = {gate.measure: gate for gate in tally.gates if gate.least or gate.measure != "pass_rate"}
 
     def row(measure: str, estimate: Estimate, style: str, coverage: Text, unit: str = "") -> list[Text]:
         def number(value: float | None) -> str:
@@ -102,7 +105,7 @@ def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
 
         interval = f"{number(estimate.low)} to {number(estimate.high)}" if estimate.low is not None else ""
         if not interval and estimate.mean is not None:
-            interval = "too few" if estimate.n < 5 else "no spread"
+            interval = "too few" if estimate.n < FEWEST_UNITS else "no spread"
         mark = text("")
         if gate := gates.get(measure):
             word, status = {True: ("meets", "passed"), False: ("under", "failed"), None: ("needs", "incomplete")}[

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trialkit.core.cases import variant_text
 from trialkit.core.comparisons import Comparison, Kind
+from trialkit.core.standing import standing
 from trialkit.core.summaries import Estimate, Summary, Tally
 from trialkit.core.text import clip, inert
 from trialkit.core.trials import STATUSES
@@ -13,7 +14,7 @@ from trialkit.formats.report import HEADLINES, Section, headline, measure_text, 
 LIMIT = 65_536 - 100
 """GitHub's for a comment, less room for a workflow's mark. It counts characters, which never outnumber our bytes."""
 
-_MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️"}
+_MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️", "finished": "⏹️"}
 _CUT = "\n\n_The rest is left out, to fit in a comment. `--json` has all of it._\n"
 _LONGEST_LINE = 1000
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+= ]|$)")
@@ -32,7 +33,7 @@ def comparison_markdown(comparison: Comparison, summaries: Sequence[Summary] = (
 
 def summary_markdown(*summaries: Summary) -> str:
     """Of one run, or of a run for each project."""
-    status = min((each.status for each in summaries), key=["interrupted", "failed", "incomplete", "passed"].index)
+    status = min(map(standing, summaries), key=["interrupted", "failed", "incomplete", "finished", "passed"].index)
     counts = {name: sum(each.count(name) for each in summaries) for name in STATUSES}
     title = f"{_MARKS[status]} {HEADLINES[status]}: {', '.join(f'{n:,} {name}' for name, n in counts.items() if n)}"
     reasons = Section("Why", some([reason for each in summaries for reason in each.reasons]))

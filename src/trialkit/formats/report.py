@@ -10,6 +10,7 @@ from trialkit.core.comparisons import CaseCounts, ChangedCase, Comparison, Diffe
 from trialkit.core.text import clip, counted
 
 HEADLINES = {"passed": "PASSED", "failed": "FAILED", "incomplete": "NO VERDICT", "interrupted": "INTERRUPTED"}
+HEADLINES |= {"finished": "FINISHED"}
 _MOST_LINES = 20
 
 
