@@ -2,10 +2,15 @@ import csv
 import statistics
 
 import pytest
+from msgspec.structs import replace
 from support.project import Project
 from support.queries import printed, query
 
 import trialkit as tk
+from trialkit.analysis.group_by import group_runs
+from trialkit.analysis.queries import TrialFilter
+from trialkit.analysis.summary import summary_of
+from trialkit.store.database import Store
 
 QA = """
 import os
@@ -83,6 +88,14 @@ def test_each_experiments_spread_over_its_attempts(history):
     assert {name: plain[name] for name in expected} == pytest.approx(expected)
 
 
+def test_two_projects_are_not_attempts_at_one_thing(history):
+    with Store(history.root / "results") as store:
+        runs = [(run, summary_of(store, run)) for run in store.runs.history() if run.labels["experiment"] == "plain"]
+    runs[0] = replace(runs[0][0], project="other"), runs[0][1]
+    found = group_runs(runs, ["experiment"], TrialFilter())
+    assert {(row["project"], row["runs"]) for row in found} == {("other", 1), (None, 2)}
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -90,6 +103,8 @@ def test_each_experiments_spread_over_its_attempts(history):
         (["runs", "--stale-after", "soon"], "not a length of time"),
         (["trials", "--eval", "qa2"], 'Did you mean "qa"'),
         (["trials", "--axis", "temperture=1"], 'Did you mean "temperature"'),
+        (["trials", "--all", "--axis", "temperture=1"], 'Did you mean "temperature"'),
+        (["runs", "--eval", "qa2"], 'Did you mean "qa"'),
         (["trials", "--flaky", "--all"], "one run's cases"),
         (["show", "last", "c9"], 'no trial or case "c9"'),
     ],

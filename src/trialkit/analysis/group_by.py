@@ -67,11 +67,13 @@ class _Attempt(NamedTuple):
 def group_runs(runs: Iterable[tuple[Run, Summary]], keys: list[str], wanted: TrialFilter) -> list[Row]:
     """For each group, wanted eval and variant, and measure: how its mean varies over the runs, which are its attempts.
 
-    Runs come newest first. In a group, a run and its rescores are one attempt, and the newest speaks for it.
+    Runs come newest first. In a group, a run and its rescores are one attempt, and the newest speaks for it. Runs of
+    different projects are never attempts at one thing, even where their evals have one name.
     """
     heads: dict[str, Row] = {}
     attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)
     runs = list(runs)
+    several_projects = len({run.project for run, _ in runs}) > 1
     origins: dict[str, str] = {}
     for run, _ in reversed(runs):
         origins[run.id] = origins.get(run.rescored or "", run.rescored or run.id)
@@ -83,7 +85,7 @@ def group_runs(runs: Iterable[tuple[Run, Summary]], keys: list[str], wanted: Tri
         for tally in summary.results:
             result = {"eval": tally.eval, "variant": tally.variant}
             known = own | run.labels | result | {"suite": tally.suite or None} | tally.variant
-            group = {key: known.get(key) for key in keys} | result
+            group = {key: known.get(key) for key in (*keys, *["project"] * several_projects)} | result
             speaks = speakers.setdefault(canonical([group, origins[run.id]]), run.id) == run.id
             if not (speaks and wanted.covers(tally.eval, tally.variant)):
                 continue

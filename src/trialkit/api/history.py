@@ -60,6 +60,11 @@ def _matching_runs(store: Store, wanted: RunFilter) -> Iterator[Run]:
             yield run
 
 
+def _refuse_slips(store: Store, wanted: TrialFilter) -> None:
+    if (wanted.eval or wanted.axis) and (runs := list(store.runs.history())):
+        refuse_unknown_names(wanted, *runs)
+
+
 def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     """Its status and counts. A run that is going, or was killed, has no summary, and making one reads every trial."""
     if run.state != "finished" and not store.runs.summary(run.id):
@@ -86,6 +91,7 @@ def list_runs(
     wanted: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
 ) -> Iterator[Row]:
     with _opened(folder, config) as store:
+        _refuse_slips(store, wanted.trials)
         runs = islice(_matching_runs(store, wanted), limit)
         present = Present(find_config(config).root, seconds_of(wanted.stale_after) / seconds_of(1))
         if group_by:
@@ -128,19 +134,20 @@ def list_trials(
 
     if many is None:
         with opened_run(run or "last", config) as (store, one):
-            refuse_unknown_names(one, wanted)
+            refuse_unknown_names(wanted, one)
             yield from rows(store, iter([one]))
         return
     if run and not Path(run).exists():
         raise UsageError("name a run, or search many with --all or --label, but not both")
     with _opened(run, config) as store:
+        _refuse_slips(store, wanted)
         yield from rows(store, _matching_runs(store, many))
 
 
 def list_flaky(run: str | None, wanted: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
     """Those that are most evenly split come first."""
     with opened_run(run or "last", config) as (store, one):
-        refuse_unknown_names(one, wanted)
+        refuse_unknown_names(wanted, one)
         found = [
             each
             for each in flaky_cases(store, one, store.runs.history())

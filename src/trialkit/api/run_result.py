@@ -71,7 +71,7 @@ class RunResult:
         """The lines of `trials --format jsonl`, read one by one. Filters are that command's: `status="failed"`."""
         lists = {k: [v] for k, v in filters.items() if k in ("status", "eval", "case") and isinstance(v, str)}
         wanted = decode_options(filters | lists, TrialFilter)
-        refuse_unknown_names(self._record, wanted)
+        refuse_unknown_names(wanted, self._record)
         return _Rows(self._store, self._record, wanted)
 
     def __bool__(self) -> bool:
@@ -84,16 +84,16 @@ class RunResult:
         return f"<run {self.id} {self.status}: {counted(self._record.trials, 'trial')}, {counts}{reasons}>"
 
 
-def refuse_unknown_names(run: Run, wanted: TrialFilter) -> None:
+def refuse_unknown_names(wanted: TrialFilter, *runs: Run) -> None:
     """A misspelt name would match nothing, which reads as "no failures"."""
-    evals = [info.name for info in run.evals]
-    axes = list(dict.fromkeys(axis for info in run.evals for variant in info.variants for axis in variant))
+    infos = [info for run in runs for info in run.evals]
+    evals = list(dict.fromkeys(info.name for info in infos))
+    axes = list(dict.fromkeys(axis for info in infos for variant in info.variants for axis in variant))
+    holder = f"run {runs[0].id}" if len(runs) == 1 else "the history"
     for what, names, known in (("eval", wanted.eval, evals), ("axis", wanted.axis, axes)):
         for name in names:
             if name not in known:
-                raise UsageError(
-                    f'run {run.id} has no {what} "{name}"; it has {listing(known)}.{suggestion(name, known)}'
-                )
+                raise UsageError(f'{holder} has no {what} "{name}"; it has {listing(known)}.{suggestion(name, known)}')
 
 
 class _Rows(Sequence[Row]):
