@@ -60,6 +60,7 @@ def test_set_keeps_the_axis_type(axis, given, expected):
         ({"a": {"short": "S"}}, {"a": "lung"}, 'its labels are "short"'),
         ({"a": [1]}, {"a": "many"}, "takes a number"),
         (Matrix({"a": [1]}, exclude=[{"b": 1}]), {}, 'exclude names "b"'),
+        (Matrix({"a": ["x", "y"]}, exclude=[{"a": "Y"}]), {}, "exclude has a=Y"),
         (Matrix({"a": [1]}, exclude=[{"a": 1}]), {}, "every cell"),
         (Matrix(cells=[{"a": 1}, {"b": 1}]), {}, "lacks"),
         ({axis: range(100) for axis in "abcdef"}, {}, "over 100,000"),

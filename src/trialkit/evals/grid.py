@@ -87,6 +87,7 @@ class Grid:
             cells = layer.cells or [{k: v for k, v in cell.items() if k not in layer.axes} for cell in cells]
             defaults = {k: v for k, v in defaults.items() if k not in layer.axes} | layer.defaults
             self._exclude += layer.exclude
+            self._refuse_idle_excludes(layer)
         declared = {name: axis.labels for name, axis in self.axes.items()}
         for name in [name for cell in (*cells, defaults) for name in cell]:
             self.axes.setdefault(name, Axis(name))
@@ -110,6 +111,14 @@ class Grid:
                 axis.add(each)
         if not axis.entries:
             raise ValueError(f'axis "{name}" has no values')
+
+    def _refuse_idle_excludes(self, layer: Matrix) -> None:
+        """Only of the layer's own axes: what it inherits may differ from one project to the next."""
+        for name, value in (item for pattern in layer.exclude for item in pattern.items()):
+            if name in layer.axes and (axis := self.axes.get(name)) and not layer.cells:
+                labels = axis.labels
+                if (label := axis.label_for(value)) not in labels:
+                    raise ValueError(f"exclude has {name}={text_of(label)}; that axis has {listing(labels)}")
 
     def _expand(self, cell: dict[str, Any], declared: dict[str, list[Any]]) -> list[Variant]:
         if missing := [name for name in self.axes if name not in cell and name not in declared]:
