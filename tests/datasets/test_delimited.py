@@ -105,10 +105,4 @@ def test_whatever_a_csv_writer_wrote_reads_back(data, rows, delimiter):
     rows = [["x" + first, *rest] for first, *rest in rows]
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([["q", "a", "n"], *rows])
-    rows = [[cell.replace("\r\n", "\n") for cell in row] for row in rows]
     assert [list(record.values()) for record in data.fields("c.csv", text.getvalue())] == rows
-
-
-def test_a_checkout_with_crlf_has_the_same_cases(data):
-    clean = 'q,a\n"two\nlines",1\n'
-    assert data.fields("c.csv", clean.replace("\n", "\r\n")) == [{"q": "two\nlines", "a": "1"}]

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from operator import methodcaller
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -37,9 +36,7 @@ class Dialect(Record):
 def read_delimited(path: Path, source: CaseSource, warn: Warn) -> Rows:
     with open_text(path, source) as text:
         dialect = dialect_of(text, path, source)
-        # Git or an editor that changes line endings changes those inside cells too, and the cases must keep their ids.
-        lines = map(methodcaller("replace", "\r\n", "\n"), text)
-        yield from table_records(split_lines(lines, dialect, source.name), source.name, source, warn)
+        yield from table_records(split_lines(text, dialect, source.name), source.name, source, warn)
 
 
 def split_lines(text: Iterable[str], dialect: Dialect, name: str) -> Iterator[Line]:

@@ -94,7 +94,7 @@ def into_table(text: str, record: Fields, path: Path, source: CaseSource) -> tup
         rows.append(names)
     row = dict.fromkeys(filter(None, names), "")
     for name, value in record.items():
-        row[_column(name, list(row), source)] = "" if value is None else text_of(value).replace("\r\n", "\n")
+        row[_column(name, list(row), source)] = "" if value is None else text_of(value)
     rows.append([row.get(name, "") for name in names] + [""] * (padded - len(names)))
     options = dialect.options() | ({} if dialect.quoted else {"quotechar": None})
     return _ended(text) + "".join(_table_line(cells, options, source.name) + _newline(text) for cells in rows), row
