@@ -1,5 +1,7 @@
 """Threads and tasks that outlive their trial."""
 
+import asyncio
+
 import pytest
 
 import trialkit as tk
@@ -106,3 +108,16 @@ def test_what_a_trial_leaves_behind_cannot_hang_the_run(project, monkeypatch, wo
     run = tk.run(workers=workers, concurrency=1)
     assert run.status == "passed"
     assert any("cut off" in warning for warning in run.to_dict()["warnings"])
+
+
+def test_an_assert_in_a_task_that_nothing_awaits_bars_a_pass(project):
+    async def verify():
+        raise AssertionError
+
+    @tk.eval
+    async def forgets():
+        asyncio.create_task(verify())  # noqa: RUF006
+        await asyncio.sleep(0)
+
+    run = tk.run(forgets)
+    assert run.exit_code == 3 and "nothing awaited" in run.reasons[0]

@@ -5,9 +5,11 @@ import sys
 import threading
 from collections.abc import Hashable, Mapping
 from pathlib import Path
+from typing import Any
 
 from trialkit.core.errors import Skip, Unmet, UsageError
 from trialkit.evals.loading import load_evals
+from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Setup
 from trialkit.runner.fixtures import Shared
@@ -26,6 +28,8 @@ class Runtime:
         self.host = host
         self.on_step = on_step
         self.loop = asyncio.get_running_loop()
+        self.loop.set_exception_handler(self._unhandled)
+        self._unseen: dict[str, str] = {}
         self.steps = Steps(on_step)
         self.lock = threading.Lock()
         """Trials go on side by side on several threads, and what they share must be made once."""
@@ -39,6 +43,13 @@ class Runtime:
             self.strays = self.strays or Lasting("strays", running)
         return self.strays
 
+    def _unhandled(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
+        """asyncio would only log a failed assert, and cannot say whose it was."""
+        if isinstance(error := report.get("exception"), AssertionError):
+            where = failure_of(error, "system").where
+            self._unseen[where] = f"an assert failed at {where}, in a task that nothing awaited, so no trial counts it"
+        loop.default_exception_handler(report)
+
     async def close(self) -> list[str]:
         self.steps.drop_all()
         faults = []
@@ -51,7 +62,7 @@ class Runtime:
                 f'the check "{name}" failed in a thread or task that had outlived its trial, so no trial counts it'
                 for name in dict.fromkeys(check.name for check in list(self.strays.step.checks))
             ]
-        return faults
+        return [*faults, *self._unseen.values()]
 
     def debug(self, error: BaseException) -> None:
         import pdb
