@@ -3,8 +3,8 @@ import statistics
 
 import pytest
 from msgspec.structs import replace
+from support.in_process import printed, query
 from support.project import Project
-from support.queries import printed, query
 
 import trialkit as tk
 from trialkit.analysis.group_by import group_runs

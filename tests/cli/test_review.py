@@ -4,10 +4,12 @@ import re
 
 import openpyxl
 import pytest
-from support.in_process import in_process  # noqa: F401
+from support.in_process import (
+    in_process,  # noqa: F401
+    query,
+)
 from support.project import until
 from support.published import reference
-from support.queries import query
 
 from trialkit.api import grades, sheets
 from trialkit.core.errors import UsageError

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.queries import printed, trials_of
+from support.in_process import printed, trials_of
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -2,7 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from support.inside import call
+from support.in_process import call
 from support.project import until
 
 from trialkit.store.database import Store

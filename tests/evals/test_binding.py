@@ -1,7 +1,7 @@
 """Parameters bind by name, and a wrong name is found before any trial starts."""
 
 import pytest
-from support.queries import trials_of
+from support.in_process import trials_of
 
 import trialkit as tk
 

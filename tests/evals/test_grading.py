@@ -1,7 +1,7 @@
 """What scorers return, and the statuses that follow."""
 
 import pytest
-from support.queries import trials_of
+from support.in_process import trials_of
 
 
 def test_what_is_not_a_score_is_a_scorer_error_and_moves_no_mean(project):

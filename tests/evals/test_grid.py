@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.queries import trials_of
+from support.in_process import trials_of
 
 from trialkit.core.matrix import Matrix
 from trialkit.evals.grid import Grid

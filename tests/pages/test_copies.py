@@ -1,6 +1,6 @@
 """What a report holds, and what it says that it leaves out."""
 
-from support.inside import call
+from support.in_process import call
 
 from trialkit.pages import copies
 

@@ -1,7 +1,7 @@
 """Settings, the environment, plugins, projects and git."""
 
 import pytest
-from support.queries import query
+from support.in_process import query
 
 import trialkit as tk
 from trialkit.project.config import file_settings, find_config

@@ -6,8 +6,8 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+from support.in_process import printed, query
 from support.project import until
-from support.queries import printed, query
 
 import trialkit as tk
 

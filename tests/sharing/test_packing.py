@@ -4,7 +4,7 @@ import tarfile
 import zipfile
 from base64 import b64decode, b64encode
 
-from support.inside import call
+from support.in_process import call
 from support.servers import WITH_FILES
 
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.inside import call
+from support.in_process import call
 from support.project import until
 from support.servers import CURRENT_KEYS, EXPIRED_KEYS, S3_KEYS, WITH_FILES, ask, free_ports, seaweed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from support.queries import printed
+from support.in_process import printed
 
 COMMAND = str(Path(sys.executable).with_name("trialkit"))
 

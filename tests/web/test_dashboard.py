@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from support import showcase
 from support.browser import chromium, serious_findings, watched_page
-from support.inside import call
+from support.in_process import call
 from support.project import Project, until
 from support.provider import Provider
 

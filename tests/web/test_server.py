@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 from support.browser import chromium, serious_findings, watched_page
-from support.inside import call
+from support.in_process import call
 from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
 
 from trialkit.web import tokens
