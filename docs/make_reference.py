@@ -112,7 +112,7 @@ def arguments(command):
     rows = {}
     for each in command.assemble_argument_collection() if command.default_command else ():
         names = [name for name in each.names if not name.startswith("--empty-")]
-        value = "|".join(each.get_choices() or ()) or each.parameter.metavar or "VALUE"
+        value = "|".join(sorted(each.get_choices() or ())) or each.parameter.metavar or "VALUE"
         typed = ", ".join(names)
         if typed.startswith("-"):
             typed += f" {value}" if bool not in (each.hint, *get_args(each.hint)) else ""

@@ -252,3 +252,16 @@ async def test_a_healthcheck_is_tried_until_its_retries_are_spent(planned):
     assert (await attempt(planned({"task.toml": check + "3"}), doing(SOLVE))).reward == 1
     with pytest.raises(OutsideError, match="healthcheck failed"):
         await attempt(planned({"task.toml": check + "2"}), doing(SOLVE))
+
+
+@MODES
+async def test_a_module_that_would_stand_in_for_pythons_is_removed_unless_it_is_the_tasks(planned, mode):
+    files = {"task.toml": "trialkit.protect = ['!token.py']", "instruction.md": "Write statistics.py, using argparse."}
+    files |= {"environment/queue.py": "", "tests/test.sh": "cat queue.py; ls *.py; " + rewarding("true")}
+    work = doing(
+        "mkdir json x.dist-info src; echo edited >queue.py; ln -s src pluggy;"
+        "touch argparse.py json/__init__.py x.dist-info/entry_points.txt statistics.py token.py mine.py src/json.py"
+    )
+    outcome = await attempt(planned(files, mode), work)
+    assert outcome.tampered == ["argparse.py", "json/__init__.py", "pluggy", "x.dist-info/entry_points.txt"]
+    assert outcome.steps[0].log.split() == ["edited", "mine.py", "queue.py", "statistics.py", "token.py"]

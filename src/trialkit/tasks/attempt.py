@@ -143,13 +143,15 @@ class _Attempt:
             raise failure("the task's set-up failed", ran)
         for check in step.healthchecks:
             await _until_healthy(sandbox, check)
+        if first:
+            self._first = (await sandbox.snapshot(exclude=self._exclude)).tree
+            instructions = " ".join(each.instruction for each in self._task.steps)
+            self._is_protected = guard.protected(self._task.protect, instructions, self._first)
         # Of a later step, only what its set-up changed is the task's. The rest may be the agent's doing.
         now = await self._protected_now()
         for path in changed(earlier, now):
             self._protected.pop(path, None)
             self._protected |= {path: now[path]} if path in now else {}
-        if first:
-            self._first = (await sandbox.snapshot(exclude=self._exclude)).tree
 
     async def _grade(self, step: Step, spec: Spec | None) -> StepOutcome:
         sandbox, verifier, last = self._sandbox, step.verifier, step is self._task.steps[-1]

@@ -1,6 +1,9 @@
 """Undoes what would change how work is graded, rather than the work."""
 
 import posixpath
+import re
+import sys
+from collections.abc import Iterable
 from os import fsdecode
 from pathlib import PurePosixPath
 
@@ -15,20 +18,36 @@ PROTECTED = (
     *("/pytest", "/_pytest", "/unittest.py", "/unittest/__*__.py*"),
     *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
 )
+_OF_THE_RUNNER = {*sys.stdlib_module_names, "pluggy", "iniconfig", "packaging", "pygments", "py", "org"}
+_TOP_MODULE = re.compile(r"(\w+)(/__init__)?(\.pyc?|(\.[^/]+)?\.so)?")
+_ENTRY_POINTS = re.compile(r"[^/]+\.(dist|egg)-info/entry_points\.txt", re.IGNORECASE)
 _INSTALLED = ("site-packages", "node_modules")
 _GRADING = {"", "tests", "solution", "logs", "proc", "dev"}
 
 
-def protected(own: tuple[str, ...]) -> Matcher:
-    """The usual files and a task's own patterns, in which `!` frees a file."""
-    listed, asked = matcher([*PROTECTED, *own]), matcher(own)
+def protected(own: tuple[str, ...], instructions: str = "", first: Iterable[str] = ()) -> Matcher:
+    """The usual files and a task's own patterns, in which `!` frees a file.
+
+    A module that would stand in for one of Python's is the task's if the workspace had it at `first`, or if the
+    instructions name it.
+    """
+    listed, asked, unfreed = matcher([*PROTECTED, *own]), matcher(own), matcher(["*", *own])
+    the_tasks = {path.partition("/")[0] for path in first} | set(re.findall(r"\w+(?:\.\w+)*", instructions))
 
     def is_protected(path: str) -> bool:
-        if path.endswith("/") or not listed(path):
+        if path.endswith("/"):
             return False
-        return asked(path) or not any(part in _INSTALLED for part in path.split("/"))
+        if _stands_in(path) and path.partition("/")[0] not in the_tasks and unfreed(path):
+            return True
+        return listed(path) and (asked(path) or not any(part in _INSTALLED for part in path.split("/")))
 
     return is_protected
+
+
+def _stands_in(path: str) -> bool:
+    """`python -m` puts the workspace first on the import path, where pytest also looks for plugins."""
+    module = _TOP_MODULE.fullmatch(path)
+    return module[1] in _OF_THE_RUNNER if module else bool(_ENTRY_POINTS.fullmatch(path))
 
 
 def mend(files: dict[str, Tree], workdir: str, first: Tree, originals: Tree, is_protected: Matcher) -> list[str]:
