@@ -25,7 +25,7 @@ def trials() -> Iterator[Row]:
     with track(*questions(10_000)) as many:
         for kind, task in (("sync", "plain"), ("async", "awaited")):
             entrants = trialkit("run", f"ours.py::{task}", "-j", CONCURRENCY), pydantic_evals(task, CONCURRENCY)
-            ours, other = many.race(3, *entrants)
+            ours, other = many.race(5, *entrants)
             yield against(f"10,000 trivial trials, {kind}", ours, other, "at most 1/4")
             sizes = f"{ours.megabytes:.0f} MB", f"{other.name}: {other.megabytes:.0f} MB"
             yield Row(

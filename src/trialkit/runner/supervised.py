@@ -44,7 +44,8 @@ class Supervised:
         self.exclusive = False
         self.retired = False
         """It takes no more jobs."""
-        self.stopped: asyncio.Future[list[str]] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self.stopped: asyncio.Future[list[str]] = self._loop.create_future()
         self._stage = stage
         self._steps: dict[str, Stepped] = {}
         self._asks: set[asyncio.Task[None]] = set()
@@ -54,7 +55,7 @@ class Supervised:
         self.link = connect(stage, self._receive)
 
     def start(self, job: Job) -> asyncio.Future[Outcome]:
-        done = self.jobs[job.id] = asyncio.Future()
+        done = self.jobs[job.id] = asyncio.Future(loop=self._loop)
         self._timeout = self._stage.evals[job.eval].timeout
         self.link.send(Start(job))
         return done
