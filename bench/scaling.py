@@ -23,8 +23,11 @@ def scaling() -> Iterator[Row]:
 
 
 def _speed_ups(cluster: Any, cases: int, turns: int, rounds: int, target: str = "") -> Iterator[Row]:
-    """Start-up is set aside by taking off the time of the same command on two cases: one for each worker."""
-    ways = zip(WAYS, ([], ["--workers", 2], ["--ray", cluster.address]), strict=True)
+    """Start-up is set aside by taking off the time of the same command on two cases: one for each worker.
+
+    One process is at its quickest with one trial at a time: threads that contend for it would flatter the others.
+    """
+    ways = zip(WAYS, (["-j", 1], ["--workers", 2], ["--ray", cluster.address]), strict=True)
     entrants = [trialkit("run", "ours_cpu.py", "--set", f"turns={turns}", *flags, name=name) for name, flags in ways]
     entrants = [each._replace(command=[*cluster.prefix, *each.command]) for each in entrants]
     with track(*questions(2), **cluster.env) as few, track(*questions(cases + 2), **cluster.env) as many:

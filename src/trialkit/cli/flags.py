@@ -39,7 +39,10 @@ def flags_of(
     def add(command: F) -> F:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
         options = [o for r in records for o in flagged(r) if o.name not in without and (not only or o.name in only)]
-        added = [_parameter(option) for option in _needed(options, own)]
+        if (used := _used(options, own)) is not None:
+            options = [option for option in options if used.intersection(option.flags)]
+            own = [p for p in own if p.kind is not p.KEYWORD_ONLY or p.default is p.empty or _flag_of(p) in used]
+        added = [_parameter(option) for option in options]
         positional = [p for p in own if p.kind is not p.KEYWORD_ONLY]
         command.__signature__ = inspect.Signature([*positional, *added, *own[len(positional) :]])  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
@@ -48,11 +51,15 @@ def flags_of(
     return add
 
 
-def _needed(options: list[Option], own: list[inspect.Parameter]) -> list[Option]:
-    """Declaring a flag takes over a millisecond. All are needed only for help, or to suggest one for a slip."""
+def _used(options: list[Option], own: list[inspect.Parameter]) -> set[str] | None:
+    """Declaring a flag takes over a millisecond. All are needed (None) only for help, or to suggest one for a slip."""
     used = {word.partition("=")[0] for word in typed or () if word.startswith("-")}
-    known = {flag for option in options for flag in option.flags} | {f"--{p.name.replace('_', '-')}" for p in own}
-    return options if typed is None or used - known else [each for each in options if used.intersection(each.flags)]
+    known = {flag for option in options for flag in option.flags} | set(map(_flag_of, own))
+    return None if typed is None or used - known else used
+
+
+def _flag_of(parameter: inspect.Parameter) -> str:
+    return f"--{parameter.name.replace('_', '-')}"
 
 
 def _parameter(option: Option) -> inspect.Parameter:

@@ -46,16 +46,16 @@ class Progress:
 
     def __call__(self, event: dict[str, Any]) -> None:
         match event["type"]:
-            case "step" if event["trial"] in self._running:
-                self._running[event["trial"]] = (*self._running[event["trial"]][:2], event["step"])
-            case "trial_started":
-                self._running[event["trial"]] = (event, monotonic(), "")
             case "trial_finished":
                 self._running.pop(event["trial"], None)
                 self._counts[event["status"]] += event["purpose"] == "system"
                 if self._verbosity > 0:
                     line = Text.assemble(status_text(event["status"], f"{event['status']:9}"), " ", text(_name(event)))
                     self._console.print(line, text(clip(event["error"] or "", 200), "dim"), soft_wrap=True)
+            case "step" if event["trial"] in self._running:
+                self._running[event["trial"]] = (*self._running[event["trial"]][:2], event["step"])
+            case "trial_started":
+                self._running[event["trial"]] = (event, monotonic(), "")
             case "run_started":
                 self._start(event["left"])
                 if not event["left"]:

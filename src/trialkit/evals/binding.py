@@ -18,7 +18,7 @@ def typed(call: Bound, name: str, data: Any) -> Any:
     """A copy of plain data for a parameter, as the type that its annotation names."""
     annotation = call.parameters[name].annotation
     if annotation is Any:
-        return fresh(data)
+        return data if type(data) is str else fresh(data)
     try:
         return convert(fresh(data), annotation)
     except (ValueError, TypeError, SystemExit) as error:

@@ -51,7 +51,7 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
 
 async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
-    step = Step(scene.running, f"scorer {blank.measure}", scoring=True)
+    step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
     try:
         function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
     except FixtureFailed as failed:
@@ -61,7 +61,7 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
     except BaseException as error:  # An annotation's validator is the user's code too.
         ended = Ended(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
     else:
-        ended, called_model = await _traced(scene, step, function, scorer, blank.measure)
+        ended, called_model = await _traced(scene, step, function, scorer, measure)
         blank = replace(blank, source="judge") if called_model else blank
     if spoilt := scene.running.spoilt:
         scene.running.spoilt = None

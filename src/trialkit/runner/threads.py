@@ -42,7 +42,8 @@ class AnyThread:
 
     def put(self, work: Work) -> None:
         self._work.append(work)
-        self._summon()
+        if not self._coming:  # One that is on its way looks at the queue after it has cleared this.
+            self._summon()
 
     def close(self) -> None:
         """Threads that are still at work, having been abandoned, end when it does."""
@@ -72,8 +73,9 @@ class AnyThread:
         while True:
             self._coming = False
             while work := self._next(wake):
-                with suppress(RuntimeError):  # With no more threads to be had, the rest wait for this one.
-                    self._summon()
+                if self._work and not self._coming:
+                    with suppress(RuntimeError):  # With no more threads to be had, the rest wait for this one.
+                        self._summon()
                 work()
             if self._closed or not wake.get():
                 return

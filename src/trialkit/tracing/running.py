@@ -68,9 +68,7 @@ class Running:
         for recorded in (self.metrics, self.outputs, self.attachments, self.sent):
             recorded.clear()
 
-    def now(self) -> float:
-        """Seconds since the epoch."""
-        return now()
+    now = staticmethod(now)
 
 
 class Step:

@@ -57,7 +57,7 @@ class Events:
         self._closely = any(getattr(listener, "follows_steps", True) for listener in listeners)
         self._secrets = store.secrets
         self._folder = store.runs.folder(run.id)
-        self._lines: list[bytes] = []
+        self._unlogged: list[Event] = []
         self._left = Counter(left)
         self._unbegun = set(left)
         self.emit("run_started", trials=run.trials, left=self._left.total(), evals=list(left), labels=run.labels)
@@ -67,7 +67,7 @@ class Events:
 
     def _tell(self, event: Event) -> None:
         if event["type"] not in _NOT_LOGGED:
-            self._lines.append(msgspec.json.encode(event))
+            self._unlogged.append(event)
         for listener in self._listeners:
             listener(event)
 
@@ -93,10 +93,10 @@ class Events:
                 self.emit("eval_finished", eval=trial.eval)
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        if lines:
+        events, self._unlogged = self._unlogged, []
+        if events:
             with (self._folder / "events.jsonl").open("ab") as log:
-                log.write(self._secrets.mask_bytes(b"\n".join(lines) + b"\n"))
+                log.write(self._secrets.mask_bytes(msgspec.json.Encoder().encode_lines(events)))
 
     def ended(self, summary: Summary) -> None:
         self.emit("run_finished", status=summary.status, summary=msgspec.to_builtins(summary))
