@@ -41,6 +41,7 @@ class Ordeal:
         self._stretch = 0
         """How many trials the gate lets through for each kill."""
         self._deaths = []
+        """When each kill began, when its victims were all gone, and the trials that were stored by then."""
         self._struck = set()
 
     def undergo(self, kills, calm):
@@ -107,7 +108,7 @@ class Ordeal:
         killed, self._run = self._run.returncode == -signal.SIGKILL, None
         self._tally.faults += self._survivors()
         state, stored = peek(self._store)
-        self._deaths.append((when, stored))
+        self._deaths.append((when, time.time(), stored))
         self._struck = set()
         return killed and state != "finished"
 
@@ -128,15 +129,17 @@ class Ordeal:
         pid, when = self._busy(moment), time.time()
         os.kill(pid, signal.SIGKILL)
         self._until(lambda: not _alive(pid, when))
-        self._deaths.append((when, set()))
+        self._deaths.append((when, time.time(), set()))
         self._struck = {note.about for note in self._since_birth("began") if note.pid == pid}
         return True
 
     def _kill_node(self, moment):
         pid = self._busy(moment)
         (node,) = (node for node in self._cluster.nodes if pid in [each.pid for each in node.processes()])
-        self._deaths.append((time.time(), set()))
+        when = time.time()
         self._cluster.kill_node(node)
+        self._until(lambda: not _alive(pid, when))
+        self._deaths.append((when, time.time(), set()))
         return True
 
     def _repeats(self):
@@ -145,11 +148,11 @@ class Ordeal:
             if note.kind == "ended":
                 ended[note.about] = note.time
             elif note.kind == "began" and note.about in ended:
-                # What an orphan ended after the last kill is of no age.
-                deaths = [(when, stored) for when, stored in self._deaths if when < note.time]
-                age = next((when - ended[note.about] for when, _ in deaths if when > ended[note.about]), 0)
+                # A trial may end while a kill is under way, and is then that kill's doing.
+                deaths = [death for death in self._deaths if death[0] < note.time]
+                age = next((when - ended[note.about] for when, gone, _ in deaths if gone > ended[note.about]), 0)
                 tally.oldest = max(tally.oldest, age)
-                if not deaths or age > self._grace or any(note.about in stored for _, stored in deaths):
+                if not deaths or age > self._grace or any(note.about in stored for *_, stored in deaths):
                     faults.append(("rerun", f"trial {note.about}, which had been finished for {age:.2f} s"))
         tally.repeated += len(self._ledger.notes("began")) - self._ledger.trials
         return faults
