@@ -326,3 +326,20 @@ def test_pdb_opens_where_the_eval_raised(project):
             raise ValueError
     """)
     assert "(Pdb) 42" in project.cli("run", "--pdb", input="p secret\nc\n", code=3).stderr
+
+
+def test_a_dead_workers_children_end_with_a_runner_that_had_no_time_to_notice(project):
+    project.eval("""
+        import os, subprocess, time
+        @tk.eval
+        def starts():
+            print(os.getpid(), subprocess.Popen(["sleep", "120"]).pid, file=open("pids", "w"), flush=True)
+            time.sleep(120)
+    """)
+    runner = project.start("run", "--workers", 1)
+    worker, child = until(lambda: lines(project.root / "pids"))[0].split()
+    runner.send_signal(signal.SIGSTOP)
+    os.kill(int(worker), signal.SIGKILL)
+    until(lambda: ended(worker))
+    runner.kill()
+    assert until(lambda: ended(child))

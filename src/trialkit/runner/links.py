@@ -42,7 +42,7 @@ class WorkerProcess:
         self._process: asyncio.subprocess.Process | None = None
         self._unsent: list[bytes] = []
         self._killed = False
-        self._lifeline: int | None = None
+        self._lifeline: list[int] = []
 
     async def start(self, setup: Setup, stderr: int | None = None) -> asyncio.subprocess.Process:
         theirs, ours = os.pipe()
@@ -59,8 +59,10 @@ class WorkerProcess:
                 pass_fds=[theirs] if sys.platform == "linux" else [],
                 limit=_LONGEST_MESSAGE,
             )
-            self._process, self._lifeline = process, os.dup(ours)
-            _kill_on_hangup(theirs, process.pid)
+            # Both ends are held and armed here, so that it works even if the worker has died a moment earlier.
+            self._process, self._lifeline = process, [os.dup(theirs), os.dup(ours)]
+            for end in self._lifeline:
+                _kill_on_hangup(end, process.pid)
         finally:
             os.close(theirs)
             os.close(ours)
@@ -85,11 +87,11 @@ class WorkerProcess:
 
     def kill(self) -> None:
         self._killed = True
-        if self._process and self._lifeline is not None:
+        if self._process and self._lifeline:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL) if hasattr(os, "killpg") else self._process.kill()
-            os.close(self._lifeline)
-            self._lifeline = None
+            while self._lifeline:
+                os.close(self._lifeline.pop())
 
 
 def _kill_on_hangup(pipe: int, group: int) -> None:
