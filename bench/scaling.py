@@ -25,7 +25,7 @@ def scaling() -> Iterator[Row]:
 def _speed_ups(cluster: Any, cases: int, turns: int, rounds: int, target: str = "") -> Iterator[Row]:
     """Start-up is set aside by taking off the time of the same command on two cases: one for each worker.
 
-    One process is at its quickest with one trial at a time: threads that contend for it would flatter the others.
+    One process runs one trial at a time, so that threads contending for it cannot flatter the others.
     """
     ways = zip(WAYS, (["-j", 1], ["--workers", 2], ["--ray", cluster.address]), strict=True)
     entrants = [trialkit("run", "ours_cpu.py", "--set", f"turns={turns}", *flags, name=name) for name, flags in ways]
