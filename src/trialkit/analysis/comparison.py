@@ -1,7 +1,6 @@
 """Compares two runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -22,6 +21,7 @@ from trialkit.core.summaries import Verdict
 from trialkit.core.text import counted
 from trialkit.stats.verdicts import overall
 from trialkit.store.database import Store
+from trialkit.store.decoding import DamagedStore
 
 Stored = tuple[Store, Run]
 
@@ -60,9 +60,13 @@ def compare_runs(
 def compare_again(store: Store, head: Run) -> None:
     """Bring the stored comparison of a `run --base` up to date with its grades. A gate that was refused stays so."""
     if head.base and store.runs.finding(head.id, GROUNDS, Grounds):
-        with suppress(UsageError):
+        try:
             base, options = store.runs.get(head.base.run), decode_options(head.base.options, GateOptions)
             store.runs.save_finding(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
+        except DamagedStore:
+            raise
+        except UsageError:
+            pass
 
 
 def _stored_grounds(base: Run, head: Stored) -> Grounds:

@@ -13,6 +13,7 @@ from trialkit.core.runs import Run
 from trialkit.evals.definition import Eval
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
+from trialkit.store.decoding import DamagedStore
 from trialkit.workflows.against import Origin, run_against
 from trialkit.workflows.checkout import Outset
 from trialkit.workflows.events import Listener
@@ -59,8 +60,8 @@ def _located(project: Project, run: Run, outset: Outset) -> Iterator[tuple[Run, 
             path = outset.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
             try:
                 stored = stack.enter_context(opened_run(str(path) if _exists(path) else ref, project.config.file))
-            except UsageError:
-                if _exists(path):
+            except UsageError as error:
+                if _exists(path) or isinstance(error, DamagedStore):
                     raise
             else:
                 run = replace(run, base=replace(run.base, ref=str(path) if _exists(path) else stored[1].id))

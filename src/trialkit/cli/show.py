@@ -14,6 +14,7 @@ from trialkit.cli.terminal import console, print_json, text
 from trialkit.cli.terminal import show as print_parts
 from trialkit.core.errors import UsageError
 from trialkit.core.settings import Settings
+from trialkit.store.decoding import DamagedStore
 
 RunArgument = Annotated[str, Parameter(help="An id, its start, last, last~N, a bundle or a folder of results.")]
 
@@ -56,9 +57,13 @@ def show(
 def _run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
     try:
         return stored_run(reference, config)
+    except DamagedStore:
+        raise
     except UsageError as no_run:
         try:
             return load_trial(reference, None, config)
+        except DamagedStore:
+            raise
         except UsageError:
             raise no_run from None
 

@@ -13,7 +13,8 @@ from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.trials import Result
 from trialkit.store.database import Store
-from trialkit.store.runs import RUN_SEQ
+from trialkit.store.decoding import row_decoder
+from trialkit.store.runs import RUN_SEQ, decode_run
 from trialkit.store.trials import Place
 
 _BATCH = 200
@@ -45,7 +46,8 @@ def packed(store: Store, run: Run) -> Parcel:
                 yield Place(*place), result
 
     rows = store.db.execute(f"SELECT name, record FROM findings WHERE run = {RUN_SEQ} ORDER BY name", (run.id,))
-    findings = {name: msgspec.json.decode(record) for name, record in rows}
+    decode_finding = row_decoder(object, f"a result of run {run.id}")
+    findings = {name: decode_finding(record) for name, record in rows}
     # Wherever it arrives, nothing is running it, and it is meant to stay.
     sent = replace(run, state="interrupted" if run.state == "running" else run.state, temporary=False)
     other = _stored(store, run.base.run) if run.base else None
@@ -87,7 +89,7 @@ def unpack(parcel: Parcel, store: Store, overrule: bool = False) -> bool:
 
 def _stored(store: Store, id: str) -> Run | None:
     row = store.db.execute("SELECT record FROM runs WHERE id = ?", (id,)).fetchone()
-    return msgspec.json.decode(row[0], type=Run) if row else None
+    return decode_run(row[0]) if row else None
 
 
 def _namesake(store: Store, run: Run) -> Run | None:

@@ -4,14 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from trialkit.core.briefs import Brief
 from trialkit.core.runs import Run
+from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
 _TRIALS = 250
-_decode = msgspec.json.Decoder(list[Brief]).decode
+_decode = row_decoder(list[Brief], "a trial")
 
 
 class Batch(NamedTuple):
@@ -32,11 +31,15 @@ def batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterat
 
 def batch_at(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases: range) -> Batch | None:
     rows = db.execute(
-        f"SELECT position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ? "
+        "SELECT position, CAST(brief AS BLOB) FROM trials "
+        f"WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ? "
         "AND position >= ? AND position < ? AND repeat < ? ORDER BY position, repeat",
         (run.id, eval, variant, cases.start, cases.stop, run.evals[eval].repeats),
     ).fetchall()
     if not rows:
         return None
     positions, briefs = zip(*rows, strict=True)
-    return Batch(positions, _decode(b"[%s]" % b",".join(briefs)))
+    decoded = _decode(b"[%s]" % b",".join(briefs))
+    if len(decoded) != len(positions):
+        raise DamagedStore(f"a trial of run {run.id}", "its row does not hold one record")
+    return Batch(positions, decoded)

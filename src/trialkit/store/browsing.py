@@ -10,11 +10,12 @@ import msgspec
 from trialkit.core.briefs import Brief
 from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
+from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ
 from trialkit.store.trials import Place
 
-_decode = msgspec.json.Decoder(Brief).decode
-_decode_grade = msgspec.json.Decoder(Grade).decode
+_decode = row_decoder(Brief, "a trial")
+_decode_grade = row_decoder(Grade, "a score")
 _OF_RUN = f"run = {RUN_SEQ} AND purpose = 'system'"
 
 

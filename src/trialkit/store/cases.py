@@ -3,15 +3,18 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import msgspec
 
 from trialkit.core.cases import Case
 from trialkit.core.secrets import Secrets
 from trialkit.store.connection import insert, transaction
+from trialkit.store.decoding import DamagedStore, row_decoder
 
 _BATCH = 500  # Rows in a transaction, so that a large dataset neither fills memory nor holds up another run's commits.
 _OF_DATASET = "FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?)"
+_decode_fields = row_decoder(dict[str, Any], "a case")
 
 
 class Cases:
@@ -36,10 +39,11 @@ class Cases:
         db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (seq,))
 
     def of(self, key: str) -> Iterator[Case]:
-        for id, digest, fields in self._db.execute(
-            f"SELECT id, digest, fields {_OF_DATASET} ORDER BY position", (key,)
-        ):
-            yield Case(id, digest, msgspec.json.decode(fields))
+        rows = self._db.execute(f"SELECT position, id, digest, fields {_OF_DATASET} ORDER BY position", (key,))
+        for expected, (position, id, digest, fields) in enumerate(rows):
+            if position != expected:
+                raise DamagedStore("a case", "its row is missing")
+            yield Case(id, digest, _decode_fields(fields))
 
     def digests(self, key: str) -> Iterator[tuple[str, str]]:
         """Each case's id and digest, in order."""
@@ -47,5 +51,8 @@ class Cases:
 
     def at(self, key: str, position: int) -> Case:
         query = f"SELECT id, digest, fields {_OF_DATASET} AND position = ?"
-        id, digest, fields = self._db.execute(query, (key, position)).fetchone()
-        return Case(id, digest, msgspec.json.decode(fields))
+        row = self._db.execute(query, (key, position)).fetchone()
+        if row is None:
+            raise DamagedStore("a case", "its row is missing")
+        id, digest, fields = row
+        return Case(id, digest, _decode_fields(fields))

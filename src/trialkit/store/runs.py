@@ -18,6 +18,7 @@ from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run
 from trialkit.core.secrets import Secrets
 from trialkit.core.summaries import Summary
+from trialkit.store.decoding import row_decoder
 from trialkit.tracing.clock import now
 
 T = TypeVar("T")
@@ -25,6 +26,9 @@ T = TypeVar("T")
 RUN_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
 _IN_HISTORY = "NOT temporary AND NOT archived"
 _NEWEST_FIRST = "ORDER BY started DESC, seq DESC"
+
+decode_run = row_decoder(Run, "a run")
+_decode_summary = row_decoder(Summary, "a run's summary")
 
 
 class Runs:
@@ -58,14 +62,16 @@ class Runs:
     def summary(self, id: str) -> Summary | None:
         """The summary that was saved when the run ended, unless its trials have changed since."""
         (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
-        return msgspec.json.decode(saved, type=Summary) if saved else None
+        return _decode_summary(saved) if saved else None
 
     def save_finding(self, id: str, name: str, finding: Any) -> None:
         self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(finding)))
 
     def finding(self, id: str, name: str, kind: type[T]) -> T | None:
         row = self._db.execute(f"SELECT record FROM findings WHERE run = {RUN_SEQ} AND name = ?", (id, name)).fetchone()
-        return msgspec.json.decode(row[0], type=kind) if row else None
+        if row is None:
+            return None
+        return row_decoder(kind, f'the "{name}" of run {id}')(row[0])
 
     def get(self, reference: str) -> Run:
         """By id, by the start of an id, or as `last` or `last~N`."""
@@ -142,12 +148,12 @@ class Runs:
         return False
 
     def _decode(self, record: bytes) -> Run:
-        run = msgspec.json.decode(record, type=Run)
+        run = decode_run(record)
         if run.state != "running" or self.is_claimed(run.id):
             return run
         # It may have ended, and let go, since it was read.
         latest = self._db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()
-        run = msgspec.json.decode(latest[0], type=Run) if latest else run
+        run = decode_run(latest[0]) if latest else run
         return replace(run, state="interrupted") if run.state == "running" else run
 
     def _encode(self, record: Any) -> bytes:

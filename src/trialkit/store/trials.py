@@ -20,13 +20,14 @@ from trialkit.core.trials import Result, Trial, trial_id
 from trialkit.core.values import canonical
 from trialkit.store.blobs import Blobs
 from trialkit.store.connection import insert, transaction
+from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
 _INLINE = 64 * 1024  # A larger record becomes a blob.
 _encode = msgspec.json.Encoder().encode
-_decode_brief = msgspec.json.Decoder(Brief).decode
-_decode_trial = msgspec.json.Decoder(Trial).decode
-_decode_grade = msgspec.json.Decoder(Grade).decode
+_decode_brief = row_decoder(Brief, "a trial")
+_decode_trial = row_decoder(Trial, "a trial")
+_decode_grade = row_decoder(Grade, "a score")
 
 
 class Place(NamedTuple):
@@ -90,7 +91,7 @@ class Trials:
             (run.id, eval, variant, info.dataset),
         )
         for case, group in groupby(rows, itemgetter(0)):
-            briefs = [_decode_brief(brief) for _, brief in group if brief]
+            briefs = [_decode_brief(brief) for _, brief in group if brief is not None]
             if len(briefs) < info.repeats and not info.uneven:
                 stored = {brief.repeat: brief for brief in briefs}
                 briefs = [
@@ -111,14 +112,19 @@ class Trials:
         return _decode_brief(row[0]) if row else None
 
     def get(self, id: str) -> Result | None:
-        query = "SELECT seq, record FROM trials JOIN records ON trial = seq WHERE id = ?"
+        query = "SELECT seq, record, status FROM trials LEFT JOIN records ON trial = seq WHERE id = ?"
         if not (row := self._db.execute(query, (id,)).fetchone()):
             return None
-        seq, record = row
+        seq, record, status = row
+        if record is None:
+            raise DamagedStore(f"trial {id}", "its record is missing")
         if isinstance(record, str) and not (record := self._blobs.get(record)):
-            raise UsageError(f"trial {id} cannot be read: {self._blobs.path(row[1])} is missing or damaged")
+            raise DamagedStore(f"trial {id}", f"{self._blobs.path(row[1])} is missing or damaged")
         grades = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
-        return Result(_decode_trial(record), tuple(_decode_grade(grade) for (grade,) in grades))
+        result = Result(_decode_trial(record), tuple(_decode_grade(grade) for (grade,) in grades))
+        if status in ("failed", "errored") and result.status in ("passed", "unscored"):
+            raise DamagedStore(f"trial {id}", "one of its scores is missing")
+        return result
 
     def at(self, run: str, place: Place, repeat: int) -> Result | None:
         """By place, for an id cannot be worked out again from a case or a variant that was masked."""

@@ -7,15 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from trialkit.core.errors import UsageError
 from trialkit.core.outputs import Attachment
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.store.connection import transaction
 from trialkit.store.database import Store
+from trialkit.store.decoding import row_decoder
 from trialkit.store.migrations import version_of
+from trialkit.store.runs import decode_run
 
 _BATCH = 2000  # Blobs removed under one lock, so that a run that starts does not wait long.
 
@@ -33,6 +33,9 @@ class _Attached(Record):
     attachments: dict[str, Attachment] = {}
 
 
+_decode_attached = row_decoder(_Attached, "a trial")
+
+
 def stored_format(root: Path) -> int | None:
     """Without upgrading the store, as opening it would. None where there is none."""
     if not (file := root / "trialkit.db").is_file():
@@ -47,7 +50,7 @@ def stored_format(root: Path) -> int | None:
 def every_run(store: Store) -> list[tuple[Run, bool]]:
     """Newest first, each with whether it is archived. A run's state is as it was last saved."""
     rows = store.db.execute("SELECT record, archived FROM runs ORDER BY started DESC, seq DESC")
-    return [(msgspec.json.decode(record, type=Run), bool(archived)) for record, archived in rows]
+    return [(decode_run(record), bool(archived)) for record, archived in rows]
 
 
 def set_archived(store: Store, id: str, archived: bool) -> None:
@@ -132,6 +135,6 @@ class _Marks:
             if isinstance(record, str):
                 self._keys.add(record)
                 record = self._store.blobs.get(record) or b"{}"
-            if b'"attachments"' in record:
-                self._keys.update(a.blob for a in msgspec.json.decode(record, type=_Attached).attachments.values())
+            if not isinstance(record, bytes) or b'"attachments"' in record:
+                self._keys.update(a.blob for a in _decode_attached(record).attachments.values())
         return [path for path in paths if path.parent.name + path.name not in self._keys]
