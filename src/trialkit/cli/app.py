@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +17,7 @@ from cyclopts import App, CycloptsError, Parameter
 from trialkit.cli import flags
 from trialkit.core.disk import room_for
 from trialkit.core.errors import UsageError
+from trialkit.core.exit_guard import awaiting_verdict, exit_now, record_exit_code
 from trialkit.core.secrets import Secrets
 from trialkit.core.text import inert
 from trialkit.core.version import VERSION
@@ -89,23 +91,37 @@ def _dispatch(words: list[str]) -> int:
         return code
     except CycloptsError as error:
         command = f"{words[0]} " if words and words[0] in _COMMANDS else ""
-        return _complain(f"{error} See `trialkit {command}--help`.", 2)
+        return _complain(words, f"{error} See `trialkit {command}--help`.", 2)
     except UsageError as error:
-        return _complain(str(error), 2)
+        return _complain(words, str(error), 2)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         return 141
     except (sqlite3.Error, OSError) as error:
-        return _complain(f"{error}. What was stored before this is safe; `trialkit run --resume` carries a run on.", 3)
+        advice = "What was stored before this is safe; `trialkit run --resume` carries a run on."
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+            advice = "The store is damaged. Restore it from a backup, or move it away and run again."
+        return _complain(words, f"{error}. {advice}", 3)
+    except SystemExit as error:
+        if isinstance(error.__context__, BrokenPipeError):  # rich exits when its pipe is closed.
+            return 141
+        return _complain(words, f"the project's code called sys.exit({error.code!r}), so there is no verdict.", 3)
     except Exception:  # Python would exit with 1, which says that the evals failed.
         import traceback
 
-        return _complain(f"trialkit itself failed, so there is no verdict.\n{traceback.format_exc()}", 3)
+        return _complain(words, f"trialkit itself failed, so there is no verdict.\n{traceback.format_exc()}", 3)
 
 
-def _complain(message: str, code: int) -> int:
-    print(f"error: {inert(Secrets(os.environ).mask(message))}", file=sys.stderr)
+def _complain(words: list[str], message: str, code: int) -> int:
+    message = inert(Secrets(os.environ).mask(message))
+    print(f"error: {message}", file=sys.stderr)
+    # The words are searched, because the error may be that they could not be parsed.
+    if "--json" in words or "--json=true" in words:
+        import json
+
+        with suppress(OSError):  # The error may be that stdout is full.
+            print(json.dumps({"status": "error", "error": message, "exit_code": code}, indent=2), flush=True)
     return code
 
 
@@ -115,7 +131,10 @@ def main() -> NoReturn:
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     flags.typed = None if "completion" in sys.argv else sys.argv[1:]
-    _leave(_dispatch(sys.argv[1:]))
+    with awaiting_verdict():
+        code = _dispatch(sys.argv[1:])
+        record_exit_code(code, final=True)
+    _leave(code)
 
 
 def _leave(code: int) -> NoReturn:
@@ -130,9 +149,9 @@ def _leave(code: int) -> NoReturn:
         if code != 130:  # Python aborts if it shuts down while an abandoned thread holds a stream's lock.
             atexit._run_exitfuncs()
             sys.stdout.flush()
-        os._exit(code)
+        exit_now(code)
     # Python waits for pools' threads before it runs exit handlers, of which this one runs first.
-    deadline = threading.Timer(1, os._exit, [code])
+    deadline = threading.Timer(1, exit_now, [code])
     deadline.daemon = True
     deadline.start()
     atexit.register(deadline.cancel)
