@@ -8,7 +8,7 @@ from support.project import until
 from support.provider import Say
 
 
-def test_a_kill_forgets_only_what_the_trials_in_flight_had_spent(project, provider):
+def test_the_budget_counts_what_a_killed_trial_had_spent(project, provider):
     provider.answer = lambda _: Say("ok", input=10**6, output=0)
     project.write("trialkit.toml", '[models.m]\nmodel = "openai/m"\nprices = {input = 1, output = 0}')
     project.eval("""
@@ -25,7 +25,7 @@ def test_a_kill_forgets_only_what_the_trials_in_flight_had_spent(project, provid
     run.wait()
     assert len(peek(project.root / ".trialkit")[1]) == 3
     (result,) = project.run("--resume", code=3)["results"]
-    assert (result["counts"]["passed"], result["cost"]["usd"], len(provider.requests)) == (6, 6, 6 + 1)
+    assert (result["counts"]["passed"], result["cost"]["usd"], len(provider.requests)) == (5, 5, 6)
 
 
 def logged(project):

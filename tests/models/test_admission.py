@@ -19,6 +19,7 @@ from trialkit.models import pipeline
 from trialkit.models.admission import Admission
 from trialkit.models.exchange import Response
 from trialkit.models.refusals import refusal
+from trialkit.models.spending import Spending
 from trialkit.tracing.host import Ask, Outcome, Ticket
 
 A_CENT = {"openai/m": {"prices": {"input": 1000, "output": 0}}}
@@ -135,7 +136,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     ],
 )
 def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monkeypatch, is_full, most):
-    loop, admission, began, refused = VirtualLoop(), Admission(None, 0, 200), [], []
+    loop, admission, began, refused = VirtualLoop(), Admission(None, Spending(), 200), [], []
     for module in ("admission", "pipeline"):
         monkeypatch.setattr(f"trialkit.models.{module}.monotonic", loop.time)
     monkeypatch.setattr(pipeline, "_jitter", Random(0))
@@ -171,7 +172,7 @@ def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monk
 
 @pytest.mark.parametrize(("seconds_later", "admitted"), [(0, 13), (3, 1)])
 async def test_a_burst_of_refusals_leaves_room_for_what_was_lately_served(monkeypatch, seconds_later, admitted):
-    clock, admission = [0.0], Admission(None, 0, 20)
+    clock, admission = [0.0], Admission(None, Spending(), 20)
     monkeypatch.setattr("trialkit.models.admission.monotonic", lambda: clock[0])
     for number in range(41):  # Over two seconds, these keep about 10 in flight.
         admission.settle(Ticket("served", str(number)), Outcome("gate", 0.5))

@@ -13,6 +13,7 @@ from trialkit.core.settings import Settings
 from trialkit.core.trials import Job
 from trialkit.models import meter
 from trialkit.models.capture import capturing
+from trialkit.models.spending import Spending
 from trialkit.runner.host import LocalHost
 from trialkit.store.database import Store
 from trialkit.tracing.running import STEP, Running, Step
@@ -25,7 +26,7 @@ class Run:
         self.settings = msgspec.convert(settings, Settings)
         self.store, self.asked = store, []
         self._loop, self._ids = loop, count()
-        self._host = LocalHost(self.settings, store, spent)
+        self._host = LocalHost(self.settings, store, Spending(spent))
 
     def __getattr__(self, name):
         async def ask(*args):

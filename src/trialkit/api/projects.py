@@ -1,9 +1,16 @@
 """What holds over all the projects that one command runs."""
 
 from trialkit.core.errors import UsageError, listing
+from trialkit.core.runs import Run
 from trialkit.project.config import Config
 from trialkit.project.discovery import eval_files
 from trialkit.workflows.project import open_project
+
+
+def has_own_budget(config: Config, run: Run) -> bool:
+    """Whether the run's budget comes from its `[projects.NAME]` table. Any other budget covers the whole command."""
+    overridden = "budget" in run.settings.get("given", [])
+    return "budget" in config.table["projects"][run.project] and not overridden
 
 
 def refuse_strays(config: Config, projects: list[str], paths: list[str]) -> None:

@@ -41,6 +41,8 @@ class Request(Record, kw_only=True):
     base: Against | None = None
     id: str = ""
     """For the new run, where the caller must know it beforehand."""
+    shares_budget_with: list[str] = []
+    """The ids of the command's other runs, whose spending counts against this run's budget."""
 
 
 def run(
@@ -145,7 +147,8 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
     with open_project(config, name, request.flags) as project:
         found, warnings = collect(project, selection.paths, evals), list[str]()
         plans = plan(project, found.evals, selection, warnings.append, only)
-        yield project, new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings), plans
+        run = new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings)
+        yield project, replace(run, shares_budget_with=request.shares_budget_with), plans
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.api import run as api
-from trialkit.api.projects import refuse_strays
+from trialkit.api.projects import has_own_budget, refuse_strays
 from trialkit.api.stored import StoredRun
 from trialkit.cli.progress import Progress
 from trialkit.core.errors import NothingToRun, UsageError
@@ -51,7 +51,7 @@ def each_project(requests: list[api.Request], verbosity: int | None) -> list[Any
     if verbosity is None:
         return [answer.run for _, answer in plans if answer.run]
     runs = []
-    for request in [request for request, answer in plans if answer.run]:
+    for request in _with_shared_budget([(request, answer.run) for request, answer in plans if answer.run]):
         answer = _ask(Errand(request, verbosity))
         if not answer.run:
             raise UsageError(f'project "{request.project}": {answer.error}')
@@ -59,6 +59,19 @@ def each_project(requests: list[api.Request], verbosity: int | None) -> list[Any
         if runs[-1].status == "interrupted":
             break
     return runs
+
+
+def _with_shared_budget(plans: list[tuple[api.Request, Run]]) -> list[api.Request]:
+    """Give each request its run's id, and the ids of the runs whose spending also counts against its budget."""
+    config = find_config(plans[0][0].config)
+    sharing = [run.id for _, run in plans if not has_own_budget(config, run)]
+    requests = []
+    for request, run in plans:
+        others = []
+        if run.id in sharing:
+            others = [run_id for run_id in sharing if run_id != run.id]
+        requests.append(replace(request, id=run.id, shares_budget_with=others))
+    return requests
 
 
 def _ask(errand: Errand) -> Answer:

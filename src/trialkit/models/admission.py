@@ -6,6 +6,7 @@ from collections import deque
 from time import monotonic
 
 from trialkit.core.aliases import Limits
+from trialkit.models.spending import Charge, Spending, SpendingLog
 from trialkit.tracing.host import Ask, Outcome, Ticket
 
 _LATELY = 2.0  # Seconds.
@@ -97,14 +98,17 @@ class _Gate:
 class Admission:
     """A call in flight holds back what it may cost, so that calls start one by one as the budget runs out."""
 
-    def __init__(self, budget: float | None, spent: float, trials: int) -> None:
-        """`trials` is how many run at once."""
+    def __init__(self, budget: float | None, earlier: Spending, trials: int, log: SpendingLog | None = None) -> None:
+        """`earlier` is what the budget has already been charged, and `trials` is how many run at once."""
         self._budget = budget
-        self._spent = spent
+        self._spent = earlier.usd
+        self._earlier_costs = earlier.highest_costs
+        self._log = log
         self._trials = trials
         self._gates: dict[str, _Gate] = {}
         self._flying: dict[Ticket, Ask] = {}
-        self._unpriced: str | None = None
+        self._cannot_keep_budget: str | None = None
+        """Why the spending can no longer be tracked, if it cannot."""
 
     async def admit(self, ticket: Ticket, ask: Ask) -> str | None:
         gate = self._gate(ask.gate)
@@ -123,7 +127,7 @@ class Admission:
         gate.closure.learn(ticket, outcome)
         if ask := self._flying.pop(ticket, None):
             gate.spend_tokens(outcome.tokens - ask.tokens)
-            self._charge(gate, ask, outcome)
+            self._charge(ticket, gate, ask, outcome)
             # A refusal comes back at once. Were its place free at once, fewer places would not mean fewer requests.
             if outcome.throttled and gate.latency:
                 asyncio.get_running_loop().call_later(min(gate.latency, 1), self._vacate, gate)
@@ -145,21 +149,45 @@ class Admission:
             self.release(ticket)
 
     def _gate(self, name: str) -> _Gate:
-        return self._gates.get(name) or self._gates.setdefault(name, _Gate())
+        if name not in self._gates:
+            self._gates[name] = _Gate()
+            self._gates[name].dearest = self._earlier_costs.get(name)
+        return self._gates[name]
 
-    def _charge(self, gate: _Gate, ask: Ask, outcome: Outcome) -> None:
-        if outcome.usd is not None:
-            self._spent += outcome.usd
-            if outcome.seconds is not None:
-                gate.dearest = max(gate.dearest or 0, outcome.usd)
-        elif (guess := self._held(ask)) < math.inf:
-            self._spent += guess
-        elif outcome.seconds is not None:
-            self._unpriced = unpriced(ask.gate.partition(" ")[2])
+    def _charge(self, ticket: Ticket, gate: _Gate, ask: Ask, outcome: Outcome) -> None:
+        answered = outcome.seconds is not None
+        usd = self._estimate(ask) if outcome.usd is None else outcome.usd
+        exact = answered and outcome.usd is not None
+        if usd is not None:
+            self._spent += usd
+            if exact:
+                gate.dearest = max(gate.dearest or 0, usd)
+        elif answered:
+            self._cannot_keep_budget = unpriced(ask.gate.partition(" ")[2])
+        self._record(Charge(ticket.id, ask.gate, usd, exact=exact))
+
+    def _record(self, charge: Charge) -> bool:
+        """Log a charge, so that a resume counts it. Returns False if it could not be written."""
+        if self._log is None:
+            return True
+        try:
+            self._log.append(charge)
+        except OSError as error:
+            self._cannot_keep_budget = (
+                f"--budget cannot be kept, because {self._log.path} cannot be written: {error.strerror}. "
+                "Fix that, then resume the run"
+            )
+            return False
+        return True
+
+    def _estimate(self, ask: Ask) -> float | None:
+        """What a call is expected to cost, if anything is known of its price."""
+        dearest = self._gates[ask.gate].dearest
+        return ask.usd if dearest is None else dearest
 
     def _held(self, ask: Ask) -> float:
-        dearest = self._gates[ask.gate].dearest
-        return dearest if dearest is not None else math.inf if ask.usd is None else ask.usd
+        estimate = self._estimate(ask)
+        return math.inf if estimate is None else estimate
 
     def _vacate(self, gate: _Gate) -> None:
         gate.flying -= 1
@@ -177,6 +205,8 @@ class Admission:
                 if (wait := max(gate.next_request, gate.next_token, gate.closure.next_call) - (now := monotonic())) > 0:
                     gate.timer = asyncio.get_running_loop().call_later(wait, self._advance, gate)
                     return
+                if not self._record(Charge(ticket.id, ask.gate, self._estimate(ask), in_flight=True)):
+                    continue  # The next turn of the loop refuses the call.
                 gate.take(ask, now)
                 gate.closure.take(ticket, now)
                 self._flying[ticket] = ask
@@ -192,7 +222,7 @@ class Admission:
             return None
         if round(self._spent, 12) >= self._budget:
             return f"the budget of ${self._budget:g} is spent (${self._spent:.6g}): resume with a larger --budget"
-        return self._unpriced
+        return self._cannot_keep_budget
 
 
 def unpriced(model: str, limit: str = "--budget") -> str:

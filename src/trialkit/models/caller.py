@@ -13,9 +13,10 @@ from weakref import WeakKeyDictionary
 
 from trialkit.core.errors import CUT_REPLY, Halted, OutsideError
 from trialkit.core.failures import Failure
+from trialkit.tracing.background import calling_step
 from trialkit.tracing.bridge import wait_on
 from trialkit.tracing.host import Slot, Ticket
-from trialkit.tracing.running import STEP, Running, Step
+from trialkit.tracing.running import Running, Step
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Caller:
     """One path serves sync and async code: with `blocking`, each wait blocks the thread, for `drive`."""
 
     def __init__(self, blocking: bool = False) -> None:
-        self.step = STEP.get()
+        self.step = calling_step()
         self.running = self.step.running if self.step else None
         self._blocking = blocking
         self.adopted = False

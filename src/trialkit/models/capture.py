@@ -8,8 +8,8 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
+from trialkit.tracing.background import calling_step
 from trialkit.tracing.patching import replaced, when_imported
-from trialkit.tracing.running import STEP
 
 TRACED: ContextVar[bool] = ContextVar("traced", default=False)
 """The request that is being sent already has its span, so the library underneath adds none."""
@@ -23,11 +23,11 @@ def capturing() -> Iterator[None]:
     with ExitStack() as stack:
 
         def wrap(owner: type, name: str, instead: Callable[..., Any]) -> None:
-            """Inside a trial, the method is `instead(original, self, ...)`."""
+            """During a run, the method is `instead(original, self, ...)`."""
             original = getattr(owner, name)
 
             def method(*args: Any, **kwargs: Any) -> Any:
-                ours = STEP.get() is not None and not TRACED.get()
+                ours = calling_step() is not None and not TRACED.get()
                 return instead(original, *args, **kwargs) if ours else original(*args, **kwargs)
 
             async def async_method(*args: Any, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trialkit.models.admission import Admission
     from trialkit.models.cache import RunCache
     from trialkit.models.prices import PriceList
+    from trialkit.models.spending import Spending, SpendingLog
     from trialkit.store.database import Store
     from trialkit.tracing.host import Ask, Outcome, PriceQuery, Slot, Tariff, Ticket
 
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 class LocalHost:
     """Answers all the trials of a run, wherever they run. Only the coordinator's loop calls it: no locks."""
 
-    def __init__(self, settings: Settings, store: Store, spent: float = 0.0) -> None:
-        """`spent` is the US dollars that a resumed run has already used."""
+    def __init__(
+        self, settings: Settings, store: Store, spent: Spending | None = None, spending_log: SpendingLog | None = None
+    ) -> None:
+        """For a run with a budget, `spent` is what has been charged so far, and new charges go in `spending_log`."""
         self._store = store
         self._settings = settings
         self._spent = spent
+        self._spending_log = spending_log
         self._holders: list[Admission | RunCache] = []
         """Each part is made when a trial first needs it, and many runs need none."""
 
@@ -34,8 +38,11 @@ class LocalHost:
     @cached_property
     def _admission(self) -> Admission:
         from trialkit.models.admission import Admission
+        from trialkit.models.spending import Spending
 
-        self._holders.append(admission := Admission(self._settings.budget, self._spent, self._settings.concurrency))
+        settings = self._settings
+        admission = Admission(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)
+        self._holders.append(admission)
         return admission
 
     @cached_property

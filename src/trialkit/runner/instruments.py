@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from trialkit.core.settings import Settings
 from trialkit.models.capture import capturing
 from trialkit.tracing.awaiting import noticing_dropped_coroutines
+from trialkit.tracing.background import taking_background_calls
 from trialkit.tracing.logs import printing_to_trials
 from trialkit.tracing.otel import joining_opentelemetry
 from trialkit.tracing.threads import carrying_into_threads
@@ -16,6 +17,7 @@ def instruments(settings: Settings) -> Iterator[None]:
     """Entered once in each such process, after its eval files are imported, and undone when the run ends."""
     with ExitStack() as stack:
         stack.enter_context(carrying_into_threads())
+        stack.enter_context(taking_background_calls(settings))
         stack.enter_context(noticing_dropped_coroutines())
         stack.enter_context(joining_opentelemetry())
         if settings.capture:

@@ -15,6 +15,7 @@ from trialkit.runner.executor import Setup
 from trialkit.runner.fixtures import Shared
 from trialkit.runner.lasting import Lasting
 from trialkit.runner.steps import OnStep, Steps
+from trialkit.tracing.background import send_background_calls_to
 from trialkit.tracing.host import Host
 from trialkit.tracing.running import Running
 
@@ -40,7 +41,10 @@ class Runtime:
 
     def strays_for(self, running: Running) -> Lasting:
         with self.lock:
-            self.strays = self.strays or Lasting("strays", running)
+            if self.strays is None:
+                strays = Lasting("strays", running)
+                send_background_calls_to(strays.step)
+                self.strays = strays
         return self.strays
 
     def _unhandled(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:

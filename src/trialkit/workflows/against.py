@@ -29,7 +29,7 @@ from trialkit.workflows.interleaving import Both, Side, Sides, stops_of
 from trialkit.workflows.planning import Planned
 from trialkit.workflows.project import Project
 from trialkit.workflows.regrading import Regrading
-from trialkit.workflows.resuming import spent_by, trials_left
+from trialkit.workflows.resuming import trials_left
 from trialkit.workflows.session import Session, importable, new_id
 
 
@@ -150,8 +150,8 @@ class _Comparing:
             raise self._refusal
 
     async def _work(self) -> None:
-        head, base, store = self._head, self._base, self._store
-        async with head.stage(spent_by(store, head.run.id) + spent_by(store, base.run.id)) as (host, executor):
+        head, base = self._head, self._base
+        async with head.stage() as (host, executor):
             regrading = Regrading(self._baseline, head, host, executor)
             async with head.closing(regrading):
                 sides = Sides(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from msgspec.structs import asdict, replace
 
@@ -57,7 +57,7 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
         jobs = (
             (place, due) for place, job in planned if (due := still_due(store, plans[place.eval], job, retry_errors))
         )
-        session.conduct(jobs, listeners, trials_left(store, run, retry_errors), spent_by(store, run.id))
+        session.conduct(jobs, listeners, trials_left(store, run, retry_errors))
         return session.run
 
 
@@ -94,11 +94,6 @@ def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
     for place, brief in store.trials.briefs(run.id):
         left[run.evals[place.eval].name] -= _is_done(brief, retry_errors)
     return dict(+left)
-
-
-def spent_by(store: Store, run: str) -> float:
-    briefs = chain(store.trials.briefs(run), store.trials.briefs(run, "confirmation"))
-    return sum(spend.cost.usd or 0 for _, brief in briefs for spend in brief.spend.values())
 
 
 def still_due(store: Store, planned: Planned, job: Job, retry_errors: bool) -> Job | None:

@@ -104,13 +104,11 @@ class Session:
         if settings.executor:
             self._make_executor = load_named(settings.executor, project.config.root, "executor")
 
-    def conduct(
-        self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None, spent: float = 0
-    ) -> None:
-        """Run the jobs, and end the run. For a resumed one: the trials `left` of each eval, and the dollars `spent`."""
+    def conduct(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
+        """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""
 
         async def work() -> None:
-            async with self.stage(spent) as (host, executor):
+            async with self.stage() as (host, executor):
                 await self.coordinator(host, executor).run(jobs, self.concurrency)
 
         with self.opened(listeners, left):
@@ -168,9 +166,23 @@ class Session:
             env={name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()},
         )
 
+    def _host(self) -> LocalHost:
+        settings = self.project.settings
+        if settings.budget is None:
+            return LocalHost(settings, self.store)
+        from trialkit.models.spending import SpendingLog
+        from trialkit.workflows.budget import spending_so_far, uncounted_calls_warning
+
+        spent = spending_so_far(self.store, self.run)
+        if spent.unknown_calls:
+            warning = uncounted_calls_warning(spent.unknown_calls)
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+        return LocalHost(settings, self.store, spent, SpendingLog(self.store.runs.folder(self.run.id)))
+
     @asynccontextmanager
-    async def stage(self, spent: float = 0) -> AsyncIterator[tuple[LocalHost, Executor]]:
-        host = LocalHost(self.project.settings, self.store, spent)
+    async def stage(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
+        host = self._host()
         evals = {each.info.name: each.wired for each in self.plans}
         stage = Stage(self.setup(), evals, host, self.events.stepped, self.control.stopping, self.cluster)
         executor = self._make_executor(stage)
