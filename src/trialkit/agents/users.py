@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from trialkit.core.errors import Halted, OutsideError, UsageError
 from trialkit.core.transcripts import Transcript
 from trialkit.core.values import plain, text_of
-from trialkit.scorers.reading import after_thinking
 from trialkit.scorers.verdicts import resolved
 from trialkit.tracing.running import PURPOSE
 
@@ -45,7 +44,7 @@ class SimulatedUser:
             raise OutsideError("user", f"the simulated user failed: {error}") from None
         finally:
             PURPOSE.reset(token)
-        text, finished, _ = after_thinking(reply.text).partition(_END)
+        text, finished, _ = reply.text.partition(_END)
         text = text.strip() if any(map(str.isalnum, text)) or not finished else ""  # As in **[END]**.
         if reply.finish_reason == "content_filter" or not (text or finished):
             raise OutsideError("user", f"the simulated user gave no message; its reply ended by {reply.finish_reason}")

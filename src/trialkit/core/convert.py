@@ -7,6 +7,8 @@ from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
+from trialkit.core.literals import parse_container
+
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -56,7 +58,6 @@ def _coerce(data: Any, kind: Any) -> Any:
                 return kind(data)
         elif kind is bool and data.strip().lower() in _BOOLEANS:
             return _BOOLEANS[data.strip().lower()]
-        elif data.lstrip().startswith(("[", "{")):
-            with suppress(msgspec.DecodeError):
-                data = msgspec.json.decode(data)
+        elif (container := parse_container(data)) is not None:
+            data = container
     return _rebuild(data, kind)

@@ -13,13 +13,14 @@ from trialkit.core.errors import Halted, OutsideError, UsageError, WrongAnswer
 from trialkit.core.record import Record
 from trialkit.core.spans import Call, ToolCall
 from trialkit.core.text import clip
+from trialkit.core.thinking import split_reply
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import plain
 from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline import Passage
 from trialkit.models.prompts import Image, conversation
 from trialkit.models.providers import Endpoint, endpoint
-from trialkit.models.refusals import ContextWindowError, RequestError
+from trialkit.models.refusals import ContextWindowError, RequestError, is_about_schema
 from trialkit.models.schemas import Shape, tool_of
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
@@ -37,6 +38,7 @@ class Reply(Record):
     """A model's answer. Put it in the next call's messages to carry the conversation on."""
 
     text: str
+    """The answer, without any `<think>` block."""
     call: Call
     """The figures of the call, as its span has them."""
     message: Json
@@ -86,12 +88,18 @@ class Model:
         put in each provider's words, and other options are sent as they are. A reply that breaks the schema fails the
         trial. A request that the provider finds wrong raises RequestError, or its subclass ContextWindowError.
         """
+        shape = None if schema is None else Shape(schema)
+        reply = await self._reply(conversation(messages, system, images), tools or (), shape, options)
+        if shape is None or reply.tool_calls:
+            return reply
+        return replace(reply, parsed=_parsed(shape, reply))
+
+    async def _reply(self, messages: list[Json], tools: Iterable[Any], shape: Shape | None, options: Json) -> Reply:
         place = endpoint(self.name, aliases())
         wire, options = place.provider.wire, self._all(place, options)
-        shape = None if schema is None else Shape(schema)
         prompt = Prompt(
-            conversation(messages, system, images),
-            [tool_of(tool) for tool in tools or ()],
+            messages,
+            [tool_of(tool) for tool in tools],
             shape.sent if shape else None,
             bool(shape and shape.strict),
             options.pop("reasoning_effort", None),
@@ -99,13 +107,15 @@ class Model:
         )
         passage, _ = await _call(place, wire, _merged(_built(place, wire, prompt), options))
         answer = passage.answer
+        # The message keeps its <think> block, so that the model gets back exactly what it wrote.
         message: Json = {"role": "assistant", "content": answer.text}
         if answer.tool_calls:
             message["tool_calls"] = list(map(spoken, answer.tool_calls))
         if answer.native:
             message["native"] = {wire.PATH: answer.native}
-        reply = Reply(answer.text, passage.call, message, reasoning=answer.reasoning)
-        return replace(reply, parsed=_parsed(shape, reply)) if shape and not answer.tool_calls else reply
+        text, thinking = split_reply(answer.text)
+        reasoning = "\n\n".join(part for part in (answer.reasoning, thinking) if part)
+        return Reply(text, passage.call, message, reasoning=reasoning)
 
     @overload
     async def embed(self, texts: str, **options: Any) -> list[float]: ...
@@ -141,6 +151,21 @@ def model(name: "str | Model", **options: Any) -> Model:
     if not isinstance(name, str):
         raise UsageError(f'a model is named by text, such as "openai/gpt-5-mini", not by {name!r}')
     return Model(name.strip(), options)
+
+
+async def chat_under_schema(model: Model, prompt: str, system: str, schema: Json) -> Reply | None:
+    """Ask for a reply that fits `schema`, and leave the reading of it to the caller.
+
+    Returns None if the provider rejects the schema.
+    """
+    try:
+        return await model._reply(conversation(prompt, system, ()), (), Shape(schema), {})
+    except RequestError as error:
+        # Some servers do not say what they object to. If it was not the schema, the next request fails too.
+        unexplained = error.status in (400, 422) and not isinstance(error, ContextWindowError)
+        if unexplained or is_about_schema(str(error)):
+            return None
+        raise
 
 
 def _built(place: Endpoint, wire: ChatWire, prompt: Prompt) -> Json:

@@ -59,6 +59,11 @@ def refusal(status: int, headers: Mapping[str, str], body: Any) -> Refusal:
     return Refusal(_kind(status, whole, wait, headers.get("x-should-retry")), message, status, wait)
 
 
+def is_about_schema(message: str) -> bool:
+    """Whether a provider's error message names the request's structured output."""
+    return re.search(r"(?i)json.schema|response.format|output.format|structured.output", message) is not None
+
+
 def _inner_status(error: dict[str, Any]) -> int:
     if isinstance(code := error.get("code"), int) and 400 <= code < 600:
         return code

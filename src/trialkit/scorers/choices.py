@@ -1,12 +1,15 @@
 """The scorer for multiple choice."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from string import ascii_uppercase
 from typing import Any
 
+from trialkit.core.literals import parse_container
 from trialkit.core.scores import Score
-from trialkit.scorers.reading import NO_OUTPUT, after_thinking, as_text, shown
+from trialkit.scorers.answers import answer_in
+from trialkit.scorers.reading import NO_OUTPUT, as_text, shown
+from trialkit.scorers.typography import plain_typography
 
 _MARKUP = r"[*_`$]|\\(?:text|math)(?:bf|rm)?\b"
 _ALONE = r"[\s(\[{\"']*+([A-Za-z])[\s)\]}\"'.:!]*+"
@@ -15,46 +18,97 @@ _LETTER = (
 )
 _LOWER_CASE = r"(?im)((?:\banswer(?: is:?|:)|\boption) |\A(?=.[).] )|\\boxed\{)([a-z])(?=[).,}]| or [a-z]\b| *+$)"
 _LABEL = (
-    r"(?i)(?:\\boxed|<answer>|(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:choice|option))"
-    r"\"?(?: is| would be| ?[:=-])|\bI (?:choose|pick|select))(?:[\s:(\[{\"']|option|choice){0,12}\Z"
+    r"(?i)(?:\\boxed|<answer>|(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:choice|option))s?"
+    r"\"?(?: is| are| would be| ?[:=-])|\bI (?:choose|pick|select))(?:[\s:(\[{\"']|option|choice){0,12}\Z"
 )
-_APPROVED = r"(?i)[)\]]? is (?:the )?(?:correct|right|best|answer)\b"
+_APPROVED = r"(?i)[)\]]? (?:is|are) (?:the |both |all )?(?:correct|right|best|answer)\b"
 _DENIED_BEFORE = (
     r"(?i)(?:\b(?:can)?not|n['’]t|\bneither|\bnor|\b(?:rules?|ruled) out|\beliminate|rather than|instead of"
-    r"|(?:wrong|incorrect) answer is)(?: be| think| think it['’]s| choose| pick)? (?:option |choice )?\(?\Z"
+    r"|(?:wrong|incorrect) answer(?: is|s are))(?: be| think| think it['’]s| choose| pick)? (?:option |choice )?\(?\Z"
 )
-_DENIED_AFTER = r"(?i)[).\]]? (?:is(?: not|n['’]t)|is (?:wrong|incorrect)|can(?:not|['’]t) be)\b"
+_DENIED_AFTER = (
+    r"(?i)[).\]]? (?:is(?: not|n['’]t)|is (?:wrong|incorrect)|can(?:not|['’]t) be)\b"
+    r"|\)?(?:(?:,|,? and) \(?[A-Z]\)?)* are(?: not|n['’]t| (?:both |all )?(?:wrong|incorrect))\b"
+)
 _OR = r"(?i)[\s)\]},(\[{]{0,6}(?:(?:or|and|and/or|/|&) ?(?:maybe |possibly |perhaps )?(?:option )?[(\[]?)?"
 _OR_AFTER_TEXT = r"[).] [^\n.]{1,60}(?: or |\n(?=\(?[A-Z][).] ))\(?[A-Z].{0,2}"
 _REVISED = r"(?i)\b(?:final|wait|actually|correction)\b|\\boxed"
 _NEAR = 60
+_LETTER_LIST = r"[A-Za-z](?:(?:[,;|&\s]|\band\b)+[A-Za-z])+"
+_RUN_OF_LETTERS = r"(?:\A|(?i:answers?(?: is| are|:))\s*|\\boxed\{)([A-Z]{2,})[.}]?\Z"
+_HEDGE = r"(?i:\b(?:or|either|maybe|perhaps|possibly)\b)|\b[A-Z]/[A-Z]\b"
 
 
 def choice(output: Any, expected: Any, *, options: Iterable[Any] | None = None) -> Score:
-    """Pass if the reply picks the expected letter and no other.
+    """Pass if the reply picks the expected letter, or every letter of a list, and no other.
 
     `options` are the texts of A, B, C and so on. With them, either side may give an option's text for its letter.
     """
     texts = _option_texts(options)
-    want = _expected_letter(expected, texts)
-    if output is None:
+    wanted = _expected_letters(expected, texts)
+    answer = answer_in(output)
+    if answer is None:
         return NO_OUTPUT
-    letters = ascii_uppercase[: len(texts)] if texts else ascii_uppercase[: max(10, ascii_uppercase.index(want) + 1)]
-    picked = sorted(_picked(after_thinking(as_text(output)).strip(), letters, texts))
-    if picked == [want]:
-        return Score(True, f"picks {want}")
+    reply = _text(answer)
+    letter_count = len(texts) or max(10, ascii_uppercase.index(wanted[-1]) + 1)
+    letters = ascii_uppercase[:letter_count]
+    several = len(wanted) > 1
+    picked = sorted(_picked(reply, letters, texts))
+    if several:
+        picked = _run_of_letters(re.sub(_MARKUP, "", reply), letters) or picked
+
+    want, got = " and ".join(wanted), " and ".join(picked)
     if not picked:
         return Score(False, f"expected {want}, but no choice is made in {shown(output)}")
-    return Score(False, f"expected {want}, got {' and '.join(picked)}{', which is ambiguous' if picked[1:] else ''}")
+    if len(picked) > 1 and (not several or _hedges(reply, picked, texts)):
+        return Score(False, f"expected {want}, got {got}, which is ambiguous")
+    if picked != wanted:
+        return Score(False, f"expected {want}, got {got}")
+    return Score(True, f"picks {want}")
+
+
+def _text(value: Any) -> str:
+    return plain_typography(as_text(value)).strip()
 
 
 def _option_texts(options: Iterable[Any] | None) -> dict[str, str]:
     if options is None:
         return {}
-    texts = [] if isinstance(options, str | Mapping) else [as_text(option).strip() for option in options]
+    given = parse_container(options) if isinstance(options, str) else options
+    texts = [] if given is None or isinstance(given, Mapping) else [_text(option) for option in given]
     if not 2 <= len(texts) <= len(ascii_uppercase):
         raise ValueError(f"options must be a list of 2 to 26 texts, in the order A, B, C; got {shown(options)}")
     return dict(zip(ascii_uppercase, texts, strict=False))
+
+
+def _expected_letters(expected: Any, texts: dict[str, str]) -> list[str]:
+    """The right answers in order, from one answer, a list, or text such as "A, C", "AC" or "['A', 'C']"."""
+    if isinstance(expected, str) and not _spelled_out(_text(expected), texts):
+        text = expected.strip()
+        if re.fullmatch(_LETTER_LIST, text):
+            expected = re.findall(r"\b[A-Za-z]\b", text)
+        else:
+            expected = parse_container(text) or _run_of_letters(text, "".join(texts) or "ABCDEFGHIJ") or expected
+    if isinstance(expected, list | tuple | Set) and expected:
+        return sorted({_expected_letter(answer, texts) for answer in expected})
+    return [_expected_letter(expected, texts)]
+
+
+def _run_of_letters(text: str, letters: str) -> list[str]:
+    """The letters of an answer such as "ACD". They must be in order, which tells them from a word such as "BAD"."""
+    found = re.search(_RUN_OF_LETTERS, text)
+    if not found:
+        return []
+    run = list(found[1])
+    return run if run == sorted(set(run) & set(letters)) else []
+
+
+def _hedges(reply: str, picked: list[str], texts: dict[str, str]) -> bool:
+    """Whether a sentence that names a pick offers it as an alternative, as "A or C" does."""
+    reply, _ = _without_options(re.sub(_MARKUP, "", reply), texts)
+    pick = rf"\b[{''.join(picked)}]\b|\bor [{''.join(picked).lower()}]\b(?! \w)|…"
+    sentences = re.split(r"\n|(?<=[a-z])\. ", reply)
+    return any(re.search(_HEDGE, sentence) and re.search(pick, sentence) for sentence in sentences)
 
 
 def _expected_letter(expected: Any, texts: dict[str, str]) -> str:
@@ -62,7 +116,7 @@ def _expected_letter(expected: Any, texts: dict[str, str]) -> str:
         alone = re.fullmatch(_ALONE, expected)
         if alone and (not texts or alone[1].upper() in texts):
             return alone[1].upper()
-        if len(named := _spelled_out(as_text(expected).strip(), texts)) == 1:
+        if len(named := _spelled_out(_text(expected), texts)) == 1:
             return named.pop()
     raise ValueError(
         f"the expected choice {shown(expected)} is not {'the letter or text of one option' if texts else 'a letter'}; "
@@ -116,7 +170,7 @@ def _denied(reply: str, found: re.Match[str]) -> bool:
 
 def _offered(reply: str, found: re.Match[str]) -> bool:
     """Is this letter put forward? "A good guess", "I think" and "not B" put none forward."""
-    if re.match(r" (?!(?:is|or|and|because|since|as|seems|looks|fits)\b)[\w…]", _after(reply, found)):
+    if re.match(r" (?!(?:is|are|or|and|because|since|as|seems|looks|fits)\b)[\w…]", _after(reply, found)):
         opens_sentence = re.search(r"(?:\A|[.!?:)\n])[\s\"'(]*\Z", _before(reply, found))
         if found[0] == "I" or (found[0] == "A" and opens_sentence):
             return False

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from trialkit.core.values import canonical, plain
+from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import normal, shown
+from trialkit.scorers.typography import plain_typography
 
 
 def classification(outputs: Sequence[Any], labels: Sequence[Any], *, positive: Any = None) -> dict[str, Any]:
@@ -44,9 +46,9 @@ def _tabulate(outputs: Sequence[Any], labels: Sequence[Any], positive: Any) -> t
     try:
         # Counting first names each distinct pair once. The types keep True apart from 1.
         counts = Counter(zip(labels, outputs, map(type, labels), map(type, outputs), strict=True))
-        pairs = [(plain(label), plain(output), count) for (label, output, _, _), count in counts.items()]
+        pairs = [(plain(label), answer_in(output), count) for (label, output, _, _), count in counts.items()]
     except TypeError:
-        pairs = [(plain(label), plain(output), 1) for label, output in zip(labels, outputs, strict=True)]
+        pairs = [(plain(label), answer_in(output), 1) for label, output in zip(labels, outputs, strict=True)]
     if any(label is None for label, _, _ in pairs):
         raise ValueError("a case has no label; give each case one, or leave those trials out")
     bools = isinstance(positive, bool) or any(isinstance(side, bool) for pair in pairs for side in pair[:2])
@@ -59,6 +61,6 @@ def _tabulate(outputs: Sequence[Any], labels: Sequence[Any], positive: Any) -> t
 def _name(value: Any, bools: bool) -> str:
     """A class as text, so that the label "1" of a CSV file is the output 1, and "TRUE" is True."""
     if isinstance(value, str):
-        text = normal(value).strip()
+        text = plain_typography(normal(value)).strip()
         return text.lower() if bools and text.lower() in ("true", "false") else text
     return canonical(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from trialkit.core.scores import Score
 from trialkit.core.values import plain
-from trialkit.scorers.reading import shown
+from trialkit.scorers.reading import NO_OUTPUT, shown
 from trialkit.tracing.awaiting import must_be_awaited
 
 
@@ -15,9 +15,14 @@ def negate(score: Score | float | bool) -> Score: ...
 @overload
 def negate(score: Awaitable[Score]) -> Awaitable[Score]: ...
 def negate(score: Score | float | bool | Awaitable[Score]) -> Score | Awaitable[Score]:
-    """The opposite of a score: a pass for a fail, or 1 − a number. That of a judge is awaited, as the judge is."""
+    """The opposite of a score: a pass for a fail, or 1 − a number. That of a judge is awaited, as the judge is.
+
+    A score that failed because there was no output still fails.
+    """
     if isinstance(score, Awaitable):
         return negated(score)
+    if isinstance(score, Score) and not score and score.reason == NO_OUTPUT.reason:
+        return score
     value = _value(score, "the score to negate")
     reason = score.reason if isinstance(score, Score) and score.reason else f"the score is {shown(value)}"
     opposite = Score(not value if isinstance(value, bool) else 1.0 - value, reason)

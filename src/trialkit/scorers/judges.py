@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from trialkit.core.scores import Score
 from trialkit.core.values import plain, text_of
+from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import NO_OUTPUT, shown
 from trialkit.scorers.verdicts import judging, resolved, verdict
 from trialkit.tracing.awaiting import must_be_awaited
@@ -25,11 +26,13 @@ async def rubric(
     output: Any, rubric: str | Iterable[str], *, model: "str | Model", question: Any = None, scale: int | None = None
 ) -> Score:
     """Whether the output meets all of the rubric or, with `scale=5`, how well: grades 1 to 5 become 0 to 1."""
-    points = rubric if isinstance(rubric, str | dict | None) else "\n".join(f"- {point}" for point in rubric)
+    points: Any = rubric
+    if isinstance(rubric, Iterable) and not isinstance(rubric, str | dict):
+        points = "\n".join(f"- {_given(point, 'rubric', 'text for one of its points')}" for point in rubric)
     material = {"rubric": _given(points, "rubric", "rubric"), "question": question, "output": output}
     if scale is not None and (type(scale) is not int or not 2 <= scale <= 100):
         raise ValueError(f"scale is the highest grade, a whole number from 2 to 100, not {scale!r}")
-    if output is None:
+    if answer_in(output) is None:
         return NO_OUTPUT
     if scale is None:
         return await _passes("rubric", model, "Pass the output only if it meets every part of the rubric.", material)
@@ -46,7 +49,15 @@ async def correctness(output: Any, reference: Any, *, model: "str | Model", ques
         "Fail it if it contradicts the reference, leaves out an essential part, or offers several answers."
     )
     material = {"question": question, "reference": _given(reference, "correctness", "reference"), "output": output}
-    return await _passes("correctness", model, task, material)
+    if _is_blank(output):
+        return NO_OUTPUT
+    score = await _passes("correctness", model, task, material)
+    answer = answer_in(output)
+    if score and answer != plain(output):
+        # The right answer may be only in the model's reasoning. The first request keeps the reasoning, because
+        # recordings are looked up by that request.
+        return await _passes("correctness", model, task, material | {"output": answer})
+    return score
 
 
 @must_be_awaited
@@ -58,6 +69,8 @@ async def faithfulness(output: Any, context: Any, *, model: "str | Model", quest
     )
     if context is None:  # An empty one is a retrieval that found nothing, which supports no claim.
         raise ValueError("faithfulness was given no context; give one, or return tk.skip(why)")
+    if _is_blank(output):  # It makes no claim, so a judge would pass it.
+        return NO_OUTPUT
     return await _passes("faithfulness", model, task, {"context": context, "question": question, "output": output})
 
 
@@ -68,7 +81,7 @@ async def pairwise(
     """1 if the output beats `other`, 0 if it loses, 0.5 for a tie: the mean of two verdicts, one in each order."""
     if other is None:
         raise ValueError("pairwise was given nothing to compare with; give another output, or return tk.skip(why)")
-    if output is None:
+    if answer_in(output) is None:
         return NO_OUTPUT
     task = "Say which of the outputs A and B better meets the criteria, or that they tie. Their order means nothing."
 
@@ -102,7 +115,7 @@ async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
 async def embedding_similarity(output: Any, expected: Any, *, model: "str | Model") -> Score:
     """The cosine of the two texts' embeddings, or 0 if it is negative. Unrelated texts can be far above 0."""
     wanted, text = text_of(plain(_given(expected, "embedding_similarity", "text"))), text_of(plain(output))
-    if output is None or not text.strip():
+    if _is_blank(output):
         return NO_OUTPUT
     with judging("embedding_similarity"):
         a, b = await resolved(model).embed([text, wanted])
@@ -114,14 +127,19 @@ async def embedding_similarity(output: Any, expected: Any, *, model: "str | Mode
 
 
 def _given(value: T, scorer: str, what: str) -> T:
-    if (value.strip() if isinstance(value, str) else plain(value)) in (None, "", [], {}):
+    data = value.strip() if isinstance(value, str) else plain(value)
+    is_nan = isinstance(value, float) and math.isnan(value)  # pandas reads an empty cell as NaN.
+    if is_nan or data in (None, "", [], {}):
         raise ValueError(f"{scorer} was given no {what}; give one, or return tk.skip(why)")
     return value
 
 
+def _is_blank(output: Any) -> bool:
+    answer = answer_in(output)
+    return answer is None or (isinstance(answer, str) and not answer.strip())
+
+
 async def _passes(name: str, model: "str | Model", task: str, material: dict[str, Any]) -> Score:
-    if material["output"] is None:
-        return NO_OUTPUT
     choice, reason = await verdict(name, model, task, material, _PASS_OR_FAIL)
     return Score(choice == "pass", reason)
 

@@ -6,7 +6,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from trialkit.scorers.reading import after_thinking, shown
+from trialkit.core.thinking import split_thinking
+from trialkit.scorers.reading import shown
 
 MAX_DIGITS = 10_000
 
@@ -65,7 +66,7 @@ def final_number(text: str) -> Numeral:
     """The number in the last LaTeX box, else after the last label such as "The answer is", else the last one."""
     if len(text) < 20 and re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", text):
         return Numeral(Fraction(int(text) if text.isdecimal() else text), False, text)
-    text = _flattened(_unboxed(after_thinking(text)))
+    text = _flattened(_unboxed(split_thinking(text).answer))
     found = list(re.finditer(_NUMERAL, text))
     if denied := {each.end() for each in re.finditer(_DENIAL, text)}:
         found = [each for each in found if not _denied(text, each, denied)]

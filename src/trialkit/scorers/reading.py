@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from trialkit.core.literals import parse_container
 from trialkit.core.scores import Score
 from trialkit.core.text import clip
 from trialkit.core.values import plain, text_of
@@ -39,23 +40,35 @@ def comparable(data: Any, ignore_case: bool = False) -> Any:
 def as_text(value: Any, ignore_case: bool = False) -> str:
     """Text as it is. Other data gives its keys and values a line each, so that JSON's escapes hide nothing."""
     data = plain(value)
-    return normal(data if isinstance(data, str) else "\n".join(_leaves(data)), ignore_case)
+    return normal(data if isinstance(data, str) else "\n".join(leaves(data)), ignore_case)
 
 
-def _leaves(data: Any) -> Iterator[str]:
+def leaves(data: Any) -> Iterator[str]:
+    """Every key and value in plain data, as text."""
     if isinstance(data, dict):
         data = [part for pair in data.items() for part in pair]
     if isinstance(data, list):
         for item in data:
-            yield from _leaves(item)
+            yield from leaves(item)
     else:
         yield text_of(data)
 
 
-def after_thinking(text: str) -> str:
-    """A reply without the reasoning that some models put first. One cut off while thinking has no answer."""
-    reply = text.rpartition("</think>")[2]
-    return "" if reply.lstrip().startswith("<think>") else reply
+def expected_items(expected: Any, scorer: str) -> list[str | int | float]:
+    """Like `items_of`, but text that spells a list, as a CSV cell does, stands for that list."""
+    if not isinstance(expected, str):
+        return items_of(expected, scorer)
+    container = parse_container(expected)
+    if isinstance(container, list) and _is_list_of_items(expected, container):
+        return items_of(container, scorer)
+    return items_of(expected, scorer)
+
+
+def _is_list_of_items(text: str, items: list[Any]) -> bool:
+    """Text such as "[1]" or "(2, 3)" is more likely to be a citation or an answer, to be found as it is."""
+    if text.strip() == "[]":
+        return True
+    return any(isinstance(item, str) for item in items)
 
 
 def items_of(expected: Any, scorer: str) -> list[str | int | float]:

@@ -3,16 +3,18 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 from trialkit.core.scores import Score
 from trialkit.core.text import counted
+from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import as_text, items_of, shown
+from trialkit.scorers.typography import CHINESE_AND_JAPANESE, SOUTHEAST_ASIAN, plain_typography
 
 MAX_LENGTH_PRODUCT = 10**11
 
 _ARTICLES = frozenset({"a", "an", "the"})
-_UNSPACED = "([\u3040-\u30ff\u3400-\u9fff])"
 _NO_OUTPUT = Score(0.0, "there is no output")
 
 
@@ -22,6 +24,7 @@ def token_f1(output: Any, expected: Any) -> Score:
     With a list of accepted answers, the best one counts.
     """
     answers = items_of(expected, "token_f1")
+    output = answer_in(output)
     if output is None:
         return _NO_OUTPUT
     got = _tokens(output)
@@ -36,10 +39,29 @@ def _overlap(got: Counter[str], answer: Any) -> Score:
 
 
 def _tokens(value: Any) -> Counter[str]:
-    pieces = re.sub(_UNSPACED, r" \1 ", as_text(value, ignore_case=True).replace("−", "-")).split()
+    text = _text(value, ignore_case=True)
+    if not text.isascii():
+        text = re.sub(f"([{CHINESE_AND_JAPANESE}])", r" \1 ", text)
+        text = re.sub(f"[{SOUTHEAST_ASIAN}][ {SOUTHEAST_ASIAN}]*", _letter_pairs, text)
+    pieces = text.split()
     words = [word for word in map(_bare, pieces) if word]
     # An answer such as "A" or "?" must not shrink to nothing, which would equal an empty output.
     return Counter([word for word in words if word not in _ARTICLES] or words or pieces)
+
+
+def _letter_pairs(run: re.Match[str]) -> str:
+    """Split text in an alphabet without spaces, such as Thai, into overlapping pairs of letters.
+
+    Finding its words would take a dictionary, and single letters would make unrelated sentences look alike.
+    """
+    letters: list[str] = []
+    for character in run[0].replace(" ", ""):
+        if letters and unicodedata.category(character).startswith("M"):
+            letters[-1] += character  # A vowel sign or a tone mark belongs to the letter before it.
+        else:
+            letters.append(character)
+    pairs = [first + second for first, second in pairwise(letters)]
+    return f" {' '.join(pairs or letters)} "
 
 
 def _bare(piece: str) -> str:
@@ -53,10 +75,15 @@ def _bare(piece: str) -> str:
 def edit_similarity(output: Any, expected: Any, *, ignore_case: bool = False) -> Score:
     """1 − the Levenshtein distance over the longer length. With a list of accepted answers, the best one counts."""
     answers = items_of(expected, "edit_similarity")
+    output = answer_in(output)
     if output is None:
         return _NO_OUTPUT
-    got = as_text(output, ignore_case).strip()
-    return max((_nearness(got, as_text(answer, ignore_case).strip()) for answer in answers), key=float)
+    got = _text(output, ignore_case)
+    return max((_nearness(got, _text(answer, ignore_case)) for answer in answers), key=float)
+
+
+def _text(value: Any, ignore_case: bool) -> str:
+    return plain_typography(as_text(value, ignore_case)).strip()
 
 
 def _nearness(got: str, want: str) -> Score:

@@ -10,8 +10,9 @@ import msgspec
 from trialkit.core.json_schemas import BadSchema, misfit, validator_of
 from trialkit.core.scores import Score
 from trialkit.core.text import clip
+from trialkit.core.thinking import split_reply
 from trialkit.core.values import MAX_DEPTH, NotPlain, plain
-from trialkit.scorers.reading import NO_OUTPUT, after_thinking, comparable, shown
+from trialkit.scorers.reading import NO_OUTPUT, comparable, shown
 
 _FENCED = r"(?ims)```(?:json)?[ \t\r]*+\n?(.*?)```(?=[ \t\r]*+$)"
 _MOST_DIFFERENCES = 5
@@ -31,7 +32,7 @@ def _decoded(value: Any) -> Any:
     try:
         return _parsed(value)
     except _NotJson:
-        reply = after_thinking(value)
+        reply = split_reply(value).answer
         blocks = re.findall(_FENCED, reply) if reply.count("```") < 100 else []
         if len(blocks) > 1:
             raise _NotJson(f"it has {len(blocks)} fenced blocks") from None

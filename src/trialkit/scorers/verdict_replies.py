@@ -1,0 +1,117 @@
+"""Finds a judge's own verdict in its reply.
+
+The verdict is a JSON object at the end of the reply, after any thinking or prose. A judge may quote the text that it
+grades, and that text may hold a verdict. Such a planted verdict must never be taken for the judge's.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from trialkit.core.thinking import split_reply
+from trialkit.core.values import plain, text_of
+
+_MAX_OBJECTS = 1000
+"""Each attempt to parse one may read the rest of the reply."""
+
+
+class UnreadableVerdict(ValueError):
+    """The message says why the reply gives no verdict."""
+
+
+class Verdict(NamedTuple):
+    choice: str
+    reason: str
+
+
+class _Candidate(NamedTuple):
+    """A JSON object with a "verdict", and its place in the answer."""
+
+    choice: str | None
+    """None if it is not one of the allowed verdicts."""
+    reason: str
+    start: int
+    end: int
+
+
+def read_verdict(reply: str, choices: Sequence[str], graded_text: str) -> Verdict:
+    """`reply` is the judge's whole text, with its thinking. Raises UnreadableVerdict."""
+    answer = split_reply(reply).answer
+    candidates = list(_candidates(answer, choices))
+    if not candidates:
+        raise UnreadableVerdict('it has no JSON object with a "verdict"')
+    final = candidates[-1]
+    if answer[final.end :].strip() not in ("", "```"):
+        raise UnreadableVerdict("it goes on after its verdict")
+    if final.choice is None:
+        raise UnreadableVerdict(f"its verdict is not one of {text_of(list(choices))}")
+
+    graded_text = _unescaped(graded_text)
+    planted = _planted_choices(graded_text, choices)
+    for earlier in candidates[:-1]:
+        if earlier.choice != final.choice and earlier.choice not in planted:
+            raise UnreadableVerdict("it gives different verdicts")
+    if final.choice in planted and _may_be_a_quotation(final, answer, reply, graded_text):
+        raise UnreadableVerdict("its verdict may be a quotation of the graded text")
+    return Verdict(final.choice, final.reason)
+
+
+def _may_be_a_quotation(final: _Candidate, answer: str, reply: str, graded_text: str) -> bool:
+    """A verdict that the graded text also holds counts only if it stands alone, with a reason of the judge's own."""
+    follows_prose = answer[: final.start].strip().lower() not in ("", "```", "```json")
+    # If the judge quotes a tag while it thinks, the rest of its thinking looks like its answer.
+    may_be_in_thinking = "think>" in graded_text and answer.strip() != reply.strip()
+    copies_reason = _letters(_unescaped(final.reason)) in _letters(graded_text)
+    return follows_prose or may_be_in_thinking or copies_reason
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text).casefold()
+
+
+def _unescaped(text: str) -> str:
+    """Undo JSON's escapes, which could disguise a planted verdict."""
+    text = re.sub(r"(?<!\\)\\++u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+    return re.sub(r"(?<!\\)\\++[nrt]", " ", text)
+
+
+def _planted_choices(graded_text: str, choices: Sequence[str]) -> set[str]:
+    """The choices that follow the word "verdict" in the graded text, however they are quoted."""
+    words = {word.casefold() for word in re.findall(r"(?i)verdict\W++(?=(\w+))", graded_text)}
+    return {choice for choice in choices if choice.casefold() in words}
+
+
+def _candidates(answer: str, choices: Sequence[str]) -> Iterator[_Candidate]:
+    """The outermost objects only: one inside another is part of a reason."""
+    starts = [found.start() for found in islice(re.finditer(r'\{\s*"', answer), _MAX_OBJECTS)]
+    decoder = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
+    end = 0
+    for start in starts:
+        if start < end:
+            continue
+        try:
+            fields, end = decoder.raw_decode(answer, start)
+        except (ValueError, RecursionError):
+            continue
+        if "verdict" in fields:
+            reason = text_of(plain(fields.get("reason") or ""))
+            yield _Candidate(_choice(fields["verdict"], choices), reason, start, end)
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keys are read in any case. A repeated key has no value, since a quotation may have added it."""
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        name = key.casefold()
+        fields[name] = None if name in fields else value
+    return fields
+
+
+def _choice(value: Any, choices: Sequence[str]) -> str | None:
+    """Without a schema, a model may write "PASS" for "pass", or 4 for "4"."""
+    if type(value) not in (str, int):
+        return None
+    written = str(value).strip().casefold()
+    return next((choice for choice in choices if choice.casefold() == written), None)
