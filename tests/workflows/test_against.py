@@ -223,6 +223,9 @@ def test_flags_that_need_a_base_or_clash_are_refused(project):
     assert "empty" in project.cli("run", "--base", "", code=2).stderr
     project.cli("run", "--base", "main", "--until-decided", "--fail-on", "regression", code=2)
     assert '"correct"' in project.cli("run", "--base", "main", "--gate", "corect", code=2).stderr
+    assert calls(project) == (0, 0)
+    write_eval(project, scorer="dict(correct=True)")
+    assert "trials are kept" in project.cli("run", "--base", "main", "--gate", "corect", code=2).stderr
     assert json.loads(project.cli("show", "--json").stdout)["status"] == "incomplete"
 
 

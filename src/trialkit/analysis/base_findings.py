@@ -1,6 +1,6 @@
 """What `run --base` learnt beyond the two runs' trials. It is stored, so that they can be compared again."""
 
-from trialkit.core.comparisons import Confirmation, Finding, Unpaired
+from trialkit.core.comparisons import Confirmation, Finding, ScorerChange, Unpaired
 from trialkit.core.record import Record
 
 GROUNDS = "grounds"
@@ -28,3 +28,6 @@ class Grounds(Record, kw_only=True):
     problems: list[str] = []
     """Why there can be no verdict."""
     notes: list[str] = []
+    gaps: dict[str, str] = {}
+    """Why an eval, by name, was not compared in full. The gate may still fail, and cannot pass."""
+    scorer_changes: list[ScorerChange] = []

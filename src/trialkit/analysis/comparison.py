@@ -5,15 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from trialkit.analysis.base_findings import GROUNDS, Grounds, Key
+from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.analysis.paired.breakdowns import changed_cases, slices, suite_totals
 from trialkit.analysis.paired.differences import SEEN, Confirmations, Contrast
 from trialkit.analysis.paired.gate import adjusted, causes, contrasts_of, judge, one_sided, run_obstacles
 from trialkit.analysis.paired.leaderboard import standing
 from trialkit.analysis.paired.matching import Pair, pair_up
+from trialkit.analysis.paired.no_passes import check_passes
+from trialkit.analysis.paired.pooling import pooled_differences, pools_of
+from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_changes, without_false_gain
 from trialkit.analysis.paired.side_arrays import Side, sides_of
 from trialkit.analysis.paired.what_differed import differed, left_out, lost_cases, lost_sides
 from trialkit.analysis.summary import COMPARISON
-from trialkit.core.comparisons import Comparison, Detail, Difference, Finding, GateOptions, Unpaired
+from trialkit.core.comparisons import Comparison, Detail, Difference, Finding, GateOptions, ScorerChange, Unpaired
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.options import decode_options
 from trialkit.core.runs import Run
@@ -34,23 +38,38 @@ def compare_runs(
     """The two sides of a `run --base` bring their own `grounds`, so that they compare as they did in that run."""
     grounds = grounds or _stored_grounds(base[1], head)
     bases, heads = sides_of(*base), sides_of(*head)
-    pairs = pair_up(bases, heads, grounds.lost)
+    if grounds is None:
+        pairs = pair_up(bases, heads, {})
+        grounds = Grounds(gaps=baseline_gaps(base[1], head[1], {pair.eval: pair.new for pair in pairs}))
+    else:
+        pairs = pair_up(bases, heads, grounds.lost)
     paired = {side for pair in pairs for side in (pair.base, pair.head)}
     gone, added = ([side for side in sides if side not in paired] for sides in (bases, heads))
     known = {pair.eval for pair in pairs} | {side.info.name for side in gone}
     doubts = [*_apart(pairs, gone, added), *run_obstacles(heads, "head")]
     doubts += run_obstacles([pair.base for pair in pairs], "base", as_base=True)
     doubts += _unsettled(pairs, grounds) if options.rules & {"worse", "regression"} else []
+    doubts += grounds.gaps.values()
+    not_new = known | grounds.gaps.keys()
     lost = list(lost_sides(gone, grounds, known))
     confirmations, stops = dict(grounds.confirmations), dict(grounds.stops)
-    made = compare_pairs(pairs, options, detail or Detail(), confirmations, stops, lost=lost, doubts=doubts)
+    made = compare_pairs(
+        pairs,
+        options,
+        detail or Detail(),
+        confirmations,
+        stops,
+        lost=lost,
+        doubts=doubts,
+        scorer_changes=grounds.scorer_changes,
+    )
     made = replace(
         made,
         runs=[base[1].id, head[1].id],
         unpaired=[Unpaired("base", s.info.name, s.variant) for s in gone]
         + grounds.unrun
         + [Unpaired("head", s.info.name, s.variant) for s in added],
-        new_evals=list(dict.fromkeys(side.info.name for side in added if side.info.name not in known)),
+        new_evals=list(dict.fromkeys(side.info.name for side in added if side.info.name not in not_new)),
         differed=list(dict.fromkeys(differed(base[1], head[1], pairs, grounds.files))),
         notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
     )
@@ -69,10 +88,11 @@ def compare_again(store: Store, head: Run) -> None:
             pass
 
 
-def _stored_grounds(base: Run, head: Stored) -> Grounds:
+def _stored_grounds(base: Run, head: Stored) -> Grounds | None:
     store, run = head
-    together = run.base and run.base.run == base.id
-    return (store.runs.finding(run.id, GROUNDS, Grounds) if together else None) or Grounds()
+    if run.base and run.base.run == base.id:
+        return store.runs.finding(run.id, GROUNDS, Grounds)
+    return None
 
 
 def on_grounds(made: Comparison, grounds: Grounds) -> Comparison:
@@ -81,8 +101,11 @@ def on_grounds(made: Comparison, grounds: Grounds) -> Comparison:
     if not grounds.problems:
         return made
     unsure = [replace(each, verdict="inconclusive") for each in made.comparisons]
+    pooled = [replace(each, verdict="inconclusive") for each in made.pooled]
     reasons = grounds.problems + [why for why in made.reasons if made.status == "incomplete"]
-    return replace(made, verdict="inconclusive", status="incomplete", comparisons=unsure, reasons=reasons)
+    return replace(
+        made, verdict="inconclusive", status="incomplete", comparisons=unsure, pooled=pooled, reasons=reasons
+    )
 
 
 def _unsettled(pairs: list[Pair], grounds: Grounds) -> Iterator[str]:
@@ -130,6 +153,7 @@ def compare_pairs(
     doubts: Sequence[str] = (),
     groups: Sequence[Sequence[Side]] = (),
     ranked: bool = False,
+    scorer_changes: Sequence[ScorerChange] = (),
 ) -> Comparison:
     """`groups` are ranked, each by itself. In a `ranked` comparison no side is the base, so only `fail_on` gates."""
     contrasts = contrasts_of(pairs, options)
@@ -139,13 +163,29 @@ def compare_pairs(
         found[each] = each.difference(p, options.margin, confirmations, gated)
         if stop := stops.get((*each.pair.key, each.measure)):  # Its own test allows for looking after every case.
             found[each] = replace(found[each], verdict=stop, detectable_drop=None, more_cases=None, more_repeats=None)
+    changes = match_changes(contrasts, scorer_changes)
+    for each, change in changes.items():
+        found[each] = without_false_gain(found[each], change)
+
+    # An eval that stopped early overstates its difference, so it is tested only by itself.
+    stopped_evals = {name for name, _, _ in stops}
+    pools = [] if ranked else pools_of([each for each in contrasts if each.pair.eval not in stopped_evals])
+    pooled = pooled_differences(pools, list(p_values), SEEN, options.margin)
+    if any(found[each].verdict != "better" for each in changes if each.gated):
+        pooled = [replace(each, verdict="inconclusive") if each.verdict == "better" else each for each in pooled]
+
     lost = [*lost, *(line for pair in pairs for line in lost_cases(pair, ranked))]
-    failures, unsure = judge(found, options, confirmations, bool(stops), gating=not ranked or bool(options.fail_on))
+    failures, unsure = judge(
+        found, pools, options, confirmations, bool(stops), gating=not ranked or bool(options.fail_on)
+    )
     failures += ["coverage was lost (--fail-on lost)"] * bool(lost and "lost" in options.rules)
-    unsure = [*unsure, *one_sided(pairs, options), *doubts]
+    nothing_passes, warnings = check_passes(contrasts, options, ranked)
+    unsure = [*unsure, *one_sided(pairs, options), *doubts, *hidden_regressions(changes, options), *nothing_passes]
     status: Verdict = "failed" if failures else "incomplete" if unsure else "passed"
     stopped = bool(stops) or any(pair.head.run.stopped_early for pair in pairs)
     verdict = overall(each.verdict for each in found.values() if each.gated)
+    if any(each.verdict == "worse" for each in pooled):
+        verdict = "worse"
     return Comparison(
         verdict="inconclusive" if status == "incomplete" and verdict != "worse" else verdict,
         status=status,
@@ -159,6 +199,9 @@ def compare_pairs(
         changed_cases=[] if ranked else changed_cases(contrasts, confirmations, detail.limit),
         slices=slices(contrasts, detail.slice, options.margin, confirmations),
         suites=[] if ranked else suite_totals(found),
+        pooled=pooled,
+        scorer_changes=list(changes.values()),
+        warnings=warnings,
         stopped_early=stopped,
         notes=[*[_OVERSTATED] * stopped, *dict.fromkeys(line for pair in pairs for line in left_out(pair))],
     )

@@ -148,6 +148,13 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
         found, warnings = collect(project, selection.paths, evals), list[str]()
         plans = plan(project, found.evals, selection, warnings.append, only)
         run = new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings)
+        if not evals:
+            selected = {each.info.name for each in plans}
+            run = replace(run, unselected=[each.name for each in found.evals if each.name not in selected])
+        if request.base:
+            from trialkit.workflows.gate_names import refuse_unknown_gates
+
+            refuse_unknown_gates(request.base.options.get("gate", []), plans, project.config.root)
         yield project, replace(run, shares_budget_with=request.shares_budget_with), plans
 
 

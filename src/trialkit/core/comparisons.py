@@ -134,6 +134,48 @@ class SuiteTotal(Record, omit_defaults=False):
     cases: CaseCounts
 
 
+class PooledDifference(Record, omit_defaults=False, kw_only=True):
+    """One gated measure over the paired cases of several evals: those of a suite or, with no `suite`, all."""
+
+    title: str
+    suite: str
+    measure: str
+    kind: Kind
+    evals: int
+    n: int
+    base: float | None
+    head: float | None
+    diff: float
+    low: float
+    high: float
+    p: float
+    p_adjusted: float
+    verdict: Finding
+
+
+class ScorerChange(Record, omit_defaults=False, kw_only=True):
+    """One measure of an eval whose scorers head changed, as base's own scorers see it."""
+
+    eval: str
+    measure: str
+    head_variant: Variant
+    n: int
+    base_own: float | None
+    """Base's mean under its own scorers."""
+    base: float | None = None
+    head: float | None = None
+    """These two are under head's scorers."""
+    diff: float
+    p: float
+    """Head minus base, and its test, where each trial has the higher of its two grades."""
+    hidden: list[str]
+    """The cases that fell in this way, and not under head's scorers alone. Flaky ones are left out."""
+    persists: bool = False
+    """Whether the hidden cases were due to be confirmed, and were not all shown to be flaky."""
+    title: str = ""
+    kind: Kind = "rate"
+
+
 class Outcome(Record, omit_defaults=False):
     """One side of a changed case: its mean over repeats, and the repeat that shows the change best."""
 
@@ -213,6 +255,9 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
     """What was not the same in the two runs, apart from results."""
     stopped_early: bool = False
     notes: list[str] = []
+    pooled: list[PooledDifference] = []
+    scorer_changes: list[ScorerChange] = []
+    warnings: list[str] = []
 
     @property
     def exit_code(self) -> int:

@@ -134,6 +134,8 @@ class Run(Record):
     version: str = ""
     imported: str = ""
     """The other tool's format that it was made from. Its cases' content is unknown, so has no digest."""
+    unselected: list[str] | None = None
+    """The names of the evals that were found and not run. None where the run does not know them."""
     shares_budget_with: list[str] = []
     """The runs of the other projects that the same command ran. One budget covers them all."""
 

@@ -8,6 +8,7 @@ from trialkit.core.cases import Variant, variant_text
 from trialkit.core.columns import duration_text
 from trialkit.core.comparisons import CaseCounts, ChangedCase, Comparison, Difference, Entrant, Kind, Ranking, Slice
 from trialkit.core.text import clip, counted
+from trialkit.stats.verdicts import ALPHA
 
 HEADLINES = {"passed": "PASSED", "failed": "FAILED", "incomplete": "NO VERDICT", "interrupted": "INTERRUPTED"}
 HEADLINES |= {"finished": "FINISHED"}
@@ -84,6 +85,7 @@ def sections(comparison: Comparison) -> list[Section]:
         if each.side == "head" and each.eval not in comparison.new_evals
     ]
     all_ = [Section("Lost coverage", some(comparison.lost)), Section("Why", some(comparison.reasons))]
+    all_ += [Section("Warnings", some(comparison.warnings)), _scorer_changes(comparison), _pooled(comparison)]
     if comparison.ranked:
         all_ += [*map(_ranking, comparison.rankings), _all_pairs(comparison.comparisons)]
     else:
@@ -132,6 +134,7 @@ def _pair(title: str, differences: list[Difference]) -> Section:
         _settling(d)
         for d in differences
         if d.gated and d.n and d.verdict == "inconclusive" and d.kind in ("rate", "score") and not d.cases.confirmed
+        if d.p_adjusted >= ALPHA or d.more_cases
     ]
     return Section(title, lines, ["measure", "cases", *_FIGURES], rows)
 
@@ -197,6 +200,38 @@ def _all_pairs(differences: Iterable[Difference]) -> Section:
 
 def _variants(base: Variant, head: Variant) -> str:
     return variant_text(head) if base == head else f"{variant_text(base)} → {variant_text(head)}"
+
+
+def _scorer_changes(comparison: Comparison) -> Section:
+    rows = [
+        [
+            change.title,
+            measure_text(change.measure),
+            number(change.base_own, change.kind),
+            number(change.base, change.kind),
+            number(change.head, change.kind),
+        ]
+        for change in comparison.scorer_changes
+    ]
+    headers = ["eval", "measure", "base, by its own scorers", "base, by head's", "head"]
+    return Section("Changed scorers", (), headers, rows)
+
+
+def _pooled(comparison: Comparison) -> Section:
+    rows = [
+        [
+            pooled.title,
+            measure_text(pooled.measure),
+            f"{pooled.n:,}",
+            number(pooled.base, pooled.kind),
+            number(pooled.head, pooled.kind),
+            f"{pooled.p_adjusted:.2g}",
+            pooled.verdict,
+        ]
+        for pooled in comparison.pooled
+        if pooled.diff
+    ]
+    return Section("Evals together", (), ["evals", "measure", "cases", "base", "head", "p", "verdict"], rows)
 
 
 def _suites(comparison: Comparison) -> Section:

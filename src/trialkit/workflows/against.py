@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trialkit.analysis.base_findings import GROUNDS, Grounds, Key
 from trialkit.analysis.comparison import Stored, compare_runs, on_grounds, suspects
 from trialkit.analysis.summary import COMPARISON
-from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOptions
+from trialkit.core.comparisons import Comparison, Confirmation, Finding, GateOptions, ScorerChange
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.text import counted
@@ -21,6 +21,7 @@ from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, merge_base, scratch_folder
 from trialkit.store.database import Store
 from trialkit.tracing.clock import now
+from trialkit.workflows.base_scorers import BaseScorers
 from trialkit.workflows.baselines import Baseline, from_commit, from_run
 from trialkit.workflows.checkout import Checkout, Outset
 from trialkit.workflows.deciding import Watch, shuffled, with_cases
@@ -30,6 +31,7 @@ from trialkit.workflows.planning import Planned
 from trialkit.workflows.project import Project
 from trialkit.workflows.regrading import Regrading
 from trialkit.workflows.resuming import trials_left
+from trialkit.workflows.rewritten_cases import rewritten_cases_gap
 from trialkit.workflows.session import Session, importable, new_id
 
 
@@ -76,7 +78,7 @@ def _baseline(head: Session, origin: Origin) -> Iterator[Baseline]:
     if origin.stored:
         selection = run.selection
         whole = origin.paths is None and not (selection.keyword or selection.tag or selection.case)
-        yield from_run(*origin.stored, head.store, run, head.plans, whole)
+        yield from_run(*origin.stored, head.store, run, head.plans, whole, project.config.root)
         return
     top = top_level(project.config.root.resolve())
     commit = against.commit or merge_base(top, against.ref)
@@ -113,10 +115,15 @@ class _Comparing:
         self._evals = [Both(index, plan, baseline.plans) for index, plan in enumerate(head.plans)]
         for each in self._evals:
             if self._against.until_decided and each.pairs:
-                each.watch = Watch(each.pairs, self._options.gate, may_pass_early=not each.head.info.fail_under)
+                # Where head changed the scorers or the cases, base may look far worse than it is.
+                name = each.head.info.name
+                base_is_fair = name not in baseline.changed_scorers and name not in baseline.rewritten
+                may_pass_early = base_is_fair and not each.head.info.fail_under
+                each.watch = Watch(each.pairs, self._options.gate, may_pass_early)
         self._stops: dict[Key, Finding] = {}
         self._regressed: list[Key] = []
         self._confirmations: dict[Key, Confirmation] = {}
+        self._scorer_changes: list[ScorerChange] = []
         self._refusal: UsageError | None = None
         head.warnings = list(dict.fromkeys([*head.warnings, *baseline.warnings]))
         head.conclude = self._conclude
@@ -170,6 +177,14 @@ class _Comparing:
                 if self._regressed:
                     head.events.emit("confirming", cases=len(self._regressed))
                     await sides.confirm(self._regressed, self._confirmations)
+                base_scorers = BaseScorers(self._baseline, base, head, regrading)
+                self._scorer_changes = await base_scorers.compare(self._evals, sides, self._can_confirm())
+                self._check_rewritten_cases()
+
+    def _check_rewritten_cases(self) -> None:
+        for name, cases in self._baseline.rewritten.items():
+            if gap := rewritten_cases_gap(self._store, self._base.run, self._head.run, name, cases):
+                self._baseline.gaps[name] = gap
 
     def _drop_unneeded(self) -> None:
         """Cut both runs to the cases that were begun, so that the others are neither missing nor cancelled."""
@@ -188,9 +203,13 @@ class _Comparing:
             session.plans = plans
             session.run = replace(session.run, evals=[each.info for each in plans], stopped_early=True)
 
+    def _can_confirm(self) -> bool:
+        if self._baseline.setup is None or self._baseline.problems:
+            return False
+        return self._against.confirm and self._head.project.settings.cache != "only"
+
     def _to_confirm(self) -> list[Key]:
-        wanted = self._against.confirm and self._head.project.settings.cache != "only" and self._baseline.setup
-        if not wanted or self._baseline.problems:
+        if not self._can_confirm():
             return []
         base, head = ((self._store, replace(each.run, state="finished")) for each in (self._base, self._head))
         fell, hidden = suspects(base, head)
@@ -218,6 +237,8 @@ class _Comparing:
             files=baseline.files,
             problems=baseline.problems,
             notes=baseline.notes,
+            gaps=baseline.gaps,
+            scorer_changes=self._scorer_changes,
         )
 
     def _conclude(self) -> None:
@@ -235,6 +256,10 @@ class _Comparing:
         elif self._against.commit:
             made = on_grounds(replace(made, new_evals=[info.name for info in head.evals]), grounds)
             self._head.warnings.append("base has none of these evals, so nothing was compared")
+            if not any(brief.status in ("passed", "unscored") for _, brief in store.trials.briefs(head.id)):
+                made = on_grounds(made, Grounds(problems=["no case passes at head, and base has none of its evals"]))
         else:
-            made = on_grounds(made, replace(grounds, problems=["no case in common: the base has none of head's evals"]))
+            problems = ["no case in common: the base has none of head's evals", *grounds.gaps.values()]
+            made = on_grounds(made, replace(grounds, problems=problems))
+        self._head.warnings.extend(warning for warning in made.warnings if warning not in self._head.warnings)
         store.runs.save_finding(head.id, COMPARISON, made)

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.core.cases import Variant
 from trialkit.core.comparisons import Unpaired
 from trialkit.core.errors import listing
 from trialkit.core.runs import EvalInfo, Git, Run, Selection
 from trialkit.core.trials import Job, Result, trial_id
 from trialkit.core.values import canonical
-from trialkit.project.worktree import NoBase
+from trialkit.project.git import git, top_level
+from trialkit.project.worktree import NoBase, commit_named
 from trialkit.runner.executor import Setup
 from trialkit.store.database import Store
 from trialkit.workflows.planning import Planned, cases_of, selected
 from trialkit.workflows.project import Project
 from trialkit.workflows.reusing import Reusable
+from trialkit.workflows.rewritten_cases import rewritten_cases
 from trialkit.workflows.session import recorded_settings
 from trialkit.workflows.spool import Spool
 from trialkit.workflows.survey import Survey
@@ -46,6 +50,14 @@ class Baseline:
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Why the comparison cannot give a verdict."""
+    gaps: dict[str, str] = field(default_factory=dict)
+    """Why an eval, by name, cannot be compared in full."""
+    changed_scorers: set[str] = field(default_factory=set)
+    """The evals in which head's scorers grade base's trials, and are known to differ from base's own."""
+    live_scorers: list[str] = field(default_factory=list)
+    """The evals whose scorers at base cannot grade a stored trial."""
+    rewritten: dict[str, set[str]] = field(default_factory=dict)
+    """For each eval in which head rewrote at least half the cases, the ids of those cases."""
 
     def add(self, head: Planned, info: EvalInfo, cases: Spool, regrade: bool = True) -> None:
         """Plan base's side of an eval. A scorer that needs live state can grade only what ran in its own process."""
@@ -54,6 +66,8 @@ class Baseline:
         if live or not regrade:
             self.own_grades.add(name)
         else:
+            if changed or info.grading != head.info.grading:
+                self.changed_scorers.add(name)
             kept = {scorer.name for scorer in head.info.scorers}
             if gone := [scorer.name for scorer in info.scorers if scorer.name not in kept]:
                 self.unscored[name] = gone
@@ -86,12 +100,19 @@ def from_commit(
     for plan in plans:
         if info := found.evals.get(plan.info.name):
             made.add(plan, replace(info, repeats=plan.info.repeats), plan.cases)
+    made.live_scorers = found.live_scorers
     made.lost = _lost(found.cases, plans, head.selection)
+    for plan in made.plans:
+        name = plan.info.name
+        if rewritten := rewritten_cases(found.case_digests[name], plan.cases, name in made.lost):
+            made.rewritten[name] = rewritten
     made.stored = Reusable(project, store, commit, settings, [each.info for each in made.plans], made.own_grades).find
     return made
 
 
-def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[Planned], whole: bool) -> Baseline:
+def from_run(
+    source: Store, run: Run, store: Store, head: Run, plans: Sequence[Planned], whole: bool, root: Path
+) -> Baseline:
     """A run's stored trials. `whole` says that head ran all its evals, so that those it lacks are lost."""
     if run.stopped_early:
         raise NoBase(f"run {run.id} stopped early, on cases that overstate a difference, so it is no baseline")
@@ -105,6 +126,7 @@ def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[P
 
     made, heads = Baseline(git=run.git, settings=run.settings, stored=stored), {each.info.name: each for each in plans}
     owned = {info.name: [case.id for case in source.cases.of(info.dataset)] for info in run.evals if whole}
+    extra_cases = {}
     for info in run.evals:
         if plan := heads.get(info.name):
             cases = {case.id: case for case in source.cases.of(info.dataset)}
@@ -115,6 +137,8 @@ def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[P
             stale = info.digest and (_changed_scorers(info, plan.info) or info.grading != plan.info.grading)
             common = Spool(cases[case.id] for case in plan.cases if case.id in cases)
             made.add(plan, info, common, bool(stale))
+            extra_cases[info.name] = plan.info.cases - len(common)
+    made.gaps = baseline_gaps(run, head, extra_cases, _added_since(run, head, root))
     made.lost = _lost(owned, plans, head.selection)
     if head.selection.set or head.selection.matrix:  # The flag chose head's variants, and not the stored run's.
         made.unrun = []
@@ -122,6 +146,25 @@ def from_run(source: Store, run: Run, store: Store, head: Run, plans: Sequence[P
         f"Base is the stored run {run.id}. It has no code to run, so no case was run again to confirm it."
     )
     return made
+
+
+def _added_since(base: Run, head: Run, root: Path) -> list[str]:
+    """The names of head's evals that git shows to be new: base's commit has neither their file nor their name."""
+    if base.git is None or base.git.dirty or not base.git.commit:
+        return []
+    commit = commit_named(top_level(root.resolve()), base.git.commit)
+    if commit is None:
+        return []
+    ran = {info.name for info in base.evals}
+    added = []
+    for info in head.evals:
+        if info.name in ran or not info.file:
+            continue
+        had_file = git(root, "cat-file", "-e", f"{commit}:./{info.file}") is not None
+        had_name = git(root, "grep", "-qwF", "-e", info.name, commit, "--", "*.py") is not None
+        if not had_file and not had_name:
+            added.append(info.name)
+    return added
 
 
 def _changed_scorers(base: EvalInfo, head: EvalInfo) -> list[str]:

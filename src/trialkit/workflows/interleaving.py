@@ -1,16 +1,18 @@
 """Gives out the jobs of head and base together, so that a provider's slow minute or a stop falls on both alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from trialkit.analysis.base_findings import Key
 from trialkit.core.briefs import Brief, brief_of
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Confirmation, Finding
 from trialkit.core.spans import Purpose
-from trialkit.core.trials import Job, trial_id
+from trialkit.core.trials import Job, Result, trial_id
 from trialkit.core.values import canonical
 from trialkit.runner.coordinator import Coordinator, in_lanes
 from trialkit.stats.confirming import confirmation, rounds_to_confirm
@@ -22,6 +24,9 @@ from trialkit.workflows.session import Session
 
 _SPOILT_ROUNDS = 3  # Rounds with an outside error, after which a case is given up on.
 
+SecondGrader = Callable[[Job, Result, bool], Awaitable[bool]]
+"""Says whether a trial that failed head's scorers passes others. Its last argument is whether the trial is base's."""
+
 
 @dataclass
 class Side:
@@ -30,14 +35,24 @@ class Side:
     retry_errors: bool | None
     """None, unless the run is resumed."""
 
-    async def trial(self, place: Place, case: Case, repeat: int, purpose: Purpose = "system") -> Brief:
-        """Run a trial, unless it is stored already."""
+    async def trial(
+        self, place: Place, case: Case, repeat: int, purpose: Purpose = "system", second: SecondGrader | None = None
+    ) -> Brief:
+        """Run a trial, unless it is stored already. A failure that the `second` grader passes reads as a pass."""
         store, plan = self.session.store, self.session.plans[place.eval]
         name, variant = plan.info.name, plan.info.variants[place.variant]
         id = trial_id(self.session.run.id, name, case.id, variant, repeat, purpose)
         job = Job(id, name, case, variant, repeat, purpose)
         due = job if self.retry_errors is None else still_due(store, plan, job, self.retry_errors)
-        return brief_of(await self.coordinator.one(place, due)) if due else store.trials.brief(id) or Brief(id)
+        if due is None and second is None:
+            return store.trials.brief(id) or Brief(id)
+        result = await self.coordinator.one(place, due) if due else store.trials.get(id)
+        if result is None:
+            return Brief(id)
+        brief = brief_of(result)
+        if second and brief.status == "failed" and await second(job, result, bool(self.session.run.base_of)):
+            return replace(brief, status="passed")
+        return brief
 
 
 class Task(NamedTuple):
@@ -118,7 +133,9 @@ class Sides:
 
         await in_lanes(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
 
-    async def confirm(self, regressed: Sequence[Key], found: dict[Key, Confirmation]) -> None:
+    async def confirm(
+        self, regressed: Sequence[Key], found: dict[Key, Confirmation], second: SecondGrader | None = None
+    ) -> None:
         """Run both sides of each case again, until it is known to be broken or flaky. Verdicts go into `found`."""
         needed, wanted = rounds_to_confirm(len(regressed)), set(regressed)
         cases = (
@@ -131,12 +148,14 @@ class Sides:
 
         async def lane() -> None:
             while not self._stopping() and (item := next(cases, None)):
-                if verdict := await self._rounds(*item, needed):
+                if verdict := await self._rounds(*item, needed, second):
                     found[item[0].head.info.name, item[1], item[3].id] = verdict
 
         await in_lanes(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
 
-    async def _rounds(self, both: Both, key: str, position: int, case: Case, needed: int) -> Confirmation | None:
+    async def _rounds(
+        self, both: Both, key: str, position: int, case: Case, needed: int, second: SecondGrader | None
+    ) -> Confirmation | None:
         at_head = Place(both.index, both.head_keys.index(key), position)
         at_base = Place(both.base_index, both.keys.index(key), position)
         rounds, first = list[tuple[bool, bool]](), both.head.info.repeats
@@ -144,11 +163,11 @@ class Sides:
         for repeat in range(first, first + needed + _SPOILT_ROUNDS):
             if self._stopping():
                 break
-            head = await self._head.trial(at_head, case, repeat, "confirmation")
+            head = await self._head.trial(at_head, case, repeat, "confirmation", second)
             if head.status == "passed":
                 return "flaky"
             if is_sure(head, is_base=False):
-                base = await self._base.trial(at_base, case, repeat, "confirmation")
+                base = await self._base.trial(at_base, case, repeat, "confirmation", second)
                 rounds += [(base.status == "passed", False)] * is_sure(base, is_base=True)
             if verdict := confirmation(rounds, needed):
                 return verdict

@@ -22,8 +22,12 @@ class Regrading:
         self._baseline = baseline
         self._store = session.store
         self._head = head
+        self._host = host
+        self._control = session.control
         self._pool: Executor | None = None
         self.reused = 0
+        self.base_judge_calls = 0
+        """The model calls made by base's own scorers, which belong to no stored trial."""
         if setup := baseline.setup:
             # Base's evals cannot be imported here, and this is all that a pool asks of them.
             evals: dict[str, Any] = {
@@ -56,6 +60,20 @@ class Regrading:
         if graded.result.trial.ended == "cancelled" and not graded.result.trial.spans:  # What it spent still counts.
             return replace(graded, result=Result(replace(trial, ended="cancelled")))
         return graded
+
+    async def grade_with_base_scorers(self, job: Job, result: Result) -> Result | None:
+        """Grade either side's trial with base's scorers, without storing it. None if they cannot grade it."""
+        if self._pool is None or job.eval in self._baseline.live_scorers or result.trial.ended != "returned":
+            return None
+        trial = reused(result.trial, job.id)
+        try:
+            graded = await self._pool.run(replace(job, earlier=trial, again=False, manual=result.given_by_hand))
+        finally:
+            self._host.forget(job.id)
+        if graded.halted and not _is_unusable(graded):
+            self._control.halt(graded.halted, graded.refused)
+        self.base_judge_calls += sum(1 for span in graded.result.trial.spans if span.call and not span.call.cached)
+        return graded.result
 
     async def close(self, force: bool) -> list[str]:
         return [f"at base, {warning}" for warning in await self._pool.close(force)] if self._pool else []

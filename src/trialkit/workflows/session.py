@@ -4,17 +4,19 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.summary import aggregates_key, summarise
-from trialkit.core.errors import UsageError
+from trialkit.core.errors import UsageError, listing
 from trialkit.core.runs import Run, Selection
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Job, trial_id
 from trialkit.core.version import VERSION
+from trialkit.project.edits import edited_during_run
 from trialkit.project.git import git_state
 from trialkit.project.plugins import load_named
 from trialkit.runner.control import Control, Fault
@@ -209,6 +211,8 @@ class Session:
         store, control = self.store, self.control
         if self.summary is None and not control.interrupts:
             self._aggregate()
+        if self.summary is None:
+            self._mark_dirty_if_edited()
         state = "interrupted" if control.interrupts else "finished"
         ending = {"stopped": control.halted, "warnings": self.warnings, "faults": self._faults}
         self.run = run = replace(self.run, state=state, finished=now(), **ending)
@@ -218,6 +222,22 @@ class Session:
         self.summary = summary = store.secrets.masked(summary)
         store.runs.save(run, summary)
         return summary
+
+    def _mark_dirty_if_edited(self) -> None:
+        """A run whose files changed while it was going is not a result of its commit, and must not be its baseline."""
+        run = self.run
+        # A rescore and a base's side did not run the working tree's app.
+        if run.git is None or run.git.dirty or run.rescored or run.base_of:
+            return
+        own_folders = [self.store.root]
+        if cache_dir := self.project.settings.cache_dir:
+            own_folders.append(Path(cache_dir))
+        if files := edited_during_run(self.project.config.root, run.git, run.started, own_folders):
+            self.run = replace(run, git=replace(run.git, dirty=True))
+            self.warnings.append(
+                f"{listing(files, 5)} changed during the run, so the run is marked dirty and is no baseline. "
+                "If the evals write such files themselves, have git ignore them."
+            )
 
     def _aggregate(self) -> None:
         if not any(each.info.aggregates for each in self.plans):

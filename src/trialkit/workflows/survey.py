@@ -24,6 +24,7 @@ from trialkit.runner.executor import Setup
 from trialkit.workflows.collection import in_project
 from trialkit.workflows.planning import cases_of, describe, matches, selected
 from trialkit.workflows.project import Project, open_project
+from trialkit.workflows.rewritten_cases import CaseDigests, digest_cases
 from trialkit.workflows.spool import Spool
 
 OF_THE_SYSTEM = ("models", "matrix", "matrices", "env", "env_files", "outputs", "include", "exclude")
@@ -56,6 +57,9 @@ class Survey(Record):
     """The ids in each eval's own case list."""
     warnings: list[str] = []
     error: str = ""
+    case_digests: dict[str, CaseDigests] = {}
+    live_scorers: list[str] = []
+    """The evals whose scorers inspect what the function left behind, and so cannot grade a stored trial."""
 
 
 def survey(question: Question, folder: Path) -> Survey:
@@ -86,10 +90,18 @@ def _look(question: Question) -> Survey:
         evals, warnings = _evals(project, question)
         wired = {name: Wired(evals[name], project.settings, setup.selection) for name in setup.files if name in evals}
         infos = {name: describe(project, each, Spool([]), each.variants, "") for name, each in wired.items()}
-        cases = {name: _own_cases(each, setup, warnings) for name, each in evals.items()}
+        digests = {name: _own_cases(each, setup, warnings) for name, each in evals.items()}
         files, path = {name: str(evals[name].file) for name in wired}, [str(entry) for entry in sys.path]
         setup = replace(setup, files=files, settings=project.settings, path=path, env=dict(os.environ))
-        return Survey(setup, infos, [name for name in wired if evals[name].runs_alone], cases, warnings)
+        return Survey(
+            setup=setup,
+            evals=infos,
+            alone=[name for name in wired if evals[name].runs_alone],
+            cases={name: list(each.by_id) for name, each in digests.items()},
+            warnings=warnings,
+            case_digests=digests,
+            live_scorers=[name for name, each in wired.items() if each.live_state()],
+        )
 
 
 def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[str]]:
@@ -118,14 +130,14 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
     return evals, [f"{file} does not import at base, so its evals are not known" for file in broken]
 
 
-def _own_cases(eval: Eval, setup: Setup, warnings: list[str]) -> list[str]:
+def _own_cases(eval: Eval, setup: Setup, warnings: list[str]) -> CaseDigests:
     unlimited = replace(setup.selection, limit=None, sample=None)
     try:
-        return [case.id for case in selected(cases_of(eval, lambda _: None), eval, unlimited)]
+        return digest_cases(selected(cases_of(eval, lambda _: None), eval, unlimited))
     except UsageError as error:
         cause = str(error).splitlines()[-1]
         warnings.append(f"{eval.name}: base's own cases cannot be read, so any that head lost are not known: {cause}")
-        return []
+        return CaseDigests()
 
 
 def main() -> None:

@@ -168,10 +168,22 @@ class Contrast:
             return False
         return pair.same_doings(moved)
 
+    @cached_property
+    def equal_repeats(self) -> bool:
+        """Whether each paired case has as many values at head as at base."""
+        base, head = self._values
+        return self.kind != "aggregate" and bool((base.known == head.known)[self._paired].all())
+
+    def changed_units(self, way: int) -> int:
+        """How many units differ between the sides. Any of an aggregate's cases may."""
+        if self.kind == "aggregate":
+            return len(self.within)
+        totals, _ = self._units(self.reading(way).gains)
+        return int(np.count_nonzero(totals))
+
     def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
         """A metric has units of its own, so its margin is a share of base's mean."""
-        base, head = self._values
-        even = self.kind != "aggregate" and bool((base.known == head.known)[self._paired].all())
+        even = self.equal_repeats
         interval = self.reading(way).interval
         margin *= abs(self.levels[0] or 0) if self.kind == "metric" else 1
         found = verdict(interval, p_adjusted, margin=margin, equal_repeats=even, lower_is_better=self.sign < 0)

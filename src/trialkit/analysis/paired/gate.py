@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from trialkit.analysis.gate import measures_of, named, obstacles
 from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, Contrast
 from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.pooling import Pool, pooled_differences
 from trialkit.analysis.paired.side_arrays import CRASHED, Side
 from trialkit.core.comparisons import Difference, GateOptions
 from trialkit.core.errors import OWN_SOURCES, UsageError, listing, suggestion
@@ -43,9 +44,15 @@ def adjusted(contrasts: Sequence[Contrast], way: int) -> dict[Contrast, float]:
 
 
 def judge(
-    found: dict[Contrast, Difference], options: GateOptions, confirmations: Confirmations, stopped: bool, gating: bool
+    found: dict[Contrast, Difference],
+    pools: Sequence[Pool],
+    options: GateOptions,
+    confirmations: Confirmations,
+    stopped: bool,
+    gating: bool,
 ) -> tuple[list[str], list[str]]:
     """Why the gate fails, and why it cannot be said to hold."""
+    gated = [contrast for contrast in found if contrast.gated]
     ways = []
     for way in WAYS:
         broken = []
@@ -56,8 +63,9 @@ def judge(
             broken += [
                 f"{contrast.pair.title}: {why}" for why in _broken(contrast, way, verdict, p, options, confirmations)
             ]
+        if not broken and "worse" in options.rules:
+            broken.extend(_worse_together(pools, gated, way, options.margin))
         ways.append(broken)
-    gated = [contrast for contrast in found if contrast.gated]
     doubts = [why for contrast in gated for why in _unjudged(contrast)]
     if all(ways) and gating:
         return ways[SEEN], doubts
@@ -68,6 +76,14 @@ def judge(
             for pair, n in unknown.items()
         ]
     return [], doubts
+
+
+def _worse_together(pools: Sequence[Pool], gated: Sequence[Contrast], way: int, margin: float) -> Iterator[str]:
+    for pooled in pooled_differences(pools, gated, way, margin):
+        if pooled.verdict == "worse":
+            what = "the pass rate" if pooled.measure == "pass_rate" else pooled.measure
+            figures = f"{pooled.diff:+.3g}, p = {pooled.p_adjusted:.2g}"
+            yield f"{pooled.title}: {what} is worse over {pooled.evals:,} evals together ({figures})"
 
 
 def _broken(

@@ -1,0 +1,60 @@
+"""Apply what base's own scorers showed to a comparison in which head's scorers graded both sides."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from trialkit.analysis.paired.differences import ROUNDING, Contrast
+from trialkit.core.comparisons import Difference, GateOptions, ScorerChange
+from trialkit.core.errors import listing
+from trialkit.core.text import counted
+from trialkit.core.values import canonical
+from trialkit.stats.paired import holm
+from trialkit.stats.verdicts import ALPHA
+
+
+def match_changes(contrasts: Sequence[Contrast], changes: Sequence[ScorerChange]) -> dict[Contrast, ScorerChange]:
+    by_key = {(change.eval, canonical(change.head_variant), change.measure): change for change in changes}
+    matched = {}
+    for contrast in contrasts:
+        if change := by_key.get((*contrast.pair.key, contrast.measure)):
+            base, head = contrast.levels
+            matched[contrast] = replace(change, title=contrast.pair.title, kind=contrast.kind, base=base, head=head)
+    return matched
+
+
+def without_false_gain(difference: Difference, change: ScorerChange) -> Difference:
+    """Head is not better merely because its scorers reject base's outputs."""
+    gain_is_real = change.diff > 0 and change.p < ALPHA
+    if difference.verdict == "better" and not gain_is_real:
+        return replace(difference, verdict="inconclusive")
+    return difference
+
+
+def hidden_regressions(changes: dict[Contrast, ScorerChange], options: GateOptions) -> Iterator[str]:
+    """Yield reasons for no verdict: drops that would break the gate, and that head's scorers cannot show."""
+    gated = [change for contrast, change in changes.items() if contrast.gated]
+    for change, p_adjusted in zip(gated, holm([change.p for change in gated]), strict=True):
+        if change.hidden and _breaks_gate(change, p_adjusted, options):
+            what = "the pass rate" if change.measure == "pass_rate" else change.measure
+            yield (
+                f"{change.title}: the changed scorers may hide a regression. Under its own scorers {what} at base is "
+                f"{_figure(change.base_own)}, and head's give it {_figure(change.base)}. Head scores lower than "
+                f"base's own result on {counted(len(change.hidden), 'case')}: {listing(change.hidden, 5)}. "
+                "Fix those, or merge the change to the scorers by itself."
+            )
+
+
+def _breaks_gate(change: ScorerChange, p_adjusted: float, options: GateOptions) -> bool:
+    if "regression" in options.rules:
+        return True
+    if options.drop and change.diff <= -options.drop * (1 - ROUNDING):
+        return True
+    is_worse = change.diff < 0 and p_adjusted < ALPHA
+    return "worse" in options.rules and (is_worse or change.persists)
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:.3g}"

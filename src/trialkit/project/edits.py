@@ -1,0 +1,52 @@
+"""Find the files of a git checkout that were edited while a run was going."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from trialkit.core.runs import Git
+from trialkit.core.values import plain
+from trialkit.project.git import changed_since, git, top_level
+
+
+def edited_during_run(root: Path, state: Git, started: float, ignored: Sequence[Path]) -> list[str]:
+    """Return the files that may not have held the commit's content throughout a run that began on a clean tree.
+
+    `ignored` are the folders that trialkit itself writes to.
+    """
+    top = top_level(root.resolve())
+    if top is None:
+        return []
+    tracked = _list_files(top, "--cached", "--recurse-submodules")
+    edited = set(changed_since(top, state))
+    edited.update(file for file in tracked if _written_since(top / file, started))
+
+    # A new file beside tracked files of its type, such as one more prompt, may have been read with them.
+    # Any other new file is taken for the app's own output.
+    tracked_types = {_folder_and_type(file) for file in tracked}
+    untracked = _list_files(top, "--others", "--exclude-standard")
+    edited.update(file for file in untracked if _folder_and_type(file) in tracked_types)
+
+    folders = [folder.resolve() for folder in ignored]
+    return sorted(
+        plain(file)
+        for file in edited
+        if "__pycache__/" not in file and not any((top / file).is_relative_to(folder) for folder in folders)
+    )
+
+
+def _list_files(top: Path, *options: str) -> list[str]:
+    output = git(top, "ls-files", "-z", *options) or ""
+    return [file for file in output.split("\0") if file]
+
+
+def _written_since(path: Path, moment: float) -> bool:
+    """The time of the last change also shows an edit that has since been undone."""
+    try:
+        return path.lstat().st_ctime > moment
+    except OSError:
+        return False  # Git reports a deleted file, and a sparse checkout lacks files on purpose.
+
+
+def _folder_and_type(file: str) -> tuple[Path, str]:
+    path = Path(file)
+    return path.parent, path.suffix
