@@ -98,6 +98,8 @@ def test_other_bracketed_text_is_found_as_it_is():
     assert not scorers.contains_none("[INST] hi", "[INST]")
     assert scorers.contains_none("Step 1", ["[1]"])
     assert not scorers.contains("Step 1", "[1]")
+    assert not scorers.contains("Sorted: ['b', 'a']", "['a', 'b']")
+    assert scorers.contains('{"a": [{"b": 1}, "c"]}', '[{"b": 1}, "c"]')
     assert scorers.contains("b, then a", "['a', 'b']")
     assert scorers.contains_any("b", '["a", "b"]')
 
@@ -184,6 +186,11 @@ def test_choice_with_several_right_answers_needs_them_all(expected):
     wrong += ["answer: a or c", "A/C", "The wrong answers are A and C"]
     assert [reply for reply in right if not scorers.choice(reply, expected)] == []
     assert [reply for reply in wrong if scorers.choice(reply, expected)] == []
+
+
+def test_other_answers_that_a_reply_lists_are_not_its_picks():
+    assert scorers.choice("The answer is B. The other answers are A and C.", "B")
+    assert scorers.choice("The answers are A and C. The other answers are B and D.", "AC")
 
 
 def test_several_right_answers_by_their_text():

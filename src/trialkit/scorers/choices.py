@@ -18,10 +18,10 @@ _LETTER = (
 )
 _LOWER_CASE = r"(?im)((?:\banswer(?: is:?|:)|\boption) |\A(?=.[).] )|\\boxed\{)([a-z])(?=[).,}]| or [a-z]\b| *+$)"
 _LABEL = (
-    r"(?i)(?:\\boxed|<answer>|(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:choice|option))s?"
-    r"\"?(?: is| are| would be| ?[:=-])|\bI (?:choose|pick|select))(?:[\s:(\[{\"']|option|choice){0,12}\Z"
+    r"(?i)(?:\\boxed|<answer>|(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:choice|option))"
+    r"\"?(?: is| would be| ?[:=-])|\bI (?:choose|pick|select))(?:[\s:(\[{\"']|option|choice){0,12}\Z"
 )
-_APPROVED = r"(?i)[)\]]? (?:is|are) (?:the |both |all )?(?:correct|right|best|answer)\b"
+_APPROVED = r"(?i)[)\]]? is (?:the )?(?:correct|right|best|answer)\b"
 _DENIED_BEFORE = (
     r"(?i)(?:\b(?:can)?not|n['’]t|\bneither|\bnor|\b(?:rules?|ruled) out|\beliminate|rather than|instead of"
     r"|(?:wrong|incorrect) answer(?: is|s are))(?: be| think| think it['’]s| choose| pick)? (?:option |choice )?\(?\Z"
@@ -53,9 +53,7 @@ def choice(output: Any, expected: Any, *, options: Iterable[Any] | None = None) 
     letter_count = len(texts) or max(10, ascii_uppercase.index(wanted[-1]) + 1)
     letters = ascii_uppercase[:letter_count]
     several = len(wanted) > 1
-    picked = sorted(_picked(reply, letters, texts))
-    if several:
-        picked = _run_of_letters(re.sub(_MARKUP, "", reply), letters) or picked
+    picked = _picked_of_several(reply, letters, texts) if several else sorted(_picked(reply, letters, texts))
 
     want, got = " and ".join(wanted), " and ".join(picked)
     if not picked:
@@ -140,6 +138,15 @@ def _picked(reply: str, letters: str, texts: dict[str, str]) -> set[str]:
     bare = re.sub(r"(?<=\b[A-Z] or )[a-z]\b(?! \w)", lambda found: found[0].upper(), bare)
     found = [each for each in re.finditer(_LETTER, bare) if each[0].upper() in letters and _offered(bare, each)]
     return _declared(bare, found) or _leading(bare, found) or {each[0].upper() for each in found} or quoted
+
+
+def _picked_of_several(reply: str, letters: str, texts: dict[str, str]) -> list[str]:
+    if run := _run_of_letters(re.sub(_MARKUP, "", reply), letters):
+        return run
+    # The patterns that find a declared answer are in the singular.
+    reply = re.sub(r"(?im)(^|\b(?:the|my|correct|right|final) )answers(?: are:?|:)", r"\1answer:", reply)
+    reply = re.sub(r"\bare (?:both |all )?(?=(?:the )?(?:correct|right)\b)", "is ", reply)
+    return sorted(_picked(reply, letters, texts))
 
 
 def _without_options(reply: str, texts: dict[str, str]) -> tuple[str, set[str]]:

@@ -11,7 +11,7 @@ from trialkit.core.scores import Score
 from trialkit.core.values import plain, text_of
 from trialkit.scorers.answers import answer_in, mentions_think_tag
 from trialkit.scorers.leaks import refuse_unreadable, searchable_text
-from trialkit.scorers.reading import NO_OUTPUT, as_text, comparable, expected_items, items_of, normal, shown
+from trialkit.scorers.reading import NO_OUTPUT, as_text, comparable, items_of, normal, shown
 from trialkit.scorers.typography import contains_whole_words, plain_typography
 
 _EQUAL = Score(True, "equals what is expected")
@@ -65,7 +65,7 @@ def _where(got: Any, want: Any, ignore_case: bool) -> str:
 
 def contains(output: Any, expected: Any, *, ignore_case: bool = False, whole_words: bool = False) -> Score:
     """Pass if the output holds `expected`, or every item of a list. A model's reasoning does not count."""
-    items = expected_items(expected, "contains")
+    items = items_of(_cell_as_list(expected, output), "contains")
     answer = _answer(output, items)
     found, missing = _search(answer, items, ignore_case, whole_words)
     if answer is None:
@@ -75,7 +75,7 @@ def contains(output: Any, expected: Any, *, ignore_case: bool = False, whole_wor
 
 def contains_any(output: Any, expected: Any, *, ignore_case: bool = False, whole_words: bool = False) -> Score:
     """Pass if the output holds at least one item of `expected`. A model's reasoning does not count."""
-    items = expected_items(expected, "contains_any")
+    items = items_of(_cell_as_list(expected, output), "contains_any")
     answer = _answer(output, items)
     found, missing = _search(answer, items, ignore_case, whole_words)
     if answer is None:
@@ -92,6 +92,19 @@ def contains_none(output: Any, forbidden: Any, *, ignore_case: bool = False, who
         return Score(False, f"contains {_listed(found)}")
     refuse_unreadable(output)
     return Score(True, f"contains none of {_listed(missing)}")
+
+
+def _cell_as_list(expected: Any, output: Any) -> Any:
+    """Read text that spells a list of texts, as a CSV cell does, as that list. Anything else is left as it is."""
+    if not isinstance(expected, str) or not expected.lstrip().startswith("["):
+        return expected
+    items = parse_container(expected)
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        return expected
+    # If the output writes such a list too, the list itself is the answer, and its order matters.
+    if re.search(r"""\[\s*["']""", as_text(output)):
+        return expected
+    return items
 
 
 def _forbidden_items(forbidden: Any) -> list[str | int | float]:

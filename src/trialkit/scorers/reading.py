@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.literals import parse_container
 from trialkit.core.scores import Score
 from trialkit.core.text import clip
 from trialkit.core.values import plain, text_of
@@ -52,23 +51,6 @@ def leaves(data: Any) -> Iterator[str]:
             yield from leaves(item)
     else:
         yield text_of(data)
-
-
-def expected_items(expected: Any, scorer: str) -> list[str | int | float]:
-    """Like `items_of`, but text that spells a list, as a CSV cell does, stands for that list."""
-    if not isinstance(expected, str):
-        return items_of(expected, scorer)
-    container = parse_container(expected)
-    if isinstance(container, list) and _is_list_of_items(expected, container):
-        return items_of(container, scorer)
-    return items_of(expected, scorer)
-
-
-def _is_list_of_items(text: str, items: list[Any]) -> bool:
-    """Text such as "[1]" or "(2, 3)" is more likely to be a citation or an answer, to be found as it is."""
-    if text.strip() == "[]":
-        return True
-    return any(isinstance(item, str) for item in items)
 
 
 def items_of(expected: Any, scorer: str) -> list[str | int | float]:

@@ -32,6 +32,8 @@ def plain_typography(text: str) -> str:
 
 def contains_whole_words(text: str, phrase: str) -> bool:
     """Whether `phrase` is in `text` other than as part of a longer word."""
+    if text.isascii():  # Only for speed.
+        return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text) is not None
     start = text.find(phrase)
     while start >= 0:
         end = start + len(phrase)
