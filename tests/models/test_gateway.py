@@ -92,7 +92,11 @@ async def test_only_model_calls_with_the_token_go_on(new_run, provider, post, mo
             for status, request in asked:
                 reply = await request
                 assert (reply.status, (await reply.json())["error"]["type"]) == (status, "trialkit")
-    assert not provider.requests and not calls(step)
+    assert not provider.requests
+    # The refused model calls are recorded as failed.
+    errors = [span.error[:8] for span in step.running.spans.values() if span.call]
+    assert errors == ["HTTP 401", "HTTP 400", "HTTP 413"]
+    assert not any(call.usage.calls for call in calls(step))
 
 
 async def test_the_token_dies_with_the_step_and_the_port_with_the_block(new_run, provider, post):

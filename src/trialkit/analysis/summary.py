@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from trialkit.analysis.call_warnings import call_warnings
 from trialkit.analysis.gate import gates, measures_of, named, verdict
 from trialkit.analysis.running_means import clusters
 from trialkit.analysis.tally import tally
@@ -45,7 +46,7 @@ def summarise(store: Store, run: Run) -> Summary:
     status, reasons = verdict(run, results, unaggregated)
     if failed_aggregates:
         status, reasons = "incomplete" if status == "passed" else status, [*dict.fromkeys(failed_aggregates), *reasons]
-    summary = Summary(run.id, status, results, reasons, run.warnings)
+    summary = Summary(run.id, status, results, reasons, [*run.warnings, *call_warnings(run, results)])
     return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
 
 

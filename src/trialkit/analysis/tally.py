@@ -132,6 +132,8 @@ def tally(
         details=aggregated.details,
         suite=info.suite,
         causes=[Cause(cause, status, count, counter.examples[cause, status]) for (cause, status), count in causes],
+        unread_calls=system.unread_calls,
+        uncounted_calls=system.uncounted_calls,
     )
 
 

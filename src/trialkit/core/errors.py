@@ -10,6 +10,10 @@ OWN_SOURCES: frozenset[Source] = frozenset({"system", "fixture", "worker"})
 
 CUT_REPLY = "CutReply"
 """The type of the failure that is noted when the app got only a part of a stream. What it made of that is no answer."""
+FAILED_CALL = "FailedCall"
+"""The type of the failure that is noted when code carried on after a failed model call, with no retry or fallback."""
+UNREAD_CALL = "UnreadCall"
+"""The type of the failure that is noted when a model call is refused because trialkit could not read it."""
 
 
 class UsageError(Exception):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.spans import Span
+from trialkit.core.spans import Span, is_embedding
 from trialkit.core.transcripts import Message, Role, ToolUse, Transcript
 from trialkit.core.values import fresh, text_of
 
@@ -31,7 +31,7 @@ def transcript_of(spans: Iterable[Span]) -> Transcript:
             builder.turn(span)
             if "tool_calls" in span.attributes:
                 observed.add(place.conversation)
-        elif span.kind == "model" and span.call and not _embeds(span):
+        elif span.kind == "model" and span.call and not is_embedding(span):
             builder.model(span, place)
             observed.add(place.conversation)
         # A tool span directly around one like it is a second tracer's view of the same call.
@@ -40,7 +40,29 @@ def transcript_of(spans: Iterable[Span]) -> Transcript:
             observed.add(place.conversation)
     endings = [span.attributes.get("ended", "") for span, place in placed if span.id == place.conversation]
     hidden = builder.unread or any(place.turn and place.conversation not in observed for _, place in placed)
-    return Transcript(tuple(map(builder.finished, builder.drafts)), endings[-1] if endings else "", hidden)
+    why_hidden = _why_hidden([span for span, _ in placed])
+    messages = tuple(map(builder.finished, builder.drafts))
+    return Transcript(messages, endings[-1] if endings else "", hidden or bool(why_hidden), why_hidden)
+
+
+def _why_hidden(spans: list[Span]) -> str:
+    """Name a model call whose tool calls were not seen, if there is one."""
+    lists_tools = any(span.kind == "message" and "tool_calls" in span.attributes for span in spans)
+    traces_tools = lists_tools or any(span.kind == "tool" for span in spans)
+    for span in spans:
+        if not (span.call and span.call.usage.calls) or span.call.tool_calls_known:
+            continue
+        if span.call.unread:
+            return (
+                f"trialkit cannot read the model call to {span.attributes.get('url') or span.call.model}. "
+                'Use tk.model, or put the call inside tk.span(name, kind="model", tool_calls=[...])'
+            )
+        if not (traces_tools or is_embedding(span)):
+            return (
+                f'the model call "{span.name}" does not say which tools it called. '
+                'Trace tools with tk.span(name, kind="tool"), or give its span tool_calls=[...]'
+            )
+    return ""
 
 
 class _Place(NamedTuple):
@@ -104,8 +126,9 @@ class _Builder:
             if message["role"] == "tool":
                 self._answered(message)
         spoken = None if place.turn or place.tool or "assistant" in self._told else self._spoken(span, sent, new)
-        holder = spoken or (self._holder(place) if span.call.tool_calls else _Draft("assistant"))
-        for call in span.call.tool_calls:
+        tool_calls = (*span.call.other_tool_calls, *span.call.tool_calls)
+        holder = spoken or (self._holder(place) if tool_calls else _Draft("assistant"))
+        for call in tool_calls:
             self._awaited.setdefault(call.name, []).append(len(self._calls))
             del self._awaited[call.name][:-_MOST_AWAITED]
             self._by_id[call.id] = len(self._calls)
@@ -196,12 +219,6 @@ def _use(span: Span) -> ToolUse:
 
 def _role(span: Span) -> Role:
     return ROLES.get(span.name, "assistant")
-
-
-def _embeds(span: Span) -> bool:
-    marks = ("url", "gen_ai.operation.name", "openinference.span.kind")
-    last = (str(span.attributes.get(mark)).partition("?")[0].rpartition("/")[2].lower() for mark in marks)
-    return any(word in ("embedding", "embeddings") for word in last)
 
 
 def _messages(data: Any) -> list[dict[str, Any]]:

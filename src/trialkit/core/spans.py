@@ -13,6 +13,10 @@ Purpose = Literal["system", "judge", "user", "confirmation", "setup"]
 fixture that many trials share."""
 
 
+CLOSED_EARLY = "the app closed the stream early"
+"""The error on a model span whose stream the app chose to stop reading."""
+
+
 class ToolCall(Record):
     name: str
     arguments: Any = None
@@ -38,6 +42,16 @@ class Call(Record):
     cost_parts: dict[str, float] = {}
     """Dollars by the price list, for `input`, `cache_read`, `cache_write`, `output`, `reasoning` and `searches`."""
     warnings: tuple[str, ...] = ()
+    unread: bool = False
+    """The request looked like a model call, but its format or its HTTP library is one that trialkit cannot read."""
+    tool_calls_known: bool = True
+    """False if the reply was not read, and neither the app nor its tracer said which tools the model called."""
+    other_tool_calls: tuple[ToolCall, ...] = ()
+    """Calls of the provider's built-in tools, and tool calls in choices after the first."""
+
+    @property
+    def has_token_counts(self) -> bool:
+        return bool(self.usage.input_tokens or self.usage.output_tokens)
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -46,9 +60,11 @@ class Call(Record):
 
     @property
     def spend(self) -> Spend:
+        unread = int(self.unread)
+        uncounted = 0 if self.has_token_counts else self.usage.calls
         if self.cached:
-            return Spend(replace(self.usage, cached_calls=1), Cost(0.0, "reported"), self.cost)
-        return Spend(self.usage, self.cost, self.cost)
+            return Spend(replace(self.usage, cached_calls=1), Cost(0.0, "reported"), self.cost, unread, uncounted)
+        return Spend(self.usage, self.cost, self.cost, unread, uncounted)
 
 
 class Span(Record):
@@ -69,6 +85,15 @@ class Span(Record):
     attributes: dict[str, Any] = {}
     error: str | None = None
     call: Call | None = None
+
+
+def is_embedding(span: Span) -> bool:
+    """Whether a model span is for embedding or reranking, which give neither a reply nor tool calls."""
+    marks = [span.attributes.get(name) for name in ("url", "gen_ai.operation.name", "openinference.span.kind")]
+    names = [str(mark).partition("?")[0].rpartition("/")[2] for mark in marks]
+    if span.call:
+        names.append(span.call.model)
+    return any("embed" in name.lower() or "rerank" in name.lower() for name in names)
 
 
 def spend_by_purpose(spans: Iterable[Span]) -> dict[Purpose, Spend]:

@@ -104,6 +104,10 @@ class Tally(Record, omit_defaults=False):
     suite: str = ""
     gates: list[Gate] = []
     causes: list[Cause] = []
+    unread_calls: int = 0
+    """The system's requests that looked like model calls and could not be read."""
+    uncounted_calls: int = 0
+    """The system's calls whose tokens are missing from `usage`."""
 
 
 class Summary(Record, omit_defaults=False):

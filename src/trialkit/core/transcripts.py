@@ -35,6 +35,8 @@ class Transcript(Record):
     """Why `converse` stopped. Empty while it goes on, and for a trial with no conversation."""
     tools_hidden: bool = False
     """No model or tool call was traced, and no reply listed its tool calls: that none is seen proves nothing."""
+    why_hidden: str = ""
+    """The cause and the fix, if it is a model call that may have hidden tool calls."""
 
     @property
     def turns(self) -> list["Transcript"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from operator import add
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -22,6 +22,18 @@ class Usage(Record, omit_defaults=False):
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+
+
+class IncompleteUsage(Usage):
+    """Usage with some token counts missing. Reading a count raises, so that no limit passes on a partial sum."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.endswith("_tokens"):
+            raise ValueError(
+                f"usage.{name} is unknown, because a model call in this trial has no token counts. For a call that "
+                'trialkit cannot read, give them: tk.span(name, kind="model", input_tokens=..., output_tokens=...)'
+            )
+        return super().__getattribute__(name)
 
 
 class Cost(Record, omit_defaults=False):
@@ -56,12 +68,20 @@ class Spend(Record):
     """What this run paid: a replayed call adds nothing."""
     first_cost: Cost = Cost()
     """What the calls cost when they were made, replayed ones included."""
+    unread_calls: int = 0
+    """Requests that looked like model calls and could not be read, including those that failed or were refused."""
+    uncounted_calls: int = 0
+    """Answered calls with no token counts. If there are any, the tokens in `usage` are only a part of the total."""
 
     def __add__(self, other: "Spend") -> "Spend":
+        unread_calls = self.unread_calls + other.unread_calls
         if not (self.usage.calls and other.usage.calls):
-            return self if self.usage.calls else other
+            answered = self if self.usage.calls else other
+            return msgspec.structs.replace(answered, unread_calls=unread_calls)
         return Spend(
             self.usage + other.usage,
             total_cost([self.cost, other.cost]),
             total_cost([self.first_cost, other.first_cost]),
+            unread_calls,
+            self.uncounted_calls + other.uncounted_calls,
         )

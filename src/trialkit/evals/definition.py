@@ -69,6 +69,7 @@ class Eval:
     clock: date | str | Bound | None
     mocks: dict[str, Any]
     outputs: dict[str, Column]
+    allow_failed_calls: bool = False
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
     aggregates: dict[str, Bound] = field(default_factory=dict)
@@ -78,6 +79,8 @@ class Eval:
     """For an eval that a command makes, its flags that can change a result."""
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For an eval that a command makes, the files and folders that it reads, each with the patterns to leave out."""
+    handles_failed_calls: bool = False
+    """For an eval that a command makes: it decides for itself what a failed model call means for the trial."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call.function(*args, **kwargs)
@@ -185,10 +188,12 @@ def eval(
     clock: date | str | Callable[..., date | str] | None = None,
     mocks: Mapping[str, Any] | None = None,
     outputs: Mapping[str, Mapping[str, Any]] | None = None,
+    allow_failed_calls: bool = False,
 ) -> Any:
     """Make an eval of a function, sync or async, that runs the system under test.
 
-    Its parameters bind by name to case fields, matrix axes, fixtures, and `case`, `trial` and `sandbox`.
+    Its parameters bind by name to case fields, matrix axes, fixtures, and `case`, `trial` and `sandbox`. A trial errors
+    if the system carries on after a failed model call; to test an outage on purpose, set `allow_failed_calls`.
     """
 
     def define(function: Callable[..., Any]) -> Eval:
@@ -199,6 +204,8 @@ def eval(
         wrong_answers = tuple(failures) if isinstance(failures, Iterable) else (failures,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in wrong_answers):
             raise UsageError(f"{where}failures= takes exception types, such as [ValueError]")
+        if not isinstance(allow_failed_calls, bool):
+            raise UsageError(f"{where}allow_failed_calls= takes True or False, not {allow_failed_calls!r}")
         caller, module = _defining_frames()
         file = Path(module.f_globals["__file__"]).resolve() if "__file__" in module.f_globals else None
         made = Eval(
@@ -221,6 +228,7 @@ def eval(
             clock=Bound(clock, "clock", "clock") if callable(clock) else clock,
             mocks=dict(mocks or {}),
             outputs=checked.outputs,
+            allow_failed_calls=allow_failed_calls,
         )
         module.f_globals.setdefault(REGISTRY, []).append(made)
         return made

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from msgspec.structs import astuple
+
 from trialkit.core.cases import Variant
 from trialkit.core.spans import spend_by_purpose
 from trialkit.core.transcripts import Transcript
-from trialkit.core.usage import Cost, Spend, Usage
+from trialkit.core.usage import Cost, IncompleteUsage, Spend, Usage
 from trialkit.core.values import fresh
+from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import Running
 
@@ -51,7 +54,11 @@ class TrialView:
 
     @property
     def usage(self) -> Usage:
-        return self._spend().usage
+        """If any call has no token counts, reading a count of tokens raises ValueError."""
+        spend = self._spend()
+        if spend.uncounted_calls:
+            return IncompleteUsage(*astuple(spend.usage))
+        return spend.usage
 
     @property
     def cost(self) -> Cost:
@@ -59,6 +66,7 @@ class TrialView:
         return self._spend().first_cost
 
     def _spend(self) -> Spend:
+        count_manual_calls(self._running, ended_only=True)
         return spend_by_purpose(self.spans).get("system", Spend())
 
     @property

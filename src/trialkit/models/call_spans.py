@@ -1,7 +1,10 @@
 """The span of a model call."""
 
+import sys
 from contextlib import suppress
 from contextvars import Context
+
+from msgspec.structs import replace
 
 from trialkit.core.spans import Call
 from trialkit.core.usage import Usage
@@ -21,13 +24,26 @@ def begin(request: Request, provider: str) -> OpenSpan:
         with suppress(*MALFORMED):
             messages = request.wire.messages(request.body)
         hidden = (*request.wire.FIELDS, "model", "tools")
-        attributes: Json = {"url": split_secrets(request.url)[0]}
+        attributes: Json = {"url": split_secrets(request.url)[0], **handled_exception()}
         if options := {name: value for name, value in request.body.items() if name not in hidden}:
             attributes["options"] = options
         if tools := request.body.get("tools"):
             attributes["tools"] = tools
         opened.update(input=messages, attributes=attributes, call=Call(request.model, provider, Usage()))
     return opened
+
+
+def handled_exception() -> Json:
+    """The attribute that marks a call made inside an `except` block, as a fallback usually is."""
+    error = sys.exception()
+    return {} if error is None else {"while_handling": type(error).__name__}
+
+
+def record_unsent(model: str, error: str) -> None:
+    """Record a call that failed before it could be sent, in case the app catches the error."""
+    opened = OpenSpan(model or "model", "model").start()
+    opened.update(call=Call(model, usage=Usage()), error=error)
+    opened.end()
 
 
 def begin_under(step: Step, request: Request, provider: str) -> OpenSpan:
@@ -41,6 +57,10 @@ def begin_under(step: Step, request: Request, provider: str) -> OpenSpan:
 def end(opened: OpenSpan, call: Call, answer: Answer, error: str | None = None) -> None:
     if answer.reasoning:
         opened.set(reasoning=answer.reasoning)
+    if answer.tool_calls or answer.other_tool_calls:
+        call = replace(call, tool_calls=answer.tool_calls, other_tool_calls=answer.other_tool_calls)
+    if answer.finish_reason == "queued":  # A background response is fetched later, by a request that is not read.
+        call = replace(call, tool_calls_known=False)
     opened.update(call=call, output=answer.text if call.usage.calls else None, error=error)
     opened.end()
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from inspect import iscoroutinefunction
 from types import ModuleType
@@ -13,6 +13,8 @@ from trialkit.tracing.patching import replaced, when_imported
 
 TRACED: ContextVar[bool] = ContextVar("traced", default=False)
 """The request that is being sent already has its span, so the library underneath adds none."""
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 Wrap = Callable[[type, str, Callable[..., Any]], None]
 
@@ -61,24 +63,91 @@ def _carry(library: ModuleType, blocking: bool, send: Callable[..., Any], transp
 def _urllib3(wrap: Wrap, module: ModuleType) -> None:
     """requests and boto3 send through this."""
 
-    def urlopen(send: Callable[..., Any], pool: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
+    def urlopen(
+        send: Callable[..., Any],
+        pool: Any,
+        method: str,
+        url: str,
+        body: Any = None,
+        headers: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         from trialkit.models.http_spans import http_span
+        from trialkit.models.unread_calls import start_unread_call
 
-        host = f"[{pool.host}]" if ":" in pool.host else pool.host
-        port = "" if pool.port in (None, module.port_by_scheme.get(pool.scheme)) else f":{pool.port}"
-        with http_span(method, f"{pool.scheme}://{host}{port}{url}" if url.startswith("/") else url) as opened:
-            opened.set(status=(response := send(pool, method, url, *args, **kwargs)).status)
+        address = _full_url(pool.scheme, pool.host, pool.port, url)
+        if unread := start_unread_call(method, address, (headers or pool.headers).values(), body):
+            with unread.sending():
+                response = send(pool, method, url, body, headers, *args, **kwargs)
+            unread.answered(response.status)
+            return response
+        with http_span(method, address) as opened:
+            response = send(pool, method, url, body, headers, *args, **kwargs)
+            opened.set(status=response.status)
             return response
 
     wrap(module.HTTPConnectionPool, "urlopen", urlopen)
 
 
+def _http_client(wrap: Wrap, module: ModuleType) -> None:
+    """urllib sends through this. Only its model calls get spans."""
+
+    def request(
+        send: Callable[..., Any], connection: Any, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        unread = None
+        if method == "POST":
+            from trialkit.models.unread_calls import start_unread_call
+
+            scheme = "https" if connection.default_port == module.HTTPS_PORT else "http"
+            address = _full_url(scheme, connection.host, connection.port, url)
+            headers = args[0] if args else kwargs.get("headers", {})
+            unread = start_unread_call(method, address, headers.values(), body)
+        connection._trialkit_call = unread
+        with unread.sending() if unread else nullcontext():
+            return send(connection, method, url, body, *args, **kwargs)
+
+    def getresponse(receive: Callable[..., Any], connection: Any) -> Any:
+        unread = vars(connection).pop("_trialkit_call", None)
+        if unread is None:
+            return receive(connection)
+        with unread.sending():
+            response = receive(connection)
+        unread.answered(response.status)
+        return response
+
+    wrap(module.HTTPConnection, "request", request)
+    wrap(module.HTTPConnection, "getresponse", getresponse)
+
+
+def _full_url(scheme: str, host: str, port: int | None, target: str) -> str:
+    if not target.startswith("/"):  # A request to a proxy names the whole URL.
+        return target
+    if ":" in host:
+        host = f"[{host}]"
+    if port not in (None, _DEFAULT_PORTS.get(scheme)):
+        host = f"{host}:{port}"
+    return f"{scheme}://{host}{target}"
+
+
 def _aiohttp(wrap: Wrap, module: ModuleType) -> None:
     async def request(send: Callable[..., Any], session: Any, method: str, str_or_url: Any, **kwargs: Any) -> Any:
         from trialkit.models.http_spans import http_span
+        from trialkit.models.unread_calls import start_unread_call
 
-        with http_span(method.upper(), str(str_or_url)) as opened:
-            opened.set(status=(response := await send(session, method, str_or_url, **kwargs)).status)
+        url = str(str_or_url)
+        with suppress(ValueError, TypeError):  # aiohttp reports a bad URL itself.
+            url = str(session._build_url(str_or_url))  # The session may have a base URL.
+        headers = [*session.headers.values(), *dict(kwargs.get("headers") or {}).values()]
+        if unread := start_unread_call(method, url, headers, kwargs.get("json") or kwargs.get("data")):
+            with unread.sending():
+                response = await send(session, method, str_or_url, **kwargs)
+            unread.answered(response.status)
+            return response
+        with http_span(method.upper(), url) as opened:
+            response = await send(session, method, str_or_url, **kwargs)
+            opened.set(status=response.status)
             return response
 
     wrap(module.ClientSession, "_request", request)
@@ -91,5 +160,6 @@ _LIBRARIES: dict[str, Callable[[Wrap, ModuleType], None]] = {
     "openai._vendor.httpx_aiohttp.transport": _httpx_on_aiohttp,
     "anthropic._vendor.httpx_aiohttp.transport": _httpx_on_aiohttp,
     "urllib3.connectionpool": _urllib3,
+    "http.client": _http_client,
     "aiohttp.client": _aiohttp,
 }

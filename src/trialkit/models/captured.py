@@ -22,6 +22,7 @@ from trialkit.models.exchange import (
 )
 from trialkit.models.http_spans import http_span
 from trialkit.models.pipeline import Passage
+from trialkit.models.unread_calls import UnreadCallRefused, start_unread_call
 
 _OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
 [_NO_MORE_TRIES] = [(name.encode(), value.encode()) for name, value in NO_MORE_TRIES.items()]
@@ -39,10 +40,35 @@ async def carry(library: Any, transport: Callable[[Any], Any], theirs: Any, bloc
         request = model_request(wire, str(theirs.url), headers, content)
         if request and (not GATEWAY_TOKENS or GATEWAY_TOKENS.isdisjoint(request.secrets)):
             return await link.model_call(request)
+    try:
+        unread = start_unread_call(
+            theirs.method, str(theirs.url), headers.values(), _content_if_loaded(library, theirs)
+        )
+    except UnreadCallRefused as refusal:
+        return _refusal_response(library, refusal)
+    if unread:
+        with unread.sending():
+            response = await link.reach(theirs)
+        unread.answered(response.status_code)
+        return response
     with http_span(theirs.method, str(theirs.url)) as opened:
         response = await link.reach(theirs)
         opened.set(status=response.status_code)
         return response
+
+
+def _content_if_loaded(library: Any, request: Any) -> bytes | None:
+    """An upload that is streamed is left unread."""
+    try:
+        return bytes(request.content)
+    except library.RequestNotRead:
+        return None
+
+
+def _refusal_response(library: Any, reason: Exception) -> Any:
+    """As a response, the reason reaches the app. SDKs would retry an exception, and call it a lost connection."""
+    headers = NO_MORE_TRIES | {"content-type": "application/json"}
+    return library.Response(REFUSED, headers=headers, content=refusal_body(str(reason)))
 
 
 class _Link:
@@ -62,9 +88,7 @@ class _Link:
         try:
             response = await passage.through(self._send)
         except (Halted, CacheMiss, Abandoned) as stop:
-            # As a response, the reason reaches the app. SDKs would retry an exception, and call it a lost connection.
-            said = NO_MORE_TRIES | {"content-type": "application/json"}
-            return self._library.Response(REFUSED, headers=said, content=refusal_body(str(stop)))
+            return _refusal_response(self._library, stop)
         last, body = self._last, response.body
         if last is not None and isinstance(body, bytes) and not passage.refusal:
             last.elapsed = timedelta(seconds=passage.call.seconds or 0)  # httpx only times what it reads itself.

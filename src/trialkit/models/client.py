@@ -16,6 +16,7 @@ from trialkit.core.text import clip
 from trialkit.core.thinking import split_reply
 from trialkit.core.usage import Cost, Usage
 from trialkit.core.values import plain
+from trialkit.models.call_spans import record_unsent
 from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline import Passage
 from trialkit.models.prompts import Image, conversation
@@ -95,7 +96,7 @@ class Model:
         return replace(reply, parsed=_parsed(shape, reply))
 
     async def _reply(self, messages: list[Json], tools: Iterable[Any], shape: Shape | None, options: Json) -> Reply:
-        place = endpoint(self.name, aliases())
+        place = self._endpoint()
         wire, options = place.provider.wire, self._all(place, options)
         prompt = Prompt(
             messages,
@@ -124,7 +125,7 @@ class Model:
     @must_be_awaited
     async def embed(self, texts: str | Sequence[str], **options: Any) -> list[float] | list[list[float]]:
         """A vector for a text, or one for each of a list."""
-        place = endpoint(self.name, aliases())
+        place = self._endpoint()
         if place.provider.wire is anthropic:
             raise UsageError(f'"{self.name}" cannot embed text, since Anthropic has no such API: use another provider')
         each, vectors = plain([texts] if isinstance(texts, str) else list(texts)), []
@@ -137,6 +138,13 @@ class Model:
                 raise OutsideError("provider", f"{self.name} gave {len(items)} embeddings for {len(batch)} texts")
             vectors += [item["embedding"] for item in items]
         return vectors[0] if isinstance(texts, str) else vectors
+
+    def _endpoint(self) -> Endpoint:
+        try:
+            return endpoint(self.name, aliases())
+        except UsageError as error:
+            record_unsent(plain(self.name), plain(str(error)))
+            raise
 
     def _all(self, place: Endpoint, options: Json) -> Json:
         """None takes an option away."""

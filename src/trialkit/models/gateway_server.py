@@ -15,9 +15,12 @@ from aiohttp import web
 
 from trialkit.core.errors import Halted, OutsideError, UsageError
 from trialkit.core.secrets import Secrets
+from trialkit.core.values import plain
 from trialkit.models.allowance import Allowance, UsedUp
+from trialkit.models.call_spans import record_unsent
 from trialkit.models.caller import Abandoned, CacheMiss
 from trialkit.models.client import sender, with_alias_options
+from trialkit.models.detection import detect_model_call
 from trialkit.models.exchange import (
     GATEWAY_TOKENS,
     NO_MORE_TRIES,
@@ -111,22 +114,28 @@ class Server:
 
     async def _answer(self, theirs: web.Request) -> web.StreamResponse:
         if not (wire := wire_at(theirs.method, theirs.path)):
-            return _refuse(404, "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings")
+            why = "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings"
+            with suppress(web.HTTPRequestEntityTooLarge, ConnectionError, web.RequestPayloadError):
+                if detected := detect_model_call(theirs.method, theirs.path, await theirs.read()):
+                    record_unsent(plain(detected.model), plain(f"HTTP 404 for {theirs.path}: {why}"))
+            return _refuse(404, why)
         try:
             if not (asked := model_request(wire, "", {}, await theirs.read())) or not (asked.model or self._place):
                 return _refuse(400, f'this is not a model call: send JSON with "model" and "{wire.FIELDS[0]}"')
             if wire is responses and asked.body.get("background"):
-                return _refuse(400, "a background response could not be counted, so the gateway takes none")
+                return _refuse_call(400, "a background response could not be counted, so the gateway takes none")
             place = self._place or endpoint(
                 f"{'anthropic' if wire is anthropic else 'openai'}/{asked.model}", aliases()
             )
             async with self._allowance.turn():
                 return await self._call(theirs, self._addressed(asked, theirs, place), place)
         except web.HTTPRequestEntityTooLarge:
-            return _refuse(413, f"a request is at most {MAX_REQUEST >> 20} MB")
+            return _refuse_call(413, f"a request is at most {MAX_REQUEST >> 20} MB")
         except (ConnectionError, web.RequestPayloadError):
             return _refuse(400, "the request's body could not be read")
-        except (UsedUp, Halted, UsageError, CacheMiss, Abandoned) as stop:
+        except UsageError as error:
+            return _refuse_call(REFUSED, str(error))
+        except (UsedUp, Halted, CacheMiss, Abandoned) as stop:
             if isinstance(stop, UsedUp | Halted) and not self._stopped.done():
                 self._stopped.set_result(stop)
             # A provider that refuses a key may quote a part of it.
@@ -188,6 +197,12 @@ def _failed(passage: Passage, response: Response, body: bytes, headers: dict[str
         headers |= NO_MORE_TRIES
     body = secrets.mask_bytes(body or refusal_body(passage.refusal.message))
     return web.Response(status=response.status, headers=headers, body=body)
+
+
+def _refuse_call(status: int, why: str) -> web.Response:
+    """Refuse a model call, and record that it failed, since the program may not report it."""
+    record_unsent("", plain(f"HTTP {status}: {why}"))
+    return _refuse(status, why)
 
 
 def _refuse(status: int, why: str) -> web.Response:

@@ -1,4 +1,7 @@
-"""Model calls that only OpenTelemetry saw. They are settled after the step: as a span ends, nothing can be awaited."""
+"""Model calls that only OpenTelemetry or a hand-made span reported.
+
+They are settled after the step, because nothing can be awaited as a span ends.
+"""
 
 from msgspec.structs import replace
 
@@ -18,22 +21,30 @@ async def settle_joined(running: Running) -> None:
         span = running.spans[id]
         call = span.call
         assert call
-        counted = call.usage.input_tokens or call.usage.output_tokens
-        if counted and (tariff := await _tariff(running, call)):
+        if call.has_token_counts and (tariff := await _tariff(running, call)):
             parts = cost_parts(tariff, call.usage)
             call = replace(call, cost=Cost(sum(parts.values(), 0.0), "estimated"), cost_parts=parts)
             running.spans[id] = replace(span, call=call)
-        if running.settings.budget is None or running.halted:
+        if running.settings.budget is None or running.halted or call.cached:
             continue
-        if counted and call.cost.usd is None:
+        if not call.has_token_counts and not span.error:
+            running.halted, running.refused = _uncounted(span.name), True
+        elif call.has_token_counts and call.cost.usd is None:
             running.halted, running.refused = unpriced(call.model), True
         else:
             running.halted = await _charge(running, call, None if span.error else span.duration)
 
 
+def _uncounted(name: str) -> str:
+    return (
+        f'--budget cannot be kept, because the model span "{name}" has no token counts. '
+        "Give it input_tokens and output_tokens"
+    )
+
+
 async def _tariff(running: Running, call: Call) -> Tariff | None:
     for name, alias in running.settings.models.items():
-        if alias.prices and call.model == (alias.model or name).split("/", 1)[-1]:
+        if alias.prices and call.model in (name, (alias.model or name).split("/", 1)[-1]):
             return Tariff(((0, alias.prices),))
     return await running.host.tariff(PriceQuery(call.model, call.provider))
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from trialkit.core.aliases import Alias, Limits
 from trialkit.core.errors import Halted
-from trialkit.core.spans import Call
+from trialkit.core.spans import CLOSED_EARLY, Call
 from trialkit.core.usage import Usage
 from trialkit.core.values import plain
 from trialkit.models import call_spans, recordings
@@ -26,7 +26,8 @@ from trialkit.models.providers import alias_for, provider_at
 from trialkit.models.refusals import Refusal, refusal
 from trialkit.models.relay import Relay
 from trialkit.models.wires import chat
-from trialkit.models.wires.shapes import Answer, loads
+from trialkit.models.wires.other_tools import other_tool_calls
+from trialkit.models.wires.shapes import Answer, Json, loads
 
 RETRIES = 3
 THROTTLED_RETRIES = 6
@@ -101,7 +102,10 @@ class Passage:
         else:
             self.answer = self.read(found.body or loads(content))
         self.call = replace(found.call, cached=True, retries=0)
-        self._end(None)
+        if found.stream and not self.answer.finish_reason:  # An earlier release could keep such a stream.
+            self._end("the recorded stream ends before the reply does: record it again with --cache refresh")
+        else:
+            self._end(None)
         return Response(200, {"content-type": "text/event-stream" if found.stream else "application/json"}, content)
 
     async def _persist(self, send: Send, live: bool) -> Response:
@@ -163,8 +167,18 @@ class Passage:
     def read(self, reply: object) -> Answer:
         with suppress(*MALFORMED):
             body = self.request.wire.fold(reply.seen) if isinstance(reply, Events) else reply
-            return self.request.wire.read(body) if isinstance(body, dict) else Answer()
+            if not isinstance(body, dict):
+                return Answer()
+            answer = self.request.wire.read(body)
+            if isinstance(reply, Events) and not reply.ended and self._lacks_choices(body):
+                answer = replace(answer, finish_reason="")
+            return replace(answer, other_tool_calls=other_tool_calls(body))
         return Answer()
+
+    def _lacks_choices(self, body: Json) -> bool:
+        """Whether a stream has yet to begin some of the `n` choices that were asked for."""
+        wanted = self.request.body.get("n")
+        return self.request.wire is chat and isinstance(wanted, int) and len(body["choices"]) < wanted
 
     async def _judge(self, response: Response, reply: bytes | Events, cut: Refusal | None = None) -> None:
         """Read a reply that has ended, pay for it, and keep it if it is good."""
@@ -175,7 +189,7 @@ class Passage:
         if response.status >= 300 or answer.error:
             said = answer.error or body or content[:2000].decode(errors="replace")
             self.refusal = refusal(response.status, response.headers, said)
-        elif answer.finish_reason:
+        elif answer.finish_reason and cut is None:
             self.refusal = None
         elif stream:
             self.refusal = cut or Refusal("passing", "the stream ended before the reply did")
@@ -211,6 +225,8 @@ class Passage:
         finally:
             await body.close()
         events.feed(b"")
+        if cut and self.read(events).finish_reason:
+            cut = None  # The reply is whole, and the app never sees the lost connection.
         await self._judge(response, events, cut)
         return bytes(events.raw)
 
@@ -248,7 +264,7 @@ class Passage:
     def _give_up(self, error: BaseException | None) -> None:
         self._meter.release()
         if not self.ended:
-            self._end(plain(f"{type(error).__name__}: {error}" if error else "the app closed the stream early"))
+            self._end(plain(f"{type(error).__name__}: {error}" if error else CLOSED_EARLY))
         if self._entry:
             self._entry.drop()
 

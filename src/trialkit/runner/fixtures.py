@@ -7,6 +7,7 @@ from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.values import plain
 from trialkit.evals.fixtures import Fixture
 from trialkit.runner.calls import Call, Ended, Seat
@@ -80,7 +81,13 @@ class Shared:
         self._steps = steps
         self._fixture = fixture
         self._thread = steps.take_thread()
-        self._making = steps.spawn(set_up(fixture, arguments, self._call))
+        self._making = steps.spawn(self._set_up(arguments))
+
+    async def _set_up(self, arguments: dict[str, Any]) -> Made:
+        made = await set_up(self._fixture, arguments, self._call)
+        spans = self.lasting.step.running.spans.copy().values()
+        self.lasting.setup_failure = unrecovered_failure(span for span in spans if span.duration is not None)
+        return made
 
     def _call(self, function: Callable[[], Any], is_async: bool, seat: Seat | None) -> Awaitable[Ended]:
         return Call(function, None if is_async else self._thread, self.context, seat=seat)

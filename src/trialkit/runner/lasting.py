@@ -4,6 +4,7 @@ import threading
 
 from msgspec.structs import replace
 
+from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.failures import Failure
 from trialkit.tracing.running import Running, Step
 
@@ -14,7 +15,16 @@ class Lasting:
     def __init__(self, name: str, first: Running) -> None:
         job = replace(first.job, id=name, repeat=0, purpose="system", earlier=None)
         self.step = Step(Running(job, first.settings, first.host, first.loop), name)
+        self.setup_failure: Failure | None = None
+        """A failed model call that a shared fixture carried on from while it was being set up."""
+        self._last_failure: tuple[float, Failure] | None = None
         self._lock = threading.Lock()
+
+    def failure_since(self, moment: float) -> Failure | None:
+        """A failed model call that a trial which began at this moment may have depended on."""
+        if self._last_failure and self._last_failure[0] >= moment:
+            return self._last_failure[1]
+        return self.setup_failure
 
     def pass_on(self, trial: Running, known: Failure | None = None) -> None:
         """Make a trial answer for a halt, and for a miss in the cache other than the one that was `known`."""
@@ -32,6 +42,9 @@ class Lasting:
         with self._lock:
             ended = [own.spans.pop(id) for id, span in own.spans.copy().items() if span.duration is not None]
             logs, own.logs = own.logs, []
+            if failure := unrecovered_failure(ended):
+                failed_at = max(span.start + (span.duration or 0) for span in ended if span.error)
+                self._last_failure = failed_at, failure
         ids: dict[int | None, int] = {span.id: next(trial.span_ids) for span in ended}
         for span in ended:
             trial.spans[ids[span.id]] = replace(span, id=ids[span.id], parent=ids.get(span.parent))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from trialkit.core.cases import Variant, field_named
 from trialkit.core.errors import Skip
+from trialkit.core.failures import Failure
 from trialkit.core.outputs import Check
 from trialkit.core.trials import Result
 from trialkit.core.values import canonical, fresh
@@ -39,6 +40,15 @@ class Scene:
         self._sandbox: Any = None
         self._strays = runtime.strays or runtime.strays_for(running)
         running.strays = self._strays.step
+        self._depends_on = [self._strays]
+        """The work that this trial shares with others. Unlike `_shared`, it outlasts the clean-up."""
+
+    def shared_failure(self, started: float) -> Failure | None:
+        """A failed model call of a shared fixture or a background thread. It is known only after the clean-up."""
+        for lasting in self._depends_on:
+            if failure := lasting.failure_since(started):
+                return failure
+        return None
 
     async def arguments(self, call: Bound, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
         """Planning has made sure that no name has two meanings, and that only those with defaults have none."""
@@ -120,6 +130,7 @@ class Scene:
         self._shared.add(shared)
         value = await shared.value(self.running)
         if is_new:
+            self._depends_on.append(shared.lasting)
             self._variables = self._variables | set_in(shared.context)
         return value
 

@@ -6,7 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.core.cases import Variant
-from trialkit.core.errors import CUT_REPLY, Halted, OutsideError, Skip, Unmet
+from trialkit.core.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
+from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.failures import Failure
 from trialkit.core.scores import Grade, Score
 from trialkit.core.spans import Span
@@ -19,7 +20,7 @@ from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.scene import Scene
 from trialkit.tracing.running import PARENT, PURPOSE, Step
 
-_FINAL = {"CacheMiss", BadScore.__name__, "NoVerdict"}
+_FINAL = {"CacheMiss", UNREAD_CALL, BadScore.__name__, "NoVerdict"}
 """Errors that another try would not mend. A judge has already been asked twice."""
 
 
@@ -52,6 +53,7 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
 async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
     step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
+    spans_before = len(scene.running.spans)
     try:
         function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
     except FixtureFailed as failed:
@@ -80,6 +82,12 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
         if step.fault and not isinstance(error, OutsideError):
             failure = replace(failure, message=f"{failure.message} (after {step.fault})")
         return [replace(blank, error=replace(failure, where=failure.where or scorer.call.where))]
+    # A scorer that catches its judge's failure may skip, but a score would be made up.
+    if len(scene.running.spans) > spans_before and any(grade.value is not None for grade in grades):
+        own_spans = list(scene.running.spans.values())[spans_before:]
+        if failed_call := unrecovered_failure(own_spans):
+            message = f"{failed_call.message.rstrip('.')}. The scorer gave a score anyway: let it raise, or tk.skip"
+            return [replace(blank, error=Failure("scorer", failed_call.type, message, scorer.call.where))]
     return grades
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from trialkit.core.columns import schema_checks, styled
 from trialkit.core.errors import CUT_REPLY, Halted, OutsideError, Skip, Source, Unmet, WrongAnswer
+from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.failures import Failure
 from trialkit.core.trials import Job, Result, Trial
 from trialkit.core.values import plain
@@ -21,11 +22,15 @@ from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.scene import Scene
 from trialkit.runner.scoring import score
 from trialkit.tracing.isolation import isolated
+from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.otel import unsettled
+from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import Running, Step
 
 if TYPE_CHECKING:
     from trialkit.runner.runtime import Runtime
+
+_ASSERT_FAILED = "assert failed"
 
 
 async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
@@ -33,13 +38,18 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running.folder = runtime.setup.folder
     scene = Scene(runtime, running)
     running.columns = scene.wired.eval.outputs
+    started = running.now()
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
-    if running.spans and running in unsettled:
+    if running.spans:
         await _settle(running)
+        trial = _errored_by_failed_call(trial, _failed_call(trial, running), scene)
     result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
-    if running.spans and running in unsettled:
-        await _settle(running)
     error, checks = await scene.clean_up(result)
+    if running.spans:
+        await _settle(running)
+    if failure := scene.shared_failure(started):
+        errored = _errored_by_failed_call(result.trial, failure, scene)
+        result = result if errored is result.trial else Result(errored)
     trial = result.trial
     if checks:  # A stored trial has its fixtures' already.
         trial = replace(trial, checks=(*trial.checks, *(check for check in checks if check not in trial.checks)))
@@ -52,10 +62,41 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
 
 
 async def _settle(running: Running) -> None:
+    """Count, price and charge the model calls that were reported by hand or through OpenTelemetry."""
+    count_manual_calls(running)
+    if running not in unsettled:
+        return
     from trialkit.models.joined import settle_joined
 
     if error := (await Call(partial(settle_joined, running), None, Context())).error:
         raise error
+
+
+def _failed_call(trial: Trial, running: Running) -> Failure | None:
+    """Look at the function's last attempt, without the calls of scorers and of work that trials share."""
+    spans = Spans(running.spans.copy().values())
+    of_scorers = {span.id for span in spans.where(kind="scorer").descendants()}
+    own = [
+        span
+        for span in spans
+        if span.attempt == running.attempt and span.purpose != "setup" and span.id not in of_scorers
+    ]
+    if trial.output is None:  # With no output to stand in for its reply, a call still in flight is background work.
+        own = [span for span in own if span.duration is not None]
+    return unrecovered_failure(own)
+
+
+def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: Scene) -> Trial:
+    """What the app gave without the model's answer, such as an apology, says nothing about the model or the prompt."""
+    eval = scene.wired.eval
+    if failure is None or eval.allow_failed_calls or eval.handles_failed_calls:
+        return trial
+    # A timeout, or an exception that the eval lists in `failures`, stays a failure.
+    failed_an_assert = trial.ended == "failed" and (not trial.reason or trial.reason.startswith(_ASSERT_FAILED))
+    if trial.ended != "returned" and not failed_an_assert:
+        return trial
+    advice = "The app carried on without an answer. If that is what this eval tests, set allow_failed_calls=True"
+    return replace(trial, ended="errored", error=replace(failure, message=f"{failure.message.rstrip('.')}. {advice}"))
 
 
 async def _call_with_retries(scene: Scene) -> Trial:
@@ -111,6 +152,8 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
     running, eval = scene.running, scene.wired.eval
     if running.spoilt:
         return replace(trial, ended="errored", error=running.spoilt)
+    if eval.allow_failed_calls and not _raised_unexpectedly(ended, scene):
+        step.fault = None  # The outage is part of the test, so it does not excuse a wrong answer.
     if ended.error:
         trial = _ended_by(ended.error, trial, scene, "system")
         blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.outside)
@@ -128,6 +171,12 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
     return replace(trial, ended="returned", output=plain(ended.value), checks=checks, error=step.fault)
 
 
+def _raised_unexpectedly(ended: Ended, scene: Scene) -> bool:
+    if ended.error is None or isinstance(ended.error, AssertionError | WrongAnswer | Unmet):
+        return False
+    return not isinstance(ended.error, scene.wired.eval.failures)
+
+
 def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) -> Trial:
     while isinstance(error, BaseExceptionGroup) and len({type(each) for each in error.exceptions}) == 1:
         error = error.exceptions[0]
@@ -143,7 +192,7 @@ def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) 
         return replace(trial, ended="failed", reason=f"timed out: {error}")
     wrong: tuple[type[BaseException], ...] = (AssertionError, WrongAnswer, *scene.wired.eval.failures)
     if failure.source == "system" and isinstance(error, wrong):
-        what = "assert failed" if isinstance(error, AssertionError) else failure.type
+        what = _ASSERT_FAILED if isinstance(error, AssertionError) else failure.type
         return replace(
             trial, ended="failed", reason=f"{what}{failure.where and ' at '}{failure.where}: {failure.message}"
         )

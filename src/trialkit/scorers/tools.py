@@ -83,6 +83,8 @@ def _calls(source: Any) -> list[ToolUse]:
     except ValueError as error:
         raise ValueError(f"tool calls cannot be read: {error}. Give trial.transcript, or the messages") from None
     calls = transcript.tool_calls
+    if transcript.why_hidden:
+        raise ValueError(f"tool calls cannot be read: {transcript.why_hidden}")
     if transcript.tools_hidden:
         raise ValueError(
             "tool calls cannot be read: no model or tool call of this agent was traced. "

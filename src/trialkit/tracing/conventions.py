@@ -57,12 +57,17 @@ def content_of(attributes: Attributes) -> Attributes:
 def call_of(attributes: Attributes) -> Call:
     """Its cost is left unknown."""
     reasons = _first(attributes, ("gen_ai.response.finish_reasons", "llm.finish_reason")) or ""
+    finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)
+    tool_calls = _genai_tool_calls(attributes) or _openinference_tool_calls(attributes)
+    # Tracers leave out a reply's content unless they are told to record it.
+    has_reply = any(key.startswith(("gen_ai.output.messages", "llm.output_messages.")) for key in attributes)
     return Call(
         str(_first(attributes, _MODEL) or ""),
         str(_first(attributes, _PROVIDER) or ""),
         Usage(calls=1, **{field: _count(_first(attributes, names)) for field, names in TOKENS.items()}),
-        tool_calls=_genai_tool_calls(attributes) or _openinference_tool_calls(attributes),
-        finish_reason=str(reasons[0] if isinstance(reasons, list) else reasons),
+        tool_calls=tool_calls,
+        finish_reason=finish_reason,
+        tool_calls_known=has_reply or finish_reason in ("stop", "end_turn"),
     )
 
 

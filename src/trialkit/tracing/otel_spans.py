@@ -5,6 +5,8 @@ from time import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
 from trialkit.core.spans import Call
 from trialkit.core.values import plain, text_of
 from trialkit.tracing.conventions import call_of, content_of, kind_of, tool_name
@@ -52,6 +54,7 @@ class Joined:
             self._opened = self._open(kind)
         if kind == "model":
             call = call_of(attributes)
+            call = replace(call, unread=self._take_over_unread_calls(call))
             if self._is_counted(call):
                 kind, call = "step", None
         name = (kind == "tool" and tool_name(attributes)) or text_of(plain(theirs.name))
@@ -61,6 +64,23 @@ class Joined:
             unsettled.setdefault(self._running, []).append(self._opened.id)
         if theirs.end_time > theirs.start_time:  # They are equal under a frozen clock.
             self._opened.update(duration=(theirs.end_time - theirs.start_time) / 1e9)
+
+    def _take_over_unread_calls(self, call: Call) -> bool:
+        """Make plain HTTP spans of the unread requests that this span describes. Returns whether there were any."""
+        found = False
+        spans = self._running.spans
+        inside = {self._opened.id}
+        theirs = set(_ids.get(self._running, {}).values())
+        for span in list(spans.values()):
+            if span.parent in inside:
+                inside.add(span.id)
+            if span.call and span.call.unread and span.id > self._opened.id > 0 and span.id not in theirs:
+                # Some libraries never make their span current, so the request is its sibling.
+                is_sibling = span.parent == self._parent and _looks_like(span.call, call)
+                if span.id in inside or is_sibling:
+                    spans[span.id] = replace(span, kind="http", call=None)
+                    found = True
+        return found
 
     def _is_counted(self, call: Call) -> bool:
         """Whether another span has this call: one inside this span or, as some libraries never make theirs current,

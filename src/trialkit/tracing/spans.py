@@ -55,6 +55,8 @@ class OpenSpan:
             kept = "only model and tool calls, turns and scorers are kept"
             add_log(running, "log", f"[after {MAX_SPANS:,} spans, {kept}]")
         if number <= MAX_SPANS or kind in _ALWAYS_KEPT:
+            # The start is read first, so that a span never seems to end after the next one began.
+            start = running.now()
             self._step, self.id, self._started = step, number, monotonic()
             running.spans[number] = Span(
                 number,
@@ -63,7 +65,7 @@ class OpenSpan:
                 parent=current_parent(running),
                 purpose=PURPOSE.get(),
                 attempt=running.attempt,
-                start=running.now(),
+                start=start,
                 input=plain(input),
                 attributes=plain(attributes),
             )

@@ -54,6 +54,7 @@ def define(stored: str) -> definition.Eval:
         timeout=0,  # The agent and the verifier each have a limit of their own.
         fail_under=0,
     )
+    made.handles_failed_calls = True  # A full context window or a time limit ends an attempt, which is then graded.
     made.sandbox_name = benchmark.sandboxes
     made.needs |= dict.fromkeys(benchmark.scripts, ())
     made.conditions = conditions(benchmark)

@@ -70,23 +70,37 @@ def read(body: Json) -> Answer:
 
 def fold(events: list[Json]) -> Json:
     body: Json = {"unfinished": True}
-    choice: Json = {}
-    texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
-    calls: dict[object, Json] = {}
+    parts: dict[int, list[Json]] = {0: []}
     for event in events:
         body.update((name, event[name]) for name in ("model", "usage", "error", "service_tier") if event.get(name))
         for part in event.get("choices") or ():
-            if part.get("index"):
-                continue
-            choice.update((name, part[name]) for name in ("finish_reason", "error") if part.get(name))
-            delta = part.get("delta") or {}
-            for name in _TEXTS:
-                if delta.get(name):
-                    texts[name].append(text_in(delta[name]))
-            for piece in delta.get("tool_calls") or ():
-                _grow(calls, piece)
+            parts.setdefault(part.get("index") or 0, []).append(part)
+    choices = [_fold_choice(parts[index]) for index in sorted(parts)]
+    # The first choice speaks for the reply, which is whole only if every choice is.
+    for choice in choices[1:]:
+        if choice.get("error"):
+            choices[0].setdefault("error", choice["error"])
+        if choice.get("finish_reason") in (None, "error"):
+            choices[0].pop("finish_reason", None)
+    return body | {"choices": choices}
+
+
+def _fold_choice(parts: list[Json]) -> Json:
+    choice: Json = {}
+    texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
+    calls: dict[object, Json] = {}
+    for part in parts:
+        choice.update((name, part[name]) for name in ("finish_reason", "error") if part.get(name))
+        delta = part.get("delta") or {}
+        for name in _TEXTS:
+            if delta.get(name):
+                texts[name].append(text_in(delta[name]))
+        for piece in delta.get("tool_calls") or ():
+            _grow(calls, piece)
+        if delta.get("function_call"):
+            _grow(calls, {"index": "function_call", "function": delta["function_call"]})
     message = {name: "".join(pieces) for name, pieces in texts.items()} | {"tool_calls": list(calls.values())}
-    return body | {"choices": [choice | {"message": message}]}
+    return choice | {"message": message}
 
 
 def _grow(calls: dict[object, Json], piece: Json) -> None:

@@ -39,6 +39,8 @@ class Answer(Record):
     native: Any = None
     """What the provider needs back, unchanged, on the next turn: signed reasoning, for one."""
     error: Any = None
+    other_tool_calls: tuple[ToolCall, ...] = ()
+    """Calls of the provider's built-in tools, and tool calls in choices after the first."""
 
 
 class Wire(Protocol):
@@ -85,7 +87,10 @@ def tool_call(name: str, arguments: Any, id: str | None) -> ToolCall:
 
 
 def calls_in(message: Json) -> tuple[ToolCall, ...]:
-    each = ((call, call.get("function") or call.get("custom") or call) for call in message.get("tool_calls") or ())
+    calls = list(message.get("tool_calls") or ())
+    if message.get("function_call"):  # The form that the older `functions` parameter gets.
+        calls.append(message["function_call"])
+    each = ((call, call.get("function") or call.get("custom") or call) for call in calls)
     return tuple(tool_call(f["name"], f.get("arguments", f.get("input", {})), call.get("id")) for call, f in each)
 
 

@@ -1,0 +1,34 @@
+"""Warnings about the model calls that a run could not see or read."""
+
+from trialkit.core.runs import Run
+from trialkit.core.summaries import Tally
+from trialkit.core.text import counted
+
+
+def call_warnings(run: Run, tallies: list[Tally]) -> list[str]:
+    warnings = []
+    unread = sum(tally.unread_calls + tally.judges.unread_calls + tally.users.unread_calls for tally in tallies)
+    if unread:
+        warnings.append(
+            f"{counted(unread, 'model call')} could not be read: such a call cannot be cached or budgeted, and its "
+            "cost and tool calls may be unknown. Use tk.model, tk.gateway or the openai or anthropic SDK's own chat API"
+        )
+
+    flags = []
+    if run.settings.get("cache") == "only":
+        flags.append("--cache only")
+    if run.settings.get("budget") is not None:
+        flags.append("--budget")
+    if flags and not unread and not any(map(_may_have_called_a_model, tallies)):
+        warnings.append(
+            f"no model call was seen, so {' and '.join(flags)} applied to none. Calls made at import, in a child "
+            "process, over gRPC or with --no-capture are not seen. Send a child's calls through tk.gateway"
+        )
+    return warnings
+
+
+def _may_have_called_a_model(tally: Tally) -> bool:
+    """A call that failed or was refused has no usage, but it errors or cancels its trial."""
+    if tally.usage.calls or tally.judges.usage.calls or tally.users.usage.calls or tally.counts["cancelled"]:
+        return True
+    return any(cause.cause.startswith("provider error") for cause in tally.causes)
