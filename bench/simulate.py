@@ -17,7 +17,8 @@ from trialkit.stats.bootstrap import bootstrap_mean
 from trialkit.stats.confirming import confirmation, rounds_to_confirm
 from trialkit.stats.intervals import mean_interval
 from trialkit.stats.judges import corrected_rate
-from trialkit.stats.paired import paired_difference, paired_test
+from trialkit.stats.paired import holm, paired_difference, paired_test
+from trialkit.stats.pooled import adjust_pooled
 from trialkit.stats.sequential import Evidence
 from trialkit.stats.verdicts import verdict
 
@@ -95,6 +96,50 @@ def false_alarms(world: World) -> np.ndarray:
         confirmed = any_confirmed(fell, fell, world.rng)
         alarms.append((plain, plain or confirmed, early, early or confirmed))
     return np.mean(alarms, axis=0)
+
+
+def several_evals_false_alarms(
+    evals: int, scenario: Scenario, suites: int, draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The share of unchanged projects called worse by the evals' own tests, and by those and the pooled tests."""
+    worlds = [World(scenario, draws, rng) for _ in range(evals)]
+    alarms = []
+    for by_eval in zip(*(world.units(world.run() - world.run()) for world in worlds), strict=True):
+        groups = [by_eval]
+        if 1 < suites <= evals // 2:
+            groups += [by_eval[suite::suites] for suite in range(suites)]
+        pools = [[unit for units in group for unit in units] for group in groups]
+
+        p_values = [paired_test(units) for units in by_eval]
+        changed_units = [sum(total != 0 for total, _ in units) for units in by_eval]
+        single_tests = list(zip(p_values, changed_units, strict=True))
+        pooled_p_values = adjust_pooled([paired_test(units) for units in pools], single_tests)
+
+        alone = any_worse(by_eval, holm(p_values))
+        alarms.append((alone, alone or any_worse(pools, pooled_p_values)))
+    return np.mean(alarms, axis=0)
+
+
+def any_worse(tests, p_values: Sequence[float]) -> bool:
+    both = zip(tests, p_values, strict=True)
+    return any(p < 0.5 and verdict(paired_difference(units), p) == "worse" for units, p in both)
+
+
+def report_several_evals(rng: np.random.Generator, again: int = 6000) -> bool:
+    """Projects of 2 to 40 evals with up to 400 cases in all, in one suite or three."""
+    projects = [
+        (evals, Scenario(cases, repeats, rate, "alike"), suites)
+        for evals, cases, repeats, rate, suites in product((2, 12, 40), (1, 10, 30, 200), (1, 2), (0.5, 0.9), (1, 3))
+        if evals * cases <= 400 and suites <= evals // 2
+    ]
+    screened = {each: several_evals_false_alarms(*each, 400, rng) for each in projects}
+    suspects = sorted(screened, key=lambda each: -screened[each][1])[:6]
+    rerun = np.array([several_evals_false_alarms(*each, again, rng) for each in suspects])
+    means = np.mean(list(screened.values()), axis=0)
+    for name, mean, shares in zip(("their own tests", "with pooled tests"), means, rerun.T, strict=True):
+        worst = shown(shares.max(), again)
+        print(f"false alarms, {len(projects)} projects of several evals, {name}: mean {mean:.1%}, worst {worst}")
+    return rerun.max() <= 0.05
 
 
 def covers(interval, truth: float) -> bool:
@@ -202,6 +247,7 @@ def main() -> int:
     for cases in (10, 30, 100, 2000):
         print(f"coverage, bootstrap of {cases} skewed values: {shown(bootstrap_coverage(cases, 500, rng), 500)}")
 
+    met.append(report_several_evals(np.random.default_rng(SEED)))
     met += [averaged >= 0.93, caught >= 0.95, judges[worst] + 2 * error(judges[worst], 2000) >= 0.93]
     print(f"{'All targets met' if all(met) else 'A target was MISSED'}, in {time.process_time():.0f} s of CPU")
     return 0 if all(met) else 1

@@ -22,6 +22,12 @@ def test_false_alarms_and_coverage(figure, scenario, rng):
     assert [figure.met(share, 400) for share in shares] == [True] * len(figure.names)
 
 
+@pytest.mark.parametrize(("evals", "cases", "suites"), [(40, 1, 3), (2, 30, 1)])
+def test_pooling_evals_keeps_false_alarms_rare(evals, cases, suites, rng):
+    scenario = simulate.Scenario(cases, 2, 0.5, "alike")
+    assert max(simulate.several_evals_false_alarms(evals, scenario, suites, 400, rng)) <= 0.05
+
+
 def test_wilson_covers_on_average():
     assert simulate.wilson_coverage(10).mean() >= 0.93
 
