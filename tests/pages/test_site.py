@@ -14,11 +14,12 @@ from trialkit.analysis import sampling
 from trialkit.api.grades import Mark, grade
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Selection
-from trialkit.pages import comparison, history
+from trialkit.pages import comparison, trends
 from trialkit.pages.charts import Chart
-from trialkit.pages.rendering import content
-from trialkit.pages.routes import page_at
-from trialkit.pages.site import ServedLinks, Site
+from trialkit.pages.links import ServerLinks
+from trialkit.pages.rendering import render_content
+from trialkit.pages.routes import build_page
+from trialkit.pages.site import Site
 from trialkit.store.database import Store
 
 EVALS = """
@@ -79,8 +80,8 @@ class Reader:
     def html(self, address):
         parts = urlsplit(address)
         with Store(self.root / ".trialkit") as store:
-            site = Site(store, ServedLinks(), editable=True)
-            return str(content(site, page_at(site, parts.path, dict(parse_qsl(parts.query)))))
+            site = Site(store, ServerLinks(), editable=True)
+            return str(render_content(site, build_page(site, parts.path, dict(parse_qsl(parts.query)))))
 
     def text(self, address):
         return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", self.html(address))).split())
@@ -166,21 +167,26 @@ def test_a_search_finds_what_the_command_line_does(reader):
 
 
 def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_COMPARED", 15)
+    monkeypatch.setattr(comparison, "MAX_COMPARED_TRIALS", 15)
     with pytest.raises(UsageError, match=f"these are 16. Use `trialkit compare {reader.good} {reader.worse}`"):
         reader.html(f"/compare?base={reader.good}&head={reader.worse}")
     assert "regressed" in reader.text(f"/compare?head={reader.worse}")
 
 
 def test_a_trend_is_of_runs_that_chose_the_same_cases(reader, monkeypatch):
-    monkeypatch.setattr(history, "over_time", lambda title, points, *_: Chart(title, [each.x for each in points], []))
+    monkeypatch.setattr(
+        trends, "draw_line_chart", lambda title, points, *_: Chart(title, [each.x for each in points], [])
+    )
 
     def charted(*choices, dataset=None):
         with Store(reader.root / ".trialkit") as store:
             run = store.runs.get(reader.good)
             runs = [replace(run, started=at, selection=Selection(**each)) for at, each in enumerate(choices)]
             runs[0] = replace(runs[0], evals=[replace(info, dataset=dataset or info.dataset) for info in run.evals])
-            return [chart[:2] for chart in history.trends(Site(store, ServedLinks()), runs, "based", ["pass_rate"])][:1]
+            return [
+                chart[:2]
+                for chart in trends.draw_trend_charts(Site(store, ServerLinks()), runs, "based", ["pass_rate"])
+            ][:1]
 
     assert charted({"limit": 2}, {}, {"limit": 2}, {"limit": 2}, {"sample": 2}, {}) == [("Pass rate", [1, 5])]
     assert charted({"limit": 2}, {}, {"limit": 2}) == [("Pass rate, with --limit 2", [0, 2])]

@@ -5,8 +5,10 @@ import pytest
 from support.servers import TOKEN
 
 from trialkit.core.errors import UsageError
-from trialkit.sharing.client import Server
-from trialkit.sharing.terms import Undelivered, read_token, repository_name
+from trialkit.sharing.client import ServerClient
+from trialkit.sharing.errors import TransferError
+from trialkit.sharing.protocol import normalize_repository_name
+from trialkit.sharing.tokens import read_token
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def upload(tmp_path, monkeypatch):
     def send(*given, headers=None, retries=2):
         statuses[:] = given
         (tmp_path / "bundle").write_bytes(b"whole")
-        Server(f"http://127.0.0.1:{server.server_port}", "app", TOKEN, headers or {}, retries).upload(
+        ServerClient(f"http://127.0.0.1:{server.server_port}", "app", TOKEN, headers or {}, retries).upload(
             tmp_path / "bundle"
         )
         return seen
@@ -46,7 +48,7 @@ def test_each_try_sends_all_of_the_bundle_with_the_headers(upload):
 
 
 def test_it_gives_up_and_follows_no_redirect(upload):
-    with pytest.raises(Undelivered, match="502"):
+    with pytest.raises(TransferError, match="502"):
         upload(500, 502, retries=1)
     with pytest.raises(UsageError, match="redirects to /elsewhere"):
         upload(307, 200)
@@ -59,6 +61,6 @@ def test_tokens_and_names_as_people_write_them(tmp_path):
         file.write_bytes(content)
         with pytest.raises(UsageError, match=message):
             read_token(file)
-    assert repository_name("Acme/My App") == "acme-my-app"
+    assert normalize_repository_name("Acme/My App") == "acme-my-app"
     with pytest.raises(UsageError):
-        repository_name("..")
+        normalize_repository_name("..")

@@ -14,7 +14,7 @@ from support.in_process import call
 from support.project import Project, until
 from support.provider import Provider
 
-from trialkit.pages import copies
+from trialkit.pages import export
 
 pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=60_000)
@@ -189,7 +189,7 @@ def test_the_single_file_holds_one_run_and_keeps_hostile_text_inert(shown, page,
 
 def test_the_static_site_opens_from_disk_and_every_link_leads_somewhere(shown, page, tmp_path, monkeypatch):
     (tmp_path / "CNAME").write_text("kept")
-    monkeypatch.setattr(copies, "MOST_TRIALS", 20)
+    monkeypatch.setattr(export, "MAX_TRIALS_PER_RUN", 20)
     call(shown.project, "report", "--site", tmp_path)
     names = {path.name for path in tmp_path.iterdir()}
     links = {

@@ -12,7 +12,7 @@ from support.browser import chromium, serious_findings, watched_page
 from support.in_process import call
 from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
 
-from trialkit.web import tokens
+from trialkit.web import auth
 
 HTML = {"Accept": "text/html"}
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -172,27 +172,33 @@ def test_it_does_not_start_without_a_token(project):
 
 
 def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
-    door, response = tokens.Doorkeeper(TOKEN, ""), web.Response()
-    door.sign_in(make_mocked_request("POST", "/", {"X-Forwarded-Proto": "https"}), response)
+    authenticator, response = auth.Authenticator(TOKEN, ""), web.Response()
+    authenticator.sign_in(make_mocked_request("POST", "/", {"X-Forwarded-Proto": "https"}), response)
     (cookie,) = response.cookies.values()
 
     def bearing(value):
         return make_mocked_request("GET", "/", {"Cookie": f"{cookie.key}={value}"})
 
-    assert cookie["secure"] and door.admits(bearing(cookie.value)) and not door.admits(bearing(f"9{cookie.value}"))
-    assert not tokens.Doorkeeper(f"new-{TOKEN}", "").admits(bearing(cookie.value))
-    later = tokens.now() + 31 * 86_400
-    monkeypatch.setattr(tokens, "now", lambda: later)
-    assert not door.admits(bearing(cookie.value))
+    assert (
+        cookie["secure"]
+        and authenticator.is_authorized(bearing(cookie.value))
+        and not authenticator.is_authorized(bearing(f"9{cookie.value}"))
+    )
+    assert not auth.Authenticator(f"new-{TOKEN}", "").is_authorized(bearing(cookie.value))
+    later = auth.now() + 31 * 86_400
+    monkeypatch.setattr(auth, "now", lambda: later)
+    assert not authenticator.is_authorized(bearing(cookie.value))
 
 
 def test_guesses_are_limited_for_each_client_and_for_all(monkeypatch):
-    door, moment = tokens.Doorkeeper(TOKEN, ""), tokens.now()
-    monkeypatch.setattr(tokens, "now", lambda: moment)
-    monkeypatch.setattr(tokens, "_MOST_OF_ALL", 15)
+    authenticator, moment = auth.Authenticator(TOKEN, ""), auth.now()
+    monkeypatch.setattr(auth, "now", lambda: moment)
+    monkeypatch.setattr(auth, "_MAX_FAILURES_TOTAL", 15)
 
     def admits(client, **headers):
-        return door.admits(make_mocked_request("GET", "/", {"X-Forwarded-For": f"forged, {client}"} | headers))
+        return authenticator.is_authorized(
+            make_mocked_request("GET", "/", {"X-Forwarded-For": f"forged, {client}"} | headers)
+        )
 
     assert not any(admits("a", Authorization="Bearer an-old-token") for _ in range(12))
     assert admits("a", **BEARER)

@@ -6,15 +6,15 @@ from pathlib import Path
 from trialkit.api.reports import writing
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.core.errors import UsageError
-from trialkit.pages.copies import single_file, static_site
-from trialkit.pages.site import RECENT
+from trialkit.pages.export import render_single_file, render_static_site
+from trialkit.pages.site import RECENT_RUNS
 
 _MANIFEST = ".trialkit-site"
 
 
 def save_report(run: str, path: Path | None, config: PathLike | None = None) -> Path:
     with opened_run(run, config) as (store, record):
-        page, path = single_file(store, record), path or Path(f"trialkit-{record.id}.html")
+        page, path = render_single_file(store, record), path or Path(f"trialkit-{record.id}.html")
     with writing(path) as file:
         file.write(page)
     return path
@@ -31,7 +31,9 @@ def save_site(run: str | None, folder: Path, config: PathLike | None = None) -> 
     written = set()
     with opened_run(run or "last", config) as (store, record):
         try:
-            for name, text in static_site(store, [record] if run else list(islice(store.runs.history(), RECENT))):
+            for name, text in render_static_site(
+                store, [record] if run else list(islice(store.runs.history(), RECENT_RUNS))
+            ):
                 with writing(folder / name) as file:
                     written.add(name)
                     file.write(text)

@@ -23,13 +23,15 @@ from trialkit.formats.store_transfer import Parcel, packed
 from trialkit.project.config import find_config
 from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, commit_named, merge_base
-from trialkit.sharing.packing import without_workspaces, write_tables, write_tarball
+from trialkit.sharing.artifacts import strip_workspaces, write_tables, write_tarball
+from trialkit.sharing.errors import TransferError
+from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.sharing.s3 import Bucket
-from trialkit.sharing.terms import Undelivered, read_token, repository_name
+from trialkit.sharing.tokens import read_token
 from trialkit.store.database import Store
 
 if TYPE_CHECKING:
-    from trialkit.sharing.client import Server
+    from trialkit.sharing.client import ServerClient
 
 _LONGEST_LINK = 7 * 86_400  # S3's own limit.
 
@@ -82,7 +84,7 @@ def share(
     send = _sender(to, sharing, access, config)
     with opened_run(reference or "last", config) as (store, named):
         for run in _sendable(list(store.runs.history())[::-1] if sharing.all else [named], sharing, warn):
-            parcel = packed(store, run) if sharing.workspaces else without_workspaces(packed(store, run))
+            parcel = packed(store, run) if sharing.workspaces else strip_workspaces(packed(store, run))
             with TemporaryDirectory(prefix="trialkit-") as scratch:
                 files = _Files(store, parcel, Path(scratch), sharing)
                 if files.lost:
@@ -118,14 +120,14 @@ class _Files:
 
     def tarball(self, folder: Path) -> Path:
         """Writes the report too."""
-        from trialkit.pages.copies import single_file
+        from trialkit.pages.export import render_single_file
 
         with ExitStack() as stack:
             store = self._store
             if not self._sharing.workspaces:  # The report must not hold what the bundle leaves out.
                 store = stack.enter_context(keep(self._parcel, self._folder.with_name("store")).run.opened())
             run = store.runs.get(self.run)
-            self.report.write_text(single_file(store, run), encoding="utf-8")
+            self.report.write_text(render_single_file(store, run), encoding="utf-8")
             write_tables(store, run, self._folder)
         with replacing(path := folder / f"{self._folder.name}.tar.gz") as file:
             write_tarball(self._folder, file)
@@ -148,11 +150,11 @@ def _sender(to: str | None, sharing: Sharing, access: Access, config: str | None
     return partial(_to_bucket, Bucket(to, endpoint, access.headers, access.retries), seconds, output)
 
 
-def _to_server(server: "Server", output: Path | None, replace_grades: bool, files: _Files) -> Shared:
+def _to_server(server: "ServerClient", output: Path | None, replace_grades: bool, files: _Files) -> Shared:
     if output:
         files.tarball(output)
     receipt = server.upload(files.bundle, replace_grades)
-    return Shared(files.run, [server.link(f"/runs/{files.run}")], receipt.changed, receipt.disputed)
+    return Shared(files.run, [server.url_for(f"/runs/{files.run}")], receipt.changed, receipt.disputed)
 
 
 def _to_bucket(bucket: Bucket, seconds: float, output: Path | None, files: _Files) -> Shared:
@@ -160,7 +162,7 @@ def _to_bucket(bucket: Bucket, seconds: float, output: Path | None, files: _File
     try:
         whole = bucket.put(f"{files.run}/{tarball.name}", tarball, "application/gzip", seconds)
         page = bucket.put(f"{files.run}/report.html", files.report, "text/html; charset=utf-8", seconds)
-    except (UsageError, Undelivered) as error:
+    except (UsageError, TransferError) as error:
         raise type(error)(f"{error}\nThe tarball stays at {tarball}") from None
     if not output:
         shutil.rmtree(tarball.parent)
@@ -178,7 +180,7 @@ def fetch(ref: str, url: str | None, path: Path, project: str, access: Access, c
             raise UsageError(f'the project is not in a git repository, so "{ref}" names nothing: give a commit\'s id')
         commit = ref if unknown else merge_base(top, ref)
     except NoBase as error:
-        raise Undelivered(str(error)) from None
+        raise TransferError(str(error)) from None
     with TemporaryFile() as download:
         server.download(commit, project, download)
         download.seek(0)
@@ -187,14 +189,14 @@ def fetch(ref: str, url: str | None, path: Path, project: str, access: Access, c
     return commit
 
 
-def _server(url: str, access: Access, config: str | None) -> "Server":
-    from trialkit.sharing.client import Server
+def _server(url: str, access: Access, config: str | None) -> "ServerClient":
+    from trialkit.sharing.client import ServerClient
 
     url, root = _web_address(url), find_config(config).root.resolve()
     origin = re.split("[/:]", (git(root, "remote", "get-url", "origin") or "").strip().rstrip("/"))[-1]
-    name = repository_name(access.repo or origin.removesuffix(".git") or (top_level(root) or root).name)
+    name = normalize_repository_name(access.repo or origin.removesuffix(".git") or (top_level(root) or root).name)
     token = read_token(Path(access.token_file) if access.token_file else None)
-    return Server(url, name, token, access.headers, access.retries)
+    return ServerClient(url, name, token, access.headers, access.retries)
 
 
 def _web_address(url: str) -> str:

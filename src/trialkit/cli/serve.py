@@ -9,10 +9,10 @@ from cyclopts import Parameter
 from trialkit.cli.flags import flags_of, given
 from trialkit.core.options import decode_options
 from trialkit.core.text import inert
-from trialkit.web.server import Serving, run_server
+from trialkit.web.server import ServerOptions, run_server
 
 
-@flags_of(Serving)
+@flags_of(ServerOptions)
 def serve(
     folder: Annotated[Path, Parameter(help="Where uploads are kept. [default: trialkit-server]")] = Path(
         "trialkit-server"
@@ -26,4 +26,4 @@ def serve(
         print(address, flush=True)
         print(inert(f"Uploads are kept in {folder.absolute()}. Press Ctrl+C to stop."), file=sys.stderr)
 
-    run_server(folder, decode_options(given(Serving, flags), Serving), ready)
+    run_server(folder, decode_options(given(ServerOptions, flags), ServerOptions), ready)

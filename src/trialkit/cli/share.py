@@ -12,7 +12,7 @@ from trialkit.cli.flags import ConfigFlag, flags_of, given
 from trialkit.core.options import decode_options
 from trialkit.core.secrets import Secrets
 from trialkit.core.text import counted, inert
-from trialkit.sharing.terms import Undelivered
+from trialkit.sharing.errors import TransferError
 
 
 def _say(message: str) -> None:
@@ -39,7 +39,7 @@ def share(
                     "--replace-grades puts yours in place of all of its."
                 )
             print(inert("\n".join(done.links)), flush=True)
-    except Undelivered as error:
+    except TransferError as error:
         _say(f"error: {error}\nNothing is lost: the same command tries again.")
         return 3
     return 0
@@ -61,7 +61,7 @@ def fetch(
     """Download a commit's run for `run --base` or `compare`. It exits with 3 if the server has none."""
     try:
         commit = api.fetch(ref, url, output, project, decode_options(given(api.Access, flags), api.Access), config)
-    except Undelivered as error:
+    except TransferError as error:
         _say(f"error: {error}")
         return 3
     _say(f"Fetched the baseline of commit {commit[:12]}.")

@@ -22,7 +22,7 @@ def view(
     config: ConfigFlag = None,
 ) -> None:
     """Open the dashboard: read runs, start and stop them, and grade trials."""
-    from trialkit.web.dashboard import view as serve_dashboard
+    from trialkit.web.dashboard import serve_dashboard
 
     def ready(address: str) -> None:
         print(address, flush=True)

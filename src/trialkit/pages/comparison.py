@@ -1,92 +1,172 @@
-"""A comparison of two runs, or of one run's variants."""
+"""The page that compares two runs, or the variants of one run."""
 
-import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from rapidfuzz.distance import Indel
 
 from trialkit.analysis.comparison import compare_runs
 from trialkit.analysis.ranking import compare_variants
-from trialkit.core.comparisons import Comparison, Detail, Difference, GateOptions
+from trialkit.core.comparisons import ChangedCase, Comparison, Detail, Difference, Entrant, GateOptions
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.formats import report
-from trialkit.pages.site import Page, Query, Site
+from trialkit.pages.memo import memoize
+from trialkit.pages.query import Query
+from trialkit.pages.site import Page, Site
+from trialkit.pages.text_diff import TextDiff, diff_words
+
+MAX_COMPARED_TRIALS = 250_000
+"""The limit for both sides together. A comparison holds all of their trials in memory."""
 
 _DETAIL = Detail(limit=100)
-_MOST_WORDS = 5000
-MOST_COMPARED = 250_000
-"""Trials on both sides. A comparison holds them all in memory."""
+_ALL_AXES = "*"
 
 
-class Diff(NamedTuple):
-    """Each side's text in pieces, with whether the other side lacks the piece."""
+class _DifferenceGroup(NamedTuple):
+    """The differences between one pair of variants, with the report's notes about that pair."""
 
-    base: list[tuple[str, bool]]
-    head: list[tuple[str, bool]]
+    title: str
+    differences: list[Difference]
+    notes: Sequence[str]
 
 
-def comparison(site: Site, query: Query) -> Page:
-    head, by = site.run(query.get("head", "last")), query.get("by")
-    stored = None if "base" in query or by is not None else site.summary(head).comparison
-    base = site.run(query["base"]) if "base" in query else None
-    made = _compared(site, base, head, by) if stored is None else stored
-    drawn = {each.title for each in made.comparisons}
-    rankings = Counter(ranking.eval for ranking in made.rankings if made.ranked)
+class _ReportSection(NamedTuple):
+    """A section of the text report, which the page shows as a plain table."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str]
+
+
+class _ChangedCaseView(NamedTuple):
+    """A case that regressed or was fixed, with a diff of its two outputs."""
+
+    case: ChangedCase
+    diff: TextDiff
+
+
+def build_comparison_page(site: Site, query: Query) -> Page:
+    """Compare the run `head` with the run `base`, or compare its variants along the axis `by`.
+
+    With neither parameter, the page shows the comparison that a `--base` run saved, if there is one.
+    """
+    head = site.get_run(query.get("head", "last"))
+    base = site.get_run(query["base"]) if "base" in query else None
+    by = query.get("by")
+
+    comparison = None
+    if base is None and by is None:
+        comparison = site.summary(head).comparison
+    warnings = head.warnings if comparison is not None else []
+    if comparison is None:
+        comparison = _compute_comparison(site, base, head, by)
+
+    axes = []
+    if by is not None:
+        axes = list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0]))
+
     context = {
-        "made": made,
+        "comparison": comparison,
         "run": head,
-        "headline": report.headline(made),
-        "pairs": [] if made.ranked else [(t, list(each)) for t, each in groupby(made.comparisons, lambda d: d.title)],
-        "sections": [
-            (s, *s.filled())
-            for s in report.sections(replace(made, changed_cases=[]))
-            if made.ranked or s.title not in drawn
-        ],
-        "notes": {section.title: section.lines for section in report.sections(made) if section.title in drawn},
-        "changed": [(case, diff(case.base.output or "", case.head.output or "")) for case in made.changed_cases],
-        "reach": _reach,
+        "headline": report.headline(comparison),
+        "warnings": warnings,
         "by": by,
-        "warnings": [] if stored is None else head.warnings,
-        "entrants": {r.eval: r.entrants for r in made.rankings if r.kind != "metric" and rankings[r.eval] == 1},
-        "axes": list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0])) if "by" in query else [],
+        "axes": axes,
+        "groups": _group_differences(comparison),
+        "scale_limit": _scale_limit,
+        "sections": _build_report_sections(comparison),
+        "leaderboards": _leaderboards_by_eval(comparison),
+        "changed_cases": [_diff_outputs(case) for case in comparison.changed_cases],
     }
     return Page("comparison.html", "Comparison", context)
 
 
-def _compared(site: Site, base: Run | None, head: Run, by: str | None) -> Comparison:
-    store, axis = site.store, None if by == "*" else by or None
-    if (trials := head.trials + (base.trials if base else 0)) > MOST_COMPARED:
-        words = f"{base.id} {head.id}" if base else f"{head.id} --by {axis or 'AXIS'}"
-        raise UsageError(
-            f"a page compares up to {MOST_COMPARED:,} trials, and these are {trials:,}. Use `trialkit compare {words}`."
+def _compute_comparison(site: Site, base: Run | None, head: Run, by: str | None) -> Comparison:
+    store = site.store
+    axis = by if by and by != _ALL_AXES else None
+
+    if base is not None:
+        _check_size(base.trials + head.trials, f"trialkit compare {base.id} {head.id}")
+        return memoize(
+            store,
+            "comparison",
+            lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL),
+            [base, head],
         )
-    if base:
-        return site.kept(
-            "comparison", lambda: compare_runs((store, base), (store, head), GateOptions(), detail=_DETAIL), base, head
-        )
-    return site.kept(("by", axis), lambda: compare_variants((store, head), axis, GateOptions(), _DETAIL, False), head)
 
-
-def _reach(each: Difference, among: list[Difference]) -> float:
-    """Half the width of a difference's scale. Rates and scores share one."""
-    peers = [each] if each.kind == "metric" else [other for other in among if other.kind != "metric"]
-    return 1.1 * max(abs(end or 0) for peer in peers for end in (peer.low, peer.high, peer.diff)) or 1
-
-
-def diff(base: str, head: str) -> Diff:
-    old, new = (re.findall(r"\w+|\s+|\W", text) for text in (base, head))
-    # Marks on two long texts that have little in common only make them harder to read.
-    unrelated = (
-        len(old) > 30 and Indel.normalized_similarity(base.split()[:_MOST_WORDS], head.split()[:_MOST_WORDS]) < 0.4
+    _check_size(head.trials, f"trialkit compare {head.id} --by {axis or 'AXIS'}")
+    return memoize(
+        store,
+        ("by", axis),
+        lambda: compare_variants((store, head), axis, GateOptions(), _DETAIL, False),
+        [head],
     )
-    if unrelated or max(len(old), len(new)) > _MOST_WORDS:
-        return Diff([(base, False)], [(head, False)])
-    made = Diff([], [])
-    for step in Indel.opcodes(old, new):
-        made.base.append(("".join(old[step.src_start : step.src_end]), step.tag != "equal"))
-        made.head.append(("".join(new[step.dest_start : step.dest_end]), step.tag != "equal"))
-    return made
+
+
+def _check_size(trials: int, command: str) -> None:
+    if trials > MAX_COMPARED_TRIALS:
+        raise UsageError(
+            f"a page compares up to {MAX_COMPARED_TRIALS:,} trials, and these are {trials:,}. Use `{command}`."
+        )
+
+
+def _group_differences(comparison: Comparison) -> list[_DifferenceGroup]:
+    """Return the rows of the table of differences. A ranking of many variants has no such table."""
+    if comparison.ranked:
+        return []
+    notes_by_title = {section.title: section.lines for section in report.sections(comparison)}
+    return [
+        _DifferenceGroup(title, list(differences), notes_by_title.get(title, []))
+        for title, differences in groupby(comparison.comparisons, key=lambda difference: difference.title)
+    ]
+
+
+def _build_report_sections(comparison: Comparison) -> list[_ReportSection]:
+    """Return the sections of the text report that the page does not show in its own way."""
+    already_shown = {"Why", "Lost coverage"}
+    if not comparison.ranked:
+        already_shown.update(difference.title for difference in comparison.comparisons)
+
+    sections = []
+    for section in report.sections(replace(comparison, changed_cases=[])):
+        if section.title not in already_shown:
+            headers, rows = section.filled()
+            sections.append(_ReportSection(section.title, headers, rows, section.lines))
+    return sections
+
+
+def _leaderboards_by_eval(comparison: Comparison) -> dict[str, list[Entrant]]:
+    """Return the ranked variants of each eval that has one ranking, by a rate or a score, to draw their intervals."""
+    if not comparison.ranked:
+        return {}
+    ranking_counts = Counter(ranking.eval for ranking in comparison.rankings)
+    return {
+        ranking.eval: ranking.entrants
+        for ranking in comparison.rankings
+        if ranking.kind != "metric" and ranking_counts[ranking.eval] == 1
+    }
+
+
+def _scale_limit(difference: Difference, all_differences: list[Difference]) -> float:
+    """Return the value at each end of the scale on which a difference is drawn, with zero in the middle.
+
+    Rates and scores share one scale. Each metric has its own, because it has its own unit.
+    """
+    if difference.kind == "metric":
+        on_same_scale = [difference]
+    else:
+        on_same_scale = [other for other in all_differences if other.kind != "metric"]
+
+    largest = 0.0
+    for other in on_same_scale:
+        for value in (other.low, other.high, other.diff):
+            largest = max(largest, abs(value or 0))
+    return 1.1 * largest if largest else 1
+
+
+def _diff_outputs(case: ChangedCase) -> _ChangedCaseView:
+    return _ChangedCaseView(case, diff_words(case.base.output or "", case.head.output or ""))

@@ -1,92 +1,70 @@
-"""History: the runs, and each eval over time."""
+"""The list of runs, and the page that shows one eval over time."""
 
-from collections import Counter
 from itertools import islice
 
 from trialkit.core.cases import variant_text
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
-from trialkit.core.summaries import Tally
-from trialkit.formats.report import measure_text
-from trialkit.pages.charts import Chart, Point, over_time
-from trialkit.pages.figures import label, measures, trial_cost
-from trialkit.pages.site import RECENT, Page, Query, Site, whole_number
+from trialkit.pages.measures import collect_measures
+from trialkit.pages.query import Query, get_page_number
+from trialkit.pages.site import RECENT_RUNS, Page, Site
+from trialkit.pages.trends import draw_trend_charts
+
+_MAX_CHARTED_MEASURES = 7
 
 
-def history(site: Site, query: Query) -> Page:
-    words, page = query.get("text", "").casefold().split(), whole_number(query, "page") or 0
-    matching = (run for run in site.history() if all(word in _searched(run) for word in words))
-    runs = list(islice(matching, page * RECENT, (page + 1) * RECENT + 1))
-    names = list(dict.fromkeys(info.name for run in runs for info in run.evals))
-    charted = query["eval"] if query.get("eval") in names else next(iter(names), "")
-    context = {"runs": runs[:RECENT], "more": len(runs) > RECENT, "page": page, "text": query.get("text", "")}
-    charts = trends(site, runs[:RECENT], charted, ["pass_rate"])
-    return Page("history.html", "Runs", context | {"names": names, "charted": charted, "charts": charts})
+def build_history_page(site: Site, query: Query) -> Page:
+    """List the runs that match the search `text`, with trend charts for the eval named by `eval`."""
+    search_text = query.get("text", "")
+    words = search_text.casefold().split()
+    matching_runs = (run for run in site.history() if _matches_all_words(run, words))
+
+    page = get_page_number(query)
+    start = page * RECENT_RUNS
+    # One extra run is read, to find out whether there is a next page.
+    fetched_runs = list(islice(matching_runs, start, start + RECENT_RUNS + 1))
+    runs = fetched_runs[:RECENT_RUNS]
+
+    eval_names = list(dict.fromkeys(info.name for run in fetched_runs for info in run.evals))
+    charted_eval = query.get("eval", "")
+    if charted_eval not in eval_names:
+        charted_eval = eval_names[0] if eval_names else ""
+
+    context = {
+        "runs": runs,
+        "page": page,
+        "has_next": len(fetched_runs) > RECENT_RUNS,
+        "search_text": search_text,
+        "eval_names": eval_names,
+        "charted_eval": charted_eval,
+        "charts": draw_trend_charts(site, runs, charted_eval, ["pass_rate"]),
+    }
+    return Page("history.html", "Runs", context)
 
 
-def _searched(run: Run) -> str:
-    git = [run.git.branch or "", run.git.commit or ""] if run.git else []
-    return " ".join([run.id, run.project, *git, *(i.name for i in run.evals), variant_text(run.labels)]).casefold()
+def _matches_all_words(run: Run, words: list[str]) -> bool:
+    """Search a run's id, project, branch, commit, eval names and labels. `words` must be case-folded."""
+    if not words:
+        return True
+    parts = [run.id, run.project, variant_text(run.labels)]
+    parts.extend(info.name for info in run.evals)
+    if run.git:
+        parts.extend([run.git.branch or "", run.git.commit or ""])
+    text = " ".join(parts).casefold()
+    return all(word in text for word in words)
 
 
-def one_eval(site: Site, query: Query) -> Page:
+def build_eval_page(site: Site, query: Query) -> Page:
+    """Show the eval named by `name`, with its recent runs and trend charts."""
     name = query.get("name", "")
-    runs = [run for run in site.recent if any(info.name == name for info in run.evals)]
+    runs = [run for run in site.recent_runs if any(info.name == name for info in run.evals)]
     if not runs:
-        raise UsageError(f'none of the last {RECENT} runs has an eval "{name}"')
-    info = next(info for info in runs[0].evals if info.name == name)
-    names = list(dict.fromkeys(m for t in site.summary(runs[0]).results if t.eval == name for m in measures(t)))
-    return Page("eval.html", name, {"info": info, "runs": runs, "charts": trends(site, runs, name, names[:7])})
+        raise UsageError(f'none of the last {RECENT_RUNS} runs has an eval "{name}"')
 
-
-def _part(run: Run) -> str | None:
-    """The flags that chose the run's cases, or None where no other run would choose the same."""
-    chosen = run.selection
-    if chosen.failed or chosen.case or chosen.input or run.stopped_early:
-        return None
-    flags = {"tag": chosen.tag, "limit": chosen.limit, "sample": chosen.sample, "seed": chosen.sample and chosen.seed}
-    return " ".join(f"--{name} {value}" for name, value in flags.items() if value)
-
-
-def trends(site: Site, runs: list[Run], eval: str, names: list[str]) -> list[Chart]:
-    """Of finished results on the same choice of cases: any other would show a change where there is none.
-
-    That is all the cases or, with fewer than two such runs, the commonest choice.
-    """
-    finished = [
-        (part, run.started, tally)
-        for run in runs
-        if (part := _part(run)) is not None
-        for tally in site.summary(run).results
-        if tally.eval == eval and not tally.counts["cancelled"]
-    ]
-    parts = Counter(part for part, _ in dict.fromkeys(each[:2] for each in finished))
-    charted = "" if parts[""] > 1 else max(parts, key=parts.__getitem__, default="")
-    results = [(time, tally) for part, time, tally in finished if part == charted]
-    times = {time for time, _ in results}
-    datasets = {info.dataset for run in runs for info in run.evals if run.started in times and info.name == eval}
-    note = f", with {charted}" * bool(charted) + " (the cases differ)" * (len(datasets) > 1)
-    return [chart._replace(title=chart.title + note) for chart in _charts(results, names)]
-
-
-def _charts(results: list[tuple[float, Tally]], names: list[str]) -> list[Chart]:
-    if len({time for time, _ in results}) < 2:
-        return []
-    charts, series = [], list(dict.fromkeys(label(tally) for _, tally in results))
-    for name in names:
-        found = [(time, tally, each) for time, tally in results if (each := measures(tally).get(name))]
-        points = [Point(label(t), x, e.mean, e.low, e.high) for x, t, m in found if (e := m.estimate).mean is not None]
-        if points:
-            measure = found[0][2]
-            charts.append(
-                over_time(
-                    "Pass rate" if name == "pass_rate" else measure_text(name, measure.unit),
-                    points,
-                    ".0%" if measure.kind == "rate" else "~g",
-                    series,
-                )
-            )
-    costs = [Point(label(tally), time, cost) for time, tally in results if (cost := trial_cost(tally)) is not None]
-    seconds = [Point(label(tally), time, tally.duration) for time, tally in results if tally.duration is not None]
-    others = (("Cost of a trial", costs, "$.3~g"), ("Seconds for a trial", seconds, ".3~g"))
-    return charts + [over_time(*each, series) for each in others if each[1]]
+    latest_run = runs[0]
+    info = next(info for info in latest_run.evals if info.name == name)
+    measures = {}
+    for result in site.variant_results(latest_run, name):
+        measures.update(collect_measures(result))
+    charts = draw_trend_charts(site, runs, name, list(measures)[:_MAX_CHARTED_MEASURES])
+    return Page("eval.html", name, {"info": info, "runs": runs, "charts": charts})

@@ -1,69 +1,121 @@
-"""The queue for manual grades, and how judges agree with them."""
+"""The review queue: a page that shows a run's trials one at a time, for a person to grade."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
+from typing import Any, NamedTuple
 
-from trialkit.analysis.agreement import Agreement, agreements
 from trialkit.analysis.manual import given, scorer_of
 from trialkit.analysis.queries import Found, TrialFilter
 from trialkit.analysis.sampling import gradable, in_turn, unjudged
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
-from trialkit.pages.site import Page, Query, Site, whole_number
-from trialkit.pages.trial import contents
+from trialkit.pages.query import Query, get_int
+from trialkit.pages.site import Page, Site
+from trialkit.pages.trial import build_trial_context
 from trialkit.store.browsing import manual_grades
 
 
-def queue(site: Site, query: Query, id: str) -> Page:
-    """`at` shows the trial with that turn, and `from` the first from there on that has no manual grade."""
-    run = site.run(id)
+class _QueueItem(NamedTuple):
+    """A trial and its position in the queue."""
+
+    position: int
+    trial: Found
+
+
+class _ReviewQueue(NamedTuple):
+    """The trials of a run that can be given one score."""
+
+    site: Site
+    run: Run
+    score: str
+    eval_names: list[str]
+
+    def next_item(self, start: int, exclude: Collection[str] = ()) -> _QueueItem | None:
+        """Return the first gradable trial at or after position `start` whose id is not in `exclude`."""
+        for position, trial in islice(enumerate(self._trials()), start, None):
+            if trial.brief.id not in exclude and self.score in gradable(trial.result()):
+                return _QueueItem(position, trial)
+        return None
+
+    def _trials(self) -> Iterator[Found]:
+        if not self.eval_names:  # An empty filter would match every eval.
+            return
+        for trial in in_turn(self.site.store, self.run, TrialFilter(eval=self.eval_names)):
+            if self.score not in trial.brief.skipped:
+                yield trial
+
+
+def build_review_page(site: Site, query: Query, run_id: str) -> Page:
+    """Show the trial at position `at`, or else the first ungraded trial from position `from` onward.
+
+    The other parameters are `score`, the score to grade; `back`, the position that the Back button leads to; and
+    `blind=no`, which reveals the computed verdict and the variant.
+    """
+    run = site.get_run(run_id)
     if not site.editable or run.state == "running":
-        raise UsageError("a run is graded in `trialkit view`, once it has ended")
-    scores = [(scorer.name, info.name) for info in run.evals for scorer in info.scorers if scorer.manual]
-    scores += [(name, tally.eval) for tally in site.summary(run).results for name in tally.scores]
-    names = list(dict.fromkeys(name for name, _ in scores))
-    score = query["score"] if query.get("score") in names else next(iter(names), "")
-    evals = [eval for name, eval in scores if name == score]
-    done = {trial for _, trial, grade in manual_grades(site.store.db, run.id) if grade.measure == score}
+        raise UsageError("a run can be graded only in `trialkit view`, once it has ended")
 
-    def offered(start: int, but: set[str]) -> Iterator[tuple[int, Found]]:
-        order = (each for each in in_turn(site.store, run, TrialFilter(eval=evals)) if score not in each.brief.skipped)
-        for at, each in islice(enumerate(order), start, None) if evals else ():
-            if each.brief.id not in but and score in gradable(each.result()):
-                yield at, each
+    evals_by_score = _group_evals_by_score(site, run)
+    score = query.get("score")
+    if score is None or score not in evals_by_score:
+        score = next(iter(evals_by_score), "")
+    queue = _ReviewQueue(site, run, score, evals_by_score.get(score, []))
+    total = sum(info.trials for info in run.evals if info.name in queue.eval_names)
+    graded = {trial_id for _, trial_id, grade in manual_grades(site.store.db, run.id) if grade.measure == score}
 
-    total = sum(info.trials for info in run.evals if info.name in evals)
-    start, exact = whole_number(query, "from") or 0, whole_number(query, "at", total)
-    turn = next(offered(start, done) if exact is None else offered(exact, set()), None) if start < total else None
-    blind = query.get("blind") != "no"
-    context = {"run": run, "names": names, "score": score, "blind": blind, "done": len(done), "total": total}
-    if turn is None:
-        context |= {"found": None, "skipped": bool(start) and any(offered(0, done))}
+    start = get_int(query, "from") or 0
+    exact_position = get_int(query, "at", below=total)
+    if start >= total:
+        item = None
+    elif exact_position is not None:
+        item = queue.next_item(exact_position)
     else:
-        context |= {"at": turn[0], "back": whole_number(query, "back")} | _shown(site, turn[1], score, blind)
+        item = queue.next_item(start, exclude=graded)
+
+    blind = query.get("blind") != "no"
+    context: dict[str, Any] = {
+        "run": run,
+        "score_names": list(evals_by_score),
+        "score": score,
+        "blind": blind,
+        "graded_count": len(graded),
+        "total": total,
+    }
+    if item is None:
+        context["found"] = None
+        context["has_skipped"] = start > 0 and queue.next_item(0, exclude=graded) is not None
+    else:
+        back = get_int(query, "back")
+        context["position"] = item.position
+        context["previous_position"] = item.position - 1 if back is None else back
+        context |= _build_grading_context(site, item.trial, score, blind)
     return Page("review.html", f"Review of run {run.id}", context)
 
 
-def _shown(site: Site, found: Found, score: str, blind: bool) -> dict[str, object]:
-    shown, info = contents(site, found), found.run.evals[found.place.eval]
-    result = shown["result"]
-    return shown | {
-        "mine": given(result).get(score),
-        "about": scorer_of(info, gradable(result)[score]),
-        "trial": unjudged(result.trial, info) if blind else result.trial,
-        # A system prompt may tell the variant.
-        "messages": [each for each in shown["transcript"].messages if not (blind and each.role == "system")],
-    }
+def _group_evals_by_score(site: Site, run: Run) -> dict[str, list[str]]:
+    """Return the names of the evals that have each score. Manual scores come first, so that one is the default."""
+    evals_by_score: dict[str, list[str]] = {}
+    for info in run.evals:
+        for scorer in info.scorers:
+            if scorer.manual:
+                evals_by_score.setdefault(scorer.name, []).append(info.name)
+    for result in site.summary(run).results:
+        for score in result.scores:
+            evals_by_score.setdefault(score, []).append(result.eval)
+    return evals_by_score
 
 
-def measured(site: Site, run: Run) -> list[tuple[str | None, Agreement]]:
-    """Each computed score against its overrides (None), and against each manual score."""
-    manual = dict.fromkeys(scorer.name for info in run.evals for scorer in info.scorers if scorer.manual)
-    return site.kept(
-        "agreement", lambda: [(by, each) for by in (None, *manual) for each in agreements(site.store, run, [], by)], run
-    )
+def _build_grading_context(site: Site, found: Found, score: str, blind: bool) -> dict[str, Any]:
+    context = build_trial_context(site, found)
+    info = found.run.evals[found.place.eval]
+    result = context["result"]
+    context["manual_grade"] = given(result).get(score)
+    context["scorer"] = scorer_of(info, gradable(result)[score])
 
-
-def agreement(site: Site, query: Query, id: str) -> Page:
-    run = site.run(id)
-    return Page("agreement.html", f"Judges of run {run.id}", {"run": run, "measured": measured(site, run)})
+    messages = list(context["transcript"].messages)
+    if blind:
+        context["trial"] = unjudged(result.trial, info)
+        # A system prompt could reveal the variant.
+        messages = [message for message in messages if message.role != "system"]
+    context["messages"] = messages
+    return context

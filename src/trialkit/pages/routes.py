@@ -1,33 +1,38 @@
-"""Each view's address."""
+"""Maps each URL path to the function that builds its page."""
 
 import re
 from collections.abc import Callable
 
 from trialkit.core.errors import UsageError
-from trialkit.pages import catalogues, comparison, history, listing, overview, review, trial
-from trialkit.pages.site import Page, Query, Site
+from trialkit.pages import agreement, catalogs, comparison, heatmap, history, overview, review, trial, trial_list
+from trialkit.pages.query import Query
+from trialkit.pages.site import Page, Site
 
+_ID_PATTERN = r"([\w~-]+)"
+
+# Each function takes the site, the query, and the text that matched ID if the path has one.
 _ROUTES: dict[str, Callable[..., Page]] = {
-    "/": history.history,
-    "/runs/ID": overview.overview,
-    "/runs/ID/cases": listing.cases,
-    "/runs/ID/trials": listing.trials,
-    "/runs/ID/judges": review.agreement,
-    "/runs/ID/review": review.queue,
-    "/trials/ID": trial.trial,
-    "/compare": comparison.comparison,
-    "/evals": catalogues.evals,
-    "/eval": history.one_eval,
-    "/datasets": catalogues.datasets,
-    "/datasets/ID": catalogues.dataset,
-    "/agents": catalogues.agents,
-    "/judges": catalogues.judges,
+    "/": history.build_history_page,
+    "/runs/ID": overview.build_overview_page,
+    "/runs/ID/cases": heatmap.build_cases_page,
+    "/runs/ID/trials": trial_list.build_trial_list_page,
+    "/runs/ID/judges": agreement.build_agreement_page,
+    "/runs/ID/review": review.build_review_page,
+    "/trials/ID": trial.build_trial_page,
+    "/compare": comparison.build_comparison_page,
+    "/evals": catalogs.build_evals_page,
+    "/eval": history.build_eval_page,
+    "/datasets": catalogs.build_datasets_page,
+    "/datasets/ID": catalogs.build_dataset_page,
+    "/agents": catalogs.build_agents_page,
+    "/judges": catalogs.build_judges_page,
 }
 
 
-def page_at(site: Site, path: str, query: Query) -> Page:
-    """Raises UsageError where there is none."""
-    for pattern, view in _ROUTES.items():
-        if match := re.fullmatch(pattern.replace("ID", r"([\w~-]+)"), path):
-            return view(site, query, *match.groups())
+def build_page(site: Site, path: str, query: Query) -> Page:
+    """Build the page at `path`. Raise `UsageError` if there is none."""
+    for route, build in _ROUTES.items():
+        match = re.fullmatch(route.replace("ID", _ID_PATTERN), path)
+        if match:
+            return build(site, query, *match.groups())
     raise UsageError("there is no page at this address")

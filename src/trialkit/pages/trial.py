@@ -1,4 +1,4 @@
-"""One trial, in full."""
+"""The page for one trial: its case, output, scores, conversation, trace, files and related trials."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,116 +6,129 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import Found
+from trialkit.core.briefs import Brief
 from trialkit.core.outputs import Attachment
+from trialkit.core.runs import Run
 from trialkit.core.span_transcripts import transcript_of
 from trialkit.core.spans import Span
 from trialkit.core.text import clip_middle
 from trialkit.core.trials import Trial, trial_id
-from trialkit.pages.listing import as_planned
-from trialkit.pages.site import Page, Query, Site, is_media
+from trialkit.pages.heatmap import fill_missing_repeats
+from trialkit.pages.media import is_media
+from trialkit.pages.query import Query
+from trialkit.pages.site import Page, Site
+from trialkit.pages.waterfall import MAX_SPANS, build_waterfall
 from trialkit.store.browsing import stored_briefs
 
-MOST_SPANS, MOST_FILES, MOST_PREVIEWED = 500, 200, 100_000
-_EARLIER_RUNS, _MOST_VARIANTS = 8, 24
+_MAX_FILES = 200
+_MAX_PREVIEW_CHARACTERS = 100_000
+_MAX_PREVIEWED_FILE_BYTES = 2_000_000
+_MAX_VARIANTS = 24
+_MAX_REPEATS = 50
+_MAX_EARLIER_RUNS = 8
+_MAX_EARLIER_REPEATS = 10
 
 
-class Bar(NamedTuple):
-    """A span's row in a waterfall. `left` and `width` are percentages of the whole."""
+class _AttachedFile(NamedTuple):
+    """An attachment, as the page shows it."""
 
-    span: Span
-    depth: int
-    left: float
-    width: float
-
-
-class File(NamedTuple):
     name: str
     attachment: Attachment
     href: str | None
+    """None if an export left the file out."""
     text: str | None
+    """A preview, if the file is text and is not too large."""
 
 
-def trial(site: Site, query: Query, id: str) -> Page:
-    found = site.trial(id)
-    context = contents(site, found) | {"siblings": list(_siblings(site, found)), "earlier": list(_earlier(site, found))}
+def build_trial_page(site: Site, query: Query, id_prefix: str) -> Page:
+    found = site.get_trial(id_prefix)
+    context = build_trial_context(site, found)
+    context["repeats_by_variant"] = list(_find_repeats_by_variant(site, found))
+    context["repeats_in_earlier_runs"] = list(_find_repeats_in_earlier_runs(site, found))
     return Page("trial.html", f"{found.eval} · {found.case_id}", context)
 
 
-def contents(site: Site, found: Found) -> dict[str, Any]:
-    """What both this page and the review queue show."""
+def build_trial_context(site: Site, found: Found) -> dict[str, Any]:
+    """Return the template variables that this page and the review queue share."""
     result = found.result()
-    own, scorers = _apart(result.trial.spans)
-    last_try = [span for span in own if span.attempt == result.trial.attempt and span.purpose == "system"]
+    trial = result.trial
+    app_spans, scorer_spans = _split_off_scorer_spans(trial.spans)
+    last_attempt = [span for span in app_spans if span.attempt == trial.attempt and span.purpose == "system"]
+    command_spans = [span for span in last_attempt if span.kind == "command"]
+    model_calls = [span.call for span in last_attempt if span.call and span.call.usage.calls]
     return {
         "found": found,
         "run": found.run,
         "case": found.case(),
         "result": result,
-        "trial": result.trial,
-        "transcript": transcript_of(last_try),
-        "waterfall": waterfall(own),
-        "spans": len(own),
-        "traces": {name: waterfall(spans) for name, spans in scorers.items()},
-        "commands": waterfall([span for span in last_try if span.kind == "command"]),
-        "steps": [span.call for span in last_try if span.call and span.call.usage.calls][:MOST_SPANS],
-        "files": {file.name: file for file in islice(_files(site, result.trial), MOST_FILES)},
+        "trial": trial,
+        "transcript": transcript_of(last_attempt),
+        "trace_bars": build_waterfall(app_spans),
+        "span_count": len(app_spans),
+        "scorer_bars": {name: build_waterfall(spans) for name, spans in scorer_spans.items()},
+        "command_bars": build_waterfall(command_spans),
+        "model_calls": model_calls[:MAX_SPANS],
+        "files": _load_files(site, trial),
     }
 
 
-def _apart(spans: Sequence[Span]) -> tuple[list[Span], dict[str, list[Span]]]:
-    """The trial's own spans, and those under each scorer."""
-    own, scorers, owner = [], defaultdict(list), dict[int | None, str]()
+def _split_off_scorer_spans(spans: Sequence[Span]) -> tuple[list[Span], dict[str, list[Span]]]:
+    """Return the spans outside any scorer, and the spans under each scorer by its name. Parents must come first."""
+    app_spans = []
+    scorer_spans = defaultdict(list)
+    scorer_by_span_id: dict[int | None, str] = {}
     for span in spans:
         if span.kind == "scorer":
-            owner[span.id] = span.name
-        elif span.parent in owner:
-            owner[span.id] = owner[span.parent]
-            scorers[owner[span.id]].append(span)
+            scorer_by_span_id[span.id] = span.name
+        elif span.parent in scorer_by_span_id:
+            scorer = scorer_by_span_id[span.parent]
+            scorer_by_span_id[span.id] = scorer
+            scorer_spans[scorer].append(span)
         else:
-            own.append(span)
-    return own, scorers
+            app_spans.append(span)
+    return app_spans, scorer_spans
 
 
-def waterfall(spans: Sequence[Span]) -> list[Bar]:
-    if not spans:
-        return []
-    start = min(span.start for span in spans)
-    whole = max(span.start + (span.duration or 0) for span in spans) - start or 1e-9
-    ids, children = {span.id for span in spans}, defaultdict(list)
-    for span in spans:
-        children[span.parent if span.parent in ids else None].append(span)
-    bars, pending = list[Bar](), [(span, 0) for span in reversed(children[None])]
-    while pending and len(bars) < MOST_SPANS:
-        span, depth = pending.pop()
-        left = 100 * (span.start - start) / whole
-        bars.append(Bar(span, depth, left, 100 - left if span.duration is None else 100 * span.duration / whole))
-        pending += [(child, depth + 1) for child in reversed(children[span.id])]
-    return bars
+def _load_files(site: Site, trial: Trial) -> dict[str, _AttachedFile]:
+    files = {}
+    for name, attachment in islice(trial.attachments.items(), _MAX_FILES):
+        href = site.links.attachment_url(trial.id, name, attachment)
+        files[name] = _AttachedFile(name, attachment, href, _read_preview(site, attachment))
+    return files
 
 
-def _files(site: Site, trial: Trial) -> Iterator[File]:
-    for name, attachment in trial.attachments.items():
-        unread = is_media(attachment) or attachment.size > 20 * MOST_PREVIEWED
-        content = None if unread else site.store.blobs.get(attachment.blob)
-        text = (
-            clip_middle(content.decode(errors="replace"), MOST_PREVIEWED) if content and b"\0" not in content else None
-        )
-        yield File(name, attachment, site.links.file(trial.id, name, attachment), text)
+def _read_preview(site: Site, attachment: Attachment) -> str | None:
+    if is_media(attachment) or attachment.size > _MAX_PREVIEWED_FILE_BYTES:
+        return None
+    content = site.store.blobs.get(attachment.blob)
+    if not content or b"\0" in content:  # A NUL byte marks a binary file.
+        return None
+    return clip_middle(content.decode(errors="replace"), _MAX_PREVIEW_CHARACTERS)
 
 
-def _siblings(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[Any]]]:
-    """This case's repeats, in this variant and the others."""
-    eval, own, position = found.place
-    variants = found.run.evals[eval].variants
-    for at in sorted({own, *range(min(len(variants), _MOST_VARIANTS))}):
-        stored = stored_briefs(site.store.db, found.run, eval=eval, variant=at, positions=range(position, position + 1))
-        yield variants[at], as_planned(found.run.evals[eval], [brief for _, brief in stored])[:50]
+def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[Brief]]]:
+    """Yield each variant with its repeats of this trial's case. The trial's own variant is always included."""
+    place = found.place
+    info = found.run.evals[place.eval]
+    this_case = range(place.position, place.position + 1)
+    variant_indexes = set(range(min(len(info.variants), _MAX_VARIANTS)))
+    variant_indexes.add(place.variant)
+    for variant in sorted(variant_indexes):
+        stored = stored_briefs(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
+        repeats = fill_missing_repeats(info, [brief for _, brief in stored])
+        yield info.variants[variant], repeats[:_MAX_REPEATS]
 
 
-def _earlier(site: Site, found: Found) -> Iterator[tuple[Any, list[Any]]]:
-    for run in islice(site.earlier(found.run, found.eval), _EARLIER_RUNS):
+def _find_repeats_in_earlier_runs(site: Site, found: Found) -> Iterator[tuple[Run, list[Brief]]]:
+    """Yield each earlier run that has this trial's case and variant, with its repeats."""
+    for run in islice(site.earlier_runs(found.run, found.eval), _MAX_EARLIER_RUNS):
         info = next(info for info in run.evals if info.name == found.eval)
+        # A run with a single variant is comparable even if that variant is different.
         variant = info.variants[0] if len(info.variants) == 1 else found.variant
-        ids = (trial_id(run.id, info.name, found.case_id, variant, repeat) for repeat in range(min(info.repeats, 10)))
-        if briefs := [brief for id in ids if (brief := site.store.trials.brief(id))]:
-            yield run, as_planned(info, briefs)[:10]
+        stored = []
+        for repeat in range(min(info.repeats, _MAX_EARLIER_REPEATS)):
+            brief = site.store.trials.brief(trial_id(run.id, info.name, found.case_id, variant, repeat))
+            if brief:
+                stored.append(brief)
+        if stored:
+            yield run, fill_missing_repeats(info, stored)[:_MAX_EARLIER_REPEATS]

@@ -1,1 +1,1 @@
-"""Runs on their way to a team server or to S3."""
+"""Uploading runs to a team server or to S3, and downloading baselines from a team server."""

@@ -1,8 +1,8 @@
-"""The client of `trialkit serve`."""
+"""The HTTP client for the team server that `trialkit serve` runs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
@@ -13,80 +13,119 @@ import msgspec
 
 from trialkit.core.errors import UsageError
 from trialkit.core.text import clip
-from trialkit.sharing.terms import MISSING_HEADER, TOKEN_HEADER, Receipt, Undelivered
+from trialkit.sharing.errors import TransferError
+from trialkit.sharing.protocol import MISSING_HEADER, TOKEN_HEADER, UploadReceipt
 
 T = TypeVar("T")
 
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)  # The server answers once it has stored the run.
-_LONGEST_PAUSE = 30
+# The read timeout is long because the server responds only after it has stored the whole run.
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+_MAX_BACKOFF_SECONDS = 30
 
 
-class Server(NamedTuple):
+class ServerClient(NamedTuple):
+    """Uploads runs to one repository on a team server, and downloads baselines from it."""
+
     url: str
     repository: str
     token: str
     headers: Mapping[str, str]
+    """Extra headers for every request, such as those that a gateway requires."""
     retries: int
 
-    def link(self, path: str) -> str:
+    def url_for(self, path: str) -> str:
+        """Return the full URL of a path within the repository."""
         return f"{self.url.rstrip('/')}/repos/{self.repository}{path}"
 
-    def upload(self, bundle: Path, replace_grades: bool = False) -> Receipt:
-        async def read(response: aiohttp.ClientResponse) -> Receipt:
-            try:
-                return msgspec.json.decode(await response.read(), type=Receipt)
-            except msgspec.DecodeError:
-                raise self._stranger() from None
+    def upload(self, bundle: Path, replace_grades: bool = False) -> UploadReceipt:
+        """Upload a bundle. With `replace_grades`, its manual grades replace conflicting ones on the server."""
 
-        return asyncio.run(self._request("/runs?grades=replace" if replace_grades else "/runs", read, bundle))
+        async def read_receipt(response: aiohttp.ClientResponse) -> UploadReceipt:
+            try:
+                return msgspec.json.decode(await response.read(), type=UploadReceipt)
+            except msgspec.DecodeError:
+                raise self._unexpected_response_error() from None
+
+        path = "/runs?grades=replace" if replace_grades else "/runs"
+        return asyncio.run(self._request(path, read_receipt, body=bundle))
 
     def download(self, commit: str, project: str, file: IO[bytes]) -> None:
-        """Write a commit's baseline to the file."""
+        """Write the bundle of a commit's baseline run to `file`."""
 
-        async def read(response: aiohttp.ClientResponse) -> None:
+        async def save_bundle(response: aiohttp.ClientResponse) -> None:
             if response.content_type != "application/zip":
-                raise self._stranger()
+                raise self._unexpected_response_error()
+            # An earlier attempt may have written part of the bundle.
             file.seek(0)
             file.truncate()
             async for chunk in response.content.iter_any():
                 file.write(chunk)
 
-        asyncio.run(self._request(f"/commits/{quote(commit, safe='')}/bundle?project={quote(project, safe='')}", read))
-
-    def _stranger(self) -> UsageError:
-        return UsageError(f"{self.url} did not answer as `trialkit serve` does. Does a gateway need a --header?")
+        path = f"/commits/{quote(commit, safe='')}/bundle?project={quote(project, safe='')}"
+        asyncio.run(self._request(path, save_bundle))
 
     async def _request(
-        self, path: str, read: Callable[[aiohttp.ClientResponse], Awaitable[T]], body: Path | None = None
+        self, path: str, read_response: Callable[[aiohttp.ClientResponse], Awaitable[T]], body: Path | None = None
     ) -> T:
-        """Redirects are not followed, so the token goes to no other address."""
-        taken = any(name.lower() == "authorization" for name in self.headers)
-        token = {TOKEN_HEADER: self.token} if taken else {"Authorization": f"Bearer {self.token}"}
-        address = urlsplit(self.url)
-        proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
-        async with aiohttp.ClientSession(headers={**self.headers, **token}, timeout=_TIMEOUT, proxy=proxy) as session:
+        """POST the file `body`, or GET if there is none. Temporary failures are retried with exponential backoff."""
+        method = "POST" if body else "GET"
+        url = self.url_for(path)
+        session = aiohttp.ClientSession(headers=self._request_headers(), timeout=_TIMEOUT, proxy=self._find_proxy())
+        async with session:
             for attempt in range(self.retries + 1):
-                await asyncio.sleep(attempt and min(2**attempt / 4, _LONGEST_PAUSE))
+                if attempt > 0:
+                    await asyncio.sleep(min(2**attempt / 4, _MAX_BACKOFF_SECONDS))
                 try:
-                    with body.open("rb") if body else nullcontext() as data:
-                        method = "POST" if body else "GET"
-                        async with session.request(method, self.link(path), data=data, allow_redirects=False) as answer:
-                            if answer.status in (200, 201):
-                                return await read(answer)
-                            problem = await self._problem(answer)
+                    with ExitStack() as stack:
+                        data = stack.enter_context(body.open("rb")) if body else None
+                        # Redirects are not followed, so that the token is never sent to another address.
+                        async with session.request(method, url, data=data, allow_redirects=False) as response:
+                            if response.status in (200, 201):
+                                return await read_response(response)
+                            problem = await _describe_failure(response)
+                            self._raise_if_permanent(response, problem)
                 except (aiohttp.ClientError, TimeoutError) as error:
                     problem = f"cannot be reached: {str(error) or type(error).__name__}"
-        raise Undelivered(f"{self.url} {problem}")
+        raise TransferError(f"{self.url} {problem}")
 
-    async def _problem(self, answer: aiohttp.ClientResponse) -> str:
-        """What went wrong, if trying again may help. Otherwise it raises."""
-        said = (await answer.content.read(2000)).decode(errors="replace") if answer.content_type == "text/plain" else ""
-        lacks = MISSING_HEADER in answer.headers
-        if answer.status in (404, 405) and not lacks:
-            said = "this is not the server's address. Give the one that `trialkit serve` prints, with its base path"
-        elif 300 <= answer.status < 400:
-            said = f"it redirects to {answer.headers.get('Location')}. Give the server's own address"
-        problem = f"answered {answer.status}: {clip(said or answer.reason or '', 500)}"
-        if answer.status in (408, 429) or answer.status >= 500:
-            return problem
-        raise (Undelivered if lacks else UsageError)(f"{self.url} {problem}")
+    def _request_headers(self) -> dict[str, str]:
+        headers = dict(self.headers)
+        gateway_uses_authorization = any(name.lower() == "authorization" for name in headers)
+        if gateway_uses_authorization:
+            headers[TOKEN_HEADER] = self.token
+        else:
+            headers["Authorization"] = f"Bearer {self.token}"
+        return headers
+
+    def _find_proxy(self) -> str | None:
+        address = urlsplit(self.url)
+        if proxy_bypass(address.netloc):
+            return None
+        return getproxies().get(address.scheme)
+
+    def _raise_if_permanent(self, response: aiohttp.ClientResponse, problem: str) -> None:
+        """Raise unless the status shows that trying again may help."""
+        if response.status in (408, 429) or response.status >= 500:
+            return
+        if MISSING_HEADER in response.headers:
+            raise TransferError(f"{self.url} {problem}")
+        raise UsageError(f"{self.url} {problem}")
+
+    def _unexpected_response_error(self) -> UsageError:
+        return UsageError(f"{self.url} did not answer as `trialkit serve` does. Does a gateway need a --header?")
+
+
+async def _describe_failure(response: aiohttp.ClientResponse) -> str:
+    """Describe an error response, in words that follow the server's URL in a message."""
+    detail = ""
+    if response.content_type == "text/plain":
+        start_of_body = await response.content.read(2000)
+        detail = start_of_body.decode(errors="replace")
+
+    if response.status in (404, 405) and MISSING_HEADER not in response.headers:
+        detail = "this is not the server's address. Give the one that `trialkit serve` prints, with its base path"
+    elif 300 <= response.status < 400:
+        detail = f"it redirects to {response.headers.get('Location')}. Give the server's own address"
+
+    detail = detail or response.reason or ""
+    return f"answered {response.status}: {clip(detail, 500)}"

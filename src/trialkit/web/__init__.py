@@ -1,1 +1,1 @@
-"""HTTP only."""
+"""The HTTP servers: the local dashboard (`trialkit view`) and the team server (`trialkit serve`)."""

@@ -1,4 +1,4 @@
-"""The team server's folder, which has a store for each repository, and the pages that only it has."""
+"""The team server's data folder, which holds one store for each repository."""
 
 import re
 from collections.abc import Iterator
@@ -6,108 +6,87 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from trialkit.core.errors import UsageError
+from trialkit.core.outputs import Attachment
 from trialkit.core.runs import Run
-from trialkit.pages.site import RECENT, Page, Query, ServedLinks, Site, whole_number
-from trialkit.sharing.terms import REPOSITORY
+from trialkit.pages.links import ServerLinks
+from trialkit.pages.query import Query
+from trialkit.pages.site import Page, Site
+from trialkit.sharing.protocol import REPOSITORY_NAME_PATTERN
 from trialkit.store.database import Store
-from trialkit.workflows.reusing import is_baseline
 
-_OWN_PATHS = re.compile(r"/(repos|sign-in|sign-out)(/.*)?")
-
-
-class _Links(ServedLinks):
-    """The server's own pages are above a repository's."""
-
-    def page(self, path: str, query: Query) -> str:
-        own = _OWN_PATHS.fullmatch(path)
-        return ServedLinks(self.base.rpartition("/repos/")[0] if own else self.base).page(path, query)
+# These paths belong to the server as a whole, not to one repository.
+_SERVER_PATHS = re.compile(r"/(repos|sign-in|sign-out)(/.*)?")
+_SUPPORT_PATHS = ("/app.css", "/app.js", "/changes")
 
 
-class _FrontLinks(NamedTuple):
-    """Outside any repository, where a store's pages lead nowhere."""
+class _RepositoryLinks(ServerLinks):
+    """Links on a repository's pages. Links to the server's own pages lead out of `/repos/NAME`."""
 
-    base: str
+    def page_url(self, path: str, query: Query) -> str:
+        base_path = self.base_path
+        if _SERVER_PATHS.fullmatch(path):
+            base_path, _, _ = base_path.rpartition("/repos/")
+        return ServerLinks(base_path).page_url(path, query)
 
-    def page(self, path: str, query: Query) -> str | None:
-        there = _OWN_PATHS.fullmatch(path) or path in ("/app.css", "/app.js", "/changes")
-        return ServedLinks(self.base).page(path, query) if there else None
 
-    def file(self, *_: object, **__: object) -> None:
+class _TopLevelLinks(NamedTuple):
+    """Links on pages outside any repository. There is no store there, so a store's pages have no URL."""
+
+    base_path: str
+
+    def page_url(self, path: str, query: Query) -> str | None:
+        if _SERVER_PATHS.fullmatch(path) or path in _SUPPORT_PATHS:
+            return ServerLinks(self.base_path).page_url(path, query)
+        return None
+
+    def attachment_url(self, trial_id: str, name: str, attachment: Attachment) -> None:
         return None
 
 
+class _RepositoryRow(NamedTuple):
+    """A row in the list of repositories."""
+
+    name: str
+    last_run: Run | None
+    status: str | None
+
+
 class Repositories(NamedTuple):
+    """The repositories that a team server holds."""
+
     folder: Path
-    base: str
-    only: str | None
+    base_path: str
+    restricted_to: str | None
+    """The only repository that the server accepts, if `--repo` was given."""
 
-    def allows(self, name: str) -> bool:
-        return bool(re.fullmatch(REPOSITORY, name)) and self.only in (None, name)
+    def is_allowed(self, name: str) -> bool:
+        if not re.fullmatch(REPOSITORY_NAME_PATTERN, name):
+            return False
+        return self.restricted_to is None or name == self.restricted_to
 
-    def has(self, name: str) -> bool:
-        return self.allows(name) and (self.folder / name / "trialkit.db").is_file()
+    def exists(self, name: str) -> bool:
+        return self.is_allowed(name) and (self.folder / name / "trialkit.db").is_file()
 
     @contextmanager
-    def site(self, name: str) -> Iterator[Site]:
+    def open_site(self, name: str) -> Iterator[Site]:
         with Store(self.folder / name) as store:
-            site = Site(store, _Links(f"{self.base}/repos/{name}"))
-            site.name, site.sections = name, [("/commits", "Commits"), ("/repos", "Repositories")]
+            site = Site(store, _RepositoryLinks(f"{self.base_path}/repos/{name}"))
+            site.name = name
+            site.extra_sections = [("/commits", "Commits"), ("/repos", "Repositories")]
             yield site
 
     @contextmanager
-    def front(self) -> Iterator[Site]:
-        with Store(self.folder / ".none") as empty:
-            yield Site(empty, _FrontLinks(self.base))
+    def open_top_level_site(self) -> Iterator[Site]:
+        """Open a site with an empty store, for the pages that are outside any repository."""
+        with Store(self.folder / ".none") as empty_store:
+            yield Site(empty_store, _TopLevelLinks(self.base_path))
 
-    def listing(self) -> Page:
+    def build_list_page(self) -> Page:
+        names = sorted(path.name for path in self.folder.iterdir() if self.exists(path.name))
         rows = []
-        for name in sorted(each.name for each in self.folder.iterdir() if self.has(each.name)):
-            with self.site(name) as site:
-                last = next(site.history(), None)
-                rows.append((name, last, last and site.status(last)))
+        for name in names:
+            with self.open_site(name) as site:
+                last_run = next(site.history(), None)
+                status = site.status(last_run) if last_run else None
+                rows.append(_RepositoryRow(name, last_run, status))
         return Page("server_repositories.html", "Repositories", {"rows": rows})
-
-
-def commits(site: Site, query: Query) -> Page:
-    by_commit: dict[str, list[Run]] = {}
-    for run in site.history():
-        if run.git and re.fullmatch(r"[\w.-]+", run.git.commit or ""):
-            by_commit.setdefault(run.git.commit or "", []).append(run)
-    page = whole_number(query, "page") or 0
-    rows = list(by_commit.items())[page * RECENT :]
-    return Page("server_commits.html", "Commits", {"rows": rows[:RECENT], "page": page, "more": len(rows) > RECENT})
-
-
-def commit(site: Site, start: str) -> Page:
-    id, runs = _runs_at(site, start)
-    baselines = [run for name in sorted({run.project for run in runs}) if (run := _baseline(runs, id, name))]
-    context = {"commit": id, "runs": runs[:RECENT], "count": len(runs), "baselines": baselines}
-    return Page("server_commit.html", f"Commit {id[:7]}", context)
-
-
-def baseline(site: Site, start: str, project: str) -> Run:
-    id, runs = _runs_at(site, start)
-    if not (run := _baseline(runs, id, project)):
-        of = f'of the project "{project}"' if project else "outside any project"
-        raise UsageError(f"commit {id} has no finished run of a clean tree {of}, so it has no baseline")
-    return run
-
-
-def _baseline(runs: list[Run], commit: str, project: str) -> Run | None:
-    """By its cases first: were a later run of a few to take the place of a whole one, the rest would go unchecked."""
-    fit = [run for run in runs if is_baseline(run, commit) and run.project == project]
-    unbiased = [run for run in fit if not (run.selection.failed or run.selection.input)]
-    usual = [run for run in unbiased if not (run.selection.set or run.selection.matrix)] or unbiased
-    return max(usual, key=lambda run: sum(info.cases * len(info.variants) for info in run.evals), default=None)
-
-
-def _runs_at(site: Site, start: str) -> tuple[str, list[Run]]:
-    """The commit whose id starts so, and its runs, newest first."""
-    found = [(id, run) for run in site.history() if run.git and (id := run.git.commit) and id.startswith(start)]
-    if not (ids := {id for id, _ in found}):
-        raise UsageError(f'no run of commit "{start}" has been shared')
-    if len(ids) > 1 and start not in ids:
-        raise UsageError(f'"{start}" could be several commits: give more of the id')
-    whole = min(ids, key=len)
-    return whole, [run for id, run in found if id == whole]

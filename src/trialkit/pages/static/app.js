@@ -1,159 +1,302 @@
-// Pages work without this, except the single file's inner ones. It adds the theme, keys, live updates and local times.
+// Adds the theme switch, keyboard shortcuts, local times and live updates. Pages work without this script, except that
+// an export needs it to filter its trials, and a single-file report needs it to show any page but the first.
 "use strict";
 
-const one = (selector) => document.querySelector(selector);
-const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const typing = () => document.activeElement.matches("input, select, textarea");
+const THEME_STORAGE_KEY = "trialkit-theme";
+const TITLE_SUFFIX = " · trialkit";
+const MIN_POLL_INTERVAL_MS = 700;
+
+function find(selector) {
+  return document.querySelector(selector);
+}
+
+function findAll(selector) {
+  return [...document.querySelectorAll(selector)];
+}
+
+function isTyping() {
+  return document.activeElement.matches("input, select, textarea");
+}
 
 // Theme
 
-function keptTheme(theme) {
+function applySavedTheme() {
   try {
-    if (theme) localStorage.setItem("trialkit-theme", theme);
-    return localStorage.getItem("trialkit-theme");
+    const theme = localStorage.getItem(THEME_STORAGE_KEY);
+    if (theme) {
+      document.documentElement.dataset.theme = theme;
+    }
   } catch {
-    return theme; // A sandboxed page has no storage.
+    // A sandboxed page has no storage.
   }
 }
 
-function useTheme(theme) {
-  if (theme) document.documentElement.dataset.theme = theme;
+function toggleTheme() {
+  const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const currentTheme = document.documentElement.dataset.theme ?? systemTheme;
+  const newTheme = currentTheme === "dark" ? "light" : "dark";
+  document.documentElement.dataset.theme = newTheme;
+  try {
+    localStorage.setItem(THEME_STORAGE_KEY, newTheme);
+  } catch {
+    // A sandboxed page has no storage.
+  }
 }
 
-useTheme(keptTheme());
-document.addEventListener("click", (event) => {
+// Mouse and keyboard
+
+function handleClick(event) {
   if (event.target.closest("[data-theme-switch]")) {
-    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    useTheme(keptTheme((document.documentElement.dataset.theme ?? system) === "dark" ? "light" : "dark"));
+    toggleTheme();
   } else if (event.target.closest(".skip")) {
+    // Following the link would change the URL's fragment, which a single-file report uses to choose its page.
     event.preventDefault();
-    one("main").focus();
+    find("main").focus();
   }
-});
+}
 
-// Keys
-
-document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (typing()) {
-    // Enter in a note would submit the form's first button, and so give a grade that nobody chose.
-    if (event.key === "Escape" || (event.key === "Enter" && event.target.closest("[data-no-enter]"))) {
+/** "/" focuses the search box. Any other key activates the element that has it as its `data-key`. */
+function handleKeyDown(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) {
+    return;
+  }
+  if (isTyping()) {
+    // Enter in a note would submit the form with its first button, and so give a grade that nobody chose.
+    const isBlockedEnter = event.key === "Enter" && event.target.closest("[data-no-enter]");
+    if (event.key === "Escape" || isBlockedEnter) {
       event.preventDefault();
       event.target.blur();
     }
     return;
   }
-  const key = event.key.toLowerCase();
-  const target = key === "/" ? one("input[type=search]") : all("[data-key]").find((each) => each.dataset.key === key);
-  if (target && !event.repeat) {
-    event.preventDefault();
-    target.matches("input") ? target.focus() : target.click();
+
+  const target = findShortcutTarget(event.key.toLowerCase());
+  if (!target || event.repeat) {
+    return;
   }
-});
+  event.preventDefault();
+  if (target.matches("input")) {
+    target.focus();
+  } else {
+    target.click();
+  }
+}
 
-// A copy with no server filters and sorts its table here
+function findShortcutTarget(key) {
+  if (key === "/") {
+    return find("input[type=search]");
+  }
+  return findAll("[data-key]").find((element) => element.dataset.key === key);
+}
 
-function address() {
-  const [path, query = ""] = (one("#pages") ? location.hash : location.pathname + location.search).split(/\?(.*)/);
+// The table of trials in an export, which has no server to filter and sort it
+
+/** Return the current page's path and query. In a single-file report, both are in the URL's fragment. */
+function currentLocation() {
+  const isSingleFile = find("#pages") !== null;
+  const url = isSingleFile ? location.hash : location.pathname + location.search;
+  const [path, query = ""] = url.split(/\?(.*)/); // This splits at the first question mark only.
   return { path, query: new URLSearchParams(query) };
 }
 
-function arrangeTable(form) {
-  const { path, query } = address();
-  for (const field of form.elements) if (field.name) field.value = query.get(field.name) ?? "";
-  const [text, status, result, cause, sort] = ["text", "status", "result", "cause", "sort"].map((key) => query.get(key) ?? "");
-  const rows = all("tbody tr");
-  for (const row of rows) {
-    row.hidden = !(
-      row.textContent.toLowerCase().includes(text.toLowerCase()) &&
-      [row.dataset.status, ""].includes(status) &&
-      [row.dataset.result, ""].includes(result) &&
-      [...row.dataset.causes.split("\n"), ""].includes(cause)
-    );
+function setUpStaticTable(form) {
+  const { path, query } = currentLocation();
+  for (const field of form.elements) {
+    if (field.name) {
+      field.value = query.get(field.name) ?? "";
+    }
   }
-  one("[data-none]").hidden = rows.some((row) => !row.hidden);
-  Object.assign(one("[data-cause]"), { textContent: cause, hidden: !cause });
-  for (const header of all("th[data-sort]")) {
-    const way = { [header.dataset.sort]: 1, [`-${header.dataset.sort}`]: -1 }[sort];
-    const next = new URLSearchParams(query);
-    next.set("sort", (way === 1 ? "-" : "") + header.dataset.sort);
-    header.firstElementChild.href = `${path}?${next}`;
-    if (!way) continue;
-    header.setAttribute("aria-sort", way === 1 ? "ascending" : "descending");
-    const number = (cell) => parseFloat(cell.dataset.value ?? cell.textContent);
-    const keyed = rows.map((row) => [way * number(row.cells[header.cellIndex]), row]);
-    keyed.sort(([a], [b]) => isNaN(a) - isNaN(b) || a - b);
-    one("tbody").append(...keyed.map(([, row]) => row));
+  filterRows(query);
+  for (const header of findAll("th[data-sort]")) {
+    setUpSortableColumn(header, path, query);
   }
   form.onsubmit = (event) => {
     event.preventDefault();
-    location.href = `${path}?${new URLSearchParams(new FormData(form))}`;
+    const newQuery = new URLSearchParams(new FormData(form));
+    location.href = `${path}?${newQuery}`;
   };
 }
 
-function prepare() {
-  const format = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
-  for (const time of all("time")) {
-    const date = new Date(time.dateTime);
-    const year = date.getFullYear() === new Date().getFullYear() ? {} : { year: "numeric" };
-    time.textContent = date.toLocaleString(undefined, { ...format, ...year });
+function filterRows(query) {
+  const rows = findAll("tbody tr");
+  for (const row of rows) {
+    row.hidden = !rowMatches(row, query);
   }
-  for (const select of all(".filters select")) select.onchange = () => select.form.requestSubmit();
-  all("[data-in-browser]").forEach(arrangeTable);
+  find("[data-none]").hidden = rows.some((row) => !row.hidden);
+
+  const cause = query.get("cause") ?? "";
+  const causeTag = find("[data-cause]");
+  causeTag.textContent = cause;
+  causeTag.hidden = !cause;
 }
 
-// The single file holds its pages compressed
-
-async function routeWithin(packed) {
-  const bytes = Uint8Array.from(atob(packed.textContent), (char) => char.charCodeAt(0));
-  const pages = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-  const first = [document.title.replace(/ · trialkit$/, ""), one("main").innerHTML];
-  const show = () => {
-    const [title, html] = pages[location.hash.slice(1)] ?? pages[address().path.slice(1)] ?? first;
-    document.title = `${title} · trialkit`;
-    one("main").innerHTML = html;
-    for (const link of all(".top nav a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
-    prepare();
-    scrollTo(0, 0);
-  };
-  addEventListener("hashchange", () => {
-    show();
-    one("main").focus({ preventScroll: true });
-  });
-  if (location.hash) show();
-}
-
-// Live pages
-
-async function refresh() {
-  const response = await fetch(location.href);
-  if (response.redirected) return location.replace(response.url);
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-  if (!fresh || typing()) return;
-  const focused = all("main :is(a, button)").indexOf(document.activeElement);
-  const scrolled = all(".scroll").map((each) => each.scrollLeft);
-  one("main").replaceChildren(...fresh.childNodes);
-  all("main :is(a, button)")[focused]?.focus({ preventScroll: true });
-  all(".scroll").forEach((each, at) => (each.scrollLeft = scrolled[at] ?? 0));
-  prepare();
-}
-
-async function follow({ changes, version: seen }) {
-  while (one("[data-live], [data-waiting]")) {
-    const began = Date.now();
-    try {
-      const latest = document.hidden || typing() ? seen : await (await fetch(changes)).text();
-      if (one("[data-waiting]") || latest !== seen) await refresh();
-      seen = latest;
-    } catch {
-      return; // The server has been closed.
+function rowMatches(row, query) {
+  for (const key of ["status", "result"]) {
+    const wanted = query.get(key);
+    if (wanted && wanted !== row.dataset[key]) {
+      return false;
     }
-    await new Promise((resolve) => setTimeout(resolve, Math.max(700, 3 * (Date.now() - began))));
+  }
+  const cause = query.get("cause");
+  if (cause && !row.dataset.causes.split("\n").includes(cause)) {
+    return false;
+  }
+  return normalizeText(row.textContent).includes(normalizeText(query.get("text") ?? ""));
+}
+
+/** Ignore case, and the line breaks and indentation that come from the template. */
+function normalizeText(text) {
+  return text.toLowerCase().replace(/\s+/g, " ");
+}
+
+/** Point the header's link at the next sort order, and sort by this column if the query asks for it. */
+function setUpSortableColumn(header, path, query) {
+  const key = header.dataset.sort;
+  const isAscending = query.get("sort") === key;
+  const isDescending = query.get("sort") === `-${key}`;
+
+  const nextQuery = new URLSearchParams(query);
+  nextQuery.set("sort", isAscending ? `-${key}` : key);
+  header.firstElementChild.href = `${path}?${nextQuery}`;
+
+  if (isAscending || isDescending) {
+    header.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+    sortRows(header.cellIndex, isAscending);
   }
 }
 
+/** Sort by the numbers in one column. Rows that have no number come last in either order. */
+function sortRows(columnIndex, isAscending) {
+  const entries = findAll("tbody tr").map((row) => {
+    const cell = row.cells[columnIndex];
+    return { row, value: parseFloat(cell.dataset.value ?? cell.textContent) };
+  });
+  const numbered = entries.filter((entry) => !isNaN(entry.value));
+  const unnumbered = entries.filter((entry) => isNaN(entry.value));
+  numbered.sort((a, b) => (isAscending ? a.value - b.value : b.value - a.value));
+  const sortedRows = [...numbered, ...unnumbered].map((entry) => entry.row);
+  find("tbody").append(...sortedRows);
+}
+
+// Setting up a page's content
+
+function showLocalTime(element) {
+  const date = new Date(element.dateTime);
+  const format = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  if (date.getFullYear() !== new Date().getFullYear()) {
+    format.year = "numeric";
+  }
+  element.textContent = date.toLocaleString(undefined, format);
+}
+
+/** This runs when the page loads, and again whenever the content of <main> is replaced. */
+function setUpContent() {
+  findAll("time").forEach(showLocalTime);
+  for (const select of findAll(".filters select")) {
+    select.onchange = () => select.form.requestSubmit();
+  }
+  findAll("[data-in-browser]").forEach(setUpStaticTable);
+}
+
+// Navigation in a single-file report
+
+/** Decode the embedded pages: base64 of gzipped JSON, which maps each page's name to its title and HTML. */
+function decompressPages(element) {
+  const bytes = Uint8Array.from(atob(element.textContent), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+async function setUpSingleFileNavigation(element) {
+  const pages = await decompressPages(element);
+  const firstPage = [document.title.slice(0, -TITLE_SUFFIX.length), find("main").innerHTML];
+
+  function showCurrentPage() {
+    // Most pages are stored with their query in their name. The list of trials is stored without it.
+    const nameWithQuery = location.hash.slice(1);
+    const nameWithoutQuery = currentLocation().path.slice(1);
+    const [title, html] = pages[nameWithQuery] ?? pages[nameWithoutQuery] ?? firstPage;
+    document.title = title + TITLE_SUFFIX;
+    find("main").innerHTML = html;
+    for (const link of findAll(".top nav a")) {
+      link.ariaCurrent = link.hash === location.hash ? "page" : null;
+    }
+    setUpContent();
+    scrollTo(0, 0);
+  }
+
+  addEventListener("hashchange", () => {
+    showCurrentPage();
+    find("main").focus({ preventScroll: true });
+  });
+  if (location.hash) {
+    showCurrentPage();
+  }
+}
+
+// Live updates
+
+/** Fetch the page again and replace its content, keeping the focus and each table's scroll position. */
+async function reloadContent() {
+  const response = await fetch(location.href);
+  if (response.redirected) {
+    location.replace(response.url);
+    return;
+  }
+  const newDocument = new DOMParser().parseFromString(await response.text(), "text/html");
+  const newMain = newDocument.querySelector("main");
+  if (!newMain || isTyping()) {
+    return;
+  }
+
+  const focusable = "main :is(a, button)";
+  const focusedIndex = findAll(focusable).indexOf(document.activeElement);
+  const scrollPositions = findAll(".scroll").map((table) => table.scrollLeft);
+  find("main").replaceChildren(...newMain.childNodes);
+  findAll(focusable)[focusedIndex]?.focus({ preventScroll: true });
+  findAll(".scroll").forEach((table, index) => {
+    table.scrollLeft = scrollPositions[index] ?? 0;
+  });
+  setUpContent();
+}
+
+/** Reload a `data-live` page whenever the store's version changes, and a `data-waiting` page on every poll. */
+async function pollForChanges(changesUrl, initialVersion) {
+  let shownVersion = initialVersion;
+  while (find("[data-live], [data-waiting]")) {
+    const startedAt = Date.now();
+    try {
+      let latestVersion = shownVersion;
+      if (!document.hidden && !isTyping()) {
+        const response = await fetch(changesUrl);
+        latestVersion = await response.text();
+      }
+      if (find("[data-waiting]") || latestVersion !== shownVersion) {
+        await reloadContent();
+      }
+      shownVersion = latestVersion;
+    } catch {
+      return; // The server has stopped.
+    }
+    // A page that is slow to build is polled less often.
+    const delay = Math.max(MIN_POLL_INTERVAL_MS, 3 * (Date.now() - startedAt));
+    await new Promise((resolve) => setTimeout(resolve, delay));
+  }
+}
+
+// Start-up
+
+applySavedTheme(); // This does not wait for the content, so that the wrong theme never flashes.
+document.addEventListener("click", handleClick);
+document.addEventListener("keydown", handleKeyDown);
 document.addEventListener("DOMContentLoaded", () => {
-  prepare();
-  if (one("#pages")) routeWithin(one("#pages"));
-  if (document.body.dataset.changes) follow(document.body.dataset);
+  setUpContent();
+  const embeddedPages = find("#pages");
+  if (embeddedPages) {
+    setUpSingleFileNavigation(embeddedPages);
+  }
+  const { changes, version } = document.body.dataset;
+  if (changes) {
+    pollForChanges(changes, version);
+  }
 });

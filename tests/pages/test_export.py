@@ -2,7 +2,7 @@
 
 from support.in_process import call
 
-from trialkit.pages import copies
+from trialkit.pages import export
 
 EVAL = """
 @tk.eval(cases=[{"id": n, "question": f"What is {n} plus one?"} for n in range(100)])
@@ -16,11 +16,11 @@ def test_a_report_is_small_says_what_it_lacks_and_replaces_nobodys_page(project,
     failed = project.run(code=1)["results"][0]["causes"][0]["examples"][0]["trial"]
     file = project.root / call(project, "report").stdout.strip()
     assert file.stat().st_size < 200_000  # A tenth of the 2 MB that 1,000 may take.
-    assert "This copy holds" not in file.read_text()
+    assert "This report includes" not in file.read_text()
 
-    monkeypatch.setattr(copies, "MOST_TRIALS", 10)
+    monkeypatch.setattr(export, "MAX_TRIALS_PER_RUN", 10)
     call(project, "report", "-o", file)
-    assert "This copy holds 10 of 100 trials" in file.read_text()
+    assert "This report includes 10 of 100 trials" in file.read_text()
     assert f'href="#/trials/{failed}"' in file.read_text()
 
     project.write("www/index.html", "mine")

@@ -1,0 +1,174 @@
+"""The pages that list the evals, datasets, agents and judges of recent runs."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from trialkit.analysis.agreement import Agreement
+from trialkit.core.errors import UsageError
+from trialkit.core.runs import EvalInfo, Run, ScorerInfo
+from trialkit.core.spans import Span
+from trialkit.core.summaries import Tally
+from trialkit.core.values import canonical, text_of
+from trialkit.pages.agreement import measure_agreement
+from trialkit.pages.query import Query, get_page_number, page_range
+from trialkit.pages.site import RECENT_RUNS, Page, Site
+from trialkit.store.browsing import stored_briefs
+
+_MAX_FIELD_COLUMNS = 8
+
+
+class _EvalInRun(NamedTuple):
+    """An eval as one run recorded it, with the summary of each of its variants."""
+
+    run: Run
+    eval_index: int
+    info: EvalInfo
+    results: list[Tally]
+
+
+class _DatasetUse(NamedTuple):
+    """One eval's use of a dataset in one run."""
+
+    run: Run
+    info: EvalInfo
+
+
+class _AgentRow(NamedTuple):
+    """An agent, with its result in each variant that used it."""
+
+    name: str
+    version: Any
+    runtime: Any
+    results: list[tuple[Run, Tally]]
+
+
+class _ScorerRow(NamedTuple):
+    """A scorer, with how often it raised an error and how often it agreed with manual grades."""
+
+    scorer: ScorerInfo
+    errors: int
+    agreed: int
+    graded: int
+
+
+class _ScorerGroup(NamedTuple):
+    """The scorers of one eval."""
+
+    run: Run
+    info: EvalInfo
+    model_calls: int
+    scorers: list[_ScorerRow]
+
+
+def build_evals_page(site: Site, query: Query) -> Page:
+    return Page("evals.html", "Evals", {"evals": list(_latest_evals(site))})
+
+
+def _latest_evals(site: Site) -> Iterator[_EvalInRun]:
+    """Yield each eval once, from the newest run that included it."""
+    seen = set()
+    for run in site.recent_runs:
+        for eval_index, info in enumerate(run.evals):
+            key = (run.project, info.name)
+            if key not in seen:
+                seen.add(key)
+                yield _EvalInRun(run, eval_index, info, site.variant_results(run, info.name))
+
+
+def build_datasets_page(site: Site, query: Query) -> Page:
+    return Page("datasets.html", "Datasets", {"datasets": _group_uses_by_dataset(site)})
+
+
+def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
+    uses = _group_uses_by_dataset(site).get(dataset_key)
+    if not uses:
+        raise UsageError(f"none of the last {RECENT_RUNS} runs used this dataset")
+    run, info = uses[0]
+
+    page = get_page_number(query)
+    positions = page_range(page, info.cases)
+    cases = [site.store.cases.at(dataset_key, position) for position in positions]
+    all_fields = dict.fromkeys(name for case in cases for name in case.fields)
+    fields = [name for name in all_fields if name != "id"]
+    context = {
+        "run": run,
+        "info": info,
+        "cases": cases,
+        "fields": fields[:_MAX_FIELD_COLUMNS],
+        "page": page,
+        "has_next": positions.stop < info.cases,
+    }
+    return Page("dataset.html", f"Cases of {info.name}", context)
+
+
+def _group_uses_by_dataset(site: Site) -> dict[str, list[_DatasetUse]]:
+    """Return the recent uses of each dataset, newest first."""
+    uses: dict[str, list[_DatasetUse]] = {}
+    for run, info in site.recent_evals():
+        uses.setdefault(info.dataset, []).append(_DatasetUse(run, info))
+    return uses
+
+
+def build_agents_page(site: Site, query: Query) -> Page:
+    """List agents. A variant's agent is what its first trial had a conversation with, or else its `agent` axis."""
+    agents: dict[str, _AgentRow] = {}
+    for latest in _latest_evals(site):
+        for variant_index, result in enumerate(latest.results):
+            conversation = _find_conversation(site, latest.run, latest.eval_index, variant_index)
+            if conversation:
+                name = conversation.name
+                version = conversation.attributes.get("version")
+                runtime = conversation.attributes.get("runtime")
+            elif "agent" in result.variant:
+                name = text_of(result.variant["agent"])
+                version = runtime = None
+            else:
+                continue
+            agent = agents.setdefault(canonical([name, version, runtime]), _AgentRow(name, version, runtime, []))
+            agent.results.append((latest.run, result))
+    return Page("agents.html", "Agents", {"agents": list(agents.values())})
+
+
+def _find_conversation(site: Site, run: Run, eval_index: int, variant_index: int) -> Span | None:
+    """Return the conversation span of a variant's first trial, if it has one."""
+    first_trial = next(stored_briefs(site.store.db, run, eval=eval_index, variant=variant_index), None)
+    if first_trial is None:
+        return None
+    _, brief = first_trial
+    result = site.store.trials.get(brief.id)
+    if result is None:
+        return None
+    return next((span for span in result.trial.spans if span.kind == "conversation"), None)
+
+
+def build_judges_page(site: Site, query: Query) -> Page:
+    groups = []
+    for latest in _latest_evals(site):
+        override_agreements = [
+            row.agreement
+            for row in measure_agreement(site, latest.run)
+            if row.manual_score is None and row.agreement.eval == latest.info.name
+        ]
+        scorers = [_summarize_scorer(scorer, latest.results, override_agreements) for scorer in latest.info.scorers]
+        if scorers:
+            model_calls = sum(result.judges.usage.calls for result in latest.results)
+            groups.append(_ScorerGroup(latest.run, latest.info, model_calls, scorers))
+    return Page("judges.html", "Judges", {"groups": groups})
+
+
+def _summarize_scorer(scorer: ScorerInfo, results: list[Tally], agreements: list[Agreement]) -> _ScorerRow:
+    errors = 0
+    for result in results:
+        for measure, score in result.scores.items():
+            if _scorer_name(measure) == scorer.name:
+                errors += score.errors
+    own_agreements = [agreement for agreement in agreements if _scorer_name(agreement.measure) == scorer.name]
+    agreed = sum(agreement.agreed for agreement in own_agreements)
+    graded = sum(agreement.n for agreement in own_agreements)
+    return _ScorerRow(scorer, errors, agreed, graded)
+
+
+def _scorer_name(measure: str) -> str:
+    """Remove the grading matrix's cell from a measure's name, so that `correct[judge=a]` becomes `correct`."""
+    name, _, _ = measure.partition("[")
+    return name

@@ -1,0 +1,188 @@
+"""Exports the pages in a form that needs no server: a single HTML file, or a static site."""
+
+import gzip
+from base64 import b64encode
+from collections import deque
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import chain, islice
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import msgspec
+from markupsafe import Markup
+
+from trialkit.analysis.queries import Found
+from trialkit.core.errors import UsageError
+from trialkit.core.outputs import Attachment
+from trialkit.core.runs import Run
+from trialkit.core.trials import STATUSES
+from trialkit.core.values import digest
+from trialkit.pages.media import safe_media_type
+from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
+from trialkit.pages.rendering import read_asset, render_content, render_document
+from trialkit.pages.routes import build_page
+from trialkit.pages.site import Page, Site
+from trialkit.store.browsing import stored_briefs
+from trialkit.store.database import Store
+
+MAX_TRIALS_PER_RUN = 2000
+MAX_TRIAL_BYTES_PER_RUN = 40 * 1024**2
+MAX_ATTACHMENT_BYTES = 2 * 1024**2
+MAX_TOTAL_ATTACHMENT_BYTES = 20 * 1024**2
+
+# The part of the Content-Security-Policy that both kinds of export share.
+_BASE_POLICY = "default-src 'none'; img-src data:; media-src data:; base-uri 'none'; form-action 'none'; "
+
+
+class _PendingPage(NamedTuple):
+    """A page that has been linked to and not yet built."""
+
+    name: str
+    """The page's file name in a static site, or its URL fragment in a single file."""
+    path: str
+    query: Query
+
+
+class _ExportedPage(NamedTuple):
+    """A page that is ready to render."""
+
+    name: str
+    path: str
+    page: Page
+
+
+class _Crawler:
+    """Finds the pages to export. It implements `Links`, and queues each page that a rendered page links to."""
+
+    def __init__(self, store: Store, runs: list[Run], start_path: str, single_file: bool) -> None:
+        self.site = Site(store, self, exported_runs=runs)
+        self._single_file = single_file
+        self._start_path = start_path
+        self._attachment_bytes_left = MAX_TOTAL_ATTACHMENT_BYTES
+        self._seen_names: set[str] = set()
+        self._queue: deque[_PendingPage] = deque()
+        self._run_ids = {run.id for run in runs}
+        self._trial_ids: set[str] = set()
+        for run in runs:
+            trials = self._select_trials(run)
+            self.site.exported_trials[run.id] = trials
+            self._trial_ids.update(trial.brief.id for trial in trials)
+
+    def crawl(self) -> Iterator[_ExportedPage]:
+        """Yield every page. The caller must render each one before asking for the next, as rendering finds links."""
+        self.page_url(self._start_path, {})
+        while self._queue:
+            pending = self._queue.popleft()
+            try:
+                page = build_page(self.site, pending.path, pending.query)
+            except UsageError as error:
+                page = Page("message.html", "Not available", {"message": str(error)})
+            yield _ExportedPage(pending.name, pending.path, page)
+
+    def page_url(self, path: str, query: Query) -> str | None:
+        if not self._includes(path, query):
+            return None
+
+        browser_query = ""
+        if query and path.endswith("/trials"):
+            # The list of trials is exported once, and app.js applies the query in the browser.
+            browser_query = f"?{urlencode(query)}"
+            query = {}
+
+        name = self._page_name(path, query)
+        if name not in self._seen_names:
+            self._seen_names.add(name)
+            self._queue.append(_PendingPage(name, path, query))
+
+        if self._single_file:
+            return f"#{name}{browser_query}"
+        return name + browser_query
+
+    def attachment_url(self, trial_id: str, name: str, attachment: Attachment) -> str | None:
+        """Return a data URL, so that an attached HTML page never gets an address on the site's origin."""
+        if attachment.size > min(MAX_ATTACHMENT_BYTES, self._attachment_bytes_left):
+            return None
+        content = self.site.store.blobs.get(attachment.blob)
+        if content is None:
+            return None
+        self._attachment_bytes_left -= len(content)
+        return f"data:{safe_media_type(attachment)};base64,{b64encode(content).decode()}"
+
+    def _select_trials(self, run: Run) -> list[Found]:
+        """Choose the trials that fit within the limits, preferring those that did not pass. Return them in order."""
+        store = self.site.store
+        statuses_with_passed_last = sorted(STATUSES, key=lambda status: status == "passed")
+        candidates = chain.from_iterable(
+            stored_briefs(store.db, run, status=status) for status in statuses_with_passed_last
+        )
+        selected = []
+        total_bytes = 0
+        for place, brief in islice(candidates, MAX_TRIALS_PER_RUN):
+            total_bytes += len(msgspec.json.encode(store.trials.get(brief.id)))
+            if total_bytes > MAX_TRIAL_BYTES_PER_RUN:
+                break
+            selected.append(self.site.trial_at(run, place, brief))
+        return sorted(selected, key=lambda trial: (trial.place, trial.brief.repeat))
+
+    def _includes(self, path: str, query: Query) -> bool:
+        """Return whether a page belongs in the export."""
+        if path.endswith("/review"):  # Grading needs a server.
+            return False
+        if get_page_number(query) * ROWS_PER_PAGE >= MAX_TRIALS_PER_RUN:
+            return False
+        if path == "/":  # A single file has only one run, so it has no list of runs.
+            return not self._single_file
+
+        section, _, rest = path.removeprefix("/").partition("/")
+        item_id, _, _ = rest.partition("/")
+        if section == "runs":
+            return item_id in self._run_ids
+        if section == "trials":
+            return item_id in self._trial_ids
+        if section == "compare":
+            return all(query[side] in self._run_ids for side in ("base", "head") if side in query)
+        return True
+
+    def _page_name(self, path: str, query: Query) -> str:
+        if self._single_file:
+            return f"{path}?{urlencode(query)}" if query else path
+
+        stem = "index" if path == self._start_path else path.strip("/").replace("/", "-")
+        if query:
+            stem += f"-{digest(dict(query))[:10]}"
+        return f"{stem}.html"
+
+
+def render_single_file(store: Store, run: Run) -> str:
+    """Return one HTML file for a run. Its overview is plain HTML, and app.js decompresses the other pages."""
+    crawler = _Crawler(store, [run], f"/runs/{run.id}", single_file=True)
+    site = crawler.site
+    pages = crawler.crawl()
+    overview = next(pages)
+    render_content(site, overview.page)  # This queues the pages that the overview links to.
+
+    other_pages = {}
+    for exported in pages:
+        other_pages[exported.name] = [exported.page.title, str(render_content(site, exported.page))]
+    compressed_pages = gzip.compress(msgspec.json.encode(other_pages), mtime=0)
+
+    script = read_asset("app.js")
+    script_hash = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"{_BASE_POLICY}style-src 'unsafe-inline'; script-src 'sha256-{script_hash}'"
+    inline = {
+        "style": Markup(read_asset("app.css")),
+        "script": Markup(script),
+        "pages": b64encode(compressed_pages).decode(),
+    }
+    return render_document(site, overview.page, overview.path, inline=inline, policy=policy)
+
+
+def render_static_site(store: Store, runs: list[Run]) -> Iterator[tuple[str, str]]:
+    """Yield the name and text of each file of a static site. They all go in one folder."""
+    crawler = _Crawler(store, runs, "/", single_file=False)
+    for name in ("app.css", "app.js"):
+        yield name, read_asset(name)
+    policy = f"{_BASE_POLICY}style-src 'self' 'unsafe-inline'; script-src 'self'"
+    for exported in crawler.crawl():
+        yield exported.name, render_document(crawler.site, exported.page, exported.path, policy=policy)

@@ -1,0 +1,96 @@
+"""The Jinja filters that the templates use to format values."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from trialkit.core.cases import Case, variant_text
+from trialkit.core.columns import duration_text, output_text
+from trialkit.core.text import clip, clip_middle, counted, inert
+from trialkit.core.values import text_of
+from trialkit.formats import report
+
+MAX_VALUE_CHARACTERS = 50_000
+"""The most that a page shows of one value. `trialkit show` prints the rest."""
+
+_MAX_SINGLE_LINE_JSON = 60
+
+# This matches a heading, a list item, a code fence or a table row at the start of a line, or bold text anywhere.
+_MARKDOWN_SYNTAX = re.compile(r"^(#+ |[-*] |\d+\. |```|\|)|\*\*\w", re.MULTILINE)
+
+
+@cache
+def _markdown_parser() -> MarkdownIt:
+    """Return a parser that allows no raw HTML, no images and no `javascript:` links."""
+    return MarkdownIt("js-default").disable("image")
+
+
+def render_markdown(value: Any) -> Markup:
+    text = clip_middle(text_of(value), MAX_VALUE_CHARACTERS)
+    return Markup(_markdown_parser().render(inert(text)))
+
+
+def looks_like_markdown(text: str) -> bool:
+    return bool(_MARKDOWN_SYNTAX.search(text[:5000]))
+
+
+def format_value(value: Any, max_characters: int | None = None) -> str:
+    """Return a string as it is, and any other value as JSON, which is indented unless it is short."""
+    text = text_of(value)
+    if not isinstance(value, str) and len(text) > _MAX_SINGLE_LINE_JSON:
+        text = msgspec.json.format(text, indent=2)
+    return clip_middle(text, max_characters or MAX_VALUE_CHARACTERS)
+
+
+def format_one_line(value: Any, width: int = 80) -> str:
+    return clip(text_of(value), width)
+
+
+def format_duration(seconds: float | None) -> str:
+    return "" if seconds is None else duration_text(seconds)
+
+
+def preview_case(case: Case) -> str:
+    """Return the text of the case's first field that looks like a sentence. That is usually the input."""
+    values = [value for name, value in case.fields.items() if name.lower() != "id"]
+
+    def preference(value: Any) -> tuple[bool, bool]:
+        is_string = isinstance(value, str)
+        has_several_words = " " in str(value)[:200]
+        return is_string, has_several_words
+
+    return text_of(max(values, key=preference, default=""))
+
+
+def first_or_none(items: Iterable[Any]) -> Any:
+    """Return the first item, or None. Jinja's own `first` gives an undefined value, which is an error here."""
+    return next(iter(items), None)
+
+
+def to_datetime(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "case_preview": preview_case,
+    "commas": "{:,}".format,
+    "counted": counted,
+    "datetime": to_datetime,
+    "difference": report.step,
+    "duration": format_duration,
+    "first": first_or_none,
+    "looks_like_markdown": looks_like_markdown,
+    "markdown": render_markdown,
+    "measure_label": report.measure_text,
+    "number": report.number,
+    "one_line": format_one_line,
+    "output_text": output_text,
+    "pretty": format_value,
+    "variant_text": variant_text,
+}

@@ -1,0 +1,86 @@
+"""The heatmap of a run's results, with a row for each case and a column for each variant, and the page for it."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from trialkit.core.briefs import Brief
+from trialkit.core.cases import Case
+from trialkit.core.runs import EvalInfo, Run
+from trialkit.pages.query import Query, get_int, get_page_number, page_range
+from trialkit.pages.site import Page, Site
+from trialkit.store.browsing import stored_briefs
+
+# A cell shows the first of these statuses that any of its repeats has.
+_STATUS_PRIORITY = ("failed", "errored", "unscored", "cancelled", "passed", "skipped")
+
+
+class HeatmapCell(NamedTuple):
+    """The repeats of one case in one variant."""
+
+    repeats: list[Brief]
+
+    @property
+    def pass_count(self) -> int:
+        return sum(repeat.status == "passed" for repeat in self.repeats)
+
+    @property
+    def representative(self) -> Brief:
+        """The repeat that a reader should look at first."""
+        return min(self.repeats, key=lambda repeat: _STATUS_PRIORITY.index(repeat.status))
+
+    @property
+    def linked_trial_id(self) -> str | None:
+        """The trial that the cell links to, or None if no repeat was stored."""
+        stored_ids = [repeat.id for repeat in self.repeats if repeat.id]
+        if not stored_ids:
+            return None
+        return self.representative.id or stored_ids[0]
+
+
+class Heatmap(NamedTuple):
+    """A table with a row for each case. Each row has one cell for each of `variants`."""
+
+    variants: list[dict[str, Any]]
+    rows: list[tuple[Case, list[HeatmapCell]]]
+
+
+def build_cases_page(site: Site, query: Query, run_id: str) -> Page:
+    """Show one page of the heatmap of the eval whose index is `eval`."""
+    run = site.get_run(run_id)
+    eval_index = get_int(query, "eval", below=len(run.evals)) or 0
+    info = run.evals[eval_index]
+    page = get_page_number(query)
+    positions = page_range(page, info.cases)
+    all_variants = list(range(len(info.variants)))
+    context = {
+        "run": run,
+        "eval_index": eval_index,
+        "page": page,
+        "has_next": positions.stop < info.cases,
+        "heatmap": build_heatmap(site, run, eval_index, all_variants, positions),
+    }
+    return Page("cases.html", f"Cases of run {run.id}", context)
+
+
+def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[int], positions: range) -> Heatmap:
+    """Build the heatmap of the cases at `positions` in an eval's dataset."""
+    info = run.evals[eval_index]
+    stored: defaultdict[tuple[int, int], list[Brief]] = defaultdict(list)
+    for variant in variant_indexes:
+        for place, brief in stored_briefs(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
+            stored[place.position, variant].append(brief)
+
+    rows = []
+    for position in positions:
+        case = site.store.cases.at(info.dataset, position)
+        cells = [HeatmapCell(fill_missing_repeats(info, stored[position, variant])) for variant in variant_indexes]
+        rows.append((case, cells))
+    return Heatmap([info.variants[variant] for variant in variant_indexes], rows)
+
+
+def fill_missing_repeats(info: EvalInfo, stored: list[Brief]) -> list[Brief]:
+    """Return all the planned repeats of a case. One that was never stored is cancelled and has an empty id."""
+    if info.uneven:  # The cases have different numbers of repeats, so a gap is not a missing trial.
+        return stored
+    by_repeat = {brief.repeat: brief for brief in stored}
+    return [by_repeat.get(repeat) or Brief("", repeat) for repeat in range(info.repeats)]

@@ -1,0 +1,41 @@
+"""Presents a variant's pass rate, scores, aggregates and metrics in one shape, for tables and charts."""
+
+from typing import NamedTuple
+
+from trialkit.core.cases import variant_text
+from trialkit.core.comparisons import Kind
+from trialkit.core.summaries import Estimate, Tally
+
+
+class Measure(NamedTuple):
+    """One number that was measured for a variant, with its confidence interval."""
+
+    name: str
+    kind: Kind
+    estimate: Estimate
+    unit: str = ""
+
+
+def collect_measures(result: Tally) -> dict[str, Measure]:
+    """Return every measure of a variant by name, starting with the pass rate."""
+    measures = {"pass_rate": Measure("pass_rate", "rate", result.pass_rate)}
+    for name, score in result.scores.items():
+        measures[name] = Measure(name, "rate" if score.binary else "score", score)
+    for name, aggregate in result.aggregates.items():
+        measures[name] = Measure(name, "aggregate", aggregate)
+    for name, metric in result.metrics.items():
+        measures[name] = Measure(name, "metric", metric, metric.unit)
+    return measures
+
+
+def variant_label(result: Tally) -> str:
+    """Return the variant's axis values, or the eval's name if it has no axes."""
+    return variant_text(result.variant) or result.eval
+
+
+def cost_per_trial(result: Tally) -> float | None:
+    """Return the mean dollar cost of the trials that ran. A replayed call counts at the price of the original call."""
+    trials_run = result.trials - result.counts["cancelled"] - result.counts["skipped"]
+    if trials_run == 0 or result.first_cost.usd is None:
+        return None
+    return result.first_cost.usd / trials_run

@@ -1,0 +1,80 @@
+"""The team server's pages for git commits, and its choice of the run that is a commit's baseline."""
+
+import re
+
+from trialkit.core.errors import UsageError
+from trialkit.core.runs import Run
+from trialkit.pages.query import Query, get_page_number
+from trialkit.pages.site import RECENT_RUNS, Page, Site
+from trialkit.workflows.reusing import is_baseline
+
+_COMMITS_PER_PAGE = 50
+
+
+def build_commit_list_page(site: Site, query: Query) -> Page:
+    # Commit ids come from uploads. One that is not safe in a URL is left out.
+    commits = [(id, runs) for id, runs in _group_runs_by_commit(site).items() if re.fullmatch(r"[\w.-]+", id)]
+    page = get_page_number(query)
+    start = page * _COMMITS_PER_PAGE
+    end = start + _COMMITS_PER_PAGE
+    context = {"commits": commits[start:end], "page": page, "has_next": len(commits) > end}
+    return Page("server_commits.html", "Commits", context)
+
+
+def build_commit_page(site: Site, commit_prefix: str) -> Page:
+    """Build the page that lists a commit's runs and its baseline in each project."""
+    commit, runs = _resolve_commit(site, commit_prefix)
+    baselines = []
+    for project in sorted({run.project for run in runs}):
+        baseline = _choose_baseline(runs, commit, project)
+        if baseline:
+            baselines.append(baseline)
+    context = {"commit": commit, "runs": runs[:RECENT_RUNS], "count": len(runs), "baselines": baselines}
+    return Page("server_commit.html", f"Commit {commit[:7]}", context)
+
+
+def find_baseline(site: Site, commit_prefix: str, project: str) -> Run:
+    """Return a commit's baseline run in a project. Raise `UsageError` if it has none."""
+    commit, runs = _resolve_commit(site, commit_prefix)
+    baseline = _choose_baseline(runs, commit, project)
+    if not baseline:
+        scope = f'of the project "{project}"' if project else "outside any project"
+        raise UsageError(f"commit {commit} has no finished run of a clean tree {scope}, so it has no baseline")
+    return baseline
+
+
+def _choose_baseline(runs: list[Run], commit: str, project: str) -> Run | None:
+    """Choose the eligible run that covers the most cases, and the newest of those.
+
+    If a later run of a few cases replaced a complete run, the other cases would no longer be checked.
+    """
+    eligible = [run for run in runs if is_baseline(run, commit) and run.project == project]
+    unbiased = [run for run in eligible if not (run.selection.failed or run.selection.input)]
+    with_default_variants = [run for run in unbiased if not (run.selection.set or run.selection.matrix)]
+    return max(with_default_variants or unbiased, key=_count_cases, default=None)
+
+
+def _count_cases(run: Run) -> int:
+    return sum(info.cases * len(info.variants) for info in run.evals)
+
+
+def _resolve_commit(site: Site, prefix: str) -> tuple[str, list[Run]]:
+    """Return the full id of the commit that starts with `prefix`, and its runs, newest first."""
+    runs_by_commit = _group_runs_by_commit(site)
+    if prefix in runs_by_commit:
+        return prefix, runs_by_commit[prefix]
+
+    matches = [commit for commit in runs_by_commit if commit.startswith(prefix)]
+    if not matches:
+        raise UsageError(f'no run of commit "{prefix}" has been shared')
+    if len(matches) > 1:
+        raise UsageError(f'"{prefix}" could be several commits: give more of the id')
+    return matches[0], runs_by_commit[matches[0]]
+
+
+def _group_runs_by_commit(site: Site) -> dict[str, list[Run]]:
+    runs_by_commit: dict[str, list[Run]] = {}
+    for run in site.history():
+        if run.git and run.git.commit:
+            runs_by_commit.setdefault(run.git.commit, []).append(run)
+    return runs_by_commit
