@@ -99,3 +99,23 @@ def test_over_100_variants_need_a_flag_and_a_dry_run_stores_nothing(project):
     assert "--max-cells 101" in project.cli("run", code=2).stderr
     assert "101 trials would run" in project.cli("run", "--max-cells", "101", "--dry-run", code=0).stdout
     assert not (project.root / ".trialkit").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ('{"a":1,"b":2}', [{"a": 1, "b": 2}]),
+        ('{"a":"},"}, {"b":[1,2]},null', [{"a": "},"}, {"b": [1, 2]}, None]),
+        ("{question} please,{question}?", ["{question} please", "{question}?"]),
+    ],
+)
+def test_set_keeps_a_json_object_whole(text, values):
+    grid = Grid([])
+    grid.set("opts", text)
+    assert [variant["opts"] for variant in grid.variants()] == values
+
+
+@pytest.mark.parametrize("text", ["{'a':1,'b':2}", '{"a":1,"b":2', "{a:1}"])
+def test_set_refuses_an_object_that_is_not_json(text):
+    with pytest.raises(ValueError, match="JSON"):
+        Grid([]).set("opts", text, example={})

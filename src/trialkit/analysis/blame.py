@@ -29,7 +29,10 @@ def outcomes(summary: Summary) -> list[Outcome]:
     shared = [f"in the whole run, {reason}" for reason in summary.reasons if reason not in claimed]
     if summary.status != "passed" and not summary.reasons:
         shared = [f"the run is {summary.status}"]
-    troubled = [bool(tally.counts["errored"] or tally.counts["cancelled"]) for tally in tallies]
+    troubled = [
+        bool(tally.counts["errored"] or tally.counts["cancelled"] or tally.failed_with_scorer_errors)
+        for tally in tallies
+    ]
     return [
         _outcome(summary, tally, reasons + (shared if trouble or not any(troubled) else []))
         for tally, reasons, trouble in zip(tallies, own, troubled, strict=True)

@@ -37,7 +37,7 @@ def gates(
     if tally.counts["skipped"] == tally.trials:
         return []
     return [
-        _gate(measure, least, *_bounds(tally, measure, partial(_two_ways, info, trials)))
+        _gate(measure, least, *_bounds(info, tally, measure, partial(_two_ways, info, trials)))
         for name, least in thresholds.items()
         for measure in named(name, measures_of(tally)) or [name]
     ]
@@ -50,14 +50,20 @@ def _gate(measure: str, least: float, worst: float | None, best: float | None) -
     return Gate(measure, least, worst, best, holds[0] if holds[0] == holds[1] else None)
 
 
-def _bounds(tally: Tally, measure: str, two_ways: Callable[[Callable[[Brief], Range]], Bounds]) -> Bounds:
+def _bounds(
+    info: EvalInfo, tally: Tally, measure: str, two_ways: Callable[[Callable[[Brief], Range]], Bounds]
+) -> Bounds:
     counts = tally.counts
     if measure == "pass_rate":
         if not (counts["errored"] or counts["unscored"] or counts["cancelled"]):
             return tally.pass_rate.mean, tally.pass_rate.mean
         return two_ways(_pass_range)
     if score := tally.scores.get(measure):
-        return two_ways(lambda brief: _score_range(brief, measure)) if score.missing else (score.mean,) * 2
+        if not score.missing:
+            return score.mean, score.mean
+        scorers = {scorer.name for scorer in info.scorers}
+        valued = {_plain_name(name) for name, each in tally.scores.items() if each.n}
+        return two_ways(lambda brief: _score_range(brief, measure, scorers, scorers - valued))
     # An aggregate or a metric has no range within which to bound what is missing.
     metric = tally.metrics.get(measure)
     other = tally.aggregates.get(measure) or (metric if metric and metric.better != "lower" else None)
@@ -68,13 +74,30 @@ def _pass_range(brief: Brief) -> Range:
     return _PASS_RANGES.get(brief.status, (0, 1))
 
 
-def _score_range(brief: Brief, measure: str) -> Range:
+def _score_range(brief: Brief, measure: str, scorers: set[str], dict_scorers: set[str]) -> Range:
+    """A score that is merely absent is unknown. It is left out only if it was skipped."""
     if measure in brief.scores:
         return brief.scores[measure], brief.scores[measure]
-    on_purpose = (
-        brief.status == "skipped" or measure in brief.skipped or (brief.status == "passed" and not brief.broken)
-    )
-    return None if on_purpose else (0, 1)
+    if brief.status == "skipped" or measure in brief.skipped:
+        return None
+    if _plain_name(measure) not in scorers and _skipped_every_dict(brief, scorers, dict_scorers):
+        return None
+    return 0, 1
+
+
+def _skipped_every_dict(brief: Brief, scorers: set[str], dict_scorers: set[str]) -> bool:
+    """A scorer that returns `tk.skip` in place of its dict skips all of its keys.
+
+    Which scorer a key comes from is not recorded, so this holds only if no scorer gave the trial a dict.
+    """
+    given = {_plain_name(name) for name in brief.scores}
+    skipped = {_plain_name(name) for name in brief.skipped}
+    return bool(dict_scorers & skipped) and given <= scorers and not brief.broken
+
+
+def _plain_name(measure: str) -> str:
+    """Without its cell of a grading matrix."""
+    return measure.partition("[")[0]
 
 
 def _two_ways(info: EvalInfo, trials: Callable[[], Iterable[Batch]], range_of: Callable[[Brief], Range]) -> Bounds:
@@ -103,9 +126,24 @@ def verdict(run: Run, tallies: list[Tally], unaggregated: Collection[str]) -> tu
     failures += [_reason(tally, gate, True) for tally in tallies for gate in tally.gates if gate.holds is False]
     doubts = obstacles(run, tallies)
     doubts += [_reason(t, gate, t.eval not in unaggregated) for t in tallies for gate in t.gates if gate.holds is None]
+    doubts += [_nothing_scored(tally) for tally in tallies if _passes_unscored(tally)]
     if run.state == "interrupted":
         return "interrupted", failures + doubts[:1]
     return "failed" if failures else "incomplete" if doubts else "passed", failures + doubts
+
+
+def _passes_unscored(tally: Tally) -> bool:
+    """A threshold of 0, such as a benchmark's, holds even where no trial was scored."""
+    if tally.counts["passed"] or tally.counts["failed"] or not tally.counts["unscored"]:
+        return False
+    return bool(tally.gates) and all(gate.measure == "pass_rate" and gate.holds for gate in tally.gates)
+
+
+def _nothing_scored(tally: Tally) -> str:
+    return (
+        f"{_place(tally)}: no trial was scored. Add a required scorer, give the manual grades that are due or, "
+        "in a benchmark, give the tasks tests or pass --judge MODEL"
+    )
 
 
 def obstacles(run: Run, tallies: list[Tally]) -> list[str]:
@@ -118,15 +156,28 @@ def obstacles(run: Run, tallies: list[Tally]) -> list[str]:
         reasons.append(f"{counted(cancelled, 'trial')} of {trials:,} did not finish{why and ': '}{why}")
     elif run.state == "running":
         reasons.append("the run is still going")
-    if errored > settings.errors_allowed(trials - skipped):
-        reasons.append(f"{counted(errored, 'trial')} errored, which is over --max-errors {settings.max_errors}")
+    # A failed score decides a trial's status, but must not hide another scorer's error.
+    hidden = sum(tally.failed_with_scorer_errors for tally in tallies)
+    if errored + hidden > settings.errors_allowed(trials - skipped):
+        errors = []
+        if errored:
+            errors.append(f"{counted(errored, 'trial')} errored")
+        if hidden:
+            errors.append(f"a scorer raised in {counted(hidden, 'failed trial')}")
+        reasons.append(f"{' and '.join(errors)}, which is over --max-errors {settings.max_errors}")
     if skipped == trials:
         reasons.append("every trial was skipped")
     return reasons
 
 
+def _place(tally: Tally) -> str:
+    if tally.variant:
+        return f"{tally.eval} ({variant_text(tally.variant)})"
+    return tally.eval
+
+
 def _reason(tally: Tally, gate: Gate, all_measured: bool) -> str:
-    where = tally.eval + (f" ({variant_text(tally.variant)})" if tally.variant else "")
+    where = _place(tally)
     what, known = "the pass rate" if gate.measure == "pass_rate" else gate.measure, measures_of(tally)
     if gate.measure not in known and not all_measured:
         return f"{where}: {what} needs {gate.least:g}, and no aggregate has given it a value"
@@ -141,6 +192,8 @@ def _reason(tally: Tally, gate: Gate, all_measured: bool) -> str:
         value = "at best " * (gate.best > gate.worst) + _below(gate.best, gate.least)
         return f"{where}: {what} is {value}, under {gate.least:g}"
     open_ = ", ".join(f"{tally.counts[s]:,} {s}" for s in ("errored", "unscored", "cancelled") if tally.counts[s])
+    if not open_ and (score := tally.scores.get(gate.measure)):
+        open_ = f"missing from {counted(score.missing, 'trial')}; to leave it out on purpose, give it as tk.skip(why)"
     between = f"between {_below(gate.worst, gate.least)} and {gate.best:.3g}"
     return f"{where}: {what} needs {gate.least:g}, and is {between}{f' ({open_})' if open_ else ''}"
 

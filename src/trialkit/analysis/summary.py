@@ -10,6 +10,7 @@ from trialkit.analysis.running_means import clusters
 from trialkit.analysis.tally import tally
 from trialkit.core.comparisons import Comparison
 from trialkit.core.runs import Run
+from trialkit.core.settings import thresholds
 from trialkit.core.summaries import GRAVEST_FIRST, Aggregated, Summary, Tally
 from trialkit.store.batches import batches
 from trialkit.store.database import Store
@@ -67,11 +68,13 @@ def _against_base(own: Summary, comparison: Comparison | None) -> Summary:
 def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], Tally]) -> dict[str, float]:
     """A threshold that a flag or the config set for all evals is left out of those that lack its measure."""
 
+    own = run.evals[eval].fail_under
+    is_shared = own == thresholds(run.settings.get("fail_under"))
+
     def having(name: str) -> set[int]:
         evals = {index for (index, _), each in tallies.items() if named(name, measures_of(each))}
         return {index for index in evals if run.evals[index].fail_under == run.evals[eval].fail_under}
 
-    own = {
-        name: least for name, least in run.evals[eval].fail_under.items() if eval in having(name) or not having(name)
-    }
+    if is_shared:
+        own = {name: least for name, least in own.items() if eval in having(name) or not having(name)}
     return own if own or run.base else {"pass_rate": 1.0}

@@ -33,6 +33,7 @@ class _Counter:
         self.scores: defaultdict[str, Column] = defaultdict(lambda: Column(clusters))
         self.optional: set[str] = set()
         self.broken: Counter[str] = Counter()
+        self.failed_with_scorer_errors = 0
         self.metrics: dict[str, tuple[Metric, Column]] = {}
         self.spend: defaultdict[Purpose, Spend] = defaultdict(Spend)
         self.seconds, self.timed = 0.0, 0
@@ -65,6 +66,8 @@ class _Counter:
         self.optional.update(brief.optional)
         for name in brief.broken:
             self.broken[name] += 1
+        if brief.status == "failed" and brief.broken.keys() - brief.optional:
+            self.failed_with_scorer_errors += 1
         for name, metric in brief.metrics.items():
             if name not in self.metrics:
                 self.metrics[name] = metric, Quantity(self._clusters, metric.better == "lower")
@@ -131,6 +134,7 @@ def tally(
         aggregates=aggregated.measures,
         details=aggregated.details,
         suite=info.suite,
+        failed_with_scorer_errors=counter.failed_with_scorer_errors,
         causes=[Cause(cause, status, count, counter.examples[cause, status]) for (cause, status), count in causes],
         unread_calls=system.unread_calls,
         uncounted_calls=system.uncounted_calls,

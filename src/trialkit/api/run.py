@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored import StoredRun, in_own_store, opened_run
 from trialkit.core.comparisons import GateOptions
-from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
+from trialkit.core.exit_guard import awaiting_verdict, record_exit_code
 from trialkit.core.options import decode_options
 from trialkit.core.record import Record
 from trialkit.core.runs import Against, Run, Selection
@@ -25,6 +26,7 @@ from trialkit.workflows.failed_cases import failed_in
 from trialkit.workflows.planning import Planned, plan
 from trialkit.workflows.project import Project, open_project, secrets_of
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store
+from trialkit.workflows.unmatched_names import unused_config_axes
 
 _ONCE = {"pdb", "temporary"}
 """Flags that a resume or a rescore does not take over from the run."""
@@ -82,7 +84,10 @@ def run(
         retry_errors=retry_errors,
         base=against(None if base is None else os.fspath(base), gate, confirm, until_decided),
     )
-    return start(request, [each for each in evals if isinstance(each, Eval)]).public()
+    with awaiting_verdict():
+        result = start(request, [each for each in evals if isinstance(each, Eval)]).public()
+        record_exit_code(result.exit_code)
+    return result
 
 
 def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> Against | None:
@@ -145,8 +150,16 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
     if not name and config.projects and not evals:
         raise UsageError(f"the config has the projects {listing(config.projects)}: name the one to run")
     with open_project(config, name, request.flags) as project:
-        found, warnings = collect(project, selection.paths, evals), list[str]()
-        plans = plan(project, found.evals, selection, warnings.append, only)
+        found = collect(project, selection.paths, evals)
+        warnings = list(found.warnings)
+        try:
+            plans = plan(project, found.evals, selection, warnings.append, only)
+        except NothingToRun as error:
+            if found.broken:  # What was asked for may be in one of these files.
+                raise UsageError("\n".join([str(error), *found.broken.values()])) from None
+            raise
+        if not (evals or selection.paths) and len(plans) == len(found.evals):
+            warnings += unused_config_axes(project.settings, [each.wired for each in plans])
         run = new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings)
         if not evals:
             selected = {each.info.name for each in plans}

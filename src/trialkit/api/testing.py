@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.wiring import Wired
 from trialkit.project.config import find_config
 from trialkit.project.discovery import eval_files
+from trialkit.workflows.collection import files_without_evals
 from trialkit.workflows.project import open_project
 from trialkit.workflows.session import Session, all_jobs, open_store
 
@@ -32,7 +33,8 @@ class Test(NamedTuple):
 class Evals:
     """One project's evals. Its environment and import path are in force only while they load and run."""
 
-    def __init__(self, folder: Path, project: str | None) -> None:
+    def __init__(self, folder: Path, project: str | None, is_test_module: Callable[[Path], bool]) -> None:
+        self._is_test_module = is_test_module
         self._folder = folder
         with chdir(folder):
             self._config = find_config()
@@ -41,6 +43,17 @@ class Evals:
         self._files: dict[Path, set[Path]] = {}
         self._loaded: dict[Path, list[Test]] = {}
         self._path: list[str] = []
+        self._skipped: dict[Path, str] = {}
+        self._empty: list[Path] = []
+
+    def warnings(self) -> list[str]:
+        """For files that look like an eval's, and gave none."""
+        skipped = {}
+        for file, why in self._skipped.items():
+            if file not in self._loaded and not self._is_test_module(file):
+                skipped[file] = why
+        with chdir(self._folder):
+            return list(files_without_evals(skipped, self._empty))
 
     def holds(self, file: Path, named: bool) -> bool:
         """Whether `trialkit run` would look for evals in this file, which the user may have `named`."""
@@ -52,7 +65,7 @@ class Evals:
             self._files[start] = set()
             for name in [self._project] if self._project else self._config.projects or [""]:
                 with open_project(self._config, name) as project:
-                    found = eval_files(root, [str(start)], project.settings, bool(name))
+                    found = eval_files(root, [str(start)], project.settings, bool(name), self._skipped.__setitem__)
                     self._files[start].update(each.resolve() for each in found)
         return file in self._files[start]
 
@@ -67,6 +80,8 @@ class Evals:
             with self._as_in_run(), open_project(self._config, self._project) as project:
                 before = set(sys.path)
                 evals = getattr(module, REGISTRY, []) if module else load_evals(file)
+                if not (evals or module):
+                    self._empty.append(file)
                 self._path += [entry for entry in sys.path if entry not in before]
                 wired = [Wired(each, project.settings, Selection()) for each in evals]
                 self._loaded[file] = [Test(each.eval, variant) for each in wired for variant in each.variants]
@@ -97,7 +112,8 @@ class Evals:
             for each in whole:
                 variants = [variant for variant in each.info.variants if (each.info.name, canonical(variant)) in wanted]
                 plans.append(each._replace(info=replace(each.info, variants=variants)))
-            session = Session(project, store, replace(run, evals=[each.info for each in plans]), plans)
+            run = replace(run, evals=[each.info for each in plans], warnings=[*self.warnings(), *run.warnings])
+            session = Session(project, store, run, plans)
             session.conduct(all_jobs(run.id, plans), ())
         assert session.summary
         if session.summary.status == "interrupted":

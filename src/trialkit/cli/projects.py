@@ -44,7 +44,9 @@ def projects_to_run(request: api.Request, named: list[str]) -> list[api.Request]
 def each_project(requests: list[api.Request], verbosity: int | None) -> list[Any]:
     """Plan them all, so that a wrong one is found before any runs; then, with a verbosity, run those that have work."""
     plans = [(request, _ask(Errand(request, None))) for request in requests]
-    narrowed = requests[0].selection != type(requests[0].selection)()
+    selection = requests[0].selection
+    # Only these can leave a project with nothing to run on purpose.
+    narrowed = selection.paths or selection.keyword or selection.tag or selection.case or selection.failed
     for request, answer in plans:
         if answer.error and not (answer.empty and narrowed and any(other.run for _, other in plans)):
             raise UsageError(f'project "{request.project}": {answer.error}')
@@ -89,7 +91,10 @@ def _ask(errand: Errand) -> Answer:
             raise KeyboardInterrupt
         if process.returncode:
             raise ChildProcessError(f'project "{errand.request.project}" ended with code {process.returncode}')
-        return msgspec.json.decode(file.read_bytes(), type=Answer)
+        answer = msgspec.json.decode(file.read_bytes(), type=Answer)
+        if not (answer.run or answer.error):
+            raise ChildProcessError(f'project "{errand.request.project}" ended without a result')
+        return answer
 
 
 def child(file: Path) -> None:

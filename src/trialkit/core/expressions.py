@@ -12,10 +12,11 @@ Filter = Callable[[Callable[[str], bool]], bool]
 MAX_LENGTH = 1000
 _OPERATORS = {"and": "and", "&&": "and", "&": "and", "or": "or", "||": "or", "|": "or", ",": "or", "not": "not"}
 _OPERATORS |= {"!": "not", "(": "(", ")": ")"}
+_TOKEN = r'"[^"]*"|&&|\|\||[()!&|,]|[^\s()!&|,]+'
 
 
 def parse_filter(text: str, flag: str) -> Filter:
-    tokens = re.findall(r'"[^"]*"|&&|\|\||[()!&|,]|[^\s()!&|,]+', text)
+    tokens = re.findall(_TOKEN, text)
     source = " ".join(_OPERATORS.get(token) or repr(token.strip('"')) + "[:]" for token in tokens)
     try:
         if len(text) > MAX_LENGTH:
@@ -26,6 +27,12 @@ def parse_filter(text: str, flag: str) -> Filter:
             f"{flag} {text[:80]!r} is not an expression. Join words with and, or, not and parentheses, "
             'as in "smoke and not slow".'
         ) from None
+
+
+def words_in(text: str) -> list[str]:
+    """The names that an expression tests, each once."""
+    words = (token.strip('"') for token in re.findall(_TOKEN, text) if token not in _OPERATORS)
+    return list(dict.fromkeys(words))
 
 
 def _compile(node: ast.expr) -> Filter:

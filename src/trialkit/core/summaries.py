@@ -104,6 +104,8 @@ class Tally(Record, omit_defaults=False):
     suite: str = ""
     gates: list[Gate] = []
     causes: list[Cause] = []
+    failed_with_scorer_errors: int = 0
+    """Failed trials on which a required scorer also raised. They count toward `max_errors`."""
     unread_calls: int = 0
     """The system's requests that looked like model calls and could not be read."""
     uncounted_calls: int = 0

@@ -106,6 +106,8 @@ class Result(Record):
         for measure, grade in self.standing.items():
             if grade.required and grade.passed is False:
                 yield f"score failed: {measure}", grade.reason
+            elif grade.required and grade.error:
+                yield f"scorer {measure} raised {grade.error.type}", grade.error.message
 
 
 class Job(Record):

@@ -1,12 +1,13 @@
 """What a scorer returned, as grades."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 from msgspec.structs import replace
 
 from trialkit.core.errors import Skip
+from trialkit.core.outputs import Check
 from trialkit.core.scores import Grade, Score
 from trialkit.core.text import clip, clip_middle
 from trialkit.core.values import plain
@@ -25,6 +26,19 @@ def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
     if not returned or not all(isinstance(name, str) and name for name in returned):
         raise BadScore(f'"{blank.name}" returned {clip(repr(returned), 80)}: a dict maps names to scores')
     return [_grade(value, replace(blank, name=plain(name)), pass_at) for name, value in returned.items()]
+
+
+def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
+    """A failed check for each failing Score that an eval with no scorer returned, alone or in a dict or a list."""
+    if isinstance(returned, dict):
+        values = list(returned.values())
+    elif isinstance(returned, list | tuple):
+        values = list(returned)
+    else:
+        values = [returned]
+    for value in values:
+        if isinstance(value, Score) and not value:
+            yield Check("returned score", False, plain(clip_middle(str(value.reason), _MOST_REASON)), where)
 
 
 def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:

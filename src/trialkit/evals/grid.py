@@ -1,5 +1,6 @@
 """Expands a matrix's layers into variants."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from itertools import islice, product
@@ -68,6 +69,8 @@ class Axis:
                 raise ValueError(
                     f'axis "{self.name}" takes {"a bool" if kinds == {bool} else "a number"}, not "{text}"'
                 ) from None
+            if kinds == {dict} and text.startswith("{"):
+                raise ValueError(f'axis "{self.name}" takes a JSON object, as in {{"a": 1}}, not {text}') from None
             return text
         same = [known for known in self.labels if type(known) in (int, float) and known == value]
         return same[0] if same else float(value) if kinds == {float} and type(value) is int else value
@@ -134,7 +137,7 @@ class Grid:
         axis = self.axes.setdefault(name, Axis(name))
         if isinstance(given, str) and not given.startswith("["):
             whole = any(text_of(label) == given for label in axis.labels)
-            values = [axis.from_text(text.strip(), example) for text in ([given] if whole else given.split(","))]
+            values = [axis.from_text(text.strip(), example) for text in ([given] if whole else _split(name, given))]
         else:
             values = _listed(name, given) if isinstance(given, str) else given
         cells = []
@@ -164,6 +167,27 @@ class Grid:
         if entry is None and axis.labelled:
             raise UsageError(f'axis "{name}" no longer has "{label}"; its labels are {listing(axis.labels)}')
         return _copied(entry[1] if entry else label)
+
+
+def _split(name: str, text: str) -> list[str]:
+    """The values that commas separate. The commas inside a JSON object are its own."""
+    values = []
+    rest: str | None = text
+    while rest is not None:
+        rest = rest.lstrip()
+        object_end = 0
+        if rest.startswith("{"):
+            with suppress(ValueError, RecursionError):
+                _, object_end = json.JSONDecoder().raw_decode(rest)
+        tail, comma, after = rest[object_end:].partition(",")
+        if comma and tail.count("{") > tail.count("}"):
+            raise ValueError(
+                f"--set {name}={text} has a comma inside braces, and is not valid JSON. "
+                'Write an object as {"a": 1, "b": 2}, or text with commas in a list: ["a, b"]'
+            )
+        values.append(rest[:object_end] + tail)
+        rest = after if comma else None
+    return values
 
 
 def _listed(name: str, text: str) -> Any:

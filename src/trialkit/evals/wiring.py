@@ -13,6 +13,7 @@ from trialkit.evals.definition import Eval, MatrixOption, Scorer
 from trialkit.evals.fixtures import fixtures_in
 from trialkit.evals.grid import Grid
 from trialkit.evals.parameters import Bound, Parameter
+from trialkit.evals.unused_scores import find_unused_score
 
 
 class Wired:
@@ -45,6 +46,8 @@ class Wired:
             self.sandbox = choose(eval.sandbox, settings.sandbox, eval.folder)
         self.gradings = [(scorer, cell) for scorer in eval.scorers for cell in self._cells_of(scorer)]
         self.scorer_digests = {s.name: digest([s.call.deep_digest, s.pass_at, s.required]) for s in eval.scorers}
+        self.unused_score = find_unused_score(eval.call.function)
+        self.unused_score_by_scorer = {s.name: find_unused_score(s.call.function) for s in eval.scorers}
 
     def live_state(self) -> tuple[Bound, str] | None:
         """A scorer that inspects what the function leaves behind, which is gone once the trial ends, and its name."""

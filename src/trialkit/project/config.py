@@ -66,6 +66,8 @@ def _read(path: Path) -> dict[str, Any] | None:
     own: dict[str, Any] | None = tools.get("trialkit", None if path.name == "pyproject.toml" else table)
     if not isinstance(own, dict | None):
         raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
+    if "trialkit" in tools and path.name == "trialkit.toml" and (outside := table.keys() - {"tool"}):
+        raise UsageError(f"{path}: {listing(sorted(outside))} would be ignored. Move it under [tool.trialkit].")
     projects = (own or {}).get("projects", {})
     if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
         raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
@@ -86,7 +88,7 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
         table = msgspec.to_builtins(table)
         try:
             table = plugin(table) or table
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UsageError(f"the plugin {entry} raised {type(error).__name__}: {error}") from error
     known = [name for name in Settings.__struct_fields__ if name != "given"]
     for key in table:

@@ -27,7 +27,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
     collectors = yield
     config = parent.config
-    if file_path.suffix != ".py" or not _may_hold_evals(file_path, config):
+    if file_path.suffix != ".py" or not _may_hold_evals(file_path, config, bool(collectors)):
         return collectors
     if _COLLECTION not in config.stash:
         from trialkit.pytest_plugin.collection import Collection
@@ -36,7 +36,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     return config.stash[_COLLECTION].collectors(file_path, parent, collectors)
 
 
-def _may_hold_evals(file: Path, config: pytest.Config) -> bool:
+def _may_hold_evals(file: Path, config: pytest.Config, is_test_module: bool) -> bool:
     """Only a config can give eval files another name."""
     if _CONFIGURED not in config.stash:
         here = config.invocation_params.dir
@@ -44,7 +44,15 @@ def _may_hold_evals(file: Path, config: pytest.Config) -> bool:
             _holds(folder / "trialkit.toml", b"") or _holds(folder / "pyproject.toml", b"tool.trialkit")
             for folder in (here, *here.parents)
         )
-    return (file.name.endswith("_eval.py") or config.stash[_CONFIGURED]) and _holds(file, b"trialkit")
+    if config.stash[_CONFIGURED]:
+        # A session of plain tests should not pay for loading trialkit.
+        is_plain = is_test_module or file.name in ("conftest.py", "__init__.py")
+        return file.name.endswith("_eval.py") or not is_plain or _holds(file, b"trialkit")
+    if not file.name.endswith("_eval.py") or not _holds(file, b"import"):
+        return False
+    from trialkit.project.eval_detection import may_define_evals
+
+    return any(may_define_evals(file, root) for root in {config.invocation_params.dir, config.rootpath})
 
 
 def _holds(file: Path, text: bytes) -> bool:
@@ -54,11 +62,14 @@ def _holds(file: Path, text: bytes) -> bool:
         return False
 
 
-def pytest_terminal_summary(terminalreporter: Any) -> None:
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     """From the reports, since under pytest-xdist this process collects nothing."""
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, [])]
     notes = [(report.nodeid, *pair) for report in reports for pair in getattr(report, "user_properties", [])]
-    if not (runs := {value for _, name, value in notes if name == "trialkit_run"}):
+    runs = {value for _, name, value in notes if name == "trialkit_run"}
+    if not runs and _COLLECTION in config.stash:  # A run would have carried these warnings.
+        notes += [("", "trialkit_warning", warning) for warning in config.stash[_COLLECTION].warnings()]
+    if not any(name in ("trialkit_run", "trialkit_warning") for _, name, _ in notes):
         return
     lines = sorted(f"{test}: {value}" for test, name, value in notes if name == "trialkit_figures")
     lines += dict.fromkeys(f"warning: {value}" for _, name, value in notes if name == "trialkit_warning")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 from trialkit.api.testing import Evals, Test
 from trialkit.core.errors import UsageError
+from trialkit.core.exit_guard import awaiting_verdict
 from trialkit.core.text import inert
 from trialkit.core.values import text_of
 from trialkit.pytest_plugin.running import EvalItem, Runner, masked
@@ -23,16 +25,27 @@ _ACTIVE_MARKS = {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filte
 class Collection:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        # From here on the evals' code may run, and must not end pytest with 0.
+        guard = ExitStack()
+        guard.enter_context(awaiting_verdict())
+        config.add_cleanup(guard.close)
 
     @cached_property
     def evals(self) -> Evals:
-        evals = Evals(self._config.invocation_params.dir, self._config.getoption("trialkit_project"))
+        project = self._config.getoption("trialkit_project")
+        evals = Evals(self._config.invocation_params.dir, project, self._is_test_module)
         self._config.pluginmanager.register(Runner(evals), "trialkit-runner")
         return evals
 
+    def _is_test_module(self, path: Path) -> bool:
+        return any(fnmatch(path.name, glob) or path.match(glob) for glob in self._config.getini("python_files"))
+
+    def warnings(self) -> list[str]:
+        return [masked(warning) for warning in self.evals.warnings()] if "evals" in vars(self) else []
+
     def collectors(self, path: Path, parent: pytest.Collector, others: list[Any]) -> list[Any]:
         """`others` are pytest's own collectors of the file."""
-        is_test = any(fnmatch(path.name, glob) or path.match(glob) for glob in self._config.getini("python_files"))
+        is_test = self._is_test_module(path)
         named = parent.session.isinitpath(path) and path.name.endswith("_eval.py")
         try:
             if not self.evals.holds(path, named):

@@ -12,6 +12,7 @@ import pytest
 from trialkit.analysis.blame import Outcome
 from trialkit.api.testing import Evals, Test
 from trialkit.core.errors import UsageError
+from trialkit.core.exit_guard import record_exit_code
 from trialkit.core.secrets import Secrets
 from trialkit.core.text import counted, inert
 
@@ -62,6 +63,10 @@ class Runner:
                     terminal.write_line(f"trialkit: running the evals of {counted(len(items), 'test')}")
                 self._outcomes = self._run(items)
         return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        record_exit_code(int(session.exitstatus), final=True)
 
     def _run(self, items: list[EvalItem]) -> Outcomes:
         try:

@@ -14,6 +14,7 @@ from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.failures import Failure
 from trialkit.core.trials import Job, Result, Trial
 from trialkit.core.values import plain
+from trialkit.evals.grading import checks_from_returned_scores
 from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
 from trialkit.runner.calls import Call, Ended, TimedOut
@@ -124,6 +125,8 @@ async def _call(scene: Scene) -> Trial:
     trial = running.job.blank(running.now())
     if eval.skip:
         return replace(trial, ended="skipped", reason=plain(eval.skip))
+    if scene.wired.unused_score:
+        return replace(trial, ended="errored", error=scene.wired.unused_score)
     try:
         function = partial(eval.call.function, **await scene.arguments(eval.call))
         isolation = await _isolate(scene) if scene.wired.runs_alone else None
@@ -166,6 +169,8 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
         advice = "it returned a generator, whose code has not run. Read it to its end, and return what it gave"
         return replace(trial, ended="errored", error=Failure("system", "TypeError", advice, eval.call.where))
     checks = trial.checks
+    if not any(scorer.required for scorer in eval.scorers):  # With a scorer, a returned score is an output to grade.
+        checks += tuple(checks_from_returned_scores(ended.value, eval.call.where))
     if eval.outputs or running.settings.outputs:
         checks += tuple(schema_checks(running.outputs, eval.outputs, running.settings.outputs))
     return replace(trial, ended="returned", output=plain(ended.value), checks=checks, error=step.fault)

@@ -1,7 +1,7 @@
 """Gathers a project's evals."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ class Collection(NamedTuple):
     evals: list[Eval]
     broken: dict[str, str]
     """Files that did not load and were passed over, with the reason."""
+    warnings: Sequence[str] = ()
 
     def named(self, name: str) -> Eval:
         evals = {each.name: each for each in self.evals}
@@ -31,8 +32,12 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
     if sys.flags.optimize:
         raise UsageError("Python's -O flag removes asserts, so failing evals would pass. Unset PYTHONOPTIMIZE.")
     root, settings = project.config.root, project.settings
-    files = eval_files(root, paths, settings, only_included=bool(project.name)) if paths or not given else {}
+    files: dict[Path, set[str] | None] = {}
+    skipped: dict[Path, str] = {}
+    if paths or not given:
+        files = eval_files(root, paths, settings, only_included=bool(project.name), on_skip=skipped.__setitem__)
     evals, broken = list(given), {}
+    empty = []
     for file, names in files.items():
         try:
             loaded = Collection(load_evals(file), {})
@@ -42,14 +47,36 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
             broken[shown_path(file)] = str(error)
         else:
             evals += loaded.evals if names is None else map(loaded.named, sorted(names))
+            if not loaded.evals:
+                empty.append(file)
     refuse_shadowing(list(files))
+    warnings = list(files_without_evals({file: why for file, why in skipped.items() if file not in files}, empty))
     if not evals and broken:
         raise UsageError("\n".join(broken.values()))
     if not evals:
         searched = listing(map(shown_path, files)) if files else listing(paths) if paths else str(root)
         hint = "Mark a function with @tk.eval" if files else f"Their files match {listing(settings.include)}"
-        raise NothingToRun(f"no evals in {searched}. {hint}; `trialkit init` writes a first one.")
-    return Collection(evals, broken)
+        message = f"no evals in {searched}. {hint}; `trialkit init` writes a first one."
+        raise NothingToRun("\n".join([message, *files_without_evals(skipped, [])]))
+    return Collection(evals, broken, warnings)
+
+
+def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> Iterator[str]:
+    """Warnings for what was not loaded, each with the reason, and for files that loaded and defined no eval."""
+    reasons = {path: f"was skipped: {why}" for path, why in skipped.items()}
+    reasons |= dict.fromkeys(empty, "defines no eval. Mark a function with @tk.eval, where importing the file runs it")
+    for path, reason in reasons.items():
+        if path.is_dir():
+            yield f"{shown_path(path)} {reason}."
+        elif path.name.endswith("_eval.py") or not _is_helper(path):
+            yield f"{shown_path(path)} {reason}; otherwise add it to `exclude` in the config."
+
+
+def _is_helper(file: Path) -> bool:
+    """A wide `include`, such as a whole folder, also matches the modules that evals import."""
+    if file.name in ("__init__.py", "conftest.py"):
+        return True
+    return any(getattr(module, "__dict__", {}).get("__file__") == str(file) for module in list(sys.modules.values()))
 
 
 def refuse_namesakes(evals: Sequence[Eval]) -> None:

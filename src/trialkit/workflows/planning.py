@@ -29,6 +29,7 @@ from trialkit.workflows.collection import in_project, refuse_namesakes
 from trialkit.workflows.failed_cases import Only
 from trialkit.workflows.project import Project, secrets_of
 from trialkit.workflows.spool import Spool
+from trialkit.workflows.unmatched_names import unmatched_keywords, unmatched_tags, unused_axes
 
 
 class Planned(NamedTuple):
@@ -51,14 +52,30 @@ def plan(
     if wired and (unknown := next((name for name in selection.set if name not in axes), None)):
         raise UsageError(f"--set {unknown}: no eval has such an axis or parameter.{suggestion(unknown, axes)}")
     unseen = set(selection.case)
-    planned = [_plan(project, each, selection, warn, unseen, (only or {}).get(each.eval.name)) for each in wired]
+    tags = {tag for each in evals for tag in each.tags}
+    planned = [_plan(project, each, selection, warn, unseen, tags, (only or {}).get(each.eval.name)) for each in wired]
     if unseen and planned:
         raise NothingToRun(f"there is no case {listing(sorted(unseen))}. `trialkit trials` shows the cases' ids.")
     if not (planned := [each for each in planned if each.info.trials]):
         filters = {"-k": selection.keyword, "--tag": selection.tag, "--failed": selection.failed}
         used = " ".join(f"{flag} {value!r}" for flag, value in filters.items() if value)
         raise NothingToRun(f"nothing matches {used}; the evals are {listing(each.name for each in evals)}")
+
+    warnings = [*unmatched_tags(selection.tag, tags), *unmatched_keywords(selection.keyword, evals)]
+    if selection.matrix:
+        warnings += unused_axes(f"--matrix {selection.matrix}", project.settings.matrices[selection.matrix], wired)
+    for id in _left_out(selection.case, planned):
+        warnings.append(f"--case {id} is not run, because another flag leaves it out.")
+    for warning in warnings:
+        warn(warning)
     return planned
+
+
+def _left_out(ids: list[str], planned: list[Planned]) -> list[str]:
+    if not ids:
+        return []
+    selected_ids = {case.id for each in planned for case in each.cases}
+    return [id for id in ids if id not in selected_ids]
 
 
 def matches(eval: Eval, keyword: str | None) -> bool:
@@ -72,8 +89,10 @@ def _plan(
     selection: Selection,
     warn: Callable[[str], None],
     unseen: set[str],
+    tags: set[str],
     only: Only | None,
 ) -> Planned:
+    """Each case that is read is taken out of `unseen`, and adds its tags to `tags`."""
     eval, most = wired.eval, project.settings.max_cells
     secrets = secrets_of(project) if only else None
     picked = {canonical(variant) for variant in only.variants} if only else set()
@@ -91,6 +110,8 @@ def _plan(
         for case in _typed_in(selection.input) if selection.input else cases_of(eval, warn):
             everything.update(f"{case.id}\0{case.digest}".encode())
             unseen.discard(case.id)
+            if selection.tag:
+                tags.update(case.tags)
             if not (only and secrets) or secrets.mask(case.id) in only.cases:  # As the store has it.
                 yield case
 

@@ -41,6 +41,8 @@ def rescore(
         run = new_run(project, plans, selection, rescored=source.id, warnings=warnings)
         # The outputs are still those of the code that the first run ran.
         run = replace(run, git=source.git, sources=source.sources, labels=source.labels | run.labels)
+        # New scores do not make up for a file that did not load, or for a failure that no trial counts.
+        run = replace(run, broken=source.broken, faults=source.faults)
         session = Session(project, store, run, plans)
         session.conduct(_jobs(store, source, run, plans), listeners)
         return session.run
