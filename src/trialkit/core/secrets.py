@@ -3,7 +3,7 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -50,6 +50,21 @@ def _spellings(value: str) -> set[str]:
     return found
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def secrets_in_variable(name: str, value: str, is_key: bool = False) -> list[str]:
+    """The parts of an environment variable to mask. `is_key` says that it holds a key, whatever its name."""
+    whole = [value] if is_key or is_secret_name(name) else []
+    return whole + _passwords_in(value)
+
+
+def _passwords_in(url: str) -> list[str]:
+    found = _URL_PASSWORD.search(url)
+    return [found[1], unquote(found[1])] if found else []
+
+
 class Secrets:
     """The values of an environment's secret variables, of any others in `names`, and the passwords in its URLs."""
 
@@ -57,10 +72,14 @@ class Secrets:
         named = set(names)
         self._forms: list[bytes] = []
         for name, value in environ.items():
-            if name in named or _SECRET_NAME.search(name):
-                self.add(value)
-            self._add_password(value)
+            for secret in secrets_in_variable(name, value, name in named):
+                self.add(secret)
         self._provider_key = re.compile(_PROVIDER_KEY)
+
+    @property
+    def spellings(self) -> list[bytes]:
+        """Every form in which a known secret is masked."""
+        return self._forms
 
     def add(self, value: str) -> None:
         """Mask this value too. Of several lines, as a private key has, each long one is masked."""
@@ -71,31 +90,44 @@ class Secrets:
 
     def add_request(self, url: str, headers: Mapping[str, str]) -> None:
         """Mask the credentials in a URL and in headers."""
-        self._add_password(url)
+        for password in _passwords_in(url):
+            self.add(password)
         for name, value in (*parse_qsl(url.partition("?")[2]), *headers.items()):
             if _SECRET_PARAMETER.search(name):
                 self.add(value.strip().rpartition(" ")[2])
 
-    def _add_password(self, url: str) -> None:
-        if found := _URL_PASSWORD.search(url):
-            self.add(found[1])
-            self.add(unquote(found[1]))
-
     def mask_bytes(self, data: bytes) -> bytes:
         """Mask text or encoded JSON, which stays valid."""
+        return self.replace_secrets(data, lambda _: MASK.encode())
+
+    def found_in(self, data: bytes) -> set[bytes]:
+        """The secrets in text or encoded JSON, as they are spelled there."""
+        found = set()
+
+        def note(secret: bytes) -> bytes:
+            found.add(secret)
+            return MASK.encode()
+
+        self.replace_secrets(data, note)
+        return found
+
+    def replace_secrets(self, data: bytes, replacement: Callable[[bytes], bytes]) -> bytes:
         for form in self._forms:
-            data = data.replace(form, MASK.encode())
+            if form in data:
+                data = data.replace(form, replacement(form))
         if self._forms and _CUT in data:
             *clipped, rest = data.split(_CUT)
-            data = _CUT.join([*map(self._without_start, clipped), rest])
-        return self._provider_key.sub(MASK.encode(), data) if b"sk-" in data else data
+            data = _CUT.join([*(self._without_start(part, replacement) for part in clipped), rest])
+        if b"sk-" in data:
+            data = self._provider_key.sub(lambda match: replacement(match[0]), data)
+        return data
 
-    def _without_start(self, clipped: bytes) -> bytes:
+    def _without_start(self, clipped: bytes, replacement: Callable[[bytes], bytes]) -> bytes:
         """A reason that was clipped may end in most of a secret."""
         for form in self._forms:
             at = clipped.find(form[:_LEAST_START], max(0, len(clipped) - len(form)))
             if at >= 0 and form.startswith(clipped[at:]):
-                return clipped[:at] + MASK.encode()
+                return clipped[:at] + replacement(clipped[at:])
         return clipped
 
     def mask(self, text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args
 
 from trialkit.core.cases import Case, Variant
 from trialkit.core.failures import Failure
+from trialkit.core.masking import Mask
 from trialkit.core.outputs import Attachment, Check, Log, Metric, Output
 from trialkit.core.record import Record
 from trialkit.core.scores import Grade
@@ -43,6 +44,17 @@ class Trial(Record):
     attachments: dict[str, Attachment] = {}
     spans: tuple[Span, ...] = ()
     logs: tuple[Log, ...] = ()
+    masks: dict[str, tuple[Mask, ...]] = {}
+    """For each of `SCORED_FIELDS` that holds `[masked]`, what each mask in it stands for."""
+
+
+SCORED_FIELDS: dict[str, Any] = {
+    "output": Any,
+    "variant": Variant,
+    "spans": tuple[Span, ...],
+    "outputs": dict[str, Output],
+}
+"""The fields of a trial whose text a scorer can read, with their types."""
 
 
 class Result(Record):
@@ -126,6 +138,10 @@ class Job(Record):
     again: bool = False
     manual: tuple[Grade, ...] = ()
     """Grades that people gave the earlier trial, which still stand."""
+    masked: tuple[str, ...] = ()
+    """The parameters that no scorer can be given, since a secret in their stored values could not be restored."""
+    revision: str = ""
+    """Under `--base`, identifies the code of the side that runs the job."""
 
     def blank(self, started: float = 0.0) -> Trial:
         """The trial as it stands until it has run: cancelled."""

@@ -7,13 +7,15 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from trialkit.core.ledger import Ledger
-from trialkit.core.secrets import Secrets
+from trialkit.core.masking import MASK_BYTES, Masker
 from trialkit.models.misses import Neighbours
-from trialkit.models.shelf import Shelf, folder_name
+from trialkit.models.shelf import Shelf, entry_name, folder_name
+from trialkit.models.stream_masking import mark_split_secrets
 from trialkit.tracing.host import Slot, Ticket
 
 
@@ -33,11 +35,19 @@ def enforce_caps(shelf: Shelf, caps: Mapping[str, int | str]) -> int:
     return removed
 
 
+def _sorted(key: bytes) -> bytes:
+    """A key's JSON in one spelling, whatever the order of its fields."""
+    return msgspec.json.encode(msgspec.json.decode(key), order="sorted")
+
+
 class RunCache:
     """Trials that miss one entry at once share the first's answer, so the run sees what its replay will."""
 
-    def __init__(self, folder: Path, mode: str, secrets: Secrets, caps: Mapping[str, int | str]) -> None:
-        self._shelf, self._mode, self._secrets, self._caps = Shelf(folder), mode, secrets, caps
+    def __init__(self, folder: Path, mode: str, masker: Masker, caps: Mapping[str, int | str]) -> None:
+        self._shelf = Shelf(folder)
+        self._mode = mode
+        self._masker = masker
+        self._caps = caps
         self._claims: dict[Slot, tuple[Ticket, asyncio.Event]] = {}
         self._held: dict[Ticket, Slot] = {}
         """Claimed, or waited for."""
@@ -49,16 +59,23 @@ class RunCache:
         self._held[ticket] = slot
         while patient and slot in self._claims and ticket in self._held:
             await self._claims[slot][1].wait()
-        value = self._shelf.get(slot) if self._refreshed is None or repr(slot) in self._refreshed else None
-        if value is None and self._mode != "only" and ticket in self._held:
+        stored = self._shelf.get(slot) if self._refreshed is None or repr(slot) in self._refreshed else None
+        if stored is None and self._mode != "only" and ticket in self._held:
             self._claims.setdefault(slot, (ticket, asyncio.Event()))
         else:
             self._held.pop(ticket, None)
-        return None if value is None else msgspec.json.encode(value)
+        return None if stored is None else msgspec.json.encode(stored.value)
+
+    def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+        """An entry's value as it was before its secrets were masked, if they are all at hand."""
+        stored = self._shelf.get(slot)
+        if stored is None:
+            return None
+        return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sorted(key))
 
     def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
         try:
-            self._shelf.put(slot, *(msgspec.json.decode(self._secrets.mask_bytes(data)) for data in (key, value)))
+            self._put(slot, key, value)
             if self._refreshed is not None:
                 self._refreshed.add(repr(slot))
         except (OSError, ValueError, sqlite3.Error) as error:
@@ -68,10 +85,27 @@ class RunCache:
         self._wrote = True
         return None
 
+    def _put(self, slot: Slot, key: bytes, value: bytes) -> None:
+        request = _sorted(key)
+        fields = msgspec.json.decode(value)
+        if fields.get("stream"):
+            fields["lines"] = mark_split_secrets(fields["lines"], self._masker, request)
+        masked, masks = self._masker.mask(msgspec.json.encode(fields), request)
+        self._shelf.put(slot, self._masked_key(key), msgspec.json.decode(masked), masks)
+
+    def _masked_key(self, key: bytes) -> Any:
+        return msgspec.json.decode(self._masker.secrets.mask_bytes(key))
+
     def explain(self, slot: Slot, key: bytes) -> str:
+        stored = self._shelf.get(slot)
+        if stored and MASK_BYTES in msgspec.json.encode(stored.value):
+            return (
+                f"a secret is masked in its entry, {slot.namespace}/{entry_name(slot)}, and cannot be restored, so a "
+                "replay could hide a leak. A recording can restore a secret that is in the request"
+            )
         if slot.namespace not in self._neighbours:
             self._neighbours[slot.namespace] = Neighbours(self._shelf, slot.namespace)
-        return self._neighbours[slot.namespace].explain(slot, msgspec.json.decode(self._secrets.mask_bytes(key)))
+        return self._neighbours[slot.namespace].explain(slot, self._masked_key(key))
 
     def release(self, ticket: Ticket) -> None:
         slot = self._held.pop(ticket, None)

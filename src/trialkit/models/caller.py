@@ -155,8 +155,12 @@ class Caller:
             self.running.sent.pop(f"{slot.namespace} {slot.digest} {slot.nth}", None)
 
     async def missed(self, slot: Slot, key: bytes, what: str) -> NoReturn:
+        assert self.running
+        self.refuse_replay(what, await self.wait(self.running.host.explain(slot, key)))
+
+    def refuse_replay(self, what: str, why: str) -> NoReturn:
+        """Make the step error under `--cache only`, even if the app catches the exception."""
         assert self.running and self.step
-        why = await self.wait(self.running.host.explain(slot, key))
         message = f"--cache only has no recording of {what}: {why}. Record it with --cache use"
         self.step.fault = self.running.spoilt = Failure("provider", "CacheMiss", message)
         raise CacheMiss("provider", message)

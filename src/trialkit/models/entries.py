@@ -8,6 +8,7 @@ import msgspec
 
 from trialkit.core.disk import FULL
 from trialkit.core.errors import Halted
+from trialkit.core.masking import MASK_BYTES
 from trialkit.core.values import canonical
 from trialkit.models.caller import Caller
 from trialkit.tracing.logs import add_log
@@ -27,14 +28,21 @@ class Entry:
 
     async def recall(self, kind: type[T], what: str) -> T | None:
         """Raises CacheMiss under `--cache only`."""
-        caller = self._caller
-        found = await caller.wait(self._running.host.recall(self.ticket, self._slot, caller.patient))
+        value = await self.find(kind)
+        if value is None and self._running.settings.cache == "only":
+            await self._caller.missed(self._slot, msgspec.json.encode(self._key), what)
+        return value
+
+    async def find(self, kind: type[T]) -> T | None:
+        """The recorded value. One that cannot be had as it first was, with its secrets, is a miss."""
+        caller, host = self._caller, self._running.host
+        found = await caller.wait(host.recall(self.ticket, self._slot, caller.patient))
+        if found is not None and MASK_BYTES in found:
+            found = await caller.wait(host.unmask(self._slot, msgspec.json.encode(self._key)))
         try:
             value = None if found is None else msgspec.json.decode(found, type=kind)
         except ValueError:
             value = None
-        if value is None and self._running.settings.cache == "only":
-            await caller.missed(self._slot, msgspec.json.encode(self._key), what)
         self._open = value is None
         return value
 

@@ -7,17 +7,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, get_type_hints, overload
 
+from msgspec.structs import replace
+
 from trialkit.core.convert import convert
 from trialkit.core.record import Record
-from trialkit.core.values import NotPlain, digest, fresh, plain
+from trialkit.core.values import NotPlain, fresh, plain
 from trialkit.models.caller import Caller, drive
+from trialkit.models.dependencies import held_data, source_digest
 from trialkit.models.effects import Effects, noting, replay
 from trialkit.models.entries import Entry
+from trialkit.models.fingerprints import Fingerprint, Fingerprinter
 from trialkit.models.shelf import folder_name
-from trialkit.tracing.running import open_step
+from trialkit.tracing.running import Running, open_step
 from trialkit.tracing.spans import OpenSpan
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_OTHER_CODE = (
+    "its entry is not known to have been recorded with the globals and the code that the function uses on this side "
+    "of --base, so a replay could hide the change"
+)
+_OTHER_OBJECTS = (
+    "its entry was recorded while the function held another object, or one in another state. If that makes no "
+    "difference, say what does: key=lambda ...: [a, b]"
+)
 
 
 class _Result(Record):
@@ -25,6 +38,8 @@ class _Result(Record):
     type: str = ""
     """The value's class, where JSON would lose it and the function has no annotation."""
     effects: Effects = Effects()
+    fingerprint: Fingerprint = Fingerprint()
+    """Empty in entries from releases that kept none."""
 
 
 @overload
@@ -51,6 +66,7 @@ class _Operation:
         self._function, self._key = function, key
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._namespace = folder_name(namespace or self._name)
+        self._fingerprinter = Fingerprinter(function, self._name, has_key=key is not None)
 
     def wrapper(self) -> Callable[..., Any]:
         function = self._function
@@ -73,16 +89,20 @@ class _Operation:
                 opened.set(value := await run())
                 return value
         key = self._key_of(args, kwargs)
-        entry = Entry(caller, self._namespace, key)
+        running = caller.step.running
+        fingerprint = self._fingerprinter.take(running.host, key, [*args, *kwargs.values()])
+        # Anything that the function reads may differ between base and head, so each has entries of its own.
+        revision = {"revision": running.job.revision} if running.job.revision else {}
+        entry = Entry(caller, self._namespace, key | revision)
         try:
             with OpenSpan(self._name, "cached", key["arguments"]) as opened:
-                if found := await entry.recall(_Result, f"this call to {self._name}"):
+                if found := await self._recall(caller, running, entry, key, fingerprint):
                     opened.set(found.value, cached=True, seconds=found.effects.seconds)
                     replay(caller.step, opened.id, found.effects)
                     return self._rebuilt(found)
                 with noting(caller.step, opened.id) as effects:
                     value = await run()
-                result = self._storable(value, effects())
+                result = replace(self._storable(value, effects()), fingerprint=fingerprint)
                 opened.set(result.value, cached=False)
             if not (caller.step.fault or caller.step.closed or caller.step.running.halted):  # It may be a fallback.
                 await entry.keep(result)
@@ -90,11 +110,31 @@ class _Operation:
         finally:
             entry.drop()
 
+    async def _recall(
+        self, caller: Caller, running: Running, entry: Entry, key: dict[str, Any], fingerprint: Fingerprint
+    ) -> _Result | None:
+        """The recording, if it can stand for this call. Raises CacheMiss under `--cache only`."""
+        what = f"this call to {self._name}"
+        replay_only = running.settings.cache == "only"
+        if replay_only and running.job.revision:
+            found = await entry.find(_Result)
+            if found is None:
+                # Committed recordings cannot name the commit that holds them, so an ordinary entry may serve.
+                found = await Entry(caller, self._namespace, key).recall(_Result, what)
+                if found and found.fingerprint.code != fingerprint.code:
+                    caller.refuse_replay(what, _OTHER_CODE)
+        else:
+            found = await entry.recall(_Result, what)
+
+        if found and found.fingerprint.objects not in ("", fingerprint.objects):
+            if replay_only:
+                caller.refuse_replay(what, _OTHER_OBJECTS)
+            return None
+        return found
+
     @functools.cached_property
     def _source(self) -> str:
-        with suppress(OSError, TypeError):
-            return digest(inspect.getsource(self._function).encode())
-        return ""
+        return source_digest(self._function)
 
     def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         function = self._function
@@ -103,13 +143,16 @@ class _Operation:
         else:
             (bound := inspect.signature(function).bind(*args, **kwargs)).apply_defaults()
             arguments = bound.arguments
+        key: dict[str, Any] = {"function": getattr(function, "__qualname__", self._name), "source": self._source}
         try:
-            key = {"function": getattr(function, "__qualname__", self._name), "source": self._source}
-            return key | {"arguments": plain(arguments, strict=True)} | ({} if self._key else _surrounding(function))
+            key["arguments"] = plain(arguments, strict=True)
         except NotPlain as error:
             raise TypeError(
                 f"tk.cached cannot make a key for {self._name}, since {error}. Say what counts: key=lambda ...: [a, b]"
             ) from None
+        if not self._key and (closure := held_data(function)):
+            key["closure"] = closure
+        return key
 
     def _storable(self, value: Any, effects: Effects) -> _Result:
         """A replay must give what the function gave, so a value that would come back different is refused now."""
@@ -137,22 +180,3 @@ class _Operation:
         with suppress(NameError, KeyError, TypeError):
             return convert(data, get_type_hints(self._function)["return"])
         return data
-
-
-def _surrounding(function: Callable[..., Any]) -> dict[str, Any]:
-    """The data that a closure, a bound method or a partial carries, which counts as its arguments do."""
-    inner = inspect.unwrap(function)
-    held: dict[str, Any] = {}
-    if isinstance(inner, functools.partial):
-        held = {"args": inner.args, "function": getattr(inner.func, "__qualname__", "")}
-    elif inspect.ismethod(inner):
-        held = {"self": inner.__self__}
-    elif inspect.isfunction(inner):
-        for name, cell in zip(inner.__code__.co_freevars, inner.__closure__ or (), strict=True):
-            with suppress(ValueError):
-                held[name] = cell.cell_contents
-    data = {}
-    for name, value in held.items():
-        with suppress(NotPlain):
-            data[name] = plain(value, strict=True)
-    return {"closure": data} if data else {}

@@ -9,12 +9,11 @@ from trialkit.core.record import Record
 from trialkit.core.spans import Call
 from trialkit.core.values import canonical
 from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.routing_headers import headers_in_key
 from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
 
 NAMESPACE = "calls"
-_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-"""Those that change the answer. The rest say who asks, and from where."""
 _CODEX_NOISE = r'Chunk ID: \w+|Wall time:? [\d.]+ seconds|chunk_id\\*":\\*"\w+|wall_time_seconds\\*":[\d.e-]+'
 
 
@@ -44,7 +43,7 @@ def key_of(request: Request) -> Json:
     elif isinstance(asker := body.get("client_metadata"), dict) and "x-codex-installation-id" in asker:
         body = _without_codex_ids(body)
     key = {"url": split_secrets(request.url)[0], "body": body}
-    if headers := {name: value for name in _HEADERS if (value := request.headers.get(name))}:
+    if headers := headers_in_key(request.headers, request.url):
         key["headers"] = headers
     if b'"properties"' in request.content:
         key["field_order"] = _field_orders(request.body)

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from trialkit.core.disk import write_whole
+from trialkit.core.masking import Mask
 from trialkit.core.record import Record
 from trialkit.core.values import digest
 from trialkit.tracing.host import Slot
@@ -27,7 +28,9 @@ class Stored(Record):
     key: Any
     value: Any
     check: str
-    """The digest of the key, the value and the entry's name."""
+    """The digest of the other fields and the entry's name."""
+    masks: tuple[Mask, ...] = ()
+    """What each `[masked]` in the value stands for."""
 
 
 class Shelved(Record):
@@ -62,13 +65,13 @@ class Shelf:
         """Whole or damaged."""
         return any(path.exists() for path in self.paths(slot))
 
-    def get(self, slot: Slot) -> Any:
-        """The value, or None if there is none or it is damaged."""
+    def get(self, slot: Slot) -> Stored | None:
+        """The entry, or None if there is none or it is damaged."""
         for path in self.paths(slot):
             if stored := self.read(path):
                 with suppress(OSError):
                     os.utime(path)
-                return stored.value
+                return stored
         return None
 
     def read(self, path: Path) -> Stored | None:
@@ -77,10 +80,12 @@ class Shelf:
             stored = msgspec.json.decode(_unpacked(data) if path.suffix == ".zst" else data, type=Stored)
         except (OSError, ValueError, RecursionError):
             return None
-        return stored if stored.check == digest([stored.key, stored.value, path.name.partition(".")[0]]) else None
+        check = digest([stored.key, stored.value, path.name.partition(".")[0], *stored.masks])
+        return stored if stored.check == check else None
 
-    def put(self, slot: Slot, key: Any, value: Any) -> None:
-        data = msgspec.json.encode(Stored(key, value, digest([key, value, entry_name(slot)])))
+    def put(self, slot: Slot, key: Any, value: Any, masks: tuple[Mask, ...] = ()) -> None:
+        check = digest([key, value, entry_name(slot), *masks])
+        data = msgspec.json.encode(Stored(key, value, check, masks))
         path, other = self.paths(slot)
         if len(data) > MAX_READABLE:
             import zstandard

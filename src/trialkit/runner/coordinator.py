@@ -7,10 +7,13 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from trialkit.core.briefs import Brief
 from trialkit.core.failures import Failure
 from trialkit.core.runs import Run
 from trialkit.core.trials import Job, Result
+from trialkit.core.values import digest
 from trialkit.runner.control import Control
 from trialkit.runner.executor import Executor
 from trialkit.runner.host import LocalHost
@@ -52,6 +55,7 @@ class Coordinator:
         self._writing: Future[list[tuple[Result, Brief]]] | None = None
         self._beaten = monotonic()
         self._begun = 0
+        self._revision = revision_of(run)
         self._first_errors: list[Failure | None] = []
 
     async def run(self, jobs: Jobs, concurrency: int) -> None:
@@ -67,6 +71,8 @@ class Coordinator:
         """Run a job and see to its result."""
         number, self._begun = self._begun, self._begun + 1
         self._observer.started(job)
+        if self._revision:
+            job = replace(job, revision=self._revision)
         try:
             outcome = await self._executor.run(job)
         finally:
@@ -114,13 +120,22 @@ class Coordinator:
         if monotonic() - self._beaten > _BEAT_EVERY:
             self._store.runs.beat(self._run.id)
             self._beaten = monotonic()
-        return self._store.trials.commit(self._run.id, batch) if batch else []
+        return self._store.trials.commit(self._run.id, batch, unmasked=True) if batch else []
 
     def _written(self) -> None:
         writing, self._writing = self._writing, None
         for result, brief in writing.result() if writing else ():
             self._observer.finished(result, brief)
         self._observer.flush()
+
+
+def revision_of(run: Run) -> str:
+    """Identifies the code of one side of a comparison. It is empty for a run that is no such side."""
+    if not (run.base or run.base_of):
+        return ""
+    if run.git is None:
+        return run.id
+    return digest([run.git.commit, run.git.changes, run.sources])
 
 
 async def in_lanes(lane: Callable[[], Coroutine[Any, Any, None]], count: int, keeping: Sequence[Coordinator]) -> None:

@@ -51,7 +51,7 @@ class LocalHost:
 
         settings, store = self._settings, self._store
         folder = cache_folder(settings.cache_dir, store.root)
-        self._holders.append(cache := RunCache(folder, settings.cache, store.secrets, settings.cache_caps))
+        self._holders.append(cache := RunCache(folder, settings.cache, store.masker, settings.cache_caps))
         return cache
 
     async def conceal(self, secrets: list[str]) -> None:
@@ -69,6 +69,9 @@ class LocalHost:
 
     async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
         return await self._cache.recall(ticket, slot, patient)
+
+    async def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+        return self._cache.unmask(slot, key)
 
     async def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
         return self._cache.keep(ticket, slot, key, value)

@@ -9,6 +9,7 @@ from trialkit.core.cases import Variant
 from trialkit.core.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
 from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.failures import Failure
+from trialkit.core.masking import MASKED_SECRET, why_masked
 from trialkit.core.scores import Grade, Score
 from trialkit.core.spans import Span
 from trialkit.core.trials import Result, Trial
@@ -20,7 +21,7 @@ from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.scene import Scene
 from trialkit.tracing.running import PARENT, PURPOSE, Step
 
-_FINAL = {"CacheMiss", UNREAD_CALL, BadScore.__name__, "NoVerdict"}
+_FINAL = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict"}
 """Errors that another try would not mend. A judge has already been asked twice."""
 
 
@@ -54,6 +55,8 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
     step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
     spans_before = len(scene.running.spans)
+    if scene.running.job.masked and (masked := _masked_argument(scene, scorer)):
+        return [replace(blank, error=Failure("scorer", MASKED_SECRET, why_masked(masked), scorer.call.where))]
     try:
         function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
     except FixtureFailed as failed:
@@ -89,6 +92,12 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
             message = f"{failed_call.message.rstrip('.')}. The scorer gave a score anyway: let it raise, or tk.skip"
             return [replace(blank, error=Failure("scorer", failed_call.type, message, scorer.call.where))]
     return grades
+
+
+def _masked_argument(scene: Scene, scorer: Scorer) -> str | None:
+    """A parameter of the scorer, or of its fixtures, that would get a mask where the live run had a secret."""
+    asked = {name for call in scene.wired.with_fixtures([scorer.call]) for name in call.parameters}
+    return next((name for name in scene.running.job.masked if name in asked), None)
 
 
 def _returned(ended: Ended, step: Step) -> object:

@@ -1,6 +1,7 @@
 """A worker: an event loop that runs the jobs that it is sent, on a thread or in a process of its own."""
 
 import asyncio
+import os
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import Any, cast, get_type_hints
 
 import msgspec
 
+from trialkit.core.secrets import secrets_in_variable
 from trialkit.core.trials import Job
 from trialkit.evals.wiring import Wired
 from trialkit.runner.executor import Setup
@@ -30,6 +32,7 @@ from trialkit.runner.messages import (
 )
 from trialkit.runner.runtime import Runtime
 from trialkit.runner.trial import run_trial
+from trialkit.tracing.environment import watching_environment
 from trialkit.tracing.host import Host
 
 BEAT = 0.25
@@ -54,16 +57,20 @@ class HostProxy:
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         async def ask(*arguments: Any) -> Any:
-            id = next(self._ids)
-            waiting = self._waiting[id] = Future()
-            waiting.set_running_or_notify_cancel()
-            self._send(Ask(id, method, arguments))
-            answer = await asyncio.wrap_future(waiting)
+            answer = await asyncio.wrap_future(self.start(method, *arguments))
             if answer.error:
                 raise RuntimeError(answer.error)
             return msgspec.convert(answer.value, host_types(method)[1]) if self._encoded else answer.value
 
         return ask
+
+    def start(self, method: str, *arguments: Any) -> Future[Answer]:
+        """Send a call without waiting for it. The host gets it before any message that is sent later."""
+        id = next(self._ids)
+        waiting = self._waiting[id] = Future()
+        waiting.set_running_or_notify_cancel()
+        self._send(Ask(id, method, arguments))
+        return waiting
 
     def deliver(self, answer: Answer) -> None:
         self._waiting.pop(answer.id).set_result(answer)
@@ -81,6 +88,8 @@ class Worker:
         self._tells_every_step = encoded or bool(setup.settings.reporters)  # A process may die in its next step.
         self._untold: dict[str, tuple[str, float]] = {}
         self._killed = False
+        self._in_own_process = encoded
+        self._key_variables = {alias.key_env for alias in setup.settings.models.values()}
 
     def deliver(self, message: ToWorker) -> None:
         if not self._ready.is_set():
@@ -104,16 +113,27 @@ class Worker:
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         main = loop.create_task(self._serve())
-        while not main.done():
-            with suppress(SystemExit, KeyboardInterrupt):  # A trial's own task may raise these through the loop.
-                loop.run_until_complete(main)
+        with watching_environment(self._conceal):
+            while not main.done():
+                with suppress(SystemExit, KeyboardInterrupt):  # A trial's own task may raise these through the loop.
+                    loop.run_until_complete(main)
         loop.close()
         self._send(Stopped(main.result()))
+
+    def _conceal(self, name: str, value: str) -> None:
+        """Have the store mask whatever is secret in an environment variable."""
+        secrets = secrets_in_variable(name, value, name in self._key_variables)
+        if secrets := [secret for secret in secrets if secret.isascii() or secret.isprintable()]:
+            self._host.start("conceal", secrets)
 
     async def _serve(self) -> list[str]:
         self._runtime = Runtime(self._setup, self._evals, cast(Host, self._host), self._stepped)
         self._stop = asyncio.Event()
         self._send(Beat())
+        if self._in_own_process:  # Importing the evals here may have set variables that the coordinator lacks.
+            for name, value in os.environ.copy().items():
+                if self._setup.env.get(name) != value:
+                    self._conceal(name, value)
         self._ready.set()
         while not (self._stop.is_set() or self._killed):
             if not self._runtime.steps.stuck():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from trialkit.core.disk import DiskFull, is_full
 from trialkit.core.errors import UsageError
+from trialkit.core.masking import Masker
 from trialkit.core.secrets import Secrets
 from trialkit.store.blobs import Blobs
 from trialkit.store.cases import Cases
@@ -31,6 +32,7 @@ class Store:
     def __init__(self, root: Path, *, create: bool = False, secrets: Secrets | None = None) -> None:
         self.root = root
         self.secrets = secrets or Secrets(os.environ)
+        self.masker = Masker(self.secrets, root / "mask.key")
         file = root / "trialkit.db"
         try:
             if create and not file.exists():
@@ -47,7 +49,7 @@ class Store:
         self.blobs = Blobs(root / "blobs")
         self.runs = Runs(self.db, root / "runs", self.secrets)
         self.cases = Cases(self.db, self.secrets)
-        self.trials = Trials(self.db, self.blobs, self.secrets)
+        self.trials = Trials(self.db, self.blobs, self.masker)
 
     def aside(self, write: Callable[[], T]) -> "Future[T]":
         """Do a write on the store's own thread. SQLite lets go of the GIL, so it runs beside the caller."""

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from trialkit.core.briefs import Brief, brief_of
 from trialkit.core.errors import UsageError, listing
+from trialkit.core.masking import MASK_BYTES, Mask, Masker
 from trialkit.core.outputs import Attachment
 from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
-from trialkit.core.secrets import Secrets
 from trialkit.core.spans import Purpose
-from trialkit.core.trials import Result, Trial, trial_id
+from trialkit.core.trials import SCORED_FIELDS, Result, Trial, trial_id
 from trialkit.core.values import canonical
 from trialkit.store.blobs import Blobs
 from trialkit.store.connection import insert, transaction
@@ -39,10 +39,11 @@ class Place(NamedTuple):
 
 
 class Trials:
-    def __init__(self, db: sqlite3.Connection, blobs: Blobs, secrets: Secrets) -> None:
+    def __init__(self, db: sqlite3.Connection, blobs: Blobs, masker: Masker) -> None:
         self._db = db
         self._blobs = blobs
-        self._secrets = secrets
+        self._masker = masker
+        self._secrets = masker.secrets
 
     def keep_blobs(self, result: Result, blobs: Mapping[str, bytes]) -> Result:
         """Store a trial's attachments. Masking may change a blob's key, so the result to commit is returned."""
@@ -57,8 +58,13 @@ class Trials:
         attachments = {name: moved(attachment) for name, attachment in result.trial.attachments.items()}
         return replace(result, trial=replace(result.trial, attachments=attachments))
 
-    def commit(self, run: str, results: Iterable[tuple[Place, Result]]) -> list[tuple[Result, Brief]]:
-        """Store results, all or none, and return them masked. One that is already stored is replaced."""
+    def commit(
+        self, run: str, results: Iterable[tuple[Place, Result]], unmasked: bool = False
+    ) -> list[tuple[Result, Brief]]:
+        """Store results, all or none, and return them masked. One that is already stored is replaced.
+
+        `unmasked` says that they come straight from a run, so what is masked in them can be noted for a rescore.
+        """
         latest = {each[1].trial.id: each for each in results}.values()
         clean = self._secrets.each_masked([result for _, result in latest])
         db, briefs = self._db, list(map(brief_of, clean))
@@ -68,8 +74,10 @@ class Trials:
         with transaction(db):
             (run_seq,) = db.execute("UPDATE runs SET summary = NULL WHERE id = ? RETURNING seq", (run,)).fetchone()
             (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
-            for (place, _), result, brief in zip(latest, clean, briefs, strict=True):
+            for (place, original), result, brief in zip(latest, clean, briefs, strict=True):
                 trial, record = result.trial, _encode(result.trial)
+                if unmasked and MASK_BYTES in record:
+                    record = _encode(replace(trial, masks=self._masks_of(original.trial)))
                 seq += 1
                 trials += (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
                 records += (seq, record if len(record) <= _INLINE else self._blobs.put(record))
@@ -80,6 +88,15 @@ class Trials:
             insert(db, "INSERT INTO records", 2, records)
             insert(db, "INSERT OR REPLACE INTO scores", 7, scores)
         return list(zip(clean, briefs, strict=True))
+
+    def _masks_of(self, trial: Trial) -> dict[str, tuple[Mask, ...]]:
+        masks = {}
+        for name in SCORED_FIELDS:
+            _, found = self._masker.mask(_encode(getattr(trial, name)))
+            if found:
+                masks[name] = found
+        # A field that already has an entry comes from the store, and was never restored.
+        return masks | trial.masks
 
     def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:
         """Each case's id with all its repeats, in the dataset's order. One that was never stored is cancelled."""

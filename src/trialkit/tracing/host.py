@@ -88,6 +88,9 @@ class Host(Protocol):
     async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
         """An entry's value, as JSON. After a miss the ticket holds the slot, and patient callers wait for it."""
 
+    async def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+        """An entry's value with its secrets put back, or None if they are neither in `key` nor known to the run."""
+
     async def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
         """Write an entry from JSON and free its slot. Says why, if it could not be written."""
 

@@ -4,7 +4,7 @@ import inspect
 import math
 import sys
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, get_args
 from trialkit.analysis.running_means import cluster_of
 from trialkit.core.cases import Case, Variant, field_named
 from trialkit.core.convert import convert
+from trialkit.core.masking import why_masked
 from trialkit.core.scores import Score
 from trialkit.core.summaries import Aggregated, Estimate
 from trialkit.core.trials import Result
@@ -48,11 +49,17 @@ class Finished(NamedTuple):
         return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
 
 
-def aggregate(wired: Wired, variant: Variant, results: Iterable[tuple[Case, Result]], planned: int) -> Aggregated:
+def aggregate(
+    wired: Wired, variant: Variant, results: Iterable[tuple[Case, Result]], planned: int, masked: Collection[str] = ()
+) -> Aggregated:
+    """Once `results` have been read, `masked` holds the parameters whose values still have a mask for a secret."""
     calls = wired.eval.aggregates
     table = _Table(results, wired.eval.cluster, {name for call in calls.values() for name in call.parameters})
     made = Aggregated(units=digest(sorted(set(table.case_ids))))
     for name, call in calls.items():
+        if parameter := next((each for each in call.parameters if each in masked), None):
+            made.errors[name] = f"was not called: {why_masked(parameter)}"
+            continue
         try:
             _measure(made, _Aggregate(call, wired, variant, table), planned)
         except _Overdue:

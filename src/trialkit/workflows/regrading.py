@@ -6,7 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.analysis.manual import without_overrides
-from trialkit.core.trials import Job, Result
+from trialkit.core.trials import Job, Result, Trial
+from trialkit.runner.coordinator import revision_of
 from trialkit.runner.executor import Executor, Outcome, Stage
 from trialkit.runner.host import LocalHost
 from trialkit.runner.links import ProcessLink
@@ -14,6 +15,7 @@ from trialkit.runner.pool import Pool
 from trialkit.workflows.baselines import Baseline
 from trialkit.workflows.rescoring import reused
 from trialkit.workflows.session import Session
+from trialkit.workflows.unmasking import Unmasker
 
 
 class Regrading:
@@ -24,6 +26,9 @@ class Regrading:
         self._head = head
         self._host = host
         self._control = session.control
+        self._head_revision = revision_of(session.run)
+        self._base_revision = revision_of(replace(session.run, git=baseline.git, sources={}))
+        self._unmasker = Unmasker(self._store.masker, session.plans, session.project.config.root, session.run.sources)
         self._pool: Executor | None = None
         self.reused = 0
         self.base_judge_calls = 0
@@ -40,8 +45,9 @@ class Regrading:
     async def run(self, job: Job) -> Outcome:
         own_grades = job.eval in self._baseline.own_grades
         if job.earlier and not job.again and not own_grades:
-            return await self._head.run(job)
-        if job.purpose == "system" and not job.earlier and (stored := self._baseline.stored(job)):
+            return await self._head.run(replace(job, revision=self._head_revision))
+        if reusable := self._reusable(job, own_grades):
+            job, stored = reusable
             self.reused += 1
             stored = without_overrides(stored)  # Head has none yet, so they would pass for a change.
             made = Outcome(Result(reused(stored.trial, job.id), stored.grades if own_grades else ()))
@@ -56,16 +62,32 @@ class Regrading:
             return made
         # Scorers read attachments from the store.
         trial = self._store.trials.keep_blobs(made.result, made.blobs).trial
-        graded = await self._head.run(replace(job, earlier=trial, again=False))
+        graded = await self._head.run(replace(job, earlier=trial, again=False, revision=self._head_revision))
         if graded.result.trial.ended == "cancelled" and not graded.result.trial.spans:  # What it spent still counts.
             return replace(graded, result=Result(replace(trial, ended="cancelled")))
         return graded
+
+    def _reusable(self, job: Job, own_grades: bool) -> tuple[Job, Result] | None:
+        """A stored trial that will do for a job, and the job that scores it. Both have their secrets restored."""
+        if job.purpose != "system" or (job.earlier and self._pool):
+            return None
+        stored = self._baseline.stored(job)
+        if stored is None:
+            return None
+        restored, trial = self._unmasker.restore(job, stored.trial)
+        if self._pool:  # Base's code can run, so a doubtful trial need not be used.
+            if not (own_grades or self._unmasker.can_score(restored)):
+                return None
+            if _replayed_an_operation(trial):
+                return None
+        return restored, replace(stored, trial=trial)
 
     async def grade_with_base_scorers(self, job: Job, result: Result) -> Result | None:
         """Grade either side's trial with base's scorers, without storing it. None if they cannot grade it."""
         if self._pool is None or job.eval in self._baseline.live_scorers or result.trial.ended != "returned":
             return None
-        trial = reused(result.trial, job.id)
+        job, trial = self._unmasker.restore(replace(job, revision=self._base_revision), result.trial)
+        trial = reused(trial, job.id)
         try:
             graded = await self._pool.run(replace(job, earlier=trial, again=False, manual=result.given_by_hand))
         finally:
@@ -77,6 +99,11 @@ class Regrading:
 
     async def close(self, force: bool) -> list[str]:
         return [f"at base, {warning}" for warning in await self._pool.close(force)] if self._pool else []
+
+
+def _replayed_an_operation(trial: Trial) -> bool:
+    """Such a `tk.cached` result may have been recorded by another commit's code."""
+    return any(span.kind == "cached" and span.attributes.get("cached") for span in trial.spans)
 
 
 def _is_unusable(outcome: Outcome) -> bool:

@@ -24,6 +24,7 @@ from trialkit.workflows.project import Project
 from trialkit.workflows.resuming import evals_of
 from trialkit.workflows.session import Session, all_jobs, new_run, open_store
 from trialkit.workflows.spool import Spool
+from trialkit.workflows.unmasking import Unmasker
 
 _AS_IT_RAN = ("dataset", "case_files", "repeats", "uneven", "digest", "timeout", "sandbox", "conditions")
 
@@ -44,7 +45,8 @@ def rescore(
         # New scores do not make up for a file that did not load, or for a failure that no trial counts.
         run = replace(run, broken=source.broken, faults=source.faults)
         session = Session(project, store, run, plans)
-        session.conduct(_jobs(store, source, run, plans), listeners)
+        unmasker = Unmasker(store.masker, plans, project.config.root, run.sources)
+        session.conduct(_jobs(store, source, run, plans, unmasker), listeners)
         return session.run
 
 
@@ -67,13 +69,14 @@ def _plan(project: Project, store: Store, wired: Wired, then: EvalInfo, warn: Ca
     return Planned(wired, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
 
 
-def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned]) -> Jobs:
+def _jobs(store: Store, source: Run, run: Run, plans: Sequence[Planned], unmasker: Unmasker) -> Jobs:
     for place, job in all_jobs(run.id, plans):
         stored = store.trials.at(source.id, place, job.repeat)
         if stored and stored.status != "cancelled":
             # Cases or variants that differ only in a secret look alike once masked, and would share an id.
             id = digest([run.id, stored.trial.id]) if MASK in f"{job.case.id}{job.variant}" else job.id
-            yield place, replace(job, id=id, earlier=reused(stored.trial, id), manual=stored.given_by_hand)
+            restored, trial = unmasker.restore(job, stored.trial)
+            yield place, replace(restored, id=id, earlier=reused(trial, id), manual=stored.given_by_hand)
 
 
 def reused(trial: Trial, id: str) -> Trial:

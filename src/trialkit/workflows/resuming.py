@@ -11,7 +11,7 @@ from trialkit.core.errors import UsageError, listing
 from trialkit.core.ledger import Ledger
 from trialkit.core.runs import EvalInfo, Run, Selection
 from trialkit.core.secrets import MASK
-from trialkit.core.trials import Job
+from trialkit.core.trials import SCORED_FIELDS, Job, Trial
 from trialkit.evals.definition import Eval
 from trialkit.project.git import changed_since, file_digest
 from trialkit.store.database import Store
@@ -104,8 +104,13 @@ def still_due(store: Store, planned: Planned, job: Job, retry_errors: bool) -> J
     if _is_done(brief, retry_errors) or not (earlier := store.trials.get(job.id)):
         return None
     only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
-    again = not only_scorer or planned.wired.live_state() is not None
+    # A scorer must not see a mask where the function gave a secret.
+    again = not only_scorer or planned.wired.live_state() is not None or _has_masked_field(earlier.trial)
     return replace(job, earlier=earlier.trial, again=again, manual=() if again else earlier.given_by_hand)
+
+
+def _has_masked_field(trial: Trial) -> bool:
+    return any(MASK in str(getattr(trial, name)) for name in SCORED_FIELDS)
 
 
 def _is_done(brief: Brief, retry_errors: bool) -> bool:

@@ -243,13 +243,17 @@ class Session:
         if not any(each.info.aggregates for each in self.plans):
             return
         from trialkit.workflows.aggregating import aggregate
+        from trialkit.workflows.unmasking import Unmasker
 
         store = self.store
+        unmasker = Unmasker(store.masker, self.plans, self.project.config.root, self.run.sources)
         for index, (wired, info, cases) in enumerate(self.plans):
             for at, variant in enumerate(info.variants if info.aggregates else ()):
                 stored = zip(cases, store.trials.by_case(self.run, index, at), strict=True)
                 results = ((case, r) for case, (_, briefs) in stored for b in briefs if (r := store.trials.get(b.id)))
-                made = aggregate(wired, variant, results, info.cases * info.repeats)
+                masked: set[str] = set()
+                restored = unmasker.restore_all(info.name, results, masked)
+                made = aggregate(wired, variant, restored, info.cases * info.repeats, masked)
                 store.runs.save_finding(self.run.id, aggregates_key(index, at), made)
 
 

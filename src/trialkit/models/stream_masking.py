@@ -1,0 +1,89 @@
+"""Finds the secrets in a recorded stream that no one event holds whole, as when a model spells a key token by token."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from trialkit.core.masking import Masker
+from trialkit.models.wires.shapes import loads
+
+_DATA = "data:"
+_POSITIONS = ("index", "output_index", "content_index", "summary_index")
+"""The fields by which an event says which choice, block or tool call it continues."""
+
+
+class _Chunk(NamedTuple):
+    """One piece of a streamed text: `holder[name]`, in the event on line number `line`."""
+
+    line: int
+    holder: dict[str, Any]
+    name: str
+
+
+def mark_split_secrets(lines: list[str], masker: Masker, request: bytes) -> list[str]:
+    """The stream's lines, with a placeholder for each piece of a secret.
+
+    Each piece stays in its own event, since an app that filters chunk by chunk must get the same chunks on replay.
+    """
+    events = {number: loads(line[len(_DATA) :].encode()) for number, line in enumerate(lines) if line.startswith(_DATA)}
+    texts: dict[tuple[str, ...], list[_Chunk]] = defaultdict(list)
+    for number, event in events.items():
+        for path, holder, name in _strings(event, ()):
+            texts[path].append(_Chunk(number, holder, name))
+
+    changed: set[int] = set()
+    for chunks in texts.values():
+        changed.update(_mark(chunks, masker, request))
+
+    marked = list(lines)
+    for number in changed:
+        ending = "\r" if lines[number].endswith("\r") else ""
+        marked[number] = f"{_DATA} {msgspec.json.encode(events[number]).decode()}{ending}"
+    return marked
+
+
+def _strings(data: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
+    """Each text field of an event. The fields of different events that continue one text have the same path."""
+    if isinstance(data, list):
+        for item in data:
+            yield from _strings(item, path)
+    elif isinstance(data, dict):
+        path = (*path, *(f"{name}={data[name]}" for name in _POSITIONS if data.get(name)))
+        for name, value in data.items():
+            if isinstance(value, str):
+                yield (*path, name), data, name
+            else:
+                yield from _strings(value, (*path, name))
+
+
+def _mark(chunks: list[_Chunk], masker: Masker, request: bytes) -> Iterator[int]:
+    """Replace the secrets in one streamed text, in place. Yields the number of each line that changed."""
+    pieces = [chunk.holder[chunk.name] for chunk in chunks]
+    text = "".join(pieces)
+    secrets = sorted(masker.secrets.found_in(text.encode()), key=len, reverse=True)
+    if not secrets:
+        return
+    matches = list(re.finditer("|".join(re.escape(secret.decode()) for secret in secrets), text))
+
+    end = 0
+    for chunk, piece in zip(chunks, pieces, strict=True):
+        begin, end = end, end + len(piece)
+        for match in reversed(matches):  # From the end, so that a replacement moves nothing that is still to come.
+            first, last = max(begin, match.start()), min(end, match.end())
+            if first >= last:
+                continue
+            start = len(_as_recorded(text[match.start() : first]))
+            stop = len(_as_recorded(text[match.start() : last]))
+            placeholder = masker.placeholder(_as_recorded(match[0]), request, start, stop).decode()
+            so_far = chunk.holder[chunk.name]
+            chunk.holder[chunk.name] = so_far[: first - begin] + placeholder + so_far[last - begin :]
+            yield chunk.line
+
+
+def _as_recorded(text: str) -> bytes:
+    """Text is escaped twice in a recording: in the event's JSON, which is itself a JSON string."""
+    in_event = msgspec.json.encode(text)[1:-1].decode()
+    return msgspec.json.encode(in_event)[1:-1]

@@ -1,0 +1,22 @@
+"""Notices the variables that fixtures and apps set while trials run, since they may hold secrets to mask."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from trialkit.tracing.patching import replaced
+
+
+@contextmanager
+def watching_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
+    """Report each variable that is set. Reading `os.environ` later would miss one that was removed again."""
+    putenv = os.putenv
+
+    def reporting_putenv(name: Any, value: Any, /) -> None:
+        putenv(name, value)
+        on_set(os.fsdecode(name), os.fsdecode(value))
+
+    # Every write to `os.environ` goes through `os.putenv`.
+    with replaced(os, "putenv", reporting_putenv):
+        yield
