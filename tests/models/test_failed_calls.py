@@ -108,6 +108,14 @@ PATTERNS = """
             next(stream)
 
     @tk.eval()
+    def passes_when_a_judge_falls_back_from_its_schema():
+        return "Hello"
+
+    @passes_when_a_judge_falls_back_from_its_schema.score
+    async def polite(output):
+        return await tk.scorers.rubric(output, "It is polite.", model="openai/judge")
+
+    @tk.eval()
     async def errors_after_an_earlier_success():
         await ask("m")
         await ask("retired")
@@ -202,6 +210,8 @@ def test_only_a_retry_or_a_fallback_counts_as_recovery(project, provider):
             return lost_connections.pop()
         if model == "halting":
             return Say("one two", hold=threading.Event())
+        if model == "judge" and "response_format" in seen.body:
+            return Fail(400, "json_schema is not supported")
         if model == "judge":
             return '{"reason": "It is.", "verdict": "pass"}'
         return Fail(400) if "reject" in seen.text else "ok"
@@ -211,7 +221,7 @@ def test_only_a_retry_or_a_fallback_counts_as_recovery(project, provider):
     results = project.run(code=3)["results"]
     expected = {"passes": "passed", "errors": "errored"}
     wrong = [each["eval"] for each in results if each["counts"][expected[each["eval"][:6]]] != each["trials"]]
-    assert (wrong, len(results)) == ([], 22)
+    assert (wrong, len(results)) == ([], 23)
     errors = [cause["cause"] for each in results for cause in each["causes"]]
     assert all("FailedCall" in cause for cause in errors), errors
 

@@ -136,7 +136,8 @@ def _notes(tally: Tally, repeats: int) -> Iterator[str]:
         left_out = tally.pass_k_left_out[k]
         note = f" ({counted(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
         yield f"pass@{k} {percent(some)}, pass^{k} {percent(every)}{note}"
-    spends = {"": Spend(tally.usage, tally.cost), "judges: ": tally.judges, "simulated users: ": tally.users}
+    system = Spend(tally.usage, tally.cost, uncounted_calls=tally.uncounted_calls)
+    spends = {"": system, "judges: ": tally.judges, "simulated users: ": tally.users}
     if used := [who + _spend(spend) for who, spend in spends.items() if spend.usage.calls]:
         yield "; ".join(used)
 
@@ -145,6 +146,10 @@ def _spend(spend: Spend) -> str:
     usage = spend.usage
     replayed = f" ({usage.cached_calls:,} replayed)" if usage.cached_calls else ""
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    if spend.uncounted_calls == usage.calls:
+        tokens = "tokens unknown"
+    elif spend.uncounted_calls:
+        tokens += f" (not counting {counted(spend.uncounted_calls, 'call')} with no token counts)"
     return f"{counted(usage.calls, 'call')}{replayed}, {tokens}, cost {spend.cost}"
 
 

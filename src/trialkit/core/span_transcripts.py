@@ -59,7 +59,7 @@ def _why_hidden(spans: list[Span]) -> str:
             )
         if not (traces_tools or is_embedding(span)):
             return (
-                f'the model call "{span.name}" does not say which tools it called. '
+                f'the model call "{span.name}" may have called tools that were not seen. '
                 'Trace tools with tk.span(name, kind="tool"), or give its span tool_calls=[...]'
             )
     return ""

@@ -50,6 +50,7 @@ class TrialView:
         """The trial's conversation or, if it held none, what its model calls and tool spans amount to."""
         from trialkit.core.span_transcripts import transcript_of
 
+        count_manual_calls(self._running, ended_only=True)
         return transcript_of(self.spans)
 
     @property

@@ -231,7 +231,8 @@ class Passage:
         return bytes(events.raw)
 
     def _relayed(self, response: Response, body: Body) -> Body:
-        self._span.update(call=replace(self.call, usage=Usage(calls=1)))  # In case the app never reads it.
+        # This stands if the app neither reads the stream to its end nor closes it.
+        self._span.update(call=replace(self.call, usage=Usage(calls=1), tool_calls_known=False))
         for held in filter(None, [self._meter.ticket, self._entry.ticket if self._entry else None]):
             self._caller.holds(held, True)
         return Relay(self, response, body, Events(self.request.wire, self._adds_usage))

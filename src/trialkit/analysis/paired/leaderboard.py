@@ -48,6 +48,7 @@ def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: 
     tally, estimate = side.tally, side.measures[measure][1] if measure in side.measures else Estimate()
     ran = max(1, tally.trials - tally.counts["cancelled"] - tally.counts["skipped"])
     usd, usage = tally.first_cost.usd, tally.usage
+    tokens = 0 if tally.uncounted_calls else usage.input_tokens + usage.output_tokens  # A partial sum is not shown.
     return Entrant(
         label=label,
         run=side.run.id,
@@ -59,7 +60,7 @@ def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: 
         high=estimate.high,
         n=estimate.n,
         cost=Cost() if usd is None else Cost(usd / ran, tally.first_cost.source),
-        tokens=(usage.input_tokens + usage.output_tokens) / ran or None,
+        tokens=tokens / ran or None,
         seconds=tally.duration or None,
     )
 
