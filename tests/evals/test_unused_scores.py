@@ -96,3 +96,14 @@ def test_a_returned_score_is_an_output_where_a_scorer_grades_it(tmp_path):
     made = tk.eval(lambda: exact("a", "b"), name="judge")
     made.score(lambda output: output["value"] is False, name="agrees")
     assert Lab(tmp_path).run(made).status == "passed"
+
+
+def test_a_scorer_that_ignores_a_score_errors(tmp_path):
+    made = tk.eval(lambda: "a", name="demo")
+
+    @made.score
+    def both(output):
+        exact(output, "b")
+        return exact(output, "a")
+
+    assert Lab(tmp_path).run(made).results[0].counts["errored"] == 1

@@ -49,3 +49,11 @@ def test_an_eval_that_gets_tk_from_another_module_runs_and_other_files_are_named
 def test_a_skipped_file_is_named_when_nothing_else_runs(project):
     project.write("train_eval.py", "print('training')")
     assert "train_eval.py was skipped" in project.run(code=2)["error"]
+
+
+def test_a_file_that_no_project_includes_is_named(project):
+    project.write("trialkit.toml", "[projects.a]\ninclude = ['a/*']\n[projects.b]\ninclude = ['b/*']")
+    for folder in "abc":
+        project.eval("@tk.eval\ndef demo(): ...", f"{folder}/{folder}_eval.py")
+    (warning,) = project.run("--project", "a")["warnings"]
+    assert warning.startswith("c/c_eval.py was skipped: no `include`")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from trialkit.core.errors import UsageError
@@ -40,6 +41,16 @@ def eval_files(
         elif (names := found.setdefault(path, set())) is not None:
             names.add(name)
     return found
+
+
+def files_not_included(root: Path, patterns: list[tuple[list[str], list[str]]]) -> Iterator[Path]:
+    """The `*_eval.py` files that use trialkit, and that none of these `include` and `exclude` pairs mentions."""
+    mentioned = [_matcher(each, []) for pair in patterns for each in pair if each]
+    for path in _python_files(root, lambda path, why: None):
+        if path.name.endswith("_eval.py") and not any(matches(path.relative_to(root)) for matches in mentioned):
+            with suppress(OSError):
+                if may_define_evals(path, root):
+                    yield path
 
 
 def _search(start: Path, root: Path, settings: Settings, on_skip: OnSkip) -> Iterator[Path]:

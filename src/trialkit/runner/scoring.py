@@ -21,7 +21,7 @@ from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.scene import Scene
 from trialkit.tracing.running import PARENT, PURPOSE, Step
 
-_FINAL = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict"}
+_FINAL = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict", "UnusedScore"}
 """Errors that another try would not mend. A judge has already been asked twice."""
 
 
@@ -53,6 +53,8 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
 
 async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
+    if unused := scene.wired.unused_score_by_scorer[scorer.name]:
+        return [replace(blank, error=replace(unused, source="scorer"))]
     step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
     spans_before = len(scene.running.spans)
     if scene.running.job.masked and (masked := _masked_argument(scene, scorer)):

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
+from trialkit.core.settings import Settings
 from trialkit.evals.definition import Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.parameters import shown_path
-from trialkit.project.discovery import eval_files
+from trialkit.project.config import file_settings
+from trialkit.project.discovery import eval_files, files_not_included
 from trialkit.project.git import file_digest
 from trialkit.workflows.project import Project
 
@@ -36,6 +38,8 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
     skipped: dict[Path, str] = {}
     if paths or not given:
         files = eval_files(root, paths, settings, only_included=bool(project.name), on_skip=skipped.__setitem__)
+    if not (paths or given):
+        skipped |= dict.fromkeys(_not_included(project), "no `include` in the config matches it. Add it to one")
     evals, broken = list(given), {}
     empty = []
     for file, names in files.items():
@@ -59,6 +63,18 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
         message = f"no evals in {searched}. {hint}; `trialkit init` writes a first one."
         raise NothingToRun("\n".join([message, *files_without_evals(skipped, [])]))
     return Collection(evals, broken, warnings)
+
+
+def _not_included(project: Project) -> Iterator[Path]:
+    config, settings = project.config, project.settings
+    default = Settings().include
+    if settings.include == default:
+        return
+    patterns = [(settings.include, settings.exclude)]
+    for name in config.projects:
+        table = file_settings(config, name, plugins=False)
+        patterns.append((table.get("include", default), table.get("exclude", [])))
+    yield from files_not_included(config.root, patterns)
 
 
 def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> Iterator[str]:
