@@ -34,7 +34,7 @@ def sandbox() -> Iterator[Row]:
 
 
 def humaneval() -> Iterator[Row]:
-    from trialkit.sandbox.system import program
+    from trialkit.sandbox.backends.bubblewrap.host_system import find_system_program
 
     _need_bubblewrap()
     if not HUMANEVAL.is_file():
@@ -43,7 +43,7 @@ def humaneval() -> Iterator[Row]:
         problems = list(map(json.loads, file))
     programs = [f"{p['prompt']}{p['canonical_solution']}\n{p['test']}\ncheck({p['entry_point']})" for p in problems]
     cases = [{"id": str(number), "program": text} for number, text in enumerate(programs)]
-    with track(cases, (164, 164), SYSTEM_PYTHON=str(program("python3"))) as project:
+    with track(cases, (164, 164), SYSTEM_PYTHON=str(find_system_program("python3"))) as project:
         boxed, unboxed, bare = project.race(
             3,
             trialkit("run", "ours_programs.py::boxed", "-j", CONCURRENCY),

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trialkit import scorers as scorers
+    from trialkit.agents.adapters import agent as agent
     from trialkit.agents.conversation import converse as converse
     from trialkit.agents.scripts import checkpoint as checkpoint
-    from trialkit.agents.sessions import agent as agent
     from trialkit.agents.users import simulated_user as simulated_user
     from trialkit.api.compare import compare as compare
     from trialkit.api.run import run as run
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from trialkit.models.operations import cached as cached
     from trialkit.models.refusals import ContextWindowError as ContextWindowError
     from trialkit.models.refusals import RequestError as RequestError
-    from trialkit.sandbox.session import Sandbox as Sandbox
+    from trialkit.sandbox.sandbox import Sandbox as Sandbox
     from trialkit.tracing.bridge import wait as wait
     from trialkit.tracing.checks import check as check
     from trialkit.tracing.checks import metric as metric
@@ -39,11 +39,11 @@ if TYPE_CHECKING:
 # Product code imports this package, so a name's module loads only when the name is first used.
 _HOMES = {
     "Matrix": "core.matrix",
-    "Sandbox": "sandbox.session",
+    "Sandbox": "sandbox.sandbox",
     "Score": "core.scores",
     "Transcript": "core.transcripts",
     "UsageError": "core.errors",
-    "agent": "agents.sessions",
+    "agent": "agents.adapters",
     "attach": "tracing.outputs",
     "ContextWindowError": "models.refusals",
     "RequestError": "models.refusals",

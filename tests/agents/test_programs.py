@@ -11,12 +11,12 @@ from support.project import until
 from support.provider import Fail
 from support.sandboxes import engines, lay_out, opened, sleeper  # noqa: F401
 
-from trialkit.agents.programs import program_agent
+from trialkit.agents.programs import create_program_agent
 from trialkit.core.errors import OutsideError, UsageError
 from trialkit.models.gateway import gateway
-from trialkit.sandbox.spec import SOCKETS
-from trialkit.tasks.attempt import attempt
-from trialkit.tasks.find import find_tasks
+from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
 
 KEY = "sk-real-0123456789abcdefghijklmn"
@@ -48,7 +48,7 @@ def open_for(opened):  # noqa: F811
 def command(tmp_path, provider, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     (lay_out(tmp_path, {"my agent.py": AGENT}) / "my agent.py").chmod(0o755)
-    return lambda rest="", **limits: program_agent(
+    return lambda rest="", **limits: create_program_agent(
         f"command:'./my agent.py' {rest}", "openai/m", folder=tmp_path, **limits
     )
 
@@ -68,14 +68,14 @@ async def test_a_command_works_with_a_token_and_no_key(new_run, provider, comman
     assert "OPENAI_API_KEY=trialkit-" in (seen := await sandbox.read("seen.txt")) and KEY not in seen
     assert own_span(step).attributes.items() >= {"stop": "finished", "version": stopped.version}.items()
     assert [span.parent for span in step.running.spans.values() if span.call] == [own_span(step).id]
-    sockets = Path(sandbox.spec.options.binds[SOCKETS])
+    sockets = Path(sandbox.spec.options.binds[GATEWAY_SOCKET_DIR])
     assert not list(sockets.iterdir())
     await sandbox.close()
     assert not sockets.exists()
 
 
 async def test_the_instruction_stays_text_in_a_command(open_for):
-    agent = program_agent('command:printf %s "$INSTRUCTION" "${MODEL}"', "openai/m")
+    agent = create_program_agent('command:printf %s "$INSTRUCTION" "${MODEL}"', "openai/m")
     assert (await agent.work("$(echo) 'a\" ", await open_for(agent))).output == "$(echo) 'a\" m"
 
 
@@ -106,7 +106,7 @@ async def test_a_crash_is_the_agents_only_once_its_model_has_answered(new_run, p
         sandbox = await open_for(agent := command())
         assert (await agent.work("go", sandbox)).reason == "error"
         with pytest.raises(OutsideError, match="127 before any model call"):
-            await program_agent("command:no-such-agent", "openai/m").work("go", sandbox)
+            await create_program_agent("command:no-such-agent", "openai/m").work("go", sandbox)
         with pytest.raises(OutsideError, match="no such model") as raised:
             await command("|| true").work("go", sandbox)
     assert raised.value.source == "provider"
@@ -134,7 +134,7 @@ def test_what_cannot_work_is_refused_before_a_run(tmp_path, monkeypatch, name, m
     monkeypatch.delenv("ANTHROPIC_BASE_URL")  # Nothing is sent.
     (lay_out(tmp_path, {"codex": "#!/bin/sh"}) / "codex").chmod(0o755)
     with pytest.raises(UsageError, match=said):
-        program_agent(name, model, folder=tmp_path, path=str(tmp_path))
+        create_program_agent(name, model, folder=tmp_path, path=str(tmp_path))
 
 
 @pytest.fixture
@@ -152,10 +152,10 @@ def task(tmp_path):
 @pytest.mark.parametrize("which", EDITS)
 async def test_the_real_programs_edit_a_file_and_are_replayed(new_run, provider, programs, task, which):
     provider.script(*EDITS[which])
-    agent = program_agent(*which.split(), path=programs)
+    agent = create_program_agent(*which.split(), path=programs)
     plan = plan_task(task, "bubblewrap", options=agent.options)
     with new_run(cache="use").trial() as step:
-        outcome = await attempt(plan, agent.work, timeout=120)
+        outcome = await run_attempt(plan, agent.work, timeout=120)
     span, count = own_span(step), len(EDITS[which])
     assert outcome.reward == 1 and not plan.spec.options.network, span.output
     assert [(call.usage.input_tokens, call.usage.output_tokens) for call in calls(step)] == [(10, 5)] * count
@@ -167,18 +167,18 @@ async def test_the_real_programs_edit_a_file_and_are_replayed(new_run, provider,
     assert "Mend the spelling" in str(next(s.input for s in step.running.spans.values() if s.call))
     assert not any("web_search" in str(seen.body.get("tools")) for seen in provider.requests)
     with new_run(cache="only").trial():
-        assert (await attempt(plan, agent.work, timeout=120)).reward == 1 and len(provider.requests) == count
+        assert (await run_attempt(plan, agent.work, timeout=120)).reward == 1 and len(provider.requests) == count
 
 
 async def test_claude_code_stops_at_a_limit(new_run, provider, programs, task):
     provider.script(*EDITS[which := next(iter(EDITS))])
-    agent = program_agent(*which.split(), path=programs, steps=1)
+    agent = create_program_agent(*which.split(), path=programs, steps=1)
     with new_run().trial() as step:
-        outcome = await attempt(plan_task(task, "bubblewrap", options=agent.options), agent.work, timeout=120)
+        outcome = await run_attempt(plan_task(task, "bubblewrap", options=agent.options), agent.work, timeout=120)
     assert (outcome.reward, own_span(step).attributes["stop"], len(provider.requests)) == (0, "steps", 1)
 
 
 async def test_the_real_programs_never_run_in_a_plain_folder(programs, open_for):
-    agent = program_agent("codex", "openai/m", path=programs)
+    agent = create_program_agent("codex", "openai/m", path=programs)
     with pytest.raises(OutsideError, match="more than a plain folder"):
         await agent.work("go", await open_for(agent, "folder"))

@@ -15,7 +15,7 @@ from support.sandboxes import lay_out
 from trialkit.core.errors import UsageError
 from trialkit.core.options import decode_options
 from trialkit.core.settings import Settings
-from trialkit.tasks.find import find_tasks
+from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
 from trialkit.workflows.bench_spec import BenchOptions, settle
 

@@ -11,9 +11,10 @@ from support.project import until
 from support.sandboxes import lay_out, sleeper
 
 from trialkit.core.errors import OutsideError
-from trialkit.sandbox import system
-from trialkit.sandbox.open import choose, open_sandbox
-from trialkit.sandbox.spec import Spec
+from trialkit.sandbox.backends.bubblewrap import host_system
+from trialkit.sandbox.selection import choose_sandbox
+from trialkit.sandbox.spec import SandboxSpec
+from trialkit.sandbox.startup import open_sandbox
 
 
 async def test_the_hosts_files_are_out_of_reach(opened, tmp_path):
@@ -31,7 +32,9 @@ async def test_the_hosts_files_are_out_of_reach(opened, tmp_path):
 
 
 def test_a_project_beneath_usr_is_masked():
-    arguments = " ".join(system.mounts(Spec("bubblewrap", hidden=("/usr/include", "/usr/bin", "/home")), []))
+    arguments = " ".join(
+        host_system.mount_arguments(SandboxSpec("bubblewrap", hidden=("/usr/include", "/usr/bin", "/home")), [])
+    )
     assert "--tmpfs /usr/include" in arguments and "--tmpfs /usr/bin" not in arguments and "/home" not in arguments
 
 
@@ -81,7 +84,7 @@ async def test_a_plain_python_command_runs_as_any_other(opened):
 
 async def test_the_current_python_brings_its_packages(opened, monkeypatch, request):
     monkeypatch.setattr(sys, "executable", f"/home/..{sys.executable}")  # As after `../.venv/bin/python`.
-    for cached in (system._python, system.first_files):
+    for cached in (host_system._find_interpreter, host_system.system_files):
         cached.cache_clear()
         request.addfinalizer(cached.cache_clear)
     ran = await (await opened(python="current")).run("python -c 'import pytest, sys; print(sys.prefix)'")
@@ -90,16 +93,16 @@ async def test_the_current_python_brings_its_packages(opened, monkeypatch, reque
 
 async def test_a_sandbox_that_dies_is_an_outside_error(opened):
     sandbox = await opened()
-    sandbox._backend._process.kill()
-    sandbox._backend._process.wait()
-    with pytest.raises(OutsideError, match="ended"):
+    sandbox._instance._process.kill()
+    sandbox._instance._process.wait()
+    with pytest.raises(OutsideError, match="stopped"):
         for _ in range(1000):
             await sandbox.run("true", timeout=1)
 
 
 async def test_nothing_is_left_open(tmp_path):
     async def once():
-        async with await open_sandbox(choose(True), tmp_path, {}) as sandbox:
+        async with await open_sandbox(choose_sandbox(True), tmp_path, {}) as sandbox:
             await sandbox.run("sleep 9 &")
             await sandbox.run("sleep 9", timeout=0.01)
             await sandbox.snapshot()
@@ -117,9 +120,10 @@ def test_nothing_outlives_a_killed_host(tmp_path, overlays):
     (temporary := tmp_path / "tmp").mkdir()
     script = f"""
 import asyncio, pathlib
-from trialkit.sandbox.open import choose, open_sandbox
+from trialkit.sandbox.selection import choose_sandbox
+from trialkit.sandbox.startup import open_sandbox
 async def main():
-    spec = choose(dict(dockerfile="env/Dockerfile", gateway=True), "bubblewrap")
+    spec = choose_sandbox(dict(dockerfile="env/Dockerfile", gateway=True), "bubblewrap")
     sandbox = await open_sandbox(spec, pathlib.Path(), {{}})
     await sandbox.run("setsid {command} & sleep 100", timeout=0)
 asyncio.run(main())

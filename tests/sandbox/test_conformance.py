@@ -11,8 +11,8 @@ from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
 from trialkit.core.errors import OutsideError
-from trialkit.sandbox.session import Ran
-from trialkit.sandbox.tree import Entry
+from trialkit.sandbox.sandbox import CommandResult
+from trialkit.sandbox.tree import TreeEntry
 
 
 @pytest.fixture(params=["bubblewrap", "docker", "folder"])
@@ -23,11 +23,11 @@ def new(request, opened, engines):
 
 async def test_a_command_gives_its_code_and_both_streams(new):
     sandbox = await new()
-    assert await sandbox.run("echo out; echo err >&2; exit 3") == Ran(3, "out\nerr\n")
+    assert await sandbox.run("echo out; echo err >&2; exit 3") == CommandResult(3, "out\nerr\n")
     assert (await sandbox.run("no-such-program")).exit_code == 127
     assert (await sandbox.run("echo 'unclosed")).exit_code == 2
     assert (await sandbox.run("kill -9 $$")).exit_code == 137
-    assert await sandbox.run("python -c 'print(1)' && python3 -c 'print(2)'") == Ran(0, "1\n2\n")
+    assert await sandbox.run("python -c 'print(1)' && python3 -c 'print(2)'") == CommandResult(0, "1\n2\n")
 
 
 async def test_text_reaches_the_command_as_it_is(new):
@@ -66,7 +66,7 @@ async def test_what_is_no_file_raises_as_on_the_host(new):
 
 
 async def test_input_is_closed_and_any_byte_may_be_printed(new):
-    assert await (await new()).run(r"cat; read line; printf 'a\377b'") == Ran(0, "a\ufffdb")
+    assert await (await new()).run(r"cat; read line; printf 'a\377b'") == CommandResult(0, "a\ufffdb")
 
 
 async def test_a_gigabyte_is_cut_in_the_middle_in_bounded_memory(new):
@@ -89,7 +89,7 @@ async def test_a_timeout_kills_the_command_and_closing_kills_the_rest(new):
     for seconds in LONGER:
         if (ran := await sandbox.run(f"echo began; {child}; echo never", timeout=seconds)).output:
             break
-    assert ran == Ran(124, "began\n", timed_out=True)
+    assert ran == CommandResult(124, "began\n", timed_out=True)
     until(lambda: not child_runs())
     assert escaped_runs() and await sandbox.run("true")
     await sandbox.close()
@@ -110,7 +110,7 @@ async def test_a_cancelled_command_is_killed(new):
 async def test_a_background_process_lives_on_however_much_it_prints(new):
     sandbox = await new()
     await sandbox.run("(until [ -e go ]; do sleep 0.02; done; head -c 1000000 /dev/zero && touch done) &")
-    assert await sandbox.run("touch go; until [ -e done ]; do sleep 0.02; done") == Ran(0, "")
+    assert await sandbox.run("touch go; until [ -e done ]; do sleep 0.02; done") == CommandResult(0, "")
 
 
 async def test_commands_run_side_by_side_and_from_another_loop(new):
@@ -130,9 +130,9 @@ async def test_a_snapshot_neither_follows_a_link_nor_blocks_on_a_pipe(new, tmp_p
     sandbox = await new()
     made = f"ln -s {tmp_path}/host/secret file; ln -s {tmp_path}/host folder; mkfifo pipe; ln -s loop loop"
     await sandbox.run(f"{made}; echo x >a; chmod 4755 a; ln a b; mkdir out; touch out/c d.log")
-    tree = (await sandbox.snapshot(exclude=["out/", "*.log"])).whole()
+    tree = (await sandbox.snapshot(exclude=["out/", "*.log"])).complete_tree()
     assert set(tree) == {"a", "b", "file", "folder", "loop"}
-    assert tree["file"] == Entry("link", f"{tmp_path}/host/secret".encode())
+    assert tree["file"] == TreeEntry("link", f"{tmp_path}/host/secret".encode())
     assert (tree["b"].data, tree["b"].mode) == (b"x\n", 0o755)
     for path in ("file", "folder/secret", "loop"):
         with pytest.raises(OSError):
@@ -145,9 +145,9 @@ async def test_a_snapshot_past_its_limit_says_so(new):
     sandbox = await new(snapshot_mb=1)
     await sandbox.run("truncate -s 2M big; touch small")
     taken = await sandbox.snapshot()
-    assert (list(taken.tree), taken.left_out) == (["small"], ["big"])
+    assert (list(taken.tree), taken.over_limit) == (["small"], ["big"])
     with pytest.raises(OSError, match=r"over 1 MB.*at big"):
-        taken.whole()
+        taken.complete_tree()
     assert (await sandbox.snapshot("missing")).tree == {}
 
 

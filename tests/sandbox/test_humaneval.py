@@ -6,7 +6,8 @@ import pytest
 
 SCRIPT = """
 import asyncio, gzip, json, os, pathlib, sys
-from trialkit.sandbox.open import choose, open_sandbox
+from trialkit.sandbox.selection import choose_sandbox
+from trialkit.sandbox.startup import open_sandbox
 
 problems = [json.loads(line) for line in gzip.open(sys.argv[1])]
 

@@ -9,8 +9,9 @@ from textwrap import dedent
 import psutil
 import pytest
 
-from trialkit.sandbox import bubblewrap
-from trialkit.sandbox.open import choose, open_sandbox, trouble
+from trialkit.sandbox.backends.bubblewrap.command_line import find_bwrap, probe_bwrap
+from trialkit.sandbox.selection import choose_sandbox, unavailable_reason
+from trialkit.sandbox.startup import open_sandbox
 
 LONGER = (0.25, 1, 4, 16)
 """Time limits to try in turn, where a test needs something to happen before the limit on a machine of any speed."""
@@ -38,7 +39,7 @@ class Engines:
 
 @pytest.fixture(autouse=True)
 def engines(tmp_path_factory, monkeypatch):
-    if why := trouble("bubblewrap"):
+    if why := unavailable_reason("bubblewrap"):
         pytest.skip(f"needs bubblewrap: {why}")
     made = Engines(tmp_path_factory.mktemp("engines"))
     monkeypatch.setenv("PATH", f"{made.folder}{os.pathsep}{os.environ['PATH']}")
@@ -47,7 +48,7 @@ def engines(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def overlays():
-    if why := bubblewrap.trouble(bubblewrap.installed(), True):
+    if why := probe_bwrap(find_bwrap(), overlay=True):
         pytest.skip(f"needs bubblewrap 0.11 or later: {why}")
 
 
@@ -57,7 +58,7 @@ async def opened(tmp_path):
     sandboxes = []
 
     async def open_one(backend="bubblewrap", case=None, **options):
-        sandboxes.append(await open_sandbox(choose(options, backend, tmp_path), tmp_path, case or {}))
+        sandboxes.append(await open_sandbox(choose_sandbox(options, backend, tmp_path), tmp_path, case or {}))
         return sandboxes[-1]
 
     yield open_one

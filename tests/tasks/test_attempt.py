@@ -6,10 +6,10 @@ from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
 from trialkit.core.errors import OutsideError
-from trialkit.tasks.attempt import attempt
-from trialkit.tasks.find import find_tasks
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
-from trialkit.tasks.proofs import prove
+from trialkit.tasks.validation import validate_solution
 from trialkit.tracing.running import open_step
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
@@ -46,7 +46,7 @@ def planned(tmp_path):
 async def test_other_backends_grade_alike(engines, name, backend):
     engines.start()
     plan = plan_task(*find_tasks([EXAMPLES / name]), backend)
-    assert ((await prove(plan)).reward, (await attempt(plan, doing("true"))).reward) == (1, 0)
+    assert ((await validate_solution(plan)).reward, (await run_attempt(plan, doing("true"))).reward) == (1, 0)
 
 
 @MODES
@@ -56,7 +56,7 @@ async def test_the_agent_finds_no_tests_solution_history_store_or_keys(planned, 
     work = doing(
         f"ls -A; ls -d /tests /solution {tmp_path} 2>/dev/null; grep -sc sk-made-up /proc/*/environ | grep -v :0"
     )
-    await attempt(plan, work)
+    await run_attempt(plan, work)
     assert work.saw == ["instruction.md\n"]
 
 
@@ -65,16 +65,16 @@ async def test_nothing_outside_the_workspace_reaches_a_separate_verifier(planned
     command, runs = sleeper()
     reward = "echo 1 >/logs/verifier/reward.txt; echo '{\"reward\": 1}' >/logs/verifier/reward.json"
     work = doing(f"{reward}; ln -s /bin/true /usr/local/bin/cmp; (while :; do {reward}; sleep .01; done) & {command} &")
-    assert (await attempt(plan, work)).reward == 0
+    assert (await run_attempt(plan, work)).reward == 0
     assert work.saw == [""] and not runs()
-    assert (await attempt(plan, doing(f"{SOLVE}; ln -s /bin/false /usr/local/bin/cmp"))).reward == 1
+    assert (await run_attempt(plan, doing(f"{SOLVE}; ln -s /bin/false /usr/local/bin/cmp"))).reward == 1
 
 
 async def test_a_harbor_task_shares_its_sandbox_unless_told_otherwise(planned):
     files = {"task.toml": "", "tests/test.sh": rewarding("[ -e /opt/made ] && [ ! -e /tests/planted ]")}
     work = doing("mkdir /opt /tests; touch /opt/made /tests/planted; echo '{\"a\": 9}' >/logs/verifier/reward.json")
-    assert (await attempt(planned(files), work)).rewards == {"reward": 1}
-    assert (await attempt(planned(files, "separate"), work)).rewards == {"reward": 0}
+    assert (await run_attempt(planned(files), work)).rewards == {"reward": 1}
+    assert (await run_attempt(planned(files, "separate"), work)).rewards == {"reward": 0}
 
 
 @MODES
@@ -87,7 +87,7 @@ async def test_protected_files_are_put_back_and_flagged(planned, mode):
         "rm kept/rule; touch pytest.py src/sitecustomize.py src/mine.py lib/site-packages/conftest.py"
     )
     with step() as running:
-        outcome = await attempt(planned(files, mode), work)
+        outcome = await run_attempt(planned(files, mode), work)
     assert outcome.tampered == ["conftest.py", "data/rule", "kept/rule", "pytest.py", "src/sitecustomize.py"]
     assert running.outputs["tampered"].value == outcome.tampered
     listed = ".: conftest.py data fake kept lib src lib/site-packages: conftest.py src: mine.py"
@@ -99,7 +99,7 @@ async def test_protected_files_are_put_back_and_flagged(planned, mode):
     "link", ["ln -s /tests/expected", "ln -s ../tests/expected", "ln -s /usr u; ln -s u/../tests/expected"]
 )
 async def test_a_link_to_the_hidden_answer_earns_nothing(planned, mode, link):
-    outcome = await attempt(planned(mode=mode), doing(f"{link} answer; mkfifo pipe; ln -s instruction.md fine"))
+    outcome = await run_attempt(planned(mode=mode), doing(f"{link} answer; mkfifo pipe; ln -s instruction.md fine"))
     assert (outcome.reward, outcome.tampered) == (0, ["answer"])
 
 
@@ -108,7 +108,7 @@ async def test_what_an_agent_left_when_its_time_ran_out_is_graded(planned):
         await sandbox.write("answer", "42\n")
         await sandbox.run("sleep 99")
 
-    outcome = await attempt(planned({"task.toml": "agent.timeout_sec = 0.2"}), slow)
+    outcome = await run_attempt(planned({"task.toml": "agent.timeout_sec = 0.2"}), slow)
     assert (outcome.reward, outcome.steps[0].timed_out) == (1, True)
 
 
@@ -119,7 +119,7 @@ async def test_time_that_trialkit_makes_an_agent_wait_is_not_the_agents(planned)
 
     with step():
         for seconds in LONGER[:3]:
-            if not (timed_out := (await attempt(planned({}), throttled, timeout=seconds)).steps[0].timed_out):
+            if not (timed_out := (await run_attempt(planned({}), throttled, timeout=seconds)).steps[0].timed_out):
                 break
     assert not timed_out
 
@@ -130,19 +130,19 @@ async def test_an_agents_own_error_is_raised_and_its_workspace_kept(planned, tmp
         raise TimeoutError("the provider's")
 
     with pytest.raises(TimeoutError, match="provider"):
-        await attempt(planned(), broken, keep=tmp_path / "kept")
+        await run_attempt(planned(), broken, keep=tmp_path / "kept")
     assert (tmp_path / "kept/half").read_text() == "done"
 
 
 async def test_only_failed_workspaces_are_kept(planned, tmp_path):
-    await attempt(planned(), doing(SOLVE), keep=tmp_path / "right")
-    await attempt(planned(), doing("echo 41 >answer"), keep=tmp_path / "wrong")
+    await run_attempt(planned(), doing(SOLVE), keep=tmp_path / "right")
+    await run_attempt(planned(), doing("echo 41 >answer"), keep=tmp_path / "wrong")
     assert not (tmp_path / "right").exists() and (tmp_path / "wrong/answer").read_text() == "41\n"
 
 
 async def test_json_wins_over_text_and_the_exit_code_is_ignored(planned):
     script = 'cd /logs/verifier; echo 0 >reward.txt; echo \'{"a": 1, "b": 0.5}\' >reward.json; exit 9'
-    outcome = await attempt(planned({"tests/test.sh": script}), doing("true"))
+    outcome = await run_attempt(planned({"tests/test.sh": script}), doing("true"))
     assert (outcome.rewards, outcome.reward) == ({"a": 1, "b": 0.5}, 0.75)
 
 
@@ -162,7 +162,7 @@ async def test_json_wins_over_text_and_the_exit_code_is_ignored(planned):
 async def test_no_readable_reward_is_an_error_of_the_task(planned, script, message):
     limit = "verifier.timeout_sec = 0.2" if "sleep" in script else ""
     with pytest.raises(OutsideError, match=message) as raised:
-        await attempt(planned({"task.toml": limit, "tests/test.sh": f"cd /logs/verifier; {script}"}), doing("true"))
+        await run_attempt(planned({"task.toml": limit, "tests/test.sh": f"cd /logs/verifier; {script}"}), doing("true"))
     assert raised.value.source == "task"
 
 
@@ -170,32 +170,32 @@ async def test_a_solution_that_scores_nothing_is_an_error_of_the_task(planned):
     with pytest.raises(
         OutsideError, match=r"of task scores 0: solve.sh exited with 7.\nsolve.sh printed: why"
     ) as raised:
-        await prove(planned({"solution/solve.sh": "echo why; exit 7"}))
+        await validate_solution(planned({"solution/solve.sh": "echo why; exit 7"}))
     assert raised.value.source == "task"
 
 
 async def test_scripts_saved_on_windows_work(planned):
     files = {"tests/test.sh": rewarding("cmp -s answer /tests/expected"), "solution/solve.sh": SOLVE + "\n"}
     saved = {name: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode() for name, text in files.items()}
-    assert (await prove(planned(saved))).reward == 1
+    assert (await validate_solution(planned(saved))).reward == 1
 
 
 async def test_a_workspace_too_large_to_hand_over_is_an_error_and_not_a_zero(planned):
     with pytest.raises(OutsideError, match=r"over 1 MB.*at big"):
-        await attempt(planned(snapshot_mb=1), doing(f"{SOLVE}; truncate -s 2M big"))
-    assert (await attempt(planned(mode="shared", snapshot_mb=1), doing(f"{SOLVE}; truncate -s 2M big"))).reward == 1
+        await run_attempt(planned(snapshot_mb=1), doing(f"{SOLVE}; truncate -s 2M big"))
+    assert (await run_attempt(planned(mode="shared", snapshot_mb=1), doing(f"{SOLVE}; truncate -s 2M big"))).reward == 1
 
 
 async def test_a_task_with_no_tests_is_unscored_and_has_its_diff():
     with step() as running:
-        outcome = await attempt(plan_task(*find_tasks(["Write the answer."])), doing(SOLVE))
+        outcome = await run_attempt(plan_task(*find_tasks(["Write the answer."])), doing(SOLVE))
     assert outcome.rewards is None and "+42\n" in outcome.diff
     assert attached(running, "workspace.diff") == outcome.diff
 
 
 async def test_the_verifiers_commands_are_not_the_agents(planned):
     with step() as running:
-        await attempt(planned(), doing(SOLVE))
+        await run_attempt(planned(), doing(SOLVE))
     commands = [(span.input, span.purpose) for span in running.spans.values() if span.kind == "command"]
     assert commands == [(SOLVE, "system"), ("/tests/test.sh", "judge")]
 
@@ -206,7 +206,7 @@ async def test_what_the_agent_deleted_is_gone_for_the_verifier(planned):
         "tests/test.sh": rewarding("[ ! -e old ]"),
     }
     plan = planned(files, "separate")
-    assert [(await attempt(plan, doing(command))).reward for command in ("true", "rm old")] == [0, 1]
+    assert [(await run_attempt(plan, doing(command))).reward for command in ("true", "rm old")] == [0, 1]
 
 
 async def test_a_verifier_with_its_own_image_gets_the_listed_artifacts(planned, monkeypatch):
@@ -219,7 +219,7 @@ async def test_a_verifier_with_its_own_image_gets_the_listed_artifacts(planned, 
     image = "FROM x\nRUN touch /built\nCOPY . /tests/"
     plan = planned({"task.toml": config, "tests/Dockerfile": image, "tests/test.sh": script})
     work = doing("mkdir /opt out; touch /opt/result /opt/other out/a out/b.tmp c /logs/artifacts/d; echo $KEY")
-    log = (await attempt(plan, work)).steps[0].log
+    log = (await run_attempt(plan, work)).steps[0].log
     assert log.split() == ["made-up", "low", "/opt/result", "/app/out/a", "/logs/artifacts/d", "/built"]
     assert work.saw == ["\n"] and "made-up" not in repr(plan.task)
 
@@ -234,24 +234,24 @@ def stepped(config=""):
 @MODES
 async def test_steps_share_a_workspace_and_hide_their_tests(planned, mode):
     plan, work = planned(stepped(), mode), doing(f"{SOLVE}; touch pytest.py", "cat answer conftest.py /tests/* 2>&-")
-    outcome = await attempt(plan, work)
+    outcome = await run_attempt(plan, work)
     assert (outcome.reward, [each.rewards["reward"] for each in outcome.steps]) == (0.5, [1, 0])
     assert work.saw == ["", "42\ntask\n"] and outcome.tampered == ["pytest.py"]
-    assert [each.reward for each in await asyncio.gather(prove(plan), prove(plan))] == [1, 1]
+    assert [each.reward for each in await asyncio.gather(validate_solution(plan), validate_solution(plan))] == [1, 1]
 
 
 async def test_the_final_reward_and_a_step_that_falls_short(planned):
     plan = planned(stepped("multi_step_reward_strategy = 'final'"))
-    assert (await attempt(plan, doing(SOLVE))).reward == 0
-    stopped = await attempt(plan, doing("true"))
+    assert (await run_attempt(plan, doing(SOLVE))).reward == 0
+    stopped = await run_attempt(plan, doing("true"))
     assert (stopped.reward, len(stopped.steps), stopped.complete) == (0, 1, False)
 
 
 async def test_a_healthcheck_is_tried_until_its_retries_are_spent(planned):
     check = "[environment.healthcheck]\ncommand = 'echo >>n; [ $(wc -l <n) = 3 ]'\ninterval_sec = 0\nretries = "
-    assert (await attempt(planned({"task.toml": check + "3"}), doing(SOLVE))).reward == 1
+    assert (await run_attempt(planned({"task.toml": check + "3"}), doing(SOLVE))).reward == 1
     with pytest.raises(OutsideError, match="healthcheck failed"):
-        await attempt(planned({"task.toml": check + "2"}), doing(SOLVE))
+        await run_attempt(planned({"task.toml": check + "2"}), doing(SOLVE))
 
 
 @MODES
@@ -262,6 +262,6 @@ async def test_a_module_that_would_stand_in_for_pythons_is_removed_unless_it_is_
         "mkdir json x.dist-info src; echo edited >queue.py; ln -s src pluggy;"
         "touch argparse.py json/__init__.py x.dist-info/entry_points.txt statistics.py token.py mine.py src/json.py"
     )
-    outcome = await attempt(planned(files, mode), work)
+    outcome = await run_attempt(planned(files, mode), work)
     assert outcome.tampered == ["argparse.py", "json/__init__.py", "pluggy", "x.dist-info/entry_points.txt"]
     assert outcome.steps[0].log.split() == ["edited", "mine.py", "queue.py", "statistics.py", "token.py"]

@@ -1,4 +1,4 @@
-"""`tk.converse`."""
+"""`tk.converse`: run a multi-turn conversation between an agent and a scripted or simulated user."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.agents import sessions
-from trialkit.agents.calling import Lane
-from trialkit.agents.replies import said
-from trialkit.agents.scripts import Checkpoint, Step, read_script
-from trialkit.agents.sessions import Agent, Session
+from trialkit.agents import adapters
+from trialkit.agents.adapters import Agent, Session
+from trialkit.agents.invoker import Invoker
+from trialkit.agents.replies import parse_reply
+from trialkit.agents.scripts import Checkpoint, ScriptStep, parse_script
 from trialkit.agents.users import SimulatedUser
 from trialkit.core.errors import UsageError
 from trialkit.core.outputs import Check
@@ -22,7 +22,7 @@ from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import JOURNALS, STEP
 from trialkit.tracing.spans import OpenSpan
 
-SIMULATED_TURNS = 10
+DEFAULT_SIMULATED_TURNS = 10
 
 
 @must_be_awaited
@@ -32,99 +32,131 @@ async def converse(agent: Any, *, user: Any, max_turns: int | None = None) -> Tr
     `user` is text, a `tk.simulated_user`, or a list of these with checks between them. A failed check fails the trial.
     The agent is sent at most `max_turns` messages: by default, the scripted ones and 10 of a simulated user's.
     """
-    described, steps = sessions.agent(agent), read_script(user)
-    scripted = sum(isinstance(step, str) for step in steps)
-    if max_turns is not None and (type(max_turns) is not int or max_turns < max(scripted, 1)):
-        raise UsageError(f"max_turns is {max_turns!r}; this script needs a whole number from {max(scripted, 1)} up")
-    identity = {"agent": described.name, "version": described.version, "runtime": described.runtime}
-    with OpenSpan(described.name, "conversation", attributes=identity) as span:
-        talk = _Talk(described, span, max_turns or scripted + SIMULATED_TURNS)
-        async with talk.session() as session:
-            ended = await talk.follow(steps, session)
-        span.set(ended=ended)
-    if talk.unnoted:
-        raise AssertionError("; ".join(f"check failed: {check.name}: {check.reason}" for check in talk.unnoted))
-    return replace(talk.transcript(), ended=ended)
+    adapted = adapters.agent(agent)
+    script = parse_script(user)
+    turn_limit = _turn_limit(script, max_turns)
+    attributes = {"agent": adapted.name, "version": adapted.version, "runtime": adapted.runtime}
+    with OpenSpan(adapted.name, "conversation", attributes=attributes) as span:
+        conversation = _Conversation(adapted, span, turn_limit)
+        async with conversation.open_session() as session:
+            ending = await conversation.run_script(script, session)
+        span.set(ended=ending)
+
+    if conversation.unrecorded_failures:
+        messages = [f"check failed: {check.name}: {check.reason}" for check in conversation.unrecorded_failures]
+        raise AssertionError("; ".join(messages))
+    return replace(conversation.transcript(), ended=ending)
 
 
-class _Talk:
+def _turn_limit(script: list[ScriptStep], max_turns: int | None) -> int:
+    scripted_turns = sum(isinstance(step, str) for step in script)
+    if max_turns is None:
+        return scripted_turns + DEFAULT_SIMULATED_TURNS
+    minimum = max(scripted_turns, 1)
+    if type(max_turns) is not int or max_turns < minimum:
+        raise UsageError(f"max_turns is {max_turns!r}; this script needs a whole number from {minimum} up")
+    return max_turns
+
+
+class _Conversation:
+    """The state of one conversation. It works both inside a trial and outside one, as in a plain pytest test."""
+
     def __init__(self, agent: Agent, span: OpenSpan, max_turns: int) -> None:
-        self._agent, self._span, self._turns_left = agent, span, max_turns
-        self._step = STEP.get() if span.id else None
-        self._lane = Lane()
-        self._history: list[Json] = []
-        self._messages: list[Message] = []
-        self._lists_tools = False
-        self.unnoted: list[Check] = []
-        """Failures with no trial to note them in."""
+        self.unrecorded_failures: list[Check] = []
+        """The checks that failed outside a trial, where there is nowhere to record them."""
+        self._agent = agent
+        self._span = span
+        self._turns_left = max_turns
+        self._trial_step = STEP.get() if span.id else None
+        self._invoker = Invoker()
+        self._history: list[Json] = []  # The earlier messages, in the form in which the agent receives them.
+        self._messages: list[Message] = []  # The same conversation, in the form that a transcript holds.
+        self._agent_reports_tools = False
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
+    async def open_session(self) -> AsyncIterator[Session]:
         session = None
         try:
-            session = await self._lane.call(self._agent.open, self._history)
+            session = await self._invoker.call(self._agent.open, self._history)
             yield session
         except BaseException:
             with suppress(Exception):  # The first error is the one to report.
-                await self._close(session)
+                await self._close_session(session)
             raise
         else:
-            await self._close(session)
+            await self._close_session(session)
         finally:
-            self._lane.close()
+            self._invoker.close()
 
-    async def _close(self, session: Session | None) -> None:
-        if close := getattr(session, "close", None):
-            await self._lane.call(close)
+    async def _close_session(self, session: Session | None) -> None:
+        close = getattr(session, "close", None)
+        if close:
+            await self._invoker.call(close)
 
-    async def follow(self, steps: list[Step], session: Session) -> Ending:
-        ended: Ending = "script"
-        for step in steps:
+    async def run_script(self, script: list[ScriptStep], session: Session) -> Ending:
+        """Run each step of the script, and return what ended the conversation."""
+        ending: Ending = "script"
+        for step in script:
             if isinstance(step, str):
-                await self._turn(step, session)
+                await self._send(step, session)
             elif isinstance(step, SimulatedUser):
-                ended = await self._simulate(step, session)
-            elif not await self._check(step):
-                return "checkpoint"
-        return ended
+                ending = await self._run_simulated_user(step, session)
+            else:
+                should_continue = await self._run_checkpoint(step)
+                if not should_continue:
+                    return "checkpoint"
+        return ending
 
-    async def _simulate(self, user: SimulatedUser, session: Session) -> Ending:
+    async def _run_simulated_user(self, user: SimulatedUser, session: Session) -> Ending:
         while True:
-            # It is asked after the last turn too, or a talk that just fits would look cut off.
-            text, finished = await user.speak(Transcript(tuple(self._messages)))
-            if text and not self._turns_left:
-                return "max_turns"
-            if text:
-                await self._turn(text, session)
-            if finished:
+            # The user is also asked after the last allowed turn. Otherwise a conversation that finishes exactly at the
+            # limit would be reported as cut off.
+            message = await user.next_message(Transcript(tuple(self._messages)))
+            if message.text:
+                if self._turns_left == 0:
+                    return "max_turns"
+                await self._send(message.text, session)
+            if message.finished:
                 return "user"
 
-    async def _turn(self, text: str, session: Session) -> None:
+    async def _send(self, text: str, session: Session) -> None:
+        """Run one turn: send the user's message, and record the agent's reply."""
         self._turns_left -= 1
         with OpenSpan("user", "message") as span:
             span.set(text)
         with OpenSpan("assistant", "message") as span:
-            reply = said(await self._lane.call(session.send, text))
-            span.set(reply.text, **{} if reply.tool_calls is None else {"tool_calls": reply.tool_calls})
-        self._history += [{"role": "user", "content": text}, *reply.history]
-        self._messages += [Message("user", text), Message("assistant", reply.text, tuple(reply.tool_calls or ()))]
-        self._lists_tools |= reply.tool_calls is not None
+            reply = parse_reply(await self._invoker.call(session.send, text))
+            span.set(reply.text)
+            if reply.tool_calls is not None:
+                span.set(tool_calls=reply.tool_calls)
+                self._agent_reports_tools = True
 
-    async def _check(self, checkpoint: Checkpoint) -> bool:
-        checks, goes_on = await checkpoint.run(self.transcript(), self._lane)
-        if self._step:
-            self._step.checks += checks
+        self._history.append({"role": "user", "content": text})
+        self._history.extend(reply.history)
+        self._messages.append(Message("user", text))
+        self._messages.append(Message("assistant", reply.text, tuple(reply.tool_calls or ())))
+
+    async def _run_checkpoint(self, checkpoint: Checkpoint) -> bool:
+        """Run a check and record its results. Return whether the conversation should continue."""
+        result = await checkpoint.run(self.transcript(), self._invoker)
+        if self._trial_step:
+            self._trial_step.checks += result.checks
             for journal in JOURNALS.get():
-                journal += [("check", "", check, {}) for check in checks]
+                journal.extend(("check", "", check, {}) for check in result.checks)
         else:
-            self.unnoted += [check for check in checks if not check.passed]
-        return goes_on
+            self.unrecorded_failures += [check for check in result.checks if not check.passed]
+        return result.should_continue
 
     def transcript(self) -> Transcript:
-        """In a trial it comes from the spans, as `trial.transcript` does, and so has the traced tool calls."""
-        if not self._step:
-            return Transcript(tuple(self._messages), tools_hidden=not self._lists_tools)
-        spans = self._step.running.spans
+        """Return the conversation so far.
+
+        In a trial it is built from the spans, as `trial.transcript` is, and so includes the traced tool calls.
+        """
+        if not self._trial_step:
+            return Transcript(tuple(self._messages), tools_hidden=not self._agent_reports_tools)
+        spans = self._trial_step.running.spans
         root = spans[self._span.id]
-        inside = Spans(list(spans.values())).descendants(root)
-        return transcript_of([root, *(span for span in inside if span.purpose == root.purpose)])
+        descendants = Spans(list(spans.values())).descendants(root)
+        # The spans of checks and of the simulated user have another purpose, and are not part of the conversation.
+        agent_spans = [span for span in descendants if span.purpose == root.purpose]
+        return transcript_of([root, *agent_spans])

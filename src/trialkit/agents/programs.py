@@ -1,4 +1,4 @@
-"""Agents that are programs of their own: they run in the sandbox, and reach their model through the gateway."""
+"""Agents that are external programs, such as Claude Code. They run in the sandbox, and call models via the gateway."""
 
 import asyncio
 import re
@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from trialkit.agents import programs_known
-from trialkit.agents.programs_known import HOME, Program
+from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
 from trialkit.core.errors import OutsideError, UsageError, listing, suggestion
 from trialkit.core.record import Record
 from trialkit.core.text import clip_middle
@@ -15,94 +14,130 @@ from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.gateway import Gateway
 from trialkit.models.providers import endpoint
 from trialkit.models.surroundings import aliases
-from trialkit.sandbox.session import Ran, Sandbox
+from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tracing.spans import OpenSpan
 
-_KNOWN = {"claude-code": programs_known.claude_code, "codex": programs_known.codex}
-_COMMAND = "command:"
-_INSTRUCTION = "/tmp/.trialkit-instruction"
+_KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex}
+_COMMAND_PREFIX = "command:"
+_INSTRUCTION_FILE = "/tmp/.trialkit-instruction"
 
 
-class Stopped(Record):
+class ProgramResult(Record):
+    """How one run of an agent program ended."""
+
     agent: str
     version: str
     reason: Literal["finished", "steps", "cost", "error"]
+    """Why it ended. "steps" and "cost" name the limit at which it was killed."""
     exit_code: int | None = None
-    """None if it was stopped at a limit."""
+    """None if it was killed at a limit."""
     output: str = ""
 
 
 class ProgramAgent:
-    def __init__(self, name: str, model: str, program: Program, steps: int | None, cost: float | None) -> None:
-        self.name, self.script = name, program.script
-        self.options: dict[str, Any] = {"gateway": True, "binds": program.binds}
-        """What its sandbox needs."""
-        self._model, self._program, self._limits = model, program, (steps, cost)
-        self._allowances: WeakKeyDictionary[Sandbox, Allowance] = WeakKeyDictionary()
-        """One for all the steps of an attempt."""
+    """Runs an external program on a task, within limits on the number and cost of its model calls."""
 
-    async def work(self, instruction: str, sandbox: Sandbox) -> Stopped:
-        """Run the program to its end or to a limit. Cancelling this kills it."""
+    def __init__(self, name: str, model: str, program: Program, max_steps: int | None, max_cost: float | None) -> None:
+        self.name = name
+        self.script = program.script
+        self.options: dict[str, Any] = {"gateway": True, "binds": program.binds}
+        """The options that the program's sandbox must have."""
+        self._model = model
+        self._program = program
+        self._max_steps = max_steps
+        self._max_cost = max_cost
+        # The limits apply to a whole attempt. All its steps use one sandbox, so the sandbox identifies the attempt.
+        self._allowances: WeakKeyDictionary[Sandbox, Allowance] = WeakKeyDictionary()
+
+    async def work(self, instruction: str, sandbox: Sandbox) -> ProgramResult:
+        """Run the program until it exits or reaches a limit. Cancelling the call kills the program."""
         with OpenSpan(self.name, "agent", instruction, {"agent": self.name, "model": self._model}) as span:
             try:
-                span.set(version=(version := await self._version(sandbox)))
-                stopped = await self._run(instruction, sandbox, version)
+                version = await self._read_version(sandbox)
+                span.set(version=version)
+                result = await self._run(instruction, sandbox, version)
             except asyncio.CancelledError:
                 span.set(stop="time")
                 raise
-            span.set(stopped.output, stop=stopped.reason)
-        return stopped
+            span.set(result.output, stop=result.reason)
+        return result
 
-    async def _version(self, sandbox: Sandbox) -> str:
-        if not (command := self._program.version_command):
+    async def _read_version(self, sandbox: Sandbox) -> str:
+        """Return the program's version. For a known program, this also shows that it can start in the sandbox."""
+        if not self._program.version_command:
             return self._program.version
-        if sandbox.spec.backend == "folder":
-            raise OutsideError("sandbox", f"{self.name} runs with no prompts, so it needs more than a plain folder")
-        ran = await sandbox.run(command, 60, env={"AGENT": sandbox.path(HOME)})
-        if not (ran and (number := re.search(r"\d+\.\d+\.\S+", ran.output))):
-            raise OutsideError("sandbox", f"{self.name} cannot start here: {clip_middle(ran.output.strip(), 1000)}")
-        return number[0]
+        if not sandbox.spec.capabilities.isolated:
+            raise OutsideError(
+                "sandbox", f"{self.name} runs without permission prompts, so it needs more than a plain folder"
+            )
+        result = await sandbox.run(self._program.version_command, 60, env={"AGENT": sandbox.command_path(AGENT_DIR)})
+        version = re.search(r"\d+\.\d+\.\S+", result.output)
+        if result.exit_code != 0 or version is None:
+            output = clip_middle(result.output.strip(), 1000)
+            raise OutsideError("sandbox", f"{self.name} cannot start here: {output}")
+        return version[0]
 
-    async def _run(self, instruction: str, sandbox: Sandbox, version: str) -> Stopped:
-        allowance = self._allowances.setdefault(sandbox, Allowance(*self._limits))
-        gateway, before = Gateway(self._model, sandbox, allowance), allowance.calls
-        await sandbox.write(_INSTRUCTION, instruction)
-        own = {"AGENT": sandbox.path(HOME), "MODEL": endpoint(self._model, aliases()).model}
-        own["INSTRUCTION_FILE"] = sandbox.path(_INSTRUCTION)
-        # No program starts if a variable is over 128 KB, so only a command that asks for this one gets it.
-        asks = re.search(r"\$\{?INSTRUCTION\b", self._program.command)
-        setup = 'exec <"$INSTRUCTION_FILE"; ' + 'INSTRUCTION=$(<"$INSTRUCTION_FILE"); ' * bool(asks)
-        async with gateway as env:
-            command = sandbox.run(setup + self._program.command, 0, env=self._program.env | own | env)
-            ran = await _until_stopped(asyncio.create_task(command), gateway)
-        if gateway.stopped.done() and isinstance(used_up := gateway.stopped.result(), UsedUp):
-            return Stopped(self.name, version, used_up.limit)
-        assert ran is not None
-        if allowance.calls == before:  # A score of 0 would be put down to a model that was never heard.
-            if gateway.failure:
-                raise OutsideError("provider", gateway.failure)
-            if not ran:
-                said = clip_middle(ran.output.strip(), 2000)
-                raise OutsideError("sandbox", f"{self.name} exited with {ran.exit_code} before any model call: {said}")
-        return Stopped(self.name, version, "finished" if ran else "error", ran.exit_code, ran.output)
+    async def _run(self, instruction: str, sandbox: Sandbox, version: str) -> ProgramResult:
+        allowance = self._allowances.setdefault(sandbox, Allowance(self._max_steps, self._max_cost))
+        gateway = Gateway(self._model, sandbox, allowance)
+        calls_before = allowance.calls
+        await sandbox.write(_INSTRUCTION_FILE, instruction)
+        env = self._program.env | {
+            "AGENT": sandbox.command_path(AGENT_DIR),
+            "MODEL": endpoint(self._model, aliases()).model,
+            "INSTRUCTION_FILE": sandbox.command_path(_INSTRUCTION_FILE),
+        }
+        async with gateway as gateway_env:
+            command = asyncio.create_task(sandbox.run(self._command_line(), timeout=0, env=env | gateway_env))
+            result = await _wait_unless_gateway_stops(command, gateway)
+
+        if gateway.stopped.done():
+            cause = gateway.stopped.result()
+            if isinstance(cause, UsedUp):
+                return ProgramResult(self.name, version, cause.limit)
+        assert result is not None
+        if allowance.calls == calls_before:
+            self._raise_if_failed_before_any_call(result, gateway)
+        if result.exit_code == 0:
+            return ProgramResult(self.name, version, "finished", result.exit_code, result.output)
+        return ProgramResult(self.name, version, "error", result.exit_code, result.output)
+
+    def _command_line(self) -> str:
+        commands = ['exec <"$INSTRUCTION_FILE"']
+        # No program can start if a variable is over 128 KB, so only a command that uses this one gets it.
+        if re.search(r"\$\{?INSTRUCTION\b", self._program.command):
+            commands.append('INSTRUCTION=$(<"$INSTRUCTION_FILE")')
+        commands.append(self._program.command)
+        return "; ".join(commands)
+
+    def _raise_if_failed_before_any_call(self, result: CommandResult, gateway: Gateway) -> None:
+        """Report an error, because a score of 0 would be blamed on a model that never answered."""
+        if gateway.failure:
+            raise OutsideError("provider", gateway.failure)
+        if result.exit_code != 0:
+            output = clip_middle(result.output.strip(), 2000)
+            raise OutsideError("sandbox", f"{self.name} exited with {result.exit_code} before any model call: {output}")
 
 
-async def _until_stopped(command: asyncio.Task[Ran], gateway: Gateway) -> Ran | None:
-    """A program that is refused may try again for ever, so it is killed."""
-    refused: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(gateway.stopped))
+async def _wait_unless_gateway_stops(command: asyncio.Task[CommandResult], gateway: Gateway) -> CommandResult | None:
+    """Return the command's result. If the gateway stops first, kill the command, which might retry for ever."""
+    gateway_stopped: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(gateway.stopped))
     try:
-        await asyncio.wait([command, refused], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([command, gateway_stopped], return_when=asyncio.FIRST_COMPLETED)
     finally:
         command.cancel()
         await asyncio.wait([command])
-    return None if command.cancelled() else command.result()
+    if command.cancelled():
+        return None
+    return command.result()
 
 
 def is_program(name: str) -> bool:
-    return name in _KNOWN or name.startswith(_COMMAND)
+    """Return whether an agent's name refers to an external program."""
+    return name in _KNOWN_PROGRAMS or name.startswith(_COMMAND_PREFIX)
 
 
-def program_agent(
+def create_program_agent(
     name: str,
     model: str,
     *,
@@ -111,17 +146,18 @@ def program_agent(
     folder: Path | None = None,
     path: str | None = None,
 ) -> ProgramAgent:
-    """`name` is `claude-code` or `codex`, found on `path`, or `command:LINE`, whose `./file` starts at `folder`.
+    """Return the agent for `name`, or raise UsageError if it cannot work.
 
-    `steps` limits an attempt's model calls, and `cost` their dollars. What cannot work raises UsageError.
+    `name` is `claude-code` or `codex`, which are looked up on the search path `path`, or it is `command:LINE`, in which
+    a leading `./file` is relative to `folder`. `steps` limits an attempt's model calls, and `cost` their US dollars.
     """
     if not is_program(name):
-        known = listing([*_KNOWN, f"{_COMMAND}LINE"])
-        raise UsageError(f'there is no program "{name}": there are {known}.{suggestion(name, _KNOWN)}')
-    place = endpoint(model, aliases())
-    Allowance(steps, cost)
-    if name in _KNOWN:
-        program = _KNOWN[name](place, path)
+        choices = listing([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
+        raise UsageError(f'there is no program "{name}": there are {choices}.{suggestion(name, _KNOWN_PROGRAMS)}')
+    model_endpoint = endpoint(model, aliases())
+    Allowance(steps, cost)  # This validates the limits before any attempt starts.
+    if name in _KNOWN_PROGRAMS:
+        program = _KNOWN_PROGRAMS[name](model_endpoint, path)
     else:
-        program = programs_known.any_command(name.removeprefix(_COMMAND), folder or Path.cwd())
+        program = prepare_command(name.removeprefix(_COMMAND_PREFIX), folder or Path.cwd())
     return ProgramAgent(name, model, program, steps, cost)

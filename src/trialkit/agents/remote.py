@@ -1,4 +1,4 @@
-"""One turn of an agent in another process: JSON goes in, and JSON or text comes out."""
+"""Send one turn to an agent in another process, over HTTP or to a command. JSON goes in, and JSON or text comes out."""
 
 import asyncio
 import os
@@ -13,88 +13,105 @@ from trialkit.core.errors import UsageError
 from trialkit.core.text import clip
 from trialkit.models.exchange import Unreachable
 from trialkit.models.wires.shapes import Json, loads
-from trialkit.sandbox.backend import Printed
-from trialkit.sandbox.pipes import pouring
-from trialkit.sandbox.process import kill_group
+from trialkit.sandbox.output import OutputBuffer
+from trialkit.sandbox.pipes import collect_output
+from trialkit.sandbox.process import kill_process_group
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.running import open_step
 
-MAX_REPLY = 16 * 2**20
-_MOST_ERRORS = 20_000
+_MAX_REPLY_MIB = 16
+_MAX_REPLY_BYTES = _MAX_REPLY_MIB * 2**20
+_MAX_STDERR_BYTES = 20_000
 
 
 class AgentError(Exception):
-    """The agent is the system under test, so its failure is not an outside one."""
+    """A remote agent failed. The agent is the system under test, so this is not an OutsideError."""
 
 
-def address(url: str) -> str:
-    """Without the parts that may hold a secret."""
+def redact_url(url: str) -> str:
+    """Return a URL's host and path. The credentials and the query are left out, because they may hold a secret."""
     parts = urlsplit(url)
-    return f"{parts.netloc.rpartition('@')[2]}{parts.path}"
+    host = parts.netloc.rpartition("@")[2]
+    return f"{host}{parts.path}"
 
 
-async def post(url: str, headers: dict[str, str], turn: Json) -> Any:
+async def post_turn(url: str, headers: dict[str, str], turn: Json) -> Any:
+    """POST a turn to an agent's URL, and return its reply."""
     from trialkit.models import transport
 
+    address = redact_url(url)
     headers = {"content-type": "application/json"} | {name.lower(): value for name, value in headers.items()}
     try:
         response = await transport.post(url, headers, msgspec.json.encode(turn))
     except Unreachable as error:
-        raise AgentError(f"{address(url)} did not answer: {str(error).replace(url, address(url))}") from None
-    if not isinstance(body := response.body, bytes):
+        reason = str(error).replace(url, address)
+        raise AgentError(f"{address} did not answer: {reason}") from None
+
+    body = response.body
+    if not isinstance(body, bytes):
         await body.close()
-        raise AgentError(f"{address(url)} answered with a stream; read it in a function, and give that as the agent")
+        raise AgentError(f"{address} answered with a stream; read it in a function, and give that as the agent")
     if not 200 <= response.status < 300:
-        raise AgentError(
-            f"{address(url)} answered {response.status}: {clip(body[:2000].decode(errors='replace'), 300)}"
-        )
-    if len(body) > MAX_REPLY:
-        raise AgentError(f"{address(url)} answered with over {MAX_REPLY >> 20} MiB")
-    return _decoded(body.decode(errors="replace"))
+        excerpt = clip(body[:2000].decode(errors="replace"), 300)
+        raise AgentError(f"{address} answered {response.status}: {excerpt}")
+    if len(body) > _MAX_REPLY_BYTES:
+        raise AgentError(f"{address} answered with over {_MAX_REPLY_MIB} MiB")
+    return _decode_reply(body.decode(errors="replace"))
 
 
-async def run(line: list[str], turn: Json) -> Any:
-    """The command runs once for each turn, and its process group ends with it."""
-    output, errors = Printed(MAX_REPLY), Printed(_MOST_ERRORS)
-    with ExitStack() as stack:
-        given = stack.enter_context(tempfile.TemporaryFile())  # A pipe would stall on a program that never reads it.
-        given.write(msgspec.json.encode(turn) + b"\n")
-        given.seek(0)
-        stdout, stderr = _pipe(stack, output), _pipe(stack, errors)
+async def run_turn_command(argv: list[str], turn: Json) -> Any:
+    """Run a command with the turn as its input, and return its reply. Any process that it leaves behind is killed."""
+    stdout = OutputBuffer(_MAX_REPLY_BYTES)
+    stderr = OutputBuffer(_MAX_STDERR_BYTES)
+    with ExitStack() as cleanup:
+        # The input is a file, because writing to a pipe would block if the program never reads it.
+        stdin = cleanup.enter_context(tempfile.TemporaryFile())
+        stdin.write(msgspec.json.encode(turn) + b"\n")
+        stdin.seek(0)
+        stdout_fd = _open_output_pipe(stdout, cleanup)
+        stderr_fd = _open_output_pipe(stderr, cleanup)
         try:
             process = await asyncio.create_subprocess_exec(
-                *line, stdin=given, stdout=stdout, stderr=stderr, start_new_session=True
+                *argv, stdin=stdin, stdout=stdout_fd, stderr=stderr_fd, start_new_session=True
             )
         except OSError as error:
             raise UsageError(
-                f'the agent\'s command "{line[0]}" cannot be run: {error.strerror}. '
+                f'the agent\'s command "{argv[0]}" cannot be run: {error.strerror}. '
                 "A URL starts with http:// or https://, and a model is given as tk.model(name)"
             ) from None
         try:
             await process.wait()
         finally:
-            kill_group(process.pid)
+            kill_process_group(process.pid)
             await process.wait()
-    if (step := open_step()) and errors.text():
-        add_log(step.running, "stderr", errors.text())
-    if process.returncode:
-        raise AgentError(f"{line[0]} exited with {process.returncode}: {errors.text().strip()[-500:]}")
-    if output.dropped:
-        raise AgentError(f"{line[0]} printed over {MAX_REPLY >> 20} MiB")
-    return _decoded(output.text())
+
+    error_text = stderr.text()
+    step = open_step()
+    if step and error_text:
+        add_log(step.running, "stderr", error_text)
+    if process.returncode != 0:
+        raise AgentError(f"{argv[0]} exited with {process.returncode}: {error_text.strip()[-500:]}")
+    if stdout.dropped_bytes:
+        raise AgentError(f"{argv[0]} printed over {_MAX_REPLY_MIB} MiB")
+    return _decode_reply(stdout.text())
 
 
-def _pipe(stack: ExitStack, printed: Printed) -> int:
-    ours, theirs = os.pipe()
-    os.set_blocking(ours, False)
-    stack.callback(os.close, ours)
-    stack.callback(os.close, theirs)
-    stack.enter_context(pouring(ours, printed))
-    return theirs
+def _open_output_pipe(output: OutputBuffer, cleanup: ExitStack) -> int:
+    """Return the write end of a pipe whose content goes to `output` until `cleanup` closes."""
+    read_fd, write_fd = os.pipe()
+    os.set_blocking(read_fd, False)
+    cleanup.callback(os.close, read_fd)
+    cleanup.callback(os.close, write_fd)
+    cleanup.enter_context(collect_output(read_fd, output))
+    return write_fd
 
 
-def _decoded(text: str) -> Any:
-    """A reply of `42` or `[1, 2]` is text."""
-    data = loads(text := text.removeprefix("\ufeff").strip())
-    messages = isinstance(data, list) and data and all(isinstance(item, dict) for item in data)
-    return data if messages or isinstance(data, dict | str) else text
+def _decode_reply(text: str) -> Any:
+    """Parse JSON that is an object, a string or a list of messages. Anything else, even `42` or `[1, 2]`, is text."""
+    text = text.removeprefix("\ufeff").strip()
+    data = loads(text)
+    if isinstance(data, dict | str):
+        return data
+    if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):
+        return data
+    return text

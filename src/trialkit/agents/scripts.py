@@ -1,12 +1,12 @@
-"""The user's side of a conversation: turns, checks between them, and perhaps a model that carries on."""
+"""A conversation's script, which is the `user=` argument of `tk.converse`: messages, checks and a simulated user."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from trialkit.agents.calling import Lane
+from trialkit.agents.invoker import Invoker
 from trialkit.agents.users import SimulatedUser
 from trialkit.core.errors import Skip, Unmet, UsageError, listing
 from trialkit.core.outputs import Check
@@ -17,38 +17,62 @@ from trialkit.evals.grading import grades_from
 from trialkit.evals.tracebacks import failure_of
 from trialkit.tracing.running import JOURNALS, PURPOSE
 
-_GIVEN = ("reply", "turn", "transcript")
+_CHECK_PARAMETERS = ("reply", "turn", "transcript")
+
+
+class CheckpointResult(NamedTuple):
+    """The result of running a checkpoint."""
+
+    checks: list[Check]
+    """The checks that the caller must record. Those made with `tk.check` have already recorded themselves."""
+    should_continue: bool
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A check that runs between two turns of a conversation. Create one with `tk.checkpoint`."""
+
     function: Callable[..., Any]
     name: str
     where: str
+    """The file and line at which the function is defined."""
     asks: tuple[str, ...]
+    """The names of the arguments that the function takes."""
     stop: bool
+    """Whether a failure ends the conversation."""
     pass_at: float
 
-    async def run(self, transcript: Transcript, lane: Lane) -> tuple[list[Check], bool]:
-        """The checks that are still to be noted, and whether the conversation goes on."""
-        given = {"reply": transcript.reply, "turn": transcript.turns[-1], "transcript": transcript}
-        name = self.name or f"after turn {len(transcript.turns)}"
+    async def run(self, transcript: Transcript, invoker: Invoker) -> CheckpointResult:
+        available = {"reply": transcript.reply, "turn": transcript.turns[-1], "transcript": transcript}
+        arguments = {name: available[name] for name in self.asks}
+        # The journal receives every `tk.check` that the function makes.
         journal: list[Any] = []
-        # What a check calls is the grader's, and must not be taken for the agent's doing.
-        journals, purpose = JOURNALS.set((*JOURNALS.get(), journal)), PURPOSE.set("judge")
+        journals_token = JOURNALS.set((*JOURNALS.get(), journal))
+        # Calls that the function makes are part of grading, and must not be attributed to the agent.
+        purpose_token = PURPOSE.set("judge")
         try:
-            value = await lane.call(self.function, **{key: given[key] for key in self.asks})
+            value = await invoker.call(self.function, **arguments)
         except AssertionError as error:
             value = Score(False, failure_of(error, "system").message)
-        except Unmet:
-            return [], False
+        except Unmet:  # A `tk.require` failed, and has already recorded that.
+            return CheckpointResult([], should_continue=False)
         finally:
-            JOURNALS.reset(journals)
-            PURPOSE.reset(purpose)
-        own = [check for what, _, check, _ in journal if what == "check"]
-        grades = grades_from(Skip() if own and value is None else value, Grade(name), self.pass_at)
-        checks = [Check(g.name, g.passed, g.reason, self.where) for g in grades if g.passed is not None]
-        return checks, not self.stop or all(check.passed for check in (*own, *checks))
+            JOURNALS.reset(journals_token)
+            PURPOSE.reset(purpose_token)
+
+        inline_checks = [check for kind, _, check, _ in journal if kind == "check"]
+        if value is None and inline_checks:
+            value = Skip()  # A function that calls `tk.check` need not return a score as well.
+        name = self.name or f"after turn {len(transcript.turns)}"
+        checks = []
+        for grade in grades_from(value, Grade(name), self.pass_at):
+            if grade.passed is not None:
+                checks.append(Check(grade.name, grade.passed, grade.reason, self.where))
+        all_passed = all(check.passed for check in inline_checks + checks)
+        return CheckpointResult(checks, should_continue=all_passed or not self.stop)
+
+
+ScriptStep = str | Checkpoint | SimulatedUser
 
 
 def checkpoint(check: Callable[..., Any], name: str = "", *, stop: bool = True, pass_at: float = PASS_AT) -> Checkpoint:
@@ -60,34 +84,42 @@ def checkpoint(check: Callable[..., Any], name: str = "", *, stop: bool = True, 
         raise UsageError(f"a check is a function, as in `lambda reply: ...`, not {check!r:.80}")
     code = getattr(check, "__code__", None)
     where = f"{Path(code.co_filename).name}:{code.co_firstlineno}" if code else ""
-    name = plain(name or getattr(check, "__name__", "").replace("<lambda>", ""))
-    parameters = inspect.signature(check).parameters
-    if unknown := [key for key, each in parameters.items() if key not in _GIVEN and each.default is each.empty]:
-        raise UsageError(f"{where or name}: a check asks for {listing(unknown)}; it can have {listing(_GIVEN)}")
-    return Checkpoint(check, name, where, tuple(key for key in parameters if key in _GIVEN), stop, pass_at)
+    function_name = getattr(check, "__name__", "").replace("<lambda>", "")
+    name = plain(name or function_name)
+
+    known = []
+    unknown = []
+    for parameter in inspect.signature(check).parameters.values():
+        if parameter.name in _CHECK_PARAMETERS:
+            known.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            unknown.append(parameter.name)
+    if unknown:
+        available = listing(_CHECK_PARAMETERS)
+        raise UsageError(f"{where or name}: a check asks for {listing(unknown)}; it can have {available}")
+    return Checkpoint(check, name, where, tuple(known), stop, pass_at)
 
 
-Step = str | Checkpoint | SimulatedUser
-
-
-def read_script(user: Any) -> list[Step]:
-    several = isinstance(user, Iterable) and not isinstance(user, str | bytes | Mapping | set | frozenset)
-    steps = [_step(each, number) for number, each in enumerate(user if several else [user], 1)]
-    speakers = [step for step in steps if not isinstance(step, Checkpoint)]
-    if not steps or isinstance(steps[0], Checkpoint):
+def parse_script(user: Any) -> list[ScriptStep]:
+    """Turn the `user=` argument, which is one step or an ordered collection of them, into a validated list."""
+    is_sequence = isinstance(user, Iterable) and not isinstance(user, str | bytes | Mapping | set | frozenset)
+    items = user if is_sequence else [user]
+    script = [_parse_step(item, number) for number, item in enumerate(items, 1)]
+    if not script or isinstance(script[0], Checkpoint):
         raise UsageError("user= must begin with something to say: text, or a tk.simulated_user")
-    if any(isinstance(speaker, SimulatedUser) for speaker in speakers[:-1]):
+    speaking_steps = [step for step in script if not isinstance(step, Checkpoint)]
+    if any(isinstance(step, SimulatedUser) for step in speaking_steps[:-1]):
         raise UsageError("a simulated user ends the conversation, so only checks may follow it in user=")
-    return steps
+    return script
 
 
-def _step(given: Any, number: int) -> Step:
-    if isinstance(given, Checkpoint | SimulatedUser):
-        return given
-    if callable(given):
-        return checkpoint(given, stop=False)
-    if isinstance(given, Mapping) and given.get("role") == "user":
-        given = given.get("content")
-    if isinstance(given, str) or type(given) in (int, float):  # YAML reads a turn such as 1042 as a number.
-        return str(plain(given))
-    raise UsageError(f"step {number} of user= is {given!r:.80}; give text, a check, or a tk.simulated_user")
+def _parse_step(item: Any, number: int) -> ScriptStep:
+    if isinstance(item, Checkpoint | SimulatedUser):
+        return item
+    if callable(item):
+        return checkpoint(item, stop=False)
+    if isinstance(item, Mapping) and item.get("role") == "user":
+        item = item.get("content")
+    if isinstance(item, str) or type(item) in (int, float):  # YAML reads a message such as 1042 as a number.
+        return str(plain(item))
+    raise UsageError(f"step {number} of user= is {item!r:.80}; give text, a check, or a tk.simulated_user")

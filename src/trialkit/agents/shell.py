@@ -1,4 +1,8 @@
-"""The shell agent: a model that runs commands until it submits."""
+"""The built-in shell agent: a model that runs commands with a `bash` tool until it calls `submit`.
+
+Everything that the model reads here is part of the cache key of its calls. Changing the prompts, the tools or the text
+of an observation makes existing recordings miss.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,159 +15,206 @@ from trialkit.core.usage import Spend
 from trialkit.models.caller import Caller
 from trialkit.models.client import Model, Reply
 from trialkit.models.refusals import ContextWindowError
-from trialkit.sandbox.session import Ran, Sandbox
+from trialkit.sandbox.sandbox import CommandResult, Sandbox
 
-Stop = Literal["submitted", "step limit", "cost limit", "format errors", "context window"]
+StopReason = Literal["submitted", "step limit", "cost limit", "format errors", "context window"]
 
-MOST_FORMAT_ERRORS = 3
-"""In a row."""
+_MAX_CONSECUTIVE_FORMAT_ERRORS = 3
+_MAX_BYTES_PER_CHARACTER = 4
 
-# No path, date or limit is in here: each would keep a recorded attempt from being replayed elsewhere.
-_SYSTEM = """You carry out a task on a Unix machine by running commands with the `bash` tool.
+# The prompt names no path, date or limit, because each would keep a recorded attempt from being replayed elsewhere.
+_SYSTEM_PROMPT = """You carry out a task on a Unix machine by running commands with the `bash` tool.
 Each command starts in the workspace, in a new shell with no input: files last, but variables and `cd` do not.
 Use no interactive program, and start servers in the background.
 Look before you change anything, check your work, and then call `submit`."""
-_ALONE = " Nobody can answer questions, so every reply must call a tool."
-_ATTENDED = " The user is there: to ask or tell them something, reply without calling a tool."
+_UNATTENDED_PROMPT = " Nobody can answer questions, so every reply must call a tool."
+_INTERACTIVE_PROMPT = " The user is there: to ask or tell them something, reply without calling a tool."
 
 
-def _tool(name: str, description: str, argument: str) -> dict[str, Any]:
+def _tool_schema(name: str, description: str, argument: str) -> dict[str, Any]:
     parameters = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
     return {"name": name, "description": description, "parameters": parameters}
 
 
 _TOOLS = (
-    _tool("bash", "Run a command. Gives its exit code and what it printed.", "command"),
-    _tool("submit", "End the task, with a short account of what you did.", "summary"),
+    _tool_schema("bash", "Run a command. Gives its exit code and what it printed.", "command"),
+    _tool_schema("submit", "End the task, with a short account of what you did.", "summary"),
 )
 
 
 class ShellLimits(Record, omit_defaults=False):
+    """The limits of one shell agent."""
+
     steps: int = 40
+    """The number of model calls."""
     cost: float | None = None
+    """The total cost of those calls, in US dollars."""
     command_time: float = 60
+    """The seconds that one command may take."""
     output: int = 16_000
+    """The number of characters of one command's output that the model sees."""
 
 
-class Onlooker:
-    """Sees what the agent does, and may refuse a command. This one lets all through."""
+class AgentObserver:
+    """Is told what the agent does, and may refuse its commands. This default shows nothing and allows everything."""
 
-    def said(self, text: str) -> None: ...
+    def on_text(self, words: str) -> None:
+        """Receive what the model wrote for the user."""
 
-    def objection(self, command: str) -> str | None:
+    def review_command(self, command: str) -> str | None:
+        """Return None to let a command run. To refuse it, return the explanation that the model should see."""
         return None
 
-    def ran(self, observation: str) -> None: ...
+    def on_observation(self, observation: str) -> None:
+        """Receive a command's exit code and output, as the model sees them."""
 
 
 @dataclass
 class ShellAgent:
-    """One conversation. It can be carried on after any stop, or after being cancelled."""
+    """One conversation with a model. `work` can be called again to continue it after any stop or a cancellation."""
 
     model: Model
     limits: ShellLimits = field(default_factory=ShellLimits)
-    onlooker: Onlooker = field(default_factory=Onlooker)
-    attended: bool = False
-    """A reply that calls no tool is then for the user, and not a format error."""
+    observer: AgentObserver = field(default_factory=AgentObserver)
+    interactive: bool = False
+    """Whether a user is present. A reply that calls no tool is then a message for the user, and not a format error."""
     messages: list[dict[str, Any]] = field(default_factory=list)
     spend: Spend = field(default_factory=Spend)
     summary: str = ""
+    """What the model passed to `submit`."""
     steps: int = 0
     commands: int = 0
     failed_commands: int = 0
     format_errors: int = 0
 
-    async def work(self, instruction: str, sandbox: Sandbox) -> Stop:
-        """The caller sets the time limit. A provider's failure, or a request that it finds wrong, is raised."""
+    async def work(self, instruction: str, sandbox: Sandbox) -> StopReason:
+        """Carry out an instruction, and return why the agent stopped.
+
+        The caller enforces the time limit. A provider's failure, or its rejection of a request, is raised.
+        """
         self.messages.append({"role": "user", "content": instruction})
-        errors_in_a_row = 0
-        while not (limit := self._limit_reached()):
+        consecutive_errors = 0
+        while True:
+            limit = self._limit_reached()
+            if limit is not None:
+                return limit
             try:
-                reply = await self._ask()
+                reply = await self._call_model()
             except ContextWindowError:
                 return "context window"
-            calls = reply.tool_calls
-            if self.attended and reply.text.strip() and not calls:
+            if self.interactive and reply.text.strip() and not reply.tool_calls:
                 return "submitted"
-            if problem := _problem(reply):
-                self._correct(calls, problem)
-                if (errors_in_a_row := errors_in_a_row + 1) == MOST_FORMAT_ERRORS:
+
+            format_error = _find_format_error(reply)
+            if format_error is not None:
+                self._report_format_error(reply.tool_calls, format_error)
+                consecutive_errors += 1
+                if consecutive_errors == _MAX_CONSECUTIVE_FORMAT_ERRORS:
                     return "format errors"
                 continue
-            errors_in_a_row = 0
-            if await self._act(calls, sandbox):
-                return "submitted"
-        return limit
 
-    def _limit_reached(self) -> Stop | None:
+            consecutive_errors = 0
+            submitted = await self._run_tool_calls(reply.tool_calls, sandbox)
+            if submitted:
+                return "submitted"
+
+    def _limit_reached(self) -> StopReason | None:
         if self.limits.cost is not None:
-            # A replayed call counts at its first cost, so that a replay stops where the recording did.
+            # A replayed call counts at its original cost, so that a replay stops where the recording did.
             spent = self.spend.first_cost.usd if self.spend.usage.calls else 0
             if spent is None:
-                why = f"{self.model.name} has no known price, so a limit on cost cannot be kept"
-                Caller().halt(f"{why}: set `prices` under [models.NAME] in the config", wrong_request=True)
+                problem = f"{self.model.name} has no known price, so a limit on cost cannot be kept"
+                Caller().halt(f"{problem}: set `prices` under [models.NAME] in the config", wrong_request=True)
             elif spent >= self.limits.cost:
                 return "cost limit"
-        return "step limit" if self.steps >= self.limits.steps else None
+        if self.steps >= self.limits.steps:
+            return "step limit"
+        return None
 
-    async def _ask(self) -> Reply:
-        system = _SYSTEM + (_ATTENDED if self.attended else _ALONE)
-        reply = await self.model.chat(self.messages, system=system, tools=_TOOLS)
-        self.steps, self.spend = self.steps + 1, self.spend + reply.call.spend
-        if reply.text.strip() or reply.tool_calls:  # Providers refuse an empty message.
+    async def _call_model(self) -> Reply:
+        mode_prompt = _INTERACTIVE_PROMPT if self.interactive else _UNATTENDED_PROMPT
+        reply = await self.model.chat(self.messages, system=_SYSTEM_PROMPT + mode_prompt, tools=_TOOLS)
+        self.steps += 1
+        self.spend += reply.call.spend
+        text = reply.text.strip()
+        if text or reply.tool_calls:  # Providers reject a history that contains an empty message.
             self.messages.append(reply.message)
-        if reply.text.strip():
-            self.onlooker.said(reply.text.strip())
+        if text:
+            self.observer.on_text(text)
         return reply
 
-    def _correct(self, calls: Sequence[ToolCall], problem: str) -> None:
+    def _report_format_error(self, calls: Sequence[ToolCall], problem: str) -> None:
         self.format_errors += 1
         text = f"{problem} Nothing was run. Call `bash` with a `command`, or `submit` if the task is done."
-        self.messages += [_result(call, text) for call in calls] or [{"role": "user", "content": text}]
+        if calls:
+            self.messages.extend(_tool_result(call, text) for call in calls)
+        else:
+            self.messages.append({"role": "user", "content": text})
 
-    async def _act(self, calls: Sequence[ToolCall], sandbox: Sandbox) -> bool:
-        """Whether it submitted. Every call has a result from the start, in case this is cancelled part way."""
-        self.messages += (results := [_result(call, "This was not run to its end.") for call in calls])
+    async def _run_tool_calls(self, calls: Sequence[ToolCall], sandbox: Sandbox) -> bool:
+        """Run the calls in order, and return whether one of them was `submit`."""
+        # Every call gets a placeholder result first, so that the history stays valid if this is cancelled midway.
+        results = [_tool_result(call, "This was not run to its end.") for call in calls]
+        self.messages.extend(results)
         for call, result in zip(calls, results, strict=True):
             if call.name == "submit":
-                self.summary = str(call.arguments.get("summary") or "") if isinstance(call.arguments, dict) else ""
-                self.onlooker.said(self.summary)
+                self.summary = str(_get_argument(call, "summary") or "")
+                self.observer.on_text(self.summary)
                 result["content"] = "Submitted."
                 return True
+
             command = call.arguments["command"]
-            if objection := self.onlooker.objection(command):
-                result["content"] = objection
+            refusal = self.observer.review_command(command)
+            if refusal:
+                result["content"] = refusal
                 break
-            self.commands += 1
-            # A character takes up to four bytes.
-            ran = await sandbox.run(command, self.limits.command_time, max_output=4 * self.limits.output)
-            self.failed_commands += not ran
-            result["content"] = _observation(ran, self.limits)
-            self.onlooker.ran(result["content"])
+            result["content"] = await self._run_command(command, sandbox)
+            self.observer.on_observation(result["content"])
         return False
 
+    async def _run_command(self, command: str, sandbox: Sandbox) -> str:
+        self.commands += 1
+        max_bytes = _MAX_BYTES_PER_CHARACTER * self.limits.output
+        result = await sandbox.run(command, self.limits.command_time, max_output=max_bytes)
+        if result.exit_code != 0:
+            self.failed_commands += 1
+        return _format_observation(result, self.limits)
 
-def _problem(reply: Reply) -> str | None:
-    if reply.finish_reason == "length":  # A command that is cut short may still parse.
+
+def _find_format_error(reply: Reply) -> str | None:
+    """Return what the model should be told if its reply cannot be acted on, or None if it can."""
+    if reply.finish_reason == "length":  # A command that was cut short may still parse, but must not run.
         return "Your reply was cut off at its limit of tokens: work in smaller pieces."
+    if not reply.tool_calls:
+        return "Your reply called no tool."
     for call in reply.tool_calls:
         if call.name not in ("bash", "submit"):
             return f'There is no tool "{call.name}".'
-        command = call.arguments.get("command") if isinstance(call.arguments, dict) else None
-        if call.name == "bash" and not (isinstance(command, str) and command.strip()):
-            return 'The arguments of `bash` are a JSON object such as {"command": "ls"}.'
-    return None if reply.tool_calls else "Your reply called no tool."
+        if call.name == "bash":
+            command = _get_argument(call, "command")
+            if not isinstance(command, str) or not command.strip():
+                return 'The arguments of `bash` are a JSON object such as {"command": "ls"}.'
+    return None
 
 
-def _result(call: ToolCall, text: str) -> dict[str, Any]:
+def _get_argument(call: ToolCall, name: str) -> Any:
+    """Return one argument of a call, or None if it is missing or the arguments are not a JSON object."""
+    if not isinstance(call.arguments, dict):
+        return None
+    return call.arguments.get(name)
+
+
+def _tool_result(call: ToolCall, text: str) -> dict[str, Any]:
     return {"role": "tool", "tool_call_id": call.id, "content": text}
 
 
-def _observation(ran: Ran, limits: ShellLimits) -> str:
-    text, half = ran.output, limits.output // 2
-    if ran.truncated:  # It has been cut once already, so a count of what is cut now would be too low.
-        text = f"{text[:half]}\n[… most of the output is left out …]\n{text[half - limits.output :]}"
+def _format_observation(result: CommandResult, limits: ShellLimits) -> str:
+    if result.truncated:
+        # The sandbox has already cut the output, so a count of the characters that are cut here would be too low.
+        head_size = limits.output // 2
+        tail_size = limits.output - head_size
+        output = f"{result.output[:head_size]}\n[… most of the output is left out …]\n{result.output[-tail_size:]}"
     else:
-        text = clip_middle(text, limits.output)
-    ending = f"killed after {limits.command_time:g} s" if ran.timed_out else f"exit code {ran.exit_code}"
-    return f"[{ending}]\n{text}".rstrip()
+        output = clip_middle(result.output, limits.output)
+    status = f"killed after {limits.command_time:g} s" if result.timed_out else f"exit code {result.exit_code}"
+    return f"[{status}]\n{output}".rstrip()

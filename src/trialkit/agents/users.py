@@ -1,7 +1,7 @@
-"""`tk.simulated_user`: a user played by a model."""
+"""`tk.simulated_user`: a model that plays the user's side of a conversation."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialkit.core.errors import Halted, OutsideError, UsageError
 from trialkit.core.transcripts import Transcript
@@ -12,45 +12,72 @@ from trialkit.tracing.running import PURPOSE
 if TYPE_CHECKING:
     from trialkit.models.client import Model
 
-_END = "[END]"
-_SYSTEM = f"""\
+_END_MARKER = "[END]"
+_SYSTEM_PROMPT = f"""\
 You play a person who is writing to an assistant. You are never the assistant. This is who you are and what you want:
 
 {{instructions}}
 
 Write only your next message, as that person would type it. Keep it short, give details when you are asked for them, \
 and invent none that are not above. When you have what you came for, or it is clear that you cannot get it, write \
-{_END} and nothing else."""
-_OPENING = "(The chat has opened. Write your first message.)"
+{_END_MARKER} and nothing else."""
+_OPENING_PROMPT = "(The chat has opened. Write your first message.)"
+
+
+class UserMessage(NamedTuple):
+    """A simulated user's next message."""
+
+    text: str
+    """Empty if the user leaves without saying anything more."""
+    finished: bool
+    """Whether the user ends the conversation after this message."""
 
 
 @dataclass(frozen=True)
 class SimulatedUser:
+    """A user whose messages a model writes. Create one with `tk.simulated_user`."""
+
     instructions: str
     model: "Model"
 
-    async def speak(self, transcript: Transcript) -> tuple[str, bool]:
-        """The next message, which may be empty, and whether the user has finished. Tool calls are not shown to it."""
-        messages = [{"role": "user", "content": _OPENING}]
-        for turn in transcript.turns:
-            messages.append({"role": "assistant", "content": turn.messages[0].content})
-            messages.append({"role": "user", "content": turn.reply.strip() or "(The assistant says nothing.)"})
+    async def next_message(self, transcript: Transcript) -> UserMessage:
+        """Ask the model what the user says next. Any failure is an OutsideError, because the agent is not at fault."""
+        system_prompt = _SYSTEM_PROMPT.format(instructions=self.instructions)
+        messages = _from_user_perspective(transcript)
         token = PURPOSE.set("user")
         try:
-            reply = await self.model.chat(messages, system=_SYSTEM.format(instructions=self.instructions))
+            reply = await self.model.chat(messages, system=system_prompt)
         except Halted:
             raise
         except Exception as error:
             raise OutsideError("user", f"the simulated user failed: {error}") from None
         finally:
             PURPOSE.reset(token)
-        text, finished, _ = reply.text.partition(_END)
-        text = text.strip() if any(map(str.isalnum, text)) or not finished else ""  # As in **[END]**.
-        if reply.finish_reason == "content_filter" or not (text or finished):
+
+        message = _parse_message(reply.text)
+        is_blank = not message.text and not message.finished
+        if is_blank or reply.finish_reason == "content_filter":
             raise OutsideError("user", f"the simulated user gave no message; its reply ended by {reply.finish_reason}")
-        if not (text or transcript.turns):
+        if not message.text and not transcript.turns:
             raise OutsideError("user", "the simulated user left before it had said anything")
-        return text, bool(finished)
+        return message
+
+
+def _from_user_perspective(transcript: Transcript) -> list[dict[str, str]]:
+    """Return the conversation with its roles swapped, and without the tool calls, which a real user would not see."""
+    messages = [{"role": "user", "content": _OPENING_PROMPT}]
+    for turn in transcript.turns:
+        messages.append({"role": "assistant", "content": turn.messages[0].content})
+        messages.append({"role": "user", "content": turn.reply.strip() or "(The assistant says nothing.)"})
+    return messages
+
+
+def _parse_message(reply: str) -> UserMessage:
+    text, marker, _ = reply.partition(_END_MARKER)
+    finished = bool(marker)
+    if finished and not any(character.isalnum() for character in text):
+        text = ""  # Only decoration comes before the marker, as in **[END]**.
+    return UserMessage(text.strip(), finished)
 
 
 def simulated_user(instructions: Any, *, model: "str | Model") -> SimulatedUser:
@@ -58,6 +85,7 @@ def simulated_user(instructions: Any, *, model: "str | Model") -> SimulatedUser:
 
     Its calls are counted apart from the agent's, and its failure is an outside error.
     """
-    if not instructions or not (text := text_of(plain(instructions)).strip()):
+    text = text_of(plain(instructions)).strip() if instructions else ""
+    if not text:
         raise UsageError("simulated_user needs instructions: who the user is, and what they want")
     return SimulatedUser(text, resolved(model))

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trialkit.agents.shell import Onlooker as Onlooker
-from trialkit.agents.shell import ShellAgent, Stop
+from trialkit.agents.shell import AgentObserver as AgentObserver
+from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored import store_folder
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
 from trialkit.models.client import Model
 from trialkit.models.providers import endpoint
 from trialkit.project.config import find_config
-from trialkit.sandbox.changes import NOISE, diff
-from trialkit.sandbox.files import PRIVATE
-from trialkit.sandbox.open import open_sandbox
-from trialkit.sandbox.root import read_folder
-from trialkit.sandbox.session import Sandbox
-from trialkit.sandbox.tree import Snapshot, Tree, matcher
-from trialkit.tasks.attempt import Outcome as Outcome
-from trialkit.tasks.attempt import attempt
-from trialkit.tasks.find import find_tasks
-from trialkit.tasks.inputs import read_text
-from trialkit.tasks.proofs import prove
+from trialkit.sandbox.confined import read_folder
+from trialkit.sandbox.diff import GENERATED_PATTERNS, diff_trees
+from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
+from trialkit.sandbox.sandbox import Sandbox
+from trialkit.sandbox.startup import open_sandbox
+from trialkit.sandbox.tree import FileTree, Snapshot, gitignore_matcher
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.discovery import find_tasks
+from trialkit.tasks.files import read_text
+from trialkit.tasks.results import AttemptResult as AttemptResult
 from trialkit.tasks.task import Task
+from trialkit.tasks.validation import validate_solution
 from trialkit.tracing.clock import now
 from trialkit.workflows.agent_sessions import Saved as Saved
 from trialkit.workflows.agent_sessions import Sessions, apply_changes, update_folder
@@ -51,12 +51,12 @@ def list_sessions(config: str | None) -> list[Saved]:
 
 
 @contextmanager
-def open_session(request: AgentRequest, onlooker: Onlooker) -> Iterator["AgentSession"]:
+def open_session(request: AgentRequest, observer: AgentObserver) -> Iterator["AgentSession"]:
     if sum(each is not None for each in (request.task, request.workspace, request.resume)) > 1:
         raise UsageError("a task, --workspace and --resume each bring a workspace: give one of them")
     flags = {"sandbox": request.sandbox} if request.sandbox else {}
     with open_project(find_config(request.config), "", flags) as project, asyncio.Runner() as runner:
-        session = AgentSession(project, request, onlooker, runner)
+        session = AgentSession(project, request, observer, runner)
         try:
             yield session
         finally:
@@ -66,7 +66,9 @@ def open_session(request: AgentRequest, onlooker: Onlooker) -> Iterator["AgentSe
 class AgentSession:
     """Its methods block, and Ctrl+C cancels the one that is running and raises KeyboardInterrupt."""
 
-    def __init__(self, project: Project, request: AgentRequest, onlooker: Onlooker, runner: asyncio.Runner) -> None:
+    def __init__(
+        self, project: Project, request: AgentRequest, observer: AgentObserver, runner: asyncio.Runner
+    ) -> None:
         self._project, self._options, self._runner = project, request.options, runner
         self._sessions = Sessions(project.config.store)
         saved = self._sessions.get(request.resume) if request.resume else Saved(id=new_id(), model="")
@@ -80,7 +82,7 @@ class AgentSession:
         self.saved = replace(saved, model=models[0], effort=effort, task=None if source is None else source_of(task))
         self.plan = plan_for(task, project.settings.sandbox, self._options)
         model, limits = Model(models[0], {"reasoning_effort": effort}), limits_for(self._options, task)
-        self.agent = ShellAgent(model, limits, onlooker, request.task is None, saved.messages, saved.spend)
+        self.agent = ShellAgent(model, limits, observer, request.task is None, saved.messages, saved.spend)
         self._sandbox: Sandbox | None = None
         self._files = {part: self._sessions.files(saved.id, part) for part in ("start", "workspace")}
         """As they are saved."""
@@ -95,7 +97,7 @@ class AgentSession:
         """Where the workspace is saved."""
         return self._sessions.folder(self.saved.id, "workspace")
 
-    def solve(self, timeout: float | None) -> tuple[str, Outcome]:
+    def solve(self, timeout: float | None) -> tuple[str, AttemptResult]:
         """Attempt the task, and grade that. Gives why the agent stopped."""
         stops: list[str] = []
 
@@ -105,9 +107,9 @@ class AgentSession:
             stops.append("time limit")
             stops[-1] = await self._turn(instruction, sandbox)
 
-        if self.plan.needs_proof:
-            self._runner.run(prove(self.plan))
-        outcome = self._runner.run(attempt(self.plan, work, timeout=timeout))
+        if self.plan.needs_validation:
+            self._runner.run(validate_solution(self.plan))
+        outcome = self._runner.run(run_attempt(self.plan, work, timeout=timeout))
         return next((stop for stop in stops if stop != "submitted"), "submitted"), outcome
 
     def tell(self, message: str) -> str:
@@ -117,7 +119,7 @@ class AgentSession:
             if self._sandbox is None:
                 self._sandbox = await open_sandbox(self.plan.spec, self._task.folder, {})
                 await self._sandbox.remove(*(await self._snapshot(self._sandbox)).keys() - self._now.keys())
-                await self._sandbox.put(self._now)
+                await self._sandbox.write_tree(self._now)
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._options.timeout or None):
                     return await self._turn(message, self._sandbox)
@@ -127,14 +129,14 @@ class AgentSession:
         return self._runner.run(turn())
 
     def diff(self) -> str:
-        return diff(self._start, self._now)
+        return diff_trees(self._start, self._now)
 
     def apply(self) -> tuple[list[str], list[str]]:
         """Make the agent's changes in the folder that was copied. Gives the files written, and those passed over."""
         if not self.saved.origin:
             raise UsageError(f"a task's own folder is never changed. The work is in {self.workspace}")
         origin = Path(self.saved.origin)
-        theirs, left_out = self._read_origin(origin), matcher(self._left_out(origin))
+        theirs, left_out = self._read_origin(origin), gitignore_matcher(self._left_out(origin))
         written, passed_over = apply_changes(origin, theirs, self._start, self._now, left_out)
         unchanged = {path: self._start[path] for path in passed_over if path in self._start}
         self._start = {path: entry for path, entry in self._now.items() if path not in passed_over} | unchanged
@@ -145,7 +147,7 @@ class AgentSession:
         if self._sandbox:
             self._runner.run(self._sandbox.close())
 
-    async def _turn(self, message: str, sandbox: Sandbox) -> Stop:
+    async def _turn(self, message: str, sandbox: Sandbox) -> StopReason:
         try:
             return await self.agent.work(message, sandbox)
         finally:
@@ -154,8 +156,8 @@ class AgentSession:
             finally:
                 self._save()
 
-    async def _snapshot(self, sandbox: Sandbox) -> Tree:
-        return (await sandbox.snapshot(exclude=(*NOISE, *self._task.exclude))).whole()
+    async def _snapshot(self, sandbox: Sandbox) -> FileTree:
+        return (await sandbox.snapshot(exclude=(*GENERATED_PATTERNS, *self._task.exclude))).complete_tree()
 
     def _save(self) -> None:
         if not self.agent.messages:
@@ -170,14 +172,19 @@ class AgentSession:
     def _left_out(self, origin: Path) -> list[str]:
         ignored = read_text(file).splitlines() if (file := origin / ".gitignore").is_file() else []
         store = self._project.config.store.resolve()
-        return [*ignored, *PRIVATE, *NOISE, *([f"/{store.relative_to(origin)}"] if origin in store.parents else [])]
+        return [
+            *ignored,
+            *PRIVATE_PATTERNS,
+            *GENERATED_PATTERNS,
+            *([f"/{store.relative_to(origin)}"] if origin in store.parents else []),
+        ]
 
-    def _read_origin(self, origin: Path) -> Tree:
+    def _read_origin(self, origin: Path) -> FileTree:
         snapshot = Snapshot(self.plan.spec.options.snapshot_mb, self._left_out(origin))
         try:
             return read_folder(origin, snapshot)
         except OSError as error:
-            why = str(error).partition(": set")[0] if snapshot.left_out else error
+            why = str(error).partition(": set")[0] if snapshot.over_limit else error
             raise UsageError(f"{origin} cannot be copied: {why}. Name another folder with --workspace") from None
 
 

@@ -15,8 +15,8 @@ from trialkit.project.config import Config, find_config
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
 from trialkit.store.database import Store
-from trialkit.tasks.find import find_tasks
-from trialkit.tasks.plan import Plan
+from trialkit.tasks.discovery import find_tasks
+from trialkit.tasks.plan import TaskPlan
 from trialkit.tracing.clock import now
 from trialkit.workflows.bench_proofs import Proofs
 from trialkit.workflows.bench_spec import Benchmark, plan_for, read_eval, settle, write_eval
@@ -74,7 +74,7 @@ def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]
 
 
 @contextmanager
-def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterator[tuple[list[Plan], int]]:
+def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterator[tuple[list[TaskPlan], int]]:
     """The selected tasks and how many may run at once, with the project's environment in force."""
     run = replace(request.run, selection=replace(request.run.selection, paths=[str(file)]))
     with planned(run) as (project, _, evals):

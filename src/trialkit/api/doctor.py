@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 
 def examine(config_file: str | None) -> Iterator[Finding]:
     """Nothing is sent anywhere, and no key is shown."""
-    from trialkit.sandbox.open import trouble
+    from trialkit.sandbox.selection import isolated_backends, unavailable_reason
 
     python = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     yield Finding("trialkit", "ok", f"{VERSION} on {python}")
@@ -37,8 +37,8 @@ def examine(config_file: str | None) -> Iterator[Finding]:
         yield from _project(find_config(config_file), config_file)
     except UsageError as error:
         yield Finding("project", "broken", str(error))
-    for backend in ("bubblewrap", "docker", "podman"):
-        why_not = trouble(backend)
+    for backend in isolated_backends():
+        why_not = unavailable_reason(backend)
         yield Finding(backend, "absent" if why_not else "ok", why_not or "can run sandboxes")
     for extra, module in _EXTRAS.items():
         present = find_spec(module) is not None

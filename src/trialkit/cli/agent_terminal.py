@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from rich.padding import Padding
 
-from trialkit.api.agent import Onlooker
+from trialkit.api.agent import AgentObserver
 from trialkit.cli.terminal import console, show, text
 from trialkit.core.errors import OutsideError
 from trialkit.core.text import clip_middle
@@ -17,17 +17,17 @@ _SHOWN_OUTPUT = 2000
 _RECALLED = 6
 
 
-class Terminal(Onlooker):
+class Terminal(AgentObserver):
     def __init__(self, asks: bool, file: TextIO) -> None:
         self._asks = asks
         self._out = console(file)
         self._interactive = sys.stdin.isatty() and file.isatty()
 
-    def said(self, words: str) -> None:
+    def on_text(self, words: str) -> None:
         if words:
             show(self._out, text(words))
 
-    def objection(self, command: str) -> str | None:
+    def review_command(self, command: str) -> str | None:
         show(self._out, text(f"$ {command}", "bold cyan"))
         answer = "y"
         while self._asks and not (answer := self._answer()):
@@ -37,7 +37,7 @@ class Terminal(Onlooker):
             return None
         return "The user refused this command" + ("." if answer.lower() in ("n", "no") else f", and said: {answer}")
 
-    def ran(self, observation: str) -> None:
+    def on_observation(self, observation: str) -> None:
         shown = clip_middle(observation.removeprefix("[exit code 0]").strip("\n"), _SHOWN_OUTPUT)
         show(self._out, *([Padding.indent(text(shown, "dim"), 2)] if shown else []))
 

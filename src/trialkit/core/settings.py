@@ -1,7 +1,7 @@
 """Every setting, declared once. Flags, environment variables and config keys all come from these fields."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, field
 
@@ -10,6 +10,13 @@ from trialkit.core.aliases import Alias
 from trialkit.core.columns import Column
 from trialkit.core.matrix import Matrix
 from trialkit.core.record import Record
+from trialkit.core.sandbox_backends import SANDBOX_BACKENDS
+
+# The choices of `--sandbox` come from the registry, which a type checker cannot evaluate.
+if TYPE_CHECKING:
+    SandboxName = str
+else:
+    SandboxName = Literal[("auto", *SANDBOX_BACKENDS)]
 
 
 def flag(group: str, help: str, *names: str, **limits: Any) -> Meta:
@@ -37,9 +44,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     budget: Annotated[float | None, flag("How", "US dollars after which no model call starts.")] = None
     cache: Annotated[Literal["use", "refresh", "off", "only"], flag("How", "Record and replay calls.")] = "off"
     capture: Annotated[bool, flag("How", "Trace the HTTP calls that the app makes by itself.")] = True
-    sandbox: Annotated[
-        Literal["auto", "bubblewrap", "docker", "podman", "folder"] | None, flag("How", "Where commands are run.")
-    ] = None
+    sandbox: Annotated[SandboxName | None, flag("How", "Where commands are run.")] = None
     keep_sandboxes: Annotated[Literal["none", "failed", "all"], flag("How", "Keep workspaces with the run.")] = "none"
     pdb: Annotated[bool, flag("How", "Run one trial at a time, and debug the exceptions that it raises.")] = False
     labels: Annotated[dict[str, str], flag("How", "K=V, kept with the run. Repeatable.", "--label")] = {}

@@ -41,9 +41,9 @@ class Wired:
             raise UsageError(f"{eval.call}: {error}") from None
         self.sandbox: Any = None
         if eval.sandbox:
-            from trialkit.sandbox.open import choose
+            from trialkit.sandbox.selection import choose_sandbox
 
-            self.sandbox = choose(eval.sandbox, settings.sandbox, eval.folder)
+            self.sandbox = choose_sandbox(eval.sandbox, settings.sandbox, eval.folder)
         self.gradings = [(scorer, cell) for scorer in eval.scorers for cell in self._cells_of(scorer)]
         self.scorer_digests = {s.name: digest([s.call.deep_digest, s.pass_at, s.required]) for s in eval.scorers}
         self.unused_score = find_unused_score(eval.call.function)

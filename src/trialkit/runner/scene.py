@@ -136,7 +136,7 @@ class Scene:
 
     async def _open_sandbox(self) -> Any:
         if self._sandbox is None:
-            from trialkit.sandbox.open import open_sandbox
+            from trialkit.sandbox.startup import open_sandbox
 
             wired, fields = self.wired, fresh(self.running.job.case.fields)
             opening = partial(open_sandbox, wired.sandbox, wired.eval.folder, fields)

@@ -1,73 +1,65 @@
-"""What a backend must do, and the part that two of them share."""
+"""The protocols that a sandbox backend implements."""
 
-import asyncio
+from pathlib import Path
 from typing import Protocol
 
-from trialkit.sandbox.root import Root
-from trialkit.sandbox.tree import Snapshot, Tree
+from trialkit.sandbox.output import OutputBuffer
+from trialkit.sandbox.spec import Capabilities, SandboxSpec
+from trialkit.sandbox.tree import FileTree, Snapshot
 
 
-class Printed:
-    """The start and the end of what a command prints, in bounded memory."""
+class FileSystem(Protocol):
+    """Access to the files of a running sandbox. Paths are absolute, and a problem with one raises OSError."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._kept = bytearray()
-        self.dropped = 0
+    async def read(self, path: str, max_bytes: int) -> bytes:
+        """Return a regular file's content. A file larger than `max_bytes` is an error."""
 
-    def add(self, chunk: bytes) -> None:
-        self._kept += chunk
-        if (extra := len(self._kept) - self._most) > 0:
-            del self._kept[self._most // 2 : self._most // 2 + extra]
-            self.dropped += extra
+    async def write(self, path: str, content: bytes) -> None:
+        """Create or replace a file, and create its parent folders."""
 
-    def text(self) -> str:
-        gap = f"\n[… {self.dropped:,} bytes left out …]\n".encode() if self.dropped else b""
-        return (self._kept[: self._most // 2] + gap + self._kept[self._most // 2 :]).decode(errors="replace")
+    async def remove(self, *paths: str) -> None:
+        """Delete files and whole folders. Paths that do not exist are ignored."""
+
+    async def read_tree(self, path: str, snapshot: Snapshot) -> None:
+        """Add the content of the folder at `path` to `snapshot`."""
+
+    async def write_tree(self, path: str, tree: FileTree) -> None:
+        """Copy `tree` into the folder at `path`, which is created if it is missing."""
 
 
-class Files(Protocol):
-    """Paths are absolute. What is wrong with one raises OSError."""
+class Instance(Protocol):
+    """One running sandbox, as its backend provides it. Evals use it through the `Sandbox` class."""
 
-    async def read(self, path: str, most: int) -> bytes: ...
-    async def write(self, path: str, content: bytes) -> None: ...
-    async def remove(self, *paths: str) -> None: ...
-    async def get(self, path: str, into: Snapshot) -> None: ...
-    async def put(self, path: str, tree: Tree) -> None: ...
+    workdir: str
+    """The folder in which commands start, including `path_prefix`."""
+    path_prefix: str
+    """What commands must put before an absolute sandbox path. It is empty if the sandbox has its own root."""
+    notes: tuple[str, ...]
+    """Requested features that this instance does not provide, such as a base image that was not used."""
+
+    @property
+    def files(self) -> FileSystem: ...
+
+    async def execute(self, command: str, cwd: str, env: dict[str, str], output: OutputBuffer) -> int:
+        """Run a shell command and return its exit code, without waiting for its background processes.
+
+        If the call is cancelled, it must kill the command's process group.
+        """
+
+    async def stop(self) -> None:
+        """Kill every process in the sandbox, and delete its files."""
 
 
 class Backend(Protocol):
-    workdir: str
-    prefix: str
-    """What commands must put before a path of the sandbox: nothing, except in a plain folder."""
+    """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.core.sandbox_backends`."""
 
-    @property
-    def files(self) -> Files: ...
+    capabilities: Capabilities
 
-    async def execute(self, command: str, cwd: str, env: dict[str, str], printed: Printed) -> int:
-        """Run `command` to its own end, not its children's. If cancelled, kill its process group."""
+    def unavailable_reason(self) -> str | None:
+        """Return why the backend cannot be used on this machine, or None if it can."""
 
-    async def stop(self) -> None:
-        """End every process, and free the files."""
+    def check_dockerfile(self, dockerfile: Path) -> None:
+        """Raise UsageError if it is clear, without building it, that the backend cannot apply this Dockerfile."""
 
-
-class ReachableFiles:
-    """Files that the host opens by itself: no program inside, which an agent could replace, has a say."""
-
-    def __init__(self, root: Root) -> None:
-        self.root = root
-
-    async def read(self, path: str, most: int) -> bytes:
-        return self.root.read(path, most)
-
-    async def write(self, path: str, content: bytes) -> None:
-        self.root.write(path, content)
-
-    async def remove(self, *paths: str) -> None:
-        await asyncio.to_thread(self.root.remove, *paths)
-
-    async def get(self, path: str, into: Snapshot) -> None:
-        await asyncio.to_thread(self.root.get, path, into)
-
-    async def put(self, path: str, tree: Tree) -> None:
-        await asyncio.to_thread(self.root.put, path, tree)
+    async def start(self, spec: SandboxSpec, dockerfile: Path | None) -> Instance:
+        """Start a new sandbox. `dockerfile` is the absolute path of the spec's Dockerfile, if it has one."""

@@ -1,22 +1,25 @@
-"""Waits on bare descriptors. Nothing here belongs to one event loop, so any loop may use a sandbox."""
+"""Read from raw file descriptors asynchronously.
+
+Nothing here stays attached to an event loop after it returns, so a sandbox can be used from any loop.
+"""
 
 import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from trialkit.sandbox.backend import Printed
+from trialkit.sandbox.output import OutputBuffer
 
-_CHUNK = 1 << 20  # All that a pipe can hold.
+_MAX_PIPE_CAPACITY = 1 << 20
 
 
-async def receive(fd: int) -> bytes:
-    """The next bytes, or none at the end."""
+async def read_chunk(fd: int) -> bytes:
+    """Wait for the next bytes from a pipe or socket. Return empty bytes at the end of the stream."""
     loop = asyncio.get_running_loop()
-    ready = asyncio.Event()
-    loop.add_reader(fd, ready.set)
+    readable = asyncio.Event()
+    loop.add_reader(fd, readable.set)
     try:
-        await ready.wait()
+        await readable.wait()
     finally:
         loop.remove_reader(fd)
     try:
@@ -25,21 +28,37 @@ async def receive(fd: int) -> bytes:
         return b""
 
 
-def pour(fd: int, printed: Printed) -> bool:
-    """Move what waits in a non-blocking pipe. False if its last writer has gone."""
-    with suppress(BlockingIOError):
-        printed.add(chunk := os.read(fd, _CHUNK))
-        return bool(chunk)
-    return True
+def drain_pipe(fd: int, output: OutputBuffer) -> bool:
+    """Move the bytes that are waiting in a non-blocking pipe to `output`. Return False at the end of the stream."""
+    try:
+        chunk = os.read(fd, _MAX_PIPE_CAPACITY)
+    except BlockingIOError:
+        return True
+    output.add(chunk)
+    return bool(chunk)
+
+
+def has_writer(fd: int) -> bool:
+    """Return whether a process may still write to a non-blocking pipe. Any bytes that are waiting are discarded."""
+    return drain_pipe(fd, OutputBuffer(0))
 
 
 @contextmanager
-def pouring(fd: int, printed: Printed) -> Iterator[None]:
-    """Collect from a pipe during the block, without waiting for its end: a background process may hold it open."""
+def collect_output(fd: int, output: OutputBuffer) -> Iterator[None]:
+    """Copy from a non-blocking pipe to `output` while the block runs.
+
+    Leaving the block does not wait for the end of the stream, because a background process may keep the pipe open.
+    """
     loop = asyncio.get_running_loop()
-    loop.add_reader(fd, lambda: pour(fd, printed) or loop.remove_reader(fd))
+
+    def on_readable() -> None:
+        still_open = drain_pipe(fd, output)
+        if not still_open:
+            loop.remove_reader(fd)
+
+    loop.add_reader(fd, on_readable)
     try:
         yield
     finally:
         loop.remove_reader(fd)
-        pour(fd, printed)
+        drain_pipe(fd, output)

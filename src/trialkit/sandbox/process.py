@@ -1,4 +1,4 @@
-"""A command as a child of this process, for the backends that have no shell of their own inside."""
+"""Run a command as a child of this process. Backends use this if they keep no shell running inside the sandbox."""
 
 import asyncio
 import os
@@ -7,45 +7,61 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from trialkit.sandbox.backend import Printed
-from trialkit.sandbox.pipes import pour, pouring
+from trialkit.sandbox.output import OutputBuffer
+from trialkit.sandbox.pipes import collect_output, has_writer
 
 
-async def run_process(line: list[str], printed: Printed, started: Callable[[int], None], **options: Any) -> int:
-    """Run `line` in a session of its own, whose id `started` is told. If cancelled, its process group is killed."""
-    output, theirs = os.pipe()
-    os.set_blocking(output, False)
+async def run_process(
+    argv: list[str],
+    output: OutputBuffer,
+    *,
+    env: dict[str, str] | None = None,
+    on_start: Callable[[int], None] | None = None,
+) -> int:
+    """Run `argv` in a new Unix session and return its exit code. Cancelling the call kills its process group.
+
+    `on_start` receives the process id, which is also the id of the session.
+    """
+    read_fd, write_fd = os.pipe()
+    os.set_blocking(read_fd, False)
     try:
         try:
             process = await asyncio.create_subprocess_exec(
-                *line, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, start_new_session=True, **options
+                *argv, stdin=subprocess.DEVNULL, stdout=write_fd, stderr=write_fd, start_new_session=True, env=env
             )
         finally:
-            os.close(theirs)
-        started(process.pid)
+            os.close(write_fd)
+        if on_start is not None:
+            on_start(process.pid)
+
         try:
-            with pouring(output, printed):
-                code = await process.wait()
+            with collect_output(read_fd, output):
+                return_code = await process.wait()
         except asyncio.CancelledError:
-            kill_group(process.pid)
+            kill_process_group(process.pid)
             await process.wait()
             raise
-        if pour(output, Printed(0)):
-            threading.Thread(target=_discard, args=[os.dup(output)], name="trialkit-drain", daemon=True).start()
-        return code if code >= 0 else 128 - code
+
+        if has_writer(read_fd):
+            # A background process would be killed by a closed pipe, and would block on a full one.
+            threading.Thread(target=_discard_output, args=[os.dup(read_fd)], name="trialkit-drain", daemon=True).start()
     finally:
-        os.close(output)
+        os.close(read_fd)
+
+    if return_code < 0:
+        signal_number = -return_code
+        return 128 + signal_number  # This is how a shell reports a process that a signal killed.
+    return return_code
 
 
-def kill_group(leader: int) -> None:
+def kill_process_group(group_id: int) -> None:
+    """Kill every process in a group, if any is left."""
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(group_id, signal.SIGKILL)
 
 
-def _discard(fd: int) -> None:
-    """A background process would die of a closed pipe, or stall on a full one."""
+def _discard_output(fd: int) -> None:
     os.set_blocking(fd, True)
     with open(fd, "rb", buffering=0) as pipe:
         while pipe.read(65536):

@@ -1,25 +1,32 @@
-"""Temporary folders on the host that go when this process does, even if it is killed."""
+"""A temporary folder on the host that is deleted when this process ends, even if the process is killed."""
 
 import atexit
 import subprocess
 import tempfile
 from functools import cache
 
-# Its input ends with this process. An overlay leaves folders that nobody may enter.
-_SWEEP = 'read -r _; chmod -R u+rwx "$1"; rm -rf "$1"'
+# `read` returns when this process ends, because that closes the script's input. The chmod is needed because an overlay
+# mount leaves folders that nobody has permission to enter.
+_CLEANUP_SCRIPT = 'read -r _; chmod -R u+rwx "$1"; rm -rf "$1"'
 
 
 @cache
-def scratch() -> str:
-    """A private folder to make them in."""
-    folder, nowhere = tempfile.mkdtemp(prefix="trialkit-"), subprocess.DEVNULL
-    line = ["/bin/sh", "-c", _SWEEP, "sh", folder]
-    sweeper = subprocess.Popen(
-        line, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, cwd="/", env={}, start_new_session=True
+def scratch_dir() -> str:
+    """Return this process's private temporary folder, which is created on first use."""
+    folder = tempfile.mkdtemp(prefix="trialkit-")
+    cleaner = subprocess.Popen(
+        ["/bin/sh", "-c", _CLEANUP_SCRIPT, "sh", folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={},
+        start_new_session=True,
     )
-    atexit.register(_sweep, sweeper)
+    atexit.register(_clean_up, cleaner)
     return folder
 
 
-def _sweep(sweeper: subprocess.Popen[bytes]) -> None:
-    sweeper.communicate(b"\n")  # A forked child may hold the pipe open.
+def _clean_up(cleaner: subprocess.Popen[bytes]) -> None:
+    # Closing the pipe is not enough, because a forked child may still hold it open.
+    cleaner.communicate(b"\n")

@@ -1,45 +1,53 @@
-"""A folder's content as a value, and the rules for taking one."""
+"""File trees: the content of a folder held in memory, and the limits that apply when one is read."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Literal
 
 from trialkit.core.record import Record
+from trialkit.core.values import digest
 
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 100
 MB = 1 << 20
 
 
-class Entry(Record):
+class TreeEntry(Record):
+    """A file, a folder or a symbolic link."""
+
     kind: Literal["file", "folder", "link"]
     data: bytes = b""
-    """A file's content, or where a link points."""
+    """A file's content, or a link's target."""
     mode: int = 0o644
     modified: float | None = None
 
-    def same(self, other: "Entry | None") -> bool:
-        if other is None or (self.kind, self.data) != (other.kind, other.data):
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.mode & 0o100)
+
+    def same_as(self, other: "TreeEntry | None") -> bool:
+        """Compare the kind, the data and a file's mode. Modification times do not count."""
+        if other is None or self.kind != other.kind or self.data != other.data:
             return False
         return self.kind != "file" or self.mode == other.mode
 
 
-Tree = dict[str, Entry]
-"""Entries by their relative path, with `/` between its parts."""
+FileTree = dict[str, TreeEntry]
+"""Entries by their relative path, with `/` as the separator."""
 
-Matcher = Callable[[str], bool]
-"""Asked about a relative path, which ends in `/` if it is a folder's."""
+PathMatcher = Callable[[str], bool]
+"""A test of a relative path. A folder's path must end in `/`: see `path_for_matching`."""
 
-FOLDER = Entry("folder", mode=0o755)
+FOLDER_ENTRY = TreeEntry("folder", mode=0o755)
 
 
-def matcher(patterns: Iterable[str]) -> Matcher:
-    """Match as a .gitignore file of these lines would."""
-    return _compiled(tuple(patterns))
+def gitignore_matcher(patterns: Iterable[str]) -> PathMatcher:
+    """Return a function that matches the paths which a .gitignore file with these lines would ignore."""
+    return _compile_patterns(tuple(patterns))
 
 
 @lru_cache(256)
-def _compiled(patterns: tuple[str, ...]) -> Matcher:
+def _compile_patterns(patterns: tuple[str, ...]) -> PathMatcher:
     if not patterns:
         return lambda path: False
     from pathspec import GitIgnoreSpec
@@ -47,42 +55,60 @@ def _compiled(patterns: tuple[str, ...]) -> Matcher:
     return GitIgnoreSpec.from_lines(patterns).match_file
 
 
-def as_matched(path: str, entry: Entry) -> str:
+def path_for_matching(path: str, entry: TreeEntry) -> str:
+    """Add the trailing slash by which gitignore patterns recognise a folder."""
     return f"{path}/" if entry.kind == "folder" else path
 
 
-def changed(before: Tree, after: Tree) -> list[str]:
-    """The paths that were added, edited or removed."""
-    edited = [path for path, entry in after.items() if not entry.same(before.get(path))]
-    return sorted([*edited, *before.keys() - after.keys()])
+def changed_paths(before: FileTree, after: FileTree) -> list[str]:
+    """Return the paths that were added, edited or removed, in sorted order."""
+    added_or_edited = [path for path, entry in after.items() if not entry.same_as(before.get(path))]
+    removed = before.keys() - after.keys()
+    return sorted([*added_or_edited, *removed])
+
+
+def tree_digest(tree: FileTree) -> str:
+    """Return a digest that is the same on every machine. It ignores times, and all of a mode but the execute bit."""
+    rows = []
+    for path in sorted(tree):
+        entry = tree[path]
+        if entry.kind != "folder":
+            rows.append([ascii(path), entry.kind, entry.is_executable, digest(entry.data)])
+    return digest(rows)
 
 
 class Snapshot:
-    """Gathers a tree within limits. Pipes, sockets and devices are never part of one."""
+    """Collects a file tree within limits of size, count and depth. It never holds pipes, sockets or devices.
 
-    def __init__(self, most_mb: int, exclude: Iterable[str] = (), only: Matcher | None = None) -> None:
-        self.tree: Tree = {}
-        self.left_out: list[str] = []
-        """What did not fit."""
+    `exclude` lists gitignore patterns to skip. If `only` is given, paths that it does not match are skipped too.
+    """
+
+    def __init__(self, max_mb: int, exclude: Iterable[str] = (), only: PathMatcher | None = None) -> None:
+        self.tree: FileTree = {}
+        self.over_limit: list[str] = []
+        """The paths that were left out because a limit was reached."""
         self.unreadable: list[str] = []
-        self.excluded = matcher(exclude)
-        self._most_mb = most_mb
+        """The paths that were left out because their permissions forbid reading."""
+        self.is_excluded = gitignore_matcher(exclude)
+        self._max_mb = max_mb
         self._only = only
-        self._room = most_mb * MB
+        self._bytes_left = max_mb * MB
 
-    def admits(self, path: str, size: int = 0) -> bool:
-        """Whether to add this entry, for which room is then set aside."""
-        if self.excluded(path) or (self._only and not self._only(path)):
+    def reserve(self, path: str, size: int = 0) -> bool:
+        """Set space aside for an entry. If this returns False, the caller must not add the entry to `tree`."""
+        if self.is_excluded(path):
             return False
-        if size > self._room or len(self.tree) >= MAX_ENTRIES or path.count("/") > MAX_DEPTH:
-            self.left_out.append(path)
+        if self._only is not None and not self._only(path):
             return False
-        self._room -= size
+        if size > self._bytes_left or len(self.tree) >= MAX_ENTRIES or path.count("/") > MAX_DEPTH:
+            self.over_limit.append(path)
+            return False
+        self._bytes_left -= size
         return True
 
-    def whole(self) -> Tree:
-        """The tree, or OSError if anything did not fit."""
-        if self.left_out:
-            limits = f"{self._most_mb:,} MB, {MAX_ENTRIES:,} files or {MAX_DEPTH} levels"
-            raise OSError(f"it holds over {limits}, at {self.left_out[0]}: set `exclude`, or raise `snapshot_mb`")
+    def complete_tree(self) -> FileTree:
+        """Return the tree, or raise OSError if a limit kept anything out of it."""
+        if self.over_limit:
+            limits = f"{self._max_mb:,} MB, {MAX_ENTRIES:,} files or {MAX_DEPTH} levels"
+            raise OSError(f"it holds over {limits}, at {self.over_limit[0]}: set `exclude`, or raise `snapshot_mb`")
         return self.tree

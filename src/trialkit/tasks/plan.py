@@ -1,4 +1,4 @@
-"""The sandboxes that a task needs on this machine. Planning finds what cannot be had before anything is spent."""
+"""Choose the sandboxes that a task needs on this machine, so that problems are reported before any money is spent."""
 
 import os
 import re
@@ -10,102 +10,155 @@ from msgspec.structs import replace
 
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
-from trialkit.sandbox.dockerfile import read_dockerfile
-from trialkit.sandbox.open import choose
-from trialkit.sandbox.spec import ENGINES, Spec
+from trialkit.sandbox.selection import choose_sandbox, load_backend
+from trialkit.sandbox.spec import SandboxSpec
 from trialkit.tasks.task import Environment, Step, Task, Verifier
 
-_FROM_HOST = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+VerifierMode = Literal["separate", "shared"]
+
+_HOST_VARIABLE = re.compile(r"\$\{(?P<name>[^}:]+)(?::-(?P<default>.*))?\}")
+_FALLBACK_NOTE = "tests/Dockerfile needs an engine, so the tests ran in a fresh copy of the task's environment"
 
 
-class Plan(Record):
+class TaskPlan(Record):
+    """A task, together with the sandboxes in which it will run."""
+
     task: Task
-    spec: Spec
-    graders: tuple[Spec | None, ...]
-    """For each step, its verifier's sandbox, or None where that is the agent's."""
+    spec: SandboxSpec
+    """The agent's sandbox."""
+    verifier_specs: tuple[SandboxSpec | None, ...]
+    """The verifier's sandbox for each step, or None if the step has no tests or runs them in the agent's sandbox."""
     notes: tuple[str, ...] = ()
-    needs_proof: bool = False
-    """Its tests run without their own image, so only the reference solution can show that they work."""
+    """The ways in which the plan differs from what the task asks for."""
+    needs_validation: bool = False
+    """Whether the tests run without their own image. Only the reference solution can then show that they work."""
 
 
 def plan_task(
     task: Task,
     backend: str | None = None,
     *,
-    verifier: Literal["separate", "shared"] | None = None,
+    verifier: VerifierMode | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Plan:
-    """`verifier` outranks the task's own mode, and `options`, as for an eval's sandbox, its environment."""
-    options = dict(options or {})
-    spec = _spec(task, task.environment, backend, options)
-    graders, stand_ins = [], list[str]()
-    if spec.backend == "bubblewrap" and task.has_solution and verifier != "shared":
-        task = replace(task, steps=tuple(_with_usable_verifier(task, step, stand_ins) for step in task.steps))
-    for step in task.steps:
-        separate = step.verifier and (step.verifier.separate if verifier is None else verifier == "separate")
-        graders.append(_grader(task, step.verifier, spec, options) if step.verifier and separate else None)
-        if step.verifier and step.verifier.command is None and spec.backend == "folder":
-            raise UsageError(
-                f"{task.path}: test.sh needs /tests and /logs, which a plain folder cannot give. "
-                "Use another --sandbox, or a project file with a `verify` command"
-            )
-        variables(task, step.verifier.env if step.verifier else {})
-    notes = [
-        f"the agent is given the host's {found[1]}"
-        for value in task.environment.env.values()
-        if (found := _FROM_HOST.fullmatch(value)) and found[1] in os.environ
-    ]
-    if task.environment.network and not spec.options.network:
-        notes.append("the task allows the network, and it ran without")
-    if task.environment.cpus and spec.backend not in ENGINES:
-        notes.append(f"cpus = {task.environment.cpus:g} is not enforced")
-    return Plan(task, spec, tuple(graders), (*notes, *dict.fromkeys(stand_ins)), bool(stand_ins))
+) -> TaskPlan:
+    """Return the plan for a task, or raise UsageError if it cannot run here.
+
+    `verifier` overrides the task's own verifier mode. `options` has the keys of an eval's `sandbox=` argument, and
+    overrides the task's environment.
+    """
+    overrides = dict(options or {})
+    agent_spec = _choose_spec(task, task.environment, backend, overrides)
+
+    uses_fallback = False
+    if task.has_solution and verifier != "shared":
+        steps = tuple(_replace_unbuildable_verifier(task, step, agent_spec) for step in task.steps)
+        uses_fallback = steps != task.steps
+        task = replace(task, steps=steps)
+    verifier_specs = tuple(_plan_verifier(task, step.verifier, verifier, agent_spec, overrides) for step in task.steps)
+
+    notes = _environment_notes(task.environment, agent_spec)
+    if uses_fallback:
+        notes.append(_FALLBACK_NOTE)
+    return TaskPlan(task, agent_spec, verifier_specs, tuple(notes), needs_validation=uses_fallback)
 
 
-def _with_usable_verifier(task: Task, step: Step, notes: list[str]) -> Step:
-    """Harbor's scaffold gives the tests an image that needs an engine, whether or not they use what it installs."""
+def resolve_env(task: Task, env: dict[str, str]) -> dict[str, str]:
+    """Replace each value that is exactly `${NAME}` or `${NAME:-default}` with the host's environment variable."""
+    resolved = dict(env)
+    for key, value in env.items():
+        reference = _HOST_VARIABLE.fullmatch(value)
+        if reference is None:
+            continue
+        host_value = os.environ.get(reference["name"], reference["default"])
+        if host_value is None:
+            raise UsageError(f"{task.path}: the task needs the variable {reference['name']}, which is not set")
+        resolved[key] = host_value
+    return resolved
+
+
+def _choose_spec(task: Task, environment: Environment, backend: str | None, overrides: dict[str, Any]) -> SandboxSpec:
+    from_task = {
+        "image": environment.image,
+        "workdir": environment.workdir,
+        "memory_mb": environment.memory_mb,
+        "disk_mb": environment.disk_mb,
+        "cpus": environment.cpus,
+        "build_timeout": environment.build_timeout,
+        "exclude": task.exclude,
+    }
+    if environment.context:
+        from_task["dockerfile"] = str(Path(environment.context.path, "Dockerfile"))
+    options = {name: value for name, value in from_task.items() if value} | overrides
+    options["env"] = resolve_env(task, environment.env) | overrides.get("env", {})
+
+    spec = choose_sandbox(options, backend, task.folder)
+    if spec.capabilities.runs_images:
+        # Only a container has a private network. Other backends would expose the host's, including its loopback, so
+        # there a task cannot turn the network on by itself.
+        spec = spec.with_options(network=overrides.get("network", environment.network))
+        if spec.options.image:
+            spec = spec.with_options(dockerfile=None)  # A prebuilt image takes priority.
+    return spec
+
+
+def _replace_unbuildable_verifier(task: Task, step: Step, spec: SandboxSpec) -> Step:
+    """If the backend cannot build the step's tests/Dockerfile, run its tests in the task's environment instead.
+
+    Harbor's task template gives the tests an image that needs an engine, whether or not they use what it installs.
+    """
     verifier = step.verifier
-    if not (verifier and verifier.bundled and verifier.environment and (context := verifier.environment.context)):
+    if verifier is None or not verifier.tests_in_image:
         return step
+    if verifier.environment is None or verifier.environment.context is None:
+        return step
+    tests_dir = Path(verifier.environment.context.path)
+    if _can_build(spec, tests_dir / "Dockerfile") or not (tests_dir / "test.sh").is_file():
+        return step
+    environment = replace(verifier.environment, context=task.environment.context, image=task.environment.image)
+    return replace(step, verifier=replace(verifier, environment=environment, tests_in_image=False))
+
+
+def _can_build(spec: SandboxSpec, dockerfile: Path) -> bool:
     try:
-        read_dockerfile(Path(context.path, "Dockerfile"))
+        load_backend(spec.backend).check_dockerfile(dockerfile)
     except UsageError:
-        if Path(context.path, "test.sh").is_file():
-            notes.append("tests/Dockerfile needs an engine, so the tests ran in a fresh copy of the task's environment")
-            environment = replace(verifier.environment, context=task.environment.context, image=task.environment.image)
-            return replace(step, verifier=replace(verifier, environment=environment, bundled=False))
-    return step
+        return False
+    return True
 
 
-def _grader(task: Task, verifier: Verifier, agent: Spec, options: dict[str, Any]) -> Spec:
-    try:
-        spec = _spec(task, verifier.environment, agent.backend, options) if verifier.environment else agent
-    except UsageError as error:
-        raise UsageError(f"{error}. A shared verifier runs the tests without this environment") from None
-    return replace(spec, options=replace(spec.options, files=None))
+def _plan_verifier(
+    task: Task, verifier: Verifier | None, mode: VerifierMode | None, agent_spec: SandboxSpec, overrides: dict[str, Any]
+) -> SandboxSpec | None:
+    """Check that a step's tests can run, and return their sandbox if it is separate from the agent's."""
+    if verifier is None:
+        return None
+    separate = verifier.separate if mode is None else mode == "separate"
+    spec = agent_spec
+    if separate and verifier.environment:
+        try:
+            spec = _choose_spec(task, verifier.environment, agent_spec.backend, overrides)
+        except UsageError as error:
+            raise UsageError(f"{error}. A shared verifier runs the tests without this environment") from None
+
+    if verifier.command is None and not agent_spec.capabilities.isolated:
+        raise UsageError(
+            f"{task.path}: test.sh needs /tests and /logs, which a plain folder cannot give. "
+            "Use another --sandbox, or a project file with a `verify` command"
+        )
+    resolve_env(task, verifier.env)  # This reports a missing variable now, and not after the agent has worked.
+    if not separate:
+        return None
+    return spec.with_options(files=None)
 
 
-def _spec(task: Task, environment: Environment, backend: str | None, options: dict[str, Any]) -> Spec:
-    dockerfile = str(Path(environment.context.path, "Dockerfile")) if environment.context else None
-    own = {name: getattr(environment, name) for name in ("image", "workdir", "memory_mb", "disk_mb", "cpus")}
-    own |= {"dockerfile": dockerfile, "build_timeout": environment.build_timeout, "exclude": task.exclude}
-    merged = {name: value for name, value in own.items() if value} | options
-    merged["env"] = variables(task, environment.env) | options.get("env", {})
-    spec = choose(merged, backend, task.folder)
-    chosen = spec.options
-    if spec.backend in ENGINES:
-        # Only an engine gives a network of the sandbox's own. On bubblewrap it would be the host's, loopback included.
-        chosen = replace(chosen, network=options.get("network", environment.network))
-        chosen = replace(chosen, dockerfile=None) if chosen.image else chosen
-    return replace(spec, options=chosen)
-
-
-def variables(task: Task, given: dict[str, str]) -> dict[str, str]:
-    """A value that is all `${NAME}` or `${NAME:-default}` comes from the host's environment."""
-    filled = dict(given)
-    for name, value in given.items():
-        if found := _FROM_HOST.fullmatch(value):
-            if (known := os.environ.get(found[1], found[2])) is None:
-                raise UsageError(f"{task.path}: the task needs the variable {found[1]}, which is not set")
-            filled[name] = known
-    return filled
+def _environment_notes(environment: Environment, spec: SandboxSpec) -> list[str]:
+    notes = []
+    for value in environment.env.values():
+        reference = _HOST_VARIABLE.fullmatch(value)
+        if reference and reference["name"] in os.environ:
+            notes.append(f"the agent is given the host's {reference['name']}")
+    if environment.network and not spec.options.network:
+        notes.append("the task allows the network, and it ran without")
+    if environment.cpus and not spec.capabilities.runs_images:
+        notes.append(f"cpus = {environment.cpus:g} is not enforced")
+    return notes

@@ -1,4 +1,7 @@
-"""A task, whatever form it was written in."""
+"""The records that describe a task, whichever format it was written in.
+
+A task's digest is computed from these records. Changing a field's stored name changes the digest of existing tasks.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,24 +14,31 @@ from trialkit.core.record import Record
 from trialkit.core.values import digest
 
 Seconds = Annotated[float, Meta(gt=0)]
-Count = Annotated[int, Meta(ge=1)]
+PositiveInt = Annotated[int, Meta(ge=1)]
+
+Rewards = dict[str, float]
+"""A verifier's scores by name. The main score is named "reward"."""
 
 
-class Source(Record):
-    """A folder of the host that goes into a sandbox."""
+class SourceFolder(Record):
+    """A host folder that is copied into a sandbox."""
 
     path: str
     digest: str
+    """The digest of its content."""
     exclude: tuple[str, ...] = ()
+    """Gitignore patterns for the files that are not copied."""
 
 
 class Environment(Record):
-    context: Source | None = None
-    """The folder of its Dockerfile."""
+    """The sandbox that a task asks for."""
+
+    context: SourceFolder | None = None
+    """The build context: the folder that contains the Dockerfile."""
     image: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
-    """As written: `${NAME}` is filled in only when a sandbox opens, so no secret is stored."""
+    """The variables as written. `${NAME}` is substituted only in the sandbox's spec, so that no secret is stored."""
     network: bool = False
     memory_mb: int | None = None
     disk_mb: int | None = None
@@ -37,6 +47,8 @@ class Environment(Record):
 
 
 class Healthcheck(Record):
+    """A command that must succeed before the agent starts. The fields work like those of Docker's HEALTHCHECK."""
+
     command: str
     interval_sec: float = 5
     timeout_sec: Seconds = 30
@@ -46,51 +58,61 @@ class Healthcheck(Record):
 
 
 class Artifact(Record):
-    """A path that a separate verifier receives."""
+    """A file or folder that is copied from the agent's sandbox to a separate verifier's."""
 
     source: str
     exclude: tuple[str, ...] = ()
 
 
 class Verifier(Record):
-    tests: tuple[Source, ...] = ()
-    """Laid over each other at /tests."""
+    """The tests that grade the agent's work, and how to run them."""
+
+    tests: tuple[SourceFolder, ...] = ()
+    """The folders that are copied to /tests. Later ones overwrite earlier ones."""
     command: str | None = None
-    """Passes by its exit code. Without one, /tests/test.sh writes the reward."""
+    """A command whose exit code decides the reward. Without one, /tests/test.sh runs and must write the reward."""
     separate: bool = True
+    """Whether the tests run in a fresh sandbox, rather than in the agent's."""
     timeout: float = 600
     env: dict[str, str] = {}
     environment: Environment | None = None
-    """For a separate verifier, if it is not the agent's."""
-    bundled: bool = False
-    """That environment has an image of its own, which holds the tests."""
+    """The environment of a separate verifier, if it differs from the agent's."""
+    tests_in_image: bool = msgspec.field(default=False, name="bundled")
+    """Whether that environment has its own image, which already contains the tests."""
     artifacts: tuple[Artifact, ...] = ()
 
 
 class Step(Record):
+    """One instruction for the agent, with its set-up and its tests. Most tasks have a single step."""
+
     instruction: str
     name: str = ""
     timeout: float | None = None
-    """Seconds for the agent."""
-    files: tuple[Source, ...] = ()
-    """Laid over the workspace before the agent starts."""
+    """The agent's time limit, in seconds."""
+    files: tuple[SourceFolder, ...] = ()
+    """The folders that are copied into the workspace before the agent starts."""
     setup: str | None = None
+    """A command that runs before the agent starts."""
     healthchecks: tuple[Healthcheck, ...] = ()
     verifier: Verifier | None = None
-    solution: Source | None = None
-    min_reward: dict[str, float] = {}
+    solution: SourceFolder | None = None
+    """The folder of the reference solution, which contains solve.sh."""
+    min_reward: Rewards = {}
+    """If any of these rewards is not reached, the later steps do not run."""
 
 
 class Limits(Record, forbid_unknown_fields=True):
-    steps: Count | None = None
+    """The `[limits]` table of a project file, which applies to the agent."""
+
+    steps: PositiveInt | None = None
     time: Seconds | None = None
     cost: Annotated[float, Meta(ge=0)] | None = None
     command_time: Seconds | None = None
-    output: Count | None = None
+    output: PositiveInt | None = None
 
 
-class Defaults(Record):
-    """How a project file asks to be benchmarked. Flags outrank it, and it is no part of the digest."""
+class BenchDefaults(Record):
+    """A project file's defaults for `trialkit bench`. Flags override them, and they are not part of the digest."""
 
     models: tuple[str, ...] = ()
     efforts: tuple[str, ...] = ()
@@ -100,26 +122,33 @@ class Defaults(Record):
 
 
 class Task(Record):
+    """A job for an agent, made of one or more steps that share a sandbox."""
+
     id: str
     kind: Literal["sentence", "file", "folder", "project", "harbor"]
+    """The format in which it was written."""
     steps: tuple[Step, ...]
     path: str = ""
     version: str = ""
     digest: str = ""
-    """Of all that can change a result, and not of where the task lies."""
+    """Covers everything that can change a result, but not the task's location."""
     environment: Environment = Environment()
     solution_env: dict[str, str] = {}
     protect: tuple[str, ...] = ()
+    """Gitignore patterns for more files that the agent may not change. `!` lifts the protection of a file."""
     exclude: tuple[str, ...] = ()
-    """What snapshots leave out, and so what a separate verifier does not receive."""
+    """Gitignore patterns for files that snapshots leave out, and that a separate verifier therefore never receives."""
     final_reward: bool = False
-    """The last step's rewards count, rather than the mean."""
+    """Whether the task's rewards are those of its last step, rather than the mean of all steps."""
     metadata: dict[str, Any] = {}
-    defaults: Defaults = Defaults()
+    defaults: BenchDefaults = BenchDefaults()
 
     @property
     def folder(self) -> Path:
-        return Path(self.path) if self.kind in ("folder", "harbor") else Path(self.path).parent
+        """The folder at which the task's relative paths start."""
+        if self.kind in ("folder", "harbor"):
+            return Path(self.path)
+        return Path(self.path).parent
 
     @property
     def has_tests(self) -> bool:
@@ -130,15 +159,24 @@ class Task(Record):
         return all(step.solution for step in self.steps)
 
 
-def sealed(task: Task) -> Task:
-    """The task with its digest."""
-    bare = replace(task, id="", version="", digest="", metadata={}, defaults=Defaults())
-    return replace(task, digest=digest(_placeless(msgspec.to_builtins(bare))))
+def with_digest(task: Task) -> Task:
+    """Return a copy of the task with its `digest` filled in."""
+    essentials = replace(task, id="", version="", digest="", metadata={}, defaults=BenchDefaults())
+    data = _without_paths(msgspec.to_builtins(essentials))
+    return replace(task, digest=digest(data))
 
 
-def _placeless(data: Any) -> Any:
-    if isinstance(data, dict):
-        if "path" in data and "digest" in data:
-            return data["digest"]
-        return {key: _placeless(value) for key, value in data.items() if key != "path" or "steps" not in data}
-    return [_placeless(item) for item in data] if isinstance(data, list | tuple) else data
+def _without_paths(data: Any) -> Any:
+    """Remove host paths from a serialised task, so that its digest is the same wherever the task is located."""
+    if isinstance(data, list | tuple):
+        return [_without_paths(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    is_source_folder = "path" in data and "digest" in data
+    if is_source_folder:
+        return data["digest"]
+    result = {key: _without_paths(value) for key, value in data.items()}
+    is_task = "steps" in data
+    if is_task:
+        result.pop("path", None)
+    return result

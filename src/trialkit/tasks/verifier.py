@@ -1,72 +1,97 @@
-"""Runs a task's tests, and reads the reward."""
+"""Run a task's tests in a sandbox, and read the rewards that they produce."""
 
-import asyncio
 import json
 import math
 import re
-from contextlib import suppress
+from typing import NamedTuple
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip, clip_middle
-from trialkit.sandbox.session import Ran, Sandbox
-from trialkit.tasks.inputs import content
-from trialkit.tasks.task import Source, Verifier
+from trialkit.core.text import clip
+from trialkit.sandbox.sandbox import Sandbox
+from trialkit.tasks.preparation import task_command_error, upload_folders
+from trialkit.tasks.task import Rewards, Verifier
 
-Rewards = dict[str, float]
-_LOGS = "/logs/verifier"
-_NOT_INSTALLED = re.compile(r"bash: line \d+: [\w.+-]+: command not found|\S*/python[\d.]*: No module named pytest")
-
-
-async def upload(sandbox: Sandbox, sources: tuple[Source, ...], path: str = "") -> None:
-    for source in sources:
-        await sandbox.put(await asyncio.to_thread(content, source), path)
+TESTS_DIR = "/tests"
+VERIFIER_LOGS_DIR = "/logs/verifier"
+_MISSING_PROGRAM = re.compile(r"bash: line \d+: [\w.+-]+: command not found|\S*/python[\d.]*: No module named pytest")
 
 
-async def verify(sandbox: Sandbox, verifier: Verifier, env: dict[str, str], bundled: bool) -> tuple[Rewards, str]:
-    """The rewards, and what the tests printed. `bundled` says that the sandbox's image holds the tests."""
-    await sandbox.remove(_LOGS, *([] if bundled else ["/tests"]))
-    await sandbox.put({}, _LOGS)
-    await upload(sandbox, () if bundled else verifier.tests, "/tests")
-    env = {"TESTS": sandbox.path("/tests")} | env
+class VerifierResult(NamedTuple):
+    """The rewards that the tests gave, and what they printed."""
+
+    rewards: Rewards
+    log: str
+
+
+async def run_verifier(
+    sandbox: Sandbox, verifier: Verifier, env: dict[str, str], *, tests_in_image: bool
+) -> VerifierResult:
+    """Run the tests, first copying them in unless the sandbox's image has them. No valid reward is an OutsideError."""
+    # These folders are emptied first, because the agent may have planted a reward or tests there.
+    if tests_in_image:
+        await sandbox.remove(VERIFIER_LOGS_DIR)
+    else:
+        await sandbox.remove(VERIFIER_LOGS_DIR, TESTS_DIR)
+    await sandbox.write_tree({}, VERIFIER_LOGS_DIR)
+    if not tests_in_image:
+        await upload_folders(sandbox, verifier.tests, TESTS_DIR)
+
+    env = {"TESTS": sandbox.command_path(TESTS_DIR)} | env
     if verifier.command:
-        ran = await sandbox.run(verifier.command, verifier.timeout, env=env)
-        return {"reward": float(ran.exit_code == 0)}, ran.output
-    command = "chmod +x /tests/test.sh; /tests/test.sh" if bundled else "/tests/test.sh"
-    ran = await sandbox.run(command, verifier.timeout, env=env)
+        result = await sandbox.run(verifier.command, verifier.timeout, env=env)
+        reward = 1.0 if result.exit_code == 0 else 0.0
+        return VerifierResult({"reward": reward}, result.output)
+
+    command = f"{TESTS_DIR}/test.sh"
+    if tests_in_image:
+        command = f"chmod +x {command}; {command}"
+    result = await sandbox.run(command, verifier.timeout, env=env)
+    if result.timed_out:
+        # A reward that was written before the timeout may be only a placeholder, so it is not read.
+        raise task_command_error(f"the verifier did not end within {verifier.timeout:g} s", result)
     try:
-        if ran.timed_out:  # What it wrote before may be only a placeholder.
-            raise ValueError(f"did not end within {verifier.timeout:g} s")
-        return await _rewards(sandbox), ran.output
-    except (OSError, ValueError) as error:
-        problem = f"wrote a reward that cannot be read: {error}" if isinstance(error, OSError) else error
-        raise failure(f"the verifier {problem}", ran) from None
+        rewards = await _read_rewards(sandbox)
+    except OSError as error:
+        raise task_command_error(f"the verifier wrote a reward that cannot be read: {error}", result) from None
+    except ValueError as error:
+        raise task_command_error(f"the verifier {error}", result) from None
+    return VerifierResult(rewards, result.output)
 
 
-def lacks_program(log: str) -> bool:
-    """Whether a `verify` command itself, rather than a script that it ran, found its program missing."""
-    return bool(_NOT_INSTALLED.fullmatch(log.strip().rpartition("\n")[2]))
+def reports_missing_program(log: str) -> bool:
+    """Return whether a `verify` command's own program is missing, as opposed to one that a script of it calls."""
+    last_line = log.strip().rpartition("\n")[2]
+    return _MISSING_PROGRAM.fullmatch(last_line) is not None
 
 
-def failure(what: str, ran: Ran) -> OutsideError:
-    printed = clip_middle(ran.output.strip(), 2000)
-    return OutsideError("task", f"{what} (exit code {ran.exit_code}){printed and ':'}\n{printed}".strip())
+async def _read_rewards(sandbox: Sandbox) -> Rewards:
+    """Read the reward file. The message of a ValueError continues the words "the verifier"."""
+    for file_name, parse, expected in (
+        ("reward.json", _parse_reward_json, "a flat object of finite numbers"),
+        ("reward.txt", _parse_reward_text, "a finite number"),
+    ):
+        try:
+            text = await sandbox.read(f"{VERIFIER_LOGS_DIR}/{file_name}")
+        except FileNotFoundError:
+            continue
+        try:
+            return parse(text)
+        except (ValueError, OverflowError, RecursionError):
+            raise ValueError(f"wrote {clip(text, 80)!r} to {file_name}, which is not {expected}") from None
+    raise ValueError(f"wrote neither {VERIFIER_LOGS_DIR}/reward.txt nor reward.json")
 
 
-async def _rewards(sandbox: Sandbox) -> Rewards:
-    for name in ("reward.json", "reward.txt"):
-        with suppress(FileNotFoundError):
-            return parse_rewards(name, await sandbox.read(f"{_LOGS}/{name}"))
-    raise ValueError(f"wrote neither {_LOGS}/reward.txt nor reward.json")
+def _parse_reward_json(text: str) -> Rewards:
+    data = json.loads(text)
+    if not isinstance(data, dict) or not data:
+        raise ValueError("expected an object with at least one reward")
+    return {name: _finite_number(value) for name, value in data.items()}
 
 
-def parse_rewards(name: str, text: str) -> Rewards:
-    with suppress(ValueError, OverflowError, RecursionError):
-        found = json.loads(text) if name.endswith(".json") else {"reward": float(text)}
-        if found and isinstance(found, dict) and all(_is_finite(value) for value in found.values()):
-            return {key: float(value) for key, value in found.items()}
-    wanted = "a flat object of finite numbers" if name.endswith(".json") else "a finite number"
-    raise ValueError(f"wrote {clip(text, 80)!r} to {name}, which is not {wanted}")
+def _parse_reward_text(text: str) -> Rewards:
+    return {"reward": _finite_number(float(text))}
 
 
-def _is_finite(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
+def _finite_number(value: object) -> float:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError("expected a finite number")
+    return float(value)

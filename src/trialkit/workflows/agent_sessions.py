@@ -12,9 +12,9 @@ from trialkit.core.errors import UsageError, listing
 from trialkit.core.record import Record
 from trialkit.core.secrets import Secrets
 from trialkit.core.usage import Spend
-from trialkit.sandbox.root import Root, read_folder, write_folder
-from trialkit.sandbox.tree import FOLDER, Matcher, Snapshot, Tree, as_matched, changed
-from trialkit.tasks.inputs import MOST_MB
+from trialkit.sandbox.confined import ConfinedFolder, read_folder, write_folder
+from trialkit.sandbox.tree import FOLDER_ENTRY, FileTree, PathMatcher, Snapshot, changed_paths, path_for_matching
+from trialkit.tasks.files import MAX_FOLDER_MB
 
 
 class Saved(Record, kw_only=True):
@@ -59,34 +59,36 @@ class Sessions:
         draft.write_bytes(secrets.mask_bytes(msgspec.json.encode(saved)))
         draft.replace(self.folder(saved.id, "session.json"))
 
-    def files(self, id: str, part: str) -> Tree:
-        return read_folder(folder, Snapshot(MOST_MB)) if (folder := self.folder(id, part)).is_dir() else {}
+    def files(self, id: str, part: str) -> FileTree:
+        return read_folder(folder, Snapshot(MAX_FOLDER_MB)) if (folder := self.folder(id, part)).is_dir() else {}
 
 
-def update_folder(folder: Path, before: Tree, after: Tree) -> None:
+def update_folder(folder: Path, before: FileTree, after: FileTree) -> None:
     """Write what differs. A folder that was deleted goes only if nothing else is in it."""
-    paths = changed(before, after)
+    paths = changed_paths(before, after)
     folder.mkdir(parents=True, exist_ok=True)
     gone = [path for path in paths if path not in after]
-    Root(folder).remove(*(path for path in gone if before[path].kind != "folder"))
+    ConfinedFolder(folder).remove(*(path for path in gone if before[path].kind != "folder"))
     for path in reversed(gone):
         with suppress(OSError):
             (folder / path).rmdir()
     write_folder(folder, {path: after[path] for path in paths if path in after})
 
 
-def apply_changes(folder: Path, theirs: Tree, start: Tree, now: Tree, left_out: Matcher) -> tuple[list[str], list[str]]:
+def apply_changes(
+    folder: Path, theirs: FileTree, start: FileTree, now: FileTree, left_out: PathMatcher
+) -> tuple[list[str], list[str]]:
     """Make the changes from `start` to `now` in a user's folder, which holds `theirs` and what is `left_out`.
 
     Gives the files that were changed, and the paths that were passed over lest something of the user's be lost.
     """
-    edited, after, passed_over = set(changed(start, theirs)), dict(theirs), []
-    for path in sorted(set(changed(start, now)) & set(changed(theirs, now))):
+    edited, after, passed_over = set(changed_paths(start, theirs)), dict(theirs), []
+    for path in sorted(set(changed_paths(start, now)) & set(changed_paths(theirs, now))):
         new, old = now.get(path), theirs.get(path)
-        if left_out(as_matched(path, new or theirs[path])):
+        if left_out(path_for_matching(path, new or theirs[path])):
             continue
         replaces = new and (old.kind != new.kind if old else os.path.lexists(folder / path))
-        blocked = any(theirs.get(str(up), FOLDER).kind != "folder" for up in PurePosixPath(path).parents)
+        blocked = any(theirs.get(str(up), FOLDER_ENTRY).kind != "folder" for up in PurePosixPath(path).parents)
         if path in edited or replaces or blocked or (new and new.kind == "link"):
             passed_over.append(path)
         elif new:
@@ -94,4 +96,6 @@ def apply_changes(folder: Path, theirs: Tree, start: Tree, now: Tree, left_out: 
         else:
             del after[path]
     update_folder(folder, theirs, after)
-    return [path for path in changed(theirs, after) if (after.get(path) or theirs[path]).kind != "folder"], passed_over
+    return [
+        path for path in changed_paths(theirs, after) if (after.get(path) or theirs[path]).kind != "folder"
+    ], passed_over

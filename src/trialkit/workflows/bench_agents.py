@@ -4,16 +4,16 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from trialkit.agents.programs import program_agent
+from trialkit.agents.programs import create_program_agent
 from trialkit.agents.shell import ShellAgent, ShellLimits
 from trialkit.core.errors import OutsideError
 from trialkit.core.text import clip_middle
 from trialkit.models.client import Model
 from trialkit.models.refusals import RequestError
-from trialkit.sandbox.session import Sandbox
-from trialkit.tasks.attempt import agent_clock
-from trialkit.tasks.proofs import Oracle
+from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.task import Task
+from trialkit.tasks.time_limit import agent_clock
+from trialkit.tasks.validation import Oracle
 from trialkit.tracing.running import open_step
 from trialkit.tracing.spans import OpenSpan
 from trialkit.workflows.bench_spec import WITHOUT_MODEL
@@ -35,7 +35,9 @@ class Contestant:
         self.oracle = Oracle(task) if agent == "oracle" else None
         self._program = None
         if agent not in ("shell", *WITHOUT_MODEL):
-            self._program = program_agent(agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder)
+            self._program = create_program_agent(
+                agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder
+            )
         self.needs: dict[str, Any] = self._program.options if self._program else {}
         self._stops: list[str] = []
 

@@ -13,7 +13,7 @@ from trialkit.core.text import clip, counted
 from trialkit.datasets.source import cases
 from trialkit.evals import definition
 from trialkit.evals.grading import BadScore
-from trialkit.tasks.find import files_of
+from trialkit.tasks.discovery import required_files
 from trialkit.tracing.checks import skip
 from trialkit.workflows.bench_spec import Benchmark, conditions
 from trialkit.workflows.bench_trial import Bench
@@ -27,7 +27,7 @@ def define(stored: str) -> definition.Eval:
 
     def tasks() -> Iterator[dict[str, Any]]:
         for id in benchmark.tasks:
-            made.needs |= files_of(task := trials.task(id))
+            made.needs |= required_files(task := trials.task(id))
             instruction = "\n\n".join(step.instruction for step in task.steps)
             about = {"version": task.version, "path": task.path, "tags": task.metadata.get("tags") or []}
             yield {"id": id, "digest": task.digest, "instruction": instruction, **about}

@@ -8,8 +8,8 @@ from contextvars import Context
 from trialkit.core.errors import OutsideError, listing
 from trialkit.core.record import Record
 from trialkit.core.text import counted
-from trialkit.tasks.plan import Plan
-from trialkit.tasks.proofs import passes_untouched, prove
+from trialkit.tasks.plan import TaskPlan
+from trialkit.tasks.validation import passes_untouched, validate_solution
 from trialkit.workflows.bench_spec import Benchmark
 
 
@@ -30,11 +30,11 @@ class Proofs:
         self._begun: dict[tuple[str, object], asyncio.Task[Verdict]] = {}
 
     @contextmanager
-    def made_first(self, selected: Sequence[Plan], concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
+    def made_first(self, selected: Sequence[TaskPlan], concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
         """Prove these tasks now, for the trials that run in the block."""
         plans = [plan for plan in selected if self._wanted(plan)]
 
-        async def work(left: Iterator[Plan]) -> None:
+        async def work(left: Iterator[TaskPlan]) -> None:
             for plan in left:
                 with suppress(OutsideError):  # Its first trial tries again.
                     verdict = _beforehand[plan.task.id, plan.task.digest] = await self._verdict(plan)
@@ -57,7 +57,7 @@ class Proofs:
         finally:
             _beforehand.clear()
 
-    async def doubts(self, plan: Plan) -> tuple[str, ...]:
+    async def doubts(self, plan: TaskPlan) -> tuple[str, ...]:
         """For a trial, which proves its task if none has yet. Raises OutsideError if the task fails its proof."""
         if not self._wanted(plan):
             return ()
@@ -74,15 +74,15 @@ class Proofs:
             raise OutsideError("task", verdict.fault)
         return verdict.doubts
 
-    def _wanted(self, plan: Plan) -> bool:
-        solvable = plan.task.has_solution and (self._options.prove or plan.needs_proof)
+    def _wanted(self, plan: TaskPlan) -> bool:
+        solvable = plan.task.has_solution and (self._options.prove or plan.needs_validation)
         return plan.task.has_tests and (solvable or self._tries_nothing)
 
-    async def _verdict(self, plan: Plan) -> Verdict:
+    async def _verdict(self, plan: TaskPlan) -> Verdict:
         """A fault of the sandbox is raised instead, since it may pass."""
         task, pass_at = plan.task, self._options.pass_at
         try:
-            best = ((await prove(plan)).reward or 0) if task.has_solution else 1
+            best = ((await validate_solution(plan)).reward or 0) if task.has_solution else 1
         except OutsideError as error:
             if error.source != "task":
                 raise

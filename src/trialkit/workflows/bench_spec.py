@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec.structs import asdict
 
-from trialkit.agents.programs import is_program, program_agent
+from trialkit.agents.programs import create_program_agent, is_program
 from trialkit.agents.shell import ShellLimits
 from trialkit.core.cases import Variant
 from trialkit.core.errors import UsageError, listing, suggestion
@@ -18,8 +18,8 @@ from trialkit.core.record import Record
 from trialkit.core.settings import Settings, flag
 from trialkit.core.values import digest
 from trialkit.models.providers import endpoint
-from trialkit.sandbox.spec import Python
-from trialkit.tasks.plan import Plan, plan_task
+from trialkit.sandbox.spec import PythonChoice
+from trialkit.tasks.plan import TaskPlan, plan_task
 from trialkit.tasks.task import Task
 
 T = TypeVar("T")
@@ -45,7 +45,9 @@ class BenchOptions(Record, kw_only=True):
     command_timeout: Annotated[float | None, flag("How", "Seconds for a command. [default: 60]")] = None
     max_output: Annotated[int | None, flag("How", "Characters shown of a command's output. [default: 16000]")] = None
     network: Annotated[bool, flag("How", "Give sandboxes the network: on bubblewrap, the host's own.")] = False
-    python: Annotated[Python | None, flag("How", "On bubblewrap, `current` brings this Python's packages.")] = None
+    python: Annotated[PythonChoice | None, flag("How", "On bubblewrap, `current` brings this Python's packages.")] = (
+        None
+    )
 
     verifier: Annotated[Literal["separate", "shared"] | None, flag("Gate", "Where tests run, for every task.")] = None
     prove: Annotated[bool, flag("Gate", "First check that each task's solution passes, and that no work fails.")] = True
@@ -96,18 +98,18 @@ def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> 
     for name in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
         if name is not None:
             endpoint(name, settings.models)
-    programs = [program_agent(each["agent"], each["model"]) for each in variants if is_program(each["agent"])]
+    programs = [create_program_agent(each["agent"], each["model"]) for each in variants if is_program(each["agent"])]
     for task, program in product(tasks, programs):
         plan_for(task, settings.sandbox, options, program.options)
     plans = [plan_for(task, settings.sandbox, options) for task in tasks]
-    specs = {str(spec) for plan in plans for spec in (plan.spec, *plan.graders) if spec}
+    specs = {str(spec) for plan in plans for spec in (plan.spec, *plan.verifier_specs) if spec}
     repeats = None if "repeats" in settings.given else _agreed([task.defaults.repeats for task in tasks], "repeats")
     entries = {plan.task.id: _entry(plan, options) for plan in plans}
     scripts = tuple(sorted({program.script for program in programs if program.script}))
     return Benchmark(entries, variants, options, str(Path.cwd()), repeats, ", ".join(sorted(specs)), scripts)
 
 
-def plan_for(task: Task, backend: str | None, options: BenchOptions, needs: dict[str, Any] | None = None) -> Plan:
+def plan_for(task: Task, backend: str | None, options: BenchOptions, needs: dict[str, Any] | None = None) -> TaskPlan:
     """`needs` are the sandbox options of the agent."""
     own = {name: value for name in ("network", "python") if (value := getattr(options, name))}
     return plan_task(task, backend, verifier=options.verifier, options=own | (needs or {}))
@@ -136,7 +138,7 @@ def source_of(task: Task) -> str:
     return task.path or task.steps[0].instruction
 
 
-def _entry(plan: Plan, options: BenchOptions) -> Entry:
+def _entry(plan: TaskPlan, options: BenchOptions) -> Entry:
     task = plan.task
     for source in (source for step in task.steps for source in step.files):
         if options.output and Path(options.output).resolve().is_relative_to(source.path):

@@ -9,11 +9,12 @@ from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.views import TrialView
 from trialkit.models.caller import Caller
 from trialkit.project.mirror import mirrored
-from trialkit.tasks.attempt import Outcome, attempt
-from trialkit.tasks.find import find_tasks
-from trialkit.tasks.plan import Plan
-from trialkit.tasks.proofs import require_solved
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.discovery import find_tasks
+from trialkit.tasks.plan import TaskPlan
+from trialkit.tasks.results import AttemptResult
 from trialkit.tasks.task import Task
+from trialkit.tasks.validation import require_solved
 from trialkit.tracing.checks import check, metric
 from trialkit.tracing.outputs import record
 from trialkit.workflows.bench_agents import Contestant
@@ -28,7 +29,7 @@ class Bench:
         self._benchmark = benchmark
         self._options = benchmark.options
         self._tasks: dict[str, Task] = {}
-        self._plans: dict[tuple[str, str], Plan] = {}
+        self._plans: dict[tuple[str, str], TaskPlan] = {}
         self._proofs = Proofs(benchmark)
 
     def task(self, id: str) -> Task:
@@ -36,7 +37,7 @@ class Bench:
             self._tasks[id] = find_tasks([mirrored(self._benchmark.tasks[id].source)])[0]
         return self._tasks[id]
 
-    def _plan(self, id: str, needs: dict[str, Any]) -> Plan:
+    def _plan(self, id: str, needs: dict[str, Any]) -> TaskPlan:
         if (key := (id, repr(needs))) not in self._plans:
             self._plans[key] = plan_for(self.task(id), self._benchmark.tasks[id].backend, self._options, needs)
         return self._plans[key]
@@ -60,7 +61,7 @@ class Bench:
         doubts = () if agent == "oracle" else await caller.wait(self._proofs.doubts(self._plan(id, {})))
         keep = None if settings.keep_sandboxes == "none" else Path(caller.running.folder, "sandboxes", trial.id)
         try:
-            outcome = await attempt(
+            outcome = await run_attempt(
                 plan,
                 contestant.work,
                 timeout=self._options.timeout,
@@ -96,7 +97,7 @@ def _note_figures(contestant: Contestant, trial: TrialView) -> None:
         record("cost", str(trial.cost if answered else Cost()))
 
 
-def _concluded(outcome: Outcome, contestant: Contestant, doubts: tuple[str, ...]) -> dict[str, Any]:
+def _concluded(outcome: AttemptResult, contestant: Contestant, doubts: tuple[str, ...]) -> dict[str, Any]:
     record("sandbox", outcome.sandbox)
     for name, value in (outcome.rewards or {}).items():
         if name != "reward":

@@ -188,9 +188,9 @@ def describe(project: Project, wired: Wired, cases: Spool, variants: list[Varian
 def _of_sandbox(wired: Wired) -> dict[str, str]:
     if not wired.sandbox:
         return {}
-    from trialkit.sandbox.files import conditions_of
+    from trialkit.sandbox.initial_files import fixed_file_digests
 
-    return conditions_of(wired.sandbox, wired.eval.folder)
+    return fixed_file_digests(wired.sandbox, wired.eval.folder)
 
 
 def _value_digests(wired: Wired) -> dict[str, str]:

@@ -13,8 +13,8 @@ from trialkit.evals.parameters import shown_path
 from trialkit.evals.wiring import Wired
 from trialkit.project.git import git, top_level
 from trialkit.runner.executor import Setup
-from trialkit.sandbox.files import PRIVATE
-from trialkit.sandbox.tree import MB, matcher
+from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
+from trialkit.sandbox.tree import MB, gitignore_matcher
 
 MOST_MB = 250
 MOST_FILES = 100_000
@@ -30,7 +30,7 @@ def needs_of(evals: Iterable[Wired]) -> Needs:
             files = options.files
             named = [each for each in files.values() if isinstance(each, PurePath)] if isinstance(files, dict) else []
             named += [PurePath(files)] if isinstance(files, str | PurePath) else []
-            needs |= {_absolute(wired.eval.folder / each): PRIVATE for each in named}
+            needs |= {_absolute(wired.eval.folder / each): PRIVATE_PATTERNS for each in named}
         needs |= {_absolute(path): exclude for path, exclude in wired.eval.needs.items()}
     return needs
 
@@ -73,13 +73,15 @@ def travelling(setup: Setup, root: Path, code: Iterable[Path], needs: Needs) -> 
     unless_named = {_absolute(root / each) for each in (settings.cache_dir, *settings.env_files) if each}
     found: dict[Path, bool] = {}
     for top in {root, *(each for each in code if not each.is_relative_to(root))}:
-        found |= dict.fromkeys(_walk(top, kept_back | unless_named, matcher(PRIVATE), by_git=True), False)
+        found |= dict.fromkeys(
+            _walk(top, kept_back | unless_named, gitignore_matcher(PRIVATE_PATTERNS), by_git=True), False
+        )
     for pattern in (each for each in settings.ray_files if not each.startswith("!")):
         if not (named := _matches(root, pattern)):
             raise UsageError(f'ray_files has "{pattern}", which matches nothing in {root}')
-        found |= {path: False for top in named for path in _walk(top, kept_back, matcher(PRIVATE))}
+        found |= {path: False for top in named for path in _walk(top, kept_back, gitignore_matcher(PRIVATE_PATTERNS))}
     for top, exclude in needs.items():
-        found |= {path: path != top for path in _walk(top, {Path(setup.store)}, matcher([*exclude, ".git"]))}
+        found |= {path: path != top for path in _walk(top, {Path(setup.store)}, gitignore_matcher([*exclude, ".git"]))}
     found |= dict.fromkeys(map(Path, setup.files.values()), False)
     _refuse_too_much(found, root)
     return found
@@ -118,7 +120,7 @@ def _ignored_in(folder: Path) -> Callable[[Path], bool]:
     if listed is not None and "./" not in (names := listed.split("\0")):
         return {folder / name for name in names if name}.__contains__
     file = folder / ".gitignore"
-    matches = matcher(file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else ())
+    matches = gitignore_matcher(file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else ())
     return lambda path: matches(path.relative_to(folder).as_posix() + "/" * path.is_dir())
 
 

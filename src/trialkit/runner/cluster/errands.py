@@ -17,7 +17,7 @@ from trialkit.core.record import Record
 from trialkit.models import files as cached_files
 from trialkit.runner.cluster.contents import MOST_MB
 from trialkit.runner.cluster.parcel import packed_tree, unpacked_tree
-from trialkit.sandbox.root import Root, read_folder, write_folder
+from trialkit.sandbox.confined import ConfinedFolder, read_folder, write_folder
 from trialkit.sandbox.tree import Snapshot
 from trialkit.tracing.running import STEP
 
@@ -74,7 +74,7 @@ class Away:
         with step.paused() if (step := STEP.get()) else nullcontext():
             files = answer.get()
         if files is not None:
-            Root(path.parent).put("/", unpacked_tree(files))
+            ConfinedFolder(path.parent).write_tree("/", unpacked_tree(files))
             yield
             return
         try:
@@ -115,7 +115,7 @@ class Home:
             asked = True
             self._write(Errand("answer", name).line())
             if (made := answer.get()) is not None:
-                Root(path.parent).put("/", unpacked_tree(made))
+                ConfinedFolder(path.parent).write_tree("/", unpacked_tree(made))
 
         with suppress(OSError):  # Nothing was made, or the store cannot take it.
             path = cached_files.cached_file(name, have_it_made)

@@ -16,8 +16,8 @@ from trialkit.project import mirror
 from trialkit.runner.cluster.contents import Needs, own_modules, own_path, travelling
 from trialkit.runner.cluster.variables import of_the_run
 from trialkit.runner.executor import Setup
-from trialkit.sandbox.root import Root
-from trialkit.sandbox.tree import FOLDER, Entry, Tree
+from trialkit.sandbox.confined import ConfinedFolder
+from trialkit.sandbox.tree import FOLDER_ENTRY, FileTree, TreeEntry
 
 REMEDY = "Name it in the config, as in ray_files = [{}], or stop ignoring it."
 
@@ -38,12 +38,14 @@ class Packed(NamedTuple):
     """For base's side, the file in which to note the code of head's that it loads."""
 
 
-def packed_tree(tree: Tree) -> bytes:
+def packed_tree(tree: FileTree) -> bytes:
     return msgspec.msgpack.encode({os.fsencode(name): entry for name, entry in tree.items()})
 
 
-def unpacked_tree(data: bytes) -> Tree:
-    return {os.fsdecode(name): entry for name, entry in msgspec.msgpack.decode(data, type=dict[bytes, Entry]).items()}
+def unpacked_tree(data: bytes) -> FileTree:
+    return {
+        os.fsdecode(name): entry for name, entry in msgspec.msgpack.decode(data, type=dict[bytes, TreeEntry]).items()
+    }
 
 
 def pack(setup: Setup, root: Path, needs: Needs) -> Packed:
@@ -81,14 +83,14 @@ def _fence_of(setup: Setup) -> tuple[str, dict[str, Any]]:
     return "", {}
 
 
-def _entry(path: Path, as_link: bool) -> Entry:
+def _entry(path: Path, as_link: bool) -> TreeEntry:
     if path.is_symlink() and (as_link or not path.is_file()):
-        return Entry("link", os.fsencode(path.readlink()))
+        return TreeEntry("link", os.fsencode(path.readlink()))
     if path.is_dir():
-        return FOLDER
+        return FOLDER_ENTRY
     try:
         status = path.stat()
-        return Entry("file", path.read_bytes(), status.st_mode & 0o777, status.st_mtime)
+        return TreeEntry("file", path.read_bytes(), status.st_mode & 0o777, status.st_mtime)
     except OSError as error:
         raise UsageError(f"{shown_path(path)} cannot be sent to the nodes: {error.strerror}") from None
 
@@ -97,7 +99,7 @@ def unpack(data: bytes, folder: Path, environ: Mapping[str, str]) -> Setup:
     """Lay a parcel out under `folder`. Gives the setup for workers, whose variables go over the node's `environ`."""
     parcel = msgspec.msgpack.decode(data, type=Parcel)
     setup, prefix = parcel.setup, str(folder)
-    Root(folder).put("/", unpacked_tree(parcel.files))
+    ConfinedFolder(folder).write_tree("/", unpacked_tree(parcel.files))
     for each in (setup.cwd, setup.folder):
         Path(prefix + each).mkdir(parents=True, exist_ok=True)
     if parcel.fence:

@@ -7,10 +7,10 @@ import pytest
 from support.sandboxes import lay_out
 
 from trialkit.core.errors import UsageError
-from trialkit.sandbox.root import read_folder, write_folder
+from trialkit.sandbox.confined import read_folder, write_folder
 from trialkit.sandbox.tree import Snapshot
-from trialkit.tasks.find import files_of, find_tasks
-from trialkit.tasks.inputs import content
+from trialkit.tasks.discovery import find_tasks, required_files
+from trialkit.tasks.files import read_source_folder
 from trialkit.tasks.plan import plan_task
 from trialkit.tasks.task import Limits, Task
 
@@ -48,7 +48,13 @@ def test_a_file_loses_its_canary_and_how_it_was_saved(tmp_path):
 @pytest.mark.parametrize("name", ["instruction.md", "INSTRUCTION.md", "task.md", "README.md"])
 def test_a_folder_is_the_workspace(tmp_path, name):
     task = read(tmp_path, {name: "Do it.", "tests/test_a.py": "", "docs/README.md": "", ".git/HEAD": "", ".env": ""})
-    assert set(content(task.steps[0].files[0])) == {name, "tests", "tests/test_a.py", "docs", "docs/README.md"}
+    assert set(read_source_folder(task.steps[0].files[0])) == {
+        name,
+        "tests",
+        "tests/test_a.py",
+        "docs",
+        "docs/README.md",
+    }
     assert (task.kind, task.steps[0].instruction, task.has_tests) == ("folder", "Do it.", False)
 
 
@@ -96,7 +102,7 @@ def test_a_project_file(tmp_path):
     task = read(tmp_path, TEXTS | {"bench.toml": PROJECT, "results/old": ""})
     assert (task.id, task.version, task.steps[0].instruction) == ("demo", "2", "<Ask.>\n\nMore.")
     assert (task.defaults.models, task.defaults.limits) == (("a/b",), Limits(steps=5, cost=0.5))
-    assert set(content(task.steps[0].files[0])) == {"ask.md", "frame.md", "more.md"}
+    assert set(read_source_folder(task.steps[0].files[0])) == {"ask.md", "frame.md", "more.md"}
     pinned = {"bench.toml": f"{PROJECT}    expected_hash = '{task.digest}'", "results/new": ""}
     assert read(tmp_path, pinned).digest == task.digest
     with pytest.raises(UsageError, match=f'its inputs hash to "\\w+", not "{task.digest}"'):
@@ -134,18 +140,18 @@ def test_harbors_older_spellings_and_unknown_keys(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"task.toml": "environment.gpus = 1"}, "gpus cannot be honoured"),
-        ({"task.toml": "environment.network_mode = 'allowlist'"}, '"allowlist" cannot'),
+        ({"task.toml": "environment.gpus = 1"}, "gpus is not supported"),
+        ({"task.toml": "environment.network_mode = 'allowlist'"}, '"allowlist" is not supported'),
         ({"task.toml": "agent.network_mode = 'no-network'"}, "for one phase"),
-        ({"task.toml": "agent.user = 'dev'"}, 'user = "dev" cannot'),
+        ({"task.toml": "agent.user = 'dev'"}, 'user = "dev" is not supported'),
         ({"task.toml": "environment.memory = 'lots'"}, "not a size"),
         ({"task.toml": "[[steps]]\nname = '../x'"}, "steps[0].name"),
         ({"task.toml": "[[steps]]\nname = 'a'"}, "steps/a/instruction.md is missing"),
-        ({"environment/docker-compose.yaml": ""}, "docker-compose.yaml cannot"),
+        ({"environment/docker-compose.yaml": ""}, "docker-compose.yaml is not supported"),
         ({"task.toml": "verifier.env.A = '${TRIALKIT_UNSET}'"}, "needs the variable TRIALKIT_UNSET"),
         (
             {"task.toml": "verifier.environment_mode = 'separate'", "tests/Dockerfile": "FROM x\nCOPY --from=y a b"},
-            "tests/Dockerfile:2: COPY --from=y cannot",
+            "tests/Dockerfile:2: COPY --from=y is not supported",
         ),
     ],
 )
@@ -171,7 +177,7 @@ def test_the_files_of_a_task_are_enough_to_find_it_again_elsewhere(tmp_path):
     files |= {"own/bench.toml": "instruction_file = 'a.md'\nworkspace = '.'\nexclude = ['*.md']", "own/a.md": "Go."}
     home, away = lay_out(tmp_path / "home", files), tmp_path / "away"
     for task in find_tasks(home / name for name in ("file.md", "plain", "harbor", "own")):
-        for path, left_out in files_of(task).items():
+        for path, left_out in required_files(task).items():
             (copy := away / Path(path).relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
             if Path(path).is_dir():
                 write_folder(copy, read_folder(path, Snapshot(1, left_out)))

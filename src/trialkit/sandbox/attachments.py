@@ -1,0 +1,52 @@
+"""Attach a workspace's diff and files to a trial."""
+
+import mimetypes
+
+from trialkit.core.outputs import Attachment, blob_key
+from trialkit.core.values import plain
+from trialkit.sandbox.diff import GENERATED_PATTERNS
+from trialkit.sandbox.tree import MB, FileTree, gitignore_matcher
+from trialkit.tracing.running import Running
+
+_MAX_FILES = 200
+_MAX_TOTAL_BYTES = 20 * MB
+
+
+def attach_diff(trial: Running, diff: str) -> None:
+    """Attach a diff as `workspace.diff`, unless it is empty."""
+    if diff:
+        _attach(trial, "workspace.diff", diff.encode(), "text/x-diff")
+
+
+def attach_workspace(trial: Running, before: FileTree, after: FileTree) -> None:
+    """Attach as many files of `after` as the limits allow, and a list of the rest. Changed files come first."""
+    is_generated = gitignore_matcher(GENERATED_PATTERNS)
+    changed = []
+    unchanged = []
+    for path, entry in after.items():
+        if entry.kind != "file" or is_generated(path):
+            continue
+        if entry.same_as(before.get(path)):
+            unchanged.append(path)
+        else:
+            changed.append(path)
+
+    bytes_left = _MAX_TOTAL_BYTES
+    left_out = []
+    for index, path in enumerate(changed + unchanged):
+        content = after[path].data
+        if index < _MAX_FILES and len(content) <= bytes_left:
+            _attach(trial, f"workspace/{path}", content)
+            bytes_left -= len(content)
+        else:
+            left_out.append(path)
+    if left_out:
+        _attach(trial, "workspace-left-out.txt", plain("\n".join(left_out)).encode())
+
+
+def _attach(trial: Running, name: str, content: bytes, media_type: str | None = None) -> None:
+    if media_type is None:
+        media_type, _ = mimetypes.guess_type(name)
+    key = blob_key(content)
+    trial.blobs[key] = content
+    trial.attachments[plain(name)] = Attachment(key, len(content), media_type or "application/octet-stream")

@@ -1,0 +1,59 @@
+"""Copy the agent's work from its sandbox to the sandbox of a separate verifier."""
+
+import posixpath
+
+from trialkit.sandbox.sandbox import Sandbox
+from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry
+from trialkit.tasks.task import Artifact, Verifier
+
+CACHE_PATTERNS = ("__pycache__/", ".pytest_cache/")
+_DEFAULT_ARTIFACT = Artifact("/logs/artifacts")
+
+
+async def collect_work(sandbox: Sandbox, verifier: Verifier, workspace: Snapshot) -> dict[str, FileTree]:
+    """Return the workspace and the artifacts that the verifier should receive, keyed by their absolute folders."""
+    trees = {}
+    if _receives_workspace(verifier):
+        trees[sandbox.portable_path("")] = dict(workspace.complete_tree())
+
+    for artifact in (_DEFAULT_ARTIFACT, *verifier.artifacts):
+        path = sandbox.portable_path(artifact.source)
+        snapshot = await sandbox.snapshot(path, [*CACHE_PATTERNS, *artifact.exclude])
+        tree = snapshot.complete_tree()
+        if tree:
+            trees.setdefault(path, {}).update(tree)
+        elif artifact in verifier.artifacts:
+            # The artifact is not a folder with content, but it may be a single file.
+            try:
+                content = await sandbox.read_bytes(path)
+            except OSError:
+                continue  # The agent may not have created it.
+            folder, name = posixpath.split(path)
+            trees.setdefault(folder, {}).setdefault(name, TreeEntry("file", content, 0o755))
+    return trees
+
+
+async def deliver_work(sandbox: Sandbox, verifier: Verifier, workdir: str, trees: dict[str, FileTree]) -> None:
+    """Copy the result of `collect_work` into the verifier's sandbox. `workdir` is the agent's workspace."""
+    options = sandbox.spec.options
+    has_image = options.dockerfile or options.image
+    if has_image and _receives_workspace(verifier):
+        snapshot = await sandbox.snapshot(workdir, options.exclude)
+        image_files = snapshot.tree
+        workspace = trees[workdir]
+        if verifier.tests_in_image:
+            # The image is the verifier's own, so the agent may not overwrite its files.
+            new_files = {path: entry for path, entry in workspace.items() if path not in image_files}
+            trees = trees | {workdir: new_files}
+        else:
+            # The workspace replaces what the image put there, so a file that the agent deleted stays deleted.
+            deleted = image_files.keys() - workspace.keys()
+            await sandbox.remove(*(f"{workdir}/{path}" for path in deleted))
+
+    for folder, tree in trees.items():
+        await sandbox.write_tree(tree, folder)
+
+
+def _receives_workspace(verifier: Verifier) -> bool:
+    """As in Harbor, a verifier that the task itself makes separate, and that lists artifacts, receives only those."""
+    return not (verifier.separate and verifier.artifacts)

@@ -1,0 +1,107 @@
+"""Validate a task: its reference solution must pass the tests, and an untouched workspace must not."""
+
+import re
+
+from trialkit.core.errors import OutsideError
+from trialkit.core.text import clip_middle
+from trialkit.sandbox.sandbox import CommandResult, Sandbox
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.plan import TaskPlan, resolve_env
+from trialkit.tasks.preparation import upload_folders
+from trialkit.tasks.results import AttemptResult
+from trialkit.tasks.task import Task
+
+_MISSING_PACKAGE = re.compile(r"pytest: command not found|No module named")
+
+
+class Oracle:
+    """An agent that runs the task's reference solution. Use one instance for each attempt."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.results: list[CommandResult | None] = []
+        """The result of solve.sh for each step so far, or None for a step at which it was cancelled."""
+
+    async def __call__(self, instruction: str, sandbox: Sandbox) -> None:
+        step = self._task.steps[len(self.results)]
+        if step.solution is None:
+            raise OutsideError("task", f"{self._task.id} has no reference solution: write solution/solve.sh")
+        self.results.append(None)
+        await upload_folders(sandbox, (step.solution,), "/solution")
+        env = {"SOLUTION": sandbox.command_path("/solution")} | resolve_env(self._task, self._task.solution_env)
+        # The attempt enforces the time limit, so the command has none of its own.
+        self.results[-1] = await sandbox.run('"$SOLUTION"/solve.sh', timeout=0, env=env)
+
+
+async def validate_solution(plan: TaskPlan) -> AttemptResult:
+    """Run the reference solution. Raise OutsideError if it fails: the task is then broken, at least on this machine."""
+    oracle = Oracle(plan.task)
+    result = await run_attempt(plan, oracle)
+    require_solved(plan, result, oracle)
+    return result
+
+
+async def passes_untouched(plan: TaskPlan, pass_at: float) -> bool:
+    """Return whether an agent that does nothing passes the task."""
+
+    async def do_nothing(instruction: str, sandbox: Sandbox) -> None:
+        pass
+
+    try:
+        result = await run_attempt(plan, do_nothing)
+    except OutsideError as error:
+        if error.source != "task":
+            raise
+        return False  # Many tests write no reward when the work is missing.
+    return result.reaches(pass_at)
+
+
+def require_solved(plan: TaskPlan, result: AttemptResult, oracle: Oracle) -> None:
+    """Raise OutsideError unless the oracle's attempt shows that the task can be solved."""
+    for index, step in enumerate(result.steps):
+        if step.rewards and max(step.rewards.values()) <= 0:
+            raise _unsolved_error(plan, result, oracle, index)
+    if not _is_solved(plan, result):
+        raise _unsolved_error(plan, result, oracle, len(result.steps) - 1)
+
+
+def _is_solved(plan: TaskPlan, result: AttemptResult) -> bool:
+    if not result.complete:
+        return False
+    if plan.needs_validation:
+        # The tests ran without their own image, so only a full reward shows that they work.
+        return result.reaches(1)
+    return result.reward is None or result.reward > 0
+
+
+def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_index: int) -> OutsideError:
+    step = result.steps[step_index]
+    solve_result = oracle.results[step_index]
+
+    scores = "nothing"
+    if step.rewards:
+        scores = ", ".join(f"{name} = {value:g}" for name, value in step.rewards.items())
+        scores = scores.removeprefix("reward = ")
+    summary = f"the reference solution of {plan.task.id} scores {scores}"
+    if step.name:
+        summary += f' at the step "{step.name}"'
+    if solve_result is None:
+        summary += ": solve.sh ran out of time."
+    else:
+        summary += f": solve.sh exited with {solve_result.exit_code}."
+
+    capabilities = plan.spec.capabilities
+    uses_system_python = capabilities.isolated and not capabilities.runs_images
+    if uses_system_python and _MISSING_PACKAGE.search(step.log):
+        summary += " If its tests lack a package, install it beside trialkit and give --python current."
+
+    details = {
+        "solve.sh printed": "" if solve_result is None else solve_result.output,
+        "The tests printed": step.log,
+        "Not honoured": "; ".join(result.notes),
+    }
+    lines = [summary]
+    for label, text in details.items():
+        if text.strip():
+            lines.append(f"{label}: {clip_middle(text.strip(), 2000)}")
+    return OutsideError("task", "\n".join(lines))
