@@ -231,3 +231,24 @@ def test_a_metric_of_the_app_may_be_gated(project, name):
     project.git("switch", "main")
     project.commit()
     against_main(project, "--gate", "size")
+
+
+def test_a_gain_that_is_due_to_the_scorer_fails_on_inconclusive(project):
+    start(project)
+    change_format(project)
+    write_eval(project, scorer=NEW_SCORER)
+    against_main(project, "--fail-on", "inconclusive", code=1)
+
+
+def test_lost_coverage_that_cannot_be_known_is_no_pass(project):
+    project.eval("@tk.eval\ndef old():\n    pass\n\nimport not_installed\n", "old_eval.py")
+    start(project, cases=2)
+    (project.root / "old_eval.py").unlink()
+    against_main(project)
+    assert "cannot be checked" in against_main(project, "--fail-on", "lost", code=3)["reasons"][0]
+
+
+def test_a_base_that_passes_nothing_gets_a_warning(project):
+    start(project, cases=2, broken=range(2))
+    write_app(project)
+    assert "base passes no case" in against_main(project)["warnings"][0]

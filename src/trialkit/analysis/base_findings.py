@@ -30,4 +30,6 @@ class Grounds(Record, kw_only=True):
     notes: list[str] = []
     gaps: dict[str, str] = {}
     """Why an eval, by name, was not compared in full. The gate may still fail, and cannot pass."""
+    doubts: list[str] = []
+    """Other reasons why the gate cannot pass."""
     scorer_changes: list[ScorerChange] = []

@@ -49,7 +49,7 @@ def compare_runs(
     doubts = [*_apart(pairs, gone, added), *run_obstacles(heads, "head")]
     doubts += run_obstacles([pair.base for pair in pairs], "base", as_base=True)
     doubts += _unsettled(pairs, grounds) if options.rules & {"worse", "regression"} else []
-    doubts += grounds.gaps.values()
+    doubts += [*grounds.gaps.values(), *grounds.doubts]
     not_new = known | grounds.gaps.keys()
     lost = list(lost_sides(gone, grounds, known))
     confirmations, stops = dict(grounds.confirmations), dict(grounds.stops)

@@ -1,12 +1,13 @@
-"""The team server's pages for git commits, and its choice of the run that is a commit's baseline."""
+"""The team server's pages for git commits, and the baseline that it serves for each."""
 
 import re
 
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
+from trialkit.formats.store_transfer import Parcel
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
-from trialkit.workflows.reusing import is_baseline
+from trialkit.workflows.commit_baseline import CommitBaseline
 
 _COMMITS_PER_PAGE = 50
 
@@ -24,38 +25,23 @@ def build_commit_list_page(site: Site, query: Query) -> Page:
 def build_commit_page(site: Site, commit_prefix: str) -> Page:
     """Build the page that lists a commit's runs and its baseline in each project."""
     commit, runs = _resolve_commit(site, commit_prefix)
-    baselines = []
+    baselines = {}
     for project in sorted({run.project for run in runs}):
-        baseline = _choose_baseline(runs, commit, project)
-        if baseline:
-            baselines.append(baseline)
+        baseline = CommitBaseline(site.store, runs, commit, project)
+        if baseline.runs:
+            baselines[project] = baseline.runs
     context = {"commit": commit, "runs": runs[:RECENT_RUNS], "count": len(runs), "baselines": baselines}
     return Page("server_commit.html", f"Commit {commit[:7]}", context)
 
 
-def find_baseline(site: Site, commit_prefix: str, project: str) -> Run:
-    """Return a commit's baseline run in a project. Raise `UsageError` if it has none."""
+def find_baseline(site: Site, commit_prefix: str, project: str) -> Parcel:
+    """Return a commit's baseline in a project, as one run. Raise `UsageError` if it has none."""
     commit, runs = _resolve_commit(site, commit_prefix)
-    baseline = _choose_baseline(runs, commit, project)
-    if not baseline:
+    baseline = CommitBaseline(site.store, runs, commit, project)
+    if not baseline.runs:
         scope = f'of the project "{project}"' if project else "outside any project"
         raise UsageError(f"commit {commit} has no finished run of a clean tree {scope}, so it has no baseline")
-    return baseline
-
-
-def _choose_baseline(runs: list[Run], commit: str, project: str) -> Run | None:
-    """Choose the eligible run that covers the most cases, and the newest of those.
-
-    If a later run of a few cases replaced a complete run, the other cases would no longer be checked.
-    """
-    eligible = [run for run in runs if is_baseline(run, commit) and run.project == project]
-    unbiased = [run for run in eligible if not (run.selection.failed or run.selection.input)]
-    with_default_variants = [run for run in unbiased if not (run.selection.set or run.selection.matrix)]
-    return max(with_default_variants or unbiased, key=_count_cases, default=None)
-
-
-def _count_cases(run: Run) -> int:
-    return sum(info.cases * len(info.variants) for info in run.evals)
+    return baseline.archive()
 
 
 def _resolve_commit(site: Site, prefix: str) -> tuple[str, list[Run]]:

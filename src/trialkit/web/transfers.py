@@ -10,9 +10,8 @@ from aiohttp import web
 
 from trialkit.api.exchange import keep
 from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
 from trialkit.formats.bundles import MAX_BYTES, read_bundle, write_bundle
-from trialkit.formats.store_transfer import Parcel, packed
+from trialkit.formats.store_transfer import Parcel
 from trialkit.pages.site import Site
 from trialkit.sharing.protocol import MISSING_HEADER, UploadReceipt
 from trialkit.store.database import Store
@@ -96,19 +95,21 @@ def _count_ignored_grades(upload: Parcel, store: Store) -> int:
     return count
 
 
-async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], Run]) -> web.Response:
+async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], Parcel]) -> web.Response:
     """Respond with the bundle of the run that `find_run` returns."""
 
     def respond() -> web.Response:
         with open_site() as site:
             try:
-                run = find_run(site)
+                parcel = find_run(site)
             except UsageError as error:
                 return error_response(404, str(error))
-            if run.state == "running":
+            run = parcel.run
+            # Packing marks a run that is still going as interrupted.
+            if run.state == "interrupted" and site.store.runs.is_claimed(run.id):
                 return error_response(503, f"run {run.id} is being uploaded")
             file = TemporaryFile()  # noqa: SIM115 (aiohttp closes it once it is sent)
-            write_bundle(packed(site.store, run), file, site.store.secrets)
+            write_bundle(parcel, file, site.store.secrets)
         file.seek(0)
         headers = SECURITY_HEADERS | {"Content-Disposition": f'attachment; filename="trialkit-{run.id}.zip"'}
         return web.Response(body=file, content_type="application/zip", headers=headers)

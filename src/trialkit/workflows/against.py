@@ -225,6 +225,9 @@ class _Comparing:
 
     def _grounds(self) -> Grounds:
         baseline, control = self._baseline, self._head.control
+        doubts = []
+        if "lost" in self._options.rules:
+            doubts = [f"--fail-on lost cannot be checked: {why}" for why in baseline.unknown_coverage]
         return Grounds(
             confirmations=list(self._confirmations.items()),
             unsettled=[key for key in self._regressed if key not in self._confirmations],
@@ -238,6 +241,7 @@ class _Comparing:
             problems=baseline.problems,
             notes=baseline.notes,
             gaps=baseline.gaps,
+            doubts=doubts,
             scorer_changes=self._scorer_changes,
         )
 
@@ -261,5 +265,18 @@ class _Comparing:
         else:
             problems = ["no case in common: the base has none of head's evals", *grounds.gaps.values()]
             made = on_grounds(made, replace(grounds, problems=problems))
+        if self._against.commit:
+            self._head.warnings.extend(_suspect_gains(made))
         self._head.warnings.extend(warning for warning in made.warnings if warning not in self._head.warnings)
         store.runs.save_finding(head.id, COMPARISON, made)
+
+
+def _suspect_gains(comparison: Comparison) -> Iterator[str]:
+    """An app that hides its own errors fails every case in a worktree that lacks its files. That looks like a fix."""
+    rescored = {change.eval for change in comparison.scorer_changes}
+    for each in comparison.comparisons:
+        if each.measure == "pass_rate" and each.base == 0 and each.head and each.eval not in rescored:
+            yield (
+                f"{each.title}: base passes no case, so no regression could be seen. "
+                "If it needs files that git does not track, make them with base_setup in the config."
+            )

@@ -52,6 +52,8 @@ class Baseline:
     """Why the comparison cannot give a verdict."""
     gaps: dict[str, str] = field(default_factory=dict)
     """Why an eval, by name, cannot be compared in full."""
+    unknown_coverage: list[str] = field(default_factory=list)
+    """Why some of base's evals or cases are not known, so that `lost` may lack them."""
     changed_scorers: set[str] = field(default_factory=set)
     """The evals in which head's scorers grade base's trials, and are known to differ from base's own."""
     live_scorers: list[str] = field(default_factory=list)
@@ -100,6 +102,7 @@ def from_commit(
     for plan in plans:
         if info := found.evals.get(plan.info.name):
             made.add(plan, replace(info, repeats=plan.info.repeats), plan.cases)
+    made.unknown_coverage = found.warnings
     made.live_scorers = found.live_scorers
     made.lost = _lost(found.cases, plans, head.selection)
     for plan in made.plans:

@@ -64,3 +64,10 @@ def test_one_eval_with_no_pass_among_several_is_a_warning(lab):
     assert found.exit_code == 0
     assert "e0: no case passes on either side" in found.warnings[0]
     assert "### Warnings" in comparison_markdown(found)
+
+
+def test_a_comparison_that_leaves_most_cases_out_as_edited_is_no_verdict(lab):
+    head = scripted("FFFFPP", fields=lambda n: {"expected": "new"} if n < 4 else {})
+    found = lab.compare("PPPPPP", lab.run(head))
+    assert found.exit_code == 3
+    assert "most cases (4) were edited" in found.reasons[0]

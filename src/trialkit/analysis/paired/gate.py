@@ -60,6 +60,8 @@ def judge(
             # The verdict that stopped a run rests on the cases before it, all of which were known.
             as_seen = way == SEEN or (stopped and found[contrast].verdict == "worse")
             verdict = found[contrast].verdict if as_seen else contrast.verdict(way, p, options.margin)
+            if verdict == "better" and not contrast.open:
+                verdict = found[contrast].verdict  # A gain that is due to changed scorers has been withdrawn there.
             broken += [
                 f"{contrast.pair.title}: {why}" for why in _broken(contrast, way, verdict, p, options, confirmations)
             ]
@@ -117,6 +119,11 @@ def _unjudged(contrast: Contrast) -> Iterator[str]:
     if not len(pair.at_head):
         counts = {"only at base": len(pair.removed), "only at head": pair.new, "edited": len(pair.changed)}
         yield f"{pair.title}: no case in common ({', '.join(f'{n:,} {how}' for how, n in counts.items() if n)})"
+    elif len(pair.changed) > len(pair.at_head):
+        yield (
+            f"{pair.title}: most cases ({len(pair.changed):,}) were edited between the runs, and were not compared. "
+            "Run base on today's cases, as `run --base` with a git ref does."
+        )
     elif pair.base.never_started:
         yield f"{pair.title}: base did not finish one trial without an error{causes(pair)}"
     elif contrast.kind == "aggregate" and (contrast.open or not interval):
