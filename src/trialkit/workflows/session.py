@@ -218,7 +218,10 @@ class Session:
         self.run = run = replace(self.run, state=state, finished=now(), **ending)
         if self.summary is None:
             self.conclude()
-        summary = replace(self.summary, warnings=self.warnings) if self.summary else summarise(store, run)
+            summary = summarise(store, run)
+        else:  # The summary has warnings of its own, such as those about model calls.
+            warnings = list(dict.fromkeys([*self.summary.warnings, *self.warnings]))
+            summary = replace(self.summary, warnings=warnings)
         self.summary = summary = store.secrets.masked(summary)
         store.runs.save(run, summary)
         return summary
