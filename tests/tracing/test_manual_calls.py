@@ -2,6 +2,8 @@
 
 import pytest
 
+import trialkit as tk
+
 LIMITED = """
     import os
     import requests
@@ -72,3 +74,13 @@ def test_a_reported_call_fails_a_limit_and_spends_the_budget(project):
     [result] = project.run("--budget", 1, "-j", 1, code=1)["results"]
     assert (result["counts"]["failed"], result["counts"]["cancelled"]) == (1, 2)
     assert "has no token counts" in project.cli("run", "--budget", 1, "--set", "tokens=0", code=2).stderr
+
+
+async def test_a_conversation_has_the_tool_calls_that_a_span_reports(new_run):
+    def agent(message):
+        with tk.span("call", kind="model", tool_calls=[{"name": "delete"}]):
+            return "done"
+
+    with new_run().trial():
+        transcript = await tk.converse(agent, user="hello")
+    assert [call.name for call in transcript.tool_calls] == ["delete"]

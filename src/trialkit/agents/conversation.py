@@ -18,6 +18,7 @@ from trialkit.core.span_transcripts import transcript_of
 from trialkit.core.transcripts import Ending, Message, Transcript
 from trialkit.models.wires.shapes import Json
 from trialkit.tracing.awaiting import must_be_awaited
+from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.running import JOURNALS, STEP
 from trialkit.tracing.spans import OpenSpan
@@ -154,6 +155,7 @@ class _Conversation:
         """
         if not self._trial_step:
             return Transcript(tuple(self._messages), tools_hidden=not self._agent_reports_tools)
+        count_manual_calls(self._trial_step.running, ended_only=True)
         spans = self._trial_step.running.spans
         root = spans[self._span.id]
         descendants = Spans(list(spans.values())).descendants(root)
