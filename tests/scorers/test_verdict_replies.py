@@ -90,6 +90,28 @@ async def test_a_rejected_schema_is_left_out(provider):
     assert second == {name: value for name, value in first.items() if name != "response_format"}
 
 
+def test_a_run_whose_schema_was_rejected_passes_and_replays(project, provider):
+    provider.answer = rejecting_schemas
+    project.eval("""
+        @tk.eval()
+        async def demo():
+            tk.check(await tk.scorers.rubric("x", "brief", model="openai/judge"))
+            return "x"
+
+        @demo.score
+        def clear(output):
+            return tk.scorers.rubric(output, "clear", model="openai/judge")
+    """)
+    for mode in ("use", "only", "use"):
+        project.run("--cache", mode)
+        assert len(provider.requests) == 4
+    project.cli("cache", code=0)
+
+    provider.answer = lambda _: says("fail")  # The provider has begun to take schemas.
+    project.run("--cache", "refresh", code=1)
+    project.run("--cache", "only", code=1)
+
+
 async def test_other_rejections_are_errors(provider):
     provider.answer = lambda _: Fail(404, "no such model")
     with pytest.raises(RequestError, match="no such model"):

@@ -21,7 +21,7 @@ from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline import Passage
 from trialkit.models.prompts import Image, conversation
 from trialkit.models.providers import Endpoint, endpoint
-from trialkit.models.refusals import ContextWindowError, RequestError, is_about_schema
+from trialkit.models.refusals import ContextWindowError, RequestError, may_reject_schema
 from trialkit.models.schemas import Shape, tool_of
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
@@ -64,6 +64,10 @@ class Reply(Record):
         return self.call.finish_reason
 
 
+class _SchemaRejected(Exception):
+    """The provider refused a request whose schema was optional."""
+
+
 class Model:
     def __init__(self, name: str, options: Json) -> None:
         self.name = name
@@ -95,7 +99,14 @@ class Model:
             return reply
         return replace(reply, parsed=_parsed(shape, reply))
 
-    async def _reply(self, messages: list[Json], tools: Iterable[Any], shape: Shape | None, options: Json) -> Reply:
+    async def _reply(
+        self,
+        messages: list[Json],
+        tools: Iterable[Any],
+        shape: Shape | None,
+        options: Json,
+        schema_optional: bool = False,
+    ) -> Reply:
         place = self._endpoint()
         wire, options = place.provider.wire, self._all(place, options)
         prompt = Prompt(
@@ -106,7 +117,7 @@ class Model:
             options.pop("reasoning_effort", None),
             options.pop("max_tokens", None),
         )
-        passage, _ = await _call(place, wire, _merged(_built(place, wire, prompt), options))
+        passage, _ = await _call(place, wire, _merged(_built(place, wire, prompt), options), schema_optional)
         answer = passage.answer
         # The message keeps its <think> block, so that the model gets back exactly what it wrote.
         message: Json = {"role": "assistant", "content": answer.text}
@@ -167,13 +178,9 @@ async def chat_under_schema(model: Model, prompt: str, system: str, schema: Json
     Returns None if the provider rejects the schema.
     """
     try:
-        return await model._reply(conversation(prompt, system, ()), (), Shape(schema), {})
-    except RequestError as error:
-        # Some servers do not say what they object to. If it was not the schema, the next request fails too.
-        unexplained = error.status in (400, 422) and not isinstance(error, ContextWindowError)
-        if unexplained or is_about_schema(str(error)):
-            return None
-        raise
+        return await model._reply(conversation(prompt, system, ()), (), Shape(schema), {}, schema_optional=True)
+    except _SchemaRejected:
+        return None
 
 
 def _built(place: Endpoint, wire: ChatWire, prompt: Prompt) -> Json:
@@ -211,15 +218,17 @@ def _parsed(shape: Shape, reply: Reply) -> Any:
     raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {clip(reply.text, 200)}")
 
 
-async def _call(place: Endpoint, wire: Wire, body: Json) -> tuple[Passage, Response]:
+async def _call(place: Endpoint, wire: Wire, body: Json, schema_optional: bool = False) -> tuple[Passage, Response]:
     body = {"model": place.model} | body
     if wire is chat and body.get("stream"):
         body.setdefault("stream_options", {"include_usage": True})
     request = Request(wire, place.url_of(wire.PATH), place.headers(), msgspec.json.encode(body), body)
-    passage = Passage(request, alias=place.alias, provider=place.provider.name)
+    passage = Passage(request, alias=place.alias, provider=place.provider.name, schema_optional=schema_optional)
     response = await passage.through(sender(place, request), live=False)
     if not (refusal := passage.refusal):
         return passage, response
+    if schema_optional and may_reject_schema(refusal):
+        raise _SchemaRejected(refusal.message)
     if refusal.kind in ("wrong", "too long"):
         raise (ContextWindowError if refusal.kind == "too long" else RequestError)(refusal.message, refusal.status)
     raise Halted(refusal.message) if refusal.kind == "fatal" else OutsideError("provider", refusal.message)

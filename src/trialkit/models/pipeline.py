@@ -20,10 +20,10 @@ from trialkit.models import call_spans, recordings
 from trialkit.models.caller import Caller
 from trialkit.models.entries import Entry
 from trialkit.models.events import MALFORMED, Events
-from trialkit.models.exchange import Body, Request, Response, Send, Unreachable
+from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, refusal_body
 from trialkit.models.meter import Meter
 from trialkit.models.providers import alias_for, provider_at
-from trialkit.models.refusals import Refusal, refusal
+from trialkit.models.refusals import Refusal, may_reject_schema, refusal
 from trialkit.models.relay import Relay
 from trialkit.models.wires import chat
 from trialkit.models.wires.other_tools import other_tool_calls
@@ -49,8 +49,13 @@ class Passage:
         alias: Alias | None = None,
         provider: str = "",
         capped: bool = False,
+        schema_optional: bool = False,
     ) -> None:
-        """`blocking` is for `drive`, with a `send` that blocks. A `capped` call needs a price, as under a budget."""
+        """`blocking` is for `drive`, with a `send` that blocks. A `capped` call needs a price, as under a budget.
+
+        With `schema_optional`, a rejection of the schema is recorded too, since the caller goes on without it.
+        """
+        self._schema_optional = schema_optional
         self._capped = capped
         self.request = request
         self._caller = caller = Caller(blocking)
@@ -94,6 +99,10 @@ class Passage:
             raise
 
     def _replay(self, found: recordings.Recording) -> Response:
+        if found.rejection:
+            self._tries = 1
+            self._fail(found.rejection)
+            return Response(found.rejection.status, {}, refusal_body(found.rejection.message))
         content = found.content
         if found.stream:
             events = Events(self.request.wire, self._adds_usage)
@@ -129,6 +138,8 @@ class Passage:
             failures = 1 if self._meter.successes > successes and failed.kind == "throttled" else failures + 1
             successes = self._meter.successes
             if (wait := self._wait_after(failed, failures)) is None:
+                if self._entry and self._schema_optional and may_reject_schema(failed):
+                    await self._entry.keep(recordings.Recording(self.call, rejection=failed))
                 self._fail(failed)
                 return response
             await self._caller.wait(asyncio.sleep(wait))

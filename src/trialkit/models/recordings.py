@@ -9,6 +9,7 @@ from trialkit.core.record import Record
 from trialkit.core.spans import Call
 from trialkit.core.values import canonical
 from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.refusals import Refusal
 from trialkit.models.routing_headers import headers_in_key
 from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
@@ -23,6 +24,8 @@ class Recording(Record):
     lines: list[str] = []
     """The reply as text, if it is a stream or is not strict JSON."""
     stream: bool = False
+    rejection: Refusal | None = None
+    """In place of a reply, the provider's rejection of a judge's schema. A replay must fall back as the judge did."""
 
     @property
     def content(self) -> bytes:

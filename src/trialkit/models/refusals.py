@@ -59,9 +59,12 @@ def refusal(status: int, headers: Mapping[str, str], body: Any) -> Refusal:
     return Refusal(_kind(status, whole, wait, headers.get("x-should-retry")), message, status, wait)
 
 
-def is_about_schema(message: str) -> bool:
-    """Whether a provider's error message names the request's structured output."""
-    return re.search(r"(?i)json.schema|response.format|output.format|structured.output", message) is not None
+def may_reject_schema(refused: Refusal) -> bool:
+    """Whether the request might be accepted without its JSON Schema. Some servers do not say what they object to."""
+    if refused.kind != "wrong":
+        return False
+    names_schema = re.search(r"(?i)json.schema|response.format|output.format|structured.output", refused.message)
+    return refused.status in (400, 422) or names_schema is not None
 
 
 def _inner_status(error: dict[str, Any]) -> int:
