@@ -32,13 +32,23 @@ def find_unused_score(function: Callable[..., Any]) -> Failure | None:
         source = _Source(current)
         for call in source.unused_scores():
             advice = (
-                f"the score that {dotted_name(call.func)}(...) gives is never used, so it could not fail the trial. "
-                "Put `assert` before it, pass it to tk.check, or return it"
+                f"the score that {dotted_name(call.func)}(...) gives is never used, so nothing fails when it does. "
+                "Put `assert` before it"
             )
             place = f"{shown_path(Path(current.__code__.co_filename))}:{call.lineno}"
             return Failure("system", "UnusedScore", advice, place)
         pending.extend(source.helpers())
     return None
+
+
+def has_assertion(function: Callable[..., Any]) -> bool:
+    """Whether its own source has an `assert`, or a call such as `assertEqual`."""
+    for node in ast.walk(_tree_of(inspect.unwrap(function))):
+        if isinstance(node, ast.Assert) or _expects_error(node):
+            return True
+        if isinstance(node, ast.Call) and "assert" in dotted_name(node.func):
+            return True
+    return False
 
 
 class _Source:

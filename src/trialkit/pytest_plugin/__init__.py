@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -34,6 +35,25 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
 
         config.stash[_COLLECTION] = Collection(config)
     return config.stash[_COLLECTION].collectors(file_path, parent, collectors)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, Any, Any]:
+    if not _uses_trialkit(pyfuncitem.module):
+        return (yield)
+    from trialkit.pytest_plugin.plain_tests import scores_checked
+
+    with scores_checked(pyfuncitem):
+        return (yield)
+
+
+def _uses_trialkit(module: object) -> bool:
+    for value in list(getattr(module, "__dict__", {}).values()):
+        if type(value) is ModuleType and value.__name__.partition(".")[0] == "trialkit":
+            return True
+        if type(value) is FunctionType and str(value.__module__).startswith("trialkit.scorers."):
+            return True
+    return False
 
 
 def _may_hold_evals(file: Path, config: pytest.Config, is_test_module: bool) -> bool:
