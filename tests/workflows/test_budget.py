@@ -133,6 +133,29 @@ def test_a_thread_started_at_import_keeps_to_the_budget(project, provider, call,
     assert len(provider.requests) == 4
 
 
+def test_a_thread_started_at_import_cannot_make_a_call_that_the_budget_misses(project, provider):
+    project.eval("""
+        import contextlib, os, threading, urllib3
+        start = threading.Event()
+
+        def call():
+            start.wait()
+            with contextlib.suppress(Exception):
+                url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+                urllib3.request("POST", url, json={"model": "m", "messages": [{"role": "user", "content": "hi"}]})
+
+        thread = threading.Thread(target=call, daemon=True)
+        thread.start()
+
+        @tk.eval()
+        def demo():
+            start.set()
+            thread.join()
+    """)
+    assert project.cli("run", "--budget", "1").returncode in (2, 3)
+    assert provider.requests == []
+
+
 def test_calls_after_a_run_do_not_belong_to_it(project, monkeypatch):
     monkeypatch.chdir(project.root)
 

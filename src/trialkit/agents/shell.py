@@ -137,7 +137,8 @@ class ShellAgent:
         self.steps += 1
         self.spend += reply.call.spend
         text = reply.text.strip()
-        if text or reply.tool_calls:  # Providers reject a history that contains an empty message.
+        # Providers reject a history that contains an empty message. One that holds only thinking is not empty.
+        if reply.message["content"].strip() or reply.tool_calls:
             self.messages.append(reply.message)
         if text:
             self.observer.on_text(text)
