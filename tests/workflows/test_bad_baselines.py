@@ -6,6 +6,12 @@ import pytest
 from support.branches import against_main, branch_off, calls, pass_rate, start, write_app, write_cases, write_eval
 from support.in_process import in_process  # noqa: F401
 
+from trialkit.pages.links import ServerLinks
+from trialkit.pages.rendering import render_content
+from trialkit.pages.routes import build_page
+from trialkit.pages.site import Site
+from trialkit.store.database import Store
+
 NEW_SCORER = "output == f'={2 * n}'"
 
 
@@ -252,3 +258,15 @@ def test_a_base_that_passes_nothing_gets_a_warning(project):
     start(project, cases=2, broken=range(2))
     write_app(project)
     assert "base passes no case" in against_main(project)["warnings"][0]
+
+
+def test_base_shows_its_own_score_where_the_new_scorer_raises_on_its_outputs(project):
+    start(project, cases=30)
+    change_format(project, broken=range(20))
+    write_eval(project, scorer="output[1:] == str(2 * n)")
+    summary = against_main(project, code=3)
+    assert scorer_change(summary)["base_own"] == 1
+    with Store(project.root / ".trialkit") as store:
+        site = Site(store, ServerLinks())
+        page = render_content(site, build_page(site, "/compare", {"head": summary["run"]}))
+    assert "base, by its own scorers" in page

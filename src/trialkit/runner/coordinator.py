@@ -95,6 +95,8 @@ class Coordinator:
         if error and error.source != "task" and len(self._first_errors) == SAME_ERRORS and len(kinds) == 1:
             if self._run.base and not error.outside:
                 return  # Head's own crash is a result, and only all the cases can show it to be a regression.
+            if self._run.base_of and error.source == "scorer":
+                return  # Head's scorers may not read base's outputs. If they are at fault, head's own side halts.
             whose = " of base's" * bool(self._run.base_of)
             self._control.halt(f"the first {SAME_ERRORS} trials{whose} all raised the same error")
 
