@@ -6,7 +6,7 @@ from support.in_process import call
 from support.project import until
 
 from trialkit.store.database import Store
-from trialkit.store.migrations import STEPS
+from trialkit.store.migrations import MIGRATIONS
 
 EVAL = """
     import os, pathlib, time
@@ -111,7 +111,7 @@ def test_a_bases_side_follows_its_run_and_sandboxes_go_alone(project):
 def test_no_dry_run_upgrades_a_store(project):
     (file := project.root / ".trialkit/trialkit.db").parent.mkdir()
     with closing(sqlite3.connect(file)) as db:
-        db.executescript(f"{';'.join(STEPS[:-1])}; PRAGMA user_version = {len(STEPS) - 1}")
+        db.executescript(f"{';'.join(MIGRATIONS[:-1])}; PRAGMA user_version = {len(MIGRATIONS) - 1}")
     before = file.read_bytes()
     assert "Would upgrade the store from format" in call(project, "tidy", "upgrade", "--dry-run").stdout
     assert "tidy upgrade" in call(project, "tidy", "prune", "--all", "--dry-run", code=2).stderr

@@ -140,8 +140,8 @@ def test_a_comparison_follows_a_grade(reader):
 
 
 def test_the_queue_reads_only_the_trials_that_it_comes_to_and_offers_the_skipped_again(reader, monkeypatch):
-    queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.brief_at)
-    monkeypatch.setattr(sampling, "brief_at", read)
+    queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.get_brief_at)
+    monkeypatch.setattr(sampling, "get_brief_at", read)
     assert "0 of 8 trials graded" in reader.text(queue)
     assert read.call_count == 1
     assert len({re.search(r'name="trial" value="(\w+)"', reader.html(f"{queue}?from={n}"))[1] for n in range(8)}) == 8

@@ -64,7 +64,7 @@ def test_a_reviewer_sees_what_got_worse_reads_why_and_grades_twenty_by_keyboard(
     page.get_by_role("link", name="Read the trial at head").first.click()
     expect(page.locator("main")).to_contain_text("Guess if unsure.")
     expect(page.locator("main")).to_contain_text("Trace of the scorer polite")
-    expect(page.locator("main")).to_contain_text(re.compile(r"by kind\s*input \$0.0+\d+ · cache read \$"))
+    expect(page.locator("main")).to_contain_text(re.compile(r"by kind\s*input \$0.0+\d+ ·\s+cache read \$"))
     expect(page.get_by_role("group", name="Earlier runs")).to_contain_text(shown.base)
 
     page.goto(f"{shown.url}/runs/{shown.head}/review?score=polite")

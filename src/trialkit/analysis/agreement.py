@@ -13,8 +13,8 @@ from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
 from trialkit.core.trials import Result
 from trialkit.stats.judges import agreement, corrected_rate
-from trialkit.store.browsing import computed_verdicts, manual_grades
 from trialkit.store.database import Store
+from trialkit.store.grade_queries import count_computed_verdicts, find_manual_grades
 
 FEWEST_RANDOM = 10
 """A shorter start of the random order is not worth setting the other grades aside for."""
@@ -70,7 +70,7 @@ class _Pair(NamedTuple):
 
 def agreements(store: Store, run: Run, scores: list[str], against: str | None) -> Iterator[Agreement]:
     """For each eval, variant and computed score with manual grades: its overrides, or those of the score `against`."""
-    for (eval, variant), group in groupby(manual_grades(store.db, run.id), lambda each: each[0][:2]):
+    for (eval, variant), group in groupby(find_manual_grades(store.db, run.id), lambda each: each[0][:2]):
         info, by_measure = run.evals[eval], dict[str, dict[str, _Pair]]()
         graded = dict.fromkeys(id for place, id, _ in group if place.position < info.cases)
         for result in filter(None, map(store.trials.get, graded)):
@@ -78,7 +78,9 @@ def agreements(store: Store, run: Run, scores: list[str], against: str | None) -
                 manual = given(result).get(against or measure)
                 if manual and (not scores or measure in scores or grade.name in scores):
                     by_measure.setdefault(measure, {})[result.trial.id] = _Pair(result.trial.case, manual, grade)
-        for measure, (trials, passes) in computed_verdicts(store.db, run, eval, variant).items() if by_measure else ():
+        for measure, (trials, passes) in (
+            count_computed_verdicts(store.db, run, eval, variant).items() if by_measure else ()
+        ):
             if pairs := by_measure.get(measure):
                 corrected = _corrected(variant_in_turn(store, run, eval, variant), measure, pairs, passes, trials)
                 yield Agreement(

@@ -20,8 +20,8 @@ from trialkit.core.scores import Grade
 from trialkit.core.text import clip_middle
 from trialkit.core.trials import Result, Trial
 from trialkit.core.values import digest, text_of
-from trialkit.store.browsing import brief_at
 from trialkit.store.database import Store
+from trialkit.store.trial_queries import get_brief_at
 from trialkit.store.trials import Place
 
 TRIAL_PREFIX = "t-"
@@ -63,7 +63,7 @@ def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, 
 
 def _stored(store: Store, run: Run, turns: Iterable[tuple[float, Place, int]]) -> Iterator[Found]:
     for _, place, repeat in turns:
-        if (brief := brief_at(store.db, run.id, place, repeat)) and brief.output:
+        if (brief := get_brief_at(store.db, run.id, place, repeat)) and brief.output:
             yield Found(store, run, place, store.cases.at(run.evals[place.eval].dataset, place.position).id, brief)
 
 

@@ -12,7 +12,7 @@ from trialkit.core.comparisons import Comparison
 from trialkit.core.runs import Run
 from trialkit.core.settings import thresholds
 from trialkit.core.summaries import GRAVEST_FIRST, Aggregated, Summary, Tally
-from trialkit.store.batches import batches
+from trialkit.store.batches import read_batches
 from trialkit.store.database import Store
 
 COMPARISON = "comparison"
@@ -39,10 +39,12 @@ def summarise(store: Store, run: Run) -> Summary:
             failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
             if aggregated.errors or (info.aggregates and not aggregated.measures):
                 unaggregated.add(info.name)
-            tallies[index, at] = tally(info, variant, batches(store.db, run, index, at), units, case_at, aggregated)
+            tallies[index, at] = tally(
+                info, variant, read_batches(store.db, run, index, at), units, case_at, aggregated
+            )
     results = []
     for (index, at), each in tallies.items():
-        trials = partial(batches, store.db, run, index, at)
+        trials = partial(read_batches, store.db, run, index, at)
         results.append(replace(each, gates=gates(run.evals[index], each, _thresholds(run, index, tallies), trials)))
     status, reasons = verdict(run, results, unaggregated)
     if failed_aggregates:

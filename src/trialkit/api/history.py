@@ -24,7 +24,7 @@ from trialkit.core.settings import flag
 from trialkit.core.trials import STATUSES
 from trialkit.project.config import find_config
 from trialkit.store.database import Store
-from trialkit.store.lookups import status_counts
+from trialkit.store.trial_queries import count_by_status
 
 RunStatus = Literal["passed", "failed", "incomplete", "interrupted", "running"]
 
@@ -68,7 +68,7 @@ def _refuse_slips(store: Store, wanted: TrialFilter) -> None:
 def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     """Its status and counts. A run that is going, or was killed, has no summary, and making one reads every trial."""
     if run.state != "finished" and not store.runs.summary(run.id):
-        counts = status_counts(store.db, run)
+        counts = count_by_status(store.db, run)
         return run.state, {status: counts[status] for status in STATUSES}
     summary = summary_of(store, run)
     return run_status(run, summary), {status: summary.count(status) for status in STATUSES}

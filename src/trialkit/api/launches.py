@@ -42,7 +42,7 @@ class Launch:
     def state(self, store: Store) -> "LaunchState":
         code = self._process.poll()
         rows = store.db.execute("SELECT id FROM runs WHERE heartbeat >= ? AND NOT archived", (self._began,))
-        id = next((id for (id,) in islice(rows, 100) if store.runs.process(id) == self._process.pid), None)
+        id = next((id for (id,) in islice(rows, 100) if store.runs.get_owner_pid(id) == self._process.pid), None)
         size = os.fstat(self._output.fileno()).st_size
         output = os.pread(self._output.fileno(), _SHOWN_BYTES, max(0, size - _SHOWN_BYTES)).decode(errors="replace")
         return LaunchState(store.runs.get(id) if id else None, code, Secrets(os.environ).mask(output))
@@ -58,6 +58,6 @@ def stop(store: Store, id: str) -> None:
     """As Ctrl+C: once lets the running trials end, and again stops at once."""
     run = store.runs.get(id)
     if run.state == "running":
-        if not (pid := store.runs.process(run.id)):
+        if not (pid := store.runs.get_owner_pid(run.id)):
             raise UsageError(f"run {run.id} is going on another machine. Stop it there.")
         os.kill(pid, signal.SIGINT)

@@ -18,9 +18,8 @@ from trialkit.core.runs import Run
 from trialkit.core.summaries import Summary
 from trialkit.core.trials import Result, trial_id
 from trialkit.project.config import find_config
-from trialkit.store.browsing import brief_at
 from trialkit.store.database import Store
-from trialkit.store.lookups import case_position
+from trialkit.store.trial_queries import get_brief_at
 from trialkit.store.trials import Place
 
 PathLike = str | os.PathLike[str]
@@ -131,10 +130,10 @@ class WholeTrial(NamedTuple):
 def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
     """What `find_trials` gives for one case, without reading the others."""
     for index, info in enumerate(run.evals):
-        if (position := case_position(store.db, info.dataset, case)) is None:
+        if (position := store.cases.find_position(info.dataset, case)) is None:
             continue
         for (at, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
-            brief = brief_at(store.db, run.id, place := Place(index, at, position), repeat)
+            brief = get_brief_at(store.db, run.id, place := Place(index, at, position), repeat)
             if brief or not (info.uneven or run.state == "running"):
                 cancelled = Brief(trial_id(run.id, info.name, case, variant, repeat), repeat)
                 yield Found(store, run, place, case, brief or cancelled)

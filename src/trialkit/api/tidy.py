@@ -13,10 +13,10 @@ from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.project.config import find_config
-from trialkit.store import upkeep
-from trialkit.store.browsing import manual_grades
+from trialkit.store import garbage, maintenance
 from trialkit.store.database import Store
-from trialkit.store.migrations import STEPS
+from trialkit.store.grade_queries import find_manual_grades
+from trialkit.store.migrations import MIGRATIONS
 from trialkit.tracing.clock import now
 
 
@@ -43,14 +43,14 @@ class Tidied(NamedTuple):
     """A sentence for each run that was chosen and left alone."""
     bytes: int = 0
     """Of the runs' folders that went."""
-    unused: upkeep.Unused = upkeep.Unused()
+    unused: garbage.Garbage = garbage.Garbage()
 
 
 def archive(choice: Choice, dry: bool, config: str | None = None, *, restore: bool = False) -> Tidied:
     with _Tidying(choice, dry, config).opened() as job:
         runs = [run for run in job.chosen(archived=restore) if job.is_free(run)]
         for run in () if dry else runs:
-            upkeep.set_archived(job.store, run.id, not restore)
+            maintenance.set_archived(job.store, run.id, not restore)
     return Tidied(runs, job.spared)
 
 
@@ -59,7 +59,7 @@ def prune(choice: Choice | None, dry: bool, config: str | None = None) -> Tidied
     with _Tidying(choice or Choice(all=True), dry, config).opened() as job:
         store, runs, ids, size = job.store, [], set[str](), 0
         for run in job.chosen(orphans=True) if choice else ():
-            if not job.choice.runs and any(any(manual_grades(store.db, id)) for id in job.sides(run)):
+            if not job.choice.runs and any(any(find_manual_grades(store.db, id)) for id in job.sides(run)):
                 job.spared.append(f"Run {run.id} has manual grades, so it stays unless it is named.")
                 continue
             with job.holding(run) as held:
@@ -69,7 +69,9 @@ def prune(choice: Choice | None, dry: bool, config: str | None = None) -> Tidied
                     size += _size(store.runs.folder(id))
                     if not dry:
                         store.runs.delete(id)
-        return Tidied(runs, job.spared, size, upkeep.unused(store, ids) if dry else upkeep.sweep(store))
+        return Tidied(
+            runs, job.spared, size, garbage.measure_garbage(store, ids) if dry else garbage.collect_garbage(store)
+        )
 
 
 def remove_sandboxes(choice: Choice, dry: bool, config: str | None = None) -> Tidied:
@@ -88,11 +90,11 @@ def remove_sandboxes(choice: Choice, dry: bool, config: str | None = None) -> Ti
 def upgrade(dry: bool, config: str | None = None) -> tuple[int, int]:
     """The store's format before, and today's."""
     folder = find_config(config).store
-    if (before := upkeep.stored_format(folder)) is None:
+    if (before := maintenance.read_schema_version(folder)) is None:
         raise UsageError(f"there is no store at {folder}")
     if not dry:
         Store(folder).close()
-    return before, len(STEPS)
+    return before, len(MIGRATIONS)
 
 
 def _size(folder: Path) -> int:
@@ -111,12 +113,12 @@ class _Tidying:
 
     @contextmanager
     def opened(self) -> Iterator["_Tidying"]:
-        if self._dry and upkeep.stored_format(self._config.store) not in (None, len(STEPS)):
+        if self._dry and maintenance.read_schema_version(self._config.store) not in (None, len(MIGRATIONS)):
             raise UsageError("reading this older store would upgrade it. Run `trialkit tidy upgrade` first.")
         with Store(self._config.store) as self.store:
-            self._every = upkeep.every_run(self.store)
+            self._every = maintenance.list_all_runs(self.store)
             self._runs = {run.id: run for run, _ in self._every}
-            going = [run for id in upkeep.going(self.store) if (run := self._runs.get(id))]
+            going = [run for id in maintenance.find_active_runs(self.store) if (run := self._runs.get(id))]
             self._read = {id: run.id for run in going for id in (run.rescored, run.base and run.base.ref) if id}
             yield self
 

@@ -62,7 +62,7 @@ def prune(
     left = done.unused
     more = f", {counted(left.datasets, 'dataset')} and {counted(left.blobs, 'file')}"
     _tell(done, "Would delete" if dry_run else "Deleted", f"{more} ({decimal(done.bytes + left.bytes)} of files)")
-    if left.put_off:
+    if left.deferred:
         print(
             "A run is going, so unused datasets and files stay until `trialkit tidy prune --unused`.", file=sys.stderr
         )

@@ -12,7 +12,7 @@ from trialkit.core.values import canonical, text_of
 from trialkit.pages.agreement import measure_agreement
 from trialkit.pages.query import Query, get_page_number, page_range
 from trialkit.pages.site import RECENT_RUNS, Page, Site
-from trialkit.store.browsing import stored_briefs
+from trialkit.store.trial_queries import query_briefs
 
 _MAX_FIELD_COLUMNS = 8
 
@@ -131,7 +131,7 @@ def build_agents_page(site: Site, query: Query) -> Page:
 
 def _find_conversation(site: Site, run: Run, eval_index: int, variant_index: int) -> Span | None:
     """Return the conversation span of a variant's first trial, if it has one."""
-    first_trial = next(stored_briefs(site.store.db, run, eval=eval_index, variant=variant_index), None)
+    first_trial = next(query_briefs(site.store.db, run, eval=eval_index, variant=variant_index), None)
     if first_trial is None:
         return None
     _, brief = first_trial

@@ -23,8 +23,8 @@ from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
 from trialkit.pages.rendering import read_asset, render_content, render_document
 from trialkit.pages.routes import build_page
 from trialkit.pages.site import Page, Site
-from trialkit.store.browsing import stored_briefs
 from trialkit.store.database import Store
+from trialkit.store.trial_queries import query_briefs
 
 MAX_TRIALS_PER_RUN = 2000
 MAX_TRIAL_BYTES_PER_RUN = 40 * 1024**2
@@ -114,7 +114,7 @@ class _Crawler:
         store = self.site.store
         statuses_with_passed_last = sorted(STATUSES, key=lambda status: status == "passed")
         candidates = chain.from_iterable(
-            stored_briefs(store.db, run, status=status) for status in statuses_with_passed_last
+            query_briefs(store.db, run, status=status) for status in statuses_with_passed_last
         )
         selected = []
         total_bytes = 0

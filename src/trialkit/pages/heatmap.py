@@ -8,7 +8,7 @@ from trialkit.core.cases import Case
 from trialkit.core.runs import EvalInfo, Run
 from trialkit.pages.query import Query, get_int, get_page_number, page_range
 from trialkit.pages.site import Page, Site
-from trialkit.store.browsing import stored_briefs
+from trialkit.store.trial_queries import query_briefs
 
 # A cell shows the first of these statuses that any of its repeats has.
 _STATUS_PRIORITY = ("failed", "errored", "unscored", "cancelled", "passed", "skipped")
@@ -67,7 +67,7 @@ def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[i
     info = run.evals[eval_index]
     stored: defaultdict[tuple[int, int], list[Brief]] = defaultdict(list)
     for variant in variant_indexes:
-        for place, brief in stored_briefs(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
+        for place, brief in query_briefs(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
             stored[place.position, variant].append(brief)
 
     rows = []

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from trialkit.core.runs import Run
-from trialkit.store.browsing import last_touched, newest_trial
+from trialkit.store.changes import get_latest_heartbeat, get_latest_trial_seq
 from trialkit.store.database import Store
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ def memoize(store: Store, name: Hashable, compute: Callable[[], T], runs: Sequen
     key = (store.root, name, *(run.id for run in runs))
     run_states = [run.state for run in runs]
     in_progress = "running" in run_states
-    data_version = newest_trial(store.db) if in_progress else [last_touched(store.db, run.id) for run in runs]
+    data_version = (
+        get_latest_trial_seq(store.db) if in_progress else [get_latest_heartbeat(store.db, run.id) for run in runs]
+    )
 
     started = monotonic()
     entry = _entries.get(key)

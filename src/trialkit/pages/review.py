@@ -12,7 +12,7 @@ from trialkit.core.runs import Run
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Page, Site
 from trialkit.pages.trial import build_trial_context
-from trialkit.store.browsing import manual_grades
+from trialkit.store.grade_queries import find_manual_grades
 
 
 class _QueueItem(NamedTuple):
@@ -61,7 +61,7 @@ def build_review_page(site: Site, query: Query, run_id: str) -> Page:
         score = next(iter(evals_by_score), "")
     queue = _ReviewQueue(site, run, score, evals_by_score.get(score, []))
     total = sum(info.trials for info in run.evals if info.name in queue.eval_names)
-    graded = {trial_id for _, trial_id, grade in manual_grades(site.store.db, run.id) if grade.measure == score}
+    graded = {trial_id for _, trial_id, grade in find_manual_grades(site.store.db, run.id) if grade.measure == score}
 
     start = get_int(query, "from") or 0
     exact_position = get_int(query, "at", below=total)

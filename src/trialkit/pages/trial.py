@@ -18,7 +18,7 @@ from trialkit.pages.media import is_media
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.pages.waterfall import MAX_SPANS, build_waterfall
-from trialkit.store.browsing import stored_briefs
+from trialkit.store.trial_queries import query_briefs
 
 _MAX_FILES = 200
 _MAX_PREVIEW_CHARACTERS = 100_000
@@ -114,7 +114,7 @@ def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[st
     variant_indexes = set(range(min(len(info.variants), _MAX_VARIANTS)))
     variant_indexes.add(place.variant)
     for variant in sorted(variant_indexes):
-        stored = stored_briefs(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
+        stored = query_briefs(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
         repeats = fill_missing_repeats(info, [brief for _, brief in stored])
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 

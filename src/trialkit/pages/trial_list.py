@@ -10,7 +10,7 @@ from trialkit.core.trials import STATUSES, Trial
 from trialkit.pages.filters import preview_case
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
-from trialkit.store.browsing import stored_briefs
+from trialkit.store.trial_queries import query_briefs
 
 _MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
 _FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
@@ -86,7 +86,7 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
 
     # SQLite cannot apply the text and cause filters exactly, so with either one it cannot paginate either.
     paginate_in_sql = not text and not cause
-    candidates = stored_briefs(
+    candidates = query_briefs(
         site.store.db,
         run,
         status=status if status in STATUSES else "",
@@ -94,9 +94,9 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
         variant=get_int(indexes, "variant"),
         order_by=_parse_sort_key(sort.removeprefix("-")),
         descending=sort.startswith("-"),
-        may_hold=text,
-        skip=offset if paginate_in_sql else 0,
-        most=limit if paginate_in_sql else -1,
+        may_contain=text,
+        offset=offset if paginate_in_sql else 0,
+        limit=limit if paginate_in_sql else None,
     )
 
     def matching_trials() -> Iterator[Found]:

@@ -1,4 +1,4 @@
-"""Reads the briefs of one eval and variant a batch at a time, which is several times as fast as one by one."""
+"""Reads the briefs of one eval and variant in batches, which is several times faster than reading them one by one."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -9,37 +9,45 @@ from trialkit.core.runs import Run
 from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
-_TRIALS = 250
-_decode = row_decoder(list[Brief], "a trial")
+_TRIALS_PER_BATCH = 250
+_decode_briefs = row_decoder(list[Brief], "a trial")
 
 
 class Batch(NamedTuple):
-    """Stored trials in the dataset's order, each with its case's position. A case's repeats are never split."""
+    """Stored trials in the dataset's order. A case's repeats are never split between batches."""
 
     positions: Sequence[int]
+    """The position in the dataset of each brief's case."""
     briefs: list[Brief]
 
 
-def batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterator[Batch]:
-    """A trial that was planned and never stored is in none of them."""
+def read_batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterator[Batch]:
+    """Yield all the stored trials of one eval and variant. A trial that was planned but never stored is left out."""
     info = run.evals[eval]
-    step = max(1, _TRIALS // info.repeats)
-    for start in range(0, info.cases, step):
-        if batch := batch_at(db, run, eval, variant, range(start, min(start + step, info.cases))):
+    cases_per_batch = max(1, _TRIALS_PER_BATCH // info.repeats)
+    for start in range(0, info.cases, cases_per_batch):
+        positions = range(start, min(start + cases_per_batch, info.cases))
+        batch = read_batch(db, run, eval, variant, positions)
+        if batch is not None:
             yield batch
 
 
-def batch_at(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases: range) -> Batch | None:
+def read_batch(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases: range) -> Batch | None:
+    """Return the stored trials of the cases at the given positions, or None if there are none."""
     rows = db.execute(
-        "SELECT position, CAST(brief AS BLOB) FROM trials "
-        f"WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ? "
-        "AND position >= ? AND position < ? AND repeat < ? ORDER BY position, repeat",
+        f"""
+        SELECT position, CAST(brief AS BLOB) FROM trials
+        WHERE run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ?
+            AND position >= ? AND position < ? AND repeat < ?
+        ORDER BY position, repeat
+        """,
         (run.id, eval, variant, cases.start, cases.stop, run.evals[eval].repeats),
     ).fetchall()
     if not rows:
         return None
-    positions, briefs = zip(*rows, strict=True)
-    decoded = _decode(b"[%s]" % b",".join(briefs))
-    if len(decoded) != len(positions):
+    positions, encoded_briefs = zip(*rows, strict=True)
+    # Decoding the rows as one JSON array is what makes this fast.
+    briefs = _decode_briefs(b"[" + b",".join(encoded_briefs) + b"]")
+    if len(briefs) != len(positions):
         raise DamagedStore(f"a trial of run {run.id}", "its row does not hold one record")
-    return Batch(positions, decoded)
+    return Batch(positions, briefs)

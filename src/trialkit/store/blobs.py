@@ -1,4 +1,4 @@
-"""Large values and files, compressed, each under the SHA-256 of its content."""
+"""Content-addressed storage for attachments and other large values."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,8 @@ from trialkit.core.outputs import blob_key
 
 
 class Blobs:
+    """A folder of files compressed with Zstandard. A blob's key is the SHA-256 of its content, in hexadecimal."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -15,6 +17,7 @@ class Blobs:
         return self._folder / key[:2] / key[2:]
 
     def put(self, content: bytes) -> str:
+        """Store `content`, unless it is already stored, and return its key."""
         import zstandard
 
         key = blob_key(content)
@@ -24,9 +27,10 @@ class Blobs:
         return key
 
     def get(self, key: str) -> bytes | None:
-        """None for a blob that is missing or damaged."""
+        """Return a blob's content, or None if it is missing or damaged."""
         import zstandard
 
+        # A key may come from an imported run, and must not lead outside the folder.
         if not re.fullmatch("[0-9a-f]{64}", key):
             return None
         try:

@@ -1,4 +1,4 @@
-"""The cases that runs ran on."""
+"""The stored copies of the datasets that runs used."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -9,50 +9,65 @@ import msgspec
 
 from trialkit.core.cases import Case
 from trialkit.core.secrets import Secrets
-from trialkit.store.connection import insert, transaction
+from trialkit.store.connection import insert_rows, transaction
 from trialkit.store.decoding import DamagedStore, row_decoder
 
-_BATCH = 500  # Rows in a transaction, so that a large dataset neither fills memory nor holds up another run's commits.
-_OF_DATASET = "FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?)"
+# Cases are saved in batches, so that a large dataset neither fills memory nor blocks another run's commits.
+_CASES_PER_TRANSACTION = 500
+
+_IN_DATASET = "dataset = (SELECT seq FROM datasets WHERE key = ?)"
 _decode_fields = row_decoder(dict[str, Any], "a case")
 
 
 class Cases:
+    """The `datasets` and `cases` tables. A dataset is identified by its key, and a case by its position in it."""
+
     def __init__(self, db: sqlite3.Connection, secrets: Secrets) -> None:
         self._db = db
         self._secrets = secrets
 
     def save(self, key: str, cases: Iterable[Case]) -> None:
+        """Store a dataset, unless it is already stored. A save that was interrupted is completed."""
         db = self._db
         db.execute("INSERT OR IGNORE INTO datasets (key) VALUES (?)", (key,))
-        seq, complete = db.execute("SELECT seq, complete FROM datasets WHERE key = ?", (key,)).fetchone()
-        if complete:
+        dataset_seq, is_complete = db.execute("SELECT seq, complete FROM datasets WHERE key = ?", (key,)).fetchone()
+        if is_complete:
             return
-        left, saved = iter(cases), 0
-        while batch := self._secrets.each_masked(list(islice(left, _BATCH))):
-            cells: list[object] = []
-            for position, case in enumerate(batch, saved):
-                cells += (seq, position, case.id, case.digest, msgspec.json.encode(case.fields))
+
+        remaining = iter(cases)
+        position = 0
+        while batch := list(islice(remaining, _CASES_PER_TRANSACTION)):
+            values: list[object] = []
+            for case in self._secrets.each_masked(batch):
+                values.extend((dataset_seq, position, case.id, case.digest, msgspec.json.encode(case.fields)))
+                position += 1
             with transaction(db):
-                insert(db, "INSERT OR IGNORE INTO cases", 5, cells)
-            saved += len(batch)
-        db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (seq,))
+                insert_rows(db, "INSERT OR IGNORE INTO cases", values, columns=5)
+        db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (dataset_seq,))
 
     def of(self, key: str) -> Iterator[Case]:
-        rows = self._db.execute(f"SELECT position, id, digest, fields {_OF_DATASET} ORDER BY position", (key,))
-        for expected, (position, id, digest, fields) in enumerate(rows):
-            if position != expected:
+        """Yield a dataset's cases, in order."""
+        query = f"SELECT position, id, digest, fields FROM cases WHERE {_IN_DATASET} ORDER BY position"
+        for expected_position, (position, id, digest, fields) in enumerate(self._db.execute(query, (key,))):
+            if position != expected_position:
                 raise DamagedStore("a case", "its row is missing")
             yield Case(id, digest, _decode_fields(fields))
 
     def digests(self, key: str) -> Iterator[tuple[str, str]]:
-        """Each case's id and digest, in order."""
-        return self._db.execute(f"SELECT id, digest {_OF_DATASET} ORDER BY position", (key,))
+        """Iterate over the id and digest of each of a dataset's cases, in order."""
+        return self._db.execute(f"SELECT id, digest FROM cases WHERE {_IN_DATASET} ORDER BY position", (key,))
 
     def at(self, key: str, position: int) -> Case:
-        query = f"SELECT id, digest, fields {_OF_DATASET} AND position = ?"
+        """Return the case at a position in a dataset."""
+        query = f"SELECT id, digest, fields FROM cases WHERE {_IN_DATASET} AND position = ?"
         row = self._db.execute(query, (key, position)).fetchone()
         if row is None:
             raise DamagedStore("a case", "its row is missing")
         id, digest, fields = row
         return Case(id, digest, _decode_fields(fields))
+
+    def find_position(self, key: str, case_id: str) -> int | None:
+        """Return a case's position in a dataset, or None if the dataset has no such case."""
+        query = f"SELECT position FROM cases WHERE {_IN_DATASET} AND id = ?"
+        row = self._db.execute(query, (key, case_id)).fetchone()
+        return int(row[0]) if row else None

@@ -1,4 +1,4 @@
-"""The store: `.trialkit/` at the project's root."""
+"""`Store`, the entry point to a project's stored results. By default they are in `.trialkit/` at the project's root."""
 
 import os
 import shutil
@@ -22,26 +22,25 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SERIALISED = 3
-_NEARLY_FULL = 1024**2
+_SQLITE_SERIALIZED = 3  # The value of `sqlite3.threadsafety` at which threads can share a connection.
+_MIN_FREE_BYTES = 1024**2
 
 
 class Store:
-    """Whatever is written is masked with `secrets` first. Without `create`, a missing store reads as an empty one."""
+    """An open store. Use it as a context manager, and reach its data through `runs`, `cases`, `trials` and `blobs`.
+
+    Secrets are masked in everything before it is written. Unless `create` is set, a store that does not exist is not
+    created, and reads as an empty one.
+    """
 
     def __init__(self, root: Path, *, create: bool = False, secrets: Secrets | None = None) -> None:
         self.root = root
         self.secrets = secrets or Secrets(os.environ)
         self.masker = Masker(self.secrets, root / "mask.key")
-        file = root / "trialkit.db"
         try:
-            if create and not file.exists():
-                root.mkdir(parents=True, exist_ok=True)
-                if root.name == ".trialkit" or not any(root.iterdir()):  # The user's own folder is not ours to hide.
-                    (root / ".gitignore").write_text("*\n")
-            self.db = connect(file if create or file.exists() else ":memory:")
+            self.db = _open_database(root, create)
         except (OSError, sqlite3.DatabaseError) as error:
-            self._tell_if_full(error)
+            self._raise_if_disk_full(error)
             raise UsageError(
                 f"the store {root} cannot be opened: {error}. Move it away, or set TRIALKIT_STORE to another folder."
             ) from None
@@ -52,16 +51,19 @@ class Store:
         self.trials = Trials(self.db, self.blobs, self.masker)
 
     def aside(self, write: Callable[[], T]) -> "Future[T]":
-        """Do a write on the store's own thread. SQLite lets go of the GIL, so it runs beside the caller."""
+        """Call `write` on the store's writer thread. SQLite releases the GIL, so the caller can work meanwhile."""
         from concurrent.futures import ThreadPoolExecutor
 
-        self._writer = self._writer or ThreadPoolExecutor(1, "trialkit-writer")
-        written = self._writer.submit(write)
-        if sqlite3.threadsafety < _SERIALISED:  # This build cannot read while another thread writes.
-            written.exception()
-        return written
+        if self._writer is None:
+            self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="trialkit-writer")
+        future = self._writer.submit(write)
+        if sqlite3.threadsafety < _SQLITE_SERIALIZED:
+            # This build of SQLite cannot read while another thread writes, so wait for the write to end.
+            future.exception()
+        return future
 
     def close(self) -> None:
+        """Wait for pending writes, then close the database."""
         if self._writer:
             self._writer.shutdown()
         self.db.close()
@@ -69,16 +71,35 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         try:
-            self._tell_if_full(error)  # Before closing, which frees the room that the write-ahead log took.
+            # This must come first, because closing frees the space that the write-ahead log took.
+            self._raise_if_disk_full(error)
         finally:
             self.close()
 
-    def _tell_if_full(self, error: BaseException | None) -> None:
-        """SQLite has several errors for it, such as "disk I/O error", and none says which disk."""
-        if isinstance(error, DiskFull) or not (is_full(error) or isinstance(error, sqlite3.OperationalError)):
+    def _raise_if_disk_full(self, error: BaseException | None) -> None:
+        """Replace an error with `DiskFull` if the store's disk has no space left.
+
+        SQLite reports a full disk in several ways, such as "disk I/O error", and none of them says which disk.
+        """
+        if isinstance(error, DiskFull):
             return
-        nearest = next(folder for folder in (self.root, *self.root.absolute().parents) if folder.exists())
-        if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL" or shutil.disk_usage(nearest).free < _NEARLY_FULL:
+        if not is_full(error) and not isinstance(error, sqlite3.OperationalError):
+            return
+        existing_folder = next(folder for folder in (self.root, *self.root.absolute().parents) if folder.exists())
+        sqlite_says_full = getattr(error, "sqlite_errorname", "") == "SQLITE_FULL"
+        if sqlite_says_full or shutil.disk_usage(existing_folder).free < _MIN_FREE_BYTES:
             raise DiskFull(f"the store {self.root}") from None
+
+
+def _open_database(root: Path, create: bool) -> sqlite3.Connection:
+    file = root / "trialkit.db"
+    if not file.exists():
+        if not create:
+            return connect(":memory:")
+        root.mkdir(parents=True, exist_ok=True)
+        # The store is hidden from git, unless it was put in a folder that already holds the user's own files.
+        if root.name == ".trialkit" or not any(root.iterdir()):
+            (root / ".gitignore").write_text("*\n")
+    return connect(file)

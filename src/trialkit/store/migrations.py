@@ -1,10 +1,14 @@
-"""The store's tables. A released step is never edited: a change is a new step at the end."""
+"""The store's schema, as a list of migrations.
+
+Never edit a migration that has been released. To change the schema, add one to the end. A store's schema version is the
+number of migrations that have been applied to it.
+"""
 
 import sqlite3
 
 from trialkit.core.errors import UsageError
 
-STEPS = [
+MIGRATIONS = [
     """
     CREATE TABLE runs (
         seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -74,16 +78,18 @@ STEPS = [
 ]
 
 
-def version_of(db: sqlite3.Connection) -> int:
+def get_schema_version(db: sqlite3.Connection) -> int:
+    """Return the schema version of a store. Raise `UsageError` if it is too new for this release."""
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(STEPS):
+    if version > len(MIGRATIONS):
         raise UsageError(f"this store has format {version}, which a newer trialkit wrote. Upgrade trialkit to open it.")
     return version
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Apply the steps that the store lacks, inside the caller's transaction."""
-    for step in STEPS[version_of(db) :]:
-        for statement in step.split(";\n"):
+    """Apply the migrations that the store lacks, inside the caller's transaction."""
+    for migration in MIGRATIONS[get_schema_version(db) :]:
+        # `executescript` would commit the transaction, so the statements are executed one at a time.
+        for statement in migration.split(";\n"):
             db.execute(statement)
-    db.execute(f"PRAGMA user_version = {len(STEPS)}")
+    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

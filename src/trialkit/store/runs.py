@@ -1,4 +1,4 @@
-"""The table of runs."""
+"""The stored runs, and the lock that marks a run as in progress."""
 
 import os
 import platform
@@ -24,6 +24,8 @@ from trialkit.tracing.clock import now
 T = TypeVar("T")
 
 RUN_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
+"""An SQL expression for a run's primary key. Its one parameter is the run's id."""
+
 _IN_HISTORY = "NOT temporary AND NOT archived"
 _NEWEST_FIRST = "ORDER BY started DESC, seq DESC"
 
@@ -32,129 +34,162 @@ _decode_summary = row_decoder(Summary, "a run's summary")
 
 
 class Runs:
+    """The `runs` and `findings` tables, and each run's folder."""
+
     def __init__(self, db: sqlite3.Connection, folder: Path, secrets: Secrets) -> None:
         self._db = db
         self._folder = folder
         self._secrets = secrets
-        self._held: set[str] = set()
+        self._claimed_ids: set[str] = set()
 
     def folder(self, id: str) -> Path:
-        """Where a run's summary and event log are kept as files."""
+        """Return the folder that holds a run's files, such as its summary and its event log."""
         return self._folder / id
 
     def save(self, run: Run, summary: Summary | None = None) -> None:
-        """The summary is also written as `summary.json`, which never outlasts the one in the table."""
-        file, encoded = self.folder(run.id) / "summary.json", self._encode(summary) if summary else None
-        file.unlink(missing_ok=True)
+        """Insert or update a run. Its summary is also written to `summary.json` in its folder."""
+        summary_file = self.folder(run.id) / "summary.json"
+        encoded_summary = self._encode(summary) if summary else None
+        # The file is removed first and written last, so that it never outlasts the summary in the table.
+        summary_file.unlink(missing_ok=True)
+        archived = bool(run.base_of)  # The base side of a `--base` run is kept out of the history.
         self._db.execute(
-            "INSERT INTO runs (id, started, heartbeat, temporary, archived, record, summary) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (id) DO UPDATE SET heartbeat = excluded.heartbeat, record = excluded.record, "
-            "summary = excluded.summary",
-            (run.id, run.started, now(), run.temporary, bool(run.base_of), self._encode(run), encoded),
+            """
+            INSERT INTO runs (id, started, heartbeat, temporary, archived, record, summary)
+            VALUES (?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (id) DO UPDATE
+            SET heartbeat = excluded.heartbeat, record = excluded.record, summary = excluded.summary
+            """,
+            (run.id, run.started, now(), run.temporary, archived, self._encode(run), encoded_summary),
         )
-        if encoded:
-            write_whole(file, msgspec.json.format(encoded))
+        if encoded_summary:
+            write_whole(summary_file, msgspec.json.format(encoded_summary))
 
     def beat(self, id: str) -> None:
+        """Update a run's heartbeat, to show that it is still alive."""
         self._db.execute("UPDATE runs SET heartbeat = ? WHERE id = ?", (now(), id))
 
     def summary(self, id: str) -> Summary | None:
-        """The summary that was saved when the run ended, unless its trials have changed since."""
+        """Return the summary that was saved when the run ended, or None if its trials have changed since."""
         (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
         return _decode_summary(saved) if saved else None
 
     def save_finding(self, id: str, name: str, finding: Any) -> None:
+        """Store a result that cannot be derived from the run's trials, since it took the user's code or other runs."""
         self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(finding)))
 
     def finding(self, id: str, name: str, kind: type[T]) -> T | None:
+        """Return what `save_finding` stored under `name`, decoded as `kind`, or None if there is nothing."""
         row = self._db.execute(f"SELECT record FROM findings WHERE run = {RUN_SEQ} AND name = ?", (id, name)).fetchone()
         if row is None:
             return None
-        return row_decoder(kind, f'the "{name}" of run {id}')(row[0])
+        decode = row_decoder(kind, f'the "{name}" of run {id}')
+        return decode(row[0])
 
     def get(self, reference: str) -> Run:
-        """By id, by the start of an id, or as `last` or `last~N`."""
-        if back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference):
+        """Return the run with an id or id prefix, or `last`, or `last~N`. Raise `UsageError` unless one run matches."""
+        relative = re.fullmatch(r"last(?:~(\d{1,9}))?", reference)
+        if relative:
+            runs_back = int(relative[1] or 0)
             query = f"SELECT record FROM runs WHERE {_IN_HISTORY} {_NEWEST_FIRST} LIMIT 1 OFFSET ?"
-            rows = self._db.execute(query, (int(back[1] or 0),)).fetchall()
+            rows = self._db.execute(query, (runs_back,)).fetchall()
         else:
+            # This range matches a prefix and can use the index. "~" sorts after every character of an id.
             query = "SELECT record FROM runs WHERE id >= ?1 AND id < ?1 || '~' AND ?1 != '' LIMIT 6"
             rows = self._db.execute(query, (reference,)).fetchall()
+
         runs = [self._decode(record) for (record,) in rows]
-        if len(runs) > 1:
+        if len(runs) == 1:
+            return runs[0]
+        if runs:
             raise UsageError(f'"{reference}" could be the runs {listing(run.id for run in runs)}: give more of the id')
-        if not runs and not self._db.execute("SELECT 1 FROM runs").fetchone():
+        if self._db.execute("SELECT 1 FROM runs").fetchone() is None:
             raise UsageError(f"there are no runs in {self._folder.parent} yet. Start one with `trialkit run`.")
-        if not runs:
-            raise UsageError(f'there is no run "{reference}". `trialkit runs` lists them.')
-        return runs[0]
+        raise UsageError(f'there is no run "{reference}". `trialkit runs` lists them.')
 
     def history(self) -> Iterator[Run]:
-        """Newest first."""
+        """Iterate over the runs that are neither temporary nor archived, newest first."""
         rows = self._db.execute(f"SELECT record FROM runs WHERE {_IN_HISTORY} {_NEWEST_FIRST}")
         return (self._decode(record) for (record,) in rows)
 
-    def since(self, moment: float) -> Iterator[Run]:
-        """Newest first, with those that are out of the history for being archived or a base's."""
-        rows = self._db.execute(
-            f"SELECT record FROM runs WHERE NOT temporary AND started > ? {_NEWEST_FIRST}", (moment,)
-        )
+    def since(self, timestamp: float) -> Iterator[Run]:
+        """Iterate over the runs that started after a time, newest first. Archived runs and base runs are included."""
+        query = f"SELECT record FROM runs WHERE NOT temporary AND started > ? {_NEWEST_FIRST}"
+        rows = self._db.execute(query, (timestamp,))
         return (self._decode(record) for (record,) in rows)
 
     def delete(self, id: str) -> None:
+        """Delete a run with its trials and its folder. Its blobs and datasets stay until garbage is collected."""
         self._db.execute("DELETE FROM runs WHERE id = ?", (id,))
         shutil.rmtree(self.folder(id), ignore_errors=True)
 
     def delete_temporary(self, before: float) -> None:
-        for (id,) in self._db.execute("SELECT id FROM runs WHERE temporary AND heartbeat < ?", (before,)).fetchall():
+        """Delete the temporary runs whose last heartbeat was before a time."""
+        rows = self._db.execute("SELECT id FROM runs WHERE temporary AND heartbeat < ?", (before,)).fetchall()
+        for (id,) in rows:
             self.delete(id)
 
     @contextmanager
     def claim(self, id: str) -> Iterator[None]:
-        """Hold the run for this `Store`, which may nest claims. The system lets go however the process dies."""
-        if id in self._held:
+        """Lock a run, or raise `UsageError` if another process has it. One `Store` may nest claims on a run.
+
+        The lock is an exclusive transaction on an empty SQLite file. The system releases it however the process dies.
+        """
+        if id in self._claimed_ids:
             yield
             return
-        self.folder(id).mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.folder(id) / "lock", timeout=1, check_same_thread=False)) as lock:
+
+        folder = self.folder(id)
+        folder.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(folder / "lock", timeout=1, check_same_thread=False)) as lock:
             try:
                 lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorname != "SQLITE_BUSY":
                     raise
                 raise UsageError(f"run {id} is still going in another process") from None
-            write_whole(self.folder(id) / "process", f"{os.getpid()} {platform.node()}".encode())
-            self._held.add(id)
+            write_whole(folder / "process", f"{os.getpid()} {platform.node()}".encode())
+            self._claimed_ids.add(id)
             try:
                 yield
             finally:
-                self._held.remove(id)
+                self._claimed_ids.remove(id)
 
-    def process(self, id: str) -> int | None:
-        """The id of the process that last held the run, if that was on this machine."""
+    def get_owner_pid(self, id: str) -> int | None:
+        """Return the id of the process that last claimed a run, if that was on this machine."""
         file = self.folder(id) / "process"
-        pid, _, machine = file.read_text().partition(" ") if file.exists() else ("", "", "")
-        return int(pid) if pid and machine == platform.node() else None
+        if not file.exists():
+            return None
+        pid, _, hostname = file.read_text().partition(" ")
+        if not pid or hostname != platform.node():
+            return None
+        return int(pid)
 
     def is_claimed(self, id: str) -> bool:
-        if not (self.folder(id) / "lock").exists():
+        """Return whether any process, including this one, holds a run's lock."""
+        lock_file = self.folder(id) / "lock"
+        if not lock_file.exists():
             return False
-        with closing(sqlite3.connect(self.folder(id) / "lock", timeout=0)) as lock:
+        with closing(sqlite3.connect(lock_file, timeout=0)) as lock:
             try:
-                lock.execute("PRAGMA schema_version")
+                lock.execute("PRAGMA schema_version")  # Any read fails while the exclusive lock is held.
             except sqlite3.OperationalError:
                 return True
         return False
 
     def _decode(self, record: bytes) -> Run:
+        """Decode a run. One that was saved as running, but that no process has claimed, was interrupted."""
         run = decode_run(record)
         if run.state != "running" or self.is_claimed(run.id):
             return run
-        # It may have ended, and let go, since it was read.
-        latest = self._db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()
-        run = decode_run(latest[0]) if latest else run
-        return replace(run, state="interrupted") if run.state == "running" else run
+
+        # The run may have ended normally, and released its lock, since its record was read.
+        latest_row = self._db.execute("SELECT record FROM runs WHERE id = ?", (run.id,)).fetchone()
+        if latest_row:
+            run = decode_run(latest_row[0])
+        if run.state == "running":
+            return replace(run, state="interrupted")
+        return run
 
     def _encode(self, record: Any) -> bytes:
         return self._secrets.mask_bytes(msgspec.json.encode(record))

@@ -1,4 +1,4 @@
-"""Trials and their scores."""
+"""The stored trials and their scores."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,18 +12,18 @@ from msgspec.structs import replace
 from trialkit.core.briefs import Brief, brief_of
 from trialkit.core.errors import UsageError, listing
 from trialkit.core.masking import MASK_BYTES, Mask, Masker
-from trialkit.core.outputs import Attachment
 from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
 from trialkit.core.spans import Purpose
 from trialkit.core.trials import SCORED_FIELDS, Result, Trial, trial_id
 from trialkit.core.values import canonical
 from trialkit.store.blobs import Blobs
-from trialkit.store.connection import insert, transaction
+from trialkit.store.connection import insert_rows, transaction
 from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
-_INLINE = 64 * 1024  # A larger record becomes a blob.
+_MAX_INLINE_RECORD_BYTES = 64 * 1024  # A larger record is stored as a blob, and its row holds the blob's key.
+
 _encode = msgspec.json.Encoder().encode
 _decode_brief = row_decoder(Brief, "a trial")
 _decode_trial = row_decoder(Trial, "a trial")
@@ -31,14 +31,24 @@ _decode_grade = row_decoder(Grade, "a score")
 
 
 class Place(NamedTuple):
-    """Where a trial stands in its run: the indexes of its eval, variant and case."""
+    """A trial's location in its run: the indexes of its eval, its variant and its case. Repeats share a place."""
 
     eval: int
     variant: int
     position: int
 
 
+class TrialMatch(NamedTuple):
+    """The trial that an id prefix refers to."""
+
+    run_id: str
+    place: Place
+    trial_id: str
+
+
 class Trials:
+    """The `trials`, `records` and `scores` tables."""
+
     def __init__(self, db: sqlite3.Connection, blobs: Blobs, masker: Masker) -> None:
         self._db = db
         self._blobs = blobs
@@ -46,116 +56,163 @@ class Trials:
         self._secrets = masker.secrets
 
     def keep_blobs(self, result: Result, blobs: Mapping[str, bytes]) -> Result:
-        """Store a trial's attachments. Masking may change a blob's key, so the result to commit is returned."""
-        stored = {}
-        for key, content in blobs.items():
+        """Store the content of a trial's attachments, and return the result to commit.
+
+        Masking a secret changes a blob's key and size, so the returned result has its attachments updated.
+        """
+        key_and_size_by_old_key = {}
+        for old_key, content in blobs.items():
             masked = self._secrets.mask_bytes(content)
-            stored[key] = (self._blobs.put(masked), len(masked))
+            key_and_size_by_old_key[old_key] = (self._blobs.put(masked), len(masked))
 
-        def moved(old: Attachment) -> Attachment:
-            return replace(old, blob=stored[old.blob][0], size=stored[old.blob][1]) if old.blob in stored else old
-
-        attachments = {name: moved(attachment) for name, attachment in result.trial.attachments.items()}
+        attachments = dict(result.trial.attachments)
+        for name, attachment in result.trial.attachments.items():
+            if attachment.blob in key_and_size_by_old_key:
+                key, size = key_and_size_by_old_key[attachment.blob]
+                attachments[name] = replace(attachment, blob=key, size=size)
         return replace(result, trial=replace(result.trial, attachments=attachments))
 
     def commit(
         self, run: str, results: Iterable[tuple[Place, Result]], unmasked: bool = False
     ) -> list[tuple[Result, Brief]]:
-        """Store results, all or none, and return them masked. One that is already stored is replaced.
+        """Store results in one transaction, and return them masked. A trial that is already stored is replaced.
 
         `unmasked` says that they come straight from a run, so what is masked in them can be noted for a rescore.
         """
-        latest = {each[1].trial.id: each for each in results}.values()
-        clean = self._secrets.each_masked([result for _, result in latest])
-        db, briefs = self._db, list(map(brief_of, clean))
-        trials: list[object] = []
-        records: list[object] = []
-        scores: list[object] = []
-        with transaction(db):
-            (run_seq,) = db.execute("UPDATE runs SET summary = NULL WHERE id = ? RETURNING seq", (run,)).fetchone()
-            (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
-            for (place, original), result, brief in zip(latest, clean, briefs, strict=True):
-                trial, record = result.trial, _encode(result.trial)
-                if unmasked and MASK_BYTES in record:
-                    record = _encode(replace(trial, masks=self._masks_of(original.trial)))
-                seq += 1
-                trials += (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
-                records += (seq, record if len(record) <= _INLINE else self._blobs.put(record))
-                for g in result.grades:
-                    grading = canonical(g.grading) if g.grading else "{}"
-                    scores += (seq, g.name, g.scorer, grading, g.source, g.value, _encode(g))
-            insert(db, "INSERT OR REPLACE INTO trials", 10, trials)
-            insert(db, "INSERT INTO records", 2, records)
-            insert(db, "INSERT OR REPLACE INTO scores", 7, scores)
-        return list(zip(clean, briefs, strict=True))
+        # If a trial appears more than once, its last result is the one to store.
+        latest = {result.trial.id: (place, result) for place, result in results}.values()
+        masked_results = self._secrets.each_masked([result for _, result in latest])
+        briefs = [brief_of(result) for result in masked_results]
 
-    def _masks_of(self, trial: Trial) -> dict[str, tuple[Mask, ...]]:
+        # Each list holds one table's rows, one after another.
+        trial_values: list[object] = []
+        record_values: list[object] = []
+        score_values: list[object] = []
+        db = self._db
+        with transaction(db):
+            # The run's saved summary is about to be out of date.
+            (run_seq,) = db.execute("UPDATE runs SET summary = NULL WHERE id = ? RETURNING seq", (run,)).fetchone()
+            # Primary keys are assigned here, so that records and scores can refer to them before any row is inserted.
+            (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
+
+            for (place, original), result, brief in zip(latest, masked_results, briefs, strict=True):
+                seq += 1
+                trial = result.trial
+                record = _encode(trial)
+                if unmasked and MASK_BYTES in record:
+                    record = _encode(replace(trial, masks=self._find_masks(original.trial)))
+                stored_record = record if len(record) <= _MAX_INLINE_RECORD_BYTES else self._blobs.put(record)
+
+                trial_values.extend(
+                    (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
+                )
+                record_values.extend((seq, stored_record))
+                for grade in result.grades:
+                    grading = canonical(grade.grading) if grade.grading else "{}"
+                    score_values.extend(
+                        (seq, grade.name, grade.scorer, grading, grade.source, grade.value, _encode(grade))
+                    )
+
+            # Replacing a trial also deletes its old record and scores, through their foreign keys.
+            insert_rows(db, "INSERT OR REPLACE INTO trials", trial_values, columns=10)
+            insert_rows(db, "INSERT INTO records", record_values, columns=2)
+            insert_rows(db, "INSERT OR REPLACE INTO scores", score_values, columns=7)
+        return list(zip(masked_results, briefs, strict=True))
+
+    def _find_masks(self, trial: Trial) -> dict[str, tuple[Mask, ...]]:
+        """Return what gets masked in each of the fields that scorers read."""
         masks = {}
         for name in SCORED_FIELDS:
-            _, found = self._masker.mask(_encode(getattr(trial, name)))
-            if found:
-                masks[name] = found
+            _, field_masks = self._masker.mask(_encode(getattr(trial, name)))
+            if field_masks:
+                masks[name] = field_masks
         # A field that already has an entry comes from the store, and was never restored.
         return masks | trial.masks
 
     def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:
-        """Each case's id with all its repeats, in the dataset's order. One that was never stored is cancelled."""
+        """Yield each case's id with all its repeats, in the dataset's order. A repeat never stored is cancelled."""
         info = run.evals[eval]
         rows = self._db.execute(
-            f"SELECT cases.id, brief FROM cases LEFT JOIN trials ON run = {RUN_SEQ} AND purpose = 'system' "
-            "AND eval = ? AND variant = ? AND trials.position = cases.position "
-            "WHERE dataset = (SELECT seq FROM datasets WHERE key = ?) ORDER BY cases.position",
+            f"""
+            SELECT cases.id, brief FROM cases
+            LEFT JOIN trials ON run = {RUN_SEQ} AND purpose = 'system' AND eval = ? AND variant = ?
+                AND trials.position = cases.position
+            WHERE dataset = (SELECT seq FROM datasets WHERE key = ?)
+            ORDER BY cases.position
+            """,
             (run.id, eval, variant, info.dataset),
         )
-        for case, group in groupby(rows, itemgetter(0)):
-            briefs = [_decode_brief(brief) for _, brief in group if brief is not None]
+        for case_id, case_rows in groupby(rows, key=itemgetter(0)):
+            briefs = [_decode_brief(brief) for _, brief in case_rows if brief is not None]
             if len(briefs) < info.repeats and not info.uneven:
-                stored = {brief.repeat: brief for brief in briefs}
-                briefs = [
-                    stored.get(repeat)
-                    or Brief(trial_id(run.id, info.name, case, info.variants[variant], repeat), repeat)
-                    for repeat in range(info.repeats)
-                ]
-            yield case, briefs
+                by_repeat = {brief.repeat: brief for brief in briefs}
+                for repeat in range(info.repeats):
+                    if repeat not in by_repeat:
+                        id = trial_id(run.id, info.name, case_id, info.variants[variant], repeat)
+                        by_repeat[repeat] = Brief(id, repeat)
+                briefs = [by_repeat[repeat] for repeat in range(info.repeats)]
+            yield case_id, briefs
 
     def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[Place, Brief]]:
-        """Those that are stored."""
+        """Yield the place and brief of each of a run's stored trials."""
         query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"
-        for *place, brief in self._db.execute(query, (run, purpose)):
-            yield Place(*place), _decode_brief(brief)
+        for eval, variant, position, brief in self._db.execute(query, (run, purpose)):
+            yield Place(eval, variant, position), _decode_brief(brief)
 
     def brief(self, id: str) -> Brief | None:
+        """Return a trial's brief, or None if the trial is not stored."""
         row = self._db.execute("SELECT brief FROM trials WHERE id = ?", (id,)).fetchone()
         return _decode_brief(row[0]) if row else None
 
     def get(self, id: str) -> Result | None:
+        """Return a trial with its grades, or None if it is not stored. Raise `DamagedStore` if part is missing."""
         query = "SELECT seq, record, status FROM trials LEFT JOIN records ON trial = seq WHERE id = ?"
-        if not (row := self._db.execute(query, (id,)).fetchone()):
+        row = self._db.execute(query, (id,)).fetchone()
+        if row is None:
             return None
-        seq, record, status = row
+        seq, record, stored_status = row
         if record is None:
             raise DamagedStore(f"trial {id}", "its record is missing")
-        if isinstance(record, str) and not (record := self._blobs.get(record)):
-            raise DamagedStore(f"trial {id}", f"{self._blobs.path(row[1])} is missing or damaged")
-        grades = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
-        result = Result(_decode_trial(record), tuple(_decode_grade(grade) for (grade,) in grades))
-        if status in ("failed", "errored") and result.status in ("passed", "unscored"):
+        if isinstance(record, str):
+            blob_key = record
+            record = self._blobs.get(blob_key)
+            if not record:
+                raise DamagedStore(f"trial {id}", f"{self._blobs.path(blob_key)} is missing or damaged")
+
+        trial = _decode_trial(record)
+        grade_rows = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
+        result = Result(trial, tuple(_decode_grade(grade) for (grade,) in grade_rows))
+        # Losing the row of a failed score must not turn the trial into a pass.
+        if stored_status in ("failed", "errored") and result.status in ("passed", "unscored"):
             raise DamagedStore(f"trial {id}", "one of its scores is missing")
         return result
 
     def at(self, run: str, place: Place, repeat: int) -> Result | None:
-        """By place, for an id cannot be worked out again from a case or a variant that was masked."""
-        where = f"run = {RUN_SEQ} AND purpose = 'system' AND (eval, variant, position, repeat) = (?, ?, ?, ?)"
-        row = self._db.execute(f"SELECT id FROM trials WHERE {where}", (run, *place, repeat)).fetchone()
+        """Return the trial at a place. Its id cannot be recomputed if a secret was masked in its case or variant."""
+        row = self._db.execute(
+            f"""
+            SELECT id FROM trials
+            WHERE run = {RUN_SEQ} AND purpose = 'system' AND (eval, variant, position, repeat) = (?, ?, ?, ?)
+            """,
+            (run, place.eval, place.variant, place.position, repeat),
+        ).fetchone()
         return self.get(row[0]) if row else None
 
-    def find(self, prefix: str, run: str | None = None) -> tuple[str, Place, str] | None:
-        """The run, place and id of the trial whose id starts so."""
+    def find(self, prefix: str, run: str | None = None) -> TrialMatch | None:
+        """Return the trial whose id starts with `prefix`, in one run or in any. Raise `UsageError` if several do."""
+        # The range matches a prefix and can use the index. "~" sorts after every character of an id.
         rows = self._db.execute(
-            "SELECT runs.id, eval, variant, position, trials.id FROM trials CROSS JOIN runs ON run = runs.seq "
-            "WHERE trials.id >= ?1 AND trials.id < ?1 || '~' AND ?1 != '' AND runs.id = coalesce(?2, runs.id) LIMIT 6",
+            """
+            SELECT runs.id, eval, variant, position, trials.id FROM trials CROSS JOIN runs ON run = runs.seq
+            WHERE trials.id >= ?1 AND trials.id < ?1 || '~' AND ?1 != '' AND runs.id = coalesce(?2, runs.id)
+            LIMIT 6
+            """,
             (prefix, run),
-        ).fetchall()
-        if len(rows) > 1:
-            raise UsageError(f'"{prefix}" could be the trials {listing(row[4] for row in rows)}: give more of the id')
-        return (rows[0][0], Place(*rows[0][1:4]), rows[0][4]) if rows else None
+        )
+        matches = [
+            TrialMatch(run_id, Place(eval, variant, position), id) for run_id, eval, variant, position, id in rows
+        ]
+        if len(matches) > 1:
+            candidates = listing(match.trial_id for match in matches)
+            raise UsageError(f'"{prefix}" could be the trials {candidates}: give more of the id')
+        return matches[0] if matches else None

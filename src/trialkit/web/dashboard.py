@@ -22,8 +22,8 @@ from trialkit.pages.links import ServerLinks
 from trialkit.pages.query import get_int
 from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
-from trialkit.store.browsing import stored_briefs
 from trialkit.store.database import Store
+from trialkit.store.trial_queries import query_briefs
 from trialkit.web.responses import handle_get, redirect, run_view
 from trialkit.web.same_origin import require_same_origin
 
@@ -141,7 +141,7 @@ class Dashboard:
             return redirect(site.url(f"/runs/{run.id}"))
         if run and exit_code is not None:
             # The run tried a single input, so its trial is more useful than its overview.
-            first_trial = next(stored_briefs(site.store.db, run), None)
+            first_trial = next(query_briefs(site.store.db, run), None)
             if first_trial:
                 _, brief = first_trial
                 return redirect(site.url(f"/trials/{brief.id}"))

@@ -15,7 +15,7 @@ from trialkit.pages.query import Query
 from trialkit.pages.rendering import read_asset, render_document
 from trialkit.pages.routes import build_page
 from trialkit.pages.site import Page, Site
-from trialkit.store.browsing import last_touched, newest_trial
+from trialkit.store.changes import get_latest_heartbeat, get_latest_trial_seq
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -85,7 +85,7 @@ async def handle_get(open_site: SiteOpener, path: str, query: Query) -> web.Resp
 def _data_version(site: Site) -> str:
     """Return a string that changes when a trial is stored and when a run starts, ends or dies. Live pages poll it."""
     run_states = " ".join(f"{run.id}{run.state[0]}" for run in islice(site.history(), 10))
-    return f"{newest_trial(site.store.db)} {last_touched(site.store.db)} {run_states}"
+    return f"{get_latest_trial_seq(site.store.db)} {get_latest_heartbeat(site.store.db)} {run_states}"
 
 
 def _version_response(site: Site) -> web.Response:

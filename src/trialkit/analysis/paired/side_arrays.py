@@ -20,7 +20,7 @@ from trialkit.core.runs import EvalInfo, Run
 from trialkit.core.summaries import Aggregated, Estimate, Tally
 from trialkit.core.trials import Trial
 from trialkit.core.values import digest
-from trialkit.store.batches import Batch, batch_at, batches
+from trialkit.store.batches import Batch, read_batch, read_batches
 from trialkit.store.database import Store
 
 Array = NDArray[Any]
@@ -78,7 +78,7 @@ class Side:
 
     def briefs(self, position: int) -> list[Brief]:
         """Those of the case's trials that are stored."""
-        batch = batch_at(self.store.db, self.run, *self.place, range(int(position), int(position) + 1))
+        batch = read_batch(self.store.db, self.run, *self.place, range(int(position), int(position) + 1))
         return batch.briefs if batch else []
 
     def doings(self, position: int) -> list[str]:
@@ -89,7 +89,7 @@ class Side:
     @cached_property
     def arrays(self) -> "_Arrays":
         made = _Arrays(self.info, {name: kind for name, (kind, _) in self.measures.items() if kind != "aggregate"})
-        for batch in batches(self.store.db, self.run, *self.place):
+        for batch in read_batches(self.store.db, self.run, *self.place):
             made.add(batch)
         return made
 

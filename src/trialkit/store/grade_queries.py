@@ -1,0 +1,50 @@
+"""Queries on a run's grades that do not need its trials to be decoded.
+
+CROSS JOIN is used to fix the order in which SQLite reads the tables.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+
+from trialkit.core.runs import Run
+from trialkit.core.scores import Grade
+from trialkit.store.decoding import row_decoder
+from trialkit.store.trial_queries import IS_PLANNED_TRIAL_OF_RUN
+from trialkit.store.trials import Place
+
+_decode_grade = row_decoder(Grade, "a score")
+
+
+def find_manual_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[Place, str, Grade]]:
+    """Yield the place and id of a trial with each manual grade that it has been given, in the run's order."""
+    rows = db.execute(
+        f"""
+        SELECT eval, variant, position, id, scores.record
+        FROM scores INDEXED BY scores_by_hand CROSS JOIN trials ON seq = trial
+        WHERE source = 'manual' AND value IS NOT NULL AND {IS_PLANNED_TRIAL_OF_RUN}
+        ORDER BY eval, variant, position, repeat
+        """,
+        (run_id,),
+    )
+    for eval, variant, position, trial_id, record in rows:
+        yield Place(eval, variant, position), trial_id, _decode_grade(record)
+
+
+def count_computed_verdicts(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> dict[str, tuple[int, int]]:
+    """Map each measure to the number of trials that its scorer graded or raised on, and the number that it passed.
+
+    Manual overrides are ignored.
+    """
+    rows = db.execute(
+        f"""
+        SELECT record, count(*), total(json_extract(CAST(record AS TEXT), '$.passed')), min(scores.rowid) AS first
+        FROM trials CROSS JOIN scores ON trial = seq
+        WHERE {IS_PLANNED_TRIAL_OF_RUN} AND eval = ? AND variant = ? AND position < ?
+            AND source != 'manual'
+            AND coalesce(value, json_extract(CAST(record AS TEXT), '$.error')) IS NOT NULL
+        GROUP BY name, grading
+        ORDER BY first
+        """,
+        (run.id, eval, variant, run.evals[eval].cases),
+    )
+    return {_decode_grade(record).measure: (graded, int(passed)) for record, graded, passed, _ in rows}

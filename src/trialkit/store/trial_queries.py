@@ -1,0 +1,129 @@
+"""Queries that filter, sort and count a run's trials in SQLite, in memory that does not grow with the run."""
+
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from trialkit.core.briefs import Brief
+from trialkit.core.runs import Run
+from trialkit.store.decoding import row_decoder
+from trialkit.store.runs import RUN_SEQ
+from trialkit.store.trials import Place
+
+IS_PLANNED_TRIAL_OF_RUN = f"run = {RUN_SEQ} AND purpose = 'system'"
+"""An SQL condition on the `trials` table. Its one parameter is the run's id."""
+
+_RUN_ORDER = "eval, variant, position, repeat"
+
+# This condition holds if a trial's record, scores or case may contain the word that `has_word` looks for. A record of
+# type text is the key of a blob, which could contain anything. The parameter is a JSON list of each eval's dataset key.
+_MAY_CONTAIN_WORD = """(
+    EXISTS (SELECT 1 FROM records WHERE trial = trials.seq AND (typeof(record) = 'text' OR has_word(record)))
+    OR EXISTS (SELECT 1 FROM scores WHERE trial = trials.seq AND has_word(record))
+    OR EXISTS (
+        SELECT 1 FROM cases WHERE position = trials.position AND has_word(fields)
+        AND dataset = (SELECT seq FROM datasets WHERE key = json_extract(?, '$[' || trials.eval || ']'))
+    )
+)"""
+
+_decode_brief = row_decoder(Brief, "a trial")
+
+
+def get_brief_at(db: sqlite3.Connection, run_id: str, place: Place, repeat: int) -> Brief | None:
+    """Return the brief of the trial at a place in a run, or None if it is not stored."""
+    row = db.execute(
+        f"""
+        SELECT brief FROM trials
+        WHERE {IS_PLANNED_TRIAL_OF_RUN} AND eval = ? AND variant = ? AND position = ? AND repeat = ?
+        """,
+        (run_id, place.eval, place.variant, place.position, repeat),
+    ).fetchone()
+    return _decode_brief(row[0]) if row else None
+
+
+def count_by_status(db: sqlite3.Connection, run: Run) -> Counter[str]:
+    """Count a run's planned trials by status. Those that are not stored count as cancelled."""
+    rows = db.execute(f"SELECT status, count(*) FROM trials WHERE {IS_PLANNED_TRIAL_OF_RUN} GROUP BY status", (run.id,))
+    counts = Counter(dict(rows))
+    counts["cancelled"] += max(0, run.trials - counts.total())
+    return counts
+
+
+def query_briefs(
+    db: sqlite3.Connection,
+    run: Run,
+    *,
+    status: str = "",
+    eval: int | None = None,
+    variant: int | None = None,
+    positions: range | None = None,
+    may_contain: str = "",
+    order_by: Sequence[str] = (),
+    descending: bool = False,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Iterator[tuple[Place, Brief]]:
+    """Yield the stored trials of a run that match every filter, by default in the run's order.
+
+    `may_contain` skips trials that certainly lack that text. The caller must still check the rest.
+    `order_by` names a field of `Brief`, and a key if the field is a dict: `["duration"]` or `["scores", "correct"]`.
+    These two options read every trial. The others use an index.
+    """
+    conditions = [IS_PLANNED_TRIAL_OF_RUN]
+    parameters: list[object] = [run.id]
+    index = "trials_by_place"
+
+    if status:
+        conditions.append("status = ?")
+        parameters.append(status)
+        if status != "passed":
+            # SQLite uses a partial index only if the query repeats the index's condition.
+            index = "trials_not_passed"
+            conditions.append("status != 'passed'")
+    if eval is not None:
+        conditions.append("eval = ?")
+        parameters.append(eval)
+    if variant is not None:
+        conditions.append("variant = ?")
+        parameters.append(variant)
+    if positions is not None:
+        conditions.append("position >= ? AND position < ?")
+        parameters.extend([positions.start, positions.stop])
+
+    # The stored JSON is searched for the text's longest word, because JSON never escapes part of a word.
+    word = max(re.findall(r"\w+", may_contain.casefold()), key=len, default="")
+    if word:
+        db.create_function("has_word", 1, lambda record: word in record.decode(errors="replace").casefold())
+        conditions.append(_MAY_CONTAIN_WORD)
+        parameters.append(msgspec.json.encode([info.dataset for info in run.evals]).decode())
+
+    order_clause, order_parameters = _build_order_clause(order_by, descending)
+    parameters.extend(order_parameters)
+    parameters.append(-1 if limit is None else limit)  # In SQLite, a negative limit means no limit.
+    parameters.append(offset)
+
+    query = f"""
+        SELECT eval, variant, position, brief FROM trials INDEXED BY {index}
+        WHERE {" AND ".join(conditions)}
+        ORDER BY {order_clause}
+        LIMIT ? OFFSET ?
+    """
+    for eval_index, variant_index, position, brief in db.execute(query, parameters):
+        yield Place(eval_index, variant_index, position), _decode_brief(brief)
+
+
+def _build_order_clause(order_by: Sequence[str], descending: bool) -> tuple[str, list[str]]:
+    """Return what follows ORDER BY, and its parameters."""
+    if not order_by:
+        return _RUN_ORDER, []
+    field, *key = order_by
+    if key:
+        # A score's name may have characters that a JSON path cannot, so it is compared as a value.
+        sort_value = "(SELECT value FROM json_each(CAST(brief AS TEXT), ?) WHERE key = ?)"
+    else:
+        sort_value = "json_extract(CAST(brief AS TEXT), ?)"
+    direction = "DESC" if descending else "ASC"
+    return f"{sort_value} {direction} NULLS LAST, {_RUN_ORDER}", [f"$.{field}", *key]
