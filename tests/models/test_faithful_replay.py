@@ -1,14 +1,16 @@
 """A replay gives what the live call gave, or it is a miss."""
 
+import dataclasses
 import json
 import sqlite3
 from itertools import count
 
 import anthropic
 import openai
+import pydantic
 import pytest
 from support.branches import against_main, branch_off
-from support.provider import Raw
+from support.provider import Fail, Raw
 
 import trialkit as tk
 from trialkit.core.errors import OutsideError
@@ -186,6 +188,94 @@ def test_one_client_keeps_working_also_when_each_trial_makes_its_own(provider, n
                 own = closing_over(Index("a"))
                 assert own("one") == own("two") == "a"
     assert (len(provider.requests), shared.searches) == (1, 0)
+
+
+@dataclasses.dataclass
+class Sparse:
+    top: int = 3
+
+    @tk.cached
+    def search(self):
+        return type(self).__name__
+
+
+class Dense(Sparse):
+    pass
+
+
+class Retriever(pydantic.BaseModel):
+    _documents: list = pydantic.PrivateAttr(default_factory=list)
+
+    @tk.cached
+    def search(self):
+        return self._documents
+
+
+def test_what_json_leaves_out_of_a_record_still_counts(new_run):
+    run, full = new_run(cache="use"), Retriever()
+    full._documents.append("a")
+    for kind in (Sparse, Dense):
+        with run.trial():
+            assert kind().search() == kind.__name__
+    with run.trial():
+        assert full.search() == ["a"]
+    with run.trial(), pytest.raises(TypeError, match="key=lambda"):
+        Retriever().search()
+
+
+def test_a_function_that_changes_its_arguments_is_not_replayed(new_run):
+    add_context = tk.cached(lambda messages: messages.append("context"))
+    for _ in range(2):
+        with new_run(cache="use").trial():
+            add_context(messages := [])
+        assert messages == ["context"]
+
+
+def test_a_fallback_for_a_rejected_call_is_not_recorded(provider, new_run):
+    @tk.cached
+    def answer():
+        try:
+            return openai.OpenAI().chat.completions.create(model="m", messages=[]).choices[0].message.content
+        except openai.BadRequestError:
+            return "sorry"
+
+    provider.script(Fail(400))
+    for expected in ("sorry", "ok"):
+        with new_run(cache="use").trial():
+            assert answer() == expected
+
+
+def test_a_key_that_is_written_in_code_is_masked_on_replay_too(provider, new_run):
+    for mode in ("use", "only"):
+        with (run := new_run(cache=mode)).trial():
+            openai.OpenAI(api_key=f"key-for-{mode}-123").chat.completions.create(model="m", messages=[])
+    assert run.store.secrets.mask("key-for-only-123") == "[masked]"
+
+
+def test_base_and_head_do_not_share_a_file_that_they_make_differently(project):
+    app = "FACTOR = 2\ndef build(path):\n    path.write_text(str(FACTOR))\n"
+    project.write("app.py", app)
+    project.eval("""
+        import app
+
+        @tk.eval(cases=[{"n": n} for n in range(1, 13)])
+        def doubling(n):
+            assert int(tk.cached_file("factor.txt", app.build).read_text()) * n == 2 * n
+    """)
+    branch_off(project)
+    project.run()
+    project.write("app.py", app.replace("2", "30"))
+    against_main(project, "--no-confirm", code=1)
+    assert len(list(project.root.glob(".trialkit/files/*/ready/factor.txt"))) == 2
+
+
+def test_a_run_is_not_resumed_on_another_deployment(project):
+    config = '[models.chat]\nmodel = "openai/m"\nheaders = {{ azureml-model-deployment = "{}" }}\n'
+    project.write("trialkit.toml", config.format("blue"))
+    project.eval("tk.eval(lambda: 1 / 0, name='broken')")
+    project.cli("run")
+    project.write("trialkit.toml", config.format("green"))
+    assert 'the model "chat"' in project.cli("run", "--retry-errors", code=2).stderr
 
 
 APP = """

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 
+from trialkit.models.fingerprints import code_digest_of
 from trialkit.models.shelf import folder_name
 from trialkit.models.surroundings import store_folder
 from trialkit.tracing.bridge import wait
@@ -23,7 +24,11 @@ def cached_file(name: str, make: Callable[[Path], object]) -> Path:
 
     The first caller's `make(path)` creates it while the others wait. If that raises, nothing is kept.
     """
-    home = store_folder() / FOLDER / folder_name(name)
+    step = STEP.get()
+    if step and step.running.job.revision and not _was_made_by(name, _code_of(name, make)):
+        # Base and head may make the file in different ways, and sharing it would hide the change.
+        name = f"{_code_of(name, make)}/{name}"
+    home = _home(name)
     path = home / "ready" / (last if (last := PurePath(name).name).strip(".") else "file")
     if path.exists():
         return path
@@ -31,13 +36,32 @@ def cached_file(name: str, make: Callable[[Path], object]) -> Path:
     if not (ignore := home.parent / ".gitignore").exists():
         ignore.write_text("*\n")
     with (home / "lock").open("w") as lock:
-        with step.paused() if (step := STEP.get()) else nullcontext():
+        with step.paused() if step else nullcontext():
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
+            code = _code_of(name, make)
             _make(name, make, home / "making" / path.name)
+            (home / "code").write_text(code)
             shutil.rmtree(path.parent, ignore_errors=True)
             (home / "making").rename(path.parent)
     return path
+
+
+def _home(name: str) -> Path:
+    return store_folder() / FOLDER / folder_name(name)
+
+
+def _code_of(name: str, make: Callable[[Path], object]) -> str:
+    """Identifies the code that makes a file. It is empty outside a trial."""
+    step = STEP.get()
+    return code_digest_of(step.running.host, name, make) if step else ""
+
+
+def _was_made_by(name: str, code: str) -> bool:
+    try:
+        return (_home(name) / "code").read_text() == code
+    except OSError:
+        return False
 
 
 def _make(name: str, make: Callable[[Path], object], path: Path) -> None:

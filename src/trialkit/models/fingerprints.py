@@ -1,5 +1,6 @@
 """Checks that a `tk.cached` entry was recorded with the objects and the code that its function has now."""
 
+import dataclasses
 import inspect
 import operator
 import threading
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from trialkit.core.record import Record
-from trialkit.core.values import digest
+from trialkit.core.values import digest, plain
 from trialkit.models.dependencies import Description, globals_read_by, held_by
 from trialkit.tracing.host import Host
 
@@ -55,13 +56,17 @@ class Fingerprinter:
         held = held_by(self._function)
         objects = {name: value for name, value in held.items() if name not in key.get("closure", ())}
         function_id = digest([key["function"], key["source"], key.get("closure")])
+        values = [*held.values(), *arguments]
         with _lock:
             seen = _runs.setdefault(host, _FirstSeen())
-            code = self._code_digest(seen, key, objects, [*held.values(), *arguments])
-            if self._has_key or not objects:
+            code = self._code_digest(seen, key, objects, values)
+            if self._has_key:
                 return Fingerprint(code=code)
+            objects |= _private_attributes(values)
             digests = {name: self._object_digest(seen, function_id, name, value) for name, value in objects.items()}
-        return Fingerprint(digest(digests), code)
+        # As JSON, two dataclasses with the same fields look alike.
+        classes = sorted(type(value).__qualname__ for value in values if _is_record(value))
+        return Fingerprint(digest([digests, classes]) if digests or classes else "", code)
 
     def _object_digest(self, seen: _FirstSeen, function_id: str, name: str, value: object) -> str:
         if (function_id, name) not in seen.objects:
@@ -92,6 +97,28 @@ class Fingerprinter:
             functions = [value for value in objects.values() if inspect.isroutine(value)]
             seen.code[identity] = Description(with_code=True).digest([read, classes, functions])
         return seen.code[identity]
+
+
+def code_digest_of(host: Host, name: str, function: Callable[..., Any]) -> str:
+    """A digest of a function's source, globals and helpers, as they were when the run first asked under `name`."""
+    with _lock:
+        seen = _runs.setdefault(host, _FirstSeen())
+        if name not in seen.code:
+            seen.code[name] = Description(with_code=True).digest(function)
+        return seen.code[name]
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) or hasattr(type(value), "model_dump")
+
+
+def _private_attributes(values: Sequence[object]) -> dict[str, Any]:
+    """Those of pydantic models, which are JSON data but leave these out of it."""
+    found = {}
+    for value in values:
+        if _is_record(value) and (private := getattr(value, "__pydantic_private__", None)):
+            found[f"the private attributes of {type(value).__name__} {digest(plain(value))}"] = private
+    return found
 
 
 def _described(value: object) -> _Held:

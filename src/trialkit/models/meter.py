@@ -40,15 +40,19 @@ class Meter:
         self.successes = 0
         """Calls that had got through the gate when this one last heard."""
 
-    async def prepare(self, capped: bool) -> None:
+    async def conceal_keys(self) -> None:
+        """Have the request's credentials masked in all that is stored, whether or not the call is replayed."""
         caller = self._caller
-        if not self._own_tariff:
-            tariffs.ask_early(caller, self._query)
         if caller.running and (secrets := self._request.secrets):
             told = _concealed.setdefault(caller.running.host, set())
             if secrets not in told:  # A key that is written in code is in no variable.
                 await caller.wait(caller.running.host.conceal(list(secrets)))
                 told.add(secrets)
+
+    async def prepare(self, capped: bool) -> None:
+        caller = self._caller
+        if not self._own_tariff:
+            tariffs.ask_early(caller, self._query)
         if self._budgeted or capped:
             if tariff := await self._tariff(Answer()):
                 self.guessed_usd = sum(cost_parts(tariff, self._guess()).values())

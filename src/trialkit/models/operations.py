@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_type_hints, overload
 from msgspec.structs import replace
 
 from trialkit.core.convert import convert
+from trialkit.core.failed_calls import unrecovered_failure
 from trialkit.core.record import Record
 from trialkit.core.values import NotPlain, fresh, plain
 from trialkit.models.caller import Caller, drive
@@ -18,6 +19,7 @@ from trialkit.models.effects import Effects, noting, replay
 from trialkit.models.entries import Entry
 from trialkit.models.fingerprints import Fingerprint, Fingerprinter
 from trialkit.models.shelf import folder_name
+from trialkit.tracing.logs import add_log
 from trialkit.tracing.running import Running, open_step
 from trialkit.tracing.spans import OpenSpan
 
@@ -104,11 +106,24 @@ class _Operation:
                     value = await run()
                 result = replace(self._storable(value, effects()), fingerprint=fingerprint)
                 opened.set(result.value, cached=False)
-            if not (caller.step.fault or caller.step.closed or caller.step.running.halted):  # It may be a fallback.
-                await entry.keep(result)
+            cut_short = caller.step.closed or running.halted
+            if cut_short or caller.step.fault or unrecovered_failure(list(result.effects.spans)):
+                return value  # It may be a fallback.
+            if self._changed_arguments(key, args, kwargs):
+                add_log(running, "log", f"[not recorded: {self._name} changed its arguments, which a replay would not]")
+                return value
+            await entry.keep(result)
             return value
         finally:
             entry.drop()
+
+    def _changed_arguments(self, key: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self._key:  # The user has said what counts.
+            return False
+        try:
+            return bool(self._key_of(args, kwargs)["arguments"] != key["arguments"])
+        except TypeError:
+            return True
 
     async def _recall(
         self, caller: Caller, running: Running, entry: Entry, key: dict[str, Any], fingerprint: Fingerprint

@@ -88,6 +88,7 @@ class Passage:
         """
         try:
             self._caller.go_on()
+            await self._meter.conceal_keys()
             if self._caller.caching:
                 self._entry = Entry(self._caller, recordings.NAMESPACE, recordings.key_of(self.request))
                 if found := await self._entry.recall(recordings.Recording, f"this call to {self.request.model}"):

@@ -38,6 +38,8 @@ class Scene:
         self._shared: set[Shared] = set()
         self._variables: Variables = {}
         self._sandbox: Any = None
+        self._scoring = False
+        self._freeze_error: BaseException | None = None
         self._strays = runtime.strays or runtime.strays_for(running)
         running.strays = self._strays.step
         self._depends_on = [self._strays]
@@ -144,14 +146,27 @@ class Scene:
             if ended.error:
                 raise FixtureFailed(ended.error)
             self._sandbox = ended.value
+            if self._scoring:
+                await self._freeze_workspace()
         return self._sandbox
+
+    async def begin_scoring(self) -> None:
+        """What is written to the sandbox from now on is a scorer's, and is not saved as the function's work."""
+        self._scoring = True
+        if self._sandbox:
+            await self._freeze_workspace()
+
+    async def _freeze_workspace(self) -> None:
+        may_keep = self.running.settings.keep_sandboxes != "none"
+        freeze = partial(self._sandbox.freeze_workspace, may_keep)
+        self._freeze_error = (await self.step(Step(self.running, "sandbox"), freeze, True, 0)).error
 
     async def clean_up(self, result: Result | None = None) -> tuple[BaseException | None, list[Check]]:
         """Undo all, whatever fails. Returns the first error, and the checks that the fixtures made."""
         if not (self._fixture_steps or self._shared or self._sandbox):
             self._strays.hand_over(self.running)
             return None, []
-        errors = []
+        errors = [self._freeze_error]
         for fixture, made in reversed(self._fixtures.items()):
             errors.append(await clean_up(fixture, made))
         if self._sandbox:

@@ -29,6 +29,8 @@ async def score(scene: Scene, trial: Trial) -> Result:
     grades: list[Grade] = []
     tries: list[Failure] = []
     scene.view.duration = trial.duration
+    if scene.wired.sandbox and scene.wired.gradings:
+        await scene.begin_scoring()
     for scorer, cell in scene.wired.gradings:
         scene.view.scores = _visible(grades, cell) if grades else {}
         for retries_left in range(scene.running.settings.retries, -1, -1):

@@ -58,6 +58,7 @@ class Sandbox:
         self._path_prefix = instance.path_prefix
         self._instance: Instance | None = instance  # None once the sandbox is closed.
         self._initial_workspace: FileTree | None = None  # Set by `track_changes`.
+        self._final_workspace: FileTree | None = None  # Set by `freeze_workspace`.
         step = STEP.get()
         self._trial = step.running if step else None
 
@@ -185,6 +186,18 @@ class Sandbox:
         snapshot = await self.snapshot(exclude=self.spec.options.exclude)
         self._initial_workspace = snapshot.tree
 
+    async def freeze_workspace(self, may_keep: bool) -> None:
+        """Have `close` save the workspace as it is now, without what scorers write later, such as an answer key."""
+        if self._instance is None or not (may_keep or self._initial_workspace is not None):
+            return
+        self._final_workspace = {}  # If it cannot be read, a later state must not be saved in its place.
+        try:
+            snapshot = await self.snapshot(exclude=self.spec.options.exclude)
+        except OSError as error:
+            self._initial_workspace = None
+            raise OutsideError("sandbox", f"the workspace could not be saved: {error}") from None
+        self._final_workspace = snapshot.tree
+
     async def close(self, keep: Path | None = None) -> None:
         """Copy the workspace to the host folder `keep`, if given, and stop the sandbox. Closing twice is harmless."""
         instance = self._instance
@@ -205,13 +218,15 @@ class Sandbox:
         from trialkit.sandbox.attachments import attach_diff, attach_workspace
         from trialkit.sandbox.diff import diff_trees
 
-        snapshot = await self.snapshot(exclude=self.spec.options.exclude)
+        workspace = self._final_workspace
+        if workspace is None:
+            workspace = (await self.snapshot(exclude=self.spec.options.exclude)).tree
         if self._initial_workspace is not None and self._trial is not None:
-            diff = await asyncio.to_thread(diff_trees, self._initial_workspace, snapshot.tree)
+            diff = await asyncio.to_thread(diff_trees, self._initial_workspace, workspace)
             attach_diff(self._trial, diff)
-            attach_workspace(self._trial, self._initial_workspace, snapshot.tree)
+            attach_workspace(self._trial, self._initial_workspace, workspace)
         if keep:
-            await asyncio.to_thread(write_folder, keep, snapshot.tree)
+            await asyncio.to_thread(write_folder, keep, workspace)
 
     async def __aenter__(self) -> Self:
         return self

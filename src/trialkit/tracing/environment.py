@@ -12,10 +12,12 @@ from trialkit.tracing.patching import replaced
 def watching_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
     """Report each variable that is set. Reading `os.environ` later would miss one that was removed again."""
     putenv = os.putenv
+    pid = os.getpid()
 
     def reporting_putenv(name: Any, value: Any, /) -> None:
         putenv(name, value)
-        on_set(os.fsdecode(name), os.fsdecode(value))
+        if os.getpid() == pid:  # A process that the app forks must not write to its parent's pipes.
+            on_set(os.fsdecode(name), os.fsdecode(value))
 
     # Every write to `os.environ` goes through `os.putenv`.
     with replaced(os, "putenv", reporting_putenv):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -13,6 +14,7 @@ from trialkit.core.runs import EvalInfo, Run, Selection
 from trialkit.core.secrets import MASK
 from trialkit.core.trials import SCORED_FIELDS, Job, Trial
 from trialkit.evals.definition import Eval
+from trialkit.models.routing_headers import headers_in_key
 from trialkit.project.git import changed_since, file_digest
 from trialkit.store.database import Store
 from trialkit.workflows.collection import collect
@@ -129,10 +131,21 @@ def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list
     changes += [
         f'the model "{name}"'
         for name, alias in run.settings.get("models", {}).items()
-        if any(alias.get(key) != models.get(name, {}).get(key) for key in ("model", "options"))
+        if _is_another_model(alias, models.get(name, {}))
     ]
     _refuse(run, changes)
     return plans
+
+
+def _is_another_model(then: dict[str, Any], now: dict[str, Any]) -> bool:
+    """A header may choose the model. One that was missing may be added, as that can be why the run stopped."""
+    if any(then.get(key) != now.get(key) for key in ("model", "options")):
+        return True
+    return not _routing_of(then).items() <= _routing_of(now).items()
+
+
+def _routing_of(alias: dict[str, Any]) -> dict[str, str]:
+    return headers_in_key({name.lower(): value for name, value in alias.get("headers", {}).items()}, "")
 
 
 def _ids_in(store: Store, dataset: str) -> Ledger:
