@@ -11,7 +11,7 @@ from trialkit.api.exchange import Export, export_run, import_run
 from trialkit.api.reports import save_junit
 from trialkit.api.stored import stored_run
 from trialkit.core import ledger
-from trialkit.formats import otlp
+from trialkit.formats.otlp import encoding
 from trialkit.store.database import Store
 
 SMALL, LARGE = 500, 1500
@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
 def bytes_a_case(folder, monkeypatch):
     monkeypatch.setenv("TRIALKIT_STORE", str(folder))
     monkeypatch.setattr(ledger, "_IN_MEMORY", 10)
-    monkeypatch.setattr(otlp, "BATCH_BYTES", 10_000)
+    monkeypatch.setattr(encoding, "BATCH_BYTES", 10_000)
 
     def growth(work):
         work(SMALL)  # Imports are not its cost.

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from trialkit.datasets import limits
-from trialkit.datasets.read import read_records
+from trialkit.datasets.records import read_records
 from trialkit.datasets.source import cases
 
 
@@ -19,7 +19,7 @@ def test_a_document_that_is_too_large_is_refused(data, monkeypatch, kind, pack):
     content = b'[{"q": "' + b"a" * 2000 + b'"}]'
     name = data.write(f"c.{kind}" + ".gz" * pack, gzip.compress(content) if pack else content)
     assert len(data.cases(name)) == 1
-    monkeypatch.setitem(limits.WHOLE, kind, 2000)
+    monkeypatch.setitem(limits.MAX_BYTES_BY_FORMAT, kind, 2000)
     assert data.error(name).startswith(f"{name}: holds over")
 
 
@@ -28,14 +28,14 @@ def test_a_workbook_is_measured_unpacked(data, monkeypatch):
     for cell in ("q", "a" * 30_000):
         book.active.append([cell])
     book.save(file := data.folder / "c.xlsx")
-    monkeypatch.setitem(limits.WHOLE, "xlsx", 2 * file.stat().st_size)
+    monkeypatch.setitem(limits.MAX_BYTES_BY_FORMAT, "xlsx", 2 * file.stat().st_size)
     assert data.error("c.xlsx").startswith("c.xlsx: holds over")
 
 
 def test_gzip_stops_at_its_ratio_and_at_an_endless_line(data, monkeypatch):
-    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 100_000)
+    monkeypatch.setattr(limits, "RATIO_EXEMPT_BYTES", 100_000)
     assert "over 400 times its size" in data.error("c.jsonl.gz", gzip.compress(b" " * 2_000_000))
-    monkeypatch.setattr(limits, "MAX_LINE", 1000)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 1000)
     assert "has a line of over" in data.error("c.csv.gz", gzip.compress(b"q\n" + b"a" * 50_000))
     rows = b"".join(b"%d\r" % n for n in range(25_000))
     assert len(data.cases("c.tsv.gz", gzip.compress(b"q\r" + rows))) == 25_000

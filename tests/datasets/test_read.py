@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from trialkit.datasets.read import read_records
+from trialkit.datasets.records import read_records
 from trialkit.datasets.source import cases
 
 

@@ -3,6 +3,8 @@ from datetime import date, datetime
 
 import openpyxl
 
+from trialkit.datasets.workbooks import list_filled_cells
+
 
 def save(data, *rows, edit=lambda sheet: None):
     book = openpyxl.Workbook()
@@ -53,3 +55,12 @@ def test_faults(data):
     assert "A2 holds the error #DIV/0!" in data.error(save(data, ["q"], ["#DIV/0!"]))
     assert "no rows" in data.error(save(data))
     assert "cannot be read as a workbook" in data.error("c.xlsx", "q,a\n")
+
+
+def test_openpyxl_still_keeps_only_the_used_cells_in_its_private_dict():
+    """This guards the use of `Worksheet._cells`, which avoids visiting every position above a styled cell."""
+    sheet = openpyxl.Workbook().active
+    sheet["B2"] = "filled"
+    sheet["C1000000"].number_format = "0.00"
+    assert [(cell.row, cell.column, cell.value) for cell in list_filled_cells(sheet)] == [(2, 2, "filled")]
+    assert len(sheet._cells) == 2

@@ -15,7 +15,8 @@ import trialkit as tk
 from trialkit.api.exchange import Export, export_run, import_run, keep
 from trialkit.api.stored import stored_run
 from trialkit.core.scores import Grade
-from trialkit.formats import bundles, store_transfer
+from trialkit.formats import store_transfer
+from trialkit.formats.bundles import reader
 from trialkit.store.trials import Place
 
 BUNDLE = SAMPLES / "format-1.zip"
@@ -90,9 +91,9 @@ def first_blob(members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, j, t: m.update({"../outside.txt": "x"}), "has no place"),
-        (lambda m, j, t: m.update({"/outside.txt": "x"}), "has no place"),
-        (lambda m, j, t: m.update({"blobs/../../outside.txt": "x"}), "has no place"),
+        (lambda m, j, t: m.update({"../outside.txt": "x"}), "unexpected path"),
+        (lambda m, j, t: m.update({"/outside.txt": "x"}), "unexpected path"),
+        (lambda m, j, t: m.update({"blobs/../../outside.txt": "x"}), "unexpected path"),
         (lambda m, j, t: j["run"].update(id="../../outside"), "cannot be the id"),
         (lambda m, j, t: j.update(version=2, run="of a new shape") or m.update(new=""), "newer trialkit"),
         (lambda m, j, t: m.update({first_blob(m): "other"}), "missing or altered"),
@@ -117,27 +118,27 @@ def test_a_bad_bundle_is_refused_whole(imported, tmp_path, change, message):
 
 def test_one_that_is_cut_or_has_a_changed_byte_is_refused_or_reads_the_same(imported):
     whole, draw, path = BUNDLE.read_bytes(), random.Random(0), Path("x.zip")
-    with bundles.read_bundle(BUNDLE) as parcel:
-        expected = parcel.run, list(parcel.results()), list(parcel.cases(0))
+    with reader.read_bundle(BUNDLE) as portable:
+        expected = portable.run, list(portable.read_results()), list(portable.read_cases(0))
     for size in (0, 1, 30, len(whole) // 2, len(whole) - 1):
-        with pytest.raises(tk.UsageError, match="cut short"):
+        with pytest.raises(tk.UsageError, match="truncated"):
             imported(path, whole[:size])
     refused = 0
     for at in draw.sample(range(len(whole)), 200):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << draw.randrange(8)]) + whole[at + 1 :])
         try:
-            with bundles.read_bundle(path) as parcel:
-                assert (parcel.run, list(parcel.results()), list(parcel.cases(0))) == expected
+            with reader.read_bundle(path) as portable:
+                assert (portable.run, list(portable.read_results()), list(portable.read_cases(0))) == expected
         except tk.UsageError:
             refused += 1
     assert refused > 100
 
 
 def test_limits_of_size(monkeypatch):
-    with pytest.raises(tk.UsageError, match="the limit is 1,000"), bundles.read_bundle(BUNDLE, 1000):
+    with pytest.raises(tk.UsageError, match="the limit is 1,000"), reader.read_bundle(BUNDLE, 1000):
         pass
-    monkeypatch.setattr(bundles, "MAX_ITEM", 50_000)
-    with pytest.raises(tk.UsageError, match=r"trials.jsonl:3 is over 50,000"), bundles.read_bundle(BUNDLE):
+    monkeypatch.setattr(reader, "MAX_ITEM_BYTES", 50_000)
+    with pytest.raises(tk.UsageError, match=r"trials.jsonl:3 is over 50,000"), reader.read_bundle(BUNDLE):
         pass
 
 
@@ -166,14 +167,14 @@ def test_flags_and_paths_that_would_lead_to_other_code_are_dropped(imported):
 
 
 def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
-    monkeypatch.setattr(store_transfer, "_BATCH", 2)
-    with bundles.read_bundle(BUNDLE) as parcel:
+    monkeypatch.setattr(store_transfer, "_TRIALS_PER_COMMIT", 2)
+    with reader.read_bundle(BUNDLE) as portable:
 
         def results():
-            yield from list(parcel.results())[:5]
+            yield from list(portable.read_results())[:5]
             raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
-            keep(parcel._replace(results=results), tmp_path / "store")
+            keep(portable._replace(read_results=results), tmp_path / "store")
     with pytest.raises(tk.UsageError, match="no runs"):
         stored_run()

@@ -15,8 +15,8 @@ from trialkit.core.scores import Grade
 from trialkit.core.spans import Call, Span
 from trialkit.core.trials import Result, Trial
 from trialkit.core.usage import Cost, Usage
-from trialkit.formats import otlp
-from trialkit.formats.otlp import export_otlp
+from trialkit.formats.otlp import encoding
+from trialkit.formats.otlp.export import export_otlp
 
 CALL = Call("m", "openai", Usage(1, 0, 10, 3, 8), Cost(0.5, "estimated"), finish_reason="stop")
 SPANS = (
@@ -82,7 +82,7 @@ def collector():
 
 
 def test_an_endpoint_gets_batches_and_a_busy_one_is_asked_again(collector, monkeypatch):
-    monkeypatch.setattr(otlp, "BATCH_BYTES", 1)
+    monkeypatch.setattr(encoding, "BATCH_BYTES", 1)
     collector.replies = [(503, b"")]
     assert export_otlp("run", RESULTS, collector.url, {"X-Team": "a"}) == 2
     assert [span.name for _, _, body in collector.got for span in parsed(body)] == (

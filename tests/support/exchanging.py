@@ -6,8 +6,7 @@ import pytest
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.exchange import import_run
-from trialkit.formats.importing.detection import Naming
-from trialkit.formats.importing.tables import Columns
+from trialkit.formats.importers.options import ImportOptions, TableOptions
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 
@@ -21,7 +20,7 @@ def imported(tmp_path, monkeypatch):
     def bring(path, text=None, naming=None, **columns):
         if text is not None:
             Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return import_run(Path(path), None, Columns(**columns), Naming(**naming or {})).run
+        return import_run(Path(path), None, TableOptions(**columns), ImportOptions(**naming or {})).run
 
     return bring
 

@@ -24,10 +24,11 @@ from trialkit.core.runs import Run
 from trialkit.core.settings import flag
 from trialkit.core.summaries import Aggregated
 from trialkit.core.trials import Result
-from trialkit.formats.bundles import write_bundle
-from trialkit.formats.importing.detection import Naming, read_results
-from trialkit.formats.importing.tables import Columns
-from trialkit.formats.store_transfer import Parcel, packed, unpack
+from trialkit.formats.bundles.writer import write_bundle
+from trialkit.formats.importers.loading import open_results
+from trialkit.formats.importers.options import ImportOptions, TableOptions
+from trialkit.formats.portable_run import PortableRun
+from trialkit.formats.store_transfer import merge_into_store, read_from_store
 from trialkit.store.database import Store
 
 _scratch: dict[object, tuple[TemporaryDirectory[str], str]] = {}
@@ -55,19 +56,19 @@ class Exported(NamedTuple):
 
 
 def import_run(
-    path: Path, config: PathLike | None = None, columns: Columns | None = None, naming: Naming | None = None
+    path: Path, config: PathLike | None = None, columns: TableOptions | None = None, naming: ImportOptions | None = None
 ) -> Imported:
     """Add a file's results, or the last run of a folder of results, to the project's store."""
-    with _read(path, columns or Columns(), naming or Naming()) as parcel:
-        return keep(parcel, store_folder(config))
+    with _read(path, columns or TableOptions(), naming or ImportOptions()) as portable:
+        return keep(portable, store_folder(config))
 
 
-def keep(parcel: Parcel, folder: Path, overrule: bool = False) -> Imported:
+def keep(portable: PortableRun, folder: Path, overrule: bool = False) -> Imported:
     """Add a run to the store in `folder`. Its summary is worked out again from its trials."""
-    _check_findings(parcel)
+    _check_findings(portable)
     with Store(folder, create=True) as store:
-        changed = unpack(parcel, store, overrule)
-        run = store.runs.get(parcel.run.id)
+        changed = merge_into_store(portable, store, overrule)
+        run = store.runs.get(portable.run.id)
         if regraded := changed and run.base:
             from trialkit.analysis.comparison import compare_again
 
@@ -77,46 +78,46 @@ def keep(parcel: Parcel, folder: Path, overrule: bool = False) -> Imported:
     return Imported(StoredRun.at(folder, run.id), changed)
 
 
-def _check_findings(parcel: Parcel) -> None:
+def _check_findings(portable: PortableRun) -> None:
     """One that could not be read would keep every later listing of the store from working."""
     kinds: dict[str, type] = {COMPARISON: Comparison, GROUNDS: Grounds}
-    for index, info in enumerate(parcel.run.evals):
+    for index, info in enumerate(portable.run.evals):
         kinds |= {aggregates_key(index, at): Aggregated for at in range(len(info.variants))}
-    for name in kinds.keys() & parcel.findings.keys():
+    for name in kinds.keys() & portable.findings.keys():
         try:
-            msgspec.convert(parcel.findings[name], kinds[name])
+            msgspec.convert(portable.findings[name], kinds[name])
         except msgspec.ValidationError as error:
-            raise UsageError(f'run {parcel.run.id} is refused: its finding "{name}" is damaged: {error}') from None
-    if parcel.base:
-        _check_findings(parcel.base)
+            raise UsageError(f'run {portable.run.id} is refused: its finding "{name}" is damaged: {error}') from None
+    if portable.base:
+        _check_findings(portable.base)
 
 
 def opened_apart(path: Path) -> tuple[Path, str]:
     """A store that holds a file's run and nothing else, and the run's id."""
     state = path.stat()
     if (key := (path.resolve(), state.st_size, state.st_mtime_ns)) not in _scratch:
-        with _read(path, Columns(), Naming()) as parcel:
+        with _read(path, TableOptions(), ImportOptions()) as portable:
             folder = TemporaryDirectory(prefix="trialkit-")
-            _scratch[key] = folder, keep(parcel, Path(folder.name)).run.id
+            _scratch[key] = folder, keep(portable, Path(folder.name)).run.id
     return Path(_scratch[key][0].name), _scratch[key][1]
 
 
 @contextmanager
-def _read(path: Path, columns: Columns, naming: Naming) -> Iterator[Parcel]:
+def _read(path: Path, columns: TableOptions, naming: ImportOptions) -> Iterator[PortableRun]:
     if (folder := store_in(path)) is None:
-        with read_results(path, columns, naming) as parcel:
-            yield parcel
-    elif (columns, naming) != (Columns(), Naming()):
+        with open_results(path, columns, naming) as portable:
+            yield portable
+    elif (columns, naming) != (TableOptions(), ImportOptions()):
         raise UsageError(f"{path}: a stored run is imported as it is, so it takes no flags")
     else:
         with Store(folder) as store:
-            yield packed(store, store.runs.get("last"))
+            yield read_from_store(store, store.runs.get("last"))
 
 
 def save_bundle(store: Store, run: Run, path: Path) -> list[str]:
     """Write a run as a bundle, and return the keys of the blobs that the store has lost."""
     with replacing(path) as file:
-        return write_bundle(packed(store, run), file, store.secrets)
+        return write_bundle(read_from_store(store, run), file, store.secrets)
 
 
 def export_run(reference: str, export: Export, config: PathLike | None = None) -> Exported:
@@ -136,7 +137,7 @@ def export_run(reference: str, export: Export, config: PathLike | None = None) -
             trials = ((found.case(), found.result()) for found in find_trials(store, run, TrialFilter()))
         if export.format == "atif":
             return Exported(run.id, _save_trajectories(run.id, trials, Path(to)))
-        from trialkit.formats.otlp import export_otlp
+        from trialkit.formats.otlp.export import export_otlp
 
         headers = _otlp_headers() | export.headers if sends else {}
         if not sends:
@@ -154,7 +155,7 @@ def _otlp_headers() -> dict[str, str]:
 
 def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Path) -> int:
     """Into one .json file, or a file for each trial in a folder."""
-    from trialkit.formats.atif_export import trajectory
+    from trialkit.formats.atif_export import build_trajectory
 
     ran = ((case, result) for case, result in trials if result.trial.spans or result.trial.ended != "cancelled")
     single, count = path.suffix.lower() == ".json" and not path.is_dir(), 0
@@ -163,7 +164,7 @@ def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Pa
         raise UsageError(f"{path} can hold one trajectory: pick a trial with --trial ID, or name a folder")
     for case, result in chosen:
         with replacing(path if single else path / f"{result.trial.id}.json") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(trajectory(run, case, result))) + b"\n")
+            file.write(msgspec.json.format(msgspec.json.encode(build_trajectory(run, case, result))) + b"\n")
         count += 1
     if not count:
         raise UsageError(f"no such trial of run {run} began, so there is no trajectory to write")

@@ -18,8 +18,9 @@ from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.settings import flag
-from trialkit.formats.bundles import write_bundle
-from trialkit.formats.store_transfer import Parcel, packed
+from trialkit.formats.bundles.writer import write_bundle
+from trialkit.formats.portable_run import PortableRun
+from trialkit.formats.store_transfer import read_from_store
 from trialkit.project.config import find_config
 from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, commit_named, merge_base
@@ -84,9 +85,11 @@ def share(
     send = _sender(to, sharing, access, config)
     with opened_run(reference or "last", config) as (store, named):
         for run in _sendable(list(store.runs.history())[::-1] if sharing.all else [named], sharing, warn):
-            parcel = packed(store, run) if sharing.workspaces else strip_workspaces(packed(store, run))
+            portable = (
+                read_from_store(store, run) if sharing.workspaces else strip_workspaces(read_from_store(store, run))
+            )
             with TemporaryDirectory(prefix="trialkit-") as scratch:
-                files = _Files(store, parcel, Path(scratch), sharing)
+                files = _Files(store, portable, Path(scratch), sharing)
                 if files.lost:
                     warn(f"the store has lost attachments of run {run.id}: {len(files.lost):,}")
                 yield send(files)
@@ -110,13 +113,13 @@ def _sendable(runs: list[Run], sharing: Sharing, warn: Callable[[str], None]) ->
 class _Files:
     """One run's, in a scratch folder."""
 
-    def __init__(self, store: Store, parcel: Parcel, scratch: Path, sharing: Sharing) -> None:
-        self.run = parcel.run.id
-        self._store, self._parcel, self._sharing = store, parcel, sharing
+    def __init__(self, store: Store, portable: PortableRun, scratch: Path, sharing: Sharing) -> None:
+        self.run = portable.run.id
+        self._store, self._portable, self._sharing = store, portable, sharing
         self._folder = scratch / f"trialkit-{self.run}"
         self.bundle, self.report = self._folder / "bundle.zip", self._folder / "report.html"
         with replacing(self.bundle) as file:
-            self.lost = write_bundle(parcel, file, store.secrets)
+            self.lost = write_bundle(portable, file, store.secrets)
 
     def tarball(self, folder: Path) -> Path:
         """Writes the report too."""
@@ -125,7 +128,7 @@ class _Files:
         with ExitStack() as stack:
             store = self._store
             if not self._sharing.workspaces:  # The report must not hold what the bundle leaves out.
-                store = stack.enter_context(keep(self._parcel, self._folder.with_name("store")).run.opened())
+                store = stack.enter_context(keep(self._portable, self._folder.with_name("store")).run.opened())
             run = store.runs.get(self.run)
             self.report.write_text(render_single_file(store, run), encoding="utf-8")
             write_tables(store, run, self._folder)

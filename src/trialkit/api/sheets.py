@@ -13,8 +13,9 @@ from trialkit.api.stored import PathLike, opened_run
 from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.core.text import clip, counted
 from trialkit.core.values import text_of
-from trialkit.datasets.read import read_rows, record_of
-from trialkit.datasets.source import CaseSource, Warn
+from trialkit.datasets.dispatch import read_rows
+from trialkit.datasets.records import make_record
+from trialkit.datasets.source import CaseSource, WarningCallback
 from trialkit.formats.rows import Row
 
 _COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "score", "grade", "note")}
@@ -55,13 +56,13 @@ def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
     return list(dict.fromkeys(scores or (grade.name for grade in usual)))
 
 
-def read_marks(path: Path, score: str, encoding: str | None, warn: Warn) -> list[Mark]:
+def read_marks(path: Path, score: str, encoding: str | None, warn: WarningCallback) -> list[Mark]:
     """The rows that have a grade. `score` is for those that name none."""
     source, marks, blank = CaseSource(path, encoding=encoding), [], 0
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file of grades.")
     for place, row in _rows(source, warn):
-        mark = _mark(place, record_of(row, place, source))
+        mark = _mark(place, make_record(row, place, source))
         if mark.grade:
             marks.append(mark._replace(score=mark.score or score))
         elif mark.note:
@@ -75,7 +76,7 @@ def read_marks(path: Path, score: str, encoding: str | None, warn: Warn) -> list
     return marks
 
 
-def _rows(source: CaseSource, warn: Warn) -> Iterator[tuple[str, Any]]:
+def _rows(source: CaseSource, warn: WarningCallback) -> Iterator[tuple[str, Any]]:
     try:
         yield from read_rows(source, Path.cwd(), lambda message: warn(_advised(message)))
     except UsageError as error:

@@ -12,8 +12,7 @@ from trialkit.cli.show import RunArgument, print_summary
 from trialkit.cli.terminal import print_json
 from trialkit.core.options import decode_options
 from trialkit.core.text import counted
-from trialkit.formats.importing.detection import Naming
-from trialkit.formats.importing.tables import Columns
+from trialkit.formats.importers.options import ImportOptions, TableOptions
 
 _TO = Parameter(
     name=["--output", "-o"], group=GROUPS["Output"], help="A file; for atif also a folder, and for otlp also a URL."
@@ -29,7 +28,7 @@ def export(run: RunArgument = "last", /, *, to: Annotated[str, _TO], config: Con
     print(f"Exported {counted(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
 
 
-@flags_of(Columns, Naming)
+@flags_of(TableOptions, ImportOptions)
 def import_(
     file: Annotated[Path, Parameter(help="A bundle, a table, an Inspect log, promptfoo's JSON output, or ATIF.")],
     /,
@@ -39,7 +38,10 @@ def import_(
     **flags: Any,
 ) -> None:
     """Add a bundle, a table of results or another tool's results to the store, as a run."""
-    columns, naming = decode_options(given(Columns, flags), Columns), decode_options(given(Naming, flags), Naming)
+    columns, naming = (
+        decode_options(given(TableOptions, flags), TableOptions),
+        decode_options(given(ImportOptions, flags), ImportOptions),
+    )
     run, changed = import_run(file, config, columns, naming)
     print(f"Imported run {run.id}." if changed else f"The store already has this, as run {run.id}.", file=sys.stderr)
     if run.record.imported and not run:

@@ -1,4 +1,4 @@
-"""Adding a case to a dataset's file, without harm to what is there."""
+"""Adding a case to a dataset's file, without any risk to the cases that are already there."""
 
 import codecs
 import gzip
@@ -8,117 +8,153 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError, listing
-from trialkit.datasets import insertions
-from trialkit.datasets.files import codec_of, format_of, gzipped, open_bytes
-from trialkit.datasets.read import make_case, read_rows, record_of
+from trialkit.datasets.dispatch import read_rows
+from trialkit.datasets.files import BINARY_FORMATS, is_gzipped, open_bytes, require_format, resolve_codec
+from trialkit.datasets.insertions import Fields, insert_into_csv, insert_into_json, insert_into_jsonl, insert_into_yaml
+from trialkit.datasets.read import ParsedCase, parse_case
+from trialkit.datasets.records import ignore_warning, make_record
 from trialkit.datasets.source import CaseSource
 
-_MARKS = {
-    "utf-8-sig": {codecs.BOM_UTF8: "utf-8", b"": "utf-8"},
-    "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"},
-}
+
+class _ExistingRecord(NamedTuple):
+    """A record that is already in the file."""
+
+    location: str
+    fields: Fields
 
 
-def append_case(source: CaseSource, folder: Path, fields: dict[str, Any]) -> Case:
-    """Add a case, given under the names that the eval sees, and return it as a run will read it.
+def append_case(source: CaseSource, folder: Path, fields: Fields) -> Case:
+    """Add a case, whose fields have the names that the eval uses, and return it as a run will read it.
 
-    The file is replaced in one step, and only after its new content has been read back as the old cases and this one.
+    The file is replaced atomically, and only after its new content has been read back as the old cases plus this one.
     """
     path = source.path(folder)
     if path is None:
         raise UsageError("This eval has no file of cases. Add the case in its code, or give cases= a file's path.")
     if path.is_dir():
         raise UsageError(f"{source.name}: is a folder. Add a case by saving a file in it.")
-    if format_of(path, source.name) in ("xlsx", "parquet"):
+    if require_format(path, source.name) in BINARY_FORMATS:
         raise UsageError(
             f"{source.name}: cases can be added to JSON Lines, JSON, CSV, TSV and YAML. "
             "Add this one with the program that wrote the file."
         )
-    record = _under_own_names(record_of(fields, "the new case", source), source)
+
+    record = make_record(fields, "the new case", source)
+    if all(value in ("", None) for value in record.values()):
+        raise UsageError("The new case is empty. Give it at least one field with a value.")
+    record = _undo_renames(record, source)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.resolve().parent):
-            return _append(path, source, folder, record)
+        with _lock_folder(path.resolve().parent):
+            return _append_record(path, source, folder, record)
     except OSError as error:
         raise UsageError(f"{source.name}: cannot be written: {error.strerror or error}") from None
 
 
-def _under_own_names(fields: dict[str, Any], source: CaseSource) -> dict[str, Any]:
-    if all(value in ("", None) for value in fields.values()):
-        raise UsageError("The new case is empty. Give it at least one field with a value.")
-    original = {new: old for old, new in source.rename.items()}
-    record = {original.get(name, name): value for name, value in fields.items()}
+def _undo_renames(fields: Fields, source: CaseSource) -> Fields:
+    """Return the fields under the names that the dataset's file uses."""
+    original_names = {new: original for original, new in source.rename.items()}
+    record = {original_names.get(name, name): value for name, value in fields.items()}
     if len(record) < len(fields):
         raise UsageError(f"The new case has a field under both its name and its rename=: {listing(fields)}")
     return record
 
 
-def _append(path: Path, source: CaseSource, folder: Path, record: dict[str, Any]) -> Case:
-    old, content = [], b""
+def _append_record(path: Path, source: CaseSource, folder: Path, record: Fields) -> Case:
+    existing_records = []
+    content = b""
     if path.exists():
         if not os.access(path, os.W_OK):
             raise UsageError(f"{source.name}: is read-only")
-        old = _records(source, folder)
+        existing_records = _read_existing_records(source, folder)
         with open_bytes(path) as file:
             content = file.read()
-    content, record = _with_record(content, record, path, source)
-    case, derived = make_case(record, f"{source.name}: the new case", source)
-    for place, existing in old:
-        other, other_derived = make_case(existing, place, source)
-        if other.id == case.id and not derived:
-            raise UsageError(f'{place}: already has the id "{case.id}". Give the new case another.')
-        # Cases that have nothing but their ids differ by those alone.
-        if other.digest == case.digest and (derived or other_derived or len(record) > 1):
-            raise UsageError(f"{place}: already holds an identical case")
-    _replace(path, content, source, [*(existing for _, existing in old), record])
-    return case
+
+    new_content, stored_record = _insert_record(content, record, path, source)
+    new = parse_case(stored_record, f"{source.name}: the new case", source)
+    for existing in existing_records:
+        _check_not_duplicate(new, parse_case(existing.fields, existing.location, source), existing.location)
+
+    expected_records = [existing.fields for existing in existing_records]
+    expected_records.append(stored_record)
+    _replace_if_verified(path, new_content, source, expected_records)
+    return new.case
 
 
-def _records(source: CaseSource, folder: Path) -> list[tuple[str, dict[str, Any]]]:
-    return [(place, record_of(row, place, source)) for place, row in read_rows(source, folder, lambda message: None)]
+def _read_existing_records(source: CaseSource, folder: Path) -> list[_ExistingRecord]:
+    """Return the file's records. Unlike `read_records`, this accepts a file that has none."""
+    rows = read_rows(source, folder, ignore_warning)
+    return [_ExistingRecord(location, make_record(row, location, source)) for location, row in rows]
 
 
-def _with_record(content: bytes, record: dict[str, Any], path: Path, source: CaseSource) -> tuple[bytes, Any]:
-    codec = codec_of(source)
-    marks = _MARKS.get(codec, {})
-    mark, codec = next(((mark, name) for mark, name in marks.items() if content.startswith(mark)), (b"", codec))
-    text, kind = content[len(mark) :].decode(codec), format_of(path, source.name)
-    if kind == "jsonl":
-        text = insertions.into_jsonl(text, record)
-    elif kind == "json":
-        text = insertions.into_json(text, record, source)
-    elif kind == "yaml":
-        text = insertions.into_yaml(text, record, source)
+def _check_not_duplicate(new: ParsedCase, existing: ParsedCase, location: str) -> None:
+    if new.case.id == existing.case.id and not new.id_is_derived:
+        raise UsageError(f'{location}: already has the id "{new.case.id}". Give the new case another.')
+
+    # Digests leave out the id, so cases that have nothing but an id all share one digest. They are still different.
+    both_have_ids = not new.id_is_derived and not existing.id_is_derived
+    differs_by_id_alone = both_have_ids and len(new.case.fields) == 1
+    if new.case.digest == existing.case.digest and not differs_by_id_alone:
+        raise UsageError(f"{location}: already holds an identical case")
+
+
+def _insert_record(content: bytes, record: Fields, path: Path, source: CaseSource) -> tuple[bytes, Fields]:
+    """Return the file's new content, in its present encoding, and the record as it will be read back."""
+    byte_order_mark, codec = _detect_byte_order_mark(content, resolve_codec(source))
+    text = content.removeprefix(byte_order_mark).decode(codec)
+
+    file_format = require_format(path, source.name)
+    if file_format == "jsonl":
+        text = insert_into_jsonl(text, record)
+    elif file_format == "json":
+        text = insert_into_json(text, record, source)
+    elif file_format == "yaml":
+        text = insert_into_yaml(text, record, source)
     else:
-        text, record = insertions.into_table(text, record, path, source)
+        text, record = insert_into_csv(text, record, path, source)
+
     try:
-        return mark + text.encode(codec), record
+        return byte_order_mark + text.encode(codec), record
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         raise UsageError(f"{source.name}: {codec} cannot hold {character!r}. Save the file as UTF-8.") from None
 
 
-def _replace(path: Path, content: bytes, source: CaseSource, expected: list[dict[str, Any]]) -> None:
+def _detect_byte_order_mark(content: bytes, codec: str) -> tuple[bytes, str]:
+    """Return the file's byte order mark, if it has one, and a codec for the rest that will not add another."""
+    if codec == "utf-8-sig":
+        if content.startswith(codecs.BOM_UTF8):
+            return codecs.BOM_UTF8, "utf-8"
+        return b"", "utf-8"
+    if codec == "utf-16":
+        if content.startswith(codecs.BOM_UTF16_LE):
+            return codecs.BOM_UTF16_LE, "utf-16-le"
+        if content.startswith(codecs.BOM_UTF16_BE):
+            return codecs.BOM_UTF16_BE, "utf-16-be"
+    return b"", codec
+
+
+def _replace_if_verified(path: Path, content: bytes, source: CaseSource, expected_records: list[Fields]) -> None:
+    """Write a draft beside the file, and move it into place only if it reads back as the expected records."""
     target = path.resolve()
+    # The draft keeps the file's extension, because that selects the reader.
     draft = target.with_name(f".{os.getpid()}.{path.name}")
+    if is_gzipped(path):
+        content = gzip.compress(content, mtime=0)
     try:
         with draft.open("wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(gzip.compress(content, mtime=0) if gzipped(path) else content)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        try:
-            found = [record for _, record in _records(replace(source, origin=draft), draft.parent)]
-        except UsageError:
-            found = []
-        if found != expected:
+        if not _reads_back_as(draft, source, expected_records):
             raise UsageError(
                 f"{source.name}: with this case added, the file would not read back as it should, "
                 "so it is unchanged. Add the case in an editor."
@@ -128,9 +164,17 @@ def _replace(path: Path, content: bytes, source: CaseSource, expected: list[dict
         draft.unlink(missing_ok=True)
 
 
+def _reads_back_as(draft: Path, source: CaseSource, expected_records: list[Fields]) -> bool:
+    try:
+        records = _read_existing_records(replace(source, origin=draft), draft.parent)
+    except UsageError:
+        return False
+    return [record.fields for record in records] == expected_records
+
+
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Two additions at once take turns. The lock is on the folder, because the file is replaced."""
+def _lock_folder(folder: Path) -> Iterator[None]:
+    """Make concurrent additions take turns. The lock is on the folder, because the file itself is replaced."""
     if sys.platform == "win32":
         yield
         return

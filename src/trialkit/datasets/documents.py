@@ -1,4 +1,4 @@
-"""Finding the list of records in a JSON or YAML document."""
+"""Finding the list of records inside a parsed JSON or YAML document."""
 
 from typing import Any
 
@@ -6,26 +6,42 @@ from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.datasets.source import CaseSource
 
 
-def keys_to_list(document: Any, source: CaseSource) -> list[str]:
-    """The keys that lead from the top of the document to its records. A key that has a dot wins over a dotted path."""
-    keys = []
-    if source.key is not None:
-        keys = [source.key] if isinstance(document, dict) and source.key in document else source.key.split(".")
+def find_key_path(document: Any, source: CaseSource) -> list[str]:
+    """Return the keys that lead from the top of a document to its list of records. Raises UsageError."""
+    keys = _split_key(source.key, document)
+    value = document
     for key in keys:
-        if not isinstance(document, dict):
+        if not isinstance(value, dict):
             raise UsageError(f'{source.name}: key="{source.key}" looks for "{key}" in something that is not an object')
-        if key not in document:
-            raise UsageError(f'{source.name}: no key "{key}" among {listing(document)}.{suggestion(key, document)}')
-        document = document[key]
-    if isinstance(document, list):
+        if key not in value:
+            raise UsageError(f'{source.name}: no key "{key}" among {listing(value)}.{suggestion(key, value)}')
+        value = value[key]
+    if isinstance(value, list):
         return keys
-    what = f'key="{source.key}"' if keys else "the file"
-    if not isinstance(document, dict):
-        raise UsageError(f"{source.name}: {what} does not hold a list of records")
-    lists = [key for key, value in document.items() if isinstance(value, list)]
-    likely = next((key for key in lists if document[key] and isinstance(document[key][0], dict)), "".join(lists[:1]))
-    pick = f'Name the key that holds them, as in tk.cases(..., key="{".".join([*keys, likely or "NAME"])}")'
+
+    subject = f'key="{source.key}"' if keys else "the file"
+    if not isinstance(value, dict):
+        raise UsageError(f"{source.name}: {subject} does not hold a list of records")
+    example = ".".join([*keys, _guess_records_key(value) or "NAME"])
     raise UsageError(
-        f"{source.name}: {what} holds an object with the keys {listing(document)}, not a list of records. "
-        f"{pick}, or put a single record in a list."
+        f"{source.name}: {subject} holds an object with the keys {listing(value)}, not a list of records. "
+        f'Name the key that holds them, as in tk.cases(..., key="{example}"), or put a single record in a list.'
     )
+
+
+def _split_key(key: str | None, document: Any) -> list[str]:
+    """Split a dotted path into keys, unless the document has a key with that very name."""
+    if key is None:
+        return []
+    if isinstance(document, dict) and key in document:
+        return [key]
+    return key.split(".")
+
+
+def _guess_records_key(document: dict[str, Any]) -> str | None:
+    """Return the key of the first list of objects, or failing that, the key of the first list."""
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    for key, items in lists.items():
+        if items and isinstance(items[0], dict):
+            return key
+    return next(iter(lists), None)

@@ -1,15 +1,15 @@
-"""Opening a dataset's file: its format, its compression and its encoding."""
+"""Opening a dataset's file, which involves its format, its compression and its encoding."""
 
 import codecs
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal, TextIO, cast
 
 from trialkit.core.errors import UsageError
-from trialkit.datasets.limits import Unpacked, refuse_if_large
+from trialkit.datasets.limits import LimitedGzipReader, check_size
 from trialkit.datasets.source import CaseSource
 
 Format = Literal["jsonl", "json", "csv", "tsv", "yaml", "xlsx", "parquet"]
@@ -26,79 +26,97 @@ FORMATS: dict[str, Format] = {
     ".xlsm": "xlsx",
     ".parquet": "parquet",
 }
-_BLOCK = 64 * 1024
+BINARY_FORMATS = ("xlsx", "parquet")
+_BUFFER_BYTES = 64 * 1024
 
 
-def gzipped(path: Path) -> bool:
+def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _named_format(path: Path) -> Format | None:
-    return FORMATS.get((path.with_suffix("") if gzipped(path) else path).suffix.lower())
+def guess_format(path: Path) -> Format | None:
+    """Return the format that a file's extension stands for, ignoring a final `.gz`."""
+    if is_gzipped(path):
+        path = path.with_suffix("")
+    return FORMATS.get(path.suffix.lower())
 
 
-def format_of(path: Path, name: str) -> Format:
-    found = _named_format(path)
-    if found is None or (gzipped(path) and found in ("xlsx", "parquet")):
+def require_format(path: Path, name: str) -> Format:
+    """Return a file's format, or raise UsageError if there is no reader for it."""
+    file_format = guess_format(path)
+    if file_format is None or (is_gzipped(path) and file_format in BINARY_FORMATS):
         raise UsageError(
             f"{name}: cannot tell the format from this name. Save it as .jsonl, .json, .csv, .tsv or .yaml "
             "(each may be gzipped), .xlsx or .parquet, or give a function that yields the records."
         )
-    return found
+    return file_format
 
 
 def open_bytes(path: Path, name: str = "") -> IO[bytes]:
-    """Unpacked, and within the limits of its format."""
-    kind, size, name = _named_format(path), path.stat().st_size, name or str(path)
-    if not gzipped(path):
-        refuse_if_large(kind, size, name)
+    """Open a file, decompressing it if it is gzipped. Raises UsageError if it is too large for its format."""
+    return _open_with_limits(path, guess_format(path), name or str(path))
+
+
+def open_stream(path: Path) -> IO[bytes]:
+    """Like `open_bytes`, but for a caller that never holds the whole file, so its format sets no limit."""
+    return _open_with_limits(path, None, str(path))
+
+
+def _open_with_limits(path: Path, file_format: Format | None, name: str) -> IO[bytes]:
+    size = path.stat().st_size
+    if not is_gzipped(path):
+        check_size(file_format, size, name)
         return path.open("rb")
     import gzip
 
-    return io.BufferedReader(Unpacked(cast(IO[bytes], gzip.open(path)), size, kind, name), _BLOCK)
+    stream = cast(IO[bytes], gzip.open(path))  # noqa: SIM115
+    return io.BufferedReader(LimitedGzipReader(stream, size, file_format, name), _BUFFER_BYTES)
 
 
-def codec_of(source: CaseSource) -> str:
-    """The codec to read with. That of UTF-8 drops a byte order mark."""
+def resolve_codec(source: CaseSource) -> str:
+    """Return the name of the codec to read a dataset with. For UTF-8, it is the one that drops a byte order mark."""
+    encoding = source.encoding or "utf-8"
     try:
-        "".encode(source.encoding or "utf-8")
-        codec = codecs.lookup(source.encoding or "utf-8").name
+        # `lookup` alone would also accept codecs that are not text encodings, such as "base64".
+        "".encode(encoding)
+        codec = codecs.lookup(encoding).name
     except LookupError:
-        raise UsageError(f'{source.name}: "{source.encoding}" is not an encoding. One that is: "cp1252".') from None
+        raise UsageError(f'{source.name}: "{encoding}" is not an encoding. Use a name such as "cp1252".') from None
     return "utf-8-sig" if codec == "utf-8" else codec
 
 
 @contextmanager
 def open_text(path: Path, source: CaseSource) -> Iterator[TextIO]:
-    """The file's text with its line endings as they are. What goes wrong in reading it is a UsageError."""
-    codec = codec_of(source)
-    with readable(source.name):
+    """Open a file as text, leaving its line endings as they are. Any error in reading it becomes a UsageError."""
+    codec = resolve_codec(source)
+    with report_read_errors(source.name):
         try:
             with open_bytes(path, source.name) as raw, io.TextIOWrapper(raw, codec, newline="") as text:
                 yield text
         except UnicodeError:
+            line_number = _find_undecodable_line(path, codec)
             raise UsageError(
-                f"{source.name}:{_undecodable_line(path, codec)}: this is not {source.encoding or 'UTF-8'} text. "
+                f"{source.name}:{line_number}: this is not {source.encoding or 'UTF-8'} text. "
                 'Save the file as UTF-8, or name its encoding: tk.cases(..., encoding="cp1252") for CSV from Excel, '
                 'encoding="utf-16" for "Unicode text" or PowerShell.'
             ) from None
 
 
 @contextmanager
-def readable(name: str) -> Iterator[None]:
+def report_read_errors(name: str) -> Iterator[None]:
+    """Turn errors from the file system and from gzip into a UsageError that names the file."""
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{name}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{name}: cannot be read: {cause}") from None
 
 
-def _undecodable_line(path: Path, codec: str) -> int:
-    """Text is decoded in blocks, so the error itself does not tell the line."""
-    decoder, number = codecs.getincrementaldecoder(codec)(), 1
-    with open_bytes(path) as raw:
-        try:
-            for line in raw:
-                number += decoder.decode(line).count("\n")
-        except UnicodeError:
-            pass
-    return number
+def _find_undecodable_line(path: Path, codec: str) -> int:
+    """Decode the file again, line by line. Text is normally decoded in blocks, so the error does not give the line."""
+    decoder = codecs.getincrementaldecoder(codec)()
+    line_number = 1
+    with open_bytes(path) as raw, suppress(UnicodeError):
+        for line in raw:
+            line_number += decoder.decode(line).count("\n")
+    return line_number

@@ -1,139 +1,205 @@
-"""A dataset's text with one more record in it, in the file's own style. Every other character stays as it is."""
+"""Inserting a record into the text of a dataset, in the file's own style. The existing text is left unchanged."""
 
 import csv
 import io
 import json
 import re
+import textwrap
 from itertools import islice
 from pathlib import Path
-from textwrap import indent
 from typing import Any
 
 from trialkit.core.cases import parameter_name
 from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.core.values import text_of
-from trialkit.datasets.delimited import dialect_of, split_lines
-from trialkit.datasets.json_files import holds_lines, list_start, members
+from trialkit.datasets.csv_files import Dialect, detect_dialect, split_lines
+from trialkit.datasets.headers import SAMPLE_ROWS, find_header_index, measure_width, parse_header
+from trialkit.datasets.json_files import find_list_offset, is_json_lines, scan_members
 from trialkit.datasets.source import CaseSource
-from trialkit.datasets.tables import SAMPLE_ROWS, header_index, header_names, width
 
 Fields = dict[str, Any]
 
+_YAML_ITEM_DASH = re.compile(r"^(?P<indentation> *)-(?=\s)", re.MULTILINE)
+_UNLIMITED_LINE_WIDTH = 2**30
 
-def into_jsonl(text: str, record: Fields) -> str:
-    return _ended(text) + json.dumps(record, ensure_ascii=False) + _newline(text)
+
+def insert_into_jsonl(text: str, record: Fields) -> str:
+    return _append_lines(text, _dump_json(record) + "\n")
 
 
-def into_json(text: str, record: Fields, source: CaseSource) -> str:
-    newline = _newline(text)
+def insert_into_json(text: str, record: Fields, source: CaseSource) -> str:
+    """Add a record at the end of the document's list, laid out like the last record there."""
+    newline = _detect_newline(text)
     if not text.strip():
-        return (json.dumps(_nested(record, source), ensure_ascii=False, indent=2) + "\n").replace("\n", newline)
-    if holds_lines(text):
-        return into_jsonl(text, record)
-    opening = list_start(text, source)
-    spans = [(start, end) for _, _, start, end in members(text, opening)]
-    if not spans:
-        return text[: opening + 1] + json.dumps(record, ensure_ascii=False) + text[opening + 1 :]
-    start, end = spans[-1]
-    margin = text[text.rfind("\n", 0, start) + 1 : start]
-    if margin.strip():
-        return f"{text[:end]}, {json.dumps(record, ensure_ascii=False)}{text[end:]}"
-    inner = re.search(r"\n([ \t]*)", text[start:end])
-    written = json.dumps(record, ensure_ascii=False, indent=inner[1].removeprefix(margin) if inner else None)
-    return text[:end] + f",\n{written}".replace("\n", newline + margin) + text[end:]
+        document = _dump_json(_build_document(record, source), indent=2) + "\n"
+        return document.replace("\n", newline)
+    if is_json_lines(text):
+        return insert_into_jsonl(text, record)
+
+    bracket_offset = find_list_offset(text, source)
+    last = None
+    for member in scan_members(text, bracket_offset):
+        last = member
+    if last is None:
+        return _insert_at(text, bracket_offset + 1, _dump_json(record))
+
+    line_start = text.rfind("\n", 0, last.start) + 1
+    margin = text[line_start : last.start]
+    shares_its_line = bool(margin.strip())
+    if shares_its_line:
+        return _insert_at(text, last.end, ", " + _dump_json(record))
+
+    # If the last record spans several lines, its second line shows how far the file indents.
+    second_line = re.search(r"\n(?P<indentation>[ \t]*)", text[last.start : last.end])
+    indent = second_line["indentation"].removeprefix(margin) if second_line else None
+    addition = ",\n" + _dump_json(record, indent)
+    return _insert_at(text, last.end, addition.replace("\n", newline + margin))
 
 
-def into_yaml(text: str, record: Fields, source: CaseSource) -> str:
-    from trialkit.datasets.yaml_files import list_in, parse_yaml
+def insert_into_yaml(text: str, record: Fields, source: CaseSource) -> str:
+    """Add a record at the end of the last document's list, or as a new document if each document is one record."""
+    from trialkit.datasets.yaml_files import find_record_list, parse_yaml
 
-    documents, newline = parse_yaml(text, source.name), _newline(text)
+    documents = parse_yaml(text, source.name)
     if not documents:
-        return _ended(text) + _yaml(_nested(record, source)).replace("\n", newline)
-    if len(documents) > 1 and isinstance(documents[-1][1], dict) and source.key is None:
-        return _ended(text) + f"---\n{_yaml(record)}".replace("\n", newline)
-    node, records = list_in(*documents[-1], source)
-    if node.flow_style:
-        at = node.end_mark.index - 1
-        comma = ", " if records and not text[:at].rstrip().endswith(",") else ""
-        return text[:at] + comma + json.dumps(record, ensure_ascii=False) + text[at:]
-    dash = re.compile(r"^( *)-(?=\s)", re.MULTILINE).search(text, node.start_mark.index - node.start_mark.column)
-    item = indent(_yaml([record]), dash[1] if dash else "").replace("\n", newline)
-    at = node.end_mark.index
-    if at == len(text):
-        return _ended(text) + item
-    # The list ends where the next key starts, and the comments just above that key belong to it.
-    lines = text[: at - node.end_mark.column].splitlines(keepends=True)
+        return _append_lines(text, _dump_yaml(_build_document(record, source)))
+    if len(documents) > 1 and isinstance(documents[-1].data, dict) and source.key is None:
+        return _append_lines(text, "---\n" + _dump_yaml(record))
+
+    records = find_record_list(documents[-1], source)
+    if not records.node.flow_style:
+        return _insert_into_block_list(text, record, records.node)
+
+    # The list is written in brackets, where JSON is valid YAML.
+    closing_bracket = records.node.end_mark.index - 1
+    addition = _dump_json(record)
+    has_trailing_comma = text[:closing_bracket].rstrip().endswith(",")
+    if records.data and not has_trailing_comma:
+        addition = ", " + addition
+    return _insert_at(text, closing_bracket, addition)
+
+
+def _insert_into_block_list(text: str, record: Fields, list_node: Any) -> str:
+    """Add an item to a YAML list whose items start with dashes."""
+    first_line_start = list_node.start_mark.index - list_node.start_mark.column
+    first_dash = _YAML_ITEM_DASH.search(text, first_line_start)
+    indentation = first_dash["indentation"] if first_dash else ""
+    item = textwrap.indent(_dump_yaml([record]), indentation)
+    if list_node.end_mark.index == len(text):
+        return _append_lines(text, item)
+
+    # The list ends where the next key starts. The comments just above that key belong to it, so they stay there.
+    next_key_line_start = list_node.end_mark.index - list_node.end_mark.column
+    lines = text[:next_key_line_start].splitlines(keepends=True)
     while lines[-1].startswith("#") or not lines[-1].strip():
         lines.pop()
-    before = "".join(lines)
-    return before + item + text[len(before) :]
+    offset = sum(len(line) for line in lines)
+    return _insert_at(text, offset, item.replace("\n", _detect_newline(text)))
 
 
-def _yaml(data: Any) -> str:
-    from ruamel.yaml import YAML
-
-    yaml, stream = YAML(pure=True), io.StringIO()
-    yaml.width = 1 << 30
-    yaml.dump(data, stream)
-    return stream.getvalue()
-
-
-def into_table(text: str, record: Fields, path: Path, source: CaseSource) -> tuple[str, Fields]:
-    """Also gives the record as the table holds it: every column, as text."""
-    dialect = dialect_of(io.StringIO(text, newline=""), path, source)
+def insert_into_csv(text: str, record: Fields, path: Path, source: CaseSource) -> tuple[str, Fields]:
+    """Return the new text, and the record as it will be read back: with every column, and with text for values."""
+    dialect = detect_dialect(io.StringIO(text, newline=""), path, source)
     lines = split_lines(io.StringIO(text, newline=""), dialect, source.name)
-    sample = [cells for _, cells in islice(lines, SAMPLE_ROWS + 1)]
-    rows, padded = [], 0
+    sample = [line.cells for line in islice(lines, SAMPLE_ROWS + 1)]
+
+    new_rows = []
     if source.columns is not None:
-        names = list(source.columns)
-    elif any(map(width, sample)):
-        header = sample[header_index(sample)]
-        names, padded = header_names(header, source.name), len(header)
+        columns = list(source.columns)
+    elif any(measure_width(cells) > 0 for cells in sample):
+        header = sample[find_header_index(sample)]
+        columns = parse_header(header, source.name)
+        # If the header ends with blank cells, so does the new row.
+        columns += [""] * (len(header) - len(columns))
     else:
-        names = list(record)
-        rows.append(names)
-    row = dict.fromkeys(filter(None, names), "")
+        # The file is empty, so it needs a header too.
+        columns = list(record)
+        new_rows.append(columns)
+
+    stored_record = {column: "" for column in columns if column}
     for name, value in record.items():
-        row[_column(name, list(row), source)] = "" if value is None else text_of(value)
-    rows.append([row.get(name, "") for name in names] + [""] * (padded - len(names)))
-    options = dialect.options() | ({} if dialect.quoted else {"quotechar": None})
-    return _ended(text) + "".join(_table_line(cells, options, source.name) + _newline(text) for cells in rows), row
+        column = _find_column(name, list(stored_record), source)
+        stored_record[column] = "" if value is None else text_of(value)
+    new_rows.append([stored_record.get(column, "") for column in columns])
+
+    # Line breaks inside a cell are data, so only the line endings follow the file's style.
+    newline = _detect_newline(text)
+    new_text = _end_last_line(text)
+    for cells in new_rows:
+        new_text += _format_csv_row(cells, dialect, source.name) + newline
+    return new_text, stored_record
 
 
-def _table_line(cells: list[str], options: Fields, name: str) -> str:
-    if options["skipinitialspace"] and any(cell.startswith(" ") for cell in cells):
-        options = options | {"quoting": csv.QUOTE_ALL}
+def _format_csv_row(cells: list[str], dialect: Dialect, name: str) -> str:
+    """Return one row, without a line ending."""
+    options = dialect.to_csv_options()
+    if not dialect.uses_quotes:
+        options["quotechar"] = None
+    if dialect.space_after_delimiter and any(cell.startswith(" ") for cell in cells):
+        # Without quotes, the reader would take the cell's leading space for part of the delimiter.
+        options["quoting"] = csv.QUOTE_ALL
+
     stream = io.StringIO()
     try:
-        # The writer quotes only the line breaks that are in its own terminator.
+        # The writer quotes only the line breaks that are in its own terminator, so the terminator has both kinds.
         csv.writer(stream, lineterminator="\r\n", **options).writerow(cells)
     except csv.Error:
         raise UsageError(f"{name}: its cells are not quoted, so none can hold a tab or a line break") from None
     return stream.getvalue().removesuffix("\r\n")
 
 
-def _column(name: str, columns: list[str], source: CaseSource) -> str:
-    matches = [name] if name in columns else [column for column in columns if parameter_name(column) == name]
-    if len(matches) != 1:
-        known = [source.rename.get(column, column) for column in columns]
-        raise UsageError(
-            f'{source.name}: has no column "{name}", only {listing(known)}.{suggestion(name, known)} '
-            "Add the column to the file, or leave the field out."
-        )
-    return matches[0]
+def _find_column(name: str, columns: list[str], source: CaseSource) -> str:
+    """Return the column for a field, which may be given under its parameter name: `best_answer` for "Best Answer"."""
+    if name in columns:
+        return name
+    matches = [column for column in columns if parameter_name(column) == name]
+    if len(matches) == 1:
+        return matches[0]
+    known = [source.rename.get(column, column) for column in columns]
+    raise UsageError(
+        f'{source.name}: has no column "{name}", only {listing(known)}.{suggestion(name, known)} '
+        "Add the column to the file, or leave the field out."
+    )
 
 
-def _nested(record: Fields, source: CaseSource) -> Any:
+def _build_document(record: Fields, source: CaseSource) -> Any:
+    """Return the content of a new file: a list of one record, nested under `source.key` if there is one."""
     document: Any = [record]
-    for key in reversed(source.key.split(".") if source.key else []):
-        document = {key: document}
+    if source.key:
+        for key in reversed(source.key.split(".")):
+            document = {key: document}
     return document
 
 
-def _newline(text: str) -> str:
-    found = re.search(r"\r\n|\n|\r", text)
-    return found[0] if found else "\n"
+def _dump_json(data: Any, indent: int | str | None = None) -> str:
+    return json.dumps(data, ensure_ascii=False, indent=indent)
 
 
-def _ended(text: str) -> str:
-    return text if not text or text.endswith(("\n", "\r")) else text + _newline(text)
+def _dump_yaml(data: Any) -> str:
+    from ruamel.yaml import YAML
+
+    yaml = YAML(pure=True)
+    yaml.width = _UNLIMITED_LINE_WIDTH
+    stream = io.StringIO()
+    yaml.dump(data, stream)
+    return stream.getvalue()
+
+
+def _insert_at(text: str, offset: int, addition: str) -> str:
+    return text[:offset] + addition + text[offset:]
+
+
+def _append_lines(text: str, lines: str) -> str:
+    """Add lines at the end of the text, converting their line endings to those that the text uses."""
+    return _end_last_line(text) + lines.replace("\n", _detect_newline(text))
+
+
+def _end_last_line(text: str) -> str:
+    if not text or text.endswith(("\n", "\r")):
+        return text
+    return text + _detect_newline(text)
+
+
+def _detect_newline(text: str) -> str:
+    match = re.search(r"\r\n|\n|\r", text)
+    return match[0] if match else "\n"

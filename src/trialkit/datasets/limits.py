@@ -1,4 +1,4 @@
-"""How large a dataset's file may be. Formats that stream have no limit of their own."""
+"""Limits on the size of a dataset's file. Uncompressed formats that are read as a stream have none."""
 
 import io
 from typing import IO, Any
@@ -6,42 +6,65 @@ from typing import IO, Any
 from trialkit.core.errors import UsageError
 
 MIB = 2**20
-WHOLE = {"json": 1024 * MIB, "yaml": 16 * MIB, "xlsx": 256 * MIB}
-"""The most unpacked bytes of the formats that are parsed in one piece."""
-MAX_LINE = 256 * MIB
-ALWAYS_UNPACKED, MAX_RATIO = 256 * MIB, 400
-"""Cases that share a long prompt pack to about a 200th. Deflate's best is a 1,032nd."""
+
+MAX_BYTES_BY_FORMAT = {"json": 1024 * MIB, "yaml": 16 * MIB, "xlsx": 256 * MIB}
+"""The limits on the uncompressed size of the formats that are parsed in one piece."""
+MAX_LINE_BYTES = 256 * MIB
+"""The limit on one line of a gzipped file that is read as a stream."""
+MAX_COMPRESSION_RATIO = 400
+"""Cases that share a long prompt compress about 200 to 1. The most that deflate can reach is 1,032 to 1."""
+RATIO_EXEMPT_BYTES = 256 * MIB
+"""A file may decompress to this size whatever its compression ratio."""
 
 
-def refuse_if_large(kind: str | None, size: int, name: str) -> None:
-    if kind in WHOLE and size > WHOLE[kind]:
+def check_size(file_format: str | None, size: int, name: str) -> None:
+    """Raise UsageError if `size` bytes are too many for a format that is parsed in one piece."""
+    if file_format not in MAX_BYTES_BY_FORMAT:
+        return
+    limit = MAX_BYTES_BY_FORMAT[file_format]
+    if size > limit:
         raise UsageError(
-            f"{name}: holds over {WHOLE[kind] // MIB:,} MiB, the most for .{kind}, which is read in one piece. "
+            f"{name}: holds over {limit // MIB:,} MiB, the most for .{file_format}, which is read in one piece. "
             "Save it as .jsonl or .csv, which have no such limit."
         )
 
 
-class Unpacked(io.RawIOBase):
-    """What a gzipped file holds. Reading stops at a limit, since nothing in the file says truly how much is to come."""
+class LimitedGzipReader(io.RawIOBase):
+    """Wraps an open gzip file, and raises UsageError as soon as its content exceeds a limit.
 
-    def __init__(self, stream: IO[bytes], packed: int, kind: str | None, name: str) -> None:
-        self._stream, self._kind, self._name = stream, kind, name
-        self._most = max(ALWAYS_UNPACKED, packed * MAX_RATIO)
+    The limits are checked while reading, because a gzip file has no reliable record of its uncompressed size.
+    """
+
+    def __init__(self, stream: IO[bytes], compressed_size: int, file_format: str | None, name: str) -> None:
+        self._stream = stream
+        self._format = file_format
+        self._name = name
+        self._max_bytes = max(RATIO_EXEMPT_BYTES, compressed_size * MAX_COMPRESSION_RATIO)
         self._line_start = 0
 
     def readinto(self, buffer: Any) -> int:
         start = self._stream.tell()
         chunk = self._stream.read(len(buffer))
-        end = start + len(chunk)
-        if (last := max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))) >= 0:
-            self._line_start = start + last + 1
-        refuse_if_large(self._kind, end, self._name)
-        if end > self._most:
-            raise UsageError(f"{self._name}: unpacks to over {MAX_RATIO} times its size. If that is right, unpack it.")
-        if self._kind not in WHOLE and end - self._line_start > MAX_LINE:
-            raise UsageError(f"{self._name}: has a line of over {MAX_LINE // MIB} MiB. If that is right, unpack it.")
+        last_line_break = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
+        if last_line_break >= 0:
+            self._line_start = start + last_line_break + 1
+        self._check_limits(start + len(chunk))
         buffer[: len(chunk)] = chunk
         return len(chunk)
+
+    def _check_limits(self, position: int) -> None:
+        check_size(self._format, position, self._name)
+        if position > self._max_bytes:
+            raise UsageError(
+                f"{self._name}: unpacks to over {MAX_COMPRESSION_RATIO} times its size. "
+                "If that is expected, decompress it first."
+            )
+        is_read_by_line = self._format not in MAX_BYTES_BY_FORMAT
+        if is_read_by_line and position - self._line_start > MAX_LINE_BYTES:
+            raise UsageError(
+                f"{self._name}: has a line of over {MAX_LINE_BYTES // MIB} MiB. "
+                "If that is expected, decompress it first."
+            )
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = self._stream.seek(offset, whence)

@@ -1,27 +1,30 @@
-"""Parquet, which needs the `parquet` extra."""
+"""Reading Parquet files, which needs the `parquet` extra."""
 
 from pathlib import Path
 
 from trialkit.core.errors import UsageError
-from trialkit.datasets.source import CaseSource, Rows
+from trialkit.datasets.source import CaseSource, LocatedRows
 
-_PANDAS_ROW_NUMBERS = "__index_level_0__"
+# pandas saves an unnamed index under this name. If it holds integers, they are only row numbers.
+_PANDAS_INDEX_COLUMN = "__index_level_0__"
 
 
-def read_parquet(path: Path, source: CaseSource) -> Rows:
+def read_parquet(path: Path, source: CaseSource) -> LocatedRows:
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
         raise UsageError(f"{source.name}: reading Parquet needs pyarrow: pip install 'trialkit[parquet]'") from None
+
+    row_number = 0
     try:
-        # Without these options, a whole row group is in memory, and often that is the whole file.
+        # Without these options, pyarrow loads a whole row group into memory, and that is often the whole file.
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            batches = file.iter_batches(batch_size=256, use_threads=False)
-            records = (record for batch in batches for record in batch.to_pylist())
-            for number, record in enumerate(records, 1):
-                if isinstance(record.get(_PANDAS_ROW_NUMBERS), int):
-                    del record[_PANDAS_ROW_NUMBERS]
-                yield f"{source.name}:{number}", record
+            for batch in file.iter_batches(batch_size=256, use_threads=False):
+                for row in batch.to_pylist():
+                    row_number += 1
+                    if isinstance(row.get(_PANDAS_INDEX_COLUMN), int):
+                        del row[_PANDAS_INDEX_COLUMN]
+                    yield f"{source.name}:{row_number}", row
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise UsageError(f"{source.name}: cannot be read as Parquet: {error}") from None

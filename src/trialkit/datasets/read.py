@@ -1,165 +1,146 @@
-"""A dataset's records, and the cases that they make."""
+"""Reading a dataset's cases, and giving each one its id and digest.
 
+Runs are compared by these ids and digests, so the way in which they are computed must never change.
+"""
+
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.core.ledger import Ledger
 from trialkit.core.text import clip, counted
-from trialkit.core.values import NotPlain, digest, is_flat, plain, text_of
-from trialkit.datasets.files import format_of, readable
-from trialkit.datasets.source import CaseSource, Rows, Warn
+from trialkit.core.values import digest, text_of
+from trialkit.datasets.records import read_records
+from trialkit.datasets.source import CaseSource, WarningCallback
 
-_APPLIES_TO = {
-    "key": {"json", "yaml", "python"},
-    "sheet": {"xlsx"},
-    "columns": {"csv", "tsv", "xlsx", "jsonl", "json", "yaml", "python"},
-}
+_DEFAULT_ID_FIELDS = ("id", "ID", "Id")
 
 
-def read_cases(source: CaseSource, folder: Path, warn: Warn) -> Iterator[Case]:
-    """The cases in the dataset's order. `folder` is that of the eval's file. A fault raises when it is reached."""
-    places, copies, repeated, first_copy = Ledger(), Ledger(), 0, ""
-    unseen = {*source.meta, *source.rename}
-    for place, record in read_records(source, folder, warn):
-        case, derived = make_case(record, place, source)
-        if unseen:
-            unseen.difference_update(record, case.fields)
-        id = case.id
-        while not places.add(case.id, place):
-            if not derived:
+class ParsedCase(NamedTuple):
+    """A case, and where its id came from."""
+
+    case: Case
+    id_is_derived: bool
+    """True if the record has no id, so that its digest serves as one."""
+
+
+def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Iterator[Case]:
+    """Yield the cases in the dataset's order. `folder` is the folder of the eval's file.
+
+    An invalid row raises UsageError when it is reached, so some cases may already have been yielded.
+    """
+    locations_by_id = Ledger()
+    suffix_counter = Ledger()
+    duplicate_count = 0
+    first_duplicate = ""
+    unmatched_names = {*source.meta, *source.rename}
+
+    for location, record in read_records(source, folder, warn):
+        case, id_is_derived = parse_case(record, location, source)
+        if unmatched_names:
+            unmatched_names.difference_update(record, case.fields)
+
+        if not locations_by_id.add(case.id, location):
+            earlier_location = locations_by_id.get(case.id)
+            if not id_is_derived:
                 raise UsageError(
-                    f'{place}: the id "{clip(id, 80)}" is also that of {places.get(id)}. '
+                    f'{location}: the id "{clip(case.id, 80)}" is also that of {earlier_location}. '
                     "Give each case its own id, or name another field with tk.cases(..., id=)."
                 )
-            repeated += case.id == id
-            first_copy = first_copy or f"{place} is identical to {places.get(id)}"
-            case = Case(f"{id}-{copies.count(id) + 1}", case.digest, case.fields)
+            if duplicate_count == 0:
+                first_duplicate = f"{location} is identical to {earlier_location}"
+            duplicate_count += 1
+            case = _add_id_suffix(case, location, locations_by_id, suffix_counter)
         yield case
-    if repeated:
-        count = counted(repeated, "repeated row")
-        warn(f"{first_copy}. The dataset has {count}; each counts as a case, with a suffix on its id.")
-    for name in sorted(unseen):
+
+    if duplicate_count:
+        duplicates = counted(duplicate_count, "repeated row")
+        warn(f"{first_duplicate}. The dataset has {duplicates}; each counts as a case, with a suffix on its id.")
+    for name in sorted(unmatched_names):
         option = "rename" if name in source.rename else "meta"
+        # `case` is the last case. There is one, because an empty dataset raises an error.
         warn(f'{source.name}: {option}= names "{name}", which no case has.{suggestion(name, case.fields)}')
 
 
-def read_records(source: CaseSource, folder: Path, warn: Warn | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each record with its place, as plain data under the dataset's own names. Raises if there is none."""
-    place = None
-    for place, row in read_rows(source, folder, warn or (lambda message: None)):
-        yield place, record_of(row, place, source)
-    if place is None:
-        raise UsageError(f"{source.name}: the dataset has no rows, so there are no cases. Add at least one.")
+def _add_id_suffix(case: Case, location: str, locations_by_id: Ledger, suffix_counter: Ledger) -> Case:
+    """Return a duplicate case under the first free id of ID-2, ID-3 and so on, and record that id as taken."""
+    while True:
+        new_id = f"{case.id}-{suffix_counter.count(case.id) + 1}"
+        if locations_by_id.add(new_id, location):
+            return Case(id=new_id, digest=case.digest, fields=case.fields)
 
 
-def record_of(row: Any, place: str, source: CaseSource) -> dict[str, Any]:
-    if type(row) is dict and is_flat(row):
-        return row.copy()
-    try:
-        record = plain(row._asdict() if isinstance(row, tuple) and hasattr(row, "_asdict") else row, strict=True)
-    except NotPlain as error:
-        raise UsageError(f"{place}: {error}. A case holds plain data: build other objects in a fixture.") from None
-    if isinstance(record, dict):
-        return record
-    if source.columns is None:
-        raise UsageError(
-            f'{place}: a record has fields, such as {{"question": ...}}, but this is {clip(text_of(record), 40)}. '
-            "To name bare values, or the items of lists, use tk.cases(..., columns=[...])."
-        )
-    values = record if isinstance(record, list) else [record]
-    if len(values) != len(source.columns):
-        raise UsageError(f"{place}: has {counted(len(values), 'value')}, but columns= names {len(source.columns)}")
-    return dict(zip(source.columns, values, strict=True))
+def parse_case(record: dict[str, Any], location: str, source: CaseSource) -> ParsedCase:
+    """Rename a record's fields, and work out its id and digest. Raises UsageError."""
+    fields = _rename_fields(record, location, source.rename)
+    id_field = _choose_id_field(fields, source)
+    content_digest = _digest_content(fields, id_field, source)
 
-
-def make_case(record: dict[str, Any], place: str, source: CaseSource) -> tuple[Case, bool]:
-    """The case, and whether its id had to be derived from its content."""
-    rename = source.rename
-    fields = _renamed(record, place, rename) if rename else record
+    explicit_id = _format_id(fields.get(id_field), location)
+    if explicit_id:
+        return ParsedCase(Case(explicit_id, content_digest, fields), id_is_derived=False)
     if source.id is None:
-        id_field = "id" if "id" in fields else "ID" if "ID" in fields else "Id"
-    else:
-        id_field = source.id if source.id in fields else rename.get(source.id, source.id)
-    content = fields
-    if id_field in fields or source.meta:
-        content = fields.copy()
-        content.pop(id_field, None)
-        for name in source.meta:
-            content.pop(name if name in fields else rename.get(name, name), None)
-    hashed, given = digest(content), _id_text(fields.get(id_field), place)
-    if not given and source.id is not None:
-        problem = "is empty" if id_field in fields else f"is not among {listing(fields)}"
-        hint = "" if id_field in fields else suggestion(id_field, fields)
-        raise UsageError(f'{place}: the field that id= names, "{source.id}", {problem}.{hint}')
-    return Case(given or hashed, hashed, fields), not given
+        return ParsedCase(Case(content_digest, content_digest, fields), id_is_derived=True)
+
+    subject = f'{location}: the field that id= names, "{source.id}",'
+    if id_field in fields:
+        raise UsageError(f"{subject} is empty.")
+    raise UsageError(f"{subject} is not among {listing(fields)}.{suggestion(id_field, fields)}")
 
 
-def _renamed(record: dict[str, Any], place: str, rename: dict[str, str]) -> dict[str, Any]:
+def _rename_fields(record: dict[str, Any], location: str, rename: dict[str, str]) -> dict[str, Any]:
+    if not rename:
+        return record
     fields = {rename.get(name, name): value for name, value in record.items()}
     if len(fields) < len(record):
-        clashing = [name for name in record if [rename.get(n, n) for n in record].count(rename.get(name, name)) > 1]
-        raise UsageError(f"{place}: after rename=, {listing(clashing)} would share a name. Rename them apart.")
+        uses = Counter(rename.get(name, name) for name in record)
+        clashing = [name for name in record if uses[rename.get(name, name)] > 1]
+        raise UsageError(
+            f"{location}: after rename=, {listing(clashing)} would share a name. Give them different names."
+        )
     return fields
 
 
-def _id_text(value: Any, place: str) -> str:
+def _choose_id_field(fields: dict[str, Any], source: CaseSource) -> str:
+    """Return the name of the field that holds the id. The case may not have that field."""
+    if source.id is not None:
+        return _resolve_field_name(source.id, fields, source)
+    for name in _DEFAULT_ID_FIELDS:
+        if name in fields:
+            return name
+    return _DEFAULT_ID_FIELDS[0]
+
+
+def _resolve_field_name(name: str, fields: dict[str, Any], source: CaseSource) -> str:
+    """Return a field's name after renaming. The `id` and `meta` options accept either its old name or its new one."""
+    if name in fields:
+        return name
+    return source.rename.get(name, name)
+
+
+def _digest_content(fields: dict[str, Any], id_field: str, source: CaseSource) -> str:
+    """Return the digest of a case's fields, leaving out its id and its metadata."""
+    if id_field not in fields and not source.meta:
+        return digest(fields)
+    content = fields.copy()
+    content.pop(id_field, None)
+    for name in source.meta:
+        content.pop(_resolve_field_name(name, fields, source), None)
+    return digest(content)
+
+
+def _format_id(value: Any, location: str) -> str:
+    """Return the value of an id field as text, which is empty if there is no id."""
     if isinstance(value, str):
         return value.strip()
     if value is None:
         return ""
     if isinstance(value, list | dict):
-        raise UsageError(f"{place}: an id is text or a number, not {clip(text_of(value), 40)}")
-    # A data frame turns a column of integers into floats as soon as one is missing.
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else text_of(value)
-
-
-def read_rows(source: CaseSource, folder: Path, warn: Warn) -> Rows:
-    """What the format's reader finds, which may be nothing. Each reader is imported only when it is needed."""
-    path = source.path(folder)
-    kind = "python" if path is None else _kind_of(path, source.name)
-    for option, kinds in _APPLIES_TO.items():
-        if getattr(source, option) is not None and kind not in kinds:
-            raise UsageError(f"{source.name}: {option}= does not apply to this kind of dataset ({kind}). Remove it.")
-    if path is None:
-        from trialkit.datasets.objects import read_objects
-
-        return read_objects(source)
-    if kind in ("jsonl", "json"):
-        from trialkit.datasets.json_files import read_json, read_jsonl
-
-        return read_json(path, source) if kind == "json" else read_jsonl(path, source)
-    if kind in ("csv", "tsv"):
-        from trialkit.datasets.delimited import read_delimited
-
-        return read_delimited(path, source, warn)
-    if kind == "yaml":
-        from trialkit.datasets.yaml_files import read_yaml
-
-        return read_yaml(path, source)
-    if kind == "xlsx":
-        from trialkit.datasets.workbooks import read_workbook
-
-        return read_workbook(path, source, warn)
-    if kind == "parquet":
-        from trialkit.datasets.parquet import read_parquet
-
-        return read_parquet(path, source)
-    from trialkit.datasets.folders import read_folder
-
-    return read_folder(path, source)
-
-
-def _kind_of(path: Path, name: str) -> str:
-    with readable(name):
-        if path.is_dir():
-            return "folder"
-        if path.exists():
-            return format_of(path, name)
-        beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    raise UsageError(
-        f"{name}: no such file or folder. A path is relative to the eval's file, so this one is {path}."
-        + suggestion(path.name, beside)
-    )
+        raise UsageError(f"{location}: an id is text or a number, not {clip(text_of(value), 40)}")
+    if isinstance(value, float) and value.is_integer():
+        # A data frame turns a column of integers into floats as soon as one value is missing.
+        return str(int(value))
+    return text_of(value)

@@ -1,4 +1,4 @@
-"""Where an eval's cases come from, and how to read them. Nothing here touches a file."""
+"""The description of a dataset: where its cases come from, and how to read them. Nothing here opens a file."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import PathLike
@@ -8,16 +8,18 @@ from typing import Any
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 
-Rows = Iterator[tuple[str, Any]]
-"""What each format's reader yields: a place, such as `cases.csv:12`, and what stands there."""
+LocatedRows = Iterator[tuple[str, Any]]
+"""What each format's reader yields: pairs of a location, such as `cases.csv:12`, and the row that is there."""
 
-Warn = Callable[[str], None]
+WarningCallback = Callable[[str], None]
+"""A function that a reader calls with the text of each warning."""
 
 
 class CaseSource(Record):
-    """A dataset and the options for reading it. `tk.cases` makes one."""
+    """A dataset and the options for reading it. `tk.cases` creates one, and documents the options."""
 
     origin: Any
+    """A Path, an iterable of records, or a function that returns one."""
     id: str | None = None
     rename: dict[str, str] = {}
     meta: tuple[str, ...] = ()
@@ -27,15 +29,20 @@ class CaseSource(Record):
     encoding: str | None = None
 
     def path(self, folder: Path) -> Path | None:
-        """The dataset's file or folder, given the folder of the eval's file. None for cases made in Python."""
-        return folder / self.origin.expanduser() if isinstance(self.origin, Path) else None
+        """Return the dataset's file or folder, given the folder of the eval's file. Cases from Python have none."""
+        if isinstance(self.origin, Path):
+            return folder / self.origin.expanduser()
+        return None
 
     @property
     def name(self) -> str:
-        """What messages call the dataset."""
+        """What error messages call the dataset."""
         if isinstance(self.origin, Path):
             return str(self.origin)
-        return f"{self.origin.__name__}()" if hasattr(self.origin, "__code__") else "cases"
+        is_function = hasattr(self.origin, "__code__")
+        if is_function:
+            return f"{self.origin.__name__}()"
+        return "cases"
 
 
 def cases(
@@ -57,41 +64,72 @@ def cases(
     `key` leads to the list inside a JSON or YAML object, `sheet` picks a workbook's sheet by name or from 0, and
     `encoding` is that of a text file which is not UTF-8.
     """
-    if rename is not None and not isinstance(rename, Mapping):
-        raise UsageError('tk.cases: rename= takes a dict, such as {"Best Answer": "answer"}')
-    renamed = dict(rename or {})
-    _names("rename", [*renamed, *renamed.values()])
+    renames = _validate_rename(rename)
     for option, value in (("id", id), ("key", key), ("encoding", encoding)):
         if value is not None and not isinstance(value, str):
             raise UsageError(f"tk.cases: {option}= takes one name as text, not {value!r}")
-    named = None if columns is None else _names("columns", columns)
-    if named is not None and (not named or len(set(named)) < len(named) or not all(named)):
-        raise UsageError(f"tk.cases: columns= needs a different name for each column, not {list(named)}")
-    made = CaseSource(_origin(source), id, renamed, _names("meta", meta), named, key, sheet, encoding)
+    column_names = _validate_columns(columns)
+
+    described = CaseSource(
+        origin=_normalize_origin(source),
+        id=id,
+        rename=renames,
+        meta=_validate_names("meta", meta),
+        columns=column_names,
+        key=key,
+        sheet=sheet,
+        encoding=encoding,
+    )
     if not isinstance(source, CaseSource):
-        return made
-    if made != CaseSource(source):
+        return described
+
+    has_options = described != CaseSource(source)
+    if has_options:
         raise UsageError("tk.cases was given the result of another tk.cases. Put all the options in one call.")
     return source
 
 
-def _names(option: str, given: Any) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+def _validate_rename(rename: Mapping[str, str] | None) -> dict[str, str]:
+    if rename is None:
+        return {}
+    if not isinstance(rename, Mapping):
+        raise UsageError('tk.cases: rename= takes a dict, such as {"Best Answer": "answer"}')
+    _validate_names("rename", [*rename.keys(), *rename.values()])
+    return dict(rename)
+
+
+def _validate_columns(columns: Iterable[str] | None) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = _validate_names("columns", columns)
+    has_duplicates = len(set(names)) < len(names)
+    if not names or has_duplicates or "" in names:
+        raise UsageError(f"tk.cases: columns= needs a different name for each column, not {list(names)}")
+    return names
+
+
+def _validate_names(option: str, value: Any) -> tuple[str, ...]:
+    """Return an option that is one name, or several, as a tuple of names."""
+    is_collection = isinstance(value, Iterable) and not isinstance(value, str)
+    names = tuple(value) if is_collection else (value,)
     for name in names:
         if not isinstance(name, str):
             raise UsageError(f"tk.cases: {option}= takes names of fields as text, not {name!r}")
     return names
 
 
-def _origin(source: Any) -> Any:
+def _normalize_origin(source: Any) -> Any:
+    """Return the user's dataset in a form that can be read more than once."""
     if source is None:
+        # An eval with no dataset runs once, on a case that has no fields.
         return ({},)
     if isinstance(source, str) and "://" in source:
         raise UsageError("cases= does not fetch URLs. Download the file, or give a function that returns the records.")
     if isinstance(source, str | PathLike):
         return Path(source)
     if isinstance(source, Iterator) or hasattr(source, "__anext__"):
-        from trialkit.datasets.objects import Replay
+        # Few datasets are iterators, so this import is kept out of every other eval's start-up time.
+        from trialkit.datasets.iterators import ReplayableIterator
 
-        return Replay(source)
+        return ReplayableIterator(source)
     return source

@@ -1,140 +1,132 @@
-"""Rows of cells, from CSV or a workbook, as records: finding the header, and fitting each row to it."""
+"""Turning the lines of a table, from a CSV file or a workbook, into dicts that are keyed by column name."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from trialkit.core.errors import UsageError, listing
+from trialkit.core.errors import UsageError
 from trialkit.core.text import clip, counted
-from trialkit.datasets.source import CaseSource, Rows, Warn
+from trialkit.datasets.headers import (
+    NO_HEADER_HINT,
+    SAMPLE_ROWS,
+    clean_column_name,
+    find_header_index,
+    is_blank,
+    looks_like_data,
+    measure_width,
+    parse_header,
+)
+from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 
-Line = tuple[int, list[Any]]
-"""The number of a row's first line, and its cells. An empty cell is ""."""
 
-SAMPLE_ROWS = 60
-_MAX_TITLE_ROWS = 20
-_MAX_NAME = 60
-_NO_HEADER = "If the file has no header, name its columns with tk.cases(..., columns=[...])."
+class TableLine(NamedTuple):
+    """The cells of one row of a table. An empty cell is ""."""
+
+    number: int
+    """The number of the line on which the row starts, counting from 1."""
+    cells: list[Any]
 
 
-def table_records(lines: Iterable[Line], name: str, source: CaseSource, warn: Warn) -> Rows:
+def read_table(lines: Iterable[TableLine], name: str, source: CaseSource, warn: WarningCallback) -> LocatedRows:
+    """Find the table's header, unless `source.columns` replaces it, and return the rows below it."""
     lines = iter(lines)
     if source.columns is not None:
-        return _fitted(lines, list(source.columns), name, "columns= names", warn)
-    # Some rows are blank, perhaps thousands of them, so the sample starts at the first that is not.
-    first = next((line for line in lines if width(line[1])), None)
-    if first is None:
+        return _RowParser(list(source.columns), "columns=", name, warn).parse(lines)
+
+    # A table may start with thousands of blank rows, so the sample starts at the first row that is not blank.
+    first_line = next((line for line in lines if measure_width(line.cells) > 0), None)
+    if first_line is None:
         return iter(())
-    sample = [first, *islice(lines, SAMPLE_ROWS)]
-    at = header_index([cells for _, cells in sample])
-    number, header = sample[at]
-    if at:
-        title = clip(" ".join(map(str, first[1])), 40)
-        warn(f'{name}:{number}: took this row as the header, and skipped the title above it ("{title}")')
-    names = header_names(header, f"{name}:{number}")
-    if any(len(column) > _MAX_NAME or re.fullmatch(r"-?[\d.]+", column) for column in names):
-        warn(f"{name}:{number}: took this row as the header, though it looks like data. {_NO_HEADER}")
-    return _fitted(chain(sample[at + 1 :], lines), names, name, f"the header (line {number}) names", warn)
+    sample = [first_line, *islice(lines, SAMPLE_ROWS)]
+    header_index = find_header_index([line.cells for line in sample])
+    header = sample[header_index]
+    location = f"{name}:{header.number}"
+
+    if header_index > 0:
+        title = clip(" ".join(str(cell) for cell in first_line.cells), 40)
+        warn(f'{location}: took this row as the header, and skipped the title above it ("{title}")')
+    columns = parse_header(header.cells, location)
+    if looks_like_data(columns):
+        warn(f"{location}: took this row as the header, though it looks like data. {NO_HEADER_HINT}")
+
+    parser = _RowParser(columns, f"the header (line {header.number})", name, warn)
+    return parser.parse(chain(sample[header_index + 1 :], lines))
 
 
-def width(cells: Sequence[Any]) -> int:
-    """How many cells there are, without the blank ones at the end."""
-    count = len(cells)
-    while count and _blank(cells[count - 1]):
-        count -= 1
-    return count
+class _RowParser:
+    """Matches each line's cells to the columns. `columns_origin` says, for messages, where the names came from."""
 
+    def __init__(self, columns: list[str], columns_origin: str, table_name: str, warn: WarningCallback) -> None:
+        self._columns = columns
+        self._columns_origin = columns_origin
+        self._unnamed_indexes = [index for index, column in enumerate(columns) if not column]
+        self._table_name = table_name
+        self._warn = warn
+        self._warnings_given: set[str] = set()
 
-def _blank(cell: Any) -> bool:
-    return type(cell) is str and not cell.strip()
-
-
-def header_index(rows: Sequence[Sequence[Any]]) -> int:
-    """Which of a table's first rows is its header: the first that is not blank, unless that is plainly a title."""
-    filled = [sum(not _blank(cell) for cell in row) for row in rows]
-    used = [index for index, count in enumerate(filled) if count]
-    for position, index in enumerate(used[1:_MAX_TITLE_ROWS], 1):
-        above, below, row = used[:position], used[position + 1 :], rows[index]
-        if filled[index] <= max(filled[other] for other in above):
-            continue
-        apart = not filled[index - 1]
-        titles = all(filled[other] == 1 or str(rows[other][0]).startswith("# ") for other in above)
-        # A lone word over rows with commas is more likely the header of one column whose cells lack their quotes.
-        lone_word = not apart and len(rows[used[0]]) == 1 and re.fullmatch(r"\w+", str(rows[used[0]][0]))
-        fits = below and all(width(rows[other]) <= width(row) <= len(rows[other]) for other in below[:3])
-        # A narrower header that leaves a column unnamed may have a blank row under it too.
-        set_apart = apart and width(rows[used[0]]) < width(row)
-        if (titles or set_apart) and not lone_word and fits and _like_names(row):
-            return index
-        if filled[index] > 2:
-            break
-    return used[0] if used else 0
-
-
-def _like_names(cells: Sequence[Any]) -> bool:
-    names = [cell for cell in cells if not _blank(cell)]
-    return len(set(names)) == len(names) and all(
-        isinstance(name, str)
-        and len(name) <= _MAX_NAME
-        and re.search(r"[^\W\d]|#", name)
-        and not re.search(r"[.!]\s*$", name)
-        for name in names
-    )
-
-
-def header_names(cells: Sequence[Any], place: str) -> list[str]:
-    names = [_header_name(cell) for cell in cells[: width(cells)]]
-    if any("\0" in name for name in names):
-        raise UsageError(f'{place}: the header has NUL bytes. If the file is UTF-16, give encoding="utf-16-le".')
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        shown = listing(clip(name, 40) for name in repeated)
-        raise UsageError(f"{place}: the header repeats {shown}. Give each column its own name. {_NO_HEADER}")
-    return names
-
-
-def _header_name(cell: Any) -> str:
-    return str(cell).replace("\ufeff", "").strip()
-
-
-def _fitted(lines: Iterator[Line], names: list[str], name: str, named_by: str, warn: Warn) -> Rows:
-    count, unnamed, told = len(names), [index for index, column in enumerate(names) if not column], set()
-
-    def tell(number: int, message: str) -> None:
-        if message not in told:
-            told.add(message)
-            warn(f"{name}:{number}: {message}")
-
-    for number, cells in lines:
-        if not cells or (_blank(cells[0]) and not width(cells)):
-            continue
-        if len(cells) != count:
-            if width(cells) > count or len(cells) == 1:
-                raise _misfit(f"{name}:{number}", width(cells), f"{named_by} {counted(count, 'column')}", count)
-            if len(cells) < count:
-                tell(number, "this row ends early, and later ones may too; the cells that it lacks are read as empty")
-                cells = [*cells, *[""] * (count - len(cells))]
-        if count > 1 and cells[1] == names[1] and list(map(_header_name, cells[:count])) == names:
-            tell(number, "skipped a row that repeats the names of the columns")
-            continue
-        record = dict(zip(names, cells, strict=False))
-        for index in unnamed:
-            record.pop("", None)
-            if _blank(cells[index]):
+    def parse(self, lines: Iterator[TableLine]) -> LocatedRows:
+        for line_number, cells in lines:
+            if measure_width(cells) == 0:
                 continue
-            if index or not str(cells[0]).isdigit():
+            location = f"{self._table_name}:{line_number}"
+            if len(cells) != len(self._columns):
+                cells = self._fit_to_columns(cells, location)
+            if self._repeats_header(cells):
+                self._warn_once(location, "skipped a row that repeats the names of the columns")
+                continue
+            row = dict(zip(self._columns, cells, strict=False))
+            if self._unnamed_indexes:
+                self._check_unnamed_cells(cells, location)
+                del row[""]
+            yield location, row
+
+    def _fit_to_columns(self, cells: list[Any], location: str) -> list[Any]:
+        """Pad a short row with empty cells. Raises UsageError if a row has too many values, or only one cell."""
+        column_count = len(self._columns)
+        width = measure_width(cells)
+        if width > column_count:
+            fix = (
+                "Put quotes around a cell that holds the delimiter, name every column, and remove any title above them."
+            )
+            raise UsageError(f"{self._describe_mismatch(location, width)} {fix}")
+        if len(cells) == 1:
+            fix = (
+                "Fill in the row, put quotes around a cell that holds a line break, or remove the row if it is a note."
+            )
+            raise UsageError(f"{self._describe_mismatch(location, width)} {fix}")
+        if len(cells) < column_count:
+            self._warn_once(
+                location, "this row ends early, and later ones may too; the cells that it lacks are read as empty"
+            )
+            padding = [""] * (column_count - len(cells))
+            return cells + padding
+        return cells
+
+    def _describe_mismatch(self, location: str, width: int) -> str:
+        columns = counted(len(self._columns), "column")
+        return f"{location}: this row has {counted(width, 'cell')}, but {self._columns_origin} names {columns}."
+
+    def _repeats_header(self, cells: list[Any]) -> bool:
+        """Return whether a row is a copy of the header, as happens when files are joined together."""
+        # One cell rules out nearly every row cheaply. It is the second, because the first may have a byte order mark.
+        if len(self._columns) < 2 or cells[1] != self._columns[1]:
+            return False
+        return [clean_column_name(cell) for cell in cells[: len(self._columns)]] == self._columns
+
+    def _check_unnamed_cells(self, cells: list[Any], location: str) -> None:
+        """Raise UsageError if leaving out the unnamed columns would lose data."""
+        for index in self._unnamed_indexes:
+            if is_blank(cells[index]):
+                continue
+            is_row_number = index == 0 and str(cells[index]).isdigit()
+            if not is_row_number:
                 raise UsageError(
-                    f"{name}:{number}: column {index + 1} has a value and no name. "
-                    f"Name it in the header, or remove any title above the header. {_NO_HEADER}"
+                    f"{location}: column {index + 1} has a value and no name. "
+                    f"Name it in the header, or remove any title above the header. {NO_HEADER_HINT}"
                 )
-            tell(number, "left out the first column, which has no name and looks like row numbers")
-        yield f"{name}:{number}", record
+            self._warn_once(location, "left out the first column, which has no name and looks like row numbers")
 
-
-def _misfit(place: str, found: int, expected: str, count: int) -> UsageError:
-    if found > count:
-        fix = "Put quotes around a cell that holds the delimiter, name every column, and remove any title above them."
-    else:
-        fix = "Fill in the row, put quotes around a cell that holds a line break, or remove the row if it is a note."
-    return UsageError(f"{place}: this row has {counted(found, 'cell')}, but {expected}. {fix}")
+    def _warn_once(self, location: str, message: str) -> None:
+        if message not in self._warnings_given:
+            self._warnings_given.add(message)
+            self._warn(f"{location}: {message}")

@@ -1,1 +1,1 @@
-"""Results as other programs read and write them."""
+"""Reading and writing results in file formats that other programs, or other trialkit stores, can use."""

@@ -1,4 +1,4 @@
-"""Rows as JSON, JSON Lines or CSV."""
+"""Writing rows of results as JSON, JSON Lines or CSV."""
 
 import csv
 import re
@@ -13,54 +13,89 @@ from trialkit.core.values import text_of
 
 Row = dict[str, Any]
 
-_SPREAD = ("variant", "scores", "reasons", "fields", "outputs", "metrics", "usage", "cost", "counts", "labels", "git")
+# In CSV, a dict under one of these keys gets a column for each of its own keys.
+_NESTED_KEYS = (
+    "variant",
+    "scores",
+    "reasons",
+    "fields",
+    "outputs",
+    "metrics",
+    "usage",
+    "cost",
+    "counts",
+    "labels",
+    "git",
+)
+# JSON allows these characters unescaped, but they control a terminal, end a line or reverse the direction of text.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_FORMULA_PREFIXES = ("=", "+", "-", "@")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def json_text(data: Any, indent: int = 0) -> str:
-    """JSON that is one line to every reader of lines, and inert in a terminal."""
+    """Return JSON that is safe to print in a terminal. With no indent, every line reader sees it as one line."""
     text = msgspec.json.format(msgspec.json.encode(data), indent=indent).decode()
-    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _UNSAFE_IN_JSON.sub(_escape_character, text)
+
+
+def _escape_character(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
 
 
 def write_jsonl(file: TextIO, rows: Iterable[Row]) -> None:
-    file.writelines(json_text(row) + "\n" for row in rows)
+    for row in rows:
+        file.write(json_text(row) + "\n")
 
 
 def write_json(file: TextIO, rows: Iterable[Row]) -> None:
-    before = "["
+    """Write a JSON array with one row on each line, without holding the rows in memory."""
+    is_empty = True
     for row in rows:
-        file.write(f"{before}\n{json_text(row)}")
-        before = ","
-    file.write("[]\n" if before == "[" else "\n]\n")
+        separator = "[\n" if is_empty else ",\n"
+        file.write(separator + json_text(row))
+        is_empty = False
+    file.write("[]\n" if is_empty else "\n]\n")
 
 
 def write_csv(file: TextIO, rows: Iterable[Row]) -> None:
-    """Tables within a row get a column for each key, as `scores.correct`."""
-    columns: dict[str, int] = {}
-    with TemporaryFile() as held:  # The header needs every row's keys.
+    """Write CSV with a header. A nested dict gets a column for each key, such as `scores.correct`."""
+    # A column is sorted by the position of the top-level key that it came from, so related columns stay together.
+    column_order: dict[str, int] = {}
+
+    # The header needs the keys of every row, so the rows wait in a temporary file until all have been seen.
+    with TemporaryFile() as pending:
         for row in rows:
-            flat = _flat(row, columns)
-            held.write(msgspec.json.encode(flat) + b"\n")
-        held.seek(0)
+            flat_row = {}
+            for position, (key, value) in enumerate(row.items()):
+                for column, cell in _flatten(key, value).items():
+                    flat_row[column] = cell
+                    column_order.setdefault(column, position)
+            pending.write(msgspec.json.encode(flat_row) + b"\n")
+
+        columns = sorted(column_order, key=lambda column: column_order[column])
         writer = csv.writer(file, lineterminator="\n")
-        names = sorted(columns, key=columns.__getitem__)
-        writer.writerows([map(_cell, names)] if names else [])
-        writer.writerows([_cell(row.get(name)) for name in names] for row in map(msgspec.json.decode, held))
+        if columns:
+            writer.writerow([_format_cell(column) for column in columns])
+        pending.seek(0)
+        for line in pending:
+            flat_row = msgspec.json.decode(line)
+            writer.writerow([_format_cell(flat_row.get(column)) for column in columns])
 
 
-def _flat(row: Row, columns: dict[str, int]) -> Row:
-    flat = {}
-    for order, (key, value) in enumerate(row.items()):
-        spread = key in _SPREAD and isinstance(value, dict)
-        for name, each in {f"{key}.{k}": v for k, v in value.items()}.items() if spread else [(key, value)]:
-            flat[name] = each
-            columns.setdefault(name, order)
-    return flat
+def _flatten(key: str, value: Any) -> Row:
+    """Return the CSV cells for one entry of a row, by column name."""
+    if key in _NESTED_KEYS and isinstance(value, dict):
+        return {f"{key}.{inner_key}": inner_value for inner_key, inner_value in value.items()}
+    return {key: value}
 
 
-def _cell(value: Any) -> str:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    text = "" if value is None else inert(text_of(value))
-    formula = isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if formula and not re.fullmatch(r"[+-]?\d+(\.\d+)?", text) else text
+def _format_cell(value: Any) -> str:
+    """Return a cell's text. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if value is None:
+        return ""
+    text = inert(text_of(value))
+    looks_like_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_PREFIXES)
+    if looks_like_formula and not _PLAIN_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text

@@ -1,9 +1,8 @@
-"""A whole run on its way into or out of a store."""
+"""Reading a whole run out of a store, and merging one into a store."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from itertools import islice
-from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,134 +11,218 @@ from trialkit.core.cases import Case
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
 from trialkit.core.trials import Result
+from trialkit.formats.portable_run import PortableRun
 from trialkit.store.database import Store
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ, decode_run
 from trialkit.store.trials import Place
 
-_BATCH = 200
+_TRIALS_PER_COMMIT = 200
 
 
-class Parcel(NamedTuple):
-    """What is large is read on demand, any number of times."""
+def read_from_store(store: Store, run: Run) -> PortableRun:
+    """Return a stored run with its data. The data is read on demand, so the store must stay open."""
 
-    run: Run
-    cases: Callable[[int], Iterable[Case]]
-    """Those of the eval with this index."""
-    results: Callable[[], Iterable[tuple[Place, Result]]]
-    """Of every purpose."""
-    findings: Mapping[str, Any] = {}
-    blob: Callable[[str], bytes | None] = lambda key: None
-    base: "Parcel | None" = None
-    """The base's side of a run with `--base`."""
+    def read_cases(eval_index: int) -> Iterable[Case]:
+        return store.cases.of(run.evals[eval_index].dataset)
 
-
-def packed(store: Store, run: Run) -> Parcel:
-    def results() -> Iterator[tuple[Place, Result]]:
+    def read_results() -> Iterator[tuple[Place, Result]]:
         query = (
             f"SELECT eval, variant, position, id FROM trials WHERE run = {RUN_SEQ} "
             "ORDER BY purpose, eval, variant, position, repeat"
         )
-        for *place, id in store.db.execute(query, (run.id,)):
-            # A run that was stopped early is cut to fewer cases than it began.
-            if place[2] < run.evals[place[0]].cases and (result := store.trials.get(id)):
-                yield Place(*place), result
+        for eval_index, variant_index, position, trial_id in store.db.execute(query, (run.id,)):
+            # A run that was stopped early is cut down to fewer cases than it started.
+            if position >= run.evals[eval_index].cases:
+                continue
+            result = store.trials.get(trial_id)
+            if result is not None:
+                yield Place(eval_index, variant_index, position), result
 
     rows = store.db.execute(f"SELECT name, record FROM findings WHERE run = {RUN_SEQ} ORDER BY name", (run.id,))
     decode_finding = row_decoder(object, f"a result of run {run.id}")
     findings = {name: decode_finding(record) for name, record in rows}
-    # Wherever it arrives, nothing is running it, and it is meant to stay.
-    sent = replace(run, state="interrupted" if run.state == "running" else run.state, temporary=False)
-    other = _stored(store, run.base.run) if run.base else None
-    base = packed(store, other) if other and not other.base else None
-    return Parcel(sent, lambda eval: store.cases.of(run.evals[eval].dataset), results, findings, store.blobs.get, base)
+
+    # At its destination the run is meant to be kept, and no process is running it.
+    exported = replace(run, temporary=False)
+    if run.state == "running":
+        exported = replace(exported, state="interrupted")
+
+    base = None
+    if run.base:
+        base_run = _find_run(store, run.base.run)
+        if base_run is not None and not base_run.base:
+            base = read_from_store(store, base_run)
+
+    return PortableRun(
+        run=exported,
+        read_cases=read_cases,
+        read_results=read_results,
+        findings=findings,
+        read_blob=store.blobs.get,
+        base=base,
+    )
 
 
-def unpack(parcel: Parcel, store: Store, overrule: bool = False) -> bool:
-    """Add the run to the store, and say whether that changed anything. If the store has it, the later state stands.
+def merge_into_store(incoming: PortableRun, store: Store, overwrite: bool = False) -> bool:
+    """Add a run to the store, and return whether the store changed.
 
-    With `overrule`, a parcel that is as late as the store's run stands too, with its manual grades alone.
+    If the store already has the run, the copy that finished later wins, and the manual grades of both are combined.
+    With `overwrite`, the incoming copy also wins a tie, and its manual grades replace the stored ones.
     """
-    run = parcel.run
-    here = _namesake(store, run)
-    later = not here or (not run.imported and (run.finished or 0) > (here.finished or 0)) or here.finished is None
-    overrule = overrule and (not here or (run.finished or 0) >= (here.finished or 0))
-    later = later or overrule
+    run = incoming.run
+    existing = _find_existing_copy(store, run)
+    is_new = existing is None
+    if existing is not None and _finish_time(run) < _finish_time(existing):
+        overwrite = False
+    incoming_wins = overwrite or _supersedes(run, existing)
+
     with store.runs.claim(run.id):
-        if later:
-            run = replace(
-                run, evals=[replace(e, dataset=_keep_cases(parcel, at, store)) for at, e in enumerate(run.evals)]
-            )
-        if not here:  # If this process dies, the run reads as interrupted, and the next import completes it.
+        if incoming_wins:
+            run = _save_datasets(incoming, store)
+        if is_new:
+            # If this process dies, the run shows as interrupted, and the next import completes it.
             store.runs.save(replace(run, state="running", finished=None))
         try:
-            changed = _commit(parcel, store, _changes(parcel, store, later, overrule) if here else parcel.results())
-            changed |= bool(parcel.base and unpack(parcel.base, store, overrule))
-            for name, finding in parcel.findings.items():
-                if later or store.runs.finding(run.id, name, object) is None:
+            if is_new:
+                results = incoming.read_results()
+            else:
+                results = _find_changed_results(incoming, store, incoming_wins, overwrite)
+            trials_changed = _save_results(incoming, store, results)
+            base_changed = incoming.base is not None and merge_into_store(incoming.base, store, overwrite)
+            for name, finding in incoming.findings.items():
+                if incoming_wins or store.runs.finding(run.id, name, object) is None:
                     store.runs.save_finding(run.id, name, finding)
         except BaseException:
-            if not here:
+            if is_new:
                 store.runs.delete(run.id)
             raise
-        if later:
+        if incoming_wins:
             store.runs.save(run)
-    return changed or not here or (later and run != here)
+
+    record_changed = incoming_wins and run != existing
+    return record_changed or trials_changed or base_changed
 
 
-def _stored(store: Store, id: str) -> Run | None:
-    row = store.db.execute("SELECT record FROM runs WHERE id = ?", (id,)).fetchone()
-    return decode_run(row[0]) if row else None
+def _find_run(store: Store, run_id: str) -> Run | None:
+    row = store.db.execute("SELECT record FROM runs WHERE id = ?", (run_id,)).fetchone()
+    if row is None:
+        return None
+    return decode_run(row[0])
 
 
-def _namesake(store: Store, run: Run) -> Run | None:
-    here = _stored(store, run.id)
-
-    def identity(each: Run) -> object:
-        return (each.imported, each.trials) if each.imported else each.started
-
-    if here and identity(here) != identity(run):
+def _find_existing_copy(store: Store, run: Run) -> Run | None:
+    """Return the store's copy of the run, if it has one. Raises UsageError if a different run has the same id."""
+    existing = _find_run(store, run.id)
+    if existing is not None and not _is_same_run(existing, run):
         raise UsageError(f"this store has another run with the id {run.id}. Set TRIALKIT_STORE to another folder.")
-    return here
+    return existing
 
 
-def _keep_cases(parcel: Parcel, eval: int, store: Store) -> str:
-    """Runs share a dataset by its key, so the key is worked out from the cases and never taken on trust."""
-    whole = blake2b(digest_size=16)
-    for case in parcel.cases(eval):
-        whole.update(msgspec.json.encode(case) + b"\n")
-    store.cases.save(whole.hexdigest(), parcel.cases(eval))
-    return whole.hexdigest()
+def _is_same_run(first: Run, second: Run) -> bool:
+    if first.imported or second.imported:
+        # An imported run "starts" when it is imported, so two imports of one file have different start times.
+        return first.imported == second.imported and first.trials == second.trials
+    return first.started == second.started
 
 
-def _changes(parcel: Parcel, store: Store, later: bool, overrule: bool) -> Iterator[tuple[Place, Result]]:
-    for place, theirs in parcel.results():
-        ours = store.trials.get(theirs.trial.id)
-        if (merged := _merged(ours, store.secrets.masked(theirs), later, overrule) if ours else theirs) != ours:
+def _finish_time(run: Run) -> float:
+    return run.finished or 0
+
+
+def _supersedes(incoming: Run, existing: Run | None) -> bool:
+    """Return whether the incoming copy of a run is more up to date than the stored one."""
+    if existing is None or existing.finished is None:
+        return True
+    if incoming.imported:
+        # Its finish time is only the time of the import, so it says nothing about the content.
+        return False
+    return _finish_time(incoming) > _finish_time(existing)
+
+
+def _save_datasets(incoming: PortableRun, store: Store) -> Run:
+    """Save each eval's cases, and return the run with the keys that they were saved under.
+
+    Runs share a dataset by its key, so the key is computed from the cases and never taken on trust.
+    """
+    evals = []
+    for eval_index, info in enumerate(incoming.run.evals):
+        hasher = blake2b(digest_size=16)
+        for case in incoming.read_cases(eval_index):
+            hasher.update(msgspec.json.encode(case) + b"\n")
+        key = hasher.hexdigest()
+        store.cases.save(key, incoming.read_cases(eval_index))
+        evals.append(replace(info, dataset=key))
+    return replace(incoming.run, evals=evals)
+
+
+def _find_changed_results(
+    incoming: PortableRun, store: Store, incoming_wins: bool, overwrite: bool
+) -> Iterator[tuple[Place, Result]]:
+    """Merge each incoming result with the stored one, and yield those that the store does not have yet."""
+    for place, result in incoming.read_results():
+        stored = store.trials.get(result.trial.id)
+        if stored is None:
+            yield place, result
+            continue
+        # The stored result has its secrets masked, so the two are comparable only once this one has too.
+        masked = store.secrets.masked(result)
+        merged = _merge_results(stored, masked, incoming_wins, overwrite)
+        if merged != stored:
             yield place, merged
 
 
-def _merged(ours: Result, theirs: Result, later: bool, overrule: bool) -> Result:
-    """Manual grades of the same output are pooled. Where both sides gave one, ours stands."""
-    kept = theirs if later else ours
-    if overrule or (ours.trial.started, ours.trial.output) != (theirs.trial.started, theirs.trial.output):
-        return kept
-    given = {g.measure: g for g in (*theirs.grades, *ours.grades) if g.source == "manual" and g.value is not None}
-    grades = [given.pop(g.measure, g) if g.source == "manual" else g for g in kept.grades]
-    return replace(kept, grades=(*grades, *given.values()))
+def _merge_results(stored: Result, incoming: Result, incoming_wins: bool, overwrite: bool) -> Result:
+    """Combine two copies of a trial.
+
+    Manual grades are combined only if both copies have the same output. Where both have a manual grade for one
+    measure, the stored grade is kept.
+    """
+    winner = incoming if incoming_wins else stored
+    same_output = stored.trial.started == incoming.trial.started and stored.trial.output == incoming.trial.output
+    if overwrite or not same_output:
+        return winner
+
+    manual_grades = {}
+    for grade in (*incoming.grades, *stored.grades):
+        if grade.source == "manual" and grade.value is not None:
+            manual_grades[grade.measure] = grade
+
+    grades = []
+    for grade in winner.grades:
+        if grade.source == "manual":
+            grades.append(manual_grades.pop(grade.measure, grade))
+        else:
+            grades.append(grade)
+    grades.extend(manual_grades.values())
+    return replace(winner, grades=tuple(grades))
 
 
-def _commit(parcel: Parcel, store: Store, results: Iterable[tuple[Place, Result]]) -> bool:
-    def whole(result: Result) -> Result:
-        elsewhere = f"SELECT 1 FROM trials WHERE id = ? AND run != {RUN_SEQ}"
-        if store.db.execute(elsewhere, (result.trial.id, parcel.run.id)).fetchone():
-            raise UsageError(f"the trial {result.trial.id} of run {parcel.run.id} belongs to another run in this store")
-        for key in {attachment.blob for attachment in result.trial.attachments.values()}:
-            if (content := parcel.blob(key)) is not None:
-                result = store.trials.keep_blobs(result, {key: content})
-        return result
+def _save_results(incoming: PortableRun, store: Store, results: Iterable[tuple[Place, Result]]) -> bool:
+    """Save results and their attachments in batches, and return whether any were saved."""
+    remaining = iter(results)
+    saved = False
+    while True:
+        batch = []
+        for place, result in islice(remaining, _TRIALS_PER_COMMIT):
+            _check_trial_id_is_free(store, result.trial.id, incoming.run.id)
+            batch.append((place, _save_attachments(incoming, store, result)))
+        if not batch:
+            return saved
+        saved = bool(store.trials.commit(incoming.run.id, batch))
 
-    pending, any_ = iter(results), False
-    while batch := [(place, whole(result)) for place, result in islice(pending, _BATCH)]:
-        any_ = bool(store.trials.commit(parcel.run.id, batch))
-    return any_
+
+def _check_trial_id_is_free(store: Store, trial_id: str, run_id: str) -> None:
+    query = f"SELECT 1 FROM trials WHERE id = ? AND run != {RUN_SEQ}"
+    if store.db.execute(query, (trial_id, run_id)).fetchone():
+        raise UsageError(f"the trial {trial_id} of run {run_id} belongs to another run in this store")
+
+
+def _save_attachments(incoming: PortableRun, store: Store, result: Result) -> Result:
+    """Copy a trial's attachments into the store, and return the result that refers to the copies."""
+    keys = {attachment.blob for attachment in result.trial.attachments.values()}
+    for key in keys:
+        content = incoming.read_blob(key)
+        if content is not None:
+            result = store.trials.keep_blobs(result, {key: content})
+    return result

@@ -12,19 +12,19 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import summary_of
 from trialkit.core.runs import Run
 from trialkit.core.trials import Result
+from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.rows import json_text, write_csv
-from trialkit.formats.store_transfer import Parcel
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
 
 _WORKSPACE_ATTACHMENT = re.compile(r"workspace(/|\.diff|-left-out)")
 
 
-def strip_workspaces(run_data: Parcel) -> Parcel:
+def strip_workspaces(run_data: PortableRun) -> PortableRun:
     """Return the run, and its base run, without the workspace files and diffs that sandboxes attached to trials."""
 
     def stripped_results() -> Iterator[tuple[Place, Result]]:
-        for place, result in run_data.results():
+        for place, result in run_data.read_results():
             attachments = {
                 name: attachment
                 for name, attachment in result.trial.attachments.items()
@@ -34,7 +34,7 @@ def strip_workspaces(run_data: Parcel) -> Parcel:
             yield place, replace(result, trial=trial)
 
     base = strip_workspaces(run_data.base) if run_data.base else None
-    return run_data._replace(results=stripped_results, base=base)
+    return run_data._replace(read_results=stripped_results, base=base)
 
 
 def write_tables(store: Store, run: Run, folder: Path) -> None:

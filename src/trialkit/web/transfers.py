@@ -10,8 +10,10 @@ from aiohttp import web
 
 from trialkit.api.exchange import keep
 from trialkit.core.errors import UsageError
-from trialkit.formats.bundles import MAX_BYTES, read_bundle, write_bundle
-from trialkit.formats.store_transfer import Parcel
+from trialkit.formats.bundles.layout import MAX_BUNDLE_BYTES
+from trialkit.formats.bundles.reader import read_bundle
+from trialkit.formats.bundles.writer import write_bundle
+from trialkit.formats.portable_run import PortableRun
 from trialkit.pages.site import Site
 from trialkit.sharing.protocol import MISSING_HEADER, UploadReceipt
 from trialkit.store.database import Store
@@ -69,7 +71,7 @@ class UploadHandler:
 
     def _store_bundle(self, repository: str, bundle: Path, replace_grades: bool) -> web.Response:
         store_folder = self._repositories.folder / repository
-        max_decompressed_bytes = min(self._max_bytes * _MAX_EXPANSION, MAX_BYTES)
+        max_decompressed_bytes = min(self._max_bytes * _MAX_EXPANSION, MAX_BUNDLE_BYTES)
         try:
             with read_bundle(bundle, max_decompressed_bytes) as upload:
                 run, changed = keep(upload, store_folder, overrule=replace_grades)
@@ -81,10 +83,10 @@ class UploadHandler:
         return web.json_response(msgspec.to_builtins(receipt), headers=SECURITY_HEADERS)
 
 
-def _count_ignored_grades(upload: Parcel, store: Store) -> int:
+def _count_ignored_grades(upload: PortableRun, store: Store) -> int:
     """Count the upload's manual grades that are not in the store, after the upload has been added to it."""
     count = _count_ignored_grades(upload.base, store) if upload.base else 0
-    for _, uploaded in upload.results():
+    for _, uploaded in upload.read_results():
         if not uploaded.given_by_hand:
             continue
         stored = store.trials.get(uploaded.trial.id)
@@ -95,21 +97,21 @@ def _count_ignored_grades(upload: Parcel, store: Store) -> int:
     return count
 
 
-async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], Parcel]) -> web.Response:
+async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], PortableRun]) -> web.Response:
     """Respond with the bundle of the run that `find_run` returns."""
 
     def respond() -> web.Response:
         with open_site() as site:
             try:
-                parcel = find_run(site)
+                portable = find_run(site)
             except UsageError as error:
                 return error_response(404, str(error))
-            run = parcel.run
+            run = portable.run
             # Packing marks a run that is still going as interrupted.
             if run.state == "interrupted" and site.store.runs.is_claimed(run.id):
                 return error_response(503, f"run {run.id} is being uploaded")
             file = TemporaryFile()  # noqa: SIM115 (aiohttp closes it once it is sent)
-            write_bundle(parcel, file, site.store.secrets)
+            write_bundle(portable, file, site.store.secrets)
         file.seek(0)
         headers = SECURITY_HEADERS | {"Content-Disposition": f'attachment; filename="trialkit-{run.id}.zip"'}
         return web.Response(body=file, content_type="application/zip", headers=headers)

@@ -12,7 +12,8 @@ from trialkit.core.runs import EvalInfo, Run, Selection
 from trialkit.core.summaries import Aggregated
 from trialkit.core.trials import Result, trial_id
 from trialkit.core.values import digest
-from trialkit.formats.store_transfer import Parcel, packed
+from trialkit.formats.portable_run import PortableRun
+from trialkit.formats.store_transfer import read_from_store
 from trialkit.store.database import Store
 from trialkit.store.trials import Place
 from trialkit.workflows.reusing import is_baseline
@@ -63,13 +64,15 @@ class CommitBaseline:
                 parts.append(candidate._replace(positions=positions))
         return parts
 
-    def archive(self) -> Parcel:
+    def archive(self) -> PortableRun:
         """Return the baseline as one run. Where it draws on several, that run has an id of its own."""
         runs = self.runs
         if len(runs) == 1:
-            return packed(self._store, runs[0])
+            return read_from_store(self._store, runs[0])
         merged = self._merged_run(runs)
-        return Parcel(merged, self._cases, lambda: self._results(merged), self._aggregates(), self._store.blobs.get)
+        return PortableRun(
+            merged, self._cases, lambda: self._results(merged), self._aggregates(), self._store.blobs.get
+        )
 
     def _merged_run(self, runs: list[Run]) -> Run:
         infos = [replace(parts[0].info, cases=sum(len(part.positions) for part in parts)) for parts in self._evals]

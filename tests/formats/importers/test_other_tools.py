@@ -112,14 +112,14 @@ def test_damaged_files_are_refused(imported, log, tmp_path):
         at = archive.getinfo("samples/peru_epoch_1.json").header_offset + 500
     twice, lacking = log | {"samples": log["samples"] * 2}, log | {"samples": [{"id": "france"}]}
     for name, content, message in [
-        ("a.eval", whole[:-100], "cut short"),
+        ("a.eval", whole[:-100], "truncated"),
         ("b.eval", whole[:at] + b"\0" * 8 + whole[at + 8 :], "peru_epoch_1.json is damaged"),
         ("c.json", json.dumps(log)[:-100], "not valid JSON"),
         ("d.json", json.dumps(lacking), "as an Inspect log: it lacks 'epoch'"),
         ("e.json", json.dumps(twice), "twice"),
         ("f.json", json.dumps(log | {"samples": None}), "holds no results"),
         ("pipe", os.mkfifo("pipe"), "is a pipe"),
-        ("g.txt", "hello", "is not a bundle"),
+        ("g.txt", "hello", "is not in a format that trialkit can import"),
         ("missing.csv", None, "No such file"),
     ]:
         with pytest.raises(tk.UsageError, match=message):

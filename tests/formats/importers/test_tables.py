@@ -4,7 +4,7 @@ import pytest
 from support.exchanging import imported as imported
 
 import trialkit as tk
-from trialkit.formats.importing.table_cells import quantity, score
+from trialkit.formats.importers.table_cells import parse_number, parse_score
 
 
 def test_tau_bench_gives_its_published_figures(imported, shared):
@@ -26,7 +26,7 @@ def test_tau_bench_gives_its_published_figures(imported, shared):
     ],
 )
 def test_scores(cell, value):
-    assert score(cell) == value
+    assert parse_score(cell) == value
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_scores(cell, value):
     ],
 )
 def test_quantities(cell, marks, value):
-    assert quantity(cell, marks) == value
+    assert parse_number(cell, marks) == value
 
 
 def test_a_blank_is_missing_and_never_a_pass_or_a_zero(imported):

@@ -1,0 +1,232 @@
+"""Collecting the trials that an importer reads, and building a run from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
+from weakref import finalize
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.core.cases import Case, Variant, variant_text
+from trialkit.core.errors import UsageError
+from trialkit.core.outputs import Metric
+from trialkit.core.runs import EvalInfo, Run, ScorerInfo
+from trialkit.core.scores import Grade
+from trialkit.core.text import clip
+from trialkit.core.trials import Result, Trial, trial_id
+from trialkit.core.values import canonical, digest
+from trialkit.core.version import VERSION
+from trialkit.formats.portable_run import PortableRun
+from trialkit.store.trials import Place
+from trialkit.tracing.clock import now
+
+Json = dict[str, Any]
+
+MAX_REPEATS = 10_000
+MAX_VARIANTS = 1_000
+_MAX_BYTES_IN_MEMORY = 8 * 1024**2
+_LINE_DECODER = msgspec.json.Decoder(tuple[Place, Result])
+
+
+class _ImportedCase(NamedTuple):
+    """A case's position in its eval, and its fields."""
+
+    position: int
+    fields: Json
+
+
+@dataclass
+class _ImportedEval:
+    """What has been seen so far of one eval. Cases and variants are numbered in the order in which they appear."""
+
+    index: int
+    cases: dict[str, _ImportedCase] = field(default_factory=dict)
+    variants: list[Variant] = field(default_factory=list)
+    variant_indexes: dict[str, int] = field(default_factory=dict)
+    """Each variant's index in `variants`, by its canonical text."""
+    repeats: dict[Place, set[int]] = field(default_factory=dict)
+    """The repeat numbers that each pair of a variant and a case has."""
+    required_by_score: dict[str, bool] = field(default_factory=dict)
+    """For each score's name, whether a trial must pass that score."""
+    metric_names: set[str] = field(default_factory=set)
+    """The scores that have a value outside 0 to 1. They are imported as metrics."""
+
+    def assign_place(self, trial: Trial, case_fields: Json) -> Place:
+        """Return the trial's place in the run, and record its case and variant if they are new."""
+        if trial.case not in self.cases:
+            self.cases[trial.case] = _ImportedCase(len(self.cases), case_fields)
+        variant_key = canonical(trial.variant)
+        if variant_key not in self.variant_indexes:
+            self.variant_indexes[variant_key] = len(self.variants)
+            self.variants.append(trial.variant)
+        return Place(self.index, self.variant_indexes[variant_key], self.cases[trial.case].position)
+
+    def record_grade(self, grade: Grade) -> None:
+        self.required_by_score.setdefault(grade.name, grade.required)
+        if grade.value is not None and not 0 <= grade.value <= 1:
+            self.metric_names.add(grade.name)
+
+
+class RunBuilder:
+    """Accepts trials in any order, and builds a run from them.
+
+    Trials are kept in a temporary file. The fields of their cases stay in memory.
+
+    The run's id is a digest of its content, so importing the same results again adds nothing. For the same reason, an
+    importer that changes what it puts into a trial, even the wording of a reason, changes the ids of its runs.
+    """
+
+    def __init__(self, eval_name: str | None, pass_at: float) -> None:
+        self.pass_at = pass_at
+        self.cluster: str | None = None
+        """The field that groups related cases. An importer sets it if its format has one."""
+        self.warnings: list[str] = []
+        self._eval_name = eval_name
+        self._evals: dict[str, _ImportedEval] = {}
+        self._trials_hasher = blake2b(digest_size=16)
+        # The run that `build` returns reads from this file, so it stays open until the builder is garbage collected.
+        self._trials_file = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+        finalize(self, self._trials_file.close)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._evals
+
+    def warn(self, message: str) -> None:
+        """Add a warning to the run, unless it already has the same one."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def make_grade(self, name: str, value: float | None, reason: str = "", required: bool = True) -> Grade:
+        """Return a grade that passes at the import's threshold.
+
+        A missing value gives a pending manual grade, so that the trial cannot pass until a person fills it in.
+        """
+        if value is None:
+            return Grade(name, reason=reason, required=required, source="manual")
+        return Grade(name, value=float(value), passed=value >= self.pass_at, reason=reason, required=required)
+
+    def add(self, result: Result, case_fields: Json, auto_repeat: bool = False) -> None:
+        """Add a trial. Leave its id empty, because `build` assigns the ids.
+
+        With `auto_repeat`, the trial becomes the next repeat of its case. That is for formats that do not number them.
+        """
+        trial = result.trial
+        if self._eval_name:
+            trial = replace(trial, eval=self._eval_name)
+        if trial.eval not in self._evals:
+            self._evals[trial.eval] = _ImportedEval(index=len(self._evals))
+        imported_eval = self._evals[trial.eval]
+
+        place = imported_eval.assign_place(trial, case_fields)
+        earlier_repeats = imported_eval.repeats.setdefault(place, set())
+        if auto_repeat:
+            trial = replace(trial, repeat=len(earlier_repeats))
+        _check_trial(trial, place, earlier_repeats)
+        earlier_repeats.add(trial.repeat)
+        for grade in result.grades:
+            imported_eval.record_grade(grade)
+
+        line = msgspec.json.encode((place, Result(trial, result.grades))) + b"\n"
+        # Records do not check types when they are constructed. Decoding does, and these values are from another tool.
+        _LINE_DECODER.decode(line)
+        self._trials_file.write(line)
+        self._trials_hasher.update(line)
+
+    def build(self, format_name: str, labels: dict[str, str]) -> PortableRun:
+        """Return the finished run."""
+        evals = list(self._evals.values())
+        metric_names: set[str] = set()
+        for imported_eval in evals:
+            metric_names.update(imported_eval.metric_names)
+        for name in sorted(metric_names):
+            self.warn(f'"{name}" has values outside 0 to 1, so it is a metric, and decides no trial\'s status')
+
+        infos = [self._describe_eval(name, imported_eval) for name, imported_eval in self._evals.items()]
+        import_time = now()
+        run = Run(
+            id=self._derive_run_id(infos, labels),
+            started=import_time,
+            evals=infos,
+            state="finished",
+            finished=import_time,
+            labels=labels,
+            warnings=self.warnings,
+            version=VERSION,
+            imported=format_name,
+        )
+
+        def read_cases(eval_index: int) -> Iterator[Case]:
+            for case_id, case in evals[eval_index].cases.items():
+                yield Case(id=case_id, digest="", fields=case.fields)
+
+        def read_results() -> Iterator[tuple[Place, Result]]:
+            self._trials_file.seek(0)
+            for line in self._trials_file:
+                place, result = _LINE_DECODER.decode(line)
+                yield place, _finish_result(result, run.id, evals[place.eval].metric_names)
+
+        return PortableRun(run, read_cases, read_results)
+
+    def _derive_run_id(self, infos: list[EvalInfo], labels: dict[str, str]) -> str:
+        # Stored runs got their ids from exactly this structure, so it must not change.
+        cases_by_eval = []
+        for imported_eval in self._evals.values():
+            cases_by_eval.append([(case.position, case.fields) for case in imported_eval.cases.values()])
+        return digest([self._trials_hasher.hexdigest(), infos, cases_by_eval, labels])[:8]
+
+    def _describe_eval(self, name: str, imported_eval: _ImportedEval) -> EvalInfo:
+        scorers = []
+        for score_name, required in imported_eval.required_by_score.items():
+            if score_name not in imported_eval.metric_names:
+                scorers.append(ScorerInfo(score_name, "", required, self.pass_at))
+
+        highest_repeat = max(max(numbers) for numbers in imported_eval.repeats.values())
+        info = EvalInfo(
+            name=name,
+            dataset="",
+            cases=len(imported_eval.cases),
+            variants=imported_eval.variants,
+            repeats=highest_repeat + 1,
+            cluster=self.cluster,
+            scorers=scorers,
+        )
+        # Other tools need not run every case with every variant the same number of times.
+        trial_count = sum(len(numbers) for numbers in imported_eval.repeats.values())
+        if trial_count != info.trials:
+            info = replace(info, uneven=trial_count)
+        return info
+
+
+def _check_trial(trial: Trial, place: Place, earlier_repeats: set[int]) -> None:
+    """Raise UsageError if a trial exceeds the limits of an import, or duplicates an earlier one."""
+    if place.variant >= MAX_VARIANTS or not 0 <= trial.repeat < MAX_REPEATS:
+        raise UsageError(f"an import has at most {MAX_VARIANTS:,} variants, and {MAX_REPEATS:,} repeats of a case")
+    if trial.repeat in earlier_repeats:
+        case = f'the case "{clip(trial.case, 80)}"'
+        if trial.variant:
+            case += f" ({variant_text(trial.variant)})"
+        raise UsageError(f"{case} has the repeat {trial.repeat} twice")
+
+
+def _finish_result(result: Result, run_id: str, metric_names: set[str]) -> Result:
+    """Apply what is known only after the last trial: the run's id, and which scores are really metrics."""
+    trial = result.trial
+    grades = []
+    metrics = dict(trial.metrics)
+    for grade in result.grades:
+        if grade.name not in metric_names:
+            grades.append(grade)
+        elif grade.value is not None:
+            metrics[grade.name] = Metric(grade.value)
+
+    output = trial.output
+    if output is None and trial.ended == "returned" and not grades:
+        # With no output and no score, the trial would be mistaken for a plain test that passed.
+        output = ""
+
+    new_id = trial_id(run_id, trial.eval, trial.case, trial.variant, trial.repeat)
+    return Result(replace(trial, id=new_id, output=output, metrics=metrics), tuple(grades))

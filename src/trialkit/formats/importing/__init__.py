@@ -1,1 +1,0 @@
-"""Reads files of results: bundles, tables, and what other tools write."""

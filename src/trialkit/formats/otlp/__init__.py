@@ -1,0 +1,1 @@
+"""Exporting trials as OpenTelemetry traces, in the JSON encoding of OTLP."""

@@ -1,0 +1,78 @@
+"""Sending encoded traces to an OTLP/HTTP endpoint."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import msgspec
+
+from trialkit.core.errors import UsageError
+from trialkit.core.text import clip, counted, inert
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+MAX_ATTEMPTS = 4
+_TIMEOUT_SECONDS = 30
+_MAX_RETRY_DELAY_SECONDS = 30
+_RETRYABLE_STATUSES = (429, 502, 503, 504)
+
+
+async def send_requests(url: str, bodies: Iterable[bytes], headers: Mapping[str, str]) -> None:
+    """Post each body in turn. A URL with no path gets OTLP's default, `/v1/traces`. Raises UsageError."""
+    import aiohttp
+
+    # The URL may contain an API key, so error messages name only its host.
+    host = "the endpoint"
+    try:
+        parts = urlsplit(url)
+        host = parts.netloc.rpartition("@")[2]
+        if not parts.path.strip("/"):
+            parts = parts._replace(path="/v1/traces")
+        all_headers = {"Content-Type": "application/json", **headers}
+        timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
+        async with aiohttp.ClientSession(headers=all_headers, timeout=timeout) as session:
+            for body in bodies:
+                status, text = await _post_with_retries(session, parts.geturl(), body)
+                rejection = _describe_rejection(status, text)
+                if rejection is not None:
+                    raise UsageError(f"{host} did not accept the traces: {clip(inert(rejection), 300)}")
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise UsageError(f"cannot send traces to {host}: {cause}") from None
+
+
+async def _post_with_retries(session: "ClientSession", url: str, body: bytes) -> tuple[int, str]:
+    """Post one body, and return the status and the text of the last response."""
+    attempt = 1
+    while True:
+        async with session.post(url, data=body, allow_redirects=False) as response:
+            text = await response.text(errors="replace")
+        if response.status not in _RETRYABLE_STATUSES or attempt == MAX_ATTEMPTS:
+            return response.status, text
+        await asyncio.sleep(_choose_retry_delay(response.headers.get("Retry-After", ""), attempt))
+        attempt += 1
+
+
+def _choose_retry_delay(retry_after: str, attempt: int) -> float:
+    """Return the seconds that the server asked us to wait, or else back off exponentially from half a second."""
+    if retry_after.isdecimal():
+        return min(int(retry_after), _MAX_RETRY_DELAY_SECONDS)
+    return 0.25 * 2.0**attempt
+
+
+def _describe_rejection(status: int, text: str) -> str | None:
+    """Return why the endpoint rejected a request, or None if it accepted every span."""
+    if not 200 <= status < 300:
+        return f"status {status}. {text}"
+
+    # A successful response can still report that some spans were rejected.
+    try:
+        partial_success = msgspec.json.decode(text)["partialSuccess"]
+        rejected = int(partial_success["rejectedSpans"])
+    except (ValueError, LookupError, TypeError):
+        return None
+    if rejected == 0:
+        return None
+    return f"it refused {counted(rejected, 'span')}. {partial_success.get('errorMessage', '')}"
