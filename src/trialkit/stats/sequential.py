@@ -1,37 +1,56 @@
-"""A test that may be looked at after every unit: bets on each direction, which chance alone seldom lets grow."""
+"""A sequential test, which stays valid if it is checked after every unit, and so allows a comparison to stop early.
+
+The test bets on each direction. A gambler starts with a wealth of 1, and stakes a fixed share of it on every unit's
+difference. If nothing has changed, the bets are fair, and the chance that the wealth ever reaches W is at most 1 / W.
+The best stake depends on the size of the change, so the wealth is averaged over several. That average is the e-value.
+"""
 
 import random
 from typing import Literal, NamedTuple
 
+from trialkit.stats.intervals import ROUNDING_TOLERANCE
+
 _STAKES = (0.1, 0.2, 0.4, 0.8)
-_STOP_AT = 100
+_INITIAL_WEALTH = (1.0,) * len(_STAKES)
+_E_VALUE_THRESHOLD = 100
 
 
 class Evidence(NamedTuple):
-    """What each stake has grown to, for each direction. Start with `Evidence()`, and stop at the first decision."""
+    """The wealth for each stake, in each direction. Start with `Evidence()`, and stop at the first decision."""
 
-    worse: tuple[float, ...] = (1.0,) * len(_STAKES)
-    better: tuple[float, ...] = (1.0,) * len(_STAKES)
+    worse: tuple[float, ...] = _INITIAL_WEALTH
+    better: tuple[float, ...] = _INITIAL_WEALTH
 
     def after(self, difference: float) -> "Evidence":
-        """With one more unit's mean difference, head minus base. Units must come in the order of `unit_order`."""
-        if not difference:
+        """Return the evidence after one more unit's mean difference, head minus base.
+
+        The units must come in the random order that `unit_order` gives.
+        """
+        if difference == 0:
             return self
-        if not abs(difference) <= 1 + 1e-9:
+        # The condition is written this way round so that NaN is rejected too.
+        if not abs(difference) <= 1 + ROUNDING_TOLERANCE:
             raise ValueError(f"stopping early needs differences from -1 to 1, and got {difference}")
-        return Evidence(_grown(self.worse, -difference), _grown(self.better, difference))
+        return Evidence(worse=_settle_bets(self.worse, -difference), better=_settle_bets(self.better, difference))
 
     def decision(self, gated: int = 1) -> Literal["worse", "better"] | None:
-        """The verdict, once the e value of a direction reaches 100 for each gated measure."""
-        enough = _STOP_AT * gated * len(_STAKES)
-        return "worse" if sum(self.worse) >= enough else "better" if sum(self.better) >= enough else None
+        """Return the direction whose e-value has reached 100 times the number of gated measures, if there is one."""
+        required_total = _E_VALUE_THRESHOLD * gated * len(_STAKES)
+        if sum(self.worse) >= required_total:
+            return "worse"
+        if sum(self.better) >= required_total:
+            return "better"
+        return None
 
 
-def _grown(wealth: tuple[float, ...], gain: float) -> tuple[float, ...]:
-    return tuple([held * (1 + stake * gain) for held, stake in zip(wealth, _STAKES, strict=True)])
+def _settle_bets(wealths: tuple[float, ...], payoff: float) -> tuple[float, ...]:
+    return tuple(wealth * (1 + stake * payoff) for wealth, stake in zip(wealths, _STAKES, strict=True))
 
 
 def unit_order(units: int, seed: int) -> list[int]:
-    """The positions of the units in a random order, which a seed fixes in every version of Python."""
-    draw = random.Random(seed).random
-    return sorted(range(units), key=lambda _: draw())
+    """Return the indexes of the units in a random order.
+
+    This sorts by `random()`, because unlike `shuffle`, it gives the same result for a seed in every version of Python.
+    """
+    generator = random.Random(seed)
+    return sorted(range(units), key=lambda _: generator.random())

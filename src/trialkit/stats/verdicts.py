@@ -1,4 +1,4 @@
-"""From a difference and its test to a word."""
+"""Turning a difference and its p value into a verdict: worse, better, same or inconclusive."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -6,10 +6,12 @@ from typing import Literal
 from trialkit.stats.intervals import Interval
 
 ALPHA = 0.05
+"""The significance level."""
 MARGIN = 0.02
+"""The default equivalence margin. Two sides are the same if the whole interval is this close to zero."""
 
 Verdict = Literal["worse", "inconclusive", "better", "same"]
-_GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "same")
+_MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "same")
 
 
 def verdict(
@@ -21,17 +23,30 @@ def verdict(
     equal_repeats: bool = True,
     lower_is_better: bool = False,
 ) -> Verdict:
-    """The verdict on one measure. `identical` says that all paired outputs are, and None that nothing paired."""
+    """Return the verdict on one measure.
+
+    `difference` is None if no cases could be paired. `identical` says that every pair of outputs is the same.
+    """
     if difference is None:
         return "inconclusive"
-    # Unequal repeats skew the differences even with no change, and the test assumes that they are symmetric.
-    if p_adjusted < ALPHA and (equal_repeats or difference.low > 0 or difference.high < 0):
-        return "worse" if (difference.mean < 0) != lower_is_better else "better"
-    if identical or (-margin <= difference.low and difference.high <= margin):
+
+    is_significant = p_adjusted < ALPHA
+    if is_significant and not equal_repeats:
+        # The test assumes symmetric differences, but unequal repeats skew them even when nothing has changed.
+        # So the interval must exclude zero too.
+        is_significant = difference.low > 0 or difference.high < 0
+    if is_significant:
+        decreased = difference.mean < 0
+        if lower_is_better:
+            return "better" if decreased else "worse"
+        return "worse" if decreased else "better"
+
+    is_within_margin = -margin <= difference.low and difference.high <= margin
+    if identical or is_within_margin:
         return "same"
     return "inconclusive"
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
-    """The gravest of the gated verdicts. With none, nothing has been shown."""
-    return min(verdicts, key=_GRAVEST_FIRST.index, default="inconclusive")
+    """Return the most severe of the gated measures' verdicts. With none, nothing is proven, so it is inconclusive."""
+    return min(verdicts, key=_MOST_SEVERE_FIRST.index, default="inconclusive")
