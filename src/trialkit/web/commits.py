@@ -4,7 +4,7 @@ import re
 
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Run
-from trialkit.formats.store_transfer import Parcel
+from trialkit.formats.portable_run import PortableRun
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
 from trialkit.workflows.commit_baseline import CommitBaseline
@@ -34,7 +34,7 @@ def build_commit_page(site: Site, commit_prefix: str) -> Page:
     return Page("server_commit.html", f"Commit {commit[:7]}", context)
 
 
-def find_baseline(site: Site, commit_prefix: str, project: str) -> Parcel:
+def find_baseline(site: Site, commit_prefix: str, project: str) -> PortableRun:
     """Return a commit's baseline in a project, as one run. Raise `UsageError` if it has none."""
     commit, runs = _resolve_commit(site, commit_prefix)
     baseline = CommitBaseline(site.store, runs, commit, project)

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from trialkit.core.errors import UsageError
 from trialkit.core.record import Record
 from trialkit.core.settings import flag
-from trialkit.formats.store_transfer import packed
+from trialkit.formats.store_transfer import read_from_store
 from trialkit.pages.site import Page
 from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.sharing.tokens import read_token
@@ -139,7 +139,7 @@ class TeamServer:
             return await send_bundle(open_site, partial(find_baseline, commit_prefix=match[1], project=project))
         if match := re.fullmatch(r"/runs/([\w~-]+)/bundle", path):
             run_id = match[1]
-            return await send_bundle(open_site, lambda site: packed(site.store, site.get_run(run_id)))
+            return await send_bundle(open_site, lambda site: read_from_store(site.store, site.get_run(run_id)))
         if match := re.fullmatch(r"/commits/([\w.-]+)", path):
             return await run_view(open_site, path, partial(build_commit_page, commit_prefix=match[1]))
         if path == "/commits":
