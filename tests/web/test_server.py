@@ -138,7 +138,7 @@ def test_bad_uploads_are_refused_whole_and_no_token_is_logged(project):
         return file.getvalue()
 
     for body, status, words in (
-        (sound[:-40], 400, "the upload is cut short"),
+        (sound[:-40], 400, "the upload is truncated"),
         (with_member("../outside", "x"), 400, "unexpected path"),
         (with_member("blobs/" + "0" * 64, bytes(17_000_000)), 400, "unpacks to"),
         (bytes(1_000_001), 413, "--max-upload"),
