@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from trialkit.stats.bootstrap import bootstrap_mean
-from trialkit.stats.confirming import confirmation, rounds_to_confirm
+from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 from trialkit.stats.intervals import mean_interval
 from trialkit.stats.judges import corrected_rate
-from trialkit.stats.paired import holm, paired_difference, paired_test
+from trialkit.stats.paired import holm_adjust, paired_difference, paired_test
 from trialkit.stats.pooled import adjust_pooled
 from trialkit.stats.sequential import Evidence
-from trialkit.stats.verdicts import verdict
+from trialkit.stats.verdicts import decide_verdict
 
 SEED = 1
 CASES = (10, 30, 100, 300, 1000)
@@ -66,7 +66,9 @@ class World:
 
 def called_worse(units) -> bool:
     p = paired_test(units)
-    return p < 0.5 and verdict(paired_difference(units), p) == "worse"  # The interval is slow, and moot at such a p.
+    return (
+        p < 0.5 and decide_verdict(paired_difference(units), p) == "worse"
+    )  # The interval is slow, and moot at such a p.
 
 
 def any_confirmed(base: np.ndarray, head: np.ndarray, rng: np.random.Generator) -> bool:
@@ -74,7 +76,9 @@ def any_confirmed(base: np.ndarray, head: np.ndarray, rng: np.random.Generator) 
     needed = rounds_to_confirm(len(base))
     # Cases where base fails a round are flaky, and leaving them out saves most of the time.
     passed = rng.random((len(base), needed, 2)) < np.stack([base, head], axis=1)[:, None]
-    return any(confirmation(rounds, needed) == "confirmed" for rounds in passed[passed[:, :, 0].all(axis=1)].tolist())
+    return any(
+        classify_rounds(rounds, needed) == "confirmed" for rounds in passed[passed[:, :, 0].all(axis=1)].tolist()
+    )
 
 
 def stopped_early(units, rng: np.random.Generator) -> str | None:
@@ -115,14 +119,14 @@ def several_evals_false_alarms(
         single_tests = list(zip(p_values, changed_units, strict=True))
         pooled_p_values = adjust_pooled([paired_test(units) for units in pools], single_tests)
 
-        alone = any_worse(by_eval, holm(p_values))
+        alone = any_worse(by_eval, holm_adjust(p_values))
         alarms.append((alone, alone or any_worse(pools, pooled_p_values)))
     return np.mean(alarms, axis=0)
 
 
 def any_worse(tests, p_values: Sequence[float]) -> bool:
     both = zip(tests, p_values, strict=True)
-    return any(p < 0.5 and verdict(paired_difference(units), p) == "worse" for units, p in both)
+    return any(p < 0.5 and decide_verdict(paired_difference(units), p) == "worse" for units, p in both)
 
 
 def report_several_evals(rng: np.random.Generator, again: int = 6000) -> bool:

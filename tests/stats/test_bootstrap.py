@@ -1,19 +1,21 @@
 import numpy as np
 import pytest
 
-from trialkit.stats.bootstrap import bootstrap_mean, percentiles, resamples
+from trialkit.stats.bootstrap import bootstrap_mean, draw_resamples, percentile_interval
 
 
 def test_the_draws_never_change_and_fewer_are_a_prefix():
-    assert list(resamples(5, 3)) == [[0, 4, 3, 1, 2], [2, 3, 3, 0, 0], [4, 2, 3, 0, 2]]
-    assert list(resamples(70, 4)) == list(resamples(70, 9))[:4]
+    assert list(draw_resamples(5, 3)) == [[0, 4, 3, 1, 2], [2, 3, 3, 0, 0], [4, 2, 3, 0, 2]]
+    assert list(draw_resamples(70, 4)) == list(draw_resamples(70, 9))[:4]
 
 
 def test_percentiles_are_numpys():
     values = np.random.default_rng(0).normal(size=333)
-    assert percentiles(values.tolist()) == pytest.approx((*np.quantile(values, [0.025, 0.975]), values.std(ddof=1)))
+    assert percentile_interval(values.tolist()) == pytest.approx(
+        (*np.quantile(values, [0.025, 0.975]), values.std(ddof=1))
+    )
     with pytest.raises(ValueError, match="at least 2"):
-        percentiles([1.0])
+        percentile_interval([1.0])
 
 
 @pytest.mark.parametrize("count", [200, 1500])

@@ -1,4 +1,4 @@
-from trialkit.stats.confirming import confirmation, rounds_to_confirm
+from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 
 
 def test_more_regressed_cases_need_more_rounds():
@@ -7,8 +7,8 @@ def test_more_regressed_cases_need_more_rounds():
 
 def test_one_round_that_disagrees_is_flaky():
     broken = (True, False)
-    assert confirmation([], 4) is None
-    assert confirmation([broken] * 3, 4) is None
-    assert confirmation([broken] * 4, 4) == "confirmed"
-    assert confirmation([broken] * 3 + [(True, True)], 4) == "flaky"
-    assert confirmation([(False, False)], 4) == "flaky"
+    assert classify_rounds([], 4) is None
+    assert classify_rounds([broken] * 3, 4) is None
+    assert classify_rounds([broken] * 4, 4) == "confirmed"
+    assert classify_rounds([broken] * 3 + [(True, True)], 4) == "flaky"
+    assert classify_rounds([(False, False)], 4) == "flaky"

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from support.published import differences, flips, gsm8k_passes, reference, tau_rewards
 
-from trialkit.stats.paired import holm, paired_difference, paired_test
-from trialkit.stats.verdicts import verdict
+from trialkit.stats.paired import holm_adjust, paired_difference, paired_test
+from trialkit.stats.verdicts import decide_verdict
 
 
 def test_the_six_gsm8k_pairs(shared):
@@ -24,7 +24,7 @@ def test_the_six_gsm8k_pairs(shared):
 
 def test_the_twelve_pairs_of_an_unchanged_agent_raise_no_alarm(shared):
     pairs = [differences(*pair) for pair in permutations(zip(*tau_rewards(shared), strict=True), 2)]
-    assert [verdict(paired_difference(units), paired_test(units)) for units in pairs] == ["inconclusive"] * 12
+    assert [decide_verdict(paired_difference(units), paired_test(units)) for units in pairs] == ["inconclusive"] * 12
 
 
 @given(st.integers(1, 60), st.integers(0, 60), st.sampled_from([1, 0.2, 1e6]))
@@ -43,6 +43,6 @@ def test_too_few_units():
 
 
 def test_holm_keeps_the_order_and_never_falls():
-    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
-    assert holm([0.7, 0.8]) == [1, 1]
-    assert holm([]) == []
+    assert holm_adjust([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+    assert holm_adjust([0.7, 0.8]) == [1, 1]
+    assert holm_adjust([]) == []

@@ -5,21 +5,21 @@ import pytest
 from support.published import flips
 
 from trialkit.stats import power
-from trialkit.stats.intervals import sums_of
-from trialkit.stats.paired import paired_difference, paired_test, signs_of
-from trialkit.stats.verdicts import verdict
+from trialkit.stats.intervals import sum_units
+from trialkit.stats.paired import count_signs, paired_difference, paired_test
+from trialkit.stats.verdicts import decide_verdict
 
 
 def detectable_drop(units, **options):
-    return power.detectable_drop(sums_of(units), **options)
+    return power.detectable_drop(sum_units(units), **options)
 
 
 def cases_to_settle(units, **options):
-    return power.cases_to_settle(sums_of(units), signs_of(units), **options)
+    return power.cases_to_settle(sum_units(units), count_signs(units), **options)
 
 
 def judged(units):
-    return verdict(paired_difference(units), paired_test(units))
+    return decide_verdict(paired_difference(units), paired_test(units))
 
 
 @pytest.mark.parametrize(("each_way", "cases"), [(0, 20), (0, 100), (5, 100), (40, 400)])
@@ -49,6 +49,6 @@ def test_what_is_settled_or_never_will_be():
 
 def test_repeats_help_only_with_noise():
     units = [(-0.5, 1)] * 15 + [(0.5, 1)] * 10 + [(0, 1)] * 25
-    assert 2 <= power.repeats_to_settle(sums_of(units), 2, noise=6.125) <= 10
-    assert power.repeats_to_settle(sums_of(units), 2, noise=0.5) is None
-    assert power.repeats_to_settle(sums_of(units), 1, noise=6.125) is None
+    assert 2 <= power.repeats_to_settle(sum_units(units), 2, noise=6.125) <= 10
+    assert power.repeats_to_settle(sum_units(units), 2, noise=0.5) is None
+    assert power.repeats_to_settle(sum_units(units), 1, noise=6.125) is None

@@ -3,7 +3,7 @@ from statistics import fmean
 import pytest
 from support.published import tau_rewards
 
-from trialkit.stats.repeats import pass_all, pass_at
+from trialkit.stats.repeats import pass_at_k
 
 
 def test_tau_bench(shared):
@@ -14,7 +14,7 @@ def test_tau_bench(shared):
 
 
 def test_many_trials_do_not_overflow():
-    assert pass_at(1, 2000, 1000) == 0.5
+    assert pass_at_k(1, 2000, 1000) == 0.5
 
 
 @pytest.mark.parametrize("estimate", [pass_at, pass_all])

@@ -3,7 +3,7 @@ from statistics import median
 import pytest
 from support.published import gsm8k_passes
 
-from trialkit.stats.sequential import Evidence, unit_order
+from trialkit.stats.sequential import Evidence, shuffle_units
 
 
 def stop(differences, gated=1):
@@ -18,7 +18,7 @@ def stop(differences, gated=1):
 def test_gsm8k_is_decided_after_a_median_of_under_100_cases(shared):
     passes = gsm8k_passes(shared)
     base, head = passes["175b_verification"], passes["175b_finetuning"]
-    stops = [stop(head[i] - base[i] for i in unit_order(len(base), seed)) for seed in range(500)]
+    stops = [stop(head[i] - base[i] for i in shuffle_units(len(base), seed)) for seed in range(500)]
     assert {decision for decision, _ in stops} == {"worse"}
     assert median(count for _, count in stops) < 100
 
@@ -35,4 +35,4 @@ def test_a_metric_is_refused():
 
 
 def test_a_seed_fixes_the_order():
-    assert unit_order(5, 1) == [0, 3, 4, 2, 1]
+    assert shuffle_units(5, 1) == [0, 3, 4, 2, 1]

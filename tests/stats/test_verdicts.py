@@ -3,7 +3,7 @@ from support.published import flips
 
 from trialkit.stats.intervals import Interval
 from trialkit.stats.paired import paired_difference, paired_test
-from trialkit.stats.verdicts import overall, verdict
+from trialkit.stats.verdicts import combine_verdicts, decide_verdict
 
 
 @pytest.mark.parametrize(
@@ -24,16 +24,16 @@ from trialkit.stats.verdicts import overall, verdict
     ],
 )
 def test_verdict(units, options, expected):
-    assert verdict(paired_difference(units), paired_test(units), **options) == expected
+    assert decide_verdict(paired_difference(units), paired_test(units), **options) == expected
 
 
 def test_with_unequal_repeats_the_interval_must_agree():
-    assert verdict(Interval(-0.1, -0.3, 0.1, 0.1, 9), 0.01, equal_repeats=False) == "inconclusive"
-    assert verdict(Interval(-0.2, -0.3, -0.1, 0.1, 9), 0.01, equal_repeats=False) == "worse"
+    assert decide_verdict(Interval(-0.1, -0.3, 0.1, 0.1, 9), 0.01, equal_repeats=False) == "inconclusive"
+    assert decide_verdict(Interval(-0.2, -0.3, -0.1, 0.1, 9), 0.01, equal_repeats=False) == "worse"
 
 
 def test_overall_is_the_gravest():
-    assert overall(["same", "better"]) == "better"
-    assert overall(["better", "inconclusive"]) == "inconclusive"
-    assert overall(["inconclusive", "worse"]) == "worse"
-    assert overall([]) == "inconclusive"
+    assert combine_verdicts(["same", "better"]) == "better"
+    assert combine_verdicts(["better", "inconclusive"]) == "inconclusive"
+    assert combine_verdicts(["inconclusive", "worse"]) == "worse"
+    assert combine_verdicts([]) == "inconclusive"

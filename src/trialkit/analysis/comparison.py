@@ -23,7 +23,7 @@ from trialkit.core.options import decode_options
 from trialkit.core.runs import Run
 from trialkit.core.summaries import Verdict
 from trialkit.core.text import counted
-from trialkit.stats.verdicts import overall
+from trialkit.stats.verdicts import combine_verdicts
 from trialkit.store.database import Store
 from trialkit.store.decoding import DamagedStore
 
@@ -183,7 +183,7 @@ def compare_pairs(
     unsure = [*unsure, *one_sided(pairs, options), *doubts, *hidden_regressions(changes, options), *nothing_passes]
     status: Verdict = "failed" if failures else "incomplete" if unsure else "passed"
     stopped = bool(stops) or any(pair.head.run.stopped_early for pair in pairs)
-    verdict = overall(each.verdict for each in found.values() if each.gated)
+    verdict = combine_verdicts(each.verdict for each in found.values() if each.gated)
     if any(each.verdict == "worse" for each in pooled):
         verdict = "worse"
     return Comparison(

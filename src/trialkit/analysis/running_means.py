@@ -10,8 +10,8 @@ from typing import Any
 from trialkit.core.cases import Case
 from trialkit.core.runs import EvalInfo
 from trialkit.core.values import text_of
-from trialkit.stats.bootstrap import FEWEST_UNITS, bootstrap_mean
-from trialkit.stats.intervals import Summing, Unit, interval_of, sums_of
+from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean
+from trialkit.stats.intervals import SumsAccumulator, Unit, mean_interval_from_sums, sum_units
 from trialkit.store.database import Store
 
 Values = list[tuple[int, float]]
@@ -44,7 +44,7 @@ class Column:
         self._pick_worst = max if lower_is_better else min
         self._trials = self._cases = 0
         self._worst = self._median = 0.0
-        self._unclustered = Summing()
+        self._unclustered = SumsAccumulator()
         self._clusters: dict[int, Unit] = {}
 
     def add(self, values: Values) -> None:
@@ -78,8 +78,8 @@ class Column:
         return self._interval() | {"n": n, "missing": trials - self._trials, **views}
 
     def _interval(self) -> dict[str, Any]:
-        sums = sums_of(self._clusters.values()) or self._unclustered.sums()
-        return interval_of(sums, self.binary and sums.units == self._trials)._asdict() if sums else {}
+        sums = sum_units(self._clusters.values()) or self._unclustered.sums()
+        return mean_interval_from_sums(sums, self.binary and sums.units == self._trials)._asdict() if sums else {}
 
 
 class Quantity(Column):
@@ -98,7 +98,7 @@ class Quantity(Column):
         """Where the values are too few or all alike, there is none."""
         totals, sizes = zip(*self._clusters.values(), strict=True) if self._clusters else (self._means, None)
         low, high, stderr = bootstrap_mean(totals, sizes) or (0, 0, None)
-        interval = {"low": low, "high": high} if low < high and len(totals) >= FEWEST_UNITS else {}
+        interval = {"low": low, "high": high} if low < high and len(totals) >= MIN_BOOTSTRAP_UNITS else {}
         return {"mean": sum(self._means) / len(self._means), "stderr": stderr, **interval}
 
 

@@ -12,7 +12,6 @@ from trialkit.core.spans import Purpose
 from trialkit.core.summaries import Aggregated, Cause, Estimate, Example, MetricEstimate, ScoreEstimate, Tally
 from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
-from trialkit.stats.repeats import pass_all, pass_at
 from trialkit.store.batches import Batch
 
 PASSES: dict[Status, float] = {"passed": 1.0, "failed": 0.0, "errored": 0.0}

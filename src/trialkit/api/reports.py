@@ -16,7 +16,7 @@ from trialkit.core.errors import UsageError
 from trialkit.core.summaries import GRAVEST_FIRST, Tally
 from trialkit.core.trials import Result
 from trialkit.core.values import canonical
-from trialkit.stats.verdicts import overall
+from trialkit.stats.verdicts import combine_verdicts
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def joint_comparison(runs: Sequence[StoredRun]) -> Comparison | None:
     lists = [name for name in Comparison.__struct_fields__ if isinstance(getattr(made[0], name), list)]
     return replace(
         made[0],
-        verdict=overall(each.verdict for each in made),
+        verdict=combine_verdicts(each.verdict for each in made),
         status=min((each.status for each in made), key=GRAVEST_FIRST.index),
         stopped_early=any(each.stopped_early for each in made),
         **{name: [item for each in made for item in getattr(each, name)] for name in lists},

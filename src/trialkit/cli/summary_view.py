@@ -20,7 +20,7 @@ from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
 from trialkit.core.values import text_of
 from trialkit.formats.report import HEADLINES, percent
-from trialkit.stats.bootstrap import FEWEST_UNITS
+from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS
 
 _MOST_REASONS, _MOST_CAUSES, _MOST_LABELS = 8, 8, 20
 
@@ -105,7 +105,7 @@ def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
 
         interval = f"{number(estimate.low)} to {number(estimate.high)}" if estimate.low is not None else ""
         if not interval and estimate.mean is not None:
-            interval = "too few" if estimate.n < FEWEST_UNITS else "no spread"
+            interval = "too few" if estimate.n < MIN_BOOTSTRAP_UNITS else "no spread"
         mark = text("")
         if gate := gates.get(measure):
             word, status = {True: ("meets", "passed"), False: ("under", "failed"), None: ("needs", "incomplete")}[

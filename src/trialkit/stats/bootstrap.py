@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from trialkit.stats.intervals import TAIL_PROBABILITY, Z_95, Sums, Unit, sums_of
+from trialkit.stats.intervals import TAIL_PROBABILITY, Z_95, Sums, Unit, sum_units
 
-FEWEST_UNITS = 5
+MIN_BOOTSTRAP_UNITS = 5
 """With fewer units, even the whole range of their values is not a 95% interval."""
 
 _SEED = 1
@@ -26,7 +26,7 @@ class BootstrapInterval(NamedTuple):
     stderr: float
 
 
-def resamples(units: int, count: int) -> Iterator[list[int]]:
+def draw_resamples(units: int, count: int) -> Iterator[list[int]]:
     """Yield `count` resamples, each a list of `units` indexes that are drawn with replacement.
 
     A smaller count gives the first of the same resamples. The stored replicates of two runs are paired by position, so
@@ -38,9 +38,9 @@ def resamples(units: int, count: int) -> Iterator[list[int]]:
         yield [math.floor(generator.random() * units) for _ in range(units)]
 
 
-def percentiles(replicates: Sequence[float]) -> BootstrapInterval:
+def percentile_interval(replicates: Sequence[float]) -> BootstrapInterval:
     """Return the percentile interval of a statistic, given its value on each resample."""
-    sums = sums_of((value, 1) for value in replicates)
+    sums = sum_units((value, 1) for value in replicates)
     if sums is None or sums.n < 2:
         raise ValueError("an interval needs at least 2 replicates")
     ordered = sorted(replicates)
@@ -70,7 +70,7 @@ def bootstrap_mean(totals: Iterable[float], sizes: Iterable[int] | None = None) 
         unit_sizes = repeat(1) if sizes is None else sizes
         return zip(totals, unit_sizes, strict=False)
 
-    sums = sums_of(read_units())
+    sums = sum_units(read_units())
     if sums is None or sums.stderr is None:
         return None
     if sums.squared_residuals == 0:
@@ -95,7 +95,7 @@ def _resample_bounds(units: Iterable[Unit]) -> tuple[float, float]:
         indexes = generator.randint(len(totals), size=(_RESAMPLES_PER_BATCH, len(totals)), dtype=np.int64)
         batch_means = totals[indexes].sum(axis=1) / sizes[indexes].sum(axis=1)
         means.extend(batch_means.tolist())
-    interval = percentiles(means)
+    interval = percentile_interval(means)
     return interval.low, interval.high
 
 

@@ -18,7 +18,7 @@ def rounds_to_confirm(regressed: int) -> int:
     return rounds
 
 
-def confirmation(rounds: Iterable[tuple[bool, bool]], needed: int) -> Literal["confirmed", "flaky"] | None:
+def classify_rounds(rounds: Iterable[tuple[bool, bool]], needed: int) -> Literal["confirmed", "flaky"] | None:
     """Return what a case's rounds show, or None if it needs another. Each round is (base passed, head passed)."""
     for count, (base_passed, head_passed) in enumerate(rounds, 1):
         if head_passed or not base_passed:

@@ -73,7 +73,7 @@ class Sums(NamedTuple):
         return PaddedSums(added_size=size, mean=mean, squared_residuals=real + added)
 
 
-class Summing:
+class SumsAccumulator:
     """Computes `Sums` in constant memory, from units that arrive a few at a time."""
 
     def __init__(self) -> None:
@@ -125,9 +125,9 @@ class Summing:
         )
 
 
-def sums_of(units: Iterable[Unit]) -> Sums | None:
+def sum_units(units: Iterable[Unit]) -> Sums | None:
     """Return the sums of some units, or None if they have no cases."""
-    accumulator = Summing()
+    accumulator = SumsAccumulator()
     accumulator.add(units)
     return accumulator.sums()
 
@@ -137,13 +137,13 @@ def mean_interval(units: Iterable[Unit], binary: bool) -> Interval | None:
 
     `binary` says that each unit is one case with one pass or fail.
     """
-    sums = sums_of(units)
+    sums = sum_units(units)
     if sums is None:
         return None
-    return interval_of(sums, binary)
+    return mean_interval_from_sums(sums, binary)
 
 
-def interval_of(sums: Sums, binary: bool) -> Interval:
+def mean_interval_from_sums(sums: Sums, binary: bool) -> Interval:
     """Do the same as `mean_interval`, for units that have already been summed."""
     if not -ROUNDING_TOLERANCE <= sums.mean <= 1 + ROUNDING_TOLERANCE:
         raise ValueError(f"this interval is for values from 0 to 1, and their mean is {sums.mean}")

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from trialkit.stats.intervals import ROUNDING_TOLERANCE, TAIL_PROBABILITY, Interval, Sums, Unit, sums_of
+from trialkit.stats.intervals import ROUNDING_TOLERANCE, TAIL_PROBABILITY, Interval, Sums, Unit, sum_units
 
 # Smaller differences count as zero. The test ignores scale, so it would otherwise mistake rounding errors that all go
 # one way for a real change.
 _MIN_DIFFERENCE = 1e-12
 
 
-class Signs(NamedTuple):
+class SignCounts(NamedTuple):
     """The input of a sign test: a set of differences, expressed as an equivalent number of fair coin tosses."""
 
     tosses: float
@@ -31,13 +31,13 @@ class Signs(NamedTuple):
 
 def paired_difference(units: Iterable[Unit]) -> Interval | None:
     """Return the mean of differences from −1 to 1, with its interval. For a metric, use `bootstrap_mean` instead."""
-    sums = sums_of(units)
+    sums = sum_units(units)
     if sums is None:
         return None
-    return difference_of(sums)
+    return paired_difference_from_sums(sums)
 
 
-def difference_of(sums: Sums) -> Interval:
+def paired_difference_from_sums(sums: Sums) -> Interval:
     """Do the same as `paired_difference`, for units that have already been summed."""
     if abs(sums.mean) > 1 + ROUNDING_TOLERANCE:
         raise ValueError(f"this interval is for differences from -1 to 1, and their mean is {sums.mean}")
@@ -57,10 +57,10 @@ def difference_of(sums: Sums) -> Interval:
 
 def paired_test(units: Iterable[Unit]) -> float:
     """Return the two-sided p value for "no change". With one pass or fail on each side, it is McNemar's exact test."""
-    return signs_of(units).p
+    return count_signs(units).p
 
 
-def signs_of(units: Iterable[Unit]) -> Signs:
+def count_signs(units: Iterable[Unit]) -> SignCounts:
     """Express the units' differences as coin tosses. If they are all equally large, each one is exactly one toss."""
     gains = 0.0
     losses = 0.0
@@ -76,13 +76,13 @@ def signs_of(units: Iterable[Unit]) -> Signs:
 
     total_change = gains + losses
     if total_change == 0:
-        return Signs(tosses=0.0, minority=0.0)
+        return SignCounts(tosses=0.0, minority=0.0)
     # Tosses of this size have the same total change, and the same variance, as the real differences.
     change_per_toss = sum_of_squares / total_change
-    return Signs(tosses=total_change / change_per_toss, minority=min(gains, losses) / change_per_toss)
+    return SignCounts(tosses=total_change / change_per_toss, minority=min(gains, losses) / change_per_toss)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm_adjust(p_values: Sequence[float]) -> list[float]:
     """Apply Holm's correction for multiple comparisons, and return the p values in their original order.
 
     After it, all the tests together raise a false alarm no more often than a single test would.

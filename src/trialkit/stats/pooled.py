@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trialkit.stats.paired import holm
+from trialkit.stats.paired import holm_adjust
 
 FEWEST_CHANGED_UNITS = 6
 """With fewer, the paired test cannot give p < 0.05."""
@@ -15,4 +15,4 @@ def adjust_pooled(pooled: Sequence[float], single_tests: Sequence[tuple[float, i
     a false alarm, so they stay out of the family. Otherwise many one-case evals would hide their own common drop.
     """
     testable = [p for p, changed_units in single_tests if changed_units >= FEWEST_CHANGED_UNITS]
-    return holm([*pooled, *testable])[: len(pooled)]
+    return holm_adjust([*pooled, *testable])[: len(pooled)]

@@ -8,8 +8,8 @@ from bisect import bisect_left
 from statistics import NormalDist
 
 from trialkit.stats.intervals import Sums
-from trialkit.stats.paired import Signs, difference_of
-from trialkit.stats.verdicts import ALPHA, MARGIN, verdict
+from trialkit.stats.paired import SignCounts, paired_difference_from_sums
+from trialkit.stats.verdicts import ALPHA, MARGIN, decide_verdict
 
 POWER = 0.8
 MAX_EXTRA_CASES = 10_000_000
@@ -26,7 +26,7 @@ def detectable_drop(sums: Sums, *, gated: int = 1) -> float | None:
     alpha = ALPHA / gated
     # This is the share of all the cases that a typical unit holds. For equal units, it is 1 / their number.
     unit_share = sums.squared_sizes / sums.n**2
-    every_unit_fails = Signs(tosses=1 / unit_share, minority=0)
+    every_unit_fails = SignCounts(tosses=1 / unit_share, minority=0)
     if every_unit_fails.p >= alpha:
         return None
 
@@ -39,7 +39,7 @@ def detectable_drop(sums: Sums, *, gated: int = 1) -> float | None:
     return min(1.0, drop)
 
 
-def cases_to_settle(sums: Sums, signs: Signs, *, margin: float = MARGIN, gated: int = 1) -> int | None:
+def cases_to_settle(sums: Sums, signs: SignCounts, *, margin: float = MARGIN, gated: int = 1) -> int | None:
     """Estimate how many more cases would give a verdict, if they behaved like these.
 
     Returns None if `MAX_EXTRA_CASES` would not be enough.
@@ -57,7 +57,7 @@ def cases_to_settle(sums: Sums, signs: Signs, *, margin: float = MARGIN, gated: 
             weighted_residuals=sums.weighted_residuals * scale,
             squared_residuals=sums.squared_residuals * scale,
         )
-        scaled_signs = Signs(tosses=signs.tosses * scale, minority=signs.minority * scale)
+        scaled_signs = SignCounts(tosses=signs.tosses * scale, minority=signs.minority * scale)
         return _is_conclusive(scaled_sums, scaled_signs, margin, gated)
 
     # This is a binary search for the first number that is enough.
@@ -89,13 +89,13 @@ def repeats_to_settle(sums: Sums, repeats: int, noise: float, *, margin: float =
     return None
 
 
-def _is_conclusive(sums: Sums, signs: Signs, margin: float, gated: int) -> bool:
+def _is_conclusive(sums: Sums, signs: SignCounts, margin: float, gated: int) -> bool:
     # Multiplying by the number of tests is the most that Holm's correction can do to a p value.
     p_adjusted = signs.p * gated
-    return verdict(difference_of(sums), p_adjusted, margin=margin) != "inconclusive"
+    return decide_verdict(paired_difference_from_sums(sums), p_adjusted, margin=margin) != "inconclusive"
 
 
-def _approximate_signs(sums: Sums) -> Signs:
+def _approximate_signs(sums: Sums) -> SignCounts:
     """Return what the sign test would see if every unit had moved equally far, with this total and this spread."""
     sum_of_squares = (
         sums.squared_residuals + 2 * sums.mean * sums.weighted_residuals + sums.mean**2 * sums.squared_sizes
@@ -104,4 +104,4 @@ def _approximate_signs(sums: Sums) -> Signs:
     lead = 0.0
     if sum_of_squares > 0:
         lead = abs(sums.total) * math.sqrt(sums.units / sum_of_squares)
-    return Signs(tosses=sums.units, minority=max(0.0, sums.units - lead) / 2)
+    return SignCounts(tosses=sums.units, minority=max(0.0, sums.units - lead) / 2)

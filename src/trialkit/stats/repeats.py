@@ -3,7 +3,7 @@
 from math import comb
 
 
-def pass_at(passes: int, trials: int, k: int) -> float:
+def pass_at_k(passes: int, trials: int, k: int) -> float:
     """Estimate pass@k, the probability that at least one of k attempts passes."""
     _check_counts(passes, trials, k)
     subsets = comb(trials, k)
@@ -11,7 +11,7 @@ def pass_at(passes: int, trials: int, k: int) -> float:
     return (subsets - subsets_with_no_pass) / subsets
 
 
-def pass_all(passes: int, trials: int, k: int) -> float:
+def pass_hat_k(passes: int, trials: int, k: int) -> float:
     """Estimate pass^k, the probability that all of k attempts pass."""
     _check_counts(passes, trials, k)
     return comb(passes, k) / comb(trials, k)

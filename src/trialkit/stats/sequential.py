@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     def after(self, difference: float) -> "Evidence":
         """Return the evidence after one more unit's mean difference, head minus base.
 
-        The units must come in the random order that `unit_order` gives.
+        The units must come in the random order that `shuffle_units` gives.
         """
         if difference == 0:
             return self
@@ -47,7 +47,7 @@ def _settle_bets(wealths: tuple[float, ...], payoff: float) -> tuple[float, ...]
     return tuple(wealth * (1 + stake * payoff) for wealth, stake in zip(wealths, _STAKES, strict=True))
 
 
-def unit_order(units: int, seed: int) -> list[int]:
+def shuffle_units(units: int, seed: int) -> list[int]:
     """Return the indexes of the units in a random order.
 
     This sorts by `random()`, because unlike `shuffle`, it gives the same result for a seed in every version of Python.

@@ -14,7 +14,7 @@ Verdict = Literal["worse", "inconclusive", "better", "same"]
 _MOST_SEVERE_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "same")
 
 
-def verdict(
+def decide_verdict(
     difference: Interval | None,
     p_adjusted: float,
     *,
@@ -47,6 +47,6 @@ def verdict(
     return "inconclusive"
 
 
-def overall(verdicts: Iterable[Verdict]) -> Verdict:
+def combine_verdicts(verdicts: Iterable[Verdict]) -> Verdict:
     """Return the most severe of the gated measures' verdicts. With none, nothing is proven, so it is inconclusive."""
     return min(verdicts, key=_MOST_SEVERE_FIRST.index, default="inconclusive")

@@ -25,7 +25,7 @@ from trialkit.core.values import digest, fresh, plain
 from trialkit.evals.parameters import Bound
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.wiring import Wired
-from trialkit.stats.bootstrap import FEWEST_UNITS, percentiles, resamples
+from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, draw_resamples, percentile_interval
 from trialkit.tracing.bridge import wait
 
 _RESAMPLED_TRIALS = 500_000  # In all the resamples together, which bounds the time.
@@ -180,17 +180,17 @@ def _measure(made: Aggregated, aggregate: _Aggregate, planned: int) -> None:
     for name, value in numbers.items():
         made.replicates[name] = [replicate.get(name) for replicate in replicates]
         known = [each for each in made.replicates[name] if each is not None]
-        low, high, stderr = percentiles(known) if len(set(known)) > 1 else (None, None, None)
+        low, high, stderr = percentile_interval(known) if len(set(known)) > 1 else (None, None, None)
         interval = (low, high) if low != high else (None, None)
         made.measures[name] = Estimate(value, *interval, stderr, cases, planned - trials)
 
 
 def _replicates(aggregate: _Aggregate) -> list[dict[str, float]]:
-    if aggregate.units < FEWEST_UNITS:
+    if aggregate.units < MIN_BOOTSTRAP_UNITS:
         return []
     replicates: list[dict[str, float]] = []
     count = max(_FEWEST_RESAMPLES, min(_MOST_RESAMPLES, _RESAMPLED_TRIALS // len(aggregate.rows)))
-    for drawn in resamples(aggregate.units, count):
+    for drawn in draw_resamples(aggregate.units, count):
         replicates.append({})
         with suppress(Exception):  # A resample may lack a class that the aggregate divides by.
             replicates[-1] = aggregate(drawn)[0]

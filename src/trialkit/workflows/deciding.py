@@ -14,7 +14,7 @@ from trialkit.core.briefs import Brief
 from trialkit.core.cases import Case
 from trialkit.core.comparisons import Finding
 from trialkit.core.errors import OWN_SOURCES
-from trialkit.stats.sequential import Evidence, unit_order
+from trialkit.stats.sequential import Evidence, shuffle_units
 from trialkit.workflows.planning import Planned
 from trialkit.workflows.spool import Spool
 
@@ -32,7 +32,7 @@ def shuffled(plan: Planned, seed: int) -> Planned:
     for case in plan.cases:
         by_unit[cluster_of(case, plan.info.cluster)].append(case)
     units = list(by_unit.values())
-    return with_cases(plan, (case for at in unit_order(len(units), seed) for case in units[at]))
+    return with_cases(plan, (case for at in shuffle_units(len(units), seed) for case in units[at]))
 
 
 def units_of(plan: Planned) -> Iterator[list[tuple[int, Case]]]:

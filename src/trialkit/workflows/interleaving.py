@@ -15,7 +15,7 @@ from trialkit.core.spans import Purpose
 from trialkit.core.trials import Job, Result, trial_id
 from trialkit.core.values import canonical
 from trialkit.runner.coordinator import Coordinator, in_lanes
-from trialkit.stats.confirming import confirmation, rounds_to_confirm
+from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 from trialkit.store.trials import Place
 from trialkit.workflows.deciding import Unit, Watch, is_sure, units_of
 from trialkit.workflows.planning import Planned
@@ -169,7 +169,7 @@ class Sides:
             if is_sure(head, is_base=False):
                 base = await self._base.trial(at_base, case, repeat, "confirmation", second)
                 rounds += [(base.status == "passed", False)] * is_sure(base, is_base=True)
-            if verdict := confirmation(rounds, needed):
+            if verdict := classify_rounds(rounds, needed):
                 return verdict
         return None
 

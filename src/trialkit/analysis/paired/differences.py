@@ -12,11 +12,11 @@ from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
 from trialkit.core.summaries import MetricEstimate
-from trialkit.stats.bootstrap import FEWEST_UNITS, bootstrap_mean, percentiles
+from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean, percentile_interval
 from trialkit.stats.intervals import Interval, Sums
-from trialkit.stats.paired import Signs, difference_of, signs_of
+from trialkit.stats.paired import SignCounts, count_signs, paired_difference_from_sums
 from trialkit.stats.power import cases_to_settle, detectable_drop, repeats_to_settle
-from trialkit.stats.verdicts import verdict
+from trialkit.stats.verdicts import decide_verdict
 
 SEEN, WORST, BEST = WAYS = range(3)
 ROUNDING = 1e-9
@@ -112,10 +112,10 @@ class Contrast:
             return Reading(None, 1.0, gains)
         p = _signs(totals).p
         if self.kind == "metric":
-            drawn = bootstrap_mean(totals.data, sizes.data) if sums.units >= FEWEST_UNITS else None
+            drawn = bootstrap_mean(totals.data, sizes.data) if sums.units >= MIN_BOOTSTRAP_UNITS else None
             low, high, stderr = drawn or (-math.inf, math.inf, sums.stderr)
             return Reading(Interval(sums.mean, low, high, stderr, sums.n), p, gains)
-        return Reading(difference_of(sums), p, gains)
+        return Reading(paired_difference_from_sums(sums), p, gains)
 
     def _units(self, differences: Array) -> tuple[Array, Array]:
         known = ~np.isnan(differences)
@@ -136,7 +136,7 @@ class Contrast:
         both = zip(base.replicates.get(name, []), head.replicates.get(name, []), strict=False)
         replicates = [late - early for early, late in both if early is not None and late is not None]
         diff = after.mean - before.mean
-        low, high, stderr = percentiles(replicates) if len(replicates) > 1 else (0, 0, 0)
+        low, high, stderr = percentile_interval(replicates) if len(replicates) > 1 else (0, 0, 0)
         units = after.n if pair.units is None else len(np.unique(pair.units))
         # However steady the resamples, G units say no more than G coins that all fell the same way.
         z = abs(diff) / max(stderr, ROUNDING) if len(replicates) > 1 else 0
@@ -181,12 +181,12 @@ class Contrast:
         totals, _ = self._units(self.reading(way).gains)
         return int(np.count_nonzero(totals))
 
-    def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
+    def decide_verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
         """A metric has units of its own, so its margin is a share of base's mean."""
         even = self.equal_repeats
         interval = self.reading(way).interval
         margin *= abs(self.levels[0] or 0) if self.kind == "metric" else 1
-        found = verdict(interval, p_adjusted, margin=margin, equal_repeats=even, lower_is_better=self.sign < 0)
+        found = decide_verdict(interval, p_adjusted, margin=margin, equal_repeats=even, lower_is_better=self.sign < 0)
         could_be_same = found == "inconclusive" and interval and (way == SEEN or not self.open)
         return "same" if could_be_same and self._identical else found
 
@@ -276,7 +276,7 @@ def _sums(totals: Array, sizes: Array) -> Sums | None:
     )
 
 
-def _signs(totals: Array) -> Signs:
+def _signs(totals: Array) -> SignCounts:
     """Scaled, since the test takes a tiny total for a rounding error, and a metric's unit may be tiny."""
     moved = totals[totals != 0]
-    return signs_of((each, 1) for each in (moved / np.abs(moved).max(initial=0)).data)
+    return count_signs((each, 1) for each in (moved / np.abs(moved).max(initial=0)).data)

@@ -14,7 +14,7 @@ from trialkit.core.comparisons import Difference, GateOptions
 from trialkit.core.errors import OWN_SOURCES, UsageError, listing, suggestion
 from trialkit.core.summaries import Tally
 from trialkit.core.text import clip, counted
-from trialkit.stats.paired import holm
+from trialkit.stats.paired import holm_adjust
 
 
 def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
@@ -40,7 +40,7 @@ def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
 def adjusted(contrasts: Sequence[Contrast], way: int) -> dict[Contrast, float]:
     """Holm's p values of the gated measures."""
     gated = [contrast for contrast in contrasts if contrast.gated]
-    return dict(zip(gated, holm([contrast.reading(way).p for contrast in gated]), strict=True))
+    return dict(zip(gated, holm_adjust([contrast.reading(way).p for contrast in gated]), strict=True))
 
 
 def judge(

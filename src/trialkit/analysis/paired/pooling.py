@@ -13,7 +13,7 @@ from trialkit.core.comparisons import PooledDifference
 from trialkit.stats.intervals import Unit
 from trialkit.stats.paired import paired_difference, paired_test
 from trialkit.stats.pooled import adjust_pooled
-from trialkit.stats.verdicts import verdict
+from trialkit.stats.verdicts import decide_verdict
 
 
 class Pool(NamedTuple):
@@ -85,7 +85,7 @@ def pooled_differences(
                 high=interval.high,
                 p=p,
                 p_adjusted=p_adjusted,
-                verdict=verdict(interval, p_adjusted, margin=margin, equal_repeats=equal_repeats),
+                verdict=decide_verdict(interval, p_adjusted, margin=margin, equal_repeats=equal_repeats),
             )
         )
     return differences

@@ -9,7 +9,7 @@ from trialkit.core.comparisons import Difference, GateOptions, ScorerChange
 from trialkit.core.errors import listing
 from trialkit.core.text import counted
 from trialkit.core.values import canonical
-from trialkit.stats.paired import holm
+from trialkit.stats.paired import holm_adjust
 from trialkit.stats.verdicts import ALPHA
 
 
@@ -34,7 +34,7 @@ def without_false_gain(difference: Difference, change: ScorerChange) -> Differen
 def hidden_regressions(changes: dict[Contrast, ScorerChange], options: GateOptions) -> Iterator[str]:
     """Yield reasons for no verdict: drops that would break the gate, and that head's scorers cannot show."""
     gated = [change for contrast, change in changes.items() if contrast.gated]
-    for change, p_adjusted in zip(gated, holm([change.p for change in gated]), strict=True):
+    for change, p_adjusted in zip(gated, holm_adjust([change.p for change in gated]), strict=True):
         if change.hidden and _breaks_gate(change, p_adjusted, options):
             what = "the pass rate" if change.measure == "pass_rate" else change.measure
             yield (
