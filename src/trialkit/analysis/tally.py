@@ -12,6 +12,7 @@ from trialkit.core.spans import Purpose
 from trialkit.core.summaries import Aggregated, Cause, Estimate, Example, MetricEstimate, ScoreEstimate, Tally
 from trialkit.core.trials import STATUSES, Status
 from trialkit.core.usage import Spend
+from trialkit.stats.repeats import pass_at_k, pass_hat_k
 from trialkit.store.batches import Batch
 
 PASSES: dict[Status, float] = {"passed": 1.0, "failed": 0.0, "errored": 0.0}
@@ -86,7 +87,7 @@ class _Counter:
         enough = {outcome: cases for outcome, cases in self.outcomes.items() if outcome[1] >= k}
         n = sum(enough.values())
         any_, all_ = (
-            sum(rate(*outcome, k) * cases for outcome, cases in enough.items()) for rate in (pass_at, pass_all)
+            sum(rate(*outcome, k) * cases for outcome, cases in enough.items()) for rate in (pass_at_k, pass_hat_k)
         )
         return (any_ / n, all_ / n, self.cases - n) if n else (None, None, self.cases)
 

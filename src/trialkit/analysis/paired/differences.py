@@ -181,7 +181,7 @@ class Contrast:
         totals, _ = self._units(self.reading(way).gains)
         return int(np.count_nonzero(totals))
 
-    def decide_verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
+    def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
         """A metric has units of its own, so its margin is a share of base's mean."""
         even = self.equal_repeats
         interval = self.reading(way).interval
