@@ -76,7 +76,7 @@ SECTIONS = {
 OBJECTS = {
     "eval": ("e", "evals.definition:Eval", "score aggregate manual"),
     "model": ("model", "models.client:Model", "chat embed"),
-    "Sandbox": ("sandbox", "sandbox.session:Sandbox", "run write read read_bytes remove"),
+    "Sandbox": ("sandbox", "sandbox.sandbox:Sandbox", "run write read read_bytes remove"),
     "load_run": ("run", "api.run_result:RunResult", "trials to_dict"),
 }
 
