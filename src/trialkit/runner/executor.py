@@ -11,8 +11,8 @@ from trialkit.core.trials import Job, Result
 from trialkit.evals.wiring import Wired
 
 if TYPE_CHECKING:
-    from trialkit.runner.cluster.connection import Cluster
     from trialkit.runner.host import LocalHost
+    from trialkit.runner.ray.connection import ClusterConnection
 
 
 class Setup(Record):
@@ -63,14 +63,14 @@ class Stage:
     """Takes a trial's id and the name of the step that it has begun."""
     stopping: Callable[[], bool]
     """Whether jobs that have not begun should come back cancelled."""
-    cluster: "Cluster | None" = None
+    cluster: "ClusterConnection | None" = None
 
     def builtin(self) -> Executor:
         """The executor that `--workers` and `--ray` choose, for a replacement to build on."""
         if self.cluster:
-            from trialkit.runner.cluster.executor import OnCluster
+            from trialkit.runner.ray.executor import RayExecutor
 
-            return OnCluster(self, self.cluster)
+            return RayExecutor(self, self.cluster)
         from trialkit.runner.pool import Pool
 
         return Pool(self)

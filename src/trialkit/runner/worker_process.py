@@ -33,18 +33,18 @@ class Pipes:
         self._deliver: Callable[[ToWorker], None] = self._early.append
         self._counting = threading.Lock()
         self._running = self._waiting = 0
-        self._away = None
+        self._file_transfer = None
         if self.setup.away:
-            from trialkit.runner.cluster.errands import Away
+            from trialkit.runner.ray.file_transfer import WorkerFileTransfer
 
-            self._away = Away(Path(self.setup.folder), self._write)
+            self._file_transfer = WorkerFileTransfer(Path(self.setup.folder), self._write)
         threading.Thread(target=self._listen, name="trialkit-listener", daemon=True).start()
 
     def send(self, message: FromWorker) -> None:
         if isinstance(message, Stopped):
             _run_exit_handlers()
-        elif self._away and isinstance(message, Done) and self.setup.settings.keep_sandboxes != "none":
-            self._away.send_kept(message.outcome.result.trial.id)
+        elif self._file_transfer and isinstance(message, Done) and self.setup.settings.keep_sandboxes != "none":
+            self._file_transfer.send_kept_sandbox(message.outcome.result.trial.id)
         self._write(b"%b%b\n" % (b" " * (self.setup.away and self._can_wait(message)), msgspec.json.encode(message)))
 
     def _can_wait(self, message: FromWorker) -> bool:
@@ -82,8 +82,8 @@ class Pipes:
         """From before the evals are imported, which may ask the store for a cached file."""
         decode = msgspec.json.Decoder(ToWorker).decode
         while (line := self._incoming.readline()).endswith(b"\n"):
-            if not (self._away and self._away.takes(line)):
-                if isinstance(message := decode(line), Start) and self._away:
+            if not (self._file_transfer and self._file_transfer.handle_line(line)):
+                if isinstance(message := decode(line), Start) and self._file_transfer:
                     with self._counting:
                         self._running, self._waiting = self._running + 1, 0
                 with self._delivering:

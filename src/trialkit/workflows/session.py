@@ -32,7 +32,7 @@ from trialkit.workflows.planning import Planned
 from trialkit.workflows.project import Project, secrets_of
 
 if TYPE_CHECKING:
-    from trialkit.runner.cluster.connection import Cluster
+    from trialkit.runner.ray.connection import ClusterConnection
 
 _TEMPORARY_FOR = 24 * 3600
 
@@ -96,7 +96,7 @@ class Session:
         self.summary: Summary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
-        self.cluster: Cluster | None = None
+        self.cluster: ClusterConnection | None = None
         elsewhere = "--ray" if settings.cluster else "--workers" if settings.workers else ""
         if elsewhere and settings.pdb:
             raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
@@ -142,9 +142,11 @@ class Session:
         if not self.project.settings.cluster or self.run.base_of:
             yield
             return
-        from trialkit.runner.cluster.connection import joined
+        from trialkit.runner.ray.connection import connect_to_cluster
 
-        with joined(self.setup(), self.project.config.root, [each.wired for each in self.plans]) as self.cluster:
+        with connect_to_cluster(
+            self.setup(), self.project.config.root, [each.wired for each in self.plans]
+        ) as self.cluster:
             self.concurrency = max(self.concurrency, self.cluster.workers)
             yield
 

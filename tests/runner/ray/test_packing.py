@@ -1,4 +1,4 @@
-"""What travels to a node, tried without Ray."""
+"""Packing a project and unpacking it on a node. These tests do not need Ray."""
 
 import os
 import sys
@@ -9,9 +9,9 @@ import pytest
 from trialkit.core.errors import UsageError
 from trialkit.core.runs import Selection
 from trialkit.core.settings import Settings
-from trialkit.runner.cluster import contents, parcel
-from trialkit.runner.cluster.absences import absence
 from trialkit.runner.executor import Setup
+from trialkit.runner.ray import file_selection, local_code, packing, unpacking
+from trialkit.runner.ray.missing_files import explain_missing_file
 
 NODE = {"PATH": "/node/bin", "HOME": "/node", "MODE": "the node's", "OWN": "kept"}
 
@@ -19,9 +19,9 @@ NODE = {"PATH": "/node/bin", "HOME": "/node", "MODE": "the node's", "OWN": "kept
 @pytest.fixture(autouse=True)
 def no_modules_of_the_tests(monkeypatch, tmp_path):
     def of_the_project():
-        return {file: top for file, top in contents.own_modules().items() if file.is_relative_to(tmp_path)}
+        return {file: top for file, top in local_code.find_local_modules().items() if file.is_relative_to(tmp_path)}
 
-    monkeypatch.setattr(parcel, "own_modules", of_the_project)
+    monkeypatch.setattr(packing, "find_local_modules", of_the_project)
 
 
 def setup_of(root, env=None, **settings):
@@ -32,7 +32,9 @@ def setup_of(root, env=None, **settings):
 
 def arrived(project, needs=None, **options):
     (node := project.root.with_name("node")).mkdir()
-    there = parcel.unpack(parcel.pack(setup_of(project.root, **options), project.root, needs or {}).data, node, NODE)
+    there = unpacking.unpack_project(
+        packing.pack_project(setup_of(project.root, **options), project.root, needs or {}).data, node, NODE
+    )
     root = node / project.root.relative_to("/")
     return {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}, there
 
@@ -61,7 +63,7 @@ def test_a_project_that_an_outer_repository_ignores_travels(project):
     project.write(".gitignore", "scratch/")
     project.commit()
     project.write("scratch/deep/app.py", "")
-    packed = parcel.pack(setup_of(root := project.root / "scratch/deep"), root, {})
+    packed = packing.pack_project(setup_of(root := project.root / "scratch/deep"), root, {})
     assert root / "app.py" in packed.paths
 
 
@@ -94,15 +96,15 @@ def test_variables_travel_except_those_of_the_machine(project):
 def test_what_cannot_travel_is_refused_with_the_remedy(project, monkeypatch):
     def refusal(**settings):
         with pytest.raises(UsageError) as raised:
-            parcel.pack(setup_of(project.root, **settings), project.root, {})
+            packing.pack_project(setup_of(project.root, **settings), project.root, {})
         return str(raised.value)
 
     project.write(".gitignore", "local.py")
     imported(monkeypatch, "local", project.write("local.py", ""))
     assert 'ray_files = ["local.py"]' in refusal()
     assert "matches nothing" in refusal(ray_files=["locale.py"])
-    assert "starts at the project" in refusal(ray_files=["/etc"])
-    os.truncate(project.write("weights/model.bin", ""), (contents.MOST_MB + 1) << 20)
+    assert "is relative to the project" in refusal(ray_files=["/etc"])
+    os.truncate(project.write("weights/model.bin", ""), (file_selection.MAX_MEGABYTES + 1) << 20)
     assert "limit is 250 MB" in (message := refusal(ray_files=["local.py"]))
     assert "weights" in message
 
@@ -110,15 +112,15 @@ def test_what_cannot_travel_is_refused_with_the_remedy(project, monkeypatch):
 def test_an_error_is_explained_only_if_the_node_is_its_cause(project):
     project.write(".gitignore", "data/\nlazy.py")
     project.write("data/a b.db", ""), project.write("lazy.py", ""), project.write("here.txt", "")
-    packed = parcel.pack(setup := setup_of(project.root), project.root, {})
+    packed = packing.pack_project(setup := setup_of(project.root), project.root, {})
     missing = "FileNotFoundError: [Errno 2] No such file or directory: '{}'".format
 
-    assert 'ray_files = ["data/a b.db"]' in absence(missing("data/a b.db"), setup, packed)
-    assert 'ray_files = ["data"]' in absence(f"OSError: {project.root}/data does not exist", setup, packed)
-    assert "another folder" in absence(missing(project.root / "here.txt"), setup, packed)
-    assert "outside the project" in absence(missing(project.write("../far.txt", "")), setup, packed)
-    assert 'ray_files = ["lazy.py"]' in absence("No module named 'lazy'", setup, packed)
-    assert "Install it on every node" in absence("No module named 'numpy'", setup, packed)
+    assert 'ray_files = ["data/a b.db"]' in explain_missing_file(missing("data/a b.db"), setup, packed)
+    assert 'ray_files = ["data"]' in explain_missing_file(f"OSError: {project.root}/data does not exist", setup, packed)
+    assert "another folder" in explain_missing_file(missing(project.root / "here.txt"), setup, packed)
+    assert "outside the project" in explain_missing_file(missing(project.write("../far.txt", "")), setup, packed)
+    assert 'ray_files = ["lazy.py"]' in explain_missing_file("No module named 'lazy'", setup, packed)
+    assert "Install it on every node" in explain_missing_file("No module named 'numpy'", setup, packed)
     for own in (
         missing("nowhere"),
         missing("here.txt"),
@@ -126,4 +128,4 @@ def test_an_error_is_explained_only_if_the_node_is_its_cause(project):
         "No module named 'nil'",
         "KeyError: 'data'",
     ):
-        assert absence(own, setup, packed) is None
+        assert explain_missing_file(own, setup, packed) is None
