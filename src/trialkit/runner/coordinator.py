@@ -116,11 +116,11 @@ class Coordinator:
         self._written()
         batch, self._uncommitted = self._uncommitted, []
         if batch or monotonic() - self._beaten > _BEAT_EVERY:
-            self._writing = self._store.aside(partial(self._commit, batch))
+            self._writing = self._store.submit_write(partial(self._commit, batch))
 
     def _commit(self, batch: list[tuple[Place, Result]]) -> list[tuple[Result, Brief]]:
         if monotonic() - self._beaten > _BEAT_EVERY:
-            self._store.runs.beat(self._run.id)
+            self._store.runs.update_heartbeat(self._run.id)
             self._beaten = monotonic()
         return self._store.trials.commit(self._run.id, batch, unmasked=True) if batch else []
 

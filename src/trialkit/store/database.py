@@ -50,7 +50,7 @@ class Store:
         self.cases = Cases(self.db, self.secrets)
         self.trials = Trials(self.db, self.blobs, self.masker)
 
-    def aside(self, write: Callable[[], T]) -> "Future[T]":
+    def submit_write(self, write: Callable[[], T]) -> "Future[T]":
         """Call `write` on the store's writer thread. SQLite releases the GIL, so the caller can work meanwhile."""
         from concurrent.futures import ThreadPoolExecutor
 

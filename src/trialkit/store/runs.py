@@ -65,7 +65,7 @@ class Runs:
         if encoded_summary:
             write_whole(summary_file, msgspec.json.format(encoded_summary))
 
-    def beat(self, id: str) -> None:
+    def update_heartbeat(self, id: str) -> None:
         """Update a run's heartbeat, to show that it is still alive."""
         self._db.execute("UPDATE runs SET heartbeat = ? WHERE id = ?", (now(), id))
 
