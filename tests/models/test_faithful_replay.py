@@ -6,6 +6,7 @@ import sqlite3
 from itertools import count
 
 import anthropic
+import numpy
 import openai
 import pydantic
 import pytest
@@ -160,6 +161,16 @@ def test_two_objects_never_share_results(new_run, wrap):
         wrap(Index("b"))("q")
     with new_run(cache="use").trial():
         assert wrap(Index("b"))("q") == "b"
+
+
+def test_indexes_that_differ_only_in_an_array_are_told_apart(new_run):
+    def total(index):
+        return tk.cached(lambda: float(index.answer["vectors"].sum()))
+
+    with new_run(cache="use").trial():
+        assert [total(Index({"vectors": numpy.ones((3, 3))}))() for _ in range(2)] == [9, 9]
+        with pytest.raises(TypeError, match="key=lambda"):
+            total(Index({"vectors": numpy.zeros((3, 3))}))()
 
 
 def test_objects_whose_state_cannot_be_read_are_told_apart(new_run):

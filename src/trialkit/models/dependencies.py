@@ -1,19 +1,21 @@
 """Describes what a `tk.cached` function depends on besides its arguments: held objects, globals and other code."""
 
+import dataclasses
 import functools
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from hashlib import blake2b
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from trialkit.core.secrets import is_secret_name
 from trialkit.core.values import NotPlain, canonical, digest, plain
 
-_MAX_DEPTH = 12
+_MAX_DEPTH = 30
 _STATELESS_MODULES = ("_thread", "threading", "asyncio", "logging", "re")
 """Which lock or logger an object holds does not bear on its results."""
 
@@ -67,13 +69,20 @@ class Description:
             return value.__name__
         if self._with_code and isinstance(value, str) and value.startswith("/") and os.path.exists(value):  # noqa: PTH110
             return PurePath(value).name
-        with suppress(NotPlain):
-            return plain(value, strict=True)
         kind = type(value)
+        with suppress(TypeError, ValueError, BufferError):
+            return blake2b(memoryview(value)).hexdigest()  # As JSON, a matrix of embeddings could fill the memory.
+        if not _may_be_large(value):
+            with suppress(NotPlain):
+                return plain(value, strict=True)
         if id(value) in self._seen or kind.__module__.partition(".")[0] in _STATELESS_MODULES:
             return kind.__name__
         self._seen[id(value)] = value
-        if depth < _MAX_DEPTH and (parts := self._parts(value)) is not None:
+        parts = None
+        if depth < _MAX_DEPTH:
+            with suppress(Exception):  # A proxy or a lazy object may raise anything when it is inspected.
+                parts = self._parts(value)
+        if parts is not None:
             return [kind.__name__, {name: self._describe(part, depth + 1) for name, part in parts.items()}]
         self.opaque.append(value)
         return [kind.__name__, _identifying_fields(value)]
@@ -96,7 +105,9 @@ class Description:
             return self._parts_of_function(inspect.unwrap(value))
         if _is_own_module(type(value).__module__):
             return {"class": type(value)} | _attributes(value)
-        if type(value).__name__ == "SimpleNamespace" or type(value).__module__ == "trialkit.models.client":
+        if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
+            return _attributes(value)
+        if type(value).__module__ == "trialkit.models.client":
             return _attributes(value)
         for client in (value, getattr(value, "__dict__", {}).get("_client")):
             if hasattr(type(client), "base_url"):  # The client of an HTTP API, or one of its resources.
@@ -122,6 +133,13 @@ class Description:
                 members |= {name: getattr(member, "__func__", member) for name, member in vars(parent).items()}
                 members[f"source of {parent.__qualname__}"] = source_digest(parent)
         return {name: member for name, member in members.items() if inspect.isfunction(member) or name[0] != "_"}
+
+
+def _may_be_large(value: object) -> bool:
+    """Whether a value is, or could hold, an array or a tensor, and so must not be copied whole as JSON."""
+    if isinstance(value, Mapping | list | tuple) or dataclasses.is_dataclass(value):
+        return True
+    return hasattr(type(value), "tolist")
 
 
 def source_digest(definition: Any) -> str:
