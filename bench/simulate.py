@@ -16,7 +16,7 @@ import numpy as np
 from trialkit.stats.bootstrap import bootstrap_mean
 from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 from trialkit.stats.intervals import mean_interval
-from trialkit.stats.judges import corrected_rate
+from trialkit.stats.judges import estimate_corrected_rate
 from trialkit.stats.paired import holm_adjust, paired_difference, paired_test
 from trialkit.stats.pooled import adjust_pooled
 from trialkit.stats.sequential import Evidence
@@ -184,7 +184,9 @@ def judge_coverage(graded: int, rate: float, accuracy: float, draws: int, rng: n
     truth = rng.random((draws, 1000)) < rate
     judged = truth == (rng.random(truth.shape) < accuracy)
     rows = zip(truth[:, :graded].tolist(), judged[:, :graded].tolist(), judged.sum(axis=1).tolist(), strict=True)
-    return np.mean([covers(corrected_rate(zip(m, j, strict=True), passes, 1000), rate) for m, j, passes in rows])
+    return np.mean(
+        [covers(estimate_corrected_rate(zip(m, j, strict=True), passes, 1000), rate) for m, j, passes in rows]
+    )
 
 
 def bootstrap_coverage(cases: int, draws: int, rng: np.random.Generator) -> float:

@@ -12,7 +12,7 @@ from trialkit.core.record import Record
 from trialkit.core.runs import Run
 from trialkit.core.scores import Grade
 from trialkit.core.trials import Result
-from trialkit.stats.judges import agreement, corrected_rate
+from trialkit.stats.judges import estimate_corrected_rate, measure_agreement
 from trialkit.store.database import Store
 from trialkit.store.grade_queries import count_computed_verdicts, find_manual_grades
 
@@ -102,7 +102,7 @@ def _judged(result: Result) -> dict[str, Grade]:
 
 def _of(pairs: dict[str, _Pair]) -> dict[str, Any]:
     """The fields of an Agreement that the graded trials alone decide."""
-    n, agreed, kappa, counts = agreement((manual.passed, judge.passed) for _, manual, judge in pairs.values())
+    n, agreed, kappa, counts = measure_agreement((manual.passed, judge.passed) for _, manual, judge in pairs.values())
     confusion = {
         _LABELS[manual]: {label: counts.get(manual, {}).get(judge, 0) for judge, label in _LABELS.items()}
         for manual in (True, False)
@@ -130,5 +130,7 @@ def _corrected(
             break
     random = len(drawn) >= min(FEWEST_RANDOM, len(pairs))
     used = drawn if random else pairs.values()
-    found = corrected_rate(((bool(manual.passed), bool(judge.passed)) for _, manual, judge in used), passes, trials)
+    found = estimate_corrected_rate(
+        ((bool(manual.passed), bool(judge.passed)) for _, manual, judge in used), passes, trials
+    )
     return found and Corrected(**found._asdict(), random=random, next=upcoming)

@@ -21,7 +21,7 @@ class Agreement(NamedTuple, Generic[Label]):
     """The confusion matrix, as {manual label: {judge's label: count}}."""
 
 
-def agreement(pairs: Iterable[tuple[Label, Label]]) -> Agreement[Label]:
+def measure_agreement(pairs: Iterable[tuple[Label, Label]]) -> Agreement[Label]:
     """Compare pairs of (manual label, judge's label). A missing verdict, given as None, is a label like any other."""
     confusion: dict[Label, dict[Label, int]] = {}
     manual_counts: Counter[Label] = Counter()
@@ -42,7 +42,7 @@ def agreement(pairs: Iterable[tuple[Label, Label]]) -> Agreement[Label]:
     return Agreement(n=n, agreed=agreed, kappa=kappa, confusion=confusion)
 
 
-def corrected_rate(pairs: Iterable[tuple[bool, bool]], judge_passes: int, trials: int) -> Interval | None:
+def estimate_corrected_rate(pairs: Iterable[tuple[bool, bool]], judge_passes: int, trials: int) -> Interval | None:
     """Estimate the pass rate that manual grading would give to all `trials`, of which the judge passed `judge_passes`.
 
     `pairs` holds (passed manually, passed by the judge) for a random sample of those trials. The result's `n` is the
