@@ -11,8 +11,8 @@ import msgspec
 
 import trialkit as tk
 from trialkit.cli.app import build
-from trialkit.core.options import flagged
-from trialkit.core.settings import Settings
+from trialkit.config.options import flag_options
+from trialkit.config.settings import Settings
 
 HERE = Path(__file__).parent
 NOTICE = "<!-- Made from the source by docs/make_reference.py. Edit those, and run `make reference`. -->"
@@ -151,7 +151,7 @@ def command_sections():
 def setting_sections():
     defaults = msgspec.to_builtins(msgspec.structs.asdict(Settings()))
     shown = {key: "" if value in (None, [], {}) else f"`{json.dumps(value)}`" for key, value in defaults.items()}
-    options = {option.name: option for option in flagged(Settings)}
+    options = {option.name: option for option in flag_options(Settings)}
     rows = [[f"`{key}`", code(o.flags), f"`TRIALKIT_{key.upper()}`", shown[key]] for key, o in options.items()]
     yield table(["key", "flag", "variable", "default"], rows)
     yield "These have only a key:"

@@ -12,17 +12,30 @@ import msgspec
 import trialkit as tk
 from trialkit.api.run_result import RunResult
 from trialkit.cli.app import build
-from trialkit.core.settings import Settings
-from trialkit.core.summaries import Summary
+from trialkit.config.settings import Settings
 from trialkit.evals.definition import Eval
-from trialkit.evals.views import TrialView
+from trialkit.evals.trial_view import TrialView
 from trialkit.models.client import Model, Reply
+from trialkit.records.run_summaries import RunSummary
 
 PIN = Path(__file__).with_name("surface.txt")
 HANDED_OUT = {"eval": Eval, "run": RunResult, "trial": TrialView, "model": Model, "reply": Reply}
 """Objects that users get and never make."""
 ONLY = {Eval: ["score", "manual", "aggregate"], tk.Sandbox: ["run", "read", "read_bytes", "write", "remove", "workdir"]}
 """The harness uses the rest of these classes, and may change it."""
+PINNED_HEADINGS = {
+    "RunSummary": "Summary",
+    "VariantSummary": "Tally",
+    "ThresholdCheck": "Gate",
+    "FailureCause": "Cause",
+    "FailureExample": "Example",
+    "RankingEntry": "Entrant",
+    "CaseResult": "Outcome",
+    "UnpairedVariant": "Unpaired",
+    "OutputOptions": "Column",
+    "ModelAlias": "Alias",
+}
+"""The names of record classes are not public. A renamed one keeps its heading, so that no line leaves the pin."""
 
 
 def called(function):
@@ -56,7 +69,8 @@ def keys(kind, seen):
     if isinstance(kind, msgspec.inspect.StructType):
         if kind.cls not in seen:
             seen.add(kind.cls)
-            yield f"{kind.cls.__name__}: {' '.join(f.encode_name for f in kind.fields if f.name != 'given')}"
+            heading = PINNED_HEADINGS.get(kind.cls.__name__, kind.cls.__name__)
+            yield f"{heading}: {' '.join(f.encode_name for f in kind.fields if f.name != 'given')}"
             yield from (line for field in kind.fields for line in keys(field.type, seen))
         return
     inner = [getattr(kind, name) for name in ("type", "item_type", "value_type") if hasattr(kind, name)]
@@ -77,7 +91,7 @@ def surface():
     sections = {
         "Names": names("tk", tk),
         "Objects": [line for name, kind in HANDED_OUT.items() for line in members(name, kind)],
-        "Keys of run --json and compare --json": keys(msgspec.inspect.type_info(Summary), set()),
+        "Keys of run --json and compare --json": keys(msgspec.inspect.type_info(RunSummary), set()),
         "Keys of the config": keys(msgspec.inspect.type_info(Settings), set()),
         "Commands": commands("trialkit", build()),
     }

@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from trialkit.api.compare import compare as compare
     from trialkit.api.run import run as run
     from trialkit.api.stored import load_run as load_run
-    from trialkit.core.errors import UsageError as UsageError
-    from trialkit.core.matrix import Matrix as Matrix
-    from trialkit.core.scores import Score as Score
-    from trialkit.core.transcripts import Transcript as Transcript
+    from trialkit.config.matrix import Matrix as Matrix
     from trialkit.datasets.source import cases as cases
+    from trialkit.errors import UsageError as UsageError
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.client import model as model
     from trialkit.models.files import cached_file as cached_file
     from trialkit.models.gateway import gateway as gateway
     from trialkit.models.operations import cached as cached
-    from trialkit.models.refusals import ContextWindowError as ContextWindowError
-    from trialkit.models.refusals import RequestError as RequestError
+    from trialkit.models.provider_errors import ContextWindowError as ContextWindowError
+    from trialkit.models.provider_errors import RequestError as RequestError
+    from trialkit.records.scores import Score as Score
+    from trialkit.records.transcripts import Transcript as Transcript
     from trialkit.sandbox.sandbox import Sandbox as Sandbox
     from trialkit.tracing.bridge import wait as wait
     from trialkit.tracing.checks import check as check
@@ -38,15 +38,15 @@ if TYPE_CHECKING:
 
 # Product code imports this package, so a name's module loads only when the name is first used.
 _HOMES = {
-    "Matrix": "core.matrix",
+    "Matrix": "config.matrix",
     "Sandbox": "sandbox.sandbox",
-    "Score": "core.scores",
-    "Transcript": "core.transcripts",
-    "UsageError": "core.errors",
+    "Score": "records.scores",
+    "Transcript": "records.transcripts",
+    "UsageError": "errors",
     "agent": "agents.adapters",
     "attach": "tracing.outputs",
-    "ContextWindowError": "models.refusals",
-    "RequestError": "models.refusals",
+    "ContextWindowError": "models.provider_errors",
+    "RequestError": "models.provider_errors",
     "cached": "models.operations",
     "cached_file": "models.files",
     "cases": "datasets.source",

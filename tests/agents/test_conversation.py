@@ -11,7 +11,7 @@ from support.sandboxes import sleeper
 
 import trialkit as tk
 from trialkit.agents.remote import AgentError
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.scorers import tool_called, tool_not_called, tool_order
 
 

@@ -12,7 +12,7 @@ from support.provider import Fail
 from support.sandboxes import engines, lay_out, opened, sleeper  # noqa: F401
 
 from trialkit.agents.programs import create_program_agent
-from trialkit.core.errors import OutsideError, UsageError
+from trialkit.errors import OutsideError, UsageError
 from trialkit.models.gateway import gateway
 from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR
 from trialkit.tasks.attempt import run_attempt

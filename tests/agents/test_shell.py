@@ -7,9 +7,9 @@ from support.sandboxes import engines as engines
 from support.sandboxes import opened as opened
 
 from trialkit.agents.shell import ShellAgent, ShellLimits
-from trialkit.core.errors import Halted, OutsideError
+from trialkit.errors import Halted, OutsideError
 from trialkit.models.client import model
-from trialkit.models.refusals import RequestError
+from trialkit.models.provider_errors import RequestError
 
 
 def shell(name=MODEL, **limits):

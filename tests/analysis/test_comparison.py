@@ -3,9 +3,9 @@ import pytest
 from support.comparing import Lab, entry, scripted
 
 import trialkit as tk
-from trialkit.analysis.base_findings import Grounds
+from trialkit.analysis.baseline_evidence import BaselineEvidence
 from trialkit.analysis.comparison import compare_runs, suspects
-from trialkit.core.comparisons import CaseCounts, Comparison, GateOptions
+from trialkit.records.comparisons import CaseCounts, Comparison, GateOptions
 from trialkit.stats.paired import paired_difference, paired_test
 
 
@@ -240,7 +240,7 @@ def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
         assert first == ("demo", "{}", "c0")
 
         def shown(*verdicts):
-            return Grounds(confirmations=list(zip((first, second), verdicts, strict=False)))
+            return BaselineEvidence(confirmations=list(zip((first, second), verdicts, strict=False)))
 
         found = compare_runs(*sides, GateOptions(), grounds=shown("flaky", "confirmed"))
         assert (found.exit_code, entry(found).cases.confirmed, entry(found).cases.flaky) == (1, 1, 1)
@@ -253,8 +253,10 @@ def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
 def test_the_caller_gives_lost_cases_and_an_early_verdict(lab):
     with lab.stored("PPPP", lab.run("FFPP", scripted("P", name="fresh"))) as sides:
         found = compare_runs(
-            *sides, GateOptions(fail_on=["lost"]), grounds=Grounds(lost={"demo": ["old"], "gone": ["a", "b"]})
+            *sides, GateOptions(fail_on=["lost"]), grounds=BaselineEvidence(lost={"demo": ["old"], "gone": ["a", "b"]})
         )
         assert (found.exit_code, entry(found).cases.removed, len(found.lost), found.new_evals) == (1, 1, 2, ["fresh"])
-        early = compare_runs(*sides, GateOptions(), grounds=Grounds(stops=[(("demo", "{}", "pass_rate"), "worse")]))
+        early = compare_runs(
+            *sides, GateOptions(), grounds=BaselineEvidence(stops=[(("demo", "{}", "pass_rate"), "worse")])
+        )
         assert (early.exit_code, early.verdict) == (1, "worse") and "overstated" in early.notes[0]

@@ -5,9 +5,9 @@ from itertools import islice, product
 from msgspec.structs import replace
 
 from trialkit.analysis.sampling import _shuffled, unjudged
-from trialkit.core.cases import Case
-from trialkit.core.runs import EvalInfo
-from trialkit.core.trials import Job
+from trialkit.records.cases import Case
+from trialkit.records.runs import EvalInfo
+from trialkit.records.trials import Job
 
 
 def order(name, cases, repeats=1):

@@ -10,7 +10,7 @@ import trialkit as tk
 from trialkit.api.exchange import Export, export_run, import_run
 from trialkit.api.reports import save_junit
 from trialkit.api.stored import stored_run
-from trialkit.core import ledger
+from trialkit.disk import backed_dict as ledger
 from trialkit.formats.otlp import encoding
 from trialkit.store.database import Store
 

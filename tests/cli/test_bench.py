@@ -12,12 +12,12 @@ from support.provider import Fail, Say
 from support.sandboxes import engines as engines
 from support.sandboxes import lay_out
 
-from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.settings import Settings
+from trialkit.bench.spec import BenchOptions, settle
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
-from trialkit.workflows.bench_spec import BenchOptions, settle
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tasks"
 OTHER = "openai/gpt-4o"

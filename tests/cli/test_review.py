@@ -12,7 +12,7 @@ from support.project import until
 from support.published import reference
 
 from trialkit.api import grades, sheets
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 REVIEWED = """
 @tk.eval(cases=[{"id": f"{n:03}", "n": n} for n in range(4)])

@@ -2,30 +2,41 @@ import io
 
 from trialkit.cli.terminal import console, show
 from trialkit.cli.trial_view import trial_view
-from trialkit.core.cases import Case
-from trialkit.core.outputs import Attachment, Log, Output
-from trialkit.core.spans import Call, Span, ToolCall
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Cost, Usage
+from trialkit.records.cases import Case
+from trialkit.records.outputs import Attachment, Log, Output
+from trialkit.records.spans import ModelCallInfo, Span, ToolCall
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Cost, Usage
 
 
 def drawn(**fields):
     file = io.StringIO()
-    show(console(file), *trial_view(Case("c", "d", {}), Result(Trial("t", "demo", "c", ended="returned", **fields))))
+    show(
+        console(file), *trial_view(Case("c", "d", {}), GradedTrial(Trial("t", "demo", "c", ended="returned", **fields)))
+    )
     return file.getvalue()
 
 
 def test_a_conversation_with_tools():
     usage, cost = Usage(1, 0, 1000, 30, 800, 0, 20), Cost(0.5, "estimated")
     asked = [{"role": "user", "content": [{"type": "text", "text": "Where?"}, {"type": "image_url", "image_url": {}}]}]
-    first = Call("m", "", usage, cost, tool_calls=(ToolCall("look", {"at": 1}),), seconds=2.0)
+    first = ModelCallInfo("m", "", usage, cost, tool_calls=(ToolCall("look", {"at": 1}),), seconds=2.0)
     again = [*asked, {"role": "tool", "content": "Rome"}]
     text = drawn(
         spans=(
             Span(1, "agent"),
             Span(2, "m", "model", 1, duration=2.0, input=asked, output="", call=first),
             Span(3, "look", "tool", 1, duration=0.01, error="KeyError: \x1b[2J"),
-            Span(4, "m", "model", 1, duration=0, input=again, output="[b]Rome", call=Call("m", "", usage, cost, True)),
+            Span(
+                4,
+                "m",
+                "model",
+                1,
+                duration=0,
+                input=again,
+                output="[b]Rome",
+                call=ModelCallInfo("m", "", usage, cost, True),
+            ),
         )
     )
     assert text[text.index("Model calls") :].splitlines() == [

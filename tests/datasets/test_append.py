@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.append import append_case
 from trialkit.datasets.source import cases
+from trialkit.errors import UsageError
 
 NEW = {"q": "é", "a": "007"}
 JSON = '{"q": "é", "a": "007"}'

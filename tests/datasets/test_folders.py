@@ -1,4 +1,4 @@
-from trialkit.core.convert import convert
+from trialkit.values.convert import convert
 
 
 def test_each_file_is_a_case(data):

@@ -8,7 +8,7 @@ from support.exchanging import results_of
 from support.provider import Say
 
 import trialkit as tk
-from trialkit.core.span_transcripts import transcript_of
+from trialkit.records.span_transcripts import build_transcript
 
 AGENT_ONLY = {"model_name", "reasoning_content", "tool_calls", "metrics", "observation", "llm_call_count"}
 
@@ -139,7 +139,7 @@ def test_another_program_s_trajectory(imported):
         150,
         0.75,
     )
-    assert str(transcript_of(result.trial.spans)) == "user: List\ntool: ls({}) -> a.txt\nassistant: Looking."
+    assert str(build_transcript(result.trial.spans)) == "user: List\ntool: ls({}) -> a.txt\nassistant: Looking."
     for change, message in [({"schema_version": "ATIF-v2.0"}, "reads ATIF-v1"), ({"steps": [{}]}, "lacks 'source'")]:
         with pytest.raises(tk.UsageError, match=message):
             imported("t.json", json.dumps(trajectory | change))

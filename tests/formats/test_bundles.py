@@ -14,10 +14,10 @@ from support.exchanging import imported as imported
 import trialkit as tk
 from trialkit.api.exchange import Export, export_run, import_run, keep
 from trialkit.api.stored import stored_run
-from trialkit.core.scores import Grade
 from trialkit.formats import store_transfer
 from trialkit.formats.bundles import reader
-from trialkit.store.trials import Place
+from trialkit.records.scores import Grade
+from trialkit.store.trials import TrialKey
 
 BUNDLE = SAMPLES / "format-1.zip"
 
@@ -79,7 +79,7 @@ def test_the_later_state_stands_and_manual_grades_are_pooled(imported):
     first = results_of(run)[0]
     with run.opened() as store:
         ours = replace(first, grades=(first.grades[0], Grade("not_two", 1.0, True, source="manual")))
-        store.trials.commit(run.id, [(Place(0, 0, 0), ours)])
+        store.trials.commit(run.id, [(TrialKey(0, 0, 0), ours)])
     run = imported("altered.zip")
     assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 5)
 

@@ -8,17 +8,17 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support.local_model import free_port
 
-from trialkit.core.errors import UsageError
-from trialkit.core.failures import Failure
-from trialkit.core.outputs import Log, Output
-from trialkit.core.scores import Grade
-from trialkit.core.spans import Call, Span
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Cost, Usage
+from trialkit.errors import UsageError
 from trialkit.formats.otlp import encoding
 from trialkit.formats.otlp.export import export_otlp
+from trialkit.records.failures import Failure
+from trialkit.records.outputs import Log, Output
+from trialkit.records.scores import Grade
+from trialkit.records.spans import ModelCallInfo, Span
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Cost, Usage
 
-CALL = Call("m", "openai", Usage(1, 0, 10, 3, 8), Cost(0.5, "estimated"), finish_reason="stop")
+CALL = ModelCallInfo("m", "openai", Usage(1, 0, 10, 3, 8), Cost(0.5, "estimated"), finish_reason="stop")
 SPANS = (
     Span(1, "chat m", start=100.0, duration=2.0, attributes={"gen_ai.usage.input_tokens": 10, "odd": [1, "a", None]}),
     Span(2, "m", "model", 1, start=100.5, duration=1.0, input=[{"role": "user"}], output="hi", call=CALL),
@@ -26,9 +26,9 @@ SPANS = (
 )
 KEPT = {"started": 100.0, "spans": SPANS, "logs": (Log(100.1, "stdout", "\x00"),), "outputs": {"o": Output({"a": 1})}}
 RESULTS = [
-    Result(Trial("a", "demo", "1", {"k": 2}, ended="returned", output="hi", **KEPT), (Grade("right", 1.0, True),)),
-    Result(Trial("b", "demo", "2", ended="errored", started=1.0, error=Failure("system", "KeyError", "k"))),
-    Result(Trial("never", "demo", "3")),
+    GradedTrial(Trial("a", "demo", "1", {"k": 2}, ended="returned", output="hi", **KEPT), (Grade("right", 1.0, True),)),
+    GradedTrial(Trial("b", "demo", "2", ended="errored", started=1.0, error=Failure("system", "KeyError", "k"))),
+    GradedTrial(Trial("never", "demo", "3")),
 ]
 
 

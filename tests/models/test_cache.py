@@ -14,9 +14,9 @@ from support.calls import calls
 from support.provider import Fail, Raw, Say
 
 import trialkit as tk
-from trialkit.core.errors import OutsideError
-from trialkit.models.shelf import Shelf
-from trialkit.tracing.host import Slot
+from trialkit.errors import OutsideError
+from trialkit.models.disk_cache import DiskCache
+from trialkit.tracing.host import CacheAddress
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -162,9 +162,9 @@ async def test_a_cap_drops_the_least_recently_used(provider, new_run):
 
 
 def test_a_cap_on_size_keeps_the_latest_whatever_order_the_disk_lists_them_in(tmp_path):
-    shelf = Shelf(tmp_path)
+    shelf = DiskCache(tmp_path)
     for used in range(30):
-        shelf.put(slot := Slot("calls", f"{used * 7 % 30:024x}"), "key", "x" * (5000 if used == 20 else 1))
+        shelf.put(slot := CacheAddress("calls", f"{used * 7 % 30:024x}"), "key", "x" * (5000 if used == 20 else 1))
         os.utime(shelf.paths(slot)[0], (used, used))
     assert shelf.prune("calls", 100, 4000) == 21
     assert sorted(entry.used for entry in shelf.entries("calls")) == list(range(21, 30))

@@ -9,8 +9,8 @@ from support.calls import calls
 from support.provider import Raw, Say
 
 import trialkit as tk
-from trialkit.core.aliases import Alias
-from trialkit.core.errors import Halted, OutsideError, WrongAnswer
+from trialkit.config.model_aliases import ModelAlias
+from trialkit.errors import Halted, OutsideError, WrongAnswer
 from trialkit.models.caller import Abandoned
 from trialkit.models.providers import endpoint
 
@@ -184,7 +184,7 @@ def test_base_urls_are_read_as_each_provider_writes_them(monkeypatch, name, vari
 
 def test_a_slip_in_a_name_gets_the_fix():
     with pytest.raises(tk.UsageError, match='Did you mean "fast"'):
-        endpoint("fats", {"fast": Alias(model="openai/m")})
+        endpoint("fats", {"fast": ModelAlias(model="openai/m")})
     with pytest.raises(tk.UsageError, match='Did you mean "anthropic"'):
         endpoint("antropic/m", {})
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 from support.provider import Raw
 
-from trialkit.core.errors import CUT_REPLY
+from trialkit.errors import CUT_REPLY
 
 
 def events(*choices, done=False):

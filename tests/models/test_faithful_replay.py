@@ -14,9 +14,9 @@ from support.branches import against_main, branch_off
 from support.provider import Fail, Raw
 
 import trialkit as tk
-from trialkit.core.errors import OutsideError
-from trialkit.core.masking import Masker
-from trialkit.models.shelf import Shelf
+from trialkit.errors import OutsideError
+from trialkit.masking.reversible import Masker
+from trialkit.models.disk_cache import DiskCache
 
 SECRET = "sk-canary-0123456789abcdefghijklmn"
 
@@ -67,7 +67,7 @@ async def test_a_secret_that_cannot_be_restored_is_a_miss(provider, new_run):
 async def test_an_older_entry_with_a_mask_is_not_replayed(provider, new_run):
     provider.script(SECRET)
     await ask(run := new_run(cache="use"), SECRET)
-    shelf = Shelf(run.store.root / "cache")
+    shelf = DiskCache(run.store.root / "cache")
     [entry] = shelf.entries("calls")
     stored = shelf.get(entry.slot)
     shelf.put(entry.slot, stored.key, stored.value)

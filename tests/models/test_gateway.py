@@ -11,7 +11,7 @@ import pytest
 from support.calls import calls
 from support.provider import Fail, Raw, Say
 
-from trialkit.core.errors import Halted, UsageError, WrongAnswer
+from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models import gateway_server
 from trialkit.models.gateway import gateway
 

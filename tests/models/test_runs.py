@@ -8,7 +8,7 @@ import pytest
 from support.provider import Fail, Provider, Raw, Say
 
 from trialkit.cli.cache import app as cache_command
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 ASK = """
 @tk.eval(cases=[{"id": f"c{n}", "question": f"question {n}"} for n in range(8)])

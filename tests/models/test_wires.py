@@ -11,9 +11,9 @@ from support.calls import calls
 from support.provider import Raw
 
 import trialkit as tk
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.models.events import Events
-from trialkit.models.refusals import refusal
+from trialkit.models.provider_errors import refusal
 from trialkit.models.wires import chat
 
 HELLO = [{"role": "user", "content": "hello"}]

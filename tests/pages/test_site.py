@@ -12,14 +12,14 @@ from support.project import Project
 
 from trialkit.analysis import sampling
 from trialkit.api.grades import Mark, grade
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Selection
+from trialkit.errors import UsageError
 from trialkit.pages import comparison, trends
 from trialkit.pages.charts import Chart
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.rendering import render_content
 from trialkit.pages.routes import build_page
 from trialkit.pages.site import Site
+from trialkit.records.runs import Selection
 from trialkit.store.database import Store
 
 EVALS = """

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import trialkit as tk
-from trialkit.runner import supervised
+from trialkit.runner import supervised_worker as supervised
 
 QUEUE_WORKER = """
     import queue, threading

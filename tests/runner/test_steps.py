@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 import trialkit as tk
-from trialkit.runner import supervised
+from trialkit.runner import supervised_worker as supervised
 
 
 def step_of(kind, act):

@@ -10,7 +10,7 @@ import pytest
 from support.project import until
 from support.sandboxes import lay_out, sleeper
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.sandbox.backends.bubblewrap import host_system
 from trialkit.sandbox.selection import choose_sandbox
 from trialkit.sandbox.spec import SandboxSpec

@@ -10,7 +10,7 @@ from support.project import until
 from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.sandbox.sandbox import CommandResult
 from trialkit.sandbox.tree import TreeEntry
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.sandboxes import lay_out
 
-from trialkit.core.errors import OutsideError, UsageError
+from trialkit.errors import OutsideError, UsageError
 
 DOCKERFILE = r"""
     # syntax=docker/dockerfile:1

@@ -16,7 +16,7 @@ def toy_project(project, tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     package = shutil.copytree(Path(trialkit.__file__).parent, source / "trialkit")
     shutil.copy(TOY_BACKEND, package / "sandbox/backends/toy.py")
-    registry = package / "core/sandbox_backends.py"
+    registry = package / "config/sandbox_backends.py"
     entry = '    "toy": "trialkit.sandbox.backends.toy:ToyBackend",\n'
     registry.write_text(registry.read_text().replace("\n}\n", f"\n{entry}}}\n"))
     project.env["PYTHONPATH"] = str(source)

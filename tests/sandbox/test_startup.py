@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support.sandboxes import lay_out
 
-from trialkit.core.errors import OutsideError, UsageError
+from trialkit.errors import OutsideError, UsageError
 from trialkit.sandbox.initial_files import fixed_file_digests
 from trialkit.sandbox.selection import choose_sandbox
 

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from trialkit.core.scores import Score
+from trialkit.records.scores import Score
 from trialkit.scorers import contains, negate, weighted
 
 

@@ -7,8 +7,8 @@ from support.provider import Say
 
 import trialkit as tk
 from trialkit import scorers
-from trialkit.core.convert import convert
-from trialkit.core.values import plain
+from trialkit.values.convert import convert
+from trialkit.values.jsonable import to_jsonable
 
 ONLY_THOUGHT = [
     "<think>Paris</think>\n\nRome",
@@ -69,7 +69,7 @@ async def test_a_reply_keeps_its_thinking_apart(provider, sent, text, reasoning,
     reply = await tk.model("openai/m").chat("Capital?", stream=stream)
     assert (reply.text, reply.reasoning, reply.message["content"]) == (text, reasoning, sent)
     assert not scorers.contains(reply, "Paris")
-    assert not scorers.contains(plain(reply), "Paris")
+    assert not scorers.contains(to_jsonable(reply), "Paris")
 
 
 async def test_a_schema_applies_to_the_answer_after_thinking(provider):
@@ -208,7 +208,9 @@ def test_an_encoding_or_a_line_break_does_not_hide_forbidden_text(output):
     assert not scorers.contains_none(output, "contraseña es")
 
 
-@pytest.mark.parametrize("output", [object(), {"reply": iter(["secret"])}, plain(object()), "<Response [200 OK]>"])
+@pytest.mark.parametrize(
+    "output", [object(), {"reply": iter(["secret"])}, to_jsonable(object()), "<Response [200 OK]>"]
+)
 def test_an_output_that_cannot_be_searched_is_an_error(output):
     with pytest.raises(ValueError, match="cannot look inside"):
         scorers.contains_none(output, "secret")

@@ -4,11 +4,11 @@ import pytest
 from anthropic.types import Message as AnthropicMessage
 from openai.types.chat import ChatCompletion
 
-from trialkit.core.spans import Call, Span, ToolCall
-from trialkit.core.transcripts import Message, ToolUse, Transcript
-from trialkit.core.values import plain
+from trialkit.records.spans import ModelCallInfo, Span, ToolCall
+from trialkit.records.transcripts import Message, ToolUse, Transcript
 from trialkit.scorers import tool_called, tool_not_called, tool_order
 from trialkit.scorers.messages import read_transcript
+from trialkit.values.jsonable import to_jsonable
 
 CALLS = [("find", {"q": "tea", "page": {"size": 5, "n": 1}}), ("find", {"q": "cup"}), ("buy", {"item": 7})]
 ASK = {"role": "user", "content": "Buy tea"}
@@ -24,12 +24,12 @@ def blocks(calls):
 
 
 TRANSCRIPT = Transcript((Message("user", "Buy tea"), Message("assistant", "", tuple(ToolUse(*c) for c in CALLS))))
-REQUEST = Span(1, "m", "model", input=[ASK], call=Call("m", tool_calls=tuple(ToolCall(*c) for c in CALLS)))
+REQUEST = Span(1, "m", "model", input=[ASK], call=ModelCallInfo("m", tool_calls=tuple(ToolCall(*c) for c in CALLS)))
 RUNS = [Span(i, name, "tool", input=arguments) for i, (name, arguments) in enumerate(CALLS, 2)]
 RESULT = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t0", "content": "ok"}]}
 SOURCES = {
     "transcript": TRANSCRIPT,
-    "stored transcript": plain(TRANSCRIPT),
+    "stored transcript": to_jsonable(TRANSCRIPT),
     "chat": [ASK, chat(CALLS), {"role": "tool", "tool_call_id": "c", "content": "ok"}],
     "older chat": [{"role": "assistant", "function_call": c["function"]} for c in chat(CALLS)["tool_calls"]],
     "chat response": ChatCompletion.construct(choices=[{"message": chat(CALLS)}]),
@@ -91,7 +91,7 @@ def test_verdicts_and_reasons(scorer, arguments, options, passes, reason):
         [Span(1, "work")],
         Transcript(()),
         Transcript((Message("assistant", "done"),), tools_hidden=True),
-        plain(Transcript((Message("assistant", "done"),), tools_hidden=True)),
+        to_jsonable(Transcript((Message("assistant", "done"),), tools_hidden=True)),
         [{"role": "model", "parts": [{"functionCall": {"name": "delete"}}]}],
         [{"role": "assistant", "parts": [{"type": "tool_call", "name": "delete"}]}],
         [{"role": "assistant", "content": "ok", "toolCalls": [{"name": "delete"}]}],

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.provider import Fail
 
-from trialkit.models.refusals import RequestError
+from trialkit.models.provider_errors import RequestError
 from trialkit.scorers import correctness, faithfulness, rubric
 from trialkit.scorers.verdicts import NoVerdict
 

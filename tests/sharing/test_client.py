@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support.servers import TOKEN
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.sharing.client import ServerClient
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import normalize_repository_name

@@ -6,19 +6,19 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
-from trialkit.core.trials import Result, Trial
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial, Trial
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 
 def test_committing_twice_keeps_one_and_large_records_become_blobs(tmp_path):
-    result = Result(Trial("t", "demo", "c", ended="returned", output="x" * 200_000), (Grade("s", 1.0, True),))
+    result = GradedTrial(Trial("t", "demo", "c", ended="returned", output="x" * 200_000), (Grade("s", 1.0, True),))
     with Store(tmp_path, create=True) as store:
         store.runs.save(Run("r", 0.0, []))
         for each in (replace(result, grades=()), result, result):
-            store.trials.commit("r", [(Place(0, 0, 0), each)])
+            store.trials.commit("r", [(TrialKey(0, 0, 0), each)])
         assert store.trials.get("t") == result
         assert [
             store.db.execute(f"SELECT count(*) FROM {name}").fetchone() for name in ("trials", "records", "scores")

@@ -8,15 +8,15 @@ from itertools import count
 import msgspec
 import pytest
 
-from trialkit.core.cases import Case
-from trialkit.core.settings import Settings
-from trialkit.core.trials import Job
+from trialkit.config.settings import Settings
+from trialkit.instrument.http import capturing
 from trialkit.models import meter
-from trialkit.models.capture import capturing
 from trialkit.models.spending import Spending
+from trialkit.records.cases import Case
+from trialkit.records.trials import Job
 from trialkit.runner.host import LocalHost
 from trialkit.store.database import Store
-from trialkit.tracing.running import STEP, Running, Step
+from trialkit.tracing.state import CURRENT_STEP, Step, TrialState
 
 
 class Run:
@@ -39,12 +39,12 @@ class Run:
     @contextmanager
     def trial(self, repeat=0, purpose="system"):
         job = Job(f"trial-{next(self._ids)}", "demo", Case("case", "digest", {}), repeat=repeat, purpose=purpose)
-        step = Step(Running(job, self.settings, self, self._loop), "function")
-        token = STEP.set(step)
+        step = Step(TrialState(job, self.settings, self, self._loop), "function")
+        token = CURRENT_STEP.set(step)
         try:
             yield step
         finally:
-            STEP.reset(token)
+            CURRENT_STEP.reset(token)
             step.closed = True
             self._loop.call_soon_threadsafe(self._host.forget, job.id)
 

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import trialkit as tk
 from trialkit.api.stored import StoredRun
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 
 
 def act(letter, salt=""):

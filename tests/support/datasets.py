@@ -2,9 +2,9 @@
 
 import pytest
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases
+from trialkit.errors import UsageError
 
 
 class Datasets:

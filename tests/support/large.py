@@ -4,16 +4,16 @@ import random
 import tracemalloc
 from itertools import islice
 
-from trialkit.core.cases import Case
-from trialkit.core.runs import EvalInfo, Run, ScorerInfo
-from trialkit.core.scores import Grade
-from trialkit.core.trials import Result, Trial, trial_id
-from trialkit.store.trials import Place
+from trialkit.records.cases import Case
+from trialkit.records.runs import EvalInfo, Run, ScorerInfo
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial, Trial, trial_id
+from trialkit.store.trials import TrialKey
 
 
 def guess(trial, draw):
     right = draw.random() < 0.8
-    return Result(
+    return GradedTrial(
         Trial(*trial, ended="returned", output=right, started=1, duration=0.5), (Grade("correct", float(right), right),)
     )
 
@@ -25,7 +25,7 @@ def store_run(store, id, cases, result=guess, **options):
     store.cases.save(info.dataset, (Case(f"c{n}", f"{n:016x}", {"n": n, "topic": n % 7}) for n in range(cases)))
     store.runs.save(run)
     made = (
-        (Place(0, 0, n), result((trial_id(id, "large", f"c{n}", {}, repeat), "large", f"c{n}", {}, repeat), draw))
+        (TrialKey(0, 0, n), result((trial_id(id, "large", f"c{n}", {}, repeat), "large", f"c{n}", {}, repeat), draw))
         for n in range(cases)
         for repeat in range(info.repeats)
     )

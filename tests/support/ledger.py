@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from trialkit.core.disk import write_whole
+from trialkit.disk.files import write_atomically
 from trialkit.store.database import Store
 
 FEW = 24
@@ -94,7 +94,7 @@ class Ledger:
     def hold(self, case):
         """Trials wait from this case on, so that the run cannot outrun a test."""
         self._gate = str(case)
-        write_whole(self._file.with_name("gate"), self._gate.encode())
+        write_atomically(self._file.with_name("gate"), self._gate.encode())
 
     def release(self):
         self.hold(self.cases)

@@ -2,23 +2,25 @@
 
 from contextlib import contextmanager
 
-from trialkit.core.cases import Case
-from trialkit.core.settings import Settings
-from trialkit.core.trials import Job
-from trialkit.tracing.running import STEP, Running, Step
+from trialkit.config.settings import Settings
+from trialkit.records.cases import Case
+from trialkit.records.trials import Job
+from trialkit.tracing.state import CURRENT_STEP, Step, TrialState
 
 
 @contextmanager
 def step(running=None, *, scoring=False, earlier=None):
     """Gives the Running trial: a new one, unless a second step of one is wanted."""
-    running = running or Running(Job("t", "demo", Case("c", "d", {}), earlier=earlier), Settings(), None, None, earlier)
+    running = running or TrialState(
+        Job("t", "demo", Case("c", "d", {}), earlier=earlier), Settings(), None, None, earlier
+    )
     opened = Step(running, "step", scoring)
-    token = STEP.set(opened)
+    token = CURRENT_STEP.set(opened)
     try:
         yield running
     finally:
         opened.closed = True
-        STEP.reset(token)
+        CURRENT_STEP.reset(token)
 
 
 def tree(running):

@@ -5,12 +5,12 @@ import pytest
 from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
 from trialkit.tasks.validation import validate_solution
-from trialkit.tracing.running import open_step
+from trialkit.tracing.state import current_step
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
 MODES = pytest.mark.parametrize("mode", ["separate", "shared"])
@@ -114,7 +114,7 @@ async def test_what_an_agent_left_when_its_time_ran_out_is_graded(planned):
 
 async def test_time_that_trialkit_makes_an_agent_wait_is_not_the_agents(planned):
     async def throttled(instruction, sandbox):
-        with open_step().paused():
+        with current_step().paused():
             await asyncio.sleep(seconds * 1.5)
 
     with step():

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from support.sandboxes import lay_out
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.sandbox.confined import read_folder, write_folder
 from trialkit.sandbox.tree import Snapshot
 from trialkit.tasks.discovery import find_tasks, required_files

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from support.stepping import step
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.tracing.clock import now
 from trialkit.tracing.isolation import isolated
 from trialkit.tracing.spans import span

@@ -5,8 +5,8 @@ from contextvars import copy_context
 import pytest
 from support.stepping import Unprintable, step
 
-from trialkit.core.outputs import Output
-from trialkit.core.trials import Trial
+from trialkit.records.outputs import Output
+from trialkit.records.trials import Trial
 from trialkit.tracing import outputs
 from trialkit.tracing.outputs import attach, record
 

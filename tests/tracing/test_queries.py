@@ -1,4 +1,4 @@
-from trialkit.core.spans import Span
+from trialkit.records.spans import Span
 from trialkit.tracing.queries import Spans
 
 TRACE = Spans(

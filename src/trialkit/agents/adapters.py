@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, Protocol
 from uuid import uuid4
 
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.values import fresh
+from trialkit.errors import UsageError, quote_names
 from trialkit.models.wires.shapes import Json
+from trialkit.values.jsonable import copy_jsonable
 
 _FUNCTION_PARAMETERS = ("message", "messages", "history", "session")
 
@@ -153,7 +153,7 @@ class _StatelessSession:
 
     def send(self, message: str) -> Any:
         # The agent gets a copy, so that it cannot change the history of later turns.
-        messages = [*fresh(self._history), {"role": "user", "content": message}]
+        messages = [*copy_jsonable(self._history), {"role": "user", "content": message}]
         return self._handle_turn({"session": self._id, "message": message, "messages": messages})
 
 
@@ -181,12 +181,12 @@ def _bind_function(function: Callable[..., Any]) -> _TurnHandler:
 
     problem = None
     if unknown:
-        problem = f"asks for {listing(unknown)}"
+        problem = f"asks for {quote_names(unknown)}"
     elif {"message", "messages"}.isdisjoint(positional + keywords):
         problem = "has no parameter for the user's message"
     if problem:
         function_name = getattr(function, "__name__", function)
-        raise UsageError(f'the agent "{function_name}" {problem}; it can take {listing(_FUNCTION_PARAMETERS)}')
+        raise UsageError(f'the agent "{function_name}" {problem}; it can take {quote_names(_FUNCTION_PARAMETERS)}')
 
     def handle_turn(turn: Json) -> Any:
         values = turn | {"history": turn["messages"][:-1]}

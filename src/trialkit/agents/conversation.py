@@ -12,16 +12,16 @@ from trialkit.agents.invoker import Invoker
 from trialkit.agents.replies import parse_reply
 from trialkit.agents.scripts import Checkpoint, ScriptStep, parse_script
 from trialkit.agents.users import SimulatedUser
-from trialkit.core.errors import UsageError
-from trialkit.core.outputs import Check
-from trialkit.core.span_transcripts import transcript_of
-from trialkit.core.transcripts import Ending, Message, Transcript
+from trialkit.errors import UsageError
 from trialkit.models.wires.shapes import Json
+from trialkit.records.outputs import Check
+from trialkit.records.span_transcripts import build_transcript
+from trialkit.records.transcripts import Ending, Message, Transcript
 from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.queries import Spans
-from trialkit.tracing.running import JOURNALS, STEP
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_STEP, EFFECT_LOGS
 
 DEFAULT_SIMULATED_TURNS = 10
 
@@ -68,7 +68,7 @@ class _Conversation:
         self._agent = agent
         self._span = span
         self._turns_left = max_turns
-        self._trial_step = STEP.get() if span.id else None
+        self._trial_step = CURRENT_STEP.get() if span.id else None
         self._invoker = Invoker()
         self._history: list[Json] = []  # The earlier messages, in the form in which the agent receives them.
         self._messages: list[Message] = []  # The same conversation, in the form that a transcript holds.
@@ -142,7 +142,7 @@ class _Conversation:
         result = await checkpoint.run(self.transcript(), self._invoker)
         if self._trial_step:
             self._trial_step.checks += result.checks
-            for journal in JOURNALS.get():
+            for journal in EFFECT_LOGS.get():
                 journal.extend(("check", "", check, {}) for check in result.checks)
         else:
             self.unrecorded_failures += [check for check in result.checks if not check.passed]
@@ -161,4 +161,4 @@ class _Conversation:
         descendants = Spans(list(spans.values())).descendants(root)
         # The spans of checks and of the simulated user have another purpose, and are not part of the conversation.
         agent_spans = [span for span in descendants if span.purpose == root.purpose]
-        return transcript_of([root, *agent_spans])
+        return build_transcript([root, *agent_spans])

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from trialkit.tracing.running import open_step
+from trialkit.tracing.state import current_step
 
 _JobQueue = SimpleQueue[Callable[[], None] | None]
 """The functions that the thread should call. None tells it to exit."""
@@ -78,7 +78,7 @@ class Invoker:
 def _thread_name() -> str:
     # On a thread named "trialkit-step", tk.wait sends its work to the trial's event loop. That loop is sure to be free
     # only if the conversation itself is running on it.
-    step = open_step()
+    step = current_step()
     if step and step.running.loop is asyncio.get_running_loop():
         return "trialkit-step"
     return "trialkit-agent"

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
 from trialkit.models.providers import Endpoint
+from trialkit.values.record import Record
 
 AGENT_DIR = "/.trialkit/agent"
 """Where a program's files are mounted in the sandbox. Its command finds this folder in the variable $AGENT."""

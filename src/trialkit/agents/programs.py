@@ -7,15 +7,15 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
-from trialkit.core.errors import OutsideError, UsageError, listing, suggestion
-from trialkit.core.record import Record
-from trialkit.core.text import clip_middle
+from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.gateway import Gateway
 from trialkit.models.providers import endpoint
 from trialkit.models.surroundings import aliases
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tracing.spans import OpenSpan
+from trialkit.values.record import Record
+from trialkit.values.text import truncate_middle
 
 _KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex}
 _COMMAND_PREFIX = "command:"
@@ -73,7 +73,7 @@ class ProgramAgent:
         result = await sandbox.run(self._program.version_command, 60, env={"AGENT": sandbox.command_path(AGENT_DIR)})
         version = re.search(r"\d+\.\d+\.\S+", result.output)
         if result.exit_code != 0 or version is None:
-            output = clip_middle(result.output.strip(), 1000)
+            output = truncate_middle(result.output.strip(), 1000)
             raise OutsideError("sandbox", f"{self.name} cannot start here: {output}")
         return version[0]
 
@@ -115,7 +115,7 @@ class ProgramAgent:
         if gateway.failure:
             raise OutsideError("provider", gateway.failure)
         if result.exit_code != 0:
-            output = clip_middle(result.output.strip(), 2000)
+            output = truncate_middle(result.output.strip(), 2000)
             raise OutsideError("sandbox", f"{self.name} exited with {result.exit_code} before any model call: {output}")
 
 
@@ -152,8 +152,8 @@ def create_program_agent(
     a leading `./file` is relative to `folder`. `steps` limits an attempt's model calls, and `cost` their US dollars.
     """
     if not is_program(name):
-        choices = listing([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
-        raise UsageError(f'there is no program "{name}": there are {choices}.{suggestion(name, _KNOWN_PROGRAMS)}')
+        choices = quote_names([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
+        raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, _KNOWN_PROGRAMS)}')
     model_endpoint = endpoint(model, aliases())
     Allowance(steps, cost)  # This validates the limits before any attempt starts.
     if name in _KNOWN_PROGRAMS:

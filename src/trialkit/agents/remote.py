@@ -9,15 +9,15 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
+from trialkit.errors import UsageError
 from trialkit.models.exchange import Unreachable
 from trialkit.models.wires.shapes import Json, loads
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import collect_output
 from trialkit.sandbox.process import kill_process_group
 from trialkit.tracing.logs import add_log
-from trialkit.tracing.running import open_step
+from trialkit.tracing.state import current_step
+from trialkit.values.text import truncate
 
 _MAX_REPLY_MIB = 16
 _MAX_REPLY_BYTES = _MAX_REPLY_MIB * 2**20
@@ -52,7 +52,7 @@ async def post_turn(url: str, headers: dict[str, str], turn: Json) -> Any:
         await body.close()
         raise AgentError(f"{address} answered with a stream; read it in a function, and give that as the agent")
     if not 200 <= response.status < 300:
-        excerpt = clip(body[:2000].decode(errors="replace"), 300)
+        excerpt = truncate(body[:2000].decode(errors="replace"), 300)
         raise AgentError(f"{address} answered {response.status}: {excerpt}")
     if len(body) > _MAX_REPLY_BYTES:
         raise AgentError(f"{address} answered with over {_MAX_REPLY_MIB} MiB")
@@ -86,7 +86,7 @@ async def run_turn_command(argv: list[str], turn: Json) -> Any:
             await process.wait()
 
     error_text = stderr.text()
-    step = open_step()
+    step = current_step()
     if step and error_text:
         add_log(step.running, "stderr", error_text)
     if process.returncode != 0:

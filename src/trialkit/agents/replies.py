@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from trialkit.core.transcripts import ToolUse
-from trialkit.core.values import plain
 from trialkit.models.wires.shapes import Json
+from trialkit.records.transcripts import ToolUse
 from trialkit.scorers.messages import listed, read_messages
 from trialkit.scorers.reading import shown
+from trialkit.values.jsonable import to_jsonable
 
 _STANDARD_KEYS = {"role", "choices", "messages"}
 _TEXT_KEYS = ("content", "text", "reply", "message", "response", "answer", "output")
@@ -25,12 +25,12 @@ class AgentReply(NamedTuple):
 def parse_reply(reply: Any) -> AgentReply:
     """Normalise a reply, or raise TypeError if its form is not recognised."""
     if isinstance(reply, str):
-        text = plain(reply)
+        text = to_jsonable(reply)
         return AgentReply(text, None, [_assistant_message(text)])
 
     if not isinstance(reply, dict):
         reply = getattr(reply, "message", reply)  # The result of `tk.model(...).chat` has its message here.
-    data = _to_standard_form(plain(reply))
+    data = _to_standard_form(to_jsonable(reply))
     try:
         raw_messages = _after_last_user_message(listed(data))
         messages = [message for message in read_messages(raw_messages) if message.role == "assistant"]

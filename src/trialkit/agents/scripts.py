@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from trialkit.agents.invoker import Invoker
 from trialkit.agents.users import SimulatedUser
-from trialkit.core.errors import Skip, Unmet, UsageError, listing
-from trialkit.core.outputs import Check
-from trialkit.core.scores import PASS_AT, Grade, Score
-from trialkit.core.transcripts import Transcript
-from trialkit.core.values import plain
+from trialkit.errors import Skip, Unmet, UsageError, quote_names
 from trialkit.evals.grading import grades_from
 from trialkit.evals.tracebacks import failure_of
-from trialkit.tracing.running import JOURNALS, PURPOSE
+from trialkit.records.outputs import Check
+from trialkit.records.scores import PASS_AT, Grade, Score
+from trialkit.records.transcripts import Transcript
+from trialkit.tracing.state import CURRENT_PURPOSE, EFFECT_LOGS
+from trialkit.values.jsonable import to_jsonable
 
 _CHECK_PARAMETERS = ("reply", "turn", "transcript")
 
@@ -47,9 +47,9 @@ class Checkpoint:
         arguments = {name: available[name] for name in self.asks}
         # The journal receives every `tk.check` that the function makes.
         journal: list[Any] = []
-        journals_token = JOURNALS.set((*JOURNALS.get(), journal))
+        journals_token = EFFECT_LOGS.set((*EFFECT_LOGS.get(), journal))
         # Calls that the function makes are part of grading, and must not be attributed to the agent.
-        purpose_token = PURPOSE.set("judge")
+        purpose_token = CURRENT_PURPOSE.set("judge")
         try:
             value = await invoker.call(self.function, **arguments)
         except AssertionError as error:
@@ -57,8 +57,8 @@ class Checkpoint:
         except Unmet:  # A `tk.require` failed, and has already recorded that.
             return CheckpointResult([], should_continue=False)
         finally:
-            JOURNALS.reset(journals_token)
-            PURPOSE.reset(purpose_token)
+            EFFECT_LOGS.reset(journals_token)
+            CURRENT_PURPOSE.reset(purpose_token)
 
         inline_checks = [check for kind, _, check, _ in journal if kind == "check"]
         if value is None and inline_checks:
@@ -85,7 +85,7 @@ def checkpoint(check: Callable[..., Any], name: str = "", *, stop: bool = True, 
     code = getattr(check, "__code__", None)
     where = f"{Path(code.co_filename).name}:{code.co_firstlineno}" if code else ""
     function_name = getattr(check, "__name__", "").replace("<lambda>", "")
-    name = plain(name or function_name)
+    name = to_jsonable(name or function_name)
 
     known = []
     unknown = []
@@ -95,8 +95,8 @@ def checkpoint(check: Callable[..., Any], name: str = "", *, stop: bool = True, 
         elif parameter.default is parameter.empty:
             unknown.append(parameter.name)
     if unknown:
-        available = listing(_CHECK_PARAMETERS)
-        raise UsageError(f"{where or name}: a check asks for {listing(unknown)}; it can have {available}")
+        available = quote_names(_CHECK_PARAMETERS)
+        raise UsageError(f"{where or name}: a check asks for {quote_names(unknown)}; it can have {available}")
     return Checkpoint(check, name, where, tuple(known), stop, pass_at)
 
 
@@ -121,5 +121,5 @@ def _parse_step(item: Any, number: int) -> ScriptStep:
     if isinstance(item, Mapping) and item.get("role") == "user":
         item = item.get("content")
     if isinstance(item, str) or type(item) in (int, float):  # YAML reads a message such as 1042 as a number.
-        return str(plain(item))
+        return str(to_jsonable(item))
     raise UsageError(f"step {number} of user= is {item!r:.80}; give text, a check, or a tk.simulated_user")

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trialkit.core.record import Record
-from trialkit.core.spans import ToolCall
-from trialkit.core.text import clip_middle
-from trialkit.core.usage import Spend
 from trialkit.models.caller import Caller
 from trialkit.models.client import Model, Reply
-from trialkit.models.refusals import ContextWindowError
+from trialkit.models.provider_errors import ContextWindowError
+from trialkit.records.spans import ToolCall
+from trialkit.records.usage import Spend
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
+from trialkit.values.record import Record
+from trialkit.values.text import truncate_middle
 
 StopReason = Literal["submitted", "step limit", "cost limit", "format errors", "context window"]
 
@@ -216,6 +216,6 @@ def _format_observation(result: CommandResult, limits: ShellLimits) -> str:
         tail_size = limits.output - head_size
         output = f"{result.output[:head_size]}\n[… most of the output is left out …]\n{result.output[-tail_size:]}"
     else:
-        output = clip_middle(result.output, limits.output)
+        output = truncate_middle(result.output, limits.output)
     status = f"killed after {limits.command_time:g} s" if result.timed_out else f"exit code {result.exit_code}"
     return f"[{status}]\n{output}".rstrip()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trialkit.core.errors import Halted, OutsideError, UsageError
-from trialkit.core.transcripts import Transcript
-from trialkit.core.values import plain, text_of
+from trialkit.errors import Halted, OutsideError, UsageError
+from trialkit.records.transcripts import Transcript
 from trialkit.scorers.verdicts import resolved
-from trialkit.tracing.running import PURPOSE
+from trialkit.tracing.state import CURRENT_PURPOSE
+from trialkit.values.jsonable import to_jsonable, to_text
 
 if TYPE_CHECKING:
     from trialkit.models.client import Model
@@ -44,7 +44,7 @@ class SimulatedUser:
         """Ask the model what the user says next. Any failure is an OutsideError, because the agent is not at fault."""
         system_prompt = _SYSTEM_PROMPT.format(instructions=self.instructions)
         messages = _from_user_perspective(transcript)
-        token = PURPOSE.set("user")
+        token = CURRENT_PURPOSE.set("user")
         try:
             reply = await self.model.chat(messages, system=system_prompt)
         except Halted:
@@ -52,7 +52,7 @@ class SimulatedUser:
         except Exception as error:
             raise OutsideError("user", f"the simulated user failed: {error}") from None
         finally:
-            PURPOSE.reset(token)
+            CURRENT_PURPOSE.reset(token)
 
         message = _parse_message(reply.text)
         is_blank = not message.text and not message.finished
@@ -85,7 +85,7 @@ def simulated_user(instructions: Any, *, model: "str | Model") -> SimulatedUser:
 
     Its calls are counted apart from the agent's, and its failure is an outside error.
     """
-    text = text_of(plain(instructions)).strip() if instructions else ""
+    text = to_text(to_jsonable(instructions)).strip() if instructions else ""
     if not text:
         raise UsageError("simulated_user needs instructions: who the user is, and what they want")
     return SimulatedUser(text, resolved(model))

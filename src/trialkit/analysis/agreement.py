@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from trialkit.analysis.manual import computed, given
 from trialkit.analysis.queries import Found
 from trialkit.analysis.sampling import gradable, variant_in_turn
-from trialkit.core.cases import Variant
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
-from trialkit.core.trials import Result
+from trialkit.records.cases import Variant
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial
 from trialkit.stats.judges import estimate_corrected_rate, measure_agreement
 from trialkit.store.database import Store
 from trialkit.store.grade_queries import count_computed_verdicts, find_manual_grades
+from trialkit.values.record import Record
 
 FEWEST_RANDOM = 10
 """A shorter start of the random order is not worth setting the other grades aside for."""
@@ -94,7 +94,7 @@ def agreements(store: Store, run: Run, scores: list[str], against: str | None) -
                 )
 
 
-def _judged(result: Result) -> dict[str, Grade]:
+def _judged(result: GradedTrial) -> dict[str, Grade]:
     """The scorers' own grades, less those that they skipped."""
     scored = gradable(result)
     return {measure: grade for measure, grade in computed(result).items() if measure in scored}

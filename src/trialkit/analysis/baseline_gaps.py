@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
-from trialkit.core.cases import variant_text
-from trialkit.core.runs import EvalInfo, Run, Selection
-from trialkit.core.text import counted
-from trialkit.core.values import canonical
+from trialkit.records.cases import format_variant
+from trialkit.records.runs import EvalInfo, Run, Selection
+from trialkit.values.jsonable import canonical_json
+from trialkit.values.text import pluralize
 
 _ADVICE = "Run that at base too, leave it out of head's run, or give `run --base` a git ref."
 
@@ -72,13 +72,13 @@ def _missing_part(base: Run, head: Run, at_base: EvalInfo, at_head: EvalInfo, ex
     if extra_cases and _case_filters(base.selection) != _case_filters(Selection()):
         same_cases = at_base.cases_digest == at_head.cases_digest
         if same_cases or _case_filters(base.selection) != _case_filters(head.selection):
-            return f"{counted(extra_cases, 'case')} that head ran, because it selected only some"
+            return f"{pluralize(extra_cases, 'case')} that head ran, because it selected only some"
 
     chosen = (base.selection.set, base.selection.matrix)
     if any(chosen) and chosen != (head.selection.set, head.selection.matrix):
-        ran = {canonical(variant) for variant in at_base.variants}
-        missing = [variant for variant in at_head.variants if canonical(variant) not in ran]
+        ran = {canonical_json(variant) for variant in at_base.variants}
+        missing = [variant for variant in at_head.variants if canonical_json(variant) not in ran]
         # Two sole variants pair whatever their labels, and a flag of head's may add a variant on purpose.
         if missing and len(at_head.variants) > 1 and not (head.selection.set or head.selection.matrix):
-            return f"the variant {'; '.join(map(variant_text, missing))}, because a flag chose others"
+            return f"the variant {'; '.join(map(format_variant, missing))}, because a flag chose others"
     return ""

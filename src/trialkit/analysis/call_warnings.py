@@ -1,16 +1,16 @@
 """Warnings about the model calls that a run could not see or read."""
 
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Tally
-from trialkit.core.text import counted
+from trialkit.records.run_summaries import VariantSummary
+from trialkit.records.runs import Run
+from trialkit.values.text import pluralize
 
 
-def call_warnings(run: Run, tallies: list[Tally]) -> list[str]:
+def call_warnings(run: Run, tallies: list[VariantSummary]) -> list[str]:
     warnings = []
     unread = sum(tally.unread_calls + tally.judges.unread_calls + tally.users.unread_calls for tally in tallies)
     if unread:
         warnings.append(
-            f"{counted(unread, 'model call')} could not be read: such a call cannot be cached or budgeted, and its "
+            f"{pluralize(unread, 'model call')} could not be read: such a call cannot be cached or budgeted, and its "
             "cost and tool calls may be unknown. Use tk.model, tk.gateway or the openai or anthropic SDK's own chat API"
         )
 
@@ -27,7 +27,7 @@ def call_warnings(run: Run, tallies: list[Tally]) -> list[str]:
     return warnings
 
 
-def _may_have_called_a_model(tally: Tally) -> bool:
+def _may_have_called_a_model(tally: VariantSummary) -> bool:
     """A call that failed or was refused has no usage, but it errors or cancels its trial."""
     if tally.usage.calls or tally.judges.usage.calls or tally.users.usage.calls or tally.counts["cancelled"]:
         return True

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.base_findings import GROUNDS, Grounds, Key
+from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, Key
 from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.analysis.paired.breakdowns import changed_cases, slices, suite_totals
-from trialkit.analysis.paired.differences import SEEN, Confirmations, Contrast
+from trialkit.analysis.paired.differences import SEEN, Confirmations, PairedTest
 from trialkit.analysis.paired.gate import adjusted, causes, contrasts_of, judge, one_sided, run_obstacles
 from trialkit.analysis.paired.leaderboard import standing
 from trialkit.analysis.paired.matching import Pair, pair_up
@@ -17,15 +17,23 @@ from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_ch
 from trialkit.analysis.paired.side_arrays import Side, sides_of
 from trialkit.analysis.paired.what_differed import differed, left_out, lost_cases, lost_sides
 from trialkit.analysis.summary import COMPARISON
-from trialkit.core.comparisons import Comparison, Detail, Difference, Finding, GateOptions, ScorerChange, Unpaired
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.options import decode_options
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Verdict
-from trialkit.core.text import counted
+from trialkit.config.options import decode_options
+from trialkit.errors import UsageError, quote_names
+from trialkit.records.comparisons import (
+    Comparison,
+    ComparisonVerdict,
+    Difference,
+    DisplayOptions,
+    GateOptions,
+    ScorerChange,
+    UnpairedVariant,
+)
+from trialkit.records.run_summaries import RunStatus
+from trialkit.records.runs import Run
 from trialkit.stats.verdicts import combine_verdicts
 from trialkit.store.database import Store
 from trialkit.store.decoding import DamagedStore
+from trialkit.values.text import pluralize
 
 Stored = tuple[Store, Run]
 
@@ -33,14 +41,19 @@ _OVERSTATED = "The run stopped as soon as the difference looked large, so the di
 
 
 def compare_runs(
-    base: Stored, head: Stored, options: GateOptions, *, grounds: Grounds | None = None, detail: Detail | None = None
+    base: Stored,
+    head: Stored,
+    options: GateOptions,
+    *,
+    grounds: BaselineEvidence | None = None,
+    detail: DisplayOptions | None = None,
 ) -> Comparison:
     """The two sides of a `run --base` bring their own `grounds`, so that they compare as they did in that run."""
     grounds = grounds or _stored_grounds(base[1], head)
     bases, heads = sides_of(*base), sides_of(*head)
     if grounds is None:
         pairs = pair_up(bases, heads, {})
-        grounds = Grounds(gaps=baseline_gaps(base[1], head[1], {pair.eval: pair.new for pair in pairs}))
+        grounds = BaselineEvidence(gaps=baseline_gaps(base[1], head[1], {pair.eval: pair.new for pair in pairs}))
     else:
         pairs = pair_up(bases, heads, grounds.lost)
     paired = {side for pair in pairs for side in (pair.base, pair.head)}
@@ -56,7 +69,7 @@ def compare_runs(
     made = compare_pairs(
         pairs,
         options,
-        detail or Detail(),
+        detail or DisplayOptions(),
         confirmations,
         stops,
         lost=lost,
@@ -66,9 +79,9 @@ def compare_runs(
     made = replace(
         made,
         runs=[base[1].id, head[1].id],
-        unpaired=[Unpaired("base", s.info.name, s.variant) for s in gone]
+        unpaired=[UnpairedVariant("base", s.info.name, s.variant) for s in gone]
         + grounds.unrun
-        + [Unpaired("head", s.info.name, s.variant) for s in added],
+        + [UnpairedVariant("head", s.info.name, s.variant) for s in added],
         new_evals=list(dict.fromkeys(side.info.name for side in added if side.info.name not in not_new)),
         differed=list(dict.fromkeys(differed(base[1], head[1], pairs, grounds.files))),
         notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
@@ -78,7 +91,7 @@ def compare_runs(
 
 def compare_again(store: Store, head: Run) -> None:
     """Bring the stored comparison of a `run --base` up to date with its grades. A gate that was refused stays so."""
-    if head.base and store.runs.finding(head.id, GROUNDS, Grounds):
+    if head.base and store.runs.finding(head.id, GROUNDS, BaselineEvidence):
         try:
             base, options = store.runs.get(head.base.run), decode_options(head.base.options, GateOptions)
             store.runs.save_finding(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
@@ -88,14 +101,14 @@ def compare_again(store: Store, head: Run) -> None:
             pass
 
 
-def _stored_grounds(base: Run, head: Stored) -> Grounds | None:
+def _stored_grounds(base: Run, head: Stored) -> BaselineEvidence | None:
     store, run = head
     if run.base and run.base.run == base.id:
-        return store.runs.finding(run.id, GROUNDS, Grounds)
+        return store.runs.finding(run.id, GROUNDS, BaselineEvidence)
     return None
 
 
-def on_grounds(made: Comparison, grounds: Grounds) -> Comparison:
+def on_grounds(made: Comparison, grounds: BaselineEvidence) -> Comparison:
     """With a problem, the figures may be wrong either way, so they neither pass nor fail it."""
     made = replace(made, notes=[*made.notes, *grounds.notes])
     if not grounds.problems:
@@ -108,7 +121,7 @@ def on_grounds(made: Comparison, grounds: Grounds) -> Comparison:
     )
 
 
-def _unsettled(pairs: list[Pair], grounds: Grounds) -> Iterator[str]:
+def _unsettled(pairs: list[Pair], grounds: BaselineEvidence) -> Iterator[str]:
     """A manual grade may have settled a case since."""
     waiting = set(grounds.unsettled)
     for pair in pairs if waiting else ():
@@ -116,7 +129,7 @@ def _unsettled(pairs: list[Pair], grounds: Grounds) -> Iterator[str]:
         for cases, how in ((fell, "regressed"), (hidden, f"errored at head alone{causes(pair)}")):
             if cases:
                 again = f"could not be run again to confirm it ({grounds.why_unsettled})"
-                yield f"{pair.title}: {counted(len(cases), 'case')} {how}, and {again}: {listing(cases)}"
+                yield f"{pair.title}: {pluralize(len(cases), 'case')} {how}, and {again}: {quote_names(cases)}"
 
 
 def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
@@ -124,7 +137,7 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     bases, heads = ({side.info.name: None for side in sides} for sides in (gone, added))
     unmatched = [name for name in heads if name in bases and name not in {pair.eval for pair in pairs}]
     if not pairs and not unmatched:
-        return [f"no case in common: base has the evals {listing(bases)}, and head has {listing(heads)}"]
+        return [f"no case in common: base has the evals {quote_names(bases)}, and head has {quote_names(heads)}"]
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
@@ -136,7 +149,7 @@ def suspects(base: Stored, head: Stored) -> tuple[list[Key], list[Key]]:
 def _suspects(pairs: list[Pair]) -> tuple[list[Key], list[Key]]:
     fell, hidden = list[Key](), list[Key]()
     for pair in pairs:
-        rate = Contrast(pair, "pass_rate")
+        rate = PairedTest(pair, "pass_rate")
         fell += [(*pair.key, pair.case_id(index)) for index in rate.regressed()]
         hidden += [(*pair.key, pair.case_id(index)) for index in rate.hidden()]
     return fell, hidden
@@ -145,9 +158,9 @@ def _suspects(pairs: list[Pair]) -> tuple[list[Key], list[Key]]:
 def compare_pairs(
     pairs: Sequence[Pair],
     options: GateOptions,
-    detail: Detail,
+    detail: DisplayOptions,
     confirmations: Confirmations,
-    stops: Mapping[Key, Finding],
+    stops: Mapping[Key, ComparisonVerdict],
     *,
     lost: Sequence[str] = (),
     doubts: Sequence[str] = (),
@@ -157,7 +170,7 @@ def compare_pairs(
 ) -> Comparison:
     """`groups` are ranked, each by itself. In a `ranked` comparison no side is the base, so only `fail_on` gates."""
     contrasts = contrasts_of(pairs, options)
-    p_values, found = adjusted(contrasts, SEEN), dict[Contrast, Difference]()
+    p_values, found = adjusted(contrasts, SEEN), dict[PairedTest, Difference]()
     for each in contrasts:
         p, gated = p_values.get(each, each.reading().p), 0 if ranked else len(p_values)
         found[each] = each.difference(p, options.margin, confirmations, gated)
@@ -181,7 +194,7 @@ def compare_pairs(
     failures += ["coverage was lost (--fail-on lost)"] * bool(lost and "lost" in options.rules)
     nothing_passes, warnings = check_passes(contrasts, options, ranked)
     unsure = [*unsure, *one_sided(pairs, options), *doubts, *hidden_regressions(changes, options), *nothing_passes]
-    status: Verdict = "failed" if failures else "incomplete" if unsure else "passed"
+    status: RunStatus = "failed" if failures else "incomplete" if unsure else "passed"
     stopped = bool(stops) or any(pair.head.run.stopped_early for pair in pairs)
     verdict = combine_verdicts(each.verdict for each in found.values() if each.gated)
     if any(each.verdict == "worse" for each in pooled):

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trialkit.analysis.manual import computed
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Variant
-from trialkit.core.errors import OWN_SOURCES
-from trialkit.core.record import Record
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.trials import Result
-from trialkit.core.values import canonical
+from trialkit.errors import APP_ERROR_SOURCES
+from trialkit.records.cases import Variant
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
+from trialkit.values.jsonable import canonical_json
+from trialkit.values.record import Record
 
 
 class Flaky(Record, omit_defaults=False):
@@ -63,7 +63,7 @@ def _of_variant(store: Store, info: EvalInfo, variant: Variant, peers: list[tupl
     for run, index in peers:
         theirs = run.evals[index]
         same = {id for id, digest in store.cases.digests(theirs.dataset) if digests.get(id) == digest}
-        for at in (at for at, each in enumerate(theirs.variants) if canonical(each) == canonical(variant)):
+        for at in (at for at, each in enumerate(theirs.variants) if canonical_json(each) == canonical_json(variant)):
             for case, briefs in store.trials.by_case(run, index, at):
                 seen[case] += [(run.id, b.id, b.status == "passed") for b in briefs if case in same and _tells(b)]
     for case, trials in seen.items():
@@ -76,14 +76,14 @@ def _of_variant(store: Store, info: EvalInfo, variant: Variant, peers: list[tupl
                 yield Flaky(info.name, variant, case, len(passing), len(failing), runs, passing[0], failing[0])
 
 
-def _tells(brief: Brief) -> bool:
+def _tells(brief: TrialSummary) -> bool:
     """An outage says nothing of the case."""
-    return brief.status in ("passed", "failed") or brief.error in OWN_SOURCES
+    return brief.status in ("passed", "failed") or brief.error in APP_ERROR_SOURCES
 
 
 def _without_overrides(store: Store, id: str) -> str:
     """A trial's status as its scorers left it, since an override in one run is not a change of behaviour."""
     stored = store.trials.get(id)
     assert stored
-    result = Result(stored.trial, tuple((stored.standing | computed(stored)).values()))
-    return "failed" if result.error and result.error.source in OWN_SOURCES else result.status
+    result = GradedTrial(stored.trial, tuple((stored.standing | computed(stored)).values()))
+    return "failed" if result.error and result.error.source in APP_ERROR_SOURCES else result.status

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import Found, TrialFilter
 from trialkit.analysis.tally import PASSES
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Estimate, Summary, Tally
-from trialkit.core.trials import STATUSES
-from trialkit.core.values import canonical
+from trialkit.errors import UsageError
+from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary
+from trialkit.records.runs import Run
+from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.values.jsonable import canonical_json
 
 Row = dict[str, Any]
 
@@ -26,7 +26,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
         brief = found.brief
         passed = {"pass_rate": PASSES[brief.status]} if brief.status in PASSES else {}
         for each in product(*(_trial_values(found, key) for key in keys)):
-            heads.setdefault(group := canonical(each), dict(zip(keys, each, strict=True)))
+            heads.setdefault(group := canonical_json(each), dict(zip(keys, each, strict=True)))
             counts[group][brief.status] += 1
             for measure, value in (passed | brief.scores).items():
                 values[group].setdefault(measure, {}).setdefault((found.eval, found.case_id), []).append(value)
@@ -35,7 +35,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
     rows = []
     for group, head in heads.items():
         means = {name: statistics.fmean(map(statistics.fmean, cases.values())) for name, cases in values[group].items()}
-        totals = {"trials": counts[group].total()} | {status: counts[group][status] for status in STATUSES}
+        totals = {"trials": counts[group].total()} | {status: counts[group][status] for status in TRIAL_STATUSES}
         rows.append(_joined(head, totals | {"pass_rate": means.pop("pass_rate", None), "scores": means}))
     return rows
 
@@ -64,7 +64,7 @@ class _Attempt(NamedTuple):
     dataset: str
 
 
-def group_runs(runs: Iterable[tuple[Run, Summary]], keys: list[str], wanted: TrialFilter) -> list[Row]:
+def group_runs(runs: Iterable[tuple[Run, RunSummary]], keys: list[str], wanted: TrialFilter) -> list[Row]:
     """For each group, wanted eval and variant, and measure: how its mean varies over the runs, which are its attempts.
 
     Runs come newest first. In a group, a run and its rescores are one attempt, and the newest speaks for it. Runs of
@@ -86,22 +86,22 @@ def group_runs(runs: Iterable[tuple[Run, Summary]], keys: list[str], wanted: Tri
             result = {"eval": tally.eval, "variant": tally.variant}
             known = own | run.labels | result | {"suite": tally.suite or None} | tally.variant
             group = {key: known.get(key) for key in (*keys, *["project"] * several_projects)} | result
-            speaks = speakers.setdefault(canonical([group, origins[run.id]]), run.id) == run.id
+            speaks = speakers.setdefault(canonical_json([group, origins[run.id]]), run.id) == run.id
             if not (speaks and wanted.covers(tally.eval, tally.variant)):
                 continue
             finished = not tally.counts["cancelled"]
             for measure, estimate in _estimates(tally).items():
-                heads.setdefault(key := canonical([group, measure]), group | {"measure": measure})
+                heads.setdefault(key := canonical_json([group, measure]), group | {"measure": measure})
                 attempts[key].append(_Attempt(estimate.mean, finished, datasets[tally.eval]))
     _refuse_unknown(keys, heads.values(), "a label, an axis, eval, suite, status, project, branch or commit")
     return [_joined(head, _spread(attempts[key])) for key, head in heads.items()]
 
 
-def run_status(run: Run, summary: Summary) -> str:
+def run_status(run: Run, summary: RunSummary) -> str:
     return "running" if run.state == "running" else summary.status
 
 
-def _estimates(tally: Tally) -> dict[str, Estimate]:
+def _estimates(tally: VariantSummary) -> dict[str, Estimate]:
     return {"pass_rate": tally.pass_rate, **tally.scores, **tally.aggregates, **tally.metrics}
 
 

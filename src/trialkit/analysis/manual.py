@@ -4,12 +4,12 @@ import re
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.runs import EvalInfo, ScorerInfo
-from trialkit.core.scores import Grade
-from trialkit.core.text import clip
-from trialkit.core.trials import Result
-from trialkit.core.values import plain
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.runs import EvalInfo, ScorerInfo
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import truncate
 
 CLEAR = "clear"
 SCALES = {"pass": "pass or fail", "stars": "1 to 5 stars", None: "pass, fail or a number from 0 to 1"}
@@ -18,20 +18,20 @@ _VERDICTS = dict.fromkeys(("pass", "passed", "yes", "y", "true"), True)
 _VERDICTS |= dict.fromkeys(("fail", "failed", "no", "n", "false"), False)
 
 
-def computed(result: Result) -> dict[str, Grade]:
+def computed(result: GradedTrial) -> dict[str, Grade]:
     """The scorers' own grades by measure, overridden or not."""
     return {grade.measure: grade for grade in result.grades if grade.source != "manual"}
 
 
-def given(result: Result) -> dict[str, Grade]:
+def given(result: GradedTrial) -> dict[str, Grade]:
     """The manual grades by measure, less those that are still due."""
     return {grade.measure: grade for grade in result.grades if grade.source == "manual" and grade.value is not None}
 
 
-def without_overrides(result: Result) -> Result:
+def without_overrides(result: GradedTrial) -> GradedTrial:
     """As its scorers graded it, with the scores that only a person gives."""
     scored = computed(result)
-    return Result(result.trial, tuple(g for g in result.grades if g.source != "manual" or g.measure not in scored))
+    return GradedTrial(result.trial, tuple(g for g in result.grades if g.source != "manual" or g.measure not in scored))
 
 
 def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
@@ -41,7 +41,7 @@ def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
     return next(iter(by_name or by_digest), ScorerInfo(grade.name))
 
 
-def targets(info: EvalInfo, result: Result, score: str) -> list[Grade]:
+def targets(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
     """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
@@ -52,13 +52,14 @@ def targets(info: EvalInfo, result: Result, score: str) -> list[Grade]:
             f'eval "{info.name}" has no scores. Declare one with .manual("NAME"), and then run `trialkit rescore`.'
         )
     if not score and len(names) > 1:
-        raise UsageError(f'eval "{info.name}" has the scores {listing(names)}: name the one that this grade is for')
+        raise UsageError(f'eval "{info.name}" has the scores {quote_names(names)}: name the one that this grade is for')
     for spelling in (str, str.casefold):  # A spreadsheet may give a name a capital.
         meant = spelling(score or names[0])
         if found := [grade for measure, grade in grades.items() if meant in map(spelling, (measure, grade.name))]:
             return found
     raise UsageError(
-        f'trial {result.trial.id} has no score "{clip(score, 80)}"; it has {listing(grades)}.{suggestion(score, names)}'
+        f'trial {result.trial.id} has no score "{truncate(score, 80)}"; '
+        f"it has {quote_names(grades)}.{did_you_mean(score, names)}"
     )
 
 
@@ -73,10 +74,12 @@ def manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
         value = _VERDICTS.get(word, _share(word))
     if value is None or (scorer.manual == "pass" and _VERDICTS.get(word, _share(word)) not in (0, 1)):
         stars = "" if scorer.manual else ', or stars as in "4 stars"'
-        raise UsageError(f'"{clip(typed, 40)}" is not a grade for "{target.name}": give {SCALES[scorer.manual]}{stars}')
+        raise UsageError(
+            f'"{truncate(typed, 40)}" is not a grade for "{target.name}": give {SCALES[scorer.manual]}{stars}'
+        )
     verdict = isinstance(value, bool) or scorer.manual == "pass"
     passed = bool(value) if verdict else value >= scorer.pass_at - 1e-12
-    return replace(blank, value=float(value), passed=passed, reason=plain(note.replace("\r\n", "\n").strip()))
+    return replace(blank, value=float(value), passed=passed, reason=to_jsonable(note.replace("\r\n", "\n").strip()))
 
 
 def _stars(word: str, bare: bool) -> float | None:
@@ -94,8 +97,8 @@ def _share(word: str) -> float | None:
     return value if value is not None and value <= 1 else None
 
 
-def with_grade(result: Result, grade: Grade) -> Result:
+def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
     """In place of an earlier manual grade. Clearing an override leaves the computed grade, and nothing due."""
     others = [each for each in result.grades if each.source != "manual" or each.measure != grade.measure]
     withdrawn = grade.value is None and grade.measure in computed(result)
-    return Result(result.trial, tuple(others) if withdrawn else (*others, grade))
+    return GradedTrial(result.trial, tuple(others) if withdrawn else (*others, grade))

@@ -6,20 +6,20 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Case, Variant
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.settings import flag
-from trialkit.core.trials import Job, Result, Status
-from trialkit.core.usage import Spend
-from trialkit.core.values import text_of
+from trialkit.records.cases import Case, Variant
+from trialkit.records.flags import flag
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import GradedTrial, Job, TrialStatus
+from trialkit.records.usage import Spend
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
+from trialkit.values.jsonable import to_text
+from trialkit.values.record import Record
 
 
 class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
-    status: Annotated[list[Status], flag("Filters", "With this status. Repeatable.")] = []
+    status: Annotated[list[TrialStatus], flag("Filters", "With this status. Repeatable.")] = []
     eval: Annotated[list[str], flag("Filters", "Of this eval. Repeatable.")] = []
     case: Annotated[list[str], flag("Filters", "Of this case. Repeatable.")] = []
     axis: Annotated[dict[str, Any], flag("Filters", "AXIS=VALUE. Repeatable.")] = {}
@@ -36,11 +36,11 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
 def _same(label: Any, given: Any) -> bool:
     """A label against what was typed for it, where 0.5 may be "0.50", and true may be "True"."""
     if isinstance(given, str) and isinstance(label, bool):
-        return given.lower() == text_of(label)
+        return given.lower() == to_text(label)
     if isinstance(given, str) and isinstance(label, int | float):
         with suppress(ValueError):
             return label == (int(given) if given.isdigit() else float(given))
-    return text_of(label) == text_of(given)
+    return to_text(label) == to_text(given)
 
 
 class Found(NamedTuple):
@@ -48,9 +48,9 @@ class Found(NamedTuple):
 
     store: Store
     run: Run
-    place: Place
+    place: TrialKey
     case_id: str
-    brief: Brief
+    brief: TrialSummary
 
     @property
     def eval(self) -> str:
@@ -63,9 +63,11 @@ class Found(NamedTuple):
     def case(self) -> Case:
         return self.store.cases.at(self.run.evals[self.place.eval].dataset, self.place.position)
 
-    def result(self) -> Result:
+    def result(self) -> GradedTrial:
         stored = self.store.trials.get(self.brief.id)
-        return stored or Result(Job(self.brief.id, self.eval, self.case(), self.variant, self.brief.repeat).blank())
+        return stored or GradedTrial(
+            Job(self.brief.id, self.eval, self.case(), self.variant, self.brief.repeat).blank()
+        )
 
     def row(self) -> dict[str, Any]:
         """A line of `trials --format jsonl`."""
@@ -103,7 +105,7 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
                 continue
             for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
                 for brief in briefs if not wanted.case or case in wanted.case else ():
-                    found = Found(store, run, Place(index, at, position), case, brief)
+                    found = Found(store, run, TrialKey(index, at, position), case, brief)
                     if matches(found, wanted):
                         yield found
 
@@ -135,4 +137,4 @@ def _errors(found: Found) -> list[str]:
 def _holds(data: Any, text: str) -> bool:
     if isinstance(data, dict | list | tuple):
         return any(_holds(each, text) for each in (data.values() if isinstance(data, dict) else data))
-    return data is not None and text.casefold() in text_of(data).casefold()
+    return data is not None and text.casefold() in to_text(data).casefold()

@@ -10,23 +10,25 @@ from trialkit.analysis.comparison import Stored, compare_pairs
 from trialkit.analysis.paired.gate import run_obstacles
 from trialkit.analysis.paired.matching import Pair, by_eval
 from trialkit.analysis.paired.side_arrays import Side, sides_of
-from trialkit.core.cases import variant_text
-from trialkit.core.comparisons import Comparison, Detail, GateOptions
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.values import canonical
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.cases import format_variant
+from trialkit.records.comparisons import Comparison, DisplayOptions, GateOptions
+from trialkit.values.jsonable import canonical_json
 
 MOST_RANKED = 100
 
 
-def compare_variants(stored: Stored, by: str | None, options: GateOptions, detail: Detail, rank: bool) -> Comparison:
+def compare_variants(
+    stored: Stored, by: str | None, options: GateOptions, detail: DisplayOptions, rank: bool
+) -> Comparison:
     """Along one axis with the others held equal, or else all variants. Of two, the first is the base."""
     run, groups = stored[1], defaultdict(list)
     sides = sides_of(*stored)
     for side in sides:
-        side.label = variant_text(side.variant)
+        side.label = format_variant(side.variant)
         if by is None or by in side.variant:
             held = {axis: label for axis, label in side.variant.items() if by and axis != by}
-            groups[side.info.name, canonical(held)].append(side)
+            groups[side.info.name, canonical_json(held)].append(side)
     compared = [group for group in groups.values() if len(group) > 1]
     if not compared:
         raise UsageError(_nothing_varies(run.id, by, list({axis: None for side in sides for axis in side.variant})))
@@ -39,23 +41,23 @@ def _nothing_varies(run: str, by: str | None, axes: list[str]) -> str:
     if by is None or by in axes:
         one = f"value of {by}" if by else "variant"
         return f"run {run} has only one {one}. Name two runs, as in `trialkit compare last~1 last`."
-    hint = suggestion(by, axes) or f" For a field of the cases, use --slice {by}."
-    return f'run {run} has no axis "{by}". Its axes are {listing(axes)}.{hint}'
+    hint = did_you_mean(by, axes) or f" For a field of the cases, use --slice {by}."
+    return f'run {run} has no axis "{by}". Its axes are {quote_names(axes)}.{hint}'
 
 
-def rank_runs(runs: Mapping[str, Stored], options: GateOptions, detail: Detail) -> Comparison:
+def rank_runs(runs: Mapping[str, Stored], options: GateOptions, detail: DisplayOptions) -> Comparison:
     """Each variant of each run is an entrant in its eval's ranking. The keys are the runs' names."""
     sides = {name: sides_of(*stored) for name, stored in runs.items()}
     for name, of_run in sides.items():
         for side in of_run:
-            side.label = f"{name}: {variant_text(side.variant)}" if side.variant else name
+            side.label = f"{name}: {format_variant(side.variant)}" if side.variant else name
     groups, names = by_eval(sides.values()), {side: name for name, of_run in sides.items() for side in of_run}
     doubts = [why for name, of_run in sides.items() for why in run_obstacles(of_run, name, as_base=True)]
     compared = [group for group in groups.values() if len({names[side] for side in group}) > 1]
     entered = {names[side] for group in compared for side in group}
     doubts += [f"{name}: no case in common, since no other has its evals" for name in runs if name not in entered]
     lost = [
-        f"{eval}: not run by {listing(absent)}"
+        f"{eval}: not run by {quote_names(absent)}"
         for eval, group in groups.items()
         if (absent := [name for name in runs if name not in {names[side] for side in group}])
     ]
@@ -66,7 +68,7 @@ def rank_runs(runs: Mapping[str, Stored], options: GateOptions, detail: Detail) 
 def _each_with_each(
     groups: list[list[Side]],
     options: GateOptions,
-    detail: Detail,
+    detail: DisplayOptions,
     doubts: list[str],
     ranked: bool,
     lost: Sequence[str] = (),

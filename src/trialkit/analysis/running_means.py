@@ -7,12 +7,12 @@ from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any
 
-from trialkit.core.cases import Case
-from trialkit.core.runs import EvalInfo
-from trialkit.core.values import text_of
+from trialkit.records.cases import Case
+from trialkit.records.runs import EvalInfo
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean
 from trialkit.stats.intervals import SumsAccumulator, Unit, mean_interval_from_sums, sum_units
 from trialkit.store.database import Store
+from trialkit.values.jsonable import to_text
 
 Values = list[tuple[int, float]]
 """For each trial that has one, its case's position and its value. A case's repeats stand together."""
@@ -21,7 +21,7 @@ Values = list[tuple[int, float]]
 def cluster_of(case: Case, field: str | None) -> str:
     """The name of a case's unit. A case with an empty cluster field is a unit by itself."""
     value = case.get(field) if field else None
-    return f"case {case.id}" if value in (None, "") else f"cluster {text_of(value).strip()}"
+    return f"case {case.id}" if value in (None, "") else f"cluster {to_text(value).strip()}"
 
 
 def clusters(store: Store, info: EvalInfo) -> Sequence[int]:

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 
 from trialkit.analysis.manual import SCALES, computed, given, scorer_of
 from trialkit.analysis.queries import Found, TrialFilter, matches
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.scores import Grade
-from trialkit.core.text import clip_middle
-from trialkit.core.trials import Result, Trial
-from trialkit.core.values import digest, text_of
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial, Trial
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import get_brief_at
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
+from trialkit.values.jsonable import digest, to_text
+from trialkit.values.text import truncate_middle
 
 TRIAL_PREFIX = "t-"
 """A spreadsheet would read a bare id such as 0123e45 as a number."""
@@ -46,7 +46,7 @@ def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator
     return _stored(store, run, _shuffled(run.evals[eval], eval, variant))
 
 
-def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, Place, int]]:
+def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, TrialKey, int]]:
     """Fisher and Yates's shuffle, a step at a time, of every planned case and repeat.
 
     Each comes with the next of that many sorted exponential times, so shuffles merged by time are one shuffle of all,
@@ -58,10 +58,10 @@ def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, 
         drawn, time = int(random() * left), time - log1p(-random()) / left
         position, repeat = divmod(moved.get(drawn, drawn), info.repeats)
         moved[drawn] = moved.pop(left - 1, left - 1)
-        yield time, Place(eval, variant, position), repeat
+        yield time, TrialKey(eval, variant, position), repeat
 
 
-def _stored(store: Store, run: Run, turns: Iterable[tuple[float, Place, int]]) -> Iterator[Found]:
+def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]) -> Iterator[Found]:
     for _, place, repeat in turns:
         if (brief := get_brief_at(store.db, run.id, place, repeat)) and brief.output:
             yield Found(store, run, place, store.cases.at(run.evals[place.eval].dataset, place.position).id, brief)
@@ -74,7 +74,7 @@ def unjudged(trial: Trial, info: EvalInfo) -> Trial:
     return replace(trial, outputs=own, output={"summary": trial.output.get("summary")} if verified else trial.output)
 
 
-def gradable(result: Result) -> dict[str, Grade]:
+def gradable(result: GradedTrial) -> dict[str, Grade]:
     """A trial's scores, by measure, less those that their scorers skipped."""
     grades = result.standing | computed(result)
     return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
@@ -101,4 +101,4 @@ def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else clip_middle(text_of(value), _MOST_IN_CELL)
+    return "" if value is None else truncate_middle(to_text(value), _MOST_IN_CELL)

@@ -6,10 +6,10 @@ from hashlib import file_digest as hash_file
 from pathlib import Path
 from typing import Literal
 
-from trialkit.core.runs import EvalInfo, Git, Run
-from trialkit.core.values import digest
 from trialkit.project.git import file_digest, git_state
+from trialkit.records.runs import EvalInfo, GitState, Run
 from trialkit.tracing.clock import now
+from trialkit.values.jsonable import digest
 
 Change = Literal["eval", "cases", "code", "commit", "old"]
 
@@ -39,7 +39,7 @@ class Present:
         self._dataset = cache(lambda file: dataset_digest(root / file))
 
     @cached_property
-    def _git(self) -> Git | None:
+    def _git(self) -> GitState | None:
         return git_state(self._root)
 
     def changes(self, run: Run, info: EvalInfo) -> list[Change]:

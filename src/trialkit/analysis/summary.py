@@ -8,10 +8,10 @@ from trialkit.analysis.call_warnings import call_warnings
 from trialkit.analysis.gate import gates, measures_of, named, verdict
 from trialkit.analysis.running_means import clusters
 from trialkit.analysis.tally import tally
-from trialkit.core.comparisons import Comparison
-from trialkit.core.runs import Run
-from trialkit.core.settings import thresholds
-from trialkit.core.summaries import GRAVEST_FIRST, Aggregated, Summary, Tally
+from trialkit.config.settings import parse_thresholds
+from trialkit.records.comparisons import Comparison
+from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, AggregateResults, RunSummary, VariantSummary
+from trialkit.records.runs import Run
 from trialkit.store.batches import read_batches
 from trialkit.store.database import Store
 
@@ -24,18 +24,18 @@ def aggregates_key(eval: int, variant: int) -> str:
     return f"aggregates {eval} {variant}"
 
 
-def summary_of(store: Store, run: Run) -> Summary:
+def summary_of(store: Store, run: Run) -> RunSummary:
     """The one that was saved when the run ended or, if there is none, a new one."""
     return store.runs.summary(run.id) or summarise(store, run)
 
 
-def summarise(store: Store, run: Run) -> Summary:
-    tallies: dict[tuple[int, int], Tally] = {}
+def summarise(store: Store, run: Run) -> RunSummary:
+    tallies: dict[tuple[int, int], VariantSummary] = {}
     failed_aggregates, unaggregated = [], set()
     for index, info in enumerate(run.evals):
         units, case_at = clusters(store, info), partial(_case_at, store, info.dataset)
         for at, variant in enumerate(info.variants):
-            aggregated = store.runs.finding(run.id, aggregates_key(index, at), Aggregated) or Aggregated()
+            aggregated = store.runs.finding(run.id, aggregates_key(index, at), AggregateResults) or AggregateResults()
             failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
             if aggregated.errors or (info.aggregates and not aggregated.measures):
                 unaggregated.add(info.name)
@@ -49,7 +49,7 @@ def summarise(store: Store, run: Run) -> Summary:
     status, reasons = verdict(run, results, unaggregated)
     if failed_aggregates:
         status, reasons = "incomplete" if status == "passed" else status, [*dict.fromkeys(failed_aggregates), *reasons]
-    summary = Summary(run.id, status, results, reasons, [*run.warnings, *call_warnings(run, results)])
+    summary = RunSummary(run.id, status, results, reasons, [*run.warnings, *call_warnings(run, results)])
     return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
 
 
@@ -57,21 +57,21 @@ def _case_at(store: Store, dataset: str, position: int) -> str:
     return store.cases.at(dataset, position).id
 
 
-def _against_base(own: Summary, comparison: Comparison | None) -> Summary:
+def _against_base(own: RunSummary, comparison: Comparison | None) -> RunSummary:
     """The run passes only if its comparison does too."""
     if comparison is None:
         unmade = ["it has not been compared with its base"]
         comparison = Comparison(verdict="inconclusive", status="incomplete", comparisons=[], reasons=unmade)
-    status = min(own.status, comparison.status, key=GRAVEST_FIRST.index)
+    status = min(own.status, comparison.status, key=STATUSES_BY_SEVERITY.index)
     reasons = comparison.reasons + [why for why in own.reasons if not any(why in each for each in comparison.reasons)]
     return replace(own, status=status, reasons=reasons, compare=replace(comparison, status=status, reasons=reasons))
 
 
-def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], Tally]) -> dict[str, float]:
+def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], VariantSummary]) -> dict[str, float]:
     """A threshold that a flag or the config set for all evals is left out of those that lack its measure."""
 
     own = run.evals[eval].fail_under
-    is_shared = own == thresholds(run.settings.get("fail_under"))
+    is_shared = own == parse_thresholds(run.settings.get("fail_under"))
 
     def having(name: str) -> set[int]:
         evals = {index for (index, _), each in tallies.items() if named(name, measures_of(each))}

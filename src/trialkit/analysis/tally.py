@@ -4,18 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from trialkit.analysis.running_means import Column, Quantity, Values, by_case
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Variant
-from trialkit.core.outputs import Metric
-from trialkit.core.runs import EvalInfo
-from trialkit.core.spans import Purpose
-from trialkit.core.summaries import Aggregated, Cause, Estimate, Example, MetricEstimate, ScoreEstimate, Tally
-from trialkit.core.trials import STATUSES, Status
-from trialkit.core.usage import Spend
+from trialkit.records.cases import Variant
+from trialkit.records.outputs import Metric
+from trialkit.records.run_summaries import (
+    AggregateResults,
+    Estimate,
+    FailureCause,
+    FailureExample,
+    MetricEstimate,
+    ScoreEstimate,
+    VariantSummary,
+)
+from trialkit.records.runs import EvalInfo
+from trialkit.records.spans import Purpose
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
+from trialkit.records.usage import Spend
 from trialkit.stats.repeats import pass_at_k, pass_hat_k
 from trialkit.store.batches import Batch
 
-PASSES: dict[Status, float] = {"passed": 1.0, "failed": 0.0, "errored": 0.0}
+PASSES: dict[TrialStatus, float] = {"passed": 1.0, "failed": 0.0, "errored": 0.0}
 """The statuses that the pass rate is over. A crash is among them, so that it never raises the rate."""
 
 _EXAMPLES = 3
@@ -26,7 +34,7 @@ class _Counter:
     def __init__(self, clusters: Sequence[int], case_at: Callable[[int], str]) -> None:
         self._clusters, self._case_at = clusters, case_at
         self.cases = 0
-        self.counts: Counter[Status] = Counter()
+        self.counts: Counter[TrialStatus] = Counter()
         self.passes = Column(clusters)
         self.outcomes: Counter[tuple[int, int]] = Counter()
         """Cases, by how many of their repeats passed and how many finished."""
@@ -37,8 +45,8 @@ class _Counter:
         self.metrics: dict[str, tuple[Metric, Column]] = {}
         self.spend: defaultdict[Purpose, Spend] = defaultdict(Spend)
         self.seconds, self.timed = 0.0, 0
-        self.causes: Counter[tuple[str, Status]] = Counter()
-        self.examples: defaultdict[tuple[str, Status], list[Example]] = defaultdict(list)
+        self.causes: Counter[tuple[str, TrialStatus]] = Counter()
+        self.examples: defaultdict[tuple[str, TrialStatus], list[FailureExample]] = defaultdict(list)
 
     def add(self, batch: Batch) -> None:
         trials, cases = list(zip(*batch, strict=True)), len(set(batch.positions))
@@ -62,7 +70,7 @@ class _Counter:
         for name, values in metrics.items():
             self.metrics[name][1].add(values)
 
-    def _add_rest(self, position: int, brief: Brief, metrics: dict[str, Values]) -> None:
+    def _add_rest(self, position: int, brief: TrialSummary, metrics: dict[str, Values]) -> None:
         self.optional.update(brief.optional)
         for name in brief.broken:
             self.broken[name] += 1
@@ -80,7 +88,7 @@ class _Counter:
                 key = "other causes", brief.status
             self.causes[key] += 1
             if len(self.examples[key]) < _EXAMPLES:
-                self.examples[key].append(Example(brief.id, self._case_at(position), detail))
+                self.examples[key].append(FailureExample(brief.id, self._case_at(position), detail))
 
     def pass_k(self, k: int) -> tuple[float | None, float | None, int]:
         """pass@k, pass^k, and the cases left out for having fewer than k finished repeats."""
@@ -98,8 +106,8 @@ def tally(
     batches: Iterable[Batch],
     clusters: Sequence[int],
     case_at: Callable[[int], str],
-    aggregated: Aggregated,
-) -> Tally:
+    aggregated: AggregateResults,
+) -> VariantSummary:
     """`clusters` and `case_at` give the unit and the id of the case at a position."""
     counter = _Counter(clusters, case_at)
     for batch in batches:
@@ -110,12 +118,12 @@ def tally(
     trials, system = counter.counts.total(), counter.spend["system"] + counter.spend["setup"]
     by_k = {str(k): counter.pass_k(k) for k in range(1, info.repeats + 1)}
     causes = sorted(counter.causes.items(), key=lambda each: (each[0][1] != "errored", -each[1]))
-    return Tally(
+    return VariantSummary(
         eval=info.name,
         variant=variant,
         cases=counter.cases,
         trials=trials,
-        counts={status: counter.counts[status] for status in STATUSES},
+        counts={status: counter.counts[status] for status in TRIAL_STATUSES},
         pass_rate=Estimate(**counter.passes.figures(trials)),
         scores=_scores(info, counter, trials),
         pass_any={k: each[0] for k, each in by_k.items()},
@@ -135,7 +143,9 @@ def tally(
         details=aggregated.details,
         suite=info.suite,
         failed_with_scorer_errors=counter.failed_with_scorer_errors,
-        causes=[Cause(cause, status, count, counter.examples[cause, status]) for (cause, status), count in causes],
+        causes=[
+            FailureCause(cause, status, count, counter.examples[cause, status]) for (cause, status), count in causes
+        ],
         unread_calls=system.unread_calls,
         uncounted_calls=system.uncounted_calls,
     )

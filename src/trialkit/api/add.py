@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.api.stored import load_trial
-from trialkit.core.cases import Case, field_named
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Selection
 from trialkit.datasets.append import append_case
+from trialkit.errors import UsageError
 from trialkit.evals.binding import Checker
-from trialkit.evals.wiring import Wired
+from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
-from trialkit.workflows.collection import collect
-from trialkit.workflows.project import open_project
+from trialkit.records.cases import Case, find_field
+from trialkit.records.runs import Selection
+from trialkit.runs.collection import collect
+from trialkit.runs.project import open_project
 
 
 def fields_of_trial(trial: str, output_as: str | None, config: str | None) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def fields_of_trial(trial: str, output_as: str | None, config: str | None) -> di
 
 
 def merged(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return fields | {field_named(name, fields) or name: value for name, value in changes.items()}
+    return fields | {find_field(name, fields) or name: value for name, value in changes.items()}
 
 
 def add_cases(name: str, records: list[dict[str, Any]], config: str | None, project: str) -> list[tuple[Case, Path]]:
@@ -35,5 +35,5 @@ def add_cases(name: str, records: list[dict[str, Any]], config: str | None, proj
         if not (path := eval.cases.path(eval.folder)):
             raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
         for fields in records:
-            Checker(Wired(eval, opened.settings, Selection())).check(Case("", "", fields))
+            Checker(ResolvedEval(eval, opened.settings, Selection())).check(Case("", "", fields))
         return [(append_case(eval.cases, eval.folder, fields), path) for fields in records]

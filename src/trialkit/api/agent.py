@@ -10,11 +10,15 @@ from msgspec.structs import replace
 from trialkit.agents.shell import AgentObserver as AgentObserver
 from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored import store_folder
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.record import Record
+from trialkit.bench.spec import BenchOptions, limits_for, plan_for, source_of
+from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
 from trialkit.models.providers import endpoint
 from trialkit.project.config import find_config
+from trialkit.runs.agent_sessions import Saved as Saved
+from trialkit.runs.agent_sessions import Sessions, apply_changes, update_folder
+from trialkit.runs.project import Project, open_project, secrets_of
+from trialkit.runs.session import new_id, open_store
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.diff import GENERATED_PATTERNS, diff_trees
 from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
@@ -28,11 +32,7 @@ from trialkit.tasks.results import AttemptResult as AttemptResult
 from trialkit.tasks.task import Task
 from trialkit.tasks.validation import validate_solution
 from trialkit.tracing.clock import now
-from trialkit.workflows.agent_sessions import Saved as Saved
-from trialkit.workflows.agent_sessions import Sessions, apply_changes, update_folder
-from trialkit.workflows.bench_spec import BenchOptions, limits_for, plan_for, source_of
-from trialkit.workflows.project import Project, open_project, secrets_of
-from trialkit.workflows.session import new_id, open_store
+from trialkit.values.record import Record
 
 _NO_TASK = Task("", "sentence", ())
 
@@ -191,5 +191,5 @@ class AgentSession:
 def _one_task(source: str) -> Task:
     first, *others = tasks = find_tasks([source])
     if others:
-        raise UsageError(f"{source} holds {listing(task.id for task in tasks)}: name one, or use `trialkit bench`")
+        raise UsageError(f"{source} holds {quote_names(task.id for task in tasks)}: name one, or use `trialkit bench`")
     return first

@@ -2,7 +2,7 @@
 
 from trialkit.analysis.agreement import Agreement, agreements
 from trialkit.api.stored import PathLike, opened_run
-from trialkit.core.errors import UsageError, listing
+from trialkit.errors import UsageError, quote_names
 
 
 def measure_judges(
@@ -14,9 +14,9 @@ def measure_judges(
     measured = {name for each in found for name in (each.measure, each.measure.partition("[")[0])}
     if found and measured >= set(scores):
         return record.id, found
-    what = listing(name for name in scores if name not in measured) if scores else "any computed score"
+    what = quote_names(name for name in scores if name not in measured) if scores else "any computed score"
     declared = [scorer.name for info in record.evals for scorer in info.scorers if scorer.manual]
-    other = f" To measure against {listing(declared)}, give --against." if declared and not against else ""
+    other = f" To measure against {quote_names(declared)}, give --against." if declared and not against else ""
     kind = f'of "{against}" to set against' if against else "for"
     raise UsageError(
         f"run {record.id} has no manual grades {kind} {what}. "

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from trialkit.api.stored import PathLike, WholeTrial, opened_run, store_folder
-from trialkit.core.errors import UsageError
-from trialkit.core.outputs import Attachment
+from trialkit.errors import UsageError
+from trialkit.records.outputs import Attachment
 from trialkit.store.blobs import Blobs
 
 _LONGEST = 200

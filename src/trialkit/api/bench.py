@@ -7,21 +7,21 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict, replace
 
-from trialkit.api.run import Request, planned
+from trialkit.api.run import RunRequest, planned
 from trialkit.api.stored import opened_run
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.record import Record
+from trialkit.bench.spec import Benchmark, plan_for, read_eval, settle, write_eval
+from trialkit.bench.spec import BenchOptions as BenchOptions
+from trialkit.bench.task_validation import Proofs
+from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import top_level
 from trialkit.project.worktree import commit_named
+from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tracing.clock import now
-from trialkit.workflows.bench_proofs import Proofs
-from trialkit.workflows.bench_spec import Benchmark, plan_for, read_eval, settle, write_eval
-from trialkit.workflows.bench_spec import BenchOptions as BenchOptions
-from trialkit.workflows.project import open_project
+from trialkit.values.record import Record
 
 Say = Callable[[str], None]
 
@@ -29,7 +29,7 @@ Say = Callable[[str], None]
 class BenchRequest(Record):
     tasks: tuple[str, ...]
     options: BenchOptions
-    run: Request
+    run: RunRequest
     base: str | None = None
     dry: bool = False
 
@@ -87,7 +87,7 @@ def _settled(request: BenchRequest, config: Config) -> Benchmark:
     if not request.tasks:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.run.project:
-        raise UsageError(f"the config has the projects {listing(config.projects)}: name one with --project")
+        raise UsageError(f"the config has the projects {quote_names(config.projects)}: name one with --project")
     if request.base and commit_named(top_level(config.root.resolve()), request.base):
         raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.text import clip
-from trialkit.core.values import text_of
+from trialkit.errors import UsageError, quote_names
 from trialkit.models.cache import cache_folder, enforce_caps
+from trialkit.models.disk_cache import DiskCache, Shelved, Stored, entry_name, folder_name
 from trialkit.models.files import FOLDER
-from trialkit.models.shelf import Shelf, Shelved, Stored, entry_name, folder_name
 from trialkit.project.config import file_settings, find_config, resolve_settings
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import truncate
 
 Row = dict[str, Any]
 
@@ -23,7 +23,7 @@ class ProjectCache:
     def __init__(self, config: str | None = None, project: str | None = None) -> None:
         found = find_config(config)
         self._settings = resolve_settings(file_settings(found, project, plugins=False), {}, found.root)
-        self._shelf = Shelf(cache_folder(self._settings.cache_dir, found.store))
+        self._shelf = DiskCache(cache_folder(self._settings.cache_dir, found.store))
         self._files = found.store / FOLDER
 
     def namespaces(self) -> list[Row]:
@@ -68,7 +68,9 @@ class ProjectCache:
         known = self._shelf.namespaces()
         names = [name for name in known if namespace is None or name in (namespace, folder_name(namespace))]
         if namespace is not None and not names:
-            raise UsageError(f'the cache in {self._shelf.root} has no namespace "{namespace}": it has {listing(known)}')
+            raise UsageError(
+                f'the cache in {self._shelf.root} has no namespace "{namespace}": it has {quote_names(known)}'
+            )
         found = [entry for name in names for entry in self._shelf.entries(name) if entry.path.name.startswith(key)]
         if key and not found:
             raise UsageError(f'no entry\'s key starts with "{key}". `trialkit cache list NAMESPACE` lists them.')
@@ -81,7 +83,7 @@ class ProjectCache:
             "key": entry_name(entry.slot),
             "bytes": entry.size,
             "used": datetime.fromtimestamp(entry.used, UTC).isoformat(timespec="seconds"),
-            "about": clip(": ".join(map(text_of, _about(stored))), 80) if stored else "damaged",
+            "about": truncate(": ".join(map(to_text, _about(stored))), 80) if stored else "damaged",
         }
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from trialkit.api.reports import make_way, writing
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 
 def _job_summary() -> Path | None:

@@ -13,13 +13,13 @@ from trialkit.analysis.comparison import Stored, compare_runs
 from trialkit.analysis.ranking import compare_variants, rank_runs
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored import PathLike, StoredRun, opened_run, store_folder
-from trialkit.core.comparisons import Comparison, Detail, GateOptions
-from trialkit.core.errors import UsageError, suggestion
-from trialkit.core.options import decode_options
-from trialkit.core.settings import Settings
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError, did_you_mean
+from trialkit.records.comparisons import Comparison, DisplayOptions, GateOptions
 from trialkit.store.database import Store
 
-_OPTIONS = (*GateOptions.__struct_fields__, *Detail.__struct_fields__, "max_errors")
+_OPTIONS = (*GateOptions.__struct_fields__, *DisplayOptions.__struct_fields__, "max_errors")
 
 
 def compare(
@@ -37,13 +37,13 @@ def compare(
     UsageError where the command would exit with 2. A failed gate raises nothing: see `status` and `reasons`.
     """
     for name in options.keys() - _OPTIONS:
-        raise UsageError(f'tk.compare has no option "{name}".{suggestion(name, _OPTIONS)}')
+        raise UsageError(f'tk.compare has no option "{name}".{did_you_mean(name, _OPTIONS)}')
     given = {
         k: [v] if isinstance(v, str) and k in ("gate", "fail_on", "slice") else v
         for k, v in options.items()
         if v is not None
     }
-    gate, detail = decode_options(given, GateOptions), decode_options(given, Detail)
+    gate, detail = decode_options(given, GateOptions), decode_options(given, DisplayOptions)
     limit = (
         {"max_errors": decode_options({"max_errors": given["max_errors"]}, Settings).max_errors}
         if "max_errors" in given

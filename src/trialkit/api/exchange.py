@@ -11,25 +11,25 @@ from urllib.parse import unquote
 
 import msgspec
 
-from trialkit.analysis.base_findings import GROUNDS, Grounds
+from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
-from trialkit.core.cases import Case
-from trialkit.core.comparisons import Comparison
-from trialkit.core.disk import DiskFull, is_full
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.settings import flag
-from trialkit.core.summaries import Aggregated
-from trialkit.core.trials import Result
+from trialkit.disk.files import DiskFull, is_disk_full
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.importers.loading import open_results
 from trialkit.formats.importers.options import ImportOptions, TableOptions
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import merge_into_store, read_from_store
+from trialkit.records.cases import Case
+from trialkit.records.comparisons import Comparison
+from trialkit.records.flags import flag
+from trialkit.records.run_summaries import AggregateResults
+from trialkit.records.runs import Run
+from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
+from trialkit.values.record import Record
 
 _scratch: dict[object, tuple[TemporaryDirectory[str], str]] = {}
 """The stores that files were opened into. They last as long as the process, since a StoredRun reads on demand."""
@@ -80,9 +80,9 @@ def keep(portable: PortableRun, folder: Path, overrule: bool = False) -> Importe
 
 def _check_findings(portable: PortableRun) -> None:
     """One that could not be read would keep every later listing of the store from working."""
-    kinds: dict[str, type] = {COMPARISON: Comparison, GROUNDS: Grounds}
+    kinds: dict[str, type] = {COMPARISON: Comparison, GROUNDS: BaselineEvidence}
     for index, info in enumerate(portable.run.evals):
-        kinds |= {aggregates_key(index, at): Aggregated for at in range(len(info.variants))}
+        kinds |= {aggregates_key(index, at): AggregateResults for at in range(len(info.variants))}
     for name in kinds.keys() & portable.findings.keys():
         try:
             msgspec.convert(portable.findings[name], kinds[name])
@@ -153,7 +153,7 @@ def _otlp_headers() -> dict[str, str]:
     return {unquote(name).strip(): unquote(value).strip() for name, equals, value in pairs if equals}
 
 
-def _save_trajectories(run: str, trials: Iterable[tuple[Case, Result]], path: Path) -> int:
+def _save_trajectories(run: str, trials: Iterable[tuple[Case, GradedTrial]], path: Path) -> int:
     """Into one .json file, or a file for each trial in a folder."""
     from trialkit.formats.atif_export import build_trajectory
 
@@ -184,7 +184,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         if not stream:
             partial.replace(target)
     except OSError as error:
-        raise DiskFull(path) if is_full(error) else UsageError(f"{path} cannot be written: {error.strerror}") from None
+        raise (
+            DiskFull(path) if is_disk_full(error) else UsageError(f"{path} cannot be written: {error.strerror}")
+        ) from None
     finally:
         if not stream and partial.exists():
             partial.unlink()

@@ -12,13 +12,13 @@ from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise
 from trialkit.api.stored import PathLike, StoredRun, store_folder
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
-from trialkit.core.text import clip
-from trialkit.core.trials import Result
+from trialkit.errors import UsageError, quote_names
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
+from trialkit.values.text import truncate
 
 _SHORTEST_ID = 6  # A shorter one, such as a case's "12", would match some trial by chance.
 _MOST_FAULTS = 10
@@ -85,7 +85,7 @@ class _Batch:
         self._named = store.runs.get(run) if run else None
         self._runs: dict[str, Run] = {}
         self._by_case: defaultdict[str, list[Found]] = defaultdict(list)
-        self.results: defaultdict[str, dict[str, tuple[Place, Result]]] = defaultdict(dict)
+        self.results: defaultdict[str, dict[str, tuple[TrialKey, GradedTrial]]] = defaultdict(dict)
         self.grades: dict[tuple[str, str], tuple[Grade, str]] = {}
 
     def add(self, mark: Mark) -> None:
@@ -114,16 +114,16 @@ class _Batch:
             self._runs[id] = run
         return self._runs[id]
 
-    def _by_id(self, typed: str) -> tuple[str, Place, str]:
+    def _by_id(self, typed: str) -> tuple[str, TrialKey, str]:
         id, run = typed.lower().removeprefix(TRIAL_PREFIX), self._named
         if len(id) >= _SHORTEST_ID and (found := self._store.trials.find(id, run.id if run else None)):
             return found
         raise UsageError(
-            f'{f"run {run.id} has" if run else "there is"} no trial "{clip(typed, 40)}". '
+            f'{f"run {run.id} has" if run else "there is"} no trial "{truncate(typed, 40)}". '
             f"Give at least {_SHORTEST_ID} characters of an id from `trialkit trials`, or name its case instead."
         )
 
-    def _of_case(self, mark: Mark) -> tuple[str, Place, str]:
+    def _of_case(self, mark: Mark) -> tuple[str, TrialKey, str]:
         run = self._named or self._store.runs.get("last")
         if not self._by_case:
             for each in find_trials(self._store, run, self._wanted):
@@ -136,12 +136,12 @@ class _Batch:
         ]
         if len(found) == 1:
             return run.id, found[0].place, found[0].brief.id
-        case = f'case "{clip(mark.case, 80)}"'
+        case = f'case "{truncate(mark.case, 80)}"'
         if found:
             columns = ["eval", *(f"variant.{axis}" for axis in found[0].variant), "repeat"]
             raise UsageError(
                 f"{case} has {len(found)} trials. Give the trial's id, "
-                f"--eval and --axis or, in a file, {listing(columns)}."
+                f"--eval and --axis or, in a file, {quote_names(columns)}."
             )
         narrowed = " of that eval, variant and repeat" if of_case or self._wanted != TrialFilter() else ""
         raise UsageError(f"run {run.id} has no {case}{narrowed}. `trialkit trials` lists them.")

@@ -16,15 +16,15 @@ from trialkit.analysis.staleness import MAX_AGE, Present
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import refuse_unknown_names
 from trialkit.api.stored import opened_run, store_folder
-from trialkit.core.ages import seconds_of
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.settings import flag
-from trialkit.core.trials import STATUSES
+from trialkit.config.durations import parse_duration
+from trialkit.errors import UsageError
 from trialkit.project.config import find_config
+from trialkit.records.flags import flag
+from trialkit.records.runs import Run
+from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import count_by_status
+from trialkit.values.record import Record
 
 RunStatus = Literal["passed", "failed", "incomplete", "interrupted", "running"]
 
@@ -69,9 +69,9 @@ def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     """Its status and counts. A run that is going, or was killed, has no summary, and making one reads every trial."""
     if run.state != "finished" and not store.runs.summary(run.id):
         counts = count_by_status(store.db, run)
-        return run.state, {status: counts[status] for status in STATUSES}
+        return run.state, {status: counts[status] for status in TRIAL_STATUSES}
     summary = summary_of(store, run)
-    return run_status(run, summary), {status: summary.count(status) for status in STATUSES}
+    return run_status(run, summary), {status: summary.count(status) for status in TRIAL_STATUSES}
 
 
 @contextmanager
@@ -93,7 +93,7 @@ def list_runs(
     with _opened(folder, config) as store:
         _refuse_slips(store, wanted.trials)
         runs = islice(_matching_runs(store, wanted), limit)
-        present = Present(find_config(config).root, seconds_of(wanted.stale_after) / seconds_of(1))
+        present = Present(find_config(config).root, parse_duration(wanted.stale_after) / parse_duration(1))
         if group_by:
             yield from group_runs(((run, summary_of(store, run)) for run in runs), group_by, wanted.trials)
         else:

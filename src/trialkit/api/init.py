@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.project.config import find_config
 
 _STARTER = {

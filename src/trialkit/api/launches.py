@@ -8,10 +8,10 @@ from itertools import islice
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
-from trialkit.core.secrets import Secrets
+from trialkit.errors import UsageError
+from trialkit.masking.secrets import Secrets
 from trialkit.project.config import Config
+from trialkit.records.runs import Run
 from trialkit.store.database import Store
 from trialkit.tracing.clock import now
 

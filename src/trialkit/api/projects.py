@@ -1,10 +1,10 @@
 """What holds over all the projects that one command runs."""
 
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.runs import Run
+from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config
 from trialkit.project.discovery import eval_files
-from trialkit.workflows.project import open_project
+from trialkit.records.runs import Run
+from trialkit.runs.project import open_project
 
 
 def has_own_budget(config: Config, run: Run) -> bool:
@@ -21,4 +21,6 @@ def refuse_strays(config: Config, projects: list[str], paths: list[str]) -> None
             with open_project(config, name) as project:
                 strays = [path for path in strays if not eval_files(config.root, [path], project.settings, True)]
     if strays:
-        raise UsageError(f"{strays[0]} is in none of the projects {listing(projects)}. Add it to a project's include.")
+        raise UsageError(
+            f"{strays[0]} is in none of the projects {quote_names(projects)}. Add it to a project's include."
+        )

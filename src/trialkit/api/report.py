@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trialkit.api.reports import writing
 from trialkit.api.stored import PathLike, opened_run
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.pages.export import render_single_file, render_static_site
 from trialkit.pages.site import RECENT_RUNS
 

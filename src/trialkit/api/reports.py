@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import StoredRun
-from trialkit.core.comparisons import Comparison
-from trialkit.core.disk import DiskFull, is_full
-from trialkit.core.errors import UsageError
-from trialkit.core.summaries import GRAVEST_FIRST, Tally
-from trialkit.core.trials import Result
-from trialkit.core.values import canonical
+from trialkit.disk.files import DiskFull, is_disk_full
+from trialkit.errors import UsageError
+from trialkit.records.comparisons import Comparison
+from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, VariantSummary
+from trialkit.records.trials import GradedTrial
 from trialkit.stats.verdicts import combine_verdicts
+from trialkit.values.jsonable import canonical_json
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def writing(path: Path) -> Iterator[TextIO]:
         with path.open("w", encoding="utf-8") as file:
             yield file
     except OSError as error:
-        if is_full(error):
+        if is_disk_full(error):
             if path.is_file() and not path.is_symlink():  # A part of a report must not pass for the whole.
                 path.unlink()
             raise DiskFull(path) from None
@@ -49,7 +49,7 @@ def save_junit(path: Path, runs: Sequence[StoredRun]) -> None:
 
 
 def markdown_of(runs: Sequence[StoredRun]) -> str:
-    from trialkit.formats.markdown import comparison_markdown, summary_markdown
+    from trialkit.views.markdown import comparison_markdown, summary_markdown
 
     summaries = [run.summary for run in runs]
     if (comparison := joint_comparison(runs)) is None:
@@ -67,14 +67,14 @@ def joint_comparison(runs: Sequence[StoredRun]) -> Comparison | None:
     return replace(
         made[0],
         verdict=combine_verdicts(each.verdict for each in made),
-        status=min((each.status for each in made), key=GRAVEST_FIRST.index),
+        status=min((each.status for each in made), key=STATUSES_BY_SEVERITY.index),
         stopped_early=any(each.stopped_early for each in made),
         **{name: [item for each in made for item in getattr(each, name)] for name in lists},
     )
 
 
-def _results(run: StoredRun, tally: Tally) -> Iterator[Result]:
+def _results(run: StoredRun, tally: VariantSummary) -> Iterator[GradedTrial]:
     with run.opened() as store:
         for found in find_trials(store, run.record, TrialFilter(eval=[tally.eval], axis=tally.variant)):
-            if canonical(found.variant) == canonical(tally.variant):
+            if canonical_json(found.variant) == canonical_json(tally.variant):
                 yield found.result()

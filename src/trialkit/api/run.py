@@ -10,29 +10,29 @@ from msgspec.structs import replace
 
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored import StoredRun, in_own_store, opened_run
-from trialkit.core.comparisons import GateOptions
-from trialkit.core.errors import NothingToRun, UsageError, listing, suggestion
-from trialkit.core.exit_guard import awaiting_verdict, record_exit_code
-from trialkit.core.options import decode_options
-from trialkit.core.record import Record
-from trialkit.core.runs import Against, Run, Selection
-from trialkit.core.settings import Settings
-from trialkit.core.values import plain
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
+from trialkit.instrument.exit_guard import awaiting_verdict, record_exit_code
 from trialkit.project.config import find_config
-from trialkit.workflows.collection import collect
-from trialkit.workflows.events import Listener
-from trialkit.workflows.failed_cases import failed_in
-from trialkit.workflows.planning import Planned, plan
-from trialkit.workflows.project import Project, open_project, secrets_of
-from trialkit.workflows.session import Session, all_jobs, new_run, open_store
-from trialkit.workflows.unmatched_names import unused_config_axes
+from trialkit.records.comparisons import GateOptions
+from trialkit.records.runs import BaselineSpec, Run, Selection
+from trialkit.runs.collection import collect
+from trialkit.runs.events import Listener
+from trialkit.runs.failed_cases import failed_in
+from trialkit.runs.planning import EvalPlan, plan
+from trialkit.runs.project import Project, open_project, secrets_of
+from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
+from trialkit.runs.unmatched_names import unused_config_axes
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.record import Record
 
 _ONCE = {"pdb", "temporary"}
 """Flags that a resume or a rescore does not take over from the run."""
 
 
-class Request(Record, kw_only=True):
+class RunRequest(Record, kw_only=True):
     selection: Selection = Selection()
     flags: dict[str, Any] = {}
     """Settings that outrank all others."""
@@ -40,7 +40,7 @@ class Request(Record, kw_only=True):
     project: str = ""
     resume: str | None = None
     retry_errors: bool = False
-    base: Against | None = None
+    base: BaselineSpec | None = None
     id: str = ""
     """For the new run, where the caller must know it beforehand."""
     shares_budget_with: list[str] = []
@@ -67,17 +67,17 @@ def run(
     gate = {name: [value] if isinstance(value, str) else value for name, value in gate.items() if value is not None}
     for name in options:
         if name not in (known := {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}):
-            raise UsageError(f'tk.run has no option "{name}".{suggestion(name, known)}')
+            raise UsageError(f'tk.run has no option "{name}".{did_you_mean(name, known)}')
     for each in evals:
         if not isinstance(each, Eval | str | os.PathLike):
             raise UsageError(f"tk.run takes evals and paths, not {each!r:.80}. Is @tk.eval missing?")
-    chosen = {name: plain(options.pop(name)) for name in Selection.__struct_fields__ if name in options}
+    chosen = {name: to_jsonable(options.pop(name)) for name in Selection.__struct_fields__ if name in options}
     chosen |= {"case": [chosen["case"]]} if isinstance(chosen.get("case"), str) else {}
     chosen |= {"failed": "last" if chosen["failed"] else None} if isinstance(chosen.get("failed"), bool) else {}
     paths = [os.fspath(each) for each in evals if not isinstance(each, Eval)]
-    request = Request(
+    request = RunRequest(
         selection=decode_options(chosen | {"paths": paths}, Selection),
-        flags={name: plain(value) for name, value in options.items() if value is not None},
+        flags={name: to_jsonable(value) for name, value in options.items() if value is not None},
         config=os.fspath(config) if config else None,
         project=project,
         resume="last" if resume is True else resume or None,
@@ -90,7 +90,7 @@ def run(
     return result
 
 
-def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> Against | None:
+def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> BaselineSpec | None:
     """What to compare a run with, from the options that say so."""
     options = decode_options(gate, GateOptions)
     if base is None:
@@ -101,30 +101,30 @@ def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided
         raise UsageError("--base is empty. Give it a git ref, a run, a bundle or a folder of results.")
     if until_decided and options.rules - {"worse", "inconclusive", "lost"}:
         raise UsageError("--until-decided leaves cases unseen, so it cannot be used with --fail-on regression or drop")
-    return Against(base, msgspec.to_builtins(options), confirm, until_decided)
+    return BaselineSpec(base, msgspec.to_builtins(options), confirm, until_decided)
 
 
-def start(request: Request, evals: Sequence[Eval] = (), listeners: Sequence[Listener] = ()) -> StoredRun:
+def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[Listener] = ()) -> StoredRun:
     if request.resume or request.retry_errors:
         return _resume(request, evals, listeners)
     if request.base:
         return _start_against(request, evals, listeners)
     with planned(request, evals) as (project, run, plans), open_store(project) as store:
-        Session(project, store, run, plans).conduct(all_jobs(run.id, plans), listeners)
+        RunSession(project, store, run, plans).conduct(all_jobs(run.id, plans), listeners)
         return StoredRun.at(store.root, run.id)
 
 
-def _start_against(request: Request, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
-    from trialkit.api.against import start_against
-    from trialkit.workflows.checkout import Outset
+def _start_against(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.api.regression import start_against
+    from trialkit.regression.checkout import InitialProcessState
 
-    outset = Outset.now()
+    outset = InitialProcessState.now()
     with planned(request, evals) as (project, run, plans):
         start_against(project, replace(run, base=request.base), plans, outset, evals, listeners)
         return StoredRun.at(project.config.store, run.id)
 
 
-def dry_run(request: Request) -> Run:
+def dry_run(request: RunRequest) -> Run:
     """The run as it would start. Nothing is stored."""
     if request.resume:
         raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
@@ -135,7 +135,7 @@ def dry_run(request: Request) -> Run:
 
 
 @contextmanager
-def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[Planned]]]:
+def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[EvalPlan]]]:
     """A request's run, not yet stored, with its project's environment in force."""
     config, selection, name, only = find_config(request.config), request.selection, request.project, None
     if selection.failed:
@@ -148,7 +148,7 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
             selection, set=failed.selection.set | selection.set, matrix=selection.matrix or failed.selection.matrix
         )
     if not name and config.projects and not evals:
-        raise UsageError(f"the config has the projects {listing(config.projects)}: name the one to run")
+        raise UsageError(f"the config has the projects {quote_names(config.projects)}: name the one to run")
     with open_project(config, name, request.flags) as project:
         found = collect(project, selection.paths, evals)
         warnings = list(found.warnings)
@@ -165,14 +165,14 @@ def planned(request: Request, evals: Sequence[Eval] = ()) -> Iterator[tuple[Proj
             selected = {each.info.name for each in plans}
             run = replace(run, unselected=[each.name for each in found.evals if each.name not in selected])
         if request.base:
-            from trialkit.workflows.gate_names import refuse_unknown_gates
+            from trialkit.regression.gate_names import refuse_unknown_gates
 
             refuse_unknown_gates(request.base.options.get("gate", []), plans, project.config.root)
         yield project, replace(run, shares_budget_with=request.shares_budget_with), plans
 
 
 @contextmanager
-def _as_it_was(request: Request, reference: str) -> Iterator[tuple[Project, Run]]:
+def _as_it_was(request: RunRequest, reference: str) -> Iterator[tuple[Project, Run]]:
     """A stored run, and its project with the flags that it was started with, under today's."""
     with opened_run(in_own_store(reference, request.config), request.config) as (_, run):
         defaults = {name: getattr(Settings(), name) for name in run.settings.get("given", []) if name not in _ONCE}
@@ -181,11 +181,11 @@ def _as_it_was(request: Request, reference: str) -> Iterator[tuple[Project, Run]
         yield project, run
 
 
-def _resume(request: Request, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
-    from trialkit.workflows.checkout import Outset
-    from trialkit.workflows.resuming import resume
+def _resume(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.regression.checkout import InitialProcessState
+    from trialkit.runs.resume import resume
 
-    outset = Outset.now()
+    outset = InitialProcessState.now()
     with _as_it_was(request, request.resume or "last") as (project, run):
         for name in set(Selection.__struct_fields__) - {"paths"}:
             if getattr(request.selection, name) not in (getattr(Selection(), name), getattr(run.selection, name)):
@@ -193,7 +193,7 @@ def _resume(request: Request, evals: Sequence[Eval], listeners: Sequence[Listene
         if request.base and request.base != (run.base and replace(run.base, commit=None, run="", datasets={})):
             raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start anew")
         if run.base:
-            from trialkit.api.against import resume_against
+            from trialkit.api.regression import resume_against
 
             resume_against(project, run, outset, evals, listeners, request.retry_errors)
         else:
@@ -201,8 +201,8 @@ def _resume(request: Request, evals: Sequence[Eval], listeners: Sequence[Listene
         return StoredRun.at(project.config.store, run.id)
 
 
-def rescore(reference: str, request: Request, listeners: Sequence[Listener] = ()) -> StoredRun:
-    from trialkit.workflows import rescoring
+def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] = ()) -> StoredRun:
+    from trialkit.runs import rescore as rescoring
 
     with _as_it_was(request, reference) as (project, source):
         run = rescoring.rescore(project, source, (), request.selection.set, listeners)

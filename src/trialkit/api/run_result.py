@@ -8,14 +8,14 @@ from typing import Any, overload
 import msgspec
 
 from trialkit.analysis.queries import Found, TrialFilter, find_trials
-from trialkit.core.comparisons import Comparison
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.options import decode_options
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Summary, Tally, Verdict
-from trialkit.core.text import counted
-from trialkit.core.trials import STATUSES
+from trialkit.config.options import decode_options
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.comparisons import Comparison
+from trialkit.records.run_summaries import RunStatus, RunSummary, VariantSummary
+from trialkit.records.runs import Run
+from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
+from trialkit.values.text import pluralize
 
 Row = dict[str, Any]
 
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 class RunResult:
     """A run's verdict and figures. Its trials are read from the store when they are asked for."""
 
-    def __init__(self, store: Path, record: Run, summary: Summary) -> None:
+    def __init__(self, store: Path, record: Run, summary: RunSummary) -> None:
         self._store, self._record, self._summary = store, record, summary
 
     @property
@@ -31,7 +31,7 @@ class RunResult:
         return self._record.id
 
     @property
-    def status(self) -> Verdict:
+    def status(self) -> RunStatus:
         return self._summary.status
 
     @property
@@ -53,7 +53,7 @@ class RunResult:
         return dict(self._record.labels)
 
     @property
-    def results(self) -> list[Tally]:
+    def results(self) -> list[VariantSummary]:
         """One for each eval and variant, with the keys of `run --json` as attributes."""
         return self._summary.results
 
@@ -79,9 +79,9 @@ class RunResult:
         return self.status == "passed"
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := self._summary.count(status)))
+        counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := self._summary.count(status)))
         reasons = "".join(f"\n  {reason}" for reason in self.reasons)
-        return f"<run {self.id} {self.status}: {counted(self._record.trials, 'trial')}, {counts}{reasons}>"
+        return f"<run {self.id} {self.status}: {pluralize(self._record.trials, 'trial')}, {counts}{reasons}>"
 
 
 def refuse_unknown_names(wanted: TrialFilter, *runs: Run) -> None:
@@ -93,7 +93,9 @@ def refuse_unknown_names(wanted: TrialFilter, *runs: Run) -> None:
     for what, names, known in (("eval", wanted.eval, evals), ("axis", wanted.axis, axes)):
         for name in names:
             if name not in known:
-                raise UsageError(f'{holder} has no {what} "{name}"; it has {listing(known)}.{suggestion(name, known)}')
+                raise UsageError(
+                    f'{holder} has no {what} "{name}"; it has {quote_names(known)}.{did_you_mean(name, known)}'
+                )
 
 
 class _Rows(Sequence[Row]):
@@ -135,4 +137,4 @@ class _Rows(Sequence[Row]):
         return list(self) == list(other) if isinstance(other, list | _Rows) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"<{counted(len(self), 'trial')} of run {self._run.id}>"
+        return f"<{pluralize(len(self), 'trial')} of run {self._run.id}>"

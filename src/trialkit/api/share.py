@@ -13,23 +13,23 @@ from urllib.parse import urlsplit
 
 from trialkit.api.exchange import keep, replacing
 from trialkit.api.stored import opened_run
-from trialkit.core.ages import seconds_of
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.settings import flag
+from trialkit.config.durations import parse_duration
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import read_from_store
 from trialkit.project.config import find_config
 from trialkit.project.git import git, top_level
 from trialkit.project.worktree import NoBase, commit_named, merge_base
+from trialkit.records.flags import flag
+from trialkit.records.runs import Run
 from trialkit.sharing.artifacts import strip_workspaces, write_tables, write_tarball
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.sharing.s3 import Bucket
 from trialkit.sharing.tokens import read_token
 from trialkit.store.database import Store
+from trialkit.values.record import Record
 
 if TYPE_CHECKING:
     from trialkit.sharing.client import ServerClient
@@ -146,7 +146,7 @@ def _sender(to: str | None, sharing: Sharing, access: Access, config: str | None
         return lambda files: Shared(files.run, [str(files.tarball(output or Path()))])
     if not to_s3:
         return partial(_to_server, _server(to, access, config), output, sharing.replace_grades)
-    if not 1 <= (seconds := seconds_of(sharing.expires or "7d")) <= _LONGEST_LINK:
+    if not 1 <= (seconds := parse_duration(sharing.expires or "7d")) <= _LONGEST_LINK:
         raise UsageError(f"--expires {sharing.expires}: a link to S3 lasts from 1s to 7d")
     named = [sharing.endpoint, os.environ.get("AWS_ENDPOINT_URL_S3"), os.environ.get("AWS_ENDPOINT_URL")]
     endpoint = next((_web_address(each) for each in named if each), None)

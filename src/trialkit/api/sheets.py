@@ -10,13 +10,13 @@ from trialkit.analysis.queries import Found, TrialFilter, find_trials
 from trialkit.analysis.sampling import gradable, in_turn, sheet_rows
 from trialkit.api.grades import Mark
 from trialkit.api.stored import PathLike, opened_run
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.text import clip, counted
-from trialkit.core.values import text_of
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.records import make_record
 from trialkit.datasets.source import CaseSource, WarningCallback
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.formats.rows import Row
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import pluralize, truncate
 
 _COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "score", "grade", "note")}
 _COLUMNS |= {"notes": "note", "comment": "note", "comments": "note"}
@@ -39,7 +39,7 @@ def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config:
         drawn = islice(filter(None, (list(sheet_rows(each, scores)) for each in in_turn(store, record, wanted))), count)
         if rows := list(chain.from_iterable(drawn)):
             return rows
-        raise UsageError(f"every trial of run {record.id} already has a manual grade for {listing(scores)}")
+        raise UsageError(f"every trial of run {record.id} already has a manual grade for {quote_names(scores)}")
 
 
 def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
@@ -51,7 +51,9 @@ def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
     known = list(dict.fromkeys(name for grade in grades for name in (grade.name, grade.measure)))
     for score in scores:
         if score not in known:
-            raise UsageError(f'run {run} has no score "{score}"; it has {listing(known)}.{suggestion(score, known)}')
+            raise UsageError(
+                f'run {run} has no score "{score}"; it has {quote_names(known)}.{did_you_mean(score, known)}'
+            )
     usual = [grade for grade in grades if grade.source != "code"] or grades
     return list(dict.fromkeys(scores or (grade.name for grade in usual)))
 
@@ -72,7 +74,7 @@ def read_marks(path: Path, score: str, encoding: str | None, warn: WarningCallba
     if not marks:
         raise UsageError(f'{path}: no row has a grade. Fill in the column "grade", and save the file.')
     if blank:
-        warn(f"{path}: left out {counted(blank, 'row')} with no grade")
+        warn(f"{path}: left out {pluralize(blank, 'row')} with no grade")
     return marks
 
 
@@ -97,13 +99,13 @@ def _mark(place: str, record: dict[str, Any]) -> Mark:
             raise UsageError(f'{place}: two columns give the {column}. Rename or remove "{name}".')
     present = {_COLUMNS.get(name.strip().casefold()) for name in record}
     if "grade" not in present or not present & {"trial", "id", "case"}:
-        found = listing(clip(name, 30) for name in record)
+        found = quote_names(truncate(name, 30) for name in record)
         raise UsageError(f'{place}: grades need the columns "trial" (or "case") and "grade", and here are {found}')
     trial, repeat = cells.get("trial") or cells.get("id", ""), cells.get("repeat", "")
     if "grade" in cells and not (trial or "case" in cells):
         raise UsageError(f"{place}: this row has a grade, and names no trial or case")
     if not re.fullmatch(r"[0-9]{0,9}", repeat):
-        raise UsageError(f'{place}: a repeat is a whole number from 0, not "{clip(repeat, 20)}"')
+        raise UsageError(f'{place}: a repeat is a whole number from 0, not "{truncate(repeat, 20)}"')
     axes = {name[8:]: _cell(value) for name, value in record.items() if name.startswith("variant.") and _cell(value)}
     named = {name: cells.get(name, "") for name in ("grade", "score", "note", "case", "eval")}
     return Mark(**named, trial=trial, axes=axes, repeat=int(repeat) if repeat else None, place=place)
@@ -111,4 +113,4 @@ def _mark(place: str, record: dict[str, Any]) -> Mark:
 
 def _cell(value: Any) -> str:
     """Without the apostrophe that keeps a spreadsheet from reading text as a formula."""
-    return "" if value is None else re.sub(r"^'(?=[=+@-])", "", text_of(value).strip())
+    return "" if value is None else re.sub(r"^'(?=[=+@-])", "", to_text(value).strip())

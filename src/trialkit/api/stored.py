@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 from trialkit.analysis.queries import Found
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import RunResult
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Case
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Summary
-from trialkit.core.trials import Result, trial_id
+from trialkit.errors import UsageError
 from trialkit.project.config import find_config
+from trialkit.records.cases import Case
+from trialkit.records.run_summaries import RunSummary
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import GradedTrial, trial_id
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import get_brief_at
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 PathLike = str | os.PathLike[str]
 
@@ -105,7 +105,7 @@ class StoredRun(RunResult):
         return self._record
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> RunSummary:
         return self._summary
 
     def opened(self) -> Store:
@@ -124,7 +124,7 @@ def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> RunRe
 class WholeTrial(NamedTuple):
     row: dict[str, Any]
     case: Case
-    result: Result
+    result: GradedTrial
 
 
 def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
@@ -133,9 +133,9 @@ def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
         if (position := store.cases.find_position(info.dataset, case)) is None:
             continue
         for (at, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
-            brief = get_brief_at(store.db, run.id, place := Place(index, at, position), repeat)
+            brief = get_brief_at(store.db, run.id, place := TrialKey(index, at, position), repeat)
             if brief or not (info.uneven or run.state == "running"):
-                cancelled = Brief(trial_id(run.id, info.name, case, variant, repeat), repeat)
+                cancelled = TrialSummary(trial_id(run.id, info.name, case, variant, repeat), repeat)
                 yield Found(store, run, place, case, brief or cancelled)
 
 

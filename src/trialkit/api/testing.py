@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.blame import Outcome, outcomes
-from trialkit.api.run import Request, planned
-from trialkit.core.cases import Variant
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.runs import Selection
-from trialkit.core.values import canonical
+from trialkit.analysis.blame import VariantVerdict, outcomes
+from trialkit.api.run import RunRequest, planned
+from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import REGISTRY, Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
-from trialkit.evals.wiring import Wired
+from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
 from trialkit.project.discovery import eval_files
-from trialkit.workflows.collection import files_without_evals
-from trialkit.workflows.project import open_project
-from trialkit.workflows.session import Session, all_jobs, open_store
+from trialkit.records.cases import Variant
+from trialkit.records.runs import Selection
+from trialkit.runs.collection import files_without_evals
+from trialkit.runs.project import open_project
+from trialkit.runs.session import RunSession, all_jobs, open_store
+from trialkit.values.jsonable import canonical_json
 
 
 class Test(NamedTuple):
@@ -73,7 +73,8 @@ class Evals:
         """One for each of a file's evals and variants. `module` is the file, where the caller has imported it."""
         if self._config.projects and not self._project:
             raise UsageError(
-                f"the config has the projects {listing(self._config.projects)}, and each needs a process of its own. "
+                f"the config has the projects {quote_names(self._config.projects)}, "
+                "and each needs a process of its own. "
                 "Name one with --trialkit-project, or leave evals out with -p no:trialkit."
             )
         if (file := file.resolve()) not in self._loaded:
@@ -83,11 +84,11 @@ class Evals:
                 if not (evals or module):
                     self._empty.append(file)
                 self._path += [entry for entry in sys.path if entry not in before]
-                wired = [Wired(each, project.settings, Selection()) for each in evals]
+                wired = [ResolvedEval(each, project.settings, Selection()) for each in evals]
                 self._loaded[file] = [Test(each.eval, variant) for each in wired for variant in each.variants]
         return self._loaded[file]
 
-    def run(self, tests: Sequence[Test]) -> list[Outcome]:
+    def run(self, tests: Sequence[Test]) -> list[VariantVerdict]:
         """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
         refuse_shadowing(list(self._loaded))
         with self._as_in_run():
@@ -104,20 +105,22 @@ class Evals:
         finally:
             sys.path[:] = path
 
-    def _run(self, tests: Sequence[Test]) -> list[Outcome]:
-        keys = [(test.eval.name, canonical(test.variant)) for test in tests]
+    def _run(self, tests: Sequence[Test]) -> list[VariantVerdict]:
+        keys = [(test.eval.name, canonical_json(test.variant)) for test in tests]
         evals, wanted = list(dict.fromkeys(test.eval for test in tests)), set(keys)
-        with planned(Request(project=self._project), evals) as (project, run, whole), open_store(project) as store:
+        with planned(RunRequest(project=self._project), evals) as (project, run, whole), open_store(project) as store:
             plans = []
             for each in whole:
-                variants = [variant for variant in each.info.variants if (each.info.name, canonical(variant)) in wanted]
+                variants = [
+                    variant for variant in each.info.variants if (each.info.name, canonical_json(variant)) in wanted
+                ]
                 plans.append(each._replace(info=replace(each.info, variants=variants)))
             run = replace(run, evals=[each.info for each in plans], warnings=[*self.warnings(), *run.warnings])
-            session = Session(project, store, run, plans)
+            session = RunSession(project, store, run, plans)
             session.conduct(all_jobs(run.id, plans), ())
         assert session.summary
         if session.summary.status == "interrupted":
             raise KeyboardInterrupt
-        ran = [(each.info.name, canonical(variant)) for each in plans for variant in each.info.variants]
+        ran = [(each.info.name, canonical_json(variant)) for each in plans for variant in each.info.variants]
         found = dict(zip(ran, outcomes(session.summary), strict=True))
-        return [found.get(key, Outcome("failed", "this variant was not in the run")) for key in keys]
+        return [found.get(key, VariantVerdict("failed", "this variant was not in the run")) for key in keys]

@@ -7,17 +7,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from trialkit.core.ages import seconds_of
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.settings import flag
+from trialkit.config.durations import parse_duration
+from trialkit.errors import UsageError
 from trialkit.project.config import find_config
+from trialkit.records.flags import flag
+from trialkit.records.runs import Run
 from trialkit.store import garbage, maintenance
 from trialkit.store.database import Store
 from trialkit.store.grade_queries import find_manual_grades
 from trialkit.store.migrations import MIGRATIONS
 from trialkit.tracing.clock import now
+from trialkit.values.record import Record
 
 
 class Choice(Record, kw_only=True):
@@ -109,7 +109,7 @@ class _Tidying:
         self.spared: list[str] = []
         self._dry = dry
         self._config = find_config(config)
-        self._before = now() - seconds_of(choice.older_than) if choice.older_than is not None else float("inf")
+        self._before = now() - parse_duration(choice.older_than) if choice.older_than is not None else float("inf")
 
     @contextmanager
     def opened(self) -> Iterator["_Tidying"]:

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from trialkit.api.add import add_cases, fields_of_trial, merged
 from trialkit.cli.flags import ConfigFlag
 from trialkit.cli.terminal import console, show, stdout_kept_for_data, text
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.evals.parameters import shown_path
 
 

@@ -14,11 +14,11 @@ from trialkit.api.bench import BenchOptions
 from trialkit.cli.agent_terminal import Terminal
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show, table, text
-from trialkit.core.errors import Halted, OutsideError, UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.settings import Settings
-from trialkit.core.text import clip, clip_middle, counted
-from trialkit.models.refusals import RequestError
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.errors import Halted, OutsideError, UsageError
+from trialkit.models.provider_errors import RequestError
+from trialkit.values.text import pluralize, truncate, truncate_middle
 
 _LIMITS = ("max_steps", "max_cost", "timeout", "command_timeout", "max_output")
 _COMMANDS = {
@@ -89,9 +89,9 @@ def _solve(session: AgentSession, timeout: float | None, json: bool) -> int:
         return int(not passed)
     rows = table("", "")
     found = {
-        "stopped": f"{stop}, after {counted(shell.steps, 'step')} and {counted(shell.commands, 'command')}",
+        "stopped": f"{stop}, after {pluralize(shell.steps, 'step')} and {pluralize(shell.commands, 'command')}",
         "reward": "none, since the task has no tests" if outcome.reward is None else f"{outcome.reward:g}",
-        "tests": "" if passed else clip_middle(outcome.steps[-1].log.strip(), 2000),
+        "tests": "" if passed else truncate_middle(outcome.steps[-1].log.strip(), 2000),
         "tampered": ", ".join(outcome.tampered),
         "not honoured": "\n".join(outcome.notes),
         "cost": shell.spend.cost,
@@ -115,7 +115,7 @@ def _chat(session: AgentSession, terminal: Terminal, config: str | None) -> int:
                 elif line:
                     stop, shell = session.tell(line), session.agent
                     ending = "" if stop == "submitted" else f"Stopped: {stop}. "
-                    terminal.note(f"{ending}{counted(shell.steps, 'step')}, cost so far {shell.spend.cost}")
+                    terminal.note(f"{ending}{pluralize(shell.steps, 'step')}, cost so far {shell.spend.cost}")
             except KeyboardInterrupt:
                 terminal.note("Stopped.")
             except (OutsideError, RequestError, UsageError, OSError) as error:
@@ -129,7 +129,7 @@ def _command(line: str, session: AgentSession, terminal: Terminal, config: str |
         terminal.diff(session.diff())
     elif name == "/apply":
         written, passed_over = session.apply()
-        terminal.note(f"{counted(len(written), 'file')} changed in {session.saved.origin}")
+        terminal.note(f"{pluralize(len(written), 'file')} changed in {session.saved.origin}")
         for path in passed_over:
             terminal.note(f"not applied, as it has changed there too, or is a link or replaces a folder: {path}")
     elif name == "/sessions":
@@ -161,7 +161,7 @@ def _list(config: str | None, json: bool) -> None:
             "model": saved.model,
             "steps": saved.spend.usage.calls,
             "cost": str(saved.spend.cost),
-            "about": clip(saved.messages[0]["content"], 60),
+            "about": truncate(saved.messages[0]["content"], 60),
         }
         for saved in list_sessions(config)
     ]

@@ -9,8 +9,8 @@ from rich.padding import Padding
 
 from trialkit.api.agent import AgentObserver
 from trialkit.cli.terminal import console, show, text
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip_middle
+from trialkit.errors import OutsideError
+from trialkit.values.text import truncate_middle
 
 _QUESTION = "Run it? [y]es, [n]o, [a]lways, or say what to do instead: "
 _SHOWN_OUTPUT = 2000
@@ -38,7 +38,7 @@ class Terminal(AgentObserver):
         return "The user refused this command" + ("." if answer.lower() in ("n", "no") else f", and said: {answer}")
 
     def on_observation(self, observation: str) -> None:
-        shown = clip_middle(observation.removeprefix("[exit code 0]").strip("\n"), _SHOWN_OUTPUT)
+        shown = truncate_middle(observation.removeprefix("[exit code 0]").strip("\n"), _SHOWN_OUTPUT)
         show(self._out, *([Padding.indent(text(shown, "dim"), 2)] if shown else []))
 
     def note(self, words: str) -> None:
@@ -55,7 +55,7 @@ class Terminal(AgentObserver):
     def recall(self, messages: list[dict[str, Any]]) -> None:
         """The end of a resumed conversation."""
         for message in [each for each in messages if each["role"] != "tool" and each["content"]][-_RECALLED:]:
-            self.note("> " * (message["role"] == "user") + clip_middle(message["content"], _SHOWN_OUTPUT))
+            self.note("> " * (message["role"] == "user") + truncate_middle(message["content"], _SHOWN_OUTPUT))
 
     def message(self, commands: Iterable[str]) -> str:
         """The user's next message. Raises EOFError when there will be no more."""

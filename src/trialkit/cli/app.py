@@ -15,12 +15,12 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from trialkit.cli import flags
-from trialkit.core.disk import room_for
-from trialkit.core.errors import UsageError
-from trialkit.core.exit_guard import awaiting_verdict, exit_now, record_exit_code
-from trialkit.core.secrets import Secrets
-from trialkit.core.text import inert
-from trialkit.core.version import VERSION
+from trialkit.disk.files import explain_full_disk
+from trialkit.errors import UsageError
+from trialkit.instrument.exit_guard import awaiting_verdict, exit_now, record_exit_code
+from trialkit.masking.secrets import Secrets
+from trialkit.values.text import escape_control_codes
+from trialkit.version import VERSION
 
 # A command's module loads only when the command is used.
 _COMMANDS = {
@@ -85,7 +85,7 @@ def _with_defaults(words: list[str]) -> list[str]:
 
 def _dispatch(words: list[str]) -> int:
     try:
-        with room_for("the output"):  # The store, the cache and the spool name themselves.
+        with explain_full_disk("the output"):  # The store, the cache and the spool name themselves.
             code = build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
             sys.stdout.flush()
         return code
@@ -114,7 +114,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _complain(words: list[str], message: str, code: int) -> int:
-    message = inert(Secrets(os.environ).mask(message))
+    message = escape_control_codes(Secrets(os.environ).mask(message))
     print(f"error: {message}", file=sys.stderr)
     # The words are searched, because the error may be that they could not be parsed.
     if "--json" in words or "--json=true" in words:

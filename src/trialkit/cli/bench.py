@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
-from trialkit.api.run import Request
+from trialkit.api.run import RunRequest
 from trialkit.cli.flags import flags_of, given
 from trialkit.cli.run import run
 from trialkit.cli.terminal import console, text
-from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.runs import Selection
-from trialkit.core.settings import Settings
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
+from trialkit.records.runs import Selection
 
 _FOR_EVALS_ALONE = ("input", "matrix", "skip_broken")
 
@@ -29,7 +29,7 @@ def bench(
     flags = {name: value for name, value in flags.items() if name not in BenchOptions.__struct_fields__}
     if len(projects := flags.get("project") or [""]) > 1:
         raise UsageError("a benchmark runs with the settings of one project: give --project once")
-    asked = Request(
+    asked = RunRequest(
         selection=decode_options(given(Selection, flags), Selection),
         flags=given(Settings, flags),
         config=flags.get("config"),

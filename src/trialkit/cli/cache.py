@@ -8,8 +8,8 @@ from trialkit.api.cache import ProjectCache
 from trialkit.cli.flags import ConfigFlag, switch
 from trialkit.cli.history import Format, print_rows
 from trialkit.cli.terminal import console, print_json, text
-from trialkit.core.errors import UsageError
-from trialkit.core.text import counted
+from trialkit.errors import UsageError
+from trialkit.values.text import pluralize
 
 Namespace = Annotated[str | None, Parameter(help='"calls" for model calls, or that of a tk.cached function.')]
 Project = Annotated[str | None, Parameter(help="Use this project's cache_dir.")]
@@ -68,7 +68,7 @@ def clear(
         raise UsageError("say what to clear: NAMESPACE, --key KEY or --all; or --files with a NAME or --all")
     cache = ProjectCache(config, project)
     removed = cache.clear_files(namespace) if files else cache.clear(namespace, key)
-    print(f"Removed {counted(removed, 'file' if files else 'recording')}.")
+    print(f"Removed {pluralize(removed, 'file' if files else 'recording')}.")
 
 
 @app.command
@@ -77,4 +77,4 @@ def repair(*, project: Project = None, config: ConfigFlag = None) -> None:
     damaged, over = ProjectCache(config, project).repair()
     for path in damaged:
         console().print(text(f"damaged: {path}"))
-    print(f"Removed {counted(len(damaged), 'damaged file')} and {counted(over, 'recording')} over a cap.")
+    print(f"Removed {pluralize(len(damaged), 'damaged file')} and {pluralize(over, 'recording')} over a cap.")

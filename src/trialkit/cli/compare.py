@@ -10,14 +10,19 @@ from trialkit.api.comments import make_way_for_markdown, save_markdown
 from trialkit.cli.comparison_view import comparison_view
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show
-from trialkit.core.comparisons import Detail, GateOptions
-from trialkit.core.settings import Settings
-from trialkit.formats.markdown import comparison_markdown
+from trialkit.config.settings import Settings
+from trialkit.records.comparisons import DisplayOptions, GateOptions
+from trialkit.views.markdown import comparison_markdown
 
 _WHAT = GROUPS["What"]
 
 
-@flags_of(GateOptions, Settings, Detail, only=[*GateOptions.__struct_fields__, *Detail.__struct_fields__, "max_errors"])
+@flags_of(
+    GateOptions,
+    Settings,
+    DisplayOptions,
+    only=[*GateOptions.__struct_fields__, *DisplayOptions.__struct_fields__, "max_errors"],
+)
 def compare(
     *runs: Annotated[
         str, Parameter(help="BASE HEAD, one run, or three or more to rank: ids, last~N, bundles, folders or globs.")
@@ -33,7 +38,7 @@ def compare(
     **flags: Any,
 ) -> int:
     """Say whether head is worse than base, or rank. Exits with 0 (passed), 1 (failed), 2 or 3 (no verdict)."""
-    options = given(GateOptions, flags) | given(Settings, flags) | given(Detail, flags)
+    options = given(GateOptions, flags) | given(Settings, flags) | given(DisplayOptions, flags)
     if markdown:
         make_way_for_markdown(markdown)
     comparison = api.compare(*runs, by=by, project=project or (), rank=rank, config=config, **options)

@@ -8,8 +8,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from trialkit.cli.terminal import STYLES, table, text
-from trialkit.core.comparisons import Comparison
-from trialkit.formats.report import HEADLINES, Section, headline, sections
+from trialkit.records.comparisons import Comparison
+from trialkit.views.comparison import HEADLINES, Section, headline, sections
 
 _WORDS = {"worse": "bold red", "better": "bold green", "inconclusive": "yellow", "regressed": "red", "fixed": "green"}
 _NUMBERS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "duration", "quality")

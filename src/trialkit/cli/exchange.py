@@ -10,9 +10,9 @@ from trialkit.api.exchange import Export, export_run, import_run
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.show import RunArgument, print_summary
 from trialkit.cli.terminal import print_json
-from trialkit.core.options import decode_options
-from trialkit.core.text import counted
+from trialkit.config.options import decode_options
 from trialkit.formats.importers.options import ImportOptions, TableOptions
+from trialkit.values.text import pluralize
 
 _TO = Parameter(
     name=["--output", "-o"], group=GROUPS["Output"], help="A file; for atif also a folder, and for otlp also a URL."
@@ -24,8 +24,8 @@ def export(run: RunArgument = "last", /, *, to: Annotated[str, _TO], config: Con
     """Write a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
     done = export_run(run, decode_options(given(Export, flags) | {"to": to}, Export), config)
     if done.lost:
-        print(f"warning: the store has lost {counted(len(done.lost), 'attachment')}", file=sys.stderr)
-    print(f"Exported {counted(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
+        print(f"warning: the store has lost {pluralize(len(done.lost), 'attachment')}", file=sys.stderr)
+    print(f"Exported {pluralize(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
 
 
 @flags_of(TableOptions, ImportOptions)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import msgspec
 from cyclopts import Group, Parameter
 
-from trialkit.core.options import Option, flagged, parse_option
+from trialkit.config.options import Option, flag_options, parse_option
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,7 +38,9 @@ def flags_of(
 
     def add(command: F) -> F:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        options = [o for r in records for o in flagged(r) if o.name not in without and (not only or o.name in only)]
+        options = [
+            o for r in records for o in flag_options(r) if o.name not in without and (not only or o.name in only)
+        ]
         if (used := _used(options, own)) is not None:
             options = [option for option in options if used.intersection(option.flags)]
             own = [p for p in own if p.kind is not p.KEYWORD_ONLY or p.default is p.empty or _flag_of(p) in used]
@@ -82,5 +84,5 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 def given(record: type[msgspec.Struct], flags: dict[str, Any]) -> dict[str, Any]:
     """The values of one record's flags that were used."""
-    used = [option for option in flagged(record) if flags.get(option.name) is not None]
+    used = [option for option in flag_options(record) if flags.get(option.name) is not None]
     return {option.name: parse_option(option, flags[option.name], option.flags[0]) for option in used}

@@ -14,12 +14,12 @@ from trialkit.analysis.queries import TrialFilter
 from trialkit.api.history import RunFilter, list_flaky, list_runs, list_trials
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, show, status_text, table, text
-from trialkit.core.cases import variant_text
-from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.text import clip
-from trialkit.core.values import text_of
+from trialkit.config.options import decode_options
+from trialkit.errors import UsageError
 from trialkit.formats.rows import Row, write_csv, write_json, write_jsonl
+from trialkit.records.cases import format_variant
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import truncate
 
 Format = Annotated[Literal["table", "json", "jsonl", "csv"], Parameter(group=GROUPS["Output"], help="[default: table]")]
 GroupBy = Annotated[
@@ -108,11 +108,11 @@ def _run_cells(row: Row) -> dict[str, Text]:
         "started": text(f"{datetime.fromisoformat(row['started']).astimezone():%Y-%m-%d %H:%M}"),
         "status": status_text(row["status"]),
         "project": text(row["project"] or ""),
-        "evals": text(clip(", ".join(row["evals"]), 30)),
+        "evals": text(truncate(", ".join(row["evals"]), 30)),
         "trials": text(", ".join(f"{count:,} {status}" for status, count in row["counts"].items() if count)),
         "stale": text(", ".join(row["stale"]), "yellow"),
-        "git": text(" ".join(filter(None, [clip(git.get("branch") or "", 24), commit]))),
-        "labels": text(clip(variant_text(row["labels"]), 60)),
+        "git": text(" ".join(filter(None, [truncate(git.get("branch") or "", 24), commit]))),
+        "labels": text(truncate(format_variant(row["labels"]), 60)),
     }
 
 
@@ -121,12 +121,12 @@ def _trial_cells(row: Row, with_run: bool) -> dict[str, Text]:
         "run": text(row["run"] if with_run else ""),
         "trial": text(row["id"][:8]),
         "eval": text(row["eval"]),
-        "variant": text(clip(variant_text(row["variant"]), 30)),
-        "case": text(clip(row["case"], 20) + (f" #{row['repeat']}" if row["repeat"] else "")),
+        "variant": text(truncate(format_variant(row["variant"]), 30)),
+        "case": text(truncate(row["case"], 20) + (f" #{row['repeat']}" if row["repeat"] else "")),
         "status": status_text(row["status"]),
         "scores": text(" ".join(f"{name}={value:.3g}" for name, value in row["scores"].items())),
-        "output": text(clip("" if row["output"] is None else text_of(row["output"]), 40)),
-        "reason": text(clip(row["error"] or row["reason"] or "", 60)),
+        "output": text(truncate("" if row["output"] is None else to_text(row["output"]), 40)),
+        "reason": text(truncate(row["error"] or row["reason"] or "", 60)),
     }
 
 
@@ -134,7 +134,9 @@ def _plain_cells(row: Row) -> dict[str, Text]:
     def shown(value: Any) -> str:
         if isinstance(value, float):
             return f"{value:.4g}"
-        return "" if value is None else clip(variant_text(value) if isinstance(value, dict) else text_of(value), 40)
+        return (
+            "" if value is None else truncate(format_variant(value) if isinstance(value, dict) else to_text(value), 40)
+        )
 
     flat = {name: value for name, value in row.items() if name not in ("scores", "same_cases")}
     flat |= {f"scores.{name}" if name in flat else name: mean for name, mean in row.get("scores", {}).items()}

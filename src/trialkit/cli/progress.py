@@ -12,10 +12,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from trialkit.cli.terminal import console, status_text, text
-from trialkit.core.cases import variant_text
-from trialkit.core.columns import duration_text
-from trialkit.core.text import clip, counted
-from trialkit.core.trials import STATUSES
+from trialkit.config.output_options import format_duration
+from trialkit.records.cases import format_variant
+from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.values.text import pluralize, truncate
 
 _SHOWN = 5
 _LOG_EVERY = 15
@@ -51,7 +51,7 @@ class Progress:
                 self._counts[event["status"]] += event["purpose"] == "system"
                 if self._verbosity > 0:
                     line = Text.assemble(status_text(event["status"], f"{event['status']:9}"), " ", text(_name(event)))
-                    self._console.print(line, text(clip(event["error"] or "", 200), "dim"), soft_wrap=True)
+                    self._console.print(line, text(truncate(event["error"] or "", 200), "dim"), soft_wrap=True)
             case "step" if event["trial"] in self._running:
                 self._running[event["trial"]] = (*self._running[event["trial"]][:2], event["step"])
             case "trial_started":
@@ -61,7 +61,7 @@ class Progress:
                 if not event["left"]:
                     self._console.print(f"Run {event['run']} has nothing left to run.", style="yellow")
             case "confirming" if self._verbosity >= 0:
-                self._console.print(f"Running {counted(event['cases'], 'regressed case')} again, on both sides.")
+                self._console.print(f"Running {pluralize(event['cases'], 'regressed case')} again, on both sides.")
             case "interrupting":
                 self._console.print("Letting the running trials end. Press Ctrl+C again to stop now.", style="yellow")
 
@@ -83,20 +83,20 @@ class Progress:
     def _counted(self) -> Text:
         done, elapsed = self._counts.total(), monotonic() - self._began
         parts = [text(f"{done:,}/{self._total:,}", "bold")]
-        parts += [status_text(s, f"{self._counts[s]:,} {s}") for s in STATUSES if self._counts[s]]
+        parts += [status_text(s, f"{self._counts[s]:,} {s}") for s in TRIAL_STATUSES if self._counts[s]]
         left = (
-            f", about {duration_text(round(elapsed * (self._total - done) / done))} left"
+            f", about {format_duration(round(elapsed * (self._total - done) / done))} left"
             if 0 < done < self._total
             else ""
         )
-        return Text("  ").join([*parts, text(duration_text(round(elapsed)) + left, "dim")])
+        return Text("  ").join([*parts, text(format_duration(round(elapsed)) + left, "dim")])
 
     def _view(self) -> RenderableType:
         filled = min(_BAR, _BAR * self._counts.total() // max(self._total, 1))
         lines = [Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR - filled), "dim"), "  ", self._counted())]
         running = self._running.copy()
         for event, began, step in islice(running.values(), _SHOWN):
-            lines.append(text(f"  {monotonic() - began:4.0f} s  {clip(_name(event), 70)}  {step}", "dim"))
+            lines.append(text(f"  {monotonic() - began:4.0f} s  {truncate(_name(event), 70)}  {step}", "dim"))
         lines += [text(f"  and {len(running) - _SHOWN:,} more", "dim")] * (len(running) > _SHOWN)
         for line in lines:
             line.truncate(self._console.width, overflow="ellipsis")
@@ -105,4 +105,4 @@ class Progress:
 
 def _name(event: dict[str, Any]) -> str:
     repeat = f"#{event['repeat']}" if event["repeat"] else ""
-    return " ".join(filter(None, [event["eval"], variant_text(event["variant"]), event["case"], repeat]))
+    return " ".join(filter(None, [event["eval"], format_variant(event["variant"]), event["case"], repeat]))

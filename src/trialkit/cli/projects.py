@@ -14,14 +14,14 @@ from trialkit.api import run as api
 from trialkit.api.projects import has_own_budget, refuse_strays
 from trialkit.api.stored import StoredRun
 from trialkit.cli.progress import Progress
-from trialkit.core.errors import NothingToRun, UsageError
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
+from trialkit.errors import NothingToRun, UsageError
 from trialkit.project.config import find_config
+from trialkit.records.runs import Run
+from trialkit.values.record import Record
 
 
 class Errand(Record):
-    request: api.Request
+    request: api.RunRequest
     verbosity: int | None
     """None for a dry run."""
 
@@ -33,7 +33,7 @@ class Answer(Record):
     empty: bool = False
 
 
-def projects_to_run(request: api.Request, named: list[str]) -> list[api.Request]:
+def projects_to_run(request: api.RunRequest, named: list[str]) -> list[api.RunRequest]:
     of_a_run = request.resume or request.retry_errors or request.selection.failed
     names = named or ([] if of_a_run else find_config(request.config).projects)
     if names:
@@ -41,7 +41,7 @@ def projects_to_run(request: api.Request, named: list[str]) -> list[api.Request]
     return [replace(request, project=name) for name in dict.fromkeys(names)] or [request]
 
 
-def each_project(requests: list[api.Request], verbosity: int | None) -> list[Any]:
+def each_project(requests: list[api.RunRequest], verbosity: int | None) -> list[Any]:
     """Plan them all, so that a wrong one is found before any runs; then, with a verbosity, run those that have work."""
     plans = [(request, _ask(Errand(request, None))) for request in requests]
     selection = requests[0].selection
@@ -63,7 +63,7 @@ def each_project(requests: list[api.Request], verbosity: int | None) -> list[Any
     return runs
 
 
-def _with_shared_budget(plans: list[tuple[api.Request, Run]]) -> list[api.Request]:
+def _with_shared_budget(plans: list[tuple[api.RunRequest, Run]]) -> list[api.RunRequest]:
     """Give each request its run's id, and the ids of the runs whose spending also counts against its budget."""
     config = find_config(plans[0][0].config)
     sharing = [run.id for _, run in plans if not has_own_budget(config, run)]

@@ -14,11 +14,11 @@ from trialkit.api.reports import writing
 from trialkit.cli.agreement_view import agreement_view
 from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show, status_text, text
-from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.text import counted
-from trialkit.core.trials import STATUSES
+from trialkit.config.options import decode_options
+from trialkit.errors import UsageError
 from trialkit.formats.rows import Row, write_csv
+from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.values.text import pluralize
 
 RunName = Annotated[str, Parameter(help="An id, its start, last or last~N.")]
 Scores = Annotated[list[str] | None, Parameter(metavar="NAME", help="Only this score. Repeatable.")]
@@ -55,9 +55,9 @@ def grade(
     named = "".join(scores)
     marks = sheets.read_marks(file, named, encoding, _warn) if file else _typed(list(words), case, named, note)
     done = grades.grade(marks, run, config, wanted)
-    lines = [text(f"Stored {counted(done.grades, 'grade')} on {counted(done.trials, 'trial')}.")]
+    lines = [text(f"Stored {pluralize(done.grades, 'grade')} on {pluralize(done.trials, 'trial')}.")]
     for each in done.runs:
-        counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := each.summary.count(status)))
+        counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := each.summary.count(status)))
         lines.append(Text.assemble(f"Run {each.id}: ", status_text(each.status), f" ({counts})"))
         lines += [text(f"warning: {caveat}", "yellow") for caveat in grades.caveats(each.record)]
     return show(console(), *lines)
@@ -75,7 +75,7 @@ def _write_sheet(path: Path, rows: list[Row]) -> None:
     with writing(path) as file:
         file.write("\ufeff")  # Without it, Excel reads UTF-8 as a local code page.
         write_csv(file, rows)
-    drawn = counted(len({row["trial"] for row in rows}), "trial")
+    drawn = pluralize(len({row["trial"] for row in rows}), "trial")
     show(console(), text(f'Wrote {drawn} to {path}. Fill in "grade", and then: trialkit grade --file {path}'))
 
 

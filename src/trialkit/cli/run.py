@@ -17,13 +17,13 @@ from trialkit.cli.projects import each_project, projects_to_run
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import shape
 from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
-from trialkit.core.cases import variant_text
-from trialkit.core.comparisons import GateOptions
-from trialkit.core.options import decode_options
-from trialkit.core.runs import Run, Selection
-from trialkit.core.settings import Settings
-from trialkit.core.summaries import EXIT_CODES, GRAVEST_FIRST
-from trialkit.core.text import counted
+from trialkit.config.options import decode_options
+from trialkit.config.settings import Settings
+from trialkit.records.cases import format_variant
+from trialkit.records.comparisons import GateOptions
+from trialkit.records.run_summaries import EXIT_CODES, STATUSES_BY_SEVERITY
+from trialkit.records.runs import Run, Selection
+from trialkit.values.text import pluralize
 
 Json = Annotated[bool, switch("Output", "Print the summary as JSON.")]
 Junit = Annotated[Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write JUnit XML.")]
@@ -59,7 +59,7 @@ def run(
 ) -> int:
     """Run evals. Exits with 0 (passed), 1 (failed), 2 (a wrong request), 3 (no verdict) or 130 (interrupted)."""
     selection = decode_options(given(Selection, flags) | {"paths": list(paths)}, Selection)
-    request = api.Request(
+    request = api.RunRequest(
         selection=selection,
         flags=given(Settings, flags),
         config=config,
@@ -96,7 +96,9 @@ def rescore(
     **flags: Any,
 ) -> int:
     """Grade a run's stored outputs with today's scorers, as a new run."""
-    request = api.Request(selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config)
+    request = api.RunRequest(
+        selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config
+    )
     progress = Progress(verbose - quiet, live=not flags.get("pdb"))
     return _conduct(lambda progress: [api.rescore(run, request, [progress])], progress, json, junit, markdown)
 
@@ -117,7 +119,7 @@ def _conduct(
         make_way(junit)
     with stdout_kept_for_data(), progress:
         runs = start(progress)
-    status = min((run.status for run in runs), key=GRAVEST_FIRST.index)
+    status = min((run.status for run in runs), key=STATUSES_BY_SEVERITY.index)
     if junit:
         save_junit(junit, runs)
     if markdown:
@@ -150,8 +152,8 @@ def _print_plans(plans: list[Run], json: bool) -> int:
         for info in plan.evals:
             name = text(f"{plan.project}: {info.name}" if plan.project else info.name, "bold")
             lines.append(Text.assemble(name, text(f"  {shape(info)}"), text(f"  {info.file}", "dim")))
-            lines += [text(f"  {variant_text(variant)}") for variant in info.variants if variant]
-            lines += [text(f"  graded with {variant_text(variant)}") for variant in info.grading]
+            lines += [text(f"  {format_variant(variant)}") for variant in info.variants if variant]
+            lines += [text(f"  graded with {format_variant(variant)}") for variant in info.grading]
         lines += [text(f"warning: {warning}", "yellow") for warning in plan.warnings]
-    show(console(), *lines, f"\n{counted(trials, 'trial')} would run.")
+    show(console(), *lines, f"\n{pluralize(trials, 'trial')} would run.")
     return 0

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trialkit.cli.flags import flags_of, given
-from trialkit.core.options import decode_options
-from trialkit.core.text import inert
+from trialkit.config.options import decode_options
+from trialkit.values.text import escape_control_codes
 from trialkit.web.server import ServerOptions, run_server
 
 
@@ -24,6 +24,6 @@ def serve(
 
     def ready(address: str) -> None:
         print(address, flush=True)
-        print(inert(f"Uploads are kept in {folder.absolute()}. Press Ctrl+C to stop."), file=sys.stderr)
+        print(escape_control_codes(f"Uploads are kept in {folder.absolute()}. Press Ctrl+C to stop."), file=sys.stderr)
 
     run_server(folder, decode_options(given(ServerOptions, flags), ServerOptions), ready)

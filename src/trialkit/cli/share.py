@@ -9,14 +9,14 @@ from cyclopts import Parameter
 
 from trialkit.api import share as api
 from trialkit.cli.flags import ConfigFlag, flags_of, given
-from trialkit.core.options import decode_options
-from trialkit.core.secrets import Secrets
-from trialkit.core.text import counted, inert
+from trialkit.config.options import decode_options
+from trialkit.masking.secrets import Secrets
 from trialkit.sharing.errors import TransferError
+from trialkit.values.text import escape_control_codes, pluralize
 
 
 def _say(message: str) -> None:
-    print(inert(Secrets(os.environ).mask(message)), file=sys.stderr)
+    print(escape_control_codes(Secrets(os.environ).mask(message)), file=sys.stderr)
 
 
 @flags_of(api.Sharing, api.Access)
@@ -35,10 +35,11 @@ def share(
             _say(f"Shared run {done.run}." if done.changed else f"The server already has run {done.run}.")
             if done.disputed:
                 _say(
-                    f"warning: the server keeps its own in place of {counted(done.disputed, 'manual grade')} of yours. "
+                    f"warning: the server keeps its own "
+                    f"in place of {pluralize(done.disputed, 'manual grade')} of yours. "
                     "--replace-grades puts yours in place of all of its."
                 )
-            print(inert("\n".join(done.links)), flush=True)
+            print(escape_control_codes("\n".join(done.links)), flush=True)
     except TransferError as error:
         _say(f"error: {error}\nNothing is lost: the same command tries again.")
         return 3
@@ -65,5 +66,5 @@ def fetch(
         _say(f"error: {error}")
         return 3
     _say(f"Fetched the baseline of commit {commit[:12]}.")
-    print(inert(str(output)))
+    print(escape_control_codes(str(output)))
     return 0

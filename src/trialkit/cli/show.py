@@ -12,8 +12,8 @@ from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
 from trialkit.cli.terminal import console, print_json, text
 from trialkit.cli.terminal import show as print_parts
-from trialkit.core.errors import UsageError
-from trialkit.core.settings import Settings
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
 from trialkit.store.decoding import DamagedStore
 
 RunArgument = Annotated[str, Parameter(help="An id, its start, last, last~N, a bundle or a folder of results.")]

@@ -10,22 +10,22 @@ from rich.table import Table
 from rich.text import Text
 
 from trialkit.cli.terminal import STYLES, status_text, table, text
-from trialkit.core.cases import variant_text
-from trialkit.core.columns import duration_text
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.standing import standing
-from trialkit.core.summaries import Estimate, Summary, Tally, merged_causes
-from trialkit.core.text import clip, counted
-from trialkit.core.trials import STATUSES, Status
-from trialkit.core.usage import Spend
-from trialkit.core.values import text_of
-from trialkit.formats.report import HEADLINES, percent
+from trialkit.config.output_options import format_duration
+from trialkit.records.cases import format_variant
+from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary, merge_causes
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
+from trialkit.records.usage import Spend
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import pluralize, truncate
+from trialkit.views.comparison import HEADLINES, percent
+from trialkit.views.status import display_status
 
 _MOST_REASONS, _MOST_CAUSES, _MOST_LABELS = 8, 8, 20
 
 
-def summary_view(run: Run, summary: Summary, repeat_view: str = "mean", path: str = "") -> Iterator[Any]:
+def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path: str = "") -> Iterator[Any]:
     """`path` is that of a run outside the store, as a shell takes it."""
     if summary.comparison is not None and run.state != "running":
         from trialkit.cli.comparison_view import comparison_view
@@ -42,8 +42,8 @@ def summary_view(run: Run, summary: Summary, repeat_view: str = "mean", path: st
     yield from _next(run, summary, path)
 
 
-def _headline(run: Run, summary: Summary) -> Iterator[Any]:
-    counts = ", ".join(f"{count:,} {status}" for status in STATUSES if (count := summary.count(status)))
+def _headline(run: Run, summary: RunSummary) -> Iterator[Any]:
+    counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := summary.count(status)))
     about: list[object] = [
         f"run {run.id}",
         run.project,
@@ -51,8 +51,8 @@ def _headline(run: Run, summary: Summary) -> Iterator[Any]:
         run.imported and f"imported from {run.imported}",
         run.temporary and "temporary",
     ]
-    about += [run.finished and not run.imported and duration_text(run.finished - run.started)]
-    status = standing(summary)
+    about += [run.finished and not run.imported and format_duration(run.finished - run.started)]
+    status = display_status(summary)
     word = "RUNNING" if run.state == "running" else HEADLINES[status]
     details = text(f"({', '.join(map(str, filter(None, about)))})", "dim")
     if run.base and run.state != "running":
@@ -66,11 +66,11 @@ def _headline(run: Run, summary: Summary) -> Iterator[Any]:
 
 def shape(info: EvalInfo) -> str:
     """`100 cases × 2 variants × 3 repeats`."""
-    others = [counted(n, noun) for n, noun in ((len(info.variants), "variant"), (info.repeats, "repeat")) if n > 1]
-    return " × ".join([counted(info.cases, "case"), *others])
+    others = [pluralize(n, noun) for n, noun in ((len(info.variants), "variant"), (info.repeats, "repeat")) if n > 1]
+    return " × ".join([pluralize(info.cases, "case"), *others])
 
 
-def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
+def _eval(info: EvalInfo, tallies: list[VariantSummary], view: str) -> Iterator[Any]:
     clustered = f", clustered by {info.cluster}" if info.cluster else ""
     yield Text.assemble(text(info.name, "bold"), "  ", text(shape(info) + clustered, "dim"))
     by_variant = any(tally.variant for tally in tallies)
@@ -85,18 +85,18 @@ def _eval(info: EvalInfo, tallies: list[Tally], view: str) -> Iterator[Any]:
     figures = table(*headers, right=("mean", view), indent=True)
     for tally in tallies:
         for at, row in enumerate(_rows(tally, view)):
-            figures.add_row(*[text("" if at else clip(variant_text(tally.variant), 60))] * by_variant, *row)
+            figures.add_row(*[text("" if at else truncate(format_variant(tally.variant), 60))] * by_variant, *row)
     yield figures
     shared = {k: v for k, v in tallies[0].details.items() if all(each.details.get(k) == v for each in tallies)}
     for tally in tallies:
-        label = f"{clip(variant_text(tally.variant), 60)}: " if len(tallies) > 1 else ""
+        label = f"{truncate(format_variant(tally.variant), 60)}: " if len(tallies) > 1 else ""
         yield from (Padding.indent(text(label + note, "dim"), 2) for note in _notes(tally, info.repeats))
         yield from (Padding.indent(_detail(label + k, v), 2) for k, v in tally.details.items() if k not in shared)
     label = "every variant: " * (len(tallies) > 1)
     yield from (Padding.indent(_detail(label + name, detail), 2) for name, detail in shared.items())
 
 
-def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
+def _rows(tally: VariantSummary, view: str) -> Iterator[list[Text]]:
     gates = {gate.measure: gate for gate in tally.gates if gate.least or gate.measure != "pass_rate"}
 
     def row(measure: str, estimate: Estimate, style: str, coverage: Text, unit: str = "") -> list[Text]:
@@ -120,21 +120,23 @@ def _rows(tally: Tally, view: str) -> Iterator[list[Text]]:
         line = ", ".join([f"{estimate.missing:,} missing", *filter(None, notes)])
         return text(line, "yellow" if estimate.missing else "dim")
 
-    counts = [status_text(status, f"{tally.counts[status]:,} {status}") for status in STATUSES if tally.counts[status]]
+    counts = [
+        status_text(status, f"{tally.counts[status]:,} {status}") for status in TRIAL_STATUSES if tally.counts[status]
+    ]
     yield row("pass_rate", tally.pass_rate, "%", Text(", ").join(counts))
     for name, score in tally.scores.items():
-        notes = (counted(score.errors, "scorer error") * bool(score.errors), "optional" * (not score.required))
+        notes = (pluralize(score.errors, "scorer error") * bool(score.errors), "optional" * (not score.required))
         yield row(name, score, "%" if score.binary else ".3f", coverage(score, *notes))
     yield from (row(name, each, ".3f", coverage(each)) for name, each in tally.aggregates.items())
     for name, metric in tally.metrics.items():
         yield row(name, metric, ",.0f" if abs(metric.mean or 0) >= 1000 else ".4g", coverage(metric), metric.unit)
 
 
-def _notes(tally: Tally, repeats: int) -> Iterator[str]:
+def _notes(tally: VariantSummary, repeats: int) -> Iterator[str]:
     k = str(repeats)
     if repeats > 1 and (some := tally.pass_any[k]) is not None and (every := tally.pass_all[k]) is not None:
         left_out = tally.pass_k_left_out[k]
-        note = f" ({counted(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
+        note = f" ({pluralize(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
         yield f"pass@{k} {percent(some)}, pass^{k} {percent(every)}{note}"
     system = Spend(tally.usage, tally.cost, uncounted_calls=tally.uncounted_calls)
     spends = {"": system, "judges: ": tally.judges, "simulated users: ": tally.users}
@@ -149,48 +151,48 @@ def _spend(spend: Spend) -> str:
     if spend.uncounted_calls == usage.calls:
         tokens = "tokens unknown"
     elif spend.uncounted_calls:
-        tokens += f" (not counting {counted(spend.uncounted_calls, 'call')} with no token counts)"
-    return f"{counted(usage.calls, 'call')}{replayed}, {tokens}, cost {spend.cost}"
+        tokens += f" (not counting {pluralize(spend.uncounted_calls, 'call')} with no token counts)"
+    return f"{pluralize(usage.calls, 'call')}{replayed}, {tokens}, cost {spend.cost}"
 
 
 def _detail(name: str, detail: Any) -> Table | Text:
     """A dict of dicts, such as a confusion table, is a table."""
     if not (isinstance(detail, dict) and detail and all(isinstance(row, dict) for row in detail.values())):
-        return text(f"{name}: {clip(text_of(detail), 300)}")
+        return text(f"{name}: {truncate(to_text(detail), 300)}")
     columns = list(dict.fromkeys(column for row in detail.values() for column in row))
     if max(len(columns), len(detail)) > _MOST_LABELS:
         return text(f"{name}: {len(detail):,} by {len(columns):,}, which --json shows", "dim")
-    headers = [clip(column, 14) for column in columns]
+    headers = [truncate(column, 14) for column in columns]
     made = table(name + " (expected ↓, given →)" * name.endswith("confusion"), *headers, right=tuple(headers))
     for label, row in detail.items():
-        made.add_row(text(clip(label, 30)), *(text(text_of(row.get(column, 0))) for column in columns))
+        made.add_row(text(truncate(label, 30)), *(text(to_text(row.get(column, 0))) for column in columns))
     return made
 
 
-def _suites(tallies: list[Tally]) -> Iterator[Any]:
-    totals: defaultdict[tuple[str, str], Counter[Status]] = defaultdict(Counter)
+def _suites(tallies: list[VariantSummary]) -> Iterator[Any]:
+    totals: defaultdict[tuple[str, str], Counter[TrialStatus]] = defaultdict(Counter)
     for tally in filter(lambda each: each.suite, tallies):
-        totals[tally.suite, variant_text(tally.variant)].update(tally.counts)
+        totals[tally.suite, format_variant(tally.variant)].update(tally.counts)
     made = table("suite", "variant", "trials")
     for (suite, variant), counts in totals.items():
         made.add_row(text(suite, "bold"), text(variant), text(", ".join(f"{n:,} {s}" for s, n in counts.items() if n)))
     yield from ["", made] if totals else []
 
 
-def _causes(tallies: list[Tally]) -> Iterator[Any]:
-    causes = merged_causes(tallies)
+def _causes(tallies: list[VariantSummary]) -> Iterator[Any]:
+    causes = merge_causes(tallies)
     for eval, status, cause, count, examples in causes[:_MOST_CAUSES]:
         yield Text.assemble("\n", status_text(status, f"{count:,} {status}"), text(f"  {eval}: {cause}"))
         made = table("", "", "", indent=True)
         for example, tally in examples:
-            where = clip(" ".join([example.case, variant_text(tally.variant)]), 44)
+            where = truncate(" ".join([example.case, format_variant(tally.variant)]), 44)
             made.add_row(text(example.trial[:8], "dim"), text(where), text(example.detail))
         yield made
     if len(causes) > _MOST_CAUSES:
-        yield text(f"\nand {counted(len(causes) - _MOST_CAUSES, 'more cause')}", "dim")
+        yield text(f"\nand {pluralize(len(causes) - _MOST_CAUSES, 'more cause')}", "dim")
 
 
-def _next(run: Run, summary: Summary, path: str = "") -> Iterator[Any]:
+def _next(run: Run, summary: RunSummary, path: str = "") -> Iterator[Any]:
     steps = {}
     if summary.count("cancelled") and run.state != "running" and not run.rescored:
         steps[f"run --resume {run.id}"] = "run what is left"

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trialkit.core.text import inert
 from trialkit.formats.rows import json_text
+from trialkit.values.text import escape_control_codes
 
 STYLES = {"passed": "green", "failed": "red", "errored": "yellow", "unscored": "magenta", "skipped": "dim"}
 STYLES |= {"cancelled": "dim", "incomplete": "yellow", "interrupted": "yellow", "running": "cyan"}
@@ -29,7 +29,7 @@ def console(file: TextIO | None = None) -> Console:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(inert(str(value)), style)
+    return Text(escape_control_codes(str(value)), style)
 
 
 def status_text(status: str, label: str = "") -> Text:

@@ -9,9 +9,9 @@ from rich.filesize import decimal
 
 from trialkit.api import tidy
 from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
-from trialkit.core.errors import UsageError
-from trialkit.core.options import decode_options
-from trialkit.core.text import clip, counted, inert
+from trialkit.config.options import decode_options
+from trialkit.errors import UsageError
+from trialkit.values.text import escape_control_codes, pluralize, truncate
 
 Runs = Annotated[str, Parameter(help="Ids, their starts, last or last~N.")]
 DryRun = Annotated[bool, switch("How", "Say what would happen, and change nothing.")]
@@ -25,10 +25,10 @@ def _choice(runs: tuple[str, ...], flags: dict[str, Any]) -> tidy.Choice:
 
 def _tell(done: tidy.Tidied, verb: str, more: str = "") -> None:
     for run in done.runs:
-        evals = clip(", ".join(info.name for info in run.evals), 60)
-        print(inert(f"{run.id}  {datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}  {evals}"))
-    for line in (*done.spared, f"{verb} {counted(len(done.runs), 'run')}{more}."):
-        print(inert(line), file=sys.stderr)
+        evals = truncate(", ".join(info.name for info in run.evals), 60)
+        print(escape_control_codes(f"{run.id}  {datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}  {evals}"))
+    for line in (*done.spared, f"{verb} {pluralize(len(done.runs), 'run')}{more}."):
+        print(escape_control_codes(line), file=sys.stderr)
 
 
 @app.command
@@ -60,7 +60,7 @@ def prune(
         raise UsageError("--unused deletes no run: leave out either it or the choice of runs")
     done = tidy.prune(None if unused else choice, dry_run, config)
     left = done.unused
-    more = f", {counted(left.datasets, 'dataset')} and {counted(left.blobs, 'file')}"
+    more = f", {pluralize(left.datasets, 'dataset')} and {pluralize(left.blobs, 'file')}"
     _tell(done, "Would delete" if dry_run else "Deleted", f"{more} ({decimal(done.bytes + left.bytes)} of files)")
     if left.deferred:
         print(

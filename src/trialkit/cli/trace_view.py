@@ -7,11 +7,11 @@ from rich.text import Text
 from rich.tree import Tree
 
 from trialkit.cli.terminal import text
-from trialkit.core.columns import duration_text
-from trialkit.core.spans import Call, Span
-from trialkit.core.text import clip, clip_middle, counted
-from trialkit.core.usage import Usage
-from trialkit.core.values import text_of
+from trialkit.config.output_options import format_duration
+from trialkit.records.spans import ModelCallInfo, Span
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import pluralize, truncate, truncate_middle
 
 _MOST_SPANS = 1000
 _MOST_TEXT = 2000
@@ -27,7 +27,7 @@ def trace_view(spans: Sequence[Span], attempt: int) -> Tree | None:
         nodes[span.id] = nodes.get(span.parent, root).add(Text("\n  ").join(lines))
         sent = span.input if _is_chat(span) else sent
     if len(spans) > _MOST_SPANS:
-        root.add(text(f"and {counted(len(spans) - _MOST_SPANS, 'more span')}, which --json has", "dim"))
+        root.add(text(f"and {pluralize(len(spans) - _MOST_SPANS, 'more span')}, which --json has", "dim"))
     return root if spans else None
 
 
@@ -37,28 +37,28 @@ def tokens_text(usage: Usage) -> str:
         return f"{total} ({inside})" if inside else total
 
     cache = {"cache read": usage.cache_read_tokens, "cache write": usage.cache_write_tokens}
-    given = with_parts(f"{counted(usage.input_tokens, 'token')} in", cache)
+    given = with_parts(f"{pluralize(usage.input_tokens, 'token')} in", cache)
     return f"{given}, {with_parts(f'{usage.output_tokens:,} out', {'reasoning': usage.reasoning_tokens})}"
 
 
 def _heading(span: Span, attempt: int) -> Text:
     facts = [
         span.kind,
-        "unfinished" if span.duration is None else duration_text(span.duration),
+        "unfinished" if span.duration is None else format_duration(span.duration),
         "an earlier try" if span.attempt < attempt else "",
         *(_call_facts(span.call) if span.call and span.call.usage.calls else []),
     ]
-    name = text(clip(span.name, 120), "cyan" if span.kind in ("model", "tool") else "")
+    name = text(truncate(span.name, 120), "cyan" if span.kind in ("model", "tool") else "")
     return Text.assemble(name, text(f"  {', '.join(filter(None, facts))}", "dim"))
 
 
-def _call_facts(call: Call) -> Iterator[str]:
+def _call_facts(call: ModelCallInfo) -> Iterator[str]:
     if call.cached:
-        yield "replayed" if call.seconds is None else f"replayed (it took {duration_text(call.seconds)})"
+        yield "replayed" if call.seconds is None else f"replayed (it took {format_duration(call.seconds)})"
     yield tokens_text(call.usage)
     yield f"cost {call.cost}"
     if call.first_token is not None:
-        yield f"first token in {duration_text(call.first_token)}"
+        yield f"first token in {format_duration(call.first_token)}"
     if call.tokens_per_second:
         yield f"{call.tokens_per_second:,.0f} tokens/s"
     if call.retries:
@@ -78,7 +78,7 @@ def _messages(span: Span, sent: list[Any]) -> Iterator[Text]:
         return
     repeated = len(sent) if len(sent) < len(span.input) and span.input[: len(sent)] == sent else 0
     if repeated:
-        yield text(f"[the {counted(repeated, 'message')} above]", "dim")
+        yield text(f"[the {pluralize(repeated, 'message')} above]", "dim")
     for message in span.input[repeated:]:
         yield _line(str(message["role"]), _said(message))
 
@@ -92,15 +92,15 @@ def _said(message: dict[str, Any]) -> str:
 
 def _part(part: Any) -> str:
     if not isinstance(part, dict):
-        return text_of(part)
+        return to_text(part)
     if part.get("type") == "text":
-        return text_of(part.get("text", part.get("content")))
+        return to_text(part.get("text", part.get("content")))
     if "image" in str(part.get("type")):
         return "[image]"
     called = part["function"] if isinstance(part.get("function"), dict) else part
     if "name" in called and "arguments" in called:
-        return f"{called['name']}({text_of(called['arguments'])})"
-    return clip(text_of(part), _MOST_DATA)
+        return f"{called['name']}({to_text(called['arguments'])})"
+    return truncate(to_text(part), _MOST_DATA)
 
 
 def _details(span: Span) -> Iterator[Text]:
@@ -112,14 +112,16 @@ def _details(span: Span) -> Iterator[Text]:
     if span.output is not None and not (call and call.tool_calls and span.output == ""):
         yield _line("out", span.output)
     if call:
-        yield from (_line("calls", f"{tool.name}({text_of(tool.arguments)})") for tool in call.tool_calls)
+        yield from (_line("calls", f"{tool.name}({to_text(tool.arguments)})") for tool in call.tool_calls)
         yield from (text(warning, "yellow") for warning in call.warnings)
     if attributes:
-        yield text(clip(" ".join(f"{key}={text_of(value)}" for key, value in attributes.items()), _MOST_DATA), "dim")
+        yield text(
+            truncate(" ".join(f"{key}={to_text(value)}" for key, value in attributes.items()), _MOST_DATA), "dim"
+        )
     if span.error:
-        yield text(clip_middle(span.error, _MOST_TEXT), "red")
+        yield text(truncate_middle(span.error, _MOST_TEXT), "red")
 
 
 def _line(label: str, value: Any) -> Text:
-    body = clip_middle(value, _MOST_TEXT) if isinstance(value, str) else clip(text_of(value), _MOST_DATA)
+    body = truncate_middle(value, _MOST_TEXT) if isinstance(value, str) else truncate(to_text(value), _MOST_DATA)
     return Text.assemble(text(f"{label}: ", "dim"), text(body.replace("\n", "\n    ")))

@@ -9,28 +9,28 @@ from rich.text import Text
 
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.cli.trace_view import tokens_text, trace_view
-from trialkit.core.cases import Case, variant_text
-from trialkit.core.columns import duration_text, output_text
-from trialkit.core.outputs import Attachment
-from trialkit.core.spans import spend_by_purpose
-from trialkit.core.text import counted
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Spend
-from trialkit.core.values import text_of
+from trialkit.config.output_options import format_duration, format_output
+from trialkit.records.cases import Case, format_variant
+from trialkit.records.outputs import Attachment
+from trialkit.records.spans import spend_by_purpose
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Spend
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import pluralize
 
 _LOG_ENDS = 1000
 
 
-def trial_view(case: Case, result: Result) -> Iterator[Any]:
+def trial_view(case: Case, result: GradedTrial) -> Iterator[Any]:
     trial = result.trial
-    about = [trial.eval, variant_text(trial.variant), f"case {trial.case}", f"repeat {trial.repeat}"]
-    details = text(f"(trial {trial.id}, {duration_text(trial.duration)})", "dim")
+    about = [trial.eval, format_variant(trial.variant), f"case {trial.case}", f"repeat {trial.repeat}"]
+    details = text(f"(trial {trial.id}, {format_duration(trial.duration)})", "dim")
     heading = (result.status.upper(), f"bold {STYLES[result.status]}")
     yield Text.assemble(heading, text(f"  {', '.join(filter(None, about))}  "), details)
     if trial.reason:
         yield Padding.indent(text(trial.reason), 2)
-    yield from _section("Case", _pairs({name: text_of(value) for name, value in case.fields.items()}))
-    yield from _section("Output", text(text_of(trial.output)) if trial.ended == "returned" else None)
+    yield from _section("Case", _pairs({name: to_text(value) for name, value in case.fields.items()}))
+    yield from _section("Output", text(to_text(trial.output)) if trial.ended == "returned" else None)
     yield from _section("Outputs", _outputs(trial))
     yield from _section("Attachments", _pairs({name: _attachment(kept) for name, kept in trial.attachments.items()}))
     yield from _section("Scores", _scores(result))
@@ -57,7 +57,7 @@ def _pairs(values: dict[str, str]) -> Any:
     return made if values else None
 
 
-def _scores(result: Result) -> Any:
+def _scores(result: GradedTrial) -> Any:
     made = table("", "", "", "")
     for check in result.trial.checks:
         made.add_row(status_text("passed" if check.passed else "failed"), text(check.name), "", text(check.reason))
@@ -74,7 +74,7 @@ def _outputs(trial: Trial) -> Any:
     shown = {name: output for name, output in trial.outputs.items() if not output.hidden}
     made = table("", "")
     for name, output in shown.items():
-        made.add_row(text(output.label or name, "dim"), text(output_text(output)))
+        made.add_row(text(output.label or name, "dim"), text(format_output(output)))
     return made if shown else None
 
 
@@ -86,7 +86,7 @@ def _spend(spend: Spend) -> str:
     usage = spend.usage
     replayed = f" ({usage.cached_calls:,} replayed)" * bool(usage.cached_calls)
     first = f" ({spend.first_cost} at first)" * bool(usage.cached_calls)
-    return f"{counted(usage.calls, 'call')}{replayed}, {tokens_text(usage)}, cost {spend.cost}{first}"
+    return f"{pluralize(usage.calls, 'call')}{replayed}, {tokens_text(usage)}, cost {spend.cost}{first}"
 
 
 def _logs(trial: Trial) -> Text:
@@ -97,9 +97,9 @@ def _logs(trial: Trial) -> Text:
         if kind == "log" and "level" in log.data:
             kind, body = log.data["level"].lower(), f"{log.data.get('logger')}: {body}"
         elif log.data:
-            body = f"{body} {text_of(log.data)}"
+            body = f"{body} {to_text(log.data)}"
         prefix = f"{max(0, log.time - trial.started):7.3f} s  {kind:8} "
         lines += [(" " * len(prefix) if at else prefix, line) for at, line in enumerate(body.split("\n"))]
     if (over := len(lines) - 2 * _LOG_ENDS) > 1:
-        lines[_LOG_ENDS:-_LOG_ENDS] = [(f"[{counted(over, 'more line')}, which --json has]", "")]
+        lines[_LOG_ENDS:-_LOG_ENDS] = [(f"[{pluralize(over, 'more line')}, which --json has]", "")]
     return Text("\n").join(Text.assemble(text(prefix, "dim"), text(line)) for prefix, line in lines)

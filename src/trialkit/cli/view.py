@@ -8,9 +8,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from trialkit.cli.flags import ConfigFlag
-from trialkit.core.errors import UsageError
-from trialkit.core.text import inert
+from trialkit.errors import UsageError
 from trialkit.project.config import find_config
+from trialkit.values.text import escape_control_codes
 
 
 def view(
@@ -51,4 +51,6 @@ def report(
 
     if output and site:
         raise UsageError("give -o for one file or --site for a folder, not both")
-    print(inert(str(save_site(run, site, config) if site else save_report(run or "last", output, config))))
+    print(
+        escape_control_codes(str(save_site(run, site, config) if site else save_report(run or "last", output, config)))
+    )

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.core.cases import Case
-from trialkit.core.errors import UsageError, listing
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.files import BINARY_FORMATS, is_gzipped, open_bytes, require_format, resolve_codec
 from trialkit.datasets.insertions import Fields, insert_into_csv, insert_into_json, insert_into_jsonl, insert_into_yaml
 from trialkit.datasets.read import ParsedCase, parse_case
 from trialkit.datasets.records import ignore_warning, make_record
 from trialkit.datasets.source import CaseSource
+from trialkit.errors import UsageError, quote_names
+from trialkit.records.cases import Case
 
 
 class _ExistingRecord(NamedTuple):
@@ -62,7 +62,7 @@ def _undo_renames(fields: Fields, source: CaseSource) -> Fields:
     original_names = {new: original for original, new in source.rename.items()}
     record = {original_names.get(name, name): value for name, value in fields.items()}
     if len(record) < len(fields):
-        raise UsageError(f"The new case has a field under both its name and its rename=: {listing(fields)}")
+        raise UsageError(f"The new case has a field under both its name and its rename=: {quote_names(fields)}")
     return record
 
 

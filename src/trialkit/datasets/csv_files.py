@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
 from trialkit.datasets.files import open_text, require_format
 from trialkit.datasets.headers import SAMPLE_ROWS, find_header_index, fits_column_count, measure_width
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.datasets.tables import TableLine, read_table
+from trialkit.errors import UsageError
+from trialkit.values.record import Record
 
 # A quote that is never closed turns the rest of the file into one cell, and this limit stops that.
 _MAX_CELL_CHARACTERS = 100_000_000

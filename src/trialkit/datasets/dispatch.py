@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trialkit.core.errors import UsageError, suggestion
 from trialkit.datasets.files import report_read_errors, require_format
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
+from trialkit.errors import UsageError, did_you_mean
 
 # The options of `tk.cases` that apply only to some kinds of dataset. A kind is a file format, "folder" or "python".
 _KINDS_BY_OPTION = {
@@ -69,7 +69,7 @@ def _detect_kind(path: Path, name: str) -> str:
             sibling_names = [entry.name for entry in path.parent.iterdir()]
     raise UsageError(
         f"{name}: no such file or folder. A path is relative to the eval's file, so this one is {path}."
-        + suggestion(path.name, sibling_names)
+        + did_you_mean(path.name, sibling_names)
     )
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.datasets.source import CaseSource
+from trialkit.errors import UsageError, did_you_mean, quote_names
 
 
 def find_key_path(document: Any, source: CaseSource) -> list[str]:
@@ -14,7 +14,7 @@ def find_key_path(document: Any, source: CaseSource) -> list[str]:
         if not isinstance(value, dict):
             raise UsageError(f'{source.name}: key="{source.key}" looks for "{key}" in something that is not an object')
         if key not in value:
-            raise UsageError(f'{source.name}: no key "{key}" among {listing(value)}.{suggestion(key, value)}')
+            raise UsageError(f'{source.name}: no key "{key}" among {quote_names(value)}.{did_you_mean(key, value)}')
         value = value[key]
     if isinstance(value, list):
         return keys
@@ -24,7 +24,7 @@ def find_key_path(document: Any, source: CaseSource) -> list[str]:
         raise UsageError(f"{source.name}: {subject} does not hold a list of records")
     example = ".".join([*keys, _guess_records_key(value) or "NAME"])
     raise UsageError(
-        f"{source.name}: {subject} holds an object with the keys {listing(value)}, not a list of records. "
+        f"{source.name}: {subject} holds an object with the keys {quote_names(value)}, not a list of records. "
         f'Name the key that holds them, as in tk.cases(..., key="{example}"), or put a single record in a list.'
     )
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal, TextIO, cast
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.limits import LimitedGzipReader, check_size
 from trialkit.datasets.source import CaseSource
+from trialkit.errors import UsageError
 
 Format = Literal["jsonl", "json", "csv", "tsv", "yaml", "xlsx", "parquet"]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.files import FORMATS, open_text, report_read_errors, resolve_codec
 from trialkit.datasets.limits import MIB
 from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.errors import UsageError
 
 MAX_FILE_BYTES = 100 * MIB
 

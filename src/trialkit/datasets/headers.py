@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.text import clip
+from trialkit.errors import UsageError, quote_names
+from trialkit.values.text import truncate
 
 Cells = Sequence[Any]
 
@@ -114,10 +114,10 @@ def parse_header(cells: Cells, location: str) -> list[str]:
     names = [clean_column_name(cell) for cell in cells[: measure_width(cells)]]
     if any("\0" in name for name in names):
         raise UsageError(f'{location}: the header has NUL bytes. If the file is UTF-16, give encoding="utf-16-le".')
-    duplicates = [clip(name, 40) for name, count in Counter(names).items() if name and count > 1]
+    duplicates = [truncate(name, 40) for name, count in Counter(names).items() if name and count > 1]
     if duplicates:
         raise UsageError(
-            f"{location}: the header repeats {listing(duplicates)}. Give each column its own name. {NO_HEADER_HINT}"
+            f"{location}: the header repeats {quote_names(duplicates)}. Give each column its own name. {NO_HEADER_HINT}"
         )
     return names
 

@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.cases import parameter_name
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.values import text_of
 from trialkit.datasets.csv_files import Dialect, detect_dialect, split_lines
 from trialkit.datasets.headers import SAMPLE_ROWS, find_header_index, measure_width, parse_header
 from trialkit.datasets.json_files import find_list_offset, is_json_lines, scan_members
 from trialkit.datasets.source import CaseSource
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.cases import parameter_name
+from trialkit.values.jsonable import to_text
 
 Fields = dict[str, Any]
 
@@ -119,7 +119,7 @@ def insert_into_csv(text: str, record: Fields, path: Path, source: CaseSource) -
     stored_record = {column: "" for column in columns if column}
     for name, value in record.items():
         column = _find_column(name, list(stored_record), source)
-        stored_record[column] = "" if value is None else text_of(value)
+        stored_record[column] = "" if value is None else to_text(value)
     new_rows.append([stored_record.get(column, "") for column in columns])
 
     # Line breaks inside a cell are data, so only the line endings follow the file's style.
@@ -157,7 +157,7 @@ def _find_column(name: str, columns: list[str], source: CaseSource) -> str:
         return matches[0]
     known = [source.rename.get(column, column) for column in columns]
     raise UsageError(
-        f'{source.name}: has no column "{name}", only {listing(known)}.{suggestion(name, known)} '
+        f'{source.name}: has no column "{name}", only {quote_names(known)}.{did_you_mean(name, known)} '
         "Add the column to the file, or leave the field out."
     )
 

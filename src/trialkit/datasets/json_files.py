@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.documents import find_key_path
 from trialkit.datasets.files import open_text
 from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.errors import UsageError
 
 # Whatever can come between two keys or values in valid JSON.
 _SEPARATORS = re.compile(r"[ \t\r\n,:]*")

@@ -3,7 +3,7 @@
 import io
 from typing import IO, Any
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 MIB = 2**20
 

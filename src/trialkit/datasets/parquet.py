@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.errors import UsageError
 
 # pandas saves an unnamed index under this name. If it holds integers, they are only row numbers.
 _PANDAS_INDEX_COLUMN = "__index_level_0__"

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from trialkit.core.errors import UsageError, listing
 from trialkit.datasets.iterators import resolve_async
 from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.errors import UsageError, quote_names
 
 # Data frames are converted this many rows at a time, so that a second copy of the whole frame is never in memory.
 _BATCH_ROWS = 4096
@@ -37,7 +37,7 @@ def _call_without_arguments(function: Any, name: str) -> Any:
 def _select_key(dataset: Any, key: str, name: str) -> Any:
     mapping = dataset if isinstance(dataset, Mapping) else {}
     if key not in mapping:
-        raise UsageError(f'{name}: there is no key "{key}". Its keys: {listing(mapping)}.')
+        raise UsageError(f'{name}: there is no key "{key}". Its keys: {quote_names(mapping)}.')
     return mapping[key]
 
 
@@ -57,7 +57,7 @@ def _iterate_rows(dataset: Any, name: str) -> Any:
 
     if isinstance(dataset, Mapping):
         raise UsageError(
-            f"{name}: expected a list of records, not a mapping with the keys {listing(dataset)}. "
+            f"{name}: expected a list of records, not a mapping with the keys {quote_names(dataset)}. "
             "Put one record in a list, or pick the key that holds the records with tk.cases(..., key=)."
         )
     is_iterable = isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")
@@ -78,7 +78,7 @@ def _iterate_pandas_rows(frame: Any, name: str) -> Iterator[dict[Any, Any]]:
         frame = frame.reset_index()
     if not frame.columns.is_unique:
         duplicates = frame.columns[frame.columns.duplicated()]
-        raise UsageError(f"{name}: the data frame repeats {listing(duplicates)}")
+        raise UsageError(f"{name}: the data frame repeats {quote_names(duplicates)}")
 
     for start in range(0, len(frame), _BATCH_ROWS):
         batch = frame.iloc[start : start + _BATCH_ROWS]

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialkit.core.cases import Case
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.ledger import Ledger
-from trialkit.core.text import clip, counted
-from trialkit.core.values import digest, text_of
 from trialkit.datasets.records import read_records
 from trialkit.datasets.source import CaseSource, WarningCallback
+from trialkit.disk.backed_dict import DiskBackedDict
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.cases import Case
+from trialkit.values.jsonable import digest, to_text
+from trialkit.values.text import pluralize, truncate
 
 _DEFAULT_ID_FIELDS = ("id", "ID", "Id")
 
@@ -32,8 +32,8 @@ def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Itera
 
     An invalid row raises UsageError when it is reached, so some cases may already have been yielded.
     """
-    locations_by_id = Ledger()
-    suffix_counter = Ledger()
+    locations_by_id = DiskBackedDict()
+    suffix_counter = DiskBackedDict()
     duplicate_count = 0
     first_duplicate = ""
     unmatched_names = {*source.meta, *source.rename}
@@ -47,7 +47,7 @@ def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Itera
             earlier_location = locations_by_id.get(case.id)
             if not id_is_derived:
                 raise UsageError(
-                    f'{location}: the id "{clip(case.id, 80)}" is also that of {earlier_location}. '
+                    f'{location}: the id "{truncate(case.id, 80)}" is also that of {earlier_location}. '
                     "Give each case its own id, or name another field with tk.cases(..., id=)."
                 )
             if duplicate_count == 0:
@@ -57,15 +57,15 @@ def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Itera
         yield case
 
     if duplicate_count:
-        duplicates = counted(duplicate_count, "repeated row")
+        duplicates = pluralize(duplicate_count, "repeated row")
         warn(f"{first_duplicate}. The dataset has {duplicates}; each counts as a case, with a suffix on its id.")
     for name in sorted(unmatched_names):
         option = "rename" if name in source.rename else "meta"
         # `case` is the last case. There is one, because an empty dataset raises an error.
-        warn(f'{source.name}: {option}= names "{name}", which no case has.{suggestion(name, case.fields)}')
+        warn(f'{source.name}: {option}= names "{name}", which no case has.{did_you_mean(name, case.fields)}')
 
 
-def _add_id_suffix(case: Case, location: str, locations_by_id: Ledger, suffix_counter: Ledger) -> Case:
+def _add_id_suffix(case: Case, location: str, locations_by_id: DiskBackedDict, suffix_counter: DiskBackedDict) -> Case:
     """Return a duplicate case under the first free id of ID-2, ID-3 and so on, and record that id as taken."""
     while True:
         new_id = f"{case.id}-{suffix_counter.count(case.id) + 1}"
@@ -88,7 +88,7 @@ def parse_case(record: dict[str, Any], location: str, source: CaseSource) -> Par
     subject = f'{location}: the field that id= names, "{source.id}",'
     if id_field in fields:
         raise UsageError(f"{subject} is empty.")
-    raise UsageError(f"{subject} is not among {listing(fields)}.{suggestion(id_field, fields)}")
+    raise UsageError(f"{subject} is not among {quote_names(fields)}.{did_you_mean(id_field, fields)}")
 
 
 def _rename_fields(record: dict[str, Any], location: str, rename: dict[str, str]) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _rename_fields(record: dict[str, Any], location: str, rename: dict[str, str]
         uses = Counter(rename.get(name, name) for name in record)
         clashing = [name for name in record if uses[rename.get(name, name)] > 1]
         raise UsageError(
-            f"{location}: after rename=, {listing(clashing)} would share a name. Give them different names."
+            f"{location}: after rename=, {quote_names(clashing)} would share a name. Give them different names."
         )
     return fields
 
@@ -139,8 +139,8 @@ def _format_id(value: Any, location: str) -> str:
     if value is None:
         return ""
     if isinstance(value, list | dict):
-        raise UsageError(f"{location}: an id is text or a number, not {clip(text_of(value), 40)}")
+        raise UsageError(f"{location}: an id is text or a number, not {truncate(to_text(value), 40)}")
     if isinstance(value, float) and value.is_integer():
         # A data frame turns a column of integers into floats as soon as one value is missing.
         return str(int(value))
-    return text_of(value)
+    return to_text(value)

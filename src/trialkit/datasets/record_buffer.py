@@ -7,7 +7,7 @@ from weakref import finalize
 
 import msgspec
 
-from trialkit.core.values import NotPlain, plain
+from trialkit.values.jsonable import NotPlain, to_jsonable
 
 _MAX_BYTES_IN_MEMORY = 4 * 1024**2
 _READ_CHUNK_BYTES = 256 * 1024
@@ -32,7 +32,7 @@ class RecordBuffer:
             return
         is_named_tuple = isinstance(row, tuple) and hasattr(row, "_asdict")
         try:
-            data = plain(row._asdict() if is_named_tuple else row, strict=True)
+            data = to_jsonable(row._asdict() if is_named_tuple else row, strict=True)
         except NotPlain:
             self._has_invalid_row = True
             self._invalid_row = row

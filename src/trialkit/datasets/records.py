@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip, counted
-from trialkit.core.values import NotPlain, is_flat, plain, text_of
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.source import CaseSource, WarningCallback
+from trialkit.errors import UsageError
+from trialkit.values.jsonable import NotPlain, is_flat, to_jsonable, to_text
+from trialkit.values.text import pluralize, truncate
 
 
 def ignore_warning(message: str) -> None:
@@ -37,7 +37,7 @@ def make_record(row: Any, location: str, source: CaseSource) -> dict[str, Any]:
     if is_named_tuple:
         row = row._asdict()
     try:
-        data = plain(row, strict=True)
+        data = to_jsonable(row, strict=True)
     except NotPlain as error:
         raise UsageError(f"{location}: {error}. A case holds plain data: build other objects in a fixture.") from None
     if isinstance(data, dict):
@@ -45,10 +45,10 @@ def make_record(row: Any, location: str, source: CaseSource) -> dict[str, Any]:
 
     if source.columns is None:
         raise UsageError(
-            f'{location}: a record has fields, such as {{"question": ...}}, but this is {clip(text_of(data), 40)}. '
+            f'{location}: a record has fields, such as {{"question": ...}}, but this is {truncate(to_text(data), 40)}. '
             "To name bare values, or the items of lists, use tk.cases(..., columns=[...])."
         )
     values = data if isinstance(data, list) else [data]
     if len(values) != len(source.columns):
-        raise UsageError(f"{location}: has {counted(len(values), 'value')}, but columns= names {len(source.columns)}")
+        raise UsageError(f"{location}: has {pluralize(len(values), 'value')}, but columns= names {len(source.columns)}")
     return dict(zip(source.columns, values, strict=True))

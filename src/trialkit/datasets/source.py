@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
+from trialkit.values.record import Record
 
 LocatedRows = Iterator[tuple[str, Any]]
 """What each format's reader yields: pairs of a location, such as `cases.csv:12`, and the row that is there."""

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip, counted
 from trialkit.datasets.headers import (
     NO_HEADER_HINT,
     SAMPLE_ROWS,
@@ -17,6 +15,8 @@ from trialkit.datasets.headers import (
     parse_header,
 )
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
+from trialkit.errors import UsageError
+from trialkit.values.text import pluralize, truncate
 
 
 class TableLine(NamedTuple):
@@ -43,7 +43,7 @@ def read_table(lines: Iterable[TableLine], name: str, source: CaseSource, warn: 
     location = f"{name}:{header.number}"
 
     if header_index > 0:
-        title = clip(" ".join(str(cell) for cell in first_line.cells), 40)
+        title = truncate(" ".join(str(cell) for cell in first_line.cells), 40)
         warn(f'{location}: took this row as the header, and skipped the title above it ("{title}")')
     columns = parse_header(header.cells, location)
     if looks_like_data(columns):
@@ -103,8 +103,8 @@ class _RowParser:
         return cells
 
     def _describe_mismatch(self, location: str, width: int) -> str:
-        columns = counted(len(self._columns), "column")
-        return f"{location}: this row has {counted(width, 'cell')}, but {self._columns_origin} names {columns}."
+        columns = pluralize(len(self._columns), "column")
+        return f"{location}: this row has {pluralize(width, 'cell')}, but {self._columns_origin} names {columns}."
 
     def _repeats_header(self, cells: list[Any]) -> bool:
         """Return whether a row is a copy of the header, as happens when files are joined together."""

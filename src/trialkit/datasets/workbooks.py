@@ -12,10 +12,10 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from trialkit.core.errors import UsageError, listing, suggestion
 from trialkit.datasets.limits import check_size
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.datasets.tables import TableLine, read_table
+from trialkit.errors import UsageError, did_you_mean, quote_names
 
 # These are values of openpyxl's `cell.data_type`. An empty cell has the numeric type.
 _FORMULA_TYPE = "f"
@@ -64,7 +64,7 @@ def _choose_sheet(workbook: Any, source: CaseSource, warn: WarningCallback) -> A
     if wanted is None:
         candidates = [sheet for sheet in sheets if sheet.sheet_state == "visible" and list_filled_cells(sheet)]
         if len(candidates) > 1:
-            others = listing(sheet.title for sheet in candidates[1:])
+            others = quote_names(sheet.title for sheet in candidates[1:])
             warn(f'{source.name}: read the sheet "{candidates[0].title}", and not {others}. Choose with sheet=.')
         if candidates:
             return candidates[0]
@@ -75,7 +75,9 @@ def _choose_sheet(workbook: Any, source: CaseSource, warn: WarningCallback) -> A
         return workbook[wanted]
     if isinstance(wanted, int) and 0 <= wanted < len(sheets):
         return sheets[wanted]
-    raise UsageError(f"{source.name}: no sheet {wanted!r} among {listing(titles)}.{suggestion(str(wanted), titles)}")
+    raise UsageError(
+        f"{source.name}: no sheet {wanted!r} among {quote_names(titles)}.{did_you_mean(str(wanted), titles)}"
+    )
 
 
 def list_filled_cells(sheet: Any) -> list[Any]:

@@ -13,10 +13,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.documents import find_key_path
 from trialkit.datasets.files import open_text
 from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.errors import UsageError
 
 # Nested aliases can make a small file expand exponentially, so what they add is limited.
 MAX_ALIASED_VALUES = 5_000_000

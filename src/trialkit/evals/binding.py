@@ -2,39 +2,39 @@
 
 from typing import Any
 
-from trialkit.core.cases import Case, field_named, parameter_name
-from trialkit.core.convert import convert
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.text import clip
-from trialkit.core.values import fresh, text_of
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.evals.fixtures import SCOPES
-from trialkit.evals.parameters import Bound
-from trialkit.evals.wiring import Wired
+from trialkit.evals.parameters import UserFunction
+from trialkit.evals.resolved import ResolvedEval
+from trialkit.records.cases import Case, find_field, parameter_name
+from trialkit.values.convert import convert
+from trialkit.values.jsonable import copy_jsonable, to_text
+from trialkit.values.text import truncate
 
 RESERVED = ("case", "trial", "sandbox", "output")
 
 
-def typed(call: Bound, name: str, data: Any) -> Any:
+def typed(call: UserFunction, name: str, data: Any) -> Any:
     """A copy of plain data for a parameter, as the type that its annotation names."""
     annotation = call.parameters[name].annotation
     if annotation is Any:
-        return data if type(data) is str else fresh(data)
+        return data if type(data) is str else copy_jsonable(data)
     try:
-        return convert(fresh(data), annotation)
+        return convert(copy_jsonable(data), annotation)
     except (ValueError, TypeError, SystemExit) as error:
         wanted = getattr(annotation, "__name__", None) if isinstance(annotation, type) else annotation
-        shown = clip(repr(data) if isinstance(data, str) else text_of(data), 80)
-        raise ValueError(f'"{name}" is annotated as {wanted}, and is {shown}: {clip(str(error), 200)}') from None
+        shown = truncate(repr(data) if isinstance(data, str) else to_text(data), 80)
+        raise ValueError(f'"{name}" is annotated as {wanted}, and is {shown}: {truncate(str(error), 200)}') from None
 
 
 class Checker:
     """Looks at an eval's cases as they go by."""
 
-    def __init__(self, wired: Wired, *, running: bool = True) -> None:
+    def __init__(self, wired: ResolvedEval, *, running: bool = True) -> None:
         self._wired = wired
         calls = [*(wired.running if running else []), *wired.scoring, *wired.eval.aggregates.values()]
         self._calls = list(dict.fromkeys(calls))
-        self._converted: dict[tuple[str, ...], list[tuple[Bound, str, str]]] = {}
+        self._converted: dict[tuple[str, ...], list[tuple[UserFunction, str, str]]] = {}
 
     def check(self, case: Case) -> Case:
         shape = tuple(case.fields)
@@ -47,10 +47,10 @@ class Checker:
                 raise UsageError(f'{call}: in case "{case.id or "(new)"}", {error}') from None
         return case
 
-    def _check_shape(self, case: Case) -> list[tuple[Bound, str, str]]:
+    def _check_shape(self, case: Case) -> list[tuple[UserFunction, str, str]]:
         """Cases with the same fields bind alike. Returns the parameters whose annotations convert a field."""
         eval, converted = self._wired.eval, []
-        if eval.cluster and not field_named(eval.cluster, case.fields):
+        if eval.cluster and not find_field(eval.cluster, case.fields):
             raise UsageError(f'{eval.call} has cluster="{eval.cluster}"; {self._fields_of(case)}')
         for call in self._calls:
             for name, parameter in call.parameters.items():
@@ -60,7 +60,7 @@ class Checker:
                     converted.append((call, name, fields[0] if fields else ""))
         return converted
 
-    def _check_name(self, call: Bound, name: str, fields: list[str], case: Case) -> None:
+    def _check_name(self, call: UserFunction, name: str, fields: list[str], case: Case) -> None:
         wired = self._wired
         reserved = name in RESERVED or (name == "trials" and call.role == "aggregate")
         meanings = [f'the field "{field}"' for field in fields] + ["one of trialkit's own names"] * reserved
@@ -73,20 +73,20 @@ class Checker:
         if not meanings and call.parameters[name].required:
             others = [*wired.grid.axes, *wired.grading.axes, *wired.fixtures]
             known = [*map(parameter_name, case.fields), *others, *RESERVED]
-            also = f", and the axes and fixtures are {listing(others)}" if others else ""
+            also = f", and the axes and fixtures are {quote_names(others)}" if others else ""
             if call.role == "aggregate":
                 also = '. An aggregate gets these, "output" and "case" as lists, or all of each trial as "trials"'
-            raise UsageError(f"{asks}; {self._fields_of(case)}{also}.{suggestion(name, known)}")
+            raise UsageError(f"{asks}; {self._fields_of(case)}{also}.{did_you_mean(name, known)}")
         if meanings and (reason := self._out_of_reach(call, name, bool(fields))):
             raise UsageError(f"{asks}, {reason}")
 
     def _fields_of(self, case: Case) -> str:
-        names = listing(map(parameter_name, case.fields)) if case.fields else "no fields"
+        names = quote_names(map(parameter_name, case.fields)) if case.fields else "no fields"
         if not case.id:
             return f"the new case has {names}"
         return f'case "{case.id}" has only {names}' if self._converted else f"the cases have {names}"
 
-    def _out_of_reach(self, call: Bound, name: str, is_field: bool) -> str:
+    def _out_of_reach(self, call: UserFunction, name: str, is_field: bool) -> str:
         wired = self._wired
         if call.role == "aggregate":
             allowed = is_field or name in ("output", "case", "trials") or name in wired.grid.axes

@@ -10,17 +10,17 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, TypeVar, overload
 
-from trialkit.core.columns import Column
-from trialkit.core.errors import UsageError
-from trialkit.core.matrix import Matrix
-from trialkit.core.options import decode_options
-from trialkit.core.record import Record
-from trialkit.core.scores import PASS_AT
-from trialkit.core.settings import Settings, thresholds
-from trialkit.core.values import plain
+from trialkit.config.matrix import Matrix
+from trialkit.config.options import decode_options
+from trialkit.config.output_options import OutputOptions
+from trialkit.config.settings import Settings, parse_thresholds
 from trialkit.datasets.source import CaseSource
 from trialkit.datasets.source import cases as case_source
-from trialkit.evals.parameters import Bound
+from trialkit.errors import UsageError
+from trialkit.evals.parameters import UserFunction
+from trialkit.records.scores import PASS_AT
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.record import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 MatrixOption = Matrix | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | None
@@ -31,7 +31,7 @@ REGISTRY = "__trialkit_evals__"
 
 class Scorer(Record):
     name: str
-    call: Bound
+    call: UserFunction
     required: bool = True
     pass_at: float = PASS_AT
     timeout: float | None = None
@@ -50,7 +50,7 @@ class Eval:
     """An eval. Calling it calls its function."""
 
     name: str
-    call: Bound
+    call: UserFunction
     file: Path | None
     namespaces: list[Mapping[str, Any]]
     """Where its fixtures are looked for."""
@@ -66,13 +66,13 @@ class Eval:
     fail_under: float | dict[str, float] | None
     failures: tuple[type[BaseException], ...]
     skip: str
-    clock: date | str | Bound | None
+    clock: date | str | UserFunction | None
     mocks: dict[str, Any]
-    outputs: dict[str, Column]
+    outputs: dict[str, OutputOptions]
     allow_failed_calls: bool = False
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
-    aggregates: dict[str, Bound] = field(default_factory=dict)
+    aggregates: dict[str, UserFunction] = field(default_factory=dict)
     sandbox_name: str = ""
     """For an eval that opens its own sandboxes, what the run records of them."""
     conditions: dict[str, Any] = field(default_factory=dict)
@@ -121,7 +121,7 @@ class Eval:
         """
 
         def add(function: F) -> F:
-            call = Bound(function, "scorer", name)
+            call = UserFunction(function, "scorer", name)
             self._claim(call.name, call.where, pass_at)
             self.scorers.append(Scorer(call.name, call, required, pass_at, timeout))
             return function
@@ -141,7 +141,7 @@ class Eval:
         if kind not in ("pass", "stars"):
             raise UsageError(f'{self.call.where}: manual score "{name}" has kind={kind!r}: give "pass" or "stars"')
         self._claim(name, self.call.where, pass_at)
-        self.manual_scores.append(ManualScore(plain(name), kind, required, pass_at, plain(doc)))
+        self.manual_scores.append(ManualScore(to_jsonable(name), kind, required, pass_at, to_jsonable(doc)))
 
     @overload
     def aggregate(self, function: F, /, *, name: str = "") -> F: ...
@@ -155,7 +155,7 @@ class Eval:
         """
         if function is None:
             return partial(self.aggregate, name=name)
-        call = Bound(function, "aggregate", name)
+        call = UserFunction(function, "aggregate", name)
         self._claim(call.name, call.where)
         self.aggregates[call.name] = call
         return function
@@ -197,7 +197,7 @@ def eval(
     """
 
     def define(function: Callable[..., Any]) -> Eval:
-        call = Bound(function, "eval", name)
+        call = UserFunction(function, "eval", name)
         where = f'{call.where}: eval "{call.name}": '
         options = {"repeats": repeats, "timeout": timeout, "fail_under": fail_under, "outputs": outputs}
         checked = decode_options({key: value for key, value in options.items() if value is not None}, Settings, where)
@@ -216,16 +216,16 @@ def eval(
             cases=case_source(cases),
             matrix=matrix,
             grading=grading,
-            tags=plain([tags] if isinstance(tags, str) else [str(tag) for tag in tags]),
-            suite=plain(str(suite)),
+            tags=to_jsonable([tags] if isinstance(tags, str) else [str(tag) for tag in tags]),
+            suite=to_jsonable(str(suite)),
             repeats=None if repeats is None else checked.repeats,
             timeout=None if timeout is None else checked.timeout,
             sandbox=sandbox,
             cluster=cluster,
-            fail_under=thresholds(checked.fail_under) or None,
+            fail_under=parse_thresholds(checked.fail_under) or None,
             failures=wrong_answers,
             skip="skipped" if skip is True else str(skip or ""),
-            clock=Bound(clock, "clock", "clock") if callable(clock) else clock,
+            clock=UserFunction(clock, "clock", "clock") if callable(clock) else clock,
             mocks=dict(mocks or {}),
             outputs=checked.outputs,
             allow_failed_calls=allow_failed_calls,

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.evals.parameters import Bound
+from trialkit.errors import UsageError
+from trialkit.evals.parameters import UserFunction
+from trialkit.values.record import Record
 
 Scope = Literal["run", "variant", "trial"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 class Fixture(Record, eq=False):
-    call: Bound
+    call: UserFunction
     scope: Scope
 
 
@@ -24,7 +24,7 @@ def fixture(function: Callable[..., Any] | None = None, /, *, scope: Scope = "tr
     """
 
     def define(function: Callable[..., Any]) -> Fixture:
-        call = Bound(function, "fixture")
+        call = UserFunction(function, "fixture")
         if scope not in SCOPES:
             raise UsageError(f'{call} has scope={scope!r}: give "run", "variant" or "trial"')
         return Fixture(call, scope)

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import Skip
-from trialkit.core.outputs import Check
-from trialkit.core.scores import Grade, Score
-from trialkit.core.text import clip, clip_middle
-from trialkit.core.values import plain
+from trialkit.errors import Skip
+from trialkit.records.outputs import Check
+from trialkit.records.scores import Grade, Score
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import truncate, truncate_middle
 
 _MOST_REASON = 20_000
 
@@ -24,8 +24,8 @@ def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
     if type(returned) in (Score, bool, float) or not isinstance(returned, Mapping):
         return [_grade(returned, blank, pass_at)]
     if not returned or not all(isinstance(name, str) and name for name in returned):
-        raise BadScore(f'"{blank.name}" returned {clip(repr(returned), 80)}: a dict maps names to scores')
-    return [_grade(value, replace(blank, name=plain(name)), pass_at) for name, value in returned.items()]
+        raise BadScore(f'"{blank.name}" returned {truncate(repr(returned), 80)}: a dict maps names to scores')
+    return [_grade(value, replace(blank, name=to_jsonable(name)), pass_at) for name, value in returned.items()]
 
 
 def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
@@ -38,18 +38,20 @@ def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
         values = [returned]
     for value in values:
         if isinstance(value, Score) and not value:
-            yield Check("returned score", False, plain(clip_middle(str(value.reason), _MOST_REASON)), where)
+            yield Check("returned score", False, to_jsonable(truncate_middle(str(value.reason), _MOST_REASON)), where)
 
 
 def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
     if isinstance(returned, Skip):
-        return replace(blank, reason=plain(str(returned)))
+        return replace(blank, reason=to_jsonable(str(returned)))
     value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
     value = value if type(value) is bool else _number(value, blank.name)
     passed = value if isinstance(value, bool) else value >= pass_at - 1e-12
     if not (reason or passed or isinstance(value, bool)):
         reason = f"{value:.4g} is under {pass_at:g}"
-    return replace(blank, value=float(value), passed=passed, reason=plain(clip_middle(str(reason or ""), _MOST_REASON)))
+    return replace(
+        blank, value=float(value), passed=passed, reason=to_jsonable(truncate_middle(str(reason or ""), _MOST_REASON))
+    )
 
 
 def _number(value: Any, name: str) -> bool | float:
@@ -61,5 +63,5 @@ def _number(value: Any, name: str) -> bool | float:
         hint = (
             " Is a `return` missing?" if value is None else " Note a quantity with tk.metric." * isinstance(value, Real)
         )
-        raise BadScore(f'"{name}" gave {clip(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
+        raise BadScore(f'"{name}" gave {truncate(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
     return value if isinstance(value, bool) else float(value)

@@ -6,11 +6,11 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.values import digest
+from trialkit.errors import UsageError
 from trialkit.evals.definition import REGISTRY, Eval
 from trialkit.evals.parameters import shown_path
 from trialkit.evals.tracebacks import user_frames
+from trialkit.values.jsonable import digest
 
 
 def load_evals(file: Path) -> list[Eval]:

@@ -11,8 +11,8 @@ from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from trialkit.core.errors import UsageError
-from trialkit.core.values import digest, plain
+from trialkit.errors import UsageError
+from trialkit.values.jsonable import digest, to_jsonable
 
 
 class Parameter(NamedTuple):
@@ -25,7 +25,7 @@ class Parameter(NamedTuple):
         return self.default is inspect.Parameter.empty
 
 
-class Bound:
+class UserFunction:
     """A function whose parameters bind by name. `role` names it in messages: eval, scorer, fixture or aggregate."""
 
     def __init__(self, function: Callable[..., Any], role: str, name: str = "") -> None:
@@ -33,7 +33,7 @@ class Bound:
             raise UsageError(f"the {role} decorator got {function!r} in place of a function. Give options by name.")
         self.function = function
         self.role = role
-        self.name: str = plain(name or getattr(function, "__name__", ""))
+        self.name: str = to_jsonable(name or getattr(function, "__name__", ""))
         self.inner = inspect.unwrap(getattr(function, "func", function))
         code = getattr(self.inner, "__code__", None)
         self.where = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
@@ -66,7 +66,7 @@ class Bound:
 
     @property
     def doc(self) -> str:
-        return str(plain(inspect.getdoc(self.inner) or ""))
+        return str(to_jsonable(inspect.getdoc(self.inner) or ""))
 
     @cached_property
     def digest(self) -> str:
@@ -78,7 +78,7 @@ class Bound:
         """Also of the constants and the functions of its own module that it uses."""
         parts: dict[str, Any] = {"": [_code_of(self.inner), repr(getattr(self.function, "keywords", ""))]}
         _gather(self.inner, parts)
-        return digest(plain(parts))
+        return digest(to_jsonable(parts))
 
 
 def shown_path(file: str | os.PathLike[str]) -> str:

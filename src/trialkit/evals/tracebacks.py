@@ -4,11 +4,11 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from trialkit.core.errors import Source
-from trialkit.core.failures import Failure
-from trialkit.core.text import clip_middle
-from trialkit.core.values import plain
+from trialkit.errors import ErrorSource
 from trialkit.evals.parameters import shown_path
+from trialkit.records.failures import Failure
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import truncate_middle
 
 _OURS = (str(Path(__file__).parents[1]) + "/", "<frozen ")
 _MOST_CHARACTERS = 20_000
@@ -22,7 +22,7 @@ def _without_ours(frames: traceback.StackSummary) -> traceback.StackSummary:
     return traceback.StackSummary.from_list([frame for frame in frames if not frame.filename.startswith(_OURS)])
 
 
-def failure_of(error: BaseException, source: Source) -> Failure:
+def failure_of(error: BaseException, source: ErrorSource) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     report.stack = _without_ours(report.stack)
     stdlib = sysconfig.get_path("stdlib")
@@ -33,7 +33,7 @@ def failure_of(error: BaseException, source: Source) -> Failure:
     return Failure(
         source,
         type(error).__name__,
-        plain(clip_middle(message, _MOST_CHARACTERS)),
-        plain(f"{shown_path(own[-1].filename)}:{own[-1].lineno}") if own else "",
-        plain(clip_middle("".join(report.format()), _MOST_CHARACTERS)),
+        to_jsonable(truncate_middle(message, _MOST_CHARACTERS)),
+        to_jsonable(f"{shown_path(own[-1].filename)}:{own[-1].lineno}") if own else "",
+        to_jsonable(truncate_middle("".join(report.format()), _MOST_CHARACTERS)),
     )

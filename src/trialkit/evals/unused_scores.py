@@ -12,11 +12,11 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from trialkit.core.failures import Failure
 from trialkit.evals.parameters import shown_path
 from trialkit.project.eval_detection import dotted_name
+from trialkit.records.failures import Failure
 
-_SCORE_CLASS = ("trialkit.Score", "trialkit.core.scores.Score")
+_SCORE_CLASS = ("trialkit.Score", "trialkit.records.scores.Score")
 _WAIT = ("trialkit.wait", "trialkit.tracing.bridge.wait", "asyncio.runners.run")
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.core.cases import Case
-from trialkit.core.span_transcripts import transcript_of
-from trialkit.core.spans import Span
-from trialkit.core.transcripts import Message, ToolUse
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Spend
-from trialkit.core.values import text_of
+from trialkit.records.cases import Case
+from trialkit.records.span_transcripts import build_transcript
+from trialkit.records.spans import Span
+from trialkit.records.transcripts import Message, ToolUse
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Spend
+from trialkit.values.jsonable import to_text
 
 Json = dict[str, Any]
 
@@ -29,7 +29,7 @@ class _Turn(NamedTuple):
     """The id of the outermost conversation span that contains it, if there is one."""
 
 
-def build_trajectory(run_id: str, case: Case, result: Result) -> Json:
+def build_trajectory(run_id: str, case: Case, result: GradedTrial) -> Json:
     """Return the steps that the system under test took in the trial's last attempt. Judges' steps are left out."""
     trial = result.trial
     spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
@@ -39,8 +39,8 @@ def build_trajectory(run_id: str, case: Case, result: Result) -> Json:
     steps = list(_build_steps(messages, spans))
 
     agent = {
-        "name": text_of(agent_span.attributes.get("agent") or agent_span.name),
-        "version": text_of(agent_span.attributes.get("version") or "unknown"),
+        "name": to_text(agent_span.attributes.get("agent") or agent_span.name),
+        "version": to_text(agent_span.attributes.get("version") or "unknown"),
         "model_name": _find_model_name(model_spans),
         "tool_definitions": _find_tool_definitions(model_spans),
     }
@@ -57,7 +57,7 @@ def build_trajectory(run_id: str, case: Case, result: Result) -> Json:
     }
 
 
-def _describe_trial(run_id: str, case: Case, result: Result) -> Json:
+def _describe_trial(run_id: str, case: Case, result: GradedTrial) -> Json:
     """Return what ATIF has no field for. The ATIF importer restores the trial from it."""
     trial = result.trial
     return {
@@ -83,21 +83,21 @@ def _find_agent_span(trial: Trial, spans: list[Span]) -> Span:
     for span in spans:
         if span.kind in ("agent", "conversation"):
             return span
-    return Span(id=0, name=text_of(trial.variant.get("agent", trial.eval)))
+    return Span(id=0, name=to_text(trial.variant.get("agent", trial.eval)))
 
 
 def _collect_messages(case: Case, trial: Trial, agent_span: Span, spans: list[Span]) -> list[Message]:
     """Return the trial's transcript. The case and the output stand in for a missing request or answer."""
-    messages = list(transcript_of(_treat_commands_as_tools(spans)).messages)
+    messages = list(build_transcript(_treat_commands_as_tools(spans)).messages)
     roles = {message.role for message in messages}
     if "user" not in roles:
         request = agent_span.input or case.get("instruction") or case.fields
-        messages.insert(0, Message("user", text_of(request)))
+        messages.insert(0, Message("user", to_text(request)))
 
     # A benchmark's output comes from its verifier, so it is not something that the agent said.
     is_benchmark = agent_span.kind == "agent" or "agent" in trial.variant
     if "assistant" not in roles and trial.output is not None and not is_benchmark:
-        messages.append(Message("assistant", text_of(trial.output)))
+        messages.append(Message("assistant", to_text(trial.output)))
     return messages
 
 
@@ -118,7 +118,7 @@ def _build_steps(messages: list[Message], spans: list[Span]) -> Iterator[Json]:
     """Yield a step for each message. The agent's messages are matched, in order, to the spans that produced them."""
     turns = deque(_find_turns(spans))
     used_call_ids: set[str] = set()
-    command_outputs = {text_of(span.input): span.output for span in spans if span.kind == "command"}
+    command_outputs = {to_text(span.input): span.output for span in spans if span.kind == "command"}
     for step_id, message in enumerate(messages, 1):
         step: Json = {"step_id": step_id, "source": message.role, "message": message.content}
         if message.role == "assistant":
@@ -198,7 +198,7 @@ def _describe_turn(turn: _Turn) -> Json:
     call_count = 0
     for span in turn.model_spans:
         if span.attributes.get("reasoning"):
-            reasoning.append(text_of(span.attributes["reasoning"]))
+            reasoning.append(to_text(span.attributes["reasoning"]))
         if span.call:
             call_count += span.call.usage.calls
 
@@ -251,12 +251,12 @@ def _describe_tool_uses(uses: Sequence[ToolUse], used_call_ids: set[str], comman
         output = use.result
         if output is None:
             # An agent that is stopped at a limit never sends its last command's output to the model.
-            output = command_outputs.get(text_of(arguments.get("command")))
+            output = command_outputs.get(to_text(arguments.get("command")))
         if use.error is not None:
-            content = text_of(output or use.error)
+            content = to_text(output or use.error)
             results.append({"source_call_id": call_id, "content": content, "extra": {"error": use.error}})
         elif output is not None:
-            results.append({"source_call_id": call_id, "content": text_of(output)})
+            results.append({"source_call_id": call_id, "content": to_text(output)})
 
     observation = {"results": results} if results else None
     return {"tool_calls": calls or None, "observation": observation}

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 from xml.sax.saxutils import escape, quoteattr
 
-from trialkit.core.cases import variant_text
-from trialkit.core.summaries import Summary, Tally
-from trialkit.core.text import clip, clip_middle, inert
-from trialkit.core.trials import Result, Status
-from trialkit.core.values import text_of
+from trialkit.records.cases import format_variant
+from trialkit.records.run_summaries import RunSummary, VariantSummary
+from trialkit.records.trials import GradedTrial, TrialStatus
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import escape_control_codes, truncate, truncate_middle
 
 _MOST_CHARACTERS = 4000
-_ELEMENTS: dict[Status, str] = {
+_ELEMENTS: dict[TrialStatus, str] = {
     "failed": "failure",
     "skipped": "skipped",
     "errored": "error",
@@ -22,7 +22,9 @@ _ELEMENTS: dict[Status, str] = {
 """A trial with no verdict is an error rather than a skip, which CI would show as green."""
 
 
-def write_junit(file: TextIO, runs: Iterable[tuple[Summary, Callable[[Tally], Iterable[Result]]]]) -> None:
+def write_junit(
+    file: TextIO, runs: Iterable[tuple[RunSummary, Callable[[VariantSummary], Iterable[GradedTrial]]]]
+) -> None:
     """Each run comes with a way to read the trials behind one of its results."""
     file.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="trialkit">\n')
     for summary, results_of in runs:
@@ -38,8 +40,10 @@ def write_junit(file: TextIO, runs: Iterable[tuple[Summary, Callable[[Tally], It
     file.write("</testsuites>\n")
 
 
-def _suite(file: TextIO, tally: Tally, results: Iterable[Result], elements: dict[Status, str]) -> None:
-    name, counts = tally.eval + (f"[{variant_text(tally.variant)}]" if tally.variant else ""), Counter[str]()
+def _suite(
+    file: TextIO, tally: VariantSummary, results: Iterable[GradedTrial], elements: dict[TrialStatus, str]
+) -> None:
+    name, counts = tally.eval + (f"[{format_variant(tally.variant)}]" if tally.variant else ""), Counter[str]()
     for status, element in elements.items():
         counts[element] += tally.counts[status]
     totals = _attributes(
@@ -49,7 +53,7 @@ def _suite(file: TextIO, tally: Tally, results: Iterable[Result], elements: dict
     for result in results:
         trial, error = result.trial, result.error
         lines = [": ".join(filter(None, fault)) for fault in result.faults()] or [trial.reason or result.status]
-        lines += [error.traceback] if error else [f"output: {text_of(trial.output)}"] * (trial.ended == "returned")
+        lines += [error.traceback] if error else [f"output: {to_text(trial.output)}"] * (trial.ended == "returned")
         test = trial.case + (f" #{trial.repeat}" if tally.trials > tally.cases else "")
         file.write(_case(name, test, trial.duration, elements.get(result.status), "\n".join(lines)))
     file.write("</testsuite>\n")
@@ -59,9 +63,12 @@ def _case(suite: str, name: str, seconds: float, element: str | None, text: str)
     opening = f"<testcase {_attributes(classname=suite, name=name, time=f'{seconds:.3f}')}"
     if element is None:
         return opening + "/>\n"
-    message, body = clip(text.partition("\n")[0], 200), escape(inert(clip_middle(text, _MOST_CHARACTERS)))
+    message, body = (
+        truncate(text.partition("\n")[0], 200),
+        escape(escape_control_codes(truncate_middle(text, _MOST_CHARACTERS))),
+    )
     return f"{opening}><{element} {_attributes(message=message)}>{body}</{element}></testcase>\n"
 
 
 def _attributes(**values: object) -> str:
-    return " ".join(f"{name}={quoteattr(inert(str(value)))}" for name, value in values.items())
+    return " ".join(f"{name}={quoteattr(escape_control_codes(str(value)))}" for name, value in values.items())

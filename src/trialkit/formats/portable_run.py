@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from trialkit.core.cases import Case
-from trialkit.core.runs import Run
-from trialkit.core.trials import Result
-from trialkit.store.trials import Place
+from trialkit.records.cases import Case
+from trialkit.records.runs import Run
+from trialkit.records.trials import GradedTrial
+from trialkit.store.trials import TrialKey
 
 
 class PortableRun(NamedTuple):
@@ -19,7 +19,7 @@ class PortableRun(NamedTuple):
     run: Run
     read_cases: Callable[[int], Iterable[Case]]
     """Takes the index of an eval in `run.evals`, and returns that eval's cases."""
-    read_results: Callable[[], Iterable[tuple[Place, Result]]]
+    read_results: Callable[[], Iterable[tuple[TrialKey, GradedTrial]]]
     """Returns every trial's result with its place in the run, whatever the trial's purpose."""
     findings: Mapping[str, Any] = {}
     """The analyses that were saved with the run, such as its comparison with a base, by name."""

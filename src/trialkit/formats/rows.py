@@ -8,8 +8,8 @@ from typing import Any, TextIO
 
 import msgspec
 
-from trialkit.core.text import inert
-from trialkit.core.values import text_of
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import escape_control_codes
 
 Row = dict[str, Any]
 
@@ -94,7 +94,7 @@ def _format_cell(value: Any) -> str:
     """Return a cell's text. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if value is None:
         return ""
-    text = inert(text_of(value))
+    text = escape_control_codes(to_text(value))
     looks_like_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_PREFIXES)
     if looks_like_formula and not _PLAIN_NUMBER.fullmatch(text):
         return f"'{text}"

@@ -7,15 +7,15 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.cases import Case
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
-from trialkit.core.trials import Result
+from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
+from trialkit.records.cases import Case
+from trialkit.records.runs import Run
+from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ, decode_run
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 _TRIALS_PER_COMMIT = 200
 
@@ -26,7 +26,7 @@ def read_from_store(store: Store, run: Run) -> PortableRun:
     def read_cases(eval_index: int) -> Iterable[Case]:
         return store.cases.of(run.evals[eval_index].dataset)
 
-    def read_results() -> Iterator[tuple[Place, Result]]:
+    def read_results() -> Iterator[tuple[TrialKey, GradedTrial]]:
         query = (
             f"SELECT eval, variant, position, id FROM trials WHERE run = {RUN_SEQ} "
             "ORDER BY purpose, eval, variant, position, repeat"
@@ -37,7 +37,7 @@ def read_from_store(store: Store, run: Run) -> PortableRun:
                 continue
             result = store.trials.get(trial_id)
             if result is not None:
-                yield Place(eval_index, variant_index, position), result
+                yield TrialKey(eval_index, variant_index, position), result
 
     rows = store.db.execute(f"SELECT name, record FROM findings WHERE run = {RUN_SEQ} ORDER BY name", (run.id,))
     decode_finding = row_decoder(object, f"a result of run {run.id}")
@@ -158,7 +158,7 @@ def _save_datasets(incoming: PortableRun, store: Store) -> Run:
 
 def _find_changed_results(
     incoming: PortableRun, store: Store, incoming_wins: bool, overwrite: bool
-) -> Iterator[tuple[Place, Result]]:
+) -> Iterator[tuple[TrialKey, GradedTrial]]:
     """Merge each incoming result with the stored one, and yield those that the store does not have yet."""
     for place, result in incoming.read_results():
         stored = store.trials.get(result.trial.id)
@@ -172,7 +172,7 @@ def _find_changed_results(
             yield place, merged
 
 
-def _merge_results(stored: Result, incoming: Result, incoming_wins: bool, overwrite: bool) -> Result:
+def _merge_results(stored: GradedTrial, incoming: GradedTrial, incoming_wins: bool, overwrite: bool) -> GradedTrial:
     """Combine two copies of a trial.
 
     Manual grades are combined only if both copies have the same output. Where both have a manual grade for one
@@ -198,7 +198,7 @@ def _merge_results(stored: Result, incoming: Result, incoming_wins: bool, overwr
     return replace(winner, grades=tuple(grades))
 
 
-def _save_results(incoming: PortableRun, store: Store, results: Iterable[tuple[Place, Result]]) -> bool:
+def _save_results(incoming: PortableRun, store: Store, results: Iterable[tuple[TrialKey, GradedTrial]]) -> bool:
     """Save results and their attachments in batches, and return whether any were saved."""
     remaining = iter(results)
     saved = False
@@ -218,7 +218,7 @@ def _check_trial_id_is_free(store: Store, trial_id: str, run_id: str) -> None:
         raise UsageError(f"the trial {trial_id} of run {run_id} belongs to another run in this store")
 
 
-def _save_attachments(incoming: PortableRun, store: Store, result: Result) -> Result:
+def _save_attachments(incoming: PortableRun, store: Store, result: GradedTrial) -> GradedTrial:
     """Copy a trial's attachments into the store, and return the result that refers to the copies."""
     keys = {attachment.blob for attachment in result.trial.attachments.values()}
     for key in keys:

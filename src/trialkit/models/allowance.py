@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from trialkit.core.errors import UsageError
-from trialkit.core.spans import Call
-from trialkit.core.text import counted
+from trialkit.errors import UsageError
+from trialkit.records.spans import ModelCallInfo
+from trialkit.values.text import pluralize
 
 Limit = Literal["steps", "cost"]
 
@@ -41,7 +41,7 @@ class Allowance:
         while self._flying and not self._has_room():
             await asyncio.wait(self._flying, return_when=asyncio.FIRST_COMPLETED)
         if self.calls >= self._steps:
-            raise UsedUp("steps", f"the limit of {counted(int(self._steps), 'model call')} is reached")
+            raise UsedUp("steps", f"the limit of {pluralize(int(self._steps), 'model call')} is reached")
         if self._spent >= self._cost or math.isclose(self._spent, self._cost):
             raise UsedUp("cost", f"the limit of ${self._cost:g} is reached")
         self._flying.add(flight := asyncio.get_running_loop().create_future())
@@ -56,7 +56,7 @@ class Allowance:
         priced = self.calls > 0 or not self.needs_prices
         return priced and self.calls + flying < self._steps and self._spent + flying * self._dearest < self._cost
 
-    def charge(self, call: Call, guess: float | None) -> None:
+    def charge(self, call: ModelCallInfo, guess: float | None) -> None:
         """A reply with no token counts is not free."""
         if call.usage.calls:
             usd = max(self._dearest, guess or 0) if call.cost.usd is None else call.cost.usd

@@ -11,19 +11,19 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.ledger import Ledger
-from trialkit.core.masking import MASK_BYTES, Masker
+from trialkit.disk.backed_dict import DiskBackedDict
+from trialkit.masking.reversible import MASK_BYTES, Masker
+from trialkit.models.disk_cache import DiskCache, entry_name, folder_name
 from trialkit.models.misses import Neighbours
-from trialkit.models.shelf import Shelf, entry_name, folder_name
 from trialkit.models.stream_masking import mark_split_secrets
-from trialkit.tracing.host import Slot, Ticket
+from trialkit.tracing.host import CacheAddress, Ticket
 
 
 def cache_folder(cache_dir: str | None, store: Path) -> Path:
     return Path(cache_dir) if cache_dir else store / "cache"
 
 
-def enforce_caps(shelf: Shelf, caps: Mapping[str, int | str]) -> int:
+def enforce_caps(shelf: DiskCache, caps: Mapping[str, int | str]) -> int:
     """A cap is a number of entries or a size such as "200MB"; that of "*" holds for namespaces with none."""
     named, removed = {folder_name(name): cap for name, cap in caps.items()}, 0
     for namespace in shelf.namespaces() if caps else ():
@@ -44,18 +44,18 @@ class RunCache:
     """Trials that miss one entry at once share the first's answer, so the run sees what its replay will."""
 
     def __init__(self, folder: Path, mode: str, masker: Masker, caps: Mapping[str, int | str]) -> None:
-        self._shelf = Shelf(folder)
+        self._shelf = DiskCache(folder)
         self._mode = mode
         self._masker = masker
         self._caps = caps
-        self._claims: dict[Slot, tuple[Ticket, asyncio.Event]] = {}
-        self._held: dict[Ticket, Slot] = {}
+        self._claims: dict[CacheAddress, tuple[Ticket, asyncio.Event]] = {}
+        self._held: dict[Ticket, CacheAddress] = {}
         """Claimed, or waited for."""
-        self._refreshed = Ledger() if mode == "refresh" else None
+        self._refreshed = DiskBackedDict() if mode == "refresh" else None
         self._wrote = False
         self._neighbours: dict[str, Neighbours] = {}
 
-    async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
+    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
         self._held[ticket] = slot
         while patient and slot in self._claims and ticket in self._held:
             await self._claims[slot][1].wait()
@@ -66,14 +66,14 @@ class RunCache:
             self._held.pop(ticket, None)
         return None if stored is None else msgspec.json.encode(stored.value)
 
-    def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+    def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
         """An entry's value as it was before its secrets were masked, if they are all at hand."""
         stored = self._shelf.get(slot)
         if stored is None:
             return None
         return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sorted(key))
 
-    def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
+    def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
         try:
             self._put(slot, key, value)
             if self._refreshed is not None:
@@ -85,7 +85,7 @@ class RunCache:
         self._wrote = True
         return None
 
-    def _put(self, slot: Slot, key: bytes, value: bytes) -> None:
+    def _put(self, slot: CacheAddress, key: bytes, value: bytes) -> None:
         request = _sorted(key)
         fields = msgspec.json.decode(value)
         if fields.get("stream"):
@@ -96,7 +96,7 @@ class RunCache:
     def _masked_key(self, key: bytes) -> Any:
         return msgspec.json.decode(self._masker.secrets.mask_bytes(key))
 
-    def explain(self, slot: Slot, key: bytes) -> str:
+    def explain(self, slot: CacheAddress, key: bytes) -> str:
         stored = self._shelf.get(slot)
         if stored and MASK_BYTES in msgspec.json.encode(stored.value):
             return (

@@ -6,14 +6,14 @@ from contextvars import Context
 
 from msgspec.structs import replace
 
-from trialkit.core.spans import Call
-from trialkit.core.usage import Usage
-from trialkit.core.values import text_of
 from trialkit.models.events import MALFORMED
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.wires.shapes import Answer, Json
-from trialkit.tracing.running import PURPOSE, STEP, Step
+from trialkit.records.spans import ModelCallInfo
+from trialkit.records.usage import Usage
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_PURPOSE, CURRENT_STEP, Step
+from trialkit.values.jsonable import to_text
 
 
 def begin(request: Request, provider: str) -> OpenSpan:
@@ -29,7 +29,7 @@ def begin(request: Request, provider: str) -> OpenSpan:
             attributes["options"] = options
         if tools := request.body.get("tools"):
             attributes["tools"] = tools
-        opened.update(input=messages, attributes=attributes, call=Call(request.model, provider, Usage()))
+        opened.update(input=messages, attributes=attributes, call=ModelCallInfo(request.model, provider, Usage()))
     return opened
 
 
@@ -42,19 +42,19 @@ def handled_exception() -> Json:
 def record_unsent(model: str, error: str) -> None:
     """Record a call that failed before it could be sent, in case the app catches the error."""
     opened = OpenSpan(model or "model", "model").start()
-    opened.update(call=Call(model, usage=Usage()), error=error)
+    opened.update(call=ModelCallInfo(model, usage=Usage()), error=error)
     opened.end()
 
 
 def begin_under(step: Step, request: Request, provider: str) -> OpenSpan:
     """For a call that belongs to no one trial."""
     context = Context()
-    context.run(STEP.set, step)
-    context.run(PURPOSE.set, "setup")
+    context.run(CURRENT_STEP.set, step)
+    context.run(CURRENT_PURPOSE.set, "setup")
     return context.run(begin, request, provider)
 
 
-def end(opened: OpenSpan, call: Call, answer: Answer, error: str | None = None) -> None:
+def end(opened: OpenSpan, call: ModelCallInfo, answer: Answer, error: str | None = None) -> None:
     if answer.reasoning:
         opened.set(reasoning=answer.reasoning)
     if answer.tool_calls or answer.other_tool_calls:
@@ -71,6 +71,6 @@ def warnings(answer: Answer) -> tuple[str, ...]:
         "the reply was cut off at its limit of tokens": answer.finish_reason == "length",
         "the model refused, or a content filter stopped it": answer.finish_reason == "content_filter",
         "the provider gave no token counts": answer.usage is None,
-        f"the arguments for {text_of(broken)} are not a JSON object": bool(broken),
+        f"the arguments for {to_text(broken)} are not a JSON object": bool(broken),
     }
     return tuple(warning for warning, holds in checks.items() if holds)

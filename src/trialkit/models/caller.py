@@ -11,12 +11,12 @@ from itertools import count
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
-from trialkit.core.errors import CUT_REPLY, Halted, OutsideError
-from trialkit.core.failures import Failure
+from trialkit.errors import CUT_REPLY, Halted, OutsideError
+from trialkit.records.failures import Failure
 from trialkit.tracing.background import calling_step
 from trialkit.tracing.bridge import wait_on
-from trialkit.tracing.host import Slot, Ticket
-from trialkit.tracing.running import Running, Step
+from trialkit.tracing.host import CacheAddress, Ticket
+from trialkit.tracing.state import Step, TrialState
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _tickets = count()
 _lock = threading.RLock()
 _loops: list[asyncio.AbstractEventLoop] = []
 _faults: WeakKeyDictionary[Step, dict[object, Failure]] = WeakKeyDictionary()
-_holding: WeakKeyDictionary[Running, set[Ticket]] = WeakKeyDictionary()
+_holding: WeakKeyDictionary[TrialState, set[Ticket]] = WeakKeyDictionary()
 
 
 class Abandoned(Exception):
@@ -60,7 +60,7 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call was suspended")
 
 
-def new_ticket(running: Running | None) -> Ticket:
+def new_ticket(running: TrialState | None) -> Ticket:
     return Ticket(running.job.id if running else "", f"{_PROCESS}-{next(_tickets)}")
 
 
@@ -140,21 +140,21 @@ class Caller:
         running = self.running
         return running is not None and running.settings.cache != "off" and running.job.purpose != "confirmation"
 
-    def take_slot(self, namespace: str, digest: str) -> Slot:
+    def take_slot(self, namespace: str, digest: str) -> CacheAddress:
         """The first use of this request that the trial has not made yet."""
         running = self.running
         assert running
         with _lock:
             nth = next(nth for nth in count() if not running.sent[f"{namespace} {digest} {nth}"])
             running.sent[f"{namespace} {digest} {nth}"] = 1
-            return Slot(namespace, digest, running.job.repeat, nth)
+            return CacheAddress(namespace, digest, running.job.repeat, nth)
 
-    def return_slot(self, slot: Slot) -> None:
+    def return_slot(self, slot: CacheAddress) -> None:
         """A failed use does not count, or a replay, which has no failures, would look in the wrong place."""
         if self.running:
             self.running.sent.pop(f"{slot.namespace} {slot.digest} {slot.nth}", None)
 
-    async def missed(self, slot: Slot, key: bytes, what: str) -> NoReturn:
+    async def missed(self, slot: CacheAddress, key: bytes, what: str) -> NoReturn:
         assert self.running
         self.refuse_replay(what, await self.wait(self.running.host.explain(slot, key)))
 

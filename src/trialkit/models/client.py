@@ -9,25 +9,25 @@ from typing import Any, cast, overload
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.errors import Halted, OutsideError, UsageError, WrongAnswer
-from trialkit.core.record import Record
-from trialkit.core.spans import Call, ToolCall
-from trialkit.core.text import clip
-from trialkit.core.thinking import split_reply
-from trialkit.core.usage import Cost, Usage
-from trialkit.core.values import plain
+from trialkit.errors import Halted, OutsideError, UsageError, WrongAnswer
 from trialkit.models.call_spans import record_unsent
 from trialkit.models.exchange import Request, Response, Send
-from trialkit.models.pipeline import Passage
+from trialkit.models.pipeline import ModelCall
 from trialkit.models.prompts import Image, conversation
+from trialkit.models.provider_errors import ContextWindowError, RequestError, may_reject_schema
 from trialkit.models.providers import Endpoint, endpoint
-from trialkit.models.refusals import ContextWindowError, RequestError, may_reject_schema
 from trialkit.models.schemas import Shape, tool_of
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
 from trialkit.models.wires.shapes import ChatWire, Json, Prompt, Wire, loads, spoken
+from trialkit.records.spans import ModelCallInfo, ToolCall
+from trialkit.records.usage import Cost, Usage
 from trialkit.tracing.awaiting import must_be_awaited
-from trialkit.tracing.running import STEP
+from trialkit.tracing.state import CURRENT_STEP
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.record import Record
+from trialkit.values.text import truncate
+from trialkit.values.thinking import split_reply
 
 MAX_EMBEDDED = 256
 """Texts in one request."""
@@ -40,7 +40,7 @@ class Reply(Record):
 
     text: str
     """The answer, without any `<think>` block."""
-    call: Call
+    call: ModelCallInfo
     """The figures of the call, as its span has them."""
     message: Json
     parsed: Any = None
@@ -139,7 +139,7 @@ class Model:
         place = self._endpoint()
         if place.provider.wire is anthropic:
             raise UsageError(f'"{self.name}" cannot embed text, since Anthropic has no such API: use another provider')
-        each, vectors = plain([texts] if isinstance(texts, str) else list(texts)), []
+        each, vectors = to_jsonable([texts] if isinstance(texts, str) else list(texts)), []
         for start in range(0, len(each), MAX_EMBEDDED):
             batch = each[start : start + MAX_EMBEDDED]
             _, response = await _call(place, embeddings, {"input": batch} | self._all(place, options))
@@ -154,13 +154,13 @@ class Model:
         try:
             return endpoint(self.name, aliases())
         except UsageError as error:
-            record_unsent(plain(self.name), plain(str(error)))
+            record_unsent(to_jsonable(self.name), to_jsonable(str(error)))
             raise
 
     def _all(self, place: Endpoint, options: Json) -> Json:
         """None takes an option away."""
         given = (place.alias.options if place.alias else {}) | self._options | options
-        return {name: plain(value) for name, value in given.items() if value is not None}
+        return {name: to_jsonable(value) for name, value in given.items() if value is not None}
 
 
 def model(name: "str | Model", **options: Any) -> Model:
@@ -214,16 +214,16 @@ def _parsed(shape: Shape, reply: Reply) -> Any:
         try:
             return shape.parse(reply.text)
         except ValueError as error:
-            problem = clip(str(error), 400)
-    raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {clip(reply.text, 200)}")
+            problem = truncate(str(error), 400)
+    raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {truncate(reply.text, 200)}")
 
 
-async def _call(place: Endpoint, wire: Wire, body: Json, schema_optional: bool = False) -> tuple[Passage, Response]:
+async def _call(place: Endpoint, wire: Wire, body: Json, schema_optional: bool = False) -> tuple[ModelCall, Response]:
     body = {"model": place.model} | body
     if wire is chat and body.get("stream"):
         body.setdefault("stream_options", {"include_usage": True})
     request = Request(wire, place.url_of(wire.PATH), place.headers(), msgspec.json.encode(body), body)
-    passage = Passage(request, alias=place.alias, provider=place.provider.name, schema_optional=schema_optional)
+    passage = ModelCall(request, alias=place.alias, provider=place.provider.name, schema_optional=schema_optional)
     response = await passage.through(sender(place, request), live=False)
     if not (refusal := passage.refusal):
         return passage, response
@@ -248,6 +248,6 @@ def _transport() -> Any:
     """aiohttp is slow to import, and a replay never needs it."""
     if hasattr(module := sys.modules.get(_TRANSPORT), "post"):
         return module
-    step = STEP.get()
+    step = CURRENT_STEP.get()
     with step.paused() if step else nullcontext():
         return import_module(_TRANSPORT)

@@ -12,8 +12,8 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from trialkit.core.secrets import is_secret_name
-from trialkit.core.values import NotPlain, canonical, digest, plain
+from trialkit.masking.secrets import is_secret_name
+from trialkit.values.jsonable import NotPlain, canonical_json, digest, to_jsonable
 
 _MAX_DEPTH = 30
 _STATELESS_MODULES = ("_thread", "threading", "asyncio", "logging", "re")
@@ -43,7 +43,7 @@ def held_data(function: Callable[..., Any]) -> dict[str, Any]:
     data = {}
     for name, value in held_by(function).items():
         with suppress(NotPlain):
-            data[name] = plain(value, strict=True)
+            data[name] = to_jsonable(value, strict=True)
     return data
 
 
@@ -74,7 +74,7 @@ class Description:
             return blake2b(memoryview(value)).hexdigest()  # As JSON, a matrix of embeddings could fill the memory.
         if not _may_be_large(value):
             with suppress(NotPlain):
-                return plain(value, strict=True)
+                return to_jsonable(value, strict=True)
         if id(value) in self._seen or kind.__module__.partition(".")[0] in _STATELESS_MODULES:
             return kind.__name__
         self._seen[id(value)] = value
@@ -191,7 +191,7 @@ def _identifying_fields(value: object) -> str:
         with suppress(Exception):
             if isinstance(field := getattr(value, name), str):
                 fields[name] = field
-    return canonical(plain(fields))
+    return canonical_json(to_jsonable(fields))
 
 
 def _portable(path: PurePath) -> str:

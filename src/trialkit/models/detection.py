@@ -7,8 +7,8 @@ import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from trialkit.core.record import Record
 from trialkit.models.wires.shapes import Json, loads
+from trialkit.values.record import Record
 
 MAX_PROMPT = 10_000
 """The most characters of a prompt that are kept."""

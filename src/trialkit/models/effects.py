@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.outputs import Check
-from trialkit.core.record import Record
-from trialkit.core.spans import Span
+from trialkit.records.outputs import Check
+from trialkit.records.spans import Span
 from trialkit.tracing.checks import metric
 from trialkit.tracing.outputs import attach, record
-from trialkit.tracing.running import JOURNALS, PURPOSE, Step
+from trialkit.tracing.state import CURRENT_PURPOSE, EFFECT_LOGS, Step
+from trialkit.values.record import Record
 
 
 class Effects(Record):
@@ -27,21 +27,21 @@ class Effects(Record):
 def noting(step: Step, parent: int) -> Iterator[Callable[[], Effects]]:
     """Gives a function that returns the effects so far of the code inside, which runs under the span `parent`."""
     journal: list[Any] = []
-    began, started, outer = step.running.now(), monotonic(), JOURNALS.get()
+    began, started, outer = step.running.now(), monotonic(), EFFECT_LOGS.get()
 
     def effects() -> Effects:
         inside: dict[int, Span] = {}
         for id, span in sorted(item for item in list(step.running.spans.items()) if item[0] > parent):
             if span.parent == parent or span.parent in inside:
-                purpose = "system" if span.purpose == PURPOSE.get() else span.purpose
+                purpose = "system" if span.purpose == CURRENT_PURPOSE.get() else span.purpose
                 inside[id] = replace(span, start=span.start - began, attempt=0, purpose=purpose)
         return Effects(monotonic() - started, tuple(inside.values()), tuple(journal))
 
-    JOURNALS.set((*outer, journal))
+    EFFECT_LOGS.set((*outer, journal))
     try:
         yield effects
     finally:
-        JOURNALS.set(outer)
+        EFFECT_LOGS.set(outer)
 
 
 def replay(step: Step, parent: int, effects: Effects) -> None:
@@ -51,7 +51,7 @@ def replay(step: Step, parent: int, effects: Effects) -> None:
             span,
             id=ids[span.id],
             parent=ids.get(span.parent or 0, parent),
-            purpose=PURPOSE.get() if span.purpose == "system" else span.purpose,
+            purpose=CURRENT_PURPOSE.get() if span.purpose == "system" else span.purpose,
             attempt=running.attempt,
             start=running.now() + span.start,
             call=replace(span.call, cached=True) if span.call and span.call.usage.calls else span.call,
@@ -65,5 +65,5 @@ def replay(step: Step, parent: int, effects: Effects) -> None:
             metric(name, value, **options)
         elif what == "check":
             step.checks.append(check := msgspec.convert(value, Check))
-            for journal in JOURNALS.get():
+            for journal in EFFECT_LOGS.get():
                 journal.append((what, name, check, options))

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from trialkit.core.disk import FULL
-from trialkit.core.errors import Halted
-from trialkit.core.masking import MASK_BYTES
-from trialkit.core.values import canonical
+from trialkit.disk.files import DISK_FULL_MARKER
+from trialkit.errors import Halted
+from trialkit.masking.reversible import MASK_BYTES
 from trialkit.models.caller import Caller
 from trialkit.tracing.logs import add_log
+from trialkit.values.jsonable import canonical_json
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Entry:
     def __init__(self, caller: Caller, namespace: str, key: Any) -> None:
         assert caller.running
         self._caller, self._running, self._key = caller, caller.running, key
-        self._slot = caller.take_slot(namespace, blake2b(canonical(key).encode(), digest_size=12).hexdigest())
+        self._slot = caller.take_slot(namespace, blake2b(canonical_json(key).encode(), digest_size=12).hexdigest())
         self.ticket = caller.ticket()
         self._open = True
 
@@ -51,7 +51,7 @@ class Entry:
         problem = await self._caller.wait(self._running.host.keep(self.ticket, self._slot, key, data))
         self._open = False
         self._caller.holds(self.ticket, False)
-        if problem and FULL in problem:
+        if problem and DISK_FULL_MARKER in problem:
             with suppress(Halted):  # The trial is cancelled, so that a resume makes the call again and records it.
                 self._caller.halt(problem)
         elif problem:

@@ -7,9 +7,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from trialkit.core.record import Record
 from trialkit.models.wires import anthropic, chat, embeddings, responses
 from trialkit.models.wires.shapes import Json, Wire, loads
+from trialkit.values.record import Record
 
 _WIRES: tuple[Wire, ...] = (chat, responses, anthropic, embeddings)
 _SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 
+from trialkit.models.disk_cache import folder_name
 from trialkit.models.fingerprints import code_digest_of
-from trialkit.models.shelf import folder_name
 from trialkit.models.surroundings import store_folder
 from trialkit.tracing.bridge import wait
-from trialkit.tracing.running import STEP
+from trialkit.tracing.state import CURRENT_STEP
 
 FOLDER = "files"
 
@@ -24,7 +24,7 @@ def cached_file(name: str, make: Callable[[Path], object]) -> Path:
 
     The first caller's `make(path)` creates it while the others wait. If that raises, nothing is kept.
     """
-    step = STEP.get()
+    step = CURRENT_STEP.get()
     if step and step.running.job.revision and not _was_made_by(name, _code_of(name, make)):
         # Base and head may make the file in different ways, and sharing it would hide the change.
         name = f"{_code_of(name, make)}/{name}"
@@ -53,7 +53,7 @@ def _home(name: str) -> Path:
 
 def _code_of(name: str, make: Callable[[Path], object]) -> str:
     """Identifies the code that makes a file. It is empty outside a trial."""
-    step = STEP.get()
+    step = CURRENT_STEP.get()
     return code_digest_of(step.running.host, name, make) if step else ""
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from trialkit.core.record import Record
-from trialkit.core.values import digest, plain
 from trialkit.models.dependencies import Description, globals_read_by, held_by
 from trialkit.tracing.host import Host
+from trialkit.values.jsonable import digest, to_jsonable
+from trialkit.values.record import Record
 
 
 class Fingerprint(Record):
@@ -117,7 +117,7 @@ def _private_attributes(values: Sequence[object]) -> dict[str, Any]:
     found = {}
     for value in values:
         if _is_record(value) and (private := getattr(value, "__pydantic_private__", None)):
-            found[f"the private attributes of {type(value).__name__} {digest(plain(value))}"] = private
+            found[f"the private attributes of {type(value).__name__} {digest(to_jsonable(value))}"] = private
     return found
 
 

@@ -8,13 +8,13 @@ from contextlib import nullcontext
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Protocol
 
-from trialkit.core.errors import Halted, UsageError, WrongAnswer
+from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.caller import in_background
 from trialkit.models.providers import PROVIDERS, endpoint
 from trialkit.models.surroundings import aliases
 from trialkit.tracing.bridge import wait
-from trialkit.tracing.running import STEP
+from trialkit.tracing.state import CURRENT_STEP
 
 if TYPE_CHECKING:
     from trialkit.models.gateway_server import Server
@@ -43,7 +43,7 @@ class Gateway:
     async def __aenter__(self) -> dict[str, str]:
         if self._server:
             raise UsageError("this gateway has already been opened: call tk.gateway() for another")
-        step, token = STEP.get(), f"trialkit-{secrets.token_hex(24)}"
+        step, token = CURRENT_STEP.get(), f"trialkit-{secrets.token_hex(24)}"
         outside, inside = self._sandbox.socket_paths() if self._sandbox else ("", "")
         with step.paused() if step else nullcontext():
             from trialkit.models.gateway_server import Server  # aiohttp is slow to import.

@@ -13,9 +13,8 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from trialkit.core.errors import Halted, OutsideError, UsageError
-from trialkit.core.secrets import Secrets
-from trialkit.core.values import plain
+from trialkit.errors import Halted, OutsideError, UsageError
+from trialkit.masking.secrets import Secrets
 from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.call_spans import record_unsent
 from trialkit.models.caller import Abandoned, CacheMiss
@@ -33,11 +32,12 @@ from trialkit.models.exchange import (
     refusal_body,
     wire_at,
 )
-from trialkit.models.pipeline import Passage
+from trialkit.models.pipeline import ModelCall
 from trialkit.models.providers import Endpoint, alias_for, endpoint
 from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, embeddings, responses
-from trialkit.tracing.running import STEP
+from trialkit.tracing.state import CURRENT_STEP
+from trialkit.values.jsonable import to_jsonable
 
 MAX_REQUEST = 64 << 20
 MAX_WAITING = 256
@@ -104,7 +104,7 @@ class Server:
             return _refuse(
                 401, "the gateway takes only its own token, which is in OPENAI_API_KEY and ANTHROPIC_API_KEY"
             )
-        if self._token not in GATEWAY_TOKENS or ((step := self._context.get(STEP)) and step.closed):
+        if self._token not in GATEWAY_TOKENS or ((step := self._context.get(CURRENT_STEP)) and step.closed):
             return _refuse(401, "this token has ended with its trial")
         if len(self._calls) >= MAX_WAITING:
             return web.Response(status=429, body=refusal_body(f"over {MAX_WAITING} calls are waiting"))
@@ -117,7 +117,7 @@ class Server:
             why = "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings"
             with suppress(web.HTTPRequestEntityTooLarge, ConnectionError, web.RequestPayloadError):
                 if detected := detect_model_call(theirs.method, theirs.path, await theirs.read()):
-                    record_unsent(plain(detected.model), plain(f"HTTP 404 for {theirs.path}: {why}"))
+                    record_unsent(to_jsonable(detected.model), to_jsonable(f"HTTP 404 for {theirs.path}: {why}"))
             return _refuse(404, why)
         try:
             if not (asked := model_request(wire, "", {}, await theirs.read())) or not (asked.model or self._place):
@@ -156,7 +156,7 @@ class Server:
     async def _call(self, theirs: web.Request, request: Request, place: Endpoint) -> web.StreamResponse:
         alias = place.alias if request.model == place.model else None
         alias = alias or alias_for(request.model, request.url, aliases())
-        passage = Passage(request, alias=alias, provider=place.provider.name, capped=self._allowance.needs_prices)
+        passage = ModelCall(request, alias=alias, provider=place.provider.name, capped=self._allowance.needs_prices)
         try:
             response = await passage.through(sender(place, request))
             headers = {name: response.headers[name] for name in _SENT_BACK if name in response.headers}
@@ -186,7 +186,7 @@ async def _relay(theirs: web.Request, ours: web.StreamResponse, body: Body) -> w
     return ours
 
 
-def _failed(passage: Passage, response: Response, body: bytes, headers: dict[str, str]) -> web.Response:
+def _failed(passage: ModelCall, response: Response, body: bytes, headers: dict[str, str]) -> web.Response:
     assert passage.refusal
     if passage.refusal.kind == "fatal":
         raise Halted(passage.refusal.message)
@@ -201,7 +201,7 @@ def _failed(passage: Passage, response: Response, body: bytes, headers: dict[str
 
 def _refuse_call(status: int, why: str) -> web.Response:
     """Refuse a model call, and record that it failed, since the program may not report it."""
-    record_unsent("", plain(f"HTTP {status}: {why}"))
+    record_unsent("", to_jsonable(f"HTTP {status}: {why}"))
     return _refuse(status, why)
 
 

@@ -5,19 +5,19 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from trialkit.core.aliases import Limits, Prices
-from trialkit.core.spans import Call
-from trialkit.core.usage import Cost, Usage
+from trialkit.config.model_aliases import Prices, RateLimits
 from trialkit.models import tariffs
-from trialkit.models.admission import unpriced
 from trialkit.models.call_spans import warnings
 from trialkit.models.caller import Caller
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.prices import cost_parts
+from trialkit.models.provider_errors import ProviderError, stated_pause
 from trialkit.models.providers import gate_of
-from trialkit.models.refusals import Refusal, stated_pause
+from trialkit.models.rate_limiter import unpriced
 from trialkit.models.wires.shapes import Answer
-from trialkit.tracing.host import Ask, Host, Outcome, PriceQuery, Tariff, Ticket
+from trialkit.records.spans import ModelCallInfo
+from trialkit.records.usage import Cost, Usage
+from trialkit.tracing.host import CallReport, CallRequest, Host, PriceQuery, PriceTable, Ticket
 
 _GUESSED_OUTPUT = 1000
 _MOST_GUESSED_INPUT = 100_000
@@ -29,11 +29,13 @@ _concealed: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
 
 
 class Meter:
-    def __init__(self, caller: Caller, request: Request, provider: str, limits: Limits, prices: Prices | None) -> None:
+    def __init__(
+        self, caller: Caller, request: Request, provider: str, limits: RateLimits, prices: Prices | None
+    ) -> None:
         self._caller, self._request, self._limits = caller, request, limits
         self._gate = gate_of(request.url, request.model)
         self._query = PriceQuery(request.model, provider, split_secrets(request.url)[0])
-        self._own_tariff = Tariff(((0, prices),)) if prices else None
+        self._own_tariff = PriceTable(((0, prices),)) if prices else None
         self._budgeted = caller.running is not None and caller.running.settings.budget is not None
         self.guessed_usd: float | None = None
         self.ticket: Ticket | None = None
@@ -69,9 +71,9 @@ class Meter:
     async def admit(self) -> None:
         caller = self._caller
         caller.go_on()
-        if caller.running and (self._budgeted or self._gate in _watched or self._limits != Limits()):
+        if caller.running and (self._budgeted or self._gate in _watched or self._limits != RateLimits()):
             self.ticket = caller.ticket()
-            ask = Ask(self._gate, self._limits, self._guess().input_tokens, self.guessed_usd, caller.patient)
+            ask = CallRequest(self._gate, self._limits, self._guess().input_tokens, self.guessed_usd, caller.patient)
             if refusal := await caller.wait(caller.running.host.admit(self.ticket, ask)):
                 if not caller.adopt():
                     caller.halt(refusal)
@@ -79,7 +81,7 @@ class Meter:
             caller.go_on()
 
     async def settle(
-        self, call: Call, refusal: Refusal | None, headers: Mapping[str, str], maybe_billed: bool = False
+        self, call: ModelCallInfo, refusal: ProviderError | None, headers: Mapping[str, str], maybe_billed: bool = False
     ) -> None:
         caller, throttled = self._caller, refusal is not None and refusal.kind == "throttled"
         pause = stated_pause(headers) if refusal is None else (refusal.wait or 0.0) * throttled
@@ -88,7 +90,7 @@ class Meter:
         if caller.running and (self.ticket or self._gate in _watched):
             usd = call.cost.usd if call.usage.calls or maybe_billed else 0.0
             tokens = call.usage.input_tokens + call.usage.output_tokens
-            outcome = Outcome(self._gate, None if refusal else call.seconds, tokens, usd, throttled, pause)
+            outcome = CallReport(self._gate, None if refusal else call.seconds, tokens, usd, throttled, pause)
             ticket = self.ticket or caller.ticket()
             self.successes = await caller.wait(caller.running.host.settle(ticket, outcome))
             caller.holds(ticket, False)
@@ -99,10 +101,10 @@ class Meter:
         if ticket:
             self._caller.release(ticket)
 
-    def unanswered(self) -> Call:
-        return Call(self._request.model, self._query.provider, Usage())
+    def unanswered(self) -> ModelCallInfo:
+        return ModelCallInfo(self._request.model, self._query.provider, Usage())
 
-    async def priced(self, answer: Answer, good: bool, seconds: float, first_token: float | None) -> Call:
+    async def priced(self, answer: Answer, good: bool, seconds: float, first_token: float | None) -> ModelCallInfo:
         if not (good or answer.usage or answer.text or answer.tool_calls):
             return self.unanswered()
         tariff = await self._tariff(answer) if answer.usage else None
@@ -110,7 +112,7 @@ class Meter:
             cost_parts(tariff, answer.usage, answer.cache_write_1h, answer.searches) if tariff and answer.usage else {}
         )
         cost = Cost(sum(parts.values(), 0.0), "estimated") if tariff else Cost()
-        return Call(
+        return ModelCallInfo(
             answer.model or self._request.model,
             self._query.provider,
             answer.usage or Usage(calls=1),
@@ -123,7 +125,7 @@ class Meter:
             warnings=warnings(answer),
         )
 
-    async def _tariff(self, answer: Answer) -> Tariff | None:
+    async def _tariff(self, answer: Answer) -> PriceTable | None:
         """That of the model that answered, where it is known: a name can stand for several."""
         if self._own_tariff:
             return self._own_tariff

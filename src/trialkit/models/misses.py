@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.values import canonical
-from trialkit.models.shelf import Shelf, entry_name
-from trialkit.tracing.host import Slot
+from trialkit.models.disk_cache import DiskCache, entry_name
+from trialkit.tracing.host import CacheAddress
+from trialkit.values.jsonable import canonical_json
 
 MAX_SEARCHED = 50_000_000
 """Bytes of keys in memory, roughly. In a larger namespace, the nearest entry is the nearest of those."""
@@ -22,7 +22,7 @@ _SHOWN = 3
 class Neighbours:
     """The keys of one namespace, found by the values in them."""
 
-    def __init__(self, shelf: Shelf, namespace: str) -> None:
+    def __init__(self, shelf: DiskCache, namespace: str) -> None:
         self._shelf = shelf
         self._keys: dict[str, dict[str, str]] = {}
         self._having: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -36,7 +36,7 @@ class Neighbours:
                     self._having[leaf].append(name)
                     room -= _LEAF_BYTES + len(leaf[1])
 
-    def explain(self, slot: Slot, key: Any) -> str:
+    def explain(self, slot: CacheAddress, key: Any) -> str:
         has = self._shelf.has
         if has(slot):
             return f"its entry, {slot.namespace}/{entry_name(slot)}, is damaged"
@@ -78,7 +78,7 @@ def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
         for index, value in enumerate(data):
             yield from _leaves(value, f"{path}[{index}]")
     else:
-        yield path, canonical(data)
+        yield path, canonical_json(data)
 
 
 def _from_difference(old: str, new: str, before: int, length: int) -> tuple[str, str]:

@@ -9,19 +9,19 @@ from typing import Any, TypeVar, get_type_hints, overload
 
 from msgspec.structs import replace
 
-from trialkit.core.convert import convert
-from trialkit.core.failed_calls import unrecovered_failure
-from trialkit.core.record import Record
-from trialkit.core.values import NotPlain, fresh, plain
 from trialkit.models.caller import Caller, drive
 from trialkit.models.dependencies import held_data, source_digest
+from trialkit.models.disk_cache import folder_name
 from trialkit.models.effects import Effects, noting, replay
 from trialkit.models.entries import Entry
 from trialkit.models.fingerprints import Fingerprint, Fingerprinter
-from trialkit.models.shelf import folder_name
+from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.logs import add_log
-from trialkit.tracing.running import Running, open_step
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import TrialState, current_step
+from trialkit.values.convert import convert
+from trialkit.values.jsonable import NotPlain, copy_jsonable, to_jsonable
+from trialkit.values.record import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,10 +74,10 @@ class _Operation:
         function = self._function
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return drive(self._call(True, args, kwargs)) if open_step() else function(*args, **kwargs)
+            return drive(self._call(True, args, kwargs)) if current_step() else function(*args, **kwargs)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            return await (self._call(False, args, kwargs) if open_step() else function(*args, **kwargs))
+            return await (self._call(False, args, kwargs) if current_step() else function(*args, **kwargs))
 
         return functools.wraps(function)(call_async if inspect.iscoroutinefunction(inspect.unwrap(function)) else call)
 
@@ -126,7 +126,7 @@ class _Operation:
             return True
 
     async def _recall(
-        self, caller: Caller, running: Running, entry: Entry, key: dict[str, Any], fingerprint: Fingerprint
+        self, caller: Caller, running: TrialState, entry: Entry, key: dict[str, Any], fingerprint: Fingerprint
     ) -> _Result | None:
         """The recording, if it can stand for this call. Raises CacheMiss under `--cache only`."""
         what = f"this call to {self._name}"
@@ -160,7 +160,7 @@ class _Operation:
             arguments = bound.arguments
         key: dict[str, Any] = {"function": getattr(function, "__qualname__", self._name), "source": self._source}
         try:
-            key["arguments"] = plain(arguments, strict=True)
+            key["arguments"] = to_jsonable(arguments, strict=True)
         except NotPlain as error:
             raise TypeError(
                 f"tk.cached cannot make a key for {self._name}, since {error}. Say what counts: key=lambda ...: [a, b]"
@@ -173,7 +173,7 @@ class _Operation:
         """A replay must give what the function gave, so a value that would come back different is refused now."""
         kind = type(value)
         with suppress(ValueError, TypeError):
-            data = plain(value, strict=True)
+            data = to_jsonable(value, strict=True)
             for name in ("", f"{kind.__module__}:{kind.__qualname__}"):
                 with suppress(ValueError, TypeError):
                     again = self._rebuilt(result := _Result(data, name, effects))
@@ -185,7 +185,7 @@ class _Operation:
         )
 
     def _rebuilt(self, result: _Result) -> Any:
-        data = fresh(result.value)
+        data = copy_jsonable(result.value)
         if result.type:  # Only a class that is already loaded: a recording cannot make anything be imported.
             module, _, name = result.type.partition(":")
             try:

@@ -1,6 +1,6 @@
 """The one path of every model call: cache, budget, limits and retries, provider, usage and price, span.
 
-An entrance makes a `Passage` in the trial's context, and awaits `through(send)`.
+An entrance makes a `ModelCall` in the trial's context, and awaits `through(send)`.
 """
 
 import asyncio
@@ -11,23 +11,23 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.aliases import Alias, Limits
-from trialkit.core.errors import Halted
-from trialkit.core.spans import CLOSED_EARLY, Call
-from trialkit.core.usage import Usage
-from trialkit.core.values import plain
+from trialkit.config.model_aliases import ModelAlias, RateLimits
+from trialkit.errors import Halted
 from trialkit.models import call_spans, recordings
 from trialkit.models.caller import Caller
 from trialkit.models.entries import Entry
 from trialkit.models.events import MALFORMED, Events
 from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, refusal_body
 from trialkit.models.meter import Meter
+from trialkit.models.provider_errors import ProviderError, may_reject_schema, refusal
 from trialkit.models.providers import alias_for, provider_at
-from trialkit.models.refusals import Refusal, may_reject_schema, refusal
 from trialkit.models.relay import Relay
 from trialkit.models.wires import chat
 from trialkit.models.wires.other_tools import other_tool_calls
 from trialkit.models.wires.shapes import Answer, Json, loads
+from trialkit.records.spans import CLOSED_EARLY, ModelCallInfo
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import to_jsonable
 
 RETRIES = 3
 THROTTLED_RETRIES = 6
@@ -38,7 +38,7 @@ FIRST_WAIT = 0.5
 _jitter = Random()  # The app may have seeded the shared one.
 
 
-class Passage:
+class ModelCall:
     """One call. Once it has ended, `answer` and `call` say what came of it, and `refusal` why it failed."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Passage:
         request: Request,
         *,
         blocking: bool = False,
-        alias: Alias | None = None,
+        alias: ModelAlias | None = None,
         provider: str = "",
         capped: bool = False,
         schema_optional: bool = False,
@@ -63,7 +63,9 @@ class Passage:
             alias = alias_for(request.model, request.url, caller.running.settings.models)
         provider = provider or provider_at(request.url)
         self._retries = alias.retries if alias else None
-        limits = Limits(alias.requests_per_minute, alias.tokens_per_minute, alias.concurrency) if alias else Limits()
+        limits = (
+            RateLimits(alias.requests_per_minute, alias.tokens_per_minute, alias.concurrency) if alias else RateLimits()
+        )
         self._meter = Meter(caller, request, provider, limits, alias.prices if alias else None)
         self._entry: Entry | None = None
         self._span = call_spans.begin(request, provider)
@@ -73,8 +75,8 @@ class Passage:
         self._first_token: float | None = None
         self.ended = False
         self.answer = Answer()
-        self.call = Call(request.model, provider, Usage())
-        self.refusal: Refusal | None = None
+        self.call = ModelCallInfo(request.model, provider, Usage())
+        self.refusal: ProviderError | None = None
 
     @property
     def guessed_usd(self) -> float | None:
@@ -132,7 +134,7 @@ class Passage:
                 else:
                     response = replace(response, body=await self._drained(response, content))
             except Unreachable as error:
-                response, self.refusal = Response(502, {}, b""), Refusal("passing", str(error))
+                response, self.refusal = Response(502, {}, b""), ProviderError("passing", str(error))
                 await self._meter.settle(self._meter.unanswered(), self.refusal, {})
             if not (failed := self.refusal):
                 return response
@@ -161,14 +163,14 @@ class Passage:
         except Unreachable:
             raise
         except Exception as error:  # The app's own transport, whose timeouts and retries are the app's to choose.
-            self.refusal = Refusal("broken", plain(f"{type(error).__name__}: {error}"))
+            self.refusal = ProviderError("broken", to_jsonable(f"{type(error).__name__}: {error}"))
             await self._meter.settle(
                 self._meter.unanswered(), self.refusal, {}, maybe_billed="Connect" not in type(error).__name__
             )
             self._fail(self.refusal)
             raise
 
-    def _wait_after(self, failed: Refusal, failures: int) -> float | None:
+    def _wait_after(self, failed: ProviderError, failures: int) -> float | None:
         usual = THROTTLED_RETRIES if failed.kind == "throttled" else RETRIES
         allowed = usual if self._retries is None else self._retries
         if failed.kind not in ("throttled", "passing") or failures > allowed or self._tries >= MAX_TRIES:
@@ -192,7 +194,7 @@ class Passage:
         wanted = self.request.body.get("n")
         return self.request.wire is chat and isinstance(wanted, int) and len(body["choices"]) < wanted
 
-    async def _judge(self, response: Response, reply: bytes | Events, cut: Refusal | None = None) -> None:
+    async def _judge(self, response: Response, reply: bytes | Events, cut: ProviderError | None = None) -> None:
         """Read a reply that has ended, pay for it, and keep it if it is good."""
         seconds, stream = monotonic() - self._sent, isinstance(reply, Events)
         content = bytes(reply.raw) if isinstance(reply, Events) else reply
@@ -204,9 +206,9 @@ class Passage:
         elif answer.finish_reason and cut is None:
             self.refusal = None
         elif stream:
-            self.refusal = cut or Refusal("passing", "the stream ended before the reply did")
+            self.refusal = cut or ProviderError("passing", "the stream ended before the reply did")
         else:
-            self.refusal = Refusal("broken", f"the reply is not in this API's format: {content[:200]!r}")
+            self.refusal = ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
         call = own = await self._meter.priced(answer, self.refusal is None, seconds, self._first_token)
         if self.call.usage.calls:  # An earlier try failed part way, and was billed.
             total = self.call.spend + call.spend
@@ -233,7 +235,7 @@ class Passage:
             while piece := await body.read():
                 self.take(events, piece)
         except Unreachable as error:
-            cut = Refusal("passing", str(error))
+            cut = ProviderError("passing", str(error))
         finally:
             await body.close()
         events.feed(b"")
@@ -249,7 +251,7 @@ class Passage:
             self._caller.holds(held, True)
         return Relay(self, response, body, Events(self.request.wire, self._adds_usage))
 
-    async def finish(self, response: Response, events: Events, cut: Refusal | None = None) -> None:
+    async def finish(self, response: Response, events: Events, cut: ProviderError | None = None) -> None:
         """A relayed stream has ended. The app has seen part of it, so it is not tried again."""
         if not self.ended:
             await self._judge(response, events, cut)
@@ -265,7 +267,7 @@ class Passage:
             self.call = replace(self.call, usage=usage, first_token=self._first_token, warnings=(warning,))
         self._give_up(error)
 
-    def _fail(self, failed: Refusal) -> None:
+    def _fail(self, failed: ProviderError) -> None:
         message = f"{self.request.model} at {self.call.provider}: {failed.message}"
         self.refusal = replace(failed, message=message)
         self.call = replace(self.call, retries=self._tries - 1)
@@ -277,7 +279,7 @@ class Passage:
     def _give_up(self, error: BaseException | None) -> None:
         self._meter.release()
         if not self.ended:
-            self._end(plain(f"{type(error).__name__}: {error}" if error else CLOSED_EARLY))
+            self._end(to_jsonable(f"{type(error).__name__}: {error}" if error else CLOSED_EARLY))
         if self._entry:
             self._entry.drop()
 

@@ -10,13 +10,13 @@ from typing import Any, cast
 
 import msgspec
 
-from trialkit.core.aliases import Prices
-from trialkit.tracing.host import PriceQuery, Tariff
+from trialkit.config.model_aliases import Prices
+from trialkit.tracing.host import PriceQuery, PriceTable
 
 _KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 
-def list_price(query: PriceQuery) -> Tariff | None:
+def list_price(query: PriceQuery) -> PriceTable | None:
     """By the URL or, as for a proxy, by the provider's name, and failing that by the model's alone."""
     from genai_prices.data_snapshot import get_snapshot
 
@@ -31,14 +31,14 @@ def list_price(query: PriceQuery) -> Tariff | None:
     return None
 
 
-def _tariff(price: Any) -> Tariff | None:
+def _tariff(price: Any) -> PriceTable | None:
     rates = {kind: rate for kind in _KINDS if (rate := getattr(price, f"{kind}_mtok", None)) is not None}
     if "input" not in rates and any(vars(price).values()):
         return None  # It is not sold by the token.
     starts = sorted({0, *(tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ()))})
     free = {"input": 0.0, "output": 0.0}
     tiers = tuple((start, Prices(**free | {k: _at(rate, start) for k, rate in rates.items()})) for start in starts)
-    return Tariff(tiers, _at(price.web_searches_kcount or 0, 0) / 1000)
+    return PriceTable(tiers, _at(price.web_searches_kcount or 0, 0) / 1000)
 
 
 def _at(rate: Any, start: int) -> float:

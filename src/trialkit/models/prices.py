@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from trialkit.core.usage import Usage
+from trialkit.records.usage import Usage
 from trialkit.tracing.clock import now
-from trialkit.tracing.host import PriceQuery, Tariff
+from trialkit.tracing.host import PriceQuery, PriceTable
 
 
-def cost_parts(tariff: Tariff, usage: Usage, cache_write_1h: int = 0, searches: int = 0) -> dict[str, float]:
+def cost_parts(tariff: PriceTable, usage: Usage, cache_write_1h: int = 0, searches: int = 0) -> dict[str, float]:
     """US dollars for each kind of token. No token is in two kinds."""
     prices = next(prices for start, prices in reversed(tariff.tiers) if usage.input_tokens > start or not start)
     read = prices.input if prices.cache_read is None else prices.cache_read
@@ -38,12 +38,12 @@ class PriceList:
 
     def __init__(self, memo: Path | None) -> None:
         self._memo = memo
-        self._known: dict[str, Tariff | None] | None = None
+        self._known: dict[str, PriceTable | None] | None = None
         self._child: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
         self._closed = False
 
-    async def tariff(self, query: PriceQuery) -> Tariff | None:
+    async def tariff(self, query: PriceQuery) -> PriceTable | None:
         if query.provider == "ollama":  # It serves models that others sell under the same names.
             return None
         line = msgspec.json.encode(query)
@@ -53,7 +53,7 @@ class PriceList:
                 self._known = self._remembered(key.split()[0])
             if key not in self._known and not self._closed:
                 try:
-                    self._known[key] = msgspec.json.decode(await self._ask(line), type=Tariff | None)
+                    self._known[key] = msgspec.json.decode(await self._ask(line), type=PriceTable | None)
                 except (OSError, ValueError):
                     await self.close()
                     return None
@@ -62,9 +62,11 @@ class PriceList:
                         self._memo.write_bytes(msgspec.json.encode(self._known))
             return self._known.get(key)
 
-    def _remembered(self, hour: str) -> dict[str, Tariff | None]:
+    def _remembered(self, hour: str) -> dict[str, PriceTable | None]:
         with suppress(OSError, ValueError):
-            known = msgspec.json.decode(self._memo.read_bytes() if self._memo else b"{}", type=dict[str, Tariff | None])
+            known = msgspec.json.decode(
+                self._memo.read_bytes() if self._memo else b"{}", type=dict[str, PriceTable | None]
+            )
             return {key: tariff for key, tariff in known.items() if key.startswith(f"{hour} ")}
         return {}
 

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
-from trialkit.core.values import plain, text_of
+from trialkit.errors import UsageError
 from trialkit.models.wires.shapes import Json
+from trialkit.values.jsonable import to_jsonable, to_text
 
 Image = str | bytes | PathLike[str]
 
@@ -24,14 +24,14 @@ def conversation(messages: Any, system: str | None, images: Image | Iterable[Ima
         each = [images] if isinstance(images, str | bytes | PathLike) else images
         text = turns[-1].get("content") or []
         turns[-1]["content"] = [*map(_part, text if isinstance(text, list) else [text]), *map(_image, each)]
-    return [{"role": "system", "content": text_of(plain(system))}, *turns] if system else turns
+    return [{"role": "system", "content": to_text(to_jsonable(system))}, *turns] if system else turns
 
 
 def _message(given: Any) -> Json:
     if isinstance(given, str):
-        return {"role": "user", "content": plain(given)}
+        return {"role": "user", "content": to_jsonable(given)}
     given = getattr(given, "message", given)
-    fields = dict(given) if isinstance(given, Mapping) else plain(given)
+    fields = dict(given) if isinstance(given, Mapping) else to_jsonable(given)
     if not isinstance(fields, dict) or "role" not in fields:
         raise UsageError(
             f'a message is text, an earlier reply, or a dict with "role" and "content", not {given!r:.200}'
@@ -40,8 +40,8 @@ def _message(given: Any) -> Json:
         raise UsageError('a message with the role "tool" needs "tool_call_id": the id of the call that it answers')
     content = fields.pop("content", None)
     if isinstance(content, list | tuple) and (fields["role"] != "tool" or _are_parts(content)):
-        return {**plain(fields), "content": list(map(_part, content))}
-    return {**plain(fields), "content": None if content is None else text_of(plain(content))}
+        return {**to_jsonable(fields), "content": list(map(_part, content))}
+    return {**to_jsonable(fields), "content": None if content is None else to_text(to_jsonable(content))}
 
 
 def _are_parts(content: Iterable[Any]) -> bool:
@@ -55,7 +55,7 @@ def _are_parts(content: Iterable[Any]) -> bool:
 def _part(part: Any) -> Json:
     if isinstance(part, bytes | PathLike):
         return _image(part)
-    return plain(part) if isinstance(part, Mapping) else {"type": "text", "text": text_of(plain(part))}
+    return to_jsonable(part) if isinstance(part, Mapping) else {"type": "text", "text": to_text(to_jsonable(part))}
 
 
 def _image(image: Image) -> Json:

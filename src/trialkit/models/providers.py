@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from trialkit.core.aliases import Alias
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.record import Record
+from trialkit.config.model_aliases import ModelAlias
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.models.wires import anthropic, chat, responses
 from trialkit.models.wires.shapes import ChatWire
+from trialkit.values.record import Record
 
 
 class Provider(Record):
@@ -42,7 +42,7 @@ class Endpoint(Record):
     provider: Provider
     model: str
     url: str
-    alias: Alias | None
+    alias: ModelAlias | None
 
     @property
     def hosted(self) -> bool:
@@ -72,7 +72,7 @@ class Endpoint(Record):
         return root + path + mark + query
 
 
-def endpoint(name: str, aliases: Mapping[str, Alias]) -> Endpoint:
+def endpoint(name: str, aliases: Mapping[str, ModelAlias]) -> Endpoint:
     """Raises UsageError for a name that is neither an alias nor `provider/model`."""
     alias = aliases.get(name)
     prefix, _, model = ((alias and alias.model) or name).partition("/")
@@ -80,7 +80,8 @@ def endpoint(name: str, aliases: Mapping[str, Alias]) -> Endpoint:
         where = f'[models.{name}] has the model "{alias.model or name}"' if alias else f'there is no model "{name}"'
         raise UsageError(
             f'{where}: a name is PROVIDER/MODEL, such as "openai/gpt-5-mini", or an alias in the config. The providers'
-            f" are {listing(PROVIDERS)}.{suggestion(name, aliases) * (not alias) or suggestion(prefix, PROVIDERS)}"
+            f" are {quote_names(PROVIDERS)}."
+            f"{did_you_mean(name, aliases) * (not alias) or did_you_mean(prefix, PROVIDERS)}"
         )
     provider = PROVIDERS[prefix]
     url = _api_root(provider.name, alias.base_url) if alias and alias.base_url else _usual_url(provider)
@@ -114,7 +115,7 @@ def _api_root(provider: str, given: str) -> str:
     return parts._replace(path=path).geturl()
 
 
-def alias_for(model: str, url: str, aliases: Mapping[str, Alias]) -> Alias | None:
+def alias_for(model: str, url: str, aliases: Mapping[str, ModelAlias]) -> ModelAlias | None:
     """The alias whose prices and limits hold for a call that does not name one."""
     same = [alias for name, alias in aliases.items() if (alias.model or name).partition("/")[2] == model]
     here = (alias for alias in same if alias.base_url and _host(alias.base_url) == _host(url))

@@ -5,26 +5,26 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.record import Record
-from trialkit.core.spans import Call
-from trialkit.core.values import canonical
 from trialkit.models.exchange import Request, split_secrets
-from trialkit.models.refusals import Refusal
+from trialkit.models.provider_errors import ProviderError
 from trialkit.models.routing_headers import headers_in_key
 from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
+from trialkit.records.spans import ModelCallInfo
+from trialkit.values.jsonable import canonical_json
+from trialkit.values.record import Record
 
 NAMESPACE = "calls"
 _CODEX_NOISE = r'Chunk ID: \w+|Wall time:? [\d.]+ seconds|chunk_id\\*":\\*"\w+|wall_time_seconds\\*":[\d.e-]+'
 
 
 class Recording(Record):
-    call: Call
+    call: ModelCallInfo
     body: Any = None
     lines: list[str] = []
     """The reply as text, if it is a stream or is not strict JSON."""
     stream: bool = False
-    rejection: Refusal | None = None
+    rejection: ProviderError | None = None
     """In place of a reply, the provider's rejection of a judge's schema. A replay must fall back as the judge did."""
 
     @property
@@ -32,7 +32,7 @@ class Recording(Record):
         return "\n".join(self.lines).encode() if self.lines else msgspec.json.encode(self.body)
 
 
-def recording(call: Call, content: bytes, stream: bool) -> Recording:
+def recording(call: ModelCallInfo, content: bytes, stream: bool) -> Recording:
     try:
         return Recording(call, msgspec.json.decode(content))
     except ValueError:
@@ -59,7 +59,7 @@ def _without_codex_ids(body: Json) -> Json:
     def steady(item: Any) -> Any:
         if not isinstance(item, dict) or item.get("type") in ("reasoning", "item_reference"):  # Their ids name content.
             return item
-        output = {"output": re.sub(_CODEX_NOISE, "", canonical(item["output"]))} if "output" in item else {}
+        output = {"output": re.sub(_CODEX_NOISE, "", canonical_json(item["output"]))} if "output" in item else {}
         return {name: value for name, value in item.items() if name != "id"} | output
 
     kept = {name: value for name, value in body.items() if name not in ("client_metadata", "prompt_cache_key")}

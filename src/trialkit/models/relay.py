@@ -3,19 +3,19 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from trialkit.core.values import plain
 from trialkit.models.events import Events
 from trialkit.models.exchange import Body, Response
-from trialkit.models.refusals import Refusal
+from trialkit.models.provider_errors import ProviderError
+from trialkit.values.jsonable import to_jsonable
 
 if TYPE_CHECKING:
-    from trialkit.models.pipeline import Passage
+    from trialkit.models.pipeline import ModelCall
 
 
 class Relay:
     """The call ends with its last event, before the app gets that, since SDKs stop reading there."""
 
-    def __init__(self, passage: "Passage", response: Response, body: Body, events: Events) -> None:
+    def __init__(self, passage: "ModelCall", response: Response, body: Body, events: Events) -> None:
         self._passage, self._response, self._body, self._events = passage, response, body, events
         self._at_end = False
 
@@ -36,7 +36,7 @@ class Relay:
         try:
             return await self._body.read()
         except Exception as error:
-            cut = Refusal("passing", plain(f"the stream was cut: {type(error).__name__}: {error}"))
+            cut = ProviderError("passing", to_jsonable(f"the stream was cut: {type(error).__name__}: {error}"))
             await self._passage.finish(self._response, self._events, cut)
             raise
 

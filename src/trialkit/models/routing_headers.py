@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from trialkit.core.values import digest
+from trialkit.values.jsonable import digest
 
 _API_VERSIONS = ("anthropic-version", "anthropic-beta", "openai-beta")
 

@@ -7,10 +7,10 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from trialkit.core.errors import UsageError
-from trialkit.core.json_schemas import BadSchema, misfit, validator_of
-from trialkit.core.values import canonical, plain
+from trialkit.errors import UsageError
 from trialkit.models.wires.shapes import Json, loads
+from trialkit.values.json_schemas import BadSchema, describe_violation, make_validator
+from trialkit.values.jsonable import canonical_json, to_jsonable
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _MAPS = ("properties", "$defs", "definitions")
@@ -33,9 +33,9 @@ class Shape:
 
     def __init__(self, wanted: Any) -> None:
         self._wanted = wanted
-        schema = plain(wanted) if isinstance(wanted, dict) else json_schema(wanted)
+        schema = to_jsonable(wanted) if isinstance(wanted, dict) else json_schema(wanted)
         try:
-            self._validator = validator_of(schema) if isinstance(wanted, dict) else None
+            self._validator = make_validator(schema) if isinstance(wanted, dict) else None
         except BadSchema as error:
             raise UsageError(f"schema= is not a valid JSON Schema: {error}") from None
         self._wrapped = schema.get("type") != "object" and "properties" not in schema
@@ -68,7 +68,7 @@ class Shape:
         if self._validator is None:
             return msgspec.json.decode(msgspec.json.encode(data), type=self._wanted, dec_hook=_from_pydantic)
         try:
-            problem = misfit(data, self._validator)
+            problem = describe_violation(data, self._validator)
         except BadSchema as error:  # Not the model's mistake.
             raise UsageError(str(error)) from None
         if problem:
@@ -99,7 +99,7 @@ def json_schema(kind: Any) -> Json:
     if reference := schema.pop("$ref", None):
         name = reference.rpartition("/")[2]
         schema |= definitions[name]
-        if f'"{reference}"' not in canonical(definitions):
+        if f'"{reference}"' not in canonical_json(definitions):
             del definitions[name]
     return schema | ({"$defs": definitions} if definitions else {})
 
@@ -110,7 +110,7 @@ def tool_of(tool: Any) -> Json:
         return {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": _parameters(tool)}
     if not isinstance(tool, dict) or not tool.keys() & {"name", "type"}:
         raise UsageError(f'a tool is a function, or a dict with "name", "description" and "parameters", not {tool!r}')
-    given: Json = plain(tool)
+    given: Json = to_jsonable(tool)
     if given.get("type", "function") != "function":
         return given
     given = {name: value for name, value in given.get("function", given).items() if name != "type"}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from trialkit.core.record import Record
+from trialkit.values.record import Record
 
 
 class Charge(Record):

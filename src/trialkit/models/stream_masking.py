@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trialkit.core.masking import Masker
+from trialkit.masking.reversible import Masker
 from trialkit.models.wires.shapes import loads
 
 _DATA = "data:"

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trialkit.core.aliases import Alias
-from trialkit.tracing.running import STEP
+from trialkit.config.model_aliases import ModelAlias
+from trialkit.tracing.state import CURRENT_STEP
 
 if TYPE_CHECKING:
-    from trialkit.core.settings import Settings
+    from trialkit.config.settings import Settings
 
 _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
 
@@ -32,8 +32,8 @@ def surroundings(settings: "Settings", store: Path) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def aliases() -> Mapping[str, Alias]:
-    if step := STEP.get():
+def aliases() -> Mapping[str, ModelAlias]:
+    if step := CURRENT_STEP.get():
         return step.running.settings.models
     return _projects[-1][0].models if _projects else {}
 

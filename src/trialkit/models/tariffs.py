@@ -6,13 +6,13 @@ from functools import cache
 
 from trialkit.models.caller import Caller, in_background
 from trialkit.models.prices import PriceList
-from trialkit.tracing.host import PriceQuery, Tariff
+from trialkit.tracing.host import PriceQuery, PriceTable
 
-_known: dict[tuple[int, PriceQuery], tuple[object, Future[Tariff | None]]] = {}
+_known: dict[tuple[int, PriceQuery], tuple[object, Future[PriceTable | None]]] = {}
 """By the run's settings, which are held so that their id stays theirs."""
 
 
-def ask_early(caller: Caller, query: PriceQuery) -> Future[Tariff | None]:
+def ask_early(caller: Caller, query: PriceQuery) -> Future[PriceTable | None]:
     """Look a price up, once, while the call is in flight."""
     settings = caller.running.settings if caller.running else None
     if (key := (id(settings), query)) not in _known:
@@ -27,10 +27,10 @@ def _own_list() -> PriceList:
     return PriceList(None)
 
 
-async def tariff(caller: Caller, query: PriceQuery) -> Tariff | None:
+async def tariff(caller: Caller, query: PriceQuery) -> PriceTable | None:
     found = ask_early(caller, query)
     return found.result() if found.done() else await caller.wait(_awaited(found))
 
 
-async def _awaited(found: Future[Tariff | None]) -> Tariff | None:
+async def _awaited(found: Future[PriceTable | None]) -> PriceTable | None:
     return await asyncio.shield(asyncio.wrap_future(found))

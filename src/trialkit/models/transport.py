@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from trialkit.models.capture import TRACED
 from trialkit.models.exchange import Response, Unreachable, is_stream
+from trialkit.tracing.state import TRACED
 
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=900)
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from trialkit.analysis.agreement import Agreement, agreements
-from trialkit.core.runs import Run
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
+from trialkit.records.runs import Run
 
 
 class AgreementRow(NamedTuple):

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trialkit.analysis.agreement import Agreement
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import EvalInfo, Run, ScorerInfo
-from trialkit.core.spans import Span
-from trialkit.core.summaries import Tally
-from trialkit.core.values import canonical, text_of
+from trialkit.errors import UsageError
 from trialkit.pages.agreement import measure_agreement
 from trialkit.pages.query import Query, get_page_number, page_range
 from trialkit.pages.site import RECENT_RUNS, Page, Site
+from trialkit.records.run_summaries import VariantSummary
+from trialkit.records.runs import EvalInfo, Run, ScorerInfo
+from trialkit.records.spans import Span
 from trialkit.store.trial_queries import query_briefs
+from trialkit.values.jsonable import canonical_json, to_text
 
 _MAX_FIELD_COLUMNS = 8
 
@@ -23,7 +23,7 @@ class _EvalInRun(NamedTuple):
     run: Run
     eval_index: int
     info: EvalInfo
-    results: list[Tally]
+    results: list[VariantSummary]
 
 
 class _DatasetUse(NamedTuple):
@@ -39,7 +39,7 @@ class _AgentRow(NamedTuple):
     name: str
     version: Any
     runtime: Any
-    results: list[tuple[Run, Tally]]
+    results: list[tuple[Run, VariantSummary]]
 
 
 class _ScorerRow(NamedTuple):
@@ -120,11 +120,11 @@ def build_agents_page(site: Site, query: Query) -> Page:
                 version = conversation.attributes.get("version")
                 runtime = conversation.attributes.get("runtime")
             elif "agent" in result.variant:
-                name = text_of(result.variant["agent"])
+                name = to_text(result.variant["agent"])
                 version = runtime = None
             else:
                 continue
-            agent = agents.setdefault(canonical([name, version, runtime]), _AgentRow(name, version, runtime, []))
+            agent = agents.setdefault(canonical_json([name, version, runtime]), _AgentRow(name, version, runtime, []))
             agent.results.append((latest.run, result))
     return Page("agents.html", "Agents", {"agents": list(agents.values())})
 
@@ -156,7 +156,7 @@ def build_judges_page(site: Site, query: Query) -> Page:
     return Page("judges.html", "Judges", {"groups": groups})
 
 
-def _summarize_scorer(scorer: ScorerInfo, results: list[Tally], agreements: list[Agreement]) -> _ScorerRow:
+def _summarize_scorer(scorer: ScorerInfo, results: list[VariantSummary], agreements: list[Agreement]) -> _ScorerRow:
     errors = 0
     for result in results:
         for measure, score in result.scores.items():

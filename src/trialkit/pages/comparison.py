@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from trialkit.analysis.comparison import compare_runs
 from trialkit.analysis.ranking import compare_variants
-from trialkit.core.comparisons import ChangedCase, Comparison, Detail, Difference, Entrant, GateOptions
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
-from trialkit.formats import report
+from trialkit.errors import UsageError
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.pages.text_diff import TextDiff, diff_words
+from trialkit.records.comparisons import ChangedCase, Comparison, Difference, DisplayOptions, GateOptions, RankingEntry
+from trialkit.records.runs import Run
+from trialkit.views import comparison as report
 
 MAX_COMPARED_TRIALS = 250_000
 """The limit for both sides together. A comparison holds all of their trials in memory."""
 
-_DETAIL = Detail(limit=100)
+_DETAIL = DisplayOptions(limit=100)
 _ALL_AXES = "*"
 
 
@@ -139,7 +139,7 @@ def _build_report_sections(comparison: Comparison) -> list[_ReportSection]:
     return sections
 
 
-def _leaderboards_by_eval(comparison: Comparison) -> dict[str, list[Entrant]]:
+def _leaderboards_by_eval(comparison: Comparison) -> dict[str, list[RankingEntry]]:
     """Return the ranked variants of each eval that has one ranking, by a rate or a score, to draw their intervals."""
     if not comparison.ranked:
         return {}

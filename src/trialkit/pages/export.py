@@ -13,18 +13,18 @@ import msgspec
 from markupsafe import Markup
 
 from trialkit.analysis.queries import Found
-from trialkit.core.errors import UsageError
-from trialkit.core.outputs import Attachment
-from trialkit.core.runs import Run
-from trialkit.core.trials import STATUSES
-from trialkit.core.values import digest
+from trialkit.errors import UsageError
 from trialkit.pages.media import safe_media_type
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
 from trialkit.pages.rendering import read_asset, render_content, render_document
 from trialkit.pages.routes import build_page
 from trialkit.pages.site import Page, Site
+from trialkit.records.outputs import Attachment
+from trialkit.records.runs import Run
+from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import query_briefs
+from trialkit.values.jsonable import digest
 
 MAX_TRIALS_PER_RUN = 2000
 MAX_TRIAL_BYTES_PER_RUN = 40 * 1024**2
@@ -112,7 +112,7 @@ class _Crawler:
     def _select_trials(self, run: Run) -> list[Found]:
         """Choose the trials that fit within the limits, preferring those that did not pass. Return them in order."""
         store = self.site.store
-        statuses_with_passed_last = sorted(STATUSES, key=lambda status: status == "passed")
+        statuses_with_passed_last = sorted(TRIAL_STATUSES, key=lambda status: status == "passed")
         candidates = chain.from_iterable(
             query_briefs(store.db, run, status=status) for status in statuses_with_passed_last
         )

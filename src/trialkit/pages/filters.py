@@ -10,11 +10,11 @@ import msgspec
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from trialkit.core.cases import Case, variant_text
-from trialkit.core.columns import duration_text, output_text
-from trialkit.core.text import clip, clip_middle, counted, inert
-from trialkit.core.values import text_of
-from trialkit.formats import report
+from trialkit.config.output_options import format_duration, format_output
+from trialkit.records.cases import Case, format_variant
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import escape_control_codes, pluralize, truncate, truncate_middle
+from trialkit.views import comparison as report
 
 MAX_VALUE_CHARACTERS = 50_000
 """The most that a page shows of one value. `trialkit show` prints the rest."""
@@ -32,8 +32,8 @@ def _markdown_parser() -> MarkdownIt:
 
 
 def render_markdown(value: Any) -> Markup:
-    text = clip_middle(text_of(value), MAX_VALUE_CHARACTERS)
-    return Markup(_markdown_parser().render(inert(text)))
+    text = truncate_middle(to_text(value), MAX_VALUE_CHARACTERS)
+    return Markup(_markdown_parser().render(escape_control_codes(text)))
 
 
 def looks_like_markdown(text: str) -> bool:
@@ -42,18 +42,18 @@ def looks_like_markdown(text: str) -> bool:
 
 def format_value(value: Any, max_characters: int | None = None) -> str:
     """Return a string as it is, and any other value as JSON, which is indented unless it is short."""
-    text = text_of(value)
+    text = to_text(value)
     if not isinstance(value, str) and len(text) > _MAX_SINGLE_LINE_JSON:
         text = msgspec.json.format(text, indent=2)
-    return clip_middle(text, max_characters or MAX_VALUE_CHARACTERS)
+    return truncate_middle(text, max_characters or MAX_VALUE_CHARACTERS)
 
 
 def format_one_line(value: Any, width: int = 80) -> str:
-    return clip(text_of(value), width)
+    return truncate(to_text(value), width)
 
 
-def format_duration(seconds: float | None) -> str:
-    return "" if seconds is None else duration_text(seconds)
+def format_optional_duration(seconds: float | None) -> str:
+    return "" if seconds is None else format_duration(seconds)
 
 
 def preview_case(case: Case) -> str:
@@ -65,7 +65,7 @@ def preview_case(case: Case) -> str:
         has_several_words = " " in str(value)[:200]
         return is_string, has_several_words
 
-    return text_of(max(values, key=preference, default=""))
+    return to_text(max(values, key=preference, default=""))
 
 
 def first_or_none(items: Iterable[Any]) -> Any:
@@ -80,17 +80,17 @@ def to_datetime(timestamp: float) -> datetime:
 FILTERS: dict[str, Callable[..., Any]] = {
     "case_preview": preview_case,
     "commas": "{:,}".format,
-    "counted": counted,
+    "counted": pluralize,
     "datetime": to_datetime,
     "difference": report.step,
-    "duration": format_duration,
+    "duration": format_optional_duration,
     "first": first_or_none,
     "looks_like_markdown": looks_like_markdown,
     "markdown": render_markdown,
     "measure_label": report.measure_text,
     "number": report.number,
     "one_line": format_one_line,
-    "output_text": output_text,
+    "output_text": format_output,
     "pretty": format_value,
-    "variant_text": variant_text,
+    "variant_text": format_variant,
 }

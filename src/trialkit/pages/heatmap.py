@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Case
-from trialkit.core.runs import EvalInfo, Run
 from trialkit.pages.query import Query, get_int, get_page_number, page_range
 from trialkit.pages.site import Page, Site
+from trialkit.records.cases import Case
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.trial_queries import query_briefs
 
 # A cell shows the first of these statuses that any of its repeats has.
@@ -17,14 +17,14 @@ _STATUS_PRIORITY = ("failed", "errored", "unscored", "cancelled", "passed", "ski
 class HeatmapCell(NamedTuple):
     """The repeats of one case in one variant."""
 
-    repeats: list[Brief]
+    repeats: list[TrialSummary]
 
     @property
     def pass_count(self) -> int:
         return sum(repeat.status == "passed" for repeat in self.repeats)
 
     @property
-    def representative(self) -> Brief:
+    def representative(self) -> TrialSummary:
         """The repeat that a reader should look at first."""
         return min(self.repeats, key=lambda repeat: _STATUS_PRIORITY.index(repeat.status))
 
@@ -65,7 +65,7 @@ def build_cases_page(site: Site, query: Query, run_id: str) -> Page:
 def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[int], positions: range) -> Heatmap:
     """Build the heatmap of the cases at `positions` in an eval's dataset."""
     info = run.evals[eval_index]
-    stored: defaultdict[tuple[int, int], list[Brief]] = defaultdict(list)
+    stored: defaultdict[tuple[int, int], list[TrialSummary]] = defaultdict(list)
     for variant in variant_indexes:
         for place, brief in query_briefs(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
             stored[place.position, variant].append(brief)
@@ -78,9 +78,9 @@ def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[i
     return Heatmap([info.variants[variant] for variant in variant_indexes], rows)
 
 
-def fill_missing_repeats(info: EvalInfo, stored: list[Brief]) -> list[Brief]:
+def fill_missing_repeats(info: EvalInfo, stored: list[TrialSummary]) -> list[TrialSummary]:
     """Return all the planned repeats of a case. One that was never stored is cancelled and has an empty id."""
     if info.uneven:  # The cases have different numbers of repeats, so a gap is not a missing trial.
         return stored
     by_repeat = {brief.repeat: brief for brief in stored}
-    return [by_repeat.get(repeat) or Brief("", repeat) for repeat in range(info.repeats)]
+    return [by_repeat.get(repeat) or TrialSummary("", repeat) for repeat in range(info.repeats)]

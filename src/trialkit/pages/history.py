@@ -2,13 +2,13 @@
 
 from itertools import islice
 
-from trialkit.core.cases import variant_text
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
+from trialkit.errors import UsageError
 from trialkit.pages.measures import collect_measures
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
 from trialkit.pages.trends import draw_trend_charts
+from trialkit.records.cases import format_variant
+from trialkit.records.runs import Run
 
 _MAX_CHARTED_MEASURES = 7
 
@@ -46,7 +46,7 @@ def _matches_all_words(run: Run, words: list[str]) -> bool:
     """Search a run's id, project, branch, commit, eval names and labels. `words` must be case-folded."""
     if not words:
         return True
-    parts = [run.id, run.project, variant_text(run.labels)]
+    parts = [run.id, run.project, format_variant(run.labels)]
     parts.extend(info.name for info in run.evals)
     if run.git:
         parts.extend([run.git.branch or "", run.git.commit or ""])

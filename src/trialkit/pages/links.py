@@ -3,8 +3,8 @@
 from typing import NamedTuple, Protocol
 from urllib.parse import urlencode
 
-from trialkit.core.outputs import Attachment
 from trialkit.pages.query import Query
+from trialkit.records.outputs import Attachment
 
 
 class Links(Protocol):

@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-from trialkit.core.cases import variant_text
-from trialkit.core.comparisons import Kind
-from trialkit.core.summaries import Estimate, Tally
+from trialkit.records.cases import format_variant
+from trialkit.records.comparisons import MeasureKind
+from trialkit.records.run_summaries import Estimate, VariantSummary
 
 
 class Measure(NamedTuple):
     """One number that was measured for a variant, with its confidence interval."""
 
     name: str
-    kind: Kind
+    kind: MeasureKind
     estimate: Estimate
     unit: str = ""
 
 
-def collect_measures(result: Tally) -> dict[str, Measure]:
+def collect_measures(result: VariantSummary) -> dict[str, Measure]:
     """Return every measure of a variant by name, starting with the pass rate."""
     measures = {"pass_rate": Measure("pass_rate", "rate", result.pass_rate)}
     for name, score in result.scores.items():
@@ -28,12 +28,12 @@ def collect_measures(result: Tally) -> dict[str, Measure]:
     return measures
 
 
-def variant_label(result: Tally) -> str:
+def variant_label(result: VariantSummary) -> str:
     """Return the variant's axis values, or the eval's name if it has no axes."""
-    return variant_text(result.variant) or result.eval
+    return format_variant(result.variant) or result.eval
 
 
-def cost_per_trial(result: Tally) -> float | None:
+def cost_per_trial(result: VariantSummary) -> float | None:
     """Return the mean dollar cost of the trials that ran. A replayed call counts at the price of the original call."""
     trials_run = result.trials - result.counts["cancelled"] - result.counts["skipped"]
     if trials_run == 0 or result.first_cost.usd is None:

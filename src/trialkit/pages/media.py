@@ -2,7 +2,7 @@
 
 import re
 
-from trialkit.core.outputs import Attachment
+from trialkit.records.outputs import Attachment
 
 
 def is_media(attachment: Attachment) -> bool:

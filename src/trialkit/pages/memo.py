@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from trialkit.core.runs import Run
+from trialkit.records.runs import Run
 from trialkit.store.changes import get_latest_heartbeat, get_latest_trial_seq
 from trialkit.store.database import Store
 

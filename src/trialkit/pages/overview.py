@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.summaries import MergedCause, Tally, merged_causes
-from trialkit.core.values import text_of
 from trialkit.pages.charts import Chart
 from trialkit.pages.heatmap import Heatmap, build_heatmap
 from trialkit.pages.measures import Measure, collect_measures, variant_label
@@ -12,6 +9,9 @@ from trialkit.pages.pivot import PivotTable, build_pivot_table
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.pages.tradeoffs import draw_tradeoff_charts
+from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.values.jsonable import to_text
 
 _MAX_CAUSES = 20
 _MAX_FILTERS = 24
@@ -22,7 +22,7 @@ class _VariantRow(NamedTuple):
     """A variant on the scoreboard."""
 
     variant_index: int
-    result: Tally
+    result: VariantSummary
     measures: list[Measure]
 
 
@@ -78,12 +78,12 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
     return Page("run.html", f"Run {run.id}", context)
 
 
-def _axis_values(result: Tally) -> list[str]:
+def _axis_values(result: VariantSummary) -> list[str]:
     """Return the variant as `AXIS=VALUE` strings."""
-    return [f"{axis}={text_of(value)}" for axis, value in result.variant.items() if value is not None]
+    return [f"{axis}={to_text(value)}" for axis, value in result.variant.items() if value is not None]
 
 
-def _useful_filters(filters: list[str], results: list[Tally]) -> list[str]:
+def _useful_filters(filters: list[str], results: list[VariantSummary]) -> list[str]:
     """Return the filters that would hide a variant, sorted by axis. Offer none for few variants or many filters."""
     useful = []
     for axis_value in filters:
@@ -112,12 +112,12 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         charts=draw_tradeoff_charts(results),
         token_usage=[usage for usage in token_usage if usage.total],
         pass_k_omits_cases=any(result.pass_k_left_out.get(str(info.repeats)) for result in results),
-        causes=merged_causes(results)[:_MAX_CAUSES],
+        causes=merge_causes(results)[:_MAX_CAUSES],
         heatmap=heatmap,
     )
 
 
-def _count_tokens(result: Tally) -> _TokenUsage:
+def _count_tokens(result: VariantSummary) -> _TokenUsage:
     """Split usage into kinds that do not overlap. Input includes cached tokens, and output includes reasoning."""
     usage = result.usage
     reasoning_tokens = min(usage.reasoning_tokens, usage.output_tokens)

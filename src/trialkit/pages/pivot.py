@@ -4,10 +4,10 @@ from itertools import permutations
 from statistics import fmean
 from typing import NamedTuple
 
-from trialkit.core.summaries import Tally
-from trialkit.core.values import text_of
 from trialkit.pages.measures import Measure, collect_measures
 from trialkit.pages.query import Query
+from trialkit.records.run_summaries import VariantSummary
+from trialkit.values.jsonable import to_text
 
 
 class PivotTable(NamedTuple):
@@ -31,7 +31,7 @@ class PivotTable(NamedTuple):
         return fmean(means)
 
 
-def build_pivot_table(results: list[Tally], query: Query) -> PivotTable | None:
+def build_pivot_table(results: list[VariantSummary], query: Query) -> PivotTable | None:
     """Build the table that `rows`, `columns` and `measure` ask for. Return None if fewer than two axes vary."""
     varying_axes = [axis for axis in results[0].variant if len(_distinct_labels(results, axis)) > 1]
     axis_pairs = list(permutations(varying_axes, 2))
@@ -53,9 +53,9 @@ def build_pivot_table(results: list[Tally], query: Query) -> PivotTable | None:
     return PivotTable(row_axis, column_axis, chosen_measure, axis_pairs, column_labels, cells)
 
 
-def _label(result: Tally, axis: str) -> str:
-    return text_of(result.variant.get(axis))
+def _label(result: VariantSummary, axis: str) -> str:
+    return to_text(result.variant.get(axis))
 
 
-def _distinct_labels(results: list[Tally], axis: str) -> list[str]:
+def _distinct_labels(results: list[VariantSummary], axis: str) -> list[str]:
     return list(dict.fromkeys(_label(result, axis) for result in results))

@@ -7,11 +7,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from trialkit.core.text import inert
-from trialkit.core.trials import STATUSES
-from trialkit.formats import report
 from trialkit.pages.filters import FILTERS
 from trialkit.pages.site import Page, Site
+from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.values.text import escape_control_codes
+from trialkit.views import comparison as report
 
 
 @cache
@@ -66,7 +66,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(STATUSES=STATUSES, format_interval=report.span)
+    environment.globals.update(STATUSES=TRIAL_STATUSES, format_interval=report.span)
     return environment
 
 
@@ -75,5 +75,5 @@ def _prepare_output(value: Any) -> Any:
     if value is None:
         return ""
     if type(value) is str:  # `Markup` is a subclass of `str`, and must stay as it is.
-        return inert(value)
+        return escape_control_codes(value)
     return value

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from trialkit.analysis.manual import given, scorer_of
 from trialkit.analysis.queries import Found, TrialFilter
 from trialkit.analysis.sampling import gradable, in_turn, unjudged
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
+from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Page, Site
 from trialkit.pages.trial import build_trial_context
+from trialkit.records.runs import Run
 from trialkit.store.grade_queries import find_manual_grades
 
 

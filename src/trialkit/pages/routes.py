@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.pages import agreement, catalogs, comparison, heatmap, history, overview, review, trial, trial_list
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site

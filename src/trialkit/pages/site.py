@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from trialkit.analysis.queries import Found
 from trialkit.analysis.staleness import Present
 from trialkit.analysis.summary import summarise
-from trialkit.core.briefs import Brief
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.standing import standing
-from trialkit.core.summaries import Summary, Tally
+from trialkit.errors import UsageError
 from trialkit.pages.links import Links
 from trialkit.pages.memo import memoize
+from trialkit.records.run_summaries import RunSummary, VariantSummary
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
+from trialkit.views.status import display_status
 
 RECENT_RUNS = 50
 """How many runs a page of history, a chart and each catalog page cover."""
@@ -94,14 +94,14 @@ class Site:
             if any(info.name in names for info in other.evals):
                 yield other
 
-    def summary(self, run: Run) -> Summary:
+    def summary(self, run: Run) -> RunSummary:
         """Return the run's saved summary. A run that is in progress or was killed has none, so one is computed."""
         saved = self.store.runs.summary(run.id)
         if saved is not None:
             return saved
         return memoize(self.store, "summary", lambda: summarise(self.store, run), [run])
 
-    def variant_results(self, run: Run, eval_name: str) -> list[Tally]:
+    def variant_results(self, run: Run, eval_name: str) -> list[VariantSummary]:
         """Return the summary of each of an eval's variants, in the order of the eval's variants."""
         return [result for result in self.summary(run).results if result.eval == eval_name]
 
@@ -109,7 +109,7 @@ class Site:
         """Return "running", or the verdict of a run that has ended."""
         if run.state == "running":
             return "running"
-        return standing(self.summary(run))
+        return display_status(self.summary(run))
 
     def stale_reasons(self, run: Run) -> list[str]:
         """Return what has changed in the project since the run, without duplicates."""
@@ -120,7 +120,7 @@ class Site:
             reasons.extend(self._working_tree.changes(run, info))
         return list(dict.fromkeys(reasons))
 
-    def trial_at(self, run: Run, place: Place, brief: Brief) -> Found:
+    def trial_at(self, run: Run, place: TrialKey, brief: TrialSummary) -> Found:
         """Return a handle that loads the rest of a stored trial on demand."""
         case = self.store.cases.at(run.evals[place.eval].dataset, place.position)
         return Found(self.store, run, place, case.id, brief)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from trialkit.core.summaries import Tally
 from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, Chart, Point, draw_scatter_plot
 from trialkit.pages.measures import cost_per_trial, variant_label
+from trialkit.records.run_summaries import VariantSummary
 
 _MIN_CHARTED_SECONDS = 0.01
 
@@ -18,7 +18,7 @@ class _Axis(NamedTuple):
     values: list[float | None]
 
 
-def draw_tradeoff_charts(results: list[Tally]) -> list[Chart]:
+def draw_tradeoff_charts(results: list[VariantSummary]) -> list[Chart]:
     """Plot the pass rate against cost, time and steps, and cost against time and steps. A plot needs two points."""
     best_first = sorted(results, key=lambda result: result.pass_rate.mean or 0, reverse=True)
     series_names = [variant_label(result) for result in best_first]
@@ -45,7 +45,7 @@ def draw_tradeoff_charts(results: list[Tally]) -> list[Chart]:
     return charts
 
 
-def _build_time_axis(results: list[Tally]) -> _Axis:
+def _build_time_axis(results: list[VariantSummary]) -> _Axis:
     is_benchmark = all("agent" in result.variant and "seconds" in result.metrics for result in results)
     if is_benchmark:
         # A benchmark's trial also includes its set-up and its tests, which may take longer than the agent.
@@ -54,11 +54,11 @@ def _build_time_axis(results: list[Tally]) -> _Axis:
     return _Axis("time", "seconds per trial", NUMBER_FORMAT, [result.duration for result in results])
 
 
-def _metric_mean(result: Tally, name: str) -> float | None:
+def _metric_mean(result: VariantSummary, name: str) -> float | None:
     return result.metrics[name].mean if name in result.metrics else None
 
 
-def _pass_rate_points(results: list[Tally], axis: _Axis) -> list[Point]:
+def _pass_rate_points(results: list[VariantSummary], axis: _Axis) -> list[Point]:
     points = []
     for result, x in zip(results, axis.values, strict=True):
         rate = result.pass_rate
@@ -67,7 +67,7 @@ def _pass_rate_points(results: list[Tally], axis: _Axis) -> list[Point]:
     return points
 
 
-def _cost_points(results: list[Tally], axis: _Axis) -> list[Point]:
+def _cost_points(results: list[VariantSummary], axis: _Axis) -> list[Point]:
     points = []
     for result, x in zip(results, axis.values, strict=True):
         cost = cost_per_trial(result)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from trialkit.core.runs import Run
-from trialkit.core.summaries import Tally
-from trialkit.formats.report import measure_text
 from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, Chart, Point, draw_line_chart
 from trialkit.pages.measures import collect_measures, cost_per_trial, variant_label
 from trialkit.pages.site import Site
+from trialkit.records.run_summaries import VariantSummary
+from trialkit.records.runs import Run
+from trialkit.views.comparison import measure_text
 
 _ALL_CASES = ""  # The selection flags of a run that selected every case.
 
@@ -17,7 +17,7 @@ class _Observation(NamedTuple):
     """One variant's result in one run, with the time at which the run started."""
 
     time: float
-    result: Tally
+    result: VariantSummary
 
 
 def draw_trend_charts(site: Site, runs: list[Run], eval_name: str, measure_names: list[str]) -> list[Chart]:

@@ -6,19 +6,19 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import Found
-from trialkit.core.briefs import Brief
-from trialkit.core.outputs import Attachment
-from trialkit.core.runs import Run
-from trialkit.core.span_transcripts import transcript_of
-from trialkit.core.spans import Span
-from trialkit.core.text import clip_middle
-from trialkit.core.trials import Trial, trial_id
 from trialkit.pages.heatmap import fill_missing_repeats
 from trialkit.pages.media import is_media
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.pages.waterfall import MAX_SPANS, build_waterfall
+from trialkit.records.outputs import Attachment
+from trialkit.records.runs import Run
+from trialkit.records.span_transcripts import build_transcript
+from trialkit.records.spans import Span
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import Trial, trial_id
 from trialkit.store.trial_queries import query_briefs
+from trialkit.values.text import truncate_middle
 
 _MAX_FILES = 200
 _MAX_PREVIEW_CHARACTERS = 100_000
@@ -62,7 +62,7 @@ def build_trial_context(site: Site, found: Found) -> dict[str, Any]:
         "case": found.case(),
         "result": result,
         "trial": trial,
-        "transcript": transcript_of(last_attempt),
+        "transcript": build_transcript(last_attempt),
         "trace_bars": build_waterfall(app_spans),
         "span_count": len(app_spans),
         "scorer_bars": {name: build_waterfall(spans) for name, spans in scorer_spans.items()},
@@ -103,10 +103,10 @@ def _read_preview(site: Site, attachment: Attachment) -> str | None:
     content = site.store.blobs.get(attachment.blob)
     if not content or b"\0" in content:  # A NUL byte marks a binary file.
         return None
-    return clip_middle(content.decode(errors="replace"), _MAX_PREVIEW_CHARACTERS)
+    return truncate_middle(content.decode(errors="replace"), _MAX_PREVIEW_CHARACTERS)
 
 
-def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[Brief]]]:
+def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[TrialSummary]]]:
     """Yield each variant with its repeats of this trial's case. The trial's own variant is always included."""
     place = found.place
     info = found.run.evals[place.eval]
@@ -119,7 +119,7 @@ def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[st
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 
 
-def _find_repeats_in_earlier_runs(site: Site, found: Found) -> Iterator[tuple[Run, list[Brief]]]:
+def _find_repeats_in_earlier_runs(site: Site, found: Found) -> Iterator[tuple[Run, list[TrialSummary]]]:
     """Yield each earlier run that has this trial's case and variant, with its repeats."""
     for run in islice(site.earlier_runs(found.run, found.eval), _MAX_EARLIER_RUNS):
         info = next(info for info in run.evals if info.name == found.eval)

@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import Found, TrialFilter, matches
-from trialkit.core.runs import Run
-from trialkit.core.trials import STATUSES, Trial
 from trialkit.pages.filters import preview_case
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
+from trialkit.records.runs import Run
+from trialkit.records.trials import TRIAL_STATUSES, Trial
 from trialkit.store.trial_queries import query_briefs
 
 _MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
@@ -89,7 +89,7 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
     candidates = query_briefs(
         site.store.db,
         run,
-        status=status if status in STATUSES else "",
+        status=status if status in TRIAL_STATUSES else "",
         eval=get_int(indexes, "eval"),
         variant=get_int(indexes, "variant"),
         order_by=_parse_sort_key(sort.removeprefix("-")),

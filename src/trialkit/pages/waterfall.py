@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trialkit.core.spans import Span
+from trialkit.records.spans import Span
 
 MAX_SPANS = 500
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.aliases import Alias
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.options import as_texts, decode_options, flagged, parse_option
-from trialkit.core.record import Record
-from trialkit.core.settings import Settings
+from trialkit.config.model_aliases import ModelAlias
+from trialkit.config.options import decode_options, flag_options, parse_option, stringify_values
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.project.plugins import load_named
+from trialkit.values.record import Record
 
 _ROOT_MARKS = (".trialkit", "pyproject.toml", ".git")
 _LAYERED = ("matrix", "grading")
@@ -67,7 +67,7 @@ def _read(path: Path) -> dict[str, Any] | None:
     if not isinstance(own, dict | None):
         raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
     if "trialkit" in tools and path.name == "trialkit.toml" and (outside := table.keys() - {"tool"}):
-        raise UsageError(f"{path}: {listing(sorted(outside))} would be ignored. Move it under [tool.trialkit].")
+        raise UsageError(f"{path}: {quote_names(sorted(outside))} would be ignored. Move it under [tool.trialkit].")
     projects = (own or {}).get("projects", {})
     if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
         raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
@@ -80,7 +80,7 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
     projects = table.pop("projects", {})
     if project:
         if project not in projects:
-            raise UsageError(f'there is no project "{project}"; the config has {listing(projects)}')
+            raise UsageError(f'there is no project "{project}"; the config has {quote_names(projects)}')
         table = _overlay(table, _with_underscores(projects[project]))
     entries = table.pop("plugins", [])
     for entry in [] if not plugins else entries if isinstance(entries, list) else [entries]:
@@ -93,21 +93,21 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
     known = [name for name in Settings.__struct_fields__ if name != "given"]
     for key in table:
         if key not in known:
-            raise UsageError(f'{config.file}: there is no setting "{key}".{suggestion(key, [*known, "projects"])}')
+            raise UsageError(f'{config.file}: there is no setting "{key}".{did_you_mean(key, [*known, "projects"])}')
     for name, alias in table["models"].items() if isinstance(table.get("models"), dict) else ():
         _check_alias(f"{config.file}: [models.{name}]", alias)
     decode_options(table, Settings, f"{config.file}: ")
-    return table | ({"env": as_texts(table["env"])} if "env" in table else {})
+    return table | ({"env": stringify_values(table["env"])} if "env" in table else {})
 
 
 def _check_alias(where: str, alias: Any) -> None:
-    known = Alias.__struct_fields__
+    known = ModelAlias.__struct_fields__
     for key in alias if isinstance(alias, dict) else ():
         if key not in known:
             dotted = isinstance(alias[key], dict) and key[:1].isdigit()
-            hint = ' Quote a name that has a dot: [models."gpt-4.1"].' if dotted else suggestion(key, known)
-            raise UsageError(f'{where} has no setting "{key}"; it takes {listing(known)}.{hint}')
-    decode_options(alias if isinstance(alias, dict) else {}, Alias, f"{where}: ")
+            hint = ' Quote a name that has a dot: [models."gpt-4.1"].' if dotted else did_you_mean(key, known)
+            raise UsageError(f'{where} has no setting "{key}"; it takes {quote_names(known)}.{hint}')
+    decode_options(alias if isinstance(alias, dict) else {}, ModelAlias, f"{where}: ")
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def _extended(inherited: Any, values: Any) -> Any:
 def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path) -> Settings:
     """Flags over `TRIALKIT_*` variables over the file's settings."""
     given: dict[str, Any] = {}
-    for field in flagged(Settings):
+    for field in flag_options(Settings):
         variable = f"TRIALKIT_{field.name.upper()}"
         if text := os.environ.get(variable):
             given[field.name] = parse_option(field, text.split(",") if field.repeatable else text, variable)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.settings import Settings
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
 from trialkit.project.eval_detection import may_define_evals
 
 _NEVER = {"node_modules", "__pycache__", "site-packages"}

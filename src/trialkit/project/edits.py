@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trialkit.core.runs import Git
-from trialkit.core.values import plain
 from trialkit.project.git import changed_since, git, top_level
+from trialkit.records.runs import GitState
+from trialkit.values.jsonable import to_jsonable
 
 
-def edited_during_run(root: Path, state: Git, started: float, ignored: Sequence[Path]) -> list[str]:
+def edited_during_run(root: Path, state: GitState, started: float, ignored: Sequence[Path]) -> list[str]:
     """Return the files that may not have held the commit's content throughout a run that began on a clean tree.
 
     `ignored` are the folders that trialkit itself writes to.
@@ -28,7 +28,7 @@ def edited_during_run(root: Path, state: Git, started: float, ignored: Sequence[
 
     folders = [folder.resolve() for folder in ignored]
     return sorted(
-        plain(file)
+        to_jsonable(file)
         for file in edited
         if "__pycache__/" not in file and not any((top / file).is_relative_to(folder) for folder in folders)
     )

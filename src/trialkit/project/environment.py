@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 
 @contextmanager

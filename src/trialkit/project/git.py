@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from trialkit.core.runs import Git
-from trialkit.core.values import digest, plain
+from trialkit.records.runs import GitState
+from trialkit.values.jsonable import digest, to_jsonable
 
 
 def git(folder: Path, *args: str) -> str | None:
@@ -22,14 +22,14 @@ def top_level(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-def git_state(root: Path) -> Git | None:
+def git_state(root: Path) -> GitState | None:
     """The checkout's state. `TRIALKIT_GIT_COMMIT`, `_BRANCH` and `_DIRTY` supply or override it."""
     state = _status(root)
     commit, branch, dirty = (os.environ.get(f"TRIALKIT_GIT_{name}") for name in ("COMMIT", "BRANCH", "DIRTY"))
     if not (state or commit or branch):
         return None
-    state = state or Git()
-    return Git(
+    state = state or GitState()
+    return GitState(
         commit or state.commit,
         branch or state.branch or os.environ.get("GITHUB_HEAD_REF") or None,
         dirty.lower() in ("1", "true", "yes") if dirty else state.dirty,
@@ -37,7 +37,7 @@ def git_state(root: Path) -> Git | None:
     )
 
 
-def _status(root: Path) -> Git | None:
+def _status(root: Path) -> GitState | None:
     top = top_level(root)
     output = top and git(top, "status", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=all", "-z")
     if not (top and output):
@@ -46,11 +46,11 @@ def _status(root: Path) -> Git | None:
     head = dict(entry[2:].split(" ", 1) for entry in entries if entry.startswith("# "))
     changed = [entry.split(" ", 8 if entry[0] == "1" else 10)[-1] for entry in entries if entry[:2] in ("1 ", "u ")]
     untracked = any(entry.startswith("? ") and "__pycache__/" not in entry for entry in entries)
-    return Git(
+    return GitState(
         None if head["branch.oid"] == "(initial)" else head["branch.oid"],
-        None if head["branch.head"] == "(detached)" else plain(head["branch.head"]),
+        None if head["branch.head"] == "(detached)" else to_jsonable(head["branch.head"]),
         bool(changed) or untracked,
-        {plain(path): file_digest(top / path) for path in changed if "__pycache__/" not in path},
+        {to_jsonable(path): file_digest(top / path) for path in changed if "__pycache__/" not in path},
     )
 
 
@@ -59,7 +59,7 @@ def file_digest(path: Path) -> str:
     return digest(path.read_bytes()) if path.is_file() else ""
 
 
-def changed_since(root: Path, then: Git) -> list[str]:
+def changed_since(root: Path, then: GitState) -> list[str]:
     """The tracked files whose content is not what it was in the state `then`."""
     top, now = top_level(root), _status(root)
     if not (top and now):

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 
 def load_named(reference: str, root: Path, what: str) -> Any:

@@ -12,11 +12,11 @@ from typing import Any
 import pytest
 
 from trialkit.api.testing import Evals, Test
-from trialkit.core.errors import UsageError
-from trialkit.core.exit_guard import awaiting_verdict
-from trialkit.core.text import inert
-from trialkit.core.values import text_of
+from trialkit.errors import UsageError
+from trialkit.instrument.exit_guard import awaiting_verdict
 from trialkit.pytest_plugin.running import EvalItem, Runner, masked
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import escape_control_codes
 
 _ACTIVE_MARKS = {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "timeout", "flaky"}
 """A tag with such a name would change how its test runs, so it becomes no mark."""
@@ -67,8 +67,8 @@ class EvalFile(pytest.File):
     def collect(self) -> Iterator[EvalItem]:
         names: Counter[str] = Counter()
         for test in self._tests():
-            cell = ",".join(f"{axis}={text_of(label)}" for axis, label in test.variant.items())
-            name = inert(" ".join(masked(test.eval.name + (f"[{cell}]" if cell else "")).split()))
+            cell = ",".join(f"{axis}={to_text(label)}" for axis, label in test.variant.items())
+            name = escape_control_codes(" ".join(masked(test.eval.name + (f"[{cell}]" if cell else "")).split()))
             names[name] += 1
             name += f"-{names[name]}" * (names[name] > 1)
             # Left to make the id, pytest 9.2 takes the brackets for part of the name, and --lf never finds it again.

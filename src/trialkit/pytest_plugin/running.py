@@ -9,20 +9,20 @@ from typing import Any
 import msgspec
 import pytest
 
-from trialkit.analysis.blame import Outcome
+from trialkit.analysis.blame import VariantVerdict
 from trialkit.api.testing import Evals, Test
-from trialkit.core.errors import UsageError
-from trialkit.core.exit_guard import record_exit_code
-from trialkit.core.secrets import Secrets
-from trialkit.core.text import counted, inert
+from trialkit.errors import UsageError
+from trialkit.instrument.exit_guard import record_exit_code
+from trialkit.masking.secrets import Secrets
+from trialkit.values.text import escape_control_codes, pluralize
 
-_NOT_RUN = Outcome("failed", "the run of the evals did not end, so there is no verdict. See `trialkit runs`.")
+_NOT_RUN = VariantVerdict("failed", "the run of the evals did not end, so there is no verdict. See `trialkit runs`.")
 
-Outcomes = dict[str, Outcome]
+Outcomes = dict[str, VariantVerdict]
 
 
 def masked(message: object) -> str:
-    return inert(Secrets(os.environ).mask(str(message)))
+    return escape_control_codes(Secrets(os.environ).mask(str(message)))
 
 
 class EvalItem(pytest.Item):
@@ -60,7 +60,7 @@ class Runner:
                 self._run_if_first(self._shared, items)
             else:
                 if (terminal := config.pluginmanager.get_plugin("terminalreporter")) and option.verbose >= 0:
-                    terminal.write_line(f"trialkit: running the evals of {counted(len(items), 'test')}")
+                    terminal.write_line(f"trialkit: running the evals of {pluralize(len(items), 'test')}")
                 self._outcomes = self._run(items)
         return (yield)
 
@@ -72,7 +72,7 @@ class Runner:
         try:
             outcomes = self._evals.run([item.test for item in items])
         except UsageError as error:
-            outcomes = [Outcome("failed", masked(error))] * len(items)
+            outcomes = [VariantVerdict("failed", masked(error))] * len(items)
         return {item.nodeid: outcome for item, outcome in zip(items, outcomes, strict=True)}
 
     def _run_if_first(self, shared: Path, items: list[EvalItem]) -> None:

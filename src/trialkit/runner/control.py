@@ -16,7 +16,7 @@ class Fault(str):
     """Among an executor's warnings, a failure that no trial counts, such as a shared fixture's. It bars a pass."""
 
 
-class Control:
+class StopControl:
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
         self.interrupts = 0
         self.halted = ""

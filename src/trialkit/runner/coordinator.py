@@ -9,16 +9,16 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from trialkit.core.briefs import Brief
-from trialkit.core.failures import Failure
-from trialkit.core.runs import Run
-from trialkit.core.trials import Job, Result
-from trialkit.core.values import digest
-from trialkit.runner.control import Control
+from trialkit.records.failures import Failure
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import GradedTrial, Job
+from trialkit.runner.control import StopControl
 from trialkit.runner.executor import Executor
 from trialkit.runner.host import LocalHost
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
+from trialkit.values.jsonable import digest
 
 SAME_ERRORS = 20
 """A run whose first trials all raise the same error stops after this many."""
@@ -27,7 +27,7 @@ _COMMIT_EVERY = 0.1
 _COMMIT_AT = 1000
 _BEAT_EVERY = 2.0
 
-Jobs = Iterator[tuple[Place, Job]]
+Jobs = Iterator[tuple[TrialKey, Job]]
 
 
 class Observer(Protocol):
@@ -35,7 +35,7 @@ class Observer(Protocol):
 
     def stepped(self, trial: str, step: str) -> None: ...
 
-    def finished(self, result: Result, brief: Brief) -> None:
+    def finished(self, result: GradedTrial, brief: TrialSummary) -> None:
         """Called once the result is in the store."""
 
     def flush(self) -> None: ...
@@ -43,7 +43,7 @@ class Observer(Protocol):
 
 class Coordinator:
     def __init__(
-        self, run: Run, store: Store, executor: Executor, host: LocalHost, control: Control, observer: Observer
+        self, run: Run, store: Store, executor: Executor, host: LocalHost, control: StopControl, observer: Observer
     ) -> None:
         self._run = run
         self._store = store
@@ -51,8 +51,8 @@ class Coordinator:
         self._host = host
         self._control = control
         self._observer = observer
-        self._uncommitted: list[tuple[Place, Result]] = []
-        self._writing: Future[list[tuple[Result, Brief]]] | None = None
+        self._uncommitted: list[tuple[TrialKey, GradedTrial]] = []
+        self._writing: Future[list[tuple[GradedTrial, TrialSummary]]] | None = None
         self._beaten = monotonic()
         self._begun = 0
         self._revision = revision_of(run)
@@ -67,7 +67,7 @@ class Coordinator:
 
         await in_lanes(lane, concurrency, [self])
 
-    async def one(self, place: Place, job: Job) -> Result:
+    async def one(self, place: TrialKey, job: Job) -> GradedTrial:
         """Run a job and see to its result."""
         number, self._begun = self._begun, self._begun + 1
         self._observer.started(job)
@@ -118,7 +118,7 @@ class Coordinator:
         if batch or monotonic() - self._beaten > _BEAT_EVERY:
             self._writing = self._store.submit_write(partial(self._commit, batch))
 
-    def _commit(self, batch: list[tuple[Place, Result]]) -> list[tuple[Result, Brief]]:
+    def _commit(self, batch: list[tuple[TrialKey, GradedTrial]]) -> list[tuple[GradedTrial, TrialSummary]]:
         if monotonic() - self._beaten > _BEAT_EVERY:
             self._store.runs.update_heartbeat(self._run.id)
             self._beaten = monotonic()

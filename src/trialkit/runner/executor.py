@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from trialkit.core.record import Record
-from trialkit.core.runs import Selection
-from trialkit.core.settings import Settings
-from trialkit.core.trials import Job, Result
-from trialkit.evals.wiring import Wired
+from trialkit.config.settings import Settings
+from trialkit.evals.resolved import ResolvedEval
+from trialkit.records.runs import Selection
+from trialkit.records.trials import GradedTrial, Job
+from trialkit.values.record import Record
 
 if TYPE_CHECKING:
     from trialkit.runner.host import LocalHost
     from trialkit.runner.ray.connection import ClusterConnection
 
 
-class Setup(Record):
+class WorkerSetup(Record):
     """What another process needs in order to run a run's jobs."""
 
     run: str
@@ -34,7 +34,7 @@ class Setup(Record):
 
 
 class Outcome(Record):
-    result: Result
+    result: GradedTrial
     blobs: dict[str, bytes] = {}
     halted: str | None = None
     """Why the run cannot go on."""
@@ -53,11 +53,11 @@ class Executor(Protocol):
 
 
 @dataclass(frozen=True)
-class Stage:
+class ExecutorContext:
     """What an executor is made from."""
 
-    setup: Setup
-    evals: Mapping[str, Wired]
+    setup: WorkerSetup
+    evals: Mapping[str, ResolvedEval]
     host: "LocalHost"
     on_step: Callable[[str, str], None]
     """Takes a trial's id and the name of the step that it has begun."""

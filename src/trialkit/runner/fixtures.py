@@ -7,15 +7,15 @@ from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
-from trialkit.core.failed_calls import unrecovered_failure
-from trialkit.core.values import plain
 from trialkit.evals.fixtures import Fixture
-from trialkit.runner.calls import Call, Ended, Seat
-from trialkit.runner.lasting import Lasting
-from trialkit.runner.steps import Steps
-from trialkit.tracing.running import PURPOSE, STEP, Running, Step
+from trialkit.runner.run_scoped_step import RunScopedStep
+from trialkit.runner.step_calls import GeneratorTask, StepCall, StepResult
+from trialkit.runner.steps import StepScheduler
+from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.state import CURRENT_PURPOSE, CURRENT_STEP, Step, TrialState
+from trialkit.values.jsonable import to_jsonable
 
-Caller = Callable[[Callable[[], Any], bool, Seat | None], Awaitable[Ended]]
+Caller = Callable[[Callable[[], Any], bool, GeneratorTask | None], Awaitable[StepResult]]
 """Calls a piece of a fixture, which is async if the flag is set. All of one fixture's pieces run in one context."""
 
 Variables = dict[ContextVar[Any], Any]
@@ -23,7 +23,7 @@ Variables = dict[ContextVar[Any], Any]
 
 def context_of(step: Step, variables: Variables) -> Context:
     context = Context()
-    context.run(STEP.set, step)
+    context.run(CURRENT_STEP.set, step)
     for variable, value in variables.items():
         context.run(variable.set, value)
     return context
@@ -43,14 +43,14 @@ class FixtureFailed(Exception):
 
 class Made(NamedTuple):
     value: Any
-    finish: Callable[[], Awaitable[Ended]] | None = None
+    finish: Callable[[], Awaitable[StepResult]] | None = None
     """Runs what follows its `yield`."""
 
 
 async def set_up(fixture: Fixture, arguments: dict[str, Any], call: Caller) -> Made:
     inner, make, advance = fixture.call.inner, partial(fixture.call.function, **arguments), None
     if inspect.isasyncgenfunction(inner):
-        advance = partial(call, partial(anext, make(), _EXHAUSTED), True, Seat())
+        advance = partial(call, partial(anext, make(), _EXHAUSTED), True, GeneratorTask())
     elif inspect.isgeneratorfunction(inner):
         advance = partial(call, partial(next, make(), _EXHAUSTED), False, None)
     ended = await (advance() if advance else call(make, fixture.call.is_async, None))
@@ -73,11 +73,11 @@ class Shared:
     """A fixture that serves many trials. It has no time limit."""
 
     def __init__(
-        self, steps: Steps, fixture: Fixture, arguments: dict[str, Any], first: Running, variables: Variables
+        self, steps: StepScheduler, fixture: Fixture, arguments: dict[str, Any], first: TrialState, variables: Variables
     ) -> None:
-        self.lasting = Lasting(f"fixture {fixture.call.name}", first)
+        self.lasting = RunScopedStep(f"fixture {fixture.call.name}", first)
         self.name = fixture.call.name
-        self.context = context_of(self.lasting.step, {**variables, PURPOSE: "setup"})
+        self.context = context_of(self.lasting.step, {**variables, CURRENT_PURPOSE: "setup"})
         self._steps = steps
         self._fixture = fixture
         self._thread = steps.take_thread()
@@ -89,13 +89,13 @@ class Shared:
         self.lasting.setup_failure = unrecovered_failure(span for span in spans if span.duration is not None)
         return made
 
-    def _call(self, function: Callable[[], Any], is_async: bool, seat: Seat | None) -> Awaitable[Ended]:
-        return Call(function, None if is_async else self._thread, self.context, seat=seat)
+    def _call(self, function: Callable[[], Any], is_async: bool, seat: GeneratorTask | None) -> Awaitable[StepResult]:
+        return StepCall(function, None if is_async else self._thread, self.context, seat=seat)
 
-    async def value(self, trial: Running) -> Any:
+    async def value(self, trial: TrialState) -> Any:
         """One that failed is not tried again: each trial that needs it gets the same error."""
         while not self._making.done():
-            await Call(lambda: asyncio.wrap_future(self._making), None, Context())
+            await StepCall(lambda: asyncio.wrap_future(self._making), None, Context())
         self.lasting.pass_on(trial)
         return self._making.result().value
 
@@ -108,4 +108,4 @@ class Shared:
         self._steps.give_back(self._thread)
         problems = [f'the check "{check.name}" failed' for check in checks[made_earlier:] if not check.passed]
         problems += [f"{type(error).__name__}: {error}"] if error else []
-        return [plain(f"{self._fixture.call} failed to clean up: {problem}") for problem in problems]
+        return [to_jsonable(f"{self._fixture.call} failed to clean up: {problem}") for problem in problems]

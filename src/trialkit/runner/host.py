@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trialkit.core.settings import Settings
-    from trialkit.models.admission import Admission
+    from trialkit.config.settings import Settings
     from trialkit.models.cache import RunCache
     from trialkit.models.prices import PriceList
+    from trialkit.models.rate_limiter import RateLimiter
     from trialkit.models.spending import Spending, SpendingLog
     from trialkit.store.database import Store
-    from trialkit.tracing.host import Ask, Outcome, PriceQuery, Slot, Tariff, Ticket
+    from trialkit.tracing.host import CacheAddress, CallReport, CallRequest, PriceQuery, PriceTable, Ticket
 
 
 class LocalHost:
@@ -26,7 +26,7 @@ class LocalHost:
         self._settings = settings
         self._spent = spent
         self._spending_log = spending_log
-        self._holders: list[Admission | RunCache] = []
+        self._holders: list[RateLimiter | RunCache] = []
         """Each part is made when a trial first needs it, and many runs need none."""
 
     @cached_property
@@ -36,12 +36,12 @@ class LocalHost:
         return PriceList(self._store.root / "prices.json")
 
     @cached_property
-    def _admission(self) -> Admission:
-        from trialkit.models.admission import Admission
+    def _admission(self) -> RateLimiter:
+        from trialkit.models.rate_limiter import RateLimiter
         from trialkit.models.spending import Spending
 
         settings = self._settings
-        admission = Admission(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)
+        admission = RateLimiter(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)
         self._holders.append(admission)
         return admission
 
@@ -58,25 +58,25 @@ class LocalHost:
         for secret in secrets:
             self._store.secrets.add(secret)
 
-    async def tariff(self, query: PriceQuery) -> Tariff | None:
+    async def tariff(self, query: PriceQuery) -> PriceTable | None:
         return await self._prices.tariff(query)
 
-    async def admit(self, ticket: Ticket, ask: Ask) -> str | None:
+    async def admit(self, ticket: Ticket, ask: CallRequest) -> str | None:
         return await self._admission.admit(ticket, ask)
 
-    async def settle(self, ticket: Ticket, outcome: Outcome) -> int:
+    async def settle(self, ticket: Ticket, outcome: CallReport) -> int:
         return self._admission.settle(ticket, outcome)
 
-    async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
+    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
         return await self._cache.recall(ticket, slot, patient)
 
-    async def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+    async def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
         return self._cache.unmask(slot, key)
 
-    async def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
+    async def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
         return self._cache.keep(ticket, slot, key, value)
 
-    async def explain(self, slot: Slot, key: bytes) -> str:
+    async def explain(self, slot: CacheAddress, key: bytes) -> str:
         return self._cache.explain(slot, key)
 
     async def release(self, ticket: Ticket) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import msgspec
 
-from trialkit.runner.executor import Setup, Stage
+from trialkit.runner.executor import ExecutorContext, WorkerSetup
 from trialkit.runner.messages import FromWorker, ToWorker
 
 _LONGEST_MESSAGE = 4 * 1024**3
@@ -44,7 +44,7 @@ class WorkerProcess:
         self._killed = False
         self._lifeline: list[int] = []
 
-    async def start(self, setup: Setup, stderr: int | None = None) -> asyncio.subprocess.Process:
+    async def start(self, setup: WorkerSetup, stderr: int | None = None) -> asyncio.subprocess.Process:
         theirs, ours = os.pipe()
         try:
             # In a session of its own, it is out of reach of the terminal's Ctrl+C, and its children die with it.
@@ -108,12 +108,12 @@ def _kill_on_hangup(pipe: int, group: int) -> None:
 class ProcessLink:
     remote, cut_off = True, False
 
-    def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
+    def __init__(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
         self._worker = WorkerProcess()
         self.kill = self._worker.kill
         self._reading = asyncio.create_task(self._read(stage, receive))
 
-    async def _read(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
+    async def _read(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
         process = await self._worker.start(stage.setup)
         assert process.stdout
         decode = msgspec.json.Decoder(FromWorker).decode

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trialkit.core.record import Record
-from trialkit.core.trials import Job
+from trialkit.records.trials import Job
 from trialkit.runner.executor import Outcome
+from trialkit.values.record import Record
 
 
 class Message(Record, tag=True, array_like=True):

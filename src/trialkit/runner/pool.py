@@ -5,12 +5,12 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from trialkit.core.failures import Failure
-from trialkit.core.trials import Job, Result
-from trialkit.runner.executor import Outcome, Stage
-from trialkit.runner.instruments import instruments
+from trialkit.instrument.install import instruments
+from trialkit.records.failures import Failure
+from trialkit.records.trials import GradedTrial, Job
+from trialkit.runner.executor import ExecutorContext, Outcome
 from trialkit.runner.links import ProcessLink
-from trialkit.runner.supervised import Connect, Lost, Stranded, Supervised, Unusable
+from trialkit.runner.supervised_worker import Connect, Lost, Stranded, SupervisedWorker, Unusable
 from trialkit.runner.thread_link import ThreadLink
 
 _LOOK_EVERY = 0.05
@@ -21,12 +21,12 @@ _STRANDINGS = 10
 class Pool:
     """When a worker dies or hangs, each of its jobs runs again with a worker to itself, which shows the culprit."""
 
-    def __init__(self, stage: Stage, connect: Connect | None = None, size: int | None = None) -> None:
+    def __init__(self, stage: ExecutorContext, connect: Connect | None = None, size: int | None = None) -> None:
         settings = stage.setup.settings
         self._stage = stage
         self._size = size or settings.workers or 1
         self._connect: Connect = connect or (ProcessLink if settings.workers else ThreadLink)
-        self._workers: list[Supervised] = []
+        self._workers: list[SupervisedWorker] = []
         self._waiting = self._waiting_alone = 0
         self._changed = asyncio.Event()
         self._warnings: list[str] = []
@@ -41,7 +41,7 @@ class Pool:
             try:
                 return await worker.start(job)
             except Unusable as error:
-                return Outcome(Result(job.blank()), halted=str(error))
+                return Outcome(GradedTrial(job.blank()), halted=str(error))
             except Lost as lost:
                 crashes += lost.sole
                 if lost.sole and (lost.death is None or crashes == _CRASHES):
@@ -49,13 +49,15 @@ class Pool:
                 alone = True
             except Stranded as error:
                 if (strandings := strandings + 1) == _STRANDINGS:
-                    return Outcome(Result(job.blank()), halted=f"a trial lost its node {_STRANDINGS} times: {error}")
+                    return Outcome(
+                        GradedTrial(job.blank()), halted=f"a trial lost its node {_STRANDINGS} times: {error}"
+                    )
             finally:
                 self._release(worker)
             self._stage.host.forget(job.id)  # Or the next try would wait for what the lost one holds.
-        return Outcome(Result(job.blank()))
+        return Outcome(GradedTrial(job.blank()))
 
-    def _at_once(self, alone: bool) -> Supervised | None:
+    def _at_once(self, alone: bool) -> SupervisedWorker | None:
         """The usual case, at little cost: all the workers are there, and no trial needs one to itself."""
         if alone or self._waiting_alone or len(self._workers) != self._size or self._stage.stopping():
             return None
@@ -66,7 +68,7 @@ class Pool:
             least = worker if len(worker.jobs) < len(least.jobs) else least
         return least
 
-    async def _acquire(self, alone: bool) -> Supervised | None:
+    async def _acquire(self, alone: bool) -> SupervisedWorker | None:
         self._waiting += 1
         self._waiting_alone += alone
         try:
@@ -80,16 +82,16 @@ class Pool:
             self._waiting -= 1
             self._waiting_alone -= alone
 
-    def _free(self, alone: bool) -> Supervised | None:
+    def _free(self, alone: bool) -> SupervisedWorker | None:
         if self._waiting_alone and not alone:
             return None
         serving = [worker for worker in self._workers if not worker.retired]
         least = min((w for w in serving if not w.exclusive), key=lambda w: len(w.jobs), default=None)
         if (least is None or least.jobs) and len(serving) < self._size:
-            self._workers.append(least := Supervised(self._stage, self._connect))
+            self._workers.append(least := SupervisedWorker(self._stage, self._connect))
         return None if alone and least and least.jobs else least
 
-    def _release(self, worker: Supervised) -> None:
+    def _release(self, worker: SupervisedWorker) -> None:
         worker.exclusive = False
         if worker.retired and not worker.jobs and not worker.stopped.done():
             worker.stop()
@@ -122,14 +124,16 @@ class Pool:
         return self._warnings + [warning for worker in self._workers for warning in worker.stopped.result()]
 
 
-def _result_of(job: Job, lost: Lost) -> Result:
+def _result_of(job: Job, lost: Lost) -> GradedTrial:
     name, limit = (lost.step.name, lost.step.limit) if lost.step else ("function", 0)
     trial = job.earlier if job.earlier and not job.again else job.blank()
     if lost.death is None and name == "function":
-        return Result(replace(trial, ended="failed", duration=limit, reason=f"timed out: no answer within {limit:g} s"))
+        return GradedTrial(
+            replace(trial, ended="failed", duration=limit, reason=f"timed out: no answer within {limit:g} s")
+        )
     if lost.death is None:
         kind, message = "TimedOut", f"{name} gave no answer within {limit:g} s"
     else:
         kind, message = "WorkerDied", f"the {name} killed its worker {_CRASHES} times: {lost.death}"
     failure = Failure("scorer" if name.startswith("scorer") else "worker", kind, message)
-    return Result(replace(trial, ended="errored", error=failure))
+    return GradedTrial(replace(trial, ended="errored", error=failure))

@@ -7,23 +7,23 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import Skip, Unmet, UsageError
+from trialkit.errors import Skip, Unmet, UsageError
 from trialkit.evals.loading import load_evals
+from trialkit.evals.resolved import ResolvedEval
 from trialkit.evals.tracebacks import failure_of
-from trialkit.evals.wiring import Wired
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.fixtures import Shared
-from trialkit.runner.lasting import Lasting
-from trialkit.runner.steps import OnStep, Steps
+from trialkit.runner.run_scoped_step import RunScopedStep
+from trialkit.runner.steps import OnStep, StepScheduler
 from trialkit.tracing.background import send_background_calls_to
 from trialkit.tracing.host import Host
-from trialkit.tracing.running import Running
+from trialkit.tracing.state import TrialState
 
 
 class Runtime:
     """Made on the event loop that the trials run on."""
 
-    def __init__(self, setup: Setup, evals: Mapping[str, Wired], host: Host, on_step: OnStep) -> None:
+    def __init__(self, setup: WorkerSetup, evals: Mapping[str, ResolvedEval], host: Host, on_step: OnStep) -> None:
         self.setup = setup
         self.evals = evals
         self.host = host
@@ -31,18 +31,18 @@ class Runtime:
         self.loop = asyncio.get_running_loop()
         self.loop.set_exception_handler(self._unhandled)
         self._unseen: dict[str, str] = {}
-        self.steps = Steps(on_step)
+        self.steps = StepScheduler(on_step)
         self.lock = threading.Lock()
         """Trials go on side by side on several threads, and what they share must be made once."""
         self.shared: dict[Hashable, Shared] = {}
-        self.strays: Lasting | None = None
+        self.strays: RunScopedStep | None = None
         self.abandoned = False
         """A thread that ran out of time may still be running."""
 
-    def strays_for(self, running: Running) -> Lasting:
+    def strays_for(self, running: TrialState) -> RunScopedStep:
         with self.lock:
             if self.strays is None:
-                strays = Lasting("strays", running)
+                strays = RunScopedStep("strays", running)
                 send_background_calls_to(strays.step)
                 self.strays = strays
         return self.strays
@@ -76,9 +76,9 @@ class Runtime:
             pdb.post_mortem(error.__traceback__)
 
 
-def wire_from_files(setup: Setup) -> dict[str, Wired]:
+def wire_from_files(setup: WorkerSetup) -> dict[str, ResolvedEval]:
     """The run's evals, for a process other than the one that planned it."""
     loaded = {each.name: each for file in dict.fromkeys(setup.files.values()) for each in load_evals(Path(file))}
     if missing := next((name for name in setup.files if name not in loaded), None):
         raise UsageError(f'importing {setup.files[missing]} does not define the eval "{missing}"')
-    return {name: Wired(loaded[name], setup.settings, setup.selection) for name in setup.files}
+    return {name: ResolvedEval(loaded[name], setup.settings, setup.selection) for name in setup.files}

@@ -5,27 +5,27 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trialkit.core.cases import Variant
-from trialkit.core.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
-from trialkit.core.failed_calls import unrecovered_failure
-from trialkit.core.failures import Failure
-from trialkit.core.masking import MASKED_SECRET, why_masked
-from trialkit.core.scores import Grade, Score
-from trialkit.core.spans import Span
-from trialkit.core.trials import Result, Trial
+from trialkit.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
 from trialkit.evals.definition import Scorer
 from trialkit.evals.grading import BadScore, grades_from
 from trialkit.evals.tracebacks import failure_of
-from trialkit.runner.calls import Ended
+from trialkit.masking.reversible import MASKED_SECRET, why_masked
+from trialkit.records.cases import Variant
+from trialkit.records.failures import Failure
+from trialkit.records.scores import Grade, Score
+from trialkit.records.spans import Span
+from trialkit.records.trials import GradedTrial, Trial
 from trialkit.runner.fixtures import FixtureFailed
-from trialkit.runner.scene import Scene
-from trialkit.tracing.running import PARENT, PURPOSE, Step
+from trialkit.runner.step_calls import StepResult
+from trialkit.runner.trial_scope import TrialScope
+from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step
 
 _FINAL = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict", "UnusedScore"}
 """Errors that another try would not mend. A judge has already been asked twice."""
 
 
-async def score(scene: Scene, trial: Trial) -> Result:
+async def score(scene: TrialScope, trial: Trial) -> GradedTrial:
     grades: list[Grade] = []
     tries: list[Failure] = []
     scene.view.duration = trial.duration
@@ -43,7 +43,7 @@ async def score(scene: Scene, trial: Trial) -> Result:
     for due in scene.wired.eval.manual_scores:
         grades.append(Grade(due.name, required=due.required, source="manual"))
     grades += scene.running.job.manual
-    return Result(replace(trial, tries=(*trial.tries, *tries)) if tries else trial, tuple(grades))
+    return GradedTrial(replace(trial, tries=(*trial.tries, *tries)) if tries else trial, tuple(grades))
 
 
 def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
@@ -53,7 +53,7 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
     return in_cell | {grade.measure: value for grade, value in valued}
 
 
-async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
+async def _run(scene: TrialScope, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
     blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
     if unused := scene.wired.unused_score_by_scorer[scorer.name]:
         return [replace(blank, error=replace(unused, source="scorer"))]
@@ -64,11 +64,11 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
     try:
         function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
     except FixtureFailed as failed:
-        ended = Ended(error=failed.error)
+        ended = StepResult(error=failed.error)
     except GeneratorExit:
         raise
     except BaseException as error:  # An annotation's validator is the user's code too.
-        ended = Ended(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
+        ended = StepResult(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
     else:
         ended, called_model = await _traced(scene, step, function, scorer, measure)
         blank = replace(blank, source="judge") if called_model else blank
@@ -98,13 +98,13 @@ async def _run(scene: Scene, scorer: Scorer, cell: Variant, trial: Trial, earlie
     return grades
 
 
-def _masked_argument(scene: Scene, scorer: Scorer) -> str | None:
+def _masked_argument(scene: TrialScope, scorer: Scorer) -> str | None:
     """A parameter of the scorer, or of its fixtures, that would get a mask where the live run had a secret."""
     asked = {name for call in scene.wired.with_fixtures([scorer.call]) for name in call.parameters}
     return next((name for name in scene.running.job.masked if name in asked), None)
 
 
-def _returned(ended: Ended, step: Step) -> object:
+def _returned(ended: StepResult, step: Step) -> object:
     """A scorer's failed assert or check is a failing score, not an error."""
     if step.skips and not isinstance(ended.error, Halted | Unmet):
         given = ended.value.values() if isinstance(ended.value, Mapping) else [ended.error or ended.value]
@@ -120,13 +120,15 @@ def _returned(ended: Ended, step: Step) -> object:
     return ended.error or ended.value
 
 
-async def _traced(scene: Scene, step: Step, function: partial[object], scorer: Scorer, name: str) -> tuple[Ended, bool]:
+async def _traced(
+    scene: TrialScope, step: Step, function: partial[object], scorer: Scorer, name: str
+) -> tuple[StepResult, bool]:
     """Call a scorer under a span of its own, which is kept only if something happened inside it."""
     running, context = scene.running, scene.context_for(step)
     id, start, before = next(running.span_ids), running.now(), len(running.spans)
     running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
-    context.run(PURPOSE.set, "judge")
-    context.run(PARENT.set, id)
+    context.run(CURRENT_PURPOSE.set, "judge")
+    context.run(PARENT_SPAN.set, id)
     limit = scene.wired.timeout if scorer.timeout is None or running.settings.pdb else scorer.timeout
     ended = await scene.step(step, function, scorer.call.is_async, limit, context)
     step.closed = True

@@ -16,9 +16,9 @@ from inspect import isawaitable
 from time import monotonic
 from typing import Any, TypeVar
 
-from trialkit.core.scores import Score
-from trialkit.runner.calls import Call, Course, Ended
+from trialkit.records.scores import Score
 from trialkit.runner.mailbox import Mailbox
+from trialkit.runner.step_calls import StepCall, StepResult, TrialCoroutine
 from trialkit.runner.threads import AnyThread, StepThread
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ _TICK = 0.025
 _DATA = {str, bool, int, float, dict, list, type(None), Score}
 
 
-class Steps:
+class StepScheduler:
     """Made on the event loop that async steps run on. Sync steps run on daemon threads."""
 
     def __init__(self, on_step: OnStep) -> None:
@@ -42,15 +42,15 @@ class Steps:
         self._idle: list[StepThread] = []
         self.any_thread = AnyThread()
         self._to_loop: Mailbox[Callable[[], None]] = Mailbox(operator.call)
-        self._calls: dict[Call, Course] = {}
+        self._calls: dict[StepCall, TrialCoroutine] = {}
         """Those under way. The call's end and its time limit race to take it out, and the winner goes on."""
-        self._between: set[Course] = set()
-        self._lingering: set[Course] = set()
+        self._between: set[TrialCoroutine] = set()
+        self._lingering: set[TrialCoroutine] = set()
         self._blocked = 0.0
         """Seconds for which async steps have held the loop."""
         self._timer = self._loop.call_later(_TICK, self._watch, context=Context())
 
-    def start(self, course: Course, on_loop: bool) -> None:
+    def start(self, course: TrialCoroutine, on_loop: bool) -> None:
         """From any thread. `on_loop` says where its first call is likely to run."""
         if on_loop:
             self._to_loop.put(partial(self._go_on, course, None, None))
@@ -100,12 +100,12 @@ class Steps:
         for idle in self._idle:
             idle.thread.join()
 
-    def _go_on(self, course: Course, ended: Ended | None, here: StepThread | AnyThread | None) -> None:
+    def _go_on(self, course: TrialCoroutine, ended: StepResult | None, here: StepThread | AnyThread | None) -> None:
         """`here` is the caller's thread, or None for the loop's."""
         while True:
             self._between.add(course)
             try:
-                call: Call = course.send(ended)
+                call: StepCall = course.send(ended)
             except StopIteration:
                 return None
             finally:
@@ -120,7 +120,7 @@ class Steps:
             if not (ended := self._called(call)):
                 return None
 
-    def _hand_over(self, call: Call, thread: StepThread | AnyThread) -> None:
+    def _hand_over(self, call: StepCall, thread: StepThread | AnyThread) -> None:
         course = self._calls[call]
 
         def work() -> None:
@@ -129,13 +129,13 @@ class Steps:
 
         thread.put(work)
 
-    def _begin(self, call: Call) -> None:
+    def _begin(self, call: StepCall) -> None:
         if step := call.step:
             self._on_step(step.running.job.id, step.name, call.limit)
             step.since = monotonic()
         call.begun = True
 
-    def _called(self, call: Call) -> Ended | None:
+    def _called(self, call: StepCall) -> StepResult | None:
         """Make a sync call. None if the course goes on elsewhere."""
         self._begin(call)
         try:
@@ -148,7 +148,7 @@ class Steps:
         self._to_loop.put(partial(self._as_task, call))
         return None
 
-    def _as_task(self, call: Call) -> None:
+    def _as_task(self, call: StepCall) -> None:
         if not (course := self._calls.get(call)):
             return
         if (seat := call.seat) and seat.second and not seat.second.done():
@@ -157,7 +157,7 @@ class Steps:
         else:
             call.task = self._loop.create_task(self._awaited(call, course), context=call.context)
 
-    async def _awaited(self, call: Call, course: Course) -> None:
+    async def _awaited(self, call: StepCall, course: TrialCoroutine) -> None:
         if not call.begun:
             call.blocked = self._blocked
             self._begin(call)
@@ -177,12 +177,12 @@ class Steps:
         self._go_on(course, claimed, None)
         return await self._awaited(*await seat.second)
 
-    def _claimed(self, call: Call, ended: Ended) -> Ended | None:
+    def _claimed(self, call: StepCall, ended: StepResult) -> StepResult | None:
         if not self._calls.pop(call, None):
             return None
         return call.given_up() if 0 < call.limit < ended.elapsed and self._is_late(call, ended.elapsed) else ended
 
-    def _is_late(self, call: Call, elapsed: float) -> bool:
+    def _is_late(self, call: StepCall, elapsed: float) -> bool:
         """One async step that blocks the loop must not time the others out."""
         return elapsed - (0 if call.thread else self._blocked - call.blocked) > call.limit
 
@@ -192,11 +192,11 @@ class Steps:
         for call in self._calls.copy():
             if call.task and call.task.done():  # The user's code can cancel any task, even before it begins.
                 if course := self._calls.pop(call, None):
-                    self._go_on(course, Ended(None, asyncio.CancelledError()), None)
+                    self._go_on(course, StepResult(None, asyncio.CancelledError()), None)
             elif call.begun and call.limit and call.step and self._is_late(call, call.step.elapsed()):
                 self._give_up(call)
 
-    def _give_up(self, call: Call) -> None:
+    def _give_up(self, call: StepCall) -> None:
         if not (course := self._calls.pop(call, None)):
             return
         ended, going = call.given_up(), [course]
@@ -213,7 +213,7 @@ class Steps:
         self._loop.call_later(_UNWIND if call.task else 0, go_on)
 
     @types.coroutine
-    def _metered(self, awaitable: Awaitable[Any], call: Call) -> Generator[Any, Any, Any]:
+    def _metered(self, awaitable: Awaitable[Any], call: StepCall) -> Generator[Any, Any, Any]:
         """Await, noting for how long each stretch between two awaits holds the loop."""
         inner = awaitable.__await__()
         advance: Callable[[Any], Any] = inner.send

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from trialkit.runner.executor import Stage
+from trialkit.runner.executor import ExecutorContext
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.messages import FromWorker
 from trialkit.runner.worker import Worker
@@ -14,7 +14,7 @@ class ThreadLink:
 
     remote = cut_off = False
 
-    def __init__(self, stage: Stage, receive: Callable[[FromWorker], None]) -> None:
+    def __init__(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
         self._receive = receive
         self._outbox = Mailbox(receive)
         self._worker = Worker(stage.setup, stage.evals, self._outbox.put, encoded=False)

@@ -8,25 +8,24 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from trialkit.core.columns import schema_checks, styled
-from trialkit.core.errors import CUT_REPLY, Halted, OutsideError, Skip, Source, Unmet, WrongAnswer
-from trialkit.core.failed_calls import unrecovered_failure
-from trialkit.core.failures import Failure
-from trialkit.core.trials import Job, Result, Trial
-from trialkit.core.values import plain
+from trialkit.config.output_options import apply_output_options, schema_checks
+from trialkit.errors import CUT_REPLY, ErrorSource, Halted, OutsideError, Skip, Unmet, WrongAnswer
 from trialkit.evals.grading import checks_from_returned_scores
-from trialkit.evals.parameters import Bound
+from trialkit.evals.parameters import UserFunction
 from trialkit.evals.tracebacks import failure_of
-from trialkit.runner.calls import Call, Ended, TimedOut
+from trialkit.records.failures import Failure
+from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
-from trialkit.runner.scene import Scene
 from trialkit.runner.scoring import score
+from trialkit.runner.step_calls import StepCall, StepResult, TimedOut
+from trialkit.runner.trial_scope import TrialScope
+from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.isolation import isolated
 from trialkit.tracing.manual_calls import count_manual_calls
-from trialkit.tracing.otel import unsettled
 from trialkit.tracing.queries import Spans
-from trialkit.tracing.running import Running, Step
+from trialkit.tracing.state import Step, TrialState, unsettled
+from trialkit.values.jsonable import to_jsonable
 
 if TYPE_CHECKING:
     from trialkit.runner.runtime import Runtime
@@ -35,45 +34,45 @@ _ASSERT_FAILED = "assert failed"
 
 
 async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
-    running = Running(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
+    running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
     running.folder = runtime.setup.folder
-    scene = Scene(runtime, running)
+    scene = TrialScope(runtime, running)
     running.columns = scene.wired.eval.outputs
     started = running.now()
     trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
     if running.spans:
         await _settle(running)
         trial = _errored_by_failed_call(trial, _failed_call(trial, running), scene)
-    result = await score(scene, trial) if job.score and trial.ended == "returned" else Result(trial)
+    result = await score(scene, trial) if job.score and trial.ended == "returned" else GradedTrial(trial)
     error, checks = await scene.clean_up(result)
     if running.spans:
         await _settle(running)
     if failure := scene.shared_failure(started):
         errored = _errored_by_failed_call(result.trial, failure, scene)
-        result = result if errored is result.trial else Result(errored)
+        result = result if errored is result.trial else GradedTrial(errored)
     trial = result.trial
     if checks:  # A stored trial has its fixtures' already.
         trial = replace(trial, checks=(*trial.checks, *(check for check in checks if check not in trial.checks)))
     if error and trial.ended not in ("errored", "failed"):
         trial = _ended_by(error, trial, scene, "fixture")
     if running.halted:
-        cancelled = Result(_with_trace(replace(trial, ended="cancelled"), scene))
+        cancelled = GradedTrial(_with_trace(replace(trial, ended="cancelled"), scene))
         return Outcome(cancelled, running.blobs, running.halted, running.refused)
-    return Outcome(Result(_with_trace(trial, scene), result.grades), running.blobs)
+    return Outcome(GradedTrial(_with_trace(trial, scene), result.grades), running.blobs)
 
 
-async def _settle(running: Running) -> None:
+async def _settle(running: TrialState) -> None:
     """Count, price and charge the model calls that were reported by hand or through OpenTelemetry."""
     count_manual_calls(running)
     if running not in unsettled:
         return
-    from trialkit.models.joined import settle_joined
+    from trialkit.instrument.otel_costs import settle_joined
 
-    if error := (await Call(partial(settle_joined, running), None, Context())).error:
+    if error := (await StepCall(partial(settle_joined, running), None, Context())).error:
         raise error
 
 
-def _failed_call(trial: Trial, running: Running) -> Failure | None:
+def _failed_call(trial: Trial, running: TrialState) -> Failure | None:
     """Look at the function's last attempt, without the calls of scorers and of work that trials share."""
     spans = Spans(running.spans.copy().values())
     of_scorers = {span.id for span in spans.where(kind="scorer").descendants()}
@@ -87,7 +86,7 @@ def _failed_call(trial: Trial, running: Running) -> Failure | None:
     return unrecovered_failure(own)
 
 
-def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: Scene) -> Trial:
+def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: TrialScope) -> Trial:
     """What the app gave without the model's answer, such as an apology, says nothing about the model or the prompt."""
     eval = scene.wired.eval
     if failure is None or eval.allow_failed_calls or eval.handles_failed_calls:
@@ -100,7 +99,7 @@ def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: Scene)
     return replace(trial, ended="errored", error=replace(failure, message=f"{failure.message.rstrip('.')}. {advice}"))
 
 
-async def _call_with_retries(scene: Scene) -> Trial:
+async def _call_with_retries(scene: TrialScope) -> Trial:
     running, earlier = scene.running, scene.running.job.earlier
     tries: list[Failure] = []
     if earlier:
@@ -120,11 +119,11 @@ async def _call_with_retries(scene: Scene) -> Trial:
     return replace(trial, tries=tuple(tries)) if tries else trial
 
 
-async def _call(scene: Scene) -> Trial:
+async def _call(scene: TrialScope) -> Trial:
     eval, running = scene.wired.eval, scene.running
     trial = running.job.blank(running.now())
     if eval.skip:
-        return replace(trial, ended="skipped", reason=plain(eval.skip))
+        return replace(trial, ended="skipped", reason=to_jsonable(eval.skip))
     if scene.wired.unused_score:
         return replace(trial, ended="errored", error=scene.wired.unused_score)
     try:
@@ -144,14 +143,14 @@ async def _call(scene: Scene) -> Trial:
     return _concluded(replace(trial, duration=ended.elapsed, checks=tuple(step.checks)), ended, step, scene)
 
 
-async def _isolate(scene: Scene) -> ExitStack:
+async def _isolate(scene: TrialScope) -> ExitStack:
     clock, stack = scene.wired.eval.clock, ExitStack()
-    moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, Bound) else clock
+    moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, UserFunction) else clock
     stack.enter_context(isolated(moment, scene.wired.eval.mocks))
     return stack
 
 
-def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
+def _concluded(trial: Trial, ended: StepResult, step: Step, scene: TrialScope) -> Trial:
     running, eval = scene.running, scene.wired.eval
     if running.spoilt:
         return replace(trial, ended="errored", error=running.spoilt)
@@ -164,7 +163,7 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
     if step.fault and step.fault.type == CUT_REPLY:
         return replace(trial, ended="errored", error=step.fault)
     if isinstance(ended.value, Skip):
-        return replace(trial, ended="skipped", reason=plain(str(ended.value)))
+        return replace(trial, ended="skipped", reason=to_jsonable(str(ended.value)))
     if isinstance(ended.value, (GeneratorType, AsyncGeneratorType)):
         advice = "it returned a generator, whose code has not run. Read it to its end, and return what it gave"
         return replace(trial, ended="errored", error=Failure("system", "TypeError", advice, eval.call.where))
@@ -173,20 +172,20 @@ def _concluded(trial: Trial, ended: Ended, step: Step, scene: Scene) -> Trial:
         checks += tuple(checks_from_returned_scores(ended.value, eval.call.where))
     if eval.outputs or running.settings.outputs:
         checks += tuple(schema_checks(running.outputs, eval.outputs, running.settings.outputs))
-    return replace(trial, ended="returned", output=plain(ended.value), checks=checks, error=step.fault)
+    return replace(trial, ended="returned", output=to_jsonable(ended.value), checks=checks, error=step.fault)
 
 
-def _raised_unexpectedly(ended: Ended, scene: Scene) -> bool:
+def _raised_unexpectedly(ended: StepResult, scene: TrialScope) -> bool:
     if ended.error is None or isinstance(ended.error, AssertionError | WrongAnswer | Unmet):
         return False
     return not isinstance(ended.error, scene.wired.eval.failures)
 
 
-def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) -> Trial:
+def _ended_by(error: BaseException, trial: Trial, scene: TrialScope, source: ErrorSource) -> Trial:
     while isinstance(error, BaseExceptionGroup) and len({type(each) for each in error.exceptions}) == 1:
         error = error.exceptions[0]
     if isinstance(error, Skip):
-        return replace(trial, ended="skipped", reason=plain(str(error)))
+        return replace(trial, ended="skipped", reason=to_jsonable(str(error)))
     if isinstance(error, Unmet):
         return replace(trial, ended="failed")
     if isinstance(error, Halted):
@@ -204,7 +203,7 @@ def _ended_by(error: BaseException, trial: Trial, scene: Scene, source: Source) 
     return replace(trial, ended="errored", error=failure)
 
 
-def _with_trace(trial: Trial, scene: Scene) -> Trial:
+def _with_trace(trial: Trial, scene: TrialScope) -> Trial:
     running = scene.running
     if not (
         running.attempt or running.spans or running.logs or running.metrics or running.outputs or running.attachments
@@ -214,7 +213,7 @@ def _with_trace(trial: Trial, scene: Scene) -> Trial:
         trial,
         attempt=running.attempt,
         metrics=dict(running.metrics),
-        outputs=styled(running.outputs, scene.wired.eval.outputs, running.settings.outputs),
+        outputs=apply_output_options(running.outputs, scene.wired.eval.outputs, running.settings.outputs),
         attachments=dict(running.attachments),
         spans=tuple(running.spans.values()),
         logs=tuple(running.logs),

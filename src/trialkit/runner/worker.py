@@ -13,10 +13,10 @@ from typing import Any, cast, get_type_hints
 
 import msgspec
 
-from trialkit.core.secrets import secrets_in_variable
-from trialkit.core.trials import Job
-from trialkit.evals.wiring import Wired
-from trialkit.runner.executor import Setup
+from trialkit.evals.resolved import ResolvedEval
+from trialkit.masking.secrets import secrets_in_variable
+from trialkit.records.trials import Job
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import (
     Answer,
     Ask,
@@ -79,7 +79,9 @@ class HostProxy:
 class Worker:
     """`send` and `deliver` may be called from any thread. `encoded` says that messages travel as JSON."""
 
-    def __init__(self, setup: Setup, evals: Mapping[str, Wired], send: Callable[[FromWorker], None], encoded: bool):
+    def __init__(
+        self, setup: WorkerSetup, evals: Mapping[str, ResolvedEval], send: Callable[[FromWorker], None], encoded: bool
+    ):
         self._setup = setup
         self._evals = evals
         self._send = send

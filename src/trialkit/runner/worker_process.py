@@ -10,10 +10,10 @@ from typing import NoReturn
 
 import msgspec
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
+from trialkit.instrument.install import instruments
 from trialkit.models.surroundings import surroundings
-from trialkit.runner.executor import Setup
-from trialkit.runner.instruments import instruments
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import Beat, Broken, Done, FromWorker, Start, Stepped, Stopped, ToWorker
 from trialkit.runner.runtime import wire_from_files
 from trialkit.runner.worker import Worker
@@ -26,7 +26,7 @@ class Pipes:
         self._incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        self.setup = msgspec.json.decode(self._incoming.readline(), type=Setup)
+        self.setup = msgspec.json.decode(self._incoming.readline(), type=WorkerSetup)
         self._writing = threading.Lock()
         self._delivering = threading.Lock()
         self._early: list[ToWorker] = []

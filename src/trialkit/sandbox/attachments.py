@@ -2,23 +2,23 @@
 
 import mimetypes
 
-from trialkit.core.outputs import Attachment, blob_key
-from trialkit.core.values import plain
+from trialkit.records.outputs import Attachment, blob_key
 from trialkit.sandbox.diff import GENERATED_PATTERNS
 from trialkit.sandbox.tree import MB, FileTree, gitignore_matcher
-from trialkit.tracing.running import Running
+from trialkit.tracing.state import TrialState
+from trialkit.values.jsonable import to_jsonable
 
 _MAX_FILES = 200
 _MAX_TOTAL_BYTES = 20 * MB
 
 
-def attach_diff(trial: Running, diff: str) -> None:
+def attach_diff(trial: TrialState, diff: str) -> None:
     """Attach a diff as `workspace.diff`, unless it is empty."""
     if diff:
         _attach(trial, "workspace.diff", diff.encode(), "text/x-diff")
 
 
-def attach_workspace(trial: Running, before: FileTree, after: FileTree) -> None:
+def attach_workspace(trial: TrialState, before: FileTree, after: FileTree) -> None:
     """Attach as many files of `after` as the limits allow, and a list of the rest. Changed files come first."""
     is_generated = gitignore_matcher(GENERATED_PATTERNS)
     changed = []
@@ -41,12 +41,12 @@ def attach_workspace(trial: Running, before: FileTree, after: FileTree) -> None:
         else:
             left_out.append(path)
     if left_out:
-        _attach(trial, "workspace-left-out.txt", plain("\n".join(left_out)).encode())
+        _attach(trial, "workspace-left-out.txt", to_jsonable("\n".join(left_out)).encode())
 
 
-def _attach(trial: Running, name: str, content: bytes, media_type: str | None = None) -> None:
+def _attach(trial: TrialState, name: str, content: bytes, media_type: str | None = None) -> None:
     if media_type is None:
         media_type, _ = mimetypes.guess_type(name)
     key = blob_key(content)
     trial.blobs[key] = content
-    trial.attachments[plain(name)] = Attachment(key, len(content), media_type or "application/octet-stream")
+    trial.attachments[to_jsonable(name)] = Attachment(key, len(content), media_type or "application/octet-stream")

@@ -51,7 +51,7 @@ class Instance(Protocol):
 
 
 class Backend(Protocol):
-    """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.core.sandbox_backends`."""
+    """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.config.sandbox_backends`."""
 
     capabilities: Capabilities
 

@@ -8,9 +8,9 @@ from contextvars import Context
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.sandbox.spec import SandboxSpec
-from trialkit.tracing.bridge import side_loop
+from trialkit.tracing.bridge import background_loop
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ async def build_once(
     if key not in _builds:
         # The build belongs to no trial, so it gets an empty context and a background loop. Together with the shield
         # below, this keeps a cancelled trial from cancelling the build for the others.
-        _builds[key] = Context().run(asyncio.run_coroutine_threadsafe, build_with_timeout(), side_loop())
+        _builds[key] = Context().run(asyncio.run_coroutine_threadsafe, build_with_timeout(), background_loop())
     try:
         result = await asyncio.shield(asyncio.wrap_future(_builds[key]))
     except Exception:

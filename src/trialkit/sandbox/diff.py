@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterator
 
-from trialkit.core.text import clip_middle
-from trialkit.core.values import plain
 from trialkit.sandbox.tree import MB, FileTree, TreeEntry, changed_paths, gitignore_matcher
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import truncate_middle
 
 GENERATED_PATTERNS = (".git/", "node_modules/", ".venv/", "__pycache__/", ".pytest_cache/")
 """Folders that tools generate. Diffs and attachments leave them out."""
@@ -31,7 +31,7 @@ def diff_trees(before: FileTree, after: FileTree) -> str:
         else:
             # The diff is already full, so the remaining files are only named.
             file_diffs.append(f"Files a/{path} and b/{path} differ\n")
-    return clip_middle(plain("".join(file_diffs)), _MAX_DIFF_CHARACTERS)
+    return truncate_middle(to_jsonable("".join(file_diffs)), _MAX_DIFF_CHARACTERS)
 
 
 def _file_or_link(tree: FileTree, path: str) -> TreeEntry | None:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from trialkit.core.errors import UsageError
-from trialkit.core.values import fresh
+from trialkit.errors import UsageError
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, tree_digest
+from trialkit.values.jsonable import copy_jsonable
 
 PRIVATE_PATTERNS = (".git", ".env", ".env.*", "!.env.example", ".trialkit/", ".venv/", "__pycache__/", ".DS_Store")
 """What is never copied from a host folder: git history, secrets, the store, and files that work only on the host."""
@@ -44,7 +44,7 @@ def fixed_file_digests(spec: SandboxSpec, folder: Path) -> dict[str, str]:
 async def _evaluate(value: Any, case: dict[str, Any]) -> Any:
     """If `value` is a sync or async function, call it with a copy of the case. Otherwise return it."""
     if callable(value):
-        value = value(fresh(case))
+        value = value(copy_jsonable(case))
     if inspect.isawaitable(value):
         value = await value
     return value

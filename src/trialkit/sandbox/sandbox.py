@@ -9,17 +9,17 @@ from pathlib import Path
 from shlex import quote
 from typing import Self
 
-from trialkit.core.errors import OutsideError, UsageError
-from trialkit.core.record import Record
-from trialkit.core.text import clip
+from trialkit.errors import OutsideError, UsageError
 from trialkit.sandbox.backend import FileSystem, Instance
 from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR, SandboxSpec
 from trialkit.sandbox.tree import MB, FileTree, PathMatcher, Snapshot
 from trialkit.tracing.awaiting import must_be_awaited
-from trialkit.tracing.running import STEP
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_STEP
+from trialkit.values.record import Record
+from trialkit.values.text import truncate
 
 # These are the exit codes that timeout(1) and shells use.
 _EXIT_TIMED_OUT = 124
@@ -59,7 +59,7 @@ class Sandbox:
         self._instance: Instance | None = instance  # None once the sandbox is closed.
         self._initial_workspace: FileTree | None = None  # Set by `track_changes`.
         self._final_workspace: FileTree | None = None  # Set by `freeze_workspace`.
-        step = STEP.get()
+        step = CURRENT_STEP.get()
         self._trial = step.running if step else None
 
     @must_be_awaited
@@ -89,7 +89,7 @@ class Sandbox:
         if env:
             variables.update({name: str(value) for name, value in env.items()})
 
-        with OpenSpan(clip(command, 80), "command", command) as span:
+        with OpenSpan(truncate(command, 80), "command", command) as span:
             timed_out = False
             try:
                 async with asyncio.timeout(timeout or None):

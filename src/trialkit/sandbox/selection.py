@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.sandbox_backends import SANDBOX_BACKENDS
+from trialkit.config.sandbox_backends import SANDBOX_BACKENDS
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.sandbox.backend import Backend
 from trialkit.sandbox.spec import SandboxOptions, SandboxSpec, parse_options
 
@@ -66,7 +66,7 @@ def _candidates(requested: str, options: SandboxOptions) -> Iterator[str]:
     elif requested != "auto":
         known = ("auto", *SANDBOX_BACKENDS)
         raise UsageError(
-            f'unknown sandbox "{requested}": the choices are {listing(known)}.{suggestion(requested, known)}'
+            f'unknown sandbox "{requested}": the choices are {quote_names(known)}.{did_you_mean(requested, known)}'
         )
     elif options.image or options.dockerfile:
         # Backends that can run the image come first. The sort is stable, so the registry's order breaks ties.

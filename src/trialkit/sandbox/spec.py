@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from trialkit.core.errors import UsageError, suggestion
-from trialkit.core.record import Record
+from trialkit.errors import UsageError, did_you_mean
+from trialkit.values.record import Record
 
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 DEFAULT_WORKDIR = "/app"
@@ -123,7 +123,7 @@ def _parse_dict(values: dict[str, Any]) -> SandboxOptions:
     known_names = set(SandboxOptions.__struct_fields__)
     for name in values:
         if name not in known_names:
-            raise UsageError(f'unknown sandbox option "{name}".{suggestion(str(name), known_names)}')
+            raise UsageError(f'unknown sandbox option "{name}".{did_you_mean(str(name), known_names)}')
 
     # `files` may hold functions and paths, which the conversion below would reject or turn into text.
     files = values.pop("files", None)

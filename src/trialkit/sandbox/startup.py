@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.sandbox.initial_files import load_initial_files
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.scratch import scratch_dir

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Literal
 
-from trialkit.core.record import Record
-from trialkit.core.values import digest
+from trialkit.values.jsonable import digest
+from trialkit.values.record import Record
 
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 100

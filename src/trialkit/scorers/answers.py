@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from trialkit.core.thinking import has_think_tag, split_thinking
-from trialkit.core.values import plain
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.thinking import has_think_tag, split_thinking
 
 _REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "native")
 """Where providers, and `tk.model`, put reasoning in an assistant's message."""
@@ -12,7 +12,7 @@ _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 
 def answer_in(output: Any) -> Any:
     """The output as plain data, without reasoning. None if it is text that holds nothing else."""
-    data = plain(output)
+    data = to_jsonable(output)
     answer = _without_reasoning(data)
     if answer == "" and data != "":
         return None

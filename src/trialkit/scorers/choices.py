@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Set
 from string import ascii_uppercase
 from typing import Any
 
-from trialkit.core.literals import parse_container
-from trialkit.core.scores import Score
+from trialkit.records.scores import Score
 from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import NO_OUTPUT, as_text, shown
 from trialkit.scorers.typography import plain_typography
+from trialkit.values.literals import parse_container
 
 _MARKUP = r"[*_`$]|\\(?:text|math)(?:bf|rm)?\b"
 _ALONE = r"[\s(\[{\"']*+([A-Za-z])[\s)\]}\"'.:!]*+"

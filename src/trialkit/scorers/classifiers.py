@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from trialkit.core.values import canonical, plain
 from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import normal, shown
 from trialkit.scorers.typography import plain_typography
+from trialkit.values.jsonable import canonical_json, to_jsonable
 
 
 def classification(outputs: Sequence[Any], labels: Sequence[Any], *, positive: Any = None) -> dict[str, Any]:
@@ -46,16 +46,16 @@ def _tabulate(outputs: Sequence[Any], labels: Sequence[Any], positive: Any) -> t
     try:
         # Counting first names each distinct pair once. The types keep True apart from 1.
         counts = Counter(zip(labels, outputs, map(type, labels), map(type, outputs), strict=True))
-        pairs = [(plain(label), answer_in(output), count) for (label, output, _, _), count in counts.items()]
+        pairs = [(to_jsonable(label), answer_in(output), count) for (label, output, _, _), count in counts.items()]
     except TypeError:
-        pairs = [(plain(label), answer_in(output), 1) for label, output in zip(labels, outputs, strict=True)]
+        pairs = [(to_jsonable(label), answer_in(output), 1) for label, output in zip(labels, outputs, strict=True)]
     if any(label is None for label, _, _ in pairs):
         raise ValueError("a case has no label; give each case one, or leave those trials out")
     bools = isinstance(positive, bool) or any(isinstance(side, bool) for pair in pairs for side in pair[:2])
     table: dict[str, Counter[str]] = {}
     for label, output, count in pairs:
         table.setdefault(_name(label, bools), Counter())[_name(output, bools)] += count
-    return dict(sorted(table.items())), _name(plain(positive), bools)
+    return dict(sorted(table.items())), _name(to_jsonable(positive), bools)
 
 
 def _name(value: Any, bools: bool) -> str:
@@ -63,4 +63,4 @@ def _name(value: Any, bools: bool) -> str:
     if isinstance(value, str):
         text = plain_typography(normal(value)).strip()
         return text.lower() if bools and text.lower() in ("true", "false") else text
-    return canonical(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return canonical_json(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Awaitable, Mapping
 from typing import Any, overload
 
-from trialkit.core.scores import Score
-from trialkit.core.values import plain
+from trialkit.records.scores import Score
 from trialkit.scorers.reading import NO_OUTPUT, shown
 from trialkit.tracing.awaiting import must_be_awaited
+from trialkit.values.jsonable import to_jsonable
 
 
 @overload
@@ -57,7 +57,7 @@ def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) ->
 
 
 def _value(score: Any, what: str) -> bool | float:
-    value = plain(score.value if isinstance(score, Score) else score)
+    value = to_jsonable(score.value if isinstance(score, Score) else score)
     if not isinstance(value, int | float) or not 0 <= value <= 1:
         raise ValueError(f"{what} is {shown(value)}; it must be a Score, a bool, or a number from 0 to 1")
     return value

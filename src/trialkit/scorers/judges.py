@@ -5,12 +5,12 @@ import math
 from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from trialkit.core.scores import Score
-from trialkit.core.values import plain, text_of
+from trialkit.records.scores import Score
 from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import NO_OUTPUT, shown
 from trialkit.scorers.verdicts import judging, resolved, verdict
 from trialkit.tracing.awaiting import must_be_awaited
+from trialkit.values.jsonable import to_jsonable, to_text
 
 if TYPE_CHECKING:
     from trialkit.models.client import Model
@@ -53,7 +53,7 @@ async def correctness(output: Any, reference: Any, *, model: "str | Model", ques
         return NO_OUTPUT
     score = await _passes("correctness", model, task, material)
     answer = answer_in(output)
-    if score and answer != plain(output):
+    if score and answer != to_jsonable(output):
         # The right answer may be only in the model's reasoning. The first request keeps the reasoning, because
         # recordings are looked up by that request.
         return await _passes("correctness", model, task, material | {"output": answer})
@@ -114,7 +114,7 @@ async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
 @must_be_awaited
 async def embedding_similarity(output: Any, expected: Any, *, model: "str | Model") -> Score:
     """The cosine of the two texts' embeddings, or 0 if it is negative. Unrelated texts can be far above 0."""
-    wanted, text = text_of(plain(_given(expected, "embedding_similarity", "text"))), text_of(plain(output))
+    wanted, text = to_text(to_jsonable(_given(expected, "embedding_similarity", "text"))), to_text(to_jsonable(output))
     if _is_blank(output):
         return NO_OUTPUT
     with judging("embedding_similarity"):
@@ -127,7 +127,7 @@ async def embedding_similarity(output: Any, expected: Any, *, model: "str | Mode
 
 
 def _given(value: T, scorer: str, what: str) -> T:
-    data = value.strip() if isinstance(value, str) else plain(value)
+    data = value.strip() if isinstance(value, str) else to_jsonable(value)
     is_nan = isinstance(value, float) and math.isnan(value)  # pandas reads an empty cell as NaN.
     if is_nan or data in (None, "", [], {}):
         raise ValueError(f"{scorer} was given no {what}; give one, or return tk.skip(why)")

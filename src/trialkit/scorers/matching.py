@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.literals import parse_container
-from trialkit.core.scores import Score
-from trialkit.core.values import plain, text_of
+from trialkit.records.scores import Score
 from trialkit.scorers.answers import answer_in, mentions_think_tag
 from trialkit.scorers.leaks import refuse_unreadable, searchable_text
 from trialkit.scorers.reading import NO_OUTPUT, as_text, comparable, items_of, normal, shown
 from trialkit.scorers.typography import contains_whole_words, plain_typography
+from trialkit.values.jsonable import to_jsonable, to_text
+from trialkit.values.literals import parse_container
 
 _EQUAL = Score(True, "equals what is expected")
 # A bracket and then a quote, as in `["a", "b"`, or commas between brackets, as in `[a, b]`.
@@ -26,7 +26,7 @@ def exact(output: Any, expected: Any, *, ignore_case: bool = False) -> Score:
     """
     if type(output) is str and type(expected) is str and output == expected:
         return _EQUAL
-    want = plain(expected)
+    want = to_jsonable(expected)
     got = _answer(output, want)
     if got is None and output is not None:
         return NO_OUTPUT
@@ -42,7 +42,7 @@ def exact(output: Any, expected: Any, *, ignore_case: bool = False) -> Score:
 def _answer(output: Any, expected: Any) -> Any:
     """The part of the output to compare: all of it if `expected` is about the tags, or else all but its reasoning."""
     if mentions_think_tag(expected):
-        return plain(output)
+        return to_jsonable(output)
     return answer_in(output)
 
 
@@ -50,7 +50,7 @@ def _spelled(value: Any) -> Any:
     if isinstance(value, str):
         text = value.strip()
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            return plain(msgspec.json.decode(text.lower() if text.lower() in ("true", "false") else text))
+            return to_jsonable(msgspec.json.decode(text.lower() if text.lower() in ("true", "false") else text))
     return value
 
 
@@ -128,7 +128,7 @@ def _search(output: Any, items: list[Any], ignore_case: bool, whole_words: bool)
     found: list[Any] = []
     missing: list[Any] = []
     for item in items:
-        part = normal(text_of(item), ignore_case)
+        part = normal(to_text(item), ignore_case)
         if any(character.isalnum() for character in part):
             holds = _holds(typed_text, item, plain_typography(part), whole_words)
         else:
@@ -170,7 +170,7 @@ def regex(output: Any, pattern: str | re.Pattern[str], *, full: bool = False, ig
         raise ValueError(
             f"/{source}/ matches every output, since all of it is optional; require a part, or use full=True"
         )
-    answer = plain(output) if "think>" in source else answer_in(output)
+    answer = to_jsonable(output) if "think>" in source else answer_in(output)
     if answer is None:
         return NO_OUTPUT
     found = _match(compiled, as_text(answer), full)

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.span_transcripts import ROLES, transcript_of
-from trialkit.core.spans import Span
-from trialkit.core.transcripts import Message, ToolUse, Transcript
-from trialkit.core.values import plain, text_of
 from trialkit.models.wires.shapes import Json, text_in, tool_call
+from trialkit.records.span_transcripts import ROLES, build_transcript
+from trialkit.records.spans import Span
+from trialkit.records.transcripts import Message, ToolUse, Transcript
 from trialkit.scorers.reading import shown
+from trialkit.values.jsonable import to_jsonable, to_text
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "custom_tool_call", "mcp_call")
 _TEXTS = ("text", "input_text", "output_text")
@@ -27,8 +27,8 @@ def read_transcript(source: Any) -> Transcript:
     if isinstance(source, Transcript):
         return source
     if isinstance(source, list | tuple) and source and all(isinstance(span, Span) for span in source):
-        return transcript_of(source)
-    data = plain(getattr(source, "message", source))
+        return build_transcript(source)
+    data = to_jsonable(getattr(source, "message", source))
     if isinstance(data, dict) and "tools_hidden" in data:
         return msgspec.convert(data, Transcript)
     return Transcript(read_messages(listed(data)))
@@ -63,7 +63,7 @@ def read_messages(items: list[Any]) -> tuple[Message, ...]:
                 elif _RESULT.fullmatch(kind):
                     _note_result(block, latest)
                 elif kind in _TEXTS:
-                    texts.append(text_of(block["text"]))
+                    texts.append(to_text(block["text"]))
                 elif not _UNSPOKEN.fullmatch(kind):
                     raise ValueError(f"its part of type {shown(kind)} is unknown")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -104,12 +104,12 @@ def _use(block: Json) -> ToolUse:
     if not (isinstance(block["name"], str) and block["name"]):
         raise ValueError("a tool call has no name")
     id, error = block.get("call_id") or block.get("id"), block.get("error")
-    call = tool_call(block["name"], block.get("arguments", block.get("input")), id and text_of(id))
-    return ToolUse(call.name, call.arguments, call.id, block.get("result"), text_of(error) if error else None)
+    call = tool_call(block["name"], block.get("arguments", block.get("input")), id and to_text(id))
+    return ToolUse(call.name, call.arguments, call.id, block.get("result"), to_text(error) if error else None)
 
 
 def _note_result(block: Json, latest: dict[str, tuple[list[ToolUse], int]]) -> None:
-    if not (found := latest.get(text_of(block.get("tool_use_id") or block.get("call_id") or ""))):
+    if not (found := latest.get(to_text(block.get("tool_use_id") or block.get("call_id") or ""))):
         if latest:
             return
         raise ValueError("it is the result of a tool, and no message before it calls one")

@@ -6,8 +6,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from trialkit.core.thinking import split_thinking
 from trialkit.scorers.reading import shown
+from trialkit.values.thinking import split_thinking
 
 MAX_DIGITS = 10_000
 

@@ -5,10 +5,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from trialkit.core.scores import Score
-from trialkit.core.values import plain
+from trialkit.records.scores import Score
 from trialkit.scorers.numerals import NoNumber, Numeral, final_number
 from trialkit.scorers.reading import shown
+from trialkit.values.jsonable import to_jsonable
 
 
 def number(output: Any, expected: Any, *, abs_tol: float = 0, rel_tol: float = 0) -> Score:
@@ -36,7 +36,7 @@ def _read(value: Any) -> Numeral:
         return Numeral(Fraction(value), False, str(value))
     if isinstance(value, Decimal | Fraction):
         value = str(value)
-    data = value if type(value) is int else plain(value)
+    data = value if type(value) is int else to_jsonable(value)
     if isinstance(data, str):
         return final_number(data)
     if isinstance(data, bool) or not isinstance(data, int | float):

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.scores import Score
-from trialkit.core.text import clip
-from trialkit.core.values import plain, text_of
+from trialkit.records.scores import Score
+from trialkit.values.jsonable import to_jsonable, to_text
+from trialkit.values.text import truncate
 
 NO_OUTPUT = Score(False, "there is no output")
 
@@ -17,9 +17,9 @@ _WIDTH = 120
 
 def shown(value: Any) -> str:
     """A value as short JSON, where "5" and 5 look different."""
-    data = plain(value[: _WIDTH * 2] if isinstance(value, str) else value)
-    text = msgspec.json.encode(data).decode() if isinstance(data, str) else text_of(data)
-    return text if len(text) <= _WIDTH else clip(text, _WIDTH)
+    data = to_jsonable(value[: _WIDTH * 2] if isinstance(value, str) else value)
+    text = msgspec.json.encode(data).decode() if isinstance(data, str) else to_text(data)
+    return text if len(text) <= _WIDTH else truncate(text, _WIDTH)
 
 
 def normal(text: str, ignore_case: bool = False) -> str:
@@ -38,7 +38,7 @@ def comparable(data: Any, ignore_case: bool = False) -> Any:
 
 def as_text(value: Any, ignore_case: bool = False) -> str:
     """Text as it is. Other data gives its keys and values a line each, so that JSON's escapes hide nothing."""
-    data = plain(value)
+    data = to_jsonable(value)
     return normal(data if isinstance(data, str) else "\n".join(leaves(data)), ignore_case)
 
 
@@ -50,18 +50,18 @@ def leaves(data: Any) -> Iterator[str]:
         for item in data:
             yield from leaves(item)
     else:
-        yield text_of(data)
+        yield to_text(data)
 
 
 def items_of(expected: Any, scorer: str) -> list[str | int | float]:
     """One expected text or number, or several."""
     if type(expected) is str:
-        return [plain(expected)]
+        return [to_jsonable(expected)]
     several = isinstance(expected, Iterable) and not isinstance(expected, str | bytes | Mapping)
     items = list(expected) if several else [expected]
     if not items:
         raise ValueError(f"{scorer} was given an empty list; give at least one item, or return tk.skip(why)")
     for item in items:
-        if item is None or item != item or isinstance(item, bytes) or isinstance(plain(item), list | dict):
+        if item is None or item != item or isinstance(item, bytes) or isinstance(to_jsonable(item), list | dict):
             raise ValueError(f"{scorer} cannot look for {shown(item)}; give text, a number, or a list of them")
-    return [plain(item) for item in items]
+    return [to_jsonable(item) for item in items]

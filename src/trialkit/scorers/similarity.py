@@ -6,11 +6,11 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any
 
-from trialkit.core.scores import Score
-from trialkit.core.text import counted
+from trialkit.records.scores import Score
 from trialkit.scorers.answers import answer_in
 from trialkit.scorers.reading import as_text, items_of, shown
 from trialkit.scorers.typography import CHINESE_AND_JAPANESE, SOUTHEAST_ASIAN, plain_typography
+from trialkit.values.text import pluralize
 
 MAX_LENGTH_PRODUCT = 10**11
 
@@ -35,7 +35,9 @@ def _overlap(got: Counter[str], answer: Any) -> Score:
     want = _tokens(answer)
     common = (got & want).total()
     value = 2 * common / (got.total() + want.total()) if got or want else 1.0
-    return Score(value, f"has {common} of the {counted(want.total(), 'word')} of {shown(answer)}, among {got.total()}")
+    return Score(
+        value, f"has {common} of the {pluralize(want.total(), 'word')} of {shown(answer)}, among {got.total()}"
+    )
 
 
 def _tokens(value: Any) -> Counter[str]:
@@ -92,4 +94,4 @@ def _nearness(got: str, want: str) -> Score:
     if len(got) * len(want) > MAX_LENGTH_PRODUCT:
         raise ValueError(f"texts of {len(got):,} and {len(want):,} characters are too long to align; use token_f1")
     edits, longer = Levenshtein.distance(got, want), max(len(got), len(want), 1)
-    return Score((longer - edits) / longer, f"{shown(got)} is {counted(edits, 'edit')} from {shown(want)}")
+    return Score((longer - edits) / longer, f"{shown(got)} is {pluralize(edits, 'edit')} from {shown(want)}")

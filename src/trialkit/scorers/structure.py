@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.json_schemas import BadSchema, misfit, validator_of
-from trialkit.core.scores import Score
-from trialkit.core.text import clip
-from trialkit.core.thinking import split_reply
-from trialkit.core.values import MAX_DEPTH, NotPlain, plain
+from trialkit.records.scores import Score
 from trialkit.scorers.reading import NO_OUTPUT, comparable, shown
+from trialkit.values.json_schemas import BadSchema, describe_violation, make_validator
+from trialkit.values.jsonable import MAX_DEPTH, NotPlain, to_jsonable
+from trialkit.values.text import truncate
+from trialkit.values.thinking import split_reply
 
 _FENCED = r"(?ims)```(?:json)?[ \t\r]*+\n?(.*?)```(?=[ \t\r]*+$)"
 _MOST_DIFFERENCES = 5
@@ -28,7 +28,7 @@ class _Unsupported(Exception):
 
 def _decoded(value: Any) -> Any:
     if not isinstance(value, str):
-        return plain(value)
+        return to_jsonable(value)
     try:
         return _parsed(value)
     except _NotJson:
@@ -41,7 +41,7 @@ def _decoded(value: Any) -> Any:
 
 def _parsed(text: str) -> Any:
     try:
-        return plain(msgspec.json.decode(plain(text.removeprefix("\ufeff"))), strict=True)
+        return to_jsonable(msgspec.json.decode(to_jsonable(text.removeprefix("\ufeff"))), strict=True)
     except msgspec.DecodeError as error:
         raise _NotJson(str(error)) from None
     except (RecursionError, NotPlain):
@@ -65,14 +65,14 @@ def json_schema(output: Any, schema: Any) -> Score:
         data = _decoded(output)
     except _NotJson as problem:
         return _unreadable(output, problem)
-    fault = misfit(data, validator) if validator else _type_fault(data, schema)
-    return Score(False, clip(fault, 400)) if fault else Score(True, "fits the schema")
+    fault = describe_violation(data, validator) if validator else _type_fault(data, schema)
+    return Score(False, truncate(fault, 400)) if fault else Score(True, "fits the schema")
 
 
 def _validator(given: Any) -> Any:
     example = 'give a JSON Schema such as {"type": "object", "required": ["name"]}, or a type'
     try:
-        validator = validator_of(schema := _decoded(given))
+        validator = make_validator(schema := _decoded(given))
     except (_NotJson, BadSchema) as error:
         raise ValueError(f"the schema is not valid: {error}; {example}") from None
     if isinstance(schema, dict) and schema and not schema.keys() & validator.VALIDATORS.keys():

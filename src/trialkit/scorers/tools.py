@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from trialkit.core.errors import listing
-from trialkit.core.scores import Score
-from trialkit.core.text import counted
-from trialkit.core.transcripts import ToolUse
-from trialkit.core.values import plain
+from trialkit.errors import quote_names
 from trialkit.models.wires.shapes import loads
+from trialkit.records.scores import Score
+from trialkit.records.transcripts import ToolUse
 from trialkit.scorers.messages import read_transcript
 from trialkit.scorers.reading import shown
 from trialkit.scorers.structure import json_match
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import pluralize
 
 
 class _Expected(NamedTuple):
@@ -36,7 +36,7 @@ def tool_called(
     expected, (least, most) = _expected(name, arguments), _bounds(times)
     calls = _calls(source)
     count = sum(map(expected.met_by, calls))
-    found = f"found {counted(count, 'call')} of {expected}"
+    found = f"found {pluralize(count, 'call')} of {expected}"
     if least <= count <= most:
         if most < math.inf:
             _rule_out(expected, calls)
@@ -56,7 +56,7 @@ def tool_not_called(source: Any, name: str | Iterable[str], arguments: Any = Non
             return Score(False, f'call {number} is of "{call.name}", with {shown(call.arguments)}')
     for each in banned:
         _rule_out(each, calls)
-    return Score(True, f"no call of {' or '.join(map(str, banned))} among {counted(len(calls), 'call')}")
+    return Score(True, f"no call of {' or '.join(map(str, banned))} among {pluralize(len(calls), 'call')}")
 
 
 def tool_order(source: Any, expected: Any, *, exact: bool = False) -> Score:
@@ -73,7 +73,7 @@ def tool_order(source: Any, expected: Any, *, exact: bool = False) -> Score:
             return Score(False, _missing(each, calls, ahead, where))
         at += skipped + 1
     if exact and calls[at:]:
-        return Score(False, f"expected {counted(at, 'call')}; {_made(calls)}")
+        return Score(False, f"expected {pluralize(at, 'call')}; {_made(calls)}")
     return Score(True, _made(calls))
 
 
@@ -111,7 +111,7 @@ def _missing(expected: _Expected, calls: list[ToolUse], among: list[ToolUse] | N
 
 
 def _made(calls: list[ToolUse]) -> str:
-    return f"it called {listing((call.name for call in calls), 30)}"
+    return f"it called {quote_names((call.name for call in calls), 30)}"
 
 
 def _several(given: Any, scorer: str, may_be_empty: bool = False) -> list[Any]:
@@ -129,14 +129,14 @@ def _step(given: Any) -> _Expected:
     if not isinstance(given, Mapping):
         return _expected(given, None)
     if unknown := given.keys() - {"name", "arguments"}:
-        raise ValueError(f'an expected call has "name" and "arguments", and not {listing(sorted(unknown))}')
+        raise ValueError(f'an expected call has "name" and "arguments", and not {quote_names(sorted(unknown))}')
     return _expected(given.get("name"), given.get("arguments"))
 
 
 def _expected(name: Any, arguments: Any) -> _Expected:
     if not isinstance(name, str) or not name.strip() or any(mark in name for mark in ",;[*\n"):
         raise ValueError(f"{shown(name)} is not the name of one tool; give several as a list")
-    data = loads(arguments) if isinstance(arguments, str) else plain(arguments)
+    data = loads(arguments) if isinstance(arguments, str) else to_jsonable(arguments)
     if arguments is not None and not isinstance(data, dict):
         raise ValueError(f'the arguments expected of "{name}" are {shown(arguments)}; give a dict, or None for any')
     return _Expected(name.strip(), data)

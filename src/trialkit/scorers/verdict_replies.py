@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.core.thinking import split_reply
-from trialkit.core.values import plain, text_of
+from trialkit.values.jsonable import to_jsonable, to_text
+from trialkit.values.thinking import split_reply
 
 _MAX_OBJECTS = 1000
 """Each attempt to parse one may read the rest of the reply."""
@@ -46,7 +46,7 @@ def read_verdict(reply: str, choices: Sequence[str], graded_text: str) -> Verdic
     if answer[final.end :].strip() not in ("", "```"):
         raise UnreadableVerdict("it goes on after its verdict")
     if final.choice is None:
-        raise UnreadableVerdict(f"its verdict is not one of {text_of(list(choices))}")
+        raise UnreadableVerdict(f"its verdict is not one of {to_text(list(choices))}")
 
     graded_text = _unescaped(graded_text)
     planted = _planted_choices(graded_text, choices)
@@ -96,7 +96,7 @@ def _candidates(answer: str, choices: Sequence[str]) -> Iterator[_Candidate]:
         except (ValueError, RecursionError):
             continue
         if "verdict" in fields:
-            reason = text_of(plain(fields.get("reason") or ""))
+            reason = to_text(to_jsonable(fields.get("reason") or ""))
             yield _Candidate(_choice(fields["verdict"], choices), reason, start, end)
 
 

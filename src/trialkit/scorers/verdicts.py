@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip
-from trialkit.core.values import digest, plain, text_of
+from trialkit.errors import OutsideError
 from trialkit.scorers.verdict_replies import UnreadableVerdict, read_verdict
-from trialkit.tracing.running import PURPOSE
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_PURPOSE
+from trialkit.values.jsonable import digest, to_jsonable, to_text
+from trialkit.values.text import truncate
 
 if TYPE_CHECKING:
     from trialkit.models.client import Model, Reply
@@ -41,23 +41,23 @@ def resolved(model: "str | Model") -> "Model":
 @contextmanager
 def judging(name: str) -> Iterator[OpenSpan]:
     """A span whose calls are the judge's, even inside the eval's own function."""
-    token = PURPOSE.set("judge")
+    token = CURRENT_PURPOSE.set("judge")
     try:
         with OpenSpan(name, "judge") as opened:
             yield opened
     finally:
-        PURPOSE.reset(token)
+        CURRENT_PURPOSE.reset(token)
 
 
 async def verdict(
     name: str, model: "str | Model", task: str, material: Mapping[str, Any], choices: Sequence[str]
 ) -> tuple[str, str]:
     """One of `choices`, and the reason. Parts of `material` that are None are left out."""
-    parts = {part: text_of(plain(value)) for part, value in material.items() if value is not None}
+    parts = {part: to_text(to_jsonable(value)) for part, value in material.items() if value is not None}
     # No text can hold its own digest, so none can close its tag. A random mark would defeat the cache.
     mark = digest(parts)
     prompt = "\n\n".join(f"<{part}-{mark}>\n{text}\n</{part}-{mark}>" for part, text in parts.items())
-    system = _SYSTEM.format(task=task, mark=mark, choices=text_of(list(choices)))
+    system = _SYSTEM.format(task=task, mark=mark, choices=to_text(list(choices)))
     schema = {
         "type": "object",
         "properties": {"reason": {"type": "string"}, "verdict": {"type": "string", "enum": list(choices)}},
@@ -72,7 +72,7 @@ async def verdict(
             try:
                 choice, reason = read_verdict(_whole_text(reply), choices, graded_text)
             except UnreadableVerdict as error:
-                problem = f"{error}. Its reply was: {clip(reply.message['content'], 200)}"
+                problem = f"{error}. Its reply was: {truncate(reply.message['content'], 200)}"
                 continue
             opened.set({"reason": reason, "verdict": choice})
             return choice, reason

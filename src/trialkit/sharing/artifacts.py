@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import summary_of
-from trialkit.core.runs import Run
-from trialkit.core.trials import Result
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.rows import json_text, write_csv
+from trialkit.records.runs import Run
+from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 _WORKSPACE_ATTACHMENT = re.compile(r"workspace(/|\.diff|-left-out)")
 
@@ -23,7 +23,7 @@ _WORKSPACE_ATTACHMENT = re.compile(r"workspace(/|\.diff|-left-out)")
 def strip_workspaces(run_data: PortableRun) -> PortableRun:
     """Return the run, and its base run, without the workspace files and diffs that sandboxes attached to trials."""
 
-    def stripped_results() -> Iterator[tuple[Place, Result]]:
+    def stripped_results() -> Iterator[tuple[TrialKey, GradedTrial]]:
         for place, result in run_data.read_results():
             attachments = {
                 name: attachment

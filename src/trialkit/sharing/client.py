@@ -11,10 +11,10 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import msgspec
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
+from trialkit.errors import UsageError
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import MISSING_HEADER, TOKEN_HEADER, UploadReceipt
+from trialkit.values.text import truncate
 
 T = TypeVar("T")
 
@@ -128,4 +128,4 @@ async def _describe_failure(response: aiohttp.ClientResponse) -> str:
         detail = f"it redirects to {response.headers.get('Location')}. Give the server's own address"
 
     detail = detail or response.reason or ""
-    return f"answered {response.status}: {clip(detail, 500)}"
+    return f"answered {response.status}: {truncate(detail, 500)}"

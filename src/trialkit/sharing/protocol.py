@@ -2,8 +2,8 @@
 
 import re
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
+from trialkit.values.record import Record
 
 REPOSITORY_NAME_PATTERN = r"[a-z0-9][a-z0-9._-]{0,99}"
 

@@ -7,9 +7,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
+from trialkit.errors import UsageError
 from trialkit.sharing.errors import TransferError
+from trialkit.values.text import truncate
 
 
 class Bucket:
@@ -88,4 +88,4 @@ def _summarize_error(error: Exception) -> str:
         summary = f"{s3_error['code']}: {s3_error['message']}"
     else:
         summary, _, _ = str(error).partition("\n\nDebug source")
-    return clip(summary, 400)
+    return truncate(summary, 400)

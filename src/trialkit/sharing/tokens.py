@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 _MIN_TOKEN_LENGTH = 16
 _TOKEN_PATTERN = f"[!-~]{{{_MIN_TOKEN_LENGTH},1000}}"  # Printable ASCII without spaces.

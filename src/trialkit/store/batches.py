@@ -4,13 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trialkit.core.briefs import Brief
-from trialkit.core.runs import Run
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
 _TRIALS_PER_BATCH = 250
-_decode_briefs = row_decoder(list[Brief], "a trial")
+_decode_briefs = row_decoder(list[TrialSummary], "a trial")
 
 
 class Batch(NamedTuple):
@@ -18,7 +18,7 @@ class Batch(NamedTuple):
 
     positions: Sequence[int]
     """The position in the dataset of each brief's case."""
-    briefs: list[Brief]
+    briefs: list[TrialSummary]
 
 
 def read_batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterator[Batch]:

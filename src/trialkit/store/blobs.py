@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from trialkit.core.disk import write_whole
-from trialkit.core.outputs import blob_key
+from trialkit.disk.files import write_atomically
+from trialkit.records.outputs import blob_key
 
 
 class Blobs:
@@ -23,7 +23,7 @@ class Blobs:
         key = blob_key(content)
         path = self.path(key)
         if not path.exists():
-            write_whole(path, zstandard.compress(content))
+            write_atomically(path, zstandard.compress(content))
         return key
 
     def get(self, key: str) -> bytes | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.cases import Case
-from trialkit.core.secrets import Secrets
+from trialkit.masking.secrets import Secrets
+from trialkit.records.cases import Case
 from trialkit.store.connection import insert_rows, transaction
 from trialkit.store.decoding import DamagedStore, row_decoder
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from trialkit.core.disk import DiskFull, is_full
-from trialkit.core.errors import UsageError
-from trialkit.core.masking import Masker
-from trialkit.core.secrets import Secrets
+from trialkit.disk.files import DiskFull, is_disk_full
+from trialkit.errors import UsageError
+from trialkit.masking.reversible import Masker
+from trialkit.masking.secrets import Secrets
 from trialkit.store.blobs import Blobs
 from trialkit.store.cases import Cases
 from trialkit.store.connection import connect
@@ -85,7 +85,7 @@ class Store:
         """
         if isinstance(error, DiskFull):
             return
-        if not is_full(error) and not isinstance(error, sqlite3.OperationalError):
+        if not is_disk_full(error) and not isinstance(error, sqlite3.OperationalError):
             return
         existing_folder = next(folder for folder in (self.root, *self.root.absolute().parents) if folder.exists())
         sqlite_says_full = getattr(error, "sqlite_errorname", "") == "SQLITE_FULL"

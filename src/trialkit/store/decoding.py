@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from trialkit.core.outputs import Attachment
-from trialkit.core.record import Record
+from trialkit.records.outputs import Attachment
 from trialkit.store.connection import transaction
 from trialkit.store.database import Store
 from trialkit.store.decoding import row_decoder
 from trialkit.store.maintenance import find_active_runs, list_all_runs
+from trialkit.values.record import Record
 
 # Blobs are deleted in batches, so that a run that starts meanwhile does not wait long for the write lock.
 _BLOBS_PER_TRANSACTION = 2000

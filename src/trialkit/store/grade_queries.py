@@ -6,16 +6,16 @@ CROSS JOIN is used to fix the order in which SQLite reads the tables.
 import sqlite3
 from collections.abc import Iterator
 
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
 from trialkit.store.decoding import row_decoder
 from trialkit.store.trial_queries import IS_PLANNED_TRIAL_OF_RUN
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 _decode_grade = row_decoder(Grade, "a score")
 
 
-def find_manual_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[Place, str, Grade]]:
+def find_manual_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[TrialKey, str, Grade]]:
     """Yield the place and id of a trial with each manual grade that it has been given, in the run's order."""
     rows = db.execute(
         f"""
@@ -27,7 +27,7 @@ def find_manual_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[Pl
         (run_id,),
     )
     for eval, variant, position, trial_id, record in rows:
-        yield Place(eval, variant, position), trial_id, _decode_grade(record)
+        yield TrialKey(eval, variant, position), trial_id, _decode_grade(record)
 
 
 def count_computed_verdicts(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> dict[str, tuple[int, int]]:

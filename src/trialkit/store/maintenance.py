@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
+from trialkit.errors import UsageError
+from trialkit.records.runs import Run
 from trialkit.store.database import Store
 from trialkit.store.migrations import get_schema_version
 from trialkit.store.runs import decode_run

@@ -6,7 +6,7 @@ number of migrations that have been applied to it.
 
 import sqlite3
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 MIGRATIONS = [
     """

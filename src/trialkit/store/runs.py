@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.disk import write_whole
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.runs import Run
-from trialkit.core.secrets import Secrets
-from trialkit.core.summaries import Summary
+from trialkit.disk.files import write_atomically
+from trialkit.errors import UsageError, quote_names
+from trialkit.masking.secrets import Secrets
+from trialkit.records.run_summaries import RunSummary
+from trialkit.records.runs import Run
 from trialkit.store.decoding import row_decoder
 from trialkit.tracing.clock import now
 
@@ -30,7 +30,7 @@ _IN_HISTORY = "NOT temporary AND NOT archived"
 _NEWEST_FIRST = "ORDER BY started DESC, seq DESC"
 
 decode_run = row_decoder(Run, "a run")
-_decode_summary = row_decoder(Summary, "a run's summary")
+_decode_summary = row_decoder(RunSummary, "a run's summary")
 
 
 class Runs:
@@ -46,7 +46,7 @@ class Runs:
         """Return the folder that holds a run's files, such as its summary and its event log."""
         return self._folder / id
 
-    def save(self, run: Run, summary: Summary | None = None) -> None:
+    def save(self, run: Run, summary: RunSummary | None = None) -> None:
         """Insert or update a run. Its summary is also written to `summary.json` in its folder."""
         summary_file = self.folder(run.id) / "summary.json"
         encoded_summary = self._encode(summary) if summary else None
@@ -63,13 +63,13 @@ class Runs:
             (run.id, run.started, now(), run.temporary, archived, self._encode(run), encoded_summary),
         )
         if encoded_summary:
-            write_whole(summary_file, msgspec.json.format(encoded_summary))
+            write_atomically(summary_file, msgspec.json.format(encoded_summary))
 
     def update_heartbeat(self, id: str) -> None:
         """Update a run's heartbeat, to show that it is still alive."""
         self._db.execute("UPDATE runs SET heartbeat = ? WHERE id = ?", (now(), id))
 
-    def summary(self, id: str) -> Summary | None:
+    def summary(self, id: str) -> RunSummary | None:
         """Return the summary that was saved when the run ended, or None if its trials have changed since."""
         (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
         return _decode_summary(saved) if saved else None
@@ -102,7 +102,9 @@ class Runs:
         if len(runs) == 1:
             return runs[0]
         if runs:
-            raise UsageError(f'"{reference}" could be the runs {listing(run.id for run in runs)}: give more of the id')
+            raise UsageError(
+                f'"{reference}" could be the runs {quote_names(run.id for run in runs)}: give more of the id'
+            )
         if self._db.execute("SELECT 1 FROM runs").fetchone() is None:
             raise UsageError(f"there are no runs in {self._folder.parent} yet. Start one with `trialkit run`.")
         raise UsageError(f'there is no run "{reference}". `trialkit runs` lists them.')
@@ -148,7 +150,7 @@ class Runs:
                 if error.sqlite_errorname != "SQLITE_BUSY":
                     raise
                 raise UsageError(f"run {id} is still going in another process") from None
-            write_whole(folder / "process", f"{os.getpid()} {platform.node()}".encode())
+            write_atomically(folder / "process", f"{os.getpid()} {platform.node()}".encode())
             self._claimed_ids.add(id)
             try:
                 yield

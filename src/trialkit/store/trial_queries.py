@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from trialkit.core.briefs import Brief
-from trialkit.core.runs import Run
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ
-from trialkit.store.trials import Place
+from trialkit.store.trials import TrialKey
 
 IS_PLANNED_TRIAL_OF_RUN = f"run = {RUN_SEQ} AND purpose = 'system'"
 """An SQL condition on the `trials` table. Its one parameter is the run's id."""
@@ -29,10 +29,10 @@ _MAY_CONTAIN_WORD = """(
     )
 )"""
 
-_decode_brief = row_decoder(Brief, "a trial")
+_decode_brief = row_decoder(TrialSummary, "a trial")
 
 
-def get_brief_at(db: sqlite3.Connection, run_id: str, place: Place, repeat: int) -> Brief | None:
+def get_brief_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat: int) -> TrialSummary | None:
     """Return the brief of the trial at a place in a run, or None if it is not stored."""
     row = db.execute(
         f"""
@@ -65,11 +65,12 @@ def query_briefs(
     descending: bool = False,
     offset: int = 0,
     limit: int | None = None,
-) -> Iterator[tuple[Place, Brief]]:
+) -> Iterator[tuple[TrialKey, TrialSummary]]:
     """Yield the stored trials of a run that match every filter, by default in the run's order.
 
     `may_contain` skips trials that certainly lack that text. The caller must still check the rest.
-    `order_by` names a field of `Brief`, and a key if the field is a dict: `["duration"]` or `["scores", "correct"]`.
+    `order_by` names a field of `TrialSummary`, and a key if the field is a dict:
+    `["duration"]` or `["scores", "correct"]`.
     These two options read every trial. The others use an index.
     """
     conditions = [IS_PLANNED_TRIAL_OF_RUN]
@@ -112,7 +113,7 @@ def query_briefs(
         LIMIT ? OFFSET ?
     """
     for eval_index, variant_index, position, brief in db.execute(query, parameters):
-        yield Place(eval_index, variant_index, position), _decode_brief(brief)
+        yield TrialKey(eval_index, variant_index, position), _decode_brief(brief)
 
 
 def _build_order_clause(order_by: Sequence[str], descending: bool) -> tuple[str, list[str]]:

@@ -9,28 +9,28 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.briefs import Brief, brief_of
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.masking import MASK_BYTES, Mask, Masker
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
-from trialkit.core.spans import Purpose
-from trialkit.core.trials import SCORED_FIELDS, Result, Trial, trial_id
-from trialkit.core.values import canonical
+from trialkit.errors import UsageError, quote_names
+from trialkit.masking.reversible import MASK_BYTES, Mask, Masker
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
+from trialkit.records.spans import Purpose
+from trialkit.records.trial_summaries import TrialSummary, summarize_trial
+from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Trial, trial_id
 from trialkit.store.blobs import Blobs
 from trialkit.store.connection import insert_rows, transaction
 from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
+from trialkit.values.jsonable import canonical_json
 
 _MAX_INLINE_RECORD_BYTES = 64 * 1024  # A larger record is stored as a blob, and its row holds the blob's key.
 
 _encode = msgspec.json.Encoder().encode
-_decode_brief = row_decoder(Brief, "a trial")
+_decode_brief = row_decoder(TrialSummary, "a trial")
 _decode_trial = row_decoder(Trial, "a trial")
 _decode_grade = row_decoder(Grade, "a score")
 
 
-class Place(NamedTuple):
+class TrialKey(NamedTuple):
     """A trial's location in its run: the indexes of its eval, its variant and its case. Repeats share a place."""
 
     eval: int
@@ -42,7 +42,7 @@ class TrialMatch(NamedTuple):
     """The trial that an id prefix refers to."""
 
     run_id: str
-    place: Place
+    place: TrialKey
     trial_id: str
 
 
@@ -55,7 +55,7 @@ class Trials:
         self._masker = masker
         self._secrets = masker.secrets
 
-    def keep_blobs(self, result: Result, blobs: Mapping[str, bytes]) -> Result:
+    def keep_blobs(self, result: GradedTrial, blobs: Mapping[str, bytes]) -> GradedTrial:
         """Store the content of a trial's attachments, and return the result to commit.
 
         Masking a secret changes a blob's key and size, so the returned result has its attachments updated.
@@ -73,8 +73,8 @@ class Trials:
         return replace(result, trial=replace(result.trial, attachments=attachments))
 
     def commit(
-        self, run: str, results: Iterable[tuple[Place, Result]], unmasked: bool = False
-    ) -> list[tuple[Result, Brief]]:
+        self, run: str, results: Iterable[tuple[TrialKey, GradedTrial]], unmasked: bool = False
+    ) -> list[tuple[GradedTrial, TrialSummary]]:
         """Store results in one transaction, and return them masked. A trial that is already stored is replaced.
 
         `unmasked` says that they come straight from a run, so what is masked in them can be noted for a rescore.
@@ -82,7 +82,7 @@ class Trials:
         # If a trial appears more than once, its last result is the one to store.
         latest = {result.trial.id: (place, result) for place, result in results}.values()
         masked_results = self._secrets.each_masked([result for _, result in latest])
-        briefs = [brief_of(result) for result in masked_results]
+        briefs = [summarize_trial(result) for result in masked_results]
 
         # Each list holds one table's rows, one after another.
         trial_values: list[object] = []
@@ -108,7 +108,7 @@ class Trials:
                 )
                 record_values.extend((seq, stored_record))
                 for grade in result.grades:
-                    grading = canonical(grade.grading) if grade.grading else "{}"
+                    grading = canonical_json(grade.grading) if grade.grading else "{}"
                     score_values.extend(
                         (seq, grade.name, grade.scorer, grading, grade.source, grade.value, _encode(grade))
                     )
@@ -129,7 +129,7 @@ class Trials:
         # A field that already has an entry comes from the store, and was never restored.
         return masks | trial.masks
 
-    def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[Brief]]]:
+    def by_case(self, run: Run, eval: int, variant: int) -> Iterator[tuple[str, list[TrialSummary]]]:
         """Yield each case's id with all its repeats, in the dataset's order. A repeat never stored is cancelled."""
         info = run.evals[eval]
         rows = self._db.execute(
@@ -149,22 +149,22 @@ class Trials:
                 for repeat in range(info.repeats):
                     if repeat not in by_repeat:
                         id = trial_id(run.id, info.name, case_id, info.variants[variant], repeat)
-                        by_repeat[repeat] = Brief(id, repeat)
+                        by_repeat[repeat] = TrialSummary(id, repeat)
                 briefs = [by_repeat[repeat] for repeat in range(info.repeats)]
             yield case_id, briefs
 
-    def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[Place, Brief]]:
+    def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[TrialKey, TrialSummary]]:
         """Yield the place and brief of each of a run's stored trials."""
         query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"
         for eval, variant, position, brief in self._db.execute(query, (run, purpose)):
-            yield Place(eval, variant, position), _decode_brief(brief)
+            yield TrialKey(eval, variant, position), _decode_brief(brief)
 
-    def brief(self, id: str) -> Brief | None:
+    def brief(self, id: str) -> TrialSummary | None:
         """Return a trial's brief, or None if the trial is not stored."""
         row = self._db.execute("SELECT brief FROM trials WHERE id = ?", (id,)).fetchone()
         return _decode_brief(row[0]) if row else None
 
-    def get(self, id: str) -> Result | None:
+    def get(self, id: str) -> GradedTrial | None:
         """Return a trial with its grades, or None if it is not stored. Raise `DamagedStore` if part is missing."""
         query = "SELECT seq, record, status FROM trials LEFT JOIN records ON trial = seq WHERE id = ?"
         row = self._db.execute(query, (id,)).fetchone()
@@ -181,13 +181,13 @@ class Trials:
 
         trial = _decode_trial(record)
         grade_rows = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
-        result = Result(trial, tuple(_decode_grade(grade) for (grade,) in grade_rows))
+        result = GradedTrial(trial, tuple(_decode_grade(grade) for (grade,) in grade_rows))
         # Losing the row of a failed score must not turn the trial into a pass.
         if stored_status in ("failed", "errored") and result.status in ("passed", "unscored"):
             raise DamagedStore(f"trial {id}", "one of its scores is missing")
         return result
 
-    def at(self, run: str, place: Place, repeat: int) -> Result | None:
+    def at(self, run: str, place: TrialKey, repeat: int) -> GradedTrial | None:
         """Return the trial at a place. Its id cannot be recomputed if a secret was masked in its case or variant."""
         row = self._db.execute(
             f"""
@@ -210,9 +210,9 @@ class Trials:
             (prefix, run),
         )
         matches = [
-            TrialMatch(run_id, Place(eval, variant, position), id) for run_id, eval, variant, position, id in rows
+            TrialMatch(run_id, TrialKey(eval, variant, position), id) for run_id, eval, variant, position, id in rows
         ]
         if len(matches) > 1:
-            candidates = listing(match.trial_id for match in matches)
+            candidates = quote_names(match.trial_id for match in matches)
             raise UsageError(f'"{prefix}" could be the trials {candidates}: give more of the id')
         return matches[0] if matches else None

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip_middle
-from trialkit.core.values import plain
+from trialkit.errors import OutsideError
 from trialkit.sandbox.attachments import attach_diff, attach_workspace
 from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.diff import diff_trees
@@ -27,8 +25,10 @@ from trialkit.tasks.time_limit import run_with_time_limit
 from trialkit.tasks.transfer import CACHE_PATTERNS, collect_work, deliver_work
 from trialkit.tasks.verifier import TESTS_DIR, VERIFIER_LOGS_DIR, reports_missing_program, run_verifier
 from trialkit.tracing.outputs import record
-from trialkit.tracing.running import PURPOSE, open_step
 from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_PURPOSE, current_step
+from trialkit.values.jsonable import to_jsonable
+from trialkit.values.text import truncate_middle
 
 AgentFunction = Callable[[str, Sandbox], Awaitable[object]]
 """Carries out one instruction in a sandbox."""
@@ -110,7 +110,7 @@ class _Attempt:
             rewards=combine_rewards(self._task, step_results),
             steps=tuple(step_results),
             complete=complete,
-            diff=clip_middle(diff, 100_000),
+            diff=truncate_middle(diff, 100_000),
             sandbox=str(self._plan.spec),
             notes=tuple(dict.fromkeys(self._notes)),
         )
@@ -164,7 +164,7 @@ class _Attempt:
         self.latest_workspace = workspace.tree
         self.agent_finished = step is self._task.steps[-1]
         for path in workspace.unreadable[:10]:
-            self._notes.append(f"{plain(path)} cannot be read, and was left out")
+            self._notes.append(f"{to_jsonable(path)} cannot be read, and was left out")
 
         if step.verifier is None:
             return StepResult()
@@ -210,11 +210,13 @@ class _Attempt:
     ) -> StepResult:
         env = resolve_env(self._task, verifier.env)
         result = await run_verifier(sandbox, verifier, env, tests_in_image=tests_in_image)
-        tampered_paths = plain(sorted(set(tampered)))
-        return StepResult(rewards=result.rewards, tampered=tuple(tampered_paths), log=clip_middle(result.log, 16_000))
+        tampered_paths = to_jsonable(sorted(set(tampered)))
+        return StepResult(
+            rewards=result.rewards, tampered=tuple(tampered_paths), log=truncate_middle(result.log, 16_000)
+        )
 
     def _attach_to_trial(self, diff: str) -> None:
-        trial_step = open_step()
+        trial_step = current_step()
         if trial_step is None:
             return
         attach_diff(trial_step.running, diff)
@@ -235,11 +237,11 @@ def _check_verify_program(step: Step, verifier: Verifier, result: StepResult) ->
 @contextmanager
 def _harness_span(phase: str, step: Step) -> Iterator[OpenSpan]:
     """Trace trialkit's own work on a step, so that its commands and its file errors are not blamed on the agent."""
-    token = PURPOSE.set("judge")
+    token = CURRENT_PURPOSE.set("judge")
     try:
         with OpenSpan(f"{phase} {step.name}".strip()) as span:
             yield span
     except OSError as error:
         raise OutsideError("sandbox", f"the {phase} could not copy the task's files: {error}") from None
     finally:
-        PURPOSE.reset(token)
+        CURRENT_PURPOSE.reset(token)

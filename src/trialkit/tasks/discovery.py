@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trialkit.core.errors import UsageError, listing
-from trialkit.core.values import digest, plain
+from trialkit.errors import UsageError, quote_names
 from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
 from trialkit.tasks.files import read_instruction, scan_source_folder
 from trialkit.tasks.harbor import read_harbor_task
 from trialkit.tasks.project_file import PROJECT_FILE, read_project_file
 from trialkit.tasks.task import SourceFolder, Step, Task, Verifier, with_digest
+from trialkit.values.jsonable import digest, to_jsonable
 
 _README = "README.md"
 _INSTRUCTION_FILES = ("instruction.md", "INSTRUCTION.md", "task.md")
@@ -72,7 +72,7 @@ def _read_target(target: str | os.PathLike[str]) -> list[Task]:
         task_paths = _find_task_folders(path) if path.is_dir() else [path]
         return [with_digest(_read_task(task_path)) for task_path in task_paths]
 
-    text = plain(os.fspath(target)).strip()
+    text = to_jsonable(os.fspath(target)).strip()
     # A mistyped path must not become an instruction, on which money is then spent.
     if not isinstance(target, str) or _LOOKS_LIKE_PATH.fullmatch(text):
         raise UsageError(f'there is no task at "{text}": give a file, a folder, or a sentence in quotes')
@@ -94,7 +94,7 @@ def _find_task_folders(top: Path) -> list[Path]:
     folders = [folder for folder in _subfolders(top) if _has_readme(folder)]
     if folders:
         return folders
-    raise UsageError(f"{top} holds no task: a task's folder has one of {listing([*_MARKER_FILES, _README])}")
+    raise UsageError(f"{top} holds no task: a task's folder has one of {quote_names([*_MARKER_FILES, _README])}")
 
 
 def _search_for_markers(folder: Path, depth: int) -> list[Path]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError, suggestion
+from trialkit.errors import UsageError, did_you_mean
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.tree import MB, FileTree, Snapshot, tree_digest
 from trialkit.tasks.task import SourceFolder
@@ -61,7 +61,7 @@ def read_toml(path: Path, schema: type[T]) -> T:
         unknown_field = re.search(r"unknown field `(.*?)`$", str(error))
         if unknown_field:
             known_keys = [field.encode_name for field in msgspec.structs.fields(schema)]
-            hint = suggestion(unknown_field[1], known_keys)
+            hint = did_you_mean(unknown_field[1], known_keys)
             if hint:
                 message += f".{hint}"
         raise UsageError(f"{path}: {message}") from None

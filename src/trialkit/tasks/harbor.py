@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError
-from trialkit.core.values import plain
+from trialkit.errors import UsageError
 from trialkit.tasks.files import read_instruction, read_text, read_toml, scan_source_folder
 from trialkit.tasks.harbor_config import (
     ArtifactConfig,
@@ -18,6 +17,7 @@ from trialkit.tasks.harbor_config import (
     unsupported_features,
 )
 from trialkit.tasks.task import Artifact, Environment, SourceFolder, Step, Task, Verifier
+from trialkit.values.jsonable import to_jsonable
 
 _ALWAYS_EXCLUDED = ("__pycache__/", ".DS_Store")
 _MB_PER_UNIT = {"K": 1 / 1024, "M": 1, "G": 1024}
@@ -65,7 +65,7 @@ def read_harbor_task(folder: Path) -> Task:
         protect=config.trialkit.protect,
         exclude=config.trialkit.exclude,
         final_reward=config.multi_step_reward_strategy == "final",
-        metadata=plain(config.metadata),
+        metadata=to_jsonable(config.metadata),
     )
 
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from trialkit.core.record import Record
 from trialkit.tasks.task import Artifact, Healthcheck, PositiveInt, Seconds
+from trialkit.values.record import Record
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
 from trialkit.sandbox.selection import choose_sandbox, load_backend
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.tasks.task import Environment, Step, Task, Verifier
+from trialkit.values.record import Record
 
 VerifierMode = Literal["separate", "shared"]
 

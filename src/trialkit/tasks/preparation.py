@@ -3,11 +3,11 @@
 import asyncio
 from time import monotonic
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip_middle
+from trialkit.errors import OutsideError
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tasks.files import read_source_folder
 from trialkit.tasks.task import Healthcheck, SourceFolder, Step
+from trialkit.values.text import truncate_middle
 
 _SETUP_TIMEOUT_SECONDS = 600
 
@@ -33,7 +33,7 @@ async def upload_folders(sandbox: Sandbox, sources: tuple[SourceFolder, ...], pa
 def task_command_error(problem: str, result: CommandResult) -> OutsideError:
     """Return the error for a failed command of the task itself, with the command's exit code and output."""
     message = f"{problem} (exit code {result.exit_code})"
-    output = clip_middle(result.output.strip(), 2000)
+    output = truncate_middle(result.output.strip(), 2000)
     if output:
         message += f":\n{output}"
     return OutsideError("task", message)

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
 from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
 from trialkit.tasks.files import read_instruction, read_text, read_toml, scan_source_folder
 from trialkit.tasks.task import (
@@ -23,6 +22,7 @@ from trialkit.tasks.task import (
     Verifier,
     with_digest,
 )
+from trialkit.values.record import Record
 
 PROJECT_FILE = "bench.toml"
 _INSTRUCTION_PLACEHOLDER = "{{instruction}}"

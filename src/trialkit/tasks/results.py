@@ -1,7 +1,7 @@
 """The result of an attempt at a task, and how the rewards of its steps are combined."""
 
-from trialkit.core.record import Record
 from trialkit.tasks.task import Rewards, Step, Task
+from trialkit.values.record import Record
 
 
 class StepResult(Record):

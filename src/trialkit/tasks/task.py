@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from trialkit.core.record import Record
-from trialkit.core.values import digest
+from trialkit.values.jsonable import digest
+from trialkit.values.record import Record
 
 Seconds = Annotated[float, Meta(gt=0)]
 PositiveInt = Annotated[int, Meta(ge=1)]

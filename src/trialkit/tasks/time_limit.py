@@ -5,14 +5,14 @@ import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from trialkit.tracing.running import open_step
+from trialkit.tracing.state import current_step
 
 _MIN_SLEEP_SECONDS = 0.02
 
 
 def agent_clock() -> float:
     """Return the seconds on a clock that stops while trialkit makes the trial wait, for example for a rate limit."""
-    step = open_step()
+    step = current_step()
     return step.elapsed() if step else monotonic()
 
 

@@ -2,14 +2,14 @@
 
 import re
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.text import clip_middle
+from trialkit.errors import OutsideError
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
 from trialkit.tasks.task import Task
+from trialkit.values.text import truncate_middle
 
 _MISSING_PACKAGE = re.compile(r"pytest: command not found|No module named")
 
@@ -103,5 +103,5 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     lines = [summary]
     for label, text in details.items():
         if text.strip():
-            lines.append(f"{label}: {clip_middle(text.strip(), 2000)}")
+            lines.append(f"{label}: {truncate_middle(text.strip(), 2000)}")
     return OutsideError("task", "\n".join(lines))

@@ -5,10 +5,10 @@ import math
 import re
 from typing import NamedTuple
 
-from trialkit.core.text import clip
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.preparation import task_command_error, upload_folders
 from trialkit.tasks.task import Rewards, Verifier
+from trialkit.values.text import truncate
 
 TESTS_DIR = "/tests"
 VERIFIER_LOGS_DIR = "/logs/verifier"
@@ -76,7 +76,7 @@ async def _read_rewards(sandbox: Sandbox) -> Rewards:
         try:
             return parse(text)
         except (ValueError, OverflowError, RecursionError):
-            raise ValueError(f"wrote {clip(text, 80)!r} to {file_name}, which is not {expected}") from None
+            raise ValueError(f"wrote {truncate(text, 80)!r} to {file_name}, which is not {expected}") from None
     raise ValueError(f"wrote neither {VERIFIER_LOGS_DIR}/reward.txt nor reward.json")
 
 

@@ -10,9 +10,9 @@ from inspect import CORO_CREATED, getcoroutinestate
 from threading import get_ident
 from typing import Any, ParamSpec, TypeVar
 
-from trialkit.core.outputs import Check
-from trialkit.tracing.patching import replaced
-from trialkit.tracing.running import open_step
+from trialkit.records.outputs import Check
+from trialkit.tracing.patching import patched
+from trialkit.tracing.state import current_step
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def _complaint(name: str) -> str:
 
 class _Due(Coroutine[Any, Any, T]):
     def __init__(self, name: str, inner: Coroutine[Any, Any, T]) -> None:
-        self._name, self._inner, self._step = name, inner, open_step()
+        self._name, self._inner, self._step = name, inner, current_step()
 
     def __await__(self) -> Generator[Any, None, T]:
         self._step = None  # `await` lets go of this before the coroutine begins.
@@ -77,7 +77,7 @@ def noticing_dropped_coroutines() -> Iterator[None]:
         collector = get_ident() if phase == "start" else None
 
     def dropped(coroutine: Any) -> None:
-        if (step := open_step()) and collector != get_ident():
+        if (step := current_step()) and collector != get_ident():
             frame = sys._getframe(1)
             # A variable's value is dropped once the function has returned to its caller.
             if any(each and each.f_globals.get("__name__", "").startswith(_CALLERS) for each in (frame, frame.f_back)):
@@ -87,7 +87,7 @@ def noticing_dropped_coroutines() -> Iterator[None]:
 
     gc.callbacks.append(collecting)
     try:
-        with replaced(warnings, _HOOK, dropped):
+        with patched(warnings, _HOOK, dropped):
             yield
     finally:
         gc.callbacks.remove(collecting)

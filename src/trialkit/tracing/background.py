@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from trialkit.tracing.running import STEP, Running, Step
+from trialkit.tracing.state import CURRENT_STEP, Step, TrialState
 
 if TYPE_CHECKING:
-    from trialkit.core.settings import Settings
+    from trialkit.config.settings import Settings
 
 _background_steps: dict[int, Step] = {}
 """One for each run in this process, by the id of the run's settings. The last is the innermost run's."""
@@ -22,7 +22,7 @@ _background_steps: dict[int, Step] = {}
 def send_background_calls_to(lasting_step: Step) -> None:
     """From now until its run ends, this step takes the model calls that are made outside any trial."""
     lasting = lasting_step.running
-    running = Running(lasting.job, lasting.settings, lasting.host, lasting.loop)
+    running = TrialState(lasting.job, lasting.settings, lasting.host, lasting.loop)
     running.strays = lasting_step
     step = Step(running, "background")
     step.closed = True  # A closed step records nothing, and passes its model calls to `running.strays`.
@@ -40,7 +40,7 @@ def taking_background_calls(settings: Settings) -> Iterator[None]:
 
 def calling_step() -> Step | None:
     """The step that a call made here belongs to. None if no run is going on in this process."""
-    step = STEP.get()
+    step = CURRENT_STEP.get()
     if step is not None:
         return step
     steps = list(_background_steps.values())

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from trialkit.tracing.running import open_step
+from trialkit.tracing.state import current_step
 
 T = TypeVar("T")
 
@@ -13,7 +13,7 @@ _lock = threading.Lock()
 _loops: list[asyncio.AbstractEventLoop] = []
 
 
-def side_loop() -> asyncio.AbstractEventLoop:
+def background_loop() -> asyncio.AbstractEventLoop:
     """A loop on a thread of its own, which no trial's blocking code can hold up."""
     with _lock:
         if not _loops:
@@ -33,7 +33,7 @@ def wait_on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
 
 def wait(awaitable: Awaitable[T]) -> T:
     """The result of an async call, for sync code: `tk.wait(tk.model(name).chat(question))`."""
-    step = open_step()
+    step = current_step()
     # Async fixtures belong to the trial's loop, so a sync step's work goes there.
     on_step_thread = threading.current_thread().name == "trialkit-step"
-    return wait_on(step.running.loop if step and on_step_thread else side_loop(), awaitable)
+    return wait_on(step.running.loop if step and on_step_thread else background_loop(), awaitable)

@@ -7,11 +7,11 @@ from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import Literal
 
-from trialkit.core.errors import Skip, Unmet
-from trialkit.core.outputs import Check, Metric
-from trialkit.core.scores import Score
-from trialkit.core.values import plain
-from trialkit.tracing.running import JOURNALS, STEP, open_step
+from trialkit.errors import Skip, Unmet
+from trialkit.records.outputs import Check, Metric
+from trialkit.records.scores import Score
+from trialkit.tracing.state import CURRENT_STEP, EFFECT_LOGS, current_step
+from trialkit.values.jsonable import to_jsonable
 
 
 def check(condition: object, name: str = "", *, reason: str = "") -> bool:
@@ -21,22 +21,22 @@ def check(condition: object, name: str = "", *, reason: str = "") -> bool:
 
 def require(condition: object, name: str = "", *, reason: str = "") -> None:
     """As `check`, but a failure also ends the trial."""
-    if not _note(condition, name, reason) and open_step():
+    if not _note(condition, name, reason) and current_step():
         raise Unmet(name)
 
 
 def _note(condition: object, name: object, reason: str) -> bool:
-    if step := open_step():
+    if step := current_step():
         _refuse_always_true(condition, name)
     passed = bool(condition)
-    if not (step or passed) and (ended := STEP.get()):
+    if not (step or passed) and (ended := CURRENT_STEP.get()):
         step = ended.heir
     if step:
         caller = sys._getframe(2)
-        where = plain(f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}")
+        where = to_jsonable(f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}")
         reason = reason or (condition.reason if isinstance(condition, Score) else "")
-        step.checks.append(Check(plain(str(name)) or where, passed, plain(str(reason)), where))
-        for journal in JOURNALS.get():
+        step.checks.append(Check(to_jsonable(str(name)) or where, passed, to_jsonable(str(reason)), where))
+        for journal in EFFECT_LOGS.get():
             journal.append(("check", "", step.checks[-1], {}))
     return passed
 
@@ -53,21 +53,23 @@ def _refuse_always_true(condition: object, name: object) -> None:
 
 def metric(name: str, value: float | None, *, unit: str = "", better: Literal["lower", "higher"] | None = None) -> None:
     """Note a quantity of the running trial that is not a grade. None is a missing value, which is not 0."""
-    step = open_step()
+    step = current_step()
     if step is None or value is None:
         return
     if not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f'metric "{name}" is {value!r}: give a finite number, or None where there is none')
     if better not in ("lower", "higher", None):
         raise ValueError(f'metric "{name}" has better={better!r}: give "lower" or "higher"')
-    step.running.metrics[plain(str(name))] = Metric(float(value), plain(str(unit)), better)
-    for journal in JOURNALS.get():
-        journal.append(("metric", plain(str(name)), float(value), {"unit": plain(str(unit)), "better": better}))
+    step.running.metrics[to_jsonable(str(name))] = Metric(float(value), to_jsonable(str(unit)), better)
+    for journal in EFFECT_LOGS.get():
+        journal.append(
+            ("metric", to_jsonable(str(name)), float(value), {"unit": to_jsonable(str(unit)), "better": better})
+        )
 
 
 def skip(why: str = "") -> Skip:
     """Leave something out on purpose. In an eval or a fixture it ends the trial; a scorer returns it as its score."""
-    step, skipping = open_step(), Skip(why)
+    step, skipping = current_step(), Skip(why)
     if step and not step.scoring:
         raise skipping
     if step:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from time import monotonic, time
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 
 _real_offset: float | None = None
 """While the clock is frozen: the real time less the monotonic clock, which goes on."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.spans import Call, ToolCall
-from trialkit.core.usage import Usage
-from trialkit.core.values import plain
+from trialkit.records.spans import ModelCallInfo, ToolCall
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import to_jsonable
 
 Attributes = dict[str, Any]
 
@@ -54,14 +54,14 @@ def content_of(attributes: Attributes) -> Attributes:
     return {"input": given, "output": got, "attributes": {k: v for k, v in attributes.items() if k not in keys}}
 
 
-def call_of(attributes: Attributes) -> Call:
+def call_of(attributes: Attributes) -> ModelCallInfo:
     """Its cost is left unknown."""
     reasons = _first(attributes, ("gen_ai.response.finish_reasons", "llm.finish_reason")) or ""
     finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)
     tool_calls = _genai_tool_calls(attributes) or _openinference_tool_calls(attributes)
     # Tracers leave out a reply's content unless they are told to record it.
     has_reply = any(key.startswith(("gen_ai.output.messages", "llm.output_messages.")) for key in attributes)
-    return Call(
+    return ModelCallInfo(
         str(_first(attributes, _MODEL) or ""),
         str(_first(attributes, _PROVIDER) or ""),
         Usage(calls=1, **{field: _count(_first(attributes, names)) for field, names in TOKENS.items()}),
@@ -112,5 +112,5 @@ def _decoded(value: Any) -> Any:
     """Attributes hold structures as JSON text."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(msgspec.DecodeError, RecursionError):
-            return plain(msgspec.json.decode(value))
+            return to_jsonable(msgspec.json.decode(value))
     return value

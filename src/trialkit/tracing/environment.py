@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trialkit.tracing.patching import replaced
+from trialkit.tracing.patching import patched
 
 
 @contextmanager
@@ -20,5 +20,5 @@ def watching_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
             on_set(os.fsdecode(name), os.fsdecode(value))
 
     # Every write to `os.environ` goes through `os.putenv`.
-    with replaced(os, "putenv", reporting_putenv):
+    with patched(os, "putenv", reporting_putenv):
         yield

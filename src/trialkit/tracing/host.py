@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from trialkit.core.aliases import Limits, Prices
-from trialkit.core.record import Record
+from trialkit.config.model_aliases import Prices, RateLimits
+from trialkit.values.record import Record
 
 
 class Ticket(Record):
@@ -13,12 +13,12 @@ class Ticket(Record):
     id: str
 
 
-class Ask(Record):
+class CallRequest(Record):
     """A model call that wants to start."""
 
     gate: str
     """Calls with one gate share their limits."""
-    limits: Limits = Limits()
+    limits: RateLimits = RateLimits()
     tokens: int = 0
     """A guess, until the call is settled."""
     usd: float | None = None
@@ -27,7 +27,7 @@ class Ask(Record):
     """False if it must not wait for other calls to end, because they may be waiting for it."""
 
 
-class Outcome(Record):
+class CallReport(Record):
     """How an admitted call ended."""
 
     gate: str
@@ -41,7 +41,7 @@ class Outcome(Record):
     """Seconds for which the provider said that it has no room."""
 
 
-class Slot(Record):
+class CacheAddress(Record):
     """The address of one cache entry."""
 
     namespace: str
@@ -51,7 +51,7 @@ class Slot(Record):
     """How often the trial had already made this request."""
 
 
-class Tariff(Record):
+class PriceTable(Record):
     tiers: tuple[tuple[int, Prices], ...]
     """Rising: each holds for the whole of a call whose input is over its number of tokens."""
     search: float = 0.0
@@ -76,25 +76,25 @@ class Host(Protocol):
     async def conceal(self, secrets: list[str]) -> None:
         """Mask these too in all that is stored."""
 
-    async def tariff(self, query: PriceQuery) -> Tariff | None:
+    async def tariff(self, query: PriceQuery) -> PriceTable | None:
         """A model's list price."""
 
-    async def admit(self, ticket: Ticket, ask: Ask) -> str | None:
+    async def admit(self, ticket: Ticket, ask: CallRequest) -> str | None:
         """Wait until the limits and the budget let a call start, or say why it never can."""
 
-    async def settle(self, ticket: Ticket, outcome: Outcome) -> int:
+    async def settle(self, ticket: Ticket, outcome: CallReport) -> int:
         """End an admitted call. Gives the number of calls that have succeeded at its gate."""
 
-    async def recall(self, ticket: Ticket, slot: Slot, patient: bool) -> bytes | None:
+    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
         """An entry's value, as JSON. After a miss the ticket holds the slot, and patient callers wait for it."""
 
-    async def unmask(self, slot: Slot, key: bytes) -> bytes | None:
+    async def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
         """An entry's value with its secrets put back, or None if they are neither in `key` nor known to the run."""
 
-    async def keep(self, ticket: Ticket, slot: Slot, key: bytes, value: bytes) -> str | None:
+    async def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
         """Write an entry from JSON and free its slot. Says why, if it could not be written."""
 
-    async def explain(self, slot: Slot, key: bytes) -> str:
+    async def explain(self, slot: CacheAddress, key: bytes) -> str:
         """Why there is no such entry."""
 
     async def release(self, ticket: Ticket) -> None:

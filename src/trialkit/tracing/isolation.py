@@ -7,7 +7,7 @@ from datetime import date
 from types import ModuleType
 from typing import Any
 
-from trialkit.core.errors import UsageError, suggestion
+from trialkit.errors import UsageError, did_you_mean
 from trialkit.tracing.clock import frozen
 
 _MISSING: Any = object()
@@ -73,7 +73,7 @@ def _target(name: str) -> tuple[Any, str, Any]:
             return owner, attribute, original
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f'cannot mock "{name}": {error}') from None
-    problem = f'"{path}" has no "{attribute}".{suggestion(attribute, dir(owner))}' if path else "no such module"
+    problem = f'"{path}" has no "{attribute}".{did_you_mean(attribute, dir(owner))}' if path else "no such module"
     raise UsageError(f'cannot mock "{name}": {problem}')
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from msgspec.structs import replace
 
-from trialkit.core.outputs import Log
-from trialkit.core.values import plain, text_of
-from trialkit.tracing.patching import replaced
-from trialkit.tracing.running import STEP, Running, open_step
+from trialkit.records.outputs import Log
+from trialkit.tracing.patching import patched
+from trialkit.tracing.state import CURRENT_STEP, TrialState, current_step
+from trialkit.values.jsonable import to_jsonable, to_text
 
 if TYPE_CHECKING:
     import logging
@@ -31,20 +31,23 @@ _ECHO: ContextVar[bool] = ContextVar("echo", default=False)
 
 def log(event: str, /, **data: Any) -> None:
     """Note an event of your own in the running trial. It reaches reporters, the event log and `trials --text`."""
-    if step := open_step():
-        add_log(step.running, "event", text_of(plain(event)), data)
+    if step := current_step():
+        add_log(step.running, "event", to_text(to_jsonable(event)), data)
 
 
 def add_log(
-    running: Running, kind: Literal["stdout", "stderr", "log", "event"], text: str, data: dict[str, Any] | None = None
+    running: TrialState,
+    kind: Literal["stdout", "stderr", "log", "event"],
+    text: str,
+    data: dict[str, Any] | None = None,
 ) -> None:
-    data = plain(data) if data and running.log_size < MAX_LOG_CHARACTERS else {}
-    data_size = len(text_of(data)) if data else 0
+    data = to_jsonable(data) if data and running.log_size < MAX_LOG_CHARACTERS else {}
+    data_size = len(to_text(data)) if data else 0
     with _lock:
         room = MAX_LOG_CHARACTERS - running.log_size
         if room <= 0:
             return
-        logs, text = running.logs, plain(text[:room])
+        logs, text = running.logs, to_jsonable(text[:room])
         running.log_size += max(1, len(text) + data_size)
         if kind in ("stdout", "stderr") and logs and logs[-1].kind == kind and len(logs[-1].text) < _JOIN_BELOW:
             logs[-1] = replace(logs[-1], text=logs[-1].text + text)
@@ -56,7 +59,7 @@ def add_log(
 
 def _routing(write: Callable[[str], int], kind: Stream) -> Callable[[str], int]:
     def routed(text: str) -> int:
-        step = STEP.get()
+        step = CURRENT_STEP.get()
         if step is None or not isinstance(text, str):
             return write(text)
         if text and not step.closed and not _ECHO.get():
@@ -80,13 +83,13 @@ class _Routed:
         return getattr(self._stream, name)
 
 
-def _keep_record(running: Running, record: "logging.LogRecord") -> None:
+def _keep_record(running: TrialState, record: "logging.LogRecord") -> None:
     from traceback import format_exception
 
     try:
         text = record.getMessage()
     except Exception:
-        text = f"{text_of(plain(record.msg))} {text_of(plain(record.args or ()))}"
+        text = f"{to_text(to_jsonable(record.msg))} {to_text(to_jsonable(record.args or ()))}"
     if isinstance(record.exc_info, tuple) and record.exc_info[1]:
         text += "\n" + "".join(format_exception(record.exc_info[1])).rstrip()
     add_log(running, "log", text, {"level": record.levelname, "logger": record.name})
@@ -100,7 +103,7 @@ def _logging_to_trials() -> Iterator[None]:
     call_handlers = logging.Logger.callHandlers
 
     def calling_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:
-        if not (step := open_step()):
+        if not (step := current_step()):
             return call_handlers(logger, record)
         _keep_record(step.running, record)
         token = _ECHO.set(True)
@@ -109,7 +112,7 @@ def _logging_to_trials() -> Iterator[None]:
         finally:
             _ECHO.reset(token)
 
-    with replaced(logging.Logger, "callHandlers", calling_handlers):
+    with patched(logging.Logger, "callHandlers", calling_handlers):
         yield
 
 
@@ -129,5 +132,5 @@ def printing_to_trials() -> Iterator[None]:
         held |= {id(sys.__stdout__): (sys.__stdout__, "stdout"), id(sys.__stderr__): (sys.__stderr__, "stderr")}
         for stream, kind in held.values():
             with suppress(AttributeError, TypeError):  # Some streams take no attributes.
-                stack.enter_context(replaced(stream, "write", _routing(stream.write, kind)))
+                stack.enter_context(patched(stream, "write", _routing(stream.write, kind)))
         yield

@@ -4,18 +4,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.spans import Call, Span, ToolCall
-from trialkit.core.usage import Usage
+from trialkit.records.spans import ModelCallInfo, Span, ToolCall
+from trialkit.records.usage import Usage
 from trialkit.tracing.conventions import TOKENS
-from trialkit.tracing.otel import unsettled
-from trialkit.tracing.running import Running
+from trialkit.tracing.state import TrialState, unsettled
 
 _OTHER_NAMES = {"input_tokens": ("prompt_tokens",), "output_tokens": ("completion_tokens",)}
 _MAX_TOKENS = 10**12
 
 
-def count_manual_calls(running: Running, ended_only: bool = False) -> None:
-    """Give each hand-made model span a `Call`, unless another span has that call. It is safe to call again."""
+def count_manual_calls(running: TrialState, ended_only: bool = False) -> None:
+    """Give each hand-made model span a `ModelCallInfo`, unless another span has that call. It is safe to call again."""
     spans = running.spans.copy()
     manual = [span for span in spans.values() if span.kind == "model" and span.call is None]
     if not manual:
@@ -40,7 +39,7 @@ def count_manual_calls(running: Running, ended_only: bool = False) -> None:
             _record(running, span, call)
 
 
-def _record(running: Running, span: Span, call: Call) -> None:
+def _record(running: TrialState, span: Span, call: ModelCallInfo) -> None:
     running.spans[span.id] = replace(span, call=call)
     unsettled.setdefault(running, []).append(span.id)
 
@@ -63,7 +62,7 @@ def _ancestors(span: Span, spans: dict[int, Span]) -> list[Span]:
     return found
 
 
-def _was_paid_earlier(running: Running, span: Span, spans: dict[int, Span]) -> bool:
+def _was_paid_earlier(running: TrialState, span: Span, spans: dict[int, Span]) -> bool:
     """Whether the span comes from a stored trial, or from a replay of `tk.cached`."""
     earlier = running.job.earlier
     if earlier and any(each.id == span.id for each in earlier.spans):
@@ -71,7 +70,7 @@ def _was_paid_earlier(running: Running, span: Span, spans: dict[int, Span]) -> b
     return any(outer.kind == "cached" and outer.attributes.get("cached") for outer in _ancestors(span, spans))
 
 
-def _complete(running: Running, inner: Span, reported: Call) -> None:
+def _complete(running: TrialState, inner: Span, reported: ModelCallInfo) -> None:
     """Add what the app reports to a traced call that lacks it."""
     call = inner.call
     assert call
@@ -82,7 +81,7 @@ def _complete(running: Running, inner: Span, reported: Call) -> None:
         _record(running, inner, replace(call, model=call.model or reported.model, usage=reported.usage))
 
 
-def _find_twin(span: Span, call: Call, traced: list[Span]) -> Span | None:
+def _find_twin(span: Span, call: ModelCallInfo, traced: list[Span]) -> Span | None:
     """Find the captured call that a span reports after the fact, by its model and token counts."""
     if not call.has_token_counts:
         return None
@@ -97,7 +96,7 @@ def _find_twin(span: Span, call: Call, traced: list[Span]) -> Span | None:
     return None
 
 
-def _reported_call(span: Span, cached: bool) -> Call:
+def _reported_call(span: Span, cached: bool) -> ModelCallInfo:
     attributes = span.attributes
     if isinstance(attributes.get("usage"), dict):
         attributes = attributes["usage"] | attributes
@@ -108,7 +107,7 @@ def _reported_call(span: Span, cached: bool) -> Call:
     if not separator:
         provider, model = "", provider
     tool_calls = _tool_calls(attributes.get("tool_calls"))
-    return Call(
+    return ModelCallInfo(
         model,
         str(attributes.get("provider") or provider),
         Usage() if failed else Usage(calls=1, **counts),

@@ -7,11 +7,11 @@ from typing import Any, Literal, get_args
 
 from msgspec.structs import replace
 
-from trialkit.core.columns import declared
-from trialkit.core.errors import listing
-from trialkit.core.outputs import FILE_FORMATS, Align, Attachment, Format, Hide, Output, blob_key
-from trialkit.core.values import fresh, plain, text_of
-from trialkit.tracing.running import JOURNALS, Running, Step, open_step
+from trialkit.config.output_options import declared_option
+from trialkit.errors import quote_names
+from trialkit.records.outputs import FILE_FORMATS, Align, Attachment, Format, Hide, Output, blob_key
+from trialkit.tracing.state import EFFECT_LOGS, Step, TrialState, current_step
+from trialkit.values.jsonable import copy_jsonable, to_jsonable, to_text
 
 MAX_NAMES = 1_000
 MAX_ITEMS = 100_000
@@ -38,19 +38,19 @@ def record(
     `mode` appends it to a list, adds it to a number, or merges it into a dict. With the format "image", "audio",
     "video" or "file", the value is bytes, a path, a URL or the name of an attachment.
     """
-    if not (step := open_step()):
+    if not (step := current_step()):
         return
-    name, outputs = text_of(plain(name)), step.running.outputs
-    looks = {"label": text_of(plain(label)), "format": format, "hide": hide, "align": align, "digits": digits}
+    name, outputs = to_text(to_jsonable(name)), step.running.outputs
+    looks = {"label": to_text(to_jsonable(label)), "format": format, "hide": hide, "align": align, "digits": digits}
     _check_options(name, mode=mode, **looks)
     earlier = _so_far(step, name)
     layers = (step.running.columns, step.running.settings.outputs)
-    if (format or earlier.format or (any(layers) and declared(name, "format", layers))) in FILE_FORMATS:
+    if (format or earlier.format or (any(layers) and declared_option(name, "format", layers))) in FILE_FORMATS:
         count = len(earlier.value) if isinstance(earlier.value, list) else 0
         value = _file_reference(step.running, f"{name}-{count + 1}" if mode == "append" else name, value)
-    value = plain(value)
-    for journal in JOURNALS.get():
-        journal.append(("record", name, fresh(value), {"mode": mode, **looks}))
+    value = to_jsonable(value)
+    for journal in EFFECT_LOGS.get():
+        journal.append(("record", name, copy_jsonable(value), {"mode": mode, **looks}))
     with _lock:
         output = _so_far(step, name)
         given = {field: look for field, look in looks.items() if look not in ("", None)}
@@ -60,7 +60,7 @@ def record(
 def _check_options(name: str, **options: Any) -> None:
     for option, choices in _CHOICES.items():
         if options[option] not in choices:
-            known = listing(filter(None, choices))
+            known = quote_names(filter(None, choices))
             raise ValueError(f'output "{name}" has {option}={options[option]!r}: the choices are {known}')
     if (digits := options["digits"]) is not None and (type(digits) is not int or not 0 <= digits <= 20):
         raise ValueError(f'output "{name}" has digits={digits!r}: give a whole number from 0 to 20')
@@ -84,7 +84,7 @@ def _combined(name: str, mode: Mode, old: Any, new: Any) -> Any:
     if mode == "set":
         return new
     if mode == "increment" and type(new) in (int, float, bool) and (old is None or type(old) in (int, float)):
-        return plain((old or 0) + new)
+        return to_jsonable((old or 0) + new)
     if isinstance(old, list | dict) and len(old) >= MAX_ITEMS:
         raise ValueError(f'output "{name}" is over the limit of {MAX_ITEMS:,} items: use tk.attach for bulk data')
     if mode == "append" and isinstance(old := [] if old is None else old, list):
@@ -98,7 +98,7 @@ def _combined(name: str, mode: Mode, old: Any, new: Any) -> Any:
     raise TypeError(f'output "{name}" was given {type(new).__name__}{held}: mode="{mode}" needs {needs}')
 
 
-def _file_reference(running: Running, name: str, value: Any) -> Any:
+def _file_reference(running: TrialState, name: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_file_reference(running, f"{name}-{number}", item) for number, item in enumerate(value, 1)]
     if value is None or (
@@ -116,13 +116,13 @@ def attach(
 
     A `str` is the file's text and a `Path` is read at once. Outside a trial it does nothing.
     """
-    if not (step := open_step()):
+    if not (step := current_step()):
         return
     from mimetypes import guess_type
 
     if content is None:
         name, content = Path(name).name, Path(name)
-    name, running = text_of(plain(name)), step.running
+    name, running = to_text(to_jsonable(name)), step.running
     if name not in running.attachments and len(running.attachments) >= MAX_NAMES:
         raise ValueError(f'attachment "{name}" is over the limit of {MAX_NAMES:,} in a trial')
     room = MAX_ATTACHED_BYTES - sum(map(len, list(running.blobs.values())))
@@ -131,10 +131,10 @@ def attach(
         raise ValueError(f'attachment "{name}" takes the trial over its limit of {MAX_ATTACHED_BYTES // 10**6} MB')
     source = Path(content).name if isinstance(content, PathLike) else ""
     fallback = "text/plain" if isinstance(content, str) else "application/octet-stream"
-    media_type = plain(str(media_type)) or guess_type(name)[0] or guess_type(source)[0] or fallback
+    media_type = to_jsonable(str(media_type)) or guess_type(name)[0] or guess_type(source)[0] or fallback
     running.blobs[key := blob_key(data)] = data
     running.attachments[name] = Attachment(key, len(data), media_type)
-    for journal in JOURNALS.get():
+    for journal in EFFECT_LOGS.get():
         journal.append(("attach", name, data, {"media_type": media_type}))
 
 

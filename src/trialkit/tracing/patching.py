@@ -9,7 +9,7 @@ from typing import Any
 
 
 @contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute for a while. If the app replaces it in turn meanwhile, its own change stands."""
     had = vars(owner).get(name)
     setattr(owner, name, value)

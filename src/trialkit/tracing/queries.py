@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
-from trialkit.core.spans import Span
-from trialkit.core.values import plain
+from trialkit.records.spans import Span
+from trialkit.values.jsonable import to_jsonable
 
 
 class Spans(list[Span]):
@@ -24,7 +24,7 @@ class Spans(list[Span]):
     ) -> "Spans":
         """Those that match all that is given. In `name`, `*` stands for any text."""
         pattern = name and name.replace("[", "[[]").replace("?", "[?]")
-        wanted = plain(attributes).items()
+        wanted = to_jsonable(attributes).items()
         return self._part(
             span
             for span in self

@@ -10,11 +10,11 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import Skip
-from trialkit.core.spans import Span
-from trialkit.core.values import plain, text_of
+from trialkit.errors import Skip
+from trialkit.records.spans import Span
 from trialkit.tracing.logs import add_log
-from trialkit.tracing.running import PARENT, PURPOSE, Running, Step, open_step
+from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState, current_step
+from trialkit.values.jsonable import to_jsonable, to_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,13 +24,13 @@ _ALWAYS_KEPT = ("model", "tool", "scorer", "conversation", "message")
 """Costs and grades rest on these, so the limit never drops one."""
 _OWNERS = ("self", "cls")
 
-other_tracers: list[Callable[[Running], int | None]] = []
+other_tracers: list[Callable[[TrialState], int | None]] = []
 """Each gives our id for the span that is current in another tracing library."""
 
 
-def current_parent(running: Running) -> int | None:
+def current_parent(running: TrialState) -> int | None:
     """The innermost span around the caller. Ids rise, so that is the highest of those that are current."""
-    parent = PARENT.get()
+    parent = PARENT_SPAN.get()
     for current in other_tracers:
         parent = max(parent or 0, current(running) or 0) or None
     return parent
@@ -47,7 +47,7 @@ class OpenSpan:
     def start(self) -> Self:
         """Begin without becoming the parent of later spans, as a `with` block would."""
         self._step, self.id = None, 0
-        if not (step := open_step()):
+        if not (step := current_step()):
             return self
         name, kind, input, attributes = self._begin
         running, number = step.running, next(step.running.span_ids)
@@ -60,14 +60,14 @@ class OpenSpan:
             self._step, self.id, self._started = step, number, monotonic()
             running.spans[number] = Span(
                 number,
-                text_of(plain(name)),
-                text_of(plain(kind)),
+                to_text(to_jsonable(name)),
+                to_text(to_jsonable(kind)),
                 parent=current_parent(running),
-                purpose=PURPOSE.get(),
+                purpose=CURRENT_PURPOSE.get(),
                 attempt=running.attempt,
                 start=start,
-                input=plain(input),
-                attributes=plain(attributes),
+                input=to_jsonable(input),
+                attributes=to_jsonable(attributes),
             )
         return self
 
@@ -82,7 +82,8 @@ class OpenSpan:
         if self._step and not self._step.closed:
             old = self._step.running.spans[self.id]
             self.update(
-                output=old.output if output is None else plain(output), attributes=old.attributes | plain(attributes)
+                output=old.output if output is None else to_jsonable(output),
+                attributes=old.attributes | to_jsonable(attributes),
             )
 
     def end(self, error: BaseException | None = None) -> None:
@@ -92,14 +93,14 @@ class OpenSpan:
                 self.update(error=_error_text(error))
 
     def __enter__(self) -> Self:
-        self._outer = PARENT.get()
+        self._outer = PARENT_SPAN.get()
         if self.start()._step:
-            PARENT.set(self.id)
+            PARENT_SPAN.set(self.id)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._step:
-            PARENT.set(self._outer)  # Not a token: a generator may end in another context than it began in.
+            PARENT_SPAN.set(self._outer)  # Not a token: a generator may end in another context than it began in.
             self.end(error)
 
     async def __aenter__(self) -> Self:
@@ -114,7 +115,7 @@ class OpenSpan:
 
 def _error_text(error: BaseException) -> str:
     with suppress(Exception):
-        return str(plain(f"{type(error).__name__}: {error}"))
+        return str(to_jsonable(f"{type(error).__name__}: {error}"))
     return type(error).__name__
 
 
@@ -136,20 +137,20 @@ class _Yielding:
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        step, outer = open_step(), PARENT.get()
+        step, outer = current_step(), PARENT_SPAN.get()
         if step is None or step is not self._span._step:  # An id means nothing in another trial.
             yield
             return
-        PARENT.set(self._inside)
+        PARENT_SPAN.set(self._inside)
         try:
             yield
         finally:
-            self._inside = PARENT.get() or self._inside
-            PARENT.set(outer)
+            self._inside = PARENT_SPAN.get() or self._inside
+            PARENT_SPAN.set(outer)
 
     def noted(self, item: Any) -> Any:
         if self._span.id and len(self._items) < MAX_YIELDED:
-            self._items.append(plain(item))
+            self._items.append(to_jsonable(item))
         return item
 
 
@@ -158,13 +159,13 @@ def _decorated(function: F, name: str, kind: str, attributes: dict[str, Any]) ->
 
     def each_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenSpan:
         arguments: dict[str, Any] = {}
-        if open_step():
+        if current_step():
             with suppress(TypeError, ValueError):  # A wrong call is the function's to refuse.
                 arguments = {k: v for k, v in signature().bind(*args, **kwargs).arguments.items() if k not in _OWNERS}
         return OpenSpan(name, kind, arguments, attributes)
 
     def traced(*args: Any, **kwargs: Any) -> Any:
-        if not open_step():
+        if not current_step():
             return function(*args, **kwargs)
         with each_call(args, kwargs) as opened:
             opened.set(result := function(*args, **kwargs))
@@ -177,7 +178,7 @@ def _decorated(function: F, name: str, kind: str, attributes: dict[str, Any]) ->
 
     def traced_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
-        if not open_step():
+        if not current_step():
             return (yield from inner)
         resume, value = inner.send, None
         with _Yielding(each_call(args, kwargs)) as trace:

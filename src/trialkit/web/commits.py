@@ -2,12 +2,12 @@
 
 import re
 
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Run
+from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
-from trialkit.workflows.commit_baseline import CommitBaseline
+from trialkit.records.runs import Run
+from trialkit.regression.commit_baseline import CommitBaseline
 
 _COMMITS_PER_PAGE = 50
 

@@ -15,15 +15,15 @@ from aiohttp import web
 from trialkit.api.cache import ProjectCache
 from trialkit.api.grades import Mark, grade
 from trialkit.api.launches import Launch, stop
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.values import text_of
+from trialkit.errors import UsageError
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.query import get_int
 from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
+from trialkit.records.runs import EvalInfo, Run
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import query_briefs
+from trialkit.values.jsonable import to_text
 from trialkit.web.responses import handle_get, redirect, run_view
 from trialkit.web.same_origin import require_same_origin
 
@@ -110,7 +110,7 @@ class Dashboard:
         return Page("try.html", f"Try {info.name}", {"info": info, "fields": fields})
 
     def _try_input(self, site: Site, form: Form) -> web.Response:
-        case_json = text_of(_parse_case(form))
+        case_json = to_text(_parse_case(form))
         flags: Flags = [("--input", case_json), ("--repeats", "1"), ("--temporary", None)]
         return self._launch(site, flags, form.get("eval", ""))
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from trialkit.core.outputs import Attachment
-from trialkit.core.runs import Run
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
+from trialkit.records.outputs import Attachment
+from trialkit.records.runs import Run
 from trialkit.sharing.protocol import REPOSITORY_NAME_PATTERN
 from trialkit.store.database import Store
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.pages.media import safe_media_type
 from trialkit.pages.query import Query
 from trialkit.pages.rendering import read_asset, render_document

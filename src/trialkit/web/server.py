@@ -12,13 +12,13 @@ from urllib.parse import urlencode
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
-from trialkit.core.settings import flag
+from trialkit.errors import UsageError
 from trialkit.formats.store_transfer import read_from_store
 from trialkit.pages.site import Page
+from trialkit.records.flags import flag
 from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.sharing.tokens import read_token
+from trialkit.values.record import Record
 from trialkit.web.auth import Authenticator
 from trialkit.web.commits import build_commit_list_page, build_commit_page, find_baseline
 from trialkit.web.repositories import Repositories

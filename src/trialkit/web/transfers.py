@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from trialkit.api.exchange import keep
-from trialkit.core.errors import UsageError
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.layout import MAX_BUNDLE_BYTES
 from trialkit.formats.bundles.reader import read_bundle
 from trialkit.formats.bundles.writer import write_bundle

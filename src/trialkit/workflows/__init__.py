@@ -1,1 +1,1 @@
-"""What runs next."""
+"""An import path that benchmarks saved by earlier releases depend on. Add nothing here."""

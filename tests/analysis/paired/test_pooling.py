@@ -3,7 +3,7 @@
 import pytest
 from support.comparing import Lab, scripted
 
-from trialkit.formats.markdown import comparison_markdown
+from trialkit.views.markdown import comparison_markdown
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from support.exchanging import SAMPLES, results_of
 from support.exchanging import imported as imported
 
 import trialkit as tk
-from trialkit.core.span_transcripts import transcript_of
+from trialkit.records.span_transcripts import build_transcript
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_an_inspect_log(imported, log, name):
         "target": "Tokyo",
     }
     spans = [span for span in results_of(run)[2].trial.spans if span.purpose == "system"]
-    assert str(transcript_of(spans)).splitlines() == [
+    assert str(build_transcript(spans)).splitlines() == [
         "system: Be brief.",
         "user: What is the capital of Japan?",
         'tool: atlas({"country": "Japan"}) -> Tokyo',

@@ -8,9 +8,9 @@ from support.exchanging import imported as imported
 from support.exchanging import results_of
 
 import trialkit as tk
-from trialkit.core.trials import Result, Trial
 from trialkit.datasets import limits
 from trialkit.formats.importers import registry
+from trialkit.records.trials import GradedTrial, Trial
 
 
 class ToyImporter:
@@ -27,7 +27,7 @@ class ToyImporter:
         for _, trace in source.read_json_lines():
             trial = Trial(id="", eval="traces", case=trace["toy_trace"], ended="returned", output=trace["answer"])
             grade = builder.make_grade("feedback", trace["thumbs_up"])
-            builder.add(Result(trial, (grade,)), {"question": trace["question"]})
+            builder.add(GradedTrial(trial, (grade,)), {"question": trace["question"]})
 
 
 TRACES = [

@@ -6,10 +6,10 @@ from types import ModuleType
 
 import pytest
 
-from trialkit.core.errors import UsageError
-from trialkit.core.runs import Selection
-from trialkit.core.settings import Settings
-from trialkit.runner.executor import Setup
+from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
+from trialkit.records.runs import Selection
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray import file_selection, local_code, packing, unpacking
 from trialkit.runner.ray.missing_files import explain_missing_file
 
@@ -27,7 +27,9 @@ def no_modules_of_the_tests(monkeypatch, tmp_path):
 def setup_of(root, env=None, **settings):
     store = root / "results"
     path = [str(root), *sys.path]
-    return Setup("r", {}, Settings(**settings), Selection(), f"{store}/runs/r", str(store), str(root), path, env or {})
+    return WorkerSetup(
+        "r", {}, Settings(**settings), Selection(), f"{store}/runs/r", str(store), str(root), path, env or {}
+    )
 
 
 def arrived(project, needs=None, **options):

@@ -13,7 +13,7 @@ from support.project import until
 from support.ray_cluster import Network, lacking
 from support.ray_fixtures import cluster, on_ray  # noqa: F401
 
-from trialkit.core.version import VERSION
+from trialkit.version import VERSION
 
 pytestmark = on_ray
 

@@ -9,23 +9,31 @@ from itertools import islice
 import numpy as np
 from msgspec.structs import astuple
 
-from trialkit.analysis.paired.differences import Confirmations, Contrast
+from trialkit.analysis.paired.differences import Confirmations, PairedTest
 from trialkit.analysis.paired.side_arrays import Side
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Case, field_named
-from trialkit.core.comparisons import CaseCounts, ChangedCase, Confirmation, Difference, Outcome, Slice, SuiteTotal
-from trialkit.core.errors import UsageError, listing, suggestion
-from trialkit.core.text import clip_middle
-from trialkit.core.values import canonical, text_of
+from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.cases import Case, find_field
+from trialkit.records.comparisons import (
+    CaseCounts,
+    CaseResult,
+    ChangedCase,
+    Confirmation,
+    Difference,
+    Slice,
+    SuiteTotal,
+)
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.values.jsonable import canonical_json, to_text
+from trialkit.values.text import truncate_middle
 
 MOST_SLICES = 500
 _LONGEST = 2000
 _NONE = "(none)"
 
 
-def changed_cases(contrasts: Sequence[Contrast], confirmations: Confirmations, most: int) -> list[ChangedCase]:
+def changed_cases(contrasts: Sequence[PairedTest], confirmations: Confirmations, most: int) -> list[ChangedCase]:
     """Of the gated measures: confirmed first, then regressed, flaky and fixed, the largest moves first in each."""
-    found: dict[tuple[int, int], tuple[tuple[int, float], Contrast, int, Confirmation | None]] = {}
+    found: dict[tuple[int, int], tuple[tuple[int, float], PairedTest, int, Confirmation | None]] = {}
     for contrast in contrasts:
         if contrast.gated:
             gains, shown = contrast.reading().gains, contrast.shown(confirmations)
@@ -38,7 +46,7 @@ def changed_cases(contrasts: Sequence[Contrast], confirmations: Confirmations, m
     return [_changed(*entry[1:]) for entry in islice(sorted(found.values(), key=lambda entry: entry[0]), most)]
 
 
-def _changed(contrast: Contrast, index: int, confirmation: Confirmation | None) -> ChangedCase:
+def _changed(contrast: PairedTest, index: int, confirmation: Confirmation | None) -> ChangedCase:
     pair, (before, after) = contrast.pair, (float(means[index]) for means in contrast.means)
     case = pair.head.case(pair.at_head[index])
     return ChangedCase(
@@ -49,14 +57,14 @@ def _changed(contrast: Contrast, index: int, confirmation: Confirmation | None) 
         pair.head.variant,
         "regressed" if contrast.reading().gains[index] < 0 else "fixed",
         confirmation,
-        clip_middle(text_of({name: value for name, value in case.fields.items() if name != "id"}), _LONGEST),
+        truncate_middle(to_text({name: value for name, value in case.fields.items() if name != "id"}), _LONGEST),
         _outcome(pair.base, pair.at_base[index], contrast.measure, before, before > after),
         _outcome(pair.head, pair.at_head[index], contrast.measure, after, after > before),
     )
 
 
-def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool) -> Outcome:
-    def value(brief: Brief) -> float | None:
+def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool) -> CaseResult:
+    def value(brief: TrialSummary) -> float | None:
         if measure == "pass_rate":
             return {"passed": 1.0, "failed": 0.0, "errored": 0.5}.get(brief.status)
         return brief.scores.get(measure, brief.metrics[measure].value if measure in brief.metrics else None)
@@ -64,13 +72,15 @@ def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool
     valued = [brief for brief in side.briefs(position) if value(brief) is not None]
     brief = (max if highest else min)(valued, key=lambda brief: value(brief) or 0)
     result = side.store.trials.get(brief.id)
-    output = None if not result or result.trial.output is None else clip_middle(text_of(result.trial.output), _LONGEST)
+    output = (
+        None if not result or result.trial.output is None else truncate_middle(to_text(result.trial.output), _LONGEST)
+    )
     reason = "; ".join(": ".join(filter(None, fault)) for fault in brief.faults)
-    return Outcome(mean, brief.id, brief.status, output, reason)
+    return CaseResult(mean, brief.id, brief.status, output, reason)
 
 
 def slices(
-    contrasts: Sequence[Contrast], fields: list[str], margin: float, confirmations: Confirmations
+    contrasts: Sequence[PairedTest], fields: list[str], margin: float, confirmations: Confirmations
 ) -> list[Slice]:
     """The gated measures within each value of each field. Their p values are not adjusted."""
 
@@ -95,7 +105,7 @@ def slices(
             for label, positions in members.items() if set(members) != {_NONE} else ():
                 if not (indexes := np.flatnonzero(np.isin(pair.at_head, positions))).size:
                     continue
-                part = Contrast(pair, contrast.measure, within=indexes)
+                part = PairedTest(pair, contrast.measure, within=indexes)
                 found[label].append(part.difference(part.reading().p, margin, confirmations))
         made += [Slice(field, label, found[label]) for label in sorted(found, key=_natural)]
     return made
@@ -114,16 +124,16 @@ def _labels(case: Case, field: str) -> list[str]:
         if isinstance(value, list)
         else [value]
     )
-    return list(dict.fromkeys(filter(None, (text_of(v).strip() for v in values if v is not None)))) or [_NONE]
+    return list(dict.fromkeys(filter(None, (to_text(v).strip() for v in values if v is not None)))) or [_NONE]
 
 
 def _refuse_unknown(field: str, sides: list[Side]) -> None:
     known: dict[str, None] = {}
     for case in _cases(sides):
-        if field_named(field, case.fields) or (field == "tag" and case.tags):
+        if find_field(field, case.fields) or (field == "tag" and case.tags):
             return
         known |= dict.fromkeys(case.fields)
-    raise UsageError(f"--slice {field}: the cases have the fields {listing(known)}.{suggestion(field, known)}")
+    raise UsageError(f"--slice {field}: the cases have the fields {quote_names(known)}.{did_you_mean(field, known)}")
 
 
 def _cases(sides: list[Side]) -> Iterator[Case]:
@@ -131,11 +141,11 @@ def _cases(sides: list[Side]) -> Iterator[Case]:
         yield from side.store.cases.of(side.info.dataset)
 
 
-def suite_totals(found: dict[Contrast, Difference]) -> list[SuiteTotal]:
+def suite_totals(found: dict[PairedTest, Difference]) -> list[SuiteTotal]:
     suites = defaultdict(list)
     for contrast, each in found.items():
         if (suite := contrast.pair.head.info.suite) and each.measure == "pass_rate":
-            suites[suite, canonical([each.base_variant, each.head_variant])].append(each)
+            suites[suite, canonical_json([each.base_variant, each.head_variant])].append(each)
     return [_total(suite, members) for (suite, _), members in suites.items()]
 
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.base_findings import Key
+from trialkit.analysis.baseline_evidence import Key
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
-from trialkit.core.comparisons import CaseCounts, Confirmation, Difference, Finding
-from trialkit.core.summaries import MetricEstimate
+from trialkit.records.comparisons import CaseCounts, ComparisonVerdict, Confirmation, Difference
+from trialkit.records.run_summaries import MetricEstimate
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean, percentile_interval
 from trialkit.stats.intervals import Interval, Sums
 from trialkit.stats.paired import SignCounts, count_signs, paired_difference_from_sums
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     gains: Array
 
 
-class Contrast:
+class PairedTest:
     """`within` narrows it to some of the paired cases."""
 
     def __init__(self, pair: Pair, measure: str, gated: bool = False, within: Array | None = None) -> None:
@@ -181,7 +181,7 @@ class Contrast:
         totals, _ = self._units(self.reading(way).gains)
         return int(np.count_nonzero(totals))
 
-    def verdict(self, way: int, p_adjusted: float, margin: float) -> Finding:
+    def verdict(self, way: int, p_adjusted: float, margin: float) -> ComparisonVerdict:
         """A metric has units of its own, so its margin is a share of base's mean."""
         even = self.equal_repeats
         interval = self.reading(way).interval

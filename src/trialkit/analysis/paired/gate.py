@@ -6,24 +6,24 @@ from itertools import islice
 from msgspec.structs import replace
 
 from trialkit.analysis.gate import measures_of, named, obstacles
-from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, Contrast
+from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, PairedTest
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.pooling import Pool, pooled_differences
 from trialkit.analysis.paired.side_arrays import CRASHED, Side
-from trialkit.core.comparisons import Difference, GateOptions
-from trialkit.core.errors import OWN_SOURCES, UsageError, listing, suggestion
-from trialkit.core.summaries import Tally
-from trialkit.core.text import clip, counted
+from trialkit.errors import APP_ERROR_SOURCES, UsageError, did_you_mean, quote_names
+from trialkit.records.comparisons import Difference, GateOptions
+from trialkit.records.run_summaries import VariantSummary
 from trialkit.stats.paired import holm_adjust
+from trialkit.values.text import pluralize, truncate
 
 
-def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
+def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]:
     known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in measures_of(side.tally)})
     for name in options.gate if pairs else ():
         if not named(name, known):
             errors = (each for pair in pairs for s in (pair.base, pair.head) for each in s.aggregated.errors.items())
-            hint = next((f' The aggregate "{which}" {error}.' for which, error in errors), suggestion(name, known))
-            raise UsageError(f"--gate {name}: the measures are {listing(known)}.{hint}")
+            hint = next((f' The aggregate "{which}" {error}.' for which, error in errors), did_you_mean(name, known))
+            raise UsageError(f"--gate {name}: the measures are {quote_names(known)}.{hint}")
     contrasts = []
     for pair in pairs:
         gated = (
@@ -31,20 +31,20 @@ def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[Contrast]:
             if options.gate
             else pair.gated_by_default()
         )
-        contrasts += [Contrast(pair, measure, measure in gated) for measure in pair.measures]
+        contrasts += [PairedTest(pair, measure, measure in gated) for measure in pair.measures]
     if options.drop and options.drop > 1 and all(c.kind in ("rate", "score") for c in contrasts if c.gated):
         raise UsageError(f"no rate can drop by {options.drop:g}. For points, write drop={options.drop:g}%")
     return contrasts
 
 
-def adjusted(contrasts: Sequence[Contrast], way: int) -> dict[Contrast, float]:
+def adjusted(contrasts: Sequence[PairedTest], way: int) -> dict[PairedTest, float]:
     """Holm's p values of the gated measures."""
     gated = [contrast for contrast in contrasts if contrast.gated]
     return dict(zip(gated, holm_adjust([contrast.reading(way).p for contrast in gated]), strict=True))
 
 
 def judge(
-    found: dict[Contrast, Difference],
+    found: dict[PairedTest, Difference],
     pools: Sequence[Pool],
     options: GateOptions,
     confirmations: Confirmations,
@@ -74,13 +74,13 @@ def judge(
     if any(ways) and gating:
         unknown = {c.pair: c.open for c in gated if c.open}
         doubts += [
-            f"{pair.title}: the gate turns on {counted(n, 'case')} with no sure result{causes(pair)}"
+            f"{pair.title}: the gate turns on {pluralize(n, 'case')} with no sure result{causes(pair)}"
             for pair, n in unknown.items()
         ]
     return [], doubts
 
 
-def _worse_together(pools: Sequence[Pool], gated: Sequence[Contrast], way: int, margin: float) -> Iterator[str]:
+def _worse_together(pools: Sequence[Pool], gated: Sequence[PairedTest], way: int, margin: float) -> Iterator[str]:
     for pooled in pooled_differences(pools, gated, way, margin):
         if pooled.verdict == "worse":
             what = "the pass rate" if pooled.measure == "pass_rate" else pooled.measure
@@ -89,7 +89,7 @@ def _worse_together(pools: Sequence[Pool], gated: Sequence[Contrast], way: int, 
 
 
 def _broken(
-    contrast: Contrast, way: int, verdict: str, p: float, options: GateOptions, confirmations: Confirmations
+    contrast: PairedTest, way: int, verdict: str, p: float, options: GateOptions, confirmations: Confirmations
 ) -> Iterator[str]:
     what = "the pass rate" if contrast.measure == "pass_rate" else contrast.measure
     rules, interval, shown = options.rules, contrast.reading(way).interval, contrast.shown(confirmations, way)
@@ -103,18 +103,18 @@ def _broken(
         and confirmed
         and (contrast.measure == "pass_rate" or (options.gate and contrast.kind != "metric"))
     ):
-        yield f"{counted(len(confirmed), 'case')} broke, and stayed broken when run again: {listing(confirmed)}"
+        yield f"{pluralize(len(confirmed), 'case')} broke, and stayed broken when run again: {quote_names(confirmed)}"
     if "inconclusive" in rules and verdict == "inconclusive":
         yield f"{what} is inconclusive (--fail-on inconclusive)"
     if "regression" in rules and (regressed := len(contrast.regressed(way)) - list(shown.values()).count("flaky")):
-        yield f"{counted(regressed, 'case')} regressed in {what} (--fail-on regression)"
+        yield f"{pluralize(regressed, 'case')} regressed in {what} (--fail-on regression)"
     if "regression" in rules and contrast.kind == "aggregate" and interval.mean < -ROUNDING:
         yield f"{what} fell by {-interval.mean:.3g} (--fail-on regression)"
     if options.drop and interval.mean * contrast.sign <= -options.drop * (1 - ROUNDING):
         yield f"{what} is worse by {abs(interval.mean):.3g} (--fail-on drop={options.drop:g})"
 
 
-def _unjudged(contrast: Contrast) -> Iterator[str]:
+def _unjudged(contrast: PairedTest) -> Iterator[str]:
     pair, name, interval = contrast.pair, contrast.measure, contrast.reading().interval
     if not len(pair.at_head):
         counts = {"only at base": len(pair.removed), "only at head": pair.new, "edited": len(pair.changed)}
@@ -152,8 +152,8 @@ def _errors(side: Side, name: str, outside_only: bool = False) -> Iterator[str]:
     for cause in side.tally.causes:
         example = cause.examples[0]
         brief = side.store.trials.brief(example.trial) if outside_only else None
-        if cause.status == "errored" and not (brief and brief.error in OWN_SOURCES):
-            yield f"{cause.count:,} at {name}: {clip(': '.join(filter(None, [cause.cause, example.detail])), 200)}"
+        if cause.status == "errored" and not (brief and brief.error in APP_ERROR_SOURCES):
+            yield f"{cause.count:,} at {name}: {truncate(': '.join(filter(None, [cause.cause, example.detail])), 200)}"
 
 
 def _unknown(side: Side, name: str) -> Iterator[str]:
@@ -176,6 +176,6 @@ def run_obstacles(sides: Sequence[Side], name: str, *, as_base: bool = False) ->
     return [f"{name}: {why}" + f" ({cause})" * ("errored" in why) for why in reasons]
 
 
-def _less_crashes(side: Side) -> Tally:
+def _less_crashes(side: Side) -> VariantSummary:
     counts = side.tally.counts
     return replace(side.tally, counts=counts | {"errored": counts["errored"] - int(side.ended(CRASHED).sum())})

@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from trialkit.analysis.gate import named
-from trialkit.analysis.paired.differences import ROUNDING, Contrast
+from trialkit.analysis.paired.differences import ROUNDING, PairedTest
 from trialkit.analysis.paired.side_arrays import Side
-from trialkit.core.comparisons import Difference, Entrant, Ranking
-from trialkit.core.summaries import Estimate
-from trialkit.core.usage import Cost
+from trialkit.records.comparisons import Difference, Ranking, RankingEntry
+from trialkit.records.run_summaries import Estimate
+from trialkit.records.usage import Cost
 
-_RESOURCES: dict[str, Callable[[Entrant], float | None]] = {
+_RESOURCES: dict[str, Callable[[RankingEntry], float | None]] = {
     "cost": lambda entrant: entrant.cost.usd,
     "tokens": lambda entrant: entrant.tokens,
     "seconds": lambda entrant: entrant.seconds,
 }
 
 
-def standing(sides: Sequence[Side], found: dict[Contrast, Difference], gate: Sequence[str] = ()) -> Ranking:
+def standing(sides: Sequence[Side], found: dict[PairedTest, Difference], gate: Sequence[str] = ()) -> Ranking:
     """By the first measure that `gate` names, or else by the pass rate. Two that no test told apart are tied."""
     members = set(sides)
     ours = [contrast for contrast in found if contrast.pair.base in members and contrast.pair.head in members]
@@ -44,12 +44,12 @@ def standing(sides: Sequence[Side], found: dict[Contrast, Difference], gate: Seq
     )
 
 
-def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> Entrant:
+def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> RankingEntry:
     tally, estimate = side.tally, side.measures[measure][1] if measure in side.measures else Estimate()
     ran = max(1, tally.trials - tally.counts["cancelled"] - tally.counts["skipped"])
     usd, usage = tally.first_cost.usd, tally.usage
     tokens = 0 if tally.uncounted_calls else usage.input_tokens + usage.output_tokens  # A partial sum is not shown.
-    return Entrant(
+    return RankingEntry(
         label=label,
         run=side.run.id,
         variant=side.variant,
@@ -65,10 +65,10 @@ def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: 
     )
 
 
-def _unbeaten(entrant: Entrant, all_: list[Entrant], sign: int) -> list[str]:
+def _unbeaten(entrant: RankingEntry, all_: list[RankingEntry], sign: int) -> list[str]:
     """Another beats it if it is no worse in quality or in the resource, and better in one. An unknown beats nothing."""
 
-    def beats(other: Entrant, own: float, theirs: float | None) -> bool:
+    def beats(other: RankingEntry, own: float, theirs: float | None) -> bool:
         if other.mean is None or entrant.mean is None or theirs is None:
             return entrant.mean is None
         gain = (other.mean - entrant.mean) * sign

@@ -8,10 +8,10 @@ from itertools import chain
 import numpy as np
 
 from trialkit.analysis.paired.side_arrays import PASSED, SKIPPED, Array, Side, hashed
-from trialkit.core.cases import variant_text
-from trialkit.core.comparisons import Kind
-from trialkit.core.summaries import ScoreEstimate
-from trialkit.core.values import canonical, text_of
+from trialkit.records.cases import format_variant
+from trialkit.records.comparisons import MeasureKind
+from trialkit.records.run_summaries import ScoreEstimate
+from trialkit.values.jsonable import canonical_json, to_text
 
 
 class Pair:
@@ -22,7 +22,7 @@ class Pair:
 
     def __init__(self, base: Side, head: Side, removed: Iterable[str] = ()) -> None:
         self.base, self.head, self.eval = base, head, head.info.name
-        self.key = self.eval, canonical(head.variant)
+        self.key = self.eval, canonical_json(head.variant)
         self.removed = list(removed)
         self.changed: list[str] = []
         if base.info.dataset == head.info.dataset and not (base.info.uneven or head.info.uneven):
@@ -45,12 +45,12 @@ class Pair:
 
     @cached_property
     def title(self) -> str:
-        base, head = (side.label or variant_text(side.variant) for side in (self.base, self.head))
+        base, head = (side.label or format_variant(side.variant) for side in (self.base, self.head))
         sides = head if base == head else f"{base or 'base'} → {head or 'head'}"
         return f"{self.eval} ({sides})" if sides else self.eval
 
     @cached_property
-    def measures(self) -> dict[str, Kind]:
+    def measures(self) -> dict[str, MeasureKind]:
         """Those that both sides have."""
         kinds = {
             name: (self.base.measures[name][0], kind)
@@ -130,4 +130,4 @@ def pair_up(base: list[Side], head: list[Side], removed: Mapping[str, list[str]]
 
 
 def _variant_key(side: Side, as_text: bool) -> str:
-    return canonical({axis: text_of(label) if as_text else label for axis, label in side.variant.items()})
+    return canonical_json({axis: to_text(label) if as_text else label for axis, label in side.variant.items()})

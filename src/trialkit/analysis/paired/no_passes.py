@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from trialkit.analysis.paired.differences import Contrast
+from trialkit.analysis.paired.differences import PairedTest
 from trialkit.analysis.paired.gate import causes
 from trialkit.analysis.paired.matching import Pair
-from trialkit.core.comparisons import GateOptions
-from trialkit.core.text import clip
+from trialkit.records.comparisons import GateOptions
+from trialkit.values.text import truncate
 
 _ADVICE = "Check the app and the scorers: `trialkit show` lists the failures."
 
 
-def check_passes(contrasts: Sequence[Contrast], options: GateOptions, ranked: bool) -> tuple[list[str], list[str]]:
+def check_passes(contrasts: Sequence[PairedTest], options: GateOptions, ranked: bool) -> tuple[list[str], list[str]]:
     """Return reasons for no verdict if nothing passes in any eval, and warnings if that holds for only some."""
     rates = {contrast.pair: contrast for contrast in contrasts if contrast.measure == "pass_rate"}
     failing = [pair for pair, rate in rates.items() if rate.levels == (0, 0)]
@@ -36,7 +36,7 @@ def check_passes(contrasts: Sequence[Contrast], options: GateOptions, ranked: bo
     return [], messages
 
 
-def _named_score_has_values(contrasts: Sequence[Contrast], options: GateOptions) -> bool:
+def _named_score_has_values(contrasts: Sequence[PairedTest], options: GateOptions) -> bool:
     """A score that `--gate` names can still fall where no case reaches a pass, unless it is 0 too."""
     if not options.gate:
         return False
@@ -47,5 +47,5 @@ def _cause(pair: Pair) -> str:
     if errors := causes(pair):
         return errors
     for cause in pair.head.tally.causes:
-        return f" ({clip(cause.cause, 200)})"
+        return f" ({truncate(cause.cause, 200)})"
     return ""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.paired.differences import SEEN, Contrast
+from trialkit.analysis.paired.differences import SEEN, PairedTest
 from trialkit.analysis.paired.side_arrays import Array
-from trialkit.core.cases import variant_text
-from trialkit.core.comparisons import PooledDifference
+from trialkit.records.cases import format_variant
+from trialkit.records.comparisons import PooledDifference
 from trialkit.stats.intervals import Unit
 from trialkit.stats.paired import paired_difference, paired_test
 from trialkit.stats.pooled import adjust_pooled
@@ -21,7 +21,7 @@ class Pool(NamedTuple):
 
     suite: str
     variant: str
-    contrasts: tuple[Contrast, ...]
+    contrasts: tuple[PairedTest, ...]
 
     @property
     def title(self) -> str:
@@ -33,19 +33,19 @@ class Pool(NamedTuple):
         return title
 
 
-def pools_of(contrasts: Sequence[Contrast]) -> list[Pool]:
+def pools_of(contrasts: Sequence[PairedTest]) -> list[Pool]:
     """Group the gated rates and scores overall and by suite, over all variants and within each."""
-    groups: defaultdict[tuple[str, str, str], list[Contrast]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str, str], list[PairedTest]] = defaultdict(list)
     for contrast in contrasts:
         if not contrast.gated or contrast.kind not in ("rate", "score"):
             continue
         head = contrast.pair.head
         for suite in dict.fromkeys(["", head.info.suite]):
-            for variant in dict.fromkeys(["", variant_text(head.variant)]):
+            for variant in dict.fromkeys(["", format_variant(head.variant)]):
                 groups[contrast.measure, suite, variant].append(contrast)
 
     # Groups with the same members are one test, which keeps the name of the widest group.
-    pools: dict[tuple[Contrast, ...], Pool] = {}
+    pools: dict[tuple[PairedTest, ...], Pool] = {}
     for (_, suite, variant), members in groups.items():
         if len({contrast.pair.eval for contrast in members}) > 1:
             pools.setdefault(tuple(members), Pool(suite, variant, tuple(members)))
@@ -53,7 +53,7 @@ def pools_of(contrasts: Sequence[Contrast]) -> list[Pool]:
 
 
 def pooled_differences(
-    pools: Sequence[Pool], gated: Sequence[Contrast], way: int, margin: float
+    pools: Sequence[Pool], gated: Sequence[PairedTest], way: int, margin: float
 ) -> list[PooledDifference]:
     """Test each pool. `gated` are all the measures that are also tested by themselves."""
     if not pools:
@@ -93,7 +93,7 @@ def pooled_differences(
 
 def _units(pool: Pool, way: int) -> list[Unit]:
     """The total difference and size of each unit. A case, or a cluster, is one unit over all its variants."""
-    by_eval: defaultdict[str, list[Contrast]] = defaultdict(list)
+    by_eval: defaultdict[str, list[PairedTest]] = defaultdict(list)
     for contrast in pool.contrasts:
         by_eval[contrast.pair.eval].append(contrast)
 
@@ -108,7 +108,7 @@ def _units(pool: Pool, way: int) -> list[Unit]:
     return units
 
 
-def _unit_numbers(contrast: Contrast) -> Array:
+def _unit_numbers(contrast: PairedTest) -> Array:
     pair = contrast.pair
     if pair.units is None:
         return pair.at_head

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.paired.differences import ROUNDING, Contrast
-from trialkit.core.comparisons import Difference, GateOptions, ScorerChange
-from trialkit.core.errors import listing
-from trialkit.core.text import counted
-from trialkit.core.values import canonical
+from trialkit.analysis.paired.differences import ROUNDING, PairedTest
+from trialkit.errors import quote_names
+from trialkit.records.comparisons import Difference, GateOptions, ScorerChange
 from trialkit.stats.paired import holm_adjust
 from trialkit.stats.verdicts import ALPHA
+from trialkit.values.jsonable import canonical_json
+from trialkit.values.text import pluralize
 
 
-def match_changes(contrasts: Sequence[Contrast], changes: Sequence[ScorerChange]) -> dict[Contrast, ScorerChange]:
-    by_key = {(change.eval, canonical(change.head_variant), change.measure): change for change in changes}
+def match_changes(contrasts: Sequence[PairedTest], changes: Sequence[ScorerChange]) -> dict[PairedTest, ScorerChange]:
+    by_key = {(change.eval, canonical_json(change.head_variant), change.measure): change for change in changes}
     matched = {}
     for contrast in contrasts:
         if change := by_key.get((*contrast.pair.key, contrast.measure)):
@@ -31,7 +31,7 @@ def without_false_gain(difference: Difference, change: ScorerChange) -> Differen
     return difference
 
 
-def hidden_regressions(changes: dict[Contrast, ScorerChange], options: GateOptions) -> Iterator[str]:
+def hidden_regressions(changes: dict[PairedTest, ScorerChange], options: GateOptions) -> Iterator[str]:
     """Yield reasons for no verdict: drops that would break the gate, and that head's scorers cannot show."""
     gated = [change for contrast, change in changes.items() if contrast.gated]
     for change, p_adjusted in zip(gated, holm_adjust([change.p for change in gated]), strict=True):
@@ -40,7 +40,7 @@ def hidden_regressions(changes: dict[Contrast, ScorerChange], options: GateOptio
             yield (
                 f"{change.title}: the changed scorers may hide a regression. Under its own scorers {what} at base is "
                 f"{_figure(change.base_own)}, and head's give it {_figure(change.base)}. Head scores lower than "
-                f"base's own result on {counted(len(change.hidden), 'case')}: {listing(change.hidden, 5)}. "
+                f"base's own result on {pluralize(len(change.hidden), 'case')}: {quote_names(change.hidden, 5)}. "
                 "Fix those, or merge the change to the scorers by itself."
             )
 

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from trialkit.analysis.running_means import clusters
 from trialkit.analysis.summary import aggregates_key, summary_of
-from trialkit.core.briefs import Brief
-from trialkit.core.cases import Case
-from trialkit.core.comparisons import Kind
-from trialkit.core.errors import OWN_SOURCES
-from trialkit.core.runs import EvalInfo, Run
-from trialkit.core.summaries import Aggregated, Estimate, Tally
-from trialkit.core.trials import Trial
-from trialkit.core.values import digest
+from trialkit.errors import APP_ERROR_SOURCES
+from trialkit.records.cases import Case
+from trialkit.records.comparisons import MeasureKind
+from trialkit.records.run_summaries import AggregateResults, Estimate, VariantSummary
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import Trial
 from trialkit.store.batches import Batch, read_batch, read_batches
 from trialkit.store.database import Store
+from trialkit.values.jsonable import digest
 
 Array = NDArray[Any]
 
@@ -46,22 +46,22 @@ class Values(NamedTuple):
 
 
 class Side:
-    def __init__(self, store: Store, run: Run, eval: int, variant: int, tally: Tally) -> None:
+    def __init__(self, store: Store, run: Run, eval: int, variant: int, tally: VariantSummary) -> None:
         self.store, self.run, self.place, self.tally = store, run, (eval, variant), tally
         self.info, self.variant = run.evals[eval], run.evals[eval].variants[variant]
         self.label = ""
 
     @cached_property
-    def measures(self) -> dict[str, tuple[Kind, Estimate]]:
+    def measures(self) -> dict[str, tuple[MeasureKind, Estimate]]:
         tally = self.tally
-        measures: dict[str, tuple[Kind, Estimate]] = {"pass_rate": ("rate", tally.pass_rate)}
+        measures: dict[str, tuple[MeasureKind, Estimate]] = {"pass_rate": ("rate", tally.pass_rate)}
         measures |= {name: ("rate" if each.binary else "score", each) for name, each in tally.scores.items()}
         measures |= {name: ("aggregate", each) for name, each in tally.aggregates.items()}
         return measures | {name: ("metric", each) for name, each in tally.metrics.items() if name not in measures}
 
     @cached_property
-    def aggregated(self) -> Aggregated:
-        return self.store.runs.finding(self.run.id, aggregates_key(*self.place), Aggregated) or Aggregated()
+    def aggregated(self) -> AggregateResults:
+        return self.store.runs.finding(self.run.id, aggregates_key(*self.place), AggregateResults) or AggregateResults()
 
     @cached_property
     def present(self) -> Array:
@@ -76,7 +76,7 @@ class Side:
     def case(self, position: int) -> Case:
         return self.store.cases.at(self.info.dataset, int(position))
 
-    def briefs(self, position: int) -> list[Brief]:
+    def briefs(self, position: int) -> list[TrialSummary]:
         """Those of the case's trials that are stored."""
         batch = read_batch(self.store.db, self.run, *self.place, range(int(position), int(position) + 1))
         return batch.briefs if batch else []
@@ -107,7 +107,7 @@ class Side:
 class _Arrays:
     """All that is kept of the trials. A planned trial counts as cancelled, and owes its values, until it is added."""
 
-    def __init__(self, info: EvalInfo, kinds: dict[str, Kind]) -> None:
+    def __init__(self, info: EvalInfo, kinds: dict[str, MeasureKind]) -> None:
         n, self._kinds, self._planned = info.cases, kinds, 0 if info.uneven else info.repeats
         self.ends = np.zeros((SKIPPED + 1, n), np.min_scalar_type(info.repeats))
         self.ends[CANCELLED] = self._planned
@@ -121,7 +121,7 @@ class _Arrays:
 
     def add(self, batch: Batch) -> None:
         briefs, (cases, within) = batch.briefs, np.unique(batch.positions, return_inverse=True)
-        ends = np.array([CRASHED if b.error in OWN_SOURCES else _ENDS[b.status] for b in briefs])
+        ends = np.array([CRASHED if b.error in APP_ERROR_SOURCES else _ENDS[b.status] for b in briefs])
         absent = np.maximum(self._planned - np.bincount(within), 0)
         for end in range(SKIPPED + 1):
             self.ends[end, cases] = np.bincount(within, ends == end) + absent * (end == CANCELLED)
@@ -147,7 +147,7 @@ def hashed(digests: Sequence[str | None]) -> int:
     return hash(digests[0] if len(set(digests)) == 1 else tuple(sorted(map(str, digests))))
 
 
-def _of_trials(measure: str, kind: Kind, briefs: list[Brief], ends: Array) -> tuple[Array, Array]:
+def _of_trials(measure: str, kind: MeasureKind, briefs: list[TrialSummary], ends: Array) -> tuple[Array, Array]:
     """Each trial's value or NaN, and whether it lacks one other than on purpose."""
     nan = np.nan
     if measure == "pass_rate":

@@ -3,28 +3,28 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from trialkit.analysis.base_findings import Grounds
+from trialkit.analysis.baseline_evidence import BaselineEvidence
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.side_arrays import CRASHED, Side
-from trialkit.core.cases import variant_text
-from trialkit.core.errors import listing
-from trialkit.core.runs import EvalInfo, Git, Run
-from trialkit.core.text import clip, counted
-from trialkit.core.values import text_of
+from trialkit.errors import quote_names
+from trialkit.records.cases import format_variant
+from trialkit.records.runs import EvalInfo, GitState, Run
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import pluralize, truncate
 
 _NAMED = 5
 _NO_EFFECT = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
 
 
-def lost_sides(gone: Sequence[Side], grounds: Grounds, compared: Collection[str]) -> Iterator[str]:
+def lost_sides(gone: Sequence[Side], grounds: BaselineEvidence, compared: Collection[str]) -> Iterator[str]:
     for name, ids in grounds.lost.items():
         if name not in compared:
-            yield f"{name}: only base has it, with {counted(len(ids), 'case')}"
-    yield from (f"{each.eval} ({variant_text(each.variant)}): only base has it" for each in grounds.unrun)
-    yield from (f"{name}: no longer scored on {listing(scorers)}" for name, scorers in grounds.unscored.items())
+            yield f"{name}: only base has it, with {pluralize(len(ids), 'case')}"
+    yield from (f"{each.eval} ({format_variant(each.variant)}): only base has it" for each in grounds.unrun)
+    yield from (f"{name}: no longer scored on {quote_names(scorers)}" for name, scorers in grounds.unscored.items())
     for side in gone:
-        variant = f" ({variant_text(side.variant)})" if side.variant else ""
-        yield f"{side.info.name}{variant}: only base has it, with {counted(side.info.cases, 'case')}"
+        variant = f" ({format_variant(side.variant)})" if side.variant else ""
+        yield f"{side.info.name}{variant}: only base has it, with {pluralize(side.info.cases, 'case')}"
 
 
 def lost_cases(pair: Pair, ranked: bool = False) -> Iterator[str]:
@@ -32,11 +32,11 @@ def lost_cases(pair: Pair, ranked: bool = False) -> Iterator[str]:
         yield from _uneven(pair)
         return
     if pair.removed:
-        yield f"{pair.title}: {counted(len(pair.removed), 'case')} removed: {listing(pair.removed, _NAMED)}"
+        yield f"{pair.title}: {pluralize(len(pair.removed), 'case')} removed: {quote_names(pair.removed, _NAMED)}"
     if skipped := [pair.case_id(index) for index in pair.newly_skipped]:
-        yield f"{pair.title}: {counted(len(skipped), 'case')} newly skipped: {listing(skipped, _NAMED)}"
+        yield f"{pair.title}: {pluralize(len(skipped), 'case')} newly skipped: {quote_names(skipped, _NAMED)}"
     if dropped := [name for name in pair.base.tally.scores if name not in pair.head.measures]:
-        yield f"{pair.title}: no longer scored on {listing(dropped)}"
+        yield f"{pair.title}: no longer scored on {quote_names(dropped)}"
 
 
 def _uneven(pair: Pair) -> Iterator[str]:
@@ -46,13 +46,13 @@ def _uneven(pair: Pair) -> Iterator[str]:
 
 def left_out(pair: Pair) -> Iterator[str]:
     if pair.changed:
-        edited = f"{counted(len(pair.changed), 'case')} edited between the runs, and left out"
-        yield f"{pair.eval}: {edited}: {listing(pair.changed, _NAMED)}"
+        edited = f"{pluralize(len(pair.changed), 'case')} edited between the runs, and left out"
+        yield f"{pair.eval}: {edited}: {quote_names(pair.changed, _NAMED)}"
     if (crashes := int(pair.base.ended(CRASHED).sum())) and not pair.base.never_started:
-        raised = f"{pair.base.label or 'base'} raised in {counted(crashes, 'trial')}"
+        raised = f"{pair.base.label or 'base'} raised in {pluralize(crashes, 'trial')}"
         yield f"{pair.eval}: {raised}. Each counts as a fail, so check that the cause is in its code."
     if added := [name for name in pair.head.measures if name not in pair.measures]:
-        yield f"{pair.eval}: {pair.base.label or 'base'} has no {listing(added)} to compare with"
+        yield f"{pair.eval}: {pair.base.label or 'base'} has no {quote_names(added)} to compare with"
 
 
 def differed(base: Run, head: Run, pairs: Sequence[Pair], in_git: Sequence[str]) -> Iterator[str]:
@@ -65,7 +65,7 @@ def differed(base: Run, head: Run, pairs: Sequence[Pair], in_git: Sequence[str])
         name for name in _unequal(base.sources, head.sources) if name in base.sources and name in head.sources
     ]
     if files:
-        yield f"files: {listing(dict.fromkeys(files))}"
+        yield f"files: {quote_names(dict.fromkeys(files))}"
     for pair in pairs:
         yield from _in_eval(pair.base.info, pair.head.info)
         yield from _changes(f"{pair.eval}: axis ", pair.base.variant, pair.head.variant)
@@ -75,7 +75,7 @@ def differed(base: Run, head: Run, pairs: Sequence[Pair], in_git: Sequence[str])
     yield from _changes("", *({"project": run.project, "trialkit": run.version} for run in (base, head)))
 
 
-def _git(git: Git | None) -> str:
+def _git(git: GitState | None) -> str:
     if not git or not git.commit:
         return "none"
     return git.commit[:8] + f" on {git.branch}" * bool(git.branch) + " with uncommitted changes" * git.dirty
@@ -102,6 +102,6 @@ def _unequal(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
 
 def _changes(prefix: str, *sides: Mapping[str, Any], absent: str = "none") -> Iterator[str]:
     for key in _unequal(*sides):
-        before, after = (text_of(side.get(key, absent)) or absent for side in sides)
+        before, after = (to_text(side.get(key, absent)) or absent for side in sides)
         shown = f": {before} → {after}"
-        yield prefix + key + (shown if clip(shown, 160) == shown.strip() else " changed")
+        yield prefix + key + (shown if truncate(shown, 160) == shown.strip() else " changed")

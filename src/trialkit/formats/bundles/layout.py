@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from trialkit.core.record import Record
-from trialkit.core.runs import Run
-from trialkit.core.scores import Grade
-from trialkit.core.trials import Trial
+from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
+from trialkit.records.trials import Trial
+from trialkit.values.record import Record
 
 FORMAT_VERSION = 1
 

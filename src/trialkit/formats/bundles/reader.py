@@ -10,10 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from trialkit.core.cases import Case
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
-from trialkit.core.trials import Result
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.layout import (
     ALLOWED_PATHS,
     BASE_FOLDER,
@@ -29,7 +26,10 @@ from trialkit.formats.bundles.layout import (
 from trialkit.formats.bundles.sanitizing import sanitize_run
 from trialkit.formats.bundles.validation import validate_run
 from trialkit.formats.portable_run import PortableRun
-from trialkit.store.trials import Place
+from trialkit.records.cases import Case
+from trialkit.records.trials import GradedTrial
+from trialkit.store.trials import TrialKey
+from trialkit.values.text import truncate
 
 T = TypeVar("T")
 
@@ -54,10 +54,10 @@ def _report_invalid_bundle(path: Path) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError) as error:
-        cause = clip(str(error), 100)
+        cause = truncate(str(error), 100)
         raise UsageError(f"{path} is truncated or damaged ({cause}). Export or copy it again.") from None
     except ValueError as error:
-        raise UsageError(f"{path} is not a valid bundle: {clip(str(error), 300)}") from None
+        raise UsageError(f"{path} is not a valid bundle: {truncate(str(error), 300)}") from None
 
 
 def _check_archive(archive: zipfile.ZipFile, max_bytes: int) -> None:
@@ -128,9 +128,9 @@ class _FolderReader:
     def read_cases(self, eval_index: int) -> Iterator[Case]:
         return self._read_records(f"cases/{eval_index}.jsonl", Case)
 
-    def read_results(self) -> Iterator[tuple[Place, Result]]:
+    def read_results(self) -> Iterator[tuple[TrialKey, GradedTrial]]:
         for line in self._read_records(TRIALS_FILE, TrialLine):
-            yield Place(*line.place), Result(line.trial, line.grades)
+            yield TrialKey(*line.place), GradedTrial(line.trial, line.grades)
 
     def read_blob(self, key: str) -> bytes | None:
         name = f"{self._folder}blobs/{key}"

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from trialkit.core.runs import Run
+from trialkit.records.runs import Run
 
 _SAFE_FLAGS = ("repeats", "timeout", "retries", "fail_under", "max_errors", "labels", "repeat_view")
 

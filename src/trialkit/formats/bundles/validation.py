@@ -4,15 +4,15 @@ import re
 
 import msgspec
 
-from trialkit.core.ledger import Ledger
-from trialkit.core.outputs import blob_key
-from trialkit.core.runs import Run
-from trialkit.core.settings import Settings
-from trialkit.core.text import clip
-from trialkit.core.trials import Result
+from trialkit.config.settings import Settings
+from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.formats.bundles.layout import MAX_REPEATS, MAX_TRIALS, TRIALS_FILE, Manifest
 from trialkit.formats.portable_run import PortableRun
-from trialkit.store.trials import Place
+from trialkit.records.outputs import blob_key
+from trialkit.records.runs import Run
+from trialkit.records.trials import GradedTrial
+from trialkit.store.trials import TrialKey
+from trialkit.values.text import truncate
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
 _TRIAL_ID = re.compile("[0-9a-f]{16}")
@@ -49,14 +49,14 @@ def _check_run_record(run: Run) -> None:
     msgspec.convert({"max_errors": run.settings.get("max_errors", "2%")}, Settings)
 
 
-def _check_cases(portable: PortableRun) -> Ledger:
+def _check_cases(portable: PortableRun) -> DiskBackedDict:
     """Check the number and ids of the cases, and return each one's position in its eval under its `_case_key`."""
-    positions = Ledger()
+    positions = DiskBackedDict()
     for eval_index, info in enumerate(portable.run.evals):
         count = 0
         for case in portable.read_cases(eval_index):
             if not positions.add(_case_key(eval_index, case.id), count):
-                raise ValueError(f'"{info.name}" has the case "{clip(case.id, 40)}" twice')
+                raise ValueError(f'"{info.name}" has the case "{truncate(case.id, 40)}" twice')
             count += 1
         if count != info.cases:
             raise ValueError(f'"{info.name}" should have {info.cases:,} cases, and has {count:,}')
@@ -67,10 +67,10 @@ def _case_key(eval_index: int, case_id: str) -> str:
     return f"{eval_index} {case_id}"
 
 
-def _check_trials(portable: PortableRun, case_positions: Ledger, expected_count: int) -> set[str]:
+def _check_trials(portable: PortableRun, case_positions: DiskBackedDict, expected_count: int) -> set[str]:
     """Check that each trial belongs to the run and appears once, and return the keys of their attachments."""
     blob_keys: set[str] = set()
-    seen = Ledger()
+    seen = DiskBackedDict()
     line_number = 0
     for line_number, (place, result) in enumerate(portable.read_results(), 1):
         trial = result.trial
@@ -85,7 +85,7 @@ def _check_trials(portable: PortableRun, case_positions: Ledger, expected_count:
     return blob_keys
 
 
-def _belongs_to_run(place: Place, result: Result, run: Run, case_positions: Ledger) -> bool:
+def _belongs_to_run(place: TrialKey, result: GradedTrial, run: Run, case_positions: DiskBackedDict) -> bool:
     """Return whether the run could have produced this result at this place."""
     trial = result.trial
     if not 0 <= place.eval < len(run.evals):

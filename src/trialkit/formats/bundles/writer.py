@@ -6,10 +6,10 @@ from typing import IO
 
 import msgspec
 
-from trialkit.core.record import Record
-from trialkit.core.secrets import Secrets
 from trialkit.formats.bundles.layout import BASE_FOLDER, FORMAT_VERSION, MANIFEST_FILE, TRIALS_FILE, Manifest, TrialLine
 from trialkit.formats.portable_run import PortableRun
+from trialkit.masking.secrets import Secrets
+from trialkit.values.record import Record
 
 # ZIP keeps a Unix file mode in the upper 16 bits of a member's attributes. This is a regular file with rw-r--r--.
 _REGULAR_FILE_ATTRIBUTES = 0o100644 << 16

@@ -10,18 +10,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError
-from trialkit.core.scores import Grade
-from trialkit.core.spans import Call, Span, ToolCall
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Usage
-from trialkit.core.values import digest
+from trialkit.errors import UsageError
 from trialkit.formats.importers.conversions import make_cost, parse_timestamp
 from trialkit.formats.importers.protocol import report_malformed_data
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
 from trialkit.models.wires.shapes import count as read_count
 from trialkit.models.wires.shapes import text_in
+from trialkit.records.scores import Grade
+from trialkit.records.spans import ModelCallInfo, Span, ToolCall
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import digest
 
 _ROLES = {"agent": "assistant", "user": "user", "system": "system"}
 _ROOT_SPAN_ID = 1
@@ -91,7 +91,7 @@ def _add_trajectory(trajectory: Json, builder: RunBuilder) -> None:
     grades = msgspec.convert(exported.get("grades", ()), tuple[Grade, ...])
     case_fields = exported.get("fields", case_fields)
 
-    builder.add(Result(_attach_spans(trial, spans), grades), case_fields, auto_repeat=True)
+    builder.add(GradedTrial(_attach_spans(trial, spans), grades), case_fields, auto_repeat=True)
 
 
 def _find_messages(spans: list[Span], role: str) -> list[Any]:
@@ -215,7 +215,7 @@ def _find_unattributed_metrics(trajectory: Json) -> Json:
     return remainder
 
 
-def _build_call(model: str, metrics: Json, call_count: int) -> Call:
+def _build_call(model: str, metrics: Json, call_count: int) -> ModelCallInfo:
     usage = Usage(
         calls=call_count,
         input_tokens=read_count(metrics, "prompt_tokens"),
@@ -224,4 +224,4 @@ def _build_call(model: str, metrics: Json, call_count: int) -> Call:
         cache_write_tokens=read_count(metrics.get("extra"), "cache_write_tokens"),
         reasoning_tokens=read_count(metrics.get("extra"), "reasoning_tokens"),
     )
-    return Call(model, usage=usage, cost=make_cost(metrics.get("cost_usd")))
+    return ModelCallInfo(model, usage=usage, cost=make_cost(metrics.get("cost_usd")))

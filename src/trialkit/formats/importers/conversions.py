@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from trialkit.core.failures import Failure
-from trialkit.core.usage import Cost
+from trialkit.records.failures import Failure
+from trialkit.records.usage import Cost
 
 
 def parse_timestamp(text: str | None) -> float:

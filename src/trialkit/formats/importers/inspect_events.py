@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.spans import Call, Purpose, Span, ToolCall
-from trialkit.core.usage import Usage
 from trialkit.formats.importers.conversions import make_cost, parse_timestamp
 from trialkit.formats.importers.run_builder import Json
 from trialkit.models.wires.shapes import count, shown
+from trialkit.records.spans import ModelCallInfo, Purpose, Span, ToolCall
+from trialkit.records.usage import Usage
 
 _FINISH_REASONS = {"max_tokens": "length", "model_length": "length"}
 _ATTACHMENT_PREFIX = "attachment://"
@@ -87,7 +87,7 @@ def _resolve_attachments(data: Any, attachments: Json) -> Any:
     return data
 
 
-def _build_call(event: Json) -> Call:
+def _build_call(event: Json) -> ModelCallInfo:
     output = event["output"]
     tokens = output.get("usage") or {}
     cache_read_tokens = count(tokens, "input_tokens_cache_read")
@@ -104,7 +104,7 @@ def _build_call(event: Json) -> Call:
     choices = output.get("choices")
     stop_reason = choices[0].get("stop_reason", "") if choices else ""
     provider, _, model = event["model"].partition("/")
-    return Call(
+    return ModelCallInfo(
         model=model or provider,
         provider=provider,
         usage=usage,

@@ -7,10 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.core.scores import Grade
-from trialkit.core.text import clip
-from trialkit.core.trials import Result, Trial
-from trialkit.core.values import text_of
 from trialkit.datasets.files import report_read_errors
 from trialkit.formats.bundles.layout import MANIFEST_FILE
 from trialkit.formats.importers.conversions import make_failure, parse_timestamp
@@ -18,6 +14,10 @@ from trialkit.formats.importers.inspect_archive import read_json_member
 from trialkit.formats.importers.inspect_events import build_spans, extract_reply_text
 from trialkit.formats.importers.run_builder import MAX_REPEATS, Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.values.jsonable import to_text
+from trialkit.values.text import truncate
 
 # A log whose process was killed has only the second of these.
 _HEADER_FILES = ("header.json", "_journal/start.json")
@@ -93,7 +93,7 @@ def _add_samples(header: Json, samples: Iterable[Json], builder: RunBuilder) -> 
     for sample in samples:
         trial = _build_trial(spec, sample)
         grades = tuple(_build_grades(sample, builder))
-        builder.add(Result(trial, grades), _extract_case_fields(sample))
+        builder.add(GradedTrial(trial, grades), _extract_case_fields(sample))
         added.add((trial.case, trial.repeat))
 
     status = header.get("status", "started")
@@ -114,7 +114,7 @@ def _add_missing_samples(header: Json, added: set[tuple[str, int]], builder: Run
     for case_id in _list_planned_samples(header):
         for repeat in range(epochs):
             if (case_id, repeat) not in added:
-                builder.add(Result(_build_cancelled_trial(spec, case_id, repeat)), case_fields={})
+                builder.add(GradedTrial(_build_cancelled_trial(spec, case_id, repeat)), case_fields={})
 
 
 def _extract_case_fields(sample: Json) -> Json:
@@ -156,7 +156,7 @@ def _build_grades(sample: Json, builder: RunBuilder) -> Iterator[Grade]:
             if number is not None:
                 reason = score.get("explanation") or ""
             else:
-                reason = f"it was {clip(text_of(value), 80)}"
+                reason = f"it was {truncate(to_text(value), 80)}"
                 if value not in (None, "NaN"):
                     builder.warn(
                         f'"{name}" has values that are not grades. They count as missing, where Inspect counts 0.'

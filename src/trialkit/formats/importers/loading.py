@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISFIFO
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.files import report_read_errors
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.reader import read_bundle
 from trialkit.formats.importers.options import ImportOptions, TableOptions
 from trialkit.formats.importers.protocol import Importer, report_malformed_data

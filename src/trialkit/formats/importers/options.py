@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from trialkit.core.record import Record
-from trialkit.core.scores import PASS_AT
-from trialkit.core.settings import flag
+from trialkit.records.flags import flag
+from trialkit.records.scores import PASS_AT
+from trialkit.values.record import Record
 
 
 class ImportOptions(Record, kw_only=True):

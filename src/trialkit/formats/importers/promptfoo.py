@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trialkit.core.failures import Failure
-from trialkit.core.scores import Grade
-from trialkit.core.spans import Call, Span
-from trialkit.core.text import counted
-from trialkit.core.trials import Result, Trial
-from trialkit.core.usage import Usage
-from trialkit.core.values import canonical, digest, text_of
 from trialkit.formats.importers.conversions import make_cost, make_failure, parse_timestamp
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
 from trialkit.models.wires.shapes import count
+from trialkit.records.failures import Failure
+from trialkit.records.scores import Grade
+from trialkit.records.spans import ModelCallInfo, Span
+from trialkit.records.trials import GradedTrial, Trial
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import canonical_json, digest, to_text
+from trialkit.values.text import pluralize
 
 _FAILURE_REASON_ERROR = 2
 _STACK_FRAME_PREFIX = "    at "
@@ -59,10 +59,10 @@ class PromptfooImporter:
                 grades = tuple(_build_grades(row, builder))
                 if not grades:
                     unscored_count += 1
-            builder.add(Result(trial, grades), case.fields, auto_repeat=True)
+            builder.add(GradedTrial(trial, grades), case.fields, auto_repeat=True)
 
         if unscored_count:
-            results = counted(unscored_count, "result")
+            results = pluralize(unscored_count, "result")
             builder.warn(f"{results} had no assertions: promptfoo counts a pass, and here it is unscored")
 
 
@@ -83,9 +83,9 @@ def _identify_cases(rows: list[Json]) -> dict[int, _TestCase]:
 
         # A test with no id gets the one that a trialkit eval would give to a case with the same fields.
         explicit_id = variables.get("id", metadata.get("id"))
-        case_id = digest(variables) if explicit_id in (None, "") else text_of(explicit_id).strip()
+        case_id = digest(variables) if explicit_id in (None, "") else to_text(explicit_id).strip()
 
-        definition = canonical([variables, test.get("description"), test.get("assert")])
+        definition = canonical_json([variables, test.get("description"), test.get("assert")])
         definition_numbers = definitions_by_id.setdefault(case_id, {})
         number = definition_numbers.setdefault(definition, len(definition_numbers) + 1)
         if number > 1:
@@ -147,7 +147,7 @@ def _find_error(row: Json) -> Failure | None:
         return None
 
     # The text is a JavaScript error: a message, which may be followed by a stack trace.
-    text = text_of(row.get("error") or "").removeprefix("Error: ")
+    text = to_text(row.get("error") or "").removeprefix("Error: ")
     message, _, stack = text.partition("\n" + _STACK_FRAME_PREFIX)
     if stack:
         stack = _STACK_FRAME_PREFIX + stack
@@ -183,7 +183,7 @@ def _build_spans(row: Json, started: float, duration: float) -> Iterator[Span]:
     """Yield a span for the call to the provider, and one for all the calls of model-graded assertions."""
     response = row.get("response")
     if response:
-        call = Call(
+        call = ModelCallInfo(
             model=row["provider"]["id"],
             usage=_convert_usage(response.get("tokenUsage") or {}, succeeded=not response.get("error")),
             # promptfoo writes a cost of 0 when it does not know the price.
@@ -204,7 +204,7 @@ def _build_spans(row: Json, started: float, duration: float) -> Iterator[Span]:
     grading = row.get("gradingResult") or {}
     grader_tokens = grading.get("tokensUsed") or {}
     if count(grader_tokens, "total"):
-        call = Call(model="grader", usage=_convert_usage(grader_tokens, succeeded=True))
+        call = ModelCallInfo(model="grader", usage=_convert_usage(grader_tokens, succeeded=True))
         yield Span(id=2, name=call.model, kind="model", purpose="judge", start=started, duration=0.0, call=call)
 
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
+from trialkit.errors import UsageError
 from trialkit.formats.importers.run_builder import RunBuilder
 from trialkit.formats.importers.source import ImportSource
+from trialkit.values.text import truncate
 
 
 class Importer(Protocol):
@@ -42,4 +42,4 @@ def report_malformed_data(path: Path, description: str) -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise UsageError(f"{path} cannot be read as {description}: {clip(cause, 200)}") from None
+        raise UsageError(f"{path} cannot be read as {description}: {truncate(cause, 200)}") from None

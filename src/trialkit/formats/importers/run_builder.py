@@ -10,25 +10,25 @@ from weakref import finalize
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.cases import Case, Variant, variant_text
-from trialkit.core.errors import UsageError
-from trialkit.core.outputs import Metric
-from trialkit.core.runs import EvalInfo, Run, ScorerInfo
-from trialkit.core.scores import Grade
-from trialkit.core.text import clip
-from trialkit.core.trials import Result, Trial, trial_id
-from trialkit.core.values import canonical, digest
-from trialkit.core.version import VERSION
+from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
-from trialkit.store.trials import Place
+from trialkit.records.cases import Case, Variant, format_variant
+from trialkit.records.outputs import Metric
+from trialkit.records.runs import EvalInfo, Run, ScorerInfo
+from trialkit.records.scores import Grade
+from trialkit.records.trials import GradedTrial, Trial, trial_id
+from trialkit.store.trials import TrialKey
 from trialkit.tracing.clock import now
+from trialkit.values.jsonable import canonical_json, digest
+from trialkit.values.text import truncate
+from trialkit.version import VERSION
 
 Json = dict[str, Any]
 
 MAX_REPEATS = 10_000
 MAX_VARIANTS = 1_000
 _MAX_BYTES_IN_MEMORY = 8 * 1024**2
-_LINE_DECODER = msgspec.json.Decoder(tuple[Place, Result])
+_LINE_DECODER = msgspec.json.Decoder(tuple[TrialKey, GradedTrial])
 
 
 class _ImportedCase(NamedTuple):
@@ -47,22 +47,22 @@ class _ImportedEval:
     variants: list[Variant] = field(default_factory=list)
     variant_indexes: dict[str, int] = field(default_factory=dict)
     """Each variant's index in `variants`, by its canonical text."""
-    repeats: dict[Place, set[int]] = field(default_factory=dict)
+    repeats: dict[TrialKey, set[int]] = field(default_factory=dict)
     """The repeat numbers that each pair of a variant and a case has."""
     required_by_score: dict[str, bool] = field(default_factory=dict)
     """For each score's name, whether a trial must pass that score."""
     metric_names: set[str] = field(default_factory=set)
     """The scores that have a value outside 0 to 1. They are imported as metrics."""
 
-    def assign_place(self, trial: Trial, case_fields: Json) -> Place:
+    def assign_place(self, trial: Trial, case_fields: Json) -> TrialKey:
         """Return the trial's place in the run, and record its case and variant if they are new."""
         if trial.case not in self.cases:
             self.cases[trial.case] = _ImportedCase(len(self.cases), case_fields)
-        variant_key = canonical(trial.variant)
+        variant_key = canonical_json(trial.variant)
         if variant_key not in self.variant_indexes:
             self.variant_indexes[variant_key] = len(self.variants)
             self.variants.append(trial.variant)
-        return Place(self.index, self.variant_indexes[variant_key], self.cases[trial.case].position)
+        return TrialKey(self.index, self.variant_indexes[variant_key], self.cases[trial.case].position)
 
     def record_grade(self, grade: Grade) -> None:
         self.required_by_score.setdefault(grade.name, grade.required)
@@ -109,7 +109,7 @@ class RunBuilder:
             return Grade(name, reason=reason, required=required, source="manual")
         return Grade(name, value=float(value), passed=value >= self.pass_at, reason=reason, required=required)
 
-    def add(self, result: Result, case_fields: Json, auto_repeat: bool = False) -> None:
+    def add(self, result: GradedTrial, case_fields: Json, auto_repeat: bool = False) -> None:
         """Add a trial. Leave its id empty, because `build` assigns the ids.
 
         With `auto_repeat`, the trial becomes the next repeat of its case. That is for formats that do not number them.
@@ -130,7 +130,7 @@ class RunBuilder:
         for grade in result.grades:
             imported_eval.record_grade(grade)
 
-        line = msgspec.json.encode((place, Result(trial, result.grades))) + b"\n"
+        line = msgspec.json.encode((place, GradedTrial(trial, result.grades))) + b"\n"
         # Records do not check types when they are constructed. Decoding does, and these values are from another tool.
         _LINE_DECODER.decode(line)
         self._trials_file.write(line)
@@ -163,7 +163,7 @@ class RunBuilder:
             for case_id, case in evals[eval_index].cases.items():
                 yield Case(id=case_id, digest="", fields=case.fields)
 
-        def read_results() -> Iterator[tuple[Place, Result]]:
+        def read_results() -> Iterator[tuple[TrialKey, GradedTrial]]:
             self._trials_file.seek(0)
             for line in self._trials_file:
                 place, result = _LINE_DECODER.decode(line)
@@ -201,18 +201,18 @@ class RunBuilder:
         return info
 
 
-def _check_trial(trial: Trial, place: Place, earlier_repeats: set[int]) -> None:
+def _check_trial(trial: Trial, place: TrialKey, earlier_repeats: set[int]) -> None:
     """Raise UsageError if a trial exceeds the limits of an import, or duplicates an earlier one."""
     if place.variant >= MAX_VARIANTS or not 0 <= trial.repeat < MAX_REPEATS:
         raise UsageError(f"an import has at most {MAX_VARIANTS:,} variants, and {MAX_REPEATS:,} repeats of a case")
     if trial.repeat in earlier_repeats:
-        case = f'the case "{clip(trial.case, 80)}"'
+        case = f'the case "{truncate(trial.case, 80)}"'
         if trial.variant:
-            case += f" ({variant_text(trial.variant)})"
+            case += f" ({format_variant(trial.variant)})"
         raise UsageError(f"{case} has the repeat {trial.repeat} twice")
 
 
-def _finish_result(result: Result, run_id: str, metric_names: set[str]) -> Result:
+def _finish_result(result: GradedTrial, run_id: str, metric_names: set[str]) -> GradedTrial:
     """Apply what is known only after the last trial: the run's id, and which scores are really metrics."""
     trial = result.trial
     grades = []
@@ -229,4 +229,4 @@ def _finish_result(result: Result, run_id: str, metric_names: set[str]) -> Resul
         output = ""
 
     new_id = trial_id(run_id, trial.eval, trial.case, trial.variant, trial.repeat)
-    return Result(replace(trial, id=new_id, output=output, metrics=metrics), tuple(grades))
+    return GradedTrial(replace(trial, id=new_id, output=output, metrics=metrics), tuple(grades))

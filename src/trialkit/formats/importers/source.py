@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from trialkit.core.errors import UsageError
 from trialkit.datasets.files import guess_format, open_bytes, open_stream, report_read_errors
+from trialkit.errors import UsageError
 from trialkit.formats.bundles.layout import MAX_ITEM_BYTES
 from trialkit.formats.importers.options import TableOptions
 from trialkit.models.wires.shapes import loads

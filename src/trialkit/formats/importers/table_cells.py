@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
 
-from trialkit.core.values import text_of
+from trialkit.values.jsonable import to_text
 
 _PASS_WORDS = {"true", "pass", "passed", "yes", "y", "correct"}
 _FAIL_WORDS = {"false", "fail", "failed", "no", "n", "incorrect"}
@@ -32,7 +32,7 @@ def parse_label(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         # A data frame turns a column of integers into floats as soon as one value is missing.
         return str(int(cell))
-    return text_of(cell).strip()
+    return to_text(cell).strip()
 
 
 def detect_decimal_mark(cell: Any) -> str | None:

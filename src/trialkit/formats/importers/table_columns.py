@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from trialkit.core.cases import field_named, parameter_name
-from trialkit.core.errors import UsageError, listing, suggestion
+from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.formats.importers.options import TableOptions
+from trialkit.records.cases import find_field, parameter_name
 
 
 class ColumnRoles(NamedTuple):
@@ -24,13 +24,13 @@ def resolve_columns(options: TableOptions, names: list[str], path: Path) -> Colu
     """Find the columns that the options name, and the default ones, among a table's `names`. Raises UsageError."""
 
     def find(name: str) -> str | None:
-        return field_named(name, names) or field_named(parameter_name(name) or name, names)
+        return find_field(name, names) or find_field(parameter_name(name) or name, names)
 
     def require(flag: str, name: str) -> str:
         column = find(name)
         if not column:
             raise UsageError(
-                f'{path} has no column "{name}" for --{flag}; it has {listing(names)}.{suggestion(name, names)}'
+                f'{path} has no column "{name}" for --{flag}; it has {quote_names(names)}.{did_you_mean(name, names)}'
             )
         return column
 
@@ -53,9 +53,9 @@ def resolve_columns(options: TableOptions, names: list[str], path: Path) -> Colu
     if not scores and not options.metric and find("score"):
         scores = [require("score", "score")]
     if not case:
-        raise UsageError(f"{path}: name its column of case ids with --case. It has {listing(names)}.")
+        raise UsageError(f"{path}: name its column of case ids with --case. It has {quote_names(names)}.")
     if not scores and not options.metric:
-        raise UsageError(f"{path}: name its column of scores with --score. It has {listing(names)}.")
+        raise UsageError(f"{path}: name its column of scores with --score. It has {quote_names(names)}.")
 
     return ColumnRoles(
         case=case,

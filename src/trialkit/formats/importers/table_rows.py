@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from trialkit.core.cases import variant_text
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip
-from trialkit.core.values import canonical
+from trialkit.errors import UsageError
 from trialkit.formats.importers.run_builder import Json
 from trialkit.formats.importers.table_cells import detect_decimal_mark, parse_label
 from trialkit.formats.importers.table_columns import ColumnRoles
+from trialkit.records.cases import format_variant
+from trialkit.values.jsonable import canonical_json
+from trialkit.values.text import truncate
 
 _TOTAL_LABELS = {"total", "totals", "grand total", "sum", "mean", "average", "avg", "overall"}
 
@@ -30,13 +30,13 @@ class TableRow(NamedTuple):
     @property
     def group_key(self) -> tuple[str, str]:
         """A key that is shared by all the repeats of one case with one variant."""
-        return self.case_id, canonical(self.variant)
+        return self.case_id, canonical_json(self.variant)
 
     def describe(self) -> str:
         """Return the row's location, case and variant, to start an error message with."""
-        description = f'{self.location}: the case "{clip(self.case_id, 80)}"'
+        description = f'{self.location}: the case "{truncate(self.case_id, 80)}"'
         if self.variant:
-            description += f" ({variant_text(self.variant)})"
+            description += f" ({format_variant(self.variant)})"
         return description
 
     def parse_cell(self, column: str, parse: Callable[[Any], float | None]) -> float | None:
@@ -44,7 +44,7 @@ class TableRow(NamedTuple):
         try:
             return parse(self.cells.get(column))
         except ValueError as error:
-            text = clip(parse_label(self.cells[column]), 40)
+            text = truncate(parse_label(self.cells[column]), 40)
             raise UsageError(f'{self.location}: "{column}" is "{text}", and {error}') from None
 
 
@@ -136,7 +136,8 @@ class TableProfile:
             if similar is not None:
                 first, second = similar
                 yield (
-                    f'"{column}" has both "{clip(first, 40)}" and "{clip(second, 40)}", which count as different. '
+                    f'"{column}" has both "{truncate(first, 40)}" and "{truncate(second, 40)}", '
+                    f"which count as different. "
                     "If they mean the same, spell them the same."
                 )
         if self._last_case_id.lower().rstrip(":") in _TOTAL_LABELS:

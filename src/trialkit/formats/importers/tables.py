@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.outputs import Metric, Output
-from trialkit.core.trials import Result, Trial
 from trialkit.datasets.files import FORMATS
 from trialkit.datasets.records import read_records
 from trialkit.datasets.source import CaseSource
+from trialkit.errors import UsageError
 from trialkit.formats.importers.conversions import make_failure
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
 from trialkit.formats.importers.table_cells import parse_label, parse_number, parse_score
 from trialkit.formats.importers.table_columns import resolve_columns
 from trialkit.formats.importers.table_rows import TableProfile, TableRow, parse_row
+from trialkit.records.outputs import Metric, Output
+from trialkit.records.trials import GradedTrial, Trial
 
 _ERROR_WORDS = {"error", "errored"}
 
@@ -102,7 +102,7 @@ def _split_other_cells(row: TableRow, profile: TableProfile) -> tuple[Json, dict
     return case_fields, outputs
 
 
-def _build_result(row: TableRow, outputs: dict[str, Output], profile: TableProfile, builder: RunBuilder) -> Result:
+def _build_result(row: TableRow, outputs: dict[str, Output], profile: TableProfile, builder: RunBuilder) -> GradedTrial:
     columns = profile.columns
 
     metrics = {}
@@ -132,4 +132,4 @@ def _build_result(row: TableRow, outputs: dict[str, Output], profile: TableProfi
         metrics=metrics,
         outputs=outputs,
     )
-    return Result(trial, tuple(grades))
+    return GradedTrial(trial, tuple(grades))

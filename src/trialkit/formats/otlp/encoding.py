@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from trialkit.core.scores import Grade
-from trialkit.core.spans import Call, Span
-from trialkit.core.trials import Result
-from trialkit.core.values import text_of
+from trialkit.records.scores import Grade
+from trialkit.records.spans import ModelCallInfo, Span
+from trialkit.records.trials import GradedTrial
 from trialkit.tracing.conventions import TOKENS
+from trialkit.values.jsonable import to_text
 
 Json = dict[str, Any]
 
@@ -50,7 +50,7 @@ def _encode_request(run_id: str, spans: list[msgspec.Raw]) -> bytes:
     return msgspec.json.encode({"resourceSpans": [{"resource": resource, "scopeSpans": scope_spans}]})
 
 
-def encode_trace(run_id: str, result: Result) -> Iterator[Json]:
+def encode_trace(run_id: str, result: GradedTrial) -> Iterator[Json]:
     """Yield the spans of one trial. Their ids are derived from the trial's, so a second export gives the same ids."""
     trial = result.trial
     trace_id = _derive_id(_TRACE_ID_BYTES, run_id, trial.id)
@@ -78,7 +78,7 @@ def encode_trace(run_id: str, result: Result) -> Iterator[Json]:
         yield _encode_span(span, trace_id, end)
 
 
-def _encode_trial_status(result: Result) -> Json:
+def _encode_trial_status(result: GradedTrial) -> Json:
     error = str(result.error or "")
     if error:
         return {"code": _STATUS_ERROR, "message": error}
@@ -106,7 +106,7 @@ def _encode_span(span: Span, trace_id: str, trial_end: float) -> Json:
     }
 
 
-def _encode_events(result: Result, trial_end: float) -> Iterator[Json]:
+def _encode_events(result: GradedTrial, trial_end: float) -> Iterator[Json]:
     """Yield an event for each log message and each grade of a trial."""
     for log in result.trial.logs:
         yield _encode_event(log.kind, log.time, log.data | {"message": log.text})
@@ -118,7 +118,7 @@ def _encode_event(name: str, time: float, attributes: Json) -> Json:
     return {"name": name, "timeUnixNano": _encode_time(time), "attributes": _encode_attributes(attributes)}
 
 
-def _describe_trial(result: Result) -> Json:
+def _describe_trial(result: GradedTrial) -> Json:
     """Return the attributes of a trial's root span."""
     trial = result.trial
     attributes: Json = {
@@ -165,7 +165,7 @@ def _describe_span(span: Span) -> Json:
     return recorded | metadata | content
 
 
-def _describe_call(call: Call) -> Json:
+def _describe_call(call: ModelCallInfo) -> Json:
     """Return the attributes that only a model call has."""
     attributes: Json = {
         "gen_ai.request.model": call.model,
@@ -196,7 +196,7 @@ def _encode_value(value: Any) -> Json:
         item_types = {type(item) for item in value}
         if item_types in ({str}, {int}, {float}, {bool}):
             return {"arrayValue": {"values": [_encode_value(item) for item in value]}}
-    return {"stringValue": text_of(value)}
+    return {"stringValue": to_text(value)}
 
 
 def _encode_time(seconds: float) -> str:
@@ -206,7 +206,7 @@ def _encode_time(seconds: float) -> str:
 
 
 def _to_optional_text(value: Any) -> str | None:
-    return None if value is None else text_of(value)
+    return None if value is None else to_text(value)
 
 
 def _derive_id(size: int, *parts: object) -> str:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from trialkit.core.errors import UsageError
-from trialkit.core.trials import Result
+from trialkit.errors import UsageError
 from trialkit.formats.otlp.encoding import Json, encode_requests, encode_trace
 from trialkit.formats.otlp.sending import send_requests
+from trialkit.records.trials import GradedTrial
 
 
 def export_otlp(
-    run_id: str, results: Iterable[Result], destination: str | Path, headers: Mapping[str, str] | None = None
+    run_id: str, results: Iterable[GradedTrial], destination: str | Path, headers: Mapping[str, str] | None = None
 ) -> int:
     """Export a trace for each trial that started, and return the number of traces. Raises UsageError.
 

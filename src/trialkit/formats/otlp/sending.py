@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trialkit.core.errors import UsageError
-from trialkit.core.text import clip, counted, inert
+from trialkit.errors import UsageError
+from trialkit.values.text import escape_control_codes, pluralize, truncate
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -37,7 +37,9 @@ async def send_requests(url: str, bodies: Iterable[bytes], headers: Mapping[str,
                 status, text = await _post_with_retries(session, parts.geturl(), body)
                 rejection = _describe_rejection(status, text)
                 if rejection is not None:
-                    raise UsageError(f"{host} did not accept the traces: {clip(inert(rejection), 300)}")
+                    raise UsageError(
+                        f"{host} did not accept the traces: {truncate(escape_control_codes(rejection), 300)}"
+                    )
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise UsageError(f"cannot send traces to {host}: {cause}") from None
@@ -75,4 +77,4 @@ def _describe_rejection(status: int, text: str) -> str | None:
         return None
     if rejected == 0:
         return None
-    return f"it refused {counted(rejected, 'span')}. {partial_success.get('errorMessage', '')}"
+    return f"it refused {pluralize(rejected, 'span')}. {partial_success.get('errorMessage', '')}"

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from trialkit.core.usage import Usage
-from trialkit.core.values import text_of
 from trialkit.models.schemas import each_schema
 from trialkit.models.wires.shapes import (
     Answer,
@@ -16,6 +14,8 @@ from trialkit.models.wires.shapes import (
     text_in,
     tool_call,
 )
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import to_text
 
 PATH = "/messages"
 FIELDS: tuple[str, ...] = ("messages", "system")
@@ -61,7 +61,7 @@ def _described(schema: Json) -> Json:
     if not (bounds := {name: value for name, value in schema.items() if name in _REFUSED}):
         return schema
     kept = {name: value for name, value in schema.items() if name not in bounds}
-    return kept | {"description": f"{schema.get('description', '')} {text_of(bounds)}".strip()}
+    return kept | {"description": f"{schema.get('description', '')} {to_text(bounds)}".strip()}
 
 
 def _tool(tool: Json) -> Json:

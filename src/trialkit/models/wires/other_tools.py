@@ -1,7 +1,7 @@
 """The tool calls in a reply that are not among its function calls, which tool scorers must see all the same."""
 
-from trialkit.core.spans import ToolCall
 from trialkit.models.wires.shapes import Json, calls_in, tool_call
+from trialkit.records.spans import ToolCall
 
 _FUNCTION_CALLS = ("function_call", "custom_tool_call")
 

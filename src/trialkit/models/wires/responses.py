@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from trialkit.core.spans import ToolCall
-from trialkit.core.values import text_of
 from trialkit.models.wires.shapes import Answer, Json, Prompt, calls_in, openai_usage, reported_cost, shown, tool_call
+from trialkit.records.spans import ToolCall
+from trialkit.values.jsonable import to_text
 
 PATH = "/responses"
 FIELDS: tuple[str, ...] = ("input", "instructions")
@@ -35,7 +35,7 @@ def _items(message: Json) -> list[Json]:
     if role == "tool":
         return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}]
     calls = [
-        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": text_of(call.arguments)}
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": to_text(call.arguments)}
         for call in calls_in(message)
     ]
     return calls if calls and not content else [{"type": "message", "role": role, "content": content or ""}, *calls]

@@ -4,10 +4,10 @@ from typing import Any, Protocol
 
 import msgspec
 
-from trialkit.core.record import Record
-from trialkit.core.spans import ToolCall
-from trialkit.core.usage import Usage
-from trialkit.core.values import plain, text_of
+from trialkit.records.spans import ToolCall
+from trialkit.records.usage import Usage
+from trialkit.values.jsonable import to_jsonable, to_text
+from trialkit.values.record import Record
 
 Json = dict[str, Any]
 
@@ -73,7 +73,7 @@ def loads(data: bytes | str) -> Any:
         import json
 
         try:  # msgspec refuses half an emoji, which a reply that is cut off can end in.
-            return plain(json.loads(data))
+            return to_jsonable(json.loads(data))
         except (ValueError, RecursionError):
             return None
 
@@ -95,13 +95,13 @@ def calls_in(message: Json) -> tuple[ToolCall, ...]:
 
 
 def spoken(call: ToolCall) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": text_of(call.arguments)}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": to_text(call.arguments)}}
 
 
 def text_in(content: Any) -> str:
     """A message's text. Other parts, such as images, are only named."""
     if not isinstance(content, list):
-        return "" if content is None else text_of(content)
+        return "" if content is None else to_text(content)
     return "\n".join(p if isinstance(p, str) else p.get("text", f"[{p.get('type')}]") for p in content)
 
 

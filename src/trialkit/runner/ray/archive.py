@@ -4,9 +4,9 @@ import os
 
 import msgspec
 
-from trialkit.core.record import Record
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.sandbox.tree import FileTree, TreeEntry
+from trialkit.values.record import Record
 
 FENCE_FILE = "fence.json"
 """The settings of the import hook that stops a `--base` run from loading the head's code. See `project.fence`."""
@@ -15,7 +15,7 @@ FENCE_FILE = "fence.json"
 class ProjectArchive(Record):
     """Everything that a node needs to start workers for a project."""
 
-    setup: Setup
+    setup: WorkerSetup
     """The run's setup, with only the import path and the environment variables that are sent."""
     files: bytes
     """An encoded tree. Each name is the file's absolute path on the run's machine, without the leading slash."""

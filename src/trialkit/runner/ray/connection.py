@@ -15,9 +15,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
 
-from trialkit.core.errors import UsageError
-from trialkit.evals.wiring import Wired
-from trialkit.runner.executor import Setup
+from trialkit.errors import UsageError
+from trialkit.evals.resolved import ResolvedEval
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.environment import select_machine_variables
 from trialkit.runner.ray.file_selection import RequiredPaths, find_required_paths
 from trialkit.runner.ray.frames import Frame, read_frames, write_frames
@@ -29,7 +29,7 @@ _SHUTDOWN_TIMEOUT_SECONDS = 15
 
 
 @contextmanager
-def connect_to_cluster(setup: Setup, root: Path, evals: Iterable[Wired]) -> Iterator["ClusterConnection"]:
+def connect_to_cluster(setup: WorkerSetup, root: Path, evals: Iterable[ResolvedEval]) -> Iterator["ClusterConnection"]:
     """Pack the project and connect. Every problem that can be found before the first trial raises `UsageError`."""
     if not find_spec("ray"):
         raise UsageError("--ray needs Ray, which is an extra: pip install 'trialkit[ray]'")
@@ -51,7 +51,7 @@ class ClusterConnection:
     """
 
     def __init__(
-        self, setup: Setup, root: Path, required: RequiredPaths, project: PackedProject, driver_log: IO[bytes]
+        self, setup: WorkerSetup, root: Path, required: RequiredPaths, project: PackedProject, driver_log: IO[bytes]
     ) -> None:
         self.workers = 0
         """How many workers to start. It is set once the driver is ready."""
@@ -106,7 +106,7 @@ class ClusterConnection:
         """Queue a frame for the driver. Any thread may call this."""
         self._outbox.put(frame)
 
-    def send_project(self, setup: Setup) -> tuple[int, PackedProject]:
+    def send_project(self, setup: WorkerSetup) -> tuple[int, PackedProject]:
         """Send the files of the head or the base, before its workers start. Return the archive's id and contents."""
         project = self._project
         if setup != self._setup:

@@ -17,10 +17,10 @@ import ray
 from ray._private.services import get_ray_address_from_environment
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from trialkit.core.errors import UsageError
-from trialkit.core.version import VERSION
+from trialkit.errors import UsageError
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.ray.frames import Frame, FrameKind, read_frames, write_frames
+from trialkit.version import VERSION
 
 NODE_TIMEOUT_SECONDS = 30.0
 """A node that is silent for this long is lost. It has four times as long for its first response."""
@@ -46,7 +46,7 @@ class TrialkitActor:
     async def start(self, expected_version: str) -> str:
         """Return "" on success, or else what is wrong with the node."""
         try:
-            from trialkit.core.version import VERSION as node_version
+            from trialkit.version import VERSION as node_version
 
             if node_version != expected_version:
                 return f"has trialkit {node_version}, in {sys.executable}"

@@ -10,9 +10,9 @@ from time import monotonic
 
 import msgspec
 
-from trialkit.core.errors import UsageError
-from trialkit.core.trials import Job, Result
-from trialkit.runner.executor import Outcome, Stage
+from trialkit.errors import UsageError
+from trialkit.records.trials import GradedTrial, Job
+from trialkit.runner.executor import ExecutorContext, Outcome
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.messages import Broken, FromWorker, ToWorker
 from trialkit.runner.pool import Pool
@@ -34,7 +34,7 @@ _decode_message = msgspec.json.Decoder(FromWorker).decode
 class RayExecutor:
     """Runs jobs in a `Pool` whose workers are on the cluster."""
 
-    def __init__(self, stage: Stage, cluster: ClusterConnection) -> None:
+    def __init__(self, stage: ExecutorContext, cluster: ClusterConnection) -> None:
         self._setup = stage.setup
         self._packing_error = ""
         try:
@@ -43,14 +43,14 @@ class RayExecutor:
             # Only the base's files can fail here, because the head's were packed before the run started.
             self._packing_error = str(error)
 
-        def connect(stage: Stage, receive: Callable[[FromWorker], None]) -> RemoteWorkerLink:
+        def connect(stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> RemoteWorkerLink:
             return RemoteWorkerLink(cluster, archive_id, Path(stage.setup.folder), self._project.leaks_file, receive)
 
         self._pool = Pool(stage, connect, cluster.workers)
 
     async def run(self, job: Job) -> Outcome:
         if self._packing_error:
-            return Outcome(Result(job.blank()), halted=self._packing_error, refused=True)
+            return Outcome(GradedTrial(job.blank()), halted=self._packing_error, refused=True)
 
         outcome = await self._pool.run(job)
         explanation = self._find_missing_file(job, outcome)
@@ -58,7 +58,7 @@ class RayExecutor:
             return outcome
         # A trial that lacked a file or a module only because it ran on a node is not a result, so the run stops.
         cancelled_trial = msgspec.structs.replace(outcome.result.trial, ended="cancelled")
-        return Outcome(Result(cancelled_trial), outcome.blobs, halted=explanation, refused=True)
+        return Outcome(GradedTrial(cancelled_trial), outcome.blobs, halted=explanation, refused=True)
 
     async def close(self, force: bool) -> list[str]:
         return await self._pool.close(force)

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 
-from trialkit.core.errors import UsageError, listing
+from trialkit.errors import UsageError, quote_names
 from trialkit.evals.parameters import shown_path
-from trialkit.evals.wiring import Wired
+from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.git import git
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.local_code import absolute_path
 from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
 from trialkit.sandbox.tree import MB, gitignore_matcher
@@ -22,7 +22,7 @@ RequiredPaths = Mapping[Path, tuple[str, ...]]
 """Files and folders that are sent even if git ignores them, each with the patterns to exclude from it."""
 
 
-def find_required_paths(evals: Iterable[Wired]) -> RequiredPaths:
+def find_required_paths(evals: Iterable[ResolvedEval]) -> RequiredPaths:
     """Return the paths that the evals copy into their sandboxes or declare that they need."""
     required: dict[Path, tuple[str, ...]] = {}
     for wired in evals:
@@ -33,7 +33,7 @@ def find_required_paths(evals: Iterable[Wired]) -> RequiredPaths:
     return required
 
 
-def _sandbox_source_paths(wired: Wired) -> list[PurePath]:
+def _sandbox_source_paths(wired: ResolvedEval) -> list[PurePath]:
     if not wired.sandbox or not wired.sandbox.options:
         return []
     files = wired.sandbox.options.files
@@ -45,7 +45,9 @@ def _sandbox_source_paths(wired: Wired) -> list[PurePath]:
     return []
 
 
-def select_files(setup: Setup, root: Path, code_paths: Iterable[Path], required: RequiredPaths) -> dict[Path, bool]:
+def select_files(
+    setup: WorkerSetup, root: Path, code_paths: Iterable[Path], required: RequiredPaths
+) -> dict[Path, bool]:
     """Map every file, link and folder to send to whether it must stay a link if it is a link to a file.
 
     `code_paths` is the code that the evals can import. Like the project, it is sent without the files that git ignores.
@@ -170,6 +172,7 @@ def _check_size(paths: Iterable[Path], root: Path) -> None:
     heaviest = [name for name, weight in weights.most_common(3) if weight > weights.total() / 10]
     raise UsageError(
         f"{total_bytes / MB:,.0f} MB in {len(sizes):,} files would go to each node, and the limit is "
-        f"{MAX_MEGABYTES} MB in {MAX_FILES:,} files. Most of it is in {listing(heaviest or [str(root)])}. Exclude what "
+        f"{MAX_MEGABYTES} MB in {MAX_FILES:,} files. Most of it is in {quote_names(heaviest or [str(root)])}. "
+        f"Exclude what "
         'trials do not read, including case files, in .gitignore or with ray_files = ["!PATH"] in the config.'
     )

@@ -16,13 +16,13 @@ from typing import Literal
 
 import msgspec
 
-from trialkit.core.record import Record
 from trialkit.models import files as cached_files
 from trialkit.runner.ray.archive import decode_tree, encode_tree
 from trialkit.runner.ray.file_selection import MAX_MEGABYTES
 from trialkit.sandbox.confined import ConfinedFolder, read_folder, write_folder
 from trialkit.sandbox.tree import Snapshot
-from trialkit.tracing.running import STEP
+from trialkit.tracing.state import CURRENT_STEP
+from trialkit.values.record import Record
 
 FILE_MESSAGE_PREFIX = b"!"
 _MAX_KEPT_SANDBOX_MEGABYTES = 2000
@@ -105,7 +105,7 @@ class WorkerFileTransfer:
         self._pending[name] = response
         self._write(_FileMessage("request", name).encode())
         # The wait does not count towards the step's timeout.
-        step = STEP.get()
+        step = CURRENT_STEP.get()
         with step.paused() if step else nullcontext():
             return response.get()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.file_selection import suggest_including
 from trialkit.runner.ray.packing import PackedProject
 
@@ -17,7 +17,7 @@ _MISSING_FILE = re.compile(r"FileNotFoundError|no such file|not exist|not found|
 _POSSIBLE_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'":,]*[./][^\s'":,]*\w)""")
 
 
-def explain_missing_file(error: str, setup: Setup, project: PackedProject) -> str | None:
+def explain_missing_file(error: str, setup: WorkerSetup, project: PackedProject) -> str | None:
     """Say what the node lacks and how to fix it. Return None if the error would have happened on this machine too."""
     if match := _MISSING_MODULE.search(error):
         return _explain_missing_module(match[1], setup, project)
@@ -45,7 +45,7 @@ def _find_possible_paths(error: str) -> Iterator[str]:
                 yield single_quoted or double_quoted or bare
 
 
-def _explain_missing_module(name: str, setup: Setup, project: PackedProject) -> str | None:
+def _explain_missing_module(name: str, setup: WorkerSetup, project: PackedProject) -> str | None:
     if name.partition(".")[0] == "trialkit":
         return None
     path = _locate_module(name, setup.path)

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from trialkit.project.worktree import scratch_folder
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.links import WorkerProcess
 from trialkit.runner.ray.frames import Frame, FrameTuple
 from trialkit.runner.ray.unpacking import leaks_file_in, unpack_project
@@ -21,7 +21,7 @@ class Node:
 
     def __init__(self) -> None:
         self._scratch_folders = ExitStack()
-        self._projects: dict[int, asyncio.Task[tuple[Path, Setup]]] = {}
+        self._projects: dict[int, asyncio.Task[tuple[Path, WorkerSetup]]] = {}
         self._workers: dict[int, WorkerProcess] = {}
         self._worker_tasks: set[asyncio.Task[None]] = set()
         self._outbox: list[FrameTuple] = []
@@ -65,7 +65,7 @@ class Node:
         if not can_wait:
             self._has_urgent_frames.set()
 
-    async def _unpack(self, archive: bytes) -> tuple[Path, Setup]:
+    async def _unpack(self, archive: bytes) -> tuple[Path, WorkerSetup]:
         folder = self._scratch_folders.enter_context(scratch_folder())
         # This is the environment that the process started with. Ray has since set OMP_NUM_THREADS and others.
         environ = psutil.Process().environ()

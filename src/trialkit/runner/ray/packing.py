@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.core.errors import UsageError, listing
+from trialkit.errors import UsageError, quote_names
 from trialkit.evals.parameters import shown_path
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.archive import FENCE_FILE, ProjectArchive, encode_tree
 from trialkit.runner.ray.environment import select_portable_variables
 from trialkit.runner.ray.file_selection import RequiredPaths, select_files, suggest_including
@@ -39,7 +39,7 @@ class _Fence(NamedTuple):
     leaks_file: str
 
 
-def pack_project(setup: Setup, root: Path, required: RequiredPaths) -> PackedProject:
+def pack_project(setup: WorkerSetup, root: Path, required: RequiredPaths) -> PackedProject:
     """Pack one side of a run. `root` and `required` are always the head's paths, even when `setup` is the base's."""
     fence = _read_fence(setup)
 
@@ -75,7 +75,7 @@ def pack_project(setup: Setup, root: Path, required: RequiredPaths) -> PackedPro
     return PackedProject(msgspec.msgpack.encode(archive), root, set(paths), fence.leaks_file if fence else "")
 
 
-def _read_fence(setup: Setup) -> _Fence | None:
+def _read_fence(setup: WorkerSetup) -> _Fence | None:
     """Return the fence if `setup` is the base side's. Its folder is then added to the front of PYTHONPATH."""
     python_path = setup.env.get("PYTHONPATH", "")
     folder, _, _ = python_path.partition(os.pathsep)
@@ -100,7 +100,7 @@ def _check_modules_are_included(module_files: Iterable[Path], paths: Collection[
     missing = [os.path.relpath(file, root) for file in module_files if not is_included(file)]
     if missing:
         raise UsageError(
-            f"the evals import {listing(missing, 5)}, which git ignores, so no node would have it. "
+            f"the evals import {quote_names(missing, 5)}, which git ignores, so no node would have it. "
             + suggest_including(missing[0])
         )
 

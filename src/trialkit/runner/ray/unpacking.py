@@ -13,12 +13,12 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.project import mirror
-from trialkit.runner.executor import Setup
+from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.archive import FENCE_FILE, ProjectArchive, decode_tree
 from trialkit.sandbox.confined import ConfinedFolder
 
 
-def unpack_project(data: bytes, folder: Path, node_environ: Mapping[str, str]) -> Setup:
+def unpack_project(data: bytes, folder: Path, node_environ: Mapping[str, str]) -> WorkerSetup:
     """Write an archive's files under `folder`, and return the setup for workers that use them."""
     archive = msgspec.msgpack.decode(data, type=ProjectArchive)
     setup = archive.setup

@@ -1,1 +1,1 @@
-"""The built-in sandbox backends. Each one is listed in `trialkit.core.sandbox_backends`."""
+"""The built-in sandbox backends. Each one is listed in `trialkit.config.sandbox_backends`."""

@@ -12,8 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.values import digest
+from trialkit.errors import OutsideError
 from trialkit.sandbox.build_cache import build_once
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import read_chunk
@@ -21,6 +20,7 @@ from trialkit.sandbox.process import run_process
 from trialkit.sandbox.spec import DEFAULT_IMAGE, DEFAULT_WORKDIR, Capabilities, SandboxSpec
 from trialkit.sandbox.tar import pack_tar, unpack_tar
 from trialkit.sandbox.tree import FileTree, Snapshot
+from trialkit.values.jsonable import digest
 
 # The container's first process. It prints the working directory: the requested one ($1), or else the image's, or the
 # default ($2) if the image's is /. Then it waits for its input to close, so the container ends however the host does.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from trialkit.core.errors import UsageError
-from trialkit.core.record import Record
+from trialkit.errors import UsageError
+from trialkit.values.record import Record
 
 _SUPPORTED_INSTRUCTIONS = {"FROM", "COPY", "ADD", "RUN", "ENV", "ARG", "WORKDIR", "SHELL"}
 _IGNORED_INSTRUCTIONS = {"LABEL", "MAINTAINER", "EXPOSE", "CMD", "VOLUME", "STOPSIGNAL", "HEALTHCHECK"}

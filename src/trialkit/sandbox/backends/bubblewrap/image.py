@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.core.errors import OutsideError
-from trialkit.core.record import Record
-from trialkit.core.text import clip_middle
+from trialkit.errors import OutsideError
 from trialkit.sandbox.backends.bubblewrap import host_system
 from trialkit.sandbox.backends.bubblewrap.command_line import READ_ONLY_USR, find_bwrap, probe_bwrap
 from trialkit.sandbox.backends.bubblewrap.dockerfile import (
@@ -28,6 +26,8 @@ from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.scratch import scratch_dir
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.tree import FileTree, PathMatcher, Snapshot, TreeEntry, gitignore_matcher, path_for_matching
+from trialkit.values.record import Record
+from trialkit.values.text import truncate_middle
 
 _NO_OVERLAY_NOTE = "/usr is read-only: an overlay needs bubblewrap 0.11 and Linux 5.11, or later"
 
@@ -174,7 +174,7 @@ class _Builder:
             argv = parse_exec_form(script) or [*self._shell, script]
         result = await self._sandbox.run(shlex.join(argv), cwd=self.workdir or "/", env=self._variables)
         if result.exit_code != 0:
-            raise ValueError(f"it exited with {result.exit_code}\n{clip_middle(result.output, 2000).rstrip()}")
+            raise ValueError(f"it exited with {result.exit_code}\n{truncate_middle(result.output, 2000).rstrip()}")
 
     async def _copy(self, instruction: Instruction) -> None:
         *patterns, destination = split_words(instruction.arguments, self._variables)

@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from shlex import quote
 
-from trialkit.core.errors import OutsideError
+from trialkit.errors import OutsideError
 from trialkit.sandbox.backends.bubblewrap import host_system
 from trialkit.sandbox.backends.bubblewrap.command_line import bwrap_arguments, find_bwrap
 from trialkit.sandbox.confined import ConfinedFileSystem, ConfinedFolder

@@ -1,0 +1,1 @@
+"""Agent benchmarks: `trialkit bench` turns a set of tasks into an eval."""

@@ -1,0 +1,1 @@
+"""The settings and their types. `project/` reads them from files, flags and the environment."""

@@ -1,0 +1,116 @@
+"""Every setting, declared once. Flags, environment variables and config keys all come from these fields."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from trialkit.config.durations import DURATION_PATTERN
+from trialkit.config.matrix import Matrix
+from trialkit.config.model_aliases import ModelAlias
+from trialkit.config.output_options import OutputOptions
+from trialkit.config.sandbox_backends import SANDBOX_BACKENDS
+from trialkit.records.flags import flag
+from trialkit.values.record import Record
+
+# The choices of `--sandbox` come from the registry, which a type checker cannot evaluate.
+if TYPE_CHECKING:
+    SandboxName = str
+else:
+    SandboxName = Literal[("auto", *SANDBOX_BACKENDS)]
+
+
+class ReporterEntry(Record, forbid_unknown_fields=True):
+    use: str
+    options: dict[str, Any] = {}
+
+
+class Settings(Record, kw_only=True, forbid_unknown_fields=True):
+    repeats: Annotated[int, flag("What", "Trials of each case and variant.", ge=1)] = 1
+    max_cells: Annotated[int, flag("What", "Refuse an eval with more variants than this.", ge=1)] = 100
+    skip_broken: Annotated[bool, flag("What", "Go on past files that do not load. The run still fails.")] = False
+
+    concurrency: Annotated[int, flag("How", "Trials in flight at once.", "--concurrency", "-j", ge=1, le=10_000)] = 16
+    workers: Annotated[int, flag("How", "Run trials in this many processes, which can be killed.", ge=0, le=256)] = 0
+    ray: Annotated[
+        str | bool, flag("How", "Run trials on a Ray cluster: HOST:PORT, ray://HOST:PORT, local or off.")
+    ] = False
+    timeout: Annotated[float, flag("How", "Seconds for the function, and for each scorer. 0 is no limit.", ge=0)] = 600
+    retries: Annotated[int, flag("How", "More tries of a step that met an outside error.", ge=0, le=100)] = 1
+    budget: Annotated[float | None, flag("How", "US dollars after which no model call starts.")] = None
+    cache: Annotated[Literal["use", "refresh", "off", "only"], flag("How", "Record and replay calls.")] = "off"
+    capture: Annotated[bool, flag("How", "Trace the HTTP calls that the app makes by itself.")] = True
+    sandbox: Annotated[SandboxName | None, flag("How", "Where commands are run.")] = None
+    keep_sandboxes: Annotated[Literal["none", "failed", "all"], flag("How", "Keep workspaces with the run.")] = "none"
+    pdb: Annotated[bool, flag("How", "Run one trial at a time, and debug the exceptions that it raises.")] = False
+    labels: Annotated[dict[str, str], flag("How", "K=V, kept with the run. Repeatable.", "--label")] = {}
+    temporary: Annotated[bool, flag("How", "Keep this run out of history.")] = False
+
+    fail_under: Annotated[
+        float | dict[str, float] | None, flag("Gate", "The least pass rate (1.0), or MEASURE=VALUE. Repeatable.")
+    ] = None
+    max_errors: Annotated[str | int | float, flag("Gate", "The most errors in a run that passes: 3, or 2%.")] = "2%"
+
+    reporters: Annotated[
+        list[str | ReporterEntry], flag("Output", "FILE.py:NAME, called with each event. Repeatable.", "--reporter")
+    ] = []
+    repeat_view: Annotated[
+        Literal["mean", "worst", "median"], flag("Output", "Which repeat of each case the table shows.")
+    ] = "mean"
+
+    include: list[str] = field(default_factory=lambda: ["*_eval.py"])
+    exclude: list[str] = []
+    env: dict[str, str] = {}
+    env_files: list[str] = field(default_factory=lambda: [".env"])
+    matrix: dict[str, Any] = {}
+    matrices: dict[str, Matrix] = {}
+    grading: dict[str, Any] = {}
+    outputs: dict[str, OutputOptions] = {}
+    models: dict[str, ModelAlias] = {}
+    executor: str | None = None
+    ray_files: list[str] = []
+    """Globs of ignored files that go to Ray's nodes all the same. `!` keeps a file back."""
+    base_setup: str | None = None
+    baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=DURATION_PATTERN)] = 7
+    """Days, or a number with a unit."""
+    cache_dir: str | None = None
+    cache_caps: dict[str, Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]] = {}
+
+    given: frozenset[str] = frozenset()
+    """The settings that came from a flag or the environment, which outrank an eval's own."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\d+|0?\.\d+|0\.0|(100|\d\d?(\.\d+)?)%", str(self.max_errors)):
+            raise ValueError(f"max_errors is a count such as 3 or a share such as 2%, not {self.max_errors}")
+        if self.budget is not None and not self.budget >= 0:
+            raise ValueError(f"budget is a number of US dollars, not {self.budget}")
+        parse_thresholds(self.fail_under)
+
+    @property
+    def cluster(self) -> str:
+        """The address of the Ray cluster, "auto" for whichever there is, or nothing."""
+        word = str(self.ray).lower()
+        return "" if word in ("", "off", "false", "0") else "auto" if word in ("on", "true", "1") else str(self.ray)
+
+    def over(self, name: str, own: Any) -> Any:
+        """The setting for an eval whose own option is `own`: flag, environment, eval, then file."""
+        return getattr(self, name) if own is None or name in self.given else own
+
+    def errors_allowed(self, trials: int) -> float:
+        text = str(self.max_errors)
+        if text.isdigit():
+            return int(text)
+        return round(trials * (float(text[:-1]) / 100 if text.endswith("%") else float(text)), 9)
+
+
+def parse_thresholds(fail_under: float | dict[str, float] | None) -> dict[str, float]:
+    """`fail_under` for each measure that it names. A bare number is the pass rate's."""
+    if fail_under is None:
+        return {}
+    each = fail_under if isinstance(fail_under, dict) else {"pass_rate": fail_under}
+    for measure, least in each.items():
+        if isinstance(least, bool) or not isinstance(least, int | float) or least != least:
+            raise ValueError(f"fail_under needs a number for {measure}, not {least!r}")
+        if measure == "pass_rate" and not 0 <= least <= 1:
+            raise ValueError(f"fail_under is a share from 0 to 1, such as 0.8, not {least:g}")
+    return dict(each)

@@ -1,1 +1,0 @@
-"""Records, settings and errors. No I/O."""

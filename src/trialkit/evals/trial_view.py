@@ -1,0 +1,80 @@
+"""`trial`, as an eval or a scorer sees it."""
+
+from typing import Any
+
+from msgspec.structs import astuple
+
+from trialkit.records.cases import Variant
+from trialkit.records.spans import spend_by_purpose
+from trialkit.records.transcripts import Transcript
+from trialkit.records.usage import Cost, IncompleteUsage, Spend, Usage
+from trialkit.tracing.manual_calls import count_manual_calls
+from trialkit.tracing.queries import Spans
+from trialkit.tracing.state import TrialState
+from trialkit.values.jsonable import copy_jsonable
+
+
+class TrialView:
+    """The running trial. It shows a scorer the same things in a run and in a rescore."""
+
+    def __init__(self, running: TrialState) -> None:
+        self._running = running
+        self.id: str = running.job.id
+        self.case_id: str = running.job.case.id
+        self.repeat: int = running.job.repeat
+        """From 0."""
+        self.duration: float | None = None
+        """Seconds that the function took, once it has returned."""
+        self.scores: dict[str, float] = {}
+        """What the scorers before this one gave. A score that was skipped, or whose scorer failed, is absent."""
+
+    @property
+    def variant(self) -> Variant:
+        """The label of each axis."""
+        return dict(copy_jsonable(self._running.job.variant))
+
+    @property
+    def spans(self) -> Spans:
+        """The system's own trace, in its last try."""
+        running = self._running
+        spans = list(running.spans.values())
+        return Spans(span for span in spans if span.attempt == running.attempt and span.purpose == "system")
+
+    @property
+    def calls(self) -> Spans:
+        """The system's model calls."""
+        return self.spans.where(kind="model")
+
+    @property
+    def transcript(self) -> Transcript:
+        """The trial's conversation or, if it held none, what its model calls and tool spans amount to."""
+        from trialkit.records.span_transcripts import build_transcript
+
+        count_manual_calls(self._running, ended_only=True)
+        return build_transcript(self.spans)
+
+    @property
+    def usage(self) -> Usage:
+        """If any call has no token counts, reading a count of tokens raises ValueError."""
+        spend = self._spend()
+        if spend.uncounted_calls:
+            return IncompleteUsage(*astuple(spend.usage))
+        return spend.usage
+
+    @property
+    def cost(self) -> Cost:
+        """What the system's calls cost when they were made, also where they have been replayed."""
+        return self._spend().first_cost
+
+    def _spend(self) -> Spend:
+        count_manual_calls(self._running, ended_only=True)
+        return spend_by_purpose(self.spans).get("system", Spend())
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """What `tk.record` has noted."""
+        return {name: copy_jsonable(output.value) for name, output in self._running.outputs.items()}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {name: metric.value for name, metric in self._running.metrics.items()}

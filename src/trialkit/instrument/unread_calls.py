@@ -1,0 +1,101 @@
+"""Model calls that trialkit detects but cannot read: they are recorded, and some flags refuse them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from typing import Any
+
+from msgspec.structs import replace
+
+from trialkit.errors import UNREAD_CALL, OutsideError
+from trialkit.models.call_spans import handled_exception
+from trialkit.models.caller import Caller
+from trialkit.models.detection import DetectedCall, detect_model_call
+from trialkit.models.exchange import GATEWAY_TOKENS, split_secrets
+from trialkit.records.failures import Failure
+from trialkit.records.spans import ModelCallInfo
+from trialkit.records.usage import Usage
+from trialkit.tracing.spans import OpenSpan
+from trialkit.tracing.state import CURRENT_PURPOSE, CURRENT_STEP, TRACED, TrialState
+from trialkit.values.jsonable import to_jsonable
+
+_WARNING = "trialkit cannot read this call, so it was not cached or budgeted"
+
+
+class UnreadCallRefused(OutsideError):
+    """A call that cannot be read was not sent, because of `--cache only` or `--budget`."""
+
+
+class UnreadCall:
+    """The span of one such call. It ends when the response's headers arrive."""
+
+    def __init__(self, detected: DetectedCall, url: str) -> None:
+        """Raises UnreadCallRefused if the call must not be sent."""
+        self._url = split_secrets(url)[0]
+        self._call = ModelCallInfo(
+            to_jsonable(detected.model), usage=Usage(), unread=True, tool_calls_known=False, warnings=(_WARNING,)
+        )
+
+        caller = Caller()
+        context = copy_context()
+        if caller.adopted:  # The thread or task has outlived its trial.
+            context.run(CURRENT_STEP.set, caller.step)
+            context.run(CURRENT_PURPOSE.set, "setup")
+        attributes = {"method": "POST", "url": self._url, **handled_exception()}
+        self._span = OpenSpan(detected.model or "model", "model", detected.prompt, attributes)
+        context.run(self._span.start)
+        self._span.update(call=self._call)
+
+        if caller.running:
+            self._refuse_if_restricted(caller.running)
+
+    def _refuse_if_restricted(self, running: TrialState) -> None:
+        if running.settings.cache == "only":
+            flag = "--cache only"
+        elif running.settings.budget is not None:
+            flag = "--budget"
+        else:
+            return
+        message = (
+            f"{flag} refused POST {self._url}, a model call that trialkit cannot read. Use tk.model, tk.gateway or "
+            f"the openai or anthropic SDK's own chat API, or run without {flag}"
+        )
+        # The trial errors even if the app catches the exception.
+        running.spoilt = Failure("provider", UNREAD_CALL, to_jsonable(message))
+        refusal = UnreadCallRefused("provider", message)
+        self._span.end(refusal)
+        raise refusal
+
+    def answered(self, status: int) -> None:
+        self._span.set(status=status)
+        if status < 300:
+            self._span.update(call=replace(self._call, usage=Usage(calls=1)))
+        else:
+            self._span.update(error=to_jsonable(f"HTTP {status} from {self._url}"))
+        self._span.end()
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Record a transport error, and keep the library underneath from recording the request again."""
+        TRACED.set(True)
+        try:
+            yield
+        except BaseException as error:
+            self._span.end(error)
+            raise
+        finally:
+            TRACED.set(False)
+
+
+def start_unread_call(method: str, url: str, header_values: Iterable[Any], body: Any) -> UnreadCall | None:
+    """Start recording a request that is about to be sent, if it looks like a model call."""
+    detected = detect_model_call(method, url, body)
+    if detected is None or _goes_to_gateway(header_values):
+        return None
+    return UnreadCall(detected, url)
+
+
+def _goes_to_gateway(header_values: Iterable[Any]) -> bool:
+    """The gateway reads and records its own calls."""
+    tokens = list(GATEWAY_TOKENS)
+    return any(token in str(value) for value in header_values for token in tokens)

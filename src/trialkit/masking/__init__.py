@@ -1,0 +1,1 @@
+"""Keeps API keys and other secrets out of everything that is stored or shown."""

@@ -1,0 +1,1 @@
+"""The immutable records that describe runs, trials, scores and comparisons. Nothing here does I/O."""

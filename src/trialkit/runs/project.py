@@ -1,0 +1,39 @@
+"""A project, with its settings resolved and its environment in force."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from trialkit.config.settings import Settings
+from trialkit.masking.secrets import Secrets
+from trialkit.models.surroundings import surroundings
+from trialkit.project.config import Config, file_settings, resolve_settings
+from trialkit.project.environment import environment
+
+
+class Project(NamedTuple):
+    config: Config
+    name: str
+    """Empty, unless it is one of the config's `[projects]`."""
+    settings: Settings
+
+
+@contextmanager
+def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None = None) -> Iterator[Project]:
+    with ExitStack() as stack:
+        # Plugins may read `.env`, and may add variables of their own.
+        for plugins in (False, True):
+            table = file_settings(config, name, plugins=plugins)
+            stack.enter_context(environment(config.root, table.get("env_files", [".env"]), table.get("env", {})))
+        settings = resolve_settings(table, flags or {}, config.root)
+        stack.enter_context(surroundings(settings, config.store))
+        yield Project(config, name, settings)
+
+
+def secrets_of(project: Project) -> Secrets:
+    aliases = project.settings.models.values()
+    secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])
+    for alias in aliases:
+        secrets.add_request(alias.base_url or "", alias.headers)
+    return secrets

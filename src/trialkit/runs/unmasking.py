@@ -1,0 +1,123 @@
+"""Gives scorers a stored trial as it was before its secrets were masked, or says what they cannot be given."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trialkit.errors import UsageError
+from trialkit.evals.resolved import ResolvedEval
+from trialkit.masking.reversible import MASK_BYTES, Masker
+from trialkit.records.cases import Case, parameter_name
+from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Job, Trial
+from trialkit.runs.planning import EvalPlan, cases_of
+
+
+class Unmasker:
+    """Looks for a trial's secrets in the environment, and in today's cases, variants and Python files."""
+
+    def __init__(self, masker: Masker, plans: Sequence[EvalPlan], root: Path, sources: Iterable[str]) -> None:
+        """`sources` are the project's Python files, by their paths from `root`."""
+        self._masker = masker
+        self._files = [root / source for source in sources]
+        self._evals = {plan.info.name: plan.wired for plan in plans}
+        self._cases: dict[str, dict[str, list[Case]]] = {}
+
+    def restore(self, job: Job, stored: Trial) -> tuple[Job, Trial]:
+        """A job and its stored trial, unmasked. The job's `masked` names the parameters that could not be."""
+        if not _has_mask((stored, job.case)):
+            return job, stored
+
+        case = self._original_case(job)
+        masked = [] if case else _masked_parameters(job.case.fields, "case")
+        job = replace(job, case=case or job.case)
+
+        trial = self._restore_trial(job, stored)
+        if "output" in trial.masks:
+            masked.append("output")
+        if "variant" in trial.masks:
+            masked += _masked_parameters(trial.variant, "trial")
+        if "spans" in trial.masks or "outputs" in trial.masks:
+            masked.append("trial")
+        variant = trial.variant if _has_mask(job.variant) else job.variant
+        return replace(job, variant=variant, masked=tuple(masked)), trial
+
+    def restore_all(
+        self, eval: str, results: Iterable[tuple[Case, GradedTrial]], masked: set[str]
+    ) -> Iterator[tuple[Case, GradedTrial]]:
+        """Results for an aggregate. The parameters whose values could not be restored are added to `masked`."""
+        for case, result in results:
+            job, trial = self.restore(Job(result.trial.id, eval, case), result.trial)
+            masked.update(job.masked)
+            if "output" in job.masked or "case" in job.masked:
+                masked.add("trials")
+            yield job.case, replace(result, trial=trial)
+
+    def can_score(self, job: Job) -> bool:
+        """Whether all that the eval's scorers ask for was restored."""
+        return not any(name in call.parameters for name in job.masked for call in self._evals[job.eval].scoring)
+
+    def _restore_trial(self, job: Job, stored: Trial) -> Trial:
+        """A field that stays masked keeps an entry in `masks`, so it is never taken for the original text."""
+        restored: dict[str, Any] = {}
+        still_masked: dict[str, Any] = {}
+        for name, kind in SCORED_FIELDS.items():
+            data = msgspec.json.encode(getattr(stored, name))
+            if MASK_BYTES not in data:
+                continue
+            original = self._masker.unmask(data, stored.masks.get(name, ()), candidates=self._candidates(job))
+            if original is None:
+                still_masked[name] = ()
+            else:
+                restored[name] = msgspec.json.decode(original, type=kind)
+        return replace(stored, masks=still_masked, **restored)
+
+    def _original_case(self, job: Job) -> Case | None:
+        if not _has_mask(job.case):
+            return job.case
+        if job.eval not in self._cases:
+            self._cases[job.eval] = self._cases_with_secrets(self._evals[job.eval])
+        for case in self._cases[job.eval].get(job.case.digest, ()):
+            if job.case in (case, self._masker.secrets.masked(case)):
+                return case
+        return None
+
+    def _cases_with_secrets(self, wired: ResolvedEval) -> dict[str, list[Case]]:
+        """Today's cases that would be stored with a mask, by their digests."""
+        found: dict[str, list[Case]] = {}
+        with suppress(UsageError):  # The cases' file may be gone.
+            for case in cases_of(wired.eval, lambda _: None):
+                if _has_mask(self._masker.secrets.masked(case)):
+                    found.setdefault(case.digest, []).append(case)
+        return found
+
+    def _candidates(self, job: Job) -> Iterator[bytes]:
+        yield from self._masker.secrets.found_in(msgspec.json.encode([job.case, self._evals[job.eval].variants]))
+        yield from self._strings_in_code
+
+    @cached_property
+    def _strings_in_code(self) -> set[bytes]:
+        strings: set[bytes] = set()
+        for file in self._files:
+            with suppress(OSError, SyntaxError, ValueError):
+                source = file.read_bytes()
+                strings |= self._masker.secrets.found_in(source)
+                for node in ast.walk(ast.parse(source)):
+                    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                        strings.add(node.value.encode(errors="replace"))
+        return strings
+
+
+def _has_mask(value: object) -> bool:
+    return MASK_BYTES in msgspec.json.encode(value)
+
+
+def _masked_parameters(fields: dict[str, Any], whole: str) -> list[str]:
+    """The names by which a scorer could ask for a masked field. `whole` is the parameter that has all the fields."""
+    names = [name for name, value in fields.items() if _has_mask(value)]
+    return [whole, *names, *map(parameter_name, names)]

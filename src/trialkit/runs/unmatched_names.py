@@ -1,0 +1,40 @@
+"""Warnings for names that match nothing. A misspelt one would quietly change what a run covers."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from trialkit.config.filter_expressions import words_in
+from trialkit.config.matrix import Matrix
+from trialkit.config.settings import Settings
+from trialkit.errors import did_you_mean
+from trialkit.evals.definition import Eval
+from trialkit.evals.resolved import ResolvedEval
+
+
+def unmatched_tags(expression: str | None, tags: Collection[str]) -> Iterator[str]:
+    for word in words_in(expression or ""):
+        if word not in tags:
+            yield f'--tag names "{word}", and no selected eval or case has that tag.{did_you_mean(word, tags)}'
+
+
+def unmatched_keywords(expression: str | None, evals: Sequence[Eval]) -> Iterator[str]:
+    names = [name.lower() for each in evals for name in (each.name, each.suite)]
+    for word in words_in(expression or ""):
+        if not any(word.lower() in name for name in names):
+            yield f'-k names "{word}", which is in no eval\'s name or suite.{did_you_mean(word, names)}'
+
+
+def unused_config_axes(settings: Settings, evals: Sequence[ResolvedEval]) -> Iterator[str]:
+    """For a run of the whole project. In a run of a part, another eval may be the one that takes an axis."""
+    yield from unused_axes("the config's [matrix]", Matrix(settings.matrix), evals)
+    yield from unused_axes("the config's [grading]", Matrix(settings.grading), evals)
+
+
+def unused_axes(owner: str, matrix: Matrix, evals: Sequence[ResolvedEval]) -> Iterator[str]:
+    """A shared matrix gives an eval only the axes that it has parameters for."""
+    parameters = {name for each in evals for call in (*each.running, *each.scoring) for name in call.parameters}
+    axes = [name for name, values in matrix.axes.items() if values]
+    axes += [name for cell in matrix.cells for name in cell]
+    for axis in dict.fromkeys(axes):
+        if axis not in parameters:
+            hint = did_you_mean(axis, parameters)
+            yield f'{owner} has the axis "{axis}", which changes nothing: no eval has such a parameter.{hint}'

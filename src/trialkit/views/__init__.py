@@ -1,0 +1,1 @@
+"""The wording and number formats that the terminal, Markdown and the pages share."""
