@@ -8,7 +8,7 @@ from support.large import peak, store_run
 
 import trialkit as tk
 from trialkit.api.exchange import Export, export_run, import_run
-from trialkit.api.reports import save_junit
+from trialkit.api.report_files import save_junit
 from trialkit.api.stored import stored_run
 from trialkit.disk import backed_dict as ledger
 from trialkit.formats.otlp import encoding

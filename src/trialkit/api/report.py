@@ -3,7 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
-from trialkit.api.reports import writing
+from trialkit.api.report_files import writing
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.errors import UsageError
 from trialkit.pages.export import render_single_file, render_static_site

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trialkit.api import compare as api
-from trialkit.api.comments import make_way_for_markdown, save_markdown
+from trialkit.api.markdown_file import make_way_for_markdown, save_markdown
 from trialkit.cli.comparison_view import comparison_view
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show

@@ -10,7 +10,7 @@ from rich.text import Text
 from trialkit.analysis.queries import TrialFilter
 from trialkit.api import grades, sheets
 from trialkit.api.agreement import measure_judges
-from trialkit.api.reports import writing
+from trialkit.api.report_files import writing
 from trialkit.cli.agreement_view import agreement_view
 from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show, status_text, text

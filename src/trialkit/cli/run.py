@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from trialkit.api import run as api
-from trialkit.api.reports import joint_comparison, make_way, markdown_of, save_junit
+from trialkit.api.report_files import joint_comparison, make_way, markdown_of, save_junit
 from trialkit.api.stored import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.progress import Progress
@@ -112,7 +112,7 @@ def _conduct(
 ) -> int:
     junit, markdown = (path and path.absolute() for path in (junit, markdown))  # The user's code may change folder.
     if markdown:
-        from trialkit.api.comments import make_way_for_markdown, save_markdown
+        from trialkit.api.markdown_file import make_way_for_markdown, save_markdown
 
         make_way_for_markdown(markdown)
     if junit:

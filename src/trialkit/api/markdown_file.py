@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from trialkit.api.reports import make_way, writing
+from trialkit.api.report_files import make_way, writing
 from trialkit.errors import UsageError
 
 
