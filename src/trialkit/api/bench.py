@@ -14,8 +14,7 @@ from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import Proofs
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
-from trialkit.project.git import top_level
-from trialkit.project.worktree import commit_named
+from trialkit.project.git import repository_root, resolve_commit
 from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
@@ -88,7 +87,7 @@ def _settled(request: BenchRequest, config: Config) -> Benchmark:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.run.project:
         raise UsageError(f"the config has the projects {quote_names(config.projects)}: name one with --project")
-    if request.base and commit_named(top_level(config.root.resolve()), request.base):
+    if request.base and resolve_commit(repository_root(config.root.resolve()), request.base):
         raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:
         return settle(find_tasks(request.tasks), request.options, project.settings)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import NothingToRun, UsageError
 from trialkit.project.config import Config, find_config
-from trialkit.project.git import git, git_state, top_level
+from trialkit.project.git import git, git_state, repository_root
 from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.values.text import pluralize
@@ -70,7 +70,7 @@ def _git(root: Path) -> Diagnosis:
     if not git(root, "--version"):
         return Diagnosis("git", "absent", "not installed, so runs record no commit")
     if not (state := git_state(root)):
-        why = "`git status` fails here" if top_level(root) else "this is not a repository"
+        why = "`git status` fails here" if repository_root(root) else "this is not a repository"
         return Diagnosis("git", "absent", f"{why}, so runs record no commit")
     where = f"{state.branch or 'detached'} at {(state.commit or 'no commit')[:10]}"
     return Diagnosis("git", "ok", where + ", with uncommitted changes" * state.dirty)

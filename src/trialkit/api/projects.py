@@ -2,7 +2,7 @@
 
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config
-from trialkit.project.discovery import eval_files
+from trialkit.project.discovery import find_eval_files
 from trialkit.records.runs import Run
 from trialkit.runs.project import open_project
 
@@ -19,7 +19,7 @@ def refuse_strays(config: Config, projects: list[str], paths: list[str]) -> None
     for name in projects:
         if strays:
             with open_project(config, name) as project:
-                strays = [path for path in strays if not eval_files(config.root, [path], project.settings, True)]
+                strays = [path for path in strays if not find_eval_files(config.root, [path], project.settings, True)]
     if strays:
         raise UsageError(
             f"{strays[0]} is in none of the projects {quote_names(projects)}. Add it to a project's include."

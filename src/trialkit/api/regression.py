@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from trialkit.api.stored import opened_run
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
-from trialkit.project.git import top_level
-from trialkit.project.worktree import commit_named
+from trialkit.project.git import repository_root, resolve_commit
 from trialkit.records.runs import Run
 from trialkit.regression.checkout import InitialProcessState
 from trialkit.regression.run import Origin, run_against
@@ -61,7 +60,7 @@ def _located(project: Project, run: Run, outset: InitialProcessState) -> Iterato
     assert run.base
     ref, stored = run.base.ref, None
     with ExitStack() as stack:
-        if not (run.base.commit or commit_named(top_level(project.config.root.resolve()), ref)):
+        if not (run.base.commit or resolve_commit(repository_root(project.config.root.resolve()), ref)):
             path = outset.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
             try:
                 stored = stack.enter_context(opened_run(str(path) if _exists(path) else ref, project.config.file))

@@ -19,10 +19,10 @@ from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import read_from_store
 from trialkit.project.config import find_config
-from trialkit.project.git import git, top_level
-from trialkit.project.worktree import NoBase, commit_named, merge_base
+from trialkit.project.git import git, repository_root, resolve_commit
 from trialkit.records.flags import flag
 from trialkit.records.runs import Run
+from trialkit.regression.worktree import BaselineUnavailable, merge_base
 from trialkit.sharing.artifacts import strip_workspaces, write_tables, write_tarball
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import normalize_repository_name
@@ -176,13 +176,13 @@ def fetch(ref: str, url: str | None, path: Path, project: str, access: Access, c
     """Download the baseline of the merge base of `ref` and HEAD, or of a commit that git lacks. Gives the commit."""
     if not (url := url or os.environ.get("TRIALKIT_SHARE_TO")):
         raise UsageError("name the server: give --from URL, or set TRIALKIT_SHARE_TO")
-    server, top = _server(url, access, config), top_level(find_config(config).root.resolve())
+    server, top = _server(url, access, config), repository_root(find_config(config).root.resolve())
     try:
-        unknown = re.fullmatch("[0-9a-f]{7,64}", ref) and not commit_named(top, ref)
+        unknown = re.fullmatch("[0-9a-f]{7,64}", ref) and not resolve_commit(top, ref)
         if not (unknown or top):
             raise UsageError(f'the project is not in a git repository, so "{ref}" names nothing: give a commit\'s id')
         commit = ref if unknown else merge_base(top, ref)
-    except NoBase as error:
+    except BaselineUnavailable as error:
         raise TransferError(str(error)) from None
     with TemporaryFile() as download:
         server.download(commit, project, download)
@@ -197,7 +197,7 @@ def _server(url: str, access: Access, config: str | None) -> "ServerClient":
 
     url, root = _web_address(url), find_config(config).root.resolve()
     origin = re.split("[/:]", (git(root, "remote", "get-url", "origin") or "").strip().rstrip("/"))[-1]
-    name = normalize_repository_name(access.repo or origin.removesuffix(".git") or (top_level(root) or root).name)
+    name = normalize_repository_name(access.repo or origin.removesuffix(".git") or (repository_root(root) or root).name)
     token = read_token(Path(access.token_file) if access.token_file else None)
     return ServerClient(url, name, token, access.headers, access.retries)
 

@@ -16,7 +16,7 @@ from trialkit.evals.definition import REGISTRY, Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
-from trialkit.project.discovery import eval_files
+from trialkit.project.discovery import find_eval_files
 from trialkit.records.cases import Variant
 from trialkit.records.runs import Selection
 from trialkit.runs.collection import files_without_evals
@@ -65,7 +65,7 @@ class Evals:
             self._files[start] = set()
             for name in [self._project] if self._project else self._config.projects or [""]:
                 with open_project(self._config, name) as project:
-                    found = eval_files(root, [str(start)], project.settings, bool(name), self._skipped.__setitem__)
+                    found = find_eval_files(root, [str(start)], project.settings, bool(name), self._skipped.__setitem__)
                     self._files[start].update(each.resolve() for each in found)
         return file in self._files[start]
 

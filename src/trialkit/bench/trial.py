@@ -10,7 +10,7 @@ from trialkit.errors import OutsideError, UsageError
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.trial_view import TrialView
 from trialkit.models.caller import Caller
-from trialkit.project.mirror import mirrored
+from trialkit.project.mirror import mirrored_path
 from trialkit.records.usage import Cost
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.discovery import find_tasks
@@ -34,7 +34,7 @@ class Bench:
 
     def task(self, id: str) -> Task:
         if id not in self._tasks:
-            self._tasks[id] = find_tasks([mirrored(self._benchmark.tasks[id].source)])[0]
+            self._tasks[id] = find_tasks([mirrored_path(self._benchmark.tasks[id].source)])[0]
         return self._tasks[id]
 
     def _plan(self, id: str, needs: dict[str, Any]) -> TaskPlan:
@@ -52,7 +52,9 @@ class Bench:
             caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
         try:
             task = self.task(id)
-            contestant = Contestant(task, agent, model, effort, entry.limits, Path(mirrored(self._benchmark.folder)))
+            contestant = Contestant(
+                task, agent, model, effort, entry.limits, Path(mirrored_path(self._benchmark.folder))
+            )
             plan = self._plan(id, contestant.needs)
         except UsageError as error:
             raise OutsideError("task", str(error)) from None

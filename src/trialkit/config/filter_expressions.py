@@ -29,7 +29,7 @@ def parse_filter(text: str, flag: str) -> Filter:
         ) from None
 
 
-def words_in(text: str) -> list[str]:
+def filter_words(text: str) -> list[str]:
     """The names that an expression tests, each once."""
     words = (token.strip('"') for token in re.findall(_TOKEN, text) if token not in _OPERATORS)
     return list(dict.fromkeys(words))

@@ -7,7 +7,7 @@ from typing import Any
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.source import CaseSource, WarningCallback
 from trialkit.errors import UsageError
-from trialkit.values.jsonable import NotPlain, is_flat, to_jsonable, to_text
+from trialkit.values.jsonable import NotPlain, is_ascii_row, to_jsonable, to_text
 from trialkit.values.text import pluralize, truncate
 
 
@@ -30,7 +30,7 @@ def read_records(
 def make_record(row: Any, location: str, source: CaseSource) -> dict[str, Any]:
     """Return a copy of a row as a record. A list or a bare value gets its field names from `source.columns`."""
     # Most rows are dicts of text and numbers, which need no conversion.
-    if type(row) is dict and is_flat(row):
+    if type(row) is dict and is_ascii_row(row):
         return row.copy()
 
     is_named_tuple = isinstance(row, tuple) and hasattr(row, "_asdict")

@@ -16,7 +16,7 @@ OnSkip = Callable[[Path, str], None]
 """Is told of a file or folder that might hold evals and is not loaded, and why."""
 
 
-def eval_files(
+def find_eval_files(
     root: Path, paths: list[str], settings: Settings, only_included: bool, on_skip: OnSkip = lambda path, why: None
 ) -> dict[Path, set[str] | None]:
     """Each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.

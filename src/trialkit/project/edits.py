@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trialkit.project.git import changed_since, git, top_level
+from trialkit.project.git import changed_since, git, repository_root
 from trialkit.records.runs import GitState
 from trialkit.values.jsonable import to_jsonable
 
@@ -13,7 +13,7 @@ def edited_during_run(root: Path, state: GitState, started: float, ignored: Sequ
 
     `ignored` are the folders that trialkit itself writes to.
     """
-    top = top_level(root.resolve())
+    top = repository_root(root.resolve())
     if top is None:
         return []
     tracked = _list_files(top, "--cached", "--recurse-submodules")

@@ -11,7 +11,7 @@ from trialkit.errors import UsageError
 
 
 @contextmanager
-def environment(root: Path, files: list[str], variables: Mapping[str, str]) -> Iterator[None]:
+def project_environment(root: Path, files: list[str], variables: Mapping[str, str]) -> Iterator[None]:
     """Put the project on the import path and set its variables, for a while.
 
     `.env` files fill in what is not set, a later file outranking an earlier one; the config's `env` outranks all.

@@ -18,7 +18,7 @@ def git(folder: Path, *args: str) -> str | None:
     return os.fsdecode(done.stdout) if done.returncode == 0 else None
 
 
-def top_level(folder: Path) -> Path | None:
+def repository_root(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
@@ -38,7 +38,7 @@ def git_state(root: Path) -> GitState | None:
 
 
 def _status(root: Path) -> GitState | None:
-    top = top_level(root)
+    top = repository_root(root)
     output = top and git(top, "status", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=all", "-z")
     if not (top and output):
         return None
@@ -61,7 +61,7 @@ def file_digest(path: Path) -> str:
 
 def changed_since(root: Path, then: GitState) -> list[str]:
     """The tracked files whose content is not what it was in the state `then`."""
-    top, now = top_level(root), _status(root)
+    top, now = repository_root(root), _status(root)
     if not (top and now):
         return []
     differing = set(now.changes)
@@ -71,3 +71,15 @@ def changed_since(root: Path, then: GitState) -> list[str]:
             differing = set(filter(None, listed.split("\0")))
     edited = {path for path, before in then.changes.items() if file_digest(top / path) != before}
     return sorted(edited | {path for path in differing - set(then.changes) if "__pycache__/" not in path})
+
+
+def resolve_commit(repository: Path | None, ref: str) -> str | None:
+    """Return the hash of the commit that `ref` names, or None if git does not know it."""
+    if repository is None:
+        return None
+    # A checkout in CI has `origin/main` but no `main`.
+    for name in (ref, f"origin/{ref}"):
+        commit = git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        if commit:
+            return commit.strip()
+    return None

@@ -5,7 +5,7 @@ import os
 VARIABLE = "TRIALKIT_MIRROR"
 
 
-def mirrored(path: str) -> str:
+def mirrored_path(path: str) -> str:
     """Where a path of the machine that planned the run is on this one. Anything else comes back as it is."""
     moved = os.environ.get(VARIABLE, "") + path
     return moved if os.path.isabs(path) and os.path.lexists(moved) else path  # noqa: PTH117

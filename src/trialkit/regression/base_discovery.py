@@ -15,11 +15,11 @@ from trialkit.evals.definition import Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import Config, find_config
-from trialkit.project.discovery import eval_files
-from trialkit.project.environment import environment
-from trialkit.project.worktree import NoBase
+from trialkit.project.discovery import find_eval_files
+from trialkit.project.environment import project_environment
 from trialkit.records.runs import EvalInfo
 from trialkit.regression.rewritten_cases import CaseDigests, digest_cases
+from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import in_project
@@ -67,11 +67,13 @@ def survey(question: Question, folder: Path) -> Survey:
     command, setup = [sys.executable, "-P", "-m", __name__, str(answer)], question.setup
     done = subprocess.run(command, input=msgspec.json.encode(question), stdout=2, cwd=setup.cwd, env=setup.env)
     if not answer.exists():
-        raise NoBase(f"base cannot start: importing its evals ended the process, with code {done.returncode}")
+        raise BaselineUnavailable(
+            f"base cannot start: importing its evals ended the process, with code {done.returncode}"
+        )
     found = msgspec.json.decode(answer.read_bytes(), type=Survey)
     answer.unlink()  # It holds the environment.
     if found.error:
-        raise NoBase(
+        raise BaselineUnavailable(
             f"base cannot start in its worktree: {found.error}\n"
             'If it needs files that git does not track, make them with base_setup = "COMMAND" in the config.'
         )
@@ -84,7 +86,7 @@ def _look(question: Question) -> Survey:
     if question.project and config.projects and question.project not in config.projects:
         return Survey()
     name = question.project if config.projects else ""
-    with environment(root, question.env_files, {}), open_project(config, name, question.flags) as project:
+    with project_environment(root, question.env_files, {}), open_project(config, name, question.flags) as project:
         own = {setting: getattr(project.settings, setting) for setting in OF_THE_SYSTEM}
         project = project._replace(settings=replace(setup.settings, pdb=False, **own))
         evals, warnings = _evals(project, question)
@@ -113,7 +115,7 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
     broken: dict[str, str] = {}
 
     def search(paths: list[str]) -> list[Eval]:
-        files = eval_files(root, paths, project.settings, only_included=bool(project.name))
+        files = find_eval_files(root, paths, project.settings, only_included=bool(project.name))
         for file in [file for file in files if file not in loaded]:
             try:
                 loaded[file] = load_evals(file)

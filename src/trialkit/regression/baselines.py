@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.errors import quote_names
-from trialkit.project.git import git, top_level
-from trialkit.project.worktree import NoBase, commit_named
+from trialkit.project.git import git, repository_root, resolve_commit
 from trialkit.records.cases import Variant
 from trialkit.records.comparisons import UnpairedVariant
 from trialkit.records.runs import EvalInfo, GitState, Run, Selection
@@ -18,6 +17,7 @@ from trialkit.records.trials import GradedTrial, Job, trial_id
 from trialkit.regression.base_discovery import Survey
 from trialkit.regression.rewritten_cases import rewritten_cases
 from trialkit.regression.stored_baselines import Reusable
+from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.planning import EvalPlan, cases_of, selected
@@ -124,7 +124,9 @@ def from_run(
 ) -> Baseline:
     """A run's stored trials. `whole` says that head ran all its evals, so that those it lacks are lost."""
     if run.stopped_early:
-        raise NoBase(f"run {run.id} stopped early, on cases that overstate a difference, so it is no baseline")
+        raise BaselineUnavailable(
+            f"run {run.id} stopped early, on cases that overstate a difference, so it is no baseline"
+        )
 
     def stored(job: Job) -> GradedTrial | None:
         result = source.trials.get(trial_id(run.id, job.eval, job.case.id, job.variant, job.repeat))
@@ -161,7 +163,7 @@ def _added_since(base: Run, head: Run, root: Path) -> list[str]:
     """The names of head's evals that git shows to be new: base's commit has neither their file nor their name."""
     if base.git is None or base.git.dirty or not base.git.commit:
         return []
-    commit = commit_named(top_level(root.resolve()), base.git.commit)
+    commit = resolve_commit(repository_root(root.resolve()), base.git.commit)
     if commit is None:
         return []
     ran = {info.name for info in base.evals}

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from trialkit.errors import quote_names
 from trialkit.project.git import git
-from trialkit.project.worktree import NoBase, check_out, dependency_changes, differing, outside_git
 from trialkit.regression import import_guard as fence
 from trialkit.regression.base_discovery import Question, Survey, survey
+from trialkit.regression.worktree import BaselineUnavailable, check_out, dependency_changes, differing, outside_git
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.project import Project
 
@@ -99,7 +99,7 @@ class Checkout:
         }
         gone = [file for file in self.changed if Path(file).name in names and not (self._top / file).exists()]
         if gone:
-            raise NoBase(
+            raise BaselineUnavailable(
                 f"base has no folder {folder}, and has {quote_names(gone)}. Move a project in a commit of its own."
             )
         return Survey()
@@ -115,7 +115,7 @@ class Checkout:
     def _set_up(self, command: str, env: dict[str, str]) -> None:
         done = subprocess.run(command, shell=True, cwd=self._root, env=env, stdin=subprocess.DEVNULL, stdout=2)
         if done.returncode:
-            raise NoBase(f"base cannot start: base_setup ({command}) ended with code {done.returncode}")
+            raise BaselineUnavailable(f"base cannot start: base_setup ({command}) ended with code {done.returncode}")
 
     def _fence(self, path: list[str]) -> str:
         """Returns the folder that puts a Python behind the fence by being on its path."""

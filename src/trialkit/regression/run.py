@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, Key
 from trialkit.analysis.comparison import Stored, compare_runs, on_grounds, suspects
 from trialkit.analysis.summary import COMPARISON
+from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
-from trialkit.project.git import git, top_level
-from trialkit.project.worktree import NoBase, merge_base, scratch_folder
+from trialkit.project.git import git, repository_root
 from trialkit.records.comparisons import Comparison, ComparisonVerdict, Confirmation, GateOptions, ScorerChange
 from trialkit.records.runs import Run
 from trialkit.regression.base_scorers import BaseScorers
@@ -24,6 +24,7 @@ from trialkit.regression.early_stopping import Watch, shuffled, with_cases
 from trialkit.regression.interleaving import Both, Side, Sides, stops_of
 from trialkit.regression.regrading import Regrading
 from trialkit.regression.rewritten_cases import rewritten_cases_gap
+from trialkit.regression.worktree import BaselineUnavailable, merge_base
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
@@ -64,7 +65,7 @@ def run_against(
     with ExitStack() as stack:
         try:
             baseline = stack.enter_context(_baseline(head, origin))
-        except NoBase as error:
+        except BaselineUnavailable as error:
             if retry_errors is not None and against.commit:  # What base has already run must not be lost.
                 raise UsageError(str(error)) from None
             baseline = Baseline(problems=[str(error)])
@@ -80,7 +81,7 @@ def _baseline(head: RunSession, origin: Origin) -> Iterator[Baseline]:
         whole = origin.paths is None and not (selection.keyword or selection.tag or selection.case)
         yield from_run(*origin.stored, head.store, run, head.plans, whole, project.config.root)
         return
-    top = top_level(project.config.root.resolve())
+    top = repository_root(project.config.root.resolve())
     commit = against.commit or merge_base(top, against.ref)
     assert top
     for plan in head.plans:
@@ -94,7 +95,7 @@ def _baseline(head: RunSession, origin: Origin) -> Iterator[Baseline]:
         checkout = Checkout(project, top, commit, scratch)
         found = checkout.prepare(head.setup(), origin.outset, origin.paths)
         if leak := checkout.leak():
-            raise NoBase(leak)
+            raise BaselineUnavailable(leak)
         baseline = from_commit(project, head.store, run, head.plans, commit, found)
         baseline.leak, baseline.warnings = checkout.leak, [*checkout.warnings(), *baseline.warnings]
         baseline.files = to_jsonable(checkout.changed)

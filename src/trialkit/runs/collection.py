@@ -11,7 +11,7 @@ from trialkit.evals.definition import Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.parameters import shown_path
 from trialkit.project.config import file_settings
-from trialkit.project.discovery import eval_files, files_not_included
+from trialkit.project.discovery import files_not_included, find_eval_files
 from trialkit.project.git import file_digest
 from trialkit.runs.project import Project
 
@@ -37,7 +37,7 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
     files: dict[Path, set[str] | None] = {}
     skipped: dict[Path, str] = {}
     if paths or not given:
-        files = eval_files(root, paths, settings, only_included=bool(project.name), on_skip=skipped.__setitem__)
+        files = find_eval_files(root, paths, settings, only_included=bool(project.name), on_skip=skipped.__setitem__)
     if not (paths or given):
         skipped |= dict.fromkeys(_not_included(project), "no `include` in the config matches it. Add it to one")
     evals, broken = list(given), {}

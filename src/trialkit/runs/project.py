@@ -9,7 +9,7 @@ from trialkit.config.settings import Settings
 from trialkit.masking.secrets import Secrets
 from trialkit.models.surroundings import surroundings
 from trialkit.project.config import Config, file_settings, resolve_settings
-from trialkit.project.environment import environment
+from trialkit.project.environment import project_environment
 
 
 class Project(NamedTuple):
@@ -25,7 +25,9 @@ def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None
         # Plugins may read `.env`, and may add variables of their own.
         for plugins in (False, True):
             table = file_settings(config, name, plugins=plugins)
-            stack.enter_context(environment(config.root, table.get("env_files", [".env"]), table.get("env", {})))
+            stack.enter_context(
+                project_environment(config.root, table.get("env_files", [".env"]), table.get("env", {}))
+            )
         settings = resolve_settings(table, flags or {}, config.root)
         stack.enter_context(surroundings(settings, config.store))
         yield Project(config, name, settings)

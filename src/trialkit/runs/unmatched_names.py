@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from trialkit.config.filter_expressions import words_in
+from trialkit.config.filter_expressions import filter_words
 from trialkit.config.matrix import Matrix
 from trialkit.config.settings import Settings
 from trialkit.errors import did_you_mean
@@ -11,14 +11,14 @@ from trialkit.evals.resolved import ResolvedEval
 
 
 def unmatched_tags(expression: str | None, tags: Collection[str]) -> Iterator[str]:
-    for word in words_in(expression or ""):
+    for word in filter_words(expression or ""):
         if word not in tags:
             yield f'--tag names "{word}", and no selected eval or case has that tag.{did_you_mean(word, tags)}'
 
 
 def unmatched_keywords(expression: str | None, evals: Sequence[Eval]) -> Iterator[str]:
     names = [name.lower() for each in evals for name in (each.name, each.suite)]
-    for word in words_in(expression or ""):
+    for word in filter_words(expression or ""):
         if not any(word.lower() in name for name in names):
             yield f'-k names "{word}", which is in no eval\'s name or suite.{did_you_mean(word, names)}'
 

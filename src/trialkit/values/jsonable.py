@@ -32,7 +32,7 @@ def to_jsonable(value: Any, *, strict: bool = False) -> Any:
     return value if type(value) is str and value.isascii() else _plain(value, strict, ())
 
 
-def is_flat(record: dict[Any, Any]) -> bool:
+def is_ascii_row(record: dict[Any, Any]) -> bool:
     """Whether it holds only ASCII text, as most rows do. Then it is plain as it stands."""
     parts = (*record, *record.values())
     return set(map(type, parts)) == {str} and "".join(parts).isascii()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePath
 
-from trialkit.project.git import top_level
+from trialkit.project.git import repository_root
 
 
 def find_local_modules() -> dict[Path, Path]:
@@ -41,7 +41,7 @@ def _find_top_level_package(module_name: str, file: Path) -> Path | None:
 
 def find_local_import_folders(import_path: Sequence[str], root: Path) -> list[Path]:
     """Return the folders of an import path that are in the project's repository and do not hold installed code."""
-    repository = top_level(root) or root
+    repository = repository_root(root) or root
     folders = []
     for entry in import_path:
         folder = absolute_path(entry)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from trialkit.project.worktree import scratch_folder
+from trialkit.disk.scratch import scratch_folder
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.links import WorkerProcess
 from trialkit.runner.ray.frames import Frame, FrameTuple

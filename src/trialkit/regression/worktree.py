@@ -3,54 +3,44 @@
 import os
 import shutil
 import subprocess
-import sys
-import tempfile
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trialkit.project.git import git
+from trialkit.project.git import git, resolve_commit
 
 # Git sets these for its hooks. They would turn a command in the worktree on the user's own index and files.
 _OF_A_REPOSITORY = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"}
-_SWEEP = "import shutil, sys; sys.stdin.read(1); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 _DEPENDENCY_FILES = ["*requirements*.txt", "*requirements*.in", "requirements/*", "constraints*.txt", "*.lock"]
 _DEPENDENCY_FILES += ["pylock*.toml", "Pipfile", "environment.y*ml", "setup.py", "setup.cfg", "package-lock.json"]
 
 
-class NoBase(Exception):
+class BaselineUnavailable(Exception):
     """The base cannot be found or cannot run. The message says why, and what to do."""
-
-
-def commit_named(top: Path | None, ref: str) -> str | None:
-    """CI's checkouts have `origin/main` and no `main`, so the one stands in for the other."""
-    for name in (ref, f"origin/{ref}") if top else ():
-        if top and (commit := git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")):
-            return commit.strip()
-    return None
 
 
 def merge_base(top: Path | None, ref: str) -> str:
     if not (top and shutil.which("git")):
         lack = "git is not installed" if top else "the project is not in a git repository"
-        raise NoBase(
+        raise BaselineUnavailable(
             f'the base "{ref}" cannot be found: it is no run, bundle or folder, and {lack}. '
             "Run this in a clone with its history (`git fetch --unshallow`), or give --base a bundle."
         )
-    commit = commit_named(top, ref)
+    commit = resolve_commit(top, ref)
     if commit and (found := git(top, "merge-base", commit, "HEAD")):
         return found.strip()
     shallow = git(top, "rev-parse", "--is-shallow-repository") == "true\n"
     if commit and not shallow:
-        raise NoBase(f'the base "{ref}" and HEAD have no commit in common. Name the branch that this one came from.')
+        raise BaselineUnavailable(
+            f'the base "{ref}" and HEAD have no commit in common. Name the branch that this one came from.'
+        )
     branch = ref.removeprefix("origin/")
     refspec = f" {branch}:refs/remotes/origin/{branch}" * (not commit and not set(ref) & set("~^@"))
     lack = "this shallow clone lacks the commit where it meets HEAD" if commit else "git does not know it"
     fetch = f"git fetch{' --unshallow' * shallow} origin{refspec}"
-    raise NoBase(
+    raise BaselineUnavailable(
         f'the base "{ref}" cannot be found: {lack}. Fetch it with `{fetch}`. '
         "In GitHub Actions, give actions/checkout `fetch-depth: 0`."
     )
@@ -58,18 +48,6 @@ def merge_base(top: Path | None, ref: str) -> str:
 
 def outside_git(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name not in _OF_A_REPOSITORY}
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """A process of its own removes it when this one is done with it or dies, however it dies."""
-    folder = Path(tempfile.mkdtemp(prefix="trialkit-base-")).resolve()
-    command, nowhere = [sys.executable, "-I", "-S", "-c", _SWEEP, str(folder)], subprocess.DEVNULL
-    sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True)
-    try:
-        yield folder
-    finally:
-        sweeper.communicate(b"\n")
 
 
 def check_out(top: Path, commit: str, tree: Path) -> None:
@@ -82,11 +60,11 @@ def check_out(top: Path, commit: str, tree: Path) -> None:
     command = ["git", *plain, "read-tree", "--no-recurse-submodules", "--reset", "-u", "HEAD"]
     done = subprocess.run(command, cwd=tree, env=outside_git(os.environ), capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode:
-        raise NoBase(f"base cannot be checked out: {os.fsdecode(done.stderr).strip()}")
+        raise BaselineUnavailable(f"base cannot be checked out: {os.fsdecode(done.stderr).strip()}")
     for entry in (git(top, "ls-tree", "-r", "-d", "-z", commit) or "").split("\0"):
         if entry.startswith("160000 "):
             pinned, path = entry.split(" ", 2)[2].split("\t", 1)
-            if (top / path / ".git").exists() and commit_named(top / path, pinned):
+            if (top / path / ".git").exists() and resolve_commit(top / path, pinned):
                 check_out(top / path, pinned, tree / path)
 
 
