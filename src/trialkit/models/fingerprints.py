@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from trialkit.models.dependencies import Description, globals_read_by, held_by
+from trialkit.models.cached_functions.dependencies import Description, globals_read_by, held_by
 from trialkit.tracing.host import Host
 from trialkit.values.jsonable import digest, to_jsonable
 from trialkit.values.record import Record

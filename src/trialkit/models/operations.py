@@ -9,10 +9,10 @@ from typing import Any, TypeVar, get_type_hints, overload
 
 from msgspec.structs import replace
 
+from trialkit.models.cached_functions.dependencies import held_data, source_digest
+from trialkit.models.cached_functions.effects import Effects, noting, replay
 from trialkit.models.caller import Caller, drive
-from trialkit.models.dependencies import held_data, source_digest
 from trialkit.models.disk_cache import folder_name
-from trialkit.models.effects import Effects, noting, replay
 from trialkit.models.entries import Entry
 from trialkit.models.fingerprints import Fingerprint, Fingerprinter
 from trialkit.tracing.failed_calls import unrecovered_failure

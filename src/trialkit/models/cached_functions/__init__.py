@@ -1,0 +1,1 @@
+"""Caching the results of the app's own functions with `tk.cached`."""
