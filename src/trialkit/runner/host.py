@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trialkit.config.settings import Settings
     from trialkit.models.cache import RunCache
-    from trialkit.models.prices import PriceList
+    from trialkit.models.pricing.price_list import PriceList
     from trialkit.models.rate_limiter import RateLimiter
     from trialkit.models.spending import Spending, SpendingLog
     from trialkit.store.database import Store
@@ -31,7 +31,7 @@ class LocalHost:
 
     @cached_property
     def _prices(self) -> PriceList:
-        from trialkit.models.prices import PriceList
+        from trialkit.models.pricing.price_list import PriceList
 
         return PriceList(self._store.root / "prices.json")
 

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from functools import cache
 
 from trialkit.models.caller import Caller, in_background
-from trialkit.models.prices import PriceList
+from trialkit.models.pricing.price_list import PriceList
 from trialkit.tracing.host import PriceQuery, PriceTable
 
 _known: dict[tuple[int, PriceQuery], tuple[object, Future[PriceTable | None]]] = {}

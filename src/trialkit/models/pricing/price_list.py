@@ -74,7 +74,12 @@ class PriceList:
         pipe = asyncio.subprocess.PIPE
         # Its own session keeps Ctrl+C from it; it ends when its input does.
         child = self._child = self._child or await asyncio.create_subprocess_exec(
-            sys.executable, "-Pm", "trialkit.models.price_list", stdin=pipe, stdout=pipe, start_new_session=True
+            sys.executable,
+            "-Pm",
+            "trialkit.models.pricing.genai_prices_reader",
+            stdin=pipe,
+            stdout=pipe,
+            start_new_session=True,
         )
         assert child.stdin and child.stdout
         child.stdin.write(line + b"\n")

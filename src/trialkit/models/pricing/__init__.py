@@ -1,0 +1,1 @@
+"""The prices of models, and the cost of a call."""
