@@ -17,8 +17,8 @@ from trialkit.config.model_aliases import RateLimits
 from trialkit.errors import Halted, OutsideError
 from trialkit.models import pipeline
 from trialkit.models.exchange import Response
+from trialkit.models.limits.rate_limiter import RateLimiter
 from trialkit.models.provider_errors import refusal
-from trialkit.models.rate_limiter import RateLimiter
 from trialkit.models.spending import Spending
 from trialkit.tracing.host import CallReport, CallRequest, Ticket
 
@@ -173,7 +173,7 @@ def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monk
 @pytest.mark.parametrize(("seconds_later", "admitted"), [(0, 13), (3, 1)])
 async def test_a_burst_of_refusals_leaves_room_for_what_was_lately_served(monkeypatch, seconds_later, admitted):
     clock, admission = [0.0], RateLimiter(None, Spending(), 20)
-    monkeypatch.setattr("trialkit.models.rate_limiter.monotonic", lambda: clock[0])
+    monkeypatch.setattr("trialkit.models.limits.rate_limiter.monotonic", lambda: clock[0])
     for number in range(41):  # Over two seconds, these keep about 10 in flight.
         admission.settle(Ticket("served", str(number)), CallReport("gate", 0.5))
     clock[0] += seconds_later

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
-from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.gateway import Gateway
+from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.providers import endpoint
 from trialkit.models.surroundings import aliases
 from trialkit.sandbox.sandbox import CommandResult, Sandbox

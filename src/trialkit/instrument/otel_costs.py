@@ -6,8 +6,8 @@ They are settled after the step, because nothing can be awaited as a span ends.
 from msgspec.structs import replace
 
 from trialkit.models.caller import new_ticket
+from trialkit.models.limits.rate_limiter import unpriced
 from trialkit.models.pricing.price_list import cost_parts
-from trialkit.models.rate_limiter import unpriced
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Cost
 from trialkit.tracing.host import CallReport, CallRequest, PriceQuery, PriceTable

@@ -9,8 +9,8 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Protocol
 
 from trialkit.errors import Halted, UsageError, WrongAnswer
-from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.caller import in_background
+from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.providers import PROVIDERS, endpoint
 from trialkit.models.surroundings import aliases
 from trialkit.tracing.bridge import wait

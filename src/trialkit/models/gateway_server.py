@@ -15,7 +15,6 @@ from aiohttp import web
 
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.masking.secrets import Secrets
-from trialkit.models.allowance import Allowance, UsedUp
 from trialkit.models.call_spans import record_unsent
 from trialkit.models.caller import Abandoned, CacheMiss
 from trialkit.models.client import sender, with_alias_options
@@ -32,6 +31,7 @@ from trialkit.models.exchange import (
     refusal_body,
     wire_at,
 )
+from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.pipeline import ModelCall
 from trialkit.models.providers import Endpoint, alias_for, endpoint
 from trialkit.models.surroundings import aliases

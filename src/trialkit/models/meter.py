@@ -9,11 +9,11 @@ from trialkit.config.model_aliases import Prices, RateLimits
 from trialkit.models.call_spans import warnings
 from trialkit.models.caller import Caller
 from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.limits.rate_limiter import unpriced
 from trialkit.models.pricing import lookup as tariffs
 from trialkit.models.pricing.price_list import cost_parts
 from trialkit.models.provider_errors import ProviderError, stated_pause
 from trialkit.models.providers import gate_of
-from trialkit.models.rate_limiter import unpriced
 from trialkit.models.wires.shapes import Answer
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Cost, Usage

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trialkit.config.settings import Settings
     from trialkit.models.cache import RunCache
+    from trialkit.models.limits.rate_limiter import RateLimiter
     from trialkit.models.pricing.price_list import PriceList
-    from trialkit.models.rate_limiter import RateLimiter
     from trialkit.models.spending import Spending, SpendingLog
     from trialkit.store.database import Store
     from trialkit.tracing.host import CacheAddress, CallReport, CallRequest, PriceQuery, PriceTable, Ticket
@@ -37,7 +37,7 @@ class LocalHost:
 
     @cached_property
     def _admission(self) -> RateLimiter:
-        from trialkit.models.rate_limiter import RateLimiter
+        from trialkit.models.limits.rate_limiter import RateLimiter
         from trialkit.models.spending import Spending
 
         settings = self._settings
