@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.client import model as model
     from trialkit.models.files import cached_file as cached_file
-    from trialkit.models.gateway import gateway as gateway
+    from trialkit.models.gateway.lifecycle import gateway as gateway
     from trialkit.models.operations import cached as cached
     from trialkit.models.provider_errors import ContextWindowError as ContextWindowError
     from trialkit.models.provider_errors import RequestError as RequestError
@@ -56,7 +56,7 @@ _HOMES = {
     "converse": "agents.conversation",
     "eval": "evals.definition",
     "fixture": "evals.fixtures",
-    "gateway": "models.gateway",
+    "gateway": "models.gateway.lifecycle",
     "load_run": "api.stored",
     "log": "tracing.logs",
     "metric": "tracing.checks",

@@ -13,7 +13,7 @@ from support.sandboxes import engines, lay_out, opened, sleeper  # noqa: F401
 
 from trialkit.agents.programs import create_program_agent
 from trialkit.errors import OutsideError, UsageError
-from trialkit.models.gateway import gateway
+from trialkit.models.gateway.lifecycle import gateway
 from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.discovery import find_tasks

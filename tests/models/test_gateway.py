@@ -12,8 +12,8 @@ from support.calls import calls
 from support.provider import Fail, Raw, Say
 
 from trialkit.errors import Halted, UsageError, WrongAnswer
-from trialkit.models import gateway_server
-from trialkit.models.gateway import gateway
+from trialkit.models.gateway import server as gateway_server
+from trialkit.models.gateway.lifecycle import gateway
 
 KEY = "sk-real-0123456789abcdefghijklmn"
 HELLO = [{"role": "user", "content": "hello"}]

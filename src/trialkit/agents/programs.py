@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 
 from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
-from trialkit.models.gateway import Gateway
+from trialkit.models.gateway.lifecycle import Gateway
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
+from trialkit.models.project_context import aliases
 from trialkit.models.providers import endpoint
-from trialkit.models.surroundings import aliases
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tracing.spans import OpenSpan
 from trialkit.values.record import Record

@@ -13,11 +13,11 @@ from trialkit.errors import Halted, OutsideError, UsageError, WrongAnswer
 from trialkit.models.call_spans import record_unsent
 from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline import ModelCall
+from trialkit.models.project_context import aliases
 from trialkit.models.prompts import Image, conversation
 from trialkit.models.provider_errors import ContextWindowError, RequestError, may_reject_schema
 from trialkit.models.providers import Endpoint, endpoint
 from trialkit.models.schemas import Shape, tool_of
-from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, chat, embeddings
 from trialkit.models.wires.shapes import ChatWire, Json, Prompt, Wire, loads, spoken
 from trialkit.records.spans import ModelCallInfo, ToolCall

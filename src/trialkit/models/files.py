@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from trialkit.models.disk_cache import folder_name
 from trialkit.models.fingerprints import code_digest_of
-from trialkit.models.surroundings import store_folder
+from trialkit.models.project_context import store_folder
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP
 

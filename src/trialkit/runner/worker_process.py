@@ -12,7 +12,7 @@ import msgspec
 
 from trialkit.errors import UsageError
 from trialkit.instrument.install import instruments
-from trialkit.models.surroundings import surroundings
+from trialkit.models.project_context import surroundings
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import Beat, Broken, Done, FromWorker, Start, Stepped, Stopped, ToWorker
 from trialkit.runner.runtime import wire_from_files

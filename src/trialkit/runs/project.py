@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trialkit.config.settings import Settings
 from trialkit.masking.secrets import Secrets
-from trialkit.models.surroundings import surroundings
+from trialkit.models.project_context import surroundings
 from trialkit.project.config import Config, file_settings, resolve_settings
 from trialkit.project.environment import project_environment
 

@@ -33,8 +33,8 @@ from trialkit.models.exchange import (
 )
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.pipeline import ModelCall
+from trialkit.models.project_context import aliases
 from trialkit.models.providers import Endpoint, alias_for, endpoint
-from trialkit.models.surroundings import aliases
 from trialkit.models.wires import anthropic, embeddings, responses
 from trialkit.tracing.state import CURRENT_STEP
 from trialkit.values.jsonable import to_jsonable

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Protocol
 from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models.caller import in_background
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
+from trialkit.models.project_context import aliases
 from trialkit.models.providers import PROVIDERS, endpoint
-from trialkit.models.surroundings import aliases
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP
 
 if TYPE_CHECKING:
-    from trialkit.models.gateway_server import Server
+    from trialkit.models.gateway.server import Server
 
 
 class Enclosure(Protocol):
@@ -46,7 +46,7 @@ class Gateway:
         step, token = CURRENT_STEP.get(), f"trialkit-{secrets.token_hex(24)}"
         outside, inside = self._sandbox.socket_paths() if self._sandbox else ("", "")
         with step.paused() if step else nullcontext():
-            from trialkit.models.gateway_server import Server  # aiohttp is slow to import.
+            from trialkit.models.gateway.server import Server  # aiohttp is slow to import.
 
         self._server = Server(token, self._place, self._allowance, self.stopped, copy_context())
         try:
