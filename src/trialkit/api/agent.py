@@ -15,8 +15,8 @@ from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
 from trialkit.models.providers import endpoint
 from trialkit.project.config import find_config
-from trialkit.runs.agent_sessions import Saved as Saved
-from trialkit.runs.agent_sessions import Sessions, apply_changes, update_folder
+from trialkit.runs.agent_sessions import SavedSession as SavedSession
+from trialkit.runs.agent_sessions import SessionStore, apply_changes, update_folder
 from trialkit.runs.project import Project, open_project, secrets_of
 from trialkit.runs.session import new_id, open_store
 from trialkit.sandbox.confined import read_folder
@@ -46,8 +46,8 @@ class AgentRequest(Record, kw_only=True):
     config: str | None = None
 
 
-def list_sessions(config: str | None) -> list[Saved]:
-    return Sessions(store_folder(config)).newest_first()
+def list_sessions(config: str | None) -> list[SavedSession]:
+    return SessionStore(store_folder(config)).newest_first()
 
 
 @contextmanager
@@ -70,8 +70,8 @@ class AgentSession:
         self, project: Project, request: AgentRequest, observer: AgentObserver, runner: asyncio.Runner
     ) -> None:
         self._project, self._options, self._runner = project, request.options, runner
-        self._sessions = Sessions(project.config.store)
-        saved = self._sessions.get(request.resume) if request.resume else Saved(id=new_id(), model="")
+        self._sessions = SessionStore(project.config.store)
+        saved = self._sessions.get(request.resume) if request.resume else SavedSession(id=new_id(), model="")
         source = request.task if request.task is not None else saved.task
         self._task = task = _NO_TASK if source is None else _one_task(source)
         models = self._options.model or ([saved.model] if saved.model else task.defaults.models[:1])

@@ -20,7 +20,7 @@ from trialkit.records.comparisons import GateOptions
 from trialkit.records.runs import BaselineSpec, Run, Selection
 from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
-from trialkit.runs.failed_cases import failed_in
+from trialkit.runs.failed_cases import find_failed_cases
 from trialkit.runs.planning import EvalPlan, plan
 from trialkit.runs.project import Project, open_project, secrets_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
@@ -140,7 +140,7 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
     config, selection, name, only = find_config(request.config), request.selection, request.project, None
     if selection.failed:
         with opened_run(selection.failed, request.config) as (store, failed):
-            only = failed_in(store, failed)
+            only = find_failed_cases(store, failed)
         name = name or failed.project
         generated = [file for info in failed.evals if (file := config.root / info.file).is_relative_to(config.store)]
         selection = replace(selection, paths=selection.paths or [str(file) for file in generated])

@@ -27,7 +27,7 @@ def define(stored: str) -> definition.Eval:
 
     def tasks() -> Iterator[dict[str, Any]]:
         for id in benchmark.tasks:
-            made.needs |= required_files(task := trials.task(id))
+            made.required_paths |= required_files(task := trials.task(id))
             instruction = "\n\n".join(step.instruction for step in task.steps)
             about = {"version": task.version, "path": task.path, "tags": task.metadata.get("tags") or []}
             yield {"id": id, "digest": task.digest, "instruction": instruction, **about}
@@ -56,7 +56,7 @@ def define(stored: str) -> definition.Eval:
     )
     made.handles_failed_calls = True  # A full context window or a time limit ends an attempt, which is then graded.
     made.sandbox_name = benchmark.sandboxes
-    made.needs |= dict.fromkeys(benchmark.scripts, ())
+    made.required_paths |= dict.fromkeys(benchmark.scripts, ())
     made.conditions = conditions(benchmark)
     made.score(reward, pass_at=benchmark.options.pass_at)
     if judge_model:

@@ -14,7 +14,7 @@ from trialkit.values.text import truncate
 RESERVED = ("case", "trial", "sandbox", "output")
 
 
-def typed(call: UserFunction, name: str, data: Any) -> Any:
+def convert_argument(call: UserFunction, name: str, data: Any) -> Any:
     """A copy of plain data for a parameter, as the type that its annotation names."""
     annotation = call.parameters[name].annotation
     if annotation is Any:
@@ -42,7 +42,7 @@ class Checker:
             self._converted[shape] = self._check_shape(case)
         for call, name, field in self._converted[shape]:
             try:
-                typed(call, name, case.fields[field] if field else case.fields)
+                convert_argument(call, name, case.fields[field] if field else case.fields)
             except ValueError as error:
                 raise UsageError(f'{call}: in case "{case.id or "(new)"}", {error}') from None
         return case

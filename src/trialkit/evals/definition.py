@@ -77,7 +77,7 @@ class Eval:
     """For an eval that opens its own sandboxes, what the run records of them."""
     conditions: dict[str, Any] = field(default_factory=dict)
     """For an eval that a command makes, its flags that can change a result."""
-    needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    required_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For an eval that a command makes, the files and folders that it reads, each with the patterns to leave out."""
     handles_failed_calls: bool = False
     """For an eval that a command makes: it decides for itself what a failed model call means for the trial."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialkit.errors import Skip
-from trialkit.evals.binding import typed
+from trialkit.evals.binding import convert_argument
 from trialkit.evals.fixtures import Fixture
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.trial_view import TrialView
@@ -57,7 +57,7 @@ class TrialScope:
         wired, job, arguments = self.wired, self.running.job, {}
         for name in call.parameters:
             if name in ("output", "case"):
-                arguments[name] = typed(call, name, output if name == "output" else job.case.fields)
+                arguments[name] = convert_argument(call, name, output if name == "output" else job.case.fields)
             elif name == "trial":
                 arguments[name] = self.view
             elif name == "sandbox":
@@ -69,9 +69,9 @@ class TrialScope:
             elif grading and name in grading:
                 arguments[name] = wired.grading.value(name, grading[name])
             elif name in job.case.fields:
-                arguments[name] = typed(call, name, job.case.fields[name])
+                arguments[name] = convert_argument(call, name, job.case.fields[name])
             elif (field := find_field(name, job.case.fields)) is not None:
-                arguments[name] = typed(call, name, job.case.fields[field])
+                arguments[name] = convert_argument(call, name, job.case.fields[field])
         return arguments
 
     def context_for(self, step: Step) -> Context:

@@ -17,7 +17,7 @@ from trialkit.tasks.files import MAX_FOLDER_MB
 from trialkit.values.record import Record
 
 
-class Saved(Record, kw_only=True):
+class SavedSession(Record, kw_only=True):
     id: str
     model: str
     effort: str | None = None
@@ -30,21 +30,21 @@ class Saved(Record, kw_only=True):
     spend: Spend = Spend()
 
 
-class Sessions:
+class SessionStore:
     def __init__(self, store: Path) -> None:
         self._folder = store / "sessions"
 
     def folder(self, id: str, part: str) -> Path:
         return self._folder / id / part
 
-    def newest_first(self) -> list[Saved]:
+    def newest_first(self) -> list[SavedSession]:
         found = []
         for file in self._folder.glob("*/session.json"):
             with suppress(OSError, msgspec.DecodeError):  # A damaged one must not hide the rest.
-                found.append(msgspec.json.decode(file.read_bytes(), type=Saved))
+                found.append(msgspec.json.decode(file.read_bytes(), type=SavedSession))
         return sorted(found, key=lambda saved: -saved.updated)
 
-    def get(self, reference: str) -> Saved:
+    def get(self, reference: str) -> SavedSession:
         """By its id, the start of that, or `last`."""
         every = self.newest_first()
         found = every[:1] if reference == "last" else [saved for saved in every if saved.id.startswith(reference)]
@@ -56,7 +56,7 @@ class Sessions:
             raise UsageError(f'there is no session "{reference}". `trialkit agent --list` lists them.')
         return found[0]
 
-    def save(self, saved: Saved, secrets: Secrets) -> None:
+    def save(self, saved: SavedSession, secrets: Secrets) -> None:
         (draft := self.folder(saved.id, "session.draft")).parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(secrets.mask_bytes(msgspec.json.encode(saved)))
         draft.replace(self.folder(saved.id, "session.json"))

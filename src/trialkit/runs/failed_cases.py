@@ -17,7 +17,7 @@ class FailedCases(NamedTuple):
     variants: list[Variant]
 
 
-def failed_in(store: Store, run: Run) -> dict[str, FailedCases]:
+def find_failed_cases(store: Store, run: Run) -> dict[str, FailedCases]:
     """For each eval, the cases and the variants that had a failed or an errored trial."""
     only = {}
     for index, info in enumerate(run.evals):

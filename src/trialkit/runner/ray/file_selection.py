@@ -28,7 +28,7 @@ def find_required_paths(evals: Iterable[ResolvedEval]) -> RequiredPaths:
     for wired in evals:
         for source in _sandbox_source_paths(wired):
             required[absolute_path(wired.eval.folder / source)] = PRIVATE_PATTERNS
-        for path, exclude in wired.eval.needs.items():
+        for path, exclude in wired.eval.required_paths.items():
             required[absolute_path(path)] = exclude
     return required
 
