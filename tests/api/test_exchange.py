@@ -7,7 +7,7 @@ import pytest
 from support.large import peak, store_run
 
 import trialkit as tk
-from trialkit.api.exchange import Export, export_run, import_run
+from trialkit.api.exchange import ExportOptions, export_run, import_run
 from trialkit.api.report_files import save_junit
 from trialkit.api.stored import stored_run
 from trialkit.disk import backed_dict as ledger
@@ -42,7 +42,7 @@ def bytes_a_case(folder, monkeypatch):
 
 @pytest.mark.parametrize("format", ["bundle", "otlp"])
 def test_export_streams(bytes_a_case, tmp_path, format):
-    assert bytes_a_case(lambda n: export_run(f"head{n}", Export(to=str(tmp_path / "out"), format=format))) < 40
+    assert bytes_a_case(lambda n: export_run(f"head{n}", ExportOptions(to=str(tmp_path / "out"), format=format))) < 40
 
 
 def test_junit_streams(bytes_a_case):
@@ -51,7 +51,7 @@ def test_junit_streams(bytes_a_case):
 
 def test_import_of_a_bundle_streams(bytes_a_case, tmp_path_factory, tmp_path, monkeypatch):
     for n in (SMALL, LARGE):
-        export_run(f"head{n}", Export(to=str(tmp_path / f"{n}.zip")))
+        export_run(f"head{n}", ExportOptions(to=str(tmp_path / f"{n}.zip")))
 
     def into_a_new_store(n):
         monkeypatch.setenv("TRIALKIT_STORE", str(tmp_path_factory.mktemp("store")))

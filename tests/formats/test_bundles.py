@@ -12,7 +12,7 @@ from support.exchanging import SAMPLES, results_of
 from support.exchanging import imported as imported
 
 import trialkit as tk
-from trialkit.api.exchange import Export, export_run, import_run, keep
+from trialkit.api.exchange import ExportOptions, export_run, import_run, keep
 from trialkit.api.stored import stored_run
 from trialkit.formats import store_transfer
 from trialkit.formats.bundles import reader
@@ -57,11 +57,11 @@ def test_format_1_opens(imported, kind):
 
 def test_a_run_survives_the_trip_and_a_second_import_adds_nothing(imported):
     shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
-    export_run("old", Export(to="a.zip"))
+    export_run("old", ExportOptions(to="a.zip"))
     run, changed = import_run(Path("a.zip"))
     assert changed and run.record == stored_run("old").record and results_of(run) == results_of(stored_run("old"))
     assert not import_run(Path("a.zip")).changed and not import_run(Path("old")).changed
-    export_run("last", Export(to="b.zip"))
+    export_run("last", ExportOptions(to="b.zip"))
     assert Path("a.zip").read_bytes() == Path("b.zip").read_bytes()
 
 

@@ -41,7 +41,7 @@ class Imported(NamedTuple):
     """False if the store already had all of it."""
 
 
-class Export(Record, kw_only=True):
+class ExportOptions(Record, kw_only=True):
     to: str
     format: Annotated[Literal["bundle", "otlp", "atif"], flag("Output", "What to write.")] = "bundle"
     trial: Annotated[str | None, flag("What", "For atif and otlp: only this trial, or this case's trials.")] = None
@@ -120,7 +120,7 @@ def save_bundle(store: Store, run: Run, path: Path) -> list[str]:
         return write_bundle(read_from_store(store, run), file, store.secrets)
 
 
-def export_run(reference: str, export: Export, config: PathLike | None = None) -> Exported:
+def export_run(reference: str, export: ExportOptions, config: PathLike | None = None) -> Exported:
     to, sends = export.to, export.to.lower().startswith(("http://", "https://"))
     if export.format != "otlp" and (sends or export.headers):
         raise UsageError("only traces go to an endpoint: add --format otlp, or name a file")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.exchange import Export, export_run, import_run
+from trialkit.api.exchange import ExportOptions, export_run, import_run
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.show import RunArgument, print_summary
 from trialkit.cli.terminal import print_json
@@ -19,10 +19,10 @@ _TO = Parameter(
 )
 
 
-@flags_of(Export)
+@flags_of(ExportOptions)
 def export(run: RunArgument = "last", /, *, to: Annotated[str, _TO], config: ConfigFlag = None, **flags: Any) -> None:
     """Write a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
-    done = export_run(run, decode_options(given(Export, flags) | {"to": to}, Export), config)
+    done = export_run(run, decode_options(given(ExportOptions, flags) | {"to": to}, ExportOptions), config)
     if done.lost:
         print(f"warning: the store has lost {pluralize(len(done.lost), 'attachment')}", file=sys.stderr)
     print(f"Exported {pluralize(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
