@@ -111,7 +111,7 @@ def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
 
 def _write_results(config: Config, file: Path, began: float, outputs: set[Path]) -> Iterator[Path]:
     """Gives the reports."""
-    from trialkit.api.report import save_report
+    from trialkit.api.html_report import save_report
     from trialkit.sharing.artifacts import write_tables
 
     with Store(config.store) as store:

@@ -25,12 +25,12 @@ from trialkit.runs.session import RunSession, all_jobs, open_store
 from trialkit.values.jsonable import canonical_json
 
 
-class Test(NamedTuple):
+class EvalVariant(NamedTuple):
     eval: Eval
     variant: Variant
 
 
-class Evals:
+class ProjectEvals:
     """One project's evals. Its environment and import path are in force only while they load and run."""
 
     def __init__(self, folder: Path, project: str | None, is_test_module: Callable[[Path], bool]) -> None:
@@ -41,7 +41,7 @@ class Evals:
         projects = self._config.projects
         self._project = project or (projects[0] if len(projects) == 1 else "")
         self._files: dict[Path, set[Path]] = {}
-        self._loaded: dict[Path, list[Test]] = {}
+        self._loaded: dict[Path, list[EvalVariant]] = {}
         self._path: list[str] = []
         self._skipped: dict[Path, str] = {}
         self._empty: list[Path] = []
@@ -69,7 +69,7 @@ class Evals:
                     self._files[start].update(each.resolve() for each in found)
         return file in self._files[start]
 
-    def tests(self, file: Path, module: object = None) -> list[Test]:
+    def tests(self, file: Path, module: object = None) -> list[EvalVariant]:
         """One for each of a file's evals and variants. `module` is the file, where the caller has imported it."""
         if self._config.projects and not self._project:
             raise UsageError(
@@ -85,10 +85,10 @@ class Evals:
                     self._empty.append(file)
                 self._path += [entry for entry in sys.path if entry not in before]
                 wired = [ResolvedEval(each, project.settings, Selection()) for each in evals]
-                self._loaded[file] = [Test(each.eval, variant) for each in wired for variant in each.variants]
+                self._loaded[file] = [EvalVariant(each.eval, variant) for each in wired for variant in each.variants]
         return self._loaded[file]
 
-    def run(self, tests: Sequence[Test]) -> list[VariantVerdict]:
+    def run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:
         """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
         refuse_shadowing(list(self._loaded))
         with self._as_in_run():
@@ -105,7 +105,7 @@ class Evals:
         finally:
             sys.path[:] = path
 
-    def _run(self, tests: Sequence[Test]) -> list[VariantVerdict]:
+    def _run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:
         keys = [(test.eval.name, canonical_json(test.variant)) for test in tests]
         evals, wanted = list(dict.fromkeys(test.eval for test in tests)), set(keys)
         with planned(RunRequest(project=self._project), evals) as (project, run, whole), open_store(project) as store:

@@ -47,7 +47,7 @@ def report(
     config: ConfigFlag = None,
 ) -> None:
     """Write a run as one HTML file that opens from disk, or as a static site."""
-    from trialkit.api.report import save_report, save_site
+    from trialkit.api.html_report import save_report, save_site
 
     if output and site:
         raise UsageError("give -o for one file or --site for a folder, not both")

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from trialkit.api.testing import Evals, Test
+from trialkit.api.testing import EvalVariant, ProjectEvals
 from trialkit.errors import UsageError
 from trialkit.instrument.exit_guard import awaiting_verdict
 from trialkit.pytest_plugin.running import EvalItem, Runner, masked
@@ -31,9 +31,9 @@ class Collection:
         config.add_cleanup(guard.close)
 
     @cached_property
-    def evals(self) -> Evals:
+    def evals(self) -> ProjectEvals:
         project = self._config.getoption("trialkit_project")
-        evals = Evals(self._config.invocation_params.dir, project, self._is_test_module)
+        evals = ProjectEvals(self._config.invocation_params.dir, project, self._is_test_module)
         self._config.pluginmanager.register(Runner(evals), "trialkit-runner")
         return evals
 
@@ -59,7 +59,7 @@ class Collection:
 
 
 class EvalFile(pytest.File):
-    def __init__(self, *, evals: Evals, module: pytest.Module | None, **options: Any) -> None:
+    def __init__(self, *, evals: ProjectEvals, module: pytest.Module | None, **options: Any) -> None:
         super().__init__(**options)
         self._evals = evals
         self._module = module
@@ -80,7 +80,7 @@ class EvalFile(pytest.File):
                     item.add_marker(tag)
             yield item
 
-    def _tests(self) -> list[Test]:
+    def _tests(self) -> list[EvalVariant]:
         try:
             module = self._module.obj if self._module else None
         except (Exception, pytest.skip.Exception):  # The test module's own collector reports it.

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from trialkit.analysis.blame import VariantVerdict
-from trialkit.api.testing import Evals, Test
+from trialkit.api.testing import EvalVariant, ProjectEvals
 from trialkit.errors import UsageError
 from trialkit.instrument.exit_guard import record_exit_code
 from trialkit.masking.secrets import Secrets
@@ -26,7 +26,7 @@ def masked(message: object) -> str:
 
 
 class EvalItem(pytest.Item):
-    def __init__(self, *, test: Test, **options: Any) -> None:
+    def __init__(self, *, test: EvalVariant, **options: Any) -> None:
         super().__init__(**options)
         self.test = test
         self.outcome = _NOT_RUN
@@ -43,7 +43,7 @@ class EvalItem(pytest.Item):
 class Runner:
     """Evals run first and apart, so that no fixture's patches reach them and no test's time limit covers them."""
 
-    def __init__(self, evals: Evals) -> None:
+    def __init__(self, evals: ProjectEvals) -> None:
         self._evals = evals
         self._outcomes: Outcomes = {}
         self._shared: Path | None = None
