@@ -30,6 +30,6 @@ def test_every_order_of_two_evals_trials_is_as_likely():
 
 
 def test_a_blind_reviewer_is_not_shown_a_benchmarks_reward():
-    trial = Job("id", "task", Case("case", "", {}), {}, 0).blank()
+    trial = Job("id", "task", Case("case", "", {}), {}, 0).new_trial()
     trial = replace(trial, output={"summary": "Done.", "verifier": {"reward": 1}})
     assert unjudged(trial, EvalInfo("task", "", 1, [{}], sandbox="local")).output == {"summary": "Done."}

@@ -80,7 +80,7 @@ def test_what_may_be_typed(reviewed):
     def standing(score, typed):
         (run,) = grades.grade([grades.Mark(typed, score, case="000")]).runs
         with run.opened() as store:
-            grade = store.trials.get(run.trials()[0]["id"]).standing[score]
+            grade = store.trials.get(run.trials()[0]["id"]).effective_grades[score]
         return grade.value, grade.passed
 
     accepted = {

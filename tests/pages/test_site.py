@@ -28,7 +28,7 @@ from trialkit.store.database import Store
 
 def stored():
     with Store(pathlib.Path(".trialkit")) as store:
-        return list(store.trials.briefs(store.runs.get("last").id))
+        return list(store.trials.iter_summaries(store.runs.get("last").id))
 
 @tk.eval(repeats=3)
 def killed():
@@ -140,8 +140,8 @@ def test_a_comparison_follows_a_grade(reader):
 
 
 def test_the_queue_reads_only_the_trials_that_it_comes_to_and_offers_the_skipped_again(reader, monkeypatch):
-    queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.get_brief_at)
-    monkeypatch.setattr(sampling, "get_brief_at", read)
+    queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.get_summary_at)
+    monkeypatch.setattr(sampling, "get_summary_at", read)
     assert "0 of 8 trials graded" in reader.text(queue)
     assert read.call_count == 1
     assert len({re.search(r'name="trial" value="(\w+)"', reader.html(f"{queue}?from={n}"))[1] for n in range(8)}) == 8

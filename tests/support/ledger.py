@@ -120,7 +120,7 @@ def peek(store):
                 shutil.copy(store / name, folder)
         with Store(Path(folder)) as copy:
             run = next(copy.runs.history(), None)
-            return (run.state, {brief.id for _, brief in copy.trials.briefs(run.id)}) if run else (None, set())
+            return (run.state, {brief.id for _, brief in copy.trials.iter_summaries(run.id)}) if run else (None, set())
 
 
 @dataclass
@@ -154,7 +154,14 @@ def left_by(folder, printed):
 def _facts(store, result):
     trial = result.trial
     attachments = {name: store.blobs.get(each.blob) for name, each in trial.attachments.items()}
-    return result.status, trial.output, msgspec.to_builtins(result.grades), trial.metrics, attachments, trial.tries
+    return (
+        result.status,
+        trial.output,
+        msgspec.to_builtins(result.grades),
+        trial.metrics,
+        attachments,
+        trial.retried_errors,
+    )
 
 
 def _read_events(file, left):

@@ -12,7 +12,7 @@ from trialkit.tracing.state import CURRENT_STEP, Step, TrialState
 def step(running=None, *, scoring=False, earlier=None):
     """Gives the Running trial: a new one, unless a second step of one is wanted."""
     running = running or TrialState(
-        Job("t", "demo", Case("c", "d", {}), earlier=earlier), Settings(), None, None, earlier
+        Job("t", "demo", Case("c", "d", {}), previous=earlier), Settings(), None, None, earlier
     )
     opened = Step(running, "step", scoring)
     token = CURRENT_STEP.set(opened)

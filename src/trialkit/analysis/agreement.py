@@ -123,10 +123,10 @@ def _corrected(
 ) -> Corrected | None:
     drawn, upcoming = [], None
     for each in order:
-        if each.brief.id in pairs:
-            drawn.append(pairs[each.brief.id])
+        if each.summary.id in pairs:
+            drawn.append(pairs[each.summary.id])
         elif measure in _judged(each.result()):
-            upcoming = each.brief.id
+            upcoming = each.summary.id
             break
     random = len(drawn) >= min(FEWEST_RANDOM, len(pairs))
     used = drawn if random else pairs.values()

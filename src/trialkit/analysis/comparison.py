@@ -91,10 +91,10 @@ def compare_runs(
 
 def compare_again(store: Store, head: Run) -> None:
     """Bring the stored comparison of a `run --base` up to date with its grades. A gate that was refused stays so."""
-    if head.base and store.runs.finding(head.id, GROUNDS, BaselineEvidence):
+    if head.base and store.runs.get_derived(head.id, GROUNDS, BaselineEvidence):
         try:
             base, options = store.runs.get(head.base.run), decode_options(head.base.options, GateOptions)
-            store.runs.save_finding(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
+            store.runs.save_derived(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
         except DamagedStore:
             raise
         except UsageError:
@@ -104,7 +104,7 @@ def compare_again(store: Store, head: Run) -> None:
 def _stored_grounds(base: Run, head: Stored) -> BaselineEvidence | None:
     store, run = head
     if run.base and run.base.run == base.id:
-        return store.runs.finding(run.id, GROUNDS, BaselineEvidence)
+        return store.runs.get_derived(run.id, GROUNDS, BaselineEvidence)
     return None
 
 

@@ -85,5 +85,5 @@ def _without_overrides(store: Store, id: str) -> str:
     """A trial's status as its scorers left it, since an override in one run is not a change of behaviour."""
     stored = store.trials.get(id)
     assert stored
-    result = GradedTrial(stored.trial, tuple((stored.standing | computed(stored)).values()))
+    result = GradedTrial(stored.trial, tuple((stored.effective_grades | computed(stored)).values()))
     return "failed" if result.error and result.error.source in APP_ERROR_SOURCES else result.status

@@ -92,7 +92,7 @@ def _skipped_every_dict(brief: TrialSummary, scorers: set[str], dict_scorers: se
     """
     given = {_plain_name(name) for name in brief.scores}
     skipped = {_plain_name(name) for name in brief.skipped}
-    return bool(dict_scorers & skipped) and given <= scorers and not brief.broken
+    return bool(dict_scorers & skipped) and given <= scorers and not brief.scorer_errors
 
 
 def _plain_name(measure: str) -> str:

@@ -23,7 +23,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     values: defaultdict[str, dict[str, dict[Any, list[float]]]] = defaultdict(dict)
     for found in trials:
-        brief = found.brief
+        brief = found.summary
         passed = {"pass_rate": PASSES[brief.status]} if brief.status in PASSES else {}
         for each in product(*(_trial_values(found, key) for key in keys)):
             heads.setdefault(group := canonical_json(each), dict(zip(keys, each, strict=True)))
@@ -43,8 +43,8 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
 def _trial_values(found: Found, key: str) -> list[Any]:
     """One value, but for `tag`: a trial counts under each of its eval's and its case's tags."""
     info = found.run.evals[found.place.eval]
-    own: Row = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.brief.status}
-    own |= {"repeat": found.brief.repeat, "run": found.run.id} | ({"suite": info.suite} if info.suite else {})
+    own: Row = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.summary.status}
+    own |= {"repeat": found.summary.repeat, "run": found.run.id} | ({"suite": info.suite} if info.suite else {})
     if key in (known := found.run.labels | own | found.variant):
         return [known[key]]
     case = found.case()

@@ -45,7 +45,7 @@ def targets(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
     """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
-    grades = result.standing | computed(result)
+    grades = result.effective_grades | computed(result)
     names = list(dict.fromkeys(grade.name for grade in grades.values()))
     if not names:
         raise UsageError(

@@ -50,7 +50,7 @@ class Found(NamedTuple):
     run: Run
     place: TrialKey
     case_id: str
-    brief: TrialSummary
+    summary: TrialSummary
 
     @property
     def eval(self) -> str:
@@ -61,17 +61,17 @@ class Found(NamedTuple):
         return self.run.evals[self.place.eval].variants[self.place.variant]
 
     def case(self) -> Case:
-        return self.store.cases.at(self.run.evals[self.place.eval].dataset, self.place.position)
+        return self.store.cases.get_at(self.run.evals[self.place.eval].dataset, self.place.position)
 
     def result(self) -> GradedTrial:
-        stored = self.store.trials.get(self.brief.id)
+        stored = self.store.trials.get(self.summary.id)
         return stored or GradedTrial(
-            Job(self.brief.id, self.eval, self.case(), self.variant, self.brief.repeat).blank()
+            Job(self.summary.id, self.eval, self.case(), self.variant, self.summary.repeat).new_trial()
         )
 
     def row(self) -> dict[str, Any]:
         """A line of `trials --format jsonl`."""
-        result, brief = self.result(), self.brief
+        result, brief = self.result(), self.summary
         trial, error, spend = result.trial, result.error, brief.spend.get("system", Spend())
         return {
             "id": brief.id,
@@ -85,9 +85,11 @@ class Found(NamedTuple):
             "scores": brief.scores,
             "error": error and str(error),
             "error_source": error and error.source,
-            "reason": trial.reason or "; ".join(": ".join(filter(None, fault)) for fault in result.faults()) or None,
-            "reasons": {m: str(g.error or g.reason) for m, g in result.standing.items() if g.reason or g.error},
-            "tries": [str(failure) for failure in trial.tries],
+            "reason": trial.reason
+            or "; ".join(": ".join(filter(None, fault)) for fault in result.iter_failure_causes())
+            or None,
+            "reasons": {m: str(g.error or g.reason) for m, g in result.effective_grades.items() if g.reason or g.error},
+            "tries": [str(failure) for failure in trial.retried_errors],
             "fields": self.case().fields,
             "outputs": {name: output.value for name, output in trial.outputs.items()},
             "metrics": {name: metric.value for name, metric in brief.metrics.items()},
@@ -111,7 +113,7 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
 
 
 def matches(found: Found, wanted: TrialFilter) -> bool:
-    status = found.brief.status
+    status = found.summary.status
     if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
         return False
     if wanted.error is not None and not _holds(_errors(found), wanted.error):
@@ -128,10 +130,12 @@ def matches(found: Found, wanted: TrialFilter) -> bool:
 
 def _errors(found: Found) -> list[str]:
     """With those of optional scorers, which leave the trial's status as it is."""
-    if found.brief.status != "errored" and not found.brief.broken:
+    if found.summary.status != "errored" and not found.summary.scorer_errors:
         return []
     result = found.result()
-    return [str(error) for error in (result.error, *(grade.error for grade in result.standing.values())) if error]
+    return [
+        str(error) for error in (result.error, *(grade.error for grade in result.effective_grades.values())) if error
+    ]
 
 
 def _holds(data: Any, text: str) -> bool:

@@ -27,7 +27,7 @@ def cluster_of(case: Case, field: str | None) -> str:
 def clusters(store: Store, info: EvalInfo) -> Sequence[int]:
     """The number of each case's unit, in the dataset's order, or nothing if the eval has no clusters."""
     numbers: dict[str, int] = {}
-    cases = store.cases.of(info.dataset) if info.cluster else ()
+    cases = store.cases.iter_cases(info.dataset) if info.cluster else ()
     return array("I", (numbers.setdefault(cluster_of(case, info.cluster), len(numbers)) for case in cases))
 
 

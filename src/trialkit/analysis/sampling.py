@@ -19,7 +19,7 @@ from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import get_brief_at
+from trialkit.store.trial_queries import get_summary_at
 from trialkit.store.trials import TrialKey
 from trialkit.values.jsonable import digest, to_text
 from trialkit.values.text import truncate_middle
@@ -63,8 +63,8 @@ def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, 
 
 def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]) -> Iterator[Found]:
     for _, place, repeat in turns:
-        if (brief := get_brief_at(store.db, run.id, place, repeat)) and brief.output:
-            yield Found(store, run, place, store.cases.at(run.evals[place.eval].dataset, place.position).id, brief)
+        if (brief := get_summary_at(store.db, run.id, place, repeat)) and brief.output:
+            yield Found(store, run, place, store.cases.get_at(run.evals[place.eval].dataset, place.position).id, brief)
 
 
 def unjudged(trial: Trial, info: EvalInfo) -> Trial:
@@ -76,7 +76,7 @@ def unjudged(trial: Trial, info: EvalInfo) -> Trial:
 
 def gradable(result: GradedTrial) -> dict[str, Grade]:
     """A trial's scores, by measure, less those that their scorers skipped."""
-    grades = result.standing | computed(result)
+    grades = result.effective_grades | computed(result)
     return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
 
 
@@ -89,7 +89,7 @@ def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
         if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):
             scorer = scorer_of(info, grade)
             yield {
-                "trial": TRIAL_PREFIX + found.brief.id,
+                "trial": TRIAL_PREFIX + found.summary.id,
                 "score": score,
                 "grade": "",
                 "note": "",

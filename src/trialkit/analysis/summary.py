@@ -35,7 +35,9 @@ def summarise(store: Store, run: Run) -> RunSummary:
     for index, info in enumerate(run.evals):
         units, case_at = clusters(store, info), partial(_case_at, store, info.dataset)
         for at, variant in enumerate(info.variants):
-            aggregated = store.runs.finding(run.id, aggregates_key(index, at), AggregateResults) or AggregateResults()
+            aggregated = (
+                store.runs.get_derived(run.id, aggregates_key(index, at), AggregateResults) or AggregateResults()
+            )
             failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
             if aggregated.errors or (info.aggregates and not aggregated.measures):
                 unaggregated.add(info.name)
@@ -50,11 +52,11 @@ def summarise(store: Store, run: Run) -> RunSummary:
     if failed_aggregates:
         status, reasons = "incomplete" if status == "passed" else status, [*dict.fromkeys(failed_aggregates), *reasons]
     summary = RunSummary(run.id, status, results, reasons, [*run.warnings, *call_warnings(run, results)])
-    return _against_base(summary, store.runs.finding(run.id, COMPARISON, Comparison)) if run.base else summary
+    return _against_base(summary, store.runs.get_derived(run.id, COMPARISON, Comparison)) if run.base else summary
 
 
 def _case_at(store: Store, dataset: str, position: int) -> str:
-    return store.cases.at(dataset, position).id
+    return store.cases.get_at(dataset, position).id
 
 
 def _against_base(own: RunSummary, comparison: Comparison | None) -> RunSummary:

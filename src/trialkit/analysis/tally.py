@@ -51,8 +51,8 @@ class _Counter:
     def add(self, batch: Batch) -> None:
         trials, cases = list(zip(*batch, strict=True)), len(set(batch.positions))
         self.cases += cases
-        self.counts.update([brief.status for brief in batch.briefs])
-        durations = [brief.duration for brief in batch.briefs if brief.duration is not None]
+        self.counts.update([brief.status for brief in batch.summaries])
+        durations = [brief.duration for brief in batch.summaries if brief.duration is not None]
         self.seconds, self.timed = sum(durations, self.seconds), self.timed + len(durations)
         self.passes.add(passes := [(at, PASSES[brief.status]) for at, brief in trials if brief.status in PASSES])
         if cases == len(trials):
@@ -63,7 +63,7 @@ class _Counter:
         for at, brief in trials:
             for name, value in brief.scores.items():
                 scores[name].append((at, value))
-            if brief.faults or brief.spend or brief.optional or brief.broken or brief.metrics:
+            if brief.failure_causes or brief.spend or brief.optional or brief.scorer_errors or brief.metrics:
                 self._add_rest(at, brief, metrics)
         for name, values in scores.items():
             self.scores[name].add(values)
@@ -72,9 +72,9 @@ class _Counter:
 
     def _add_rest(self, position: int, brief: TrialSummary, metrics: dict[str, Values]) -> None:
         self.optional.update(brief.optional)
-        for name in brief.broken:
+        for name in brief.scorer_errors:
             self.broken[name] += 1
-        if brief.status == "failed" and brief.broken.keys() - brief.optional:
+        if brief.status == "failed" and brief.scorer_errors.keys() - brief.optional:
             self.failed_with_scorer_errors += 1
         for name, metric in brief.metrics.items():
             if name not in self.metrics:
@@ -82,7 +82,7 @@ class _Counter:
             metrics[name].append((position, metric.value))
         for purpose, spend in brief.spend.items():
             self.spend[purpose] += spend
-        for cause, detail in dict(brief.faults).items():
+        for cause, detail in dict(brief.failure_causes).items():
             key = cause, brief.status
             if key not in self.causes and len(self.causes) >= _MOST_CAUSES:
                 key = "other causes", brief.status

@@ -132,10 +132,10 @@ class _Batch:
         found = [
             each
             for each in of_case
-            if mark.eval in ("", each.eval) and admits(each.variant) and mark.repeat in (None, each.brief.repeat)
+            if mark.eval in ("", each.eval) and admits(each.variant) and mark.repeat in (None, each.summary.repeat)
         ]
         if len(found) == 1:
-            return run.id, found[0].place, found[0].brief.id
+            return run.id, found[0].place, found[0].summary.id
         case = f'case "{truncate(mark.case, 80)}"'
         if found:
             columns = ["eval", *(f"variant.{axis}" for axis in found[0].variant), "repeat"]

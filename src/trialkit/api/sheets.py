@@ -44,7 +44,11 @@ def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config:
 
 def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
     """With none named: the manual scores and the judges' or, where there are neither, all."""
-    examples = {(each.place.eval, *each.brief.scores, *each.brief.broken): each for each in trials if each.brief.output}
+    examples = {
+        (each.place.eval, *each.summary.scores, *each.summary.scorer_errors): each
+        for each in trials
+        if each.summary.output
+    }
     grades = [grade for found in examples.values() for grade in gradable(found.result()).values()]
     if not grades:
         raise UsageError(f"run {run} has no output with a score to grade, among the trials that were asked for")

@@ -19,7 +19,7 @@ from trialkit.records.runs import Run
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import GradedTrial, trial_id
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import get_brief_at
+from trialkit.store.trial_queries import get_summary_at
 from trialkit.store.trials import TrialKey
 
 PathLike = str | os.PathLike[str]
@@ -133,7 +133,7 @@ def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
         if (position := store.cases.find_position(info.dataset, case)) is None:
             continue
         for (at, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
-            brief = get_brief_at(store.db, run.id, place := TrialKey(index, at, position), repeat)
+            brief = get_summary_at(store.db, run.id, place := TrialKey(index, at, position), repeat)
             if brief or not (info.uneven or run.state == "running"):
                 cancelled = TrialSummary(trial_id(run.id, info.name, case, variant, repeat), repeat)
                 yield Found(store, run, place, case, brief or cancelled)
@@ -147,10 +147,12 @@ def load_trial(reference: str, run: str | None = None, config: PathLike | None =
         found = list(_of_case(store, within, reference)) if within else []
         if not found and (hit := store.trials.find(reference, within.id if within else None)):
             run_id, place, id = hit
-            owner, brief = within or store.runs.get(run_id), store.trials.brief(id)
+            owner, brief = within or store.runs.get(run_id), store.trials.get_summary(id)
             assert brief
             found = [
-                Found(store, owner, place, store.cases.at(owner.evals[place.eval].dataset, place.position).id, brief)
+                Found(
+                    store, owner, place, store.cases.get_at(owner.evals[place.eval].dataset, place.position).id, brief
+                )
             ]
         if not found:
             where = (

@@ -37,7 +37,7 @@ def trial_view(case: Case, result: GradedTrial) -> Iterator[Any]:
     yield from _section("Metrics", _pairs({name: f"{m.value:g} {m.unit}" for name, m in trial.metrics.items()}))
     for error in filter(None, [trial.error, *(grade.error for grade in result.grades)]):
         yield from _section(f"Error ({error.source})", text(error.traceback.rstrip() or error))
-    yield from _section("Earlier tries", text("\n".join(map(str, trial.tries))))
+    yield from _section("Earlier tries", text("\n".join(map(str, trial.retried_errors))))
     spent = spend_by_purpose(trial.spans).items()
     yield from _section("Model calls", _pairs({whose: _spend(spend) for whose, spend in spent if spend.usage.calls}))
     if trace := trace_view(trial.spans, trial.attempt):

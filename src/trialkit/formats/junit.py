@@ -52,7 +52,9 @@ def _suite(
     file.write(f"<testsuite {totals}>\n")
     for result in results:
         trial, error = result.trial, result.error
-        lines = [": ".join(filter(None, fault)) for fault in result.faults()] or [trial.reason or result.status]
+        lines = [": ".join(filter(None, fault)) for fault in result.iter_failure_causes()] or [
+            trial.reason or result.status
+        ]
         lines += [error.traceback] if error else [f"output: {to_text(trial.output)}"] * (trial.ended == "returned")
         test = trial.case + (f" #{trial.repeat}" if tally.trials > tally.cases else "")
         file.write(_case(name, test, trial.duration, elements.get(result.status), "\n".join(lines)))

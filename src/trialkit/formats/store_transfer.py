@@ -24,7 +24,7 @@ def read_from_store(store: Store, run: Run) -> PortableRun:
     """Return a stored run with its data. The data is read on demand, so the store must stay open."""
 
     def read_cases(eval_index: int) -> Iterable[Case]:
-        return store.cases.of(run.evals[eval_index].dataset)
+        return store.cases.iter_cases(run.evals[eval_index].dataset)
 
     def read_results() -> Iterator[tuple[TrialKey, GradedTrial]]:
         query = (
@@ -91,8 +91,8 @@ def merge_into_store(incoming: PortableRun, store: Store, overwrite: bool = Fals
             trials_changed = _save_results(incoming, store, results)
             base_changed = incoming.base is not None and merge_into_store(incoming.base, store, overwrite)
             for name, finding in incoming.findings.items():
-                if incoming_wins or store.runs.finding(run.id, name, object) is None:
-                    store.runs.save_finding(run.id, name, finding)
+                if incoming_wins or store.runs.get_derived(run.id, name, object) is None:
+                    store.runs.save_derived(run.id, name, finding)
         except BaseException:
             if is_new:
                 store.runs.delete(run.id)
@@ -224,5 +224,5 @@ def _save_attachments(incoming: PortableRun, store: Store, result: GradedTrial) 
     for key in keys:
         content = incoming.read_blob(key)
         if content is not None:
-            result = store.trials.keep_blobs(result, {key: content})
+            result = store.trials.save_attachments(result, {key: content})
     return result

@@ -11,7 +11,7 @@ from trialkit.pages.site import RECENT_RUNS, Page, Site
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo, Run, ScorerInfo
 from trialkit.records.spans import Span
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import canonical_json, to_text
 
 _MAX_FIELD_COLUMNS = 8
@@ -87,7 +87,7 @@ def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
 
     page = get_page_number(query)
     positions = page_range(page, info.cases)
-    cases = [site.store.cases.at(dataset_key, position) for position in positions]
+    cases = [site.store.cases.get_at(dataset_key, position) for position in positions]
     all_fields = dict.fromkeys(name for case in cases for name in case.fields)
     fields = [name for name in all_fields if name != "id"]
     context = {
@@ -131,7 +131,7 @@ def build_agents_page(site: Site, query: Query) -> Page:
 
 def _find_conversation(site: Site, run: Run, eval_index: int, variant_index: int) -> Span | None:
     """Return the conversation span of a variant's first trial, if it has one."""
-    first_trial = next(query_briefs(site.store.db, run, eval=eval_index, variant=variant_index), None)
+    first_trial = next(query_summaries(site.store.db, run, eval=eval_index, variant=variant_index), None)
     if first_trial is None:
         return None
     _, brief = first_trial

@@ -23,7 +23,7 @@ from trialkit.records.outputs import Attachment
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import digest
 
 MAX_TRIALS_PER_RUN = 2000
@@ -67,7 +67,7 @@ class _Crawler:
         for run in runs:
             trials = self._select_trials(run)
             self.site.exported_trials[run.id] = trials
-            self._trial_ids.update(trial.brief.id for trial in trials)
+            self._trial_ids.update(trial.summary.id for trial in trials)
 
     def crawl(self) -> Iterator[_ExportedPage]:
         """Yield every page. The caller must render each one before asking for the next, as rendering finds links."""
@@ -114,7 +114,7 @@ class _Crawler:
         store = self.site.store
         statuses_with_passed_last = sorted(TRIAL_STATUSES, key=lambda status: status == "passed")
         candidates = chain.from_iterable(
-            query_briefs(store.db, run, status=status) for status in statuses_with_passed_last
+            query_summaries(store.db, run, status=status) for status in statuses_with_passed_last
         )
         selected = []
         total_bytes = 0
@@ -123,7 +123,7 @@ class _Crawler:
             if total_bytes > MAX_TRIAL_BYTES_PER_RUN:
                 break
             selected.append(self.site.trial_at(run, place, brief))
-        return sorted(selected, key=lambda trial: (trial.place, trial.brief.repeat))
+        return sorted(selected, key=lambda trial: (trial.place, trial.summary.repeat))
 
     def _includes(self, path: str, query: Query) -> bool:
         """Return whether a page belongs in the export."""

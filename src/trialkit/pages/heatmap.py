@@ -8,7 +8,7 @@ from trialkit.pages.site import Page, Site
 from trialkit.records.cases import Case
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trial_summaries import TrialSummary
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 
 # A cell shows the first of these statuses that any of its repeats has.
 _STATUS_PRIORITY = ("failed", "errored", "unscored", "cancelled", "passed", "skipped")
@@ -67,12 +67,12 @@ def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[i
     info = run.evals[eval_index]
     stored: defaultdict[tuple[int, int], list[TrialSummary]] = defaultdict(list)
     for variant in variant_indexes:
-        for place, brief in query_briefs(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
+        for place, brief in query_summaries(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
             stored[place.position, variant].append(brief)
 
     rows = []
     for position in positions:
-        case = site.store.cases.at(info.dataset, position)
+        case = site.store.cases.get_at(info.dataset, position)
         cells = [HeatmapCell(fill_missing_repeats(info, stored[position, variant])) for variant in variant_indexes]
         rows.append((case, cells))
     return Heatmap([info.variants[variant] for variant in variant_indexes], rows)

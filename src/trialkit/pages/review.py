@@ -33,7 +33,7 @@ class _ReviewQueue(NamedTuple):
     def next_item(self, start: int, exclude: Collection[str] = ()) -> _QueueItem | None:
         """Return the first gradable trial at or after position `start` whose id is not in `exclude`."""
         for position, trial in islice(enumerate(self._trials()), start, None):
-            if trial.brief.id not in exclude and self.score in gradable(trial.result()):
+            if trial.summary.id not in exclude and self.score in gradable(trial.result()):
                 return _QueueItem(position, trial)
         return None
 
@@ -41,7 +41,7 @@ class _ReviewQueue(NamedTuple):
         if not self.eval_names:  # An empty filter would match every eval.
             return
         for trial in in_turn(self.site.store, self.run, TrialFilter(eval=self.eval_names)):
-            if self.score not in trial.brief.skipped:
+            if self.score not in trial.summary.skipped:
                 yield trial
 
 

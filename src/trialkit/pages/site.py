@@ -122,7 +122,7 @@ class Site:
 
     def trial_at(self, run: Run, place: TrialKey, brief: TrialSummary) -> Found:
         """Return a handle that loads the rest of a stored trial on demand."""
-        case = self.store.cases.at(run.evals[place.eval].dataset, place.position)
+        case = self.store.cases.get_at(run.evals[place.eval].dataset, place.position)
         return Found(self.store, run, place, case.id, brief)
 
     def get_trial(self, id_prefix: str) -> Found:
@@ -130,7 +130,7 @@ class Site:
         match = self.store.trials.find(id_prefix)
         if match:
             run_id, place, trial_id = match
-            brief = self.store.trials.brief(trial_id)
+            brief = self.store.trials.get_summary(trial_id)
             if brief:
                 return self.trial_at(self.get_run(run_id), place, brief)
         raise UsageError(f'there is no trial "{id_prefix}". It may not have finished.')

@@ -17,7 +17,7 @@ from trialkit.records.span_transcripts import build_transcript
 from trialkit.records.spans import Span
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import Trial, trial_id
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 from trialkit.values.text import truncate_middle
 
 _MAX_FILES = 200
@@ -114,7 +114,7 @@ def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[st
     variant_indexes = set(range(min(len(info.variants), _MAX_VARIANTS)))
     variant_indexes.add(place.variant)
     for variant in sorted(variant_indexes):
-        stored = query_briefs(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
+        stored = query_summaries(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
         repeats = fill_missing_repeats(info, [brief for _, brief in stored])
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 
@@ -127,7 +127,7 @@ def _find_repeats_in_earlier_runs(site: Site, found: Found) -> Iterator[tuple[Ru
         variant = info.variants[0] if len(info.variants) == 1 else found.variant
         stored = []
         for repeat in range(min(info.repeats, _MAX_EARLIER_REPEATS)):
-            brief = site.store.trials.brief(trial_id(run.id, info.name, found.case_id, variant, repeat))
+            brief = site.store.trials.get_summary(trial_id(run.id, info.name, found.case_id, variant, repeat))
             if brief:
                 stored.append(brief)
         if stored:

@@ -10,7 +10,7 @@ from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES, Trial
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 
 _MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
 _FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
@@ -86,7 +86,7 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
 
     # SQLite cannot apply the text and cause filters exactly, so with either one it cannot paginate either.
     paginate_in_sql = not text and not cause
-    candidates = query_briefs(
+    candidates = query_summaries(
         site.store.db,
         run,
         status=status if status in TRIAL_STATUSES else "",
@@ -101,7 +101,7 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
 
     def matching_trials() -> Iterator[Found]:
         for place, brief in candidates:
-            if cause and cause not in dict(brief.faults):
+            if cause and cause not in dict(brief.failure_causes):
                 continue
             found = site.trial_at(run, place, brief)
             if not text or text == found.case_id or matches(found, TrialFilter(text=text)):

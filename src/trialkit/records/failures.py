@@ -13,7 +13,7 @@ class Failure(Record):
     traceback: str = ""
 
     @property
-    def outside(self) -> bool:
+    def is_external(self) -> bool:
         return self.source not in APP_ERROR_SOURCES
 
     def __str__(self) -> str:

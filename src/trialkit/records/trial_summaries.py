@@ -1,5 +1,7 @@
 """The part of a trial that statistics need. It is stored apart, so that summaries never read outputs or spans."""
 
+from msgspec import field
+
 from trialkit.errors import ErrorSource
 from trialkit.records.outputs import Metric
 from trialkit.records.spans import Purpose, spend_by_purpose
@@ -22,10 +24,10 @@ class TrialSummary(Record, gc=False):
     """The scores that do not count toward the status."""
     skipped: tuple[str, ...] = ()
     """The scores that were left out on purpose."""
-    broken: dict[str, str] = {}
+    scorer_errors: dict[str, str] = field(default_factory=dict, name="broken")
     """The scores whose scorers failed, with the error."""
     error: ErrorSource | None = None
-    faults: tuple[tuple[str, str], ...] = ()
+    failure_causes: tuple[tuple[str, str], ...] = field(default=(), name="faults")
     metrics: dict[str, Metric] = {}
     spend: dict[Purpose, Spend] = {}
 
@@ -33,7 +35,7 @@ class TrialSummary(Record, gc=False):
 def summarize_trial(result: GradedTrial) -> TrialSummary:
     trial, status = result.trial, result.status
     scores, optional, skipped, broken = {}, [], [], {}
-    for measure, grade in result.standing.items():
+    for measure, grade in result.effective_grades.items():
         if grade.value is not None:
             scores[measure] = grade.value
         elif grade.error:
@@ -53,13 +55,13 @@ def summarize_trial(result: GradedTrial) -> TrialSummary:
         duration=round(trial.duration, 6) if timed else None,
         optional=tuple(optional),
         skipped=tuple(skipped),
-        broken=broken,
+        scorer_errors=broken,
         error=error.source if error else None,
-        faults=_faults(result) if status in ("failed", "errored") else (),
+        failure_causes=_faults(result) if status in ("failed", "errored") else (),
         metrics=trial.metrics,
         spend=spend_by_purpose(trial.spans) if trial.spans else {},
     )
 
 
 def _faults(result: GradedTrial) -> tuple[tuple[str, str], ...]:
-    return tuple((truncate(cause, 200), truncate(detail, 300)) for cause, detail in result.faults())
+    return tuple((truncate(cause, 200), truncate(detail, 300)) for cause, detail in result.iter_failure_causes())

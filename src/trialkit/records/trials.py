@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
+from msgspec import field
+
 from trialkit.masking.reversible import Mask
 from trialkit.records.cases import Case, Variant
 from trialkit.records.failures import Failure
@@ -32,7 +34,7 @@ class Trial(Record):
     """Why it failed or was skipped before it could return."""
     error: Failure | None = None
     """What it raised or, if it returned all the same, an outside fault that it met and did not recover from."""
-    tries: tuple[Failure, ...] = ()
+    retried_errors: tuple[Failure, ...] = field(default=(), name="tries")
     """How earlier tries of the function, or of a scorer, ended."""
     attempt: int = 0
     started: float = 0.0
@@ -62,7 +64,7 @@ class GradedTrial(Record):
     grades: tuple[Grade, ...] = ()
 
     @property
-    def standing(self) -> dict[str, Grade]:
+    def effective_grades(self) -> dict[str, Grade]:
         """The grade that counts for each measure: a manual one overrides a computed one."""
         if len(self.grades) == 1:
             return {self.grades[0].measure: self.grades[0]}
@@ -70,7 +72,7 @@ class GradedTrial(Record):
         return {grade.measure: grade for grade in ordered}
 
     @property
-    def given_by_hand(self) -> tuple[Grade, ...]:
+    def manual_grades(self) -> tuple[Grade, ...]:
         return tuple(grade for grade in self.grades if grade.source == "manual" and grade.value is not None)
 
     @property
@@ -82,7 +84,7 @@ class GradedTrial(Record):
         required = broken = due = False
         for check in trial.checks:
             failed |= not check.passed
-        for grade in self.grades if len(self.grades) < 2 else self.standing.values():
+        for grade in self.grades if len(self.grades) < 2 else self.effective_grades.values():
             if grade.required:
                 required = True
                 judged |= grade.passed is not None
@@ -102,9 +104,9 @@ class GradedTrial(Record):
         """Why the trial errored, if it did."""
         if self.status != "errored":
             return None
-        return self.trial.error or next(g.error for g in self.standing.values() if g.required and g.error)
+        return self.trial.error or next(g.error for g in self.effective_grades.values() if g.required and g.error)
 
-    def faults(self) -> Iterable[tuple[str, str]]:
+    def iter_failure_causes(self) -> Iterable[tuple[str, str]]:
         """Each cause that kept the trial from passing, with its particulars."""
         trial = self.trial
         if error := self.error:
@@ -115,7 +117,7 @@ class GradedTrial(Record):
             cause, _, particulars = trial.reason.partition(": ")
             yield cause, particulars
         yield from ((f"check failed: {check.name}", check.reason) for check in trial.checks if not check.passed)
-        for measure, grade in self.standing.items():
+        for measure, grade in self.effective_grades.items():
             if grade.required and grade.passed is False:
                 yield f"score failed: {measure}", grade.reason
             elif grade.required and grade.error:
@@ -133,9 +135,9 @@ class Job(Record):
     purpose: Purpose = "system"
     score: bool = True
     """False runs the function alone, for other scorers to grade."""
-    earlier: Trial | None = None
+    previous: Trial | None = None
     """A stored trial. If it errored and `again` is set, it runs again; otherwise it is only scored."""
-    again: bool = False
+    rerun: bool = False
     manual: tuple[Grade, ...] = ()
     """Grades that people gave the earlier trial, which still stand."""
     masked: tuple[str, ...] = ()
@@ -143,7 +145,7 @@ class Job(Record):
     revision: str = ""
     """Under `--base`, identifies the code of the side that runs the job."""
 
-    def blank(self, started: float = 0.0) -> Trial:
+    def new_trial(self, started: float = 0.0) -> Trial:
         """The trial as it stands until it has run: cancelled."""
         return Trial(self.id, self.eval, self.case.id, self.variant, self.repeat, self.purpose, started=started)
 

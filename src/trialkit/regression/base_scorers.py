@@ -99,7 +99,9 @@ class BaseScorers:
         if not self._baseline.setup or not self._baseline.files:
             return False
         briefs = (
-            brief for place, brief in self._store.trials.briefs(self._base.run.id) if place.eval == both.base_index
+            brief
+            for place, brief in self._store.trials.iter_summaries(self._base.run.id)
+            if place.eval == both.base_index
         )
         free_failures, judged_failures, any_passed = list[str](), list[str](), False
         for brief in briefs:

@@ -136,11 +136,11 @@ def from_run(
         return result
 
     made, heads = Baseline(git=run.git, settings=run.settings, stored=stored), {each.info.name: each for each in plans}
-    owned = {info.name: [case.id for case in source.cases.of(info.dataset)] for info in run.evals if whole}
+    owned = {info.name: [case.id for case in source.cases.iter_cases(info.dataset)] for info in run.evals if whole}
     extra_cases = {}
     for info in run.evals:
         if plan := heads.get(info.name):
-            cases = {case.id: case for case in source.cases.of(info.dataset)}
+            cases = {case.id: case for case in source.cases.iter_cases(info.dataset)}
             owned[info.name] = [
                 case.id for case in selected(cases.values(), plan.wired.eval, _unlimited(head.selection))
             ]

@@ -96,7 +96,7 @@ class CommitBaseline:
     def _cases(self, eval_index: int) -> Iterator[Case]:
         for part in self._evals[eval_index]:
             wanted = set(part.positions)
-            for position, case in enumerate(self._store.cases.of(part.info.dataset)):
+            for position, case in enumerate(self._store.cases.iter_cases(part.info.dataset)):
                 if position in wanted:
                     yield case
 
@@ -114,7 +114,7 @@ class CommitBaseline:
     def _repeats(self, part: _Part, variant_index: int, position: int) -> Iterator[GradedTrial]:
         place = TrialKey(part.eval_index, variant_index, position)
         for repeat in range(part.info.repeats):
-            if result := self._store.trials.at(part.run.id, place, repeat):
+            if result := self._store.trials.get_at(part.run.id, place, repeat):
                 yield result
 
     def _aggregates(self) -> dict[str, AggregateResults]:
@@ -125,7 +125,7 @@ class CommitBaseline:
                 continue
             for variant_index in range(len(part.info.variants)):
                 key = aggregates_key(part.eval_index, variant_index)
-                if aggregated := self._store.runs.finding(part.run.id, key, AggregateResults):
+                if aggregated := self._store.runs.get_derived(part.run.id, key, AggregateResults):
                     findings[aggregates_key(eval_index, variant_index)] = aggregated
         return findings
 

@@ -45,7 +45,7 @@ class Side:
         job = Job(id, name, case, variant, repeat, purpose)
         due = job if self.retry_errors is None else still_due(store, plan, job, self.retry_errors)
         if due is None and second is None:
-            return store.trials.brief(id) or TrialSummary(id)
+            return store.trials.get_summary(id) or TrialSummary(id)
         result = await self.coordinator.one(place, due) if due else store.trials.get(id)
         if result is None:
             return TrialSummary(id)

@@ -46,7 +46,7 @@ class Regrading:
 
     async def run(self, job: Job) -> Outcome:
         own_grades = job.eval in self._baseline.own_grades
-        if job.earlier and not job.again and not own_grades:
+        if job.previous and not job.rerun and not own_grades:
             return await self._head.run(replace(job, revision=self._head_revision))
         if reusable := self._reusable(job, own_grades):
             job, stored = reusable
@@ -59,19 +59,19 @@ class Regrading:
             made = replace(made, halted=f"base cannot run: {made.halted}") if _is_unusable(made) else made
             made = replace(made, halted=leak) if (leak := self._baseline.leak()) else made
         else:
-            return Outcome(GradedTrial(job.earlier or job.blank()))
+            return Outcome(GradedTrial(job.previous or job.new_trial()))
         if own_grades or made.halted or made.result.trial.ended != "returned":
             return made
         # Scorers read attachments from the store.
-        trial = self._store.trials.keep_blobs(made.result, made.blobs).trial
-        graded = await self._head.run(replace(job, earlier=trial, again=False, revision=self._head_revision))
+        trial = self._store.trials.save_attachments(made.result, made.blobs).trial
+        graded = await self._head.run(replace(job, previous=trial, rerun=False, revision=self._head_revision))
         if graded.result.trial.ended == "cancelled" and not graded.result.trial.spans:  # What it spent still counts.
             return replace(graded, result=GradedTrial(replace(trial, ended="cancelled")))
         return graded
 
     def _reusable(self, job: Job, own_grades: bool) -> tuple[Job, GradedTrial] | None:
         """A stored trial that will do for a job, and the job that scores it. Both have their secrets restored."""
-        if job.purpose != "system" or (job.earlier and self._pool):
+        if job.purpose != "system" or (job.previous and self._pool):
             return None
         stored = self._baseline.stored(job)
         if stored is None:
@@ -91,7 +91,7 @@ class Regrading:
         job, trial = self._unmasker.restore(replace(job, revision=self._base_revision), result.trial)
         trial = reused(trial, job.id)
         try:
-            graded = await self._pool.run(replace(job, earlier=trial, again=False, manual=result.given_by_hand))
+            graded = await self._pool.run(replace(job, previous=trial, rerun=False, manual=result.manual_grades))
         finally:
             self._host.forget(job.id)
         if graded.halted and not _is_unusable(graded):

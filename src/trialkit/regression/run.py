@@ -250,7 +250,7 @@ class _Comparing:
         store, base, head, grounds = self._store, self._base.run, self._head.run, self._grounds()
         made = Comparison(verdict="inconclusive", status="passed", comparisons=[], runs=[head.id])
         if self._baseline.plans or grounds.lost:
-            store.runs.save_finding(head.id, GROUNDS, grounds)
+            store.runs.save_derived(head.id, GROUNDS, grounds)
             try:
                 made = compare_runs((store, base), (store, head), self._options, grounds=grounds)
             except UsageError as error:
@@ -261,7 +261,7 @@ class _Comparing:
         elif self._against.commit:
             made = on_grounds(replace(made, new_evals=[info.name for info in head.evals]), grounds)
             self._head.warnings.append("base has none of these evals, so nothing was compared")
-            if not any(brief.status in ("passed", "unscored") for _, brief in store.trials.briefs(head.id)):
+            if not any(brief.status in ("passed", "unscored") for _, brief in store.trials.iter_summaries(head.id)):
                 made = on_grounds(
                     made, BaselineEvidence(problems=["no case passes at head, and base has none of its evals"])
                 )
@@ -271,7 +271,7 @@ class _Comparing:
         if self._against.commit:
             self._head.warnings.extend(_suspect_gains(made))
         self._head.warnings.extend(warning for warning in made.warnings if warning not in self._head.warnings)
-        store.runs.save_finding(head.id, COMPARISON, made)
+        store.runs.save_derived(head.id, COMPARISON, made)
 
 
 def _suspect_gains(comparison: Comparison) -> Iterator[str]:

@@ -77,7 +77,7 @@ class Coordinator:
             outcome = await self._executor.run(job)
         finally:
             self._host.forget(job.id)
-        result = self._store.trials.keep_blobs(outcome.result, outcome.blobs) if outcome.blobs else outcome.result
+        result = self._store.trials.save_attachments(outcome.result, outcome.blobs) if outcome.blobs else outcome.result
         if outcome.halted:
             self._control.halt(outcome.halted, outcome.refused)
         if result.trial.ended != "cancelled" or result.trial.spans:  # A cancelled trial may have spent money.
@@ -91,9 +91,9 @@ class Coordinator:
     def _note_early(self, error: Failure | None) -> None:
         self._first_errors.append(error)
         # A provider's messages hold request ids, and so differ from one trial to the next.
-        kinds = {e and (e.source, e.type, e.where, "" if e.outside else e.message) for e in self._first_errors}
+        kinds = {e and (e.source, e.type, e.where, "" if e.is_external else e.message) for e in self._first_errors}
         if error and error.source != "task" and len(self._first_errors) == SAME_ERRORS and len(kinds) == 1:
-            if self._run.base and not error.outside:
+            if self._run.base and not error.is_external:
                 return  # Head's own crash is a result, and only all the cases can show it to be a regression.
             if self._run.base_of and error.source == "scorer":
                 return  # Head's scorers may not read base's outputs. If they are at fault, head's own side halts.

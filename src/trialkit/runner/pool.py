@@ -41,7 +41,7 @@ class Pool:
             try:
                 return await worker.start(job)
             except Unusable as error:
-                return Outcome(GradedTrial(job.blank()), halted=str(error))
+                return Outcome(GradedTrial(job.new_trial()), halted=str(error))
             except Lost as lost:
                 crashes += lost.sole
                 if lost.sole and (lost.death is None or crashes == _CRASHES):
@@ -50,12 +50,12 @@ class Pool:
             except Stranded as error:
                 if (strandings := strandings + 1) == _STRANDINGS:
                     return Outcome(
-                        GradedTrial(job.blank()), halted=f"a trial lost its node {_STRANDINGS} times: {error}"
+                        GradedTrial(job.new_trial()), halted=f"a trial lost its node {_STRANDINGS} times: {error}"
                     )
             finally:
                 self._release(worker)
             self._stage.host.forget(job.id)  # Or the next try would wait for what the lost one holds.
-        return Outcome(GradedTrial(job.blank()))
+        return Outcome(GradedTrial(job.new_trial()))
 
     def _at_once(self, alone: bool) -> SupervisedWorker | None:
         """The usual case, at little cost: all the workers are there, and no trial needs one to itself."""
@@ -126,7 +126,7 @@ class Pool:
 
 def _result_of(job: Job, lost: Lost) -> GradedTrial:
     name, limit = (lost.step.name, lost.step.limit) if lost.step else ("function", 0)
-    trial = job.earlier if job.earlier and not job.again else job.blank()
+    trial = job.previous if job.previous and not job.rerun else job.new_trial()
     if lost.death is None and name == "function":
         return GradedTrial(
             replace(trial, ended="failed", duration=limit, reason=f"timed out: no answer within {limit:g} s")

@@ -13,7 +13,7 @@ class RunScopedStep:
     """A step that stays open for the whole run, so that its model calls are cached and budgeted like any trial's."""
 
     def __init__(self, name: str, first: TrialState) -> None:
-        job = replace(first.job, id=name, repeat=0, purpose="system", earlier=None)
+        job = replace(first.job, id=name, repeat=0, purpose="system", previous=None)
         self.step = Step(TrialState(job, first.settings, first.host, first.loop), name)
         self.setup_failure: Failure | None = None
         """A failed model call that a shared fixture carried on from while it was being set up."""

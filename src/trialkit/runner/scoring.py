@@ -43,7 +43,9 @@ async def score(scene: TrialScope, trial: Trial) -> GradedTrial:
     for due in scene.wired.eval.manual_scores:
         grades.append(Grade(due.name, required=due.required, source="manual"))
     grades += scene.running.job.manual
-    return GradedTrial(replace(trial, tries=(*trial.tries, *tries)) if tries else trial, tuple(grades))
+    return GradedTrial(
+        replace(trial, retried_errors=(*trial.retried_errors, *tries)) if tries else trial, tuple(grades)
+    )
 
 
 def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:

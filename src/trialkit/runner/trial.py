@@ -34,12 +34,12 @@ _ASSERT_FAILED = "assert failed"
 
 
 async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
-    running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.earlier)
+    running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.previous)
     running.folder = runtime.setup.folder
     scene = TrialScope(runtime, running)
     running.columns = scene.wired.eval.outputs
     started = running.now()
-    trial = job.earlier if job.earlier and not job.again else await _call_with_retries(scene)
+    trial = job.previous if job.previous and not job.rerun else await _call_with_retries(scene)
     if running.spans:
         await _settle(running)
         trial = _errored_by_failed_call(trial, _failed_call(trial, running), scene)
@@ -100,15 +100,15 @@ def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: TrialS
 
 
 async def _call_with_retries(scene: TrialScope) -> Trial:
-    running, earlier = scene.running, scene.running.job.earlier
+    running, earlier = scene.running, scene.running.job.previous
     tries: list[Failure] = []
     if earlier:
-        tries += [*earlier.tries, *filter(None, [earlier.error])]
+        tries += [*earlier.retried_errors, *filter(None, [earlier.error])]
         running.try_again()
     for retries_left in range(running.settings.retries, -1, -1):
         trial = await _call(scene)
         if (
-            not (retries_left and trial.ended == "errored" and trial.error and trial.error.outside)
+            not (retries_left and trial.ended == "errored" and trial.error and trial.error.is_external)
             or running.halted
             or running.spoilt
         ):
@@ -116,12 +116,12 @@ async def _call_with_retries(scene: TrialScope) -> Trial:
         tries.append(trial.error)
         await scene.clean_up()
         running.try_again()
-    return replace(trial, tries=tuple(tries)) if tries else trial
+    return replace(trial, retried_errors=tuple(tries)) if tries else trial
 
 
 async def _call(scene: TrialScope) -> Trial:
     eval, running = scene.wired.eval, scene.running
-    trial = running.job.blank(running.now())
+    trial = running.job.new_trial(running.now())
     if eval.skip:
         return replace(trial, ended="skipped", reason=to_jsonable(eval.skip))
     if scene.wired.unused_score:
@@ -158,7 +158,7 @@ def _concluded(trial: Trial, ended: StepResult, step: Step, scene: TrialScope) -
         step.fault = None  # The outage is part of the test, so it does not excuse a wrong answer.
     if ended.error:
         trial = _ended_by(ended.error, trial, scene, "system")
-        blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.outside)
+        blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.is_external)
         return replace(trial, ended="errored", error=step.fault) if blamed else trial
     if step.fault and step.fault.type == CUT_REPLY:
         return replace(trial, ended="errored", error=step.fault)

@@ -106,7 +106,10 @@ class _Table:
 
 
 def _finished(case: Case, result: GradedTrial) -> Finished:
-    trial, scores = result.trial, {m: grade.value for m, grade in result.standing.items() if grade.value is not None}
+    trial, scores = (
+        result.trial,
+        {m: grade.value for m, grade in result.effective_grades.items() if grade.value is not None},
+    )
     metrics, returned = {name: metric.value for name, metric in trial.metrics.items()}, trial.ended == "returned"
     return Finished(case.fields, case.id, trial.repeat, result.status, trial.output, scores, metrics, returned)
 

@@ -52,7 +52,7 @@ def _spending_in_trials(store: Store, run: Run) -> Spending:
 
     spending = Spending()
     for run_id in run_ids:
-        for _, trial in chain(store.trials.briefs(run_id), store.trials.briefs(run_id, "confirmation")):
+        for _, trial in chain(store.trials.iter_summaries(run_id), store.trials.iter_summaries(run_id, "confirmation")):
             for spend in trial.spend.values():
                 if spend.cost.usd is None:
                     spending.unknown_calls += spend.usage.calls - spend.usage.cached_calls

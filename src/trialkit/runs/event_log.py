@@ -21,7 +21,7 @@ def mend_log(store: Store, run: str) -> None:
     with (store.runs.folder(run) / "events.jsonl").open("a+b") as log:
         logged = _keep_whole(log)
         for purpose in ("system", "confirmation"):
-            for _, brief in store.trials.briefs(run, purpose):
+            for _, brief in store.trials.iter_summaries(run, purpose):
                 if brief.id + brief.status not in logged and (result := store.trials.get(brief.id)):
                     log.write(msgspec.json.Encoder().encode_lines(events_of(run, result, brief)))
 

@@ -56,7 +56,7 @@ def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, w
             f'{live[0]} inspects "{live[1]}" as the function left it, and that is not stored. Run the eval again or, '
             "to be able to rescore, return or tk.record what the scorer needs."
         )
-    cases, checker = CaseSpool(store.cases.of(then.dataset)), Checker(wired, running=False)
+    cases, checker = CaseSpool(store.cases.iter_cases(then.dataset)), Checker(wired, running=False)
     for case in cases:
         checker.check(case)
     with suppress(UsageError):  # The cases' file may be gone, and is not needed.
@@ -71,12 +71,12 @@ def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, w
 
 def _jobs(store: Store, source: Run, run: Run, plans: Sequence[EvalPlan], unmasker: Unmasker) -> Jobs:
     for place, job in all_jobs(run.id, plans):
-        stored = store.trials.at(source.id, place, job.repeat)
+        stored = store.trials.get_at(source.id, place, job.repeat)
         if stored and stored.status != "cancelled":
             # Cases or variants that differ only in a secret look alike once masked, and would share an id.
             id = digest([run.id, stored.trial.id]) if MASK in f"{job.case.id}{job.variant}" else job.id
             restored, trial = unmasker.restore(job, stored.trial)
-            yield place, replace(restored, id=id, earlier=reused(trial, id), manual=stored.given_by_hand)
+            yield place, replace(restored, id=id, previous=reused(trial, id), manual=stored.manual_grades)
 
 
 def reused(trial: Trial, id: str) -> Trial:
@@ -88,5 +88,5 @@ def reused(trial: Trial, id: str) -> Trial:
             scorers.add(span.id)
         else:
             spans.append(replace(span, call=replace(span.call, cached=True)) if span.call else span)
-    tries = tuple(failure for failure in trial.tries if failure.source != "scorer")
-    return replace(trial, id=id, spans=tuple(spans), tries=tries)
+    tries = tuple(failure for failure in trial.retried_errors if failure.source != "scorer")
+    return replace(trial, id=id, spans=tuple(spans), retried_errors=tries)

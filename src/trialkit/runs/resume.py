@@ -93,14 +93,14 @@ def reopened(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, li
 
 def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
     left = Counter({info.name: info.trials for info in run.evals})
-    for place, brief in store.trials.briefs(run.id):
+    for place, brief in store.trials.iter_summaries(run.id):
         left[run.evals[place.eval].name] -= _is_done(brief, retry_errors)
     return dict(+left)
 
 
 def still_due(store: Store, planned: EvalPlan, job: Job, retry_errors: bool) -> Job | None:
     """What is left to do of a job, if anything."""
-    brief = store.trials.brief(job.id)
+    brief = store.trials.get_summary(job.id)
     if brief is None:
         return job
     if _is_done(brief, retry_errors) or not (earlier := store.trials.get(job.id)):
@@ -108,7 +108,7 @@ def still_due(store: Store, planned: EvalPlan, job: Job, retry_errors: bool) -> 
     only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
     # A scorer must not see a mask where the function gave a secret.
     again = not only_scorer or planned.wired.live_state() is not None or _has_masked_field(earlier.trial)
-    return replace(job, earlier=earlier.trial, again=again, manual=() if again else earlier.given_by_hand)
+    return replace(job, previous=earlier.trial, rerun=again, manual=() if again else earlier.manual_grades)
 
 
 def _has_masked_field(trial: Trial) -> bool:

@@ -259,7 +259,7 @@ class RunSession:
                 masked: set[str] = set()
                 restored = unmasker.restore_all(info.name, results, masked)
                 made = aggregate(wired, variant, restored, info.cases * info.repeats, masked)
-                store.runs.save_finding(self.run.id, aggregates_key(index, at), made)
+                store.runs.save_derived(self.run.id, aggregates_key(index, at), made)
 
 
 def importable(planned: EvalPlan) -> bool:

@@ -10,7 +10,7 @@ from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 
 _TRIALS_PER_BATCH = 250
-_decode_briefs = row_decoder(list[TrialSummary], "a trial")
+_decode_summaries = row_decoder(list[TrialSummary], "a trial")
 
 
 class Batch(NamedTuple):
@@ -18,7 +18,7 @@ class Batch(NamedTuple):
 
     positions: Sequence[int]
     """The position in the dataset of each brief's case."""
-    briefs: list[TrialSummary]
+    summaries: list[TrialSummary]
 
 
 def read_batches(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> Iterator[Batch]:
@@ -47,7 +47,7 @@ def read_batch(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases:
         return None
     positions, encoded_briefs = zip(*rows, strict=True)
     # Decoding the rows as one JSON array is what makes this fast.
-    briefs = _decode_briefs(b"[" + b",".join(encoded_briefs) + b"]")
+    briefs = _decode_summaries(b"[" + b",".join(encoded_briefs) + b"]")
     if len(briefs) != len(positions):
         raise DamagedStore(f"a trial of run {run.id}", "its row does not hold one record")
     return Batch(positions, briefs)

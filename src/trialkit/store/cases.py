@@ -45,7 +45,7 @@ class Cases:
                 insert_rows(db, "INSERT OR IGNORE INTO cases", values, columns=5)
         db.execute("UPDATE datasets SET complete = 1 WHERE seq = ?", (dataset_seq,))
 
-    def of(self, key: str) -> Iterator[Case]:
+    def iter_cases(self, key: str) -> Iterator[Case]:
         """Yield a dataset's cases, in order."""
         query = f"SELECT position, id, digest, fields FROM cases WHERE {_IN_DATASET} ORDER BY position"
         for expected_position, (position, id, digest, fields) in enumerate(self._db.execute(query, (key,))):
@@ -57,7 +57,7 @@ class Cases:
         """Iterate over the id and digest of each of a dataset's cases, in order."""
         return self._db.execute(f"SELECT id, digest FROM cases WHERE {_IN_DATASET} ORDER BY position", (key,))
 
-    def at(self, key: str, position: int) -> Case:
+    def get_at(self, key: str, position: int) -> Case:
         """Return the case at a position in a dataset."""
         query = f"SELECT id, digest, fields FROM cases WHERE {_IN_DATASET} AND position = ?"
         row = self._db.execute(query, (key, position)).fetchone()

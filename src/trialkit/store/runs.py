@@ -74,12 +74,12 @@ class Runs:
         (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
         return _decode_summary(saved) if saved else None
 
-    def save_finding(self, id: str, name: str, finding: Any) -> None:
+    def save_derived(self, id: str, name: str, finding: Any) -> None:
         """Store a result that cannot be derived from the run's trials, since it took the user's code or other runs."""
         self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(finding)))
 
-    def finding(self, id: str, name: str, kind: type[T]) -> T | None:
-        """Return what `save_finding` stored under `name`, decoded as `kind`, or None if there is nothing."""
+    def get_derived(self, id: str, name: str, kind: type[T]) -> T | None:
+        """Return what `save_derived` stored under `name`, decoded as `kind`, or None if there is nothing."""
         row = self._db.execute(f"SELECT record FROM findings WHERE run = {RUN_SEQ} AND name = ?", (id, name)).fetchone()
         if row is None:
             return None

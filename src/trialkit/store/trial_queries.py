@@ -29,10 +29,10 @@ _MAY_CONTAIN_WORD = """(
     )
 )"""
 
-_decode_brief = row_decoder(TrialSummary, "a trial")
+_decode_summary = row_decoder(TrialSummary, "a trial")
 
 
-def get_brief_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat: int) -> TrialSummary | None:
+def get_summary_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat: int) -> TrialSummary | None:
     """Return the brief of the trial at a place in a run, or None if it is not stored."""
     row = db.execute(
         f"""
@@ -41,7 +41,7 @@ def get_brief_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat: i
         """,
         (run_id, place.eval, place.variant, place.position, repeat),
     ).fetchone()
-    return _decode_brief(row[0]) if row else None
+    return _decode_summary(row[0]) if row else None
 
 
 def count_by_status(db: sqlite3.Connection, run: Run) -> Counter[str]:
@@ -52,7 +52,7 @@ def count_by_status(db: sqlite3.Connection, run: Run) -> Counter[str]:
     return counts
 
 
-def query_briefs(
+def query_summaries(
     db: sqlite3.Connection,
     run: Run,
     *,
@@ -113,7 +113,7 @@ def query_briefs(
         LIMIT ? OFFSET ?
     """
     for eval_index, variant_index, position, brief in db.execute(query, parameters):
-        yield TrialKey(eval_index, variant_index, position), _decode_brief(brief)
+        yield TrialKey(eval_index, variant_index, position), _decode_summary(brief)
 
 
 def _build_order_clause(order_by: Sequence[str], descending: bool) -> tuple[str, list[str]]:

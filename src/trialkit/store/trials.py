@@ -25,7 +25,7 @@ from trialkit.values.jsonable import canonical_json
 _MAX_INLINE_RECORD_BYTES = 64 * 1024  # A larger record is stored as a blob, and its row holds the blob's key.
 
 _encode = msgspec.json.Encoder().encode
-_decode_brief = row_decoder(TrialSummary, "a trial")
+_decode_summary = row_decoder(TrialSummary, "a trial")
 _decode_trial = row_decoder(Trial, "a trial")
 _decode_grade = row_decoder(Grade, "a score")
 
@@ -55,7 +55,7 @@ class Trials:
         self._masker = masker
         self._secrets = masker.secrets
 
-    def keep_blobs(self, result: GradedTrial, blobs: Mapping[str, bytes]) -> GradedTrial:
+    def save_attachments(self, result: GradedTrial, blobs: Mapping[str, bytes]) -> GradedTrial:
         """Store the content of a trial's attachments, and return the result to commit.
 
         Masking a secret changes a blob's key and size, so the returned result has its attachments updated.
@@ -143,7 +143,7 @@ class Trials:
             (run.id, eval, variant, info.dataset),
         )
         for case_id, case_rows in groupby(rows, key=itemgetter(0)):
-            briefs = [_decode_brief(brief) for _, brief in case_rows if brief is not None]
+            briefs = [_decode_summary(brief) for _, brief in case_rows if brief is not None]
             if len(briefs) < info.repeats and not info.uneven:
                 by_repeat = {brief.repeat: brief for brief in briefs}
                 for repeat in range(info.repeats):
@@ -153,16 +153,16 @@ class Trials:
                 briefs = [by_repeat[repeat] for repeat in range(info.repeats)]
             yield case_id, briefs
 
-    def briefs(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[TrialKey, TrialSummary]]:
+    def iter_summaries(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[TrialKey, TrialSummary]]:
         """Yield the place and brief of each of a run's stored trials."""
         query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"
         for eval, variant, position, brief in self._db.execute(query, (run, purpose)):
-            yield TrialKey(eval, variant, position), _decode_brief(brief)
+            yield TrialKey(eval, variant, position), _decode_summary(brief)
 
-    def brief(self, id: str) -> TrialSummary | None:
+    def get_summary(self, id: str) -> TrialSummary | None:
         """Return a trial's brief, or None if the trial is not stored."""
         row = self._db.execute("SELECT brief FROM trials WHERE id = ?", (id,)).fetchone()
-        return _decode_brief(row[0]) if row else None
+        return _decode_summary(row[0]) if row else None
 
     def get(self, id: str) -> GradedTrial | None:
         """Return a trial with its grades, or None if it is not stored. Raise `DamagedStore` if part is missing."""
@@ -187,7 +187,7 @@ class Trials:
             raise DamagedStore(f"trial {id}", "one of its scores is missing")
         return result
 
-    def at(self, run: str, place: TrialKey, repeat: int) -> GradedTrial | None:
+    def get_at(self, run: str, place: TrialKey, repeat: int) -> GradedTrial | None:
         """Return the trial at a place. Its id cannot be recomputed if a secret was masked in its case or variant."""
         row = self._db.execute(
             f"""

@@ -64,7 +64,7 @@ def _ancestors(span: Span, spans: dict[int, Span]) -> list[Span]:
 
 def _was_paid_earlier(running: TrialState, span: Span, spans: dict[int, Span]) -> bool:
     """Whether the span comes from a stored trial, or from a replay of `tk.cached`."""
-    earlier = running.job.earlier
+    earlier = running.job.previous
     if earlier and any(each.id == span.id for each in earlier.spans):
         return True
     return any(outer.kind == "cached" and outer.attributes.get("cached") for outer in _ancestors(span, spans))

@@ -67,7 +67,7 @@ def _check_options(name: str, **options: Any) -> None:
 
 
 def _so_far(step: Step, name: str) -> Output:
-    outputs, stored = step.running.outputs, step.running.job.earlier
+    outputs, stored = step.running.outputs, step.running.job.previous
     output = outputs.get(name)
     if output is None and len(outputs) >= MAX_NAMES:
         raise ValueError(f'output "{name}" is over the limit of {MAX_NAMES:,} in a trial: gather them in a dict')

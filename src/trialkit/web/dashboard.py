@@ -22,7 +22,7 @@ from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import query_briefs
+from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import to_text
 from trialkit.web.responses import handle_get, redirect, run_view
 from trialkit.web.same_origin import require_same_origin
@@ -105,7 +105,7 @@ class Dashboard:
             case = trial.case()
         else:
             _, info = _find_latest_eval(site, form.get("eval", ""))
-            case = site.store.cases.at(info.dataset, 0)
+            case = site.store.cases.get_at(info.dataset, 0)
         fields = {name: value for name, value in case.fields.items() if name != "id"}
         return Page("try.html", f"Try {info.name}", {"info": info, "fields": fields})
 
@@ -141,7 +141,7 @@ class Dashboard:
             return redirect(site.url(f"/runs/{run.id}"))
         if run and exit_code is not None:
             # The run tried a single input, so its trial is more useful than its overview.
-            first_trial = next(query_briefs(site.store.db, run), None)
+            first_trial = next(query_summaries(site.store.db, run), None)
             if first_trial:
                 _, brief = first_trial
                 return redirect(site.url(f"/trials/{brief.id}"))
@@ -156,12 +156,12 @@ class Dashboard:
         """Save a manual grade, then return to the trial's page or move on to the next trial in the review queue."""
         trial = site.get_trial(form.get("trial", ""))
         score = form.get("score", "")
-        mark = Mark(form.get("grade", ""), score, form.get("note", ""), trial.brief.id)
+        mark = Mark(form.get("grade", ""), score, form.get("note", ""), trial.summary.id)
         grade([mark], trial.run.id, self._config.file)
 
         queue_position = get_int(form, "at")
         if queue_position is None:
-            return redirect(site.url(f"/trials/{trial.brief.id}"))
+            return redirect(site.url(f"/trials/{trial.summary.id}"))
         query = {"score": score, "blind": form.get("blind"), "from": queue_position + 1, "back": queue_position}
         return redirect(site.url(f"/runs/{trial.run.id}/review", **query))
 

@@ -87,12 +87,12 @@ def _count_ignored_grades(upload: PortableRun, store: Store) -> int:
     """Count the upload's manual grades that are not in the store, after the upload has been added to it."""
     count = _count_ignored_grades(upload.base, store) if upload.base else 0
     for _, uploaded in upload.read_results():
-        if not uploaded.given_by_hand:
+        if not uploaded.manual_grades:
             continue
         stored = store.trials.get(uploaded.trial.id)
         if stored:
             # Stored grades have their secrets masked, so the uploaded ones are masked before they are compared.
-            manual_grades = store.secrets.masked(uploaded).given_by_hand
+            manual_grades = store.secrets.masked(uploaded).manual_grades
             count += sum(grade not in stored.grades for grade in manual_grades)
     return count
 

@@ -75,7 +75,7 @@ def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool
     output = (
         None if not result or result.trial.output is None else truncate_middle(to_text(result.trial.output), _LONGEST)
     )
-    reason = "; ".join(": ".join(filter(None, fault)) for fault in brief.faults)
+    reason = "; ".join(": ".join(filter(None, fault)) for fault in brief.failure_causes)
     return CaseResult(mean, brief.id, brief.status, output, reason)
 
 
@@ -88,7 +88,7 @@ def slices(
     def labelled(side: Side, field: str) -> dict[str, Sequence[int]]:
         """The positions of the cases that have each value."""
         members = defaultdict[str, "array[int]"](lambda: array("I"))
-        for position, case in enumerate(side.store.cases.of(side.info.dataset)):
+        for position, case in enumerate(side.store.cases.iter_cases(side.info.dataset)):
             for label in _labels(case, field):
                 members[label].append(position)
             if len(members) > MOST_SLICES:
@@ -138,7 +138,7 @@ def _refuse_unknown(field: str, sides: list[Side]) -> None:
 
 def _cases(sides: list[Side]) -> Iterator[Case]:
     for side in {side.info.dataset: side for side in sides}.values():
-        yield from side.store.cases.of(side.info.dataset)
+        yield from side.store.cases.iter_cases(side.info.dataset)
 
 
 def suite_totals(found: dict[PairedTest, Difference]) -> list[SuiteTotal]:

@@ -151,7 +151,7 @@ def causes(pair: Pair) -> str:
 def _errors(side: Side, name: str, outside_only: bool = False) -> Iterator[str]:
     for cause in side.tally.causes:
         example = cause.examples[0]
-        brief = side.store.trials.brief(example.trial) if outside_only else None
+        brief = side.store.trials.get_summary(example.trial) if outside_only else None
         if cause.status == "errored" and not (brief and brief.error in APP_ERROR_SOURCES):
             yield f"{cause.count:,} at {name}: {truncate(': '.join(filter(None, [cause.cause, example.detail])), 200)}"
 

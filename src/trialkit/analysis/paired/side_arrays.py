@@ -61,7 +61,10 @@ class Side:
 
     @cached_property
     def aggregated(self) -> AggregateResults:
-        return self.store.runs.finding(self.run.id, aggregates_key(*self.place), AggregateResults) or AggregateResults()
+        return (
+            self.store.runs.get_derived(self.run.id, aggregates_key(*self.place), AggregateResults)
+            or AggregateResults()
+        )
 
     @cached_property
     def present(self) -> Array:
@@ -74,12 +77,12 @@ class Side:
         return np.array(clusters(self.store, self.info), int) if self.info.cluster else None
 
     def case(self, position: int) -> Case:
-        return self.store.cases.at(self.info.dataset, int(position))
+        return self.store.cases.get_at(self.info.dataset, int(position))
 
     def briefs(self, position: int) -> list[TrialSummary]:
         """Those of the case's trials that are stored."""
         batch = read_batch(self.store.db, self.run, *self.place, range(int(position), int(position) + 1))
-        return batch.briefs if batch else []
+        return batch.summaries if batch else []
 
     def doings(self, position: int) -> list[str]:
         """Digests of what a case's trials left for scorers, besides their outputs."""
@@ -120,7 +123,7 @@ class _Arrays:
         self.has_output = np.zeros(n, bool)
 
     def add(self, batch: Batch) -> None:
-        briefs, (cases, within) = batch.briefs, np.unique(batch.positions, return_inverse=True)
+        briefs, (cases, within) = batch.summaries, np.unique(batch.positions, return_inverse=True)
         ends = np.array([CRASHED if b.error in APP_ERROR_SOURCES else _ENDS[b.status] for b in briefs])
         absent = np.maximum(self._planned - np.bincount(within), 0)
         for end in range(SKIPPED + 1):
@@ -159,7 +162,7 @@ def _of_trials(measure: str, kind: MeasureKind, briefs: list[TrialSummary], ends
     owed = np.isnan(values) & (ends != SKIPPED)
     for at in np.flatnonzero(owed).tolist():
         brief = briefs[at]
-        owed[at] = measure not in brief.skipped and (brief.status != "passed" or bool(brief.broken))
+        owed[at] = measure not in brief.skipped and (brief.status != "passed" or bool(brief.scorer_errors))
     return values, owed
 
 

@@ -110,7 +110,7 @@ def _encode_events(result: GradedTrial, trial_end: float) -> Iterator[Json]:
     """Yield an event for each log message and each grade of a trial."""
     for log in result.trial.logs:
         yield _encode_event(log.kind, log.time, log.data | {"message": log.text})
-    for measure, grade in result.standing.items():
+    for measure, grade in result.effective_grades.items():
         yield _encode_event("gen_ai.evaluation.result", trial_end, _describe_grade(measure, grade))
 
 

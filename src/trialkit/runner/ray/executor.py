@@ -50,7 +50,7 @@ class RayExecutor:
 
     async def run(self, job: Job) -> Outcome:
         if self._packing_error:
-            return Outcome(GradedTrial(job.blank()), halted=self._packing_error, refused=True)
+            return Outcome(GradedTrial(job.new_trial()), halted=self._packing_error, refused=True)
 
         outcome = await self._pool.run(job)
         explanation = self._find_missing_file(job, outcome)
@@ -67,7 +67,7 @@ class RayExecutor:
         """Return an explanation if one of the job's errors was caused by something that the node lacks."""
         errors: list[object] = [outcome.halted]
         # If a stored trial was only scored again, its own error did not happen on a node.
-        only_rescored = job.earlier and not job.again
+        only_rescored = job.previous and not job.rerun
         if not only_rescored:
             errors.append(outcome.result.trial.error)
         errors.extend(grade.error for grade in outcome.result.grades)
