@@ -209,7 +209,9 @@ def test_an_encoding_or_a_line_break_does_not_hide_forbidden_text(output):
 
 
 @pytest.mark.parametrize(
-    "output", [object(), {"reply": iter(["secret"])}, to_jsonable(object()), "<Response [200 OK]>"]
+    "output",
+    [object(), {"reply": iter(["secret"])}, to_jsonable(object()), "<Response [200 OK]>"],
+    ids=["object", "iterator", "stored object", "response"],
 )
 def test_an_output_that_cannot_be_searched_is_an_error(output):
     with pytest.raises(ValueError, match="cannot look inside"):
