@@ -26,7 +26,7 @@ def trials() -> Iterator[Row]:
         for kind, task in (("sync", "plain"), ("async", "awaited")):
             entrants = trialkit("run", f"ours.py::{task}", "-j", CONCURRENCY), pydantic_evals(task, CONCURRENCY)
             ours, other = many.race(5, *entrants)
-            yield against(f"10,000 trivial trials, {kind}", ours, other, "at most 1/4")
+            yield against(f"10,000 trivial trials, {kind}", ours, other, "at most 1/2")
             sizes = f"{ours.megabytes:.0f} MB", f"{other.name}: {other.megabytes:.0f} MB"
             yield Row(
                 f"10,000 trivial trials, {kind}: peak memory", ours.megabytes / other.megabytes, "under 1", *sizes

@@ -17,7 +17,8 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 DOCS = CHECKOUT / "docs"
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "ARCHITECTURE.md", *sorted(DOCS.glob("*.md"))]
+MANUAL = sorted(DOCS.glob("*.md"))
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *MANUAL]
 BLOCK = re.compile(
     r'^(`{3,})(\w*)(?: title="([^"]+)")?\n(.*?)^\1$(?:\n\n```text\n(.*?)^```$)?', re.MULTILINE | re.DOTALL
 )
@@ -107,4 +108,5 @@ def test_links_lead_to_pages_and_headings():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    readme = (CHECKOUT / "README.md").read_text()
+    assert [page.name for page in MANUAL if f"docs/{page.name}" not in readme] == []
