@@ -64,14 +64,14 @@ class Checker:
         wired = self._wired
         reserved = name in RESERVED or (name == "trials" and call.role == "aggregate")
         meanings = [f'the field "{field}"' for field in fields] + ["one of trialkit's own names"] * reserved
-        meanings += ["an axis"] * (name in wired.grid.axes) + ["a grading axis"] * (name in wired.grading.axes)
+        meanings += ["an axis"] * (name in wired.matrix.axes) + ["a grading axis"] * (name in wired.grading.axes)
         meanings += ["a fixture"] * (name in wired.fixtures)
         asks = f'{call} asks for "{name}"'
         if len(meanings) > 1:
             fix = f'tk.cases(..., rename={{"{fields[0]}": "other_name"}})' if fields else "another name"
             raise UsageError(f"{asks}, which is both {meanings[0]} and {meanings[1]}. Tell them apart with {fix}.")
         if not meanings and call.parameters[name].required:
-            others = [*wired.grid.axes, *wired.grading.axes, *wired.fixtures]
+            others = [*wired.matrix.axes, *wired.grading.axes, *wired.fixtures]
             known = [*map(parameter_name, case.fields), *others, *RESERVED]
             also = f", and the axes and fixtures are {quote_names(others)}" if others else ""
             if call.role == "aggregate":
@@ -89,7 +89,7 @@ class Checker:
     def _out_of_reach(self, call: UserFunction, name: str, is_field: bool) -> str:
         wired = self._wired
         if call.role == "aggregate":
-            allowed = is_field or name in ("output", "case", "trials") or name in wired.grid.axes
+            allowed = is_field or name in ("output", "case", "trials") or name in wired.matrix.axes
             return "" if allowed else 'and an aggregate gets only case fields, axes, "output", "case" and "trials"'
         if call.role != "scorer" and (name == "output" or name in wired.grading.axes):
             return "which only scorers get"
@@ -97,7 +97,11 @@ class Checker:
             return "and the eval has none: add sandbox=True to @tk.eval"
         scope = next((each.scope for each in wired.fixtures.values() if each.call is call), "trial")
         needed = (
-            wired.fixtures[name].scope if name in wired.fixtures else "variant" if name in wired.grid.axes else "trial"
+            wired.fixtures[name].scope
+            if name in wired.fixtures
+            else "variant"
+            if name in wired.matrix.axes
+            else "trial"
         )
         if SCOPES.index(needed) > SCOPES.index(scope):
             return f'which changes with each {needed}. Give the fixture scope="{needed}".'

@@ -29,14 +29,16 @@ class ResolvedEval:
         asked, graded = _parameters([*self.scoring, *self.running]), _parameters([s.call for s in eval.scorers])
         try:
             named = [_only(_matrix(selection.matrix, settings), asked)] if selection.matrix else []
-            self.grid = ExpandedMatrix([_only(Matrix(settings.matrix), asked), _matrix(eval.matrix, settings), *named])
+            self.matrix = ExpandedMatrix(
+                [_only(Matrix(settings.matrix), asked), _matrix(eval.matrix, settings), *named]
+            )
             self.grading = ExpandedMatrix([_only(Matrix(settings.grading), graded), _matrix(eval.grading, settings)])
             for name, given in selection.set.items():
                 if name in self.grading.axes:
                     self.grading.set(name, given)
-                elif name in self.grid.axes or (name in asked and name not in self.fixtures):
-                    self.grid.set(name, given, _example(asked.get(name)))
-            self.variants, self.grading_variants = self.grid.variants(), self.grading.variants()
+                elif name in self.matrix.axes or (name in asked and name not in self.fixtures):
+                    self.matrix.set(name, given, _example(asked.get(name)))
+            self.variants, self.grading_variants = self.matrix.variants(), self.grading.variants()
         except ValueError as error:
             raise UsageError(f"{eval.call}: {error}") from None
         self.sandbox: Any = None

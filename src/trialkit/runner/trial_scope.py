@@ -65,7 +65,7 @@ class TrialScope:
             elif name in wired.fixtures:
                 arguments[name] = await self._fixture(wired.fixtures[name])
             elif name in job.variant:
-                arguments[name] = wired.grid.value(name, job.variant[name])
+                arguments[name] = wired.matrix.value(name, job.variant[name])
             elif grading and name in grading:
                 arguments[name] = wired.grading.value(name, grading[name])
             elif name in job.case.fields:

@@ -121,7 +121,7 @@ class _Aggregate:
         self.call, self.table, self.timeout = call, table, wired.timeout
         self.rows, starts = table.by_unit(only_returned="trials" not in call.parameters)
         self.units = len(starts) - 1
-        self._axes = {name: wired.grid.value(name, variant[name]) for name in call.parameters if name in variant}
+        self._axes = {name: wired.matrix.value(name, variant[name]) for name in call.parameters if name in variant}
         self._lists: dict[str, tuple[list[Any], Sequence[int]]] = {}
         for name in call.parameters.keys() & table.columns.keys():
             rows, starts = table.by_unit(only_returned=name != "trials")

@@ -48,7 +48,7 @@ def plan(
     chosen = [each for each in evals if matches(each, selection.keyword) and (only is None or each.name in only)]
     refuse_namesakes(chosen)
     wired = [ResolvedEval(each, project.settings, selection) for each in chosen]
-    axes = {axis for each in wired for axis in (*each.grid.axes, *each.grading.axes)}
+    axes = {axis for each in wired for axis in (*each.matrix.axes, *each.grading.axes)}
     if wired and (unknown := next((name for name in selection.set if name not in axes), None)):
         raise UsageError(f"--set {unknown}: no eval has such an axis or parameter.{did_you_mean(unknown, axes)}")
     unseen = set(selection.case)
@@ -197,7 +197,7 @@ def _of_sandbox(wired: ResolvedEval) -> dict[str, str]:
 
 def _value_digests(wired: ResolvedEval) -> dict[str, str]:
     digests = {}
-    for axis in (*wired.grid.axes.values(), *wired.grading.axes.values()):
+    for axis in (*wired.matrix.axes.values(), *wired.grading.axes.values()):
         for label, value in axis.entries.values() if axis.labelled else ():
             with suppress(NotPlain):
                 digests[f"{axis.name}={to_text(label)}"] = digest(to_jsonable(value, strict=True))
