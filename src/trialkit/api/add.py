@@ -6,7 +6,7 @@ from typing import Any
 from trialkit.api.stored import load_trial
 from trialkit.datasets.append import append_case
 from trialkit.errors import UsageError
-from trialkit.evals.binding import Checker
+from trialkit.evals.binding import BindingChecker
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
 from trialkit.records.cases import Case, find_field
@@ -35,5 +35,5 @@ def add_cases(name: str, records: list[dict[str, Any]], config: str | None, proj
         if not (path := eval.cases.path(eval.folder)):
             raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
         for fields in records:
-            Checker(ResolvedEval(eval, opened.settings, Selection())).check(Case("", "", fields))
+            BindingChecker(ResolvedEval(eval, opened.settings, Selection())).check(Case("", "", fields))
         return [(append_case(eval.cases, eval.folder, fields), path) for fields in records]

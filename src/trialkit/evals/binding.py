@@ -27,7 +27,7 @@ def convert_argument(call: UserFunction, name: str, data: Any) -> Any:
         raise ValueError(f'"{name}" is annotated as {wanted}, and is {shown}: {truncate(str(error), 200)}') from None
 
 
-class Checker:
+class BindingChecker:
     """Looks at an eval's cases as they go by."""
 
     def __init__(self, wired: ResolvedEval, *, running: bool = True) -> None:

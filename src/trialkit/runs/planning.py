@@ -16,7 +16,7 @@ from trialkit.config.settings import parse_thresholds
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases as case_source
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
-from trialkit.evals.binding import Checker
+from trialkit.evals.binding import BindingChecker
 from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
@@ -104,7 +104,7 @@ def _plan(
         )
     if eval.clock is not None and not isinstance(eval.clock, UserFunction):
         moment(eval.clock)
-    checker, everything = Checker(wired), blake2b(digest_size=8)
+    checker, everything = BindingChecker(wired), blake2b(digest_size=8)
 
     def seen() -> Iterator[Case]:
         for case in _typed_in(selection.input) if selection.input else cases_of(eval, warn):

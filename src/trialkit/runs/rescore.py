@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import UsageError
-from trialkit.evals.binding import Checker
+from trialkit.evals.binding import BindingChecker
 from trialkit.evals.definition import Eval
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.secrets import MASK
@@ -56,7 +56,7 @@ def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, w
             f'{live[0]} inspects "{live[1]}" as the function left it, and that is not stored. Run the eval again or, '
             "to be able to rescore, return or tk.record what the scorer needs."
         )
-    cases, checker = CaseSpool(store.cases.iter_cases(then.dataset)), Checker(wired, running=False)
+    cases, checker = CaseSpool(store.cases.iter_cases(then.dataset)), BindingChecker(wired, running=False)
     for case in cases:
         checker.check(case)
     with suppress(UsageError):  # The cases' file may be gone, and is not needed.
