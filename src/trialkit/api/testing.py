@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trialkit.analysis.blame import VariantVerdict, outcomes
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import UsageError, quote_names
-from trialkit.evals.definition import REGISTRY, Eval
+from trialkit.evals.definition import MODULE_EVALS, Eval
 from trialkit.evals.loading import load_evals, refuse_shadowing
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
@@ -80,7 +80,7 @@ class ProjectEvals:
         if (file := file.resolve()) not in self._loaded:
             with self._as_in_run(), open_project(self._config, self._project) as project:
                 before = set(sys.path)
-                evals = getattr(module, REGISTRY, []) if module else load_evals(file)
+                evals = getattr(module, MODULE_EVALS, []) if module else load_evals(file)
                 if not (evals or module):
                     self._empty.append(file)
                 self._path += [entry for entry in sys.path if entry not in before]

@@ -25,7 +25,7 @@ from trialkit.values.record import Record
 F = TypeVar("F", bound=Callable[..., Any])
 MatrixOption = Matrix | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | None
 
-REGISTRY = "__trialkit_evals__"
+MODULE_EVALS = "__trialkit_evals__"
 """The global in which a module's evals gather, so that those made in a loop or a function are found too."""
 
 
@@ -230,7 +230,7 @@ def eval(
             outputs=checked.outputs,
             allow_failed_calls=allow_failed_calls,
         )
-        module.f_globals.setdefault(REGISTRY, []).append(made)
+        module.f_globals.setdefault(MODULE_EVALS, []).append(made)
         return made
 
     return define if function is None else define(function)
@@ -242,7 +242,7 @@ def _defining_frames() -> tuple[FrameType, FrameType]:
     while caller.f_globals is globals() and caller.f_back:
         caller = caller.f_back
     frame: FrameType | None = caller
-    while frame and not (frame.f_code.co_name == "<module>" and REGISTRY in frame.f_globals):
+    while frame and not (frame.f_code.co_name == "<module>" and MODULE_EVALS in frame.f_globals):
         frame = frame.f_back
     loading = frame if frame and frame.f_globals.get("__trialkit_loading__") else None
     return caller, loading or caller

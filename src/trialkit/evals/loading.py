@@ -7,7 +7,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 from trialkit.errors import UsageError
-from trialkit.evals.definition import REGISTRY, Eval
+from trialkit.evals.definition import MODULE_EVALS, Eval
 from trialkit.evals.parameters import shown_path
 from trialkit.evals.tracebacks import user_frames
 from trialkit.values.jsonable import digest
@@ -29,7 +29,7 @@ def load_evals(file: Path) -> list[Eval]:
         if package := name.rpartition(".")[0]:
             import_module(package)
         sys.modules[name] = module
-        vars(module).update({REGISTRY: evals, "__trialkit_loading__": True})
+        vars(module).update({MODULE_EVALS: evals, "__trialkit_loading__": True})
         # Compiled here because Python's cached bytecode misses an edit of the same size within the same second.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     except (UsageError, KeyboardInterrupt):
