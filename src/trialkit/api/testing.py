@@ -13,7 +13,7 @@ from trialkit.analysis.blame import VariantVerdict, outcomes
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import MODULE_EVALS, Eval
-from trialkit.evals.loading import load_evals, refuse_shadowing
+from trialkit.evals.loading import check_module_name_clashes, load_evals
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
 from trialkit.project.discovery import find_eval_files
@@ -90,7 +90,7 @@ class ProjectEvals:
 
     def run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:
         """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
-        refuse_shadowing(list(self._loaded))
+        check_module_name_clashes(list(self._loaded))
         with self._as_in_run():
             return self._run(tests)
 

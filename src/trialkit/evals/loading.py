@@ -49,7 +49,7 @@ def _module_place(file: Path) -> tuple[Path, str]:
     return home, ".".join(parts)
 
 
-def refuse_shadowing(files: list[Path]) -> None:
+def check_module_name_clashes(files: list[Path]) -> None:
     """Python imports a name once, so of two folders that each hold an `app.py`, one would get the other's."""
     owners: dict[str, Path] = {}
     for home in sorted({_module_place(file)[0] for file in files}):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
-from trialkit.evals.loading import load_evals, refuse_shadowing
+from trialkit.evals.loading import check_module_name_clashes, load_evals
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import Config, find_config
 from trialkit.project.discovery import find_eval_files
@@ -130,7 +130,7 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
         evals = {each.name: each for each in search([]) if each.name in wanted} | evals
     if broken and wanted - evals.keys():
         raise UsageError("\n".join(broken.values()))
-    refuse_shadowing(list(loaded))
+    check_module_name_clashes(list(loaded))
     return evals, [f"{file} does not import at base, so its evals are not known" for file in broken]
 
 

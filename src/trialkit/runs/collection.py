@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trialkit.config.settings import Settings
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
-from trialkit.evals.loading import load_evals, refuse_shadowing
+from trialkit.evals.loading import check_module_name_clashes, load_evals
 from trialkit.evals.parameters import shown_path
 from trialkit.project.config import file_settings
 from trialkit.project.discovery import files_not_included, find_eval_files
@@ -53,7 +53,7 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
             evals += loaded.evals if names is None else map(loaded.named, sorted(names))
             if not loaded.evals:
                 empty.append(file)
-    refuse_shadowing(list(files))
+    check_module_name_clashes(list(files))
     warnings = list(files_without_evals({file: why for file, why in skipped.items() if file not in files}, empty))
     if not evals and broken:
         raise UsageError("\n".join(broken.values()))
