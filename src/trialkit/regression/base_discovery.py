@@ -23,7 +23,7 @@ from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import in_project
-from trialkit.runs.planning import cases_of, describe, matches, selected
+from trialkit.runs.planning import cases_of, describe_eval, matches, selected
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
@@ -93,7 +93,7 @@ def _look(question: Question) -> Survey:
         wired = {
             name: ResolvedEval(evals[name], project.settings, setup.selection) for name in setup.files if name in evals
         }
-        infos = {name: describe(project, each, CaseSpool([]), each.variants, "") for name, each in wired.items()}
+        infos = {name: describe_eval(project, each, CaseSpool([]), each.variants, "") for name, each in wired.items()}
         digests = {name: _own_cases(each, setup, warnings) for name, each in evals.items()}
         files, path = {name: str(evals[name].file) for name in wired}, [str(entry) for entry in sys.path]
         setup = replace(setup, files=files, settings=project.settings, path=path, env=dict(os.environ))

@@ -119,7 +119,7 @@ def _plan(
     cases = CaseSpool(map(checker.check, selected(source, eval, selection)))
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
-    return EvalPlan(wired, describe(project, wired, cases, variants, everything.hexdigest()), cases)
+    return EvalPlan(wired, describe_eval(project, wired, cases, variants, everything.hexdigest()), cases)
 
 
 def _typed_in(text: str) -> Iterator[Case]:
@@ -153,7 +153,7 @@ def selected(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterabl
     return islice(cases, selection.limit)
 
 
-def describe(
+def describe_eval(
     project: Project, wired: ResolvedEval, cases: CaseSpool, variants: list[Variant], cases_digest: str
 ) -> EvalInfo:
     eval, settings = wired.eval, project.settings

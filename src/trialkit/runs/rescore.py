@@ -17,7 +17,7 @@ from trialkit.records.trials import Trial
 from trialkit.runner.coordinator import Jobs
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.events import Listener
-from trialkit.runs.planning import EvalPlan, cases_of, describe
+from trialkit.runs.planning import EvalPlan, cases_of, describe_eval
 from trialkit.runs.project import Project
 from trialkit.runs.resume import evals_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
@@ -65,7 +65,7 @@ def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, w
             today.add(case.id, case.digest)
         if edited := sum(today.get(case.id) != case.digest for case in cases):
             warn(f"{then.name}: {pluralize(edited, 'case')} changed since the run, and the scorers saw the old content")
-    info = describe(project, wired, cases, then.variants, then.cases_digest)
+    info = describe_eval(project, wired, cases, then.variants, then.cases_digest)
     return EvalPlan(wired, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
 
 
