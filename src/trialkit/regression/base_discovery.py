@@ -23,7 +23,7 @@ from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import in_project
-from trialkit.runs.planning import cases_of, describe_eval, matches, selected
+from trialkit.runs.planning import cases_of, describe_eval, matches_keyword, selected
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
@@ -125,7 +125,7 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
 
     present = [path for path in question.paths or () if Path(path.partition("::")[0]).exists()]
     found = search(present) if present or question.paths is None else []
-    evals = {each.name: each for each in found if each.name in wanted or matches(each, keyword)}
+    evals = {each.name: each for each in found if each.name in wanted or matches_keyword(each, keyword)}
     if wanted - evals.keys():
         evals = {each.name: each for each in search([]) if each.name in wanted} | evals
     if broken and wanted - evals.keys():

@@ -45,7 +45,9 @@ def plan(
     warn: Callable[[str], None],
     only: dict[str, FailedCases] | None = None,
 ) -> list[EvalPlan]:
-    chosen = [each for each in evals if matches(each, selection.keyword) and (only is None or each.name in only)]
+    chosen = [
+        each for each in evals if matches_keyword(each, selection.keyword) and (only is None or each.name in only)
+    ]
     refuse_namesakes(chosen)
     wired = [ResolvedEval(each, project.settings, selection) for each in chosen]
     axes = {axis for each in wired for axis in (*each.matrix.axes, *each.grading.axes)}
@@ -78,7 +80,7 @@ def _left_out(ids: list[str], planned: list[EvalPlan]) -> list[str]:
     return [id for id in ids if id not in selected_ids]
 
 
-def matches(eval: Eval, keyword: str | None) -> bool:
+def matches_keyword(eval: Eval, keyword: str | None) -> bool:
     names = f"{eval.name}\n{eval.suite}".lower()
     return not keyword or parse_filter(keyword, "-k")(lambda word: word.lower() in names)
 
