@@ -118,7 +118,7 @@ def _plan(
                 yield case
 
     source = seen()
-    cases = CaseSpool(map(checker.check, selected(source, eval, selection)))
+    cases = CaseSpool(map(checker.check, select_cases(source, eval, selection)))
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
     return EvalPlan(wired, describe_eval(project, wired, cases, variants, everything.hexdigest()), cases)
@@ -142,7 +142,7 @@ def cases_of(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
         raise UsageError(f"{eval.call}: its cases raised\n{failure_of(error, 'system').traceback.rstrip()}") from error
 
 
-def selected(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
+def select_cases(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
     if ids := set(selection.case):
         cases = (case for case in cases if case.id in ids)
     if selection.tag:
