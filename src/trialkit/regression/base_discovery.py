@@ -23,7 +23,7 @@ from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import in_project
-from trialkit.runs.planning import cases_of, describe_eval, matches_keyword, select_cases
+from trialkit.runs.planning import describe_eval, matches_keyword, read_eval_cases, select_cases
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
@@ -137,7 +137,7 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
 def _own_cases(eval: Eval, setup: WorkerSetup, warnings: list[str]) -> CaseDigests:
     unlimited = replace(setup.selection, limit=None, sample=None)
     try:
-        return digest_cases(select_cases(cases_of(eval, lambda _: None), eval, unlimited))
+        return digest_cases(select_cases(read_eval_cases(eval, lambda _: None), eval, unlimited))
     except UsageError as error:
         cause = str(error).splitlines()[-1]
         warnings.append(f"{eval.name}: base's own cases cannot be read, so any that head lost are not known: {cause}")

@@ -20,7 +20,7 @@ from trialkit.regression.stored_baselines import Reusable
 from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
-from trialkit.runs.planning import EvalPlan, cases_of, select_cases
+from trialkit.runs.planning import EvalPlan, read_eval_cases, select_cases
 from trialkit.runs.project import Project
 from trialkit.runs.session import recorded_settings
 from trialkit.store.database import Store
@@ -199,7 +199,11 @@ def _lost(owned: dict[str, list[str]], plans: Sequence[EvalPlan], selection: Sel
         return {}
     kept, whole = dict[str, set[str]](), _unlimited(selection)
     for wired, info, cases in plans:
-        every = cases if whole == selection else select_cases(cases_of(wired.eval, lambda _: None), wired.eval, whole)
+        every = (
+            cases
+            if whole == selection
+            else select_cases(read_eval_cases(wired.eval, lambda _: None), wired.eval, whole)
+        )
         kept[info.name] = {case.id for case in every}
     lost = {name: [id for id in ids if id not in kept.get(name, ())] for name, ids in owned.items()}
     return {name: ids for name, ids in lost.items() if ids}

@@ -109,7 +109,7 @@ def _plan(
     checker, everything = BindingChecker(wired), blake2b(digest_size=8)
 
     def seen() -> Iterator[Case]:
-        for case in _typed_in(selection.input) if selection.input else cases_of(eval, warn):
+        for case in _typed_in(selection.input) if selection.input else read_eval_cases(eval, warn):
             everything.update(f"{case.id}\0{case.digest}".encode())
             unseen.discard(case.id)
             if selection.tag:
@@ -132,7 +132,7 @@ def _typed_in(text: str) -> Iterator[Case]:
     return read_cases(case_source([fields]), Path(), lambda _: None)
 
 
-def cases_of(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
+def read_eval_cases(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
     try:
         yield from read_cases(eval.cases, eval.folder, warn)
     except UsageError as error:

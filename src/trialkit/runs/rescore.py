@@ -17,7 +17,7 @@ from trialkit.records.trials import Trial
 from trialkit.runner.coordinator import Jobs
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.events import Listener
-from trialkit.runs.planning import EvalPlan, cases_of, describe_eval
+from trialkit.runs.planning import EvalPlan, describe_eval, read_eval_cases
 from trialkit.runs.project import Project
 from trialkit.runs.resume import evals_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
@@ -61,7 +61,7 @@ def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, w
         checker.check(case)
     with suppress(UsageError):  # The cases' file may be gone, and is not needed.
         today = DiskBackedDict()
-        for case in cases_of(wired.eval, lambda _: None):
+        for case in read_eval_cases(wired.eval, lambda _: None):
             today.add(case.id, case.digest)
         if edited := sum(today.get(case.id) != case.digest for case in cases):
             warn(f"{then.name}: {pluralize(edited, 'case')} changed since the run, and the scorers saw the old content")

@@ -15,7 +15,7 @@ from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.reversible import MASK_BYTES, Masker
 from trialkit.records.cases import Case, parameter_name
 from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Job, Trial
-from trialkit.runs.planning import EvalPlan, cases_of
+from trialkit.runs.planning import EvalPlan, read_eval_cases
 
 
 class Unmasker:
@@ -91,7 +91,7 @@ class Unmasker:
         """Today's cases that would be stored with a mask, by their digests."""
         found: dict[str, list[Case]] = {}
         with suppress(UsageError):  # The cases' file may be gone.
-            for case in cases_of(wired.eval, lambda _: None):
+            for case in read_eval_cases(wired.eval, lambda _: None):
                 if _has_mask(self._masker.secrets.masked(case)):
                     found.setdefault(case.digest, []).append(case)
         return found
