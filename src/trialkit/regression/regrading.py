@@ -13,7 +13,7 @@ from trialkit.runner.executor import Executor, ExecutorContext, Outcome
 from trialkit.runner.host import LocalHost
 from trialkit.runner.links import ProcessLink
 from trialkit.runner.pool import Pool
-from trialkit.runs.rescore import reused
+from trialkit.runs.rescore import copy_for_regrading
 from trialkit.runs.session import RunSession
 from trialkit.runs.unmasking import Unmasker
 
@@ -52,7 +52,7 @@ class Regrading:
             job, stored = reusable
             self.reused += 1
             stored = without_overrides(stored)  # Head has none yet, so they would pass for a change.
-            made = Outcome(GradedTrial(reused(stored.trial, job.id), stored.grades if own_grades else ()))
+            made = Outcome(GradedTrial(copy_for_regrading(stored.trial, job.id), stored.grades if own_grades else ()))
             job = replace(job, manual=tuple(g for g in stored.grades if g.source == "manual" and g.value is not None))
         elif self._pool:
             made = await self._pool.run(replace(job, score=own_grades))
@@ -89,7 +89,7 @@ class Regrading:
         if self._pool is None or job.eval in self._baseline.live_scorers or result.trial.ended != "returned":
             return None
         job, trial = self._unmasker.restore(replace(job, revision=self._base_revision), result.trial)
-        trial = reused(trial, job.id)
+        trial = copy_for_regrading(trial, job.id)
         try:
             graded = await self._pool.run(replace(job, previous=trial, rerun=False, manual=result.manual_grades))
         finally:

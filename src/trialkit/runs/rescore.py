@@ -76,10 +76,10 @@ def _jobs(store: Store, source: Run, run: Run, plans: Sequence[EvalPlan], unmask
             # Cases or variants that differ only in a secret look alike once masked, and would share an id.
             id = digest([run.id, stored.trial.id]) if MASK in f"{job.case.id}{job.variant}" else job.id
             restored, trial = unmasker.restore(job, stored.trial)
-            yield place, replace(restored, id=id, previous=reused(trial, id), manual=stored.manual_grades)
+            yield place, replace(restored, id=id, previous=copy_for_regrading(trial, id), manual=stored.manual_grades)
 
 
-def reused(trial: Trial, id: str) -> Trial:
+def copy_for_regrading(trial: Trial, id: str) -> Trial:
     """A stored trial for another run to grade: without its scorers' traces, and with calls that cost it nothing."""
     scorers: set[int | None] = set()
     spans: list[Span] = []
