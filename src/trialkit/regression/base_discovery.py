@@ -22,7 +22,7 @@ from trialkit.regression.rewritten_cases import CaseDigests, digest_cases
 from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
-from trialkit.runs.collection import in_project
+from trialkit.runs.collection import project_relative_path
 from trialkit.runs.planning import describe_eval, matches_keyword, read_eval_cases, select_cases
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
@@ -120,7 +120,7 @@ def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[
             try:
                 loaded[file] = load_evals(file)
             except UsageError as error:
-                loaded[file], broken[in_project(file, root)] = [], str(error)
+                loaded[file], broken[project_relative_path(file, root)] = [], str(error)
         return [each for file, names in files.items() for each in loaded[file] if names is None or each.name in names]
 
     present = [path for path in question.paths or () if Path(path.partition("::")[0]).exists()]

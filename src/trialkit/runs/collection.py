@@ -102,7 +102,7 @@ def refuse_namesakes(evals: Sequence[Eval]) -> None:
             raise UsageError(f"{each.call} has the name of the eval at {other.call.where}. Give one of them name=.")
 
 
-def in_project(path: Path, root: Path) -> str:
+def project_relative_path(path: Path, root: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
@@ -112,4 +112,6 @@ def sources(root: Path, evals: Sequence[Eval]) -> dict[str, str]:
     installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
     foreign = tuple(prefix for prefix in installed if not root.is_relative_to(prefix))
     own = {Path(f) for f in files if isinstance(f, str) and f.startswith(str(root)) and not f.startswith(foreign)}
-    return {in_project(path, root): file_digest(path) for path in sorted(own | {e.file for e in evals if e.file})}
+    return {
+        project_relative_path(path, root): file_digest(path) for path in sorted(own | {e.file for e in evals if e.file})
+    }

@@ -24,7 +24,7 @@ from trialkit.evals.tracebacks import failure_of
 from trialkit.records.cases import Case, Variant
 from trialkit.records.runs import EvalInfo, ScorerInfo, Selection
 from trialkit.runs.case_spool import CaseSpool
-from trialkit.runs.collection import in_project, refuse_namesakes
+from trialkit.runs.collection import project_relative_path, refuse_namesakes
 from trialkit.runs.failed_cases import FailedCases
 from trialkit.runs.project import Project, secrets_of
 from trialkit.runs.unmatched_names import unmatched_keywords, unmatched_tags, unused_axes
@@ -170,10 +170,12 @@ def describe_eval(
         cases=len(cases),
         variants=variants,
         repeats=settings.over("repeats", eval.repeats),
-        file=in_project(eval.file, project.config.root) if eval.file else "",
+        file=project_relative_path(eval.file, project.config.root) if eval.file else "",
         digest=eval.call.digest,
         cases_digest=cases_digest,
-        case_files={in_project(dataset.resolve(), project.config.root): dataset_digest(dataset)} if dataset else {},
+        case_files={project_relative_path(dataset.resolve(), project.config.root): dataset_digest(dataset)}
+        if dataset
+        else {},
         values=_value_digests(wired),
         doc=eval.call.doc,
         tags=eval.tags,
