@@ -15,9 +15,9 @@ from support.provider import Fail, Raw, Say
 import trialkit as tk
 from trialkit.config.model_aliases import RateLimits
 from trialkit.errors import Halted, OutsideError
-from trialkit.models import pipeline
 from trialkit.models.exchange import Response
 from trialkit.models.limits.rate_limiter import RateLimiter
+from trialkit.models.pipeline import model_call as pipeline
 from trialkit.models.provider_errors import refusal
 from trialkit.models.spending import Spending
 from trialkit.tracing.host import CallReport, CallRequest, Ticket

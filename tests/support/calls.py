@@ -10,7 +10,7 @@ import pytest
 
 from trialkit.config.settings import Settings
 from trialkit.instrument.http import capturing
-from trialkit.models import meter
+from trialkit.models.pipeline import meter
 from trialkit.models.spending import Spending
 from trialkit.records.cases import Case
 from trialkit.records.trials import Job

@@ -21,7 +21,7 @@ from trialkit.models.exchange import (
     refusal_body,
     wire_at,
 )
-from trialkit.models.pipeline import ModelCall
+from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.tracing.state import TRACED
 
 _OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.errors import UNREAD_CALL, OutsideError
-from trialkit.models.call_spans import handled_exception
 from trialkit.models.caller import Caller
 from trialkit.models.detection import DetectedCall, detect_model_call
 from trialkit.models.exchange import GATEWAY_TOKENS, split_secrets
+from trialkit.models.pipeline.call_spans import handled_exception
 from trialkit.records.failures import Failure
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Usage

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.errors import Halted, OutsideError, UsageError, WrongAnswer
-from trialkit.models.call_spans import record_unsent
 from trialkit.models.exchange import Request, Response, Send
-from trialkit.models.pipeline import ModelCall
+from trialkit.models.pipeline.call_spans import record_unsent
+from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
 from trialkit.models.prompts import Image, conversation
 from trialkit.models.provider_errors import ContextWindowError, RequestError, may_reject_schema

@@ -15,7 +15,6 @@ from aiohttp import web
 
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.masking.secrets import Secrets
-from trialkit.models.call_spans import record_unsent
 from trialkit.models.caller import Abandoned, CacheMiss
 from trialkit.models.client import sender, with_alias_options
 from trialkit.models.detection import detect_model_call
@@ -32,7 +31,8 @@ from trialkit.models.exchange import (
     wire_at,
 )
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
-from trialkit.models.pipeline import ModelCall
+from trialkit.models.pipeline.call_spans import record_unsent
+from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import Endpoint, alias_for, endpoint
 from trialkit.models.wires import anthropic, embeddings, responses

@@ -9,7 +9,7 @@ from trialkit.models.provider_errors import ProviderError
 from trialkit.values.jsonable import to_jsonable
 
 if TYPE_CHECKING:
-    from trialkit.models.pipeline import ModelCall
+    from trialkit.models.pipeline.model_call import ModelCall
 
 
 class Relay:

@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from trialkit.config.model_aliases import Prices, RateLimits
-from trialkit.models.call_spans import warnings
 from trialkit.models.caller import Caller
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.limits.rate_limiter import unpriced
+from trialkit.models.pipeline.call_spans import warnings
 from trialkit.models.pricing import lookup as tariffs
 from trialkit.models.pricing.price_list import cost_parts
 from trialkit.models.provider_errors import ProviderError, stated_pause

@@ -13,15 +13,16 @@ from msgspec.structs import replace
 
 from trialkit.config.model_aliases import ModelAlias, RateLimits
 from trialkit.errors import Halted
-from trialkit.models import call_spans, recordings
+from trialkit.models import recordings
 from trialkit.models.caller import Caller
 from trialkit.models.entries import Entry
 from trialkit.models.events import MALFORMED, Events
 from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, refusal_body
-from trialkit.models.meter import Meter
+from trialkit.models.pipeline import call_spans
+from trialkit.models.pipeline.meter import Meter
+from trialkit.models.pipeline.relay import Relay
 from trialkit.models.provider_errors import ProviderError, may_reject_schema, refusal
 from trialkit.models.providers import alias_for, provider_at
-from trialkit.models.relay import Relay
 from trialkit.models.wires import chat
 from trialkit.models.wires.other_tools import other_tool_calls
 from trialkit.models.wires.shapes import Answer, Json, loads
