@@ -15,7 +15,7 @@ from support.provider import Fail, Raw, Say
 
 import trialkit as tk
 from trialkit.errors import OutsideError
-from trialkit.models.disk_cache import DiskCache
+from trialkit.models.cache.disk_cache import DiskCache
 from trialkit.tracing.host import CacheAddress
 
 HELLO = [{"role": "user", "content": "hello"}]

@@ -16,7 +16,7 @@ from support.provider import Fail, Raw
 import trialkit as tk
 from trialkit.errors import OutsideError
 from trialkit.masking.reversible import Masker
-from trialkit.models.disk_cache import DiskCache
+from trialkit.models.cache.disk_cache import DiskCache
 
 SECRET = "sk-canary-0123456789abcdefghijklmn"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from trialkit.config.settings import Settings
-    from trialkit.models.cache import RunCache
+    from trialkit.models.cache.run_cache import RunCache
     from trialkit.models.limits.rate_limiter import RateLimiter
     from trialkit.models.pricing.price_list import PriceList
     from trialkit.models.spending import Spending, SpendingLog
@@ -47,7 +47,7 @@ class LocalHost:
 
     @cached_property
     def _cache(self) -> RunCache:
-        from trialkit.models.cache import RunCache, cache_folder
+        from trialkit.models.cache.run_cache import RunCache, cache_folder
 
         settings, store = self._settings, self._store
         folder = cache_folder(settings.cache_dir, store.root)

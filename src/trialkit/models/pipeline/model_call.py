@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from trialkit.config.model_aliases import ModelAlias, RateLimits
 from trialkit.errors import Halted
-from trialkit.models import recordings
+from trialkit.models.cache import recordings
+from trialkit.models.cache.entry import Entry
 from trialkit.models.caller import Caller
-from trialkit.models.entries import Entry
 from trialkit.models.events import MALFORMED, Events
 from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, refusal_body
 from trialkit.models.pipeline import call_spans

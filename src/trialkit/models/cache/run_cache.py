@@ -13,9 +13,9 @@ import msgspec
 
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.masking.reversible import MASK_BYTES, Masker
-from trialkit.models.disk_cache import DiskCache, entry_name, folder_name
-from trialkit.models.misses import Neighbours
-from trialkit.models.stream_masking import mark_split_secrets
+from trialkit.models.cache.disk_cache import DiskCache, entry_name, folder_name
+from trialkit.models.cache.misses import Neighbours
+from trialkit.models.cache.stream_masking import mark_split_secrets
 from trialkit.tracing.host import CacheAddress, Ticket
 
 

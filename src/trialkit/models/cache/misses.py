@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.models.disk_cache import DiskCache, entry_name
+from trialkit.models.cache.disk_cache import DiskCache, entry_name
 from trialkit.tracing.host import CacheAddress
 from trialkit.values.jsonable import canonical_json
 

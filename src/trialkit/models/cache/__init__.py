@@ -1,0 +1,1 @@
+"""The cache that records model calls and `tk.cached` results, and replays them."""
