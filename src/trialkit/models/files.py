@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 
 from trialkit.models.cache.disk_cache import folder_name
-from trialkit.models.fingerprints import code_digest_of
+from trialkit.models.cached_functions.fingerprints import code_digest_of
 from trialkit.models.project_context import store_folder
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP

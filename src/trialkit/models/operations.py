@@ -13,8 +13,8 @@ from trialkit.models.cache.disk_cache import folder_name
 from trialkit.models.cache.entry import Entry
 from trialkit.models.cached_functions.dependencies import held_data, source_digest
 from trialkit.models.cached_functions.effects import Effects, noting, replay
+from trialkit.models.cached_functions.fingerprints import Fingerprint, Fingerprinter
 from trialkit.models.caller import Caller, drive
-from trialkit.models.fingerprints import Fingerprint, Fingerprinter
 from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.spans import OpenSpan
