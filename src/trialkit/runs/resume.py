@@ -11,7 +11,7 @@ from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.masking.secrets import MASK
-from trialkit.models.routing_headers import headers_in_key
+from trialkit.models.cache.key_headers import headers_in_key
 from trialkit.project.git import changed_since, file_digest
 from trialkit.records.runs import EvalInfo, Run, Selection
 from trialkit.records.trial_summaries import TrialSummary

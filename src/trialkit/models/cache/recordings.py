@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from trialkit.models.cache.key_headers import headers_in_key
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.provider_errors import ProviderError
-from trialkit.models.routing_headers import headers_in_key
 from trialkit.models.wires import anthropic
 from trialkit.models.wires.shapes import Json
 from trialkit.records.spans import ModelCallInfo
