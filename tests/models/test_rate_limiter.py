@@ -17,9 +17,9 @@ from trialkit.config.model_aliases import RateLimits
 from trialkit.errors import Halted, OutsideError
 from trialkit.models.exchange import Response
 from trialkit.models.limits.rate_limiter import RateLimiter
+from trialkit.models.limits.spending import Spending
 from trialkit.models.pipeline import model_call as pipeline
 from trialkit.models.provider_errors import refusal
-from trialkit.models.spending import Spending
 from trialkit.tracing.host import CallReport, CallRequest, Ticket
 
 A_CENT = {"openai/m": {"prices": {"input": 1000, "output": 0}}}

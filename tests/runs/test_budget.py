@@ -7,7 +7,7 @@ from support.project import until
 from support.provider import Raw, Say
 
 import trialkit as tk
-from trialkit.models.spending import Charge, SpendingLog
+from trialkit.models.limits.spending import Charge, SpendingLog
 from trialkit.tracing.background import calling_step
 
 MODEL = '[models.m]\nmodel = "openai/m"\nprices = {input = 1, output = 250}\n'

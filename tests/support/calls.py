@@ -10,8 +10,8 @@ import pytest
 
 from trialkit.config.settings import Settings
 from trialkit.instrument.http import capturing
+from trialkit.models.limits.spending import Spending
 from trialkit.models.pipeline import meter
-from trialkit.models.spending import Spending
 from trialkit.records.cases import Case
 from trialkit.records.trials import Job
 from trialkit.runner.host import LocalHost

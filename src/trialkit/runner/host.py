@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from trialkit.config.settings import Settings
     from trialkit.models.cache.run_cache import RunCache
     from trialkit.models.limits.rate_limiter import RateLimiter
+    from trialkit.models.limits.spending import Spending, SpendingLog
     from trialkit.models.pricing.price_list import PriceList
-    from trialkit.models.spending import Spending, SpendingLog
     from trialkit.store.database import Store
     from trialkit.tracing.host import CacheAddress, CallReport, CallRequest, PriceQuery, PriceTable, Ticket
 
@@ -38,7 +38,7 @@ class LocalHost:
     @cached_property
     def _admission(self) -> RateLimiter:
         from trialkit.models.limits.rate_limiter import RateLimiter
-        from trialkit.models.spending import Spending
+        from trialkit.models.limits.spending import Spending
 
         settings = self._settings
         admission = RateLimiter(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)

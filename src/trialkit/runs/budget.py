@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain
 
 from trialkit.errors import UsageError
-from trialkit.models.spending import Charge, Spending, SpendingLog
+from trialkit.models.limits.spending import Charge, Spending, SpendingLog
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
 from trialkit.values.text import pluralize

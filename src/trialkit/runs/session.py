@@ -174,7 +174,7 @@ class RunSession:
         settings = self.project.settings
         if settings.budget is None:
             return LocalHost(settings, self.store)
-        from trialkit.models.spending import SpendingLog
+        from trialkit.models.limits.spending import SpendingLog
         from trialkit.runs.budget import spending_so_far, uncounted_calls_warning
 
         spent = spending_so_far(self.store, self.run)

@@ -6,7 +6,7 @@ from collections import deque
 from time import monotonic
 
 from trialkit.config.model_aliases import RateLimits
-from trialkit.models.spending import Charge, Spending, SpendingLog
+from trialkit.models.limits.spending import Charge, Spending, SpendingLog
 from trialkit.tracing.host import CallReport, CallRequest, Ticket
 
 _LATELY = 2.0  # Seconds.
