@@ -181,7 +181,7 @@ def test_a_run_that_calls_no_model_loads_none_of_the_pipeline(project):
         @tk.eval()
         def light():
             assert tk.scorers.exact("a", "a")
-            heavy = ("trialkit.models.pipeline.model_call", "trialkit.models.wires", "trialkit.scorers.judges", "aiohttp")
+            heavy = ("trialkit.models.pipeline", "trialkit.models.wires", "trialkit.scorers.judges", "aiohttp")
             assert not [name for name in sys.modules if name.startswith(heavy)]
     """)
     project.run()
