@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import computed, given
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.sampling import gradable, variant_in_turn
 from trialkit.records.cases import Variant
 from trialkit.records.runs import Run
@@ -119,7 +119,7 @@ def _of(pairs: dict[str, _Pair]) -> dict[str, Any]:
 
 
 def _corrected(
-    order: Iterable[Found], measure: str, pairs: dict[str, _Pair], passes: int, trials: int
+    order: Iterable[FoundTrial], measure: str, pairs: dict[str, _Pair], passes: int, trials: int
 ) -> Corrected | None:
     drawn, upcoming = [], None
     for each in order:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found, TrialFilter
+from trialkit.analysis.queries import FoundTrial, TrialFilter
 from trialkit.analysis.tally import PASSES
 from trialkit.errors import UsageError
 from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary
@@ -17,7 +17,7 @@ from trialkit.values.jsonable import canonical_json
 Row = dict[str, Any]
 
 
-def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
+def group_trials(trials: Iterable[FoundTrial], keys: list[str]) -> list[Row]:
     """Counts and means for each combination of the keys' values. Trials of one case are averaged first."""
     heads: dict[str, Row] = {}
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -40,7 +40,7 @@ def group_trials(trials: Iterable[Found], keys: list[str]) -> list[Row]:
     return rows
 
 
-def _trial_values(found: Found, key: str) -> list[Any]:
+def _trial_values(found: FoundTrial, key: str) -> list[Any]:
     """One value, but for `tag`: a trial counts under each of its eval's and its case's tags."""
     info = found.run.evals[found.place.eval]
     own: Row = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.summary.status}

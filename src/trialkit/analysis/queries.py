@@ -43,7 +43,7 @@ def _same(label: Any, given: Any) -> bool:
     return to_text(label) == to_text(given)
 
 
-class Found(NamedTuple):
+class FoundTrial(NamedTuple):
     """A stored trial, or one that was planned and cancelled. What is large is read on demand."""
 
     store: Store
@@ -99,7 +99,7 @@ class Found(NamedTuple):
         }
 
 
-def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
+def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
     """By eval, variant, case and repeat. While a run is going, its trials that are still to come are left out."""
     for index, info in enumerate(run.evals):
         for at, variant in enumerate(info.variants):
@@ -107,12 +107,12 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
                 continue
             for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
                 for brief in briefs if not wanted.case or case in wanted.case else ():
-                    found = Found(store, run, TrialKey(index, at, position), case, brief)
+                    found = FoundTrial(store, run, TrialKey(index, at, position), case, brief)
                     if matches(found, wanted):
                         yield found
 
 
-def matches(found: Found, wanted: TrialFilter) -> bool:
+def matches(found: FoundTrial, wanted: TrialFilter) -> bool:
     status = found.summary.status
     if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
         return False
@@ -128,7 +128,7 @@ def matches(found: Found, wanted: TrialFilter) -> bool:
     return _holds([*parts, [(span.name, span.input, span.output) for span in trial.spans]], wanted.text)
 
 
-def _errors(found: Found) -> list[str]:
+def _errors(found: FoundTrial) -> list[str]:
     """With those of optional scorers, which leave the trial's status as it is."""
     if found.summary.status != "errored" and not found.summary.scorer_errors:
         return []

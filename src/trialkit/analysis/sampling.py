@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.analysis.manual import SCALES, computed, given, scorer_of
-from trialkit.analysis.queries import Found, TrialFilter, matches
+from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial, Trial
@@ -30,7 +30,7 @@ TRIAL_PREFIX = "t-"
 _MOST_IN_CELL = 30_000  # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
 
 
-def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
+def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
     """The trials that have an output, in the random order. It reads only as many as are taken."""
     shuffles = (
         _shuffled(info, index, at)
@@ -41,7 +41,7 @@ def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[Found]:
     return (found for found in _stored(store, run, merge(*shuffles)) if matches(found, wanted))
 
 
-def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator[Found]:
+def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator[FoundTrial]:
     """One variant's part of `in_turn`."""
     return _stored(store, run, _shuffled(run.evals[eval], eval, variant))
 
@@ -61,10 +61,12 @@ def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, 
         yield time, TrialKey(eval, variant, position), repeat
 
 
-def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]) -> Iterator[Found]:
+def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]) -> Iterator[FoundTrial]:
     for _, place, repeat in turns:
         if (brief := get_summary_at(store.db, run.id, place, repeat)) and brief.output:
-            yield Found(store, run, place, store.cases.get_at(run.evals[place.eval].dataset, place.position).id, brief)
+            yield FoundTrial(
+                store, run, place, store.cases.get_at(run.evals[place.eval].dataset, place.position).id, brief
+            )
 
 
 def unjudged(trial: Trial, info: EvalInfo) -> Trial:
@@ -80,7 +82,7 @@ def gradable(result: GradedTrial) -> dict[str, Grade]:
     return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
 
 
-def sheet_rows(found: Found, scores: list[str]) -> Iterator[dict[str, Any]]:
+def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
     """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
     result, info = found.result(), found.run.evals[found.place.eval]
     done, trial = given(result), unjudged(result.trial, info)

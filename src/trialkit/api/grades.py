@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from trialkit.analysis.manual import manual_grade, targets, with_grade
-from trialkit.analysis.queries import Found, TrialFilter, find_trials
+from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise
 from trialkit.api.stored import PathLike, StoredRun, store_folder
@@ -84,7 +84,7 @@ class _Batch:
         self._claims = claims
         self._named = store.runs.get(run) if run else None
         self._runs: dict[str, Run] = {}
-        self._by_case: defaultdict[str, list[Found]] = defaultdict(list)
+        self._by_case: defaultdict[str, list[FoundTrial]] = defaultdict(list)
         self.results: defaultdict[str, dict[str, tuple[TrialKey, GradedTrial]]] = defaultdict(dict)
         self.grades: dict[tuple[str, str], tuple[Grade, str]] = {}
 

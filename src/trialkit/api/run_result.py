@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import msgspec
 
-from trialkit.analysis.queries import Found, TrialFilter, find_trials
+from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.comparisons import Comparison
@@ -104,7 +104,7 @@ class _Rows(Sequence[Row]):
     def __init__(self, store: Path, run: Run, wanted: TrialFilter) -> None:
         self._store, self._run, self._wanted = store, run, wanted
 
-    def _found(self) -> Iterator[Found]:
+    def _found(self) -> Iterator[FoundTrial]:
         with Store(self._store) as store:
             yield from find_trials(store, self._run, self._wanted)
 

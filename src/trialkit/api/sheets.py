@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from trialkit.analysis.queries import Found, TrialFilter, find_trials
+from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import gradable, in_turn, sheet_rows
 from trialkit.api.grades import Mark
 from trialkit.api.stored import PathLike, opened_run
@@ -42,7 +42,7 @@ def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config:
         raise UsageError(f"every trial of run {record.id} already has a manual grade for {quote_names(scores)}")
 
 
-def _chosen(trials: Iterable[Found], scores: list[str], run: str) -> list[str]:
+def _chosen(trials: Iterable[FoundTrial], scores: list[str], run: str) -> list[str]:
     """With none named: the manual scores and the judges' or, where there are neither, all."""
     examples = {
         (each.place.eval, *each.summary.scores, *each.summary.scorer_errors): each

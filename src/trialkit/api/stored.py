@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import RunResult
 from trialkit.errors import UsageError
@@ -127,7 +127,7 @@ class WholeTrial(NamedTuple):
     result: GradedTrial
 
 
-def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
+def _of_case(store: Store, run: Run, case: str) -> Iterator[FoundTrial]:
     """What `find_trials` gives for one case, without reading the others."""
     for index, info in enumerate(run.evals):
         if (position := store.cases.find_position(info.dataset, case)) is None:
@@ -136,7 +136,7 @@ def _of_case(store: Store, run: Run, case: str) -> Iterator[Found]:
             brief = get_summary_at(store.db, run.id, place := TrialKey(index, at, position), repeat)
             if brief or not (info.uneven or run.state == "running"):
                 cancelled = TrialSummary(trial_id(run.id, info.name, case, variant, repeat), repeat)
-                yield Found(store, run, place, case, brief or cancelled)
+                yield FoundTrial(store, run, place, case, brief or cancelled)
 
 
 def load_trial(reference: str, run: str | None = None, config: PathLike | None = None) -> list[WholeTrial]:
@@ -150,7 +150,7 @@ def load_trial(reference: str, run: str | None = None, config: PathLike | None =
             owner, brief = within or store.runs.get(run_id), store.trials.get_summary(id)
             assert brief
             found = [
-                Found(
+                FoundTrial(
                     store, owner, place, store.cases.get_at(owner.evals[place.eval].dataset, place.position).id, brief
                 )
             ]

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import msgspec
 from markupsafe import Markup
 
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import FoundTrial
 from trialkit.errors import UsageError
 from trialkit.pages.media import safe_media_type
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
@@ -109,7 +109,7 @@ class _Crawler:
         self._attachment_bytes_left -= len(content)
         return f"data:{safe_media_type(attachment)};base64,{b64encode(content).decode()}"
 
-    def _select_trials(self, run: Run) -> list[Found]:
+    def _select_trials(self, run: Run) -> list[FoundTrial]:
         """Choose the trials that fit within the limits, preferring those that did not pass. Return them in order."""
         store = self.site.store
         statuses_with_passed_last = sorted(TRIAL_STATUSES, key=lambda status: status == "passed")

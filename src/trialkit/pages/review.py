@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import given, scorer_of
-from trialkit.analysis.queries import Found, TrialFilter
+from trialkit.analysis.queries import FoundTrial, TrialFilter
 from trialkit.analysis.sampling import gradable, in_turn, unjudged
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_int
@@ -19,7 +19,7 @@ class _QueueItem(NamedTuple):
     """A trial and its position in the queue."""
 
     position: int
-    trial: Found
+    trial: FoundTrial
 
 
 class _ReviewQueue(NamedTuple):
@@ -37,7 +37,7 @@ class _ReviewQueue(NamedTuple):
                 return _QueueItem(position, trial)
         return None
 
-    def _trials(self) -> Iterator[Found]:
+    def _trials(self) -> Iterator[FoundTrial]:
         if not self.eval_names:  # An empty filter would match every eval.
             return
         for trial in in_turn(self.site.store, self.run, TrialFilter(eval=self.eval_names)):
@@ -105,7 +105,7 @@ def _group_evals_by_score(site: Site, run: Run) -> dict[str, list[str]]:
     return evals_by_score
 
 
-def _build_grading_context(site: Site, found: Found, score: str, blind: bool) -> dict[str, Any]:
+def _build_grading_context(site: Site, found: FoundTrial, score: str, blind: bool) -> dict[str, Any]:
     context = build_trial_context(site, found)
     info = found.run.evals[found.place.eval]
     result = context["result"]

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.staleness import Present
 from trialkit.analysis.summary import summarise
 from trialkit.errors import UsageError
@@ -55,7 +55,7 @@ class Site:
         self.name = root.name if root else ""
         self.extra_sections: list[tuple[str, str]] = []
         """More links for the navigation bar, as (path, label) pairs."""
-        self.exported_trials: dict[str, list[Found]] = {}
+        self.exported_trials: dict[str, list[FoundTrial]] = {}
         """In a static export, the trials that are included, by run id."""
         self._exported_runs = exported_runs
         self._working_tree = Present(root) if root else None
@@ -120,12 +120,12 @@ class Site:
             reasons.extend(self._working_tree.changes(run, info))
         return list(dict.fromkeys(reasons))
 
-    def trial_at(self, run: Run, place: TrialKey, brief: TrialSummary) -> Found:
+    def trial_at(self, run: Run, place: TrialKey, brief: TrialSummary) -> FoundTrial:
         """Return a handle that loads the rest of a stored trial on demand."""
         case = self.store.cases.get_at(run.evals[place.eval].dataset, place.position)
-        return Found(self.store, run, place, case.id, brief)
+        return FoundTrial(self.store, run, place, case.id, brief)
 
-    def get_trial(self, id_prefix: str) -> Found:
+    def get_trial(self, id_prefix: str) -> FoundTrial:
         """Return the trial whose id starts with `id_prefix`. Raise `UsageError` if there is none."""
         match = self.store.trials.find(id_prefix)
         if match:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found
+from trialkit.analysis.queries import FoundTrial
 from trialkit.pages.heatmap import fill_missing_repeats
 from trialkit.pages.media import is_media
 from trialkit.pages.query import Query
@@ -48,7 +48,7 @@ def build_trial_page(site: Site, query: Query, id_prefix: str) -> Page:
     return Page("trial.html", f"{found.eval} · {found.case_id}", context)
 
 
-def build_trial_context(site: Site, found: Found) -> dict[str, Any]:
+def build_trial_context(site: Site, found: FoundTrial) -> dict[str, Any]:
     """Return the template variables that this page and the review queue share."""
     result = found.result()
     trial = result.trial
@@ -106,7 +106,7 @@ def _read_preview(site: Site, attachment: Attachment) -> str | None:
     return truncate_middle(content.decode(errors="replace"), _MAX_PREVIEW_CHARACTERS)
 
 
-def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[str, Any], list[TrialSummary]]]:
+def _find_repeats_by_variant(site: Site, found: FoundTrial) -> Iterator[tuple[dict[str, Any], list[TrialSummary]]]:
     """Yield each variant with its repeats of this trial's case. The trial's own variant is always included."""
     place = found.place
     info = found.run.evals[place.eval]
@@ -119,7 +119,7 @@ def _find_repeats_by_variant(site: Site, found: Found) -> Iterator[tuple[dict[st
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 
 
-def _find_repeats_in_earlier_runs(site: Site, found: Found) -> Iterator[tuple[Run, list[TrialSummary]]]:
+def _find_repeats_in_earlier_runs(site: Site, found: FoundTrial) -> Iterator[tuple[Run, list[TrialSummary]]]:
     """Yield each earlier run that has this trial's case and variant, with its repeats."""
     for run in islice(site.earlier_runs(found.run, found.eval), _MAX_EARLIER_RUNS):
         info = next(info for info in run.evals if info.name == found.eval)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import Found, TrialFilter, matches
+from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.pages.filters import preview_case
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
@@ -19,7 +19,7 @@ _FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
 class _TrialRow(NamedTuple):
     """A row in the table."""
 
-    found: Found
+    found: FoundTrial
     input_preview: str
     trial: Trial
 
@@ -76,7 +76,7 @@ def _variant_options(run: Run) -> Iterator[_VariantOption]:
             yield _VariantOption(f"{eval_index}.{variant_index}", info.name, variant)
 
 
-def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) -> Iterator[Found]:
+def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) -> Iterator[FoundTrial]:
     """Return up to `limit` of the trials that match the query, after skipping `offset` of them."""
     text = query.get("text", "")
     cause = query.get("cause", "")
@@ -99,7 +99,7 @@ def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) 
         limit=limit if paginate_in_sql else None,
     )
 
-    def matching_trials() -> Iterator[Found]:
+    def matching_trials() -> Iterator[FoundTrial]:
         for place, brief in candidates:
             if cause and cause not in dict(brief.failure_causes):
                 continue
