@@ -29,7 +29,7 @@ def dataset_digest(path: Path) -> str:
         return ""
 
 
-class Present:
+class StalenessChecker:
     """The project as it is now. It looks at each file once, so make a new one for each listing."""
 
     def __init__(self, root: Path, max_age: float = MAX_AGE) -> None:

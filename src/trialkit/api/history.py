@@ -12,7 +12,7 @@ import msgspec
 from trialkit.analysis.flakiness import flaky_cases
 from trialkit.analysis.group_by import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.analysis.staleness import MAX_AGE, Present
+from trialkit.analysis.staleness import MAX_AGE, StalenessChecker
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import refuse_unknown_names
 from trialkit.api.stored import opened_run, store_folder
@@ -93,14 +93,14 @@ def list_runs(
     with _opened(folder, config) as store:
         _refuse_slips(store, wanted.trials)
         runs = islice(_matching_runs(store, wanted), limit)
-        present = Present(find_config(config).root, parse_duration(wanted.stale_after) / parse_duration(1))
+        present = StalenessChecker(find_config(config).root, parse_duration(wanted.stale_after) / parse_duration(1))
         if group_by:
             yield from group_runs(((run, summary_of(store, run)) for run in runs), group_by, wanted.trials)
         else:
             yield from (_run_row(store, present, run) for run in runs)
 
 
-def _run_row(store: Store, present: Present, run: Run) -> Row:
+def _run_row(store: Store, present: StalenessChecker, run: Run) -> Row:
     git, (status, counts) = run.git, _standing(store, run)
     return {
         "id": run.id,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
-from trialkit.analysis.staleness import Present
+from trialkit.analysis.staleness import StalenessChecker
 from trialkit.analysis.summary import summarise
 from trialkit.errors import UsageError
 from trialkit.pages.links import Links
@@ -58,7 +58,7 @@ class Site:
         self.exported_trials: dict[str, list[FoundTrial]] = {}
         """In a static export, the trials that are included, by run id."""
         self._exported_runs = exported_runs
-        self._working_tree = Present(root) if root else None
+        self._working_tree = StalenessChecker(root) if root else None
 
     def url(self, path: str, **query: object) -> str | None:
         """Return a page's URL, or None if the page is not available. Parameters that are None or "" are left out."""
