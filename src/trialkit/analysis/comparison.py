@@ -35,14 +35,14 @@ from trialkit.store.database import Store
 from trialkit.store.decoding import DamagedStore
 from trialkit.values.text import pluralize
 
-Stored = tuple[Store, Run]
+StoredRun = tuple[Store, Run]
 
 _OVERSTATED = "The run stopped as soon as the difference looked large, so the difference is overstated."
 
 
 def compare_runs(
-    base: Stored,
-    head: Stored,
+    base: StoredRun,
+    head: StoredRun,
     options: GateOptions,
     *,
     grounds: BaselineEvidence | None = None,
@@ -101,7 +101,7 @@ def compare_again(store: Store, head: Run) -> None:
             pass
 
 
-def _stored_grounds(base: Run, head: Stored) -> BaselineEvidence | None:
+def _stored_grounds(base: Run, head: StoredRun) -> BaselineEvidence | None:
     store, run = head
     if run.base and run.base.run == base.id:
         return store.runs.get_derived(run.id, GROUNDS, BaselineEvidence)
@@ -141,7 +141,7 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
-def suspects(base: Stored, head: Stored) -> tuple[list[Key], list[Key]]:
+def suspects(base: StoredRun, head: StoredRun) -> tuple[list[Key], list[Key]]:
     """The cases worth confirming: those whose pass rate fell, and those whose fall an outside error may hide."""
     return _suspects(pair_up(sides_of(*base), sides_of(*head), {}))
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, Key
-from trialkit.analysis.comparison import Stored, compare_runs, on_grounds, suspects
+from trialkit.analysis.comparison import StoredRun, compare_runs, on_grounds, suspects
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
@@ -40,7 +40,7 @@ class Origin(NamedTuple):
     """Where the base comes from."""
 
     outset: InitialProcessState
-    stored: Stored | None
+    stored: StoredRun | None
     """A bundle's run, or another. Without one, the base is a git ref."""
     paths: list[str] | None
     """Where head's evals were looked for. None is the whole project."""
