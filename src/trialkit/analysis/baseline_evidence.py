@@ -6,16 +6,16 @@ from trialkit.values.record import Record
 GROUNDS = "grounds"
 """The name of the finding that holds them, in head's run."""
 
-Key = tuple[str, str, str]
+ResultKey = tuple[str, str, str]
 """An eval's name, head's variant as `canonical` text, and a case's id or a measure."""
 
 
 class BaselineEvidence(Record, kw_only=True):
-    confirmations: list[tuple[Key, Confirmation]] = []
-    unsettled: list[Key] = []
+    confirmations: list[tuple[ResultKey, Confirmation]] = []
+    unsettled: list[ResultKey] = []
     """The cases that were due to be confirmed, and came to no verdict."""
     why_unsettled: str = ""
-    stops: list[tuple[Key, ComparisonVerdict]] = []
+    stops: list[tuple[ResultKey, ComparisonVerdict]] = []
     """The verdicts that ended the run early."""
     lost: dict[str, list[str]] = {}
     """Each eval's cases that base had, and that are in neither run."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, Key
+from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, ResultKey
 from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.analysis.paired.breakdowns import changed_cases, slices, suite_totals
 from trialkit.analysis.paired.differences import SEEN, Confirmations, PairedTest
@@ -141,13 +141,13 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
-def suspects(base: StoredRun, head: StoredRun) -> tuple[list[Key], list[Key]]:
+def suspects(base: StoredRun, head: StoredRun) -> tuple[list[ResultKey], list[ResultKey]]:
     """The cases worth confirming: those whose pass rate fell, and those whose fall an outside error may hide."""
     return _suspects(pair_up(sides_of(*base), sides_of(*head), {}))
 
 
-def _suspects(pairs: list[Pair]) -> tuple[list[Key], list[Key]]:
-    fell, hidden = list[Key](), list[Key]()
+def _suspects(pairs: list[Pair]) -> tuple[list[ResultKey], list[ResultKey]]:
+    fell, hidden = list[ResultKey](), list[ResultKey]()
     for pair in pairs:
         rate = PairedTest(pair, "pass_rate")
         fell += [(*pair.key, pair.case_id(index)) for index in rate.regressed()]
@@ -160,7 +160,7 @@ def compare_pairs(
     options: GateOptions,
     detail: DisplayOptions,
     confirmations: Confirmations,
-    stops: Mapping[Key, ComparisonVerdict],
+    stops: Mapping[ResultKey, ComparisonVerdict],
     *,
     lost: Sequence[str] = (),
     doubts: Sequence[str] = (),

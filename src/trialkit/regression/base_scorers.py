@@ -13,7 +13,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import Key
+from trialkit.analysis.baseline_evidence import ResultKey
 from trialkit.analysis.manual import without_overrides
 from trialkit.analysis.paired.differences import ROUNDING
 from trialkit.analysis.running_means import cluster_of
@@ -203,7 +203,7 @@ class BaseScorers:
             return values.get("pass_rate", float(is_base)) == 1
 
         keys = [(change.eval, variant_key, case) for case in change.hidden]
-        found: dict[Key, Confirmation] = {}
+        found: dict[ResultKey, Confirmation] = {}
         await sides.confirm(keys, found, passes_at_base)
         remaining = [key[2] for key in keys if found.get(key) != "flaky"]
         return replace(change, hidden=remaining, persists=bool(remaining))

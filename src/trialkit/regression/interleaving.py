@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import Key
+from trialkit.analysis.baseline_evidence import ResultKey
 from trialkit.records.cases import Case
 from trialkit.records.comparisons import ComparisonVerdict, Confirmation
 from trialkit.records.spans import Purpose
@@ -136,7 +136,7 @@ class Sides:
         await in_lanes(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
 
     async def confirm(
-        self, regressed: Sequence[Key], found: dict[Key, Confirmation], second: SecondGrader | None = None
+        self, regressed: Sequence[ResultKey], found: dict[ResultKey, Confirmation], second: SecondGrader | None = None
     ) -> None:
         """Run both sides of each case again, until it is known to be broken or flaky. Verdicts go into `found`."""
         needed, wanted = rounds_to_confirm(len(regressed)), set(regressed)
@@ -176,7 +176,7 @@ class Sides:
         return None
 
 
-def stops_of(evals: Sequence[Both]) -> dict[Key, ComparisonVerdict]:
+def stops_of(evals: Sequence[Both]) -> dict[ResultKey, ComparisonVerdict]:
     """The verdicts that ended evals. At the last unit nothing was saved, and the ordinary test applies."""
     return {
         (each.head.info.name, *key): verdict

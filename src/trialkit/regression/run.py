@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, Key
+from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, ResultKey
 from trialkit.analysis.comparison import StoredRun, compare_runs, on_grounds, suspects
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
@@ -121,9 +121,9 @@ class _Comparing:
                 base_is_fair = name not in baseline.changed_scorers and name not in baseline.rewritten
                 may_pass_early = base_is_fair and not each.head.info.fail_under
                 each.watch = Watch(each.pairs, self._options.gate, may_pass_early)
-        self._stops: dict[Key, ComparisonVerdict] = {}
-        self._regressed: list[Key] = []
-        self._confirmations: dict[Key, Confirmation] = {}
+        self._stops: dict[ResultKey, ComparisonVerdict] = {}
+        self._regressed: list[ResultKey] = []
+        self._confirmations: dict[ResultKey, Confirmation] = {}
         self._scorer_changes: list[ScorerChange] = []
         self._refusal: UsageError | None = None
         head.warnings = list(dict.fromkeys([*head.warnings, *baseline.warnings]))
@@ -209,7 +209,7 @@ class _Comparing:
             return False
         return self._against.confirm and self._head.project.settings.cache != "only"
 
-    def _to_confirm(self) -> list[Key]:
+    def _to_confirm(self) -> list[ResultKey]:
         if not self._can_confirm():
             return []
         base, head = ((self._store, replace(each.run, state="finished")) for each in (self._base, self._head))

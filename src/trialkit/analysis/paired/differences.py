@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.baseline_evidence import Key
+from trialkit.analysis.baseline_evidence import ResultKey
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.records.comparisons import CaseCounts, ComparisonVerdict, Confirmation, Difference
@@ -21,7 +21,7 @@ from trialkit.stats.verdicts import decide_verdict
 SEEN, WORST, BEST = WAYS = range(3)
 ROUNDING = 1e-9
 
-Confirmations = Mapping[Key, Confirmation]
+Confirmations = Mapping[ResultKey, Confirmation]
 
 
 class Reading(NamedTuple):
