@@ -3,7 +3,7 @@
 from trialkit.records.comparisons import ComparisonVerdict, Confirmation, ScorerChange, UnpairedVariant
 from trialkit.values.record import Record
 
-GROUNDS = "grounds"
+BASELINE_EVIDENCE = "grounds"
 """The name of the finding that holds them, in head's run."""
 
 ResultKey = tuple[str, str, str]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, ResultKey
+from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence, ResultKey
 from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.analysis.paired.breakdowns import changed_cases, slices, suite_totals
 from trialkit.analysis.paired.differences import SEEN, Confirmations, PairedTest
@@ -91,7 +91,7 @@ def compare_runs(
 
 def compare_again(store: Store, head: Run) -> None:
     """Bring the stored comparison of a `run --base` up to date with its grades. A gate that was refused stays so."""
-    if head.base and store.runs.get_derived(head.id, GROUNDS, BaselineEvidence):
+    if head.base and store.runs.get_derived(head.id, BASELINE_EVIDENCE, BaselineEvidence):
         try:
             base, options = store.runs.get(head.base.run), decode_options(head.base.options, GateOptions)
             store.runs.save_derived(head.id, COMPARISON, compare_runs((store, base), (store, head), options))
@@ -104,7 +104,7 @@ def compare_again(store: Store, head: Run) -> None:
 def _stored_grounds(base: Run, head: StoredRun) -> BaselineEvidence | None:
     store, run = head
     if run.base and run.base.run == base.id:
-        return store.runs.get_derived(run.id, GROUNDS, BaselineEvidence)
+        return store.runs.get_derived(run.id, BASELINE_EVIDENCE, BaselineEvidence)
     return None
 
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence
+from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.summary import COMPARISON, aggregates_key, summarise
 from trialkit.api.stored import PathLike, StoredRun, load_trial, opened_run, store_folder, store_in
@@ -80,7 +80,7 @@ def keep(portable: PortableRun, folder: Path, overrule: bool = False) -> Importe
 
 def _check_findings(portable: PortableRun) -> None:
     """One that could not be read would keep every later listing of the store from working."""
-    kinds: dict[str, type] = {COMPARISON: Comparison, GROUNDS: BaselineEvidence}
+    kinds: dict[str, type] = {COMPARISON: Comparison, BASELINE_EVIDENCE: BaselineEvidence}
     for index, info in enumerate(portable.run.evals):
         kinds |= {aggregates_key(index, at): AggregateResults for at in range(len(info.variants))}
     for name in kinds.keys() & portable.findings.keys():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.analysis.baseline_evidence import GROUNDS, BaselineEvidence, ResultKey
+from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence, ResultKey
 from trialkit.analysis.comparison import StoredRun, compare_runs, on_grounds, suspects
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
@@ -250,7 +250,7 @@ class _Comparing:
         store, base, head, grounds = self._store, self._base.run, self._head.run, self._grounds()
         made = Comparison(verdict="inconclusive", status="passed", comparisons=[], runs=[head.id])
         if self._baseline.plans or grounds.lost:
-            store.runs.save_derived(head.id, GROUNDS, grounds)
+            store.runs.save_derived(head.id, BASELINE_EVIDENCE, grounds)
             try:
                 made = compare_runs((store, base), (store, head), self._options, grounds=grounds)
             except UsageError as error:
