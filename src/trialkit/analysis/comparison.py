@@ -86,7 +86,7 @@ def compare_runs(
         differed=list(dict.fromkeys(differed(base[1], head[1], pairs, grounds.files))),
         notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
     )
-    return on_grounds(made, grounds)
+    return apply_evidence(made, grounds)
 
 
 def compare_again(store: Store, head: Run) -> None:
@@ -108,7 +108,7 @@ def _stored_grounds(base: Run, head: StoredRun) -> BaselineEvidence | None:
     return None
 
 
-def on_grounds(made: Comparison, grounds: BaselineEvidence) -> Comparison:
+def apply_evidence(made: Comparison, grounds: BaselineEvidence) -> Comparison:
     """With a problem, the figures may be wrong either way, so they neither pass nor fail it."""
     made = replace(made, notes=[*made.notes, *grounds.notes])
     if not grounds.problems:

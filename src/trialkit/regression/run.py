@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence, ResultKey
-from trialkit.analysis.comparison import StoredRun, compare_runs, on_grounds, suspects
+from trialkit.analysis.comparison import StoredRun, apply_evidence, compare_runs, suspects
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
@@ -255,19 +255,19 @@ class _Comparing:
                 made = compare_runs((store, base), (store, head), self._options, grounds=grounds)
             except UsageError as error:
                 self._refusal = UsageError(f"{error} The trials are kept: trialkit compare {base.id} {head.id}")
-                made = on_grounds(made, replace(grounds, problems=[*grounds.problems, str(error)]))
+                made = apply_evidence(made, replace(grounds, problems=[*grounds.problems, str(error)]))
         elif grounds.problems:
-            made = on_grounds(made, grounds)
+            made = apply_evidence(made, grounds)
         elif self._against.commit:
-            made = on_grounds(replace(made, new_evals=[info.name for info in head.evals]), grounds)
+            made = apply_evidence(replace(made, new_evals=[info.name for info in head.evals]), grounds)
             self._head.warnings.append("base has none of these evals, so nothing was compared")
             if not any(brief.status in ("passed", "unscored") for _, brief in store.trials.iter_summaries(head.id)):
-                made = on_grounds(
+                made = apply_evidence(
                     made, BaselineEvidence(problems=["no case passes at head, and base has none of its evals"])
                 )
         else:
             problems = ["no case in common: the base has none of head's evals", *grounds.gaps.values()]
-            made = on_grounds(made, replace(grounds, problems=problems))
+            made = apply_evidence(made, replace(grounds, problems=problems))
         if self._against.commit:
             self._head.warnings.extend(_suspect_gains(made))
         self._head.warnings.extend(warning for warning in made.warnings if warning not in self._head.warnings)
