@@ -4,7 +4,7 @@ from support.comparing import Lab, entry, scripted
 
 import trialkit as tk
 from trialkit.analysis.baseline_evidence import BaselineEvidence
-from trialkit.analysis.comparison import compare_runs, suspects
+from trialkit.analysis.comparison import compare_runs, find_suspected_regressions
 from trialkit.records.comparisons import CaseCounts, Comparison, GateOptions
 from trialkit.stats.paired import paired_difference, paired_test
 
@@ -236,7 +236,7 @@ def test_slices_and_suites(lab):
 
 def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
     with lab.stored("P" * 20, "FF" + "P" * 18) as sides:
-        (first, second), _ = suspects(*sides)
+        (first, second), _ = find_suspected_regressions(*sides)
         assert first == ("demo", "{}", "c0")
 
         def shown(*verdicts):

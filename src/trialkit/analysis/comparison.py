@@ -141,7 +141,7 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
-def suspects(base: StoredRun, head: StoredRun) -> tuple[list[ResultKey], list[ResultKey]]:
+def find_suspected_regressions(base: StoredRun, head: StoredRun) -> tuple[list[ResultKey], list[ResultKey]]:
     """The cases worth confirming: those whose pass rate fell, and those whose fall an outside error may hide."""
     return _suspects(pair_up(sides_of(*base), sides_of(*head), {}))
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence, ResultKey
-from trialkit.analysis.comparison import StoredRun, apply_evidence, compare_runs, suspects
+from trialkit.analysis.comparison import StoredRun, apply_evidence, compare_runs, find_suspected_regressions
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
@@ -213,7 +213,7 @@ class _Comparing:
         if not self._can_confirm():
             return []
         base, head = ((self._store, replace(each.run, state="finished")) for each in (self._base, self._head))
-        fell, hidden = suspects(base, head)
+        fell, hidden = find_suspected_regressions(base, head)
         if not (fell or hidden):
             return []
         try:
