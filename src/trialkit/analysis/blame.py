@@ -21,7 +21,7 @@ class VariantVerdict(Record):
     warnings: list[str] = []
 
 
-def outcomes(summary: RunSummary) -> list[VariantVerdict]:
+def split_verdict(summary: RunSummary) -> list[VariantVerdict]:
     """One for each of the results. A rule of the whole run falls on those with errors or unfinished trials, or all."""
     tallies = summary.results
     own = [[reason for reason in summary.reasons if reason.startswith(_prefixes(tally))] for tally in tallies]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.blame import VariantVerdict, outcomes
+from trialkit.analysis.blame import VariantVerdict, split_verdict
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import MODULE_EVALS, Eval
@@ -122,5 +122,5 @@ class ProjectEvals:
         if session.summary.status == "interrupted":
             raise KeyboardInterrupt
         ran = [(each.info.name, canonical_json(variant)) for each in plans for variant in each.info.variants]
-        found = dict(zip(ran, outcomes(session.summary), strict=True))
+        found = dict(zip(ran, split_verdict(session.summary), strict=True))
         return [found.get(key, VariantVerdict("failed", "this variant was not in the run")) for key in keys]
