@@ -26,7 +26,7 @@ def measures_of(tally: VariantSummary) -> list[str]:
     return ["pass_rate", *tally.scores, *tally.aggregates, *tally.metrics]
 
 
-def named(name: str, measures: Iterable[str]) -> list[str]:
+def match_measures(name: str, measures: Iterable[str]) -> list[str]:
     """The measures that a name means: itself, or each of its cells in a grading matrix."""
     return [measure for measure in measures if name in (measure, measure.partition("[")[0])]
 
@@ -39,7 +39,7 @@ def gates(
     return [
         _gate(measure, least, *_bounds(info, tally, measure, partial(_two_ways, info, trials)))
         for name, least in thresholds.items()
-        for measure in named(name, measures_of(tally)) or [name]
+        for measure in match_measures(name, measures_of(tally)) or [name]
     ]
 
 

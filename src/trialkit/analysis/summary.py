@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.analysis.call_warnings import call_warnings
-from trialkit.analysis.gate import gates, measures_of, named, verdict
+from trialkit.analysis.gate import gates, match_measures, measures_of, verdict
 from trialkit.analysis.running_means import clusters
 from trialkit.analysis.tally import tally
 from trialkit.config.settings import parse_thresholds
@@ -76,7 +76,7 @@ def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], VariantSumma
     is_shared = own == parse_thresholds(run.settings.get("fail_under"))
 
     def having(name: str) -> set[int]:
-        evals = {index for (index, _), each in tallies.items() if named(name, measures_of(each))}
+        evals = {index for (index, _), each in tallies.items() if match_measures(name, measures_of(each))}
         return {index for index in evals if run.evals[index].fail_under == run.evals[eval].fail_under}
 
     if is_shared:

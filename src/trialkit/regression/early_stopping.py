@@ -8,7 +8,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from trialkit.analysis.gate import named
+from trialkit.analysis.gate import match_measures
 from trialkit.analysis.running_means import cluster_of
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.cases import Case
@@ -72,7 +72,7 @@ class Watch:
         return self._pairs * len(self._gated_measures())
 
     def _gated_measures(self) -> list[str]:
-        return [m for name in self._gate for m in named(name, self._measures) or [name]] or list(self._graded)
+        return [m for name in self._gate for m in match_measures(name, self._measures) or [name]] or list(self._graded)
 
     def read(self, others: int) -> None:
         """Take in the units that have ended and are next in order. `others` is the number gated in other evals."""

@@ -5,7 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from trialkit.analysis.gate import measures_of, named, obstacles
+from trialkit.analysis.gate import match_measures, measures_of, obstacles
 from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, PairedTest
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.pooling import Pool, pooled_differences
@@ -20,14 +20,14 @@ from trialkit.values.text import pluralize, truncate
 def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]:
     known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in measures_of(side.tally)})
     for name in options.gate if pairs else ():
-        if not named(name, known):
+        if not match_measures(name, known):
             errors = (each for pair in pairs for s in (pair.base, pair.head) for each in s.aggregated.errors.items())
             hint = next((f' The aggregate "{which}" {error}.' for which, error in errors), did_you_mean(name, known))
             raise UsageError(f"--gate {name}: the measures are {quote_names(known)}.{hint}")
     contrasts = []
     for pair in pairs:
         gated = (
-            [m for name in options.gate for m in named(name, pair.measures)]
+            [m for name in options.gate for m in match_measures(name, pair.measures)]
             if options.gate
             else pair.gated_by_default()
         )
@@ -136,7 +136,7 @@ def one_sided(pairs: Sequence[Pair], options: GateOptions) -> Iterator[str]:
     """A measure that was named for the gate, and that a side lacks."""
     for pair in pairs:
         for name in options.gate:
-            for measure in named(name, pair.base.measures | pair.head.measures):
+            for measure in match_measures(name, pair.base.measures | pair.head.measures):
                 if measure not in pair.measures:
                     lacking = "head" if measure in pair.base.measures else "base"
                     yield f"{pair.title}: {measure} is gated, and {lacking} lacks it"

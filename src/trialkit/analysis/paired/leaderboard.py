@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from trialkit.analysis.gate import named
+from trialkit.analysis.gate import match_measures
 from trialkit.analysis.paired.differences import ROUNDING, PairedTest
 from trialkit.analysis.paired.side_arrays import Side
 from trialkit.records.comparisons import Difference, Ranking, RankingEntry
@@ -24,7 +24,7 @@ def standing(sides: Sequence[Side], found: dict[PairedTest, Difference], gate: S
     members = set(sides)
     ours = [contrast for contrast in found if contrast.pair.base in members and contrast.pair.head in members]
     gated = {contrast.measure: contrast for contrast in ours if contrast.gated}
-    lead = next((gated[measure] for name in gate for measure in named(name, gated)), ours[0])
+    lead = next((gated[measure] for name in gate for measure in match_measures(name, gated)), ours[0])
     labels = {side: side.label or ("head" if at else "base") for at, side in enumerate(sides)}
     beaten, met, tied = Counter[Side](), set[Side](), defaultdict[Side, list[str]](list)
     for contrast in ours:
