@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual import computed, given
+from trialkit.analysis.manual import get_computed_grades, given
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.sampling import gradable, variant_in_turn
 from trialkit.records.cases import Variant
@@ -97,7 +97,7 @@ def agreements(store: Store, run: Run, scores: list[str], against: str | None) -
 def _judged(result: GradedTrial) -> dict[str, Grade]:
     """The scorers' own grades, less those that they skipped."""
     scored = gradable(result)
-    return {measure: grade for measure, grade in computed(result).items() if measure in scored}
+    return {measure: grade for measure, grade in get_computed_grades(result).items() if measure in scored}
 
 
 def _of(pairs: dict[str, _Pair]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trialkit.analysis.manual import computed
+from trialkit.analysis.manual import get_computed_grades
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.cases import Variant
 from trialkit.records.runs import EvalInfo, Run
@@ -85,5 +85,5 @@ def _without_overrides(store: Store, id: str) -> str:
     """A trial's status as its scorers left it, since an override in one run is not a change of behaviour."""
     stored = store.trials.get(id)
     assert stored
-    result = GradedTrial(stored.trial, tuple((stored.effective_grades | computed(stored)).values()))
+    result = GradedTrial(stored.trial, tuple((stored.effective_grades | get_computed_grades(stored)).values()))
     return "failed" if result.error and result.error.source in APP_ERROR_SOURCES else result.status

@@ -18,7 +18,7 @@ _VERDICTS = dict.fromkeys(("pass", "passed", "yes", "y", "true"), True)
 _VERDICTS |= dict.fromkeys(("fail", "failed", "no", "n", "false"), False)
 
 
-def computed(result: GradedTrial) -> dict[str, Grade]:
+def get_computed_grades(result: GradedTrial) -> dict[str, Grade]:
     """The scorers' own grades by measure, overridden or not."""
     return {grade.measure: grade for grade in result.grades if grade.source != "manual"}
 
@@ -30,7 +30,7 @@ def given(result: GradedTrial) -> dict[str, Grade]:
 
 def without_overrides(result: GradedTrial) -> GradedTrial:
     """As its scorers graded it, with the scores that only a person gives."""
-    scored = computed(result)
+    scored = get_computed_grades(result)
     return GradedTrial(result.trial, tuple(g for g in result.grades if g.source != "manual" or g.measure not in scored))
 
 
@@ -45,7 +45,7 @@ def targets(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
     """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
-    grades = result.effective_grades | computed(result)
+    grades = result.effective_grades | get_computed_grades(result)
     names = list(dict.fromkeys(grade.name for grade in grades.values()))
     if not names:
         raise UsageError(
@@ -100,5 +100,5 @@ def _share(word: str) -> float | None:
 def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
     """In place of an earlier manual grade. Clearing an override leaves the computed grade, and nothing due."""
     others = [each for each in result.grades if each.source != "manual" or each.measure != grade.measure]
-    withdrawn = grade.value is None and grade.measure in computed(result)
+    withdrawn = grade.value is None and grade.measure in get_computed_grades(result)
     return GradedTrial(result.trial, tuple(others) if withdrawn else (*others, grade))

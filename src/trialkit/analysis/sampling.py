@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import SCALES, computed, given, scorer_of
+from trialkit.analysis.manual import SCALES, get_computed_grades, given, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
@@ -78,7 +78,7 @@ def unjudged(trial: Trial, info: EvalInfo) -> Trial:
 
 def gradable(result: GradedTrial) -> dict[str, Grade]:
     """A trial's scores, by measure, less those that their scorers skipped."""
-    grades = result.effective_grades | computed(result)
+    grades = result.effective_grades | get_computed_grades(result)
     return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
 
 
