@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual import get_computed_grades, given
+from trialkit.analysis.manual import get_computed_grades, get_manual_grades
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.sampling import gradable, variant_in_turn
 from trialkit.records.cases import Variant
@@ -75,7 +75,7 @@ def agreements(store: Store, run: Run, scores: list[str], against: str | None) -
         graded = dict.fromkeys(id for place, id, _ in group if place.position < info.cases)
         for result in filter(None, map(store.trials.get, graded)):
             for measure, grade in _judged(result).items():
-                manual = given(result).get(against or measure)
+                manual = get_manual_grades(result).get(against or measure)
                 if manual and (not scores or measure in scores or grade.name in scores):
                     by_measure.setdefault(measure, {})[result.trial.id] = _Pair(result.trial.case, manual, grade)
         for measure, (trials, passes) in (

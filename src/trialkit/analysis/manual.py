@@ -23,7 +23,7 @@ def get_computed_grades(result: GradedTrial) -> dict[str, Grade]:
     return {grade.measure: grade for grade in result.grades if grade.source != "manual"}
 
 
-def given(result: GradedTrial) -> dict[str, Grade]:
+def get_manual_grades(result: GradedTrial) -> dict[str, Grade]:
     """The manual grades by measure, less those that are still due."""
     return {grade.measure: grade for grade in result.grades if grade.source == "manual" and grade.value is not None}
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import SCALES, get_computed_grades, given, scorer_of
+from trialkit.analysis.manual import SCALES, get_computed_grades, get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
@@ -85,7 +85,7 @@ def gradable(result: GradedTrial) -> dict[str, Grade]:
 def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
     """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
     result, info = found.result(), found.run.evals[found.place.eval]
-    done, trial = given(result), unjudged(result.trial, info)
+    done, trial = get_manual_grades(result), unjudged(result.trial, info)
     open_ = {m: grade for m, grade in gradable(result).items() if m not in done}
     for score in scores:
         if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):

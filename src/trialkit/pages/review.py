@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual import given, scorer_of
+from trialkit.analysis.manual import get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter
 from trialkit.analysis.sampling import gradable, in_turn, unjudged
 from trialkit.errors import UsageError
@@ -109,7 +109,7 @@ def _build_grading_context(site: Site, found: FoundTrial, score: str, blind: boo
     context = build_trial_context(site, found)
     info = found.run.evals[found.place.eval]
     result = context["result"]
-    context["manual_grade"] = given(result).get(score)
+    context["manual_grade"] = get_manual_grades(result).get(score)
     context["scorer"] = scorer_of(info, gradable(result)[score])
 
     messages = list(context["transcript"].messages)
