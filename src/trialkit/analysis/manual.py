@@ -41,7 +41,7 @@ def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
     return next(iter(by_name or by_digest), ScorerInfo(grade.name))
 
 
-def targets(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
+def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
     """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
