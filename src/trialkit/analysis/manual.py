@@ -63,7 +63,7 @@ def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[
     )
 
 
-def manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
+def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
     """The grade that stands in for `target`. `clear` gives one with no value."""
     blank = Grade(target.name, required=target.required, grading=target.grading, source="manual")
     scorer, word = scorer_of(info, target), typed.strip().casefold().removesuffix(".")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import find_target_grades, manual_grade, with_grade
+from trialkit.analysis.manual import find_target_grades, parse_manual_grade, with_grade
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise
@@ -95,7 +95,7 @@ class _Batch:
         if result is None:
             raise UsageError(f"trial {id} did not finish, so it cannot be graded")
         for target in find_target_grades(info, result, mark.score):
-            made = manual_grade(info, target, mark.grade, mark.note)
+            made = parse_manual_grade(info, target, mark.grade, mark.note)
             earlier, where = self.grades.setdefault((id, made.measure), (made, mark.place))
             if earlier.value != made.value:
                 raise UsageError(
