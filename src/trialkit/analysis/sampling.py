@@ -30,7 +30,7 @@ TRIAL_PREFIX = "t-"
 _MOST_IN_CELL = 30_000  # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
 
 
-def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
+def iter_review_order(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
     """The trials that have an output, in the random order. It reads only as many as are taken."""
     shuffles = (
         _shuffled(info, index, at)
@@ -42,7 +42,7 @@ def in_turn(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]
 
 
 def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator[FoundTrial]:
-    """One variant's part of `in_turn`."""
+    """One variant's part of `iter_review_order`."""
     return _stored(store, run, _shuffled(run.evals[eval], eval, variant))
 
 

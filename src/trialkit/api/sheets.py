@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
-from trialkit.analysis.sampling import gradable, in_turn, sheet_rows
+from trialkit.analysis.sampling import gradable, iter_review_order, sheet_rows
 from trialkit.api.grades import Mark
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.datasets.dispatch import read_rows
@@ -36,7 +36,9 @@ def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config:
     """Rows for the next `count` trials of the random order that lack a manual grade for one of these scores."""
     with opened_run(run, config) as (store, record):
         scores = _chosen(find_trials(store, record, wanted), scores, record.id)
-        drawn = islice(filter(None, (list(sheet_rows(each, scores)) for each in in_turn(store, record, wanted))), count)
+        drawn = islice(
+            filter(None, (list(sheet_rows(each, scores)) for each in iter_review_order(store, record, wanted))), count
+        )
         if rows := list(chain.from_iterable(drawn)):
             return rows
         raise UsageError(f"every trial of run {record.id} already has a manual grade for {quote_names(scores)}")

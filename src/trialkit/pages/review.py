@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter
-from trialkit.analysis.sampling import gradable, in_turn, unjudged
+from trialkit.analysis.sampling import gradable, iter_review_order, unjudged
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Page, Site
@@ -40,7 +40,7 @@ class _ReviewQueue(NamedTuple):
     def _trials(self) -> Iterator[FoundTrial]:
         if not self.eval_names:  # An empty filter would match every eval.
             return
-        for trial in in_turn(self.site.store, self.run, TrialFilter(eval=self.eval_names)):
+        for trial in iter_review_order(self.site.store, self.run, TrialFilter(eval=self.eval_names)):
             if self.score not in trial.summary.skipped:
                 yield trial
 
