@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import get_computed_grades, get_manual_grades
 from trialkit.analysis.queries import FoundTrial
-from trialkit.analysis.sampling import gradable, variant_in_turn
+from trialkit.analysis.sampling import get_gradable_scores, variant_in_turn
 from trialkit.records.cases import Variant
 from trialkit.records.runs import Run
 from trialkit.records.scores import Grade
@@ -96,7 +96,7 @@ def agreements(store: Store, run: Run, scores: list[str], against: str | None) -
 
 def _judged(result: GradedTrial) -> dict[str, Grade]:
     """The scorers' own grades, less those that they skipped."""
-    scored = gradable(result)
+    scored = get_gradable_scores(result)
     return {measure: grade for measure, grade in get_computed_grades(result).items() if measure in scored}
 
 

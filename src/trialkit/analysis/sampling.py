@@ -76,7 +76,7 @@ def unjudged(trial: Trial, info: EvalInfo) -> Trial:
     return replace(trial, outputs=own, output={"summary": trial.output.get("summary")} if verified else trial.output)
 
 
-def gradable(result: GradedTrial) -> dict[str, Grade]:
+def get_gradable_scores(result: GradedTrial) -> dict[str, Grade]:
     """A trial's scores, by measure, less those that their scorers skipped."""
     grades = result.effective_grades | get_computed_grades(result)
     return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
@@ -86,7 +86,7 @@ def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]
     """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
     result, info = found.result(), found.run.evals[found.place.eval]
     done, trial = get_manual_grades(result), unjudged(result.trial, info)
-    open_ = {m: grade for m, grade in gradable(result).items() if m not in done}
+    open_ = {m: grade for m, grade in get_gradable_scores(result).items() if m not in done}
     for score in scores:
         if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):
             scorer = scorer_of(info, grade)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
-from trialkit.analysis.sampling import gradable, iter_review_order, sheet_rows
+from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, sheet_rows
 from trialkit.api.grades import Mark
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.datasets.dispatch import read_rows
@@ -51,7 +51,7 @@ def _chosen(trials: Iterable[FoundTrial], scores: list[str], run: str) -> list[s
         for each in trials
         if each.summary.output
     }
-    grades = [grade for found in examples.values() for grade in gradable(found.result()).values()]
+    grades = [grade for found in examples.values() for grade in get_gradable_scores(found.result()).values()]
     if not grades:
         raise UsageError(f"run {run} has no output with a score to grade, among the trials that were asked for")
     known = list(dict.fromkeys(name for grade in grades for name in (grade.name, grade.measure)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter
-from trialkit.analysis.sampling import gradable, iter_review_order, unjudged
+from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, unjudged
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Page, Site
@@ -33,7 +33,7 @@ class _ReviewQueue(NamedTuple):
     def next_item(self, start: int, exclude: Collection[str] = ()) -> _QueueItem | None:
         """Return the first gradable trial at or after position `start` whose id is not in `exclude`."""
         for position, trial in islice(enumerate(self._trials()), start, None):
-            if trial.summary.id not in exclude and self.score in gradable(trial.result()):
+            if trial.summary.id not in exclude and self.score in get_gradable_scores(trial.result()):
                 return _QueueItem(position, trial)
         return None
 
@@ -110,7 +110,7 @@ def _build_grading_context(site: Site, found: FoundTrial, score: str, blind: boo
     info = found.run.evals[found.place.eval]
     result = context["result"]
     context["manual_grade"] = get_manual_grades(result).get(score)
-    context["scorer"] = scorer_of(info, gradable(result)[score])
+    context["scorer"] = scorer_of(info, get_gradable_scores(result)[score])
 
     messages = list(context["transcript"].messages)
     if blind:
