@@ -4,7 +4,7 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from trialkit.analysis.sampling import _shuffled, unjudged
+from trialkit.analysis.sampling import _shuffled, hide_verdicts
 from trialkit.records.cases import Case
 from trialkit.records.runs import EvalInfo
 from trialkit.records.trials import Job
@@ -32,4 +32,4 @@ def test_every_order_of_two_evals_trials_is_as_likely():
 def test_a_blind_reviewer_is_not_shown_a_benchmarks_reward():
     trial = Job("id", "task", Case("case", "", {}), {}, 0).new_trial()
     trial = replace(trial, output={"summary": "Done.", "verifier": {"reward": 1}})
-    assert unjudged(trial, EvalInfo("task", "", 1, [{}], sandbox="local")).output == {"summary": "Done."}
+    assert hide_verdicts(trial, EvalInfo("task", "", 1, [{}], sandbox="local")).output == {"summary": "Done."}

@@ -69,7 +69,7 @@ def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]
             )
 
 
-def unjudged(trial: Trial, info: EvalInfo) -> Trial:
+def hide_verdicts(trial: Trial, info: EvalInfo) -> Trial:
     """Less what scorers recorded, and what a benchmark's verifier found."""
     own = {name: output for name, output in trial.outputs.items() if not output.derived}
     verified = info.sandbox and isinstance(trial.output, dict) and "verifier" in trial.output
@@ -85,7 +85,7 @@ def get_gradable_scores(result: GradedTrial) -> dict[str, Grade]:
 def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
     """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
     result, info = found.result(), found.run.evals[found.place.eval]
-    done, trial = get_manual_grades(result), unjudged(result.trial, info)
+    done, trial = get_manual_grades(result), hide_verdicts(result.trial, info)
     open_ = {m: grade for m, grade in get_gradable_scores(result).items() if m not in done}
     for score in scores:
         if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.manual import get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter
-from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, unjudged
+from trialkit.analysis.sampling import get_gradable_scores, hide_verdicts, iter_review_order
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Page, Site
@@ -114,7 +114,7 @@ def _build_grading_context(site: Site, found: FoundTrial, score: str, blind: boo
 
     messages = list(context["transcript"].messages)
     if blind:
-        context["trial"] = unjudged(result.trial, info)
+        context["trial"] = hide_verdicts(result.trial, info)
         # A system prompt could reveal the variant.
         messages = [message for message in messages if message.role != "system"]
     context["messages"] = messages
