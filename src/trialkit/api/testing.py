@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.blame import VariantVerdict, split_verdict
+from trialkit.analysis.variant_verdicts import VariantVerdict, split_verdict
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import MODULE_EVALS, Eval

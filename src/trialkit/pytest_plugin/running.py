@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from trialkit.analysis.blame import VariantVerdict
+from trialkit.analysis.variant_verdicts import VariantVerdict
 from trialkit.api.testing import EvalVariant, ProjectEvals
 from trialkit.errors import UsageError
 from trialkit.instrument.exit_guard import record_exit_code
