@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual import get_computed_grades, get_manual_grades
+from trialkit.analysis.manual_grades import get_computed_grades, get_manual_grades
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.sampling import get_gradable_scores, variant_in_turn
 from trialkit.records.cases import Variant

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trialkit.analysis.manual import get_computed_grades
+from trialkit.analysis.manual_grades import get_computed_grades
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.cases import Variant
 from trialkit.records.runs import EvalInfo, Run

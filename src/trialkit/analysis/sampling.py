@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import SCALES, get_computed_grades, get_manual_grades, scorer_of
+from trialkit.analysis.manual_grades import SCALES, get_computed_grades, get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade

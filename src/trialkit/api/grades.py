@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import find_target_grades, parse_manual_grade, with_grade
+from trialkit.analysis.manual_grades import find_target_grades, parse_manual_grade, with_grade
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise

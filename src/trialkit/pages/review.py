@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual import get_manual_grades, scorer_of
+from trialkit.analysis.manual_grades import get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter
 from trialkit.analysis.sampling import get_gradable_scores, hide_verdicts, iter_review_order
 from trialkit.errors import UsageError

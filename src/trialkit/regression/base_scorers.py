@@ -14,7 +14,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import ResultKey
-from trialkit.analysis.manual import without_overrides
+from trialkit.analysis.manual_grades import without_overrides
 from trialkit.analysis.paired.differences import ROUNDING
 from trialkit.analysis.running_means import cluster_of
 from trialkit.records.cases import Case, Variant

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual import without_overrides
+from trialkit.analysis.manual_grades import without_overrides
 from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.regression.baselines import Baseline
 from trialkit.runner.coordinator import revision_of
