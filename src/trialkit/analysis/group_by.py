@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter
-from trialkit.analysis.tally import PASSES
+from trialkit.analysis.variant_summary import PASSES
 from trialkit.errors import UsageError
 from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary
 from trialkit.records.runs import Run

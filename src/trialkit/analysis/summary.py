@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from trialkit.analysis.call_warnings import call_warnings
 from trialkit.analysis.gate import gates, match_measures, measures_of, verdict
 from trialkit.analysis.running_means import clusters
-from trialkit.analysis.tally import tally
+from trialkit.analysis.variant_summary import tally
 from trialkit.config.settings import parse_thresholds
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, AggregateResults, RunSummary, VariantSummary
