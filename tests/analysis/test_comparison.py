@@ -242,21 +242,21 @@ def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
         def shown(*verdicts):
             return BaselineEvidence(confirmations=list(zip((first, second), verdicts, strict=False)))
 
-        found = compare_runs(*sides, GateOptions(), grounds=shown("flaky", "confirmed"))
+        found = compare_runs(*sides, GateOptions(), evidence=shown("flaky", "confirmed"))
         assert (found.exit_code, entry(found).cases.confirmed, entry(found).cases.flaky) == (1, 1, 1)
         assert '"c1"' in found.reasons[0] and found.changed_cases[0].case == "c1"
         strict = GateOptions(fail_on=["regression"])
-        assert compare_runs(*sides, strict, grounds=shown("flaky", "flaky")).exit_code == 0
-        assert compare_runs(*sides, strict, grounds=shown("flaky")).exit_code == 1
+        assert compare_runs(*sides, strict, evidence=shown("flaky", "flaky")).exit_code == 0
+        assert compare_runs(*sides, strict, evidence=shown("flaky")).exit_code == 1
 
 
 def test_the_caller_gives_lost_cases_and_an_early_verdict(lab):
     with lab.stored("PPPP", lab.run("FFPP", scripted("P", name="fresh"))) as sides:
         found = compare_runs(
-            *sides, GateOptions(fail_on=["lost"]), grounds=BaselineEvidence(lost={"demo": ["old"], "gone": ["a", "b"]})
+            *sides, GateOptions(fail_on=["lost"]), evidence=BaselineEvidence(lost={"demo": ["old"], "gone": ["a", "b"]})
         )
         assert (found.exit_code, entry(found).cases.removed, len(found.lost), found.new_evals) == (1, 1, 2, ["fresh"])
         early = compare_runs(
-            *sides, GateOptions(), grounds=BaselineEvidence(stops=[(("demo", "{}", "pass_rate"), "worse")])
+            *sides, GateOptions(), evidence=BaselineEvidence(stops=[(("demo", "{}", "pass_rate"), "worse")])
         )
         assert (early.exit_code, early.verdict) == (1, "worse") and "overstated" in early.notes[0]

@@ -35,37 +35,37 @@ from trialkit.store.database import Store
 from trialkit.store.decoding import DamagedStore
 from trialkit.values.text import pluralize
 
-StoredRun = tuple[Store, Run]
+RunInStore = tuple[Store, Run]
 
 _OVERSTATED = "The run stopped as soon as the difference looked large, so the difference is overstated."
 
 
 def compare_runs(
-    base: StoredRun,
-    head: StoredRun,
+    base: RunInStore,
+    head: RunInStore,
     options: GateOptions,
     *,
-    grounds: BaselineEvidence | None = None,
+    evidence: BaselineEvidence | None = None,
     detail: DisplayOptions | None = None,
 ) -> Comparison:
-    """The two sides of a `run --base` bring their own `grounds`, so that they compare as they did in that run."""
-    grounds = grounds or _stored_grounds(base[1], head)
+    """The two sides of a `run --base` bring their own `evidence`, so that they compare as they did in that run."""
+    evidence = evidence or _stored_grounds(base[1], head)
     bases, heads = sides_of(*base), sides_of(*head)
-    if grounds is None:
+    if evidence is None:
         pairs = pair_up(bases, heads, {})
-        grounds = BaselineEvidence(gaps=baseline_gaps(base[1], head[1], {pair.eval: pair.new for pair in pairs}))
+        evidence = BaselineEvidence(gaps=baseline_gaps(base[1], head[1], {pair.eval: pair.new for pair in pairs}))
     else:
-        pairs = pair_up(bases, heads, grounds.lost)
+        pairs = pair_up(bases, heads, evidence.lost)
     paired = {side for pair in pairs for side in (pair.base, pair.head)}
     gone, added = ([side for side in sides if side not in paired] for sides in (bases, heads))
     known = {pair.eval for pair in pairs} | {side.info.name for side in gone}
     doubts = [*_apart(pairs, gone, added), *run_obstacles(heads, "head")]
     doubts += run_obstacles([pair.base for pair in pairs], "base", as_base=True)
-    doubts += _unsettled(pairs, grounds) if options.rules & {"worse", "regression"} else []
-    doubts += [*grounds.gaps.values(), *grounds.doubts]
-    not_new = known | grounds.gaps.keys()
-    lost = list(lost_sides(gone, grounds, known))
-    confirmations, stops = dict(grounds.confirmations), dict(grounds.stops)
+    doubts += _unsettled(pairs, evidence) if options.rules & {"worse", "regression"} else []
+    doubts += [*evidence.gaps.values(), *evidence.doubts]
+    not_new = known | evidence.gaps.keys()
+    lost = list(lost_sides(gone, evidence, known))
+    confirmations, stops = dict(evidence.confirmations), dict(evidence.stops)
     made = compare_pairs(
         pairs,
         options,
@@ -74,19 +74,19 @@ def compare_runs(
         stops,
         lost=lost,
         doubts=doubts,
-        scorer_changes=grounds.scorer_changes,
+        scorer_changes=evidence.scorer_changes,
     )
     made = replace(
         made,
         runs=[base[1].id, head[1].id],
         unpaired=[UnpairedVariant("base", s.info.name, s.variant) for s in gone]
-        + grounds.unrun
+        + evidence.unrun
         + [UnpairedVariant("head", s.info.name, s.variant) for s in added],
         new_evals=list(dict.fromkeys(side.info.name for side in added if side.info.name not in not_new)),
-        differed=list(dict.fromkeys(differed(base[1], head[1], pairs, grounds.files))),
+        differed=list(dict.fromkeys(differed(base[1], head[1], pairs, evidence.files))),
         notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
     )
-    return apply_evidence(made, grounds)
+    return apply_evidence(made, evidence)
 
 
 def compare_again(store: Store, head: Run) -> None:
@@ -101,34 +101,34 @@ def compare_again(store: Store, head: Run) -> None:
             pass
 
 
-def _stored_grounds(base: Run, head: StoredRun) -> BaselineEvidence | None:
+def _stored_grounds(base: Run, head: RunInStore) -> BaselineEvidence | None:
     store, run = head
     if run.base and run.base.run == base.id:
         return store.runs.get_derived(run.id, BASELINE_EVIDENCE, BaselineEvidence)
     return None
 
 
-def apply_evidence(made: Comparison, grounds: BaselineEvidence) -> Comparison:
+def apply_evidence(made: Comparison, evidence: BaselineEvidence) -> Comparison:
     """With a problem, the figures may be wrong either way, so they neither pass nor fail it."""
-    made = replace(made, notes=[*made.notes, *grounds.notes])
-    if not grounds.problems:
+    made = replace(made, notes=[*made.notes, *evidence.notes])
+    if not evidence.problems:
         return made
     unsure = [replace(each, verdict="inconclusive") for each in made.comparisons]
     pooled = [replace(each, verdict="inconclusive") for each in made.pooled]
-    reasons = grounds.problems + [why for why in made.reasons if made.status == "incomplete"]
+    reasons = evidence.problems + [why for why in made.reasons if made.status == "incomplete"]
     return replace(
         made, verdict="inconclusive", status="incomplete", comparisons=unsure, pooled=pooled, reasons=reasons
     )
 
 
-def _unsettled(pairs: list[Pair], grounds: BaselineEvidence) -> Iterator[str]:
+def _unsettled(pairs: list[Pair], evidence: BaselineEvidence) -> Iterator[str]:
     """A manual grade may have settled a case since."""
-    waiting = set(grounds.unsettled)
+    waiting = set(evidence.unsettled)
     for pair in pairs if waiting else ():
         fell, hidden = ([key[2] for key in keys if key in waiting] for keys in _suspects([pair]))
         for cases, how in ((fell, "regressed"), (hidden, f"errored at head alone{causes(pair)}")):
             if cases:
-                again = f"could not be run again to confirm it ({grounds.why_unsettled})"
+                again = f"could not be run again to confirm it ({evidence.why_unsettled})"
                 yield f"{pair.title}: {pluralize(len(cases), 'case')} {how}, and {again}: {quote_names(cases)}"
 
 
@@ -141,7 +141,7 @@ def _apart(pairs: list[Pair], gone: list[Side], added: list[Side]) -> list[str]:
     return [f"{name}: no case in common, since no variant is on both sides" for name in unmatched]
 
 
-def find_suspected_regressions(base: StoredRun, head: StoredRun) -> tuple[list[ResultKey], list[ResultKey]]:
+def find_suspected_regressions(base: RunInStore, head: RunInStore) -> tuple[list[ResultKey], list[ResultKey]]:
     """The cases worth confirming: those whose pass rate fell, and those whose fall an outside error may hide."""
     return _suspects(pair_up(sides_of(*base), sides_of(*head), {}))
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
-from trialkit.analysis.comparison import StoredRun, compare_pairs
+from trialkit.analysis.comparison import RunInStore, compare_pairs
 from trialkit.analysis.paired.gate import run_obstacles
 from trialkit.analysis.paired.matching import Pair, by_eval
 from trialkit.analysis.paired.side_arrays import Side, sides_of
@@ -19,7 +19,7 @@ MOST_RANKED = 100
 
 
 def compare_variants(
-    stored: StoredRun, by: str | None, options: GateOptions, detail: DisplayOptions, rank: bool
+    stored: RunInStore, by: str | None, options: GateOptions, detail: DisplayOptions, rank: bool
 ) -> Comparison:
     """Along one axis with the others held equal, or else all variants. Of two, the first is the base."""
     run, groups = stored[1], defaultdict(list)
@@ -45,7 +45,7 @@ def _nothing_varies(run: str, by: str | None, axes: list[str]) -> str:
     return f'run {run} has no axis "{by}". Its axes are {quote_names(axes)}.{hint}'
 
 
-def rank_runs(runs: Mapping[str, StoredRun], options: GateOptions, detail: DisplayOptions) -> Comparison:
+def rank_runs(runs: Mapping[str, RunInStore], options: GateOptions, detail: DisplayOptions) -> Comparison:
     """Each variant of each run is an entrant in its eval's ranking. The keys are the runs' names."""
     sides = {name: sides_of(*stored) for name, stored in runs.items()}
     for name, of_run in sides.items():

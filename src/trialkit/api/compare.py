@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.analysis.comparison import StoredRun, compare_runs
+from trialkit.analysis.comparison import RunInStore, compare_runs
 from trialkit.analysis.ranking import compare_variants, rank_runs
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored import PathLike, StoredRun, opened_run, store_folder
@@ -92,7 +92,7 @@ def _name(run: RunResult | str) -> str:
 
 
 @contextmanager
-def _opened(run: RunResult | str, config: PathLike | None) -> Iterator[StoredRun]:
+def _opened(run: RunResult | str, config: PathLike | None) -> Iterator[RunInStore]:
     if isinstance(run, RunResult):
         with StoredRun.of(run).opened() as store:
             yield store, store.runs.get(run.id)
@@ -102,7 +102,7 @@ def _opened(run: RunResult | str, config: PathLike | None) -> Iterator[StoredRun
 
 
 @contextmanager
-def _latest_of(project: str, config: PathLike | None) -> Iterator[StoredRun]:
+def _latest_of(project: str, config: PathLike | None) -> Iterator[RunInStore]:
     with Store(store_folder(config)) as store:
         if not (run := next((run for run in store.runs.history() if run.project == project), None)):
             raise UsageError(f'project "{project}" has no run yet. Start one with `trialkit run --project {project}`.')

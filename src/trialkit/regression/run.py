@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import BASELINE_EVIDENCE, BaselineEvidence, ResultKey
-from trialkit.analysis.comparison import StoredRun, apply_evidence, compare_runs, find_suspected_regressions
+from trialkit.analysis.comparison import RunInStore, apply_evidence, compare_runs, find_suspected_regressions
 from trialkit.analysis.summary import COMPARISON
 from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
@@ -40,7 +40,7 @@ class Origin(NamedTuple):
     """Where the base comes from."""
 
     outset: InitialProcessState
-    stored: StoredRun | None
+    stored: RunInStore | None
     """A bundle's run, or another. Without one, the base is a git ref."""
     paths: list[str] | None
     """Where head's evals were looked for. None is the whole project."""
@@ -217,7 +217,7 @@ class _Comparing:
         if not (fell or hidden):
             return []
         try:
-            made = compare_runs(base, head, self._options, grounds=self._grounds())
+            made = compare_runs(base, head, self._options, evidence=self._grounds())
         except UsageError:  # The gate may name an aggregate, which is worked out later.
             return fell
         if made.verdict == "worse" and made.status == "failed":
@@ -252,7 +252,7 @@ class _Comparing:
         if self._baseline.plans or grounds.lost:
             store.runs.save_derived(head.id, BASELINE_EVIDENCE, grounds)
             try:
-                made = compare_runs((store, base), (store, head), self._options, grounds=grounds)
+                made = compare_runs((store, base), (store, head), self._options, evidence=grounds)
             except UsageError as error:
                 self._refusal = UsageError(f"{error} The trials are kept: trialkit compare {base.id} {head.id}")
                 made = apply_evidence(made, replace(grounds, problems=[*grounds.problems, str(error)]))
