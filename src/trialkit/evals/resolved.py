@@ -51,7 +51,7 @@ class ResolvedEval:
         self.unused_score = find_unused_score(eval.call.function)
         self.unused_score_by_scorer = {s.name: find_unused_score(s.call.function) for s in eval.scorers}
 
-    def live_state(self) -> tuple[UserFunction, str] | None:
+    def find_live_state_use(self) -> tuple[UserFunction, str] | None:
         """A scorer that inspects what the function leaves behind, which is gone once the trial ends, and its name."""
         used = _parameters(self.running)
         for call in self.scoring:

@@ -104,7 +104,7 @@ def _look(question: Question) -> Survey:
             cases={name: list(each.by_id) for name, each in digests.items()},
             warnings=warnings,
             case_digests=digests,
-            live_scorers=[name for name, each in wired.items() if each.live_state()],
+            live_scorers=[name for name, each in wired.items() if each.find_live_state_use()],
         )
 
 

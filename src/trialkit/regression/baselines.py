@@ -63,7 +63,7 @@ class Baseline:
 
     def add(self, head: EvalPlan, info: EvalInfo, cases: CaseSpool, regrade: bool = True) -> None:
         """Plan base's side of an eval. A scorer that needs live state can grade only what ran in its own process."""
-        name, live = info.name, head.wired.live_state()
+        name, live = info.name, head.wired.find_live_state_use()
         changed = _changed_scorers(info, head.info)
         if live or not regrade:
             self.own_grades.add(name)

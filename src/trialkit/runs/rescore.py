@@ -51,7 +51,7 @@ def rescore(
 
 
 def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, warn: Callable[[str], None]) -> EvalPlan:
-    if live := wired.live_state():
+    if live := wired.find_live_state_use():
         raise UsageError(
             f'{live[0]} inspects "{live[1]}" as the function left it, and that is not stored. Run the eval again or, '
             "to be able to rescore, return or tk.record what the scorer needs."
