@@ -21,7 +21,7 @@ from trialkit.records.runs import BaselineSpec, Run, Selection
 from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
 from trialkit.runs.failed_cases import find_failed_cases
-from trialkit.runs.planning import EvalPlan, plan
+from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project, open_project, secrets_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
 from trialkit.runs.unmatched_names import unused_config_axes
@@ -153,7 +153,7 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
         found = collect(project, selection.paths, evals)
         warnings = list(found.warnings)
         try:
-            plans = plan(project, found.evals, selection, warnings.append, only)
+            plans = plan_evals(project, found.evals, selection, warnings.append, only)
         except NothingToRun as error:
             if found.broken:  # What was asked for may be in one of these files.
                 raise UsageError("\n".join([str(error), *found.broken.values()])) from None

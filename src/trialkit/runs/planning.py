@@ -38,7 +38,7 @@ class EvalPlan(NamedTuple):
     cases: CaseSpool
 
 
-def plan(
+def plan_evals(
     project: Project,
     evals: Sequence[Eval],
     selection: Selection,

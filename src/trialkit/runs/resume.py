@@ -20,7 +20,7 @@ from trialkit.runs.collection import collect
 from trialkit.runs.event_log import mend_log
 from trialkit.runs.events import Listener
 from trialkit.runs.failed_cases import FailedCases
-from trialkit.runs.planning import EvalPlan, plan
+from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project
 from trialkit.runs.session import RunSession, all_jobs, open_store, recorded_settings
 from trialkit.store.database import Store
@@ -124,7 +124,7 @@ def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list
     if selection.failed:
         only = {info.name: FailedCases(_ids_in(store, info.dataset), info.variants) for info in run.evals}
         selection = Selection(set=selection.set, matrix=selection.matrix)
-    plans = plan(project, evals, selection, lambda _: None, only)
+    plans = plan_evals(project, evals, selection, lambda _: None, only)
     today = {each.info.name: store.secrets.masked(each.info) for each in plans}
     changes = [change for info in run.evals for change in _differences(info, today.get(info.name))]
     models = store.secrets.masked(recorded_settings(project).get("models", {}))
