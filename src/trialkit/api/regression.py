@@ -17,7 +17,7 @@ from trialkit.regression.run import Origin, run_against
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
-from trialkit.runs.resume import reopened
+from trialkit.runs.resume import reopen_run
 from trialkit.runs.session import open_store
 from trialkit.store.decoding import DamagedStore
 
@@ -50,7 +50,7 @@ def resume_against(
         raise UsageError(f"run {run.id} was decided early, and has nothing left to run. Start a new one.")
     planned = [replace(info, dataset=run.base.datasets.get(info.name, info.dataset)) for info in run.evals]
     start_against(
-        project, *reopened(project, replace(run, evals=planned), given), outset, given, listeners, retry_errors
+        project, *reopen_run(project, replace(run, evals=planned), given), outset, given, listeners, retry_errors
     )
 
 

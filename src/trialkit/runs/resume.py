@@ -49,7 +49,7 @@ def evals_of(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
 
 
 def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
-    run, plans = reopened(project, run, given)
+    run, plans = reopen_run(project, run, given)
     # What is left and what is spent are read under the claim: until then, another resume may change them.
     with open_store(project) as store, store.runs.claim(run.id):
         mend_log(store, run.id)
@@ -63,7 +63,7 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
         return session.run
 
 
-def reopened(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, list[EvalPlan]]:
+def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, list[EvalPlan]]:
     """The run as it goes on, with its plans. Refuses if anything that its results rest on has changed."""
     if run.state == "running":
         raise UsageError(f"run {run.id} is still going in another process")
