@@ -16,7 +16,7 @@ from trialkit.records.trials import GradedTrial, Job, trial_id
 from trialkit.regression.early_stopping import Unit, Watch, is_sure, units_of
 from trialkit.runner.coordinator import Coordinator, in_lanes
 from trialkit.runs.planning import EvalPlan
-from trialkit.runs.resume import still_due
+from trialkit.runs.resume import remaining_job
 from trialkit.runs.session import RunSession
 from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 from trialkit.store.trials import TrialKey
@@ -43,7 +43,7 @@ class Side:
         name, variant = plan.info.name, plan.info.variants[place.variant]
         id = trial_id(self.session.run.id, name, case.id, variant, repeat, purpose)
         job = Job(id, name, case, variant, repeat, purpose)
-        due = job if self.retry_errors is None else still_due(store, plan, job, self.retry_errors)
+        due = job if self.retry_errors is None else remaining_job(store, plan, job, self.retry_errors)
         if due is None and second is None:
             return store.trials.get_summary(id) or TrialSummary(id)
         result = await self.coordinator.one(place, due) if due else store.trials.get(id)

@@ -57,7 +57,9 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
         # Passing over a long stretch of finished trials holds the coordinator's loop, so Ctrl+C is heeded here.
         planned = takewhile(lambda _: not session.control.stopping(), all_jobs(run.id, plans))
         jobs = (
-            (place, due) for place, job in planned if (due := still_due(store, plans[place.eval], job, retry_errors))
+            (place, due)
+            for place, job in planned
+            if (due := remaining_job(store, plans[place.eval], job, retry_errors))
         )
         session.conduct(jobs, listeners, trials_left(store, run, retry_errors))
         return session.run
@@ -98,7 +100,7 @@ def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
     return dict(+left)
 
 
-def still_due(store: Store, planned: EvalPlan, job: Job, retry_errors: bool) -> Job | None:
+def remaining_job(store: Store, planned: EvalPlan, job: Job, retry_errors: bool) -> Job | None:
     """What is left to do of a job, if anything."""
     brief = store.trials.get_summary(job.id)
     if brief is None:
