@@ -29,7 +29,7 @@ from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
 from trialkit.runs.resume import trials_left
-from trialkit.runs.session import RunSession, importable, new_id
+from trialkit.runs.session import RunSession, is_importable, new_id
 from trialkit.store.database import Store
 from trialkit.tracing.clock import now
 from trialkit.values.jsonable import to_jsonable
@@ -86,7 +86,7 @@ def _baseline(head: RunSession, origin: Origin) -> Iterator[Baseline]:
     assert top
     for plan in head.plans:
         file = Path(plan.wired.eval.file or "").resolve()
-        if not (importable(plan) and file.is_relative_to(top)) or git(top, "check-ignore", "--", str(file)):
+        if not (is_importable(plan) and file.is_relative_to(top)) or git(top, "check-ignore", "--", str(file)):
             raise UsageError(
                 f"{plan.wired.eval.call} is not in a file that git can track, so no commit has it. "
                 "Move it to one, or give --base a run or a bundle."

@@ -100,7 +100,7 @@ class RunSession:
         elsewhere = "--ray" if settings.cluster else "--workers" if settings.workers else ""
         if elsewhere and settings.pdb:
             raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
-        if elsewhere and (fileless := next((p for p in plans if not importable(p)), None)):
+        if elsewhere and (fileless := next((p for p in plans if not is_importable(p)), None)):
             raise UsageError(f"{fileless.wired.eval.call} is not in a file that workers can import. Move it to one.")
         self._make_executor: Callable[[ExecutorContext], Any] = ExecutorContext.builtin
         if settings.executor:
@@ -262,6 +262,6 @@ class RunSession:
                 store.runs.save_derived(self.run.id, aggregates_key(index, at), made)
 
 
-def importable(planned: EvalPlan) -> bool:
+def is_importable(planned: EvalPlan) -> bool:
     eval = planned.wired.eval
     return eval.file is not None and eval.namespaces[0].get("__name__") != "__main__"
