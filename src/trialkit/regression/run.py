@@ -159,7 +159,7 @@ class _Comparing:
 
     async def _work(self) -> None:
         head, base = self._head, self._base
-        async with head.stage() as (host, executor):
+        async with head.open_executor() as (host, executor):
             regrading = Regrading(self._baseline, head, host, executor)
             async with head.closing(regrading):
                 sides = Sides(

@@ -110,7 +110,7 @@ class RunSession:
         """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""
 
         async def work() -> None:
-            async with self.stage() as (host, executor):
+            async with self.open_executor() as (host, executor):
                 await self.coordinator(host, executor).run(jobs, self.concurrency)
 
         with self.opened(listeners, left):
@@ -185,7 +185,7 @@ class RunSession:
         return LocalHost(settings, self.store, spent, SpendingLog(self.store.runs.folder(self.run.id)))
 
     @asynccontextmanager
-    async def stage(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
+    async def open_executor(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
         host = self._host()
         evals = {each.info.name: each.wired for each in self.plans}
         stage = ExecutorContext(self.setup(), evals, host, self.events.stepped, self.control.stopping, self.cluster)
