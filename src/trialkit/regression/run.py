@@ -149,7 +149,7 @@ class _Comparing:
     def conduct(self, listeners: Sequence[Listener]) -> None:
         head, retry_errors = self._head, self._retry_errors
         left = None if retry_errors is None else trials_left(self._store, head.run, retry_errors)
-        with head.opened(listeners, left), self._base.opened(()):
+        with head.recording(listeners, left), self._base.recording(()):
             head.control.drive(self._work)
             if leak := self._baseline.leak():
                 head.control.halt(leak)  # Which also keeps base's trials from being reused.

@@ -113,11 +113,11 @@ class RunSession:
             async with self.open_executor() as (host, executor):
                 await self.coordinator(host, executor).run(jobs, self.concurrency)
 
-        with self.opened(listeners, left):
+        with self.recording(listeners, left):
             self.control.drive(work)
 
     @contextmanager
-    def opened(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
+    def recording(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
         """Record the run, and end it afterwards. If the block raises, the run reads as interrupted."""
         store, run = self.store, self.run
         reporters = self._reporters()
