@@ -127,7 +127,7 @@ class _Comparing:
         self._scorer_changes: list[ScorerChange] = []
         self._refusal: UsageError | None = None
         head.warnings = list(dict.fromkeys([*head.warnings, *baseline.warnings]))
-        head.conclude = self._conclude
+        head.before_summary = self._conclude
 
     def _base_session(self, head: RunSession) -> RunSession:
         baseline = self._baseline

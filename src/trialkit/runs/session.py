@@ -89,7 +89,7 @@ class RunSession:
         self.run = run
         self.plans = plans
         self.control = control or StopControl(lambda: self.events.emit("interrupting"))
-        self.conclude: Callable[[], None] = lambda: None
+        self.before_summary: Callable[[], None] = lambda: None
         """Stores what the summary needs besides trials and aggregates, once the run has ended."""
         self.warnings = list(run.warnings)
         self._faults = list(run.faults)
@@ -219,7 +219,7 @@ class RunSession:
         ending = {"stopped": control.halted, "warnings": self.warnings, "faults": self._faults}
         self.run = run = replace(self.run, state=state, finished=now(), **ending)
         if self.summary is None:
-            self.conclude()
+            self.before_summary()
             summary = summarise(store, run)
         else:  # The summary has warnings of its own, such as those about model calls.
             warnings = list(dict.fromkeys([*self.summary.warnings, *self.warnings]))
