@@ -159,7 +159,7 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
                 raise UsageError("\n".join([str(error), *found.broken.values()])) from None
             raise
         if not (evals or selection.paths) and len(plans) == len(found.evals):
-            warnings += unused_config_axes(project.settings, [each.wired for each in plans])
+            warnings += unused_config_axes(project.settings, [each.resolved for each in plans])
         run = new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings)
         if not evals:
             selected = {each.info.name for each in plans}

@@ -84,8 +84,8 @@ class ProjectEvals:
                 if not (evals or module):
                     self._empty.append(file)
                 self._path += [entry for entry in sys.path if entry not in before]
-                wired = [ResolvedEval(each, project.settings, Selection()) for each in evals]
-                self._loaded[file] = [EvalVariant(each.eval, variant) for each in wired for variant in each.variants]
+                resolved = [ResolvedEval(each, project.settings, Selection()) for each in evals]
+                self._loaded[file] = [EvalVariant(each.eval, variant) for each in resolved for variant in each.variants]
         return self._loaded[file]
 
     def run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:

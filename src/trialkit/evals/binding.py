@@ -30,9 +30,9 @@ def convert_argument(call: UserFunction, name: str, data: Any) -> Any:
 class BindingChecker:
     """Looks at an eval's cases as they go by."""
 
-    def __init__(self, wired: ResolvedEval, *, running: bool = True) -> None:
-        self._wired = wired
-        calls = [*(wired.running if running else []), *wired.scoring, *wired.eval.aggregates.values()]
+    def __init__(self, resolved: ResolvedEval, *, running: bool = True) -> None:
+        self._wired = resolved
+        calls = [*(resolved.running if running else []), *resolved.scoring, *resolved.eval.aggregates.values()]
         self._calls = list(dict.fromkeys(calls))
         self._converted: dict[tuple[str, ...], list[tuple[UserFunction, str, str]]] = {}
 
@@ -61,17 +61,17 @@ class BindingChecker:
         return converted
 
     def _check_name(self, call: UserFunction, name: str, fields: list[str], case: Case) -> None:
-        wired = self._wired
+        resolved = self._wired
         reserved = name in RESERVED or (name == "trials" and call.role == "aggregate")
         meanings = [f'the field "{field}"' for field in fields] + ["one of trialkit's own names"] * reserved
-        meanings += ["an axis"] * (name in wired.matrix.axes) + ["a grading axis"] * (name in wired.grading.axes)
-        meanings += ["a fixture"] * (name in wired.fixtures)
+        meanings += ["an axis"] * (name in resolved.matrix.axes) + ["a grading axis"] * (name in resolved.grading.axes)
+        meanings += ["a fixture"] * (name in resolved.fixtures)
         asks = f'{call} asks for "{name}"'
         if len(meanings) > 1:
             fix = f'tk.cases(..., rename={{"{fields[0]}": "other_name"}})' if fields else "another name"
             raise UsageError(f"{asks}, which is both {meanings[0]} and {meanings[1]}. Tell them apart with {fix}.")
         if not meanings and call.parameters[name].required:
-            others = [*wired.matrix.axes, *wired.grading.axes, *wired.fixtures]
+            others = [*resolved.matrix.axes, *resolved.grading.axes, *resolved.fixtures]
             known = [*map(parameter_name, case.fields), *others, *RESERVED]
             also = f", and the axes and fixtures are {quote_names(others)}" if others else ""
             if call.role == "aggregate":
@@ -87,20 +87,20 @@ class BindingChecker:
         return f'case "{case.id}" has only {names}' if self._converted else f"the cases have {names}"
 
     def _out_of_reach(self, call: UserFunction, name: str, is_field: bool) -> str:
-        wired = self._wired
+        resolved = self._wired
         if call.role == "aggregate":
-            allowed = is_field or name in ("output", "case", "trials") or name in wired.matrix.axes
+            allowed = is_field or name in ("output", "case", "trials") or name in resolved.matrix.axes
             return "" if allowed else 'and an aggregate gets only case fields, axes, "output", "case" and "trials"'
-        if call.role != "scorer" and (name == "output" or name in wired.grading.axes):
+        if call.role != "scorer" and (name == "output" or name in resolved.grading.axes):
             return "which only scorers get"
-        if name == "sandbox" and not wired.eval.sandbox:
+        if name == "sandbox" and not resolved.eval.sandbox:
             return "and the eval has none: add sandbox=True to @tk.eval"
-        scope = next((each.scope for each in wired.fixtures.values() if each.call is call), "trial")
+        scope = next((each.scope for each in resolved.fixtures.values() if each.call is call), "trial")
         needed = (
-            wired.fixtures[name].scope
-            if name in wired.fixtures
+            resolved.fixtures[name].scope
+            if name in resolved.fixtures
             else "variant"
-            if name in wired.matrix.axes
+            if name in resolved.matrix.axes
             else "trial"
         )
         if SCOPES.index(needed) > SCOPES.index(scope):

@@ -90,21 +90,23 @@ def _look(question: Question) -> Survey:
         own = {setting: getattr(project.settings, setting) for setting in OF_THE_SYSTEM}
         project = project._replace(settings=replace(setup.settings, pdb=False, **own))
         evals, warnings = _evals(project, question)
-        wired = {
+        resolved = {
             name: ResolvedEval(evals[name], project.settings, setup.selection) for name in setup.files if name in evals
         }
-        infos = {name: describe_eval(project, each, CaseSpool([]), each.variants, "") for name, each in wired.items()}
+        infos = {
+            name: describe_eval(project, each, CaseSpool([]), each.variants, "") for name, each in resolved.items()
+        }
         digests = {name: _own_cases(each, setup, warnings) for name, each in evals.items()}
-        files, path = {name: str(evals[name].file) for name in wired}, [str(entry) for entry in sys.path]
+        files, path = {name: str(evals[name].file) for name in resolved}, [str(entry) for entry in sys.path]
         setup = replace(setup, files=files, settings=project.settings, path=path, env=dict(os.environ))
         return Survey(
             setup=setup,
             evals=infos,
-            alone=[name for name in wired if evals[name].runs_alone],
+            alone=[name for name in resolved if evals[name].runs_alone],
             cases={name: list(each.by_id) for name, each in digests.items()},
             warnings=warnings,
             case_digests=digests,
-            live_scorers=[name for name, each in wired.items() if each.find_live_state_use()],
+            live_scorers=[name for name, each in resolved.items() if each.find_live_state_use()],
         )
 
 

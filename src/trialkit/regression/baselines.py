@@ -29,7 +29,7 @@ from trialkit.values.jsonable import canonical_json
 
 @dataclass
 class Baseline:
-    """Its plans have head's `wired`, whose scorers and aggregates judge both sides."""
+    """Its plans have head's `resolved`, whose scorers and aggregates judge both sides."""
 
     plans: list[EvalPlan] = field(default_factory=list)
     git: GitState | None = None
@@ -63,7 +63,7 @@ class Baseline:
 
     def add(self, head: EvalPlan, info: EvalInfo, cases: CaseSpool, regrade: bool = True) -> None:
         """Plan base's side of an eval. A scorer that needs live state can grade only what ran in its own process."""
-        name, live = info.name, head.wired.find_live_state_use()
+        name, live = info.name, head.resolved.find_live_state_use()
         changed = _changed_scorers(info, head.info)
         if live or not regrade:
             self.own_grades.add(name)
@@ -91,7 +91,7 @@ class Baseline:
             UnpairedVariant("base", name, each) for each in info.variants if canonical_json(each) not in kept
         ]
         info = replace(info, dataset=cases.key, cases=len(cases), variants=variants, **shared)
-        self.plans.append(EvalPlan(head.wired, info, cases))
+        self.plans.append(EvalPlan(head.resolved, info, cases))
 
 
 def from_commit(
@@ -142,7 +142,7 @@ def from_run(
         if plan := heads.get(info.name):
             cases = {case.id: case for case in source.cases.iter_cases(info.dataset)}
             owned[info.name] = [
-                case.id for case in select_cases(cases.values(), plan.wired.eval, _unlimited(head.selection))
+                case.id for case in select_cases(cases.values(), plan.resolved.eval, _unlimited(head.selection))
             ]
             # A table of results has no function, and no outputs to grade.
             stale = info.digest and (_changed_scorers(info, plan.info) or info.grading != plan.info.grading)
@@ -198,11 +198,11 @@ def _lost(owned: dict[str, list[str]], plans: Sequence[EvalPlan], selection: Sel
     if selection.failed:
         return {}
     kept, whole = dict[str, set[str]](), _unlimited(selection)
-    for wired, info, cases in plans:
+    for resolved, info, cases in plans:
         every = (
             cases
             if whole == selection
-            else select_cases(read_eval_cases(wired.eval, lambda _: None), wired.eval, whole)
+            else select_cases(read_eval_cases(resolved.eval, lambda _: None), resolved.eval, whole)
         )
         kept[info.name] = {case.id for case in every}
     lost = {name: [id for id in ids if id not in kept.get(name, ())] for name, ids in owned.items()}

@@ -23,7 +23,7 @@ Range = tuple[float, float]
 
 def with_cases(plan: EvalPlan, cases: Iterable[Case]) -> EvalPlan:
     spool = CaseSpool(cases)
-    return EvalPlan(plan.wired, replace(plan.info, dataset=spool.key, cases=len(spool)), spool)
+    return EvalPlan(plan.resolved, replace(plan.info, dataset=spool.key, cases=len(spool)), spool)
 
 
 def shuffled(plan: EvalPlan, seed: int) -> EvalPlan:

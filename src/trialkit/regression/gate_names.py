@@ -41,7 +41,7 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
 
     try:
         for plan in plans:
-            eval = plan.wired.eval
+            eval = plan.resolved.eval
             for function in [*(scorer.call for scorer in eval.scorers), *eval.aggregates.values()]:
                 known.extend(_returned_keys(function))
         for file in _python_files(root):

@@ -85,10 +85,10 @@ def _baseline(head: RunSession, origin: Origin) -> Iterator[Baseline]:
     commit = against.commit or merge_base(top, against.ref)
     assert top
     for plan in head.plans:
-        file = Path(plan.wired.eval.file or "").resolve()
+        file = Path(plan.resolved.eval.file or "").resolve()
         if not (is_importable(plan) and file.is_relative_to(top)) or git(top, "check-ignore", "--", str(file)):
             raise UsageError(
-                f"{plan.wired.eval.call} is not in a file that git can track, so no commit has it. "
+                f"{plan.resolved.eval.call} is not in a file that git can track, so no commit has it. "
                 "Move it to one, or give --base a run or a bundle."
             )
     with scratch_folder() as scratch:

@@ -29,9 +29,9 @@ async def score(scene: TrialScope, trial: Trial) -> GradedTrial:
     grades: list[Grade] = []
     tries: list[Failure] = []
     scene.view.duration = trial.duration
-    if scene.wired.sandbox and scene.wired.gradings:
+    if scene.resolved.sandbox and scene.resolved.gradings:
         await scene.begin_scoring()
-    for scorer, cell in scene.wired.gradings:
+    for scorer, cell in scene.resolved.gradings:
         scene.view.scores = _visible(grades, cell) if grades else {}
         for retries_left in range(scene.running.settings.retries, -1, -1):
             given = await _run(scene, scorer, cell, trial, grades)
@@ -40,7 +40,7 @@ async def score(scene: TrialScope, trial: Trial) -> GradedTrial:
                 break
             tries.append(error)
         grades += given
-    for due in scene.wired.eval.manual_scores:
+    for due in scene.resolved.eval.manual_scores:
         grades.append(Grade(due.name, required=due.required, source="manual"))
     grades += scene.running.job.manual
     return GradedTrial(
@@ -56,8 +56,10 @@ def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
 
 
 async def _run(scene: TrialScope, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
-    blank = Grade(scorer.name, required=scorer.required, scorer=scene.wired.scorer_digests[scorer.name], grading=cell)
-    if unused := scene.wired.unused_score_by_scorer[scorer.name]:
+    blank = Grade(
+        scorer.name, required=scorer.required, scorer=scene.resolved.scorer_digests[scorer.name], grading=cell
+    )
+    if unused := scene.resolved.unused_score_by_scorer[scorer.name]:
         return [replace(blank, error=replace(unused, source="scorer"))]
     step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
     spans_before = len(scene.running.spans)
@@ -102,7 +104,7 @@ async def _run(scene: TrialScope, scorer: Scorer, cell: Variant, trial: Trial, e
 
 def _masked_argument(scene: TrialScope, scorer: Scorer) -> str | None:
     """A parameter of the scorer, or of its fixtures, that would get a mask where the live run had a secret."""
-    asked = {name for call in scene.wired.with_fixtures([scorer.call]) for name in call.parameters}
+    asked = {name for call in scene.resolved.with_fixtures([scorer.call]) for name in call.parameters}
     return next((name for name in scene.running.job.masked if name in asked), None)
 
 
@@ -131,7 +133,7 @@ async def _traced(
     running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
     context.run(CURRENT_PURPOSE.set, "judge")
     context.run(PARENT_SPAN.set, id)
-    limit = scene.wired.timeout if scorer.timeout is None or running.settings.pdb else scorer.timeout
+    limit = scene.resolved.timeout if scorer.timeout is None or running.settings.pdb else scorer.timeout
     ended = await scene.step(step, function, scorer.call.is_async, limit, context)
     step.closed = True
     if len(running.spans) == before + 1:

@@ -37,7 +37,7 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.previous)
     running.folder = runtime.setup.folder
     scene = TrialScope(runtime, running)
-    running.columns = scene.wired.eval.outputs
+    running.columns = scene.resolved.eval.outputs
     started = running.now()
     trial = job.previous if job.previous and not job.rerun else await _call_with_retries(scene)
     if running.spans:
@@ -88,7 +88,7 @@ def _failed_call(trial: Trial, running: TrialState) -> Failure | None:
 
 def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: TrialScope) -> Trial:
     """What the app gave without the model's answer, such as an apology, says nothing about the model or the prompt."""
-    eval = scene.wired.eval
+    eval = scene.resolved.eval
     if failure is None or eval.allow_failed_calls or eval.handles_failed_calls:
         return trial
     # A timeout, or an exception that the eval lists in `failures`, stays a failure.
@@ -120,22 +120,22 @@ async def _call_with_retries(scene: TrialScope) -> Trial:
 
 
 async def _call(scene: TrialScope) -> Trial:
-    eval, running = scene.wired.eval, scene.running
+    eval, running = scene.resolved.eval, scene.running
     trial = running.job.new_trial(running.now())
     if eval.skip:
         return replace(trial, ended="skipped", reason=to_jsonable(eval.skip))
-    if scene.wired.unused_score:
-        return replace(trial, ended="errored", error=scene.wired.unused_score)
+    if scene.resolved.unused_score:
+        return replace(trial, ended="errored", error=scene.resolved.unused_score)
     try:
         function = partial(eval.call.function, **await scene.arguments(eval.call))
-        isolation = await _isolate(scene) if scene.wired.runs_alone else None
+        isolation = await _isolate(scene) if scene.resolved.runs_alone else None
     except GeneratorExit:
         raise
     except BaseException as error:  # An annotation's validator is the user's code too.
         return _ended_by(error.error if isinstance(error, FixtureFailed) else error, trial, scene, "fixture")
     step = Step(running, "function")
     try:
-        ended = await scene.step(step, function, eval.call.is_async, scene.wired.timeout)
+        ended = await scene.step(step, function, eval.call.is_async, scene.resolved.timeout)
     finally:
         step.closed = True
         if isolation:
@@ -144,14 +144,14 @@ async def _call(scene: TrialScope) -> Trial:
 
 
 async def _isolate(scene: TrialScope) -> ExitStack:
-    clock, stack = scene.wired.eval.clock, ExitStack()
+    clock, stack = scene.resolved.eval.clock, ExitStack()
     moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, UserFunction) else clock
-    stack.enter_context(isolated(moment, scene.wired.eval.mocks))
+    stack.enter_context(isolated(moment, scene.resolved.eval.mocks))
     return stack
 
 
 def _concluded(trial: Trial, ended: StepResult, step: Step, scene: TrialScope) -> Trial:
-    running, eval = scene.running, scene.wired.eval
+    running, eval = scene.running, scene.resolved.eval
     if running.spoilt:
         return replace(trial, ended="errored", error=running.spoilt)
     if eval.allow_failed_calls and not _raised_unexpectedly(ended, scene):
@@ -178,7 +178,7 @@ def _concluded(trial: Trial, ended: StepResult, step: Step, scene: TrialScope) -
 def _raised_unexpectedly(ended: StepResult, scene: TrialScope) -> bool:
     if ended.error is None or isinstance(ended.error, AssertionError | WrongAnswer | Unmet):
         return False
-    return not isinstance(ended.error, scene.wired.eval.failures)
+    return not isinstance(ended.error, scene.resolved.eval.failures)
 
 
 def _ended_by(error: BaseException, trial: Trial, scene: TrialScope, source: ErrorSource) -> Trial:
@@ -194,7 +194,7 @@ def _ended_by(error: BaseException, trial: Trial, scene: TrialScope, source: Err
     failure = failure_of(error, cause.source if isinstance(cause, OutsideError) else source)
     if source == "system" and isinstance(error, TimedOut):
         return replace(trial, ended="failed", reason=f"timed out: {error}")
-    wrong: tuple[type[BaseException], ...] = (AssertionError, WrongAnswer, *scene.wired.eval.failures)
+    wrong: tuple[type[BaseException], ...] = (AssertionError, WrongAnswer, *scene.resolved.eval.failures)
     if failure.source == "system" and isinstance(error, wrong):
         what = _ASSERT_FAILED if isinstance(error, AssertionError) else failure.type
         return replace(
@@ -213,7 +213,7 @@ def _with_trace(trial: Trial, scene: TrialScope) -> Trial:
         trial,
         attempt=running.attempt,
         metrics=dict(running.metrics),
-        outputs=apply_output_options(running.outputs, scene.wired.eval.outputs, running.settings.outputs),
+        outputs=apply_output_options(running.outputs, scene.resolved.eval.outputs, running.settings.outputs),
         attachments=dict(running.attachments),
         spans=tuple(running.spans.values()),
         logs=tuple(running.logs),

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class TrialScope:
     def __init__(self, runtime: "Runtime", running: TrialState) -> None:
-        self.wired = runtime.evals[running.job.eval]
+        self.resolved = runtime.evals[running.job.eval]
         self.running = running
         self.view = TrialView(running)
         self._runtime = runtime
@@ -54,7 +54,7 @@ class TrialScope:
 
     async def arguments(self, call: UserFunction, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
         """Planning has made sure that no name has two meanings, and that only those with defaults have none."""
-        wired, job, arguments = self.wired, self.running.job, {}
+        resolved, job, arguments = self.resolved, self.running.job, {}
         for name in call.parameters:
             if name in ("output", "case"):
                 arguments[name] = convert_argument(call, name, output if name == "output" else job.case.fields)
@@ -62,12 +62,12 @@ class TrialScope:
                 arguments[name] = self.view
             elif name == "sandbox":
                 arguments[name] = await self._open_sandbox()
-            elif name in wired.fixtures:
-                arguments[name] = await self._fixture(wired.fixtures[name])
+            elif name in resolved.fixtures:
+                arguments[name] = await self._fixture(resolved.fixtures[name])
             elif name in job.variant:
-                arguments[name] = wired.matrix.value(name, job.variant[name])
+                arguments[name] = resolved.matrix.value(name, job.variant[name])
             elif grading and name in grading:
-                arguments[name] = wired.grading.value(name, grading[name])
+                arguments[name] = resolved.grading.value(name, grading[name])
             elif name in job.case.fields:
                 arguments[name] = convert_argument(call, name, job.case.fields[name])
             elif (field := find_field(name, job.case.fields)) is not None:
@@ -111,7 +111,7 @@ class TrialScope:
             context = self.context_for(step)
 
             def call(function: Callable[[], Any], is_async: bool, seat: GeneratorTask | None) -> Awaitable[StepResult]:
-                return self.step(step, function, is_async, self.wired.timeout, context, seat)
+                return self.step(step, function, is_async, self.resolved.timeout, context, seat)
 
             self._fixtures[fixture] = await set_up(fixture, arguments, call)
             self._variables = set_in(context)
@@ -140,8 +140,8 @@ class TrialScope:
         if self._sandbox is None:
             from trialkit.sandbox.startup import open_sandbox
 
-            wired, fields = self.wired, copy_jsonable(self.running.job.case.fields)
-            opening = partial(open_sandbox, wired.sandbox, wired.eval.folder, fields)
+            resolved, fields = self.resolved, copy_jsonable(self.running.job.case.fields)
+            opening = partial(open_sandbox, resolved.sandbox, resolved.eval.folder, fields)
             ended = await self.step(Step(self.running, "sandbox"), opening, True, 0)
             if ended.error:
                 raise FixtureFailed(ended.error)

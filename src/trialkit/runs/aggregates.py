@@ -50,24 +50,24 @@ class Finished(NamedTuple):
 
 
 def aggregate(
-    wired: ResolvedEval,
+    resolved: ResolvedEval,
     variant: Variant,
     results: Iterable[tuple[Case, GradedTrial]],
     planned: int,
     masked: Collection[str] = (),
 ) -> AggregateResults:
     """Once `results` have been read, `masked` holds the parameters whose values still have a mask for a secret."""
-    calls = wired.eval.aggregates
-    table = _Table(results, wired.eval.cluster, {name for call in calls.values() for name in call.parameters})
+    calls = resolved.eval.aggregates
+    table = _Table(results, resolved.eval.cluster, {name for call in calls.values() for name in call.parameters})
     made = AggregateResults(units=digest(sorted(set(table.case_ids))))
     for name, call in calls.items():
         if parameter := next((each for each in call.parameters if each in masked), None):
             made.errors[name] = f"was not called: {why_masked(parameter)}"
             continue
         try:
-            _measure(made, _Aggregate(call, wired, variant, table), planned)
+            _measure(made, _Aggregate(call, resolved, variant, table), planned)
         except _Overdue:
-            made.errors[name] = f"did not return within the timeout, {wired.timeout:g} s"
+            made.errors[name] = f"did not return within the timeout, {resolved.timeout:g} s"
         except (Exception, SystemExit) as error:
             failure = failure_of(error, "system")
             made.errors[name] = f"raised {failure}{failure.where and ' at '}{failure.where}"
@@ -117,11 +117,11 @@ def _finished(case: Case, result: GradedTrial) -> Finished:
 class _Aggregate:
     """An aggregate with its arguments laid out by unit, so that a resample only joins slices."""
 
-    def __init__(self, call: UserFunction, wired: ResolvedEval, variant: Variant, table: _Table) -> None:
-        self.call, self.table, self.timeout = call, table, wired.timeout
+    def __init__(self, call: UserFunction, resolved: ResolvedEval, variant: Variant, table: _Table) -> None:
+        self.call, self.table, self.timeout = call, table, resolved.timeout
         self.rows, starts = table.by_unit(only_returned="trials" not in call.parameters)
         self.units = len(starts) - 1
-        self._axes = {name: wired.matrix.value(name, variant[name]) for name in call.parameters if name in variant}
+        self._axes = {name: resolved.matrix.value(name, variant[name]) for name in call.parameters if name in variant}
         self._lists: dict[str, tuple[list[Any], Sequence[int]]] = {}
         for name in call.parameters.keys() & table.columns.keys():
             rows, starts = table.by_unit(only_returned=name != "trials")

@@ -33,7 +33,7 @@ from trialkit.values.jsonable import NotPlain, canonical_json, digest, to_jsonab
 
 
 class EvalPlan(NamedTuple):
-    wired: ResolvedEval
+    resolved: ResolvedEval
     info: EvalInfo
     cases: CaseSpool
 
@@ -49,13 +49,15 @@ def plan_evals(
         each for each in evals if matches_keyword(each, selection.keyword) and (only is None or each.name in only)
     ]
     refuse_namesakes(chosen)
-    wired = [ResolvedEval(each, project.settings, selection) for each in chosen]
-    axes = {axis for each in wired for axis in (*each.matrix.axes, *each.grading.axes)}
-    if wired and (unknown := next((name for name in selection.set if name not in axes), None)):
+    resolved = [ResolvedEval(each, project.settings, selection) for each in chosen]
+    axes = {axis for each in resolved for axis in (*each.matrix.axes, *each.grading.axes)}
+    if resolved and (unknown := next((name for name in selection.set if name not in axes), None)):
         raise UsageError(f"--set {unknown}: no eval has such an axis or parameter.{did_you_mean(unknown, axes)}")
     unseen = set(selection.case)
     tags = {tag for each in evals for tag in each.tags}
-    planned = [_plan(project, each, selection, warn, unseen, tags, (only or {}).get(each.eval.name)) for each in wired]
+    planned = [
+        _plan(project, each, selection, warn, unseen, tags, (only or {}).get(each.eval.name)) for each in resolved
+    ]
     if unseen and planned:
         raise NothingToRun(f"there is no case {quote_names(sorted(unseen))}. `trialkit trials` shows the cases' ids.")
     if not (planned := [each for each in planned if each.info.trials]):
@@ -65,7 +67,7 @@ def plan_evals(
 
     warnings = [*unmatched_tags(selection.tag, tags), *unmatched_keywords(selection.keyword, evals)]
     if selection.matrix:
-        warnings += unused_axes(f"--matrix {selection.matrix}", project.settings.matrices[selection.matrix], wired)
+        warnings += unused_axes(f"--matrix {selection.matrix}", project.settings.matrices[selection.matrix], resolved)
     for id in _left_out(selection.case, planned):
         warnings.append(f"--case {id} is not run, because another flag leaves it out.")
     for warning in warnings:
@@ -87,7 +89,7 @@ def matches_keyword(eval: Eval, keyword: str | None) -> bool:
 
 def _plan(
     project: Project,
-    wired: ResolvedEval,
+    resolved: ResolvedEval,
     selection: Selection,
     warn: Callable[[str], None],
     unseen: set[str],
@@ -95,18 +97,18 @@ def _plan(
     only: FailedCases | None,
 ) -> EvalPlan:
     """Each case that is read is taken out of `unseen`, and adds its tags to `tags`."""
-    eval, most = wired.eval, project.settings.max_cells
+    eval, most = resolved.eval, project.settings.max_cells
     secrets = secrets_of(project) if only else None
     picked = {canonical_json(variant) for variant in only.variants} if only else set()
-    variants = [each for each in wired.variants if not secrets or canonical_json(secrets.masked(each)) in picked]
-    if (cells := max(len(variants), len(wired.grading_variants))) > most:
+    variants = [each for each in resolved.variants if not secrets or canonical_json(secrets.masked(each)) in picked]
+    if (cells := max(len(variants), len(resolved.grading_variants))) > most:
         raise UsageError(
             f"{eval.call} has {cells:,} variants, which is over {most:,}. "
             f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {cells}."
         )
     if eval.clock is not None and not isinstance(eval.clock, UserFunction):
         moment(eval.clock)
-    checker, everything = BindingChecker(wired), blake2b(digest_size=8)
+    checker, everything = BindingChecker(resolved), blake2b(digest_size=8)
 
     def seen() -> Iterator[Case]:
         for case in _typed_in(selection.input) if selection.input else read_eval_cases(eval, warn):
@@ -121,7 +123,7 @@ def _plan(
     cases = CaseSpool(map(checker.check, select_cases(source, eval, selection)))
     for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
         pass
-    return EvalPlan(wired, describe_eval(project, wired, cases, variants, everything.hexdigest()), cases)
+    return EvalPlan(resolved, describe_eval(project, resolved, cases, variants, everything.hexdigest()), cases)
 
 
 def _typed_in(text: str) -> Iterator[Case]:
@@ -156,11 +158,11 @@ def select_cases(cases: Iterable[Case], eval: Eval, selection: Selection) -> Ite
 
 
 def describe_eval(
-    project: Project, wired: ResolvedEval, cases: CaseSpool, variants: list[Variant], cases_digest: str
+    project: Project, resolved: ResolvedEval, cases: CaseSpool, variants: list[Variant], cases_digest: str
 ) -> EvalInfo:
-    eval, settings = wired.eval, project.settings
+    eval, settings = resolved.eval, project.settings
     scorers = [
-        ScorerInfo(s.name, wired.scorer_digests[s.name], s.required, s.pass_at, s.call.doc) for s in eval.scorers
+        ScorerInfo(s.name, resolved.scorer_digests[s.name], s.required, s.pass_at, s.call.doc) for s in eval.scorers
     ]
     scorers += [ScorerInfo(m.name, "", m.required, m.pass_at, m.doc, m.kind) for m in eval.manual_scores]
     dataset = eval.cases.path(eval.folder)
@@ -176,32 +178,32 @@ def describe_eval(
         case_files={project_relative_path(dataset.resolve(), project.config.root): dataset_digest(dataset)}
         if dataset
         else {},
-        values=_value_digests(wired),
+        values=_value_digests(resolved),
         doc=eval.call.doc,
         tags=eval.tags,
         suite=eval.suite,
-        timeout=wired.timeout,
+        timeout=resolved.timeout,
         cluster=eval.cluster,
         fail_under=parse_thresholds(settings.over("fail_under", eval.fail_under)),
         scorers=scorers,
         aggregates=list(eval.aggregates),
-        grading=[variant for variant in wired.grading_variants if variant],
-        sandbox=str(wired.sandbox or eval.sandbox_name),
-        conditions=eval.conditions | _of_sandbox(wired),
+        grading=[variant for variant in resolved.grading_variants if variant],
+        sandbox=str(resolved.sandbox or eval.sandbox_name),
+        conditions=eval.conditions | _of_sandbox(resolved),
     )
 
 
-def _of_sandbox(wired: ResolvedEval) -> dict[str, str]:
-    if not wired.sandbox:
+def _of_sandbox(resolved: ResolvedEval) -> dict[str, str]:
+    if not resolved.sandbox:
         return {}
     from trialkit.sandbox.initial_files import fixed_file_digests
 
-    return fixed_file_digests(wired.sandbox, wired.eval.folder)
+    return fixed_file_digests(resolved.sandbox, resolved.eval.folder)
 
 
-def _value_digests(wired: ResolvedEval) -> dict[str, str]:
+def _value_digests(resolved: ResolvedEval) -> dict[str, str]:
     digests = {}
-    for axis in (*wired.matrix.axes.values(), *wired.grading.axes.values()):
+    for axis in (*resolved.matrix.axes.values(), *resolved.grading.axes.values()):
         for label, value in axis.entries.values() if axis.labelled else ():
             with suppress(NotPlain):
                 digests[f"{axis.name}={to_text(label)}"] = digest(to_jsonable(value, strict=True))

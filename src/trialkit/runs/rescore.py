@@ -33,12 +33,12 @@ def rescore(
     project: Project, source: Run, given: Sequence[Eval], sets: dict[str, object], listeners: Sequence[Listener]
 ) -> Run:
     evals, selection = evals_of(project, source, given), replace(source.selection, set=source.selection.set | sets)
-    wired = [ResolvedEval(each, project.settings, selection) for each in evals]
-    if unknown := next((name for name in sets if all(name not in each.grading.axes for each in wired)), None):
+    resolved = [ResolvedEval(each, project.settings, selection) for each in evals]
+    if unknown := next((name for name in sets if all(name not in each.grading.axes for each in resolved)), None):
         raise UsageError(f"--set {unknown}: a rescore runs no function, so it can set only grading axes")
     with open_store(project) as store:
         warnings: list[str] = []
-        plans = [_plan(project, store, *pair, warnings.append) for pair in zip(wired, source.evals, strict=True)]
+        plans = [_plan(project, store, *pair, warnings.append) for pair in zip(resolved, source.evals, strict=True)]
         run = new_run(project, plans, selection, rescored=source.id, warnings=warnings)
         # The outputs are still those of the code that the first run ran.
         run = replace(run, git=source.git, sources=source.sources, labels=source.labels | run.labels)
@@ -50,23 +50,25 @@ def rescore(
         return session.run
 
 
-def _plan(project: Project, store: Store, wired: ResolvedEval, then: EvalInfo, warn: Callable[[str], None]) -> EvalPlan:
-    if live := wired.find_live_state_use():
+def _plan(
+    project: Project, store: Store, resolved: ResolvedEval, then: EvalInfo, warn: Callable[[str], None]
+) -> EvalPlan:
+    if live := resolved.find_live_state_use():
         raise UsageError(
             f'{live[0]} inspects "{live[1]}" as the function left it, and that is not stored. Run the eval again or, '
             "to be able to rescore, return or tk.record what the scorer needs."
         )
-    cases, checker = CaseSpool(store.cases.iter_cases(then.dataset)), BindingChecker(wired, running=False)
+    cases, checker = CaseSpool(store.cases.iter_cases(then.dataset)), BindingChecker(resolved, running=False)
     for case in cases:
         checker.check(case)
     with suppress(UsageError):  # The cases' file may be gone, and is not needed.
         today = DiskBackedDict()
-        for case in read_eval_cases(wired.eval, lambda _: None):
+        for case in read_eval_cases(resolved.eval, lambda _: None):
             today.add(case.id, case.digest)
         if edited := sum(today.get(case.id) != case.digest for case in cases):
             warn(f"{then.name}: {pluralize(edited, 'case')} changed since the run, and the scorers saw the old content")
-    info = describe_eval(project, wired, cases, then.variants, then.cases_digest)
-    return EvalPlan(wired, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
+    info = describe_eval(project, resolved, cases, then.variants, then.cases_digest)
+    return EvalPlan(resolved, replace(info, **{name: getattr(then, name) for name in _AS_IT_RAN}), cases)
 
 
 def _jobs(store: Store, source: Run, run: Run, plans: Sequence[EvalPlan], unmasker: Unmasker) -> Jobs:

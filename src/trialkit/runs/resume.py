@@ -109,7 +109,7 @@ def remaining_job(store: Store, planned: EvalPlan, job: Job, retry_errors: bool)
         return None
     only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
     # A scorer must not see a mask where the function gave a secret.
-    again = not only_scorer or planned.wired.find_live_state_use() is not None or _has_masked_field(earlier.trial)
+    again = not only_scorer or planned.resolved.find_live_state_use() is not None or _has_masked_field(earlier.trial)
     return replace(job, previous=earlier.trial, rerun=again, manual=() if again else earlier.manual_grades)
 
 

@@ -64,7 +64,7 @@ def new_run(project: Project, plans: Sequence[EvalPlan], selection: Selection, i
         git=git_state(root),
         settings=recorded_settings(project),
         selection=selection,
-        sources=sources(root, [each.wired.eval for each in plans]),
+        sources=sources(root, [each.resolved.eval for each in plans]),
         version=VERSION,
         **fields,
     )
@@ -101,7 +101,7 @@ class RunSession:
         if elsewhere and settings.pdb:
             raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
         if elsewhere and (fileless := next((p for p in plans if not is_importable(p)), None)):
-            raise UsageError(f"{fileless.wired.eval.call} is not in a file that workers can import. Move it to one.")
+            raise UsageError(f"{fileless.resolved.eval.call} is not in a file that workers can import. Move it to one.")
         self._make_executor: Callable[[ExecutorContext], Any] = ExecutorContext.builtin
         if settings.executor:
             self._make_executor = load_named(settings.executor, project.config.root, "executor")
@@ -145,7 +145,7 @@ class RunSession:
         from trialkit.runner.ray.connection import connect_to_cluster
 
         with connect_to_cluster(
-            self.setup(), self.project.config.root, [each.wired for each in self.plans]
+            self.setup(), self.project.config.root, [each.resolved for each in self.plans]
         ) as self.cluster:
             self.concurrency = max(self.concurrency, self.cluster.workers)
             yield
@@ -160,7 +160,7 @@ class RunSession:
     def setup(self) -> WorkerSetup:
         return WorkerSetup(
             run=self.run.id,
-            files={each.info.name: str(each.wired.eval.file) for each in self.plans},
+            files={each.info.name: str(each.resolved.eval.file) for each in self.plans},
             settings=self.project.settings,
             selection=self.run.selection,
             folder=str(self.store.runs.folder(self.run.id)),
@@ -187,7 +187,7 @@ class RunSession:
     @asynccontextmanager
     async def open_executor(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
         host = self._host()
-        evals = {each.info.name: each.wired for each in self.plans}
+        evals = {each.info.name: each.resolved for each in self.plans}
         stage = ExecutorContext(self.setup(), evals, host, self.events.stepped, self.control.stopping, self.cluster)
         executor = self._make_executor(stage)
         try:
@@ -252,16 +252,16 @@ class RunSession:
 
         store = self.store
         unmasker = Unmasker(store.masker, self.plans, self.project.config.root, self.run.sources)
-        for index, (wired, info, cases) in enumerate(self.plans):
+        for index, (resolved, info, cases) in enumerate(self.plans):
             for at, variant in enumerate(info.variants if info.aggregates else ()):
                 stored = zip(cases, store.trials.by_case(self.run, index, at), strict=True)
                 results = ((case, r) for case, (_, briefs) in stored for b in briefs if (r := store.trials.get(b.id)))
                 masked: set[str] = set()
                 restored = unmasker.restore_all(info.name, results, masked)
-                made = aggregate(wired, variant, restored, info.cases * info.repeats, masked)
+                made = aggregate(resolved, variant, restored, info.cases * info.repeats, masked)
                 store.runs.save_derived(self.run.id, aggregates_key(index, at), made)
 
 
 def is_importable(planned: EvalPlan) -> bool:
-    eval = planned.wired.eval
+    eval = planned.resolved.eval
     return eval.file is not None and eval.namespaces[0].get("__name__") != "__main__"

@@ -25,7 +25,7 @@ class Unmasker:
         """`sources` are the project's Python files, by their paths from `root`."""
         self._masker = masker
         self._files = [root / source for source in sources]
-        self._evals = {plan.info.name: plan.wired for plan in plans}
+        self._evals = {plan.info.name: plan.resolved for plan in plans}
         self._cases: dict[str, dict[str, list[Case]]] = {}
 
     def restore(self, job: Job, stored: Trial) -> tuple[Job, Trial]:
@@ -87,11 +87,11 @@ class Unmasker:
                 return case
         return None
 
-    def _cases_with_secrets(self, wired: ResolvedEval) -> dict[str, list[Case]]:
+    def _cases_with_secrets(self, resolved: ResolvedEval) -> dict[str, list[Case]]:
         """Today's cases that would be stored with a mask, by their digests."""
         found: dict[str, list[Case]] = {}
         with suppress(UsageError):  # The cases' file may be gone.
-            for case in read_eval_cases(wired.eval, lambda _: None):
+            for case in read_eval_cases(resolved.eval, lambda _: None):
                 if _has_mask(self._masker.secrets.masked(case)):
                     found.setdefault(case.digest, []).append(case)
         return found

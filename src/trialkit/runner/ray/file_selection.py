@@ -25,18 +25,18 @@ RequiredPaths = Mapping[Path, tuple[str, ...]]
 def find_required_paths(evals: Iterable[ResolvedEval]) -> RequiredPaths:
     """Return the paths that the evals copy into their sandboxes or declare that they need."""
     required: dict[Path, tuple[str, ...]] = {}
-    for wired in evals:
-        for source in _sandbox_source_paths(wired):
-            required[absolute_path(wired.eval.folder / source)] = PRIVATE_PATTERNS
-        for path, exclude in wired.eval.required_paths.items():
+    for resolved in evals:
+        for source in _sandbox_source_paths(resolved):
+            required[absolute_path(resolved.eval.folder / source)] = PRIVATE_PATTERNS
+        for path, exclude in resolved.eval.required_paths.items():
             required[absolute_path(path)] = exclude
     return required
 
 
-def _sandbox_source_paths(wired: ResolvedEval) -> list[PurePath]:
-    if not wired.sandbox or not wired.sandbox.options:
+def _sandbox_source_paths(resolved: ResolvedEval) -> list[PurePath]:
+    if not resolved.sandbox or not resolved.sandbox.options:
         return []
-    files = wired.sandbox.options.files
+    files = resolved.sandbox.options.files
     if isinstance(files, dict):
         # In a dict, a string is a file's content and not a path.
         return [source for source in files.values() if isinstance(source, PurePath)]
