@@ -110,7 +110,7 @@ def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[L
     if request.base:
         return _start_against(request, evals, listeners)
     with planned(request, evals) as (project, run, plans), open_store(project) as store:
-        RunSession(project, store, run, plans).conduct(all_jobs(run.id, plans), listeners)
+        RunSession(project, store, run, plans).run_jobs(all_jobs(run.id, plans), listeners)
         return StoredRun.at(store.root, run.id)
 
 

@@ -117,7 +117,7 @@ class ProjectEvals:
                 plans.append(each._replace(info=replace(each.info, variants=variants)))
             run = replace(run, evals=[each.info for each in plans], warnings=[*self.warnings(), *run.warnings])
             session = RunSession(project, store, run, plans)
-            session.conduct(all_jobs(run.id, plans), ())
+            session.run_jobs(all_jobs(run.id, plans), ())
         assert session.summary
         if session.summary.status == "interrupted":
             raise KeyboardInterrupt

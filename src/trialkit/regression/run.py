@@ -69,7 +69,7 @@ def run_against(
             if retry_errors is not None and against.commit:  # What base has already run must not be lost.
                 raise UsageError(str(error)) from None
             baseline = Baseline(problems=[str(error)])
-        _Comparing(head, baseline, retry_errors).conduct(listeners)
+        _Comparing(head, baseline, retry_errors).run_jobs(listeners)
 
 
 @contextmanager
@@ -146,7 +146,7 @@ class _Comparing:
         )
         return RunSession(head.project, head.store, run, baseline.plans, head.control)
 
-    def conduct(self, listeners: Sequence[Listener]) -> None:
+    def run_jobs(self, listeners: Sequence[Listener]) -> None:
         head, retry_errors = self._head, self._retry_errors
         left = None if retry_errors is None else trials_left(self._store, head.run, retry_errors)
         with head.recording(listeners, left), self._base.recording(()):

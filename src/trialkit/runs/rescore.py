@@ -46,7 +46,7 @@ def rescore(
         run = replace(run, broken=source.broken, faults=source.faults)
         session = RunSession(project, store, run, plans)
         unmasker = Unmasker(store.masker, plans, project.config.root, run.sources)
-        session.conduct(_jobs(store, source, run, plans, unmasker), listeners)
+        session.run_jobs(_jobs(store, source, run, plans, unmasker), listeners)
         return session.run
 
 

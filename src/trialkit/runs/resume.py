@@ -61,7 +61,7 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
             for place, job in planned
             if (due := remaining_job(store, plans[place.eval], job, retry_errors))
         )
-        session.conduct(jobs, listeners, trials_left(store, run, retry_errors))
+        session.run_jobs(jobs, listeners, trials_left(store, run, retry_errors))
         return session.run
 
 

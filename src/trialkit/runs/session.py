@@ -106,7 +106,7 @@ class RunSession:
         if settings.executor:
             self._make_executor = load_named(settings.executor, project.config.root, "executor")
 
-    def conduct(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
+    def run_jobs(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
         """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""
 
         async def work() -> None:
