@@ -1,19 +1,23 @@
-"""The exceptions that decide an exit code or a trial's status."""
+"""The exceptions that decide an exit code or a trial's status, and phrases for error messages.
+
+The names of these classes are stored with trials, so they cannot change.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
 
 ErrorSource = Literal["system", "fixture", "worker", "provider", "sandbox", "scorer", "user", "task"]
+"""Where a trial's error came from. "system" is the function under test, and "user" is a simulated user."""
 
 APP_ERROR_SOURCES: frozenset[ErrorSource] = frozenset({"system", "fixture", "worker"})
 """Errors from these are the fault of the code under test. The rest come from outside it."""
 
 CUT_REPLY = "CutReply"
-"""The type of the failure that is noted when the app got only a part of a stream. What it made of that is no answer."""
+"""The failure type for a trial whose app received only part of a streamed reply."""
 FAILED_CALL = "FailedCall"
-"""The type of the failure that is noted when code carried on after a failed model call, with no retry or fallback."""
+"""The failure type for a trial whose code continued after a failed model call, with no retry or fallback."""
 UNREAD_CALL = "UnreadCall"
-"""The type of the failure that is noted when a model call is refused because trialkit could not read it."""
+"""The failure type for a model call that was refused because trialkit could not read it."""
 
 
 class UsageError(Exception):
@@ -25,7 +29,7 @@ class NothingToRun(UsageError):
 
 
 class OutsideError(Exception):
-    """Something that the system depends on failed. The trial errors, and the failed step is tried again."""
+    """An external service, such as a provider or a sandbox, failed. The step is retried, or the trial errors."""
 
     def __init__(self, source: ErrorSource, message: str) -> None:
         super().__init__(message)
@@ -33,11 +37,11 @@ class OutsideError(Exception):
 
 
 class WrongAnswer(Exception):
-    """The system did badly, rather than crashed: the trial fails."""
+    """The code under test gave a bad answer. The trial counts as failed, not as errored."""
 
 
 class Halted(Exception):
-    """The run cannot go on (a spent budget, a refused key). The trial is cancelled, and the run can be resumed."""
+    """The run must stop (a spent budget, a refused key). The trial is cancelled, and the run can be resumed."""
 
 
 class Skip(BaseException):
@@ -51,13 +55,17 @@ class Unmet(BaseException):
 def quote_names(names: Iterable[object], most: int = 12) -> str:
     """Quote names for a message: `"a", "b" and "c"`."""
     quoted = [f'"{name}"' for name in names]
+    if not quoted:
+        return "none"
     if len(quoted) > most:
-        quoted[most:] = [f"{len(quoted) - most} more"]
-    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]])) or "none"
+        quoted = [*quoted[:most], f"{len(quoted) - most} more"]
+    if len(quoted) == 1:
+        return quoted[0]
+    return f"{', '.join(quoted[:-1])} and {quoted[-1]}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to add to a message when `name` looks like a slip for one of `known`, or else nothing."""
+    """Return a sentence to add to a message if `name` looks like a typo for one of `known`, or else ""."""
     from difflib import get_close_matches
 
     close = get_close_matches(name, list(known), n=1)

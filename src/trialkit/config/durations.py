@@ -1,17 +1,19 @@
-"""Lengths of time, as people type them."""
+"""Parses lengths of time such as `30d`, `12h` or `2 weeks`."""
 
 import re
 
 from trialkit.errors import UsageError
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 DURATION_PATTERN = r"^(\d+(?:\.\d+)?) ?([smhdw]|(?:second|minute|hour|day|week)s?)?$"
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
-def parse_duration(age: float | str) -> float:
-    """A bare number is days."""
-    if not isinstance(age, str):
-        return age * _SECONDS["d"]
-    if not (found := re.match(DURATION_PATTERN, age.strip().lower())):
-        raise UsageError(f'"{age}" is not a length of time: write it as 30d, 12h or 2w')
-    return float(found[1]) * _SECONDS[(found[2] or "d")[0]]
+def parse_duration(duration: float | str) -> float:
+    """Return the duration in seconds. A number without a unit is a number of days."""
+    if not isinstance(duration, str):
+        return duration * _SECONDS_PER_UNIT["d"]
+    match = re.match(DURATION_PATTERN, duration.strip().lower())
+    if match is None:
+        raise UsageError(f'"{duration}" is not a length of time: write it as 30d, 12h or 2w')
+    amount, unit = match.groups(default="days")
+    return float(amount) * _SECONDS_PER_UNIT[unit[0]]

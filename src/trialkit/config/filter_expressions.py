@@ -7,42 +7,72 @@ from collections.abc import Callable
 from trialkit.errors import UsageError
 
 Filter = Callable[[Callable[[str], bool]], bool]
-"""Given a test of one word, whether the whole expression holds."""
+"""A parsed expression. It takes a function that says whether one word matches, and returns the expression's value."""
 
 MAX_LENGTH = 1000
-_OPERATORS = {"and": "and", "&&": "and", "&": "and", "or": "or", "||": "or", "|": "or", ",": "or", "not": "not"}
-_OPERATORS |= {"!": "not", "(": "(", ")": ")"}
+
+_PYTHON_OPERATORS = {
+    "and": "and",
+    "&&": "and",
+    "&": "and",
+    "or": "or",
+    "||": "or",
+    "|": "or",
+    ",": "or",
+    "not": "not",
+    "!": "not",
+    "(": "(",
+    ")": ")",
+}
+# A token is a quoted phrase, an operator or a bare word.
 _TOKEN = r'"[^"]*"|&&|\|\||[()!&|,]|[^\s()!&|,]+'
 
 
 def parse_filter(text: str, flag: str) -> Filter:
-    tokens = re.findall(_TOKEN, text)
-    source = " ".join(_OPERATORS.get(token) or repr(token.strip('"')) + "[:]" for token in tokens)
+    """Parse an expression by translating it to Python's syntax. It is never executed.
+
+    `flag` is the command-line flag to name in an error.
+    """
+    if len(text) > MAX_LENGTH:
+        raise _invalid_expression(text, flag)
+    source = " ".join(_to_python(token) for token in re.findall(_TOKEN, text))
     try:
-        if len(text) > MAX_LENGTH:
-            raise SyntaxError
         return _compile(ast.parse(source, mode="eval").body)
     except (SyntaxError, RecursionError):
-        raise UsageError(
-            f"{flag} {text[:80]!r} is not an expression. Join words with and, or, not and parentheses, "
-            'as in "smoke and not slow".'
-        ) from None
+        raise _invalid_expression(text, flag) from None
 
 
 def filter_words(text: str) -> list[str]:
-    """The names that an expression tests, each once."""
-    words = (token.strip('"') for token in re.findall(_TOKEN, text) if token not in _OPERATORS)
+    """Return the distinct words of an expression, without its operators."""
+    tokens = re.findall(_TOKEN, text)
+    words = [token.strip('"') for token in tokens if token not in _PYTHON_OPERATORS]
     return list(dict.fromkeys(words))
+
+
+def _to_python(token: str) -> str:
+    if token in _PYTHON_OPERATORS:
+        return _PYTHON_OPERATORS[token]
+    word = token.strip('"')
+    # Python would join two adjacent strings into one. With a slice after each, a missing operator is a syntax error.
+    return f"{word!r}[:]"
 
 
 def _compile(node: ast.expr) -> Filter:
     match node:
-        case ast.Subscript(value=ast.Constant(value=str(word))):  # The slice keeps Python from joining two words.
-            return lambda test: test(word)
+        case ast.Subscript(value=ast.Constant(value=str(word))):
+            return lambda matches: matches(word)
         case ast.UnaryOp(operand=operand):
-            inner = _compile(operand)
-            return lambda test: not inner(test)
-        case ast.BoolOp(op=op, values=values):
-            parts, join = [_compile(value) for value in values], all if isinstance(op, ast.And) else any
-            return lambda test: join(part(test) for part in parts)
+            negated = _compile(operand)
+            return lambda matches: not negated(matches)
+        case ast.BoolOp(op=operator, values=values):
+            operands = [_compile(value) for value in values]
+            combine = all if isinstance(operator, ast.And) else any
+            return lambda matches: combine(operand(matches) for operand in operands)
     raise SyntaxError
+
+
+def _invalid_expression(text: str, flag: str) -> UsageError:
+    return UsageError(
+        f"{flag} {text[:80]!r} is not an expression. Join words with and, or, not and parentheses, "
+        'as in "smoke and not slow".'
+    )

@@ -1,4 +1,4 @@
-"""`[models.NAME]` in the config."""
+"""The `[models.NAME]` tables of the config file: endpoints, prices and rate limits."""
 
 from typing import Annotated, Any
 
@@ -20,17 +20,23 @@ class Prices(Record, forbid_unknown_fields=True):
 
 
 class RateLimits(Record):
+    """Limits on the calls to one model. None means that there is no limit."""
+
     requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
     tokens_per_minute: Annotated[float, Meta(gt=0)] | None = None
     concurrency: Annotated[int, Meta(ge=1)] | None = None
 
 
 class ModelAlias(RateLimits, forbid_unknown_fields=True, kw_only=True):
+    """A name for a model, with everything that is needed to call it."""
+
     model: str = ""
-    """`provider/model`. Left out, it is the alias's own name."""
+    """`provider/model`. It defaults to the alias's own name."""
     base_url: str | None = None
     key_env: str | None = None
+    """The name of the environment variable that holds the API key."""
     headers: dict[str, str] = {}
     options: dict[str, Any] = {}
+    """Default request parameters, such as `temperature`."""
     prices: Prices | None = None
     retries: Annotated[int, Meta(ge=0, le=100)] | None = None

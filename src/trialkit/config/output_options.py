@@ -1,4 +1,4 @@
-"""How recorded outputs are shown, and what they must hold: the `outputs` setting and eval option."""
+"""The `outputs` setting and eval option: how recorded outputs are displayed, and the schemas that they must fit."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -12,11 +12,12 @@ from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 from trialkit.values.text import truncate
 
-_LOOKS = ("label", "format", "hide", "align", "digits")
+_DISPLAY_FIELDS = ("label", "format", "hide", "align", "digits")
+_UNSET = ("", None)
 
 
 class OutputOptions(Record, forbid_unknown_fields=True):
-    """What is declared of one output or, under the name "*", of all. An empty field is left to the layer below."""
+    """The options of one output or, under the name "*", of all outputs. An empty field is unset."""
 
     label: str = ""
     format: Format = ""
@@ -29,7 +30,7 @@ class OutputOptions(Record, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.schema is not None:
             try:
-                _validator(self.schema)
+                _make_validator(self.schema)
             except BadSchema as error:
                 raise ValueError(f"not a JSON Schema: {error}") from None
 
@@ -37,76 +38,121 @@ class OutputOptions(Record, forbid_unknown_fields=True):
 OutputOptionsByName = Mapping[str, OutputOptions]
 
 
-def _validator(schema: Any) -> Any:
-    if not isinstance(schema, dict):
-        schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else msgspec.json.schema(schema)
-    return make_validator(schema)
+def _make_validator(schema: Any) -> Any:
+    """Build a validator from a JSON Schema, a pydantic model, or any type that msgspec can describe."""
+    if isinstance(schema, dict):
+        return make_validator(schema)
+    if hasattr(schema, "model_json_schema"):
+        return make_validator(schema.model_json_schema())
+    return make_validator(msgspec.json.schema(schema))
 
 
 def declared_option(name: str, field: str, layers: tuple[OutputOptionsByName, ...]) -> Any:
-    values = (getattr(layer[key], field) for layer in layers for key in (name, "*") if key in layer)
-    return next((value for value in values if value not in ("", None)), getattr(OutputOptions(), field))
+    """Return one option of the output `name`, from the first layer that sets it.
+
+    The layers are in order of precedence: the eval's options, then the config file's.
+    """
+    for layer in layers:
+        for key in (name, "*"):
+            if key not in layer:
+                continue
+            value = getattr(layer[key], field)
+            if value not in _UNSET:
+                return value
+    return getattr(OutputOptions(), field)
 
 
 def apply_output_options(outputs: Mapping[str, Output], *layers: OutputOptionsByName) -> dict[str, Output]:
-    """Fill in what each output left unsaid from the first layer that says it, so that a viewer needs no config."""
-    return {
-        name: replace(
-            output, **{f: declared_option(name, f, layers) for f in _LOOKS if getattr(output, f) in ("", None)}
-        )
-        for name, output in outputs.items()
-    }
+    """Copy the declared display options into each output, so that a viewer needs no config. Its own options win."""
+    applied = {}
+    for name, output in outputs.items():
+        unset_fields = [field for field in _DISPLAY_FIELDS if getattr(output, field) in _UNSET]
+        declared = {field: declared_option(name, field, layers) for field in unset_fields}
+        applied[name] = replace(output, **declared)
+    return applied
 
 
 def schema_checks(outputs: Mapping[str, Output], *layers: OutputOptionsByName) -> list[Check]:
-    """A failed check for each output that breaks its schema. One that was never recorded counts as null."""
+    """Return a failed check for each output that violates its schema. One that was never recorded counts as null."""
+    names: list[str] = []
+    for layer in layers:
+        names.extend(name for name in layer if name != "*")
+    names.extend(name for name in outputs if name != "*")
+
     failed = []
-    for name in dict.fromkeys(name for names in (*layers, outputs) for name in names if name != "*"):
-        if (schema := declared_option(name, "schema", layers)) is not None:
-            problem = _misfit(outputs[name].value if name in outputs else None, schema)
-            if problem:
-                reason = problem if name in outputs else "it was never recorded"
-                failed.append(Check(f'output "{name}" fits its schema', False, reason))
+    for name in dict.fromkeys(names):
+        schema = declared_option(name, "schema", layers)
+        if schema is None:
+            continue
+        check_name = f'output "{name}" fits its schema'
+        if name in outputs:
+            violation = _find_violation(outputs[name].value, schema)
+            if violation:
+                failed.append(Check(check_name, False, violation))
+        elif _find_violation(None, schema):
+            failed.append(Check(check_name, False, "it was never recorded"))
     return failed
 
 
-def _misfit(value: Any, schema: Any) -> str:
+def _find_violation(value: Any, schema: Any) -> str:
+    """Describe how the value violates the schema, or return "" if it fits."""
     try:
-        return truncate(describe_violation(value, _validator(schema)).removeprefix("$: "), 500)
+        violation = describe_violation(value, _make_validator(schema))
     except BadSchema as error:
         return str(error)
+    return truncate(violation.removeprefix("$: "), 500)
 
 
 def format_output(output: Output) -> str:
-    """An output for a person, as text that is not yet escaped. A value unfit for its format stands as it is."""
-    value, format, digits = output.value, output.format, output.digits
-    if format == "json":
+    """Format an output as unescaped text. A value that does not suit its format is shown as it is."""
+    value = output.value
+    if output.format == "json":
         return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
     if value is None:
         return ""
-    if isinstance(value, list) and format:
-        return ("\n\n" if format == "markdown" else ", ").join(format_output(replace(output, value=v)) for v in value)
+    if isinstance(value, list) and output.format:
+        separator = "\n\n" if output.format == "markdown" else ", "
+        return separator.join(format_output(replace(output, value=item)) for item in value)
+    # A larger number could overflow a float while it is formatted.
     if type(value) not in (int, float) or abs(value) > 1e300:
         return to_text(value)
+    return _format_number(value, output.format, output.digits)
+
+
+def _format_number(number: float, format: Format, digits: int | None) -> str:
     if format == "percent":
-        return f"{value:.{1 if digits is None else digits}%}"
+        decimals = 1 if digits is None else digits
+        return f"{number:.{decimals}%}"
     if format == "duration":
-        return format_duration(value)
-    if format == "stars" and 0 <= value <= 5:
-        return ("★" * int(value + 0.5)).ljust(5, "☆") + (f" {value:g}" if value % 1 else "")
+        return format_duration(number)
+    if format == "stars" and 0 <= number <= 5:
+        return _format_stars(number)
     if digits is not None:
-        return f"{value:,.{digits}f}"
+        return f"{number:,.{digits}f}"
     if format == "number":
-        return f"{value:,}" if isinstance(value, int) else f"{value:,.10g}"
-    return to_text(value)
+        return f"{number:,}" if isinstance(number, int) else f"{number:,.10g}"
+    return to_text(number)
+
+
+def _format_stars(rating: float) -> str:
+    filled = int(rating + 0.5)
+    stars = "★" * filled + "☆" * (5 - filled)
+    if rating == filled:
+        return stars
+    return f"{stars} {rating:g}"
 
 
 def format_duration(seconds: float) -> str:
-    """`12 ms`, `3.4 s`, `2 min 05 s`, `1 h 02 min`."""
+    """Format a duration as `12 ms`, `3.4 s`, `2 min 05 s` or `1 h 02 min`."""
+    # Each limit is where rounding would carry into the next unit, as in "1000 ms" or "60.0 s".
+    if abs(seconds) < 0.001:
+        return f"{seconds * 1000:.2f} ms"
     if abs(seconds) < 0.9995:
-        return f"{seconds * 1000:.{0 if abs(seconds) >= 0.001 else 2}f} ms"
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     if seconds < 3599.5:
-        return "{} min {:02} s".format(*divmod(round(seconds), 60))
-    return "{} h {:02} min".format(*divmod(round(seconds / 60), 60))
+        minutes, whole_seconds = divmod(round(seconds), 60)
+        return f"{minutes} min {whole_seconds:02} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes:02} min"

@@ -1,5 +1,6 @@
 """Every setting, declared once. Flags, environment variables and config keys all come from these fields."""
 
+import math
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -20,12 +21,26 @@ else:
     SandboxName = Literal[("auto", *SANDBOX_BACKENDS)]
 
 
+_CacheSize = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]
+# A count, a fraction below 1, or a percentage.
+_MAX_ERRORS_PATTERN = r"\d+|0?\.\d+|0\.0|(100|\d\d?(\.\d+)?)%"
+
+
 class ReporterEntry(Record, forbid_unknown_fields=True):
+    """A reporter in the config file, with the options to pass to it."""
+
     use: str
+    """`FILE.py:NAME` or `MODULE:NAME`."""
     options: dict[str, Any] = {}
 
 
 class Settings(Record, kw_only=True, forbid_unknown_fields=True):
+    """The settings of a run.
+
+    A field annotated with `flag(group, help, *names)` is also a command-line flag and a `TRIALKIT_*` variable. The
+    others can be set only in the config file.
+    """
+
     repeats: Annotated[int, flag("What", "Trials of each case and variant.", ge=1)] = 1
     max_cells: Annotated[int, flag("What", "Refuse an eval with more variants than this.", ge=1)] = 100
     skip_broken: Annotated[bool, flag("What", "Go on past files that do not load. The run still fails.")] = False
@@ -69,48 +84,65 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     models: dict[str, ModelAlias] = {}
     executor: str | None = None
     ray_files: list[str] = []
-    """Globs of ignored files that go to Ray's nodes all the same. `!` keeps a file back."""
+    """Globs of git-ignored files to send to Ray's nodes anyway. A glob that starts with `!` excludes files."""
     base_setup: str | None = None
     baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=DURATION_PATTERN)] = 7
     """Days, or a number with a unit."""
     cache_dir: str | None = None
-    cache_caps: dict[str, Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]] = {}
+    cache_caps: dict[str, _CacheSize] = {}
 
     given: frozenset[str] = frozenset()
-    """The settings that came from a flag or the environment, which outrank an eval's own."""
+    """The names of the settings that came from a flag or the environment. Those override an eval's own options."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\d+|0?\.\d+|0\.0|(100|\d\d?(\.\d+)?)%", str(self.max_errors)):
+        if not re.fullmatch(_MAX_ERRORS_PATTERN, str(self.max_errors)):
             raise ValueError(f"max_errors is a count such as 3 or a share such as 2%, not {self.max_errors}")
-        if self.budget is not None and not self.budget >= 0:
+        if self.budget is not None and (self.budget < 0 or math.isnan(self.budget)):
             raise ValueError(f"budget is a number of US dollars, not {self.budget}")
-        parse_thresholds(self.fail_under)
+        parse_thresholds(self.fail_under)  # Raises ValueError if one is invalid.
 
     @property
     def cluster(self) -> str:
-        """The address of the Ray cluster, "auto" for whichever there is, or nothing."""
-        word = str(self.ray).lower()
-        return "" if word in ("", "off", "false", "0") else "auto" if word in ("on", "true", "1") else str(self.ray)
+        """The address of the Ray cluster, "auto" to use any that is running, or "" if Ray is off."""
+        switch = str(self.ray).lower()
+        if switch in ("", "off", "false", "0"):
+            return ""
+        if switch in ("on", "true", "1"):
+            return "auto"
+        return str(self.ray)
 
-    def over(self, name: str, own: Any) -> Any:
-        """The setting for an eval whose own option is `own`: flag, environment, eval, then file."""
-        return getattr(self, name) if own is None or name in self.given else own
+    def over(self, name: str, eval_value: Any) -> Any:
+        """Return a setting's value for one eval. The precedence is: flag, environment, the eval's option, config."""
+        if eval_value is None or name in self.given:
+            return getattr(self, name)
+        return eval_value
 
     def errors_allowed(self, trials: int) -> float:
-        text = str(self.max_errors)
-        if text.isdigit():
-            return int(text)
-        return round(trials * (float(text[:-1]) / 100 if text.endswith("%") else float(text)), 9)
+        """Return how many of this many trials may error in a run that passes."""
+        limit = str(self.max_errors)
+        if limit.isdigit():
+            return int(limit)
+        fraction = float(limit.removesuffix("%"))
+        if limit.endswith("%"):
+            fraction /= 100
+        # Without rounding, 29% of 100 trials would be 28.999999999999996.
+        return round(trials * fraction, 9)
 
 
 def parse_thresholds(fail_under: float | dict[str, float] | None) -> dict[str, float]:
-    """`fail_under` for each measure that it names. A bare number is the pass rate's."""
+    """Validate `fail_under`, and return the minimum of each measure. A single number applies to the pass rate."""
     if fail_under is None:
         return {}
-    each = fail_under if isinstance(fail_under, dict) else {"pass_rate": fail_under}
-    for measure, least in each.items():
-        if isinstance(least, bool) or not isinstance(least, int | float) or least != least:
-            raise ValueError(f"fail_under needs a number for {measure}, not {least!r}")
-        if measure == "pass_rate" and not 0 <= least <= 1:
-            raise ValueError(f"fail_under is a share from 0 to 1, such as 0.8, not {least:g}")
-    return dict(each)
+    thresholds = fail_under if isinstance(fail_under, dict) else {"pass_rate": fail_under}
+    for measure, minimum in thresholds.items():
+        if not _is_number(minimum):
+            raise ValueError(f"fail_under needs a number for {measure}, not {minimum!r}")
+        if measure == "pass_rate" and not 0 <= minimum <= 1:
+            raise ValueError(f"fail_under is a share from 0 to 1, such as 0.8, not {minimum:g}")
+    return dict(thresholds)
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return isinstance(value, int) and not isinstance(value, bool)

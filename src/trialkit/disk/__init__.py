@@ -1,1 +1,1 @@
-"""Low-level file handling: atomic writes, full-disk errors, and a dictionary that spills to disk."""
+"""Low-level file handling: atomic writes, full-disk errors, scratch folders, and a dictionary that spills to disk."""

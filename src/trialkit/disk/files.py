@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk damages nothing, and saying which disk is full."""
+"""Atomic file writes, and errors that say which disk is full."""
 
 import errno
 import os
@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DISK_FULL_MARKER = "is full. Free some space there"
-"""By these words the error is known once it has crossed to a worker as text."""
+"""Identifies a DiskFull error after it has passed between processes as text."""
 
 
 class DiskFull(OSError):
-    """The message names the place and the fix. The command exits with 3."""
+    """A write failed for lack of space. The message names the place and the fix, and the command exits with 3."""
 
     def __init__(self, place: object, fix: str = "") -> None:
         super().__init__(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._message = f"the disk that holds {place} {DISK_FULL_MARKER}{fix and f', or {fix}'}"
+        self._message = f"the disk that holds {place} {DISK_FULL_MARKER}"
+        if fix:
+            self._message += f", or {fix}"
 
     def __str__(self) -> str:
         return self._message
@@ -27,7 +29,7 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 @contextmanager
 def explain_full_disk(place: object, fix: str = "") -> Iterator[None]:
-    """The system's own error for a failed write names no file."""
+    """Turn an out-of-space error, which names no file, into a DiskFull that names `place`."""
     try:
         yield
     except OSError as error:
@@ -36,13 +38,23 @@ def explain_full_disk(place: object, fix: str = "") -> Iterator[None]:
         raise
 
 
+@contextmanager
+def atomic_replacement(path: Path, *, draft_name: str = "") -> Iterator[Path]:
+    """Yield the path of a draft to write, and move the draft to `path` when the block ends without an error.
+
+    Readers see the old file or the new one, never a part. A draft is left behind only if the process is killed. By
+    default it is called `NAME.RANDOM.part`, which is how the store and the cache recognise one when they clean up.
+    """
+    draft = path.with_name(draft_name or f"{path.name}.{os.urandom(4).hex()}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all. Only a kill leaves a `.part` file behind."""
-    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
-    with explain_full_disk(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    """Write a file, and any missing folders, so that it appears whole or not at all."""
+    with explain_full_disk(path.parent), atomic_replacement(path) as draft:
+        draft.write_bytes(content)

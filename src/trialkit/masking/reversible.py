@@ -1,7 +1,7 @@
 """Masks secrets in stored data so that whoever still has them can put them back.
 
 A replay or a rescore must see the text that the live run saw, or a leak would pass for a harmless `[masked]`. So a
-`Mask` is stored for each `[masked]`, with a keyed hash of the secret. The hash only tells which of the secrets at hand
+`Mask` is stored for each `[masked]`, with a keyed hash of the secret. The hash only tells which of the known secrets
 belongs there. Its key is never stored with it, so a shared recording or bundle gives no way to test a guess.
 """
 
@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import chain
 from pathlib import Path
 
 from trialkit.disk.files import write_atomically
@@ -21,12 +22,13 @@ MASKED_SECRET = "MaskedSecret"
 """The type of the error that a scorer gets in place of a value that could not be unmasked."""
 
 _NONCE = os.urandom(8).hex().encode()
-"""Keeps a placeholder apart from any text that a model or an app could write."""
+"""Makes a placeholder differ from any text that a model or an app could write."""
+# Matches `[masked]`, and a placeholder: `[masked:NONCE:FINGERPRINT:START:STOP]`.
 _PLACEHOLDER_OR_MASK = rb"\[masked(?::%b:(\w+):(\d+):(\d+))?\]" % _NONCE
 
 
 class Mask(Record):
-    """What one `[masked]` stands for: the bytes of a secret from `start` to `stop`, where 0 is its end."""
+    """What one `[masked]` stands for: the bytes of a secret from `start` to `stop`. A `stop` of 0 is the end."""
 
     fingerprint: str = ""
     """Empty where the original text itself said `[masked]`."""
@@ -45,81 +47,101 @@ class Masker:
         self.secrets = secrets
         self._key_file = key_file
         self._key = b""
-        self._masked: dict[str, bytes] = {}
+        self._masked_secrets: dict[str, bytes] = {}
         """The secrets that this process has masked, by their fingerprints."""
 
     def placeholder(self, secret: bytes, request: bytes = b"", start: int = 0, stop: int = 0) -> bytes:
-        """Text that `mask` turns into a `[masked]` for this part of a secret."""
-        key = blake2b(request).digest() if secret in request else self._store_key(create=True)
+        """Return text that `mask` will turn into a `[masked]` for this part of a secret."""
+        key = _request_key(request) if secret in request else self._store_key(create=True)
         fingerprint = _fingerprint(secret, key)
-        self._masked[fingerprint] = secret
+        self._masked_secrets[fingerprint] = secret
         return b"[masked:%b:%b:%d:%d]" % (_NONCE, fingerprint.encode(), start, stop)
 
     def mask(self, data: bytes, request: bytes = b"") -> tuple[bytes, tuple[Mask, ...]]:
-        """The masked data, and what each `[masked]` in it stands for, in order."""
-        marked = self.secrets.replace_secrets(data, lambda secret: self.placeholder(secret, request))
+        """Return the masked data, and what each `[masked]` in it stands for, in order."""
+        with_placeholders = self.secrets.replace_secrets(data, lambda secret: self.placeholder(secret, request))
         masks = []
 
-        def note(match: re.Match[bytes]) -> bytes:
+        def record_mask(match: re.Match[bytes]) -> bytes:
             fingerprint, start, stop = match.groups()
-            masks.append(Mask(fingerprint.decode(), int(start), int(stop)) if fingerprint else Mask())
+            if fingerprint:
+                masks.append(Mask(fingerprint.decode(), int(start), int(stop)))
+            else:
+                masks.append(Mask())
             return MASK_BYTES
 
-        masked = re.sub(_PLACEHOLDER_OR_MASK, note, marked)
+        masked = re.sub(_PLACEHOLDER_OR_MASK, record_mask, with_placeholders)
         return masked, tuple(masks)
 
     def unmask(
         self, data: bytes, masks: Sequence[Mask], request: bytes = b"", candidates: Iterable[bytes] = ()
     ) -> bytes | None:
-        """The data as it was before masking, or None if a secret is not at hand or nothing says which it was.
+        """Return the data as it was before masking, or None if a secret is unavailable or its `Mask` is missing.
 
-        The secrets at hand are the known ones, those in `request`, and `candidates`, which are read only if needed.
+        Secrets are looked for in `request`, among the known ones, and last in `candidates`, which is read lazily.
         """
         first, *rest = data.split(MASK_BYTES)
         if len(rest) != len(masks):
             return None
-        secrets = self._find({mask.fingerprint for mask in masks} - {""}, request, candidates)
+        fingerprints = {mask.fingerprint for mask in masks if mask.fingerprint}
+        secrets = self._find_secrets(fingerprints, request, candidates)
         parts = [first]
         for mask, following in zip(masks, rest, strict=True):
             if not mask.fingerprint:
                 parts.append(MASK_BYTES)
             elif mask.fingerprint in secrets:
-                parts.append(secrets[mask.fingerprint][mask.start : mask.stop or None])
+                secret = secrets[mask.fingerprint]
+                parts.append(secret[mask.start : mask.stop or len(secret)])
             else:
                 return None
             parts.append(following)
         return b"".join(parts)
 
-    def _find(self, fingerprints: set[str], request: bytes, candidates: Iterable[bytes]) -> dict[str, bytes]:
-        keys = (blake2b(request).digest(), self._store_key(create=False))
-        found = {each: self._masked[each] for each in fingerprints if each in self._masked}
-        for group in (self.secrets.found_in(request), self.secrets.spellings, candidates):
+    def _find_secrets(self, fingerprints: set[str], request: bytes, candidates: Iterable[bytes]) -> dict[str, bytes]:
+        """Return the secret behind each fingerprint for which one can be found."""
+        found = {
+            fingerprint: self._masked_secrets[fingerprint]
+            for fingerprint in fingerprints
+            if fingerprint in self._masked_secrets
+        }
+        if len(found) == len(fingerprints):
+            return found
+
+        keys = (_request_key(request), self._store_key(create=False))
+        for candidate in chain(self.secrets.found_in(request), self.secrets.spellings, candidates):
+            for key in keys:
+                fingerprint = _fingerprint(candidate, key)
+                if fingerprint not in fingerprints:
+                    continue
+                found[fingerprint] = candidate
+                # The restored text may be stored again, and must then be masked again.
+                if not self.secrets.found_in(candidate):
+                    self.secrets.add(candidate.decode())
             if len(found) == len(fingerprints):
                 break
-            for candidate in group:
-                for fingerprint in fingerprints.intersection(_fingerprint(candidate, key) for key in keys):
-                    found[fingerprint] = candidate
-                    if not self.secrets.found_in(candidate):  # Restored text may be stored again.
-                        self.secrets.add(candidate.decode())
-                if len(found) == len(fingerprints):
-                    break
         return found
 
     def _store_key(self, create: bool) -> bytes:
+        """Return the key in the key file. With `create`, a missing file is made."""
         if not self._key:
             with suppress(OSError):
                 if create and not self._key_file.exists():
                     write_atomically(self._key_file, os.urandom(32).hex().encode())
                 self._key = self._key_file.read_bytes()[: blake2b.MAX_KEY_SIZE]
-        # A fingerprint with no key could be guessed at. One with a lost key only cannot be restored.
+        # An unkeyed fingerprint would let anyone test guesses. A throwaway key only makes the secret unrestorable.
         return self._key or os.urandom(32)
 
 
 def why_masked(parameter: str) -> str:
+    """Return the error message for a scorer whose argument could not be unmasked."""
     return (
         f'a secret was masked in "{parameter}" when the trial was stored, and cannot be restored, so a score could '
         "hide a leak. Set the secret's variable as it was, or run the eval again"
     )
+
+
+def _request_key(request: bytes) -> bytes:
+    return blake2b(request).digest()
 
 
 def _fingerprint(secret: bytes, key: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Plain data back into the type that an annotation names."""
+"""Converts JSON data to the type that a parameter's annotation names."""
 
 from contextlib import suppress
 from pathlib import PurePath
@@ -13,51 +13,67 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def convert(data: Any, annotation: Any) -> Any:
-    """Rebuild `data` as `annotation`, reading text as a spreadsheet's cell. Raises ValueError if it is not one."""
+    """Convert `data` to the annotated type, or raise ValueError.
+
+    Text is read leniently, because it may come from a spreadsheet: "yes" is a bool, "[1, 2]" a list, and "" is None.
+    """
     if type(data) is annotation or annotation in (Any, object):
         return data
-    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    if type(data) in options:
-        return None if data == "" and NoneType in options and str not in options else data
+    is_union = get_origin(annotation) in (Union, UnionType)
+    allowed_types = get_args(annotation) if is_union else (annotation,)
+    if type(data) in allowed_types:
+        return data
     with suppress(ValueError, TypeError):
-        return _rebuild(data, annotation)
-    if isinstance(data, str) and not data.strip() and NoneType in options:
+        return _convert_with_msgspec(data, annotation)
+
+    is_blank = isinstance(data, str) and not data.strip()
+    if is_blank and NoneType in allowed_types:
         return None
-    problems = []
-    for option in options:
+    errors = []
+    for allowed_type in allowed_types:
         try:
-            return _coerce(data, option)
+            return _convert_leniently(data, allowed_type)
         except (ValueError, TypeError) as error:
-            problems.append(str(error))
-    raise ValueError(problems[0])
+            errors.append(str(error))
+    raise ValueError(errors[0])
 
 
-def _rebuild(data: Any, annotation: Any) -> Any:
-    return msgspec.convert(data, annotation, strict=False, str_keys=True, dec_hook=_custom)
+def _convert_with_msgspec(data: Any, annotation: Any) -> Any:
+    return msgspec.convert(data, annotation, strict=False, str_keys=True, dec_hook=_build_custom_type)
 
 
-def _custom(kind: Any, data: Any) -> Any:
-    if hasattr(kind, "model_validate"):
-        return kind.model_validate(data, by_name=True) if _takes_names(kind) else kind.model_validate(data)
-    if isinstance(kind, type) and issubclass(kind, PurePath):
-        return kind(data)
-    raise TypeError(f"{getattr(kind, '__name__', kind)} cannot be built from JSON data")
+def _build_custom_type(target: Any, data: Any) -> Any:
+    """Build the types that msgspec does not know: pydantic models and paths."""
+    if hasattr(target, "model_validate"):
+        # A stored model has its fields' names, not their aliases.
+        if _supports_by_name(target):
+            return target.model_validate(data, by_name=True)
+        return target.model_validate(data)
+    if isinstance(target, type) and issubclass(target, PurePath):
+        return target(data)
+    raise TypeError(f"{getattr(target, '__name__', target)} cannot be built from JSON data")
 
 
-def _takes_names(model: Any) -> bool:
-    """Stored models have their fields' names, not their aliases. Pydantic reads both from 2.11 on."""
-    return "by_name" in (getattr(model.model_validate, "__kwdefaults__", None) or {})
+def _supports_by_name(model: Any) -> bool:
+    """Whether `model_validate` has the `by_name` argument, which pydantic added in 2.11."""
+    keyword_defaults = getattr(model.model_validate, "__kwdefaults__", None) or {}
+    return "by_name" in keyword_defaults
 
 
-def _coerce(data: Any, kind: Any) -> Any:
-    if kind is str and type(data) in (int, float):
+def _convert_leniently(data: Any, target: Any) -> Any:
+    if target is str and type(data) in (int, float):
         return str(data)
-    if isinstance(data, str):
-        if kind in (int, float):
-            with suppress(ValueError):
-                return kind(data)
-        elif kind is bool and data.strip().lower() in _BOOLEANS:
-            return _BOOLEANS[data.strip().lower()]
-        elif (container := parse_container(data)) is not None:
-            data = container
-    return _rebuild(data, kind)
+    if not isinstance(data, str):
+        return _convert_with_msgspec(data, target)
+
+    word = data.strip().lower()
+    if target in (int, float):
+        with suppress(ValueError):
+            return target(data)
+    elif target is bool and word in _BOOLEANS:
+        return _BOOLEANS[word]
+    else:
+        container = parse_container(data)
+        if container is not None:
+            return _convert_with_msgspec(container, target)
+    return _convert_with_msgspec(data, target)

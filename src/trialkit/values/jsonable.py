@@ -1,4 +1,4 @@
-"""Any Python value as plain JSON data, which is all that is stored, hashed or sent to a worker."""
+"""Converts any Python value to JSON data, the only form in which values are stored, hashed or sent to a worker."""
 
 import dataclasses
 import math
@@ -19,69 +19,93 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 class NotPlain(ValueError):
-    """A value has no faithful form in JSON."""
+    """A value cannot be represented as JSON data without losing information."""
 
 
 def to_jsonable(value: Any, *, strict: bool = False) -> Any:
     """Copy `value` as JSON data.
 
     Bytes become base64, sets sorted lists, dates ISO text, models and dataclasses dicts, NaN and the infinities their
-    names, and lone surrogates their escapes. What is left (a cycle, an arbitrary object) is described in text or, with
+    names, and lone surrogates their escapes. Anything else (a cycle, an arbitrary object) is described in text or, with
     `strict`, raises NotPlain.
     """
-    return value if type(value) is str and value.isascii() else _plain(value, strict, ())
+    if type(value) is str and value.isascii():
+        return value
+    return _convert(value, strict, ())
 
 
-def is_ascii_row(record: dict[Any, Any]) -> bool:
-    """Whether it holds only ASCII text, as most rows do. Then it is plain as it stands."""
-    parts = (*record, *record.values())
+def is_ascii_row(row: dict[Any, Any]) -> bool:
+    """Whether all keys and values are ASCII text, as in most CSV rows. Such a row needs no conversion."""
+    parts = (*row, *row.values())
     return set(map(type, parts)) == {str} and "".join(parts).isascii()
 
 
-def _plain(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
-    kind = type(value)
-    if kind is str:
+def _convert(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
+    """`parents` holds the ids of the containers that enclose `value`."""
+    value_type = type(value)
+    if value_type is str:
         return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
-    if value is None or kind is bool:
+    if value is None or value_type is bool:
         return value
-    if kind is int:
+    if value_type is int:
         return value if value.bit_length() < _MAX_INT_BITS else hex(value)
-    if kind is float:
-        return value if math.isfinite(value) else {"inf": "Infinity", "-inf": "-Infinity"}.get(str(value), "NaN")
+    if value_type is float:
+        return value if math.isfinite(value) else _name_non_finite(value)
+
     if id(value) in parents:
-        return _described("<cycle>", strict, "a value that contains itself")
+        return _placeholder("<cycle>", strict, "a value that contains itself")
     if len(parents) >= MAX_DEPTH:
-        return _described("<too deep>", strict, f"a value nested over {MAX_DEPTH} deep")
+        return _placeholder("<too deep>", strict, f"a value nested over {MAX_DEPTH} deep")
     try:
-        return _composite(value, strict, (*parents, id(value)))
+        return _convert_object(value, strict, (*parents, id(value)))
     except NotPlain:
         raise
-    except (Exception, SystemExit):
-        return _described(_plain(_safe_repr(value), strict, ()), strict, f"a value of type {kind.__name__}")
+    except (Exception, SystemExit):  # The object's own methods ran, and they can raise anything.
+        description = to_jsonable(_safe_repr(value))
+        return _placeholder(description, strict, f"a value of type {value_type.__name__}")
 
 
-def _composite(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
+def _name_non_finite(number: float) -> str:
+    if math.isnan(number):
+        return "NaN"
+    return "Infinity" if number > 0 else "-Infinity"
+
+
+def _convert_object(value: Any, strict: bool, parents: tuple[int, ...]) -> Any:
     if type(value) is dict or isinstance(value, Mapping):
-        return {
-            k if type(k) is str and k.isascii() else to_text(_plain(k, strict, parents)): _plain(v, strict, parents)
-            for k, v in list(value.items())
-        }
+        converted = {}
+        # Copy the items first, because another thread may be changing the mapping.
+        for key, item in list(value.items()):
+            if type(key) is not str or not key.isascii():
+                key = to_text(_convert(key, strict, parents))
+            converted[key] = _convert(item, strict, parents)
+        return converted
     if isinstance(value, list | tuple | deque | range):
-        return [_plain(item, strict, parents) for item in value]
+        return [_convert(item, strict, parents) for item in value]
     if isinstance(value, Set):
-        items = [_plain(item, strict, parents) for item in value]
-        return sorted(items, key=lambda item: (0, item) if isinstance(item, int | float) else (1, to_text(item)))
-    return _plain(_unwrap(value), strict, parents)
+        items = [_convert(item, strict, parents) for item in value]
+        return sorted(items, key=_numbers_first)
+    return _convert(_unwrap(value), strict, parents)
+
+
+def _numbers_first(item: Any) -> tuple[int, Any]:
+    """A sort key for items of mixed types."""
+    if isinstance(item, int | float):
+        return 0, item
+    return 1, to_text(item)
 
 
 def _unwrap(value: Any) -> Any:
+    """Return the built-in value that an object stands for. Its contents may still need converting."""
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, date) and type(value) not in (date, datetime):
+        return str.__str__(value)  # A subclass may override __str__.
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, date) and type(value) not in (date, datetime):  # A subclass, such as pandas' Timestamp.
         return value.isoformat()
     if isinstance(value, PathLike):
         return value.__fspath__()
@@ -89,14 +113,15 @@ def _unwrap(value: Any) -> Any:
         return {field.encode_name: getattr(value, field.name) for field in msgspec.structs.fields(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "model_dump"):
+    if hasattr(type(value), "model_dump"):  # A pydantic model.
         return value.model_dump()
-    if hasattr(type(value), "tolist") and not isinstance(value, memoryview):
+    if hasattr(type(value), "tolist") and not isinstance(value, memoryview):  # An array or a NumPy scalar.
         return value.tolist()
     return msgspec.to_builtins(value)
 
 
-def _described(text: str, strict: bool, what: str) -> str:
+def _placeholder(text: str, strict: bool, what: str) -> str:
+    """Return the text that stands in for a value with no JSON form, or raise NotPlain in strict mode."""
     if strict:
         raise NotPlain(f"{what} cannot be stored as JSON")
     return text
@@ -110,20 +135,25 @@ def _safe_repr(value: Any) -> str:
 
 
 def canonical_json(data: Any) -> str:
-    """JSON text with sorted keys, so that equal plain data gives equal text."""
+    """Return JSON text with sorted keys, so that equal data gives equal text."""
     return _sorted_json(data).decode()
 
 
 def digest(data: Any) -> str:
-    """16 hex digits that identify bytes, or plain data whatever the order of its keys."""
-    return blake2b(data if isinstance(data, bytes) else _sorted_json(data), digest_size=8).hexdigest()
+    """Return a 16-digit hex hash of bytes, or of JSON data regardless of the order of its keys."""
+    content = data if isinstance(data, bytes) else _sorted_json(data)
+    return blake2b(content, digest_size=8).hexdigest()
 
 
 def copy_jsonable(data: Any) -> Any:
-    """A copy of plain data that its receiver is free to change."""
-    return msgspec.json.decode(msgspec.json.encode(data)) if isinstance(data, (list, dict)) else data
+    """Return a deep copy of JSON data."""
+    if isinstance(data, (list, dict)):
+        return msgspec.json.decode(msgspec.json.encode(data))
+    return data
 
 
 def to_text(data: Any) -> str:
-    """Plain data for a person to read: text as it is, the rest as JSON."""
-    return data if isinstance(data, str) else msgspec.json.format(msgspec.json.encode(data), indent=0).decode()
+    """Format JSON data for a person to read: text as it is, and anything else as one line of JSON."""
+    if isinstance(data, str):
+        return data
+    return msgspec.json.format(msgspec.json.encode(data), indent=0).decode()

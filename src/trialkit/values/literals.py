@@ -22,14 +22,14 @@ def parse_container(text: str) -> list[Any] | dict[str, Any] | None:
     try:
         value = msgspec.json.decode(text)
     except (ValueError, RecursionError):
-        value = _python_literal(text)
+        value = _parse_python_literal(text)
     if not isinstance(value, list | tuple | set | dict):
         return None
     container: list[Any] | dict[str, Any] = to_jsonable(value)
     return container
 
 
-def _python_literal(text: str) -> Any:
+def _parse_python_literal(text: str) -> Any:
     import ast
 
     if len(text) > MAX_PYTHON_LITERAL:

@@ -1,28 +1,38 @@
-"""Text from users and models, made fit to show."""
+"""Escapes and shortens text for display."""
 
 import re
 
+# Control codes other than tab and newline, text-direction overrides, lone surrogates and non-characters.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def escape_control_codes(text: str) -> str:
     """Spell out control codes, so that they neither drive a terminal nor break an XML file."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+    text = text.replace("\r\n", "\n")
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def truncate(text: str, width: int) -> str:
-    """One line of at most `width` characters."""
-    line = " ".join(text[: width * 4].split())
-    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+    """Collapse the text's whitespace, and shorten it to one line of at most `width` characters."""
+    # Only the start is read, so that a huge text costs no more than a short one.
+    start = text[: width * 4]
+    line = " ".join(start.split())
+    if len(line) <= width and len(start) == len(text):
+        return line
+    return line[: width - 1] + "…"
 
 
 def truncate_middle(text: str, most: int) -> str:
-    """Keep the start and the end of a long text, and say how much is left out."""
+    """Keep at most `most` characters, from the start and the end of the text, and say how many are left out."""
     if len(text) <= most:
         return text
-    return f"{text[: most // 2]}\n[… {len(text) - most:,} characters left out …]\n{text[-(most - most // 2) :]}"
+    start = text[: most // 2]
+    end = text[-(most - len(start)) :]
+    return f"{start}\n[… {len(text) - most:,} characters left out …]\n{end}"
 
 
 def pluralize(count: int, noun: str) -> str:
-    """`1 case`, `1,319 cases`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Format a count with its noun: `1 case`, `1,319 cases`."""
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count:,} {noun}s"

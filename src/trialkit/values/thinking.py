@@ -10,6 +10,8 @@ _TAG = re.compile(r"(?<!`)</?think>|</?think>(?!`)")
 
 
 class SplitReply(NamedTuple):
+    """A model's reply, with its reasoning apart from its answer."""
+
     answer: str
     reasoning: str
 
@@ -37,7 +39,7 @@ def split_thinking(text: str) -> SplitReply:
             reasoning.append(before)
         elif tag[0] == "<think>":
             answer.append(before)
-        else:
+        else:  # A closing tag with no opening tag.
             reasoning += [*answer, before]
             answer.clear()
         thinking = tag[0] == "<think>"
