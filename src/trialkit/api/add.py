@@ -1,4 +1,4 @@
-"""`trialkit add`."""
+"""`trialkit add`: append cases to an eval's dataset file."""
 
 from pathlib import Path
 from typing import Any
@@ -16,24 +16,35 @@ from trialkit.runs.project import open_project
 
 
 def fields_of_trial(trial: str, output_as: str | None, config: str | None) -> dict[str, Any]:
-    """A stored trial's case, without its id, and with its output as a field if one is named."""
+    """Return the fields of a stored trial's case, except its id. `output_as` names a new field for its output."""
     _, case, result = load_trial(trial, None, config)[0]
     fields = {name: value for name, value in case.fields.items() if name != "id"}
-    if output_as and result.trial.ended != "returned":
+    if not output_as:
+        return fields
+    if result.trial.ended != "returned":
         raise UsageError(f'trial {trial} has no output to keep as "{output_as}"')
-    return merged(fields, {output_as: result.trial.output} if output_as else {})
+    return merge_fields(fields, {output_as: result.trial.output})
 
 
-def merged(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return fields | {find_field(name, fields) or name: value for name, value in changes.items()}
+def merge_fields(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Return `fields` with `changes` applied. A field that already exists keeps the spelling of its name."""
+    result = dict(fields)
+    for name, value in changes.items():
+        existing_name = find_field(name, fields)
+        result[existing_name or name] = value
+    return result
 
 
-def add_cases(name: str, records: list[dict[str, Any]], config: str | None, project: str) -> list[tuple[Case, Path]]:
-    """Append to the eval's file, once it is sure that the eval can run on each."""
-    with open_project(find_config(config), project) as opened:
-        eval = collect(opened, []).named(name)
-        if not (path := eval.cases.path(eval.folder)):
+def add_cases(
+    eval_name: str, records: list[dict[str, Any]], config: str | None, project_name: str
+) -> list[tuple[Case, Path]]:
+    """Append a case for each record, and return each with its file. All are validated before any is written."""
+    with open_project(find_config(config), project_name) as project:
+        eval = collect(project, []).named(eval_name)
+        path = eval.cases.path(eval.folder)
+        if not path:
             raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
         for fields in records:
-            BindingChecker(ResolvedEval(eval, opened.settings, Selection())).check(Case("", "", fields))
+            checker = BindingChecker(ResolvedEval(eval, project.settings, Selection()))
+            checker.check(Case("", "", fields))
         return [(append_case(eval.cases, eval.folder, fields), path) for fields in records]

@@ -1,4 +1,4 @@
-"""`trialkit agreement`."""
+"""`trialkit agreement`: measure how well a run's judges agree with its manual grades."""
 
 from trialkit.analysis.agreement import Agreement, agreements
 from trialkit.api.stored import PathLike, opened_run
@@ -8,17 +8,29 @@ from trialkit.errors import UsageError, quote_names
 def measure_judges(
     run: str, scores: list[str], against: str | None = None, config: PathLike | None = None
 ) -> tuple[str, list[Agreement]]:
-    """The run's id, and how each computed score that has manual grades agrees with them."""
+    """Return the run's id, and an Agreement for each computed score that also has manual grades.
+
+    `scores` limits the result to those names. `against` names a manual score to use as the ground truth. Without it,
+    the ground truth is the manual grades that override each score.
+    """
     with opened_run(run, config) as (store, record):
-        found = list(agreements(store, record, scores, against))
-    measured = {name for each in found for name in (each.measure, each.measure.partition("[")[0])}
-    if found and measured >= set(scores):
-        return record.id, found
-    what = quote_names(name for name in scores if name not in measured) if scores else "any computed score"
-    declared = [scorer.name for info in record.evals for scorer in info.scorers if scorer.manual]
-    other = f" To measure against {quote_names(declared)}, give --against." if declared and not against else ""
-    kind = f'of "{against}" to set against' if against else "for"
-    raise UsageError(
-        f"run {record.id} has no manual grades {kind} {what}. "
-        f"`trialkit grade --sample N --file FILE` draws trials to grade.{other}"
-    )
+        results = list(agreements(store, record, scores, against))
+
+    measured = set()
+    for result in results:
+        measured.add(result.measure)
+        measured.add(result.measure.partition("[")[0])  # The score's name without its grading variant.
+    missing = [name for name in scores if name not in measured]
+    if results and not missing:
+        return record.id, results
+
+    subject = quote_names(missing) if scores else "any computed score"
+    if against:
+        message = f'run {record.id} has no manual grades of "{against}" to set against {subject}.'
+    else:
+        message = f"run {record.id} has no manual grades for {subject}."
+    message += " `trialkit grade --sample N --file FILE` draws trials to grade."
+    manual_scores = [scorer.name for info in record.evals for scorer in info.scorers if scorer.manual]
+    if manual_scores and not against:
+        message += f" To measure against {quote_names(manual_scores)}, give --against."
+    raise UsageError(message)

@@ -1,4 +1,4 @@
-"""`trialkit doctor`: what this machine and this project can do."""
+"""`trialkit doctor`: check what this machine supports, and whether the project is set up correctly."""
 
 import os
 import platform
@@ -17,60 +17,92 @@ from trialkit.store.database import Store
 from trialkit.values.text import pluralize
 from trialkit.version import VERSION
 
-_EXTRAS = {"parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
-_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
+_MODULE_OF_EXTRA = {"parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
+_API_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
 
 
 class Diagnosis(NamedTuple):
+    """The result of one check. An optional thing may be "absent"; only "broken" is a failure."""
+
     subject: str
     state: Literal["ok", "absent", "broken"]
     detail: str
 
 
-def examine(config_file: str | None) -> Iterator[Diagnosis]:
-    """Nothing is sent anywhere, and no key is shown."""
+def diagnose(config_file: str | None) -> Iterator[Diagnosis]:
+    """Run every check. Nothing is sent over the network, and no API key is shown."""
     from trialkit.sandbox.selection import isolated_backends, unavailable_reason
 
-    python = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
-    yield Diagnosis("trialkit", "ok", f"{VERSION} on {python}")
+    versions = f"{VERSION} on Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    yield Diagnosis("trialkit", "ok", versions)
     try:
-        yield from _project(find_config(config_file), config_file)
+        yield from _check_project(config_file)
     except UsageError as error:
         yield Diagnosis("project", "broken", str(error))
+
     for backend in isolated_backends():
-        why_not = unavailable_reason(backend)
-        yield Diagnosis(backend, "absent" if why_not else "ok", why_not or "can run sandboxes")
-    for extra, module in _EXTRAS.items():
-        present = find_spec(module) is not None
-        yield Diagnosis(extra, "ok" if present else "absent", "installed" if present else f"needs the [{extra}] extra")
+        reason = unavailable_reason(backend)
+        if reason:
+            yield Diagnosis(backend, "absent", reason)
+        else:
+            yield Diagnosis(backend, "ok", "can run sandboxes")
+
+    for extra, module in _MODULE_OF_EXTRA.items():
+        if find_spec(module) is None:
+            yield Diagnosis(extra, "absent", f"needs the [{extra}] extra")
+        else:
+            yield Diagnosis(extra, "ok", "installed")
 
 
-def _project(config: Config, config_file: str | None) -> Iterator[Diagnosis]:
-    yield Diagnosis("config", "ok" if config.file else "absent", str(config.file or f"none; the root is {config.root}"))
-    yield _git(config.root)
-    with open_project(config):
-        keys = [name for name in _KEYS if os.environ.get(name)]
-    yield Diagnosis("keys", "ok" if keys else "absent", ", ".join(keys) or "no provider's key is set")
-    with Store(config.store) as store:
-        (soundness,) = store.db.execute("PRAGMA quick_check(1)").fetchone()
-        runs = pluralize(sum(1 for _ in store.runs.history()), "run")
-    sound = soundness == "ok"
-    yield Diagnosis("store", "ok" if sound else "broken", f"{config.store}: {runs if sound else soundness}")
+def _check_project(config_file: str | None) -> Iterator[Diagnosis]:
+    config = find_config(config_file)
+    if config.file:
+        yield Diagnosis("config", "ok", str(config.file))
+    else:
+        yield Diagnosis("config", "absent", f"none; the root is {config.root}")
+    yield _check_git(config.root)
+    yield _check_api_keys(config)
+    yield _check_store(config)
     if config.projects:
         yield Diagnosis("projects", "ok", f"{', '.join(config.projects)}; `trialkit run --dry-run` checks their evals")
-        return
-    try:
-        with planned(RunRequest(config=config_file)) as (_, run, _):
-            yield Diagnosis("evals", "ok", f"{pluralize(len(run.evals), 'eval')}, {pluralize(run.trials, 'trial')}")
-    except NothingToRun as error:
-        yield Diagnosis("evals", "absent", str(error))
+    else:
+        yield _check_evals(config_file)
 
 
-def _git(root: Path) -> Diagnosis:
+def _check_git(root: Path) -> Diagnosis:
     if not git(root, "--version"):
         return Diagnosis("git", "absent", "not installed, so runs record no commit")
-    if not (state := git_state(root)):
-        why = "`git status` fails here" if repository_root(root) else "this is not a repository"
-        return Diagnosis("git", "absent", f"{why}, so runs record no commit")
-    where = f"{state.branch or 'detached'} at {(state.commit or 'no commit')[:10]}"
-    return Diagnosis("git", "ok", where + ", with uncommitted changes" * state.dirty)
+    state = git_state(root)
+    if not state:
+        reason = "`git status` fails here" if repository_root(root) else "this is not a repository"
+        return Diagnosis("git", "absent", f"{reason}, so runs record no commit")
+    commit = state.commit or "no commit"
+    detail = f"{state.branch or 'detached'} at {commit[:10]}"
+    if state.dirty:
+        detail += ", with uncommitted changes"
+    return Diagnosis("git", "ok", detail)
+
+
+def _check_api_keys(config: Config) -> Diagnosis:
+    with open_project(config):  # This puts the project's own environment variables in force.
+        names = [name for name in _API_KEY_VARIABLES if os.environ.get(name)]
+    if not names:
+        return Diagnosis("keys", "absent", "no provider's API key is set")
+    return Diagnosis("keys", "ok", ", ".join(names))
+
+
+def _check_store(config: Config) -> Diagnosis:
+    with Store(config.store) as store:
+        (integrity,) = store.db.execute("PRAGMA quick_check(1)").fetchone()
+        run_count = sum(1 for _ in store.runs.history())
+    if integrity != "ok":
+        return Diagnosis("store", "broken", f"{config.store}: {integrity}")
+    return Diagnosis("store", "ok", f"{config.store}: {pluralize(run_count, 'run')}")
+
+
+def _check_evals(config_file: str | None) -> Diagnosis:
+    try:
+        with planned(RunRequest(config=config_file)) as (_, run, _):
+            return Diagnosis("evals", "ok", f"{pluralize(len(run.evals), 'eval')}, {pluralize(run.trials, 'trial')}")
+    except NothingToRun as error:
+        return Diagnosis("evals", "absent", str(error))

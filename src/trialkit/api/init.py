@@ -1,4 +1,4 @@
-"""`trialkit init`."""
+"""`trialkit init`: write the starter files of a new project."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from trialkit.errors import UsageError
 from trialkit.project.config import find_config
 
+# Each file to create, and the name of its template in project/starter/.
 _STARTER = {
     "trialkit.toml": "config",
     "evals/starter_eval.py": "eval",
@@ -17,17 +18,23 @@ _STARTER = {
 
 
 def init(folder: Path) -> dict[Path, bool]:
-    """Write the starter files that are not there yet. Returns each with whether it was written."""
-    written = {}
+    """Write the starter files that do not exist yet. Map each path to whether it was written."""
+    was_written = {}
+    pyproject = folder / "pyproject.toml"
     for name, template in _STARTER.items():
-        path, pyproject = folder / name, folder / "pyproject.toml"
+        path = folder / name
         if template == "config" and pyproject.is_file() and find_config(pyproject).table:
-            path = pyproject
-        written[path] = not path.exists()
-        try:
-            if written[path]:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes((files("trialkit.project") / "starter" / f"{template}.txt").read_bytes())
-        except OSError as error:
-            raise UsageError(f"{path} cannot be written: {error.strerror}") from None
-    return written
+            path = pyproject  # It already configures trialkit, so no trialkit.toml is needed.
+        was_written[path] = not path.exists()
+        if was_written[path]:
+            _copy_template(template, path)
+    return was_written
+
+
+def _copy_template(template: str, path: Path) -> None:
+    source = files("trialkit.project") / "starter" / f"{template}.txt"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""What holds over all the projects that one command runs."""
+"""Rules for a command that runs several projects: which share a budget, and that every named file belongs to one."""
 
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config
@@ -13,14 +13,15 @@ def has_own_budget(config: Config, run: Run) -> bool:
     return "budget" in config.table["projects"][run.project] and not overridden
 
 
-def refuse_strays(config: Config, projects: list[str], paths: list[str]) -> None:
-    """Each project passes over the files that are not its own, so one that none includes would go unrun and unseen."""
-    strays = [path for path in paths if path.partition("::")[0].endswith(".py")]
+def check_paths_belong_to_projects(config: Config, projects: list[str], paths: list[str]) -> None:
+    """Each project ignores files that it does not include, so a file that none includes would be silently skipped."""
+    unclaimed = [path for path in paths if path.partition("::")[0].endswith(".py")]
     for name in projects:
-        if strays:
-            with open_project(config, name) as project:
-                strays = [path for path in strays if not find_eval_files(config.root, [path], project.settings, True)]
-    if strays:
+        if not unclaimed:
+            return
+        with open_project(config, name) as project:
+            unclaimed = [path for path in unclaimed if not find_eval_files(config.root, [path], project.settings, True)]
+    if unclaimed:
         raise UsageError(
-            f"{strays[0]} is in none of the projects {quote_names(projects)}. Add it to a project's include."
+            f"{unclaimed[0]} is in none of the projects {quote_names(projects)}. Add it to a project's include."
         )

@@ -1,10 +1,10 @@
-"""Files that a run writes for other programs."""
+"""The JUnit and Markdown reports of `trialkit run`, and the way that every report file is opened."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from msgspec.structs import replace
 
@@ -20,23 +20,28 @@ from trialkit.values.jsonable import canonical_json
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[TextIO]:
+def open_report_file(path: Path) -> Iterator[TextIO]:
+    """Open a text file for writing, creating its folder. A failure becomes an error that names the file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8") as file:
             yield file
     except OSError as error:
         if is_disk_full(error):
-            if path.is_file() and not path.is_symlink():  # A part of a report must not pass for the whole.
-                path.unlink()
+            _remove_regular_file(path)  # A truncated report could be mistaken for a complete one.
             raise DiskFull(path) from None
         raise UsageError(f"{path} cannot be written: {error.strerror}") from None
 
 
-def make_way(path: Path) -> None:
-    """Find out before the run that a file cannot be written, and leave no earlier run's file to pass for this one's."""
-    with writing(path):
+def prepare_report_file(path: Path) -> None:
+    """Before a run, check that its report can be written, and remove any old one that could be mistaken for it."""
+    with open_report_file(path):
         pass
+    _remove_regular_file(path)
+
+
+def _remove_regular_file(path: Path) -> None:
+    """Links and devices, such as /dev/stdout, are left alone."""
     if path.is_file() and not path.is_symlink():
         path.unlink()
 
@@ -44,37 +49,45 @@ def make_way(path: Path) -> None:
 def save_junit(path: Path, runs: Sequence[StoredRun]) -> None:
     from trialkit.formats.junit import write_junit
 
-    with writing(path) as file:
-        write_junit(file, [(run.summary, partial(_results, run)) for run in runs])
+    with open_report_file(path) as file:
+        write_junit(file, [(run.summary, partial(_trials_of_variant, run)) for run in runs])
 
 
-def markdown_of(runs: Sequence[StoredRun]) -> str:
+def _trials_of_variant(run: StoredRun, summary: VariantSummary) -> Iterator[GradedTrial]:
+    trial_filter = TrialFilter(eval=[summary.eval], axis=summary.variant)
+    with run.opened() as store:
+        for trial in find_trials(store, run.record, trial_filter):
+            # The filter is looser than equality, so it can also let other variants through.
+            if canonical_json(trial.variant) == canonical_json(summary.variant):
+                yield trial.result()
+
+
+def render_markdown(runs: Sequence[StoredRun]) -> str:
+    """Return the Markdown report of one command's runs: their comparison if they have one, or else their summaries."""
     from trialkit.views.markdown import comparison_markdown, summary_markdown
 
     summaries = [run.summary for run in runs]
-    if (comparison := joint_comparison(runs)) is None:
+    comparison = merge_comparisons(runs)
+    if comparison is None:
         return summary_markdown(*summaries)
     warnings = [f"Warning: {warning}" for summary in summaries for warning in summary.warnings]
     return comparison_markdown(replace(comparison, notes=[*warnings, *comparison.notes]), summaries)
 
 
-def joint_comparison(runs: Sequence[StoredRun]) -> Comparison | None:
-    """The comparisons of a run for each project, as one."""
-    made = [run.summary.comparison for run in runs if run.summary.comparison is not None]
-    if not made:
+def merge_comparisons(runs: Sequence[StoredRun]) -> Comparison | None:
+    """Merge the comparisons of several projects' runs into one: lists are joined, and the worst status wins."""
+    comparisons = [run.summary.comparison for run in runs if run.summary.comparison is not None]
+    if not comparisons:
         return None
-    lists = [name for name in Comparison.__struct_fields__ if isinstance(getattr(made[0], name), list)]
+    first = comparisons[0]
+    joined_lists: dict[str, Any] = {}
+    for name in Comparison.__struct_fields__:
+        if isinstance(getattr(first, name), list):
+            joined_lists[name] = [item for comparison in comparisons for item in getattr(comparison, name)]
     return replace(
-        made[0],
-        verdict=combine_verdicts(each.verdict for each in made),
-        status=min((each.status for each in made), key=STATUSES_BY_SEVERITY.index),
-        stopped_early=any(each.stopped_early for each in made),
-        **{name: [item for each in made for item in getattr(each, name)] for name in lists},
+        first,
+        verdict=combine_verdicts(comparison.verdict for comparison in comparisons),
+        status=min((comparison.status for comparison in comparisons), key=STATUSES_BY_SEVERITY.index),
+        stopped_early=any(comparison.stopped_early for comparison in comparisons),
+        **joined_lists,
     )
-
-
-def _results(run: StoredRun, tally: VariantSummary) -> Iterator[GradedTrial]:
-    with run.opened() as store:
-        for found in find_trials(store, run.record, TrialFilter(eval=[tally.eval], axis=tally.variant)):
-            if canonical_json(found.variant) == canonical_json(tally.variant):
-                yield found.result()

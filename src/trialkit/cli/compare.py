@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from trialkit.api import compare as api
-from trialkit.api.markdown_file import make_way_for_markdown, save_markdown
+from trialkit.api.markdown_file import prepare_markdown_file, save_markdown
 from trialkit.cli.comparison_view import comparison_view
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show
@@ -40,7 +40,7 @@ def compare(
     """Say whether head is worse than base, or rank. Exits with 0 (passed), 1 (failed), 2 or 3 (no verdict)."""
     options = given(GateOptions, flags) | given(Settings, flags) | given(DisplayOptions, flags)
     if markdown:
-        make_way_for_markdown(markdown)
+        prepare_markdown_file(markdown)
     comparison = api.compare(*runs, by=by, project=project or (), rank=rank, config=config, **options)
     if markdown:
         save_markdown(markdown, comparison_markdown(comparison))

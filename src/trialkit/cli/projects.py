@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.api import run as api
-from trialkit.api.projects import has_own_budget, refuse_strays
+from trialkit.api.projects import check_paths_belong_to_projects, has_own_budget
 from trialkit.api.stored import StoredRun
 from trialkit.cli.progress import Progress
 from trialkit.errors import NothingToRun, UsageError
@@ -37,7 +37,7 @@ def projects_to_run(request: api.RunRequest, named: list[str]) -> list[api.RunRe
     of_a_run = request.resume or request.retry_errors or request.selection.failed
     names = named or ([] if of_a_run else find_config(request.config).projects)
     if names:
-        refuse_strays(find_config(request.config), names, request.selection.paths)
+        check_paths_belong_to_projects(find_config(request.config), names, request.selection.paths)
     return [replace(request, project=name) for name in dict.fromkeys(names)] or [request]
 
 

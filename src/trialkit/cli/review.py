@@ -10,7 +10,7 @@ from rich.text import Text
 from trialkit.analysis.queries import TrialFilter
 from trialkit.api import grades, sheets
 from trialkit.api.agreement import measure_judges
-from trialkit.api.report_files import writing
+from trialkit.api.report_files import open_report_file
 from trialkit.cli.agreement_view import agreement_view
 from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
 from trialkit.cli.terminal import console, print_json, show, status_text, text
@@ -72,7 +72,7 @@ def _new_sheet(path: Path | None) -> Path:
 
 
 def _write_sheet(path: Path, rows: list[Row]) -> None:
-    with writing(path) as file:
+    with open_report_file(path) as file:
         file.write("\ufeff")  # Without it, Excel reads UTF-8 as a local code page.
         write_csv(file, rows)
     drawn = pluralize(len({row["trial"] for row in rows}), "trial")

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from trialkit.api import run as api
-from trialkit.api.report_files import joint_comparison, make_way, markdown_of, save_junit
+from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
 from trialkit.api.stored import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.progress import Progress
@@ -112,23 +112,23 @@ def _conduct(
 ) -> int:
     junit, markdown = (path and path.absolute() for path in (junit, markdown))  # The user's code may change folder.
     if markdown:
-        from trialkit.api.markdown_file import make_way_for_markdown, save_markdown
+        from trialkit.api.markdown_file import prepare_markdown_file, save_markdown
 
-        make_way_for_markdown(markdown)
+        prepare_markdown_file(markdown)
     if junit:
-        make_way(junit)
+        prepare_report_file(junit)
     with stdout_kept_for_data(), progress:
         runs = start(progress)
     status = min((run.status for run in runs), key=STATUSES_BY_SEVERITY.index)
     if junit:
         save_junit(junit, runs)
     if markdown:
-        save_markdown(markdown, markdown_of(runs))
+        save_markdown(markdown, render_markdown(runs))
     if json and len(runs) == 1:
         print_json(runs[0].to_dict())
     elif json:
         results = [{"project": r.record.project, "run": r.id} | each for r in runs for each in r.to_dict()["results"]]
-        compared = {} if (joint := joint_comparison(runs)) is None else {"compare": joint.to_dict()}
+        compared = {} if (joint := merge_comparisons(runs)) is None else {"compare": joint.to_dict()}
         print_json({"run": runs[-1].id, "status": status, "results": results, "runs": [r.id for r in runs]} | compared)
     for at, run in enumerate([] if json else runs):
         print(end="\n" * (2 * bool(at)))

@@ -1,4 +1,4 @@
-"""`trialkit init`, `doctor` and `completion`."""
+"""`trialkit init`, `trialkit doctor` and `trialkit completion`: the commands that set up a project or a shell."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,32 +8,46 @@ from cyclopts import Parameter
 from trialkit.cli.flags import ConfigFlag, switch
 from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, table, text
 
-
-def init(folder: Annotated[Path, Parameter(help="The project's root. [default: here]")] = Path(), /) -> None:
-    """Write a starter eval, a config, a CI workflow and a skill file for coding agents."""
-    from trialkit.api.init import init as write_starter
-
-    made = table("", "")
-    for path, written in write_starter(folder).items():
-        made.add_row(text("created", "green") if written else text("kept", "dim"), text(path))
-    show(console(), made, "\nNext", text(f"  {f'cd {folder} && ' * (folder != Path())}trialkit run", "cyan"))
+_STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "red"}
 
 
-def doctor(*, json: Annotated[bool, switch("Output", "As JSON.")] = False, config: ConfigFlag = None) -> int:
-    """Say what this machine can do, and check the project. Exits with 2 if something in it is broken."""
-    from trialkit.api.doctor import examine
+def init(
+    folder: Annotated[Path, Parameter(help="The project's root folder. [default: the current folder]")] = Path(), /
+) -> None:
+    """Write a starter eval, a config file, a CI workflow and a skill file for coding agents."""
+    from trialkit.api.init import init as write_starter_files
+
+    files = table("", "")
+    for path, was_written in write_starter_files(folder).items():
+        action = text("created", "green") if was_written else text("kept", "dim")
+        files.add_row(action, text(path))
+    next_command = "trialkit run"
+    if folder != Path():
+        next_command = f"cd {folder} && {next_command}"
+    show(console(), files, "\nNext", text(f"  {next_command}", "cyan"))
+
+
+def doctor(
+    *, json: Annotated[bool, switch("Output", "Print the checks as JSON.")] = False, config: ConfigFlag = None
+) -> int:
+    """Check this machine and the project for problems. Exits with 2 if something is broken."""
+    from trialkit.api.doctor import diagnose
 
     with stdout_kept_for_data():
-        findings = list(examine(config))
-    made = table("", "", "")
-    for subject, state, detail in findings:
-        made.add_row(text(state, {"ok": "green", "absent": "dim", "broken": "red"}[state]), text(subject), text(detail))
-    print_json([finding._asdict() for finding in findings]) if json else show(console(), made)
-    return 2 if any(finding.state == "broken" for finding in findings) else 0
+        diagnoses = list(diagnose(config))
+    if json:
+        print_json([diagnosis._asdict() for diagnosis in diagnoses])
+    else:
+        checks = table("", "", "")
+        for subject, state, detail in diagnoses:
+            checks.add_row(text(state, _STATE_STYLES[state]), text(subject), text(detail))
+        show(console(), checks)
+    is_broken = any(diagnosis.state == "broken" for diagnosis in diagnoses)
+    return 2 if is_broken else 0
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print a shell's completion script, as for: source <(trialkit completion bash)"""
+    """Print a shell's tab-completion script. To load it: source <(trialkit completion bash)"""
     from trialkit.cli.app import build
 
     print(build().generate_completion(shell=shell))
