@@ -132,7 +132,7 @@ class StepScheduler:
     def _begin(self, call: StepCall) -> None:
         if step := call.step:
             self._on_step(step.running.job.id, step.name, call.limit)
-            step.since = monotonic()
+            step.clock_started = monotonic()
         call.begun = True
 
     def _called(self, call: StepCall) -> StepResult | None:

@@ -37,7 +37,7 @@ async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
     running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.previous)
     running.folder = runtime.setup.folder
     scene = TrialScope(runtime, running)
-    running.columns = scene.resolved.eval.outputs
+    running.output_options = scene.resolved.eval.outputs
     started = running.now()
     trial = job.previous if job.previous and not job.rerun else await _call_with_retries(scene)
     if running.spans:
@@ -104,7 +104,7 @@ async def _call_with_retries(scene: TrialScope) -> Trial:
     tries: list[Failure] = []
     if earlier:
         tries += [*earlier.retried_errors, *filter(None, [earlier.error])]
-        running.try_again()
+        running.start_next_attempt()
     for retries_left in range(running.settings.retries, -1, -1):
         trial = await _call(scene)
         if (
@@ -115,7 +115,7 @@ async def _call_with_retries(scene: TrialScope) -> Trial:
             break
         tries.append(trial.error)
         await scene.clean_up()
-        running.try_again()
+        running.start_next_attempt()
     return replace(trial, retried_errors=tuple(tries)) if tries else trial
 
 

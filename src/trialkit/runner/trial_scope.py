@@ -41,7 +41,7 @@ class TrialScope:
         self._scoring = False
         self._freeze_error: BaseException | None = None
         self._strays = runtime.strays or runtime.strays_for(running)
-        running.strays = self._strays.step
+        running.background_step = self._strays.step
         self._depends_on = [self._strays]
         """The work that this trial shares with others. Unlike `_shared`, it outlasts the clean-up."""
 

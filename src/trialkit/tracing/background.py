@@ -15,27 +15,29 @@ from trialkit.tracing.state import CURRENT_STEP, Step, TrialState
 if TYPE_CHECKING:
     from trialkit.config.settings import Settings
 
-_background_steps: dict[int, Step] = {}
+_placeholder_steps: dict[int, Step] = {}
 """One for each run in this process, by the id of the run's settings. The last is the innermost run's."""
 
 
-def send_background_calls_to(lasting_step: Step) -> None:
-    """From now until its run ends, this step takes the model calls that are made outside any trial."""
-    lasting = lasting_step.running
-    running = TrialState(lasting.job, lasting.settings, lasting.host, lasting.loop)
-    running.strays = lasting_step
-    step = Step(running, "background")
-    step.closed = True  # A closed step records nothing, and passes its model calls to `running.strays`.
-    _background_steps[id(lasting.settings)] = step
+def send_background_calls_to(background_step: Step) -> None:
+    """From now until its run ends, record to this step the model calls that are made outside any trial."""
+    # A closed step records nothing itself, and passes its model calls to its trial's background step. So calls from
+    # outside any trial are given a placeholder that is already closed.
+    run_state = background_step.trial_state
+    placeholder_state = TrialState(run_state.job, run_state.settings, run_state.host, run_state.loop)
+    placeholder_state.background_step = background_step
+    placeholder = Step(placeholder_state, "background")
+    placeholder.closed = True
+    _placeholder_steps[id(run_state.settings)] = placeholder
 
 
 @contextmanager
 def taking_background_calls(settings: Settings) -> Iterator[None]:
-    """Spans a run, so that calls made after it are left alone, even if its worker never stopped."""
+    """Enclose a run in this, so that calls made after the run are left alone, even if its worker never stopped."""
     try:
         yield
     finally:
-        _background_steps.pop(id(settings), None)
+        _placeholder_steps.pop(id(settings), None)
 
 
 def calling_step() -> Step | None:
@@ -43,5 +45,5 @@ def calling_step() -> Step | None:
     step = CURRENT_STEP.get()
     if step is not None:
         return step
-    steps = list(_background_steps.values())
+    steps = list(_placeholder_steps.values())
     return steps[-1] if steps else None

@@ -1,4 +1,4 @@
-"""A frozen clock for the code under test, and the real time for ours."""
+"""Freezes the wall clock for the code under test, while trialkit itself goes on reading the real time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,38 +8,48 @@ from time import monotonic, time
 from trialkit.errors import UsageError
 
 _real_offset: float | None = None
-"""While the clock is frozen: the real time less the monotonic clock, which goes on."""
+"""While the wall clock is frozen, the real time minus the monotonic clock, which keeps running. Otherwise None."""
 
 
 def now() -> float:
-    """Seconds since the epoch, even while a trial has frozen the clock."""
-    before, seconds, after = _real_offset, time(), _real_offset  # Another thread may freeze or thaw it meanwhile.
-    offset = after if before is None else before
-    return seconds if offset is None else offset + monotonic()
+    """Return the real seconds since the epoch, even while a trial has frozen the clock."""
+    # Another thread may freeze or unfreeze the clock at any moment. `time()` can be trusted only if the clock was
+    # running both before and after it was read.
+    offset = _real_offset
+    seconds = time()
+    if offset is None:
+        offset = _real_offset
+    if offset is None:
+        return seconds
+    return offset + monotonic()
 
 
 def moment(clock: object) -> datetime:
-    """What `clock=` names, in UTC unless it has a named zone, so that the machine's own zone plays no part."""
+    """Parse an eval's `clock=` option. The result is in UTC unless it has a named zone, whatever the machine's zone."""
     from zoneinfo import ZoneInfo
 
+    text = clock.isoformat() if isinstance(clock, date) else str(clock).strip()
     try:
-        when = datetime.fromisoformat(clock.isoformat() if isinstance(clock, date) else str(clock).strip())
+        parsed = datetime.fromisoformat(text)
     except ValueError:
         raise UsageError(f'clock is {clock!r}: give a datetime, or ISO text such as "2026-03-01T09:00:00Z"') from None
     if isinstance(clock, datetime) and isinstance(clock.tzinfo, ZoneInfo):
         return clock
-    return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+    if parsed.tzinfo is None:
+        return parsed.replace(tzinfo=UTC)
+    return parsed.astimezone(UTC)
 
 
 @contextmanager
 def frozen(clock: date | str) -> Iterator[None]:
-    """Stop the wall clock of the whole process. Sleeps and timeouts use the monotonic one, and still pass."""
+    """Stop the wall clock of the whole process. Sleeps and timeouts use the monotonic clock, so they still work."""
     import time_machine
 
     global _real_offset
-    outer, _real_offset = _real_offset, now() - monotonic()
+    outer_offset = _real_offset
+    _real_offset = now() - monotonic()
     try:
         with time_machine.travel(moment(clock), tick=False):
             yield
     finally:
-        _real_offset = outer
+        _real_offset = outer_offset

@@ -1,4 +1,4 @@
-"""What the attributes of an OpenTelemetry span say, by the GenAI and the OpenInference conventions."""
+"""Reads the attributes of an OpenTelemetry span, which follow either the GenAI or the OpenInference conventions."""
 
 import re
 from contextlib import suppress
@@ -14,6 +14,8 @@ Attributes = dict[str, Any]
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 _OPENINFERENCE_KINDS = {"LLM": "model", "EMBEDDING": "model", "TOOL": "tool"}
+
+# Each of these lists the attributes that may hold one value, in order of preference.
 _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "embedding.model_name")
 _PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
 _INPUT = ("gen_ai.input.messages", "gen_ai.tool.call.arguments", "input.value")
@@ -29,18 +31,30 @@ TOKENS = {
     ),
     "reasoning_tokens": ("gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning"),
 }
-"""Each field of Usage, with the attributes that may hold it. The first is today's GenAI name."""
+"""Each field of Usage, with the attributes that may hold it. The first is the current GenAI name."""
+MAX_TOKEN_COUNT = 10**12
 
 
 def kind_of(attributes: Attributes) -> str:
-    """An agent's span may carry a model's name and the total of its calls' tokens, and is no call itself."""
-    if kind := attributes.get("openinference.span.kind"):
-        return _OPENINFERENCE_KINDS.get(str(kind).upper(), "step")
-    if operation := attributes.get("gen_ai.operation.name"):
-        return "model" if operation in _MODEL_OPERATIONS else "tool" if operation == "execute_tool" else "step"
+    """Return "model", "tool" or "step"."""
+    # A declared kind comes first: an agent's span may have a model's name and token totals, yet is not a model call.
+    openinference_kind = attributes.get("openinference.span.kind")
+    if openinference_kind:
+        return _OPENINFERENCE_KINDS.get(str(openinference_kind).upper(), "step")
+
+    operation = attributes.get("gen_ai.operation.name")
+    if operation in _MODEL_OPERATIONS:
+        return "model"
+    if operation == "execute_tool":
+        return "tool"
+    if operation:
+        return "step"
+
     if "gen_ai.tool.name" in attributes:
         return "tool"
-    return "model" if _first(attributes, (*_MODEL, *TOKENS["input_tokens"])) is not None else "step"
+    if _first(attributes, (*_MODEL, *TOKENS["input_tokens"])) is not None:
+        return "model"
+    return "step"
 
 
 def tool_name(attributes: Attributes) -> str:
@@ -48,23 +62,25 @@ def tool_name(attributes: Attributes) -> str:
 
 
 def content_of(attributes: Attributes) -> Attributes:
-    """A span's `input`, its `output`, and the `attributes` that are left."""
-    keys = [next((key for key in names if key in attributes), "") for names in (_INPUT, _OUTPUT)]
-    given, got = (_decoded(attributes.get(key)) if key else None for key in keys)
-    return {"input": given, "output": got, "attributes": {k: v for k, v in attributes.items() if k not in keys}}
+    """Split the attributes into three fields of a span: `input`, `output`, and the remaining `attributes`."""
+    remaining = dict(attributes)
+    span_input = _decoded(_pop_first(remaining, _INPUT))
+    span_output = _decoded(_pop_first(remaining, _OUTPUT))
+    return {"input": span_input, "output": span_output, "attributes": remaining}
 
 
 def call_of(attributes: Attributes) -> ModelCallInfo:
-    """Its cost is left unknown."""
+    """Describe the model call that a span stands for. Its cost is left unknown."""
     reasons = _first(attributes, ("gen_ai.response.finish_reasons", "llm.finish_reason")) or ""
     finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)
+    token_counts = {field: _token_count(_first(attributes, names)) for field, names in TOKENS.items()}
     tool_calls = _genai_tool_calls(attributes) or _openinference_tool_calls(attributes)
     # Tracers leave out a reply's content unless they are told to record it.
     has_reply = any(key.startswith(("gen_ai.output.messages", "llm.output_messages.")) for key in attributes)
     return ModelCallInfo(
         str(_first(attributes, _MODEL) or ""),
         str(_first(attributes, _PROVIDER) or ""),
-        Usage(calls=1, **{field: _count(_first(attributes, names)) for field, names in TOKENS.items()}),
+        Usage(calls=1, **token_counts),
         tool_calls=tool_calls,
         finish_reason=finish_reason,
         tool_calls_known=has_reply or finish_reason in ("stop", "end_turn"),
@@ -72,44 +88,61 @@ def call_of(attributes: Attributes) -> ModelCallInfo:
 
 
 def _genai_tool_calls(attributes: Attributes) -> tuple[ToolCall, ...]:
-    messages = _dicts(_decoded(attributes.get("gen_ai.output.messages")))
-    return tuple(
-        ToolCall(str(part.get("name", "")), _decoded(part.get("arguments")), str(part.get("id") or ""))
-        for message in messages
-        for part in _dicts(message.get("parts"))
-        if part.get("type") == "tool_call"
-    )
+    """GenAI keeps the reply's messages as JSON in one attribute."""
+    tool_calls = []
+    for message in _dicts(_decoded(attributes.get("gen_ai.output.messages"))):
+        for part in _dicts(message.get("parts")):
+            if part.get("type") == "tool_call":
+                arguments = _decoded(part.get("arguments"))
+                tool_calls.append(ToolCall(str(part.get("name", "")), arguments, str(part.get("id") or "")))
+    return tuple(tool_calls)
 
 
 def _openinference_tool_calls(attributes: Attributes) -> tuple[ToolCall, ...]:
-    pattern = r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
-    return tuple(
-        ToolCall(
-            str(name),
-            _decoded(attributes.get(f"{found[1]}function.arguments")),
-            str(attributes.get(f"{found[1]}id", "")),
-        )
-        for key, name in attributes.items()
-        if (found := re.fullmatch(pattern, key))
-    )
+    """OpenInference flattens the reply's messages, so the fields of one tool call are attributes with one prefix."""
+    name_pattern = r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
+    tool_calls = []
+    for key, name in attributes.items():
+        match = re.fullmatch(name_pattern, key)
+        if match:
+            prefix = match[1]
+            arguments = _decoded(attributes.get(f"{prefix}function.arguments"))
+            tool_calls.append(ToolCall(str(name), arguments, str(attributes.get(f"{prefix}id", ""))))
+    return tuple(tool_calls)
 
 
 def _first(attributes: Attributes, names: tuple[str, ...]) -> Any:
-    return next((attributes[name] for name in names if name in attributes), None)
+    """Return the value of the first of these attributes that is present, or None."""
+    for name in names:
+        if name in attributes:
+            return attributes[name]
+    return None
 
 
-def _count(value: Any) -> int:
-    with suppress(TypeError, ValueError):
-        return min(max(0, int(value)), 10**12)
-    return 0
+def _pop_first(attributes: Attributes, names: tuple[str, ...]) -> Any:
+    for name in names:
+        if name in attributes:
+            return attributes.pop(name)
+    return None
+
+
+def _token_count(value: Any) -> int:
+    try:
+        count = int(value)
+    except (TypeError, ValueError):
+        return 0
+    return min(max(count, 0), MAX_TOKEN_COUNT)
 
 
 def _dicts(value: Any) -> list[Attributes]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    """Return the dicts in a value that ought to be a list of them."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def _decoded(value: Any) -> Any:
-    """Attributes hold structures as JSON text."""
+    """Parse a list or a dict, which an attribute holds as JSON text. Any other value is returned as it is."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(msgspec.DecodeError, RecursionError):
             return to_jsonable(msgspec.json.decode(value))

@@ -19,6 +19,6 @@ def watching_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
         if os.getpid() == pid:  # A process that the app forks must not write to its parent's pipes.
             on_set(os.fsdecode(name), os.fsdecode(value))
 
-    # Every write to `os.environ` goes through `os.putenv`.
+    # CPython's `os.environ` looks up `os.putenv` on every write. A test guards this.
     with patched(os, "putenv", reporting_putenv):
         yield

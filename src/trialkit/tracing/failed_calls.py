@@ -33,7 +33,7 @@ def unrecovered_failure(spans: Iterable[Span]) -> Failure | None:
     for index in reversed(range(len(calls))):
         call = calls[index]
         following = calls[index + 1] if index + 1 < len(calls) else None
-        if call.answered or _is_excused(call, answered) or _is_replaced(call, following, recovered):
+        if call.answered or _was_not_needed(call, answered) or _is_replaced(call, following, recovered):
             recovered.append(call)
         else:
             first_failure = call
@@ -43,6 +43,8 @@ def unrecovered_failure(spans: Iterable[Span]) -> Failure | None:
 
 
 class _Call:
+    """A model call's span, with what is needed to compare it with other calls."""
+
     def __init__(self, span: Span) -> None:
         assert span.call
         self.span = span
@@ -60,7 +62,7 @@ class _Call:
         return f"{self.model}: {error}"
 
     @cached_property
-    def job(self) -> tuple[str, bool]:
+    def role(self) -> tuple[str, bool]:
         """Calls can stand in for each other only if this is equal: a judge or an embedding is not the app's answer."""
         return self.span.purpose, is_embedding(self.span)
 
@@ -69,7 +71,8 @@ class _Call:
         """The words of the instructions and of the latest turn. Earlier turns are history, which every call repeats."""
         prompt = self.span.input
         if isinstance(prompt, list) and all(isinstance(message, dict) for message in prompt):
-            instructions, turn = [], []
+            instructions = []
+            turn = []
             for position, message in enumerate(prompt, 1):
                 content = to_text(message.get("content") or message.get("parts") or "")
                 if message.get("role") in ("system", "developer"):
@@ -82,9 +85,9 @@ class _Call:
         return set(re.findall(r"\w+", to_text(prompt or "")))
 
 
-def _is_excused(call: _Call, answered: list[_Call]) -> bool:
-    """Whether the app had no need of this call, as far as can be told."""
-    peers = (other for other in answered if other.job == call.job)
+def _was_not_needed(call: _Call, answered: list[_Call]) -> bool:
+    """Whether the app seems not to have needed this call's answer."""
+    peers = (other for other in answered if other.role == call.role)
     if call.in_flight:  # Background work, unless it is all that the app asked for.
         return any(peers)
     if (call.span.error or "").startswith("CancelledError"):  # The loser of a race between two calls.
@@ -95,7 +98,7 @@ def _is_excused(call: _Call, answered: list[_Call]) -> bool:
 def _is_replaced(failed: _Call, following: _Call | None, recovered: list[_Call]) -> bool:
     """Whether a retry or a fallback began after the failure, and led to an answer."""
     for later in reversed(recovered):
-        if later.span.start < failed.end or later.job != failed.job or later.in_flight:
+        if later.span.start < failed.end or later.role != failed.role or later.in_flight:
             continue
         if _asks_the_same(failed, later):
             return True
@@ -107,6 +110,7 @@ def _is_replaced(failed: _Call, following: _Call | None, recovered: list[_Call])
 
 
 def _asks_the_same(failed: _Call, other: _Call) -> bool:
+    """Whether two calls have much the same prompt, going by the words that they share."""
     shorter = min(len(failed.words), len(other.words))
     shared = len(failed.words & other.words)
     if other.model != failed.model:

@@ -1,11 +1,14 @@
-"""A frozen clock and mocks, for a trial that runs alone in its process."""
+"""Applies an eval's `clock=` and `mocks=` options.
+
+Both affect the whole process, so the runner gives such a trial a worker to itself.
+"""
 
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialkit.errors import UsageError, did_you_mean
 from trialkit.tracing.clock import frozen
@@ -13,68 +16,98 @@ from trialkit.tracing.clock import frozen
 _MISSING: Any = object()
 
 
+class _Target(NamedTuple):
+    """What a dotted name in `mocks=` refers to."""
+
+    name: str
+    owner: Any
+    """The module, class or object that has the attribute. None for a top-level module."""
+    attribute: str
+    original: Any
+    """The value to replace. It is `_MISSING` for a module that has not been imported."""
+
+
 @contextmanager
 def isolated(clock: date | str | None, mocks: Mapping[str, Any] | None) -> Iterator[None]:
     """Freeze the clock, and replace the attribute or module that each dotted name leads to. Raises UsageError."""
     with ExitStack() as stack:
         if mocks:
-            targets = {name: _target(name) for name in mocks}
-            stack.callback(_unload_all_but, set(sys.modules))
+            # Finding a target may import modules, so all are found before any mock is in place.
+            targets = {name: _find_target(name) for name in mocks}
+            stack.callback(_unload_new_modules, set(sys.modules))
             for name, replacement in mocks.items():
-                _mock(stack, name, replacement, *targets[name])
+                _apply_mock(stack, targets[name], replacement)
         if clock is not None:
             stack.enter_context(frozen(clock))
         yield
 
 
-def _mock(stack: ExitStack, name: str, replacement: Any, owner: Any, attribute: str, original: Any) -> None:
+def _apply_mock(stack: ExitStack, target: _Target, replacement: Any) -> None:
+    """Replace the target, and the copies that the user's modules hold from `from x import y`. `stack` undoes it."""
     from unittest.mock import patch
 
-    def rebind(old: Any, new: Any, only: str | None) -> None:
-        """Replace what the user's modules have already imported: under the name `only`, or under any."""
-        if isinstance(old, int | None):  # Equal ones are one object, which says nothing of where it came from.
-            return
-        for names in namespaces:
-            for alias in [only] if only else list(names):
-                if alias in names and names[alias] is old:
-                    stack.callback(names.__setitem__, alias, old)
-                    names[alias] = new
+    original = target.original
+    namespaces = [vars(module) for module in _user_modules().values() if module is not original]
+    is_module = original is sys.modules.get(target.name, _MISSING)
+    if target.owner is not None:
+        stack.enter_context(patch.object(target.owner, target.attribute, replacement, create=is_module))
 
-    namespaces = [vars(module) for module in _users_modules().values() if module is not original]
-    whole_module = original is sys.modules.get(name, _MISSING)
-    if owner is not None:
-        stack.enter_context(patch.object(owner, attribute, replacement, create=whole_module))
-    if whole_module:
-        stack.callback(_set_module, name, original)
-        _set_module(name, replacement)
-        rebind(original, replacement, None)
-        for member, value in list(getattr(original, "__dict__", {}).items()):
-            if _is_defined_in(name, value) and hasattr(replacement, member):
-                rebind(value, getattr(replacement, member), member)
-    elif isinstance(owner, ModuleType):
-        rebind(original, replacement, attribute)
+    if is_module:
+        stack.callback(_set_module, target.name, original)
+        _set_module(target.name, replacement)
+        _rebind(stack, namespaces, original, replacement)
+        members = dict(getattr(original, "__dict__", {}))
+        for member_name, member in members.items():
+            if _is_defined_in(target.name, member) and hasattr(replacement, member_name):
+                _rebind(stack, namespaces, member, getattr(replacement, member_name), only_name=member_name)
+    elif isinstance(target.owner, ModuleType):
+        _rebind(stack, namespaces, original, replacement, only_name=target.attribute)
+
+
+def _rebind(stack: ExitStack, namespaces: list[dict[str, Any]], old: Any, new: Any, only_name: str = "") -> None:
+    """Point the global variables that hold `old` at `new`: all of them, or just those called `only_name`."""
+    # Python shares None, booleans and small integers, so identity does not show where such a value came from.
+    if isinstance(old, int | None):
+        return
+    for namespace in namespaces:
+        names = [only_name] if only_name else list(namespace)
+        for name in names:
+            if name in namespace and namespace[name] is old:
+                stack.callback(namespace.__setitem__, name, old)
+                namespace[name] = new
 
 
 def _is_defined_in(package: str, value: object) -> bool:
-    """What a module merely imports, such as `Path`, others have from elsewhere."""
-    return callable(value) and f"{getattr(value, '__module__', '')}.".startswith(f"{package}.")
+    """Whether a function or a class is the package's own, unlike one that it merely imports, such as `Path`."""
+    if not callable(value):
+        return False
+    module_name = str(getattr(value, "__module__", ""))
+    return module_name == package or module_name.startswith(f"{package}.")
 
 
-def _target(name: str) -> tuple[Any, str, Any]:
-    """The owner (None for a top-level module), the attribute, and its value, which a module not yet loaded lacks."""
+def _find_target(name: str) -> _Target:
     from importlib.util import find_spec
     from pkgutil import resolve_name
 
-    path, _, attribute = str(name).rpartition(".")
+    owner_name, _, attribute = str(name).rpartition(".")
     try:
-        owner = resolve_name(path) if path else None
-        original = getattr(owner, attribute, _MISSING) if path else sys.modules.get(name, _MISSING)
-        if original is not _MISSING or ((not path or hasattr(owner, "__path__")) and find_spec(name)):
-            return owner, attribute, original
+        if owner_name:
+            owner = resolve_name(owner_name)
+            original = getattr(owner, attribute, _MISSING)
+            may_be_module = hasattr(owner, "__path__")  # Only a package has submodules.
+        else:
+            owner = None
+            original = sys.modules.get(name, _MISSING)
+            may_be_module = True
+        if original is not _MISSING or (may_be_module and find_spec(name)):
+            return _Target(name, owner, attribute, original)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f'cannot mock "{name}": {error}') from None
-    problem = f'"{path}" has no "{attribute}".{did_you_mean(attribute, dir(owner))}' if path else "no such module"
-    raise UsageError(f'cannot mock "{name}": {problem}')
+
+    if not owner_name:
+        raise UsageError(f'cannot mock "{name}": no such module')
+    suggestion = did_you_mean(attribute, dir(owner))
+    raise UsageError(f'cannot mock "{name}": "{owner_name}" has no "{attribute}".{suggestion}')
 
 
 def _set_module(name: str, module: Any) -> None:
@@ -84,11 +117,12 @@ def _set_module(name: str, module: Any) -> None:
         sys.modules[name] = module
 
 
-def _users_modules() -> dict[str, ModuleType]:
-    return {name: module for name, module in list(sys.modules.items()) if _is_the_users(name, module)}
+def _user_modules() -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if _is_user_module(name, module)}
 
 
-def _is_the_users(name: str, module: object) -> bool:
+def _is_user_module(name: str, module: object) -> bool:
+    """Whether a module is the user's own source, rather than trialkit, the standard library or a dependency."""
     package = name.partition(".")[0]
     if type(module) is not ModuleType or package == "trialkit" or package in sys.stdlib_module_names:
         return False
@@ -96,9 +130,11 @@ def _is_the_users(name: str, module: object) -> bool:
     return file.endswith(".py") and "site-packages" not in file and "dist-packages" not in file
 
 
-def _unload_all_but(loaded_before: set[str]) -> None:
-    """A module that the trial was first to import was built on the mocks, which later trials must not get."""
-    for name in _users_modules().keys() - loaded_before:
-        module, (package, _, last) = sys.modules.pop(name), name.rpartition(".")
-        if getattr(sys.modules.get(package), last, None) is module:
-            delattr(sys.modules[package], last)
+def _unload_new_modules(loaded_before: set[str]) -> None:
+    """Forget the user's modules that the trial was the first to import, since they may hold its mocks."""
+    for name in _user_modules().keys() - loaded_before:
+        module = sys.modules.pop(name)
+        package_name, _, attribute = name.rpartition(".")
+        package = sys.modules.get(package_name)
+        if getattr(package, attribute, None) is module:
+            delattr(package, attribute)

@@ -1,4 +1,4 @@
-"""Events, log records and printed text, kept with the trial that made them."""
+"""Keeps events (`tk.log`), log records and printed text with the trial that produced them."""
 
 import sys
 import threading
@@ -18,63 +18,80 @@ if TYPE_CHECKING:
     import logging
 
 MAX_LOG_CHARACTERS = 1_000_000
-_JOIN_BELOW = 4096
+_MERGE_BELOW_CHARACTERS = 4096
+"""Consecutive writes to one stream are merged into one entry until it is this long."""
 
 Stream = Literal["stdout", "stderr"]
 
-_lock = threading.RLock()  # A finaliser may print while its thread holds the lock.
-_stand_ins: list["_Routed"] = []
-"""Kept for good: `print` only borrows its stream, so freeing one that a thread is printing to crashes Python."""
-_ECHO: ContextVar[bool] = ContextVar("echo", default=False)
-"""A handler is writing out a log record that the trial already has."""
+_lock = threading.RLock()  # It is reentrant because a finalizer may print while its thread holds the lock.
+_stream_proxies: list["_StreamProxy"] = []
+"""These are never freed. `print` holds no reference to its stream, so freeing one that is in use crashes CPython."""
+_IN_LOG_HANDLER: ContextVar[bool] = ContextVar("echo", default=False)
+"""A handler is printing a log record that the trial already has, so the text must not be kept a second time."""
 
 
 def log(event: str, /, **data: Any) -> None:
     """Note an event of your own in the running trial. It reaches reporters, the event log and `trials --text`."""
-    if step := current_step():
-        add_log(step.running, "event", to_text(to_jsonable(event)), data)
+    step = current_step()
+    if step:
+        add_log(step.trial_state, "event", to_text(to_jsonable(event)), data)
 
 
 def add_log(
-    running: TrialState,
+    state: TrialState,
     kind: Literal["stdout", "stderr", "log", "event"],
     text: str,
     data: dict[str, Any] | None = None,
 ) -> None:
-    data = to_jsonable(data) if data and running.log_size < MAX_LOG_CHARACTERS else {}
-    data_size = len(to_text(data)) if data else 0
+    """Add an entry to a trial's log. Text and data together count toward `MAX_LOG_CHARACTERS`."""
+    json_data = {}
+    if data and state.log_size < MAX_LOG_CHARACTERS:
+        json_data = to_jsonable(data)
+    data_size = len(to_text(json_data)) if json_data else 0
+
     with _lock:
-        room = MAX_LOG_CHARACTERS - running.log_size
-        if room <= 0:
+        characters_left = MAX_LOG_CHARACTERS - state.log_size
+        if characters_left <= 0:
             return
-        logs, text = running.logs, to_jsonable(text[:room])
-        running.log_size += max(1, len(text) + data_size)
-        if kind in ("stdout", "stderr") and logs and logs[-1].kind == kind and len(logs[-1].text) < _JOIN_BELOW:
+        text = to_jsonable(text[:characters_left])
+        state.log_size += max(1, len(text) + data_size)  # An empty entry counts too, so that their number is limited.
+        if data_size > characters_left:
+            json_data = {}
+
+        logs = state.logs
+        if logs and _can_merge(logs[-1], kind):
             logs[-1] = replace(logs[-1], text=logs[-1].text + text)
         else:
-            logs.append(Log(running.now(), kind, text, data if data and data_size <= room else {}))
-        if running.log_size >= MAX_LOG_CHARACTERS:
-            logs.append(Log(running.now(), "log", f"[no more is kept after {MAX_LOG_CHARACTERS:,} characters]"))
+            logs.append(Log(state.now(), kind, text, json_data))
+        if state.log_size >= MAX_LOG_CHARACTERS:
+            logs.append(Log(state.now(), "log", f"[no more is kept after {MAX_LOG_CHARACTERS:,} characters]"))
 
 
-def _routing(write: Callable[[str], int], kind: Stream) -> Callable[[str], int]:
-    def routed(text: str) -> int:
+def _can_merge(last: Log, kind: str) -> bool:
+    is_same_stream = kind in ("stdout", "stderr") and last.kind == kind
+    return is_same_stream and len(last.text) < _MERGE_BELOW_CHARACTERS
+
+
+def _wrap_write(write: Callable[[str], int], kind: Stream) -> Callable[[str], int]:
+    """Wrap a stream's `write`, so that text written inside a trial goes to the trial's log instead."""
+
+    def write_to_trial(text: str) -> int:
         step = CURRENT_STEP.get()
         if step is None or not isinstance(text, str):
             return write(text)
-        if text and not step.closed and not _ECHO.get():
-            add_log(step.running, kind, text)
+        if text and not step.closed and not _IN_LOG_HANDLER.get():
+            add_log(step.trial_state, kind, text)
         return len(text)
 
-    return routed
+    return write_to_trial
 
 
-class _Routed:
-    """Stands in for stdout or stderr, which may be one and the same stream."""
+class _StreamProxy:
+    """Replaces `sys.stdout` or `sys.stderr`. It tells the two apart even when they are one and the same stream."""
 
     def __init__(self, stream: TextIO, kind: Stream) -> None:
         self._stream = stream
-        self.write = _routing(stream.write, kind)
+        self.write = _wrap_write(stream.write, kind)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
@@ -83,36 +100,41 @@ class _Routed:
         return getattr(self._stream, name)
 
 
-def _keep_record(running: TrialState, record: "logging.LogRecord") -> None:
+def _add_log_record(state: TrialState, record: "logging.LogRecord") -> None:
     from traceback import format_exception
 
     try:
         text = record.getMessage()
-    except Exception:
+    except Exception:  # The arguments do not fit the format string.
         text = f"{to_text(to_jsonable(record.msg))} {to_text(to_jsonable(record.args or ()))}"
     if isinstance(record.exc_info, tuple) and record.exc_info[1]:
         text += "\n" + "".join(format_exception(record.exc_info[1])).rstrip()
-    add_log(running, "log", text, {"level": record.levelname, "logger": record.name})
+    add_log(state, "log", text, {"level": record.levelname, "logger": record.name})
 
 
 @contextmanager
 def _logging_to_trials() -> Iterator[None]:
-    """Adds no handler, which would turn the app's `basicConfig` off and miss loggers that do not propagate."""
+    """Keep each log record with the trial that made it.
+
+    A handler would not do: it would turn the app's `basicConfig` into a no-op, and miss loggers that do not
+    propagate. So this patches the undocumented `Logger.callHandlers`, which a test guards.
+    """
     import logging
 
     call_handlers = logging.Logger.callHandlers
 
-    def calling_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:
-        if not (step := current_step()):
+    def record_and_call_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:
+        step = current_step()
+        if step is None:
             return call_handlers(logger, record)
-        _keep_record(step.running, record)
-        token = _ECHO.set(True)
+        _add_log_record(step.trial_state, record)
+        token = _IN_LOG_HANDLER.set(True)
         try:
             return call_handlers(logger, record)
         finally:
-            _ECHO.reset(token)
+            _IN_LOG_HANDLER.reset(token)
 
-    with patched(logging.Logger, "callHandlers", calling_handlers):
+    with patched(logging.Logger, "callHandlers", record_and_call_handlers):
         yield
 
 
@@ -125,12 +147,16 @@ def printing_to_trials() -> Iterator[None]:
         streams = {kind: getattr(sys, kind) for kind in kinds}
         for kind, stream in streams.items():
             stack.callback(setattr, sys, kind, stream)
-            _stand_ins.append(routed := _Routed(stream, kind))
-            setattr(sys, kind, routed)
-        # Code that was imported earlier, such as a logging handler, holds the streams themselves.
-        held = {id(stream): (stream, kind) for kind, stream in streams.items()}
-        held |= {id(sys.__stdout__): (sys.__stdout__, "stdout"), id(sys.__stderr__): (sys.__stderr__, "stderr")}
-        for stream, kind in held.values():
-            with suppress(AttributeError, TypeError):  # Some streams take no attributes.
-                stack.enter_context(patched(stream, "write", _routing(stream.write, kind)))
+            proxy = _StreamProxy(stream, kind)
+            _stream_proxies.append(proxy)
+            setattr(sys, kind, proxy)
+
+        # Code that was imported earlier, such as a logging handler, holds the streams themselves, so they are patched
+        # too. One stream may have several of these roles, and must be patched only once.
+        originals: dict[int, tuple[Any, Stream]] = {id(stream): (stream, kind) for kind, stream in streams.items()}
+        originals[id(sys.__stdout__)] = (sys.__stdout__, "stdout")
+        originals[id(sys.__stderr__)] = (sys.__stderr__, "stderr")
+        for stream, kind in originals.values():
+            with suppress(AttributeError, TypeError):  # Some streams do not allow attributes to be set.
+                stack.enter_context(patched(stream, "write", _wrap_write(stream.write, kind)))
         yield

@@ -6,45 +6,52 @@ from msgspec.structs import replace
 
 from trialkit.records.spans import ModelCallInfo, Span, ToolCall
 from trialkit.records.usage import Usage
-from trialkit.tracing.conventions import TOKENS
-from trialkit.tracing.state import TrialState, unsettled
+from trialkit.tracing.conventions import MAX_TOKEN_COUNT, TOKENS
+from trialkit.tracing.state import TrialState, unpriced_calls
 
-_OTHER_NAMES = {"input_tokens": ("prompt_tokens",), "output_tokens": ("completion_tokens",)}
-_MAX_TOKENS = 10**12
+_OPENAI_TOKEN_NAMES = {"input_tokens": ("prompt_tokens",), "output_tokens": ("completion_tokens",)}
 
 
-def count_manual_calls(running: TrialState, ended_only: bool = False) -> None:
-    """Give each hand-made model span a `ModelCallInfo`, unless another span has that call. It is safe to call again."""
-    spans = running.spans.copy()
+def count_manual_calls(state: TrialState, ended_only: bool = False) -> None:
+    """Give each of the app's own model spans a `ModelCallInfo`, so that its usage and cost are counted.
+
+    No call may be counted twice. So a span gets none if it wraps a call that is already counted, or repeats one that
+    trialkit captured. It is safe to call this again.
+    """
+    spans = state.spans.copy()
     manual = [span for span in spans.values() if span.kind == "model" and span.call is None]
     if not manual:
         return
-    traced = [span for span in spans.values() if span.call and "url" in span.attributes]
-    inside = _calls_inside(spans)
+    captured = [span for span in spans.values() if span.call and "url" in span.attributes]
+    inner_ids = _model_spans_inside(spans)
 
     for span in sorted(manual, key=lambda span: span.id, reverse=True):  # Inner spans come first.
         if ended_only and span.duration is None:
             continue
-        call = _reported_call(span, _was_paid_earlier(running, span, spans))
-        inner = [running.spans[id] for id in inside.get(span.id, ()) if running.spans[id].call]
-        answered = [each for each in inner if each.call and each.call.usage.calls]
+        call = _reported_call(span, cached=_was_paid_earlier(state, span, spans))
+        inner_spans = [state.spans[span_id] for span_id in inner_ids.get(span.id, ())]
+        inner_calls = [inner for inner in inner_spans if inner.call]
+        answered = [inner for inner in inner_calls if inner.call and inner.call.usage.calls]
         if answered:
             if len(answered) == 1:
-                _complete(running, answered[0], call)
-        elif inner and not call.has_token_counts:
+                _fill_in(state, answered[0], call)
+            continue
+        if inner_calls and not call.has_token_counts:
             continue  # It only wraps calls that failed.
-        elif twin := _find_twin(span, call, traced):
-            traced.remove(twin)
+
+        duplicate = _find_duplicate(span, call, captured)
+        if duplicate:
+            captured.remove(duplicate)  # Each captured call accounts for only one report.
         else:
-            _record(running, span, call)
+            _record(state, span, call)
 
 
-def _record(running: TrialState, span: Span, call: ModelCallInfo) -> None:
-    running.spans[span.id] = replace(span, call=call)
-    unsettled.setdefault(running, []).append(span.id)
+def _record(state: TrialState, span: Span, call: ModelCallInfo) -> None:
+    state.spans[span.id] = replace(span, call=call)
+    unpriced_calls.setdefault(state, []).append(span.id)
 
 
-def _calls_inside(spans: dict[int, Span]) -> dict[int, list[int]]:
+def _model_spans_inside(spans: dict[int, Span]) -> dict[int, list[int]]:
     """For each span, the ids of the model spans at any depth inside it."""
     inside: dict[int, list[int]] = {}
     for span in spans.values():
@@ -62,30 +69,30 @@ def _ancestors(span: Span, spans: dict[int, Span]) -> list[Span]:
     return found
 
 
-def _was_paid_earlier(running: TrialState, span: Span, spans: dict[int, Span]) -> bool:
+def _was_paid_earlier(state: TrialState, span: Span, spans: dict[int, Span]) -> bool:
     """Whether the span comes from a stored trial, or from a replay of `tk.cached`."""
-    earlier = running.job.previous
-    if earlier and any(each.id == span.id for each in earlier.spans):
+    previous = state.job.previous
+    if previous and any(each.id == span.id for each in previous.spans):
         return True
     return any(outer.kind == "cached" and outer.attributes.get("cached") for outer in _ancestors(span, spans))
 
 
-def _complete(running: TrialState, inner: Span, reported: ModelCallInfo) -> None:
-    """Add what the app reports to a traced call that lacks it."""
+def _fill_in(state: TrialState, inner: Span, reported: ModelCallInfo) -> None:
+    """Add what the app reports to a captured call that lacks it."""
     call = inner.call
     assert call
     if reported.tool_calls_known and not call.tool_calls_known:
         call = replace(call, tool_calls_known=True, tool_calls=reported.tool_calls)
-        running.spans[inner.id] = replace(inner, call=call)
+        state.spans[inner.id] = replace(inner, call=call)
     if reported.has_token_counts and not call.has_token_counts:
-        _record(running, inner, replace(call, model=call.model or reported.model, usage=reported.usage))
+        _record(state, inner, replace(call, model=call.model or reported.model, usage=reported.usage))
 
 
-def _find_twin(span: Span, call: ModelCallInfo, traced: list[Span]) -> Span | None:
+def _find_duplicate(span: Span, call: ModelCallInfo, captured: list[Span]) -> Span | None:
     """Find the captured call that a span reports after the fact, by its model and token counts."""
     if not call.has_token_counts:
         return None
-    for other in traced:
+    for other in captured:
         assert other.call
         usage = other.call.usage
         same_input = call.usage.input_tokens in (0, usage.input_tokens)
@@ -118,10 +125,10 @@ def _reported_call(span: Span, cached: bool) -> ModelCallInfo:
 
 
 def _token_count(attributes: dict[str, Any], field: str) -> int:
-    for name in (field, *_OTHER_NAMES.get(field, ()), *TOKENS[field]):
+    for name in (field, *_OPENAI_TOKEN_NAMES.get(field, ()), *TOKENS[field]):
         value = attributes.get(name)
         if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
-            return int(min(value, _MAX_TOKENS))
+            return int(min(value, MAX_TOKEN_COUNT))
     return 0
 
 

@@ -1,4 +1,4 @@
-"""`tk.record` and `tk.attach`."""
+"""`tk.record` and `tk.attach`: keep named values and files with the running trial."""
 
 import threading
 from os import PathLike
@@ -19,7 +19,7 @@ MAX_ATTACHED_BYTES = 100_000_000
 
 Mode = Literal["set", "append", "increment", "merge"]
 _CHOICES = {"mode": get_args(Mode), "format": get_args(Format), "hide": get_args(Hide), "align": get_args(Align)}
-_lock = threading.Lock()
+_lock = threading.Lock()  # Several threads of one trial may update the same output.
 
 
 def record(
@@ -38,74 +38,112 @@ def record(
     `mode` appends it to a list, adds it to a number, or merges it into a dict. With the format "image", "audio",
     "video" or "file", the value is bytes, a path, a URL or the name of an attachment.
     """
-    if not (step := current_step()):
+    step = current_step()
+    if step is None:
         return
-    name, outputs = to_text(to_jsonable(name)), step.running.outputs
-    looks = {"label": to_text(to_jsonable(label)), "format": format, "hide": hide, "align": align, "digits": digits}
-    _check_options(name, mode=mode, **looks)
-    earlier = _so_far(step, name)
-    layers = (step.running.columns, step.running.settings.outputs)
-    if (format or earlier.format or (any(layers) and declared_option(name, "format", layers))) in FILE_FORMATS:
-        count = len(earlier.value) if isinstance(earlier.value, list) else 0
-        value = _file_reference(step.running, f"{name}-{count + 1}" if mode == "append" else name, value)
+    state = step.trial_state
+    name = to_text(to_jsonable(name))
+    display = {"label": to_text(to_jsonable(label)), "format": format, "hide": hide, "align": align, "digits": digits}
+    _check_options(name, mode=mode, **display)
+
+    existing = _existing_output(step, name)
+    if (format or existing.format or _declared_format(state, name)) in FILE_FORMATS:
+        attachment_name = name
+        if mode == "append":
+            item_count = len(existing.value) if isinstance(existing.value, list) else 0
+            attachment_name = f"{name}-{item_count + 1}"
+        value = _to_file_reference(state, attachment_name, value)
     value = to_jsonable(value)
-    for journal in EFFECT_LOGS.get():
-        journal.append(("record", name, copy_jsonable(value), {"mode": mode, **looks}))
+
+    for effect_log in EFFECT_LOGS.get():
+        effect_log.append(("record", name, copy_jsonable(value), {"mode": mode, **display}))
+    given_options = {option: setting for option, setting in display.items() if setting not in ("", None)}
     with _lock:
-        output = _so_far(step, name)
-        given = {field: look for field, look in looks.items() if look not in ("", None)}
-        outputs[name] = replace(output, value=_combined(name, mode, output.value, value), **given)
+        existing = _existing_output(step, name)  # Another thread may have changed it since it was read above.
+        combined = _combine(name, mode, existing.value, value)
+        state.outputs[name] = replace(existing, value=combined, **given_options)
 
 
 def _check_options(name: str, **options: Any) -> None:
     for option, choices in _CHOICES.items():
         if options[option] not in choices:
-            known = quote_names(filter(None, choices))
+            known = quote_names(choice for choice in choices if choice)
             raise ValueError(f'output "{name}" has {option}={options[option]!r}: the choices are {known}')
-    if (digits := options["digits"]) is not None and (type(digits) is not int or not 0 <= digits <= 20):
+    digits = options["digits"]
+    if digits is None:
+        return
+    if type(digits) is not int or not 0 <= digits <= 20:
         raise ValueError(f'output "{name}" has digits={digits!r}: give a whole number from 0 to 20')
 
 
-def _so_far(step: Step, name: str) -> Output:
-    outputs, stored = step.running.outputs, step.running.job.previous
+def _declared_format(state: TrialState, name: str) -> Any:
+    """Return the format that the eval or the settings declare for an output, if any."""
+    layers = (state.output_options, state.settings.outputs)
+    if not any(layers):
+        return None
+    return declared_option(name, "format", layers)
+
+
+def _existing_output(step: Step, name: str) -> Output:
+    """Return the output to update, which is empty if it is new. Raises ValueError if the step may not write it."""
+    outputs = step.trial_state.outputs
     output = outputs.get(name)
-    if output is None and len(outputs) >= MAX_NAMES:
-        raise ValueError(f'output "{name}" is over the limit of {MAX_NAMES:,} in a trial: gather them in a dict')
-    if output and step.scoring and not output.derived:
+    if output is None:
+        if len(outputs) >= MAX_NAMES:
+            raise ValueError(f'output "{name}" is over the limit of {MAX_NAMES:,} in a trial: gather them in a dict')
+        return Output(None, derived=step.scoring)
+    if step.scoring and not output.derived:
         raise ValueError(f'a scorer cannot change the output "{name}", which the eval recorded: use another name')
-    # Scoring a stored trial again starts afresh, or else it would add to what the last scoring recorded.
-    if output is None or (stored and output is stored.outputs.get(name)):
+    # Rescoring starts from an empty output. Otherwise it would add to what the last scoring recorded.
+    previous = step.trial_state.job.previous
+    if previous and output is previous.outputs.get(name):
         return Output(None, derived=step.scoring)
     return output
 
 
-def _combined(name: str, mode: Mode, old: Any, new: Any) -> Any:
-    """Lists and dicts are our own copies, so they grow in place."""
+def _combine(name: str, mode: Mode, old: Any, new: Any) -> Any:
+    """Return an output's value after an update. Lists and dicts are our own copies, so they are changed in place."""
     if mode == "set":
         return new
-    if mode == "increment" and type(new) in (int, float, bool) and (old is None or type(old) in (int, float)):
-        return to_jsonable((old or 0) + new)
     if isinstance(old, list | dict) and len(old) >= MAX_ITEMS:
         raise ValueError(f'output "{name}" is over the limit of {MAX_ITEMS:,} items: use tk.attach for bulk data')
-    if mode == "append" and isinstance(old := [] if old is None else old, list):
-        old.append(new)
-        return old
-    if mode == "merge" and isinstance(new, dict) and isinstance(old := {} if old is None else old, dict):
-        old.update(new)
-        return old
-    needs = {"append": "a list", "increment": "numbers", "merge": "dicts"}[mode]
-    held = "" if old is None else f" and holds {type(old).__name__}"
-    raise TypeError(f'output "{name}" was given {type(new).__name__}{held}: mode="{mode}" needs {needs}')
+
+    if mode == "increment":
+        needed = "numbers"
+        total = 0 if old is None else old
+        if type(total) in (int, float) and type(new) in (int, float, bool):
+            return to_jsonable(total + new)
+    elif mode == "append":
+        needed = "a list"
+        items = [] if old is None else old
+        if isinstance(items, list):
+            items.append(new)
+            return items
+    else:
+        needed = "dicts"
+        merged = {} if old is None else old
+        if isinstance(merged, dict) and isinstance(new, dict):
+            merged.update(new)
+            return merged
+
+    problem = f'output "{name}" was given {type(new).__name__}'
+    if old is not None:
+        problem += f" and holds {type(old).__name__}"
+    raise TypeError(f'{problem}: mode="{mode}" needs {needed}')
 
 
-def _file_reference(running: TrialState, name: str, value: Any) -> Any:
+def _to_file_reference(state: TrialState, name: str, value: Any) -> Any:
+    """Attach bytes or a path, and return the attachment's name. A URL or an attachment's name is returned as it is."""
+    if value is None:
+        return None
     if isinstance(value, list | tuple):
-        return [_file_reference(running, f"{name}-{number}", item) for number, item in enumerate(value, 1)]
-    if value is None or (
-        isinstance(value, str) and (value in running.attachments or "://" in value or value.startswith("data:"))
-    ):
-        return value
-    attach(name, Path(value) if isinstance(value, str) else value)
+        return [_to_file_reference(state, f"{name}-{number}", item) for number, item in enumerate(value, 1)]
+    if isinstance(value, str):
+        is_url = "://" in value or value.startswith("data:")
+        if is_url or value in state.attachments:
+            return value
+        value = Path(value)
+    attach(name, value)
     return name
 
 
@@ -116,36 +154,52 @@ def attach(
 
     A `str` is the file's text and a `Path` is read at once. Outside a trial it does nothing.
     """
-    if not (step := current_step()):
+    step = current_step()
+    if step is None:
         return
+    state = step.trial_state
+    if content is None:
+        content = Path(name)
+        name = content.name
+    name = to_text(to_jsonable(name))
+    if name not in state.attachments and len(state.attachments) >= MAX_NAMES:
+        raise ValueError(f'attachment "{name}" is over the limit of {MAX_NAMES:,} in a trial')
+
+    blobs = list(state.blobs.values())  # This is a copy, because another thread may be attaching a file.
+    bytes_left = MAX_ATTACHED_BYTES - sum(len(blob) for blob in blobs)
+    data = _read_content(name, content, max_bytes=bytes_left + 1)
+    if len(data) > bytes_left:
+        raise ValueError(f'attachment "{name}" takes the trial over its limit of {MAX_ATTACHED_BYTES // 10**6} MB')
+
+    media_type = to_jsonable(str(media_type)) or _guess_media_type(name, content)
+    key = blob_key(data)
+    state.blobs[key] = data
+    state.attachments[name] = Attachment(key, len(data), media_type)
+    for effect_log in EFFECT_LOGS.get():
+        effect_log.append(("attach", name, data, {"media_type": media_type}))
+
+
+def _guess_media_type(name: str, content: object) -> str:
     from mimetypes import guess_type
 
-    if content is None:
-        name, content = Path(name).name, Path(name)
-    name, running = to_text(to_jsonable(name)), step.running
-    if name not in running.attachments and len(running.attachments) >= MAX_NAMES:
-        raise ValueError(f'attachment "{name}" is over the limit of {MAX_NAMES:,} in a trial')
-    room = MAX_ATTACHED_BYTES - sum(map(len, list(running.blobs.values())))
-    data = _content(name, content, room + 1)
-    if len(data) > room:
-        raise ValueError(f'attachment "{name}" takes the trial over its limit of {MAX_ATTACHED_BYTES // 10**6} MB')
-    source = Path(content).name if isinstance(content, PathLike) else ""
-    fallback = "text/plain" if isinstance(content, str) else "application/octet-stream"
-    media_type = to_jsonable(str(media_type)) or guess_type(name)[0] or guess_type(source)[0] or fallback
-    running.blobs[key := blob_key(data)] = data
-    running.attachments[name] = Attachment(key, len(data), media_type)
-    for journal in EFFECT_LOGS.get():
-        journal.append(("attach", name, data, {"media_type": media_type}))
+    media_type, _ = guess_type(name)
+    if not media_type and isinstance(content, PathLike):
+        media_type, _ = guess_type(Path(content).name)
+    if media_type:
+        return media_type
+    return "text/plain" if isinstance(content, str) else "application/octet-stream"
 
 
-def _content(name: str, content: object, most: int) -> bytes:
+def _read_content(name: str, content: object, max_bytes: int) -> bytes:
+    """Return an attachment's bytes. No more than `max_bytes` are read from a file."""
     if isinstance(content, str):
         return content.encode("utf-8", "backslashreplace")
     if isinstance(content, bytes | bytearray | memoryview):
         return bytes(content)
     if not isinstance(content, PathLike):
         raise TypeError(f'attachment "{name}" is {type(content).__name__}: give bytes, text or a Path')
-    if not (path := Path(content)).is_file():  # Reading a pipe would block.
+    path = Path(content)
+    if not path.is_file():  # Reading a pipe would block.
         raise FileNotFoundError(f'attachment "{name}": {path.absolute()} is not a file')
     with path.open("rb") as file:
-        return file.read(min(most, path.stat().st_size))
+        return file.read(min(max_bytes, path.stat().st_size))

@@ -1,4 +1,4 @@
-"""Changes to other libraries that last as long as a run."""
+"""Temporary patches to other libraries, including those that the app has not imported yet."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,34 +10,68 @@ from typing import Any
 
 @contextmanager
 def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Set an attribute for a while. If the app replaces it in turn meanwhile, its own change stands."""
-    had = vars(owner).get(name)
+    """Set an attribute for the length of the block. If the app replaces it meanwhile, the app's value is left."""
+    original = vars(owner).get(name)
     setattr(owner, name, value)
     try:
         yield
     finally:
         if vars(owner).get(name) is value:
-            delattr(owner, name) if had is None else setattr(owner, name, had)
+            if original is None:  # The attribute was inherited, or did not exist.
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
 
 
-_awaited: dict[str, list[Callable[[ModuleType], None]]] = {}
+_import_callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
+"""The functions to call when a module is imported, by the module's name."""
 
 
-class _Watcher:
-    """An import hook that lets the usual finders load an awaited module, and then reports it."""
+@contextmanager
+def when_imported(name: str, callback: Callable[[ModuleType], None]) -> Iterator[None]:
+    """Call `callback` with a module: now if it is loaded, or else when the app imports it. This never imports it."""
+    module = sys.modules.get(name)
+    if module:
+        callback(module)
+        yield
+        return
+
+    # The finder is installed for as long as any callback is registered.
+    if not _import_callbacks:
+        sys.meta_path.insert(0, _NotifyingFinder)
+    _import_callbacks.setdefault(name, []).append(callback)
+    try:
+        yield
+    finally:
+        _import_callbacks[name].remove(callback)
+        if not _import_callbacks[name]:
+            del _import_callbacks[name]
+        if not _import_callbacks:
+            with suppress(ValueError):
+                sys.meta_path.remove(_NotifyingFinder)
+
+
+class _NotifyingFinder:
+    """An import hook. It lets the usual finders find a module that has callbacks, and wraps the module's loader."""
 
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _awaited:
+        if name not in _import_callbacks:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :])
-        spec = next(filter(None, specs), None)
-        if spec and spec.loader:
-            spec.loader = _Reporting(spec.loader)  # type: ignore[assignment]
-        return spec
+        later_finders = sys.meta_path[sys.meta_path.index(cls) + 1 :]
+        for finder in later_finders:
+            spec = finder.find_spec(name, path, target)
+            if spec is None:
+                continue
+            if spec.loader:
+                spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+            return spec
+        return None
 
 
-class _Reporting:
+class _NotifyingLoader:
+    """Wraps a module's real loader, and runs the module's callbacks once it has been executed."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
@@ -45,28 +79,9 @@ class _Reporting:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
+        # The module must see its real loader, for example to read its resources.
+        module.__loader__ = self._loader
+        module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for loaded in list(_awaited.get(module.__name__, ())):
-            loaded(module)
-
-
-@contextmanager
-def when_imported(name: str, loaded: Callable[[ModuleType], None]) -> Iterator[None]:
-    """Call `loaded` with a module now, if it is loaded, or else when the app imports it. We never import it."""
-    if module := sys.modules.get(name):
-        loaded(module)
-        yield
-        return
-    if not _awaited:
-        sys.meta_path.insert(0, _Watcher)
-    _awaited.setdefault(name, []).append(loaded)
-    try:
-        yield
-    finally:
-        _awaited[name].remove(loaded)
-        if not _awaited[name]:
-            del _awaited[name]
-        if not _awaited:
-            with suppress(ValueError):
-                sys.meta_path.remove(_Watcher)
+        for callback in list(_import_callbacks.get(module.__name__, ())):
+            callback(module)

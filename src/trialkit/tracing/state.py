@@ -1,4 +1,4 @@
-"""The trial in progress, found from anywhere in the code that it runs."""
+"""The state of a running trial, and the context variables through which the code that it runs can find it."""
 
 from __future__ import annotations
 
@@ -25,14 +25,15 @@ if TYPE_CHECKING:
     from trialkit.records.trials import Job, Trial
     from trialkit.tracing.host import Host
 
-_pausing = threading.Lock()
+# Pauses are rare and most steps have none, so all steps share one lock.
+_pause_lock = threading.Lock()
 
 
 class TrialState:
-    """What one trial has recorded so far. It carries on from `earlier`, a stored trial, where there is one."""
+    """What one trial has recorded so far. A trial that is resumed or rescored continues from `previous`."""
 
     def __init__(
-        self, job: Job, settings: Settings, host: Host, loop: AbstractEventLoop, earlier: Trial | None = None
+        self, job: Job, settings: Settings, host: Host, loop: AbstractEventLoop, previous: Trial | None = None
     ) -> None:
         self.job = job
         self.settings = settings
@@ -40,99 +41,165 @@ class TrialState:
         self.loop = loop
         self.folder = ""
         """The run's folder in the store."""
-        self.columns: OutputOptionsByName = {}
-        """What the eval declares of its outputs."""
-        self.attempt = earlier.attempt if earlier else 0
-        self.spans: dict[int, Span] = {span.id: span for span in earlier.spans} if earlier else {}
-        self.span_ids = count(max(self.spans) + 1 if self.spans else 1)
-        self.metrics: dict[str, Metric] = dict(earlier.metrics) if earlier else {}
-        self.outputs: dict[str, Output] = dict(earlier.outputs) if earlier else {}
-        self.attachments: dict[str, Attachment] = dict(earlier.attachments) if earlier else {}
-        self.logs: list[Log] = list(earlier.logs) if earlier else []
+        self.output_options: OutputOptionsByName = {}
+        """The eval's `outputs=` option."""
+
+        self.attempt = 0
+        self.spans: dict[int, Span] = {}
+        self.span_ids = count(1)
+        self.metrics: dict[str, Metric] = {}
+        self.outputs: dict[str, Output] = {}
+        self.attachments: dict[str, Attachment] = {}
+        self.logs: list[Log] = []
         self.log_size = 0
         self.blobs: dict[str, bytes] = {}
-        """Content by its key, stored with the trial."""
+        """The contents of the attachments, by their keys."""
         self.sent: dict[str, int] = defaultdict(int)
-        """How often this try has made each request, so that the cache keeps resampling independent."""
-        self.halted: str | None = None
-        """Why the run cannot go on. Once set, the trial is cancelled, even if the app swallows the exception."""
-        self.refused = False
-        """The halt is the request's fault, such as a model with no price under a budget: the run exits with 2."""
-        self.spoilt: Failure | None = None
-        """A miss under `--cache only`. The step errors with this, whatever the app made of it."""
-        self.strays: Step | None = None
-        """Lasts for the run, and answers for the threads and tasks that outlive their step."""
+        """The requests that this attempt has made. The cache gives a repeated request an entry of its own."""
 
-    def try_again(self) -> None:
-        """Begin a new try of the function. The last one's spans and logs stay."""
+        self.halted: str | None = None
+        """Why the run must stop. Once this is set the trial is cancelled, even if the app catches the exception."""
+        self.refused = False
+        """Whether the halt is a usage error (exit code 2), such as a budget for a model that has no price."""
+        self.forced_error: Failure | None = None
+        """An error that the step ends with even if the app catches it, such as a miss under `--cache only`."""
+        self.background_step: Step | None = None
+        """A step that lasts for the whole run. It takes over the threads and tasks that outlive their own step."""
+
+        if previous is not None:
+            self._continue_from(previous)
+
+    def _continue_from(self, previous: Trial) -> None:
+        self.attempt = previous.attempt
+        self.spans = {span.id: span for span in previous.spans}
+        self.span_ids = count(max(self.spans, default=0) + 1)
+        self.metrics = dict(previous.metrics)
+        self.outputs = dict(previous.outputs)
+        self.attachments = dict(previous.attachments)
+        self.logs = list(previous.logs)
+
+    def start_next_attempt(self) -> None:
+        """Prepare to call the eval's function again. The spans and logs of earlier attempts are kept."""
         self.attempt += 1
-        for recorded in (self.metrics, self.outputs, self.attachments, self.sent):
-            recorded.clear()
+        self.metrics.clear()
+        self.outputs.clear()
+        self.attachments.clear()
+        self.sent.clear()
 
     now = staticmethod(now)
 
+    # BEGIN former names
+    @property
+    def spoilt(self) -> Failure | None:
+        return self.forced_error
+
+    @spoilt.setter
+    def spoilt(self, failure: Failure | None) -> None:
+        self.forced_error = failure
+
+    # END former names
+
 
 class Step:
-    """One timed call of the user's code: a fixture, the function or a scorer."""
+    """One timed part of a trial that runs the user's code: a fixture, the eval's function or a scorer."""
 
-    def __init__(self, running: TrialState, name: str, scoring: bool = False) -> None:
-        self.running = running
+    def __init__(self, trial_state: TrialState, name: str, scoring: bool = False) -> None:
+        self.trial_state = trial_state
         self.name = name
         self.scoring = scoring
         self.checks: list[Check] = []
         self.skips: list[BaseException] = []
-        """What `tk.skip` gave a scorer, which must return them."""
-        self.fault: Failure | None = None
-        """An outside failure that the step has not recovered from. If the step goes wrong, this takes the blame."""
+        """The values that `tk.skip` has returned to a scorer. The scorer must return one of them."""
+        self.external_failure: Failure | None = None
+        """A failure, such as a provider's outage, that the step has not recovered from.
+
+        If the step then goes wrong, this is reported as the cause.
+        """
         self.closed = False
-        """The step has ended or been abandoned: what its threads and tasks write from now on is refused."""
+        """The step has ended or been abandoned. What its threads and tasks record from now on is ignored."""
         self.abandoned = False
-        """It ran out of time, and may still be running."""
-        self.since = monotonic()
-        """When its clock last started."""
-        self._pauses = 0
-        self._elapsed = 0.0
+        """The step timed out, and its code may still be running."""
+        self.clock_started = monotonic()
+        """When the step began, or when its last pause ended."""
+        self._open_pauses = 0
+        self._seconds_before_pause = 0.0
 
     @property
-    def heir(self) -> Step | None:
-        """Takes over once the step has ended in time: a worker that it started may be serving other trials."""
-        return self.running.strays if self.closed and not self.abandoned else None
+    def successor(self) -> Step | None:
+        """The step that takes over this one's threads and tasks, once it has ended without timing out.
+
+        A thread that one trial started, such as a queue's consumer, may go on to serve other trials.
+        """
+        if self.closed and not self.abandoned:
+            return self.trial_state.background_step
+        return None
 
     def elapsed(self) -> float:
-        """Seconds that count toward the step's timeout and duration."""
-        if not (self._pauses or self._elapsed):
-            return monotonic() - self.since
-        with _pausing:
-            return self._elapsed + (0 if self._pauses else monotonic() - self.since)
+        """Return the seconds that count toward the step's timeout and duration."""
+        if not (self._open_pauses or self._seconds_before_pause):  # It has never been paused, so no lock is needed.
+            return monotonic() - self.clock_started
+        with _pause_lock:
+            if self._open_pauses:
+                return self._seconds_before_pause
+            return self._seconds_before_pause + monotonic() - self.clock_started
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stop the step's clock while trialkit itself makes it wait. Pauses may overlap."""
-        with _pausing:
-            if not self._pauses:
-                self._elapsed += monotonic() - self.since
-            self._pauses += 1
+        """Stop the step's clock while trialkit itself makes it wait, as for a rate limit. Pauses may overlap."""
+        with _pause_lock:
+            if not self._open_pauses:
+                self._seconds_before_pause += monotonic() - self.clock_started
+            self._open_pauses += 1
         try:
             yield
         finally:
-            with _pausing:
-                self._pauses -= 1
-                self.since = monotonic()
+            with _pause_lock:
+                self._open_pauses -= 1
+                self.clock_started = monotonic()
+
+    # BEGIN former names
+    @property
+    def running(self) -> TrialState:
+        return self.trial_state
+
+    @property
+    def heir(self) -> Step | None:
+        return self.successor
+
+    @property
+    def fault(self) -> Failure | None:
+        return self.external_failure
+
+    @fault.setter
+    def fault(self, failure: Failure | None) -> None:
+        self.external_failure = failure
+
+    # END former names
 
 
+# A variable whose name starts with "trialkit_" is not copied from a fixture to the steps that use the fixture.
 CURRENT_STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)
 CURRENT_PURPOSE: ContextVar[Purpose] = ContextVar("trialkit_purpose", default="system")
-EFFECT_LOGS: ContextVar[tuple[list[Any], ...]] = ContextVar("trialkit_journals", default=())
-"""Each cached operation around the caller notes here what it must replay."""
+"""What a model call made here is for: the system under test, a judge, and so on."""
+EFFECT_LOGS: ContextVar[tuple[list[Any], ...]] = ContextVar("trialkit_effect_logs", default=())
+"""One list for each `tk.cached` call in progress. It collects the checks, metrics and outputs to replay on a hit."""
 PARENT_SPAN: ContextVar[int | None] = ContextVar("trialkit_parent_span", default=None)
 TRACED: ContextVar[bool] = ContextVar("traced", default=False)
-"""The request that is being sent already has its span, so the library underneath adds none."""
+"""The request that is being sent already has its span, so the HTTP library underneath must not add another."""
 
-unsettled: WeakKeyDictionary[TrialState, list[int]] = WeakKeyDictionary()
-"""The ids of each trial's model calls that only OpenTelemetry saw, until they are priced and charged to the budget."""
+unpriced_calls: WeakKeyDictionary[TrialState, list[int]] = WeakKeyDictionary()
+"""For each trial, the span ids of the model calls that have yet to be priced and charged to the budget.
+
+These are calls that trialkit did not see itself: they were reported with `tk.span` or through OpenTelemetry.
+"""
+# BEGIN former names
+unsettled = unpriced_calls
+# END former names
 
 
 def current_step() -> Step | None:
-    """The step to write to: None outside a trial, and in one that has been abandoned."""
+    """Return the step to record to. It is None outside a trial, and once the step has closed."""
     step = CURRENT_STEP.get()
-    return None if step is None or step.closed else step
+    if step is None or step.closed:
+        return None
+    return step
