@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]`: speed as ratios from one run, each beside its target. docs/speed.md has the method."""
+"""`python -m bench [NAME...]`: measure speed as ratios, and print each beside its target. See docs/speed.md."""
 
 import argparse
 import compileall
@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from time import monotonic
 
 from bench import calling, peers, running, sandbox, scaling
-from bench.table import Row, markdown
+from bench.table import Row, format_table
 from bench.timing import Unavailable, WrongResult
 
 
 def compare() -> Iterator[Row]:
-    from bench.comparing import measure
+    from bench.comparing import compare
 
-    return (Row(*each) for each in measure())
+    return compare()
 
 
 def pages() -> Iterator[Row]:
@@ -26,7 +26,7 @@ def pages() -> Iterator[Row]:
 
 
 # A child's peak memory is never reported as less than this process's, so those that import trialkit here come last.
-ALL = {
+BENCHMARKS = {
     "start": running.start,
     "trials": running.trials,
     "inspect": running.beside_inspect,
@@ -43,30 +43,46 @@ ALL = {
 }
 
 
-def main() -> int:
+def _parse_names() -> list[str]:
+    """Return the benchmarks named on the command line, in the order in which they must run."""
+    choices = ", ".join(BENCHMARKS)
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(ALL)}; by default all")
-    names = parser.parse_args().names or list(ALL)
-    if unknown := set(names) - set(ALL):
-        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(ALL)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices}; by default all")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    for name in names:
+        if name not in BENCHMARKS:
+            parser.error(f"there is no benchmark {name}; choose from {choices}")
+    return [name for name in BENCHMARKS if name in names]
+
+
+def main() -> int:
+    names = _parse_names()
     compileall.compile_dir(peers.ROOT / "src", quiet=1)  # An editable install has no bytecode.
-    began, load = monotonic(), os.getloadavg()[0]
-    rows, notes, code = list[Row](), list[str](), 0
-    for name in sorted(set(names), key=list(ALL).index):
+    start = monotonic()
+    load = os.getloadavg()[0]
+
+    rows: list[Row] = []
+    notes: list[str] = []
+    exit_code = 0
+    for name in names:
         print(name, file=sys.stderr)
         try:
-            rows.extend(ALL[name]())
-        except (Unavailable, WrongResult) as error:
+            rows.extend(BENCHMARKS[name]())
+        except Unavailable as error:
             notes.append(f"`{name}` was not measured: {error}")
-            code = 1 if isinstance(error, WrongResult) else code
+        except WrongResult as error:
+            notes.append(f"`{name}` was not measured: {error}")
+            exit_code = 1
         except KeyboardInterrupt:
             notes.append(f"The run was interrupted in `{name}`.")
-            code = 130
+            exit_code = 130
             break
+
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    took = f"The run took {monotonic() - began:.0f} s, from a load average of {load:.1f}."
-    print(markdown(rows), f"{machine}; {', '.join(peers.versions())}.\n{took}", *notes, sep="\n\n")
-    return code
+    versions = ", ".join(peers.versions())
+    duration = f"The run took {monotonic() - start:.0f} s, from a load average of {load:.1f}."
+    print(format_table(rows), f"{machine}; {versions}.\n{duration}", *notes, sep="\n\n")
+    return exit_code
 
 
 if __name__ == "__main__":

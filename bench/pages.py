@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -37,16 +37,19 @@ def _trialkit(folder: Path, *words: str) -> str:
 
 
 @contextmanager
-def _served(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
-    """A dashboard on one real run, whose record is copied to make a longer history."""
+def _dashboard(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
+    """Serve a dashboard, and yield its URL and folder. One real run is copied to make a longer history."""
     with TemporaryDirectory() as name:
-        (folder := Path(name)).joinpath("trialkit.toml").touch()
+        folder = Path(name)
+        (folder / "trialkit.toml").touch()
         (folder / "count_eval.py").write_text(EVAL.format(cases=trials // 2))
         _trialkit(folder, "run")
-        made = stored_run(folder)
-        with Store(made.store) as store:
+        original = stored_run(folder)
+        with Store(original.store) as store:
             for age in range(1, runs):
-                store.runs.save(replace(made.record, id=f"{age:08x}", started=made.record.started - age), made.summary)
+                store.runs.save(
+                    replace(original.record, id=f"{age:08x}", started=original.record.started - age), original.summary
+                )
         command = [sys.executable, "-m", "trialkit", "view", "--port", "0"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             try:
@@ -55,40 +58,71 @@ def _served(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
                 server.terminate()
 
 
-def _seconds(url: str) -> float:
-    began = perf_counter()
+def _seconds_to_load(url: str) -> float:
+    start = perf_counter()
     urlopen(url).read()
-    return perf_counter() - began
+    return perf_counter() - start
 
 
-def _addresses(url: str) -> dict[str, str]:
-    def first(page: str, pattern: str) -> str:
-        return re.findall(pattern, urlopen(url + page).read().decode())[0]
-
-    run = first("/", r"/runs/\w+")
-    paths = {name: f"/{name}" for name in ("evals", "datasets", "agents", "judges")}
-    paths |= {"history": "/", "run": run, "trial": first(run, r"/trials/\w+"), "eval": "/eval?name=count"}
-    paths |= {name: f"{run}/{name}" for name in ("cases", "trials", "review")}
-    paths |= {"failures": f"{run}/trials?status=failed", "dataset": first("/datasets", r"/datasets/\w+")}
-    return {name: url + path for name, path in (paths | {"comparison": f"/compare?head={run[6:]}&by=k"}).items()}
+def _find_link(url: str, pattern: str) -> str:
+    html = urlopen(url).read().decode()
+    return re.findall(pattern, html)[0]
 
 
-def _ratios(large: str, small: str) -> tuple[float, float]:
-    """At the first look, and the median of the later ones. The two take turns."""
-    looks = [(_seconds(large), _seconds(small)) for _ in range(1 + ROUNDS)]
-    return looks[0][0] / looks[0][1], median(a for a, _ in looks[1:]) / median(b for _, b in looks[1:])
+def _page_urls(site: str) -> dict[str, str]:
+    """Return the URL of one page of each kind."""
+    run = _find_link(f"{site}/", r"/runs/\w+")
+    run_id = run.removeprefix("/runs/")
+    paths = {
+        "evals": "/evals",
+        "datasets": "/datasets",
+        "agents": "/agents",
+        "judges": "/judges",
+        "history": "/",
+        "run": run,
+        "trial": _find_link(site + run, r"/trials/\w+"),
+        "eval": "/eval?name=count",
+        "cases": f"{run}/cases",
+        "trials": f"{run}/trials",
+        "review": f"{run}/review",
+        "failures": f"{run}/trials?status=failed",
+        "dataset": _find_link(f"{site}/datasets", r"/datasets/\w+"),
+        "comparison": f"/compare?head={run_id}&by=k",
+    }
+    return {name: site + path for name, path in paths.items()}
+
+
+def _load_time_ratio(large_url: str, small_url: str, rounds: int) -> float:
+    """Load the two pages in turn, and return the ratio of their median times."""
+    large_times = []
+    small_times = []
+    for _ in range(rounds):
+        large_times.append(_seconds_to_load(large_url))
+        small_times.append(_seconds_to_load(small_url))
+    return median(large_times) / median(small_times)
+
+
+def _worst_page(ratios: dict[str, float], when: str) -> Row:
+    name = max(ratios, key=ratios.__getitem__)
+    return Row(f"the slowest page ({name}) of 100,000 trials {when}, against 1,000 trials", ratios[name], "at most 3")
 
 
 def pages() -> Iterator[Row]:
-    with ExitStack() as stack:
-        (large, _), (small, folder) = (stack.enter_context(_served(trials)) for trials in (100_000, 1000))
-        of_large, of_small = _addresses(large), _addresses(small)
-        ratios = {name: _ratios(of_large[name], of_small[name]) for name in of_large}
-        for at, when in enumerate(("at a first look", "at later looks")):
-            worst = max(ratios, key=lambda name: ratios[name][at])
-            label = f"the slowest page ({worst}) of 100,000 trials {when}, against 1,000 trials"
-            yield Row(label, ratios[worst][at], "at most 3")
-        size = (folder / _trialkit(folder, "report").strip()).stat().st_size
-        yield Row("a report on 1,000 short trials, against 2 MB", size / 2e6, "under 1")
-    with _served(20, runs=1000) as (long, _), _served(20, runs=50) as (short, _):
-        yield Row("listing 1,000 runs, against 50", _ratios(long, short)[1], "at most 1.1")
+    with _dashboard(100_000) as (large_site, _), _dashboard(1000) as (small_site, small_folder):
+        large_urls = _page_urls(large_site)
+        small_urls = _page_urls(small_site)
+        first_looks = {}
+        later_looks = {}
+        for name in large_urls:
+            first_looks[name] = _load_time_ratio(large_urls[name], small_urls[name], rounds=1)
+            later_looks[name] = _load_time_ratio(large_urls[name], small_urls[name], ROUNDS)
+        yield _worst_page(first_looks, "at a first look")
+        yield _worst_page(later_looks, "at later looks")
+
+        report = small_folder / _trialkit(small_folder, "report").strip()
+        yield Row("a report on 1,000 short trials, against 2 MB", report.stat().st_size / 2e6, "under 1")
+
+    with _dashboard(20, runs=1000) as (long_history, _), _dashboard(20, runs=50) as (short_history, _):
+        _load_time_ratio(long_history, short_history, rounds=1)  # The first request pays for imports.
+        ratio = _load_time_ratio(long_history, short_history, ROUNDS)
+        yield Row("listing 1,000 runs, against 50", ratio, "at most 1.1")

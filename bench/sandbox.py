@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.peers import ROOT
 from bench.table import Row
-from bench.timing import Entrant, Unavailable, against, track, trialkit
+from bench.timing import Command, Counts, Unavailable, scratch_project, time_ratio, trialkit
 
 HUMANEVAL = Path(os.environ.get("HUMANEVAL") or ROOT.parent / "shared/data/humaneval/HumanEval.jsonl.gz")
 TRIALS = 200
@@ -24,13 +24,13 @@ def _need_bubblewrap() -> None:
 
 def sandbox() -> Iterator[Row]:
     _need_bubblewrap()
-    with track([], (TRIALS, TRIALS)) as project:
-        timings = project.race(
+    with scratch_project([], Counts(TRIALS, TRIALS)) as project:
+        timings = project.measure(
             1,
             trialkit("bench", "task", "--agent", "oracle", "--sandbox", "bubblewrap", "--repeats", TRIALS, "-j", 1),
-            Entrant("bare starts of bubblewrap", ["sh", "bare_bubblewrap.sh", TRIALS]),
+            Command("bare starts of bubblewrap", ["sh", "bare_bubblewrap.sh", TRIALS]),
         )
-    yield against(f"{TRIALS} sandboxed trials of one command and a verifier", *timings, "under 10")
+    yield time_ratio(f"{TRIALS} sandboxed trials of one command and a verifier", *timings, "under 10")
 
 
 def humaneval() -> Iterator[Row]:
@@ -41,14 +41,17 @@ def humaneval() -> Iterator[Row]:
         raise Unavailable("set HUMANEVAL to the path of HumanEval.jsonl.gz")
     with gzip.open(HUMANEVAL) as file:
         problems = list(map(json.loads, file))
-    programs = [f"{p['prompt']}{p['canonical_solution']}\n{p['test']}\ncheck({p['entry_point']})" for p in problems]
-    cases = [{"id": str(number), "program": text} for number, text in enumerate(programs)]
-    with track(cases, (164, 164), SYSTEM_PYTHON=str(find_system_program("python3"))) as project:
-        boxed, unboxed, bare = project.race(
+    cases = []
+    for number, problem in enumerate(problems):
+        solution = problem["prompt"] + problem["canonical_solution"]
+        program = f"{solution}\n{problem['test']}\ncheck({problem['entry_point']})"
+        cases.append({"id": str(number), "program": program})
+    with scratch_project(cases, Counts(164, 164), SYSTEM_PYTHON=str(find_system_program("python3"))) as project:
+        sandboxed, unsandboxed, bare = project.measure(
             3,
             trialkit("run", "ours_programs.py::boxed", "-j", CONCURRENCY),
             trialkit("run", "ours_programs.py::unboxed", "-j", CONCURRENCY, name="the same eval on plain subprocesses"),
-            Entrant("plain subprocesses with no harness", [sys.executable, "bare_programs.py", CONCURRENCY]),
+            Command("plain subprocesses with no harness", [sys.executable, "bare_programs.py", CONCURRENCY]),
         )
-    yield against("HumanEval's 164 solutions in sandboxes", boxed, unboxed, "at most 1.5")
-    yield against("HumanEval's 164 solutions in sandboxes", boxed, bare)
+    yield time_ratio("HumanEval's 164 solutions in sandboxes", sandboxed, unsandboxed, "at most 1.5")
+    yield time_ratio("HumanEval's 164 solutions in sandboxes", sandboxed, bare)

@@ -1,4 +1,4 @@
-"""Times whole processes in a scratch project, and refuses the time of a run whose result is wrong."""
+"""Time whole processes in a scratch project. A process that gives a wrong result is an error, not a timing."""
 
 import json
 import os
@@ -20,112 +20,168 @@ JOBS = Path(__file__).with_name("jobs")
 
 
 class WrongResult(Exception):
-    pass
+    """A timed process failed, or gave the wrong counts."""
 
 
 class Unavailable(Exception):
     """This machine lacks what a benchmark needs."""
 
 
-class Entrant(NamedTuple):
+class Command(NamedTuple):
+    """A command to time. Unless it is trialkit, its output must end with the numbers of passed and finished trials."""
+
     name: str
-    command: Sequence[object]
+    arguments: Sequence[object]
     rounds: int | None = None
-    """Fewer than the others, for one that is slow."""
-    is_ours: bool = False
+    """How often to run it, for a slow command that should run less often than the others."""
+    is_trialkit: bool = False
 
 
 class Timing(NamedTuple):
+    """A command's wall-clock time, CPU time and peak memory."""
+
     name: str
     seconds: float
-    cpu: float
+    cpu_seconds: float
     megabytes: float
 
 
-def trialkit(*arguments: object, name: str = "trialkit") -> Entrant:
-    return Entrant(name, [Path(sys.executable).with_name("trialkit"), *arguments], is_ours=True)
+class Counts(NamedTuple):
+    """The numbers of trials that passed, and that finished."""
+
+    passed: int
+    finished: int
 
 
-def pydantic_evals(task: str, concurrency: int, rounds: int | None = None) -> Entrant:
-    return Entrant("pydantic-evals", [python_of("pydantic-evals"), "with_pydantic_evals.py", task, concurrency], rounds)
+def trialkit(*arguments: object, name: str = "trialkit") -> Command:
+    executable = Path(sys.executable).with_name("trialkit")
+    return Command(name, [executable, *arguments], is_trialkit=True)
 
 
-def inspect_ai(task: str, concurrency: int) -> Entrant:
-    return Entrant("Inspect AI", [python_of("inspect-ai"), "with_inspect_ai.py", task, concurrency], rounds=1)
+def pydantic_evals(task: str, concurrency: int, rounds: int | None = None) -> Command:
+    return Command("pydantic-evals", [python_of("pydantic-evals"), "with_pydantic_evals.py", task, concurrency], rounds)
 
 
-def against(job: str, ours: Timing, other: Timing, target: str = "") -> Row:
+def inspect_ai(task: str, concurrency: int) -> Command:
+    return Command("Inspect AI", [python_of("inspect-ai"), "with_inspect_ai.py", task, concurrency], rounds=1)
+
+
+def time_ratio(job: str, ours: Timing, other: Timing, target: str = "") -> Row:
     return Row(
-        job, ours.seconds / other.seconds, target, f"{ours.seconds:.2f} s", f"{other.name}: {other.seconds:.2f} s"
+        job,
+        ours.seconds / other.seconds,
+        target,
+        ours=f"{ours.seconds:.2f} s",
+        other=f"{other.name}: {other.seconds:.2f} s",
     )
 
 
-class Track(NamedTuple):
-    """A git repository with the jobs and their cases."""
+def memory_ratio(job: str, ours: Timing, other: Timing, target: str = "") -> Row:
+    return Row(
+        f"{job}: peak memory",
+        ours.megabytes / other.megabytes,
+        target,
+        ours=f"{ours.megabytes:.0f} MB",
+        other=f"{other.name}: {other.megabytes:.0f} MB",
+    )
+
+
+class ScratchProject(NamedTuple):
+    """A temporary git repository that holds the files of bench/jobs and a dataset."""
 
     folder: Path
     env: dict[str, str]
-    expected: tuple[int, int]
-    """The trials that must pass, and that must end."""
+    expected: Counts
 
-    def race(self, rounds: int, *entrants: Entrant, check: Callable[[], None] = lambda: None) -> list[Timing]:
-        """Medians. The entrants take turns, so that a change in the machine's load falls on all alike."""
-        timings: list[list[Timing]] = [[] for _ in entrants]
-        for turn in range(rounds):
-            for entrant, taken in zip(entrants, timings, strict=True):
-                if turn < (entrant.rounds or rounds):
-                    taken.append(self._time(entrant))
+    def measure(self, rounds: int, *commands: Command, check: Callable[[], None] | None = None) -> list[Timing]:
+        """Run each command `rounds` times, calling `check` after each run, and return the median timings.
+
+        The commands take turns, so that a change in the machine's load affects them all equally.
+        """
+        samples: list[list[Timing]] = [[] for _ in commands]
+        for round_number in range(rounds):
+            for command, timings in zip(commands, samples, strict=True):
+                if command.rounds is not None and round_number >= command.rounds:
+                    continue
+                timings.append(self._time(command))
+                if check is not None:
                     check()
-        columns = (list(zip(*taken, strict=True)) for taken in timings)
-        return [Timing(names[0], *map(median, figures)) for names, *figures in columns]
+        return [_median_timing(timings) for timings in samples]
 
-    def _time(self, entrant: Entrant) -> Timing:
+    def _time(self, command: Command) -> Timing:
         shutil.rmtree(self.folder / ".trialkit", ignore_errors=True)
-        command = list(map(str, entrant.command))
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        arguments = [str(argument) for argument in command.arguments]
+        command_line = " ".join([Path(arguments[0]).name, *arguments[1:]])
+
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
             start = perf_counter()
             process = subprocess.Popen(
-                command, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, stdout=out, stderr=errors
+                arguments, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
             )
-            _, status, used = os.wait4(process.pid, 0)
-            seconds, process.returncode = perf_counter() - start, os.waitstatus_to_exitcode(status)
-            out.seek(0), errors.seek(0)
-            said, shown = out.read(), " ".join([Path(command[0]).name, *command[1:]])
-            if process.returncode:
-                raise WrongResult(f"`{shown}` exited with {process.returncode}\n{said[-2000:]}{errors.read()[-2000:]}")
-        got = self._stored() if entrant.is_ours else tuple(map(int, said.split()[-2:]))
-        if got != self.expected:
-            raise WrongResult(f"`{shown}` gave {got} as passed and ended, where {self.expected} is right")
-        megabytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        timing = Timing(entrant.name, seconds, used.ru_utime + used.ru_stime, megabytes)
-        print(f"{seconds:7.2f} s {timing.cpu:7.2f} s CPU {megabytes:5.0f} MB  {shown}", file=sys.stderr)
-        return timing
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = perf_counter() - start
+            process.returncode = os.waitstatus_to_exitcode(status)
+            stdout.seek(0)
+            stderr.seek(0)
+            output = stdout.read()
+            errors = stderr.read()
 
-    def _stored(self) -> tuple[int, int]:
-        command = list(map(str, trialkit("show", "--json").command))
-        shown = subprocess.run(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, check=False).stdout
-        counts = json.loads(shown)["results"][0]["counts"]
-        return counts["passed"], counts["passed"] + counts["failed"]
+        if process.returncode != 0:
+            raise WrongResult(f"`{command_line}` exited with {process.returncode}\n{output[-2000:]}{errors[-2000:]}")
+        counts = self._read_stored_counts() if command.is_trialkit else _parse_counts(output)
+        if counts != self.expected:
+            raise WrongResult(f"`{command_line}` gave {counts}, but {self.expected} is right")
+
+        # macOS reports peak memory in bytes, and Linux in kibibytes.
+        bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+        megabytes = usage.ru_maxrss * bytes_per_unit / 1e6
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        print(f"{seconds:7.2f} s {cpu_seconds:7.2f} s CPU {megabytes:5.0f} MB  {command_line}", file=sys.stderr)
+        return Timing(command.name, seconds, cpu_seconds, megabytes)
+
+    def _read_stored_counts(self) -> Counts:
+        arguments = [str(argument) for argument in trialkit("show", "--json").arguments]
+        shown = subprocess.run(arguments, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, check=False)
+        counts = json.loads(shown.stdout)["results"][0]["counts"]
+        return Counts(passed=counts["passed"], finished=counts["passed"] + counts["failed"])
+
+
+def _parse_counts(output: str) -> Counts:
+    *_, passed, finished = output.split()
+    return Counts(int(passed), int(finished))
+
+
+def _median_timing(timings: list[Timing]) -> Timing:
+    return Timing(
+        name=timings[0].name,
+        seconds=median(timing.seconds for timing in timings),
+        cpu_seconds=median(timing.cpu_seconds for timing in timings),
+        megabytes=median(timing.megabytes for timing in timings),
+    )
 
 
 @contextmanager
-def track(cases: Iterable[dict[str, str]], expected: tuple[int, int], **env: str) -> Iterator[Track]:
-    """The entrants get none of the caller's settings or keys, and a home of their own."""
+def scratch_project(cases: Iterable[dict[str, str]], expected: Counts, **env: str) -> Iterator[ScratchProject]:
+    """Create a project whose commands have their own home folder, and none of the caller's settings or keys."""
     with tempfile.TemporaryDirectory() as home:
         folder = shutil.copytree(JOBS, Path(home, "project"))
-        with (folder / "cases.jsonl").open("w") as file:  # A child's peak memory is never less than this process's.
+        # Stream the cases, because a child's reported peak memory is never less than this process's.
+        with (folder / "cases.jsonl").open("w") as file:
             file.writelines(json.dumps(case) + "\n" for case in cases)
+
         env |= {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8"}
         identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com"]
         for step in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
             subprocess.run(["git", *step], cwd=folder, env=env, check=True, capture_output=True)
-        yield Track(folder, env, expected)
+        yield ScratchProject(folder, env, expected)
 
 
-def questions(count: int) -> tuple[Iterator[dict[str, str]], tuple[int, int]]:
-    """Cases, and the result to expect. Every tenth answer is wrong, so an entrant that passes everything is caught."""
-    cases = (
-        {"id": str(n), "question": f"question {n}", "answer": f"QUESTION {n}" if n % 10 else "ANOTHER"}
-        for n in range(1, count + 1)
-    )
-    return cases, (count - count // 10, count)
+def questions(count: int) -> tuple[Iterator[dict[str, str]], Counts]:
+    """Return cases and the counts to expect. Every tenth answer is wrong, to catch a tool that passes everything."""
+    cases = (_question(number) for number in range(1, count + 1))
+    return cases, Counts(passed=count - count // 10, finished=count)
+
+
+def _question(number: int) -> dict[str, str]:
+    answer = "ANOTHER" if number % 10 == 0 else f"QUESTION {number}"
+    return {"id": str(number), "question": f"question {number}", "answer": answer}
