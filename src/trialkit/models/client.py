@@ -1,10 +1,10 @@
-"""`tk.model`."""
+"""`tk.model`: a small client that calls any provider's models through trialkit's pipeline."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from typing import Any, cast, overload
+from typing import Any, overload
 
 import msgspec
 from msgspec.structs import replace
@@ -14,37 +14,39 @@ from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.pipeline.call_spans import record_unsent
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
-from trialkit.models.prompts import Image, conversation
-from trialkit.models.provider_errors import ContextWindowError, RequestError, may_reject_schema
-from trialkit.models.providers import Endpoint, endpoint
-from trialkit.models.schemas import Shape, tool_of
-from trialkit.models.wires import anthropic, chat, embeddings
-from trialkit.models.wires.shapes import ChatWire, Json, Prompt, Wire, loads, spoken
+from trialkit.models.prompts import Image, build_messages
+from trialkit.models.provider_errors import ContextWindowError, ProviderError, RequestError, may_reject_schema
+from trialkit.models.providers import Endpoint, resolve_endpoint
+from trialkit.models.schemas import ReplySchema, tool_definition
+from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, WireFormat
+from trialkit.records.chat_messages import ChatMessage, to_chat_tool_call
 from trialkit.records.spans import ModelCallInfo, ToolCall
 from trialkit.records.usage import Cost, Usage
 from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.tracing.state import CURRENT_STEP
+from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.record import Record
 from trialkit.values.text import truncate
 from trialkit.values.thinking import split_reply
 
-MAX_EMBEDDED = 256
-"""Texts in one request."""
+EMBEDDING_BATCH_SIZE = 256
+"""The most texts that are embedded in one request."""
 
-_TRANSPORT = "trialkit.models.transport"
+_TRANSPORT_MODULE = "trialkit.models.transport"
 
 
 class Reply(Record):
-    """A model's answer. Put it in the next call's messages to carry the conversation on."""
+    """A model's answer. Add it to the next call's messages to continue the conversation."""
 
     text: str
     """The answer, without any `<think>` block."""
     call: ModelCallInfo
-    """The figures of the call, as its span has them."""
-    message: Json
+    """The call's tokens, cost and timing, as recorded in its span."""
+    message: ChatMessage
+    """The answer as a message for the next call."""
     parsed: Any = None
-    """With `schema=`, the text as that type. None if the model called a tool instead."""
+    """With `schema=`, the text parsed as that type. None if the model called a tool instead."""
     reasoning: str = ""
 
     @property
@@ -69,7 +71,10 @@ class _SchemaRejected(Exception):
 
 
 class Model:
+    """A model's name with default options. The name is resolved at each call, so it can be created at import time."""
+
     def __init__(self, name: str, options: Json) -> None:
+        # The names of this class, its module and these attributes are part of `tk.cached` fingerprints.
         self.name = name
         self._options = options
 
@@ -90,44 +95,32 @@ class Model:
         """Send text, or a list of messages and earlier replies.
 
         `tools` are functions or dicts, and `schema` is a type or a JSON Schema. `max_tokens` and `reasoning_effort` are
-        put in each provider's words, and other options are sent as they are. A reply that breaks the schema fails the
-        trial. A request that the provider finds wrong raises RequestError, or its subclass ContextWindowError.
+        translated for each provider, and other options are sent as they are. A reply that does not match the schema
+        fails the trial. A request that the provider rejects raises RequestError or its subclass ContextWindowError.
         """
-        shape = None if schema is None else Shape(schema)
-        reply = await self._reply(conversation(messages, system, images), tools or (), shape, options)
-        if shape is None or reply.tool_calls:
+        reply_schema = None if schema is None else ReplySchema(schema)
+        conversation = build_messages(messages, system, images)
+        reply = await self._chat(conversation, tools=tools or (), schema=reply_schema, options=options)
+        if reply_schema is None or reply.tool_calls:
             return reply
-        return replace(reply, parsed=_parsed(shape, reply))
+        return replace(reply, parsed=_parse_reply(reply, reply_schema))
 
-    async def _reply(
+    async def _chat(
         self,
-        messages: list[Json],
+        messages: list[ChatMessage],
+        *,
         tools: Iterable[Any],
-        shape: Shape | None,
+        schema: ReplySchema | None,
         options: Json,
         schema_optional: bool = False,
     ) -> Reply:
-        place = self._endpoint()
-        wire, options = place.provider.wire, self._all(place, options)
-        prompt = Prompt(
-            messages,
-            [tool_of(tool) for tool in tools],
-            shape.sent if shape else None,
-            bool(shape and shape.strict),
-            options.pop("reasoning_effort", None),
-            options.pop("max_tokens", None),
-        )
-        passage, _ = await _call(place, wire, _merged(_built(place, wire, prompt), options), schema_optional)
-        answer = passage.answer
-        # The message keeps its <think> block, so that the model gets back exactly what it wrote.
-        message: Json = {"role": "assistant", "content": answer.text}
-        if answer.tool_calls:
-            message["tool_calls"] = list(map(spoken, answer.tool_calls))
-        if answer.native:
-            message["native"] = {wire.PATH: answer.native}
-        text, thinking = split_reply(answer.text)
-        reasoning = "\n\n".join(part for part in (answer.reasoning, thinking) if part)
-        return Reply(text, passage.call, message, reasoning=reasoning)
+        endpoint = self._resolve_endpoint()
+        prompt = Prompt(messages, tools=[tool_definition(tool) for tool in tools])
+        if schema is not None:
+            prompt = replace(prompt, schema=schema.for_request, strict=schema.strict)
+        body = _build_body(endpoint, endpoint.wire, prompt, self._combine_options(endpoint, options))
+        model_call, _ = await _call_model(endpoint, endpoint.wire, body, schema_optional=schema_optional)
+        return _build_reply(model_call.answer, model_call.call, endpoint.wire)
 
     @overload
     async def embed(self, texts: str, **options: Any) -> list[float]: ...
@@ -135,119 +128,177 @@ class Model:
     async def embed(self, texts: Sequence[str], **options: Any) -> list[list[float]]: ...
     @must_be_awaited
     async def embed(self, texts: str | Sequence[str], **options: Any) -> list[float] | list[list[float]]:
-        """A vector for a text, or one for each of a list."""
-        place = self._endpoint()
-        if place.provider.wire is anthropic:
-            raise UsageError(f'"{self.name}" cannot embed text, since Anthropic has no such API: use another provider')
-        each, vectors = to_jsonable([texts] if isinstance(texts, str) else list(texts)), []
-        for start in range(0, len(each), MAX_EMBEDDED):
-            batch = each[start : start + MAX_EMBEDDED]
-            _, response = await _call(place, embeddings, {"input": batch} | self._all(place, options))
+        """Return the embedding of a text, or a list of embeddings for a list of texts."""
+        endpoint = self._resolve_endpoint()
+        wire = endpoint.wire.embedding_format
+        if wire is None:
+            provider = endpoint.provider.name.capitalize()
+            raise UsageError(f'"{self.name}" cannot embed text, since {provider} has no such API: use another provider')
+
+        inputs = to_jsonable([texts] if isinstance(texts, str) else list(texts))
+        options = self._combine_options(endpoint, options)
+        vectors = []
+        for start in range(0, len(inputs), EMBEDDING_BATCH_SIZE):
+            batch = inputs[start : start + EMBEDDING_BATCH_SIZE]
+            _, response = await _call_model(endpoint, wire, wire.build_request(batch) | options)
             assert isinstance(response.body, bytes)
-            items = sorted(loads(response.body)["data"], key=lambda item: item.get("index", 0))
-            if len(items) != len(batch):
-                raise OutsideError("provider", f"{self.name} gave {len(items)} embeddings for {len(batch)} texts")
-            vectors += [item["embedding"] for item in items]
+            received = wire.read_vectors(try_parse_json(response.body))
+            if len(received) != len(batch):
+                raise OutsideError("provider", f"{self.name} gave {len(received)} embeddings for {len(batch)} texts")
+            vectors.extend(received)
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def _endpoint(self) -> Endpoint:
+    def _resolve_endpoint(self) -> Endpoint:
         try:
-            return endpoint(self.name, aliases())
+            return resolve_endpoint(self.name, aliases())
         except UsageError as error:
+            # The app may catch the error, and the trial must still show that a call failed.
             record_unsent(to_jsonable(self.name), to_jsonable(str(error)))
             raise
 
-    def _all(self, place: Endpoint, options: Json) -> Json:
-        """None takes an option away."""
-        given = (place.alias.options if place.alias else {}) | self._options | options
-        return {name: to_jsonable(value) for name, value in given.items() if value is not None}
+    def _combine_options(self, endpoint: Endpoint, call_options: Json) -> Json:
+        """The call's options override the model's, which override the alias's. A value of None removes an option."""
+        alias_options = endpoint.alias.options if endpoint.alias else {}
+        options = alias_options | self._options | call_options
+        return {name: to_jsonable(value) for name, value in options.items() if value is not None}
 
 
 def model(name: "str | Model", **options: Any) -> Model:
-    """A model, by `provider/model` or by an alias from the config. `options` go with each of its requests."""
+    """Return a model, named as `provider/model` or by an alias from the config. `options` go with each request."""
     if isinstance(name, Model):
         return Model(name.name, name._options | options)
     if not isinstance(name, str):
-        raise UsageError(f'a model is named by text, such as "openai/gpt-5-mini", not by {name!r}')
+        raise UsageError(f'a model\'s name must be a string, such as "openai/gpt-5-mini", not {name!r}')
     return Model(name.strip(), options)
 
 
 async def chat_under_schema(model: Model, prompt: str, system: str, schema: Json) -> Reply | None:
-    """Ask for a reply that fits `schema`, and leave the reading of it to the caller.
-
-    Returns None if the provider rejects the schema.
-    """
+    """Ask for a reply that matches `schema`, without parsing it. Returns None if the provider rejects the schema."""
+    messages = build_messages(prompt, system)
     try:
-        return await model._reply(conversation(prompt, system, ()), (), Shape(schema), {}, schema_optional=True)
+        return await model._chat(messages, tools=(), schema=ReplySchema(schema), options={}, schema_optional=True)
     except _SchemaRejected:
         return None
 
 
-def _built(place: Endpoint, wire: ChatWire, prompt: Prompt) -> Json:
-    body = wire.build(prompt)
-    if place.provider.name == "openai" and place.hosted and "max_tokens" in body:
-        body["max_completion_tokens"] = body.pop("max_tokens")  # Other servers know only the older name.
-    return body
-
-
-def with_alias_options(place: Endpoint, wire: Wire, body: Json) -> Json:
-    """Another program's request, with the alias's options over its own, apart from whether it streams."""
-    if not (place.alias and place.alias.options) or wire is embeddings:
+def with_alias_options(endpoint: Endpoint, wire: WireFormat, body: Json) -> Json:
+    """Apply an alias's options to another program's request. Its prompt, and whether it streams, do not change."""
+    options = endpoint.alias.options if endpoint.alias else {}
+    if not options or not isinstance(wire, ChatFormat):
         return body
-    options = dict(place.alias.options)
-    effort, most = options.pop("reasoning_effort", None), options.pop("max_tokens", None)
-    worded = _built(place, cast(ChatWire, wire), Prompt([], [], None, False, effort, most))
-    kept = (*wire.FIELDS, "stream", *(["max_tokens"] if most is None else []))
-    return _merged(body, {name: value for name, value in _merged(worded, options).items() if name not in kept})
+    # Building a request with no messages translates the options into this wire format.
+    overrides = _build_body(endpoint, wire, Prompt(messages=[]), options)
+    for name in (*wire.prompt_fields, "stream"):
+        overrides.pop(name, None)
+    if options.get("max_tokens") is None:
+        overrides.pop("max_tokens", None)  # Only the wire format's default, which must not replace the program's.
+    return _merge_options(body, overrides)
 
 
-def _merged(body: Json, options: Json) -> Json:
-    """An option such as `reasoning={"summary": "auto"}` adds to what is already under its name."""
-    both = [name for name in options if isinstance(options[name], dict) and isinstance(body.get(name), dict)]
-    return body | options | {name: body[name] | options[name] for name in both}
+def make_sender(endpoint: Endpoint, request: Request) -> Send:
+    """Return the function that sends a request. The key is checked only then, since a cached call needs none."""
+    needs_key = endpoint.hosted or (endpoint.alias is not None and bool(endpoint.alias.key_env))
 
-
-def _parsed(shape: Shape, reply: Reply) -> Any:
-    if reply.finish_reason in ("length", "content_filter"):
-        problem = reply.call.warnings[0]
-    else:
-        try:
-            return shape.parse(reply.text)
-        except ValueError as error:
-            problem = truncate(str(error), 400)
-    raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {truncate(reply.text, 200)}")
-
-
-async def _call(place: Endpoint, wire: Wire, body: Json, schema_optional: bool = False) -> tuple[ModelCall, Response]:
-    body = {"model": place.model} | body
-    if wire is chat and body.get("stream"):
-        body.setdefault("stream_options", {"include_usage": True})
-    request = Request(wire, place.url_of(wire.PATH), place.headers(), msgspec.json.encode(body), body)
-    passage = ModelCall(request, alias=place.alias, provider=place.provider.name, schema_optional=schema_optional)
-    response = await passage.through(sender(place, request), live=False)
-    if not (refusal := passage.refusal):
-        return passage, response
-    if schema_optional and may_reject_schema(refusal):
-        raise _SchemaRejected(refusal.message)
-    if refusal.kind in ("wrong", "too long"):
-        raise (ContextWindowError if refusal.kind == "too long" else RequestError)(refusal.message, refusal.status)
-    raise Halted(refusal.message) if refusal.kind == "fatal" else OutsideError("provider", refusal.message)
-
-
-def sender(place: Endpoint, request: Request) -> Send:
     async def send(content: bytes) -> Response:
-        if (place.hosted or (place.alias and place.alias.key_env)) and not request.secrets:
-            raise Halted(f"{place.model} needs a key: set {place.key_envs[0]}, in the environment or in .env")
-        response: Response = await _transport().post(request.url, request.headers, content)
+        if needs_key and not request.secrets:
+            raise Halted(f"{endpoint.model} needs a key: set {endpoint.key_envs[0]}, in the environment or in .env")
+        response: Response = await _import_transport().post(request.url, request.headers, content)
         return response
 
     return send
 
 
-def _transport() -> Any:
-    """aiohttp is slow to import, and a replay never needs it."""
-    if hasattr(module := sys.modules.get(_TRANSPORT), "post"):
+def _build_body(endpoint: Endpoint, wire: ChatFormat, prompt: Prompt, options: Json) -> Json:
+    """Build a request's body. The wire format translates two of the options, and the rest are added as they are."""
+    options = dict(options)
+    reasoning_effort = options.pop("reasoning_effort", None)
+    max_tokens = options.pop("max_tokens", None)
+    body = wire.build_request(replace(prompt, reasoning_effort=reasoning_effort, max_tokens=max_tokens))
+    if endpoint.hosted:
+        for usual_name, hosted_name in endpoint.provider.renamed_fields.items():
+            if usual_name in body:
+                body[hosted_name] = body.pop(usual_name)
+    return _merge_options(body, options)
+
+
+def _merge_options(body: Json, options: Json) -> Json:
+    """Add options to a body. An object, such as `reasoning={"summary": "auto"}`, extends the body's own."""
+    merged = dict(body)
+    for name, value in options.items():
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            merged[name] = body[name] | value
+        else:
+            merged[name] = value
+    return merged
+
+
+def _build_request(endpoint: Endpoint, wire: WireFormat, body: Json) -> Request:
+    path, body = wire.address_request(endpoint.model, body)
+    if "stream_options" not in body:
+        body = wire.with_usage_requested(body) or body
+    return Request(wire, endpoint.url_of(path), endpoint.headers(), msgspec.json.encode(body), body)
+
+
+async def _call_model(
+    endpoint: Endpoint, wire: WireFormat, body: Json, *, schema_optional: bool = False
+) -> tuple[ModelCall, Response]:
+    """Send a request through the pipeline. Raises if the call fails."""
+    request = _build_request(endpoint, wire, body)
+    model_call = ModelCall(
+        request, alias=endpoint.alias, provider=endpoint.provider.name, schema_optional=schema_optional
+    )
+    response = await model_call.through(make_sender(endpoint, request), live=False)
+    error = model_call.refusal
+    if error is None:
+        return model_call, response
+    if schema_optional and may_reject_schema(error):
+        raise _SchemaRejected(error.message)
+    raise _to_exception(error)
+
+
+def _to_exception(error: ProviderError) -> BaseException:
+    if error.kind == "too long":
+        return ContextWindowError(error.message, error.status)
+    if error.kind == "wrong":
+        return RequestError(error.message, error.status)
+    if error.kind == "fatal":
+        return Halted(error.message)
+    return OutsideError("provider", error.message)
+
+
+def _build_reply(parsed: ParsedReply, call: ModelCallInfo, wire: WireFormat) -> Reply:
+    # The message keeps its <think> block, so that the model gets back exactly what it wrote.
+    message: ChatMessage = {"role": "assistant", "content": parsed.text}
+    if parsed.tool_calls:
+        message["tool_calls"] = [to_chat_tool_call(tool_call) for tool_call in parsed.tool_calls]
+    if parsed.native:
+        message["native"] = {wire.path: parsed.native}
+
+    text, thinking = split_reply(parsed.text)
+    reasoning = "\n\n".join(part for part in (parsed.reasoning, thinking) if part)
+    return Reply(text=text, call=call, message=message, reasoning=reasoning)
+
+
+def _parse_reply(reply: Reply, schema: ReplySchema) -> Any:
+    """Return the reply's text as the schema's type. Raises WrongAnswer, which fails the trial, if it does not match."""
+    if reply.finish_reason in ("length", "content_filter"):
+        problem = reply.call.warnings[0]
+    else:
+        try:
+            return schema.parse(reply.text)
+        except ValueError as error:
+            problem = truncate(str(error), 400)
+    raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {truncate(reply.text, 200)}")
+
+
+def _import_transport() -> Any:
+    """Import the HTTP transport on first use. aiohttp is slow to import, and a run from the cache never needs it."""
+    module = sys.modules.get(_TRANSPORT_MODULE)
+    if hasattr(module, "post"):  # False while another thread is still importing it.
         return module
     step = CURRENT_STEP.get()
-    with step.paused() if step else nullcontext():
-        return import_module(_TRANSPORT)
+    with step.paused() if step else nullcontext():  # The import does not count towards the trial's time.
+        return import_module(_TRANSPORT_MODULE)
+
+
+sender = make_sender  # ALIAS

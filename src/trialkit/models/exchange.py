@@ -1,4 +1,7 @@
-"""One HTTP exchange with a provider, as every entrance hands it to the pipeline."""
+"""An HTTP request to a model and its response, independent of any HTTP library.
+
+`tk.model`, the capture of an app's own calls and the gateway all hand their calls to the pipeline in this form.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
@@ -7,97 +10,118 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from trialkit.models.wires import anthropic, chat, embeddings, responses
-from trialkit.models.wires.shapes import Json, Wire, loads
+from trialkit.models.wires.registry import WIRE_FORMATS, find_wire_format
+from trialkit.models.wires.wire_format import WireFormat
+from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.record import Record
 
-_WIRES: tuple[Wire, ...] = (chat, responses, anthropic, embeddings)
-_SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_SECRET_WORDS = ("key", "token", "secret", "password", "signature", "credential", "sig", "auth")
-
 REFUSED = 424
-"""The status of a call that trialkit itself does not let through."""
+"""The HTTP status that an app gets when trialkit itself refuses a call."""
 NO_MORE_TRIES = {"x-should-retry": "false"}
-"""The openai and anthropic SDKs obey this. Their retries would multiply ours."""
+"""Response headers that stop the openai and anthropic SDKs from retrying. Their retries would multiply ours."""
 GATEWAY_TOKENS: set[str] = set()
-"""Those of this process's open gateways. A call that bears one is counted there, and so is not captured."""
+"""The tokens of this process's open gateways. A call that carries one is counted by its gateway, and not captured."""
+
+_SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_SECRET_PARAMETER_SUFFIXES = ("key", "token", "secret", "password", "signature", "credential", "sig", "auth")
 
 
 class Request(Record):
-    wire: Wire
+    """A request to a model."""
+
+    wire: WireFormat
     url: str
     headers: Mapping[str, str]
-    """Found by their names in lower case."""
+    """Look a header up by its name in lower case."""
     content: bytes
+    """The body as it is sent."""
     body: Json
+    """The body, parsed."""
 
     @property
     def model(self) -> str:
-        return str(self.body.get("model") or "")
+        return self.wire.read_model(self.url, self.body)
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        sent = (self.headers.get(name) for name in _SECRET_HEADERS)
-        return (*(value.rpartition(" ")[2] for value in sent if value), *split_secrets(self.url)[1])
+        """The credentials in the headers and the URL."""
+        secrets = []
+        for name in _SECRET_HEADERS:
+            value = self.headers.get(name)
+            if value:
+                secrets.append(value.rpartition(" ")[2])  # Without a scheme such as "Bearer".
+        _, url_secrets = split_secrets(self.url)
+        return (*secrets, *url_secrets)
 
 
 class Body(Protocol):
+    """The body of a streamed response."""
+
     async def read(self) -> bytes:
-        """The next piece, decompressed, as soon as it arrives. Empty at the end."""
+        """Return the next chunk, decompressed, as soon as it arrives. At the end, return empty bytes."""
 
     async def close(self) -> None: ...
 
 
 class Response(Record):
+    """A provider's response."""
+
     status: int
     headers: Mapping[str, str]
-    """Found by their names in lower case."""
+    """Look a header up by its name in lower case."""
     body: bytes | Body
-    """Whole, unless it is a stream of events with a good status."""
+    """The whole body, unless `is_stream` is true of the response."""
 
 
 Send = Callable[[bytes], Awaitable[Response]]
-"""Posts this content with the request's URL and headers. It may be called more than once."""
+"""Posts the given content with a request's URL and headers. It is called once for each attempt."""
 
 
 class Unreachable(Exception):
-    """What a `send` or a `Body` raises for a failed connection that the pipeline should try again."""
+    """The connection failed, and the call may be retried. A `Send` or a `Body` raises this."""
 
 
 def is_stream(status: int, headers: Mapping[str, str]) -> bool:
-    return status < 300 and "event-stream" in headers.get("content-type", "")
+    """Return whether a response is a successful one that arrives as a stream of events."""
+    if status >= 300:
+        return False
+    content_type = headers.get("content-type", "")
+    return any(wire.stream_content_type in content_type for wire in WIRE_FORMATS)
 
 
-def refusal_body(why: str) -> bytes:
-    """An error that the clients of every format can read."""
-    return msgspec.json.encode({"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {why}"}})
+def build_error_body(reason: str) -> bytes:
+    """Return the body of an error response that both OpenAI's and Anthropic's clients can read."""
+    return msgspec.json.encode({"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {reason}"}})
 
 
-def wire_at(method: str, path: str) -> Wire | None:
-    path = path.rstrip("/")
-    return next((wire for wire in _WIRES if path.endswith(wire.PATH)), None) if method == "POST" else None
-
-
-def model_request(wire: Wire, url: str, headers: Mapping[str, str], content: bytes) -> Request | None:
-    """None if this only has the path of a model call, as a chat service's `/messages` does."""
-    body = loads(content)
-    if not isinstance(body, dict):
+def parse_model_request(wire: WireFormat, url: str, headers: Mapping[str, str], content: bytes) -> Request | None:
+    """Return the request, or None if its body shows that it is not a model call."""
+    body = try_parse_json(content)
+    if not isinstance(body, dict) or not wire.is_model_call(body):
         return None
-    if wire is chat:  # Azure and llama.cpp need no model.
-        fits = "messages" in body
-    elif wire is responses:
-        fits = ("model" in body or "prompt" in body) and bool(body.keys() & {"input", "prompt", "previous_response_id"})
-    else:
-        fits = "model" in body and wire.FIELDS[0] in body
-    return Request(wire, url, headers, content, body) if fits else None
+    return Request(wire, url, headers, content, body)
 
 
 @lru_cache(256)
 def split_secrets(url: str) -> tuple[str, tuple[str, ...]]:
-    """The URL without a password or a key, and what was taken out."""
+    """Return a URL without its password and keys, and the secrets that were removed."""
     parts = urlsplit(url)
-    pairs = parse_qsl(parts.query, keep_blank_values=True)
-    secret = [pair for pair in pairs if pair[0].lower().endswith(_SECRET_WORDS)]
-    query = urlencode([pair for pair in pairs if pair not in secret]) if secret else parts.query
-    public = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl()
-    return public, tuple(filter(None, [parts.password, *(value for _, value in secret)]))
+    public_parameters = []
+    secret_values = []
+    for name, value in parse_qsl(parts.query, keep_blank_values=True):
+        if name.lower().endswith(_SECRET_PARAMETER_SUFFIXES):
+            secret_values.append(value)
+        else:
+            public_parameters.append((name, value))
+
+    # The URL is part of a cache key, so a query with no secret keeps its exact spelling.
+    query = urlencode(public_parameters) if secret_values else parts.query
+    host = parts.netloc.rpartition("@")[2]
+    public_url = parts._replace(netloc=host, query=query).geturl()
+    secrets = tuple(secret for secret in (parts.password, *secret_values) if secret)
+    return public_url, secrets
+
+
+wire_at = find_wire_format  # ALIAS
+model_request = parse_model_request  # ALIAS
+refusal_body = build_error_body  # ALIAS

@@ -1,4 +1,4 @@
-"""Why a provider did not answer, and so whose fault it is and what to do next."""
+"""Classify a provider's error response: whose fault it is, whether to retry, and how long to wait."""
 
 import math
 import re
@@ -7,28 +7,42 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from trialkit.tracing.clock import now
+from trialkit.values.json_data import Json
 from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 from trialkit.values.text import truncate
 
 MAX_WAIT = 300.0
-Kind = Literal["throttled", "passing", "broken", "wrong", "too long", "fatal"]
+"""If a provider asks us to wait for more seconds than this, the run stops instead."""
 
-_QUOTA = re.compile(
+# The cache stores these names.
+ErrorKind = Literal[
+    "throttled",  # A rate limit. The call is retried, and other calls slow down.
+    "passing",  # A temporary fault, such as a 503 or a lost connection. The call is retried.
+    "broken",  # A fault that is not retried, such as a reply that cannot be read.
+    "wrong",  # The request is invalid.
+    "too long",  # The request does not fit the model's context window.
+    "fatal",  # No call can succeed, as with a bad key or no credit. The run stops.
+]
+
+_ACCOUNT_PROBLEM = re.compile(
     r"insufficient_quota|billing_hard_limit|billing_not_active|billing_error|credit balance is too low"
     r"|specified (workspace )?API usage limits|PerDay|API key not valid|API_KEY_INVALID"
 )
-_SPENT = re.compile(r"exceeded your current quota|quota (is |has been )?(exhausted|exceeded)", re.IGNORECASE)
+_QUOTA_EXCEEDED = re.compile(r"exceeded your current quota|quota (is |has been )?(exhausted|exceeded)", re.IGNORECASE)
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|prompt is too long|input token count.{0,40}exceeds|request too large",
     re.IGNORECASE,
 )
-_STATUS_OF = {"rate_limit": 429, "invalid_": 400, "context_length": 400, "authentication": 401}
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_MENTIONS_SCHEMA = re.compile(r"json.schema|response.format|output.format|structured.output", re.IGNORECASE)
+_RETRY_IN = re.compile(r"(?:retry|try again) in ((?:\d+(?:\.\d+)?(?:ms|s|m|h))+)\b")
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_STATUS_BY_ERROR_TYPE = {"rate_limit": 429, "invalid_": 400, "context_length": 400, "authentication": 401}
 
 
 class RequestError(Exception):
-    """The provider refused a request that is wrong in itself, so sending it again would not help."""
+    """The provider rejected a request as invalid, so sending it again would not help."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
@@ -36,81 +50,139 @@ class RequestError(Exception):
 
 
 class ContextWindowError(RequestError):
-    """The request is longer than the model takes."""
+    """The request is longer than the model's context window."""
 
 
 class ProviderError(Record):
-    kind: Kind
-    """`passing` may go away by itself, `broken` is a reply that cannot be read, and `fatal` stops the run."""
+    """Why one attempt at a model call failed."""
+
+    kind: ErrorKind
     message: str
     status: int = 0
     wait: float | None = None
+    """The seconds that the provider asked us to wait before a retry."""
+
+    @property
+    def is_retryable(self) -> bool:
+        return self.kind in ("throttled", "passing")
+
+    @property
+    def is_providers_fault(self) -> bool:
+        """Whether the failure says nothing about the app or its request."""
+        return self.kind in ("throttled", "passing", "broken")
 
 
-def refusal(status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
-    """`body` is parsed JSON or text. A good status means that the error came inside the reply."""
-    error = body[0] if isinstance(body, list) and body else body
-    error = error.get("error") or error if isinstance(error, dict) else error
-    details = error if isinstance(error, dict) else {}
-    whole, said = to_text(error)[:20_000], truncate(to_text(details.get("message") or error), 500)
-    message = f"HTTP {status}: {said}" if status >= 300 else f"an error inside the reply: {said}"
-    status = status if status >= 300 else _inner_status(details)
-    wait = _stated_wait(headers, whole)
-    return ProviderError(_kind(status, whole, wait, headers.get("x-should-retry")), message, status, wait)
+def classify_error(status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
+    """Classify an error, given as parsed JSON or text. A successful `status` means that it came inside the reply."""
+    error = _unwrap_error(body)
+    fields = error if isinstance(error, dict) else {}
+    summary = truncate(to_text(fields.get("message") or error), 500)
+    if status >= 300:
+        message = f"HTTP {status}: {summary}"
+    else:
+        message = f"an error inside the reply: {summary}"
+        status = _infer_status(fields)
+
+    text = to_text(error)[:20_000]
+    wait = _requested_wait(headers, text)
+    kind = _error_kind(status, text, wait, may_retry=headers.get("x-should-retry") != "false")
+    return ProviderError(kind, message, status, wait)
 
 
-def may_reject_schema(refused: ProviderError) -> bool:
-    """Whether the request might be accepted without its JSON Schema. Some servers do not say what they object to."""
-    if refused.kind != "wrong":
+def may_reject_schema(error: ProviderError) -> bool:
+    """Return whether the request might be accepted without its JSON Schema."""
+    if error.kind != "wrong":
         return False
-    names_schema = re.search(r"(?i)json.schema|response.format|output.format|structured.output", refused.message)
-    return refused.status in (400, 422) or names_schema is not None
+    # Some servers do not say what they object to, so any 400 or 422 could be about the schema.
+    return error.status in (400, 422) or _MENTIONS_SCHEMA.search(error.message) is not None
 
 
-def _inner_status(error: dict[str, Any]) -> int:
-    if isinstance(code := error.get("code"), int) and 400 <= code < 600:
+def seconds_until_reset(headers: Mapping[str, str]) -> float:
+    """Return how long to pause if a successful reply says that this minute's requests or tokens are used up."""
+    pause = 0.0
+    for limit in ("requests", "tokens"):
+        if headers.get(f"x-ratelimit-remaining-{limit}") != "0":
+            continue
+        seconds = _parse_duration(headers.get(f"x-ratelimit-reset-{limit}", ""))
+        if seconds <= 60:
+            pause = max(pause, seconds)
+    return pause
+
+
+def _unwrap_error(body: Any) -> Any:
+    """Return the error in a body. Most providers put it under "error", and Gemini also wraps the body in a list."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        return body["error"]
+    return body
+
+
+def _infer_status(error: Json) -> int:
+    """Return the HTTP status that corresponds to an error inside a successful response."""
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
         return code
-    return next((status for word, status in _STATUS_OF.items() if word in f"{code} {error.get('type')}"), 500)
+    labels = f"{code} {error.get('type')}"
+    for error_type, status in _STATUS_BY_ERROR_TYPE.items():
+        if error_type in labels:
+            return status
+    return 500
 
 
-def _kind(status: int, text: str, wait: float | None, should_retry: str | None) -> Kind:
-    if status in (401, 402) or (status in (400, 403, 429) and _QUOTA.search(text)):
+def _error_kind(status: int, text: str, wait: float | None, *, may_retry: bool) -> ErrorKind:
+    if status in (401, 402):
         return "fatal"
-    if (status in (400, 413, 422) and _TOO_LONG.search(text)) or (status == 429 and "Request too large" in text):
+    if status in (400, 403, 429) and _ACCOUNT_PROBLEM.search(text):
+        return "fatal"
+    if status in (400, 413, 422) and _TOO_LONG.search(text):
+        return "too long"
+    if status == 429 and "Request too large" in text:  # It alone exceeds the tokens allowed in a minute.
         return "too long"
     if status < 500 and status not in (408, 409, 429):
         return "wrong"
-    # Gemini words its limit for one minute as OpenAI words an empty account, but says when to come back.
-    if (wait or 0) > MAX_WAIT or (
-        status == 429 and wait is None and "minute" not in text.lower() and _SPENT.search(text)
-    ):
+    if wait is not None and wait > MAX_WAIT:
         return "fatal"
-    if should_retry == "false":
+    if status == 429 and _is_quota_used_up(text, wait):
+        return "fatal"
+    if not may_retry:
         return "broken"
-    return "throttled" if status in (429, 529) else "passing"
+    if status in (429, 529):
+        return "throttled"
+    return "passing"
 
 
-def _stated_wait(headers: Mapping[str, str], text: str) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+def _is_quota_used_up(text: str, wait: float | None) -> bool:
+    # Gemini describes its per-minute limit in the words that OpenAI uses for an empty account, but says when to retry.
+    is_temporary = wait is not None or "minute" in text.lower()
+    return not is_temporary and _QUOTA_EXCEEDED.search(text) is not None
+
+
+def _requested_wait(headers: Mapping[str, str], text: str) -> float | None:
+    """Return the seconds to wait according to the headers or the error's text, or None if neither says."""
+    for name, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
+            seconds = float(headers[name]) * seconds_per_unit
+            if math.isfinite(seconds):
                 return max(seconds, 0)
-    if date := headers.get("retry-after"):
+
+    date = headers.get("retry-after")  # This header may also hold an HTTP date.
+    if date:
         from email.utils import mktime_tz, parsedate_tz
 
         with suppress(ValueError, OverflowError):
-            if parsed := parsedate_tz(date):
+            parsed = parsedate_tz(date)
+            if parsed:
                 return max(mktime_tz(parsed) - now(), 0)
-    said = re.search(r"(?:retry|try again) in ((?:\d+(?:\.\d+)?(?:ms|s|m|h))+)\b", text)
-    return _duration(said[1]) if said else None
+
+    match = _RETRY_IN.search(text)
+    return _parse_duration(match[1]) if match else None
 
 
-def _duration(text: str) -> float:
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", text))
+def _parse_duration(text: str) -> float:
+    """Return the seconds in a duration such as "1m30s" or "250ms"."""
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text))
 
 
-def stated_pause(headers: Mapping[str, str]) -> float:
-    """Seconds until there is room, where a good reply says that it took the last of a minute's requests or tokens."""
-    empty = [what for what in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{what}") == "0"]
-    resets = (_duration(headers.get(f"x-ratelimit-reset-{what}", "")) for what in empty)
-    return max((seconds for seconds in resets if seconds <= 60), default=0.0)
+refusal = classify_error  # ALIAS
+stated_pause = seconds_until_reset  # ALIAS

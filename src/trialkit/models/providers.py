@@ -1,137 +1,197 @@
-"""From a model's name to the place that serves it."""
+"""Resolve a model's name, such as "openai/gpt-5-mini" or an alias, to a URL, a wire format and credentials."""
 
 import os
 from collections.abc import Mapping
 from functools import lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from trialkit.config.model_aliases import ModelAlias
 from trialkit.errors import UsageError, did_you_mean, quote_names
-from trialkit.models.wires import anthropic, chat, responses
-from trialkit.models.wires.shapes import ChatWire
+from trialkit.models.wires.registry import WIRE_FORMATS
+from trialkit.models.wires.wire_format import ChatFormat, Provider
 from trialkit.values.record import Record
 
 
-class Provider(Record):
-    name: str
-    wire: ChatWire
-    url: str
-    url_envs: tuple[str, ...]
-    key_envs: tuple[str, ...]
-
-
-_OPENAI = ("https://api.openai.com/v1", ("OPENAI_BASE_URL",), ("OPENAI_API_KEY",))
-_GEMINI = "https://generativelanguage.googleapis.com/v1beta/openai"
-PROVIDERS = {
-    "openai": Provider("openai", chat, *_OPENAI),
-    "openai-responses": Provider("openai", responses, *_OPENAI),
-    "anthropic": Provider(
-        "anthropic", anthropic, "https://api.anthropic.com/v1", ("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY",)
-    ),
-    "openrouter": Provider(
-        "openrouter", chat, "https://openrouter.ai/api/v1", ("OPENROUTER_BASE_URL",), ("OPENROUTER_API_KEY",)
-    ),
-    "gemini": Provider("gemini", chat, _GEMINI, ("GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-    "ollama": Provider(
-        "ollama", chat, "http://localhost:11434/v1", ("OLLAMA_BASE_URL", "OLLAMA_HOST"), ("OLLAMA_API_KEY",)
-    ),
-}
-
-
 class Endpoint(Record):
+    """Where and how the requests for one model are sent."""
+
     provider: Provider
+    wire: ChatFormat
     model: str
+    """The provider's own name for the model, without a prefix."""
     url: str
+    """The base URL, to which a wire format's path is added."""
     alias: ModelAlias | None
 
     @property
     def hosted(self) -> bool:
-        """The provider's own service, which no call gets into without a key."""
-        return self.url == self.provider.url and self.provider.name != "ollama"
+        """Whether this is the provider's own cloud service, which always needs a key."""
+        return self.provider.needs_key and self.url == self.provider.base_url
 
     @property
     def key_envs(self) -> tuple[str, ...]:
-        """A provider's own key goes to an alias's other URL only if `key_env` asks for that."""
-        if self.alias and self.alias.key_env:
-            return (self.alias.key_env,)
-        usual = self.hosted or not (self.alias and self.alias.base_url) or self.url == _usual_url(self.provider)
-        return self.provider.key_envs if usual else ()
+        """The environment variables that may supply the API key."""
+        alias = self.alias
+        if alias and alias.key_env:
+            return (alias.key_env,)
+        # The provider's key must not leak to another server that an alias points at.
+        if alias and alias.base_url and not self.hosted and self.url != _default_base_url(self.provider):
+            return ()
+        return self.provider.key_envs
 
     def headers(self) -> dict[str, str]:
+        """Return the headers of a request, including its credentials."""
+        key_envs = self.key_envs
         headers = {"content-type": "application/json"}
-        key = _first(self.key_envs)
-        if self.provider.wire is anthropic:
-            headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-            key = _first(("ANTHROPIC_AUTH_TOKEN",)) if self.key_envs == self.provider.key_envs else ""
-        if key:
-            headers["authorization"] = f"Bearer {key}"
-        return headers | {name.lower(): value for name, value in self.alias.headers.items()} if self.alias else headers
+        headers |= self.wire.request_headers(_first_set_variable(key_envs))
+
+        # The provider's bearer token goes only where its API key may go.
+        token = _first_set_variable(self.provider.bearer_token_envs)
+        if token and key_envs == self.provider.key_envs:
+            headers["authorization"] = f"Bearer {token}"
+        if self.alias:
+            headers |= {name.lower(): value for name, value in self.alias.headers.items()}
+        return headers
 
     def url_of(self, path: str) -> str:
-        root, mark, query = self.url.partition("?")
-        return root + path + mark + query
+        """Return the full URL of an API path. The base URL's query, such as Azure's `api-version`, stays at the end."""
+        base, separator, query = self.url.partition("?")
+        return base + path + separator + query
 
 
-def endpoint(name: str, aliases: Mapping[str, ModelAlias]) -> Endpoint:
-    """Raises UsageError for a name that is neither an alias nor `provider/model`."""
+def resolve_endpoint(name: str, aliases: Mapping[str, ModelAlias]) -> Endpoint:
+    """Return the endpoint of a model. Raises UsageError if the name is neither an alias nor `provider/model`."""
     alias = aliases.get(name)
-    prefix, _, model = ((alias and alias.model) or name).partition("/")
-    if not model or prefix not in PROVIDERS:
-        where = f'[models.{name}] has the model "{alias.model or name}"' if alias else f'there is no model "{name}"'
-        raise UsageError(
-            f'{where}: a name is PROVIDER/MODEL, such as "openai/gpt-5-mini", or an alias in the config. The providers'
-            f" are {quote_names(PROVIDERS)}."
-            f"{did_you_mean(name, aliases) * (not alias) or did_you_mean(prefix, PROVIDERS)}"
-        )
-    provider = PROVIDERS[prefix]
-    url = _api_root(provider.name, alias.base_url) if alias and alias.base_url else _usual_url(provider)
-    return Endpoint(provider, model, url, alias)
+    prefix, _, model = _full_model_name(name, alias).partition("/")
+    wire = _formats_by_prefix().get(prefix)
+    if wire is None or not model:
+        raise UsageError(_describe_unknown_model(name, prefix, aliases))
+
+    provider = wire.providers[prefix]
+    alias_url = alias.base_url if alias else None
+    url = _normalize_base_url(provider, alias_url) if alias_url else _default_base_url(provider)
+    return Endpoint(provider=provider, wire=wire, model=model, url=url, alias=alias)
 
 
-def _usual_url(provider: Provider) -> str:
-    return _api_root(provider.name, _first(provider.url_envs) or provider.url)
+def all_providers() -> list[Provider]:
+    """Return the providers of every wire format. One that has several formats is listed once for each."""
+    return [wire.providers[prefix] for prefix, wire in _formats_by_prefix().items()]
 
 
-def _first(variables: tuple[str, ...]) -> str:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
+def find_alias(model: str, url: str, aliases: Mapping[str, ModelAlias]) -> ModelAlias | None:
+    """Return the alias whose prices and limits apply to an app's own call.
+
+    An alias for this model on this host is preferred to one that has no base URL.
+    """
+    fallback = None
+    for name, alias in aliases.items():
+        _, _, alias_model = _full_model_name(name, alias).partition("/")
+        if alias_model != model:
+            continue
+        if alias.base_url and _host(alias.base_url) == _host(url):
+            return alias
+        if not alias.base_url and fallback is None:
+            fallback = alias
+    return fallback
 
 
-@lru_cache(64)
-def _api_root(provider: str, given: str) -> str:
-    """Anthropic's and Ollama's variables leave `/v1` out, and Ollama's may be a bare host."""
-    url = given.strip()
-    try:
-        if provider == "ollama" and "://" not in url:
-            url = f"http://{url}" if urlsplit(f"//{url}").port else f"http://{url.rstrip('/')}:11434"
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise UsageError(f'the base URL for {provider} is "{given}": give one such as "http://localhost:8080/v1"')
+def provider_name_at(url: str) -> str:
+    """Return the name of the provider that a URL belongs to, or the URL's host if it is not a known provider's."""
+    host = _host(url)
+    for provider in all_providers():
+        if _host(provider.base_url) == host:
+            return provider.name
+    return host
+
+
+def rate_limit_key(url: str, model: str) -> str:
+    """Return the key of the calls that share a rate limit: those to one model on one host."""
+    return f"{_host(url)} {model}"
+
+
+def _formats_by_prefix() -> dict[str, ChatFormat]:
+    formats = {}
+    for wire in WIRE_FORMATS:
+        if isinstance(wire, ChatFormat):
+            for prefix in wire.providers:
+                formats[prefix] = wire
+    return formats
+
+
+def _full_model_name(name: str, alias: ModelAlias | None) -> str:
+    """Return `provider/model`. An alias that has no `model` is itself named in that way."""
+    if alias and alias.model:
+        return alias.model
+    return name
+
+
+def _describe_unknown_model(name: str, prefix: str, aliases: Mapping[str, ModelAlias]) -> str:
+    prefixes = _formats_by_prefix()
+    if name in aliases:
+        problem = f'[models.{name}] has the model "{_full_model_name(name, aliases[name])}"'
+        suggestion = did_you_mean(prefix, prefixes)
+    else:
+        problem = f'there is no model "{name}"'
+        suggestion = did_you_mean(name, aliases) or did_you_mean(prefix, prefixes)
+    return (
+        f'{problem}: a name is PROVIDER/MODEL, such as "openai/gpt-5-mini", or an alias in the config. '
+        f"The providers are {quote_names(prefixes)}.{suggestion}"
+    )
+
+
+def _default_base_url(provider: Provider) -> str:
+    """Return the base URL for models whose alias gives none."""
+    url = _first_set_variable(provider.base_url_envs) or provider.base_url
+    return _normalize_base_url(provider, url)
+
+
+def _first_set_variable(names: tuple[str, ...]) -> str:
+    """Return the value of the first of these environment variables that is not blank, or else ""."""
+    for name in names:
+        value = os.environ.get(name, "").strip()
+        if value:
+            return value
+    return ""
+
+
+def _normalize_base_url(provider: Provider, url: str) -> str:
+    """Complete a base URL as the user gave it. Raises UsageError if it is not valid."""
+    parts = _parse_base_url(url.strip(), provider.default_port)
+    if parts is None:
+        raise UsageError(f'the base URL for {provider.name} is "{url}": give one such as "http://localhost:8080/v1"')
     path = parts.path.rstrip("/")
-    if provider in ("anthropic", "ollama") and not path.endswith("/v1"):
-        path += "/v1"
+    if not path.endswith(provider.version_path):
+        path += provider.version_path
     return parts._replace(path=path).geturl()
 
 
-def alias_for(model: str, url: str, aliases: Mapping[str, ModelAlias]) -> ModelAlias | None:
-    """The alias whose prices and limits hold for a call that does not name one."""
-    same = [alias for name, alias in aliases.items() if (alias.model or name).partition("/")[2] == model]
-    here = (alias for alias in same if alias.base_url and _host(alias.base_url) == _host(url))
-    return next(here, None) or next((alias for alias in same if not alias.base_url), None)
+@lru_cache(64)
+def _parse_base_url(url: str, default_port: int | None) -> SplitResult | None:
+    """Return the parts of an HTTP URL, or None if it is not one. With `default_port`, a bare host is accepted."""
+    try:
+        if default_port and "://" not in url:
+            url = f"http://{url}"
+            if not urlsplit(url).port:
+                url = f"{url.rstrip('/')}:{default_port}"
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:  # Reading the port raises this if it is not a number.
+        pass
+    return None
 
 
 @lru_cache(256)
 def _host(url: str) -> str:
-    return urlsplit(url if "//" in url else f"//{url}").netloc.rpartition("@")[2].replace("localhost", "127.0.0.1")
+    """Return the host and port of a URL or a bare host, with one spelling for this machine."""
+    if "//" not in url:
+        url = f"//{url}"
+    host = urlsplit(url).netloc.rpartition("@")[2]
+    return host.replace("localhost", "127.0.0.1")
 
 
-def provider_at(url: str) -> str:
-    """A provider's name where the URL is a known one's, or else the host."""
-    host = _host(url)
-    return next((provider.name for provider in PROVIDERS.values() if _host(provider.url) == host), host)
-
-
-def gate_of(url: str, model: str) -> str:
-    return f"{_host(url)} {model}"
+PROVIDERS = {prefix: wire.providers[prefix] for prefix, wire in _formats_by_prefix().items()}  # ALIAS
+endpoint = resolve_endpoint  # ALIAS
+alias_for = find_alias  # ALIAS
+provider_at = provider_name_at  # ALIAS
+gate_of = rate_limit_key  # ALIAS

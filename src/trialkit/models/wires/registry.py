@@ -1,0 +1,29 @@
+"""The wire formats that trialkit can read and write.
+
+To add one, write a module with a subclass of `WireFormat` (or of `ChatFormat`, if `tk.model` should speak it), and list
+an instance in `WIRE_FORMATS`. Its calls are then traced, priced, cached and counted against the budget.
+"""
+
+from trialkit.models.wires.anthropic_messages import AnthropicMessages
+from trialkit.models.wires.openai_chat import OpenAIChat
+from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
+from trialkit.models.wires.openai_responses import OpenAIResponses
+from trialkit.models.wires.wire_format import WireFormat
+
+WIRE_FORMATS: list[WireFormat] = [
+    OpenAIChat(),
+    OpenAIResponses(),
+    AnthropicMessages(),
+    OpenAIEmbeddings(),
+]
+
+
+def find_wire_format(method: str, path: str) -> WireFormat | None:
+    """Return the format that a request's path belongs to. Only its body can confirm that it is a model call."""
+    if method != "POST":
+        return None
+    path = path.rstrip("/")
+    for wire in WIRE_FORMATS:
+        if wire.matches_path(path):
+            return wire
+    return None
