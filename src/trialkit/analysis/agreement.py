@@ -68,7 +68,7 @@ class _Pair(NamedTuple):
     judge: Grade
 
 
-def agreements(store: Store, run: Run, scores: list[str], against: str | None) -> Iterator[Agreement]:
+def compute_agreements(store: Store, run: Run, scores: list[str], against: str | None) -> Iterator[Agreement]:
     """For each eval, variant and computed score with manual grades: its overrides, or those of the score `against`."""
     for (eval, variant), group in groupby(find_manual_grades(store.db, run.id), lambda each: each[0][:2]):
         info, by_measure = run.evals[eval], dict[str, dict[str, _Pair]]()

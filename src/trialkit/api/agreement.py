@@ -1,6 +1,6 @@
 """`trialkit agreement`: measure how well a run's judges agree with its manual grades."""
 
-from trialkit.analysis.agreement import Agreement, agreements
+from trialkit.analysis.agreement import Agreement, compute_agreements
 from trialkit.api.stored import PathLike, opened_run
 from trialkit.errors import UsageError, quote_names
 
@@ -14,7 +14,7 @@ def measure_judges(
     the ground truth is the manual grades that override each score.
     """
     with opened_run(run, config) as (store, record):
-        results = list(agreements(store, record, scores, against))
+        results = list(compute_agreements(store, record, scores, against))
 
     measured = set()
     for result in results:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trialkit.analysis.agreement import Agreement, agreements
+from trialkit.analysis.agreement import Agreement, compute_agreements
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
@@ -29,7 +29,7 @@ def measure_agreement(site: Site, run: Run) -> list[AgreementRow]:
     def compute() -> list[AgreementRow]:
         rows = []
         for manual_score in (None, *manual_scores):
-            for agreement in agreements(site.store, run, [], manual_score):
+            for agreement in compute_agreements(site.store, run, [], manual_score):
                 rows.append(AgreementRow(manual_score, agreement))
         return rows
 
