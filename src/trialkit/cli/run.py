@@ -15,7 +15,7 @@ from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.progress import Progress
 from trialkit.cli.projects import each_project, projects_to_run
 from trialkit.cli.show import print_summary
-from trialkit.cli.summary_view import shape
+from trialkit.cli.summary_view import format_eval_size
 from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
@@ -151,7 +151,7 @@ def _print_plans(plans: list[Run], json: bool) -> int:
     for plan in plans:
         for info in plan.evals:
             name = text(f"{plan.project}: {info.name}" if plan.project else info.name, "bold")
-            lines.append(Text.assemble(name, text(f"  {shape(info)}"), text(f"  {info.file}", "dim")))
+            lines.append(Text.assemble(name, text(f"  {format_eval_size(info)}"), text(f"  {info.file}", "dim")))
             lines += [text(f"  {format_variant(variant)}") for variant in info.variants if variant]
             lines += [text(f"  graded with {format_variant(variant)}") for variant in info.grading]
         lines += [text(f"warning: {warning}", "yellow") for warning in plan.warnings]

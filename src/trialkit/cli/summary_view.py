@@ -64,7 +64,7 @@ def _headline(run: Run, summary: RunSummary) -> Iterator[Any]:
         yield text(f"  and {len(summary.reasons) - _MOST_REASONS} more", "dim")
 
 
-def shape(info: EvalInfo) -> str:
+def format_eval_size(info: EvalInfo) -> str:
     """`100 cases × 2 variants × 3 repeats`."""
     others = [pluralize(n, noun) for n, noun in ((len(info.variants), "variant"), (info.repeats, "repeat")) if n > 1]
     return " × ".join([pluralize(info.cases, "case"), *others])
@@ -72,7 +72,7 @@ def shape(info: EvalInfo) -> str:
 
 def _eval(info: EvalInfo, tallies: list[VariantSummary], view: str) -> Iterator[Any]:
     clustered = f", clustered by {info.cluster}" if info.cluster else ""
-    yield Text.assemble(text(info.name, "bold"), "  ", text(shape(info) + clustered, "dim"))
+    yield Text.assemble(text(info.name, "bold"), "  ", text(format_eval_size(info) + clustered, "dim"))
     by_variant = any(tally.variant for tally in tallies)
     headers = ["variant"] * by_variant + [
         "measure",
