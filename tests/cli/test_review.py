@@ -131,7 +131,7 @@ def test_a_bad_row_stores_nothing_and_each_is_named(reviewed):
 def test_a_sheet_that_cannot_be_read(tmp_path, content, says):
     (tmp_path / "g.csv").write_bytes(content)
     with pytest.raises(UsageError, match=re.escape(says)):
-        sheets.read_marks(tmp_path / "g.csv", "", None, print)
+        sheets.read_grades(tmp_path / "g.csv", "", None, print)
 
 
 def test_a_sample_is_blind_and_survives_a_spreadsheet(reviewed):

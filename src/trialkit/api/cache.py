@@ -1,7 +1,6 @@
-"""The upkeep of the cache."""
+"""`trialkit cache`: list, show, clear and repair recorded calls and cached files."""
 
 import shutil
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -18,82 +17,113 @@ Row = dict[str, Any]
 
 
 class ProjectCache:
-    """Like all reading, it runs none of the user's code."""
+    """A project's cache of model calls, `tk.cached` results and `tk.cached_file` files. It runs no user code."""
 
     def __init__(self, config: str | None = None, project: str | None = None) -> None:
-        found = find_config(config)
-        self._settings = resolve_settings(file_settings(found, project, plugins=False), {}, found.root)
-        self._shelf = DiskCache(cache_folder(self._settings.cache_dir, found.store))
-        self._files = found.store / FOLDER
+        project_config = find_config(config)
+        configured = file_settings(project_config, project, plugins=False)
+        self._settings = resolve_settings(configured, {}, project_config.root)
+        self._cache = DiskCache(cache_folder(self._settings.cache_dir, project_config.store))
+        self._files_folder = project_config.store / FOLDER
 
     def namespaces(self) -> list[Row]:
-        sizes = {name: [entry.size for entry in self._shelf.entries(name)] for name in self._shelf.namespaces()}
-        return [{"namespace": name, "entries": len(each), "bytes": sum(each)} for name, each in sizes.items() if each]
+        """Return a row for each namespace that has entries."""
+        rows = []
+        for name in self._cache.namespaces():
+            sizes = [entry.size for entry in self._cache.entries(name)]
+            if sizes:
+                rows.append({"namespace": name, "entries": len(sizes), "bytes": sum(sizes)})
+        return rows
 
     def entries(self, namespace: str) -> list[Row]:
-        return [self._row(entry) for entry in self._matching(namespace, "")]
+        return [self._row(entry) for entry in self._find_entries(namespace)]
 
     def files(self) -> list[Row]:
-        made = sorted(self._files.glob("*/ready/*"))
-        return [{"name": path.parent.parent.name, "bytes": _size(path), "path": str(path)} for path in made]
+        """Return a row for each finished file of `tk.cached_file`."""
+        paths = sorted(self._files_folder.glob("*/ready/*"))
+        return [{"name": path.parent.parent.name, "bytes": _total_size(path), "path": str(path)} for path in paths]
 
     def show(self, key: str, namespace: str | None = None) -> list[Row]:
-        """The entries whose names start so, each with its raw key and its value."""
-        found = [(entry, self._shelf.read(entry.path)) for entry in self._matching(namespace, key)]
-        return [self._row(e) | ({"raw_key": s.key, "value": s.value} if s else {}) for e, s in found]
+        """Return the entries whose keys start with `key`, each with the data behind its key and its value."""
+        rows = []
+        for entry in self._find_entries(namespace, key):
+            row = self._row(entry)
+            content = self._cache.read(entry.path)
+            if content:
+                row |= {"raw_key": content.key, "value": content.value}
+            rows.append(row)
+        return rows
 
     def clear(self, namespace: str | None = None, key: str = "") -> int:
-        doomed = self._matching(namespace, key)
-        for entry in doomed:
+        """Delete the matching entries, and return how many there were."""
+        entries = self._find_entries(namespace, key)
+        for entry in entries:
             entry.path.unlink(missing_ok=True)
-        return len(doomed)
+        return len(entries)
 
     def clear_files(self, name: str | None = None) -> int:
-        homes = [home for home in self._files.glob("*/") if name is None or home.name in (name, folder_name(name))]
-        if name and not homes:
+        """Delete one cached file, or all of them, and return how many there were."""
+        folders = list(self._files_folder.glob("*/"))
+        if name is not None:
+            folders = [folder for folder in folders if folder.name in (name, folder_name(name))]
+        if name and not folders:
             raise UsageError(f'there is no cached file "{name}". `trialkit cache list --files` lists them.')
-        for home in filter(Path.is_dir, homes):
-            shutil.rmtree(home)
-        return len(homes)
+        for folder in folders:
+            if folder.is_dir():
+                shutil.rmtree(folder)
+        return len(folders)
 
     def repair(self) -> tuple[list[Path], int]:
-        """Remove what is damaged or half written, then apply the caps. Gives the former, and how many were over."""
-        damaged = [entry.path for entry in self._matching(None, "") if not self._shelf.read(entry.path)]
-        damaged += [path for name in self._shelf.namespaces() for path in self._shelf.leftovers(name)]
+        """Delete damaged and half-written files, then evict the entries that exceed the size limits.
+
+        Return the deleted files, and the number of evicted entries.
+        """
+        damaged = [entry.path for entry in self._find_entries(None) if not self._cache.read(entry.path)]
+        for namespace in self._cache.namespaces():
+            damaged.extend(self._cache.leftovers(namespace))
         for path in damaged:
             path.unlink(missing_ok=True)
-        return damaged, enforce_caps(self._shelf, self._settings.cache_caps)
+        return damaged, enforce_caps(self._cache, self._settings.cache_caps)
 
-    def _matching(self, namespace: str | None, key: str) -> list[Shelved]:
-        known = self._shelf.namespaces()
-        names = [name for name in known if namespace is None or name in (namespace, folder_name(namespace))]
-        if namespace is not None and not names:
-            raise UsageError(
-                f'the cache in {self._shelf.root} has no namespace "{namespace}": it has {quote_names(known)}'
-            )
-        found = [entry for name in names for entry in self._shelf.entries(name) if entry.path.name.startswith(key)]
-        if key and not found:
-            raise UsageError(f'no entry\'s key starts with "{key}". `trialkit cache list NAMESPACE` lists them.')
-        return sorted(found, key=lambda entry: str(entry.path))
+    def _find_entries(self, namespace: str | None, key_prefix: str = "") -> list[Shelved]:
+        known = self._cache.namespaces()
+        selected = known
+        if namespace is not None:
+            selected = [name for name in known if name in (namespace, folder_name(namespace))]
+            if not selected:
+                raise UsageError(
+                    f'the cache in {self._cache.root} has no namespace "{namespace}": it has {quote_names(known)}'
+                )
+        entries: list[Shelved] = []
+        for name in selected:
+            entries.extend(entry for entry in self._cache.entries(name) if entry.path.name.startswith(key_prefix))
+        if key_prefix and not entries:
+            raise UsageError(f'no entry\'s key starts with "{key_prefix}". `trialkit cache list NAMESPACE` lists them.')
+        return sorted(entries, key=lambda entry: str(entry.path))
 
     def _row(self, entry: Shelved) -> Row:
-        stored = self._shelf.read(entry.path)
+        content = self._cache.read(entry.path)
         return {
             "namespace": entry.slot.namespace,
             "key": entry_name(entry.slot),
             "bytes": entry.size,
             "used": datetime.fromtimestamp(entry.used, UTC).isoformat(timespec="seconds"),
-            "about": truncate(": ".join(map(to_text, _about(stored))), 80) if stored else "damaged",
+            "about": _describe(content) if content else "damaged",
         }
 
 
-def _about(stored: Stored) -> Iterator[Any]:
-    body = stored.key.get("body", {})
-    yield stored.key.get("function") or body.get("model", "")
-    asked = stored.key.get("arguments") or body.get("messages") or body.get("input") or ""
-    last = asked[-1] if body and isinstance(asked, list) else asked
-    yield last.get("content", last) if body and isinstance(last, dict) else last
+def _describe(content: Stored) -> str:
+    """Say in one line what was cached: "function: arguments", or "model: last message"."""
+    body = content.key.get("body", {})  # Only a model call has a request body.
+    callee = content.key.get("function") or body.get("model", "")
+    request = content.key.get("arguments") or body.get("messages") or body.get("input") or ""
+    if body and isinstance(request, list):
+        request = request[-1]
+    if body and isinstance(request, dict):
+        request = request.get("content", request)
+    return truncate(f"{to_text(callee)}: {to_text(request)}", 80)
 
 
-def _size(path: Path) -> int:
-    return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
+def _total_size(path: Path) -> int:
+    """Return the bytes in a file, or in all the files under a folder."""
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

@@ -1,8 +1,8 @@
-"""`trialkit grade`: manual grades, stored all together or not at all."""
+"""`trialkit grade`: validate a batch of manual grades, and store either all of them or none."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,12 +20,12 @@ from trialkit.store.database import Store
 from trialkit.store.trials import TrialKey
 from trialkit.values.text import truncate
 
-_SHORTEST_ID = 6  # A shorter one, such as a case's "12", would match some trial by chance.
-_MOST_FAULTS = 10
+_MIN_ID_LENGTH = 6  # A shorter prefix, such as the case id "12", would match some trial by chance.
+_MAX_REPORTED_ERRORS = 10
 
 
 class Mark(NamedTuple):
-    """One grade as it was typed, for the trial with an id or else for that of a case."""
+    """One grade as a person typed it. It names its trial by id, or else by case, eval, axes and repeat."""
 
     grade: str
     score: str = ""
@@ -35,132 +35,176 @@ class Mark(NamedTuple):
     eval: str = ""
     axes: dict[str, Any] = {}
     repeat: int | None = None
-    place: str = ""
-    """Its file and line."""
+    location: str = ""
+    """The file and line that it came from, if any."""
 
 
-class Graded(NamedTuple):
+class GradingResult(NamedTuple):
+    """How many grades were stored, on how many trials, and the runs whose summaries changed."""
+
     grades: int
     trials: int
     runs: list[StoredRun]
 
 
+class _TrialAddress(NamedTuple):
+    """Where a trial is in the store."""
+
+    run_id: str
+    key: TrialKey
+    trial_id: str
+
+
 def grade(
-    marks: Iterable[Mark], run: str | None = None, config: PathLike | None = None, wanted: TrialFilter | None = None
-) -> Graded:
-    """Cases are looked for among the `wanted` trials of `run`, or of the last one. One wrong mark stores none."""
+    inputs: Iterable[Mark],
+    run: str | None = None,
+    config: PathLike | None = None,
+    trial_filter: TrialFilter | None = None,
+) -> GradingResult:
+    """Store manual grades. If any is invalid, raise UsageError and store none.
+
+    A grade that names a case is looked up among the trials of `run` (by default the last) that match `trial_filter`.
+    """
     with Store(store_folder(config)) as store, ExitStack() as claims:
-        batch, faults = _Batch(store, run, wanted or TrialFilter(), claims), list[str]()
-        for mark in marks:
-            with _noted(mark.place, faults):
-                batch.add(mark)
-            if len(faults) == _MOST_FAULTS:
+        batch = _GradeBatch(store, run, trial_filter or TrialFilter(), claims)
+        errors = []
+        for grade_input in inputs:
+            try:
+                batch.add(grade_input)
+            except UsageError as error:
+                if not grade_input.location:
+                    raise
+                # A file's errors are reported together, so that they can be fixed in one go.
+                errors.append(f"{grade_input.location}: {error}")
+            if len(errors) == _MAX_REPORTED_ERRORS:
                 break
-        if faults:
-            raise UsageError("\n".join([*faults, "No grade was stored."]))
-        return Graded(len(batch.grades), sum(map(len, batch.results.values())), batch.commit())
+        if errors:
+            raise UsageError("\n".join([*errors, "No grade was stored."]))
+        return batch.commit()
 
 
-def caveats(run: Run) -> Iterator[str]:
-    """What was worked out when the run ended, and is not worked out again."""
+def grading_warnings(run: Run) -> Iterator[str]:
+    """Warn about figures that were computed when the run ended, and that manual grades do not update."""
     if any(info.aggregates for info in run.evals):
         yield f"aggregates do not count manual grades until `trialkit rescore {run.id}`"
 
 
-@contextmanager
-def _noted(place: str, faults: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        if not place:
-            raise
-        faults.append(f"{place}: {error}")
+class _GradeBatch:
+    """Grades that have been applied to trials in memory. Nothing is written until `commit`."""
 
-
-class _Batch:
-    def __init__(self, store: Store, run: str | None, wanted: TrialFilter, claims: ExitStack) -> None:
-        self._wanted = wanted
+    def __init__(self, store: Store, run: str | None, trial_filter: TrialFilter, claims: ExitStack) -> None:
         self._store = store
+        self._filter = trial_filter
         self._claims = claims
-        self._named = store.runs.get(run) if run else None
-        self._runs: dict[str, Run] = {}
-        self._by_case: defaultdict[str, list[FoundTrial]] = defaultdict(list)
-        self.results: defaultdict[str, dict[str, tuple[TrialKey, GradedTrial]]] = defaultdict(dict)
-        self.grades: dict[tuple[str, str], tuple[Grade, str]] = {}
+        self._named_run = store.runs.get(run) if run else None
+        self._claimed_runs: dict[str, Run] = {}
+        self._trials_by_case: defaultdict[str, list[FoundTrial]] = defaultdict(list)
+        self._graded_trials: defaultdict[str, dict[str, tuple[TrialKey, GradedTrial]]] = defaultdict(dict)
+        """By run id, and then by trial id."""
+        self._first_grades: dict[tuple[str, str], tuple[Grade, str]] = {}
+        """The first grade given for each trial id and measure, with its location."""
 
-    def add(self, mark: Mark) -> None:
-        run_id, place, id = self._by_id(mark.trial) if mark.trial else self._of_case(mark)
-        info, results = self._claimed(run_id).evals[place.eval], self.results[run_id]
-        result = results[id][1] if id in results else self._store.trials.get(id)
+    def add(self, grade_input: Mark) -> None:
+        if grade_input.trial:
+            run_id, key, trial_id = self._find_by_id(grade_input.trial)
+        else:
+            run_id, key, trial_id = self._find_by_case(grade_input)
+        info = self._claim_run(run_id).evals[key.eval]
+        graded = self._graded_trials[run_id]
+        result = graded[trial_id][1] if trial_id in graded else self._store.trials.get(trial_id)
         if result is None:
-            raise UsageError(f"trial {id} did not finish, so it cannot be graded")
-        for target in find_target_grades(info, result, mark.score):
-            made = parse_manual_grade(info, target, mark.grade, mark.note)
-            earlier, where = self.grades.setdefault((id, made.measure), (made, mark.place))
-            if earlier.value != made.value:
-                raise UsageError(
-                    f'trial {id} has another grade for "{made.measure}"{where and " at "}{where}. Keep one.'
-                )
-            result = with_grade(result, replace(made, reason=made.reason or earlier.reason))
-        results[id] = (place, result)
+            raise UsageError(f"trial {trial_id} did not finish, so it cannot be graded")
 
-    def _claimed(self, id: str) -> Run:
-        """Held until the grades are in, so that neither a resume nor other grades come between reading and writing."""
-        if id not in self._runs:
-            run = self._store.runs.get(id)
-            if run.state == "running":
-                raise UsageError(f"run {id} is still going. Grade it when it has ended.")
-            self._claims.enter_context(self._store.runs.claim(id))
-            self._runs[id] = run
-        return self._runs[id]
+        for target in find_target_grades(info, result, grade_input.score):
+            new = parse_manual_grade(info, target, grade_input.grade, grade_input.note)
+            first, first_location = self._first_grades.setdefault((trial_id, new.measure), (new, grade_input.location))
+            if first.value != new.value:
+                where = f" at {first_location}" if first_location else ""
+                raise UsageError(f'trial {trial_id} has another grade for "{new.measure}"{where}. Keep one.')
+            result = with_grade(result, replace(new, reason=new.reason or first.reason))
+        graded[trial_id] = (key, result)
 
-    def _by_id(self, typed: str) -> tuple[str, TrialKey, str]:
-        id, run = typed.lower().removeprefix(TRIAL_PREFIX), self._named
-        if len(id) >= _SHORTEST_ID and (found := self._store.trials.find(id, run.id if run else None)):
-            return found
-        raise UsageError(
-            f'{f"run {run.id} has" if run else "there is"} no trial "{truncate(typed, 40)}". '
-            f"Give at least {_SHORTEST_ID} characters of an id from `trialkit trials`, or name its case instead."
-        )
+    def commit(self) -> GradingResult:
+        """Write the grades, and update every summary and comparison that depends on them."""
+        # A `--base` run is stored as two runs, and a grade on either one changes the comparison that the head holds.
+        # The heads are claimed first, so that a refusal leaves nothing half written.
+        head_ids = [run.base_of or run.id for run in self._claimed_runs.values() if run.base or run.base_of]
+        for head_id in head_ids:
+            self._claim_run(head_id)
 
-    def _of_case(self, mark: Mark) -> tuple[str, TrialKey, str]:
-        run = self._named or self._store.runs.get("last")
-        if not self._by_case:
-            for each in find_trials(self._store, run, self._wanted):
-                self._by_case[each.case_id].append(each)
-        admits, of_case = TrialFilter(axis=mark.axes).admits, self._by_case.get(mark.case, [])
-        found = [
-            each
-            for each in of_case
-            if mark.eval in ("", each.eval) and admits(each.variant) and mark.repeat in (None, each.summary.repeat)
-        ]
-        if len(found) == 1:
-            return run.id, found[0].place, found[0].summary.id
-        case = f'case "{truncate(mark.case, 80)}"'
-        if found:
-            columns = ["eval", *(f"variant.{axis}" for axis in found[0].variant), "repeat"]
-            raise UsageError(
-                f"{case} has {len(found)} trials. Give the trial's id, "
-                f"--eval and --axis or, in a file, {quote_names(columns)}."
-            )
-        narrowed = " of that eval, variant and repeat" if of_case or self._wanted != TrialFilter() else ""
-        raise UsageError(f"run {run.id} has no {case}{narrowed}. `trialkit trials` lists them.")
-
-    def commit(self) -> list[StoredRun]:
-        store, stored = self._store, {}
-        heads = [self._claimed(run.base_of or run.id) for run in list(self._runs.values()) if run.base or run.base_of]
-        for id, results in self.results.items():
-            store.trials.commit(id, results.values())
-            run = self._runs[id]
-            stored[id] = self._saved(replace(run, warnings=list(dict.fromkeys([*run.warnings, *caveats(run)]))))
-        for id in dict.fromkeys(head.id for head in heads):
+        updated = {}
+        for run_id, graded in self._graded_trials.items():
+            self._store.trials.commit(run_id, graded.values())
+            run = self._claimed_runs[run_id]
+            warnings = list(dict.fromkeys([*run.warnings, *grading_warnings(run)]))
+            updated[run_id] = self._save_summary(replace(run, warnings=warnings))
+        for head_id in dict.fromkeys(head_ids):
             from trialkit.analysis.comparison import compare_again
 
-            compare_again(store, head := store.runs.get(id))
-            stored[id] = self._saved(head)
-        return [each for each in stored.values() if not each.record.base_of]
+            head = self._store.runs.get(head_id)
+            compare_again(self._store, head)
+            updated[head_id] = self._save_summary(head)
 
-    def _saved(self, run: Run) -> StoredRun:
+        return GradingResult(
+            grades=len(self._first_grades),
+            trials=sum(len(graded) for graded in self._graded_trials.values()),
+            runs=[run for run in updated.values() if not run.record.base_of],
+        )
+
+    def _claim_run(self, run_id: str) -> Run:
+        """Lock a run until the batch ends, so that no resume or other grader changes it between reading and writing."""
+        if run_id not in self._claimed_runs:
+            run = self._store.runs.get(run_id)
+            if run.state == "running":
+                raise UsageError(f"run {run_id} is still going. Grade it when it has ended.")
+            self._claims.enter_context(self._store.runs.claim(run_id))
+            self._claimed_runs[run_id] = run
+        return self._claimed_runs[run_id]
+
+    def _find_by_id(self, typed_id: str) -> _TrialAddress:
+        prefix = typed_id.lower().removeprefix(TRIAL_PREFIX)
+        run_id = self._named_run.id if self._named_run else None
+        if len(prefix) >= _MIN_ID_LENGTH:
+            match = self._store.trials.find(prefix, run_id)
+            if match:
+                return _TrialAddress(*match)
+        subject = f"run {run_id} has" if run_id else "there is"
+        raise UsageError(
+            f'{subject} no trial "{truncate(typed_id, 40)}". '
+            f"Give at least {_MIN_ID_LENGTH} characters of an id from `trialkit trials`, or name its case instead."
+        )
+
+    def _find_by_case(self, grade_input: Mark) -> _TrialAddress:
+        run = self._named_run or self._store.runs.get("last")
+        if not self._trials_by_case:
+            for trial in find_trials(self._store, run, self._filter):
+                self._trials_by_case[trial.case_id].append(trial)
+        candidates = self._trials_by_case.get(grade_input.case, [])
+        matches = [trial for trial in candidates if _is_described_by(trial, grade_input)]
+        if len(matches) == 1:
+            return _TrialAddress(run.id, matches[0].place, matches[0].summary.id)
+
+        case = f'case "{truncate(grade_input.case, 80)}"'
+        if matches:
+            axis_columns = [f"variant.{axis}" for axis in matches[0].variant]
+            raise UsageError(
+                f"{case} has {len(matches)} trials. Give the trial's id, "
+                f"--eval and --axis or, in a file, {quote_names(['eval', *axis_columns, 'repeat'])}."
+            )
+        if candidates or self._filter != TrialFilter():
+            case += " of that eval, variant and repeat"
+        raise UsageError(f"run {run.id} has no {case}. `trialkit trials` lists them.")
+
+    def _save_summary(self, run: Run) -> StoredRun:
         summary = self._store.secrets.masked(summarise(self._store, run))
         self._store.runs.save(run, summary)
         return StoredRun(self._store.root, run, summary)
+
+
+def _is_described_by(trial: FoundTrial, grade_input: Mark) -> bool:
+    """Whether a trial has the eval, repeat and axis values that a grade names. Those left blank match anything."""
+    if grade_input.eval and grade_input.eval != trial.eval:
+        return False
+    if grade_input.repeat is not None and grade_input.repeat != trial.summary.repeat:
+        return False
+    return TrialFilter(axis=grade_input.axes).admits(trial.variant)

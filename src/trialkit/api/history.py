@@ -1,6 +1,6 @@
-"""`trialkit runs` and `trialkit trials`."""
+"""`trialkit runs` and `trialkit trials`: list, search and group stored runs and trials, as rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
@@ -14,7 +14,7 @@ from trialkit.analysis.group_by import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.staleness import MAX_AGE, StalenessChecker
 from trialkit.analysis.summary import summary_of
-from trialkit.api.run_result import refuse_unknown_names
+from trialkit.api.run_result import check_filter_names
 from trialkit.api.stored import opened_run, store_folder
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
@@ -30,43 +30,135 @@ RunStatus = Literal["passed", "failed", "incomplete", "interrupted", "running"]
 
 
 class RunFilter(Record, kw_only=True):
-    status: Annotated[list[RunStatus], flag("Filters", "With this status. Repeatable.")] = []
-    eval: Annotated[list[str], flag("Filters", "That ran this eval. Repeatable.")] = []
-    labels: Annotated[dict[str, str], flag("Filters", "K=V. Repeatable.", "--label")] = {}
-    axis: Annotated[dict[str, Any], flag("Filters", "That ran AXIS=VALUE. Repeatable.")] = {}
-    text: Annotated[str | None, flag("Filters", "With a trial that holds this text.")] = None
-    error: Annotated[str | None, flag("Filters", "With a trial whose error holds this text.")] = None
-    project: Annotated[str | None, flag("Filters", "Of this project.")] = None
-    branch: Annotated[str | None, flag("Filters", "On this git branch.")] = None
-    stale_after: Annotated[str, flag("Output", "The age from which a run is stale: 7d, 12h.")] = f"{MAX_AGE:g}d"
+    """The flags of `trialkit runs`. A run must match all the filters that are given."""
+
+    status: Annotated[list[RunStatus], flag("Filters", "Only runs with this status. Repeatable.")] = []
+    eval: Annotated[list[str], flag("Filters", "Only runs of this eval. Repeatable.")] = []
+    labels: Annotated[dict[str, str], flag("Filters", "Only runs with this label. Repeatable.", "--label")] = {}
+    axis: Annotated[dict[str, Any], flag("Filters", "Only runs of a variant with this axis value. Repeatable.")] = {}
+    text: Annotated[str | None, flag("Filters", "Only runs with a trial that contains this text.")] = None
+    error: Annotated[str | None, flag("Filters", "Only runs with a trial whose error contains this text.")] = None
+    project: Annotated[str | None, flag("Filters", "Only runs of this project.")] = None
+    branch: Annotated[str | None, flag("Filters", "Only runs on this git branch.")] = None
+    stale_after: Annotated[str, flag("Output", "Mark runs older than this as stale: 7d, 12h.")] = f"{MAX_AGE:g}d"
 
     @property
-    def trials(self) -> TrialFilter:
+    def trial_filter(self) -> TrialFilter:
         return TrialFilter(eval=self.eval, axis=self.axis, text=self.text, error=self.error)
 
 
-def _matching_runs(store: Store, wanted: RunFilter) -> Iterator[Run]:
-    """Newest first, whatever became of them. The tests that read trials come last."""
-    trials, searches = wanted.trials, wanted.text or wanted.error is not None
-    for run in store.runs.history():
-        if (
-            wanted.labels.items() <= run.labels.items()
-            and wanted.project in (None, run.project)
-            and wanted.branch in (None, run.git and run.git.branch)
-            and any(trials.covers(info.name, variant) for info in run.evals for variant in info.variants)
-            and (not wanted.status or _standing(store, run)[0] in wanted.status)
-            and (not searches or next(find_trials(store, run, trials), None))
-        ):
-            yield run
+def list_runs(
+    run_filter: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
+) -> Iterator[Row]:
+    """Yield a row for each matching run, newest first, or for each group of them."""
+    with _open_store(folder, config) as store:
+        _check_names_in_history(store, run_filter.trial_filter)
+        runs = islice(_matching_runs(store, run_filter), limit)
+        stale_after_days = parse_duration(run_filter.stale_after) / parse_duration(1)
+        current_state = StalenessChecker(find_config(config).root, stale_after_days)
+        if group_by:
+            runs_with_summaries = ((run, summary_of(store, run)) for run in runs)
+            yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
+        else:
+            for run in runs:
+                yield _run_row(store, current_state, run)
 
 
-def _refuse_slips(store: Store, wanted: TrialFilter) -> None:
-    if (wanted.eval or wanted.axis) and (runs := list(store.runs.history())):
-        refuse_unknown_names(wanted, *runs)
+def list_trials(
+    run: str | None,
+    run_filter: RunFilter | None,
+    trial_filter: TrialFilter,
+    group_by: list[str],
+    limit: int | None,
+    config: str | None,
+) -> Iterator[Row]:
+    """Yield a row for each matching trial of `run`, or for each group of them.
+
+    With a `run_filter`, search every run that matches it. `run` may then name a folder of results to search in.
+    """
+
+    def rows(store: Store, runs: Iterable[Run]) -> Iterator[Row]:
+        trials = (trial for record in runs for trial in find_trials(store, record, trial_filter))
+        if group_by:
+            return islice(group_trials(trials, group_by), limit)
+        return (trial.row() for trial in islice(trials, limit))
+
+    if run_filter is None:
+        with opened_run(run or "last", config) as (store, record):
+            check_filter_names(trial_filter, record)
+            yield from rows(store, [record])
+        return
+    if run and not Path(run).exists():
+        raise UsageError("name a run, or search many with --all or --label, but not both")
+    with _open_store(run, config) as store:
+        _check_names_in_history(store, trial_filter)
+        yield from rows(store, _matching_runs(store, run_filter))
 
 
-def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
-    """Its status and counts. A run that is going, or was killed, has no summary, and making one reads every trial."""
+def list_flaky(run: str | None, trial_filter: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
+    """Return the cases that both passed and failed on the same code. The most evenly split come first."""
+    with opened_run(run or "last", config) as (store, record):
+        check_filter_names(trial_filter, record)
+        flaky = list(flaky_cases(store, record, store.runs.history()))
+    flaky = [case for case in flaky if trial_filter.covers(case.eval, case.variant)]
+    if trial_filter.case:
+        flaky = [case for case in flaky if case.case in trial_filter.case]
+    flaky.sort(key=lambda case: min(case.passed, case.failed) / (case.passed + case.failed), reverse=True)
+    return [msgspec.structs.asdict(case) for case in flaky[:limit]]
+
+
+@contextmanager
+def _open_store(folder: str | None, config: str | None) -> Iterator[Store]:
+    """Open the project's store or, if one is named, a folder of results or a bundle."""
+    if not folder:
+        with Store(store_folder(config)) as store:
+            yield store
+        return
+    path = Path(folder)
+    if not path.exists():
+        raise UsageError(f"{folder} is no folder of results or bundle. For one run, use `show RUN` or `trials RUN`.")
+    with opened_run(str(path.absolute()), config) as (store, _):
+        yield store
+
+
+def _check_names_in_history(store: Store, trial_filter: TrialFilter) -> None:
+    if not trial_filter.eval and not trial_filter.axis:
+        return
+    runs = list(store.runs.history())
+    if runs:
+        check_filter_names(trial_filter, *runs)
+
+
+def _matching_runs(store: Store, run_filter: RunFilter) -> Iterator[Run]:
+    return (run for run in store.runs.history() if _matches(store, run, run_filter))
+
+
+def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
+    has_labels = run_filter.labels.items() <= run.labels.items()
+    if not has_labels:
+        return False
+    if run_filter.project is not None and run_filter.project != run.project:
+        return False
+    branch = run.git.branch if run.git else None
+    if run_filter.branch is not None and run_filter.branch != branch:
+        return False
+    trial_filter = run_filter.trial_filter
+    if not any(trial_filter.covers(info.name, variant) for info in run.evals for variant in info.variants):
+        return False
+
+    # These checks come last, because they may have to read the run's trials.
+    if run_filter.status:
+        status, _ = _status_and_counts(store, run)
+        if status not in run_filter.status:
+            return False
+    if run_filter.text or run_filter.error is not None:
+        return next(find_trials(store, run, trial_filter), None) is not None
+    return True
+
+
+def _status_and_counts(store: Store, run: Run) -> tuple[str, dict[str, int]]:
+    """Return a run's status, and the number of its trials with each status."""
+    # A run that is still going, or was killed, has no summary. Counting is much quicker than building one.
     if run.state != "finished" and not store.runs.summary(run.id):
         counts = count_by_status(store.db, run)
         return run.state, {status: counts[status] for status in TRIAL_STATUSES}
@@ -74,84 +166,23 @@ def _standing(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     return run_status(run, summary), {status: summary.count(status) for status in TRIAL_STATUSES}
 
 
-@contextmanager
-def _opened(folder: str | None, config: str | None) -> Iterator[Store]:
-    """The project's store, or the runs in a folder of results or a bundle."""
-    if folder and not Path(folder).exists():
-        raise UsageError(f"{folder} is no folder of results or bundle. For one run, use `show RUN` or `trials RUN`.")
-    if folder:
-        with opened_run(str(Path(folder).absolute()), config) as (store, _):
-            yield store
-    else:
-        with Store(store_folder(config)) as store:
-            yield store
-
-
-def list_runs(
-    wanted: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
-) -> Iterator[Row]:
-    with _opened(folder, config) as store:
-        _refuse_slips(store, wanted.trials)
-        runs = islice(_matching_runs(store, wanted), limit)
-        present = StalenessChecker(find_config(config).root, parse_duration(wanted.stale_after) / parse_duration(1))
-        if group_by:
-            yield from group_runs(((run, summary_of(store, run)) for run in runs), group_by, wanted.trials)
-        else:
-            yield from (_run_row(store, present, run) for run in runs)
-
-
-def _run_row(store: Store, present: StalenessChecker, run: Run) -> Row:
-    git, (status, counts) = run.git, _standing(store, run)
+def _run_row(store: Store, current_state: StalenessChecker, run: Run) -> Row:
+    status, counts = _status_and_counts(store, run)
+    stale_reasons = [change for info in run.evals for change in current_state.changes(run, info)]
+    git = None
+    if run.git:
+        git = {"commit": run.git.commit, "branch": run.git.branch, "dirty": run.git.dirty}
     return {
         "id": run.id,
         "started": datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
-        "duration": run.finished and round(run.finished - run.started, 3),
+        "duration": round(run.finished - run.started, 3) if run.finished else run.finished,
         "status": status,
         "project": run.project or None,
         "evals": [info.name for info in run.evals],
         "trials": sum(counts.values()),
         "counts": counts,
-        "stale": list(dict.fromkeys(change for info in run.evals for change in present.changes(run, info))),
+        "stale": list(dict.fromkeys(stale_reasons)),
         "labels": run.labels,
-        "git": git and {"commit": git.commit, "branch": git.branch, "dirty": git.dirty},
+        "git": git,
         "rescored": run.rescored,
     }
-
-
-def list_trials(
-    run: str | None,
-    many: RunFilter | None,
-    wanted: TrialFilter,
-    group_by: list[str],
-    limit: int | None,
-    config: str | None,
-) -> Iterator[Row]:
-    """Of one run or, with `many`, of all that match it: in the store, or in the folder that `run` names."""
-
-    def rows(store: Store, runs: Iterator[Run]) -> Iterator[Row]:
-        trials = (found for each in runs for found in find_trials(store, each, wanted))
-        return islice(group_trials(trials, group_by) if group_by else (found.row() for found in trials), limit)
-
-    if many is None:
-        with opened_run(run or "last", config) as (store, one):
-            refuse_unknown_names(wanted, one)
-            yield from rows(store, iter([one]))
-        return
-    if run and not Path(run).exists():
-        raise UsageError("name a run, or search many with --all or --label, but not both")
-    with _opened(run, config) as store:
-        _refuse_slips(store, wanted)
-        yield from rows(store, _matching_runs(store, many))
-
-
-def list_flaky(run: str | None, wanted: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
-    """Those that are most evenly split come first."""
-    with opened_run(run or "last", config) as (store, one):
-        refuse_unknown_names(wanted, one)
-        found = [
-            each
-            for each in flaky_cases(store, one, store.runs.history())
-            if wanted.covers(each.eval, each.variant) and each.case in (wanted.case or [each.case])
-        ]
-    found.sort(key=lambda each: -min(each.passed, each.failed) / (each.passed + each.failed))
-    return [msgspec.structs.asdict(each) for each in found[:limit]]

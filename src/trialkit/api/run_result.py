@@ -1,6 +1,6 @@
-"""What `tk.run` and `tk.load_run` return. Every name here without an underscore is public."""
+"""RunResult, which `tk.run` and `tk.load_run` return. Its attributes are part of the public interface."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, overload
@@ -19,12 +19,17 @@ from trialkit.values.text import pluralize
 
 Row = dict[str, Any]
 
+_LIST_FILTERS = ("status", "eval", "case")
+"""Filters that take a list, and for which a single string may stand."""
+
 
 class RunResult:
     """A run's verdict and figures. Its trials are read from the store when they are asked for."""
 
     def __init__(self, store: Path, record: Run, summary: RunSummary) -> None:
-        self._store, self._record, self._summary = store, record, summary
+        self._store = store
+        self._record = record
+        self._summary = summary
 
     @property
     def id(self) -> str:
@@ -36,12 +41,12 @@ class RunResult:
 
     @property
     def exit_code(self) -> int:
-        """What `trialkit run` exits with."""
+        """The exit code of `trialkit run` for this run."""
         return self._summary.exit_code
 
     @property
     def reasons(self) -> list[str]:
-        """Why it did not pass."""
+        """The reasons why the run did not pass."""
         return self._summary.reasons
 
     @property
@@ -54,87 +59,109 @@ class RunResult:
 
     @property
     def results(self) -> list[VariantSummary]:
-        """One for each eval and variant, with the keys of `run --json` as attributes."""
+        """A summary of each eval and variant, with the keys of `run --json` as attributes."""
         return self._summary.results
 
     @property
     def compare(self) -> Comparison | None:
-        """The comparison with its base, if it had one."""
+        """The comparison with the baseline, if the run was started with `base`."""
         return self._summary.comparison
 
     def to_dict(self) -> dict[str, Any]:
-        """What `run --json` prints."""
+        """Return the summary that `run --json` prints."""
         summary: dict[str, Any] = msgspec.to_builtins(self._summary)
         return summary
 
     def trials(self, **filters: Any) -> Sequence[Row]:
-        """The lines of `trials --format jsonl`, read one by one. Filters are that command's: `status="failed"`."""
-        lists = {k: [v] for k, v in filters.items() if k in ("status", "eval", "case") and isinstance(v, str)}
-        wanted = decode_options(filters | lists, TrialFilter)
-        refuse_unknown_names(wanted, self._record)
-        return _Rows(self._store, self._record, wanted)
+        """Return the rows of `trials --format jsonl`, read lazily. Filters are that command's: `status="failed"`."""
+        for name in _LIST_FILTERS:
+            if isinstance(filters.get(name), str):
+                filters[name] = [filters[name]]
+        trial_filter = decode_options(filters, TrialFilter)
+        check_filter_names(trial_filter, self._record)
+        return _TrialRows(self._store, self._record, trial_filter)
 
     def __bool__(self) -> bool:
-        """Whether it passed, so that `assert tk.run(...)` is never a false green."""
+        """Whether the run passed, so that `assert tk.run(...)` fails when it did not."""
         return self.status == "passed"
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := self._summary.count(status)))
+        trials = pluralize(self._record.trials, "trial")
         reasons = "".join(f"\n  {reason}" for reason in self.reasons)
-        return f"<run {self.id} {self.status}: {pluralize(self._record.trials, 'trial')}, {counts}{reasons}>"
+        return f"<run {self.id} {self.status}: {trials}, {format_status_counts(self._summary)}{reasons}>"
 
 
-def refuse_unknown_names(wanted: TrialFilter, *runs: Run) -> None:
-    """A misspelt name would match nothing, which reads as "no failures"."""
+def format_status_counts(summary: RunSummary) -> str:
+    """Return text such as "8 passed, 2 failed"."""
+    counts = {status: summary.count(status) for status in TRIAL_STATUSES}
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+
+
+def check_filter_names(trial_filter: TrialFilter, *runs: Run) -> None:
+    """Reject an eval or axis that none of the runs has. A typo would match nothing, which looks like "no failures"."""
     infos = [info for run in runs for info in run.evals]
-    evals = list(dict.fromkeys(info.name for info in infos))
-    axes = list(dict.fromkeys(axis for info in infos for variant in info.variants for axis in variant))
-    holder = f"run {runs[0].id}" if len(runs) == 1 else "the history"
-    for what, names, known in (("eval", wanted.eval, evals), ("axis", wanted.axis, axes)):
+    variants = [variant for info in infos for variant in info.variants]
+    known_evals = list(dict.fromkeys(info.name for info in infos))
+    known_axes = list(dict.fromkeys(axis for variant in variants for axis in variant))
+    searched = f"run {runs[0].id}" if len(runs) == 1 else "the history"
+
+    def check(kind: str, names: Iterable[str], known: list[str]) -> None:
         for name in names:
             if name not in known:
-                raise UsageError(
-                    f'{holder} has no {what} "{name}"; it has {quote_names(known)}.{did_you_mean(name, known)}'
-                )
+                suggestion = did_you_mean(name, known)
+                raise UsageError(f'{searched} has no {kind} "{name}"; it has {quote_names(known)}.{suggestion}')
+
+    check("eval", trial_filter.eval, known_evals)
+    check("axis", trial_filter.axis, known_axes)
 
 
-class _Rows(Sequence[Row]):
-    """Not a generator, which is true when it is empty and empty the second time: both make an assert pass wrongly."""
+class _TrialRows(Sequence[Row]):
+    """A run's matching trials, read from the store on each use.
 
-    def __init__(self, store: Path, run: Run, wanted: TrialFilter) -> None:
-        self._store, self._run, self._wanted = store, run, wanted
+    A generator would let asserts pass wrongly: it is truthy when it is empty, and empty when it is read a second time.
+    """
 
-    def _found(self) -> Iterator[FoundTrial]:
+    def __init__(self, store: Path, run: Run, trial_filter: TrialFilter) -> None:
+        self._store = store
+        self._run = run
+        self._filter = trial_filter
+
+    def _trials(self) -> Iterator[FoundTrial]:
         with Store(self._store) as store:
-            yield from find_trials(store, self._run, self._wanted)
+            yield from find_trials(store, self._run, self._filter)
 
     def __iter__(self) -> Iterator[Row]:
-        return (found.row() for found in self._found())
+        return (trial.row() for trial in self._trials())
 
     def __reversed__(self) -> Iterator[Row]:
         return reversed(list(self))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._found())
+        return sum(1 for _ in self._trials())
 
     def __bool__(self) -> bool:
-        return any(True for _ in self._found())
+        return any(True for _ in self._trials())
 
     @overload
-    def __getitem__(self, at: int) -> Row: ...
+    def __getitem__(self, index: int) -> Row: ...
     @overload
-    def __getitem__(self, at: slice) -> list[Row]: ...
-    def __getitem__(self, at: int | slice) -> Row | list[Row]:
-        if isinstance(at, slice):
-            places = range(len(self))[at]
-            rows = {place: found.row() for place, found in enumerate(self._found()) if place in places}
-            return [rows[place] for place in places]
-        for found in islice(self._found(), at if at >= 0 else range(len(self))[at], None):
-            return found.row()
-        raise IndexError(f"there is no trial at {at}")
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        # Indexing a range resolves negative indexes and slices as a list would.
+        if isinstance(index, slice):
+            positions = range(len(self))[index]
+            rows = {position: trial.row() for position, trial in enumerate(self._trials()) if position in positions}
+            return [rows[position] for position in positions]
+        position = index if index >= 0 else range(len(self))[index]
+        trial = next(islice(self._trials(), position, None), None)
+        if trial is None:
+            raise IndexError(f"there is no trial at {index}")
+        return trial.row()
 
     def __eq__(self, other: object) -> bool:
-        return list(self) == list(other) if isinstance(other, list | _Rows) else NotImplemented
+        if not isinstance(other, list | _TrialRows):
+            return NotImplemented
+        return list(self) == list(other)
 
     def __repr__(self) -> str:
         return f"<{pluralize(len(self), 'trial')} of run {self._run.id}>"

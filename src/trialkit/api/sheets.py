@@ -1,4 +1,4 @@
-"""The sheet that a reviewer fills in: drawing a sample for it, and reading it back."""
+"""Grading spreadsheets: sample trials for a reviewer to grade, and read the filled-in sheet back."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,9 +19,12 @@ from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize, truncate
 
 _COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "score", "grade", "note")}
+"""Maps each accepted header to the column that it means."""
 _COLUMNS |= {"notes": "note", "comment": "note", "comments": "note"}
+_AXIS_PREFIX = "variant."
 
-# The reader of datasets advises options of tk.cases, which a sheet does not have.
+# Sheets are read by the dataset reader, whose messages suggest options of tk.cases. These patterns replace each such
+# suggestion with the flag of `trialkit grade`, or remove it.
 _ADVICE = {
     r"tk\.cases\(\.\.\., encoding=\"cp1252\"\)": "--encoding cp1252",
     r'encoding="([\w-]+)"': r"--encoding \1",
@@ -32,91 +35,119 @@ _ADVICE = {
 }
 
 
-def sample(run: str, count: int, scores: list[str], wanted: TrialFilter, config: PathLike | None = None) -> list[Row]:
-    """Rows for the next `count` trials of the random order that lack a manual grade for one of these scores."""
+def sample(
+    run: str, count: int, scores: list[str], trial_filter: TrialFilter, config: PathLike | None = None
+) -> list[Row]:
+    """Return sheet rows for the next `count` trials, in a fixed random order, that still need a manual grade."""
     with opened_run(run, config) as (store, record):
-        scores = _chosen(find_trials(store, record, wanted), scores, record.id)
-        drawn = islice(
-            filter(None, (list(sheet_rows(each, scores)) for each in iter_review_order(store, record, wanted))), count
-        )
-        if rows := list(chain.from_iterable(drawn)):
-            return rows
+        scores = _choose_scores(find_trials(store, record, trial_filter), scores, record.id)
+        rows_by_trial = (list(sheet_rows(trial, scores)) for trial in iter_review_order(store, record, trial_filter))
+        ungraded = (trial_rows for trial_rows in rows_by_trial if trial_rows)
+        rows = list(chain.from_iterable(islice(ungraded, count)))
+    if not rows:
         raise UsageError(f"every trial of run {record.id} already has a manual grade for {quote_names(scores)}")
+    return rows
 
 
-def _chosen(trials: Iterable[FoundTrial], scores: list[str], run: str) -> list[str]:
-    """With none named: the manual scores and the judges' or, where there are neither, all."""
-    examples = {
-        (each.place.eval, *each.summary.scores, *each.summary.scorer_errors): each
-        for each in trials
-        if each.summary.output
-    }
-    grades = [grade for found in examples.values() for grade in get_gradable_scores(found.result()).values()]
+def _choose_scores(trials: Iterable[FoundTrial], requested: list[str], run_id: str) -> list[str]:
+    """Validate the requested score names. The default is the manual and judge scores or, if there are none, all."""
+    # Loading a trial is slow, so load only one for each combination of eval and score names.
+    examples = {}
+    for trial in trials:
+        if trial.summary.output:
+            examples[(trial.place.eval, *trial.summary.scores, *trial.summary.scorer_errors)] = trial
+    grades = [grade for trial in examples.values() for grade in get_gradable_scores(trial.result()).values()]
     if not grades:
-        raise UsageError(f"run {run} has no output with a score to grade, among the trials that were asked for")
+        raise UsageError(f"run {run_id} has no output with a score to grade, among the trials that were asked for")
+
     known = list(dict.fromkeys(name for grade in grades for name in (grade.name, grade.measure)))
-    for score in scores:
+    for score in requested:
         if score not in known:
             raise UsageError(
-                f'run {run} has no score "{score}"; it has {quote_names(known)}.{did_you_mean(score, known)}'
+                f'run {run_id} has no score "{score}"; it has {quote_names(known)}.{did_you_mean(score, known)}'
             )
-    usual = [grade for grade in grades if grade.source != "code"] or grades
-    return list(dict.fromkeys(scores or (grade.name for grade in usual)))
+    if requested:
+        return list(dict.fromkeys(requested))
+    subjective = [grade for grade in grades if grade.source != "code"]
+    return list(dict.fromkeys(grade.name for grade in subjective or grades))
 
 
-def read_marks(path: Path, score: str, encoding: str | None, warn: WarningCallback) -> list[Mark]:
-    """The rows that have a grade. `score` is for those that name none."""
-    source, marks, blank = CaseSource(path, encoding=encoding), [], 0
+def read_grades(path: Path, default_score: str, encoding: str | None, warn: WarningCallback) -> list[Mark]:
+    """Read the rows that have a grade. `default_score` applies to rows that name no score."""
+    source = CaseSource(path, encoding=encoding)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file of grades.")
-    for place, row in _rows(source, warn):
-        mark = _mark(place, make_record(row, place, source))
-        if mark.grade:
-            marks.append(mark._replace(score=mark.score or score))
-        elif mark.note:
-            warn(f"{place}: this row has a note and no grade, and was left out")
+    inputs = []
+    blank_rows = 0
+    for location, row in _read_sheet(source, warn):
+        grade_input = _parse_row(location, make_record(row, location, source))
+        if grade_input.grade:
+            inputs.append(grade_input._replace(score=grade_input.score or default_score))
+        elif grade_input.note:
+            warn(f"{location}: this row has a note and no grade, and was left out")
         else:
-            blank += 1
-    if not marks:
+            blank_rows += 1
+    if not inputs:
         raise UsageError(f'{path}: no row has a grade. Fill in the column "grade", and save the file.')
-    if blank:
-        warn(f"{path}: left out {pluralize(blank, 'row')} with no grade")
-    return marks
+    if blank_rows:
+        warn(f"{path}: left out {pluralize(blank_rows, 'row')} with no grade")
+    return inputs
 
 
-def _rows(source: CaseSource, warn: WarningCallback) -> Iterator[tuple[str, Any]]:
+def _read_sheet(source: CaseSource, warn: WarningCallback) -> Iterator[tuple[str, Any]]:
     try:
-        yield from read_rows(source, Path.cwd(), lambda message: warn(_advised(message)))
+        yield from read_rows(source, Path.cwd(), lambda message: warn(_adapt_advice(message)))
     except UsageError as error:
-        raise UsageError(_advised(str(error))) from None
+        raise UsageError(_adapt_advice(str(error))) from None
 
 
-def _advised(message: str) -> str:
-    for theirs, ours in _ADVICE.items():
-        message = re.sub(theirs, ours, message)
+def _adapt_advice(message: str) -> str:
+    for pattern, replacement in _ADVICE.items():
+        message = re.sub(pattern, replacement, message)
     return message
 
 
-def _mark(place: str, record: dict[str, Any]) -> Mark:
-    cells: dict[str, str] = {}
-    for name, value in record.items():
-        column, text = _COLUMNS.get(name.strip().casefold()), _cell(value)
-        if column and text and cells.setdefault(column, text) != text:
-            raise UsageError(f'{place}: two columns give the {column}. Rename or remove "{name}".')
-    present = {_COLUMNS.get(name.strip().casefold()) for name in record}
-    if "grade" not in present or not present & {"trial", "id", "case"}:
-        found = quote_names(truncate(name, 30) for name in record)
-        raise UsageError(f'{place}: grades need the columns "trial" (or "case") and "grade", and here are {found}')
-    trial, repeat = cells.get("trial") or cells.get("id", ""), cells.get("repeat", "")
-    if "grade" in cells and not (trial or "case" in cells):
-        raise UsageError(f"{place}: this row has a grade, and names no trial or case")
+def _parse_row(location: str, record: dict[str, Any]) -> Mark:
+    columns = set()
+    cells: dict[str, str] = {}  # Only those that are not blank.
+    axes = {}
+    for header, value in record.items():
+        text = _cell_text(value)
+        column = _COLUMNS.get(header.strip().casefold())
+        columns.add(column)
+        if not text:
+            continue
+        if column:
+            if cells.get(column, text) != text:
+                raise UsageError(f'{location}: two columns give the {column}. Rename or remove "{header}".')
+            cells[column] = text
+        elif header.startswith(_AXIS_PREFIX):
+            axes[header.removeprefix(_AXIS_PREFIX)] = text
+
+    if "grade" not in columns or columns.isdisjoint({"trial", "id", "case"}):
+        headers = quote_names(truncate(header, 30) for header in record)
+        raise UsageError(f'{location}: grades need the columns "trial" (or "case") and "grade", and here are {headers}')
+    trial = cells.get("trial") or cells.get("id", "")
+    if "grade" in cells and not trial and "case" not in cells:
+        raise UsageError(f"{location}: this row has a grade, and names no trial or case")
+    repeat = cells.get("repeat", "")
     if not re.fullmatch(r"[0-9]{0,9}", repeat):
-        raise UsageError(f'{place}: a repeat is a whole number from 0, not "{truncate(repeat, 20)}"')
-    axes = {name[8:]: _cell(value) for name, value in record.items() if name.startswith("variant.") and _cell(value)}
-    named = {name: cells.get(name, "") for name in ("grade", "score", "note", "case", "eval")}
-    return Mark(**named, trial=trial, axes=axes, repeat=int(repeat) if repeat else None, place=place)
+        raise UsageError(f'{location}: a repeat is a whole number from 0, not "{truncate(repeat, 20)}"')
+    return Mark(
+        grade=cells.get("grade", ""),
+        score=cells.get("score", ""),
+        note=cells.get("note", ""),
+        trial=trial,
+        case=cells.get("case", ""),
+        eval=cells.get("eval", ""),
+        axes=axes,
+        repeat=int(repeat) if repeat else None,
+        location=location,
+    )
 
 
-def _cell(value: Any) -> str:
-    """Without the apostrophe that keeps a spreadsheet from reading text as a formula."""
-    return "" if value is None else re.sub(r"^'(?=[=+@-])", "", to_text(value).strip())
+def _cell_text(value: Any) -> str:
+    """Return a cell as text, without the leading apostrophe that stops a spreadsheet from reading it as a formula."""
+    if value is None:
+        return ""
+    return re.sub(r"^'(?=[=+@-])", "", to_text(value).strip())

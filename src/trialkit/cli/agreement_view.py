@@ -1,9 +1,10 @@
-"""A judge against manual grades, for a person."""
+"""The terminal output of `trialkit agreement`: how one judge compares with manual grades."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from trialkit.analysis.agreement import Agreement
@@ -11,33 +12,62 @@ from trialkit.cli.terminal import table, text
 from trialkit.records.cases import format_variant
 from trialkit.values.text import pluralize, truncate
 
-_MOST_SHOWN = 10
+_MAX_DISAGREEMENTS = 10
 
 
-def agreement_view(found: Agreement) -> Iterator[Any]:
-    name = found.eval + (f" ({format_variant(found.variant)})" if found.variant else "")
-    yield text(f"{name}: {found.measure}", "bold")
-    kappa = "undefined, as every verdict is the same" if found.kappa is None else f"{found.kappa:.3f}"
-    agreed = f"agrees with {found.agreed:,} of {pluralize(found.n, 'manual grade')} ({found.agreement:.1%})"
-    yield from (Padding.indent(line, 2) for line in (text(f"{agreed}; kappa {kappa}"), *_rates(found)))
-    verdicts = {"pass": "judge: pass", "fail": "judge: fail"}
-    verdicts |= {"none": "no verdict"} if any(row["none"] for row in found.confusion.values()) else {}
-    confusion = table("", *verdicts.values(), right=tuple(verdicts.values()), indent=True)
-    for manual, row in found.confusion.items():
-        confusion.add_row(text(f"manual: {manual}", "dim"), *(f"{row[verdict]:,}" for verdict in verdicts))
-    yield from ["", confusion]
-    cases = table("look at", "case", "manual", "judge", "note", "judge's reason", indent=True)
-    for each in found.disagreements[:_MOST_SHOWN]:
-        cells = (each.trial[:8], truncate(each.case, 20), each.manual, each.judge, truncate(each.note, 40))
-        cases.add_row(*map(text, cells), text(truncate(each.reason, 60)))
-    yield from ["", cases] if found.disagreements else []
-    if (more := len(found.disagreements) - _MOST_SHOWN) > 0:
-        yield text(f"  and {more:,} more, which --json lists", "dim")
+def agreement_view(result: Agreement) -> Iterator[Any]:
+    """Yield the parts to print: the agreement, the pass rates, the confusion matrix and the disagreements."""
+    name = result.eval
+    if result.variant:
+        name += f" ({format_variant(result.variant)})"
+    yield text(f"{name}: {result.measure}", "bold")
+
+    kappa = "undefined, as every verdict is the same" if result.kappa is None else f"{result.kappa:.3f}"
+    agreed = f"agrees with {result.agreed:,} of {pluralize(result.n, 'manual grade')} ({result.agreement:.1%})"
+    yield Padding.indent(text(f"{agreed}; kappa {kappa}"), 2)
+    for line in _pass_rate_lines(result):
+        yield Padding.indent(line, 2)
+
+    yield ""
+    yield _confusion_matrix(result)
+    if result.disagreements:
+        yield ""
+        yield _disagreements_table(result)
+    hidden = len(result.disagreements) - _MAX_DISAGREEMENTS
+    if hidden > 0:
+        yield text(f"  and {hidden:,} more, which --json lists", "dim")
 
 
-def _rates(found: Agreement) -> Iterator[Text]:
-    yield text(f"the judge passes {found.judge_rate:.1%} of {pluralize(found.trials, 'trial')}")
-    if not (rate := found.corrected):
+def _confusion_matrix(result: Agreement) -> Table:
+    headers = {"pass": "judge: pass", "fail": "judge: fail"}
+    if any(counts["none"] for counts in result.confusion.values()):
+        headers["none"] = "no verdict"
+    matrix = table("", *headers.values(), right=tuple(headers.values()), indent=True)
+    for manual_verdict, counts in result.confusion.items():
+        cells = [f"{counts[judge_verdict]:,}" for judge_verdict in headers]
+        matrix.add_row(text(f"manual: {manual_verdict}", "dim"), *cells)
+    return matrix
+
+
+def _disagreements_table(result: Agreement) -> Table:
+    rows = table("look at", "case", "manual", "judge", "note", "judge's reason", indent=True)
+    for disagreement in result.disagreements[:_MAX_DISAGREEMENTS]:
+        rows.add_row(
+            text(disagreement.trial[:8]),
+            text(truncate(disagreement.case, 20)),
+            text(disagreement.manual),
+            text(disagreement.judge),
+            text(truncate(disagreement.note, 40)),
+            text(truncate(disagreement.reason, 60)),
+        )
+    return rows
+
+
+def _pass_rate_lines(result: Agreement) -> Iterator[Text]:
+    """Yield the judge's own pass rate, that rate corrected by the manual grades, and any reason to doubt it."""
+    yield text(f"the judge passes {result.judge_rate:.1%} of {pluralize(result.trials, 'trial')}")
+    rate = result.corrected
+    if not rate:
         yield text("too few manual grades to correct that rate", "yellow")
         return
     basis = f"a random sample of {rate.n:,}" if rate.random else pluralize(rate.n, "manual grade")
@@ -48,9 +78,11 @@ def _rates(found: Agreement) -> Iterator[Text]:
             "be biased. `trialkit grade --sample N --file FILE` draws what is missing.",
             "yellow",
         )
-    elif rate.n < found.n:
+    elif rate.n < result.n:
+        unused_grades = pluralize(result.n - rate.n, "grade")
+        first_ungraded_trial = (rate.next or "")[:8]
         yield text(
-            f"{pluralize(found.n - rate.n, 'grade')} not drawn at random, or drawn after trial {(rate.next or '')[:8]} "
+            f"{unused_grades} not drawn at random, or drawn after trial {first_ungraded_trial} "
             "which has none, went into agreement and kappa alone",
             "yellow",
         )

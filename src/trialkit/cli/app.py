@@ -130,7 +130,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    flags.typed = None if "completion" in sys.argv else sys.argv[1:]
+    flags.command_line = None if "completion" in sys.argv else sys.argv[1:]
     with awaiting_verdict():
         code = _dispatch(sys.argv[1:])
         record_exit_code(code, final=True)

@@ -1,4 +1,4 @@
-"""`trialkit grade` and `trialkit agreement`."""
+"""`trialkit grade` and `trialkit agreement`: manual grading, and checking LLM judges against it."""
 
 import sys
 from pathlib import Path
@@ -11,61 +11,73 @@ from trialkit.analysis.queries import TrialFilter
 from trialkit.api import grades, sheets
 from trialkit.api.agreement import measure_judges
 from trialkit.api.report_files import open_report_file
+from trialkit.api.run_result import format_status_counts
 from trialkit.cli.agreement_view import agreement_view
-from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
+from trialkit.cli.flags import ConfigFlag, decode_flags, flags_of, switch
 from trialkit.cli.terminal import console, print_json, show, status_text, text
-from trialkit.config.options import decode_options
 from trialkit.errors import UsageError
 from trialkit.formats.rows import Row, write_csv
-from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import pluralize
 
-RunName = Annotated[str, Parameter(help="An id, its start, last or last~N.")]
+RunName = Annotated[str, Parameter(help="A run id or id prefix, last or last~N.")]
 Scores = Annotated[list[str] | None, Parameter(metavar="NAME", help="Only this score. Repeatable.")]
 
 
 @flags_of(TrialFilter, only=["eval", "axis"])
 def grade(
     *words: Annotated[
-        str, Parameter(help="TRIAL, then GRADE or SCORE=GRADE: pass, fail, 0 to 1, stars, or clear to take it back.")
+        str, Parameter(help="TRIAL, then GRADE or SCORE=GRADE. A grade is pass, fail, 0 to 1, stars, or clear to undo.")
     ],
-    case: Annotated[str, Parameter(metavar="ID", help="In place of TRIAL, the one trial of this case.")] = "",
-    note: Annotated[str, Parameter(help="Why.")] = "",
-    file: Annotated[Path | None, Parameter(metavar="FILE", help="A CSV or workbook of grades to read.")] = None,
+    case: Annotated[str, Parameter(metavar="ID", help="Grade the only trial of this case, instead of TRIAL.")] = "",
+    note: Annotated[str, Parameter(help="The reason for the grade.")] = "",
+    file: Annotated[Path | None, Parameter(metavar="FILE", help="Read grades from this CSV or Excel file.")] = None,
     sample: Annotated[
         int | None,
         Parameter(metavar="N", validator=validators.Number(gte=1), help="Write N random trials to a new --file."),
     ] = None,
     score: Annotated[
-        list[str] | None, Parameter(metavar="NAME", help="The score of grades that name none, or those to sample.")
+        list[str] | None, Parameter(metavar="NAME", help="The score to grade by default, or the scores to sample.")
     ] = None,
-    run: Annotated[str | None, Parameter(help="The run whose cases are meant. [default: last]")] = None,
-    encoding: Annotated[str | None, Parameter(help="That of the file, if not UTF-8.")] = None,
+    run: Annotated[str | None, Parameter(help="The run to grade. [default: last]")] = None,
+    encoding: Annotated[str | None, Parameter(help="The file's encoding, if it is not UTF-8.")] = None,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Give manual grades or override computed ones, which are kept. With --sample, draw trials to grade blind."""
-    wanted, scores = decode_options(given(TrialFilter, flags), TrialFilter), score or []
-    if (file or sample) and (words or case or note):
+    """Grade trials manually. A computed grade that you override is kept. --sample picks trials for blind review."""
+    trial_filter = decode_flags(TrialFilter, flags)
+    scores = score or []
+    has_typed_grade = bool(words or case or note)
+    if has_typed_grade and (file or sample):
         raise UsageError("give grades on the command line or use a --file, but not both")
     if sample:
-        return _write_sheet(_new_sheet(file), sheets.sample(run or "last", sample, scores, wanted, config))
+        path = _check_new_sheet(file)
+        _write_sheet(path, sheets.sample(run or "last", sample, scores, trial_filter, config))
+        return
+
     if len(scores) > 1:
         raise UsageError("grades that name no score can have only one --score. Write SCORE=GRADE for each.")
-    named = "".join(scores)
-    marks = sheets.read_marks(file, named, encoding, _warn) if file else _typed(list(words), case, named, note)
-    done = grades.grade(marks, run, config, wanted)
-    lines = [text(f"Stored {pluralize(done.grades, 'grade')} on {pluralize(done.trials, 'trial')}.")]
-    for each in done.runs:
-        counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := each.summary.count(status)))
-        lines.append(Text.assemble(f"Run {each.id}: ", status_text(each.status), f" ({counts})"))
-        lines += [text(f"warning: {caveat}", "yellow") for caveat in grades.caveats(each.record)]
-    return show(console(), *lines)
+    default_score = scores[0] if scores else ""
+    if file:
+        inputs = sheets.read_grades(file, default_score, encoding, _warn)
+    else:
+        inputs = _parse_typed_grades(list(words), case, default_score, note)
+    _print_result(grades.grade(inputs, run, config, trial_filter))
 
 
-def _new_sheet(path: Path | None) -> Path:
+def _print_result(result: grades.GradingResult) -> None:
+    lines = [text(f"Stored {pluralize(result.grades, 'grade')} on {pluralize(result.trials, 'trial')}.")]
+    for run in result.runs:
+        counts = format_status_counts(run.summary)
+        lines.append(Text.assemble(f"Run {run.id}: ", status_text(run.status), f" ({counts})"))
+        lines += [text(f"warning: {warning}", "yellow") for warning in grades.grading_warnings(run.record)]
+    show(console(), *lines)
+
+
+def _check_new_sheet(path: Path | None) -> Path:
+    """Return the path if it names a CSV file that does not exist yet."""
     if path is None or path.suffix.lower() != ".csv":
-        raise UsageError(f"a sample is written to a CSV file: give --file {path.stem if path else 'sheet'}.csv")
+        stem = path.stem if path else "sheet"
+        raise UsageError(f"a sample is written to a CSV file: give --file {stem}.csv")
     if path.exists():
         raise UsageError(f"{path} exists, and may hold grades. To store them, leave out --sample; or name another.")
     return path
@@ -73,22 +85,28 @@ def _new_sheet(path: Path | None) -> Path:
 
 def _write_sheet(path: Path, rows: list[Row]) -> None:
     with open_report_file(path) as file:
-        file.write("\ufeff")  # Without it, Excel reads UTF-8 as a local code page.
+        file.write("\ufeff")  # Without a byte order mark, Excel reads UTF-8 as a local code page.
         write_csv(file, rows)
-    drawn = pluralize(len({row["trial"] for row in rows}), "trial")
-    show(console(), text(f'Wrote {drawn} to {path}. Fill in "grade", and then: trialkit grade --file {path}'))
+    trials = pluralize(len({row["trial"] for row in rows}), "trial")
+    show(console(), text(f'Wrote {trials} to {path}. Fill in "grade", and then: trialkit grade --file {path}'))
 
 
 def _warn(message: str) -> None:
     show(console(sys.stderr), text(f"warning: {message}", "yellow"))
 
 
-def _typed(words: list[str], case: str, score: str, note: str) -> list[grades.Mark]:
-    trial = "" if case or not words else words.pop(0)
+def _parse_typed_grades(words: list[str], case: str, default_score: str, note: str) -> list[grades.Mark]:
+    """Parse `TRIAL [SCORE=]GRADE...`. With `--case`, there is no TRIAL."""
+    trial = ""
+    if words and not case:
+        trial, *words = words
     if not words or not (trial or case):
         raise UsageError("give a trial and its grade, as in `trialkit grade 3f9a12c4 pass`, or a sheet with --file")
-    pairs = (word.rpartition("=") for word in words)
-    return [grades.Mark(value, name or score, note, trial, case) for name, _, value in pairs]
+    inputs = []
+    for word in words:
+        score, _, value = word.rpartition("=")
+        inputs.append(grades.Mark(grade=value, score=score or default_score, note=note, trial=trial, case=case))
+    return inputs
 
 
 def agreement(
@@ -97,13 +115,19 @@ def agreement(
     *,
     score: Scores = None,
     against: Annotated[
-        str | None, Parameter(metavar="NAME", help="A manual score to measure against, in place of overrides.")
+        str | None, Parameter(metavar="NAME", help="Use this manual score as the ground truth, instead of overrides.")
     ] = None,
-    json: Annotated[bool, switch("Output", "As JSON.")] = False,
+    json: Annotated[bool, switch("Output", "Print the results as JSON.")] = False,
     config: ConfigFlag = None,
 ) -> None:
-    """Measure judges against manual grades, and correct their pass rates."""
-    id, found = measure_judges(run, score or [], against, config)
+    """Measure how well LLM judges agree with manual grades (Cohen's kappa), and correct their pass rates."""
+    run_id, results = measure_judges(run, score or [], against, config)
     if json:
-        return print_json({"run": id, "results": found})
-    return show(console(), *[part for each in found for part in ("", *agreement_view(each))][1:])
+        print_json({"run": run_id, "results": results})
+        return
+    parts: list[Any] = []
+    for result in results:
+        if parts:
+            parts.append("")
+        parts.extend(agreement_view(result))
+    show(console(), *parts)
