@@ -7,7 +7,8 @@ import pytest
 from support.large import peak, store_run
 
 import trialkit as tk
-from trialkit.api.exchange import ExportOptions, export_run, import_run
+from trialkit.api.exporting import ExportOptions, export_run
+from trialkit.api.importing import import_run
 from trialkit.api.report_files import save_junit
 from trialkit.api.stored import stored_run
 from trialkit.disk import backed_dict as ledger

@@ -12,7 +12,8 @@ from support.exchanging import SAMPLES, results_of
 from support.exchanging import imported as imported
 
 import trialkit as tk
-from trialkit.api.exchange import ExportOptions, export_run, import_run, keep
+from trialkit.api.exporting import ExportOptions, export_run
+from trialkit.api.importing import add_to_store, import_run
 from trialkit.api.stored import stored_run
 from trialkit.formats import store_transfer
 from trialkit.formats.bundles import reader
@@ -175,6 +176,6 @@ def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
         with pytest.raises(KeyboardInterrupt):
-            keep(portable._replace(read_results=results), tmp_path / "store")
+            add_to_store(portable._replace(read_results=results), tmp_path / "store")
     with pytest.raises(tk.UsageError, match="no runs"):
         stored_run()

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import trialkit as tk
-from trialkit.api.stored import StoredRun
+from trialkit.api.stored_run import StoredRun
 from trialkit.errors import OutsideError
 
 

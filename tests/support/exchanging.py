@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.api.exchange import import_run
+from trialkit.api.importing import import_run
 from trialkit.formats.importers.options import ImportOptions, TableOptions
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from trialkit.agents.shell import AgentObserver as AgentObserver
 from trialkit.agents.shell import ShellAgent, StopReason
-from trialkit.api.stored import store_folder
+from trialkit.api.stored_run import store_folder
 from trialkit.bench.spec import BenchOptions, limits_for, plan_for, source_of
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model

@@ -1,7 +1,8 @@
 """`trialkit agreement`: measure how well a run's judges agree with its manual grades."""
 
 from trialkit.analysis.agreement import Agreement, compute_agreements
-from trialkit.api.stored import PathLike, opened_run
+from trialkit.api.stored import opened_run
+from trialkit.api.stored_run import PathLike
 from trialkit.errors import UsageError, quote_names
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from trialkit.api.stored import PathLike, WholeTrial, opened_run, store_folder
+from trialkit.api.stored import WholeTrial, opened_run
+from trialkit.api.stored_run import PathLike, store_folder
 from trialkit.errors import UsageError
 from trialkit.records.outputs import Attachment
 from trialkit.store.blobs import Blobs

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from trialkit.analysis.comparison import RunInStore, compare_runs
 from trialkit.analysis.ranking import compare_variants, rank_runs
 from trialkit.api.run_result import RunResult
-from trialkit.api.stored import PathLike, StoredRun, opened_run, store_folder
+from trialkit.api.stored import opened_run
+from trialkit.api.stored_run import PathLike, StoredRun, store_folder
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean

@@ -11,7 +11,7 @@ from trialkit.analysis.manual_grades import find_target_grades, parse_manual_gra
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise
-from trialkit.api.stored import PathLike, StoredRun, store_folder
+from trialkit.api.stored_run import PathLike, StoredRun, store_folder
 from trialkit.errors import UsageError, quote_names
 from trialkit.records.runs import Run
 from trialkit.records.scores import Grade

@@ -15,7 +15,8 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.staleness import MAX_AGE, StalenessChecker
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import check_filter_names
-from trialkit.api.stored import opened_run, store_folder
+from trialkit.api.stored import opened_run
+from trialkit.api.stored_run import store_folder
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
 from trialkit.project.config import find_config

@@ -4,7 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from trialkit.api.report_files import open_report_file
-from trialkit.api.stored import PathLike, opened_run
+from trialkit.api.stored import opened_run
+from trialkit.api.stored_run import PathLike
 from trialkit.errors import UsageError
 from trialkit.pages.export import render_single_file, render_static_site
 from trialkit.pages.site import RECENT_RUNS

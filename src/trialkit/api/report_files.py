@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.api.stored import StoredRun
+from trialkit.api.stored_run import StoredRun
 from trialkit.disk.files import DiskFull, is_disk_full
 from trialkit.errors import UsageError
 from trialkit.records.comparisons import Comparison

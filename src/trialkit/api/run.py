@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.api.run_result import RunResult
-from trialkit.api.stored import StoredRun, in_own_store, opened_run
+from trialkit.api.stored import ensure_in_project_store, opened_run
+from trialkit.api.stored_run import StoredRun
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
@@ -174,7 +175,7 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
 @contextmanager
 def _as_it_was(request: RunRequest, reference: str) -> Iterator[tuple[Project, Run]]:
     """A stored run, and its project with the flags that it was started with, under today's."""
-    with opened_run(in_own_store(reference, request.config), request.config) as (_, run):
+    with opened_run(ensure_in_project_store(reference, request.config), request.config) as (_, run):
         defaults = {name: getattr(Settings(), name) for name in run.settings.get("given", []) if name not in _ONCE}
         flags = {name: run.settings.get(name, default) for name, default in defaults.items()}
     with open_project(find_config(request.config), run.project, flags | request.flags) as project:

@@ -1,4 +1,4 @@
-"""`trialkit share` and `trialkit fetch`."""
+"""`trialkit share` and `trialkit fetch`: upload runs to a team server or to S3, and download baselines."""
 
 import os
 import re
@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 from urllib.parse import urlsplit
 
-from trialkit.api.exchange import keep, replacing
+from trialkit.api.exporting import open_output_file
+from trialkit.api.importing import add_to_store
 from trialkit.api.stored import opened_run
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
@@ -34,182 +35,249 @@ from trialkit.values.record import Record
 if TYPE_CHECKING:
     from trialkit.sharing.client import ServerClient
 
-_LONGEST_LINK = 7 * 86_400  # S3's own limit.
+_MAX_LINK_SECONDS = 7 * 86_400  # S3's own limit for a presigned URL.
 
 
-class Access(Record, kw_only=True):
-    repo: Annotated[str | None, flag("What", "The repository's name there. [default: git's origin, or the folder]")] = (
-        None
-    )
-    token_file: Annotated[str | None, flag("How", "Holds the server's token, in place of TRIALKIT_TOKEN.")] = None
-    headers: Annotated[dict[str, str], flag("How", "K=V, sent with each request. Repeatable.", "--header")] = {}
-    retries: Annotated[int, flag("How", "More tries of a request that fails on the way.", ge=0, le=100)] = 4
+class ConnectionOptions(Record, kw_only=True):
+    """The flags that `share` and `fetch` have in common: how to reach the server."""
+
+    repo: Annotated[
+        str | None, flag("What", "The repository's name on the server. [default: that of git's origin, or the folder]")
+    ] = None
+    token_file: Annotated[str | None, flag("How", "Read the server's token from this file, not TRIALKIT_TOKEN.")] = None
+    headers: Annotated[dict[str, str], flag("How", "An HTTP header to send, as K=V. Repeatable.", "--header")] = {}
+    retries: Annotated[int, flag("How", "How many times to retry a request that fails.", ge=0, le=100)] = 4
 
     def __post_init__(self) -> None:
         for name, value in self.headers.items():
-            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            name_is_valid = re.fullmatch(r"[\w.-]+", name, re.ASCII)
+            value_is_valid = value.isascii() and value.isprintable()
+            if not name_is_valid or not value_is_valid:
                 raise ValueError("a header is NAME=VALUE, in ASCII and on one line")
 
 
-class Sharing(Record, kw_only=True):
-    to: Annotated[str | None, flag("What", "A server's URL, or s3://BUCKET/PREFIX. [default: TRIALKIT_SHARE_TO]")] = (
-        None
-    )
-    all: Annotated[bool, flag("What", "Every run in the history.")] = False
-    allow_dirty: Annotated[bool, flag("What", "Also a run of a tree with uncommitted changes.")] = False
-    workspaces: Annotated[bool, flag("What", "Send the files and diffs of sandboxes' workspaces.")] = True
-    replace_grades: Annotated[bool, flag("What", "Put this copy's manual grades in place of all the server's.")] = False
-    endpoint: Annotated[str | None, flag("How", "The URL of an S3 service that is not Amazon's.")] = None
-    expires: Annotated[str | None, flag("How", "How long links to S3 last. [default: 7d]")] = None
-    output: Annotated[str | None, flag("Output", "Keep each run's tarball in this folder.", "--output", "-o")] = None
+class ShareOptions(Record, kw_only=True):
+    """The flags of `trialkit share`: what to send, and where."""
+
+    to: Annotated[
+        str | None, flag("What", "A team server's URL, or s3://BUCKET/PREFIX. [default: TRIALKIT_SHARE_TO]")
+    ] = None
+    all: Annotated[bool, flag("What", "Share every run in the history.")] = False
+    allow_dirty: Annotated[bool, flag("What", "Share a run even if it was made with uncommitted changes.")] = False
+    workspaces: Annotated[bool, flag("What", "Include the files and diffs of sandbox workspaces.")] = True
+    replace_grades: Annotated[bool, flag("What", "Replace all the server's manual grades with this copy's.")] = False
+    endpoint: Annotated[str | None, flag("How", "The URL of an S3-compatible service, such as MinIO.")] = None
+    expires: Annotated[str | None, flag("How", "How long presigned S3 links stay valid. [default: 7d]")] = None
+    output: Annotated[str | None, flag("Output", "Save each run's tarball in this folder.", "--output", "-o")] = None
 
 
-class Shared(NamedTuple):
+class ShareResult(NamedTuple):
+    """Where one run was shared."""
+
     run: str
     links: list[str]
-    """To the run's page first. Without a destination, the tarball's path."""
+    """The first link is to the run's page. If nothing was uploaded, it is the tarball's path."""
     changed: bool = True
+    """False if the server already had all of the run."""
     disputed: int = 0
-    """Manual grades that the server did not take, since it has others."""
+    """The number of manual grades that the server rejected, because it has different ones."""
 
 
 def share(
-    reference: str | None, sharing: Sharing, access: Access, warn: Callable[[str], None], config: str | None = None
-) -> Iterator[Shared]:
-    """Each run, as soon as it has been sent."""
-    if reference and sharing.all:
+    reference: str | None,
+    options: ShareOptions,
+    connection: ConnectionOptions,
+    warn: Callable[[str], None],
+    config: str | None = None,
+) -> Iterator[ShareResult]:
+    """Send one run, or all of them, and yield each result as soon as it is known."""
+    if reference and options.all:
         raise UsageError("give a run or --all, not both")
-    to = sharing.to or (None if sharing.output else os.environ.get("TRIALKIT_SHARE_TO"))
-    if not (to or sharing.output):
-        raise UsageError("say where to: --to URL, --to s3://BUCKET/PREFIX or TRIALKIT_SHARE_TO, or -o FOLDER")
-    send = _sender(to, sharing, access, config)
-    with opened_run(reference or "last", config) as (store, named):
-        for run in _sendable(list(store.runs.history())[::-1] if sharing.all else [named], sharing, warn):
-            portable = (
-                read_from_store(store, run) if sharing.workspaces else strip_workspaces(read_from_store(store, run))
-            )
+    destination = options.to or None
+    if not destination and not options.output:
+        destination = os.environ.get("TRIALKIT_SHARE_TO")
+        if not destination:
+            raise UsageError("say where to: --to URL, --to s3://BUCKET/PREFIX or TRIALKIT_SHARE_TO, or -o FOLDER")
+    send = _choose_sender(destination, options, connection, config)
+
+    with opened_run(reference or "last", config) as (store, named_run):
+        runs = [named_run]
+        if options.all:
+            runs = list(store.runs.history())
+            runs.reverse()  # Oldest first.
+        for run in _shareable_runs(runs, options, warn):
+            portable = read_from_store(store, run)
+            if not options.workspaces:
+                portable = strip_workspaces(portable)
             with TemporaryDirectory(prefix="trialkit-") as scratch:
-                files = _Files(store, portable, Path(scratch), sharing)
-                if files.lost:
-                    warn(f"the store has lost attachments of run {run.id}: {len(files.lost):,}")
+                files = _RunFiles(store, portable, Path(scratch), options.workspaces)
+                if files.lost_blobs:
+                    warn(f"the store has lost attachments of run {run.id}: {len(files.lost_blobs):,}")
                 yield send(files)
 
 
-def _sendable(runs: list[Run], sharing: Sharing, warn: Callable[[str], None]) -> list[Run]:
-    def objection(run: Run) -> str:
+def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str], None]) -> list[Run]:
+    """Leave out, with a warning, each run that cannot be shared. It is an error if none remains."""
+    shareable = []
+    reasons = []
+    for run in runs:
         if run.state == "running":
-            return f"run {run.id} is still going: share it once it has ended"
-        if run.git and run.git.dirty and not sharing.allow_dirty:
-            return f"run {run.id} is of a dirty tree, which no commit holds: commit and run again, or add --allow-dirty"
-        return ""
-
-    if not (fit := [run for run in runs if not objection(run)]):
-        raise UsageError(objection(runs[-1]))
-    for reason in filter(None, map(objection, runs)):
+            reasons.append(f"run {run.id} is still going: share it once it has ended")
+        elif run.git and run.git.dirty and not options.allow_dirty:
+            reasons.append(
+                f"run {run.id} is of a dirty tree, which no commit holds: commit and run again, or add --allow-dirty"
+            )
+        else:
+            shareable.append(run)
+    if not shareable:
+        raise UsageError(reasons[-1])
+    for reason in reasons:
         warn(f"left out: {reason}")
-    return fit
+    return shareable
 
 
-class _Files:
-    """One run's, in a scratch folder."""
+class _RunFiles:
+    """The files to send for one run, in a scratch folder. The bundle is written at once, and the rest on demand."""
 
-    def __init__(self, store: Store, portable: PortableRun, scratch: Path, sharing: Sharing) -> None:
-        self.run = portable.run.id
-        self._store, self._portable, self._sharing = store, portable, sharing
-        self._folder = scratch / f"trialkit-{self.run}"
-        self.bundle, self.report = self._folder / "bundle.zip", self._folder / "report.html"
-        with replacing(self.bundle) as file:
-            self.lost = write_bundle(portable, file, store.secrets)
+    def __init__(self, store: Store, portable: PortableRun, scratch: Path, include_workspaces: bool) -> None:
+        self._store = store
+        self._portable = portable
+        self._include_workspaces = include_workspaces
+        self.run_id = portable.run.id
+        self._folder = scratch / f"trialkit-{self.run_id}"
+        self.bundle = self._folder / "bundle.zip"
+        self.report = self._folder / "report.html"
+        with open_output_file(self.bundle) as file:
+            self.lost_blobs = write_bundle(portable, file, store.secrets)
 
-    def tarball(self, folder: Path) -> Path:
-        """Writes the report too."""
+    def save_tarball(self, folder: Path) -> Path:
+        """Write the report and the tables, and pack them with the bundle into a tarball in `folder`."""
         from trialkit.pages.export import render_single_file
 
         with ExitStack() as stack:
             store = self._store
-            if not self._sharing.workspaces:  # The report must not hold what the bundle leaves out.
-                store = stack.enter_context(keep(self._portable, self._folder.with_name("store")).run.opened())
-            run = store.runs.get(self.run)
+            if not self._include_workspaces:
+                # The report must not show what the bundle leaves out, so it is made from a stripped copy of the run.
+                stripped = add_to_store(self._portable, self._folder.with_name("store")).run
+                store = stack.enter_context(stripped.opened())
+            run = store.runs.get(self.run_id)
             self.report.write_text(render_single_file(store, run), encoding="utf-8")
             write_tables(store, run, self._folder)
-        with replacing(path := folder / f"{self._folder.name}.tar.gz") as file:
+        path = folder / f"{self._folder.name}.tar.gz"
+        with open_output_file(path) as file:
             write_tarball(self._folder, file)
         return path
 
 
-def _sender(to: str | None, sharing: Sharing, access: Access, config: str | None) -> Callable[[_Files], Shared]:
-    output = Path(sharing.output) if sharing.output else None
-    to_s3 = bool(to and to.lower().startswith("s3://"))
-    if not to_s3 and (sharing.endpoint or sharing.expires):
+def _choose_sender(
+    destination: str | None, options: ShareOptions, connection: ConnectionOptions, config: str | None
+) -> Callable[[_RunFiles], ShareResult]:
+    """Validate the options, and return the function that sends one run to a folder, a server or a bucket."""
+    output = Path(options.output) if options.output else None
+    is_s3 = destination is not None and destination.lower().startswith("s3://")
+    if not is_s3 and (options.endpoint or options.expires):
         raise UsageError("--endpoint and --expires are for --to s3://BUCKET. A link to a team server never expires.")
-    if to is None:
-        return lambda files: Shared(files.run, [str(files.tarball(output or Path()))])
-    if not to_s3:
-        return partial(_to_server, _server(to, access, config), output, sharing.replace_grades)
-    if not 1 <= (seconds := parse_duration(sharing.expires or "7d")) <= _LONGEST_LINK:
-        raise UsageError(f"--expires {sharing.expires}: a link to S3 lasts from 1s to 7d")
-    named = [sharing.endpoint, os.environ.get("AWS_ENDPOINT_URL_S3"), os.environ.get("AWS_ENDPOINT_URL")]
-    endpoint = next((_web_address(each) for each in named if each), None)
-    return partial(_to_bucket, Bucket(to, endpoint, access.headers, access.retries), seconds, output)
+    if destination is None:
+        return partial(_send_to_folder, output or Path())
+    if not is_s3:
+        return partial(_send_to_server, _make_client(destination, connection, config), output, options.replace_grades)
+
+    link_seconds = parse_duration(options.expires or "7d")
+    if not 1 <= link_seconds <= _MAX_LINK_SECONDS:
+        raise UsageError(f"--expires {options.expires}: a link to S3 lasts from 1s to 7d")
+    endpoint = options.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    bucket = Bucket(destination, _validate_url(endpoint) if endpoint else None, connection.headers, connection.retries)
+    return partial(_send_to_bucket, bucket, link_seconds, output)
 
 
-def _to_server(server: "ServerClient", output: Path | None, replace_grades: bool, files: _Files) -> Shared:
+def _send_to_folder(output: Path, files: _RunFiles) -> ShareResult:
+    return ShareResult(files.run_id, [str(files.save_tarball(output))])
+
+
+def _send_to_server(server: "ServerClient", output: Path | None, replace_grades: bool, files: _RunFiles) -> ShareResult:
     if output:
-        files.tarball(output)
+        files.save_tarball(output)
     receipt = server.upload(files.bundle, replace_grades)
-    return Shared(files.run, [server.url_for(f"/runs/{files.run}")], receipt.changed, receipt.disputed)
+    return ShareResult(files.run_id, [server.url_for(f"/runs/{files.run_id}")], receipt.changed, receipt.disputed)
 
 
-def _to_bucket(bucket: Bucket, seconds: float, output: Path | None, files: _Files) -> Shared:
-    tarball = files.tarball(output or Path(mkdtemp(prefix="trialkit-share-")))
+def _send_to_bucket(bucket: Bucket, link_seconds: float, output: Path | None, files: _RunFiles) -> ShareResult:
+    # This folder is not removed automatically, so that the tarball survives a failed upload.
+    folder = output or Path(mkdtemp(prefix="trialkit-share-"))
+    tarball = files.save_tarball(folder)
     try:
-        whole = bucket.put(f"{files.run}/{tarball.name}", tarball, "application/gzip", seconds)
-        page = bucket.put(f"{files.run}/report.html", files.report, "text/html; charset=utf-8", seconds)
+        tarball_link = bucket.put(f"{files.run_id}/{tarball.name}", tarball, "application/gzip", link_seconds)
+        report_link = bucket.put(f"{files.run_id}/report.html", files.report, "text/html; charset=utf-8", link_seconds)
     except (UsageError, TransferError) as error:
         raise type(error)(f"{error}\nThe tarball stays at {tarball}") from None
     if not output:
-        shutil.rmtree(tarball.parent)
-    return Shared(files.run, [page, whole])
+        shutil.rmtree(folder)
+    return ShareResult(files.run_id, [report_link, tarball_link])
 
 
-def fetch(ref: str, url: str | None, path: Path, project: str, access: Access, config: str | None = None) -> str:
-    """Download the baseline of the merge base of `ref` and HEAD, or of a commit that git lacks. Gives the commit."""
-    if not (url := url or os.environ.get("TRIALKIT_SHARE_TO")):
+def fetch(
+    ref: str, url: str | None, path: Path, project: str, connection: ConnectionOptions, config: str | None = None
+) -> str:
+    """Download the baseline run for a git ref into `path`, and return the commit that it belongs to."""
+    url = url or os.environ.get("TRIALKIT_SHARE_TO")
+    if not url:
         raise UsageError("name the server: give --from URL, or set TRIALKIT_SHARE_TO")
-    server, top = _server(url, access, config), repository_root(find_config(config).root.resolve())
-    try:
-        unknown = re.fullmatch("[0-9a-f]{7,64}", ref) and not resolve_commit(top, ref)
-        if not (unknown or top):
-            raise UsageError(f'the project is not in a git repository, so "{ref}" names nothing: give a commit\'s id')
-        commit = ref if unknown else merge_base(top, ref)
-    except BaselineUnavailable as error:
-        raise TransferError(str(error)) from None
+    server = _make_client(url, connection, config)
+    commit = _baseline_commit(ref, config)
     with TemporaryFile() as download:
         server.download(commit, project, download)
         download.seek(0)
-        with replacing(path) as file:
+        with open_output_file(path) as file:
             shutil.copyfileobj(download, file)
     return commit
 
 
-def _server(url: str, access: Access, config: str | None) -> "ServerClient":
+def _baseline_commit(ref: str, config: str | None) -> str:
+    """Return the merge base of `ref` and HEAD. A commit id that git lacks, as in a shallow clone, is used as it is."""
+    repository = repository_root(find_config(config).root.resolve())
+    try:
+        looks_like_commit_id = re.fullmatch("[0-9a-f]{7,64}", ref)
+        if looks_like_commit_id and not resolve_commit(repository, ref):
+            return ref
+        if not repository:
+            raise UsageError(f'the project is not in a git repository, so "{ref}" names nothing: give a commit\'s id')
+        return merge_base(repository, ref)
+    except BaselineUnavailable as error:
+        raise TransferError(str(error)) from None
+
+
+def _make_client(url: str, connection: ConnectionOptions, config: str | None) -> "ServerClient":
     from trialkit.sharing.client import ServerClient
 
-    url, root = _web_address(url), find_config(config).root.resolve()
-    origin = re.split("[/:]", (git(root, "remote", "get-url", "origin") or "").strip().rstrip("/"))[-1]
-    name = normalize_repository_name(access.repo or origin.removesuffix(".git") or (repository_root(root) or root).name)
-    token = read_token(Path(access.token_file) if access.token_file else None)
-    return ServerClient(url, name, token, access.headers, access.retries)
+    url = _validate_url(url)
+    root = find_config(config).root.resolve()
+    repository = normalize_repository_name(connection.repo or _default_repository_name(root))
+    token = read_token(Path(connection.token_file) if connection.token_file else None)
+    return ServerClient(url, repository, token, connection.headers, connection.retries)
 
 
-def _web_address(url: str) -> str:
-    try:
-        parts = urlsplit(url := url.strip())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
+def _default_repository_name(root: Path) -> str:
+    """Return the last part of the URL of git's origin, or else the name of the repository's or the project's folder."""
+    origin_url = git(root, "remote", "get-url", "origin") or ""
+    last_part = re.split("[/:]", origin_url.strip().rstrip("/"))[-1]
+    name = last_part.removesuffix(".git")
+    if name:
+        return name
+    folder = repository_root(root) or root
+    return folder.name
+
+
+def _validate_url(url: str) -> str:
+    """Return the URL without surrounding space, or raise UsageError."""
+    url = url.strip()
+    # This check comes first, and does not quote the URL, which may hold a password.
     if re.search(r"[@?#\s]", url):
         raise UsageError("an address has no space, user, password or query: send those with --header")
-    if not sound:
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
         raise UsageError(f'"{url}" is not a web address: write https://HOST, with any port and base path')
     return url

@@ -9,7 +9,8 @@ from typing import Any
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, sheet_rows
 from trialkit.api.grades import Mark
-from trialkit.api.stored import PathLike, opened_run
+from trialkit.api.stored import opened_run
+from trialkit.api.stored_run import PathLike
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.records import make_record
 from trialkit.datasets.source import CaseSource, WarningCallback

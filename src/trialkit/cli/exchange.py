@@ -1,4 +1,4 @@
-"""`trialkit export` and `trialkit import`."""
+"""`trialkit export` and `trialkit import`: exchange runs with other stores and other tools."""
 
 import sys
 from pathlib import Path
@@ -6,26 +6,30 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.exchange import ExportOptions, export_run, import_run
-from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.api.exporting import ExportOptions, export_run
+from trialkit.api.importing import import_run
+from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, switch
 from trialkit.cli.show import RunArgument, print_summary
 from trialkit.cli.terminal import print_json
-from trialkit.config.options import decode_options
 from trialkit.formats.importers.options import ImportOptions, TableOptions
 from trialkit.values.text import pluralize
 
-_TO = Parameter(
-    name=["--output", "-o"], group=GROUPS["Output"], help="A file; for atif also a folder, and for otlp also a URL."
+_OUTPUT = Parameter(
+    name=["--output", "-o"],
+    group=GROUPS["Output"],
+    help="The file to write. For atif it may be a folder, and for otlp a URL.",
 )
 
 
 @flags_of(ExportOptions)
-def export(run: RunArgument = "last", /, *, to: Annotated[str, _TO], config: ConfigFlag = None, **flags: Any) -> None:
-    """Write a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
-    done = export_run(run, decode_options(given(ExportOptions, flags) | {"to": to}, ExportOptions), config)
-    if done.lost:
-        print(f"warning: the store has lost {pluralize(len(done.lost), 'attachment')}", file=sys.stderr)
-    print(f"Exported {pluralize(done.trials, 'trial')} of run {done.run}.", file=sys.stderr)
+def export(
+    run: RunArgument = "last", /, *, to: Annotated[str, _OUTPUT], config: ConfigFlag = None, **flags: Any
+) -> None:
+    """ExportOptions a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
+    result = export_run(run, decode_flags(ExportOptions, flags, to=to), config)
+    if result.lost:
+        print(f"warning: the store has lost {pluralize(len(result.lost), 'attachment')}", file=sys.stderr)
+    print(f"Exported {pluralize(result.trials, 'trial')} of run {result.run}.", file=sys.stderr)
 
 
 @flags_of(TableOptions, ImportOptions)
@@ -37,13 +41,17 @@ def import_(
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Add a bundle, a table of results or another tool's results to the store, as a run."""
-    columns, naming = (
-        decode_options(given(TableOptions, flags), TableOptions),
-        decode_options(given(ImportOptions, flags), ImportOptions),
-    )
+    """Import a bundle, a table of results or another tool's results into the store, as a run."""
+    columns = decode_flags(TableOptions, flags)
+    naming = decode_flags(ImportOptions, flags)
     run, changed = import_run(file, config, columns, naming)
-    print(f"Imported run {run.id}." if changed else f"The store already has this, as run {run.id}.", file=sys.stderr)
-    if run.record.imported and not run:
-        print("Its status below is against a pass rate of 1, and is not this command's.", file=sys.stderr)
-    print_json(run.to_dict()) if json else print_summary(run)
+    if changed:
+        print(f"Imported run {run.id}.", file=sys.stderr)
+    else:
+        print(f"The store already has this, as run {run.id}.", file=sys.stderr)
+    if run.record.imported and run.status != "passed":
+        print("The import succeeded. The status below is the run's own, against a pass rate of 100%.", file=sys.stderr)
+    if json:
+        print_json(run.to_dict())
+    else:
+        print_summary(run)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trialkit.api import run as api
 from trialkit.api.projects import check_paths_belong_to_projects, has_own_budget
-from trialkit.api.stored import StoredRun
+from trialkit.api.stored_run import StoredRun
 from trialkit.cli.progress import Progress
 from trialkit.errors import NothingToRun, UsageError
 from trialkit.project.config import find_config

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from trialkit.api import run as api
 from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
-from trialkit.api.stored import StoredRun
+from trialkit.api.stored_run import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
 from trialkit.cli.progress import Progress
 from trialkit.cli.projects import each_project, projects_to_run

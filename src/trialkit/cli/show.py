@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.stored import StoredRun, WholeTrial, load_trial, stored_run
+from trialkit.api.stored import WholeTrial, load_trial, stored_run
+from trialkit.api.stored_run import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
 from trialkit.cli.terminal import console, print_json, text

@@ -8,7 +8,7 @@ from tempfile import NamedTemporaryFile, TemporaryFile
 import msgspec
 from aiohttp import web
 
-from trialkit.api.exchange import keep
+from trialkit.api.importing import add_to_store
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.layout import MAX_BUNDLE_BYTES
 from trialkit.formats.bundles.reader import read_bundle
@@ -74,7 +74,7 @@ class UploadHandler:
         max_decompressed_bytes = min(self._max_bytes * _MAX_EXPANSION, MAX_BUNDLE_BYTES)
         try:
             with read_bundle(bundle, max_decompressed_bytes) as upload:
-                run, changed = keep(upload, store_folder, overrule=replace_grades)
+                run, changed = add_to_store(upload, store_folder, overrule=replace_grades)
                 with Store(store_folder) as store:
                     receipt = UploadReceipt(run.id, changed, _count_ignored_grades(upload, store))
         except UsageError as error:
