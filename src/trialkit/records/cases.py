@@ -9,40 +9,50 @@ from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 
 Variant = dict[str, Any]
-"""One cell of a matrix: each axis with its label. A plain value is its own label."""
+"""One combination from an eval's matrix, as {axis: label}. A plain value, such as "short", is its own label."""
 
 
 class Case(Record):
+    """One example from a dataset."""
+
     id: str
     digest: str
-    """Of the content: every field but the id and those named in `meta=`."""
+    """A hash of the case's content, which is every field except the id and those named in `meta=`."""
     fields: dict[str, Any]
     """The whole record as plain data, under the dataset's own names (after `rename=`)."""
 
     def get(self, name: str) -> Any:
-        """A field, by its own name or by the one that it binds as."""
+        """Return the value of a field, given its own name or its parameter name, or None if there is no such field."""
         field = find_field(name, self.fields)
         return None if field is None else self.fields[field]
 
     @property
     def tags(self) -> list[str]:
-        """The field `tags`: a list, or text with commas or semicolons."""
+        """The case's tags. Its field `tags` is either a list, or text separated by commas or semicolons."""
         tags = self.get("tags") or []
-        return [to_text(tag).strip() for tag in (tags if isinstance(tags, list) else re.split("[,;]", to_text(tags)))]
+        if not isinstance(tags, list):
+            tags = re.split("[,;]", to_text(tags))
+        return [to_text(tag).strip() for tag in tags]
 
 
 @lru_cache(4096)
 def parameter_name(field: str) -> str:
-    """The name that a field binds as: "Best Answer" is `best_answer`."""
+    """Return the name of the parameter that receives a field. For "Best Answer", that is `best_answer`."""
     return re.sub(r"\W+", "_", field).strip("_").lower()
 
 
 def find_field(name: str, fields: Collection[str]) -> str | None:
-    """The field that a parameter or an option means."""
-    return name if name in fields else next((field for field in fields if parameter_name(field) == name), None)
+    """Return the field that `name` refers to, by the field's own name or by its parameter name."""
+    if name in fields:
+        return name
+    for field in fields:
+        if parameter_name(field) == name:
+            return field
+    return None
 
 
 def format_variant(variant: Variant) -> str:
-    """`model=a, prompt=short`. An axis that is null is named only if all are."""
-    shown = {axis: label for axis, label in variant.items() if label is not None} or variant
-    return ", ".join(f"{axis}={to_text(label)}" for axis, label in shown.items())
+    """Format a variant as `model=a, prompt=short`. Axes whose label is None are left out, unless all of them are."""
+    labelled_axes = {axis: label for axis, label in variant.items() if label is not None}
+    axes = labelled_axes or variant
+    return ", ".join(f"{axis}={to_text(label)}" for axis, label in axes.items())

@@ -1,4 +1,8 @@
-"""What a comparison asks, and what it finds. Encoded as JSON, a Comparison is what `compare --json` prints."""
+"""The options and the results of a comparison. Encoded as JSON, a `Comparison` is what `compare --json` prints.
+
+"Base" is the side that is compared against, and "head" is the side with the change. A "measure" is the pass rate, a
+score, an aggregate or a metric. The "gate" is the set of rules that decides whether the comparison passes.
+"""
 
 import math
 from typing import Annotated, Any, Literal
@@ -7,23 +11,29 @@ import msgspec
 
 from trialkit.records.cases import Variant
 from trialkit.records.flags import flag
+from trialkit.records.run_status import EXIT_CODES, RunStatus
 from trialkit.records.trials import TrialStatus
 from trialkit.records.usage import Cost
 from trialkit.values.record import Record
 
 ComparisonVerdict = Literal["worse", "inconclusive", "better", "same"]
 Confirmation = Literal["confirmed", "flaky"]
+"""Whether a regressed case failed again when it was rerun ("confirmed"), or did not ("flaky")."""
 MeasureKind = Literal["rate", "score", "aggregate", "metric"]
 """A rate is a score that is only ever a pass or a fail."""
 
 _RULES = ("worse", "inconclusive", "regression", "lost")
 
 
-def _words(given: list[str]) -> list[str]:
-    return [word.strip() for each in given for word in each.split(",") if word.strip()]
+def _split_rules(fail_on: list[str]) -> list[str]:
+    """Return the separate rules in `fail_on`, where each item may hold several with commas between them."""
+    rules = [rule.strip() for rule in ",".join(fail_on).split(",")]
+    return [rule for rule in rules if rule]
 
 
 class GateOptions(Record, kw_only=True):
+    """The options that decide whether a comparison passes."""
+
     gate: Annotated[list[str], flag("Gate", "Gate this measure, not the pass rate and graded scores. Repeatable.")] = []
     fail_on: Annotated[
         list[str], flag("Gate", "worse (the default), inconclusive, regression, drop=X or lost. Repeatable.")
@@ -33,31 +43,36 @@ class GateOptions(Record, kw_only=True):
     def __post_init__(self) -> None:
         if not 0 <= self.margin < 1:
             raise ValueError(f"margin is a share from 0 to 1, such as 0.02, not {self.margin:g}")
-        for word in _words(self.fail_on):
-            if word not in _RULES and not word.startswith("drop="):
-                raise ValueError(f'fail_on is {", ".join(_RULES)} or drop=X, not "{word}"')
-        _ = self.drop
+        for rule in _split_rules(self.fail_on):
+            if rule not in _RULES and not rule.startswith("drop="):
+                raise ValueError(f'fail_on is {", ".join(_RULES)} or drop=X, not "{rule}"')
+        _ = self.drop  # Raises ValueError if the X of a `drop=X` is invalid.
 
     @property
     def drop(self) -> float | None:
-        """The X of `drop=X`."""
-        return min((_drop(word) for word in _words(self.fail_on) if word.startswith("drop=")), default=None)
+        """The X of the rule `drop=X`, or the smallest X if there are several."""
+        drops = [_parse_drop(rule) for rule in _split_rules(self.fail_on) if rule.startswith("drop=")]
+        return min(drops, default=None)
 
     @property
     def rules(self) -> set[str]:
-        """`worse` stays in force beside the others, except `drop=X`, which is there to allow smaller drops."""
-        named = {word.partition("=")[0] for word in _words(self.fail_on)}
-        return named if "drop" in named and "inconclusive" not in named else named | {"worse"}
+        """The names of the rules that apply."""
+        names = {rule.partition("=")[0] for rule in _split_rules(self.fail_on)}
+        # "worse" applies by default. The purpose of `drop=X` is to allow smaller drops, so it replaces "worse".
+        if "drop" in names and "inconclusive" not in names:
+            return names
+        return names | {"worse"}
 
 
-def _drop(word: str) -> float:
-    text = word.removeprefix("drop=")
+def _parse_drop(rule: str) -> float:
+    """Return the size in a rule such as `drop=0.05` or `drop=5%`."""
+    text = rule.removeprefix("drop=")
     try:
         size = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         size = math.nan
     if not 0 < size < math.inf:
-        raise ValueError(f'fail_on needs a drop above 0, such as drop=0.05 or drop=5%, not "{word}"')
+        raise ValueError(f'fail_on needs a drop above 0, such as drop=0.05 or drop=5%, not "{rule}"')
     return size
 
 
@@ -71,7 +86,7 @@ class DisplayOptions(Record, kw_only=True):
 
 
 class CaseCounts(Record, omit_defaults=False):
-    """Each case is in one of the first seven. `confirmed` and `flaky` are among the regressed."""
+    """Numbers of cases. Each case is in one of the first seven fields. The last two are parts of `regressed`."""
 
     regressed: int = 0
     fixed: int = 0
@@ -79,44 +94,57 @@ class CaseCounts(Record, omit_defaults=False):
     new: int = 0
     removed: int = 0
     changed: int = 0
+    """Cases whose content differs between base and head, so that their results cannot be compared."""
     not_comparable: int = 0
+    """Cases that have no value on one side, for example because their trials errored."""
     confirmed: int = 0
     flaky: int = 0
 
 
 class Difference(Record, omit_defaults=False, kw_only=True):
-    """One measure of one eval, head minus base, over the `n` cases that pair. What cannot be known is None."""
+    """How one measure of one eval differs between base and head. An unknown figure is None."""
 
     eval: str
     measure: str
     base_variant: Variant
     head_variant: Variant
     n: int = 0
+    """The number of paired cases: those that have a value on both sides."""
     base: float | None = None
+    """This and `head` are the means over the paired cases."""
     head: float | None = None
     diff: float | None = None
+    """Head minus base. `low` and `high` are the ends of its confidence interval."""
     low: float | None = None
     high: float | None = None
     stderr: float | None = None
     p: float = 1.0
+    """The p-value of the difference."""
     p_adjusted: float = 1.0
+    """The p-value after the correction for multiple comparisons."""
     gated: bool = False
+    """Whether this measure can make the comparison fail."""
     verdict: ComparisonVerdict = "inconclusive"
     cases: CaseCounts = CaseCounts()
     base_run: str = ""
     head_run: str = ""
     title: str = ""
-    """The eval and the two sides, for a person."""
+    """A heading that names the eval and the two sides."""
     kind: MeasureKind = "rate"
     unit: str = ""
     better: Literal["lower", "higher"] | None = "higher"
+    """The direction in which a change is an improvement, if there is one."""
     detectable_drop: float | None = None
+    """The smallest drop that this many cases would reliably detect."""
     more_cases: int | None = None
+    """An estimate of how many more cases would give a verdict."""
     more_repeats: int | None = None
-    """These three are given for a gated rate or score that is inconclusive."""
+    """The same, in repeats. These last three are set only for a gated rate or score that is inconclusive."""
 
 
 class Slice(Record, omit_defaults=False):
+    """The differences among the cases in which a field has one particular value."""
+
     field: str
     value: str
     comparisons: list[Difference]
@@ -135,13 +163,15 @@ class SuiteTotal(Record, omit_defaults=False):
 
 
 class PooledDifference(Record, omit_defaults=False, kw_only=True):
-    """One gated measure over the paired cases of several evals: those of a suite or, with no `suite`, all."""
+    """One gated measure over the paired cases of several evals. The figures are as in `Difference`."""
 
     title: str
     suite: str
+    """The suite whose evals are pooled, or "" if all the evals are."""
     measure: str
     kind: MeasureKind
     evals: int
+    """The number of evals that are pooled."""
     n: int
     base: float | None
     head: float | None
@@ -154,7 +184,7 @@ class PooledDifference(Record, omit_defaults=False, kw_only=True):
 
 
 class ScorerChange(Record, omit_defaults=False, kw_only=True):
-    """One measure of an eval whose scorers head changed, as base's own scorers see it."""
+    """One measure of an eval whose scorers were changed. It shows if the new scorers hide a regression."""
 
     eval: str
     measure: str
@@ -164,12 +194,13 @@ class ScorerChange(Record, omit_defaults=False, kw_only=True):
     """Base's mean under its own scorers."""
     base: float | None = None
     head: float | None = None
-    """These two are under head's scorers."""
+    """This and `base` are the means under head's scorers."""
     diff: float
+    """Head minus base, where each trial takes the higher of its grades from the old and the new scorers."""
     p: float
-    """Head minus base, and its test, where each trial has the higher of its two grades."""
+    """The p-value of `diff`."""
     hidden: list[str]
-    """The cases that fell in this way, and not under head's scorers alone. Flaky ones are left out."""
+    """The cases that regress by that reckoning, but not under head's scorers alone. Flaky cases are left out."""
     persists: bool = False
     """Whether the hidden cases were due to be confirmed, and were not all shown to be flaky."""
     title: str = ""
@@ -177,16 +208,20 @@ class ScorerChange(Record, omit_defaults=False, kw_only=True):
 
 
 class CaseResult(Record, omit_defaults=False):
-    """One side of a changed case: its mean over repeats, and the repeat that shows the change best."""
+    """One side of a changed case."""
 
     value: float
+    """The mean over the case's repeats."""
     trial: str
+    """The id of the repeat that shows the change best. The remaining fields describe that trial."""
     status: TrialStatus
     output: str | None
     reason: str
 
 
 class ChangedCase(Record, omit_defaults=False):
+    """A case that regressed or was fixed, on one measure."""
+
     eval: str
     case: str
     measure: str
@@ -194,12 +229,15 @@ class ChangedCase(Record, omit_defaults=False):
     head_variant: Variant
     change: Literal["regressed", "fixed"]
     confirmation: Confirmation | None
+    """None if the case was not rerun."""
     input: str
     base: CaseResult
     head: CaseResult
 
 
 class UnpairedVariant(Record, omit_defaults=False):
+    """A variant on one side that has no counterpart on the other."""
+
     side: Literal["base", "head"]
     eval: str
     variant: Variant
@@ -212,8 +250,9 @@ class RankingEntry(Record, omit_defaults=False, kw_only=True):
     run: str
     variant: Variant
     rank: int | None
-    """1 more than the number of others that were shown to be better. None if it pairs with no other."""
+    """1 plus the number of entries that are significantly better. None if it shares no cases with another."""
     tied_with: list[str]
+    """The labels of the entries that do not differ significantly from this one."""
     mean: float | None
     low: float | None
     high: float | None
@@ -222,10 +261,12 @@ class RankingEntry(Record, omit_defaults=False, kw_only=True):
     tokens: float | None
     seconds: float | None
     unbeaten: list[str] = []
-    """Those of cost, tokens and seconds on which no other has both a better mean and less."""
+    """Which of "cost", "tokens" and "seconds" it is Pareto-optimal for: no entry has a better mean with less."""
 
 
 class Ranking(Record, omit_defaults=False):
+    """Several variants or runs of one eval, in order of one measure."""
+
     eval: str
     measure: str
     kind: MeasureKind
@@ -234,17 +275,21 @@ class Ranking(Record, omit_defaults=False):
 
 
 class Comparison(Record, omit_defaults=False, kw_only=True):
+    """The whole result of comparing runs or variants."""
+
     verdict: ComparisonVerdict
-    status: Literal["passed", "failed", "incomplete", "interrupted"]
-    """What the gate says, in the words of a run's status."""
+    """What the statistics say about head, compared with base."""
+    status: RunStatus
+    """Whether the gate passed."""
     comparisons: list[Difference]
     reasons: list[str] = []
     """Why the gate did not pass."""
     lost: list[str] = []
     """What base covered and head does not."""
     runs: list[str] = []
+    """The ids of the runs that were compared."""
     ranked: bool = False
-    """It ranks its sides, and none of them is the base."""
+    """True if the sides are ranked against each other, and none of them is the base."""
     rankings: list[Ranking] = []
     changed_cases: list[ChangedCase] = []
     slices: list[Slice] = []
@@ -252,8 +297,9 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
     unpaired: list[UnpairedVariant] = []
     new_evals: list[str] = []
     differed: list[str] = []
-    """What was not the same in the two runs, apart from results."""
+    """Descriptions of what differed between the two runs apart from their results, such as settings."""
     stopped_early: bool = False
+    """Whether `--until-decided` ended the run before all its cases ran."""
     notes: list[str] = []
     pooled: list[PooledDifference] = []
     scorer_changes: list[ScorerChange] = []
@@ -261,8 +307,6 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        from trialkit.records.run_summaries import EXIT_CODES  # A summary may hold a comparison.
-
         return EXIT_CODES[self.status]
 
     def to_dict(self) -> dict[str, Any]:
@@ -271,7 +315,7 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
         return data
 
     def __bool__(self) -> bool:
-        """Whether the gate holds, so that `assert tk.compare(...)` is never a false green."""
+        """Whether the gate passed, so that `assert tk.compare(...)` fails when it should."""
         return self.status == "passed"
 
     def __repr__(self) -> str:

@@ -1,20 +1,28 @@
-"""An exception, as it is kept."""
+"""The stored form of an exception."""
 
 from trialkit.errors import APP_ERROR_SOURCES, ErrorSource
 from trialkit.values.record import Record
 
 
 class Failure(Record):
+    """An exception that was raised while a trial was run or scored."""
+
     source: ErrorSource
+    """Which part failed. "system" is the app under test."""
     type: str
+    """The name of the exception's class."""
     message: str
     where: str = ""
-    """The last line of the user's code on the way, as `file:line`."""
+    """The innermost line of the user's code in the traceback, as `file:line`."""
     traceback: str = ""
 
     @property
     def is_external(self) -> bool:
+        """Whether the cause lies outside the app under test, as a provider's outage does."""
         return self.source not in APP_ERROR_SOURCES
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, [self.source if self.source != "system" else "", self.type, self.message]))
+        parts = [self.type, self.message]
+        if self.source != "system":
+            parts.insert(0, self.source)
+        return ": ".join(part for part in parts if part)

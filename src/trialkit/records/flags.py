@@ -6,5 +6,9 @@ from msgspec import Meta
 
 
 def flag(group: str, help: str, *names: str, **limits: Any) -> Meta:
-    """Marks a field that also has a flag. `names` replace the one made from the field's name."""
+    """Return the annotation that gives a field a command-line flag.
+
+    `group` is the heading in `--help`. `names` replace the flag name that is derived from the field's name. `limits`
+    are msgspec constraints, such as `ge=0`.
+    """
     return Meta(description=help, extra={"group": group, "names": names}, **limits)

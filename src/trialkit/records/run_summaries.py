@@ -1,4 +1,4 @@
-"""A run's figures and verdict. Encoded as JSON, a Summary is what `run --json` prints."""
+"""A run's figures and verdict. Encoded as JSON, a `RunSummary` is what `run --json` prints."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -6,17 +6,16 @@ from msgspec import UNSET, UnsetType
 
 from trialkit.records.cases import Variant
 from trialkit.records.comparisons import Comparison
+from trialkit.records.run_status import EXIT_CODES as EXIT_CODES
+from trialkit.records.run_status import STATUSES_BY_SEVERITY as STATUSES_BY_SEVERITY
+from trialkit.records.run_status import RunStatus as RunStatus
 from trialkit.records.trials import TrialStatus
 from trialkit.records.usage import Cost, Spend, Usage
 from trialkit.values.record import Record
 
-RunStatus = Literal["passed", "failed", "incomplete", "interrupted"]
-STATUSES_BY_SEVERITY: tuple[RunStatus, ...] = ("interrupted", "failed", "incomplete", "passed")
-EXIT_CODES: dict[RunStatus, int] = {"passed": 0, "failed": 1, "incomplete": 3, "interrupted": 130}
-
 
 class Estimate(Record, omit_defaults=False):
-    """A mean over `n` cases, with its 95% interval. What cannot be known is None."""
+    """A mean over `n` cases, with its 95% confidence interval from `low` to `high`. An unknown figure is None."""
 
     mean: float | None = None
     low: float | None = None
@@ -24,7 +23,7 @@ class Estimate(Record, omit_defaults=False):
     stderr: float | None = None
     n: int = 0
     missing: int = 0
-    """Trials that have no value."""
+    """The number of trials that have no value."""
     worst: float | None = None
     """The mean of each case's worst repeat."""
     median: float | None = None
@@ -32,14 +31,18 @@ class Estimate(Record, omit_defaults=False):
 
 
 class ScoreEstimate(Estimate, omit_defaults=False):
+    """The estimate for one score."""
+
     required: bool = True
     binary: bool = True
-    """Every value is a pass or a fail."""
+    """Whether every value is a pass or a fail."""
     errors: int = 0
-    """Trials on which the scorer failed."""
+    """The number of trials on which the scorer raised an exception."""
 
 
 class MetricEstimate(Estimate, omit_defaults=False):
+    """The estimate for one metric from `tk.metric`."""
+
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
 
@@ -48,30 +51,42 @@ class AggregateResults(Record):
     """What an eval's aggregates gave for one variant. It needs the user's code, so it is stored with the run."""
 
     measures: dict[str, Estimate] = {}
+    """The numeric results, by name."""
     details: dict[str, Any] = {}
+    """The results that are not numbers, such as a confusion matrix."""
     errors: dict[str, str] = {}
+    """The error message of each aggregate that raised an exception."""
     units: str = ""
-    """A digest of the units that were resampled. Where two runs agree on it, their replicates pair up."""
+    """A digest of the cases or clusters that were resampled. If two runs have the same one, their replicates pair."""
     replicates: dict[str, list[float | None]] = {}
+    """The value of each measure in each bootstrap resample."""
 
 
 class ThresholdCheck(Record, omit_defaults=False):
-    """One threshold, judged with every open trial counted against the run (`worst`) and in its favour (`best`)."""
+    """The result of checking one measure against its `fail_under` threshold."""
 
     measure: str
     least: float
+    """The threshold: the lowest value that passes."""
     worst: float | None
+    """The measure's value if every trial that has no result, such as an errored one, counts against it."""
     best: float | None
+    """The measure's value if every such trial counts in its favour."""
     holds: bool | None
+    """Whether the threshold is met, or None if that cannot be decided."""
 
 
 class FailureExample(Record, omit_defaults=False):
+    """One trial that illustrates a `FailureCause`. `trial` and `case` are ids."""
+
     trial: str
     case: str
     detail: str
 
 
 class FailureCause(Record, omit_defaults=False):
+    """A reason why trials did not pass, such as "score failed: correct", and how many trials it applies to."""
+
     cause: str
     status: TrialStatus
     count: int
@@ -86,41 +101,52 @@ class VariantSummary(Record, omit_defaults=False):
     cases: int
     trials: int
     counts: dict[TrialStatus, int]
+    """The number of trials with each status."""
     pass_rate: Estimate
     scores: dict[str, ScoreEstimate]
     pass_any: dict[str, float | None]
+    """pass@k, for each k: the chance that at least one of k repeats of a case passes."""
     pass_all: dict[str, float | None]
+    """pass^k, for each k: the chance that all of k repeats pass."""
     usage: Usage
+    """This and `cost` cover the app under test. Judges and simulated users are counted separately."""
     cost: Cost
     pass_k_left_out: dict[str, int] = {}
-    """For each k, the cases with fewer than k finished repeats."""
+    """For each k, the number of cases left out because they have fewer than k finished repeats."""
     first_cost: Cost = Cost()
+    """What the calls cost when they were first made. Unlike `cost`, it includes calls replayed from the cache."""
     judges: Spend = Spend()
     users: Spend = Spend()
+    """The usage and cost of simulated users."""
     duration: float | None = None
+    """The mean duration of a trial, in seconds."""
     metrics: dict[str, MetricEstimate] = {}
     aggregates: dict[str, Estimate] = {}
     details: dict[str, Any] = {}
+    """The results of aggregates that are not numbers."""
     suite: str = ""
     gates: list[ThresholdCheck] = []
     causes: list[FailureCause] = []
     failed_with_scorer_errors: int = 0
     """Failed trials on which a required scorer also raised. They count toward `max_errors`."""
     unread_calls: int = 0
-    """The system's requests that looked like model calls and could not be read."""
+    """The number of the app's requests that looked like model calls and could not be read."""
     uncounted_calls: int = 0
-    """The system's calls whose tokens are missing from `usage`."""
+    """The number of the app's calls whose tokens are missing from `usage`."""
 
 
 class RunSummary(Record, omit_defaults=False):
+    """A run's status, and the figures of each of its evals and variants."""
+
     run: str
+    """The run's id."""
     status: RunStatus
     results: list[VariantSummary]
     reasons: list[str] = []
     """Why the run did not pass."""
     warnings: list[str] = []
     compare: Comparison | UnsetType = UNSET
-    """Of a run with a base. Its status and reasons are the run's."""
+    """The comparison, in a `--base` run. Otherwise it is unset, so that the JSON has no such key."""
 
     @property
     def comparison(self) -> Comparison | None:
@@ -131,28 +157,44 @@ class RunSummary(Record, omit_defaults=False):
         return EXIT_CODES[self.status]
 
     def count(self, status: TrialStatus) -> int:
-        return sum(tally.counts[status] for tally in self.results)
+        """Return the number of trials that have a status."""
+        return sum(result.counts[status] for result in self.results)
 
 
 class MergedCause(NamedTuple):
+    """A failure cause, combined over all the variants of an eval."""
+
     eval: str
     status: TrialStatus
     cause: str
     trials: int
     examples: list[tuple[FailureExample, VariantSummary]]
+    """Each example comes with the summary of its variant."""
 
 
-def merge_causes(tallies: list[VariantSummary], examples: int = 3) -> list[MergedCause]:
-    """Over variants: errors first, then the commonest. One error is shown once, however many trials it struck."""
-    grouped: dict[tuple[str, TrialStatus, str], list[tuple[FailureCause, VariantSummary]]] = {}
-    for tally in tallies:
-        for cause in tally.causes:
-            grouped.setdefault((tally.eval, cause.status, cause.cause), []).append((cause, tally))
+def merge_causes(summaries: list[VariantSummary], examples: int = 3) -> list[MergedCause]:
+    """Merge the failure causes of each eval's variants. Errors come first, and then the most common causes."""
+    groups: dict[tuple[str, TrialStatus, str], list[tuple[FailureCause, VariantSummary]]] = {}
+    for summary in summaries:
+        for cause in summary.causes:
+            key = (summary.eval, cause.status, cause.cause)
+            groups.setdefault(key, []).append((cause, summary))
+
     merged = []
-    for key, parts in grouped.items():
-        distinct: dict[str, tuple[FailureExample, VariantSummary]] = {}
-        for cause, tally in parts:
-            for each in cause.examples:
-                distinct.setdefault(each.detail if cause.status == "errored" else each.trial, (each, tally))
-        merged.append(MergedCause(*key, sum(cause.count for cause, _ in parts), list(distinct.values())[:examples]))
-    return sorted(merged, key=lambda each: (each.status, -each.trials))
+    for (eval_name, status, description), group in groups.items():
+        trial_count = sum(cause.count for cause, _ in group)
+        distinct_examples = _find_distinct_examples(group)
+        merged.append(MergedCause(eval_name, status, description, trial_count, distinct_examples[:examples]))
+    return sorted(merged, key=lambda cause: (cause.status, -cause.trials))  # "errored" sorts before "failed".
+
+
+def _find_distinct_examples(
+    group: list[tuple[FailureCause, VariantSummary]],
+) -> list[tuple[FailureExample, VariantSummary]]:
+    """An error message is one example, however many trials have it. Each failed trial is an example of its own."""
+    distinct: dict[str, tuple[FailureExample, VariantSummary]] = {}
+    for cause, summary in group:
+        for example in cause.examples:
+            key = example.detail if cause.status == "errored" else example.trial
+            distinct.setdefault(key, (example, summary))
+    return list(distinct.values())

@@ -1,4 +1,4 @@
-"""A run, and what it ran."""
+"""The description of a run: what was selected, the plan for each eval, and the state of the project."""
 
 from typing import Annotated, Any, Literal
 
@@ -29,13 +29,19 @@ class Selection(Record, kw_only=True):
 
 
 class ScorerInfo(Record):
+    """What a run records about one of an eval's scorers."""
+
     name: str
     digest: str = ""
+    """A hash of the scorer's code and options, which shows whether two runs were scored alike."""
     required: bool = True
+    """Whether a trial needs this score in order to pass."""
     pass_at: float = 0.5
+    """The lowest value that counts as a pass."""
     doc: str = ""
+    """The scorer's docstring."""
     manual: Literal["pass", "stars"] | None = None
-    """How a person gives this score, if code does not."""
+    """For a score that a person gives, whether it is a pass or a fail, or a number of stars. Otherwise None."""
 
 
 class EvalInfo(Record):
@@ -43,97 +49,119 @@ class EvalInfo(Record):
 
     name: str
     dataset: str
-    """The key of the cases that were selected, in the store."""
+    """The key under which the selected cases are stored."""
     cases: int
+    """The number of cases that were selected."""
     variants: list[Variant]
     repeats: int = 1
     file: str = ""
     """Relative to the project's root, or empty for an eval that has no file."""
     digest: str = ""
-    """Of the function's source."""
+    """A hash of the source of the eval's function."""
     cases_digest: str = ""
-    """Of all its cases, selected or not."""
+    """A hash of all the eval's cases, whether or not they were selected."""
     case_files: dict[str, str] = {}
     """A digest of the file or folder that the cases came from, by its path from the project's root."""
     values: dict[str, str] = {}
-    """A digest of what each `axis=label` stood for."""
+    """For each `axis=label` of the matrix, a digest of the value behind the label."""
     doc: str = ""
+    """The docstring of the eval's function."""
     tags: list[str] = []
     suite: str = ""
     timeout: float = 0
+    """The time limit of a trial, in seconds."""
     cluster: str | None = None
+    """The case field that groups related cases. Confidence intervals treat each group as one sample."""
     fail_under: dict[str, float] = {}
-    """Only what was set. With nothing set, the pass rate must be 1."""
+    """The minimum that the user set for each measure. If there are none, the pass rate must be 1."""
     scorers: list[ScorerInfo] = []
     aggregates: list[str] = []
+    """The names of the eval's aggregate functions."""
     grading: list[Variant] = []
+    """The variants of the grading matrix."""
     sandbox: str = ""
+    """The sandbox that its trials run in, if any."""
     conditions: dict[str, Any] = {}
     """Flags that can change a result and are not settings, such as a benchmark's limits."""
     uneven: int | None = None
-    """The number of trials, in an import where some cases have fewer than `repeats`, or none in some variant."""
+    """Set only for an imported eval in which some cases have fewer than `repeats` trials: its number of trials."""
 
     @property
     def trials(self) -> int:
-        return self.uneven or self.cases * len(self.variants) * self.repeats
+        """The number of trials that the eval has in this run."""
+        if self.uneven:
+            return self.uneven
+        return self.cases * len(self.variants) * self.repeats
 
 
 class GitState(Record):
+    """The state of the project's git repository when a run started."""
+
     commit: str | None = None
     branch: str | None = None
     dirty: bool = False
+    """Whether there were uncommitted changes."""
     changes: dict[str, str] = {}
     """A digest of each tracked file that differs from the commit, by its path in the repository."""
 
 
 class BaselineSpec(Record):
-    """What a run is compared with, and how. It is enough to carry the comparison on."""
+    """What a `--base` run is compared with, and how. It holds enough to resume the comparison."""
 
     ref: str
+    """The value of `--base`."""
     options: dict[str, Any] = {}
-    """The gate's."""
+    """The fields of `GateOptions`."""
     confirm: bool = True
+    """Whether regressed cases are run again, to tell real regressions from flaky cases."""
     until_decided: bool = False
+    """Whether to stop as soon as the verdict is clear."""
     commit: str | None = None
-    """The merge base, where `ref` is git's."""
+    """If `ref` is a git reference, its merge base with the current commit."""
     run: str = ""
-    """The run that holds base's trials."""
+    """The id of the run that holds the base's trials."""
     datasets: dict[str, str] = {}
     """Each eval's dataset as it was planned, before `until_decided` shuffled it."""
 
 
 class Run(Record):
+    """One execution of a set of evals. Its trials are stored separately."""
+
     id: str
     started: float
+    """This and `finished` are in seconds since the epoch."""
     evals: list[EvalInfo]
     state: Literal["running", "finished", "interrupted"] = "running"
     finished: float | None = None
     stopped: str = ""
     """Why it ended before its last trial, other than by an interrupt."""
     project: str = ""
+    """The name of the project, if the config has several."""
     labels: dict[str, str] = {}
     temporary: bool = False
+    """A temporary run is left out of the history, and is deleted later."""
     git: GitState | None = None
     settings: dict[str, Any] = {}
-    """Those that differ from the defaults, less `env`."""
+    """The settings that differ from the defaults, except for `env`."""
     selection: Selection = Selection()
     sources: dict[str, str] = {}
     """A digest of each of the project's Python files that loading the evals imported."""
     rescored: str | None = None
-    """The run whose outputs this one graded."""
+    """If this run is a rescore, the id of the run whose outputs it scored."""
     base: BaselineSpec | None = None
     base_of: str | None = None
-    """The run that this one is the base's side of. It is not in the history."""
+    """If this run is the base of a `--base` run, the id of that run. A base is left out of the history."""
     stopped_early: bool = False
-    """It holds only the cases that `--until-decided` needed, so it is no baseline."""
+    """Whether `--until-decided` ended it before all its cases ran. Such a run cannot be a baseline."""
     broken: dict[str, str] = {}
-    """Files that did not load and were passed over, with the reason."""
+    """The eval files that were skipped because they failed to load, each with its error message."""
     warnings: list[str] = []
     faults: list[str] = []
-    """Failures that no trial counts, such as a shared fixture's in its clean-up. They bar a pass."""
+    """Errors that belong to no trial, such as in a shared fixture's clean-up. With any, the run cannot pass."""
     version: str = ""
+    """The version of trialkit that made the run."""
     imported: str = ""
-    """The other tool's format that it was made from. Its cases' content is unknown, so has no digest."""
+    """For a run imported from another tool, the name of the format. Its cases have no digests."""
     unselected: list[str] | None = None
     """The names of the evals that were found and not run. None where the run does not know them."""
     shares_budget_with: list[str] = []
@@ -141,4 +169,5 @@ class Run(Record):
 
     @property
     def trials(self) -> int:
+        """The number of trials that the run planned."""
         return sum(info.trials for info in self.evals)

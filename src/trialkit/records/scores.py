@@ -1,4 +1,4 @@
-"""What scorers return, and what is kept of it."""
+"""`Score`, which a scorer returns, and `Grade`, which is how a score is stored."""
 
 from typing import Literal
 
@@ -7,6 +7,7 @@ from trialkit.records.failures import Failure
 from trialkit.values.record import Record
 
 PASS_AT = 0.5
+"""The default for the lowest value that counts as a pass."""
 
 
 class Score(Record):
@@ -23,20 +24,26 @@ class Score(Record):
 
 
 class Grade(Record):
-    """One stored score of one trial. With no value, it was skipped or, if it has an error, its scorer failed."""
+    """One stored score of one trial."""
 
     name: str
     value: float | None = None
+    """None if the scorer failed (see `error`), if it skipped the trial, or if a manual grade is still due."""
     passed: bool | None = None
     reason: str = ""
     required: bool = True
+    """Whether the trial needs this score in order to pass."""
     scorer: str = ""
     """The digest of the scorer's code and options."""
     grading: Variant = {}
+    """The variant of the grading matrix that gave this grade, such as {"judge": "a"}."""
     source: Literal["code", "judge", "manual"] = "code"
+    """What gave the grade: plain code, a model acting as a judge, or a person."""
     error: Failure | None = None
 
     @property
     def measure(self) -> str:
-        """The name in summaries and gates: `faithful`, or `faithful[judge=a]` in a grading matrix."""
-        return f"{self.name}[{format_variant(self.grading)}]" if self.grading else self.name
+        """The name used in summaries and gates: `faithful`, or `faithful[judge=a]` in a grading matrix."""
+        if self.grading:
+            return f"{self.name}[{format_variant(self.grading)}]"
+        return self.name

@@ -9,8 +9,14 @@ from trialkit.records.usage import Cost, Spend, Usage
 from trialkit.values.record import Record
 
 Purpose = Literal["system", "judge", "user", "confirmation", "setup"]
-"""Whom a trial or a span served. Scorers' spans are the judge's, `user` is a simulated user, and `setup` is a
-fixture that many trials share."""
+"""Why a trial or a span was run.
+
+- "system": for the app under test.
+- "judge": for a scorer.
+- "user": for a simulated user.
+- "confirmation": to check that a regression repeats.
+- "setup": for a fixture that many trials share.
+"""
 
 
 CLOSED_EARLY = "the app closed the stream early"
@@ -18,24 +24,27 @@ CLOSED_EARLY = "the app closed the stream early"
 
 
 class ToolCall(Record):
+    """A model's request to call a tool."""
+
     name: str
     arguments: Any = None
     id: str = ""
 
 
 class ModelCallInfo(Record):
-    """What a span of kind `model` knows of its call. A replayed call keeps the figures of the first."""
+    """The details of the call in a span of kind `model`. A replayed call keeps the original call's figures."""
 
     model: str
     provider: str = ""
     usage: Usage = Usage(calls=1)
     cost: Cost = Cost()
     cached: bool = False
+    """Whether the reply was replayed from trialkit's cache."""
     tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: str = ""
     """`stop`, `length`, `tool_calls`, `content_filter`, or a word of the provider's own."""
     seconds: float | None = None
-    """From sending the request that was answered to the end of its reply: no waiting of ours, and no failed tries."""
+    """The time that the successful request took. Waits for rate limits and failed attempts are excluded."""
     first_token: float | None = None
     """Seconds to the first token of a stream."""
     retries: int = 0
@@ -56,26 +65,40 @@ class ModelCallInfo(Record):
     @property
     def tokens_per_second(self) -> float | None:
         """Output tokens over the whole call. Hidden reasoning comes before the first token, so that time counts."""
-        return self.usage.output_tokens / self.seconds if self.seconds and self.usage.output_tokens else None
+        if not self.seconds or not self.usage.output_tokens:
+            return None
+        return self.usage.output_tokens / self.seconds
 
     @property
     def spend(self) -> Spend:
-        unread = int(self.unread)
-        uncounted = 0 if self.has_token_counts else self.usage.calls
+        """What this call adds to a run's usage and cost."""
+        usage = self.usage
+        paid = self.cost
         if self.cached:
-            return Spend(replace(self.usage, cached_calls=1), Cost(0.0, "reported"), self.cost, unread, uncounted)
-        return Spend(self.usage, self.cost, self.cost, unread, uncounted)
+            usage = replace(usage, cached_calls=1)
+            paid = Cost(0.0, "reported")
+        return Spend(
+            usage=usage,
+            cost=paid,
+            first_cost=self.cost,
+            unread_calls=int(self.unread),
+            uncounted_calls=0 if self.has_token_counts else self.usage.calls,
+        )
 
 
 class Span(Record):
+    """One timed step of a trial, such as a model call or a tool call. Spans form a tree."""
+
     id: int
+    """Unique within the trial."""
     name: str
     kind: str = "step"
     """`step`, `model`, `tool`, `message`, `command`, `http`, `scorer`, or a kind of the user's own."""
     parent: int | None = None
+    """The id of the span that contains this one."""
     purpose: Purpose = "system"
     attempt: int = 0
-    """Spans of a try that ended in an outside error are kept, with a lower number than the trial's."""
+    """The attempt that made it. When a trial is retried, the spans of its earlier attempts are kept."""
     start: float = 0.0
     """Seconds since the epoch."""
     duration: float | None = None
@@ -85,18 +108,23 @@ class Span(Record):
     attributes: dict[str, Any] = {}
     error: str | None = None
     call: ModelCallInfo | None = None
+    """Set only on a model span."""
 
 
 def is_embedding(span: Span) -> bool:
     """Whether a model span is for embedding or reranking, which give neither a reply nor tool calls."""
-    marks = [span.attributes.get(name) for name in ("url", "gen_ai.operation.name", "openinference.span.kind")]
-    names = [str(mark).partition("?")[0].rpartition("/")[2] for mark in marks]
+    names = []
+    for attribute in ("url", "gen_ai.operation.name", "openinference.span.kind"):
+        # Of a URL, only the last segment of the path names the operation.
+        without_query = str(span.attributes.get(attribute)).partition("?")[0]
+        names.append(without_query.rpartition("/")[2])
     if span.call:
         names.append(span.call.model)
     return any("embed" in name.lower() or "rerank" in name.lower() for name in names)
 
 
 def spend_by_purpose(spans: Iterable[Span]) -> dict[Purpose, Spend]:
+    """Add up the usage and cost of the model calls in `spans`, separately for each purpose."""
     totals: dict[Purpose, Spend] = {}
     for span in spans:
         if span.call:

@@ -13,55 +13,67 @@ from trialkit.values.text import truncate
 
 
 class TrialSummary(Record, gc=False):
+    """A trial's status and figures. Where a field has `name=`, that is the key under which it is stored."""
+
     id: str
     repeat: int = 0
     status: TrialStatus = "cancelled"
     scores: dict[str, float] = {}
     output: str | None = None
-    """A digest of the output, where the function returned."""
+    """A digest of the output, or None if the eval's function did not return."""
     duration: float | None = None
+    """In seconds, or None if the eval's function errored, was skipped or was not timed."""
     optional: tuple[str, ...] = ()
     """The scores that do not count toward the status."""
     skipped: tuple[str, ...] = ()
     """The scores that were left out on purpose."""
     scorer_errors: dict[str, str] = field(default_factory=dict, name="broken")
-    """The scores whose scorers failed, with the error."""
+    """For each score whose scorer raised an exception, the name of the exception's class."""
     error: ErrorSource | None = None
+    """The source of the error, if the trial errored."""
     failure_causes: tuple[tuple[str, str], ...] = field(default=(), name="faults")
+    """The pairs of cause and detail from `GradedTrial.iter_failure_causes`, shortened."""
     metrics: dict[str, Metric] = {}
     spend: dict[Purpose, Spend] = {}
 
 
 def summarize_trial(result: GradedTrial) -> TrialSummary:
-    trial, status = result.trial, result.status
-    scores, optional, skipped, broken = {}, [], [], {}
+    trial = result.trial
+    status = result.status
+
+    scores = {}
+    scorer_errors = {}
+    skipped = []
+    optional = []
     for measure, grade in result.effective_grades.items():
         if grade.value is not None:
             scores[measure] = grade.value
         elif grade.error:
-            broken[measure] = grade.error.type
-        elif grade.source != "manual":
+            scorer_errors[measure] = grade.error.type
+        elif grade.source != "manual":  # A manual grade with no value is still due. It was not skipped.
             skipped.append(measure)
         if not grade.required:
             optional.append(measure)
+
     error = result.error if status == "errored" else None
-    timed = trial.ended in ("returned", "failed") and (trial.started or trial.duration)  # An import may not be.
+    has_timing = trial.started or trial.duration  # An imported trial may have none.
+    has_duration = has_timing and trial.ended in ("returned", "failed")
     return TrialSummary(
-        trial.id,
-        trial.repeat,
-        status,
+        id=trial.id,
+        repeat=trial.repeat,
+        status=status,
         scores=scores,
         output=digest(trial.output) if trial.ended == "returned" else None,
-        duration=round(trial.duration, 6) if timed else None,
+        duration=round(trial.duration, 6) if has_duration else None,
         optional=tuple(optional),
         skipped=tuple(skipped),
-        scorer_errors=broken,
+        scorer_errors=scorer_errors,
         error=error.source if error else None,
-        failure_causes=_faults(result) if status in ("failed", "errored") else (),
+        failure_causes=_shorten_failure_causes(result) if status in ("failed", "errored") else (),
         metrics=trial.metrics,
         spend=spend_by_purpose(trial.spans) if trial.spans else {},
     )
 
 
-def _faults(result: GradedTrial) -> tuple[tuple[str, str], ...]:
+def _shorten_failure_causes(result: GradedTrial) -> tuple[tuple[str, str], ...]:
     return tuple((truncate(cause, 200), truncate(detail, 300)) for cause, detail in result.iter_failure_causes())

@@ -19,25 +19,29 @@ TRIAL_STATUSES: tuple[TrialStatus, ...] = get_args(TrialStatus)
 
 
 class Trial(Record):
-    """What happened when the system ran. Its grades stand apart, so that it can be graded again."""
+    """One execution of an eval on one case and variant. Grades are kept apart, so that it can be scored again."""
 
     id: str
     eval: str
     case: str
+    """The case's id."""
     variant: Variant = {}
     repeat: int = 0
+    """Which repetition of the case this is, counting from 0."""
     purpose: Purpose = "system"
     ended: Literal["returned", "failed", "errored", "skipped", "cancelled"] = "cancelled"
-    """Only a trial that returned has an output to score."""
+    """How the eval's function ended. Only a trial that returned has an output to score."""
     output: Any = None
     reason: str = ""
     """Why it failed or was skipped before it could return."""
     error: Failure | None = None
-    """What it raised or, if it returned all the same, an outside fault that it met and did not recover from."""
+    """The exception that it raised. If it returned, an external error that it met and did not recover from."""
     retried_errors: tuple[Failure, ...] = field(default=(), name="tries")
-    """How earlier tries of the function, or of a scorer, ended."""
+    """The errors that ended earlier attempts of the function, or of a scorer."""
     attempt: int = 0
+    """The number of the attempt that gave this result, counting from 0."""
     started: float = 0.0
+    """Seconds since the epoch."""
     duration: float = 0.0
     """Seconds in the eval's function, less the time that trialkit made it wait."""
     checks: tuple[Check, ...] = ()
@@ -47,7 +51,7 @@ class Trial(Record):
     spans: tuple[Span, ...] = ()
     logs: tuple[Log, ...] = ()
     masks: dict[str, tuple[Mask, ...]] = {}
-    """For each of `SCORED_FIELDS` that holds `[masked]`, what each mask in it stands for."""
+    """For each of `SCORED_FIELDS` in which secrets were replaced by `[masked]`, how to restore them for a rescore."""
 
 
 SCORED_FIELDS: dict[str, Any] = {
@@ -60,63 +64,88 @@ SCORED_FIELDS: dict[str, Any] = {
 
 
 class GradedTrial(Record):
+    """A trial together with its grades."""
+
     trial: Trial
     grades: tuple[Grade, ...] = ()
 
     @property
     def effective_grades(self) -> dict[str, Grade]:
-        """The grade that counts for each measure: a manual one overrides a computed one."""
-        if len(self.grades) == 1:
+        """The grade that counts for each measure. A manual grade overrides a computed one."""
+        if len(self.grades) == 1:  # The usual case, which needs no sorting.
             return {self.grades[0].measure: self.grades[0]}
-        ordered = sorted(self.grades, key=lambda grade: grade.source == "manual")
-        return {grade.measure: grade for grade in ordered}
+        manual_last = sorted(self.grades, key=lambda grade: grade.source == "manual")
+        return {grade.measure: grade for grade in manual_last}
 
     @property
     def manual_grades(self) -> tuple[Grade, ...]:
+        """The grades that people have given. Those that are still due are left out."""
         return tuple(grade for grade in self.grades if grade.source == "manual" and grade.value is not None)
 
     @property
     def status(self) -> TrialStatus:
+        """The status that follows from how the trial ended, its checks and its required grades."""
         trial = self.trial
         if trial.ended in ("errored", "cancelled"):
             return trial.ended
-        judged, failed = bool(trial.checks), trial.ended == "failed"
-        required = broken = due = False
+
+        has_verdict = bool(trial.checks)
+        has_failure = trial.ended == "failed"
         for check in trial.checks:
-            failed |= not check.passed
-        for grade in self.grades if len(self.grades) < 2 else self.effective_grades.values():
+            has_failure |= not check.passed
+
+        has_required_grade = False
+        has_scorer_error = False
+        awaits_manual_grade = False
+        # This runs several times for each trial. With a single grade, nothing can be overridden.
+        grades = self.grades if len(self.grades) < 2 else self.effective_grades.values()
+        for grade in grades:
             if grade.required:
-                required = True
-                judged |= grade.passed is not None
-                failed |= grade.passed is False
-                broken |= grade.error is not None
-                due |= grade.source == "manual" and grade.value is None
-        if failed:
+                has_required_grade = True
+                has_verdict |= grade.passed is not None
+                has_failure |= grade.passed is False
+                has_scorer_error |= grade.error is not None
+                awaits_manual_grade |= grade.source == "manual" and grade.value is None
+
+        if has_failure:
+            # If the app met an external error, the failure may not be its fault.
             return "errored" if trial.error else "failed"
         if trial.ended == "skipped":
             return "skipped"
-        if broken:
+        if has_scorer_error:
             return "errored"
-        return "passed" if not due and (judged or (trial.output is None and not required)) else "unscored"
+        if awaits_manual_grade:
+            return "unscored"
+        if has_verdict:
+            return "passed"
+        # Like a pytest test, an eval that returns nothing and has no scorers passes by not raising.
+        if trial.output is None and not has_required_grade:
+            return "passed"
+        return "unscored"
 
     @property
     def error(self) -> Failure | None:
-        """Why the trial errored, if it did."""
+        """Why the trial errored, or None if it did not."""
         if self.status != "errored":
             return None
-        return self.trial.error or next(g.error for g in self.effective_grades.values() if g.required and g.error)
+        if self.trial.error:
+            return self.trial.error
+        return next(grade.error for grade in self.effective_grades.values() if grade.required and grade.error)
 
     def iter_failure_causes(self) -> Iterable[tuple[str, str]]:
-        """Each cause that kept the trial from passing, with its particulars."""
-        trial = self.trial
-        if error := self.error:
-            what = f"raised {error.type}" if error.source == "system" else f"{error.source} error: {error.type}"
-            yield " at ".join(filter(None, [what, error.where])), error.message
+        """Yield a cause and a detail for each thing that kept the trial from passing. Reports group trials by cause."""
+        error = self.error
+        if error:
+            yield _describe_error_cause(error), error.message
             return
+
+        trial = self.trial
         if trial.ended == "failed" and trial.reason:
-            cause, _, particulars = trial.reason.partition(": ")
-            yield cause, particulars
-        yield from ((f"check failed: {check.name}", check.reason) for check in trial.checks if not check.passed)
+            cause, _, detail = trial.reason.partition(": ")
+            yield cause, detail
+        for check in trial.checks:
+            if not check.passed:
+                yield f"check failed: {check.name}", check.reason
         for measure, grade in self.effective_grades.items():
             if grade.required and grade.passed is False:
                 yield f"score failed: {measure}", grade.reason
@@ -124,32 +153,43 @@ class GradedTrial(Record):
                 yield f"scorer {measure} raised {grade.error.type}", grade.error.message
 
 
+def _describe_error_cause(error: Failure) -> str:
+    cause = f"{error.source} error: {error.type}"
+    if error.source == "system":
+        cause = f"raised {error.type}"
+    if error.where:
+        cause += f" at {error.where}"
+    return cause
+
+
 class Job(Record):
-    """Asks for one trial. It holds only data, so it can run anywhere."""
+    """A request to run or to score one trial. It holds only data, so it can be sent to any worker."""
 
     id: str
+    """The id that the trial will have."""
     eval: str
     case: Case
     variant: Variant = {}
     repeat: int = 0
     purpose: Purpose = "system"
     score: bool = True
-    """False runs the function alone, for other scorers to grade."""
+    """If False, only the eval's function runs, and the output is scored elsewhere."""
     previous: Trial | None = None
-    """A stored trial. If it errored and `again` is set, it runs again; otherwise it is only scored."""
+    """The stored result of this trial, if it has run before. Unless `rerun` is set, the job only scores it."""
     rerun: bool = False
+    """Whether to run the function again, because `previous` errored."""
     manual: tuple[Grade, ...] = ()
-    """Grades that people gave the earlier trial, which still stand."""
+    """The grades that people gave `previous`, which still apply."""
     masked: tuple[str, ...] = ()
     """The parameters that no scorer can be given, since a secret in their stored values could not be restored."""
     revision: str = ""
     """Under `--base`, identifies the code of the side that runs the job."""
 
     def new_trial(self, started: float = 0.0) -> Trial:
-        """The trial as it stands until it has run: cancelled."""
+        """Return the record of this job's trial before it has run. It counts as cancelled until it is replaced."""
         return Trial(self.id, self.eval, self.case.id, self.variant, self.repeat, self.purpose, started=started)
 
 
 def trial_id(run: str, eval: str, case: str, variant: Variant, repeat: int, purpose: Purpose = "system") -> str:
-    """The same trial always gets the same id, which makes storing it idempotent."""
+    """Return a trial's id. The same trial always gets the same id, so storing it twice does no harm."""
     return digest([run, eval, case, variant, repeat, purpose])

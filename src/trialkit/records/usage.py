@@ -1,4 +1,4 @@
-"""Tokens and money."""
+"""The token usage and the cost of model calls."""
 
 from collections.abc import Iterable
 from operator import add
@@ -14,14 +14,17 @@ class Usage(Record, omit_defaults=False):
 
     calls: int = 0
     cached_calls: int = 0
+    """How many of `calls` were replayed from trialkit's cache."""
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
+    """This and `cache_write_tokens` refer to the provider's prompt cache."""
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+        sums = map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other))
+        return Usage(*sums)
 
 
 class IncompleteUsage(Usage):
@@ -41,27 +44,36 @@ class Cost(Record, omit_defaults=False):
 
     usd: float | None = None
     source: Literal["reported", "estimated", "mixed", "unknown"] = "unknown"
+    """"reported" by the provider, "estimated" from the price list, or "mixed" for a sum of both."""
 
     def __str__(self) -> str:
         if self.usd is None:
             return "n/a"
-        digits = 2 if self.usd >= 1 else 4
-        while self.usd and not round(self.usd, digits) and digits < 10:  # What cost something must not read as free.
-            digits += 1
-        return f"{'' if self.source == 'reported' else '~'}${self.usd:,.{digits}f}"
+        decimals = 2 if self.usd >= 1 else 4
+        # Show more decimals if a tiny cost would otherwise look free.
+        while self.usd != 0 and round(self.usd, decimals) == 0 and decimals < 10:
+            decimals += 1
+        amount = f"${self.usd:,.{decimals}f}"
+        return amount if self.source == "reported" else f"~{amount}"
 
 
 def total_cost(costs: Iterable[Cost]) -> Cost:
-    """The sum, which is unknown if any part is, or if there are no parts."""
+    """Add costs up. The total is unknown if any of them is, or if there are none."""
     parts = list(costs)
     if not parts or any(part.usd is None for part in parts):
         return Cost()
-    sources = {part.source for part in parts if part.usd} or {parts[0].source}
-    return Cost(sum(part.usd or 0 for part in parts), sources.pop() if len(sources) == 1 else "mixed")
+    total_usd = sum(part.usd or 0 for part in parts)
+    # A part that cost nothing, such as a cached call, does not make the source "mixed".
+    sources = {part.source for part in parts if part.usd}
+    if not sources:
+        return Cost(total_usd, parts[0].source)
+    if len(sources) == 1:
+        return Cost(total_usd, sources.pop())
+    return Cost(total_usd, "mixed")
 
 
 class Spend(Record):
-    """What some model calls used."""
+    """The combined usage and cost of some model calls."""
 
     usage: Usage = Usage()
     cost: Cost = Cost()
@@ -75,13 +87,14 @@ class Spend(Record):
 
     def __add__(self, other: "Spend") -> "Spend":
         unread_calls = self.unread_calls + other.unread_calls
-        if not (self.usage.calls and other.usage.calls):
+        if self.usage.calls == 0 or other.usage.calls == 0:
+            # A side with no calls has an unknown cost, which must not make the total unknown.
             answered = self if self.usage.calls else other
             return msgspec.structs.replace(answered, unread_calls=unread_calls)
         return Spend(
-            self.usage + other.usage,
-            total_cost([self.cost, other.cost]),
-            total_cost([self.first_cost, other.first_cost]),
-            unread_calls,
-            self.uncounted_calls + other.uncounted_calls,
+            usage=self.usage + other.usage,
+            cost=total_cost([self.cost, other.cost]),
+            first_cost=total_cost([self.first_cost, other.first_cost]),
+            unread_calls=unread_calls,
+            uncounted_calls=self.uncounted_calls + other.uncounted_calls,
         )
