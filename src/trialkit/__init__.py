@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from trialkit.errors import UsageError as UsageError
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
+    from trialkit.models.cached_functions.decorator import cached as cached
     from trialkit.models.client import model as model
     from trialkit.models.files import cached_file as cached_file
     from trialkit.models.gateway.lifecycle import gateway as gateway
-    from trialkit.models.operations import cached as cached
     from trialkit.models.provider_errors import ContextWindowError as ContextWindowError
     from trialkit.models.provider_errors import RequestError as RequestError
     from trialkit.records.scores import Score as Score
@@ -47,7 +47,7 @@ _HOMES = {
     "attach": "tracing.outputs",
     "ContextWindowError": "models.provider_errors",
     "RequestError": "models.provider_errors",
-    "cached": "models.operations",
+    "cached": "models.cached_functions.decorator",
     "cached_file": "models.files",
     "cases": "datasets.source",
     "check": "tracing.checks",
