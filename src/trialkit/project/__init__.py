@@ -1,1 +1,1 @@
-"""The user's project: its config, environment and git state."""
+"""The user's project: its config file, eval files, environment and git state."""

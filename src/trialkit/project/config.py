@@ -14,8 +14,8 @@ from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.project.plugins import load_named
 from trialkit.values.record import Record
 
-_ROOT_MARKS = (".trialkit", "pyproject.toml", ".git")
-_LAYERED = ("matrix", "grading")
+_ROOT_MARKERS = (".trialkit", "pyproject.toml", ".git")
+_MATRIX_SETTINGS = ("matrix", "grading")
 
 
 class Config(Record):
@@ -24,6 +24,7 @@ class Config(Record):
     root: Path
     file: Path | None = None
     table: dict[str, Any] = {}
+    """The file's settings, not yet validated."""
 
     @property
     def store(self) -> Path:
@@ -35,115 +36,178 @@ class Config(Record):
 
 
 def find_config(file: str | os.PathLike[str] | None = None) -> Config:
-    """The named config, or else the nearest one above this folder, within its repository."""
-    if named := file or os.environ.get("TRIALKIT_CONFIG"):
-        path = Path(named).resolve()
+    """Read the named config file, or else the nearest one in or above the current folder, within its repository."""
+    named_file = file or os.environ.get("TRIALKIT_CONFIG")
+    if named_file:
+        path = Path(named_file).resolve()
         if not path.is_file():
-            raise UsageError(f"the config {named} does not exist")
-        return Config(path.parent, path, _read(path) or {})
-    here, marked = Path.cwd(), None
-    for folder in (here, *here.parents):
+            raise UsageError(f"the config {named_file} does not exist")
+        return Config(path.parent, path, _read_table(path) or {})
+
+    cwd = Path.cwd()
+    likely_root = None
+    for folder in (cwd, *cwd.parents):
         for path in (folder / "trialkit.toml", folder / "pyproject.toml"):
-            if path.is_file() and (table := _read(path)) is not None:
+            table = _read_table(path) if path.is_file() else None
+            if table is not None:
                 return Config(folder, path, table)
-        if marked is None and any((folder / mark).exists() for mark in _ROOT_MARKS):
-            marked = folder
+        if likely_root is None and any((folder / marker).exists() for marker in _ROOT_MARKERS):
+            likely_root = folder
         if (folder / ".git").exists():
             break
-    return Config(marked or here)
+    return Config(likely_root or cwd)
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def _read_table(path: Path) -> dict[str, Any] | None:
+    """Return trialkit's settings in a TOML file, or None for a `pyproject.toml` that has no `[tool.trialkit]`."""
+    document = _parse_toml(path)
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "trialkit" in tools:
+        table = tools["trialkit"]
+        if not isinstance(table, dict):
+            raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
+        misplaced = sorted(document.keys() - {"tool"})
+        if misplaced and path.name == "trialkit.toml":
+            raise UsageError(f"{path}: {quote_names(misplaced)} would be ignored. Move it under [tool.trialkit].")
+    elif path.name == "pyproject.toml":
+        return None
+    else:
+        table = document
+
+    projects = table.get("projects", {})
+    if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
+        raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
+    return table
+
+
+def _parse_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, OSError) as error:
         raise UsageError(f"{path}: {error}") from None
-    tools = table["tool"] if isinstance(table.get("tool"), dict) else {}
-    own: dict[str, Any] | None = tools.get("trialkit", None if path.name == "pyproject.toml" else table)
-    if not isinstance(own, dict | None):
-        raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
-    if "trialkit" in tools and path.name == "trialkit.toml" and (outside := table.keys() - {"tool"}):
-        raise UsageError(f"{path}: {quote_names(sorted(outside))} would be ignored. Move it under [tool.trialkit].")
-    projects = (own or {}).get("projects", {})
-    if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
-        raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
-    return own
 
 
 def file_settings(config: Config, project: str | None = None, *, plugins: bool = True) -> dict[str, Any]:
-    """The file's settings for a project, after its plugins have had their say."""
+    """Return the config file's validated settings for one project. With `plugins`, those may change them first."""
     table = _with_underscores(config.table)
     projects = table.pop("projects", {})
     if project:
         if project not in projects:
             raise UsageError(f'there is no project "{project}"; the config has {quote_names(projects)}')
-        table = _overlay(table, _with_underscores(projects[project]))
-    entries = table.pop("plugins", [])
-    for entry in [] if not plugins else entries if isinstance(entries, list) else [entries]:
-        plugin = load_named(str(entry), config.root, "plugin")
-        table = msgspec.to_builtins(table)
-        try:
-            table = plugin(table) or table
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"the plugin {entry} raised {type(error).__name__}: {error}") from error
+        table = _merge_project(table, _with_underscores(projects[project]))
+
+    plugin_references = table.pop("plugins", [])
+    if not isinstance(plugin_references, list):
+        plugin_references = [plugin_references]
+    if plugins:
+        for reference in plugin_references:
+            table = _apply_plugin(str(reference), table, config.root)
+
+    _validate_settings(table, config.file)
+    if "env" in table:
+        return table | {"env": stringify_values(table["env"])}
+    return table
+
+
+def _apply_plugin(reference: str, table: dict[str, Any], root: Path) -> dict[str, Any]:
+    """A plugin gets a copy of the settings. It returns new ones, or changes the copy and returns None."""
+    plugin = load_named(reference, root, "plugin")
+    table = msgspec.to_builtins(table)
+    try:
+        return plugin(table) or table
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"the plugin {reference} raised {type(error).__name__}: {error}") from error
+
+
+def _validate_settings(table: dict[str, Any], file: Path | None) -> None:
     known = [name for name in Settings.__struct_fields__ if name != "given"]
     for key in table:
         if key not in known:
-            raise UsageError(f'{config.file}: there is no setting "{key}".{did_you_mean(key, [*known, "projects"])}')
-    for name, alias in table["models"].items() if isinstance(table.get("models"), dict) else ():
-        _check_alias(f"{config.file}: [models.{name}]", alias)
-    decode_options(table, Settings, f"{config.file}: ")
-    return table | ({"env": stringify_values(table["env"])} if "env" in table else {})
+            hint = did_you_mean(key, [*known, "projects"])
+            raise UsageError(f'{file}: there is no setting "{key}".{hint}')
+
+    # Aliases are checked one by one, because msgspec's error would not say which is wrong.
+    aliases = table.get("models")
+    if isinstance(aliases, dict):
+        for name, alias in aliases.items():
+            if isinstance(alias, dict):
+                _validate_alias(alias, f"{file}: [models.{name}]")
+    decode_options(table, Settings, f"{file}: ")
 
 
-def _check_alias(where: str, alias: Any) -> None:
+def _validate_alias(alias: dict[str, Any], where: str) -> None:
     known = ModelAlias.__struct_fields__
-    for key in alias if isinstance(alias, dict) else ():
-        if key not in known:
-            dotted = isinstance(alias[key], dict) and key[:1].isdigit()
-            hint = ' Quote a name that has a dot: [models."gpt-4.1"].' if dotted else did_you_mean(key, known)
-            raise UsageError(f'{where} has no setting "{key}"; it takes {quote_names(known)}.{hint}')
-    decode_options(alias if isinstance(alias, dict) else {}, ModelAlias, f"{where}: ")
+    for key, value in alias.items():
+        if key in known:
+            continue
+        hint = did_you_mean(key, known)
+        # TOML reads [models.gpt-4.1] as a table "1" inside the table "gpt-4".
+        if isinstance(value, dict) and key[:1].isdigit():
+            hint = ' Quote a name that has a dot: [models."gpt-4.1"].'
+        raise UsageError(f'{where} has no setting "{key}"; it takes {quote_names(known)}.{hint}')
+    decode_options(alias, ModelAlias, f"{where}: ")
 
 
 def _with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _overlay(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
-    merged = upper | lower
-    for key, value in lower.items():
-        if isinstance(value, dict) and isinstance(upper.get(key), dict):
-            merged[key] = upper[key] | value
-            if key in _LAYERED:
-                merged[key] |= {axis: _extended(upper[key].get(axis), values) for axis, values in value.items()}
+def _merge_project(shared: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:
+    """Put a project's settings over the shared ones. Tables are merged key by key, and other values are replaced."""
+    merged = shared | project
+    for key, value in project.items():
+        inherited = shared.get(key)
+        if not isinstance(value, dict) or not isinstance(inherited, dict):
+            continue
+        merged[key] = inherited | value
+        if key in _MATRIX_SETTINGS:
+            for axis, values in value.items():
+                merged[key][axis] = _expand_ellipsis(values, inherited.get(axis))
     return merged
 
 
-def _extended(inherited: Any, values: Any) -> Any:
-    """TOML has no `...`, so the text "..." stands for the inherited values."""
+def _expand_ellipsis(values: Any, inherited: Any) -> Any:
+    """Replace the text "..." among an axis's values with the inherited values. TOML has no `...` of its own."""
     if isinstance(values, list) and isinstance(inherited, list):
-        return [each for value in values for each in (inherited if value == "..." else [value])]
+        expanded = []
+        for value in values:
+            if value == "...":
+                expanded.extend(inherited)
+            else:
+                expanded.append(value)
+        return expanded
     if isinstance(values, dict) and isinstance(inherited, dict) and "..." in values:
         return inherited | {label: value for label, value in values.items() if label != "..."}
     return values
 
 
 def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path) -> Settings:
-    """Flags over `TRIALKIT_*` variables over the file's settings."""
-    given: dict[str, Any] = {}
-    for field in flag_options(Settings):
-        variable = f"TRIALKIT_{field.name.upper()}"
-        if text := os.environ.get(variable):
-            given[field.name] = parse_option(field, text.split(",") if field.repeatable else text, variable)
-            decode_options({field.name: given[field.name]}, Settings, f"{variable}: ")
-    labels = table.get("labels", {}) | given.get("labels", {}) | dict(flags.get("labels", {}))
-    given |= flags
-    merged: dict[str, Any] = table | given | {"labels": labels, "given": list(given)}
+    """Combine all sources of settings. Flags override `TRIALKIT_*` variables, which override the file's `table`."""
+    variables = _read_variables()
+    overrides = {**variables, **flags}
+    merged = table | overrides
+    merged["given"] = list(overrides)
+    # Labels from all three sources are kept.
+    merged["labels"] = table.get("labels", {}) | variables.get("labels", {}) | dict(flags.get("labels", {}))
     if merged.get("cache_dir"):
         merged["cache_dir"] = str(root / merged["cache_dir"])
     return decode_options(merged, Settings)
+
+
+def _read_variables() -> dict[str, Any]:
+    """Return the settings that `TRIALKIT_*` environment variables give."""
+    values = {}
+    for option in flag_options(Settings):
+        variable = f"TRIALKIT_{option.name.upper()}"
+        text = os.environ.get(variable)
+        if not text:
+            continue
+        given = text.split(",") if option.repeatable else text
+        values[option.name] = parse_option(option, given, variable)
+        # Validate it now, so that an error names the variable.
+        decode_options({option.name: values[option.name]}, Settings, f"{variable}: ")
+    return values

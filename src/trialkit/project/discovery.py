@@ -9,52 +9,67 @@ from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.project.eval_detection import may_define_evals
 
-_NEVER = {"node_modules", "__pycache__", "site-packages"}
-
+_SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
+_VIRTUAL_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 OnSkip = Callable[[Path, str], None]
-"""Is told of a file or folder that might hold evals and is not loaded, and why."""
+"""Called with a file or folder that might hold evals but is not loaded, and the reason."""
+
+
+def _ignore_skip(path: Path, reason: str) -> None:
+    pass
 
 
 def find_eval_files(
-    root: Path, paths: list[str], settings: Settings, only_included: bool, on_skip: OnSkip = lambda path, why: None
+    root: Path, paths: list[str], settings: Settings, only_included: bool, on_skip: OnSkip = _ignore_skip
 ) -> dict[Path, set[str] | None]:
-    """Each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.
+    """Return each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.
 
-    In a folder, files must match `include`, not `exclude`, and use trialkit. A file that is named need not, unless
-    `only_included` is set, as it is where several projects share a repository.
+    In a folder, a file must match `include`, not match `exclude`, and use trialkit. A file that is named directly is
+    always loaded, unless `only_included` is set, as it is when several projects share a repository.
     """
     found: dict[Path, set[str] | None] = {}
-    for given in paths or [str(root)]:
-        place, _, name = given.partition("::")
-        path = Path(place).resolve()
-        if path.is_dir() and not name:
-            found |= dict.fromkeys(_search(path, root, settings, on_skip))
-        elif not path.is_file():
-            raise UsageError(f"{place} does not exist. Name an eval's file or folder, or pick evals with -k.")
-        elif path.suffix != ".py":
-            raise UsageError(f"{place} is not a Python file. Name an eval's file, or a folder of them.")
-        elif only_included and path not in _included_files(Path(place).parent.resolve(), root, settings):
+    for argument in paths or [str(root)]:
+        location, _, eval_name = argument.partition("::")
+        path = Path(location).resolve()
+        if path.is_dir() and not eval_name:
+            for file in _search_folder(path, root, settings, on_skip):
+                found[file] = None
             continue
-        elif not name:
+
+        if not path.is_file():
+            raise UsageError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
+        if path.suffix != ".py":
+            raise UsageError(f"{location} is not a Python file. Name an eval's file, or a folder of them.")
+        if only_included and path not in _included_files(Path(location).parent.resolve(), root, settings):
+            continue
+        if not eval_name:
             found[path] = None
-        elif (names := found.setdefault(path, set())) is not None:
-            names.add(name)
+            continue
+        names = found.setdefault(path, set())
+        if names is not None:  # Otherwise the whole file is already selected.
+            names.add(eval_name)
     return found
 
 
 def files_not_included(root: Path, patterns: list[tuple[list[str], list[str]]]) -> Iterator[Path]:
-    """The `*_eval.py` files that use trialkit, and that none of these `include` and `exclude` pairs mentions."""
-    mentioned = [_matcher(each, []) for pair in patterns for each in pair if each]
-    for path in _python_files(root, lambda path, why: None):
-        if path.name.endswith("_eval.py") and not any(matches(path.relative_to(root)) for matches in mentioned):
-            with suppress(OSError):
-                if may_define_evals(path, root):
-                    yield path
+    """Yield the `*_eval.py` files that use trialkit but match no pattern of any (`include`, `exclude`) pair."""
+    matchers = []
+    for include, exclude in patterns:
+        matchers.extend(_make_matcher(globs, []) for globs in (include, exclude) if globs)
+
+    for path in _walk_python_files(root, _ignore_skip):
+        if not path.name.endswith("_eval.py"):
+            continue
+        if any(matches(path.relative_to(root)) for matches in matchers):
+            continue
+        with suppress(OSError):
+            if may_define_evals(path, root):
+                yield path
 
 
-def _search(start: Path, root: Path, settings: Settings, on_skip: OnSkip) -> Iterator[Path]:
-    for path in _included_files(start, root, settings, on_skip):
+def _search_folder(folder: Path, root: Path, settings: Settings, on_skip: OnSkip) -> Iterator[Path]:
+    for path in _included_files(folder, root, settings, on_skip):
         try:
             has_evals = may_define_evals(path, root)
         except OSError as error:
@@ -65,42 +80,52 @@ def _search(start: Path, root: Path, settings: Settings, on_skip: OnSkip) -> Ite
             on_skip(path, "it does not seem to use trialkit. If it has evals, add `import trialkit` to it")
 
 
-def _included_files(
-    start: Path, root: Path, settings: Settings, on_skip: OnSkip = lambda path, why: None
-) -> Iterator[Path]:
-    wanted = _matcher(settings.include, settings.exclude)
-    for path in _python_files(start, on_skip):
-        if wanted(path.relative_to(root if start.is_relative_to(root) else start)):
+def _included_files(folder: Path, root: Path, settings: Settings, on_skip: OnSkip = _ignore_skip) -> Iterator[Path]:
+    is_included = _make_matcher(settings.include, settings.exclude)
+    patterns_root = root if folder.is_relative_to(root) else folder
+    for path in _walk_python_files(folder, on_skip):
+        if is_included(path.relative_to(patterns_root)):
             yield path.resolve()
 
 
-def _python_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
-    """Links to folders are followed, each once, unless they lead back up."""
+def _walk_python_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
+    """Yield the Python files in sorted order. A link to a folder is followed once, unless it would form a loop."""
 
-    def unreadable(error: OSError) -> None:
+    def report_unreadable(error: OSError) -> None:
         on_skip(Path(error.filename), f"the folder cannot be read ({error.strerror})")
 
     followed = {start, *start.parents}
-    for folder, folders, files in os.walk(start, onerror=unreadable, followlinks=True):
-        here = Path(folder)
-        if here != start and here.is_symlink():
-            if (target := here.resolve()) in followed or here.parent.resolve().is_relative_to(target):
-                folders.clear()
+    for folder_name, subfolders, files in os.walk(start, onerror=report_unreadable, followlinks=True):
+        folder = Path(folder_name)
+        if folder != start and folder.is_symlink():
+            target = folder.resolve()
+            is_loop = folder.parent.resolve().is_relative_to(target)
+            if is_loop or target in followed:
+                subfolders.clear()
                 continue
             followed.add(target)
-        folders[:] = sorted(name for name in folders if not _is_foreign(here / name))
-        yield from (here / name for name in sorted(files) if name.endswith(".py") and not name.startswith("."))
+        # `os.walk` enters only the folders that remain in this list.
+        subfolders[:] = sorted(name for name in subfolders if not _should_skip(folder / name))
+        for name in sorted(files):
+            if name.endswith(".py") and not name.startswith("."):
+                yield folder / name
 
 
-def _matcher(include: list[str], exclude: list[str]) -> Callable[[Path], bool]:
-    if include == ["*_eval.py"] and not exclude:  # Loading pathspec takes a tenth of a short run.
+def _make_matcher(include: list[str], exclude: list[str]) -> Callable[[Path], bool]:
+    """Return a test of a relative path against patterns in the syntax of `.gitignore`."""
+    # The default needs no pathspec, whose import would take a tenth of a short run.
+    if include == ["*_eval.py"] and not exclude:
         return lambda path: path.name.endswith("_eval.py")
     from pathspec import GitIgnoreSpec
 
-    included, excluded = GitIgnoreSpec.from_lines(include), GitIgnoreSpec.from_lines(exclude)
+    included = GitIgnoreSpec.from_lines(include)
+    excluded = GitIgnoreSpec.from_lines(exclude)
     return lambda path: included.match_file(path) and not excluded.match_file(path)
 
 
-def _is_foreign(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", "conda-meta")
-    return folder.name in _NEVER or folder.name.startswith(".") or any((folder / mark).exists() for mark in marks)
+def _should_skip(folder: Path) -> bool:
+    return folder.name in _SKIPPED_FOLDERS or folder.name.startswith(".") or is_virtual_environment(folder)
+
+
+def is_virtual_environment(folder: Path) -> bool:
+    return any((folder / marker).exists() for marker in _VIRTUAL_ENVIRONMENT_MARKERS)

@@ -1,4 +1,4 @@
-"""Find the files of a git checkout that were edited while a run was going."""
+"""Finds the files of a git checkout that were edited while a run was going."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,29 +13,30 @@ def edited_during_run(root: Path, state: GitState, started: float, ignored: Sequ
 
     `ignored` are the folders that trialkit itself writes to.
     """
-    top = repository_root(root.resolve())
-    if top is None:
+    repository = repository_root(root.resolve())
+    if repository is None:
         return []
-    tracked = _list_files(top, "--cached", "--recurse-submodules")
-    edited = set(changed_since(top, state))
-    edited.update(file for file in tracked if _written_since(top / file, started))
+    tracked = _list_files(repository, "--cached", "--recurse-submodules")
+    edited = set(changed_since(repository, state))
+    edited.update(file for file in tracked if _written_since(repository / file, started))
 
     # A new file beside tracked files of its type, such as one more prompt, may have been read with them.
     # Any other new file is taken for the app's own output.
     tracked_types = {_folder_and_type(file) for file in tracked}
-    untracked = _list_files(top, "--others", "--exclude-standard")
+    untracked = _list_files(repository, "--others", "--exclude-standard")
     edited.update(file for file in untracked if _folder_and_type(file) in tracked_types)
 
-    folders = [folder.resolve() for folder in ignored]
-    return sorted(
-        to_jsonable(file)
-        for file in edited
-        if "__pycache__/" not in file and not any((top / file).is_relative_to(folder) for folder in folders)
-    )
+    own_folders = [folder.resolve() for folder in ignored]
+    reported = []
+    for file in edited:
+        is_own_output = any((repository / file).is_relative_to(folder) for folder in own_folders)
+        if not is_own_output and "__pycache__/" not in file:
+            reported.append(to_jsonable(file))
+    return sorted(reported)
 
 
-def _list_files(top: Path, *options: str) -> list[str]:
-    output = git(top, "ls-files", "-z", *options) or ""
+def _list_files(repository: Path, *options: str) -> list[str]:
+    output = git(repository, "ls-files", "-z", *options) or ""
     return [file for file in output.split("\0") if file]
 
 

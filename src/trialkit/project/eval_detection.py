@@ -11,7 +11,8 @@ _MAX_IMPORT_DEPTH = 10
 
 def may_define_evals(file: Path, root: Path) -> bool:
     """Whether the file mentions trialkit, or uses `tk.eval` through a module of the project. Raises OSError."""
-    source = file.read_bytes().replace(b"\0", b"")  # A UTF-16 file is then refused, not passed over.
+    # Without its NULs a UTF-16 file matches too, so it gets an error when it is loaded and is not skipped.
+    source = file.read_bytes().replace(b"\0", b"")
     if b"trialkit" in source or re.search(rb"\btk\.eval\b", source):
         return True
 
@@ -22,29 +23,31 @@ def may_define_evals(file: Path, root: Path) -> bool:
             import_path.append(folder)
             break
     module = _parse(file)
-    return _uses(module, _EvalMakers(import_path).of(file))
+    return _uses_any(module, _DecoratorFinder(import_path).in_file(file))
 
 
-class _EvalMakers:
-    """Finds the dotted names in a module that make an eval when called: `tk.eval`, its aliases and its wrappers."""
+class _DecoratorFinder:
+    """Follows imports to find the decorators that define an eval: `tk.eval`, its aliases and its wrappers."""
 
     def __init__(self, import_path: list[Path]) -> None:
         self._import_path = import_path
         self._found: dict[Path, set[str]] = {}
         self._depth = 0
 
-    def of(self, file: Path) -> set[str]:
+    def in_file(self, file: Path) -> set[str]:
+        """Return the names, such as "tk.eval" or "my_eval", by which this file can define an eval."""
         if file in self._found or self._depth > _MAX_IMPORT_DEPTH:
             return self._found.get(file, set())
-        names = self._found[file] = set()  # Stored first, since imports may form a cycle.
+        names: set[str] = set()
+        self._found[file] = names  # Stored before it is filled, because imports may form a cycle.
         module = _parse(file)
 
         self._depth += 1
         for node in ast.walk(module):
             if isinstance(node, ast.Import):
                 for alias in node.names:
-                    makers = self._of_module(alias.name, self._import_path)
-                    names.update(f"{alias.asname or alias.name}.{maker}" for maker in makers)
+                    decorators = self._in_module(alias.name, self._import_path)
+                    names.update(f"{alias.asname or alias.name}.{decorator}" for decorator in decorators)
             elif isinstance(node, ast.ImportFrom):
                 names.update(self._imported_from(node, file))
         self._depth -= 1
@@ -54,56 +57,63 @@ class _EvalMakers:
         return names
 
     def _imported_from(self, node: ast.ImportFrom, file: Path) -> Iterator[str]:
-        folders = list(file.parents[node.level - 1 : node.level]) if node.level else self._import_path
+        folders = self._import_path
+        if node.level:  # A relative import. The slice is empty if it has too many dots.
+            folders = list(file.parents[node.level - 1 : node.level])
         module = node.module or ""
-        makers = self._of_module(module, folders)
+        decorators = self._in_module(module, folders)
         for alias in node.names:
             if alias.name == "*":
-                yield from makers
+                yield from decorators
                 continue
             local_name = alias.asname or alias.name
-            yield from _renamed(makers, alias.name, local_name)
-            for maker in self._of_module(f"{module}.{alias.name}", folders):
-                yield f"{local_name}.{maker}"
+            yield from _renamed(decorators, alias.name, local_name)
+            # The imported name may also be a submodule.
+            for decorator in self._in_module(f"{module}.{alias.name}", folders):
+                yield f"{local_name}.{decorator}"
 
-    def _of_module(self, module: str, folders: list[Path]) -> set[str]:
+    def _in_module(self, module: str, folders: list[Path]) -> set[str]:
         if module == "trialkit":
             return {"eval"}
         for folder in folders:
             path = folder.joinpath(*module.split("."))
             for file in (path / "__init__.py", path.parent / f"{path.name}.py"):
                 if file.is_file():
-                    return set(self.of(file))
+                    return set(self.in_file(file))
         return set()
 
 
-def _defined_by(statement: ast.stmt, makers: set[str]) -> Iterator[str]:
-    """The makers that a statement adds, as `tk = trialkit` or a function that calls `tk.eval` does."""
+def _defined_by(statement: ast.stmt, decorators: set[str]) -> Iterator[str]:
+    """Yield the decorators that a statement defines, as `tk = trialkit` or a function that calls `tk.eval` does."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        if any(_uses(inner, makers) for inner in statement.body):
+        if any(_uses_any(inner, decorators) for inner in statement.body):
             yield statement.name
-    elif isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
-        yield from _renamed(makers, dotted_name(statement.value), target.id)
-        if _uses(statement.value, makers):
+    elif isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+        target = statement.targets[0]
+        yield from _renamed(decorators, dotted_name(statement.value), target.id)
+        if _uses_any(statement.value, decorators):
             yield target.id
 
 
-def _renamed(makers: set[str], old: str, new: str) -> Iterator[str]:
-    for maker in makers:
-        if maker == old or maker.startswith(f"{old}."):
-            yield new + maker.removeprefix(old)
+def _renamed(decorators: set[str], old: str, new: str) -> Iterator[str]:
+    """Yield the names that the decorators have once `old` is also called `new`."""
+    for decorator in decorators:
+        if decorator == old or decorator.startswith(f"{old}."):
+            yield new + decorator.removeprefix(old)
 
 
-def _uses(tree: ast.AST, makers: set[str]) -> bool:
-    return bool(makers) and any(dotted_name(node) in makers for node in ast.walk(tree))
+def _uses_any(tree: ast.AST, decorators: set[str]) -> bool:
+    return bool(decorators) and any(dotted_name(node) in decorators for node in ast.walk(tree))
 
 
 def dotted_name(node: ast.AST) -> str:
-    """`a.b.c` for such an expression, and "" for any other."""
+    """Return "a.b.c" for such an expression, and "" for any other."""
     if isinstance(node, ast.Name):
         return node.id
-    if isinstance(node, ast.Attribute) and (owner := dotted_name(node.value)):
-        return f"{owner}.{node.attr}"
+    if isinstance(node, ast.Attribute):
+        owner = dotted_name(node.value)
+        if owner:
+            return f"{owner}.{node.attr}"
     return ""
 
 

@@ -103,6 +103,8 @@ class GitState(Record):
     """Whether there were uncommitted changes."""
     changes: dict[str, str] = {}
     """A digest of each tracked file that differs from the commit, by its path in the repository."""
+    ignored_files: list[str] = []
+    """The first few files and folders that git ignores and the app may have read. A clean checkout lacks them."""
 
 
 class BaselineSpec(Record):
