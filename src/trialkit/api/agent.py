@@ -1,8 +1,8 @@
-"""`trialkit agent`: the shell agent in a sandbox, with a session that is saved after each turn."""
+"""`trialkit agent`: a session with the shell agent in a sandbox, which is saved after every turn."""
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -34,10 +34,13 @@ from trialkit.tasks.validation import validate_solution
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
-_NO_TASK = Task("", "sentence", ())
+_CHAT_TASK = Task("", "sentence", ())
+"""Stands in for the task in a chat, which has none, and supplies the default settings."""
 
 
 class AgentRequest(Record, kw_only=True):
+    """The arguments of `trialkit agent`. At most one of `task`, `workspace` and `resume` may be set."""
+
     options: BenchOptions
     task: str | None = None
     workspace: str | None = None
@@ -52,7 +55,9 @@ def list_sessions(config: str | None) -> list[SavedSession]:
 
 @contextmanager
 def open_session(request: AgentRequest, observer: AgentObserver) -> Iterator["AgentSession"]:
-    if sum(each is not None for each in (request.task, request.workspace, request.resume)) > 1:
+    """Start or resume a session, and close its sandbox afterwards."""
+    workspace_sources = [source for source in (request.task, request.workspace, request.resume) if source is not None]
+    if len(workspace_sources) > 1:
         raise UsageError("a task, --workspace and --resume each bring a workspace: give one of them")
     flags = {"sandbox": request.sandbox} if request.sandbox else {}
     with open_project(find_config(request.config), "", flags) as project, asyncio.Runner() as runner:
@@ -64,132 +69,180 @@ def open_session(request: AgentRequest, observer: AgentObserver) -> Iterator["Ag
 
 
 class AgentSession:
-    """Its methods block, and Ctrl+C cancels the one that is running and raises KeyboardInterrupt."""
+    """A conversation with the shell agent, and the files that it works on.
+
+    Use `solve` for a task, or `tell` for a chat. In a chat the agent works on a copy of a folder, called the origin,
+    which changes only on `apply`. The methods block. Ctrl+C cancels the running one, and raises KeyboardInterrupt.
+    """
 
     def __init__(
         self, project: Project, request: AgentRequest, observer: AgentObserver, runner: asyncio.Runner
     ) -> None:
-        self._project, self._options, self._runner = project, request.options, runner
+        self._project = project
+        self._options = request.options
+        self._runner = runner
         self._sessions = SessionStore(project.config.store)
+        self._sandbox: Sandbox | None = None  # A chat's sandbox, which opens with the first message.
+
         saved = self._sessions.get(request.resume) if request.resume else SavedSession(id=new_id(), model="")
-        source = request.task if request.task is not None else saved.task
-        self._task = task = _NO_TASK if source is None else _one_task(source)
-        models = self._options.model or ([saved.model] if saved.model else task.defaults.models[:1])
-        if len(models) != 1 or len(self._options.effort) > 1:
-            raise UsageError("name one model, as in --model openai/gpt-5-mini, and at most one --effort")
-        endpoint(models[0], project.settings.models)
-        effort = next(iter([*self._options.effort, *filter(None, [saved.effort]), *task.defaults.efforts]), None)
-        self.saved = replace(saved, model=models[0], effort=effort, task=None if source is None else source_of(task))
-        self.plan = plan_for(task, project.settings.sandbox, self._options)
-        model, limits = Model(models[0], {"reasoning_effort": effort}), limits_for(self._options, task)
-        self.agent = ShellAgent(model, limits, observer, request.task is None, saved.messages, saved.spend)
-        self._sandbox: Sandbox | None = None
-        self._files = {part: self._sessions.files(saved.id, part) for part in ("start", "workspace")}
-        """As they are saved."""
-        self._start, self._now = self._files.values()
-        if request.task is None and not request.resume:
+        task_source = request.task if request.task is not None else saved.task
+        self._task = _CHAT_TASK if task_source is None else _find_single_task(task_source)
+        model_name, effort = _choose_model(self._options, saved, self._task)
+        endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
+        saved_task = None if task_source is None else source_of(self._task)
+        self.saved = replace(saved, model=model_name, effort=effort, task=saved_task)
+        self.plan = plan_for(self._task, project.settings.sandbox, self._options)
+
+        model = Model(model_name, {"reasoning_effort": effort})
+        limits = limits_for(self._options, self._task)
+        is_chat = request.task is None
+        self.agent = ShellAgent(model, limits, observer, is_chat, saved.messages, saved.spend)
+
+        # The agent's changes are the difference between the initial and the current files.
+        self._files_on_disk = {part: self._sessions.files(saved.id, part) for part in ("start", "workspace")}
+        self._initial_files = self._files_on_disk["start"]
+        self._current_files = self._files_on_disk["workspace"]
+        if is_chat and not request.resume:
             origin = Path(request.workspace or ".").resolve()
             self.saved = replace(self.saved, origin=str(origin))
-            self._start = self._now = self._read_origin(origin)
+            self._initial_files = self._current_files = self._read_origin(origin)
 
     @property
     def workspace(self) -> Path:
-        """Where the workspace is saved."""
+        """The folder in which the session's current files are saved."""
         return self._sessions.folder(self.saved.id, "workspace")
 
     def solve(self, timeout: float | None) -> tuple[str, AttemptResult]:
-        """Attempt the task, and grade that. Gives why the agent stopped."""
-        stops: list[str] = []
+        """Attempt the task and grade the attempt. Return why the agent stopped, and the result."""
+        stop_reasons: list[str] = []  # One for each step of the task.
 
         async def work(instruction: str, sandbox: Sandbox) -> None:
-            if not stops:
-                self._start = await self._snapshot(sandbox)
-            stops.append("time limit")
-            stops[-1] = await self._turn(instruction, sandbox)
+            is_first_step = not stop_reasons
+            if is_first_step:
+                self._initial_files = await self._snapshot(sandbox)
+            # A timeout cancels the turn, and so leaves this reason in place.
+            stop_reasons.append("time limit")
+            stop_reasons[-1] = await self._take_turn(instruction, sandbox)
 
         if self.plan.needs_validation:
             self._runner.run(validate_solution(self.plan))
-        outcome = self._runner.run(run_attempt(self.plan, work, timeout=timeout))
-        return next((stop for stop in stops if stop != "submitted"), "submitted"), outcome
+        result = self._runner.run(run_attempt(self.plan, work, timeout=timeout))
+        early_stops = [reason for reason in stop_reasons if reason != "submitted"]
+        stop_reason = early_stops[0] if early_stops else "submitted"
+        return stop_reason, result
 
     def tell(self, message: str) -> str:
-        """One turn, with its own allowance of steps and time. Gives why the agent stopped."""
-
-        async def turn() -> str:
-            if self._sandbox is None:
-                self._sandbox = await open_sandbox(self.plan.spec, self._task.folder, {})
-                await self._sandbox.remove(*(await self._snapshot(self._sandbox)).keys() - self._now.keys())
-                await self._sandbox.write_tree(self._now)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._options.timeout or None):
-                    return await self._turn(message, self._sandbox)
-            return "time limit"
-
+        """Send a chat message, and return why the agent stopped. The step and time limits start anew each turn."""
         self.agent.steps = 0
-        return self._runner.run(turn())
+        return self._runner.run(self._chat_turn(message))
 
     def diff(self) -> str:
-        return diff_trees(self._start, self._now)
+        """Return the agent's changes that have not been applied, as a unified diff."""
+        return diff_trees(self._initial_files, self._current_files)
 
     def apply(self) -> tuple[list[str], list[str]]:
-        """Make the agent's changes in the folder that was copied. Gives the files written, and those passed over."""
+        """Copy the agent's changes to the origin. Return the paths that were written, and those that were skipped."""
         if not self.saved.origin:
             raise UsageError(f"a task's own folder is never changed. The work is in {self.workspace}")
         origin = Path(self.saved.origin)
-        theirs, left_out = self._read_origin(origin), gitignore_matcher(self._left_out(origin))
-        written, passed_over = apply_changes(origin, theirs, self._start, self._now, left_out)
-        unchanged = {path: self._start[path] for path in passed_over if path in self._start}
-        self._start = {path: entry for path, entry in self._now.items() if path not in passed_over} | unchanged
+        origin_files = self._read_origin(origin)
+        is_excluded = gitignore_matcher(self._excluded_patterns(origin))
+        written, skipped = apply_changes(origin, origin_files, self._initial_files, self._current_files, is_excluded)
+
+        # What was applied no longer counts as a change. A skipped path keeps its old state, and so stays in the diff.
+        initial_files = {path: entry for path, entry in self._current_files.items() if path not in skipped}
+        for path in skipped:
+            if path in self._initial_files:
+                initial_files[path] = self._initial_files[path]
+        self._initial_files = initial_files
         self._save()
-        return written, passed_over
+        return written, skipped
 
     def close(self) -> None:
         if self._sandbox:
             self._runner.run(self._sandbox.close())
 
-    async def _turn(self, message: str, sandbox: Sandbox) -> StopReason:
+    async def _chat_turn(self, message: str) -> str:
+        if self._sandbox is None:
+            self._sandbox = await open_sandbox(self.plan.spec, self._task.folder, {})
+            # A resumed task's sandbox starts with the task's files, some of which the agent may have deleted.
+            fresh_files = await self._snapshot(self._sandbox)
+            deleted = fresh_files.keys() - self._current_files.keys()
+            await self._sandbox.remove(*deleted)
+            await self._sandbox.write_tree(self._current_files)
+        try:
+            async with asyncio.timeout(self._options.timeout or None):
+                return await self._take_turn(message, self._sandbox)
+        except TimeoutError:
+            return "time limit"
+
+    async def _take_turn(self, message: str, sandbox: Sandbox) -> StopReason:
+        """Let the agent work. The conversation is saved however the turn ends, even if the files cannot be read."""
         try:
             return await self.agent.work(message, sandbox)
         finally:
             try:
-                self._now = await self._snapshot(sandbox)
+                self._current_files = await self._snapshot(sandbox)
             finally:
                 self._save()
 
     async def _snapshot(self, sandbox: Sandbox) -> FileTree:
-        return (await sandbox.snapshot(exclude=(*GENERATED_PATTERNS, *self._task.exclude))).complete_tree()
+        snapshot = await sandbox.snapshot(exclude=(*GENERATED_PATTERNS, *self._task.exclude))
+        return snapshot.complete_tree()
 
     def _save(self) -> None:
         if not self.agent.messages:
             return
-        open_store(self._project).close()
-        for part, tree in (("start", self._start), ("workspace", self._now)):
-            update_folder(self._sessions.folder(self.saved.id, part), self._files[part], tree)
-            self._files[part] = tree
+        open_store(self._project).close()  # SessionStore are kept in the store's folder, which may not exist yet.
+        for part, files in (("start", self._initial_files), ("workspace", self._current_files)):
+            update_folder(self._sessions.folder(self.saved.id, part), self._files_on_disk[part], files)
+            self._files_on_disk[part] = files
         self.saved = replace(self.saved, updated=now(), messages=self.agent.messages, spend=self.agent.spend)
         self._sessions.save(self.saved, secrets_of(self._project))
 
-    def _left_out(self, origin: Path) -> list[str]:
-        ignored = read_text(file).splitlines() if (file := origin / ".gitignore").is_file() else []
+    def _excluded_patterns(self, origin: Path) -> list[str]:
+        """Return gitignore patterns for what is neither copied from the origin nor written back to it."""
+        gitignore = origin / ".gitignore"
+        patterns = read_text(gitignore).splitlines() if gitignore.is_file() else []
+        patterns += [*PRIVATE_PATTERNS, *GENERATED_PATTERNS]
         store = self._project.config.store.resolve()
-        return [
-            *ignored,
-            *PRIVATE_PATTERNS,
-            *GENERATED_PATTERNS,
-            *([f"/{store.relative_to(origin)}"] if origin in store.parents else []),
-        ]
+        if origin in store.parents:
+            patterns.append(f"/{store.relative_to(origin)}")
+        return patterns
 
     def _read_origin(self, origin: Path) -> FileTree:
-        snapshot = Snapshot(self.plan.spec.options.snapshot_mb, self._left_out(origin))
+        snapshot = Snapshot(self.plan.spec.options.snapshot_mb, self._excluded_patterns(origin))
         try:
             return read_folder(origin, snapshot)
         except OSError as error:
-            why = str(error).partition(": set")[0] if snapshot.over_limit else error
-            raise UsageError(f"{origin} cannot be copied: {why}. Name another folder with --workspace") from None
+            # The error for an exceeded limit advises changing a task's settings, which a chat does not have.
+            problem = snapshot.describe_exceeded_limit() if snapshot.over_limit else str(error)
+            raise UsageError(f"{origin} cannot be copied: {problem}. Name another folder with --workspace") from None
 
 
-def _one_task(source: str) -> Task:
-    first, *others = tasks = find_tasks([source])
-    if others:
+def _choose_model(options: BenchOptions, saved: SavedSession, task: Task) -> tuple[str, str | None]:
+    """Return the model and its reasoning effort: from the flags, or else the resumed session, or else the task."""
+    if options.model:
+        models = list(options.model)
+    elif saved.model:
+        models = [saved.model]
+    else:
+        models = list(task.defaults.models[:1])
+    if len(models) != 1 or len(options.effort) > 1:
+        raise UsageError("name one model, as in --model openai/gpt-5-mini, and at most one --effort")
+
+    effort = None
+    if options.effort:
+        effort = options.effort[0]
+    elif saved.effort:
+        effort = saved.effort
+    elif task.defaults.efforts:
+        effort = task.defaults.efforts[0]
+    return models[0], effort
+
+
+def _find_single_task(source: str) -> Task:
+    tasks = find_tasks([source])
+    if len(tasks) > 1:
         raise UsageError(f"{source} holds {quote_names(task.id for task in tasks)}: name one, or use `trialkit bench`")
-    return first
+    return tasks[0]

@@ -13,7 +13,7 @@ import msgspec
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import load_trial, opened_run
 from trialkit.api.stored_run import PathLike
-from trialkit.disk.files import DiskFull, is_disk_full
+from trialkit.disk.files import DiskFull, atomic_replacement, is_disk_full
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.store_transfer import read_from_store
@@ -128,19 +128,16 @@ def _export_trajectories(run_id: str, trials: Iterable[tuple[Case, GradedTrial]]
 @contextmanager
 def open_output_file(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that appears complete or not at all. A pipe or a device is written to directly."""
-    stream = path.exists() and not path.is_file()
-    target = path if stream else path.resolve()
-    partial = path if stream else target.with_name(f".{os.urandom(4).hex()}.part")
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-        if not stream:
-            partial.replace(target)
+        if path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+        else:
+            # The default name of a draft would be too long, where the file's own name is near the limit.
+            draft_name = f".{os.urandom(4).hex()}.part"
+            with atomic_replacement(path.resolve(), draft_name=draft_name) as draft, draft.open("wb") as file:
+                yield file
     except OSError as error:
-        raise (
-            DiskFull(path) if is_disk_full(error) else UsageError(f"{path} cannot be written: {error.strerror}")
-        ) from None
-    finally:
-        if not stream and partial.exists():
-            partial.unlink()
+        if is_disk_full(error):
+            raise DiskFull(path) from None
+        raise UsageError(f"{path} cannot be written: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""`trialkit tidy`. None of it imports an eval."""
+"""`trialkit tidy`: archive, restore and delete runs, and upgrade the store. None of this imports the user's evals."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
-from trialkit.project.config import find_config
+from trialkit.project.config import Config, find_config
 from trialkit.records.flags import flag
 from trialkit.records.runs import Run
 from trialkit.store import garbage, maintenance
@@ -20,16 +20,16 @@ from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
 
-class Choice(Record, kw_only=True):
-    """The runs that meet all of these."""
+class RunSelection(Record, kw_only=True):
+    """Which runs to act on. A run must match all the filters that are given."""
 
     runs: Sequence[str] = ()
-    older_than: Annotated[str | None, flag("Filters", "Runs that started longer ago than this: 30d, 12h, 2w.")] = None
-    keep: Annotated[int | None, flag("Filters", "Spare the newest N of the runs that match.")] = None
-    eval: Annotated[list[str], flag("Filters", "Runs of this eval and no other. Repeatable.")] = []
-    label: Annotated[dict[str, str], flag("Filters", "Runs with K=V. Repeatable.")] = {}
-    deleted: Annotated[bool, flag("Filters", "Runs whose evals' files are all gone.")] = False
-    archived: Annotated[bool, flag("Filters", "Runs that are archived.")] = False
+    older_than: Annotated[str | None, flag("Filters", "Only runs older than this: 30d, 12h, 2w.")] = None
+    keep: Annotated[int | None, flag("Filters", "Keep the newest N of the runs that match.")] = None
+    eval: Annotated[list[str], flag("Filters", "Only runs of this eval and no other. Repeatable.")] = []
+    label: Annotated[dict[str, str], flag("Filters", "Only runs with this label. Repeatable.")] = {}
+    deleted: Annotated[bool, flag("Filters", "Only runs whose eval files have all been deleted.")] = False
+    archived: Annotated[bool, flag("Filters", "Only archived runs.")] = False
     all: Annotated[bool, flag("Filters", "Every run.")] = False
 
     def __post_init__(self) -> None:
@@ -37,153 +37,213 @@ class Choice(Record, kw_only=True):
             raise ValueError(f"keep is a number of runs, not {self.keep}")
 
 
-class Tidied(NamedTuple):
+class TidyResult(NamedTuple):
+    """What a tidy command did or, in a dry run, would do."""
+
     runs: list[Run]
-    spared: list[str]
-    """A sentence for each run that was chosen and left alone."""
+    skipped: list[str]
+    """For each run that was selected but left alone, a sentence that says why."""
     bytes: int = 0
-    """Of the runs' folders that went."""
+    """The size of what was deleted from the runs' folders."""
     unused: garbage.Garbage = garbage.Garbage()
 
 
-def archive(choice: Choice, dry: bool, config: str | None = None, *, restore: bool = False) -> Tidied:
-    with _Tidying(choice, dry, config).opened() as job:
-        runs = [run for run in job.chosen(archived=restore) if job.is_free(run)]
-        for run in () if dry else runs:
-            maintenance.set_archived(job.store, run.id, not restore)
-    return Tidied(runs, job.spared)
+def archive(selection: RunSelection, dry_run: bool, config: str | None = None, *, restore: bool = False) -> TidyResult:
+    """Hide runs from the history or, with `restore`, bring them back."""
+    with _open_selector(selection, dry_run, config) as selector:
+        runs = [run for run in selector.select(archived=restore) if selector.check_not_in_use(run)]
+        if not dry_run:
+            for run in runs:
+                maintenance.set_archived(selector.store, run.id, not restore)
+    return TidyResult(runs, selector.skipped)
 
 
-def prune(choice: Choice | None, dry: bool, config: str | None = None) -> Tidied:
-    """With no choice, only what nothing uses."""
-    with _Tidying(choice or Choice(all=True), dry, config).opened() as job:
-        store, runs, ids, size = job.store, [], set[str](), 0
-        for run in job.chosen(orphans=True) if choice else ():
-            if not job.choice.runs and any(any(find_manual_grades(store.db, id)) for id in job.sides(run)):
-                job.spared.append(f"Run {run.id} has manual grades, so it stays unless it is named.")
-                continue
-            with job.holding(run) as held:
-                runs += [run] * bool(held)
-                for id in held:
-                    ids.add(id)
-                    size += _size(store.runs.folder(id))
-                    if not dry:
-                        store.runs.delete(id)
-        return Tidied(
-            runs, job.spared, size, garbage.measure_garbage(store, ids) if dry else garbage.collect_garbage(store)
-        )
-
-
-def remove_sandboxes(choice: Choice, dry: bool, config: str | None = None) -> Tidied:
-    with _Tidying(choice, dry, config).opened() as job:
-        runs, size = [], 0
-        for run in job.chosen(orphans=True):
-            kept = [path for id in job.sides(run) if (path := job.store.runs.folder(id) / "sandboxes").is_dir()]
-            if kept and job.is_free(run):
+def prune(selection: RunSelection | None, dry_run: bool, config: str | None = None) -> TidyResult:
+    """Delete the selected runs, and then the datasets and blobs that nothing uses. With None, delete only those."""
+    with _open_selector(selection or RunSelection(all=True), dry_run, config) as selector:
+        store = selector.store
+        candidates = selector.select(include_orphans=True) if selection else []
+        runs = []
+        deleted_ids: set[str] = set()
+        size = 0
+        for run in candidates:
+            run_ids = selector.ids_with_baseline(run)
+            is_named = selection is not None and bool(selection.runs)
+            if not is_named and _has_manual_grades(store, run_ids):
+                selector.skipped.append(f"Run {run.id} has manual grades, so it stays unless it is named.")
+            elif selector.check_not_in_use(run):
                 runs.append(run)
-                size += sum(map(_size, kept))
-                for path in () if dry else kept:
-                    shutil.rmtree(path)
-    return Tidied(runs, job.spared, size)
+                deleted_ids.update(run_ids)
+                size += sum(_folder_size(store.runs.folder(run_id)) for run_id in run_ids)
+                if not dry_run:
+                    _delete_runs(store, run_ids)
+        unused = garbage.measure_garbage(store, deleted_ids) if dry_run else garbage.collect_garbage(store)
+    return TidyResult(runs, selector.skipped, size, unused)
 
 
-def upgrade(dry: bool, config: str | None = None) -> tuple[int, int]:
-    """The store's format before, and today's."""
+def remove_sandboxes(selection: RunSelection, dry_run: bool, config: str | None = None) -> TidyResult:
+    """Delete the workspaces that `--keep-sandboxes` kept for the selected runs."""
+    runs = []
+    size = 0
+    with _open_selector(selection, dry_run, config) as selector:
+        for run in selector.select(include_orphans=True):
+            paths = [selector.store.runs.folder(run_id) / "sandboxes" for run_id in selector.ids_with_baseline(run)]
+            folders = [path for path in paths if path.is_dir()]
+            if not folders or not selector.check_not_in_use(run):
+                continue
+            runs.append(run)
+            for folder in folders:
+                size += _folder_size(folder)
+                if not dry_run:
+                    shutil.rmtree(folder)
+    return TidyResult(runs, selector.skipped, size)
+
+
+def upgrade(dry_run: bool, config: str | None = None) -> tuple[int, int]:
+    """Migrate the store. Return its schema version before that, and the latest version."""
     folder = find_config(config).store
-    if (before := maintenance.read_schema_version(folder)) is None:
+    version = maintenance.read_schema_version(folder)
+    if version is None:
         raise UsageError(f"there is no store at {folder}")
-    if not dry:
-        Store(folder).close()
-    return before, len(MIGRATIONS)
+    if not dry_run:
+        Store(folder).close()  # Opening a store migrates it.
+    return version, len(MIGRATIONS)
 
 
-def _size(folder: Path) -> int:
+def _has_manual_grades(store: Store, run_ids: list[str]) -> bool:
+    return any(any(find_manual_grades(store.db, run_id)) for run_id in run_ids)
+
+
+def _delete_runs(store: Store, run_ids: list[str]) -> None:
+    """Lock all the runs before deleting any, so that none can be resumed meanwhile."""
+    with ExitStack() as claims:
+        for run_id in run_ids:
+            claims.enter_context(store.runs.claim(run_id))
+        for run_id in run_ids:
+            store.runs.delete(run_id)
+
+
+def _folder_size(folder: Path) -> int:
     return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
 
 
-class _Tidying:
-    def __init__(self, choice: Choice, dry: bool, config: str | None) -> None:
-        if choice == Choice():
-            raise UsageError("say which runs: name them, or give --older-than, --keep, --eval, --deleted or --all")
-        self.choice = choice
-        self.spared: list[str] = []
-        self._dry = dry
-        self._config = find_config(config)
-        self._before = now() - parse_duration(choice.older_than) if choice.older_than is not None else float("inf")
+@contextmanager
+def _open_selector(selection: RunSelection, dry_run: bool, config_file: str | None) -> Iterator["_RunSelector"]:
+    if selection == RunSelection():
+        raise UsageError("say which runs: name them, or give --older-than, --keep, --eval, --deleted or --all")
+    config = find_config(config_file)
+    started_before = float("inf")
+    if selection.older_than is not None:
+        started_before = now() - parse_duration(selection.older_than)
+    if dry_run and maintenance.read_schema_version(config.store) not in (None, len(MIGRATIONS)):
+        raise UsageError("reading this older store would upgrade it. Run `trialkit tidy upgrade` first.")
+    with Store(config.store) as store:
+        yield _RunSelector(store, config, selection, started_before)
 
-    @contextmanager
-    def opened(self) -> Iterator["_Tidying"]:
-        if self._dry and maintenance.read_schema_version(self._config.store) not in (None, len(MIGRATIONS)):
-            raise UsageError("reading this older store would upgrade it. Run `trialkit tidy upgrade` first.")
-        with Store(self._config.store) as self.store:
-            self._every = maintenance.list_all_runs(self.store)
-            self._runs = {run.id: run for run, _ in self._every}
-            going = [run for id in maintenance.find_active_runs(self.store) if (run := self._runs.get(id))]
-            self._read = {id: run.id for run in going for id in (run.rescored, run.base and run.base.ref) if id}
-            yield self
 
-    def chosen(self, archived: bool | None = None, orphans: bool = False) -> list[Run]:
-        """A base's side follows its run. `orphans` adds the sides whose run has gone."""
-        choice, named = self.choice, [self._named(reference, archived) for reference in self.choice.runs]
+class _RunSelector:
+    """Finds the runs that a RunSelection means, and collects the reasons why some must be left alone.
 
-        def stands_alone(run: Run) -> bool:
-            return not run.base_of or (orphans and run.base_of not in self._runs)
+    `run --base` stores two runs: the head, and a baseline run whose `base_of` is the head's id. A baseline run is
+    never selected by itself, but follows its head. It is an orphan if its head has been deleted.
+    """
 
-        if side := next((run for run in named if not stands_alone(run)), None):
-            raise UsageError(f"run {side.id} is the base's side of run {side.base_of}, and follows it. Name that one.")
-        ids = {run.id for run in named}
-        already = (run.id for run, hidden in self._every if run.id in ids and archived not in (None, hidden))
-        self.spared += [f"Run {id} is {'not' if archived else 'already'} archived." for id in already]
-        matching = [
-            run
-            for run, hidden in self._every
-            if (run.id in ids or not ids) and stands_alone(run) and self._matches(run)
-            if archived in (None, hidden) and (hidden or not choice.archived)
-        ]
-        # Runs that are out of the history must not use up the places of those that are in it.
-        in_history = {run.id for run, hidden in self._every if not (hidden or run.temporary)}
-        newest = sorted(matching, key=lambda run: run.id not in in_history)[: choice.keep or 0]
-        kept = {run.id for run in newest}
-        return [run for run in matching if run.id not in kept and run.started < self._before]
+    def __init__(self, store: Store, config: Config, selection: RunSelection, started_before: float) -> None:
+        self.store = store
+        self.skipped: list[str] = []
+        self._root = config.root
+        self._selection = selection
+        self._started_before = started_before
 
-    def _named(self, reference: str, archived: bool | None) -> Run:
-        """Among archived runs `last` is the newest of them, so that `restore last` undoes `archive last`."""
-        if not (archived or self.choice.archived) or not (back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference)):
+        listing = maintenance.list_all_runs(store)
+        self._runs = {run.id: run for run, _ in listing}  # Newest first.
+        self._archived_ids = {run.id for run, is_archived in listing if is_archived}
+
+        self._readers: dict[str, str] = {}
+        """Maps a run's id to that of an active run which is rescoring it, or using it as its base."""
+        for run_id in maintenance.find_active_runs(store):
+            active = self._runs.get(run_id)
+            if active and active.rescored:
+                self._readers[active.rescored] = active.id
+            if active and active.base:
+                self._readers[active.base.ref] = active.id
+
+    def select(self, archived: bool | None = None, include_orphans: bool = False) -> list[Run]:
+        """Return the selected runs, newest first. If `archived` is not None, a run must also be in that state."""
+        named = [self._resolve(reference, archived) for reference in self._selection.runs]
+        for run in named:
+            if self._follows_head(run, include_orphans):
+                raise UsageError(
+                    f"run {run.id} is the base's side of run {run.base_of}, and follows it. Name that one."
+                )
+        named_ids = {run.id for run in named}
+
+        matching = []
+        for run in self._runs.values():
+            if named_ids and run.id not in named_ids:
+                continue
+            is_archived = run.id in self._archived_ids
+            if archived is not None and is_archived != archived:
+                if named_ids:
+                    state = "already archived" if is_archived else "not archived"
+                    self.skipped.append(f"Run {run.id} is {state}.")
+            elif not self._follows_head(run, include_orphans) and self._matches_filters(run):
+                matching.append(run)
+
+        kept_ids = self._ids_to_keep(matching)
+        return [run for run in matching if run.id not in kept_ids and run.started < self._started_before]
+
+    def ids_with_baseline(self, run: Run) -> list[str]:
+        """Return the run's id, followed by that of its baseline run if it has one."""
+        baseline = self._runs.get(run.base.run) if run.base else None
+        if baseline and baseline.base_of == run.id:
+            return [run.id, baseline.id]
+        return [run.id]
+
+    def check_not_in_use(self, run: Run) -> bool:
+        """Return whether the run may be changed now. If not, add the reason to `skipped`."""
+        if any(self.store.runs.is_claimed(run_id) for run_id in self.ids_with_baseline(run)):
+            self.skipped.append(f"Run {run.id} is still going, so it stays as it is.")
+            return False
+        if run.id in self._readers:
+            self.skipped.append(f"Run {run.id} is being read by run {self._readers[run.id]}, so it stays as it is.")
+            return False
+        return True
+
+    def _follows_head(self, run: Run, include_orphans: bool) -> bool:
+        if not run.base_of:
+            return False
+        is_orphan = run.base_of not in self._runs
+        return not (is_orphan and include_orphans)
+
+    def _resolve(self, reference: str, archived: bool | None) -> Run:
+        """When archived runs are meant, `last` is the newest of those, so that `restore last` undoes `archive last`."""
+        among_archived = archived or self._selection.archived
+        relative = re.fullmatch(r"last(?:~(\d{1,9}))?", reference)
+        if not among_archived or not relative:
             return self.store.runs.get(reference)
-        hidden = [run for run, hidden in self._every if hidden and not run.base_of]
-        if (at := int(back[1] or 0)) >= len(hidden):
+        candidates = [run for run in self._runs.values() if run.id in self._archived_ids and not run.base_of]
+        index = int(relative[1] or 0)
+        if index >= len(candidates):
             raise UsageError(
                 f'there is no archived run "{reference}". `trialkit tidy restore --all --dry-run` lists them.'
             )
-        return hidden[at]
+        return candidates[index]
 
-    def _matches(self, run: Run) -> bool:
-        choice, root = self.choice, self._config.root
-        return (
-            choice.label.items() <= run.labels.items()
-            and (not choice.eval or {info.name for info in run.evals} <= set(choice.eval))
-            and (not choice.deleted or all(info.file and not (root / info.file).exists() for info in run.evals))
-        )
+    def _matches_filters(self, run: Run) -> bool:
+        selection = self._selection
+        if selection.archived and run.id not in self._archived_ids:
+            return False
+        if selection.eval and any(info.name not in selection.eval for info in run.evals):
+            return False
+        if selection.deleted and not self._eval_files_are_gone(run):
+            return False
+        return selection.label.items() <= run.labels.items()
 
-    def sides(self, run: Run) -> list[str]:
-        """The run's id, and that of its base's side."""
-        side = self._runs.get(run.base.run) if run.base else None
-        return [run.id, side.id] if side and side.base_of == run.id else [run.id]
+    def _eval_files_are_gone(self, run: Run) -> bool:
+        return all(info.file and not (self._root / info.file).exists() for info in run.evals)
 
-    def is_free(self, run: Run) -> bool:
-        if any(map(self.store.runs.is_claimed, self.sides(run))):
-            self.spared.append(f"Run {run.id} is still going, so it stays as it is.")
-        elif run.id in self._read:
-            self.spared.append(f"Run {run.id} is being read by run {self._read[run.id]}, so it stays as it is.")
-        else:
-            return True
-        return False
-
-    @contextmanager
-    def holding(self, run: Run) -> Iterator[list[str]]:
-        """Its sides, which nothing can resume meanwhile, or none if it is in use."""
-        with ExitStack() as claims:
-            ids = self.sides(run) if self.is_free(run) else []
-            for id in () if self._dry else ids:
-                claims.enter_context(self.store.runs.claim(id))
-            yield ids
+    def _ids_to_keep(self, matching: list[Run]) -> set[str]:
+        """Apply `--keep N`. Archived and temporary runs get only the places that runs in the history leave over."""
+        by_priority = sorted(matching, key=lambda run: run.id in self._archived_ids or run.temporary)
+        return {run.id for run in by_priority[: self._selection.keep or 0]}

@@ -1,4 +1,4 @@
-"""What the shell agent shows at the terminal, and asks there."""
+"""The terminal interface of `trialkit agent`: it shows what the agent does, and reads the user's input."""
 
 import sys
 from collections.abc import Iterable
@@ -12,14 +12,20 @@ from trialkit.cli.terminal import console, show, text
 from trialkit.errors import OutsideError
 from trialkit.values.text import truncate_middle
 
-_QUESTION = "Run it? [y]es, [n]o, [a]lways, or say what to do instead: "
-_SHOWN_OUTPUT = 2000
-_RECALLED = 6
+_APPROVAL_PROMPT = "Run it? [y]es, [n]o, [a]lways, or say what to do instead: "
+_MAX_SHOWN_CHARACTERS = 2000
+_RECENT_MESSAGES = 6
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-class Terminal(AgentObserver):
-    def __init__(self, asks: bool, file: TextIO) -> None:
-        self._asks = asks
+class AgentTerminal(AgentObserver):
+    """Prints the agent's text, commands and their output to `file`, and asks the user to approve each command.
+
+    On a real terminal, input has line editing from prompt_toolkit. Otherwise it is read from stdin, line by line.
+    """
+
+    def __init__(self, needs_approval: bool, file: TextIO) -> None:
+        self._needs_approval = needs_approval
         self._out = console(file)
         self._interactive = sys.stdin.isatty() and file.isatty()
 
@@ -28,66 +34,82 @@ class Terminal(AgentObserver):
             show(self._out, text(words))
 
     def review_command(self, command: str) -> str | None:
+        """Return None to let the command run, or else the refusal that the agent is to read."""
         show(self._out, text(f"$ {command}", "bold cyan"))
-        answer = "y"
-        while self._asks and not (answer := self._answer()):
-            pass  # A stray Enter approves nothing.
-        self._asks &= answer.lower() not in ("a", "always")
-        if answer.lower() in ("y", "yes", "a", "always"):
+        if not self._needs_approval:
             return None
-        return "The user refused this command" + ("." if answer.lower() in ("n", "no") else f", and said: {answer}")
+        answer = ""
+        while not answer:  # An accidental Enter must not approve anything.
+            answer = self._ask_for_approval()
+        match answer.lower():
+            case "y" | "yes":
+                return None
+            case "a" | "always":
+                self._needs_approval = False
+                return None
+            case "n" | "no":
+                return "The user refused this command."
+            case _:
+                return f"The user refused this command, and said: {answer}"
 
     def on_observation(self, observation: str) -> None:
-        shown = truncate_middle(observation.removeprefix("[exit code 0]").strip("\n"), _SHOWN_OUTPUT)
-        show(self._out, *([Padding.indent(text(shown, "dim"), 2)] if shown else []))
+        output = observation.removeprefix("[exit code 0]").strip("\n")
+        if output:
+            shortened = truncate_middle(output, _MAX_SHOWN_CHARACTERS)
+            show(self._out, Padding.indent(text(shortened, "dim"), 2))
 
     def note(self, words: str) -> None:
+        """Print a remark of trialkit's own, dimmed to set it apart from the agent's text."""
         show(self._out, text(words, "dim"))
 
-    def failed(self, error: Exception) -> None:
+    def show_error(self, error: Exception) -> None:
         source = f"{error.source} " if isinstance(error, OutsideError) else ""
         show(self._out, text(f"{source}error: {error}", "red"))
 
-    def diff(self, changes: str) -> None:
-        styles = {"+": "green", "-": "red", "@": "cyan"}
-        show(self._out, *(text(line, styles.get(line[:1], "")) for line in changes.splitlines() or ["No changes."]))
+    def show_diff(self, diff: str) -> None:
+        lines = diff.splitlines() or ["No changes."]
+        show(self._out, *(text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines))
 
-    def recall(self, messages: list[dict[str, Any]]) -> None:
-        """The end of a resumed conversation."""
-        for message in [each for each in messages if each["role"] != "tool" and each["content"]][-_RECALLED:]:
-            self.note("> " * (message["role"] == "user") + truncate_middle(message["content"], _SHOWN_OUTPUT))
+    def show_recent_messages(self, messages: list[dict[str, Any]]) -> None:
+        """Show the end of a resumed conversation, without the output of tools."""
+        spoken = [message for message in messages if message["role"] != "tool" and message["content"]]
+        for message in spoken[-_RECENT_MESSAGES:]:
+            prefix = "> " if message["role"] == "user" else ""
+            self.note(prefix + truncate_middle(message["content"], _MAX_SHOWN_CHARACTERS))
 
-    def message(self, commands: Iterable[str]) -> str:
-        """The user's next message. Raises EOFError when there will be no more."""
+    def read_message(self, commands: Iterable[str]) -> str:
+        """Read the user's next message, with tab completion of `commands`. Raise EOFError at the end of the input."""
         if not self._interactive:
-            return self._line("> ")
+            return self._read_plain_line("> ")
         from prompt_toolkit.completion import WordCompleter
 
         completer = WordCompleter(list(commands), sentence=True)
         try:
-            return str(self._prompts.prompt("> ", completer=completer, in_thread=True)).strip()
+            line: str = self._message_prompt.prompt("> ", completer=completer, in_thread=True)
         except KeyboardInterrupt:
             return ""
+        return line.strip()
 
     @cached_property
-    def _prompts(self) -> Any:
+    def _message_prompt(self) -> Any:
+        """One prompt serves the whole chat, so that it remembers earlier messages."""
         from prompt_toolkit import PromptSession
 
         return PromptSession(complete_while_typing=False)
 
-    def _answer(self) -> str:
+    def _ask_for_approval(self) -> str:
         if not self._interactive:
-            return self._line(_QUESTION)
+            return self._read_plain_line(_APPROVAL_PROMPT)
         import termios
 
         from prompt_toolkit import PromptSession
         from prompt_toolkit.output import create_output
 
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the command was shown is no answer.
-        asking: PromptSession[str] = PromptSession(output=create_output(self._out.file))  # type: ignore[arg-type]
-        return asking.prompt(_QUESTION, in_thread=True).strip()
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard what was typed before the command was shown.
+        session: PromptSession[str] = PromptSession(output=create_output(self._out.file))  # type: ignore[arg-type]
+        return session.prompt(_APPROVAL_PROMPT, in_thread=True).strip()
 
-    def _line(self, prompt: str) -> str:
+    def _read_plain_line(self, prompt: str) -> str:
         print(prompt, end="", file=self._out.file, flush=True)
         line = sys.stdin.readline()
         print(file=self._out.file)

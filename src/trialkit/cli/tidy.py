@@ -1,4 +1,4 @@
-"""`trialkit tidy`."""
+"""`trialkit tidy` and its subcommands: archive, restore, prune, sandboxes and upgrade."""
 
 import sys
 from datetime import datetime
@@ -8,79 +8,91 @@ from cyclopts import App, Parameter
 from rich.filesize import decimal
 
 from trialkit.api import tidy
-from trialkit.cli.flags import ConfigFlag, flags_of, given, switch
-from trialkit.config.options import decode_options
+from trialkit.cli.flags import ConfigFlag, decode_flags, flags_of, switch
 from trialkit.errors import UsageError
 from trialkit.values.text import escape_control_codes, pluralize, truncate
 
-Runs = Annotated[str, Parameter(help="Ids, their starts, last or last~N.")]
-DryRun = Annotated[bool, switch("How", "Say what would happen, and change nothing.")]
+Runs = Annotated[str, Parameter(help="Run ids or id prefixes, last or last~N.")]
+DryRun = Annotated[bool, switch("How", "Show what would happen, and change nothing.")]
 
 app = App(name="tidy", help="Archive, restore and prune runs, remove kept sandboxes, or upgrade the store.")
 
 
-def _choice(runs: tuple[str, ...], flags: dict[str, Any]) -> tidy.Choice:
-    return decode_options(given(tidy.Choice, flags) | ({"runs": runs} if runs else {}), tidy.Choice)
+def _parse_selection(runs: tuple[str, ...], flags: dict[str, Any]) -> tidy.RunSelection:
+    if runs:
+        return decode_flags(tidy.RunSelection, flags, runs=runs)
+    return decode_flags(tidy.RunSelection, flags)
 
 
-def _tell(done: tidy.Tidied, verb: str, more: str = "") -> None:
-    for run in done.runs:
+def _print_result(result: tidy.TidyResult, verb: str, suffix: str = "") -> None:
+    """List the affected runs on stdout. The skipped runs and the total go to stderr."""
+    for run in result.runs:
         evals = truncate(", ".join(info.name for info in run.evals), 60)
-        print(escape_control_codes(f"{run.id}  {datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}  {evals}"))
-    for line in (*done.spared, f"{verb} {pluralize(len(done.runs), 'run')}{more}."):
+        started = datetime.fromtimestamp(run.started)
+        print(escape_control_codes(f"{run.id}  {started:%Y-%m-%d %H:%M}  {evals}"))
+    total = f"{verb} {pluralize(len(result.runs), 'run')}{suffix}."
+    for line in (*result.skipped, total):
         print(escape_control_codes(line), file=sys.stderr)
 
 
 @app.command
-@flags_of(tidy.Choice, without=["archived"])
+@flags_of(tidy.RunSelection, without=["archived"])
 def archive(*runs: Runs, dry_run: DryRun = False, config: ConfigFlag = None, **flags: Any) -> None:
-    """Take runs out of the history. They keep their trials, and still open by id."""
-    _tell(tidy.archive(_choice(runs, flags), dry_run, config), "Would archive" if dry_run else "Archived")
+    """Hide runs from the history. They keep their trials, and can still be opened by id."""
+    result = tidy.archive(_parse_selection(runs, flags), dry_run, config)
+    _print_result(result, "Would archive" if dry_run else "Archived")
 
 
 @app.command
-@flags_of(tidy.Choice, without=["archived", "keep"])
+@flags_of(tidy.RunSelection, without=["archived", "keep"])
 def restore(*runs: Runs, dry_run: DryRun = False, config: ConfigFlag = None, **flags: Any) -> None:
     """Put archived runs back in the history. `--all --dry-run` lists them."""
-    _tell(tidy.archive(_choice(runs, flags), dry_run, config, restore=True), "Would restore" if dry_run else "Restored")
+    result = tidy.archive(_parse_selection(runs, flags), dry_run, config, restore=True)
+    _print_result(result, "Would restore" if dry_run else "Restored")
 
 
 @app.command
-@flags_of(tidy.Choice)
+@flags_of(tidy.RunSelection)
 def prune(
     *runs: Runs,
-    unused: Annotated[bool, switch("Filters", "No run: only the datasets and files that nothing uses.")] = False,
+    unused: Annotated[
+        bool, switch("Filters", "Delete no runs, only the datasets and files that nothing uses.")
+    ] = False,
     dry_run: DryRun = False,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Delete runs for good, with the datasets and files that nothing else uses."""
-    choice = _choice(runs, flags)
-    if unused and choice != tidy.Choice():
+    """Permanently delete runs, and the datasets and files that nothing else uses."""
+    selection = _parse_selection(runs, flags)
+    if unused and selection != tidy.RunSelection():
         raise UsageError("--unused deletes no run: leave out either it or the choice of runs")
-    done = tidy.prune(None if unused else choice, dry_run, config)
-    left = done.unused
-    more = f", {pluralize(left.datasets, 'dataset')} and {pluralize(left.blobs, 'file')}"
-    _tell(done, "Would delete" if dry_run else "Deleted", f"{more} ({decimal(done.bytes + left.bytes)} of files)")
-    if left.deferred:
+    result = tidy.prune(None if unused else selection, dry_run, config)
+
+    datasets = pluralize(result.unused.datasets, "dataset")
+    files = pluralize(result.unused.blobs, "file")
+    size = decimal(result.bytes + result.unused.bytes)
+    _print_result(result, "Would delete" if dry_run else "Deleted", f", {datasets} and {files} ({size} of files)")
+    if result.unused.deferred:
         print(
             "A run is going, so unused datasets and files stay until `trialkit tidy prune --unused`.", file=sys.stderr
         )
 
 
 @app.command
-@flags_of(tidy.Choice)
+@flags_of(tidy.RunSelection)
 def sandboxes(*runs: Runs, dry_run: DryRun = False, config: ConfigFlag = None, **flags: Any) -> None:
-    """Delete the workspaces that --keep-sandboxes kept. The runs stay."""
-    done = tidy.remove_sandboxes(_choice(runs, flags), dry_run, config)
-    _tell(done, f"{'Would delete' if dry_run else 'Deleted'} the kept sandboxes of", f" ({decimal(done.bytes)})")
+    """Delete the workspaces that --keep-sandboxes kept, but not their runs."""
+    result = tidy.remove_sandboxes(_parse_selection(runs, flags), dry_run, config)
+    verb = "Would delete" if dry_run else "Deleted"
+    _print_result(result, f"{verb} the kept sandboxes of", f" ({decimal(result.bytes)})")
 
 
 @app.command
 def upgrade(*, dry_run: DryRun = False, config: ConfigFlag = None) -> None:
-    """Bring the store to today's format, as any command that opens it would."""
+    """Migrate the store to the latest format. Any command that opens the store does this too."""
     before, after = tidy.upgrade(dry_run, config)
     if before == after:
         print(f"The store has format {after}, which is the latest.")
     else:
-        print(f"{'Would upgrade' if dry_run else 'Upgraded'} the store from format {before} to {after}.")
+        verb = "Would upgrade" if dry_run else "Upgraded"
+        print(f"{verb} the store from format {before} to {after}.")

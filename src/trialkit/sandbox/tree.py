@@ -109,6 +109,10 @@ class Snapshot:
     def complete_tree(self) -> FileTree:
         """Return the tree, or raise OSError if a limit kept anything out of it."""
         if self.over_limit:
-            limits = f"{self._max_mb:,} MB, {MAX_ENTRIES:,} files or {MAX_DEPTH} levels"
-            raise OSError(f"it holds over {limits}, at {self.over_limit[0]}: set `exclude`, or raise `snapshot_mb`")
+            raise OSError(f"{self.describe_exceeded_limit()}: set `exclude`, or raise `snapshot_mb`")
         return self.tree
+
+    def describe_exceeded_limit(self) -> str:
+        """State the limits, and the first path beyond them. `over_limit` must not be empty."""
+        limits = f"{self._max_mb:,} MB, {MAX_ENTRIES:,} files or {MAX_DEPTH} levels"
+        return f"it holds over {limits}, at {self.over_limit[0]}"
