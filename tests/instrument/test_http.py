@@ -143,8 +143,8 @@ def test_sync_code_on_the_side_loop_does_not_wait_for_itself(provider, new_run):
 def test_a_late_import_is_wrapped_and_no_library_is_loaded_for_nothing(provider):
     script = """
 import sys, trialkit as tk
-from trialkit.instrument.http import capturing
-with capturing():
+from trialkit.instrument.http.capture import capture_http
+with capture_http():
     assert tk.wait(tk.model("openai/gpt-5-mini").chat("?")).cost.usd > 0
     assert not {"httpx", "httpx2", "pydantic"} & set(sys.modules)
     import httpx

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support.stepping import step, tree
 
-from trialkit.instrument.otel import joining_opentelemetry
+from trialkit.instrument.otel.capture import capture_opentelemetry
 from trialkit.records.spans import ModelCallInfo, ToolCall, spend_by_purpose
 from trialkit.records.usage import Cost, Usage
 from trialkit.tracing.isolation import isolated
@@ -44,7 +44,7 @@ OPENINFERENCE = {
 @pytest.fixture(params=["own provider", "no provider"])
 def tracer(request):
     made = (TracerProvider() if request.param == "own provider" else trace.ProxyTracerProvider()).get_tracer("app")
-    with joining_opentelemetry():
+    with capture_opentelemetry():
         yield made
 
 
@@ -125,7 +125,7 @@ def test_different_calls_all_count(tracer):
 def test_the_apps_exporter_gets_its_own_spans_and_no_others():
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    with joining_opentelemetry(), step(), span("ours"), provider.get_tracer("app").start_as_current_span("theirs"):
+    with capture_opentelemetry(), step(), span("ours"), provider.get_tracer("app").start_as_current_span("theirs"):
         pass
     assert [(each.name, each.parent) for each in exporter.get_finished_spans()] == [("theirs", None)]
 
@@ -134,9 +134,9 @@ def test_it_waits_for_the_app_to_import_opentelemetry_and_lets_it_set_a_provider
     script = """
         import sys
         from support.stepping import step, tree
-        from trialkit.instrument.otel import joining_opentelemetry
+        from trialkit.instrument.otel.capture import capture_opentelemetry
 
-        with joining_opentelemetry(), step() as running:
+        with capture_opentelemetry(), step() as running:
             assert "opentelemetry" not in sys.modules
             from opentelemetry import trace
             tracer = trace.get_tracer("app")

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 import pytest
 from support.stepping import step, tree
 
-from trialkit.instrument.threads import carrying_into_threads
+from trialkit.instrument.threads import propagate_to_threads
 from trialkit.tracing.spans import span
 from trialkit.tracing.state import CURRENT_STEP
 
@@ -18,7 +18,7 @@ def current(_=None):
 @pytest.fixture(autouse=True)
 def carrying():
     start = threading.Thread.start
-    with carrying_into_threads():
+    with propagate_to_threads():
         yield
     assert threading.Thread.start is start
 

@@ -18,7 +18,7 @@ from trialkit.errors import Halted, OutsideError
 from trialkit.models.exchange import Response
 from trialkit.models.limits.rate_limiter import RateLimiter
 from trialkit.models.limits.spending import Spending
-from trialkit.models.pipeline import model_call as pipeline
+from trialkit.models.pipeline import retry_policy
 from trialkit.models.provider_errors import refusal
 from trialkit.tracing.host import CallReport, CallRequest, Ticket
 
@@ -62,7 +62,7 @@ def test_each_way_to_say_when(headers, text, wait):
 
 
 async def test_a_lasting_failure_blames_the_provider_until_the_request_succeeds(provider, new_run, monkeypatch):
-    monkeypatch.setattr(pipeline, "FIRST_WAIT", 0)
+    monkeypatch.setattr("trialkit.values.retrying.FIRST_BACKOFF_SECONDS", 0)
     cut = Raw(b'data: {"choices": [{"delta": {"content": "a"}}]}\n\n', stream=True, drop=True)
     provider.script(Fail(500), Raw(b"{", drop=True), Fail(502), cut)
     with new_run().trial() as step:
@@ -137,9 +137,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 )
 def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monkeypatch, is_full, most):
     loop, admission, began, refused = VirtualLoop(), RateLimiter(None, Spending(), 200), [], []
-    for module in ("admission", "pipeline"):
+    for module in ("limits.rate_limiter", "limits.pacing", "pipeline.model_call"):
         monkeypatch.setattr(f"trialkit.models.{module}.monotonic", loop.time)
-    monkeypatch.setattr(pipeline, "_jitter", Random(0))
+    monkeypatch.setattr(retry_policy, "_jitter", Random(0))
 
     async def post(url, headers, content):
         await asyncio.sleep(0.002)
@@ -173,7 +173,8 @@ def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monk
 @pytest.mark.parametrize(("seconds_later", "admitted"), [(0, 13), (3, 1)])
 async def test_a_burst_of_refusals_leaves_room_for_what_was_lately_served(monkeypatch, seconds_later, admitted):
     clock, admission = [0.0], RateLimiter(None, Spending(), 20)
-    monkeypatch.setattr("trialkit.models.limits.rate_limiter.monotonic", lambda: clock[0])
+    for module in ("rate_limiter", "pacing"):
+        monkeypatch.setattr(f"trialkit.models.limits.{module}.monotonic", lambda: clock[0])
     for number in range(41):  # Over two seconds, these keep about 10 in flight.
         admission.settle(Ticket("served", str(number)), CallReport("gate", 0.5))
     clock[0] += seconds_later

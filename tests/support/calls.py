@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from trialkit.config.settings import Settings
-from trialkit.instrument.http import capturing
+from trialkit.instrument.http.capture import capture_http
 from trialkit.models.limits.spending import Spending
 from trialkit.models.pipeline import meter
 from trialkit.records.cases import Case
@@ -59,7 +59,7 @@ def calls(step):
 @pytest.fixture
 def new_run(tmp_path, monkeypatch):
     """Starts a run with these settings. All of a test's runs share one store, and the app's own calls are captured."""
-    monkeypatch.setattr(meter, "_watched", set())
+    monkeypatch.setattr(meter, "_rate_limited_gates", set())
     loop, runs = asyncio.new_event_loop(), []
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
@@ -69,7 +69,7 @@ def new_run(tmp_path, monkeypatch):
             runs[-1].tariff = lambda query: asyncio.sleep(0)
         return runs[-1]
 
-    with Store(tmp_path / "store", create=True) as store, capturing():
+    with Store(tmp_path / "store", create=True) as store, capture_http():
         yield start
         for run in runs:
             run.end()

@@ -1,1 +1,1 @@
-"""Hooks into the app under test: its HTTP libraries, its threads and its OpenTelemetry spans."""
+"""Patches that watch the app's code during a run: its HTTP requests, OpenTelemetry spans, threads and exits."""

@@ -66,9 +66,9 @@ async def _settle(running: TrialState) -> None:
     count_manual_calls(running)
     if running not in unsettled:
         return
-    from trialkit.instrument.otel_costs import settle_joined
+    from trialkit.instrument.otel.costs import charge_reported_calls
 
-    if error := (await StepCall(partial(settle_joined, running), None, Context())).error:
+    if error := (await StepCall(partial(charge_reported_calls, running), None, Context())).error:
         raise error
 
 

@@ -1,6 +1,8 @@
-"""A model call as the cache holds it."""
+"""The cache key of a model call, and the recording that is stored under it.
 
-import re
+Any change to what `build_cache_key` returns makes the recordings that users have committed miss.
+"""
+
 from typing import Any
 
 import msgspec
@@ -8,67 +10,68 @@ import msgspec
 from trialkit.models.cache.key_headers import headers_in_key
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.provider_errors import ProviderError
-from trialkit.models.wires import anthropic
-from trialkit.models.wires.shapes import Json
 from trialkit.records.spans import ModelCallInfo
-from trialkit.values.jsonable import canonical_json
+from trialkit.values.json_data import Json
 from trialkit.values.record import Record
 
 NAMESPACE = "calls"
-_CODEX_NOISE = r'Chunk ID: \w+|Wall time:? [\d.]+ seconds|chunk_id\\*":\\*"\w+|wall_time_seconds\\*":[\d.e-]+'
+"""The cache's folder for model calls."""
 
 
 class Recording(Record):
+    """A provider's reply, as the cache stores it."""
+
     call: ModelCallInfo
     body: Any = None
+    """The reply as JSON, which is easier to review in git than an escaped string."""
     lines: list[str] = []
-    """The reply as text, if it is a stream or is not strict JSON."""
+    """The reply as text instead, if it is a stream or is not strict JSON."""
     stream: bool = False
     rejection: ProviderError | None = None
     """In place of a reply, the provider's rejection of a judge's schema. A replay must fall back as the judge did."""
 
     @property
     def content(self) -> bytes:
-        return "\n".join(self.lines).encode() if self.lines else msgspec.json.encode(self.body)
+        """The body of the response to replay."""
+        if self.lines:
+            return "\n".join(self.lines).encode()
+        return msgspec.json.encode(self.body)
 
 
-def recording(call: ModelCallInfo, content: bytes, stream: bool) -> Recording:
+def make_recording(call: ModelCallInfo, content: bytes, is_stream: bool) -> Recording:
+    """Return the recording of a response whose body is `content`."""
     try:
-        return Recording(call, msgspec.json.decode(content))
+        return Recording(call, body=msgspec.json.decode(content))
     except ValueError:
-        return Recording(call, lines=content.decode(errors="replace").split("\n"), stream=stream)
+        lines = content.decode(errors="replace").split("\n")
+        return Recording(call, lines=lines, stream=is_stream)
 
 
-def key_of(request: Request) -> Json:
-    body = request.body
-    if request.wire is anthropic:  # Its metadata only says who asks, which is new each time that Claude Code starts.
-        body = {name: value for name, value in body.items() if name != "metadata"}
-    elif isinstance(asker := body.get("client_metadata"), dict) and "x-codex-installation-id" in asker:
-        body = _without_codex_ids(body)
-    key = {"url": split_secrets(request.url)[0], "body": body}
-    if headers := headers_in_key(request.headers, request.url):
+def build_cache_key(request: Request) -> Json:
+    """Return everything in a request that may change the reply, without its credentials."""
+    public_url, _ = split_secrets(request.url)
+    key: Json = {"url": public_url, "body": request.wire.body_for_cache_key(request.body)}
+    headers = headers_in_key(request.headers, request.url)
+    if headers:
         key["headers"] = headers
-    if b'"properties"' in request.content:
-        key["field_order"] = _field_orders(request.body)
+    if b'"properties"' in request.content:  # A quick test for a JSON Schema.
+        key["field_order"] = _list_field_orders(request.body)
     return key
 
 
-def _without_codex_ids(body: Json) -> Json:
-    """Codex gives new ids to its session and to each item, and heads each tool's output with an id and its time."""
+def _list_field_orders(data: Any) -> list[str]:
+    """Return the order of the fields of each JSON Schema in `data`.
 
-    def steady(item: Any) -> Any:
-        if not isinstance(item, dict) or item.get("type") in ("reasoning", "item_reference"):  # Their ids name content.
-            return item
-        output = {"output": re.sub(_CODEX_NOISE, "", canonical_json(item["output"]))} if "output" in item else {}
-        return {name: value for name, value in item.items() if name != "id"} | output
-
-    kept = {name: value for name, value in body.items() if name not in ("client_metadata", "prompt_cache_key")}
-    return kept | {"input": list(map(steady, items))} if isinstance(items := body.get("input"), list) else kept
-
-
-def _field_orders(data: Any) -> list[str]:
-    """Keys are otherwise in any order, but a model writes a schema's fields in theirs: the reason first, or last."""
+    The order of JSON keys is otherwise ignored. But a model writes a schema's fields in their order, and it matters
+    whether it gives its reasons before or after its verdict.
+    """
+    orders = []
     if isinstance(data, dict):
-        own = [", ".join(fields)] if isinstance(fields := data.get("properties"), dict) else []
-        return own + _field_orders([data[name] for name in sorted(data)])
-    return [order for item in data for order in _field_orders(item)] if isinstance(data, list) else []
+        if isinstance(data.get("properties"), dict):
+            orders.append(", ".join(data["properties"]))
+        for name in sorted(data):
+            orders.extend(_list_field_orders(data[name]))
+    elif isinstance(data, list):
+        for item in data:
+            orders.extend(_list_field_orders(item))
+    return orders

@@ -166,7 +166,7 @@ class Server:
                 return _failed(passage, response, response.body, headers)
             return web.Response(status=response.status, headers=headers, body=response.body)
         finally:
-            self._allowance.charge(passage.call, passage.guessed_usd)
+            self._allowance.charge(passage.call, passage.estimated_usd)
             self.failure = passage.refusal.message if passage.refusal else self.failure
 
 

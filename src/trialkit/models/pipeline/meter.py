@@ -1,137 +1,203 @@
-"""One call's dealings with the run's budget and limits, and its price."""
+"""Prices one model call, and keeps it within the run's budget and rate limits.
+
+The budget and the limits belong to the host, which may be in another process. Each attempt asks the host to admit it,
+and then reports how it ended. A run with no budget and no limits skips both round trips until a provider pushes back.
+"""
 
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from trialkit.config.model_aliases import Prices, RateLimits
+from trialkit.config.model_aliases import ModelAlias, RateLimits
 from trialkit.models.caller import Caller
 from trialkit.models.exchange import Request, split_secrets
-from trialkit.models.limits.rate_limiter import unpriced
-from trialkit.models.pipeline.call_spans import warnings
-from trialkit.models.pricing import lookup as tariffs
-from trialkit.models.pricing.price_list import cost_parts
-from trialkit.models.provider_errors import ProviderError, stated_pause
-from trialkit.models.providers import gate_of
-from trialkit.models.wires.shapes import Answer
+from trialkit.models.limits.budget import describe_missing_price
+from trialkit.models.pipeline.call_spans import list_warnings
+from trialkit.models.pricing.costs import calculate_cost_parts
+from trialkit.models.pricing.lookup import find_prices, start_price_lookup
+from trialkit.models.provider_errors import ProviderError, seconds_until_reset
+from trialkit.models.providers import rate_limit_key
+from trialkit.models.wires.wire_format import ParsedReply
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Cost, Usage
 from trialkit.tracing.host import CallReport, CallRequest, Host, PriceQuery, PriceTable, Ticket
 
-_GUESSED_OUTPUT = 1000
-_MOST_GUESSED_INPUT = 100_000
-"""Images are many bytes and few tokens."""
+_BYTES_PER_TOKEN = 4
+_MAX_ESTIMATED_OUTPUT_TOKENS = 1000
+_MAX_ESTIMATED_INPUT_TOKENS = 100_000
+"""An image is many bytes but few tokens, so the size of a large request says little."""
 
-_watched: set[str] = set()
-"""Gates that have refused a call of this process. Until then, a call with no budget or limit does not ask the host."""
-_concealed: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
+_NO_LIMITS = RateLimits()
+
+_rate_limited_gates: set[str] = set()
+"""The gates (a gate is one model at one host) where a provider has told this process to slow down."""
+
+_masked_credentials: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
+"""The credentials that each host has already been asked to mask."""
 
 
 class Meter:
-    def __init__(
-        self, caller: Caller, request: Request, provider: str, limits: RateLimits, prices: Prices | None
-    ) -> None:
-        self._caller, self._request, self._limits = caller, request, limits
-        self._gate = gate_of(request.url, request.model)
-        self._query = PriceQuery(request.model, provider, split_secrets(request.url)[0])
-        self._own_tariff = PriceTable(((0, prices),)) if prices else None
-        self._budgeted = caller.running is not None and caller.running.settings.budget is not None
-        self.guessed_usd: float | None = None
+    """One call's side of the budget and the rate limiter."""
+
+    def __init__(self, caller: Caller, request: Request, provider: str, alias: ModelAlias | None) -> None:
+        self.estimated_usd: float | None = None
         self.ticket: Ticket | None = None
-        self.successes = 0
-        """Calls that had got through the gate when this one last heard."""
+        """Names the current attempt's place in the rate limiter, from `admit` until `report` or `release`."""
+        self.successful_calls = 0
+        """How many of the run's calls to this model had succeeded at the time of the latest report."""
 
-    async def conceal_keys(self) -> None:
-        """Have the request's credentials masked in all that is stored, whether or not the call is replayed."""
-        caller = self._caller
-        if caller.running and (secrets := self._request.secrets):
-            told = _concealed.setdefault(caller.running.host, set())
-            if secrets not in told:  # A key that is written in code is in no variable.
-                await caller.wait(caller.running.host.conceal(list(secrets)))
-                told.add(secrets)
+        self._caller = caller
+        self._request = request
+        self._gate = rate_limit_key(request.url, request.model)
+        self._has_budget = caller.running is not None and caller.running.settings.budget is not None
+        public_url, _ = split_secrets(request.url)
+        self._price_query = PriceQuery(request.model, provider, public_url)
 
-    async def prepare(self, capped: bool) -> None:
-        caller = self._caller
-        if not self._own_tariff:
-            tariffs.ask_early(caller, self._query)
-        if self._budgeted or capped:
-            if tariff := await self._tariff(Answer()):
-                self.guessed_usd = sum(cost_parts(tariff, self._guess()).values())
-            elif self._query.provider != "openrouter":  # It reports each call's cost.
-                limit = "--budget" if self._budgeted else "a limit on cost"
-                caller.halt(unpriced(self._request.model, limit), wrong_request=True)
+        self._limits = _NO_LIMITS
+        self._configured_prices: PriceTable | None = None
+        if alias is not None:
+            self._limits = RateLimits(alias.requests_per_minute, alias.tokens_per_minute, alias.concurrency)
+            if alias.prices:
+                self._configured_prices = PriceTable(tiers=((0, alias.prices),))
 
-    def _guess(self) -> Usage:
+    async def mask_credentials(self) -> None:
+        """Have the request's credentials masked in all that is stored, whether or not the call is replayed.
+
+        The host knows the keys in environment variables, but not one that is written in the app's code.
+        """
+        state = self._caller.running
+        if state is None:
+            return
+        secrets = self._request.secrets
+        already_masked = _masked_credentials.setdefault(state.host, set())
+        if secrets and secrets not in already_masked:
+            await self._caller.wait(state.host.conceal(list(secrets)))
+            already_masked.add(secrets)
+
+    async def look_up_price(self, has_cost_limit: bool) -> None:
+        """Start finding the model's price. Under a budget or a cost limit, wait for it, and halt if there is none."""
+        if self._configured_prices is None:
+            start_price_lookup(self._caller, self._price_query)
+        if not (self._has_budget or has_cost_limit):
+            return
+
+        prices = await self._find_prices(ParsedReply())
+        if prices is not None:
+            self.estimated_usd = sum(calculate_cost_parts(prices, self._estimate_usage()).values())
+        elif self._price_query.provider != "openrouter":  # OpenRouter reports the cost of each call in its reply.
+            limit = "--budget" if self._has_budget else "a limit on cost"
+            self._caller.halt(describe_missing_price(self._request.model, limit), wrong_request=True)
+
+    def _estimate_usage(self) -> Usage:
         body = self._request.body
-        most = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
-        output = min(most, _GUESSED_OUTPUT) if isinstance(most, int) and most > 0 else _GUESSED_OUTPUT
-        return Usage(1, 0, min(len(self._request.content) // 4, _MOST_GUESSED_INPUT), output)
+        max_tokens = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
+        output_tokens = _MAX_ESTIMATED_OUTPUT_TOKENS
+        if isinstance(max_tokens, int) and max_tokens > 0:
+            output_tokens = min(max_tokens, output_tokens)
+        input_tokens = min(len(self._request.content) // _BYTES_PER_TOKEN, _MAX_ESTIMATED_INPUT_TOKENS)
+        return Usage(calls=1, input_tokens=input_tokens, output_tokens=output_tokens)
 
     async def admit(self) -> None:
+        """Wait until an attempt may start. Raises Halted or Abandoned if it never may."""
         caller = self._caller
         caller.go_on()
-        if caller.running and (self._budgeted or self._gate in _watched or self._limits != RateLimits()):
-            self.ticket = caller.ticket()
-            ask = CallRequest(self._gate, self._limits, self._guess().input_tokens, self.guessed_usd, caller.patient)
-            if refusal := await caller.wait(caller.running.host.admit(self.ticket, ask)):
-                if not caller.adopt():
-                    caller.halt(refusal)
-                await self.admit()  # Its place in the queue went when its trial ended.
-            caller.go_on()
+        is_limited = self._has_budget or self._gate in _rate_limited_gates or self._limits != _NO_LIMITS
+        if caller.running is None or not is_limited:
+            return
 
-    async def settle(
-        self, call: ModelCallInfo, refusal: ProviderError | None, headers: Mapping[str, str], maybe_billed: bool = False
-    ) -> None:
-        caller, throttled = self._caller, refusal is not None and refusal.kind == "throttled"
-        pause = stated_pause(headers) if refusal is None else (refusal.wait or 0.0) * throttled
-        if throttled or pause:
-            _watched.add(self._gate)
-        if caller.running and (self.ticket or self._gate in _watched):
-            usd = call.cost.usd if call.usage.calls or maybe_billed else 0.0
-            tokens = call.usage.input_tokens + call.usage.output_tokens
-            outcome = CallReport(self._gate, None if refusal else call.seconds, tokens, usd, throttled, pause)
-            ticket = self.ticket or caller.ticket()
-            self.successes = await caller.wait(caller.running.host.settle(ticket, outcome))
-            caller.holds(ticket, False)
-            self.ticket = None
+        # The ticket is stored before the wait, so that `release` can withdraw it if the wait is cancelled.
+        self.ticket = caller.ticket()
+        tokens = self._estimate_usage().input_tokens
+        request = CallRequest(self._gate, self._limits, tokens, self.estimated_usd, caller.patient)
+        refusal = await caller.wait(caller.running.host.admit(self.ticket, request))
+        if refusal:
+            if not caller.adopt():
+                caller.halt(refusal)
+            # The call lost its place only because its trial ended. It now belongs to another step, and queues again.
+            await self.admit()
+        caller.go_on()  # The trial may have timed out, or the run halted, during the wait.
+
+    async def report(self, call: ModelCallInfo, failure: ProviderError | None, headers: Mapping[str, str]) -> None:
+        """Tell the host how an attempt that got a response ended."""
+        usd = call.cost.usd if call.usage.calls else 0.0
+        tokens = call.usage.input_tokens + call.usage.output_tokens
+        if failure is None:
+            report = CallReport(self._gate, call.seconds, tokens, usd, pause=seconds_until_reset(headers))
+        elif failure.kind == "throttled":
+            report = CallReport(self._gate, tokens=tokens, usd=usd, throttled=True, pause=failure.wait or 0.0)
+        else:
+            report = CallReport(self._gate, tokens=tokens, usd=usd)
+        await self._send_report(report)
+
+    async def report_unanswered(self, *, may_be_billed: bool) -> None:
+        """Tell the host that an attempt got no response. If it may have been billed, it is charged its estimate."""
+        await self._send_report(CallReport(self._gate, usd=None if may_be_billed else 0.0))
+
+    async def _send_report(self, report: CallReport) -> None:
+        if report.throttled or report.pause:
+            _rate_limited_gates.add(self._gate)
+        caller = self._caller
+        if caller.running is None:
+            return
+        if self.ticket is None and self._gate not in _rate_limited_gates:
+            return
+        # An attempt that did not ask to be admitted still reports, so that the rate limiter learns from it.
+        ticket = self.ticket or caller.ticket()
+        self.successful_calls = await caller.wait(caller.running.host.settle(ticket, report))
+        caller.holds(ticket, False)
+        self.ticket = None
 
     def release(self) -> None:
-        ticket, self.ticket = self.ticket, None
-        if ticket:
+        """Give up the attempt's place without a report. This never waits."""
+        ticket = self.ticket
+        self.ticket = None
+        if ticket is not None:
             self._caller.release(ticket)
 
-    def unanswered(self) -> ModelCallInfo:
-        return ModelCallInfo(self._request.model, self._query.provider, Usage())
+    async def measure(
+        self, answer: ParsedReply, succeeded: bool, seconds: float, seconds_to_first_token: float | None
+    ) -> ModelCallInfo:
+        """Return the tokens, cost and timing of one attempt."""
+        provider = self._price_query.provider
+        model_ran = succeeded or answer.usage or answer.text or answer.tool_calls
+        if not model_ran:  # The provider refused the request, which costs nothing.
+            return ModelCallInfo(self._request.model, provider, Usage())
 
-    async def priced(self, answer: Answer, good: bool, seconds: float, first_token: float | None) -> ModelCallInfo:
-        if not (good or answer.usage or answer.text or answer.tool_calls):
-            return self.unanswered()
-        tariff = await self._tariff(answer) if answer.usage else None
-        parts = (
-            cost_parts(tariff, answer.usage, answer.cache_write_1h, answer.searches) if tariff and answer.usage else {}
-        )
-        cost = Cost(sum(parts.values(), 0.0), "estimated") if tariff else Cost()
+        cost, cost_parts = await self._calculate_cost(answer)
         return ModelCallInfo(
-            answer.model or self._request.model,
-            self._query.provider,
-            answer.usage or Usage(calls=1),
-            cost if answer.reported_usd is None else Cost(answer.reported_usd, "reported"),
+            model=answer.model or self._request.model,
+            provider=provider,
+            usage=answer.usage or Usage(calls=1),
+            cost=cost,
             tool_calls=answer.tool_calls,
             finish_reason=answer.finish_reason,
             seconds=seconds,
-            first_token=first_token,
-            cost_parts=parts,
-            warnings=warnings(answer),
+            first_token=seconds_to_first_token,
+            cost_parts=cost_parts,
+            warnings=list_warnings(answer),
         )
 
-    async def _tariff(self, answer: Answer) -> PriceTable | None:
-        """That of the model that answered, where it is known: a name can stand for several."""
-        if self._own_tariff:
-            return self._own_tariff
-        asked = replace(self._query, service_tier=answer.service_tier, speed=answer.speed)
-        if answer.model not in ("", asked.model) and (
-            found := await tariffs.tariff(self._caller, replace(asked, model=answer.model))
-        ):
-            return found
-        return await tariffs.tariff(self._caller, asked)
+    async def _calculate_cost(self, answer: ParsedReply) -> tuple[Cost, dict[str, float]]:
+        """Return the cost and its parts. Without token counts or a price the cost is unknown, never zero."""
+        cost = Cost()
+        parts: dict[str, float] = {}
+        if answer.usage is not None:
+            prices = await self._find_prices(answer)
+            if prices is not None:
+                parts = calculate_cost_parts(prices, answer.usage, answer.cache_write_1h, answer.searches)
+                cost = Cost(sum(parts.values(), 0.0), "estimated")
+        if answer.reported_usd is not None:
+            cost = Cost(answer.reported_usd, "reported")
+        return cost, parts
+
+    async def _find_prices(self, answer: ParsedReply) -> PriceTable | None:
+        if self._configured_prices is not None:
+            return self._configured_prices
+        query = replace(self._price_query, service_tier=answer.service_tier, speed=answer.speed)
+        # The requested name may be an alias or a deployment, so the model that answered is tried first.
+        if answer.model and answer.model != query.model:
+            prices = await find_prices(self._caller, replace(query, model=answer.model))
+            if prices is not None:
+                return prices
+        return await find_prices(self._caller, query)

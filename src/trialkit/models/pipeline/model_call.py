@@ -1,46 +1,54 @@
-"""The one path of every model call: cache, budget, limits and retries, provider, usage and price, span.
+"""The one path of every model call, whether it comes from `tk.model`, a captured HTTP request or the gateway.
 
-An entrance makes a `ModelCall` in the trial's context, and awaits `through(send)`.
+Each of those makes a `ModelCall` in the trial's context and awaits `through(send)`. The steps, in order:
+
+1. Look in the cache. This comes first because a replay costs nothing, so no budget or rate limit applies to it.
+2. Wait until the budget and the rate limits admit the call. Every retry waits again.
+3. Send the request, and retry failures that are temporary.
+4. Read the reply, price it, and report the cost to the budget.
+5. End the call's span, and record a good reply in the cache.
+
+Invariants, which hold however the call ends, even by cancellation:
+
+- The span ends exactly once, so a failed call shows in the trace even if the app catches the exception.
+- The call's place in the rate limiter and its claim on a cache entry are given back. Other trials wait for both.
+- Only a complete reply is recorded. A partial one would be replayed as if it were whole.
+- An attempt that was billed counts towards the cost, even if it failed and was retried.
+
+The code is async but also serves sync callers. So it must wait only through `Caller.wait`, which blocks for them.
 """
 
 import asyncio
 from contextlib import suppress
-from random import Random
+from functools import partial
 from time import monotonic
 
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.config.model_aliases import ModelAlias, RateLimits
+from trialkit.config.model_aliases import ModelAlias
 from trialkit.errors import Halted
-from trialkit.models.cache import recordings
 from trialkit.models.cache.entry import Entry
+from trialkit.models.cache.recordings import NAMESPACE, Recording, build_cache_key, make_recording
 from trialkit.models.caller import Caller
-from trialkit.models.events import MALFORMED, Events
-from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, refusal_body
-from trialkit.models.pipeline import call_spans
+from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, build_error_body
+from trialkit.models.pipeline import call_spans, replies
 from trialkit.models.pipeline.meter import Meter
-from trialkit.models.pipeline.relay import Relay
-from trialkit.models.provider_errors import ProviderError, may_reject_schema, refusal
-from trialkit.models.providers import alias_for, provider_at
-from trialkit.models.wires import chat
-from trialkit.models.wires.other_tools import other_tool_calls
-from trialkit.models.wires.shapes import Answer, Json, loads
+from trialkit.models.pipeline.relay import StreamRelay
+from trialkit.models.pipeline.retry_policy import MAX_ATTEMPTS, RetryPolicy
+from trialkit.models.provider_errors import ProviderError, may_reject_schema
+from trialkit.models.providers import find_alias, provider_name_at
+from trialkit.models.streams import StreamReader, read_whole_reply
+from trialkit.models.wires.wire_format import ParsedReply
 from trialkit.records.spans import CLOSED_EARLY, ModelCallInfo
 from trialkit.records.usage import Usage
+from trialkit.values.json_data import try_parse_json
 from trialkit.values.jsonable import to_jsonable
-
-RETRIES = 3
-THROTTLED_RETRIES = 6
-"""Since the last time that any call got through."""
-MAX_TRIES = 100
-FIRST_WAIT = 0.5
-
-_jitter = Random()  # The app may have seeded the shared one.
+from trialkit.values.retrying import Attempt, retry
 
 
 class ModelCall:
-    """One call. Once it has ended, `answer` and `call` say what came of it, and `refusal` why it failed."""
+    """One call to a model, with all of its attempts."""
 
     def __init__(
         self,
@@ -52,252 +60,312 @@ class ModelCall:
         capped: bool = False,
         schema_optional: bool = False,
     ) -> None:
-        """`blocking` is for `drive`, with a `send` that blocks. A `capped` call needs a price, as under a budget.
+        """Start the call's span.
 
-        With `schema_optional`, a rejection of the schema is recorded too, since the caller goes on without it.
+        `blocking` is for sync code: `send` blocks the thread, and so does every other wait. A `capped` call is under a
+        cost limit other than the run's budget, so its price must be known. With `schema_optional`, the caller goes on
+        without its JSON Schema if the provider rejects it, so a rejection is recorded like a reply.
         """
-        self._schema_optional = schema_optional
-        self._capped = capped
-        self.request = request
-        self._caller = caller = Caller(blocking)
+        caller = Caller(blocking)
         if alias is None and caller.running and caller.running.settings.models:
-            alias = alias_for(request.model, request.url, caller.running.settings.models)
-        provider = provider or provider_at(request.url)
-        self._retries = alias.retries if alias else None
-        limits = (
-            RateLimits(alias.requests_per_minute, alias.tokens_per_minute, alias.concurrency) if alias else RateLimits()
-        )
-        self._meter = Meter(caller, request, provider, limits, alias.prices if alias else None)
-        self._entry: Entry | None = None
-        self._span = call_spans.begin(request, provider)
-        self._adds_usage = _lacks_usage(request)
-        self._tries = 0
-        self._sent = 0.0
-        self._first_token: float | None = None
+            alias = find_alias(request.model, request.url, caller.running.settings.models)
+        provider = provider or provider_name_at(request.url)
+
+        self.request = request
         self.ended = False
-        self.answer = Answer()
+        self.answer = ParsedReply()
+        """The content of the reply."""
         self.call = ModelCallInfo(request.model, provider, Usage())
+        """The tokens, cost and timing, as the span stores them."""
         self.refusal: ProviderError | None = None
+        """Why the latest attempt failed, if it did."""
+
+        self._caller = caller
+        self._has_cost_limit = capped
+        self._schema_optional = schema_optional
+        self._meter = Meter(caller, request, provider, alias)
+        self._retry_policy = RetryPolicy(alias.retries if alias else None)
+        self._cache_entry: Entry | None = None
+        self._span = call_spans.start_span(request, provider)
+        # If the app did not ask for a stream's token counts, we ask for them, and hide the extra event from the app.
+        self._body_with_usage = request.wire.with_usage_requested(request.body)
+
+        # These describe the latest attempt.
+        self._attempt_number = 0
+        self._sent_at = 0.0
+        self._seconds_to_first_token: float | None = None
 
     @property
-    def guessed_usd(self) -> float | None:
-        """What a call that needs a price was expected to cost."""
-        return self._meter.guessed_usd
+    def estimated_usd(self) -> float | None:
+        """What the call was expected to cost. It is estimated only under a budget or a cost limit."""
+        return self._meter.estimated_usd
 
     async def through(self, send: Send, live: bool = True) -> Response:
-        """The provider's own last response, or its recording. A `live` stream is passed on as it comes.
+        """Make the call, and return the provider's last response or a replay of its recording.
 
-        Raises Halted, CacheMiss or Abandoned for a call that may not start, and passes on what `send` raises.
+        With `live`, a streamed reply is relayed as it arrives, and the call ends when the stream does. Otherwise it is
+        read to its end first. A provider's error is returned as a response, with `refusal` set. Raises Halted,
+        CacheMiss or Abandoned if the call may not start, and passes on any exception from `send` but Unreachable.
         """
         try:
             self._caller.go_on()
-            await self._meter.conceal_keys()
-            if self._caller.caching:
-                self._entry = Entry(self._caller, recordings.NAMESPACE, recordings.key_of(self.request))
-                if found := await self._entry.recall(recordings.Recording, f"this call to {self.request.model}"):
-                    return self._replay(found)
-            await self._meter.prepare(self._capped)
-            return await self._persist(send, live)
+            await self._meter.mask_credentials()
+            recording = await self._find_recording()
+            if recording is not None:
+                return self._replay(recording)
+            await self._meter.look_up_price(self._has_cost_limit)
+            return await self._send_with_retries(send, live)
         except BaseException as error:
-            self._give_up(error)
+            self._abort(error)
             raise
 
-    def _replay(self, found: recordings.Recording) -> Response:
-        if found.rejection:
-            self._tries = 1
-            self._fail(found.rejection)
-            return Response(found.rejection.status, {}, refusal_body(found.rejection.message))
-        content = found.content
-        if found.stream:
-            events = Events(self.request.wire, self._adds_usage)
-            content = events.feed(content) + events.feed(b"")
-            self.answer = self.read(events)
-        else:
-            self.answer = self.read(found.body or loads(content))
-        self.call = replace(found.call, cached=True, retries=0)
-        if found.stream and not self.answer.finish_reason:  # An earlier release could keep such a stream.
-            self._end("the recorded stream ends before the reply does: record it again with --cache refresh")
-        else:
-            self._end(None)
-        return Response(200, {"content-type": "text/event-stream" if found.stream else "application/json"}, content)
+    # Replaying
 
-    async def _persist(self, send: Send, live: bool) -> Response:
-        failures = successes = 0
-        while True:
-            await self._meter.admit()
-            self._tries, self._sent, self._first_token = self._tries + 1, monotonic(), None
-            try:
-                response = await self._send(send)
-                if isinstance(content := response.body, bytes):
-                    await self._judge(response, content)
-                elif live:
-                    return replace(response, body=self._relayed(response, content))
-                else:
-                    response = replace(response, body=await self._drained(response, content))
-            except Unreachable as error:
-                response, self.refusal = Response(502, {}, b""), ProviderError("passing", str(error))
-                await self._meter.settle(self._meter.unanswered(), self.refusal, {})
-            if not (failed := self.refusal):
-                return response
-            failures = 1 if self._meter.successes > successes and failed.kind == "throttled" else failures + 1
-            successes = self._meter.successes
-            if (wait := self._wait_after(failed, failures)) is None:
-                if self._entry and self._schema_optional and may_reject_schema(failed):
-                    await self._entry.keep(recordings.Recording(self.call, rejection=failed))
-                self._fail(failed)
-                return response
-            await self._caller.wait(asyncio.sleep(wait))
+    async def _find_recording(self) -> Recording | None:
+        """Look in the cache. After a miss this call holds the entry, and must either write it or release it."""
+        if not self._caller.caching:
+            return None
+        self._cache_entry = Entry(self._caller, NAMESPACE, build_cache_key(self.request))
+        return await self._cache_entry.recall(Recording, f"this call to {self.request.model}")
+
+    def _replay(self, recording: Recording) -> Response:
+        if recording.rejection:
+            self._attempt_number = 1
+            self._end_with_failure(recording.rejection)
+            return Response(recording.rejection.status, {}, build_error_body(recording.rejection.message))
+
+        self.call = replace(recording.call, cached=True, retries=0)
+        if recording.stream:
+            return self._replay_stream(recording)
+        content = recording.content
+        self.answer = read_whole_reply(self.request.wire, recording.body or try_parse_json(content))
+        self._end()
+        return Response(200, {"content-type": "application/json"}, content)
+
+    def _replay_stream(self, recording: Recording) -> Response:
+        reader = self._create_app_stream_reader()
+        content = reader.feed(recording.content)
+        content += reader.feed(b"")
+        self.answer = reader.read_reply(self.request.body)
+        if self.answer.finish_reason:
+            self._end()
+        else:  # An earlier release could record such a stream.
+            self._end("the recorded stream ends before the reply does: record it again with --cache refresh")
+        return Response(200, {"content-type": self.request.wire.stream_content_type}, content)
+
+    # Sending
+
+    async def _send_with_retries(self, send: Send, live: bool) -> Response:
+        response = await retry(partial(self._attempt, send, live), MAX_ATTEMPTS, self._sleep)
+        if self.refusal is not None:
+            # A replay must see the same rejection, or the caller would not go on to its request without a schema.
+            if self._cache_entry and self._schema_optional and may_reject_schema(self.refusal):
+                await self._cache_entry.keep(Recording(self.call, rejection=self.refusal))
+            self._end_with_failure(self.refusal)
+        return response
+
+    async def _sleep(self, seconds: float) -> None:
+        await self._caller.wait(asyncio.sleep(seconds))
+
+    async def _attempt(self, send: Send, live: bool, number: int) -> Attempt[Response]:
+        await self._meter.admit()
+        self._attempt_number = number
+        self._sent_at = monotonic()
+        self._seconds_to_first_token = None
+        self.refusal = None
+        try:
+            response = await self._receive(await self._send(send), live)
+        except Unreachable as error:
+            response = Response(502, {}, b"")
+            self.refusal = ProviderError("passing", str(error))
+            await self._meter.report_unanswered(may_be_billed=False)
+
+        if self.refusal is None:
+            return Attempt(response)
+        return Attempt(response, self._retry_policy.choose_delay(self.refusal, self._meter.successful_calls))
 
     async def _send(self, send: Send) -> Response:
-        """A stream of Chat Completions has token counts only if it asks for them."""
         try:
-            if self._adds_usage:
-                options = (self.request.body.get("stream_options") or {}) | {"include_usage": True}
-                response = await send(msgspec.json.encode(self.request.body | {"stream_options": options}))
-                said = response.body if isinstance(response.body, bytes) and response.status in (400, 422) else b""
-                if b"stream_options" not in said and b"include_usage" not in said:
+            if self._body_with_usage is not None:
+                response = await send(msgspec.json.encode(self._body_with_usage))
+                if not _rejects_usage_option(response):
                     return response
-                self._adds_usage = False
+                self._body_with_usage = None
             return await send(self.request.content)
         except Halted as halted:
             self._caller.halt(str(halted), wrong_request=True)
         except Unreachable:
             raise
-        except Exception as error:  # The app's own transport, whose timeouts and retries are the app's to choose.
-            self.refusal = ProviderError("broken", to_jsonable(f"{type(error).__name__}: {error}"))
-            await self._meter.settle(
-                self._meter.unanswered(), self.refusal, {}, maybe_billed="Connect" not in type(error).__name__
-            )
-            self._fail(self.refusal)
+        except Exception as error:
+            # This comes from the app's own HTTP library. Its timeouts and retries are the app's choice, so we do not
+            # retry. Unless it never connected, the provider may have received the request and billed it.
+            error_type = type(error).__name__
+            self.refusal = ProviderError("broken", to_jsonable(f"{error_type}: {error}"))
+            await self._meter.report_unanswered(may_be_billed="Connect" not in error_type)
+            self._end_with_failure(self.refusal)
             raise
 
-    def _wait_after(self, failed: ProviderError, failures: int) -> float | None:
-        usual = THROTTLED_RETRIES if failed.kind == "throttled" else RETRIES
-        allowed = usual if self._retries is None else self._retries
-        if failed.kind not in ("throttled", "passing") or failures > allowed or self._tries >= MAX_TRIES:
-            return None
-        wait = min(FIRST_WAIT * 2.0 ** (failures - 1), 30) if failed.wait is None else failed.wait
-        return wait * _jitter.uniform(1, 1.1)
+    # Receiving
 
-    def read(self, reply: object) -> Answer:
-        with suppress(*MALFORMED):
-            body = self.request.wire.fold(reply.seen) if isinstance(reply, Events) else reply
-            if not isinstance(body, dict):
-                return Answer()
-            answer = self.request.wire.read(body)
-            if isinstance(reply, Events) and not reply.ended and self._lacks_choices(body):
-                answer = replace(answer, finish_reason="")
-            return replace(answer, other_tool_calls=other_tool_calls(body))
-        return Answer()
+    async def _receive(self, response: Response, live: bool) -> Response:
+        """Process a response whose headers have arrived, and return it with the body that the caller should get."""
+        if isinstance(response.body, bytes):
+            await self._finish_body_attempt(response, response.body)
+            return response
+        if live:
+            return replace(response, body=self._start_relay(response, response.body))
+        return replace(response, body=await self._read_whole_stream(response, response.body))
 
-    def _lacks_choices(self, body: Json) -> bool:
-        """Whether a stream has yet to begin some of the `n` choices that were asked for."""
-        wanted = self.request.body.get("n")
-        return self.request.wire is chat and isinstance(wanted, int) and len(body["choices"]) < wanted
-
-    async def _judge(self, response: Response, reply: bytes | Events, cut: ProviderError | None = None) -> None:
-        """Read a reply that has ended, pay for it, and keep it if it is good."""
-        seconds, stream = monotonic() - self._sent, isinstance(reply, Events)
-        content = bytes(reply.raw) if isinstance(reply, Events) else reply
-        body = reply if stream else loads(content)
-        self.answer = answer = self.read(body) if response.status < 300 else Answer()
-        if response.status >= 300 or answer.error:
-            said = answer.error or body or content[:2000].decode(errors="replace")
-            self.refusal = refusal(response.status, response.headers, said)
-        elif answer.finish_reason and cut is None:
-            self.refusal = None
-        elif stream:
-            self.refusal = cut or ProviderError("passing", "the stream ended before the reply did")
-        else:
-            self.refusal = ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
-        call = own = await self._meter.priced(answer, self.refusal is None, seconds, self._first_token)
-        if self.call.usage.calls:  # An earlier try failed part way, and was billed.
-            total = self.call.spend + call.spend
-            call = replace(call, usage=total.usage, cost=total.cost, cost_parts={})
-        self.call = replace(call, retries=self._tries - 1) if self._tries > 1 else call
-        await self._meter.settle(own, self.refusal, response.headers)
-        if self.refusal is None:
-            self._end(None)
-            if self._entry and answer.finish_reason != "queued":
-                await self._entry.keep(recordings.recording(own, content, stream))
-            elif self._entry:
-                self._entry.drop()
-
-    def take(self, events: Events, piece: bytes) -> bytes:
-        passed = events.feed(piece)
-        if self._first_token is None and events.has_token:
-            self._first_token = monotonic() - self._sent
-        return passed
-
-    async def _drained(self, response: Response, body: Body) -> bytes:
-        events = Events(self.request.wire)
-        cut = None
+    async def _read_whole_stream(self, response: Response, body: Body) -> bytes:
+        """Read a stream before the caller sees any of it, which means that a failure can still be retried."""
+        reader = StreamReader(self.request.wire)
+        interruption = None
         try:
-            while piece := await body.read():
-                self.take(events, piece)
+            while chunk := await body.read():
+                self.feed_stream(reader, chunk)
         except Unreachable as error:
-            cut = ProviderError("passing", str(error))
+            interruption = ProviderError("passing", str(error))
         finally:
             await body.close()
-        events.feed(b"")
-        if cut and self.read(events).finish_reason:
-            cut = None  # The reply is whole, and the app never sees the lost connection.
-        await self._judge(response, events, cut)
-        return bytes(events.raw)
+        reader.feed(b"")
 
-    def _relayed(self, response: Response, body: Body) -> Body:
-        # This stands if the app neither reads the stream to its end nor closes it.
+        if interruption and self.is_reply_complete(reader):
+            interruption = None  # Nothing is missing, and the caller never sees the lost connection.
+        await self._finish_stream_attempt(response, reader, interruption)
+        return bytes(reader.raw)
+
+    async def _finish_body_attempt(self, response: Response, content: bytes) -> None:
+        self.answer, self.refusal = replies.classify_body(self.request, response, content)
+        await self._finish_attempt(response, content, is_stream=False)
+
+    async def _finish_stream_attempt(
+        self, response: Response, reader: StreamReader, interruption: ProviderError | None
+    ) -> None:
+        self.answer, self.refusal = replies.classify_stream(self.request, response, reader, interruption)
+        await self._finish_attempt(response, bytes(reader.raw), is_stream=True)
+
+    async def _finish_attempt(self, response: Response, content: bytes, is_stream: bool) -> None:
+        """Charge for a reply that has been read. If it is good, end the call and record the reply."""
+        seconds = monotonic() - self._sent_at
+        succeeded = self.refusal is None
+        attempt_info = await self._meter.measure(self.answer, succeeded, seconds, self._seconds_to_first_token)
+        self.call = self._add_earlier_attempts(attempt_info)
+        await self._meter.report(attempt_info, self.refusal, response.headers)
+        if not succeeded:
+            return
+
+        self._end()
+        if self._cache_entry is None:
+            return
+        if self.answer.finish_reason == "queued":  # A background response has no content yet.
+            self._cache_entry.drop()
+        else:
+            # The recording has the cost of this attempt alone, because a replay has no failed attempts.
+            await self._cache_entry.keep(make_recording(attempt_info, content, is_stream))
+
+    def _add_earlier_attempts(self, attempt_info: ModelCallInfo) -> ModelCallInfo:
+        if self._attempt_number == 1:
+            return attempt_info
+        info = replace(attempt_info, retries=self._attempt_number - 1)
+        if self.call.usage.calls:  # An earlier attempt failed part way, and was billed.
+            total = self.call.spend + info.spend
+            info = replace(info, usage=total.usage, cost=total.cost, cost_parts={})
+        return info
+
+    # Relaying a stream. `StreamRelay` calls the public methods here as the app reads.
+
+    def _start_relay(self, response: Response, body: Body) -> Body:
+        # The span keeps these values if the app neither reads the stream to its end nor closes it.
         self._span.update(call=replace(self.call, usage=Usage(calls=1), tool_calls_known=False))
-        for held in filter(None, [self._meter.ticket, self._entry.ticket if self._entry else None]):
-            self._caller.holds(held, True)
-        return Relay(self, response, body, Events(self.request.wire, self._adds_usage))
 
-    async def finish(self, response: Response, events: Events, cut: ProviderError | None = None) -> None:
-        """A relayed stream has ended. The app has seen part of it, so it is not tried again."""
+        # The app's code now runs while this call holds its tickets. If the app makes another call meanwhile, that one
+        # must not queue behind this one, or the trial would wait for itself.
+        if self._meter.ticket:
+            self._caller.holds(self._meter.ticket, True)
+        if self._cache_entry:
+            self._caller.holds(self._cache_entry.ticket, True)
+        return StreamRelay(self, response, body, self._create_app_stream_reader())
+
+    def _create_app_stream_reader(self) -> StreamReader:
+        return StreamReader(self.request.wire, hide_usage=self._body_with_usage is not None)
+
+    def feed_stream(self, reader: StreamReader, chunk: bytes) -> bytes:
+        """Parse the next chunk of a stream, and return the whole events that the app may now see."""
+        for_app = reader.feed(chunk)
+        if self._seconds_to_first_token is None and reader.has_token:
+            self._seconds_to_first_token = monotonic() - self._sent_at
+        return for_app
+
+    def is_reply_complete(self, reader: StreamReader) -> bool:
+        """Whether the model has finished its reply. The token counts may still be to come."""
+        return bool(reader.read_reply(self.request.body).finish_reason)
+
+    async def finish_stream(
+        self, response: Response, reader: StreamReader, interruption: ProviderError | None = None
+    ) -> None:
+        """End the call when its relayed stream ends. The app has seen part of it, so a failure is not retried."""
+        if self.ended:
+            return
+        await self._finish_stream_attempt(response, reader, interruption)
+        if self.refusal:
+            self._end_with_failure(self.refusal)
+            # The app may go on with the partial reply as if it were whole, so the trial must not simply be scored.
+            self._caller.blame(self.request.content, self.refusal.message, cut=True)
+
+    def abandon_stream(self, reader: StreamReader, error: BaseException | None) -> None:
+        """End the call with what has arrived so far, because the app will read no more of its stream."""
         if not self.ended:
-            await self._judge(response, events, cut)
-            if self.refusal:
-                self._fail(self.refusal)
-                self._caller.blame(self.request.content, self.refusal.message, cut=True)
+            self.answer = reader.read_reply(self.request.body)
+            self.call = replace(
+                self.call,
+                usage=self.answer.usage or Usage(calls=1),
+                first_token=self._seconds_to_first_token,
+                warnings=("the token counts are incomplete",),
+            )
+        self._abort(error)
 
-    def leave(self, events: Events, error: BaseException | None) -> None:
-        """The app reads no more of a relayed stream."""
-        if not self.ended:
-            self.answer = self.read(events)
-            usage, warning = self.answer.usage or Usage(calls=1), "the token counts are incomplete"
-            self.call = replace(self.call, usage=usage, first_token=self._first_token, warnings=(warning,))
-        self._give_up(error)
+    # Ending
 
-    def _fail(self, failed: ProviderError) -> None:
-        message = f"{self.request.model} at {self.call.provider}: {failed.message}"
-        self.refusal = replace(failed, message=message)
-        self.call = replace(self.call, retries=self._tries - 1)
-        self._end(message, failed.kind in ("throttled", "passing", "broken"))
-        if failed.kind == "fatal":
+    def _end_with_failure(self, failure: ProviderError) -> None:
+        """End the call with a failure that will not be retried."""
+        message = f"{self.request.model} at {self.call.provider}: {failure.message}"
+        self.refusal = replace(failure, message=message)
+        self.call = replace(self.call, retries=self._attempt_number - 1)
+        self._end(message, is_provider_fault=failure.is_providers_fault)
+        if failure.kind == "fatal":
+            # Every later call would fail too, so the run halts. This caller still gets the provider's own response.
             with suppress(Halted):
                 self._caller.halt(message)
 
-    def _give_up(self, error: BaseException | None) -> None:
+    def _abort(self, error: BaseException | None) -> None:
+        """Release all that the call holds. This never waits, so it is safe during cancellation, and it may repeat."""
         self._meter.release()
         if not self.ended:
-            self._end(to_jsonable(f"{type(error).__name__}: {error}" if error else CLOSED_EARLY))
-        if self._entry:
-            self._entry.drop()
+            message = f"{type(error).__name__}: {error}" if error else CLOSED_EARLY
+            self._end(to_jsonable(message))
+        if self._cache_entry:
+            self._cache_entry.drop()
 
-    def _end(self, error: str | None, providers_fault: bool = False) -> None:
+    def _end(self, error: str | None = None, is_provider_fault: bool = False) -> None:
         self.ended = True
+
+        # A thread or task may outlive the trial that started it. That trial's trace is closed, so the call is recorded
+        # under the step that has taken over the trial's background work.
         self._caller.adopt()
         if self._caller.adopted and self._caller.step:
-            self._span = call_spans.begin_under(self._caller.step, self.request, self.call.provider)
-        if providers_fault or not error:
+            self._span = call_spans.start_background_span(self._caller.step, self.request, self.call.provider)
+
+        # A provider's failure is noted on the step, so that it is not scored as the app's own. A success clears an
+        # earlier failure of the same request, as when the app's SDK has retried it.
+        if is_provider_fault or not error:
             self._caller.blame(self.request.content, error)
-        if error and self._entry:
-            self._entry.drop()
-        call_spans.end(self._span, self.call, self.answer, error)
+        if error and self._cache_entry:
+            self._cache_entry.drop()
+        call_spans.end_span(self._span, self.call, self.answer, error)
 
 
-def _lacks_usage(request: Request) -> bool:
-    if request.wire is not chat or not request.body.get("stream"):
+def _rejects_usage_option(response: Response) -> bool:
+    """Whether the server does not know the option that asks for a stream's token counts."""
+    if response.status not in (400, 422) or not isinstance(response.body, bytes):
         return False
-    options = request.body.get("stream_options") or {}
-    return isinstance(options, dict) and not options.get("include_usage")
+    return b"stream_options" in response.body or b"include_usage" in response.body

@@ -1,52 +1,78 @@
-"""A stream on its way to the app."""
+"""Passes a streamed reply on to the app as it arrives, while the pipeline reads along."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from trialkit.models.events import Events
 from trialkit.models.exchange import Body, Response
 from trialkit.models.provider_errors import ProviderError
+from trialkit.models.streams import StreamReader
 from trialkit.values.jsonable import to_jsonable
 
-if TYPE_CHECKING:
-    from trialkit.models.pipeline.model_call import ModelCall
+
+class StreamedCall(Protocol):
+    """What a relay needs of the `ModelCall` whose stream it carries. The methods are described there."""
+
+    ended: bool
+
+    def feed_stream(self, reader: StreamReader, chunk: bytes) -> bytes: ...
+
+    def is_reply_complete(self, reader: StreamReader) -> bool: ...
+
+    async def finish_stream(
+        self, response: Response, reader: StreamReader, interruption: ProviderError | None = None
+    ) -> None: ...
+
+    def abandon_stream(self, reader: StreamReader, error: BaseException | None) -> None: ...
 
 
-class Relay:
-    """The call ends with its last event, before the app gets that, since SDKs stop reading there."""
+class StreamRelay:
+    """The `Body` that the app reads in place of the provider's.
 
-    def __init__(self, passage: "ModelCall", response: Response, body: Body, events: Events) -> None:
-        self._passage, self._response, self._body, self._events = passage, response, body, events
+    The call is finished before the app gets the last event, because SDKs stop reading once they have seen it.
+    """
+
+    def __init__(self, call: StreamedCall, response: Response, body: Body, reader: StreamReader) -> None:
+        self._call = call
+        self._response = response
+        self._body = body
+        self._reader = reader
         self._at_end = False
 
     async def read(self) -> bytes:
-        passed = b""
+        """Return the next whole events, or no bytes at the end of the stream."""
+        for_app = b""
         try:
-            while not passed and not self._at_end:
-                self._at_end = not (piece := await self._next())
-                passed = self._passage.take(self._events, piece)
-                if self._at_end or self._events.ended:
-                    await self._passage.finish(self._response, self._events)
+            # A chunk may hold no whole event, and returning nothing would look like the end.
+            while not for_app and not self._at_end:
+                chunk = await self._read_chunk()
+                self._at_end = not chunk
+                for_app = self._call.feed_stream(self._reader, chunk)
+                if self._at_end or self._reader.ended:
+                    await self._call.finish_stream(self._response, self._reader)
         except BaseException as error:
-            self._passage.leave(self._events, error)
+            self._call.abandon_stream(self._reader, error)
             raise
-        return passed
+        return for_app
 
-    async def _next(self) -> bytes:
+    async def _read_chunk(self) -> bytes:
         try:
             return await self._body.read()
         except Exception as error:
-            cut = ProviderError("passing", to_jsonable(f"the stream was cut: {type(error).__name__}: {error}"))
-            await self._passage.finish(self._response, self._events, cut)
+            message = to_jsonable(f"the stream was cut: {type(error).__name__}: {error}")
+            await self._call.finish_stream(self._response, self._reader, ProviderError("passing", message))
             raise
 
     async def close(self) -> None:
-        passage = self._passage
         try:
-            if not passage.ended and passage.read(self._events).finish_reason:
-                with suppress(Exception):  # Only the token counts are still to come.
-                    while not passage.ended and await self.read():
-                        pass
+            # Many apps stop at the finish reason. Only the token counts are still to come, so they are worth reading.
+            if not self._call.ended and self._call.is_reply_complete(self._reader):
+                await self._read_remainder()
         finally:
-            passage.leave(self._events, None)
+            self._call.abandon_stream(self._reader, None)
             await self._body.close()
+
+    async def _read_remainder(self) -> None:
+        with suppress(Exception):  # `read` has recorded the failure, and the app has all that it wanted.
+            while not self._call.ended:
+                if not await self.read():
+                    break

@@ -1,4 +1,8 @@
-"""Model calls that trialkit detects but cannot read: they are recorded, and some flags refuse them."""
+"""Model calls that trialkit detects but cannot read, because of their wire format or the library that sends them.
+
+Such a call is recorded in the trace, but cannot be cached or charged to a budget. So `--cache only` and `--budget`,
+whose promises it would break, refuse it.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +15,7 @@ from trialkit.errors import UNREAD_CALL, OutsideError
 from trialkit.models.caller import Caller
 from trialkit.models.detection import DetectedCall, detect_model_call
 from trialkit.models.exchange import GATEWAY_TOKENS, split_secrets
-from trialkit.models.pipeline.call_spans import handled_exception
+from trialkit.models.pipeline.call_spans import describe_handled_exception
 from trialkit.records.failures import Failure
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Usage
@@ -27,11 +31,11 @@ class UnreadCallRefused(OutsideError):
 
 
 class UnreadCall:
-    """The span of one such call. It ends when the response's headers arrive."""
+    """The span of one model call that trialkit cannot read. It ends when the response's headers arrive."""
 
     def __init__(self, detected: DetectedCall, url: str) -> None:
-        """Raises UnreadCallRefused if the call must not be sent."""
-        self._url = split_secrets(url)[0]
+        """Start the span. Raises UnreadCallRefused if the call must not be sent."""
+        self._url, _ = split_secrets(url)
         self._call = ModelCallInfo(
             to_jsonable(detected.model), usage=Usage(), unread=True, tool_calls_known=False, warnings=(_WARNING,)
         )
@@ -41,7 +45,7 @@ class UnreadCall:
         if caller.adopted:  # The thread or task has outlived its trial.
             context.run(CURRENT_STEP.set, caller.step)
             context.run(CURRENT_PURPOSE.set, "setup")
-        attributes = {"method": "POST", "url": self._url, **handled_exception()}
+        attributes = {"method": "POST", "url": self._url, **describe_handled_exception()}
         self._span = OpenSpan(detected.model or "model", "model", detected.prompt, attributes)
         context.run(self._span.start)
         self._span.update(call=self._call)
@@ -49,10 +53,10 @@ class UnreadCall:
         if caller.running:
             self._refuse_if_restricted(caller.running)
 
-    def _refuse_if_restricted(self, running: TrialState) -> None:
-        if running.settings.cache == "only":
+    def _refuse_if_restricted(self, state: TrialState) -> None:
+        if state.settings.cache == "only":
             flag = "--cache only"
-        elif running.settings.budget is not None:
+        elif state.settings.budget is not None:
             flag = "--budget"
         else:
             return
@@ -61,12 +65,23 @@ class UnreadCall:
             f"the openai or anthropic SDK's own chat API, or run without {flag}"
         )
         # The trial errors even if the app catches the exception.
-        running.spoilt = Failure("provider", UNREAD_CALL, to_jsonable(message))
+        state.forced_error = Failure("provider", UNREAD_CALL, to_jsonable(message))
         refusal = UnreadCallRefused("provider", message)
         self._span.end(refusal)
         raise refusal
 
-    def answered(self, status: int) -> None:
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Wrap the code that sends the request, so that a transport error ends the span."""
+        try:
+            with suspend_capture():
+                yield
+        except BaseException as error:
+            self._span.end(error)
+            raise
+
+    def end(self, status: int) -> None:
+        """End the span with the response's HTTP status."""
         self._span.set(status=status)
         if status < 300:
             self._span.update(call=replace(self._call, usage=Usage(calls=1)))
@@ -74,17 +89,16 @@ class UnreadCall:
             self._span.update(error=to_jsonable(f"HTTP {status} from {self._url}"))
         self._span.end()
 
-    @contextmanager
-    def sending(self) -> Iterator[None]:
-        """Record a transport error, and keep the library underneath from recording the request again."""
-        TRACED.set(True)
-        try:
-            yield
-        except BaseException as error:
-            self._span.end(error)
-            raise
-        finally:
-            TRACED.set(False)
+
+@contextmanager
+def suspend_capture() -> Iterator[None]:
+    """Keep the library underneath from recording again a request that is already being recorded."""
+    TRACED.set(True)
+    try:
+        yield
+    finally:
+        # `reset(token)` would raise here for an abandoned call, which is garbage-collected in another context.
+        TRACED.set(False)
 
 
 def start_unread_call(method: str, url: str, header_values: Iterable[Any], body: Any) -> UnreadCall | None:
@@ -96,6 +110,6 @@ def start_unread_call(method: str, url: str, header_values: Iterable[Any], body:
 
 
 def _goes_to_gateway(header_values: Iterable[Any]) -> bool:
-    """The gateway reads and records its own calls."""
-    tokens = list(GATEWAY_TOKENS)
+    """Whether a request bears the token of one of our gateways, which reads and records its own calls."""
+    tokens = list(GATEWAY_TOKENS)  # A copy, because another thread may open or close a gateway.
     return any(token in str(value) for value in header_values for token in tokens)

@@ -1,0 +1,47 @@
+"""Records a request that does not go through the model-call pipeline as a span."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from trialkit.instrument.http.unread_calls import start_unread_call
+from trialkit.models.exchange import split_secrets
+from trialkit.tracing.spans import OpenSpan
+
+
+@dataclass
+class Observation:
+    """What the code that sends a request reports about the response."""
+
+    status: int = 0
+
+
+@contextmanager
+def observe_request(method: str, url: str, header_values: Iterable[Any], body: Any) -> Iterator[Observation]:
+    """Record the request that the block sends. The block sets `status` once the response's headers have arrived.
+
+    A request that looks like a model call gets a model span, and any other an HTTP span. Raises UnreadCallRefused,
+    before the block runs, for a model call that must not be sent.
+    """
+    observation = Observation()
+    unread_call = start_unread_call(method, url, header_values, body)
+    if unread_call is None:
+        with _create_http_span(method, url) as span:
+            yield observation
+            span.set(status=observation.status)
+    else:
+        with unread_call.sending():
+            yield observation
+        unread_call.end(observation.status)
+
+
+def _create_http_span(method: str, url: str) -> OpenSpan:
+    try:
+        public_url, _ = split_secrets(url)
+        host = urlsplit(public_url).hostname or ""
+    except ValueError:  # The app's library reports a bad URL itself.
+        public_url = ""
+        host = ""
+    return OpenSpan(f"{method} {host}", "http", attributes={"method": method, "url": public_url})

@@ -1,0 +1,1 @@
+"""Copies the app's OpenTelemetry spans into the running trial's trace. Start with `capture.py`."""

@@ -1,0 +1,41 @@
+"""Reads a provider's reply, and decides whether it is a success or a failure."""
+
+from trialkit.models.exchange import Request, Response
+from trialkit.models.provider_errors import ProviderError, classify_error
+from trialkit.models.streams import StreamReader, read_whole_reply
+from trialkit.models.wires.wire_format import ParsedReply
+from trialkit.values.json_data import try_parse_json
+
+_MAX_ERROR_BYTES = 2000
+
+
+def classify_body(request: Request, response: Response, content: bytes) -> tuple[ParsedReply, ProviderError | None]:
+    """Return the answer in a reply that was not streamed, and the failure if it is not a good one."""
+    body = try_parse_json(content)
+    if response.status >= 300:
+        details = body or content[:_MAX_ERROR_BYTES].decode(errors="replace")
+        return ParsedReply(), classify_error(response.status, response.headers, details)
+
+    answer = read_whole_reply(request.wire, body)
+    if answer.error:  # Some providers report an error with status 200.
+        return answer, classify_error(response.status, response.headers, answer.error)
+    if not answer.finish_reason:
+        return answer, ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
+    return answer, None
+
+
+def classify_stream(
+    request: Request, response: Response, reader: StreamReader, interruption: ProviderError | None
+) -> tuple[ParsedReply, ProviderError | None]:
+    """Return the answer in a stream that has ended, and the failure if it is not a good one.
+
+    `interruption` is the transport error that ended the stream, if one did. A stream's HTTP status is always good.
+    """
+    answer = reader.read_reply(request.body)
+    if answer.error:
+        return answer, classify_error(response.status, response.headers, answer.error)
+    if interruption is not None:
+        return answer, interruption
+    if not answer.finish_reason:
+        return answer, ProviderError("passing", "the stream ended before the reply did")
+    return answer, None
