@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from trialkit.evals.definition import eval as eval
     from trialkit.evals.fixtures import fixture as fixture
     from trialkit.models.cached_functions.decorator import cached as cached
+    from trialkit.models.cached_functions.files import cached_file as cached_file
     from trialkit.models.client import model as model
-    from trialkit.models.files import cached_file as cached_file
     from trialkit.models.gateway.lifecycle import gateway as gateway
     from trialkit.models.provider_errors import ContextWindowError as ContextWindowError
     from trialkit.models.provider_errors import RequestError as RequestError
@@ -48,7 +48,7 @@ _HOMES = {
     "ContextWindowError": "models.provider_errors",
     "RequestError": "models.provider_errors",
     "cached": "models.cached_functions.decorator",
-    "cached_file": "models.files",
+    "cached_file": "models.cached_functions.files",
     "cases": "datasets.source",
     "check": "tracing.checks",
     "compare": "api.compare",

@@ -8,7 +8,7 @@ from typing import Any
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.cache.disk_cache import DiskCache, Shelved, Stored, entry_name, folder_name
 from trialkit.models.cache.run_cache import cache_folder, enforce_caps
-from trialkit.models.files import FOLDER
+from trialkit.models.cached_functions.files import FOLDER
 from trialkit.project.config import file_settings, find_config, resolve_settings
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import truncate

@@ -1,10 +1,10 @@
-"""How `tk.model` sends: one aiohttp session for each event loop."""
+"""Send trialkit's own HTTP requests, such as those of `tk.model`, with one aiohttp session for each event loop."""
 
 import asyncio
 import atexit
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -12,29 +12,73 @@ import aiohttp
 from trialkit.models.exchange import Response, Unreachable, is_stream
 from trialkit.tracing.state import TRACED
 
-TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=900)
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=900)
+_CONNECTION_ERRORS = (aiohttp.ClientError, OSError)
 
-_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None]]] = {}
+
+class _OpenSession(NamedTuple):
+    """A session, and the generator that closes it. The loop holds the generator only weakly."""
+
+    session: aiohttp.ClientSession
+    closer: AsyncGenerator[None]
 
 
-class _Connector(aiohttp.TCPConnector):
+_sessions: dict[asyncio.AbstractEventLoop, _OpenSession] = {}
+
+
+class _QuietConnector(aiohttp.TCPConnector):
+    """Does not warn that it was never closed. Some loops, such as a notebook's, last as long as the process."""
+
     def __del__(self, _warnings: Any = None) -> None:
-        """The side loop and a notebook's live as long as the process, so nothing is left to warn of."""
+        pass
 
 
-async def _session() -> aiohttp.ClientSession:
+class _StreamedBody:
+    """An aiohttp response as an `exchange.Body`."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def read(self) -> bytes:
+        try:
+            return await self._response.content.readany()
+        except _CONNECTION_ERRORS as error:
+            raise _to_unreachable(error) from error
+
+    async def close(self) -> None:
+        self._response.release()
+
+
+async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response:
+    """Send a POST request. Raises Unreachable if the connection fails."""
+    TRACED.set(True)  # The request already has a span, so the capture of the app's requests must skip it.
+    try:
+        session = await _get_session()
+        # Following a redirect would send the API key to another host.
+        response = await session.post(url, data=content, headers=headers, proxy=_find_proxy(url), allow_redirects=False)
+        if is_stream(response.status, response.headers):
+            return Response(response.status, response.headers, _StreamedBody(response))
+        return Response(response.status, response.headers, await response.read())
+    except _CONNECTION_ERRORS as error:
+        raise _to_unreachable(error) from error
+    finally:
+        # `reset(token)` would raise for an abandoned call, which is garbage-collected in another context.
+        TRACED.set(False)
+
+
+async def _get_session() -> aiohttp.ClientSession:
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
-        session = aiohttp.ClientSession(
-            connector=_Connector(limit=0), timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar()
-        )
-        _sessions[loop] = session, _closing(loop, session)
-        await anext(_sessions[loop][1])
-    return _sessions[loop][0]
+        connector = _QuietConnector(limit=0)  # No limit on connections: the pipeline has its own.
+        session = aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
+        closer = _close_at_shutdown(loop, session)
+        _sessions[loop] = _OpenSession(session, closer)
+        await anext(closer)
+    return _sessions[loop].session
 
 
-async def _closing(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> AsyncGenerator[None]:
-    """A loop closes its open generators as it shuts down, which is the only hook that it has."""
+async def _close_at_shutdown(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> AsyncGenerator[None]:
+    """An event loop has no shutdown hook, but it does close every async generator that is still open."""
     try:
         yield
     finally:
@@ -43,48 +87,26 @@ async def _closing(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSessi
 
 
 @atexit.register
-def _let_go() -> None:
-    for session, _ in list(_sessions.values()):
-        session.detach()
+def _detach_sessions() -> None:
+    """Stop aiohttp from warning about the sessions of loops that were never shut down."""
+    for open_session in list(_sessions.values()):
+        open_session.session.detach()
 
 
 @lru_cache(64)
-def _proxy(url: str) -> str | None:
-    """aiohttp's `trust_env` would work this out in a thread for each request, and read ~/.netrc."""
+def _find_proxy(url: str) -> str | None:
+    """Return the proxy that the environment sets for a URL, if any.
+
+    aiohttp's `trust_env` would look this up in a thread for every request, and would also read ~/.netrc.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(url)
-    local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if local or proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
+    host = parts.hostname or ""
+    if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host):
+        return None
+    return getproxies().get(parts.scheme)
 
 
-def _unreachable(error: Exception) -> Unreachable:
+def _to_unreachable(error: Exception) -> Unreachable:
     return Unreachable(f"{type(error).__name__}: {error}")
-
-
-class _Stream:
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    async def read(self) -> bytes:
-        try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, OSError) as error:
-            raise _unreachable(error) from error
-
-    async def close(self) -> None:
-        self._response.release()
-
-
-async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response:
-    """A redirect is not followed: it would take the key along."""
-    TRACED.set(True)
-    try:
-        session = await _session()
-        response = await session.post(url, data=content, headers=headers, proxy=_proxy(url), allow_redirects=False)
-        stream = is_stream(response.status, response.headers)
-        return Response(response.status, response.headers, _Stream(response) if stream else await response.read())
-    except (aiohttp.ClientError, OSError) as error:
-        raise _unreachable(error) from error
-    finally:
-        TRACED.set(False)  # Not by a token: an abandoned call is collected in another context.

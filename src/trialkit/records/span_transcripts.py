@@ -1,63 +1,112 @@
-"""The transcript that spans amount to.
+"""Build a trial's transcript from its spans.
 
-A span of kind `message` is a turn: its name is the role and its output the text, and an assistant's turn has all the
-tool calls inside it. With no such spans, the model calls are the conversation.
+A span of kind `message` is a turn: its name is the role, its output is the text, and the tool calls inside it belong to
+it. Where there are no such spans, the messages are taken from the prompts and replies of the model calls.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.records.spans import Span, is_embedding
-from trialkit.records.transcripts import Message, Role, ToolUse, Transcript
+from trialkit.records.spans import Span, ToolCall, is_embedding
+from trialkit.records.tool_use_matching import find_same_call, is_same_call, merge_calls
+from trialkit.records.transcripts import Ending, Message, Role, ToolUse, Transcript
+from trialkit.values.json_data import Json
 from trialkit.values.jsonable import copy_jsonable, to_text
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_CALL_IDS = ("gen_ai.tool.call.id", "tool_call_id")
-_MOST_AWAITED = 200
-"""How many of a tool's latest requests a span or a result is looked for among."""
+"""The role in a transcript for each role that providers use."""
+
+_CALL_ID_ATTRIBUTES = ("gen_ai.tool.call.id", "tool_call_id")
+_MAX_PENDING_CALLS = 200
+"""How many unanswered calls of one tool are remembered. The limit keeps matching from taking quadratic time."""
+
+
+class _Ancestors(NamedTuple):
+    """The spans that enclose a span. A conversation or a turn counts as enclosing itself."""
+
+    conversation_id: int = 0
+    """The id of the outermost `conversation` span, or 0 if there is none."""
+    turn: Span | None = None
+    """The outermost `message` span."""
+    tool: Span | None = None
+    """The innermost `tool` span."""
 
 
 def build_transcript(spans: Iterable[Span]) -> Transcript:
-    placed = _placed(spans)
-    told = {_role(span) for span, place in placed if place.turn is span}
-    builder = _Builder(told)
-    observed: set[int] = set()
-    for span, place in placed:
-        if place.turn is span:
-            builder.turn(span)
+    """Return the conversation that a trial's spans describe."""
+    ordered = _with_ancestors(spans)
+    builder = _TranscriptBuilder(turn_roles={_role_of(span) for span, ancestors in ordered if ancestors.turn is span})
+    ended: Ending = ""
+    with_turns: set[int] = set()  # The ids of the conversations that have turns.
+    with_visible_tools: set[int] = set()  # The ids of those in which a tool call would have been seen.
+
+    for span, ancestors in ordered:
+        if span.id == ancestors.conversation_id:
+            ended = span.attributes.get("ended", "")
+        if ancestors.turn is span:
+            builder.add_turn(span)
+            with_turns.add(ancestors.conversation_id)
             if "tool_calls" in span.attributes:
-                observed.add(place.conversation)
+                with_visible_tools.add(ancestors.conversation_id)
         elif span.kind == "model" and span.call and not is_embedding(span):
-            builder.model(span, place)
-            observed.add(place.conversation)
-        # A tool span directly around one like it is a second tracer's view of the same call.
-        elif span.kind == "tool" and not (place.tool and _same(_use(place.tool), _use(span))):
-            builder.tool(span, place)
-            observed.add(place.conversation)
-    endings = [span.attributes.get("ended", "") for span, place in placed if span.id == place.conversation]
-    hidden = builder.unread or any(place.turn and place.conversation not in observed for _, place in placed)
-    why_hidden = _why_hidden([span for span, _ in placed])
-    messages = tuple(map(builder.finished, builder.drafts))
-    return Transcript(messages, endings[-1] if endings else "", hidden or bool(why_hidden), why_hidden)
+            builder.add_model_call(span, ancestors)
+            with_visible_tools.add(ancestors.conversation_id)
+        elif span.kind == "tool" and not _is_duplicate_tool_span(span, ancestors):
+            builder.add_tool_span(span, ancestors)
+            with_visible_tools.add(ancestors.conversation_id)
+
+    why_hidden = _explain_hidden_tools([span for span, _ in ordered])
+    untraced_conversations = with_turns - with_visible_tools
+    tools_hidden = bool(why_hidden or untraced_conversations or builder.has_unreadable_calls)
+    return Transcript(messages=builder.messages(), ended=ended, tools_hidden=tools_hidden, why_hidden=why_hidden)
 
 
-def _why_hidden(spans: list[Span]) -> str:
-    """Name a model call whose tool calls were not seen, if there is one."""
+def _with_ancestors(spans: Iterable[Span]) -> list[tuple[Span, _Ancestors]]:
+    """Pair each span with its ancestors, in order of starting, but with each conversation's spans kept together."""
+    pairs = []
+    ancestors_by_parent: dict[int | None, _Ancestors] = {}
+    for span in sorted(spans, key=lambda span: span.id):
+        ancestors = ancestors_by_parent.get(span.parent, _Ancestors())
+        if span.kind == "conversation" and not ancestors.conversation_id:
+            ancestors = ancestors._replace(conversation_id=span.id)
+        elif span.kind == "message" and not ancestors.turn:
+            ancestors = ancestors._replace(turn=span)
+        pairs.append((span, ancestors))
+
+        if span.kind == "tool":
+            ancestors = ancestors._replace(tool=span)
+        ancestors_by_parent[span.id] = ancestors
+
+    def position(pair: tuple[Span, _Ancestors]) -> int:
+        span, ancestors = pair
+        return ancestors.conversation_id or span.id
+
+    return sorted(pairs, key=position)
+
+
+def _is_duplicate_tool_span(span: Span, ancestors: _Ancestors) -> bool:
+    """A tool span directly inside a matching one is the same call, recorded by a second tracer."""
+    return ancestors.tool is not None and is_same_call(_tool_use_of(ancestors.tool), _tool_use_of(span))
+
+
+def _explain_hidden_tools(spans: list[Span]) -> str:
+    """Name a model call whose tool calls were not seen, and say how to fix that. Returns "" if there is none."""
     lists_tools = any(span.kind == "message" and "tool_calls" in span.attributes for span in spans)
-    traces_tools = lists_tools or any(span.kind == "tool" for span in spans)
+    traces_tools = any(span.kind == "tool" for span in spans)
     for span in spans:
-        if not (span.call and span.call.usage.calls) or span.call.tool_calls_known:
+        call = span.call
+        if call is None or call.usage.calls == 0 or call.tool_calls_known:
             continue
-        if span.call.unread:
+        if call.unread:
             return (
-                f"trialkit cannot read the model call to {span.attributes.get('url') or span.call.model}. "
+                f"trialkit cannot read the model call to {span.attributes.get('url') or call.model}. "
                 'Use tk.model, or put the call inside tk.span(name, kind="model", tool_calls=[...])'
             )
-        if not (traces_tools or is_embedding(span)):
+        if not (lists_tools or traces_tools or is_embedding(span)):
             return (
                 f'the model call "{span.name}" may have called tools that were not seen. '
                 'Trace tools with tk.span(name, kind="tool"), or give its span tool_calls=[...]'
@@ -65,173 +114,196 @@ def _why_hidden(spans: list[Span]) -> str:
     return ""
 
 
-class _Place(NamedTuple):
-    conversation: int = 0
-    turn: Span | None = None
-    tool: Span | None = None
-
-
-def _placed(spans: Iterable[Span]) -> list[tuple[Span, _Place]]:
-    """Each span with what it is inside. Conversations that were held at once come one after the other."""
-    placed: list[tuple[Span, _Place]] = []
-    within: dict[int | None, _Place] = {}
-    for span in sorted(spans, key=lambda span: span.id):
-        place = within.get(span.parent, _Place())
-        if span.kind == "conversation" and not place.conversation:
-            place = place._replace(conversation=span.id)
-        elif span.kind == "message" and not place.turn:
-            place = place._replace(turn=span)
-        placed.append((span, place))
-        within[span.id] = place._replace(tool=span) if span.kind == "tool" else place
-    return sorted(placed, key=lambda each: each[1].conversation or each[0].id)
-
-
 @dataclass
-class _Draft:
+class _DraftMessage:
+    """A message whose tool calls are still being collected."""
+
     role: Role
     content: str = ""
-    calls: list[int] = field(default_factory=list)
-    reported: list[ToolUse] = field(default_factory=list)
+    call_indexes: list[int] = field(default_factory=list)
+    """Its traced tool calls, as indexes into the builder's list of calls."""
+    reported_calls: list[ToolUse] = field(default_factory=list)
     """The calls that the agent itself listed in its reply."""
 
 
-class _Builder:
-    def __init__(self, told: set[Role]) -> None:
-        self.drafts: list[_Draft] = []
-        self.unread = False
-        """A span of the user's own lists calls in a form that is not ours."""
-        self._told = told
-        self._turns: dict[int, _Draft] = {}
+class _TranscriptBuilder:
+    """Takes spans in order, and matches the tool calls that models ask for with the results that follow."""
+
+    def __init__(self, turn_roles: set[Role]) -> None:
+        """`turn_roles` are the roles that have `message` spans. Their messages are not also taken from model calls."""
+        self.has_unreadable_calls = False
+        """Whether a user's own span lists tool calls in a form that we cannot read."""
+        self._turn_roles = turn_roles
+        self._drafts: list[_DraftMessage] = []
+        self._drafts_by_turn_id: dict[int, _DraftMessage] = {}
         self._calls: list[ToolUse] = []
-        self._awaited: dict[str, list[int]] = {}
-        """By tool, the calls that a model asked for and that nothing has answered."""
-        self._by_id: dict[str, int] = {}
-        self._sent: list[dict[str, Any]] | None = None
+        self._pending_by_tool: dict[str, list[int]] = {}
+        """The indexes of the calls that a model asked for and that have no result yet."""
+        self._index_by_call_id: dict[str, int] = {}
+        self._previous_prompt: list[Json] | None = None
 
-    def turn(self, span: Span) -> None:
-        said = next((to_text(text) for text in (span.output, span.input) if text is not None), "")
-        draft = self._turns[span.id] = _Draft(_role(span), said)
-        self.drafts.append(draft)
+    def messages(self) -> tuple[Message, ...]:
+        messages = []
+        for draft in self._drafts:
+            traced_calls = [self._calls[index] for index in draft.call_indexes]
+            tool_calls = merge_calls(traced_calls, draft.reported_calls)
+            messages.append(Message(draft.role, draft.content, tuple(tool_calls)))
+        return tuple(messages)
+
+    def add_turn(self, span: Span) -> None:
+        content = span.input if span.output is None else span.output
+        draft = self._add_draft(_role_of(span), "" if content is None else to_text(content))
+        self._drafts_by_turn_id[span.id] = draft
+        reported = copy_jsonable(span.attributes.get("tool_calls") or [])
         try:
-            draft.reported = msgspec.convert(copy_jsonable(span.attributes.get("tool_calls") or []), list[ToolUse])
+            draft.reported_calls = msgspec.convert(reported, list[ToolUse])
         except msgspec.ValidationError:
-            self.unread = True
+            self.has_unreadable_calls = True
 
-    def model(self, span: Span, place: _Place) -> None:
+    def add_model_call(self, span: Span, ancestors: _Ancestors) -> None:
         assert span.call
-        sent = _messages(span.input)
-        # An agent sends its history each time, whole or trimmed. Only what follows its own last message is new.
-        new = next((index + 1 for index in reversed(range(len(sent))) if sent[index]["role"] == "assistant"), 0)
-        for message in sent[new:]:
+        prompt = _find_messages(span.input)
+        for message in _after_last_reply(prompt):
             if message["role"] == "tool":
-                self._answered(message)
-        spoken = None if place.turn or place.tool or "assistant" in self._told else self._spoken(span, sent, new)
-        tool_calls = (*span.call.other_tool_calls, *span.call.tool_calls)
-        holder = spoken or (self._holder(place) if tool_calls else _Draft("assistant"))
-        for call in tool_calls:
-            self._awaited.setdefault(call.name, []).append(len(self._calls))
-            del self._awaited[call.name][:-_MOST_AWAITED]
-            self._by_id[call.id] = len(self._calls)
-            self._add(holder, ToolUse(call.name, copy_jsonable(call.arguments), call.id))
+                self._add_tool_result(message)
 
-    def _spoken(self, span: Span, sent: list[dict[str, Any]], new: int) -> _Draft | None:
-        """Add a call's new messages and its reply. Tool calls in a prompt are examples or history, and are left out."""
-        for message in sent if self._sent is None else [] if sent == self._sent else sent[new:]:
-            if (role := ROLES.get(message["role"])) and role not in self._told and (text := _text(message)):
-                self.drafts.append(_Draft(role, text))
-        self._sent = sent
+        # A model call inside a turn or a tool is the agent's internal work, and not part of the conversation.
+        is_internal = ancestors.turn or ancestors.tool or "assistant" in self._turn_roles
+        draft = None
+        if not is_internal:
+            self._add_prompt(prompt)
+            draft = self._add_reply(span)
+
+        for call in (*span.call.other_tool_calls, *span.call.tool_calls):
+            if draft is None:
+                draft = self._draft_for_calls(ancestors)
+            self._add_requested_call(draft, call)
+
+    def add_tool_span(self, span: Span, ancestors: _Ancestors) -> None:
+        """Give the span's result to the call that a model asked for. If there is no such call, add a new one."""
+        executed = _tool_use_of(span)
+        pending = self._pending_by_tool.get(span.name, [])
+        index = find_same_call(executed, self._calls, pending)
+        if index is None:
+            self._add_call(self._draft_for_calls(ancestors), executed)
+        else:
+            pending.remove(index)
+            self._calls[index] = replace(self._calls[index], result=executed.result, error=executed.error)
+
+    def _add_prompt(self, prompt: list[Json]) -> None:
+        """Add the text of a prompt's new messages. Tool calls in a prompt are examples or history, and are left out."""
+        if self._previous_prompt is None:
+            new_messages = prompt
+        elif prompt == self._previous_prompt:  # A retry, or another sample.
+            new_messages = []
+        else:
+            new_messages = _after_last_reply(prompt)
+        self._previous_prompt = prompt
+
+        for message in new_messages:
+            role = ROLES.get(message["role"])
+            if role is None or role in self._turn_roles:
+                continue
+            text = _text_of(message)
+            if text:
+                self._add_draft(role, text)
+
+    def _add_reply(self, span: Span) -> _DraftMessage | None:
+        """Add a model's reply, unless the call failed without one."""
         if span.error and not span.output:
             return None
-        text = span.output if isinstance(span.output, str) else "".join(map(_text, _messages(span.output)))
-        self.drafts.append(_Draft("assistant", text))
-        return self.drafts[-1]
+        if isinstance(span.output, str):
+            return self._add_draft("assistant", span.output)
+        texts = [_text_of(message) for message in _find_messages(span.output)]
+        return self._add_draft("assistant", "".join(texts))
 
-    def tool(self, span: Span, place: _Place) -> None:
-        ran, awaited = _use(span), self._awaited.get(span.name, [])
-        if (index := _match(ran, awaited, self._calls)) is None:
-            self._add(self._holder(place), ran)
-        else:
-            awaited.remove(index)
-            self._calls[index] = replace(self._calls[index], result=ran.result, error=ran.error)
+    def _add_requested_call(self, draft: _DraftMessage, call: ToolCall) -> None:
+        index = self._add_call(draft, ToolUse(call.name, copy_jsonable(call.arguments), call.id))
+        self._index_by_call_id[call.id] = index
+        pending = self._pending_by_tool.setdefault(call.name, [])
+        pending.append(index)
+        if len(pending) > _MAX_PENDING_CALLS:
+            del pending[0]
 
-    def _answered(self, message: dict[str, Any]) -> None:
-        if (id := message.get("tool_call_id")) and (index := self._by_id.pop(to_text(id), None)) is not None:
-            call = self._calls[index]
-            if index in self._awaited[call.name]:
-                self._awaited[call.name].remove(index)
-            if call.result is None:
-                self._calls[index] = replace(call, result=_text(message))
+    def _add_tool_result(self, message: Json) -> None:
+        """Take a call's result from a prompt's "tool" message, unless a tool span has given it already."""
+        call_id = message.get("tool_call_id")
+        if not call_id:
+            return
+        index = self._index_by_call_id.pop(to_text(call_id), None)
+        if index is None:
+            return
+        call = self._calls[index]
+        pending = self._pending_by_tool[call.name]
+        if index in pending:
+            pending.remove(index)
+        if call.result is None:
+            self._calls[index] = replace(call, result=_text_of(message))
 
-    def _holder(self, place: _Place) -> _Draft:
-        if place.turn:
-            return self._turns[place.turn.id]
-        self.drafts.append(_Draft("assistant"))
-        return self.drafts[-1]
+    def _draft_for_calls(self, ancestors: _Ancestors) -> _DraftMessage:
+        """Return the message that a span's tool calls belong to: its turn, or else a new message with no text."""
+        if ancestors.turn:
+            return self._drafts_by_turn_id[ancestors.turn.id]
+        return self._add_draft("assistant", "")
 
-    def _add(self, draft: _Draft, call: ToolUse) -> None:
-        draft.calls.append(len(self._calls))
+    def _add_draft(self, role: Role, content: str) -> _DraftMessage:
+        draft = _DraftMessage(role, content)
+        self._drafts.append(draft)
+        return draft
+
+    def _add_call(self, draft: _DraftMessage, call: ToolUse) -> int:
+        """Add a tool call to a message, and return the call's index."""
+        index = len(self._calls)
         self._calls.append(call)
-
-    def finished(self, draft: _Draft) -> Message:
-        traced = [self._calls[index] for index in draft.calls]
-        return Message(draft.role, draft.content, tuple(_merged(traced, draft.reported)))
+        draft.call_indexes.append(index)
+        return index
 
 
-def _merged(traced: list[ToolUse], reported: list[ToolUse]) -> Iterator[ToolUse]:
-    """The calls of both lists, once each, and in an order that keeps to both."""
-    free, done = list(range(len(traced))), 0
-    for call in reported:
-        if (index := _match(call, free, traced)) is None:
-            yield call
-            continue
-        free.remove(index)
-        if traced[index].result is None:
-            traced[index] = replace(traced[index], result=call.result)
-        yield from traced[done : index + 1]
-        done = max(done, index + 1)
-    yield from traced[done:]
+def _after_last_reply(prompt: list[Json]) -> list[Json]:
+    """Return what is new in a prompt. An agent sends its history, whole or trimmed, with every call."""
+    for index in reversed(range(len(prompt))):
+        if prompt[index]["role"] == "assistant":
+            return prompt[index + 1 :]
+    return prompt
 
 
-def _match(call: ToolUse, candidates: list[int], calls: list[ToolUse]) -> int | None:
-    alike = [index for index in candidates if _same(calls[index], call)]
-    return min(alike, key=lambda i: (calls[i].arguments != call.arguments, calls[i].id != call.id), default=None)
+def _tool_use_of(span: Span) -> ToolUse:
+    ids = [span.attributes[name] for name in _CALL_ID_ATTRIBUTES if name in span.attributes]
+    return ToolUse(
+        name=span.name,
+        arguments=copy_jsonable(span.input),
+        id=to_text(ids[0]) if ids else "",
+        result=copy_jsonable(span.output),
+        error=span.error,
+    )
 
 
-def _same(a: ToolUse, b: ToolUse) -> bool:
-    return a.name == b.name and (bool(a.id and a.id == b.id) or _agree(a.arguments, b.arguments))
+def _role_of(turn: Span) -> Role:
+    return ROLES.get(turn.name, "assistant")
 
 
-def _agree(a: Any, b: Any) -> bool:
-    """A function may take more arguments than the model gave, or converted ones. None that both have differs."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        return all(_agree(a[key], b[key]) for key in a.keys() & b.keys())
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_agree, a, b))
-    if a is None or b is None or isinstance(a, dict) != isinstance(b, dict):
-        return True
-    return bool(a == b) or to_text(a).strip().casefold() == to_text(b).strip().casefold()
-
-
-def _use(span: Span) -> ToolUse:
-    id = next((to_text(span.attributes[key]) for key in _CALL_IDS if key in span.attributes), "")
-    return ToolUse(span.name, copy_jsonable(span.input), id, copy_jsonable(span.output), span.error)
-
-
-def _role(span: Span) -> Role:
-    return ROLES.get(span.name, "assistant")
-
-
-def _messages(data: Any) -> list[dict[str, Any]]:
-    """OpenInference notes a whole request or response."""
-    if isinstance(data, dict):
+def _find_messages(data: Any) -> list[Json]:
+    """Return the chat messages in a span's input or output, which any tracer may have written."""
+    if isinstance(data, dict):  # One message, or a whole request or response, as OpenInference records them.
         data = data.get("messages") or data.get("choices") or [data]
-    each = [item.get("message", item) for item in data if isinstance(item, dict)] if isinstance(data, list) else []
-    return [item for item in each if isinstance(item, dict) and isinstance(item.get("role"), str)]
+    if not isinstance(data, list):
+        return []
+    messages = []
+    for item in data:
+        if isinstance(item, dict):
+            message = item.get("message", item)
+            if isinstance(message, dict) and isinstance(message.get("role"), str):
+                messages.append(message)
+    return messages
 
 
-def _text(message: dict[str, Any]) -> str:
+def _text_of(message: Json) -> str:
+    """Return a message's text. OpenTelemetry's conventions have "parts" where OpenAI has "content"."""
     content = message.get("content") or message.get("parts") or ""
     if not isinstance(content, list):
         return to_text(content)
-    texts = [part for part in content if isinstance(part, dict) and part.get("type") == "text"]
-    return "\n".join(to_text(part.get("text", part.get("content", ""))) for part in texts)
+    texts = []
+    for part in content:
+        if isinstance(part, dict) and part.get("type") == "text":
+            texts.append(to_text(part.get("text", part.get("content", ""))))
+    return "\n".join(texts)

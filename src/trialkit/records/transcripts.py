@@ -1,5 +1,6 @@
-"""What was said and done in a trial."""
+"""A trial's conversation as scorers see it: the messages, and the tool calls with their results."""
 
+from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ Ending = Literal["", "script", "user", "checkpoint", "max_turns"]
 
 
 class ToolUse(Record):
-    """A tool call with what came of it, where that is known."""
+    """A tool call, with its result or error if that is known."""
 
     name: str
     arguments: Any = None
@@ -22,6 +23,8 @@ class ToolUse(Record):
 
 
 class Message(Record):
+    """One message of a transcript, with the tool calls that were made to produce it."""
+
     role: Role
     content: str = ""
     tool_calls: tuple[ToolUse, ...] = ()
@@ -32,17 +35,18 @@ class Transcript(Record):
 
     messages: tuple[Message, ...]
     ended: Ending = ""
-    """Why `converse` stopped. Empty while it goes on, and for a trial with no conversation."""
+    """Why `converse` stopped. Empty while it is still running, and for a trial with no conversation."""
     tools_hidden: bool = False
-    """No model or tool call was traced, and no reply listed its tool calls: that none is seen proves nothing."""
+    """Whether the agent may have called tools that trialkit could not see. If so, `tool_calls` may be incomplete."""
     why_hidden: str = ""
-    """The cause and the fix, if it is a model call that may have hidden tool calls."""
+    """If a model call is the reason for `tools_hidden`: which call, and how to make its tool calls visible."""
 
     @property
     def turns(self) -> list["Transcript"]:
         """A transcript for each message of the user, with what followed it."""
         starts = [index for index, message in enumerate(self.messages) if message.role == "user"]
-        return [replace(self, messages=self.messages[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=False)]
+        bounds = pairwise([*starts, len(self.messages)])
+        return [replace(self, messages=self.messages[start:end]) for start, end in bounds]
 
     @property
     def reply(self) -> str:
@@ -59,13 +63,23 @@ class Transcript(Record):
         return [call for message in self.messages for call in message.tool_calls]
 
     def __str__(self) -> str:
-        lines = []
+        entries = []
         for message in self.messages:
-            for call in message.tool_calls:
-                outcome = call.error or call.result
-                given = "" if call.arguments is None else to_text(call.arguments)
-                lines.append(f"tool: {call.name}({given})" + ("" if outcome is None else f" -> {to_text(outcome)}"))
+            entries.extend(_format_tool_use(call) for call in message.tool_calls)
             if message.content or not message.tool_calls:
-                lines.append(f"{message.role}: {message.content}")
-        # Indented, so that no text can pass for another speaker's.
-        return "\n".join("\n  ".join(line.splitlines()) for line in lines)
+                entries.append(f"{message.role}: {message.content}")
+        return "\n".join(_indent_later_lines(entry) for entry in entries)
+
+
+def _format_tool_use(call: ToolUse) -> str:
+    arguments = "" if call.arguments is None else to_text(call.arguments)
+    text = f"tool: {call.name}({arguments})"
+    outcome = call.error or call.result
+    if outcome is not None:
+        text += f" -> {to_text(outcome)}"
+    return text
+
+
+def _indent_later_lines(entry: str) -> str:
+    """Without the indent, a line such as "user: ..." inside a message would look like another speaker's."""
+    return "\n  ".join(entry.splitlines())

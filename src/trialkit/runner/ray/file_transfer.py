@@ -16,7 +16,7 @@ from typing import Literal
 
 import msgspec
 
-from trialkit.models import files as cached_files
+from trialkit.models.cached_functions import files as cached_files
 from trialkit.runner.ray.archive import decode_tree, encode_tree
 from trialkit.runner.ray.file_selection import MAX_MEGABYTES
 from trialkit.sandbox.confined import ConfinedFolder, read_folder, write_folder
@@ -66,7 +66,7 @@ class WorkerFileTransfer:
         self._run_folder = run_folder
         self._write = write
         self._pending: dict[str, _ResponseQueue] = {}
-        cached_files.relay = self._share_cached_file
+        cached_files.share_with_cluster = self._share_cached_file
 
     def handle_line(self, line: bytes) -> bool:
         """Handle a line from the coordinator if it is a file message, and return whether it was."""
