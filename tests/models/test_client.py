@@ -12,7 +12,7 @@ import trialkit as tk
 from trialkit.config.model_aliases import ModelAlias
 from trialkit.errors import Halted, OutsideError, WrongAnswer
 from trialkit.models.caller import Abandoned
-from trialkit.models.providers import endpoint
+from trialkit.models.providers import resolve_endpoint
 
 FORMATS = ["openai", "openai-responses", "anthropic"]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -179,14 +179,14 @@ async def test_cached_tokens_cost_the_same_whoever_counts_them(provider, new_run
 def test_base_urls_are_read_as_each_provider_writes_them(monkeypatch, name, variable, value, url):
     monkeypatch.delenv("OLLAMA_BASE_URL")
     monkeypatch.setenv(variable, value)
-    assert endpoint(name, {}).url == url
+    assert resolve_endpoint(name, {}).url == url
 
 
 def test_a_slip_in_a_name_gets_the_fix():
     with pytest.raises(tk.UsageError, match='Did you mean "fast"'):
-        endpoint("fats", {"fast": ModelAlias(model="openai/m")})
+        resolve_endpoint("fats", {"fast": ModelAlias(model="openai/m")})
     with pytest.raises(tk.UsageError, match='Did you mean "anthropic"'):
-        endpoint("antropic/m", {})
+        resolve_endpoint("antropic/m", {})
 
 
 async def test_a_missing_key_stops_the_run_before_anything_is_sent(provider, new_run):

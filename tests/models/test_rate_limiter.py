@@ -19,7 +19,7 @@ from trialkit.models.exchange import Response
 from trialkit.models.limits.rate_limiter import RateLimiter
 from trialkit.models.limits.spending import Spending
 from trialkit.models.pipeline import retry_policy
-from trialkit.models.provider_errors import refusal
+from trialkit.models.provider_errors import classify_error
 from trialkit.tracing.host import CallReport, CallRequest, Ticket
 
 A_CENT = {"openai/m": {"prices": {"input": 1000, "output": 0}}}
@@ -58,7 +58,7 @@ async def test_retry_after_is_honoured_with_the_clock_stopped(provider, new_run)
     ],
 )
 def test_each_way_to_say_when(headers, text, wait):
-    assert refusal(429, headers, {"error": {"message": text}}).wait == wait
+    assert classify_error(429, headers, {"error": {"message": text}}).wait == wait
 
 
 async def test_a_lasting_failure_blames_the_provider_until_the_request_succeeds(provider, new_run, monkeypatch):

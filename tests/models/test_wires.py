@@ -12,8 +12,8 @@ from support.provider import Raw
 
 import trialkit as tk
 from trialkit.errors import OutsideError
-from trialkit.models.events import Events
-from trialkit.models.provider_errors import refusal
+from trialkit.models.provider_errors import classify_error
+from trialkit.models.streams import StreamReader
 from trialkit.models.wires import chat
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -85,7 +85,7 @@ async def test_recorded_errors_are_told_apart(shared, provider, new_run):
 
 def test_geminis_limit_for_a_minute_is_waited_out(shared):
     body = json.loads((shared / "data/provider-responses/error-429-gemini.json").read_text())
-    found = refusal(429, {}, [body])
+    found = classify_error(429, {}, [body])
     assert (found.kind, round(found.wait)) == ("throttled", 49)
 
 
@@ -102,7 +102,7 @@ async def test_the_price_list_gives_the_cost_that_openrouter_reported(shared, pr
 def test_a_stream_reads_the_same_however_it_is_split(sizes, newline):
     chunks = [json.dumps({"choices": [{"delta": {"content": text}}]}, ensure_ascii=False) for text in "日本 \u2028x"]
     whole = "".join(f": note{newline}data: {data}{newline * 2}" for data in [*chunks, "[DONE]"]).encode()
-    events, passed, at = Events(chat), b"", 0
+    events, passed, at = StreamReader(chat), b"", 0
     while at < len(whole):
         size = sizes[at % len(sizes)]
         passed, at = passed + events.feed(whole[at : at + size]), at + size

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from uuid import uuid4
 
 from trialkit.errors import UsageError, quote_names
-from trialkit.models.wires.shapes import Json
+from trialkit.values.json_data import Json
 from trialkit.values.jsonable import copy_jsonable
 
 _FUNCTION_PARAMETERS = ("message", "messages", "history", "session")

@@ -13,7 +13,6 @@ from trialkit.agents.replies import parse_reply
 from trialkit.agents.scripts import Checkpoint, ScriptStep, parse_script
 from trialkit.agents.users import SimulatedUser
 from trialkit.errors import UsageError
-from trialkit.models.wires.shapes import Json
 from trialkit.records.outputs import Check
 from trialkit.records.span_transcripts import build_transcript
 from trialkit.records.transcripts import Ending, Message, Transcript
@@ -22,6 +21,7 @@ from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import CURRENT_STEP, EFFECT_LOGS
+from trialkit.values.json_data import Json
 
 DEFAULT_SIMULATED_TURNS = 10
 

@@ -11,7 +11,7 @@ from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.gateway.lifecycle import Gateway
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.project_context import aliases
-from trialkit.models.providers import endpoint
+from trialkit.models.providers import resolve_endpoint
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tracing.spans import OpenSpan
 from trialkit.values.record import Record
@@ -84,7 +84,7 @@ class ProgramAgent:
         await sandbox.write(_INSTRUCTION_FILE, instruction)
         env = self._program.env | {
             "AGENT": sandbox.command_path(AGENT_DIR),
-            "MODEL": endpoint(self._model, aliases()).model,
+            "MODEL": resolve_endpoint(self._model, aliases()).model,
             "INSTRUCTION_FILE": sandbox.command_path(_INSTRUCTION_FILE),
         }
         async with gateway as gateway_env:
@@ -154,7 +154,7 @@ def create_program_agent(
     if not is_program(name):
         choices = quote_names([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
         raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, _KNOWN_PROGRAMS)}')
-    model_endpoint = endpoint(model, aliases())
+    model_endpoint = resolve_endpoint(model, aliases())
     Allowance(steps, cost)  # This validates the limits before any attempt starts.
     if name in _KNOWN_PROGRAMS:
         program = _KNOWN_PROGRAMS[name](model_endpoint, path)

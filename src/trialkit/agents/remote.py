@@ -11,12 +11,12 @@ import msgspec
 
 from trialkit.errors import UsageError
 from trialkit.models.exchange import Unreachable
-from trialkit.models.wires.shapes import Json, loads
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import collect_output
 from trialkit.sandbox.process import kill_process_group
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.state import current_step
+from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.text import truncate
 
 _MAX_REPLY_MIB = 16
@@ -109,7 +109,7 @@ def _open_output_pipe(output: OutputBuffer, cleanup: ExitStack) -> int:
 def _decode_reply(text: str) -> Any:
     """Parse JSON that is an object, a string or a list of messages. Anything else, even `42` or `[1, 2]`, is text."""
     text = text.removeprefix("\ufeff").strip()
-    data = loads(text)
+    data = try_parse_json(text)
     if isinstance(data, dict | str):
         return data
     if isinstance(data, list) and data and all(isinstance(item, dict) for item in data):

@@ -13,7 +13,7 @@ from trialkit.api.stored_run import store_folder
 from trialkit.bench.spec import BenchOptions, limits_for, plan_for, source_of
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
-from trialkit.models.providers import endpoint
+from trialkit.models.providers import resolve_endpoint
 from trialkit.project.config import find_config
 from trialkit.runs.agent_sessions import SavedSession as SavedSession
 from trialkit.runs.agent_sessions import SessionStore, apply_changes, update_folder
@@ -88,7 +88,7 @@ class AgentSession:
         task_source = request.task if request.task is not None else saved.task
         self._task = _CHAT_TASK if task_source is None else _find_single_task(task_source)
         model_name, effort = _choose_model(self._options, saved, self._task)
-        endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
+        resolve_endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
         saved_task = None if task_source is None else source_of(self._task)
         self.saved = replace(saved, model=model_name, effort=effort, task=saved_task)
         self.plan = plan_for(self._task, project.settings.sandbox, self._options)

@@ -14,7 +14,7 @@ from trialkit.agents.programs import create_program_agent, is_program
 from trialkit.agents.shell import ShellLimits
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean, quote_names
-from trialkit.models.providers import endpoint
+from trialkit.models.providers import resolve_endpoint
 from trialkit.records.cases import Variant
 from trialkit.records.flags import flag
 from trialkit.sandbox.spec import PythonChoice
@@ -98,7 +98,7 @@ def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> 
     variants = _variants(tasks, options)
     for name in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
         if name is not None:
-            endpoint(name, settings.models)
+            resolve_endpoint(name, settings.models)
     programs = [create_program_agent(each["agent"], each["model"]) for each in variants if is_program(each["agent"])]
     for task, program in product(tasks, programs):
         plan_for(task, settings.sandbox, options, program.options)

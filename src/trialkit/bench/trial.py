@@ -46,8 +46,8 @@ class Bench:
         self, id: str, digest: str, agent: str, model: str | None, effort: str | None, trial: TrialView
     ) -> dict[str, Any]:
         entry, caller = self._benchmark.tasks[id], Caller()
-        assert caller.running
-        settings = caller.running.settings
+        assert caller.trial_state
+        settings = caller.trial_state.settings
         if settings.sandbox not in (None, "auto", entry.backend):
             caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
         try:
@@ -61,7 +61,7 @@ class Bench:
         if task.digest != digest:
             raise OutsideError("task", f"{id} has changed since the run began")
         doubts = () if agent == "oracle" else await caller.wait(self._proofs.doubts(self._plan(id, {})))
-        keep = None if settings.keep_sandboxes == "none" else Path(caller.running.folder, "sandboxes", trial.id)
+        keep = None if settings.keep_sandboxes == "none" else Path(caller.trial_state.folder, "sandboxes", trial.id)
         try:
             outcome = await run_attempt(
                 plan,
@@ -74,7 +74,7 @@ class Bench:
         except OutsideError as error:
             if contestant.finished:
                 # Its work may be the cause, as when the tests hang on it. A retry would be a second chance to pass.
-                caller.running.spoilt = failure_of(error, error.source)
+                caller.trial_state.spoilt = failure_of(error, error.source)
             raise
         finally:
             _note_figures(contestant, trial)

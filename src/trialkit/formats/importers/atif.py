@@ -15,12 +15,12 @@ from trialkit.formats.importers.conversions import make_cost, parse_timestamp
 from trialkit.formats.importers.protocol import report_malformed_data
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
-from trialkit.models.wires.shapes import count as read_count
-from trialkit.models.wires.shapes import text_in
+from trialkit.records.chat_messages import content_text
 from trialkit.records.scores import Grade
 from trialkit.records.spans import ModelCallInfo, Span, ToolCall
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.records.usage import Usage
+from trialkit.values.json_data import read_count
 from trialkit.values.jsonable import digest
 
 _ROLES = {"agent": "assistant", "user": "user", "system": "system"}
@@ -133,7 +133,7 @@ def _build_spans(trajectory: Json) -> Iterator[Span]:
 def _build_step_spans(step: Json, default_model: str, span_ids: Iterator[int]) -> Iterator[Span]:
     """Yield a step's message span, and inside it the spans of its model call and its tool calls."""
     role = _ROLES[step["source"]]
-    text = text_in(step["message"])
+    text = content_text(step["message"])
     observation = step.get("observation") or {}
     results = observation.get("results") or []
 
@@ -141,7 +141,7 @@ def _build_step_spans(step: Json, default_model: str, span_ids: Iterator[int]) -
     unlinked_results = []
     for result in results:
         if result.get("content") and not result.get("source_call_id"):
-            unlinked_results.append(text_in(result["content"]))
+            unlinked_results.append(content_text(result["content"]))
     attributes = {"observation": "\n".join(unlinked_results)} if unlinked_results else {}
 
     message = Span(
@@ -191,7 +191,7 @@ def _build_tool_span(span_id: int, message: Span, tool_call: ToolCall, results: 
         start=message.start,
         duration=0.0,
         input=tool_call.arguments,
-        output=None if content is None else text_in(content),
+        output=None if content is None else content_text(content),
         attributes={"tool_call_id": tool_call.id},
         error=extra.get("error"),
     )

@@ -6,7 +6,7 @@ from copy import copy
 from typing import IO, Any
 
 from trialkit.formats.bundles.layout import MAX_ITEM_BYTES
-from trialkit.models.wires.shapes import loads
+from trialkit.values.json_data import try_parse_json
 
 ZIP_ZSTANDARD = 93
 """The number of the compression method in the ZIP specification."""
@@ -31,7 +31,7 @@ def read_json_member(archive: zipfile.ZipFile, name: str) -> Any:
 
     if zlib.crc32(content) != member.CRC:
         raise ValueError(f"{name} is damaged")
-    document = loads(content)
+    document = try_parse_json(content)
     if document is None:
         raise ValueError(f"{name} is damaged")
     return document

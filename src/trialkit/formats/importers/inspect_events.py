@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from trialkit.formats.importers.conversions import make_cost, parse_timestamp
 from trialkit.formats.importers.run_builder import Json
-from trialkit.models.wires.shapes import count, shown
+from trialkit.records.chat_messages import span_message
 from trialkit.records.spans import ModelCallInfo, Purpose, Span, ToolCall
 from trialkit.records.usage import Usage
+from trialkit.values.json_data import read_count
 
 _FINISH_REASONS = {"max_tokens": "length", "model_length": "length"}
 _ATTACHMENT_PREFIX = "attachment://"
@@ -90,16 +91,16 @@ def _resolve_attachments(data: Any, attachments: Json) -> Any:
 def _build_call(event: Json) -> ModelCallInfo:
     output = event["output"]
     tokens = output.get("usage") or {}
-    cache_read_tokens = count(tokens, "input_tokens_cache_read")
-    cache_write_tokens = count(tokens, "input_tokens_cache_write")
+    cache_read_tokens = read_count(tokens, "input_tokens_cache_read")
+    cache_write_tokens = read_count(tokens, "input_tokens_cache_write")
     usage = Usage(
         calls=0 if event.get("error") else 1,
         # Inspect's input tokens exclude cache reads and writes, and trialkit's include them.
-        input_tokens=count(tokens, "input_tokens") + cache_read_tokens + cache_write_tokens,
-        output_tokens=count(tokens, "output_tokens"),
+        input_tokens=read_count(tokens, "input_tokens") + cache_read_tokens + cache_write_tokens,
+        output_tokens=read_count(tokens, "output_tokens"),
         cache_read_tokens=cache_read_tokens,
         cache_write_tokens=cache_write_tokens,
-        reasoning_tokens=count(tokens, "reasoning_tokens"),
+        reasoning_tokens=read_count(tokens, "reasoning_tokens"),
     )
     choices = output.get("choices")
     stop_reason = choices[0].get("stop_reason", "") if choices else ""
@@ -139,4 +140,4 @@ def _extract_tool_calls(message: Json) -> tuple[ToolCall, ...]:
 def _convert_message(message: Json) -> Json:
     """Return an Inspect message in the form that spans store."""
     tool_call_id = message.get("tool_call_id") if message["role"] == "tool" else None
-    return shown(message["role"], _extract_text(message), _extract_tool_calls(message), tool_call_id)
+    return span_message(message["role"], _extract_text(message), _extract_tool_calls(message), tool_call_id)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from trialkit.formats.importers.conversions import make_cost, make_failure, parse_timestamp
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
-from trialkit.models.wires.shapes import count
 from trialkit.records.failures import Failure
 from trialkit.records.scores import Grade
 from trialkit.records.spans import ModelCallInfo, Span
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.records.usage import Usage
+from trialkit.values.json_data import read_count
 from trialkit.values.jsonable import canonical_json, digest, to_text
 from trialkit.values.text import pluralize
 
@@ -203,21 +203,21 @@ def _build_spans(row: Json, started: float, duration: float) -> Iterator[Span]:
 
     grading = row.get("gradingResult") or {}
     grader_tokens = grading.get("tokensUsed") or {}
-    if count(grader_tokens, "total"):
+    if read_count(grader_tokens, "total"):
         call = ModelCallInfo(model="grader", usage=_convert_usage(grader_tokens, succeeded=True))
         yield Span(id=2, name=call.model, kind="model", purpose="judge", start=started, duration=0.0, call=call)
 
 
 def _convert_usage(tokens: Json, succeeded: bool) -> Usage:
-    calls = count(tokens, "numRequests")
+    calls = read_count(tokens, "numRequests")
     if calls == 0 and succeeded:
         calls = 1
     details = tokens.get("completionDetails")
     return Usage(
         calls=calls,
-        input_tokens=count(tokens, "prompt"),
-        output_tokens=count(tokens, "completion"),
-        cache_read_tokens=count(details, "cacheReadInputTokens"),
-        cache_write_tokens=count(details, "cacheCreationInputTokens"),
-        reasoning_tokens=count(details, "reasoning"),
+        input_tokens=read_count(tokens, "prompt"),
+        output_tokens=read_count(tokens, "completion"),
+        cache_read_tokens=read_count(details, "cacheReadInputTokens"),
+        cache_write_tokens=read_count(details, "cacheCreationInputTokens"),
+        reasoning_tokens=read_count(details, "reasoning"),
     )

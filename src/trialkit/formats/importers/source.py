@@ -12,7 +12,7 @@ from trialkit.datasets.files import guess_format, open_bytes, open_stream, repor
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.layout import MAX_ITEM_BYTES
 from trialkit.formats.importers.options import TableOptions
-from trialkit.models.wires.shapes import loads
+from trialkit.values.json_data import try_parse_json
 
 HEAD_BYTES = 64 * 1024
 MAX_FIRST_LINE_BYTES = 64 * 1024**2
@@ -55,7 +55,7 @@ class ImportSource:
             while line := file.readline(MAX_FIRST_LINE_BYTES):
                 line = line.removeprefix(codecs.BOM_UTF8)
                 if line.strip():
-                    return loads(line) or {}
+                    return try_parse_json(line) or {}
         return {}
 
     def read_json_lines(self) -> Iterator[tuple[int, Any]]:
@@ -69,7 +69,7 @@ class ImportSource:
                 line = line.removeprefix(codecs.BOM_UTF8)
                 if not line.strip():
                     continue
-                value = loads(line)
+                value = try_parse_json(line)
                 if value is None:
                     raise UsageError(
                         f"{self.path}:{line_number}: this line is not a valid JSON record. "
@@ -100,7 +100,7 @@ class ImportSource:
             raise UsageError(
                 f"{self.path} is over {MAX_ITEM_BYTES:,} bytes, the limit for a JSON document. Use .eval or .jsonl."
             )
-        return loads(content.removeprefix(codecs.BOM_UTF8))
+        return try_parse_json(content.removeprefix(codecs.BOM_UTF8))
 
     @property
     def json_object(self) -> dict[str, Any]:

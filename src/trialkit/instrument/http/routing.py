@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from trialkit.errors import Halted
 from trialkit.instrument.http.observation import observe_request
 from trialkit.instrument.http.unread_calls import UnreadCallRefused, suspend_capture
-from trialkit.models.caller import Abandoned, CacheMiss, drive
+from trialkit.models.caller import Abandoned, CacheMiss, run_blocking
 from trialkit.models.exchange import (
     GATEWAY_TOKENS,
     NO_MORE_TRIES,
@@ -59,7 +59,7 @@ class InterceptedRequest(Protocol[LibraryResponse]):
 
 def route_blocking_request(intercepted: InterceptedRequest[LibraryResponse]) -> LibraryResponse:
     """Do `route_request` on this thread, for a sync library."""
-    return drive(route_request(intercepted))
+    return run_blocking(route_request(intercepted))
 
 
 async def route_request(intercepted: InterceptedRequest[LibraryResponse]) -> LibraryResponse:

@@ -50,8 +50,8 @@ class UnreadCall:
         context.run(self._span.start)
         self._span.update(call=self._call)
 
-        if caller.running:
-            self._refuse_if_restricted(caller.running)
+        if caller.trial_state:
+            self._refuse_if_restricted(caller.trial_state)
 
     def _refuse_if_restricted(self, state: TrialState) -> None:
         if state.settings.cache == "only":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trialkit.masking.reversible import Masker
-from trialkit.models.wires.shapes import loads
+from trialkit.values.json_data import try_parse_json
 
 _DATA = "data:"
 _POSITIONS = ("index", "output_index", "content_index", "summary_index")
@@ -28,7 +28,11 @@ def mark_split_secrets(lines: list[str], masker: Masker, request: bytes) -> list
 
     Each piece stays in its own event, since an app that filters chunk by chunk must get the same chunks on replay.
     """
-    events = {number: loads(line[len(_DATA) :].encode()) for number, line in enumerate(lines) if line.startswith(_DATA)}
+    events = {
+        number: try_parse_json(line[len(_DATA) :].encode())
+        for number, line in enumerate(lines)
+        if line.startswith(_DATA)
+    }
     texts: dict[tuple[str, ...], list[_Chunk]] = defaultdict(list)
     for number, event in events.items():
         for path, holder, name in _strings(event, ()):

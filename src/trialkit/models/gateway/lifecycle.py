@@ -12,7 +12,7 @@ from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models.caller import in_background
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.project_context import aliases
-from trialkit.models.providers import PROVIDERS, endpoint
+from trialkit.models.providers import PROVIDERS, resolve_endpoint
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP
 
@@ -29,7 +29,7 @@ class Enclosure(Protocol):
 
 class Gateway:
     def __init__(self, model: str | None, sandbox: Enclosure | None, allowance: Allowance) -> None:
-        self._place = None if model is None else endpoint(model, aliases())
+        self._place = None if model is None else resolve_endpoint(model, aliases())
         self._sandbox = sandbox
         self._allowance = allowance
         self._server: Server | None = None

@@ -16,7 +16,7 @@ from aiohttp import web
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.masking.secrets import Secrets
 from trialkit.models.caller import Abandoned, CacheMiss
-from trialkit.models.client import sender, with_alias_options
+from trialkit.models.client import make_sender, with_alias_options
 from trialkit.models.detection import detect_model_call
 from trialkit.models.exchange import (
     GATEWAY_TOKENS,
@@ -26,16 +26,16 @@ from trialkit.models.exchange import (
     Request,
     Response,
     Unreachable,
-    model_request,
-    refusal_body,
-    wire_at,
+    build_error_body,
+    parse_model_request,
 )
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.pipeline.call_spans import record_unsent
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
-from trialkit.models.providers import Endpoint, alias_for, endpoint
+from trialkit.models.providers import Endpoint, find_alias, resolve_endpoint
 from trialkit.models.wires import anthropic, embeddings, responses
+from trialkit.models.wires.registry import find_wire_format
 from trialkit.tracing.state import CURRENT_STEP
 from trialkit.values.jsonable import to_jsonable
 
@@ -107,24 +107,26 @@ class Server:
         if self._token not in GATEWAY_TOKENS or ((step := self._context.get(CURRENT_STEP)) and step.closed):
             return _refuse(401, "this token has ended with its trial")
         if len(self._calls) >= MAX_WAITING:
-            return web.Response(status=429, body=refusal_body(f"over {MAX_WAITING} calls are waiting"))
+            return web.Response(status=429, body=build_error_body(f"over {MAX_WAITING} calls are waiting"))
         self._calls.add(call := asyncio.create_task(self._answer(theirs), context=self._context.copy()))
         call.add_done_callback(self._calls.discard)
         return await call
 
     async def _answer(self, theirs: web.Request) -> web.StreamResponse:
-        if not (wire := wire_at(theirs.method, theirs.path)):
+        if not (wire := find_wire_format(theirs.method, theirs.path)):
             why = "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings"
             with suppress(web.HTTPRequestEntityTooLarge, ConnectionError, web.RequestPayloadError):
                 if detected := detect_model_call(theirs.method, theirs.path, await theirs.read()):
                     record_unsent(to_jsonable(detected.model), to_jsonable(f"HTTP 404 for {theirs.path}: {why}"))
             return _refuse(404, why)
         try:
-            if not (asked := model_request(wire, "", {}, await theirs.read())) or not (asked.model or self._place):
+            if not (asked := parse_model_request(wire, "", {}, await theirs.read())) or not (
+                asked.model or self._place
+            ):
                 return _refuse(400, f'this is not a model call: send JSON with "model" and "{wire.FIELDS[0]}"')
             if wire is responses and asked.body.get("background"):
                 return _refuse_call(400, "a background response could not be counted, so the gateway takes none")
-            place = self._place or endpoint(
+            place = self._place or resolve_endpoint(
                 f"{'anthropic' if wire is anthropic else 'openai'}/{asked.model}", aliases()
             )
             async with self._allowance.turn():
@@ -155,10 +157,10 @@ class Server:
 
     async def _call(self, theirs: web.Request, request: Request, place: Endpoint) -> web.StreamResponse:
         alias = place.alias if request.model == place.model else None
-        alias = alias or alias_for(request.model, request.url, aliases())
+        alias = alias or find_alias(request.model, request.url, aliases())
         passage = ModelCall(request, alias=alias, provider=place.provider.name, capped=self._allowance.needs_prices)
         try:
-            response = await passage.through(sender(place, request))
+            response = await passage.through(make_sender(place, request))
             headers = {name: response.headers[name] for name in _SENT_BACK if name in response.headers}
             if not isinstance(response.body, bytes):
                 return await _relay(theirs, web.StreamResponse(status=response.status, headers=headers), response.body)
@@ -195,7 +197,7 @@ def _failed(passage: ModelCall, response: Response, body: bytes, headers: dict[s
         secrets.add(secret)
     if passage.refusal.kind != "wrong":
         headers |= NO_MORE_TRIES
-    body = secrets.mask_bytes(body or refusal_body(passage.refusal.message))
+    body = secrets.mask_bytes(body or build_error_body(passage.refusal.message))
     return web.Response(status=response.status, headers=headers, body=body)
 
 
@@ -206,4 +208,6 @@ def _refuse_call(status: int, why: str) -> web.Response:
 
 
 def _refuse(status: int, why: str) -> web.Response:
-    return web.Response(status=status, headers=NO_MORE_TRIES, content_type="application/json", body=refusal_body(why))
+    return web.Response(
+        status=status, headers=NO_MORE_TRIES, content_type="application/json", body=build_error_body(why)
+    )

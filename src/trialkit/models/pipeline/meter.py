@@ -50,7 +50,7 @@ class Meter:
         self._caller = caller
         self._request = request
         self._gate = rate_limit_key(request.url, request.model)
-        self._has_budget = caller.running is not None and caller.running.settings.budget is not None
+        self._has_budget = caller.trial_state is not None and caller.trial_state.settings.budget is not None
         public_url, _ = split_secrets(request.url)
         self._price_query = PriceQuery(request.model, provider, public_url)
 
@@ -66,7 +66,7 @@ class Meter:
 
         The host knows the keys in environment variables, but not one that is written in the app's code.
         """
-        state = self._caller.running
+        state = self._caller.trial_state
         if state is None:
             return
         secrets = self._request.secrets
@@ -101,22 +101,22 @@ class Meter:
     async def admit(self) -> None:
         """Wait until an attempt may start. Raises Halted or Abandoned if it never may."""
         caller = self._caller
-        caller.go_on()
+        caller.check_may_call()
         is_limited = self._has_budget or self._gate in _rate_limited_gates or self._limits != _NO_LIMITS
-        if caller.running is None or not is_limited:
+        if caller.trial_state is None or not is_limited:
             return
 
         # The ticket is stored before the wait, so that `release` can withdraw it if the wait is cancelled.
-        self.ticket = caller.ticket()
+        self.ticket = caller.new_ticket()
         tokens = self._estimate_usage().input_tokens
-        request = CallRequest(self._gate, self._limits, tokens, self.estimated_usd, caller.patient)
-        refusal = await caller.wait(caller.running.host.admit(self.ticket, request))
+        request = CallRequest(self._gate, self._limits, tokens, self.estimated_usd, caller.may_wait)
+        refusal = await caller.wait(caller.trial_state.host.admit(self.ticket, request))
         if refusal:
             if not caller.adopt():
                 caller.halt(refusal)
             # The call lost its place only because its trial ended. It now belongs to another step, and queues again.
             await self.admit()
-        caller.go_on()  # The trial may have timed out, or the run halted, during the wait.
+        caller.check_may_call()  # The trial may have timed out, or the run halted, during the wait.
 
     async def report(self, call: ModelCallInfo, failure: ProviderError | None, headers: Mapping[str, str]) -> None:
         """Tell the host how an attempt that got a response ended."""
@@ -138,14 +138,14 @@ class Meter:
         if report.throttled or report.pause:
             _rate_limited_gates.add(self._gate)
         caller = self._caller
-        if caller.running is None:
+        if caller.trial_state is None:
             return
         if self.ticket is None and self._gate not in _rate_limited_gates:
             return
         # An attempt that did not ask to be admitted still reports, so that the rate limiter learns from it.
-        ticket = self.ticket or caller.ticket()
-        self.successful_calls = await caller.wait(caller.running.host.settle(ticket, report))
-        caller.holds(ticket, False)
+        ticket = self.ticket or caller.new_ticket()
+        self.successful_calls = await caller.wait(caller.trial_state.host.settle(ticket, report))
+        caller.unhold(ticket)
         self.ticket = None
 
     def release(self) -> None:

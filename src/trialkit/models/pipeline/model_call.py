@@ -67,8 +67,8 @@ class ModelCall:
         without its JSON Schema if the provider rejects it, so a rejection is recorded like a reply.
         """
         caller = Caller(blocking)
-        if alias is None and caller.running and caller.running.settings.models:
-            alias = find_alias(request.model, request.url, caller.running.settings.models)
+        if alias is None and caller.trial_state and caller.trial_state.settings.models:
+            alias = find_alias(request.model, request.url, caller.trial_state.settings.models)
         provider = provider or provider_name_at(request.url)
 
         self.request = request
@@ -108,7 +108,7 @@ class ModelCall:
         CacheMiss or Abandoned if the call may not start, and passes on any exception from `send` but Unreachable.
         """
         try:
-            self._caller.go_on()
+            self._caller.check_may_call()
             await self._meter.mask_credentials()
             recording = await self._find_recording()
             if recording is not None:
@@ -123,7 +123,7 @@ class ModelCall:
 
     async def _find_recording(self) -> Recording | None:
         """Look in the cache. After a miss this call holds the entry, and must either write it or release it."""
-        if not self._caller.caching:
+        if not self._caller.uses_cache:
             return None
         self._cache_entry = Entry(self._caller, NAMESPACE, build_cache_key(self.request))
         return await self._cache_entry.recall(Recording, f"this call to {self.request.model}")
@@ -281,9 +281,9 @@ class ModelCall:
         # The app's code now runs while this call holds its tickets. If the app makes another call meanwhile, that one
         # must not queue behind this one, or the trial would wait for itself.
         if self._meter.ticket:
-            self._caller.holds(self._meter.ticket, True)
+            self._caller.hold(self._meter.ticket)
         if self._cache_entry:
-            self._caller.holds(self._cache_entry.ticket, True)
+            self._caller.hold(self._cache_entry.ticket)
         return StreamRelay(self, response, body, self._create_app_stream_reader())
 
     def _create_app_stream_reader(self) -> StreamReader:
@@ -310,7 +310,7 @@ class ModelCall:
         if self.refusal:
             self._end_with_failure(self.refusal)
             # The app may go on with the partial reply as if it were whole, so the trial must not simply be scored.
-            self._caller.blame(self.request.content, self.refusal.message, cut=True)
+            self._caller.record_provider_failure(self.request.content, self.refusal.message, cut=True)
 
     def abandon_stream(self, reader: StreamReader, error: BaseException | None) -> None:
         """End the call with what has arrived so far, because the app will read no more of its stream."""

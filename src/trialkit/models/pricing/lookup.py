@@ -24,7 +24,7 @@ _lookups: dict[tuple[int, PriceQuery], _Lookup] = {}
 
 def start_price_lookup(caller: Caller, query: PriceQuery) -> Future[PriceTable | None]:
     """Start looking up a price in the background, so that it is ready by the time the model replies."""
-    state = caller.running
+    state = caller.trial_state
     settings = state.settings if state else None
     key = (id(settings), query)
     if key not in _lookups:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from trialkit.instrument.http.routing import route_blocking_request, route_request
-from trialkit.models.caller import drive
+from trialkit.models.caller import run_blocking
 from trialkit.models.exchange import Body, Response, is_stream
 
 _BODY_ENCODING_HEADERS = (b"content-encoding", b"content-length", b"transfer-encoding")
@@ -165,7 +165,7 @@ def _define_stream_class(httpx: Any) -> Any:
             self._body = body
 
         def __iter__(self) -> Iterator[bytes]:
-            while chunk := drive(self._body.read()):
+            while chunk := run_blocking(self._body.read()):
                 yield chunk
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -173,7 +173,7 @@ def _define_stream_class(httpx: Any) -> Any:
                 yield chunk
 
         def close(self) -> None:
-            drive(self._body.close())
+            run_blocking(self._body.close())
 
         async def aclose(self) -> None:
             await self._body.close()
