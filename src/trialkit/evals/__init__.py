@@ -1,1 +1,1 @@
-"""Evals as users write them: the decorator, binding, fixtures and the matrix."""
+"""Evals as users write them: the decorator, loading from files, parameter binding, fixtures and the matrix."""

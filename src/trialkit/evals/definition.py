@@ -1,4 +1,4 @@
-"""`@tk.eval`, and the scorers and aggregates that attach to it."""
+"""`@tk.eval`, the `Eval` that it makes, and the scorers and aggregates that attach to one."""
 
 import inspect
 import sys
@@ -26,10 +26,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 MatrixOption = Matrix | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | None
 
 MODULE_EVALS = "__trialkit_evals__"
-"""The global in which a module's evals gather, so that those made in a loop or a function are found too."""
+"""The global variable that lists a module's evals, so that those made in a loop or a function are found too."""
+MODULE_IS_LOADING = "__trialkit_loading__"
+"""The global variable that is set while trialkit imports an eval's file."""
 
 
 class Scorer(Record):
+    """A function that grades a trial's output, with the options that `@eval.score` gave it."""
+
     name: str
     call: UserFunction
     required: bool = True
@@ -38,6 +42,8 @@ class Scorer(Record):
 
 
 class ManualScore(Record):
+    """A score that a person gives, as `eval.manual` declared it."""
+
     name: str
     kind: Literal["pass", "stars"]
     required: bool
@@ -45,42 +51,50 @@ class ManualScore(Record):
     doc: str
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Eval:
-    """An eval. Calling it calls its function."""
+    """An eval. Calling it calls its function.
+
+    Users make one with `@tk.eval`, whose options most of these fields hold. An eval loader constructs one directly.
+    """
 
     name: str
     call: UserFunction
     file: Path | None
-    namespaces: list[Mapping[str, Any]]
-    """Where its fixtures are looked for."""
+    """The file that other processes load it from. None for an eval from a notebook or Python's prompt."""
     cases: CaseSource
-    matrix: MatrixOption
-    grading: MatrixOption
-    tags: list[str]
-    suite: str
-    repeats: int | None
-    timeout: float | None
-    sandbox: Any
-    cluster: str | None
-    fail_under: float | dict[str, float] | None
-    failures: tuple[type[BaseException], ...]
-    skip: str
-    clock: date | str | UserFunction | None
-    mocks: dict[str, Any]
-    outputs: dict[str, OutputOptions]
+    namespaces: list[Mapping[str, Any]] = field(default_factory=list)
+    """Where its fixtures are looked for. The first holds the globals of the module that defines it."""
+    matrix: MatrixOption = None
+    grading: MatrixOption = None
+    tags: list[str] = field(default_factory=list)
+    suite: str = ""
+    repeats: int | None = None
+    timeout: float | None = None
+    sandbox: Any = None
+    cluster: str | None = None
+    fail_under: float | dict[str, float] | None = None
+    failures: tuple[type[BaseException], ...] = ()
+    skip: str = ""
+    """The reason for skipping it. Empty if it is not skipped."""
+    clock: date | str | UserFunction | None = None
+    mocks: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, OutputOptions] = field(default_factory=dict)
     allow_failed_calls: bool = False
+
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
     aggregates: dict[str, UserFunction] = field(default_factory=dict)
+
+    # Only eval loaders set the remaining fields.
     sandbox_name: str = ""
-    """For an eval that opens its own sandboxes, what the run records of them."""
+    """If the eval opens its own sandboxes, the description of them that the run records."""
     conditions: dict[str, Any] = field(default_factory=dict)
-    """For an eval that a command makes, its flags that can change a result."""
+    """Options that can change a result, by name. A comparison reports those that differ."""
     required_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For an eval that a command makes, the files and folders that it reads, each with the patterns to leave out."""
+    """Files and folders to send to Ray's nodes even if git ignores them, each with the patterns to exclude."""
     handles_failed_calls: bool = False
-    """For an eval that a command makes: it decides for itself what a failed model call means for the trial."""
+    """Whether the eval decides for itself what a failed model call means for the trial."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call.function(*args, **kwargs)
@@ -90,11 +104,12 @@ class Eval:
 
     @property
     def folder(self) -> Path:
+        """The folder that the eval's relative paths start from."""
         return self.file.parent if self.file else Path.cwd()
 
     @property
     def runs_alone(self) -> bool:
-        """Mocks and a frozen clock act on the whole process."""
+        """Whether each trial needs a process to itself, because mocks and a frozen clock act on the whole process."""
         return bool(self.mocks) or self.clock is not None
 
     @overload
@@ -119,14 +134,12 @@ class Eval:
 
         A number passes from `pass_at` up. With `required=False` the score is reported and does not decide the trial.
         """
-
-        def add(function: F) -> F:
-            call = UserFunction(function, "scorer", name)
-            self._claim(call.name, call.where, pass_at)
-            self.scorers.append(Scorer(call.name, call, required, pass_at, timeout))
-            return function
-
-        return add if function is None else add(function)
+        if function is None:
+            return partial(self.score, name=name, pass_at=pass_at, required=required, timeout=timeout)
+        call = UserFunction(function, "scorer", name)
+        self._check_new_measure(call.name, call.where, pass_at)
+        self.scorers.append(Scorer(call.name, call, required=required, pass_at=pass_at, timeout=timeout))
+        return function
 
     def manual(
         self,
@@ -140,8 +153,9 @@ class Eval:
         """Declare a score that a person gives. While a required one is due, the trial is unscored."""
         if kind not in ("pass", "stars"):
             raise UsageError(f'{self.call.where}: manual score "{name}" has kind={kind!r}: give "pass" or "stars"')
-        self._claim(name, self.call.where, pass_at)
-        self.manual_scores.append(ManualScore(to_jsonable(name), kind, required, pass_at, to_jsonable(doc)))
+        self._check_new_measure(name, self.call.where, pass_at)
+        score = ManualScore(to_jsonable(name), kind, required=required, pass_at=pass_at, doc=to_jsonable(doc))
+        self.manual_scores.append(score)
 
     @overload
     def aggregate(self, function: F, /, *, name: str = "") -> F: ...
@@ -156,12 +170,14 @@ class Eval:
         if function is None:
             return partial(self.aggregate, name=name)
         call = UserFunction(function, "aggregate", name)
-        self._claim(call.name, call.where)
+        self._check_new_measure(call.name, call.where)
         self.aggregates[call.name] = call
         return function
 
-    def _claim(self, name: str, where: str, pass_at: float = PASS_AT) -> None:
-        taken = {"pass_rate", *self.aggregates, *(s.name for s in self.scorers), *(m.name for m in self.manual_scores)}
+    def _check_new_measure(self, name: str, where: str, pass_at: float = PASS_AT) -> None:
+        taken = {"pass_rate", *self.aggregates}
+        taken.update(scorer.name for scorer in self.scorers)
+        taken.update(score.name for score in self.manual_scores)
         if name in taken:
             raise UsageError(f'{where}: eval "{self.name}" already has a measure "{name}". Give this one another name.')
         if not isinstance(pass_at, int | float) or not 0 <= pass_at <= 1:
@@ -198,51 +214,73 @@ def eval(
 
     def define(function: Callable[..., Any]) -> Eval:
         call = UserFunction(function, "eval", name)
-        where = f'{call.where}: eval "{call.name}": '
+        error_prefix = f"{call}: "
+
+        # These options are also settings, and are validated in the same way.
         options = {"repeats": repeats, "timeout": timeout, "fail_under": fail_under, "outputs": outputs}
-        checked = decode_options({key: value for key, value in options.items() if value is not None}, Settings, where)
-        wrong_answers = tuple(failures) if isinstance(failures, Iterable) else (failures,)
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in wrong_answers):
-            raise UsageError(f"{where}failures= takes exception types, such as [ValueError]")
+        given_options = {key: value for key, value in options.items() if value is not None}
+        validated = decode_options(given_options, Settings, error_prefix)
+        failure_types = _parse_failure_types(failures, error_prefix)
         if not isinstance(allow_failed_calls, bool):
-            raise UsageError(f"{where}allow_failed_calls= takes True or False, not {allow_failed_calls!r}")
-        caller, module = _defining_frames()
-        file = Path(module.f_globals["__file__"]).resolve() if "__file__" in module.f_globals else None
-        made = Eval(
+            raise UsageError(f"{error_prefix}allow_failed_calls= takes True or False, not {allow_failed_calls!r}")
+
+        caller = _find_caller()
+        module_globals = _find_owning_module(caller)
+        function_globals = getattr(inspect.unwrap(function), "__globals__", {})
+        file = Path(module_globals["__file__"]).resolve() if "__file__" in module_globals else None
+        new_eval = Eval(
             name=call.name,
             call=call,
             file=file,
-            namespaces=[module.f_globals, getattr(inspect.unwrap(function), "__globals__", {}), caller.f_locals],
+            namespaces=[module_globals, function_globals, caller.f_locals],
             cases=case_source(cases),
             matrix=matrix,
             grading=grading,
             tags=to_jsonable([tags] if isinstance(tags, str) else [str(tag) for tag in tags]),
             suite=to_jsonable(str(suite)),
-            repeats=None if repeats is None else checked.repeats,
-            timeout=None if timeout is None else checked.timeout,
+            repeats=None if repeats is None else validated.repeats,
+            timeout=None if timeout is None else validated.timeout,
             sandbox=sandbox,
             cluster=cluster,
-            fail_under=parse_thresholds(checked.fail_under) or None,
-            failures=wrong_answers,
+            fail_under=parse_thresholds(validated.fail_under) or None,
+            failures=failure_types,
             skip="skipped" if skip is True else str(skip or ""),
             clock=UserFunction(clock, "clock", "clock") if callable(clock) else clock,
             mocks=dict(mocks or {}),
-            outputs=checked.outputs,
+            outputs=validated.outputs,
             allow_failed_calls=allow_failed_calls,
         )
-        module.f_globals.setdefault(MODULE_EVALS, []).append(made)
-        return made
+        module_globals.setdefault(MODULE_EVALS, []).append(new_eval)
+        return new_eval
 
     return define if function is None else define(function)
 
 
-def _defining_frames() -> tuple[FrameType, FrameType]:
-    """The frame that used the decorator, and that of the module whose import led there, if one did."""
-    caller = sys._getframe(1)
-    while caller.f_globals is globals() and caller.f_back:
-        caller = caller.f_back
-    frame: FrameType | None = caller
-    while frame and not (frame.f_code.co_name == "<module>" and MODULE_EVALS in frame.f_globals):
+def _parse_failure_types(failures: Any, error_prefix: str) -> tuple[type[BaseException], ...]:
+    types = tuple(failures) if isinstance(failures, Iterable) else (failures,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in types):
+        raise UsageError(f"{error_prefix}failures= takes exception types, such as [ValueError]")
+    return types
+
+
+def _find_caller() -> FrameType:
+    """Return the frame that used the decorator, which is the first one outside this module."""
+    frame = sys._getframe(1)
+    while frame.f_globals is globals() and frame.f_back:
         frame = frame.f_back
-    loading = frame if frame and frame.f_globals.get("__trialkit_loading__") else None
-    return caller, loading or caller
+    return frame
+
+
+def _find_owning_module(caller: FrameType) -> dict[str, Any]:
+    """Return the globals of the module that a new eval belongs to.
+
+    An eval file may make its evals through a helper in another module. They belong to the file that is being loaded.
+    """
+    frame: FrameType | None = caller
+    while frame is not None:
+        if frame.f_code.co_name == "<module>" and MODULE_EVALS in frame.f_globals:
+            if frame.f_globals.get(MODULE_IS_LOADING):
+                return frame.f_globals
+            break
+        frame = frame.f_back
+    return caller.f_globals

@@ -1,4 +1,4 @@
-"""`@tk.fixture`."""
+"""`@tk.fixture`, and finding the fixtures that an eval can use."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
@@ -9,9 +9,12 @@ from trialkit.values.record import Record
 
 Scope = Literal["run", "variant", "trial"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
+"""From the longest-lived to the shortest-lived."""
 
 
 class Fixture(Record, eq=False):
+    """A function that makes a value for other functions, and how widely that value is shared."""
+
     call: UserFunction
     scope: Scope
 
@@ -32,15 +35,21 @@ def fixture(function: Callable[..., Any] | None = None, /, *, scope: Scope = "tr
     return define if function is None else define(function)
 
 
-def fixtures_in(namespaces: Iterable[Mapping[str, Any]]) -> dict[str, Fixture]:
-    """Those defined in or imported into these namespaces, and those that they in turn ask for at home."""
-    found = {name: value for space in namespaces for name, value in list(space.items()) if type(value) is Fixture}
-    pending = list(found.values())
+def find_fixtures(namespaces: Iterable[Mapping[str, Any]]) -> dict[str, Fixture]:
+    """Return the fixtures that are defined in or imported into these namespaces, by name."""
+    fixtures = {}
+    for namespace in namespaces:
+        for name, value in list(namespace.items()):
+            if type(value) is Fixture:
+                fixtures[name] = value
+
+    # An imported fixture may ask for others from its own module, which the eval's file did not import.
+    pending = list(fixtures.values())
     while pending:
         call = pending.pop().call
-        home = getattr(call.inner, "__globals__", {})
+        module_globals = getattr(call.inner, "__globals__", {})
         for name in call.parameters:
-            if name not in found and type(home.get(name)) is Fixture:
-                found[name] = home[name]
-                pending.append(home[name])
-    return found
+            if name not in fixtures and type(module_globals.get(name)) is Fixture:
+                fixtures[name] = module_globals[name]
+                pending.append(module_globals[name])
+    return fixtures

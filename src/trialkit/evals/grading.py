@@ -1,4 +1,4 @@
-"""What a scorer returned, as grades."""
+"""Converts whatever a scorer returned into grades."""
 
 from collections.abc import Iterator, Mapping
 from numbers import Real
@@ -12,24 +12,30 @@ from trialkit.records.scores import Grade, Score
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.text import truncate, truncate_middle
 
-_MOST_REASON = 20_000
+_MAX_REASON_CHARACTERS = 20_000
+_ROUNDING_TOLERANCE = 1e-12
 
 
 class BadScore(ValueError):
     """A scorer returned something that is not a score."""
 
 
-def grades_from(returned: Any, blank: Grade, pass_at: float) -> list[Grade]:
-    """One grade or, from a dict, one for each key. `blank` has all but the verdict."""
+def grades_from(returned: Any, template: Grade, pass_at: float) -> list[Grade]:
+    """Return one grade or, from a dict, one for each key. `template` supplies all but the value, verdict and reason."""
+    # The common types are tested first, because `isinstance` with Mapping is slow.
     if type(returned) in (Score, bool, float) or not isinstance(returned, Mapping):
-        return [_grade(returned, blank, pass_at)]
+        return [_to_grade(returned, template, pass_at)]
     if not returned or not all(isinstance(name, str) and name for name in returned):
-        raise BadScore(f'"{blank.name}" returned {truncate(repr(returned), 80)}: a dict maps names to scores')
-    return [_grade(value, replace(blank, name=to_jsonable(name)), pass_at) for name, value in returned.items()]
+        raise BadScore(f'"{template.name}" returned {truncate(repr(returned), 80)}: a dict maps names to scores')
+
+    grades = []
+    for name, score in returned.items():
+        grades.append(_to_grade(score, replace(template, name=to_jsonable(name)), pass_at))
+    return grades
 
 
 def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
-    """A failed check for each failing Score that an eval with no scorer returned, alone or in a dict or a list."""
+    """Yield a failed check for each failing Score that an eval with no scorer returned, alone or in a dict or list."""
     if isinstance(returned, dict):
         values = list(returned.values())
     elif isinstance(returned, list | tuple):
@@ -38,30 +44,50 @@ def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
         values = [returned]
     for value in values:
         if isinstance(value, Score) and not value:
-            yield Check("returned score", False, to_jsonable(truncate_middle(str(value.reason), _MOST_REASON)), where)
+            yield Check("returned score", False, _to_stored_reason(value.reason), where)
 
 
-def _grade(returned: Any, blank: Grade, pass_at: float) -> Grade:
+def _to_grade(returned: Any, template: Grade, pass_at: float) -> Grade:
     if isinstance(returned, Skip):
-        return replace(blank, reason=to_jsonable(str(returned)))
-    value, reason = (returned.value, returned.reason) if isinstance(returned, Score) else (returned, "")
-    value = value if type(value) is bool else _number(value, blank.name)
-    passed = value if isinstance(value, bool) else value >= pass_at - 1e-12
-    if not (reason or passed or isinstance(value, bool)):
-        reason = f"{value:.4g} is under {pass_at:g}"
-    return replace(
-        blank, value=float(value), passed=passed, reason=to_jsonable(truncate_middle(str(reason or ""), _MOST_REASON))
-    )
+        return replace(template, reason=to_jsonable(str(returned)))
+
+    value = returned
+    reason = ""
+    if isinstance(returned, Score):
+        value = returned.value
+        reason = returned.reason or ""
+    if type(value) is not bool:
+        value = _validate_score(value, template.name)
+
+    if isinstance(value, bool):
+        passed = value
+    else:
+        passed = value >= pass_at - _ROUNDING_TOLERANCE
+        if not passed and not reason:
+            reason = f"{value:.4g} is under {pass_at:g}"
+    return replace(template, value=float(value), passed=passed, reason=_to_stored_reason(reason))
 
 
-def _number(value: Any, name: str) -> bool | float:
+def _validate_score(value: Any, name: str) -> bool | float:
+    """Return a bool, or a float from 0 to 1. NumPy and Decimal are recognised by name, to avoid importing them."""
     if type(value).__module__ == "numpy" and not value.shape:
         value = value.item()
     elif type(value).__name__ == "Decimal" and value.is_finite():
         value = float(value)
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        hint = (
-            " Is a `return` missing?" if value is None else " Note a quantity with tk.metric." * isinstance(value, Real)
-        )
-        raise BadScore(f'"{name}" gave {truncate(repr(value), 80)}: a score is a bool or a number from 0 to 1.{hint}')
-    return value if isinstance(value, bool) else float(value)
+
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, Real) and 0 <= float(value) <= 1:
+        return float(value)
+
+    message = f'"{name}" gave {truncate(repr(value), 80)}: a score is a bool or a number from 0 to 1.'
+    if value is None:
+        message += " Is a `return` missing?"
+    elif isinstance(value, Real):
+        message += " Note a quantity with tk.metric."
+    raise BadScore(message)
+
+
+def _to_stored_reason(reason: object) -> str:
+    text: str = to_jsonable(truncate_middle(str(reason), _MAX_REASON_CHARACTERS))
+    return text

@@ -1,63 +1,36 @@
-"""Imports an eval's file."""
+"""Loads the evals in a file, with whichever loader is registered for it in `config/eval_loaders.py`."""
 
-import sys
-import traceback
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import Protocol
 
+from trialkit.config.eval_loaders import find_loader
 from trialkit.errors import UsageError
-from trialkit.evals.definition import MODULE_EVALS, Eval
+from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import shown_path
-from trialkit.evals.tracebacks import user_frames
-from trialkit.values.jsonable import digest
+from trialkit.evals.python_files import check_module_name_clashes as check_module_name_clashes
+
+
+class LoadFunction(Protocol):
+    """The function that an eval loader provides."""
+
+    def __call__(self, file: Path, /) -> list[Eval]:
+        """Return the evals that a file defines, each with its `file` set to this one. Raise UsageError for a bad file.
+
+        This is called again in every worker, on every Ray node, for a resume or a rescore, and in the checkout of a
+        `--base` commit. So it must give the same evals each time, and find other files relative to this one.
+
+        A function's digest is how trialkit notices that it changed. A scorer's digest covers its code, the keywords of
+        a `functools.partial`, and the strings, numbers and tuples that it closes over. Pass it whatever it needs from
+        the file in one of those ways.
+        """
 
 
 def load_evals(file: Path) -> list[Eval]:
-    """Run the file afresh, with its folder (or the folder above its package) on the import path."""
-    home, name = _module_place(file)
-    if str(home) not in sys.path:
-        sys.path.insert(0, str(home))
-    taken = sys.modules.get(name)
-    if name in sys.stdlib_module_names or (taken and getattr(taken, "__file__", None) != str(file)):
-        name += "_" + digest(bytes(file))
-    spec = spec_from_file_location(name, file)
-    assert spec
-    module = module_from_spec(spec)
-    evals: list[Eval] = []
-    try:
-        if package := name.rpartition(".")[0]:
-            import_module(package)
-        sys.modules[name] = module
-        vars(module).update({MODULE_EVALS: evals, "__trialkit_loading__": True})
-        # Compiled here because Python's cached bytecode misses an edit of the same size within the same second.
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    except (UsageError, KeyboardInterrupt):
-        raise
-    except BaseException as error:
-        lines = traceback.format_list(user_frames(error)) + traceback.format_exception_only(error)
-        raise UsageError(f"{shown_path(file)} does not import:\n{''.join(lines).rstrip()}") from error
-    finally:
-        vars(module).pop("__trialkit_loading__", None)
-    return [each for each in evals if each.file == file]
-
-
-def _module_place(file: Path) -> tuple[Path, str]:
-    home, parts = file.parent, [file.stem.replace(".", "_")]
-    while (home / "__init__.py").is_file() and home.name.isidentifier():
-        home, parts = home.parent, [home.name, *parts]
-    return home, ".".join(parts)
-
-
-def check_module_name_clashes(files: list[Path]) -> None:
-    """Python imports a name once, so of two folders that each hold an `app.py`, one would get the other's."""
-    owners: dict[str, Path] = {}
-    for home in sorted({_module_place(file)[0] for file in files}):
-        for path in home.iterdir():
-            is_module = path.suffix == ".py" or (path / "__init__.py").is_file()
-            imported = path not in files and path.stem in sys.modules and not path.stem.startswith("__")
-            if is_module and imported and (other := owners.setdefault(path.stem, path)) != path:
-                raise UsageError(
-                    f'{shown_path(other)} and {shown_path(path)} both import as "{path.stem}", so one eval would '
-                    "get the other's. Rename one, or make each folder a project: [projects.NAME] in the config."
-                )
+    """Load a file afresh, and return its evals."""
+    loader = find_loader(file.name)
+    if loader is None:
+        raise UsageError(f"{shown_path(file)} is not a kind of file that can define evals")
+    module_name, _, function_name = loader.function.partition(":")
+    load: LoadFunction = getattr(import_module(module_name), function_name)
+    return load(file)

@@ -1,79 +1,21 @@
-"""Expands a matrix's layers into variants."""
+"""Expands a matrix into variants. A variant has one label for each axis.
 
-import json
-from collections.abc import Callable, Iterable, Mapping, Set
-from contextlib import suppress
+A matrix comes in layers: the config's, the eval's, and the one that `--matrix` names. A later layer's axis replaces an
+earlier one of the same name. A cell is a combination that the user listed, which may leave some axes open.
+"""
+
+from collections.abc import Iterable, Mapping, Set
 from itertools import islice, product
 from typing import Any
 
-import msgspec
-
 from trialkit.config.matrix import Matrix
 from trialkit.errors import UsageError, quote_names
+from trialkit.evals.axis import Axis
+from trialkit.evals.set_option import parse_axis_values
 from trialkit.records.cases import Variant
-from trialkit.values.jsonable import NotPlain, canonical_json, to_jsonable, to_text
+from trialkit.values.jsonable import canonical_json, to_jsonable, to_text
 
 MAX_VARIANTS = 100_000
-_WORDS = {"True": True, "False": False, "None": None}
-
-
-class Axis:
-    """Labels, each with the value that it stands for."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.labelled = False
-        self.entries: dict[str, tuple[Any, Any]] = {}
-
-    @property
-    def labels(self) -> list[Any]:
-        return [label for label, _ in self.entries.values()]
-
-    def add(self, value: Any) -> Any:
-        """Add a value that is its own label or, like a function, has a name. Returns the label."""
-        try:
-            label = to_jsonable(value, strict=True)
-        except NotPlain:
-            if not isinstance(label := getattr(value, "__name__", None), str) or label == "<lambda>":
-                raise ValueError(
-                    f'the values of axis "{self.name}" need labels, as in {{"first": ..., "second": ...}}'
-                ) from None
-        if self.entries.setdefault(canonical_json(label), (label, value))[1] is not value and callable(value):
-            raise ValueError(f'axis "{self.name}" has two values named "{label}": give them labels')
-        return label
-
-    def label_for(self, value: Any) -> Any:
-        """The label that a cell, a default or `--set` means."""
-        if not self.labelled:
-            return self.add(value)
-        for label, known in self.entries.values():
-            if value is known or to_text(label) == to_text(to_jsonable(value)):
-                return label
-        raise ValueError(f'axis "{self.name}" has no "{value}"; its labels are {quote_names(self.labels)}')
-
-    def from_text(self, text: str, example: Any) -> Any:
-        """The value that `--set` spells, with the type of the axis's others or of `example`."""
-        if known := [value for label, value in self.entries.values() if to_text(label) == text and not self.labelled]:
-            return known[0]
-        if not text:
-            raise ValueError(f"--set {self.name} has an empty value. If that is meant, write {self.name}='[\"\"]'")
-        kinds = {type(label) for label in self.labels} or {example if isinstance(example, type) else type(example)}
-        if self.labelled or kinds == {str}:
-            return text
-        if any(callable(value) for _, value in self.entries.values()):
-            raise ValueError(f'axis "{self.name}" has no "{text}"; its labels are {quote_names(self.labels)}')
-        try:
-            value = _WORDS[text] if text in _WORDS else msgspec.json.decode("0" + text if text[:1] == "." else text)
-        except msgspec.DecodeError:
-            if kinds <= {int, float, bool}:
-                raise ValueError(
-                    f'axis "{self.name}" takes {"a bool" if kinds == {bool} else "a number"}, not "{text}"'
-                ) from None
-            if kinds == {dict} and text.startswith("{"):
-                raise ValueError(f'axis "{self.name}" takes a JSON object, as in {{"a": 1}}, not {text}') from None
-            return text
-        same = [known for known in self.labels if type(known) in (int, float) and known == value]
-        return same[0] if same else float(value) if kinds == {float} and type(value) is int else value
 
 
 class ExpandedMatrix:
@@ -81,127 +23,152 @@ class ExpandedMatrix:
 
     def __init__(self, layers: Iterable[Matrix]) -> None:
         self.axes: dict[str, Axis] = {}
+        self._exclude: list[dict[str, Any]] = []
         cells: list[dict[str, Any]] = []
         defaults: dict[str, Any] = {}
-        self._exclude: list[dict[str, Any]] = []
         for layer in layers:
             for name, values in layer.axes.items():
-                self._layer(to_jsonable(str(name)), values)
-            cells = layer.cells or [{k: v for k, v in cell.items() if k not in layer.axes} for cell in cells]
-            defaults = {k: v for k, v in defaults.items() if k not in layer.axes} | layer.defaults
+                self._replace_axis(to_jsonable(str(name)), values)
+            cells = layer.cells or [_without(cell, layer.axes) for cell in cells]
+            defaults = _without(defaults, layer.axes) | layer.defaults
             self._exclude += layer.exclude
-            self._refuse_idle_excludes(layer)
-        declared = {name: axis.labels for name, axis in self.axes.items()}
-        for name in [name for cell in (*cells, defaults) for name in cell]:
-            self.axes.setdefault(name, Axis(name))
-        shared = defaults if cells else {name: value for name, value in defaults.items() if name not in declared}
-        self._cells = [variant for cell in cells or [{}] for variant in self._expand(shared | cell, declared)]
+            self._check_excludes(layer)
 
-    def _layer(self, name: str, values: Any) -> None:
-        inherited = self.axes.pop(name, None) or Axis(name)
-        if values is None or values is False:
-            return
-        axis = self.axes[name] = Axis(name)
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-            raise ValueError(f'axis "{name}" is {values!r}: give a list, as in [{values!r}]')
-        for each in sorted(values, key=repr) if isinstance(values, Set) else values:
-            if each is ...:
-                axis.entries |= inherited.entries
-                axis.labelled |= inherited.labelled
-            elif isinstance(values, Mapping):
-                axis.entries[canonical_json(to_jsonable(each))], axis.labelled = (to_jsonable(each), values[each]), True
-            else:
-                axis.add(each)
-        if not axis.entries:
-            raise ValueError(f'axis "{name}" has no values')
+        # Cells can add labels to an axis. An axis that a cell leaves open takes only its declared labels.
+        declared_labels = {name: axis.labels for name, axis in self.axes.items()}
+        for cell in (*cells, defaults):
+            for name in cell:
+                self.axes.setdefault(name, Axis(name))
+        if not cells:
+            cells = [{}]
+            defaults = _without(defaults, declared_labels)
 
-    def _refuse_idle_excludes(self, layer: Matrix) -> None:
-        """Only of the layer's own axes: what it inherits may differ from one project to the next."""
-        for name, value in (item for pattern in layer.exclude for item in pattern.items()):
-            if name in layer.axes and (axis := self.axes.get(name)) and not layer.cells:
-                labels = axis.labels
-                if (label := axis.label_for(value)) not in labels:
-                    raise ValueError(f"exclude has {name}={to_text(label)}; that axis has {quote_names(labels)}")
-
-    def _expand(self, cell: dict[str, Any], declared: dict[str, list[Any]]) -> list[Variant]:
-        if missing := [name for name in self.axes if name not in cell and name not in declared]:
-            raise ValueError(
-                f"the cell {to_jsonable(cell)} lacks {quote_names(missing)}: add it there, or to defaults="
-            )
-        options = [[axis.label_for(cell[name])] if name in cell else declared[name] for name, axis in self.axes.items()]
-        variants = [dict(zip(self.axes, labels, strict=True)) for labels in islice(product(*options), MAX_VARIANTS + 1)]
-        if len(variants) > MAX_VARIANTS:
-            raise ValueError(f"the matrix has over {MAX_VARIANTS:,} variants")
-        return variants
+        self._variants: list[Variant] = []
+        """Before `exclude` is applied and duplicates are removed."""
+        for cell in cells:
+            self._variants += self._expand_cell(defaults | cell, declared_labels)
 
     def set(self, name: str, given: Any, example: Any = None) -> None:
-        """Keep only these values of an axis, adding those that it lacks. Text is as `--set` gives it."""
+        """Apply `--set`: keep only the given values of an axis, and add those that it lacks.
+
+        `given` is text from the command line, a list of values, or one value. See `parse_axis_values` for `example`.
+        """
         axis = self.axes.setdefault(name, Axis(name))
-        if isinstance(given, str) and not given.startswith("["):
-            whole = any(to_text(label) == given for label in axis.labels)
-            values = [axis.from_text(text.strip(), example) for text in ([given] if whole else _split(name, given))]
+        if isinstance(given, str):
+            values = parse_axis_values(axis, given, example)
+        elif isinstance(given, list | tuple):
+            values = list(given)
         else:
-            values = _listed(name, given) if isinstance(given, str) else given
-        cells = []
-        for label in map(axis.label_for, values if isinstance(values, list | tuple) else [values]):
-            having = [
-                cell for cell in self._cells if name in cell and canonical_json(cell[name]) == canonical_json(label)
-            ]
-            cells += having or [cell | {name: label} for cell in self._cells]
-        self._cells = cells
+            values = [given]
+
+        variants = []
+        for value in values:
+            label = axis.label_for(value)
+            wanted = {name: canonical_json(label)}
+            existing = [variant for variant in self._variants if name in variant and _matches(variant, wanted)]
+            if existing:
+                variants += existing
+            else:
+                variants += [variant | {name: label} for variant in self._variants]
+        self._variants = variants
 
     def variants(self) -> list[Variant]:
-        tests = [self._matcher(pattern) for pattern in self._exclude]
-        kept = {canonical_json(cell): cell for cell in self._cells if not any(test(cell) for test in tests)}
+        """Return the distinct variants that are not excluded."""
+        patterns = [self._encode_exclude(pattern) for pattern in self._exclude]
+        kept = {}
+        for variant in self._variants:
+            if not any(_matches(variant, pattern) for pattern in patterns):
+                kept[canonical_json(variant)] = variant
         if not kept:
             raise ValueError("every cell of the matrix is excluded")
         return list(kept.values())
 
-    def _matcher(self, pattern: dict[str, Any]) -> Callable[[Variant], bool]:
+    def value(self, name: str, label: Any) -> Any:
+        """Return the value that a label stands for. Lists and dicts are copies, which a trial is free to change."""
+        axis = self.axes.get(name) or Axis(name)
+        entry = axis.entries.get(canonical_json(label))
+        if entry is not None:
+            return _copy_containers(entry.value)
+        if axis.labelled:
+            raise UsageError(f'axis "{name}" no longer has "{label}"; its labels are {quote_names(axis.labels)}')
+        return _copy_containers(label)
+
+    def _replace_axis(self, name: str, values: Any) -> None:
+        """None or False removes the axis. Among the values, `...` stands for those of the earlier layers."""
+        inherited = self.axes.pop(name, None) or Axis(name)
+        if values is None or values is False:
+            return
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise ValueError(f'axis "{name}" is {values!r}: give a list, as in [{values!r}]')
+        if isinstance(values, Set):
+            values = sorted(values, key=repr)  # Every process must get the same order.
+
+        axis = Axis(name)
+        for item in values:
+            if item is ...:
+                axis.entries |= inherited.entries
+                axis.labelled |= inherited.labelled
+            elif isinstance(values, Mapping):
+                axis.add_labelled(item, values[item])
+            else:
+                axis.add(item)
+        if not axis.entries:
+            raise ValueError(f'axis "{name}" has no values')
+        self.axes[name] = axis
+
+    def _check_excludes(self, layer: Matrix) -> None:
+        """Refuse an `exclude` that names a value which its axis lacks, because it would exclude nothing.
+
+        Only the layer's own axes are checked: the axes that it inherits may differ from one project to the next.
+        """
+        if layer.cells:
+            return
+        for pattern in layer.exclude:
+            for name, value in pattern.items():
+                if name not in layer.axes or name not in self.axes:
+                    continue
+                labels = self.axes[name].labels  # Read first, because `label_for` may add to them.
+                label = self.axes[name].label_for(value)
+                if label not in labels:
+                    raise ValueError(f"exclude has {name}={to_text(label)}; that axis has {quote_names(labels)}")
+
+    def _expand_cell(self, cell: dict[str, Any], declared_labels: dict[str, list[Any]]) -> list[Variant]:
+        """Combine a cell with every label of the axes that it leaves open."""
+        missing = [name for name in self.axes if name not in cell and name not in declared_labels]
+        if missing:
+            raise ValueError(
+                f"the cell {to_jsonable(cell)} lacks {quote_names(missing)}: add it there, or to defaults="
+            )
+        choices = []
+        for name, axis in self.axes.items():
+            if name in cell:
+                choices.append([axis.label_for(cell[name])])
+            else:
+                choices.append(declared_labels[name])
+        combinations = list(islice(product(*choices), MAX_VARIANTS + 1))
+        if len(combinations) > MAX_VARIANTS:
+            raise ValueError(f"the matrix has over {MAX_VARIANTS:,} variants")
+        return [dict(zip(self.axes, labels, strict=True)) for labels in combinations]
+
+    def _encode_exclude(self, pattern: dict[str, Any]) -> dict[str, Any]:
         for name in pattern:
             if name not in self.axes:
                 raise ValueError(f'exclude names "{name}"; the axes are {quote_names(self.axes)}')
-        wanted = {name: canonical_json(self.axes[name].label_for(value)) for name, value in pattern.items()}
-        return lambda cell: all(canonical_json(cell[name]) == label for name, label in wanted.items())
-
-    def value(self, name: str, label: Any) -> Any:
-        """What a label stands for. Lists and dicts are copies, which a trial is free to change."""
-        axis = self.axes.get(name) or Axis(name)
-        entry = axis.entries.get(canonical_json(label))
-        if entry is None and axis.labelled:
-            raise UsageError(f'axis "{name}" no longer has "{label}"; its labels are {quote_names(axis.labels)}')
-        return _copied(entry[1] if entry else label)
+        return {name: canonical_json(self.axes[name].label_for(value)) for name, value in pattern.items()}
 
 
-def _split(name: str, text: str) -> list[str]:
-    """The values that commas separate. The commas inside a JSON object are its own."""
-    values = []
-    rest: str | None = text
-    while rest is not None:
-        rest = rest.lstrip()
-        object_end = 0
-        if rest.startswith("{"):
-            with suppress(ValueError, RecursionError):
-                _, object_end = json.JSONDecoder().raw_decode(rest)
-        tail, comma, after = rest[object_end:].partition(",")
-        if comma and tail.count("{") > tail.count("}"):
-            raise ValueError(
-                f"--set {name}={text} has a comma inside braces, and is not valid JSON. "
-                'Write an object as {"a": 1, "b": 2}, or text with commas in a list: ["a, b"]'
-            )
-        values.append(rest[:object_end] + tail)
-        rest = after if comma else None
-    return values
+def _matches(variant: Variant, encoded_labels: dict[str, Any]) -> bool:
+    """Labels are compared as canonical JSON, in which 1 and True differ."""
+    return all(canonical_json(variant[name]) == encoded for name, encoded in encoded_labels.items())
 
 
-def _listed(name: str, text: str) -> Any:
-    with suppress(msgspec.DecodeError):
-        if values := msgspec.json.decode(text):
-            return values
-    raise ValueError(f'--set {name}={text} starts with "[", so it must be a JSON list with values, as in ["a", "b"]')
+def _without(table: dict[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in names}
 
 
-def _copied(value: Any) -> Any:
+def _copy_containers(value: Any) -> Any:
     if type(value) is list:
-        return [_copied(item) for item in value]
-    return {key: _copied(item) for key, item in value.items()} if type(value) is dict else value
+        return [_copy_containers(item) for item in value]
+    if type(value) is dict:
+        return {key: _copy_containers(item) for key, item in value.items()}
+    return value

@@ -1,23 +1,21 @@
-"""A function of the user's, with what it asks for."""
+"""Wraps a function that the user wrote, to give its name, location, parameters and digests."""
 
-import ast
 import inspect
 import os
-import re
-import textwrap
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
-from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from trialkit.errors import UsageError
-from trialkit.values.jsonable import digest, to_jsonable
+from trialkit.evals.code_digests import digest_code, digest_code_and_dependencies
+from trialkit.values.jsonable import to_jsonable
 
 
 class Parameter(NamedTuple):
+    """One parameter of a user's function."""
+
     annotation: Any
-    """`Any` where there is none, or where it names something that is not there at run time."""
+    """`Any` if there is no annotation, or if it names something that does not exist at run time."""
     default: Any
 
     @property
@@ -35,34 +33,43 @@ class UserFunction:
         self.role = role
         self.name: str = to_jsonable(name or getattr(function, "__name__", ""))
         self.inner = inspect.unwrap(getattr(function, "func", function))
+        """The function itself, without a `functools.partial` or the wrappers of decorators."""
         code = getattr(self.inner, "__code__", None)
         self.where = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
+        """Its location, for messages. An eval loader can point this at the user's file."""
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
         if not isinstance(self.name, str) or self.name in ("", "<lambda>"):
             raise UsageError(f"{self.where}: this {role} has no name. Give it one with name=.")
-        if role != "fixture" and (inspect.isgeneratorfunction(self.inner) or inspect.isasyncgenfunction(self.inner)):
-            raise UsageError(f'{self.where}: {role} "{self.name}" yields, so it would never run. Return a value.')
+        is_generator = inspect.isgeneratorfunction(self.inner) or inspect.isasyncgenfunction(self.inner)
+        if is_generator and role != "fixture":
+            raise UsageError(f"{self} yields, so it would never run. Return a value.")
 
     def __str__(self) -> str:
         return f'{self.where}: {self.role} "{self.name}"'
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        found = {}
+        """The parameters by name, without `*args` and `**kwargs`."""
+        parameters = {}
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise UsageError(
                     f'{self} takes "{name}" by position only, and parameters bind by name. Remove the "/".'
                 )
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                found[name] = Parameter(self._resolved(parameter.annotation), parameter.default)
-        return found
+                parameters[name] = Parameter(self._resolve_annotation(parameter.annotation), parameter.default)
+        return parameters
 
-    def _resolved(self, annotation: Any) -> Any:
-        if isinstance(annotation, str):
-            with suppress(Exception):
-                return eval(annotation, getattr(self.inner, "__globals__", {}))
-        return Any if isinstance(annotation, str) or annotation is inspect.Parameter.empty else annotation
+    def _resolve_annotation(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        if not isinstance(annotation, str):
+            return annotation
+        try:
+            return eval(annotation, getattr(self.inner, "__globals__", {}))
+        except Exception:  # For example, the name is imported only under TYPE_CHECKING.
+            return Any
 
     @property
     def doc(self) -> str:
@@ -70,53 +77,19 @@ class UserFunction:
 
     @cached_property
     def digest(self) -> str:
-        """Of its code, without comments, layout or decorators."""
-        return digest(_code_of(self.inner))
+        """A digest of its own code."""
+        return digest_code(self.inner)
 
     @cached_property
     def deep_digest(self) -> str:
-        """Also of the constants and the functions of its own module that it uses."""
-        parts: dict[str, Any] = {"": [_code_of(self.inner), repr(getattr(self.function, "keywords", ""))]}
-        _gather(self.inner, parts)
-        return digest(to_jsonable(parts))
+        """A digest that also covers the constants, and the functions of its own module, that it uses."""
+        return digest_code_and_dependencies(self.inner, getattr(self.function, "keywords", ""))
 
 
 def shown_path(file: str | os.PathLike[str]) -> str:
-    """A path as the user would type it from here."""
-    with suppress(ValueError):
-        if not (relative := os.path.relpath(file)).startswith(os.pardir):
-            return relative
-    return os.fspath(file)
-
-
-def _code_of(function: Any) -> str:
+    """Return a path for a message: relative if it is under the current folder, and otherwise as it is."""
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, TypeError, SyntaxError):
-        code = getattr(function, "__code__", None)
-        constants = [each for each in code.co_consts if not isinstance(each, CodeType)] if code else []
-        return repr((code.co_code, code.co_names, constants)) if code else type(function).__qualname__
-    if isinstance(tree.body[0], ast.FunctionDef | ast.AsyncFunctionDef):
-        tree.body[0].decorator_list = []
-    return ast.unparse(tree)
-
-
-def _gather(function: Any, parts: dict[str, Any]) -> None:
-    if not isinstance(function, FunctionType):
-        return
-    used = {name: function.__globals__.get(name) for name in _names(function.__code__)}
-    with suppress(ValueError):
-        used |= inspect.getclosurevars(function).nonlocals
-    for name, value in used.items():
-        if name in parts:
-            continue
-        if isinstance(value, str | int | float | tuple | frozenset | re.Pattern):
-            parts[name] = value.pattern if isinstance(value, re.Pattern) else value
-        elif isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
-            parts[name] = _code_of(value)
-            _gather(value, parts)
-
-
-def _names(code: CodeType) -> set[str]:
-    nested = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return {name for name in code.co_names if not name.startswith("__")}.union(*nested)
+        relative = os.path.relpath(file)
+    except ValueError:
+        return os.fspath(file)
+    return os.fspath(file) if relative.startswith(os.pardir) else relative

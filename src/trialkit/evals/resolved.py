@@ -1,4 +1,4 @@
-"""An eval with its matrices and fixtures resolved: what each name stands for."""
+"""Combines an eval with a run's settings, to work out its variants, fixtures, timeout and sandbox."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from trialkit.config.matrix import Matrix
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import Eval, MatrixOption, Scorer
-from trialkit.evals.fixtures import fixtures_in
+from trialkit.evals.fixtures import find_fixtures
 from trialkit.evals.matrix import ExpandedMatrix
 from trialkit.evals.parameters import Parameter, UserFunction
 from trialkit.evals.unused_scores import find_unused_score
@@ -17,99 +17,145 @@ from trialkit.values.jsonable import canonical_json, digest
 
 
 class ResolvedEval:
-    """The coordinator and each worker build this alike, from the eval and the run's settings and selection."""
+    """An eval that is ready to run. The coordinator and every worker build the same one from the same arguments."""
 
     def __init__(self, eval: Eval, settings: Settings, selection: Selection) -> None:
         self.eval = eval
         self.runs_alone = eval.runs_alone
-        self.fixtures = fixtures_in(eval.namespaces)
+        self.fixtures = find_fixtures(eval.namespaces)
         self.timeout: float = 0 if settings.pdb else settings.over("timeout", eval.timeout)
-        self.running = self.with_fixtures([eval.call, *([eval.clock] if isinstance(eval.clock, UserFunction) else [])])
-        self.scoring = self.with_fixtures([scorer.call for scorer in eval.scorers])
-        asked, graded = _parameters([*self.scoring, *self.running]), _parameters([s.call for s in eval.scorers])
+
+        own_functions = [eval.call]
+        if isinstance(eval.clock, UserFunction):
+            own_functions.append(eval.clock)
+        self.running_functions = self.with_fixtures(own_functions)
+        """The functions that produce a trial's output: the eval's own, its clock, and their fixtures."""
+        self.scoring_functions = self.with_fixtures([scorer.call for scorer in eval.scorers])
+        """The scorers and their fixtures."""
+
         try:
-            named = [_only(_matrix(selection.matrix, settings), asked)] if selection.matrix else []
-            self.matrix = ExpandedMatrix(
-                [_only(Matrix(settings.matrix), asked), _matrix(eval.matrix, settings), *named]
-            )
-            self.grading = ExpandedMatrix([_only(Matrix(settings.grading), graded), _matrix(eval.grading, settings)])
-            for name, given in selection.set.items():
-                if name in self.grading.axes:
-                    self.grading.set(name, given)
-                elif name in self.matrix.axes or (name in asked and name not in self.fixtures):
-                    self.matrix.set(name, given, _example(asked.get(name)))
-            self.variants, self.grading_variants = self.matrix.variants(), self.grading.variants()
+            self.matrix, self.grading = self._expand_matrices(settings, selection)
+            self.variants = self.matrix.variants()
+            self.grading_variants = self.grading.variants()
         except ValueError as error:
             raise UsageError(f"{eval.call}: {error}") from None
+
         self.sandbox: Any = None
         if eval.sandbox:
             from trialkit.sandbox.selection import choose_sandbox
 
             self.sandbox = choose_sandbox(eval.sandbox, settings.sandbox, eval.folder)
-        self.gradings = [(scorer, cell) for scorer in eval.scorers for cell in self._cells_of(scorer)]
-        self.scorer_digests = {s.name: digest([s.call.deep_digest, s.pass_at, s.required]) for s in eval.scorers}
+
         self.unused_score = find_unused_score(eval.call.function)
-        self.unused_score_by_scorer = {s.name: find_unused_score(s.call.function) for s in eval.scorers}
+        self.gradings: list[tuple[Scorer, Variant]] = []
+        """The scorer calls that each trial needs: a scorer, and the values of the grading axes to call it with."""
+        self.scorer_digests = {}
+        self.unused_score_by_scorer = {}
+        for scorer in eval.scorers:
+            self.gradings += [(scorer, variant) for variant in self._grading_variants_for(scorer)]
+            self.scorer_digests[scorer.name] = digest([scorer.call.deep_digest, scorer.pass_at, scorer.required])
+            self.unused_score_by_scorer[scorer.name] = find_unused_score(scorer.call.function)
 
     def find_live_state_use(self) -> tuple[UserFunction, str] | None:
-        """A scorer that inspects what the function leaves behind, which is gone once the trial ends, and its name."""
-        used = _parameters(self.running)
-        for call in self.scoring:
-            for name in call.parameters.keys() & used.keys():
-                if name == "sandbox" or (name in self.fixtures and self.fixtures[name].scope == "trial"):
+        """Find a scorer that shares a sandbox or a trial's fixture with the eval's function, and that parameter's name.
+
+        Such a scorer inspects what the function left behind. That is not stored, so it cannot grade a stored trial.
+        """
+        used_by_function = _parameters_of(self.running_functions)
+        for call in self.scoring_functions:
+            for name in call.parameters:
+                is_trial_fixture = name in self.fixtures and self.fixtures[name].scope == "trial"
+                if name in used_by_function and (name == "sandbox" or is_trial_fixture):
                     return call, name
         return None
 
     def with_fixtures(self, calls: Sequence[UserFunction]) -> list[UserFunction]:
-        """These functions, and every fixture that they need."""
-        return list(dict.fromkeys(each for call in calls for each in self._reach(call, ())))
+        """Return these functions and every fixture that they need, each once."""
+        functions: list[UserFunction] = []
+        for call in calls:
+            functions.extend(self._walk_fixtures(call, ()))
+        return list(dict.fromkeys(functions))
 
-    def _reach(self, call: UserFunction, chain: tuple[UserFunction, ...]) -> Iterator[UserFunction]:
-        if call in chain:
-            raise UsageError(f"{call} needs itself: {' -> '.join(each.name for each in (*chain[1:], call))}")
+    def _walk_fixtures(self, call: UserFunction, dependents: tuple[UserFunction, ...]) -> Iterator[UserFunction]:
+        if call in dependents:
+            cycle = " -> ".join(function.name for function in (*dependents[1:], call))
+            raise UsageError(f"{call} needs itself: {cycle}")
         yield call
         for name in call.parameters:
             if name in self.fixtures:
-                yield from self._reach(self.fixtures[name].call, (*chain, call))
+                yield from self._walk_fixtures(self.fixtures[name].call, (*dependents, call))
 
-    def _cells_of(self, scorer: Scorer) -> list[Variant]:
+    def _expand_matrices(self, settings: Settings, selection: Selection) -> tuple[ExpandedMatrix, ExpandedMatrix]:
+        """Return the matrix and the grading matrix. The config's is overridden by the eval's, and that by flags."""
+        parameters = _parameters_of([*self.scoring_functions, *self.running_functions])
+        layers = [_restrict_to(Matrix(settings.matrix), parameters), _to_matrix(self.eval.matrix, settings)]
+        if selection.matrix:
+            layers.append(_restrict_to(_to_matrix(selection.matrix, settings), parameters))
+        matrix = ExpandedMatrix(layers)
+
+        scorer_parameters = _parameters_of([scorer.call for scorer in self.eval.scorers])
+        config_grading = _restrict_to(Matrix(settings.grading), scorer_parameters)
+        grading = ExpandedMatrix([config_grading, _to_matrix(self.eval.grading, settings)])
+
+        for name, values in selection.set.items():
+            can_become_axis = name in parameters and name not in self.fixtures
+            if name in grading.axes:
+                grading.set(name, values)
+            elif name in matrix.axes or can_become_axis:
+                matrix.set(name, values, _type_or_default(parameters.get(name)))
+        return matrix, grading
+
+    def _grading_variants_for(self, scorer: Scorer) -> list[Variant]:
         """A scorer runs once for each combination of the grading axes that it asks for."""
-        cells = [{k: v for k, v in cell.items() if k in scorer.call.parameters} for cell in self.grading_variants]
-        return list({canonical_json(cell): cell for cell in cells}.values())
+        distinct = {}
+        for variant in self.grading_variants:
+            relevant = _pick(variant, scorer.call.parameters)
+            distinct[canonical_json(relevant)] = relevant
+        return list(distinct.values())
 
 
-def _parameters(calls: Sequence[UserFunction]) -> dict[str, Parameter]:
-    return {name: parameter for call in calls for name, parameter in call.parameters.items()}
+def _parameters_of(calls: Sequence[UserFunction]) -> dict[str, Parameter]:
+    parameters: dict[str, Parameter] = {}
+    for call in calls:
+        parameters |= call.parameters
+    return parameters
 
 
-def _example(parameter: Parameter | None) -> Any:
+def _type_or_default(parameter: Parameter | None) -> Any:
+    """Return what tells `--set` how to parse a value for this parameter."""
     if parameter is None:
         return None
-    return parameter.annotation if parameter.annotation in (str, int, float, bool) else parameter.default
+    if parameter.annotation in (str, int, float, bool):
+        return parameter.annotation
+    return parameter.default
 
 
-def _matrix(option: MatrixOption, settings: Settings) -> Matrix:
+def _to_matrix(option: MatrixOption, settings: Settings) -> Matrix:
+    """Convert any of the forms that `matrix=` accepts."""
+    if option is None:
+        return Matrix()
+    if isinstance(option, Matrix):
+        return option
     if isinstance(option, str):
         if option not in settings.matrices:
             raise ValueError(f'there is no matrix "{option}"; the config has {quote_names(settings.matrices)}')
         return settings.matrices[option]
-    if option is None or isinstance(option, Matrix):
-        return option or Matrix()
     if isinstance(option, Mapping):
         return Matrix({**option})
-    given = option if isinstance(option, Sequence) else ()
-    cells = [dict(cell) for cell in given if isinstance(cell, Mapping)]
-    if not cells or len(cells) < len(given):
-        raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
-    return Matrix(cells=cells)
+    if isinstance(option, Sequence) and option and all(isinstance(cell, Mapping) for cell in option):
+        return Matrix(cells=[dict(cell) for cell in option])
+    raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
 
 
-def _only(matrix: Matrix, asked: Mapping[str, Any]) -> Matrix:
-    """A matrix that serves many evals gives each only the axes that it asks for."""
+def _restrict_to(matrix: Matrix, parameters: Mapping[str, Any]) -> Matrix:
+    """A matrix that serves many evals gives each only the axes that it has parameters for."""
+    cells = [_pick(cell, parameters) for cell in matrix.cells]
+    if not any(cells):
+        cells = []
+    exclude = [pattern for pattern in matrix.exclude if pattern.keys() <= parameters.keys()]
+    axes = _pick(matrix.axes, parameters)
+    return Matrix(axes, cells=cells, exclude=exclude, defaults=_pick(matrix.defaults, parameters))
 
-    def part(table: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in table.items() if name in asked}
 
-    cells = [part(cell) for cell in matrix.cells]
-    exclude = [pattern for pattern in matrix.exclude if part(pattern) == pattern]
-    return Matrix(part(matrix.axes), cells if any(cells) else [], exclude, part(matrix.defaults))
+def _pick(table: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name in names}

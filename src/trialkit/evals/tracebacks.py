@@ -1,4 +1,4 @@
-"""An exception from the user's code, without the harness's frames."""
+"""Describes an exception from the user's code, leaving trialkit's own frames out of its traceback."""
 
 import sysconfig
 import traceback
@@ -10,30 +10,45 @@ from trialkit.records.failures import Failure
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.text import truncate_middle
 
-_OURS = (str(Path(__file__).parents[1]) + "/", "<frozen ")
-_MOST_CHARACTERS = 20_000
+_HIDDEN_PATH_PREFIXES = (str(Path(__file__).parents[1]) + "/", "<frozen ")
+_MAX_CHARACTERS = 20_000
 
 
 def user_frames(error: BaseException) -> traceback.StackSummary:
-    return _without_ours(traceback.extract_tb(error.__traceback__))
-
-
-def _without_ours(frames: traceback.StackSummary) -> traceback.StackSummary:
-    return traceback.StackSummary.from_list([frame for frame in frames if not frame.filename.startswith(_OURS)])
+    """Return an error's traceback without the frames of trialkit and of Python's import system."""
+    return _remove_hidden_frames(traceback.extract_tb(error.__traceback__))
 
 
 def failure_of(error: BaseException, source: ErrorSource) -> Failure:
+    """Convert an exception to the record that is stored with a trial."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack = _without_ours(report.stack)
-    stdlib = sysconfig.get_path("stdlib")
-    own = [f for f in report.stack if "-packages" not in f.filename and not f.filename.startswith(stdlib)]
+    report.stack = _remove_hidden_frames(report.stack)
     message = str(report)
     if isinstance(error, AssertionError) and not message and report.stack:
+        # A bare `assert` has no message, so its source line is shown instead.
         message = report.stack[-1].line or ""
     return Failure(
         source,
         type(error).__name__,
-        to_jsonable(truncate_middle(message, _MOST_CHARACTERS)),
-        to_jsonable(f"{shown_path(own[-1].filename)}:{own[-1].lineno}") if own else "",
-        to_jsonable(truncate_middle("".join(report.format()), _MOST_CHARACTERS)),
+        _to_stored_text(message),
+        to_jsonable(_find_user_location(report.stack)),
+        _to_stored_text("".join(report.format())),
     )
+
+
+def _remove_hidden_frames(frames: traceback.StackSummary) -> traceback.StackSummary:
+    visible = [frame for frame in frames if not frame.filename.startswith(_HIDDEN_PATH_PREFIXES)]
+    return traceback.StackSummary.from_list(visible)
+
+
+def _find_user_location(frames: traceback.StackSummary) -> str:
+    """Return `FILE:LINE` for the innermost frame that is not in a library, or "" if there is none."""
+    standard_library = sysconfig.get_path("stdlib")
+    for frame in reversed(frames):
+        if "-packages" not in frame.filename and not frame.filename.startswith(standard_library):
+            return f"{shown_path(frame.filename)}:{frame.lineno}"
+    return ""
+
+
+def _to_stored_text(text: str) -> str:
+    return str(to_jsonable(truncate_middle(text, _MAX_CHARACTERS)))

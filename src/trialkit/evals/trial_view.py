@@ -1,4 +1,4 @@
-"""`trial`, as an eval or a scorer sees it."""
+"""The object that an eval or a scorer receives for its `trial` parameter."""
 
 from typing import Any
 
@@ -17,12 +17,12 @@ from trialkit.values.jsonable import copy_jsonable
 class TrialView:
     """The running trial. It shows a scorer the same things in a run and in a rescore."""
 
-    def __init__(self, running: TrialState) -> None:
-        self._running = running
-        self.id: str = running.job.id
-        self.case_id: str = running.job.case.id
-        self.repeat: int = running.job.repeat
-        """From 0."""
+    def __init__(self, state: TrialState) -> None:
+        self._state = state
+        self.id: str = state.job.id
+        self.case_id: str = state.job.case.id
+        self.repeat: int = state.job.repeat
+        """Counted from 0."""
         self.duration: float | None = None
         """Seconds that the function took, once it has returned."""
         self.scores: dict[str, float] = {}
@@ -31,14 +31,14 @@ class TrialView:
     @property
     def variant(self) -> Variant:
         """The label of each axis."""
-        return dict(copy_jsonable(self._running.job.variant))
+        return dict(copy_jsonable(self._state.job.variant))
 
     @property
     def spans(self) -> Spans:
-        """The system's own trace, in its last try."""
-        running = self._running
-        spans = list(running.spans.values())
-        return Spans(span for span in spans if span.attempt == running.attempt and span.purpose == "system")
+        """The system's own trace, in its last attempt."""
+        state = self._state
+        spans = list(state.spans.values())
+        return Spans(span for span in spans if span.attempt == state.attempt and span.purpose == "system")
 
     @property
     def calls(self) -> Spans:
@@ -50,7 +50,7 @@ class TrialView:
         """The trial's conversation or, if it held none, what its model calls and tool spans amount to."""
         from trialkit.records.span_transcripts import build_transcript
 
-        count_manual_calls(self._running, ended_only=True)
+        count_manual_calls(self._state, ended_only=True)
         return build_transcript(self.spans)
 
     @property
@@ -67,14 +67,14 @@ class TrialView:
         return self._spend().first_cost
 
     def _spend(self) -> Spend:
-        count_manual_calls(self._running, ended_only=True)
+        count_manual_calls(self._state, ended_only=True)
         return spend_by_purpose(self.spans).get("system", Spend())
 
     @property
     def outputs(self) -> dict[str, Any]:
-        """What `tk.record` has noted."""
-        return {name: copy_jsonable(output.value) for name, output in self._running.outputs.items()}
+        """What `tk.record` has recorded."""
+        return {name: copy_jsonable(output.value) for name, output in self._state.outputs.items()}
 
     @property
     def metrics(self) -> dict[str, float]:
-        return {name: metric.value for name, metric in self._running.metrics.items()}
+        return {name: metric.value for name, metric in self._state.metrics.items()}

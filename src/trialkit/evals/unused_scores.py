@@ -16,20 +16,21 @@ from trialkit.evals.parameters import shown_path
 from trialkit.project.eval_detection import dotted_name
 from trialkit.records.failures import Failure
 
-_SCORE_CLASS = ("trialkit.Score", "trialkit.records.scores.Score")
-_WAIT = ("trialkit.wait", "trialkit.tracing.bridge.wait", "asyncio.runners.run")
+_SCORE_CLASS_NAMES = ("trialkit.Score", "trialkit.records.scores.Score")
+# These functions run a coroutine and return its value.
+_WAIT_FUNCTION_NAMES = ("trialkit.wait", "trialkit.tracing.bridge.wait", "asyncio.runners.run")
 
 
 def find_unused_score(function: Callable[..., Any]) -> Failure | None:
-    """The first in the function, or in a helper that it calls whose module uses trialkit."""
+    """Return the first unused score in the function, or in a helper that it calls whose module uses trialkit."""
     pending = [inspect.unwrap(function)]
     seen = set()
     while pending:
         current = pending.pop()
-        if not isinstance(current, FunctionType) or current in seen or _is_ours(current.__module__):
+        if not isinstance(current, FunctionType) or current in seen or _is_trialkit_module(current.__module__):
             continue
         seen.add(current)
-        source = _Source(current)
+        source = _FunctionSource(current)
         for call in source.unused_scores():
             advice = (
                 f"the score that {dotted_name(call.func)}(...) gives is never used, so nothing fails when it does. "
@@ -43,7 +44,7 @@ def find_unused_score(function: Callable[..., Any]) -> Failure | None:
 
 def has_assertion(function: Callable[..., Any]) -> bool:
     """Whether its own source has an `assert`, or a call such as `assertEqual`."""
-    for node in ast.walk(_tree_of(inspect.unwrap(function))):
+    for node in ast.walk(_parse_function(inspect.unwrap(function))):
         if isinstance(node, ast.Assert) or _expects_error(node):
             return True
         if isinstance(node, ast.Call) and "assert" in dotted_name(node.func):
@@ -51,11 +52,11 @@ def has_assertion(function: Callable[..., Any]) -> bool:
     return False
 
 
-class _Source:
-    """A function's syntax tree, with what its names stand for."""
+class _FunctionSource:
+    """A function's syntax tree, with the objects that its global, closure and imported names refer to."""
 
     def __init__(self, function: FunctionType) -> None:
-        self._tree = _tree_of(function)
+        self._tree = _parse_function(function)
         self._nodes = list(ast.walk(self._tree))
         self._names: dict[str, Any] = dict(function.__globals__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -63,43 +64,54 @@ class _Source:
                 self._names[name] = cell.cell_contents
             except ValueError:  # It has not been assigned yet.
                 self._names.pop(name, None)
+        # A local variable hides a global of the same name.
         for name in (*function.__code__.co_varnames, *function.__code__.co_cellvars):
             self._names.pop(name, None)
-        self._note_own_imports()
+        self._record_trialkit_imports()
 
-    def _note_own_imports(self) -> None:
+    def _record_trialkit_imports(self) -> None:
+        """Record the names that are imported from trialkit inside the function."""
         for node in self._nodes:
             if isinstance(node, ast.Import):
                 for alias in node.names:
-                    if _is_ours(alias.name):
-                        bound = alias.name if alias.asname else "trialkit"
-                        self._names[alias.asname or "trialkit"] = _OurName(bound)
-            elif isinstance(node, ast.ImportFrom) and _is_ours(node.module):
+                    if not _is_trialkit_module(alias.name):
+                        continue
+                    if alias.asname:
+                        self._names[alias.asname] = _TrialkitName(alias.name)
+                    else:
+                        self._names["trialkit"] = _TrialkitName("trialkit")
+            elif isinstance(node, ast.ImportFrom) and _is_trialkit_module(node.module):
                 for alias in node.names:
-                    self._names[alias.asname or alias.name] = _OurName(f"{node.module}.{alias.name}")
+                    self._names[alias.asname or alias.name] = _TrialkitName(f"{node.module}.{alias.name}")
 
     def unused_scores(self) -> Iterator[ast.Call]:
-        read = {node.id for node in self._nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store)}
+        """Yield the calls whose scores are discarded, or assigned to a variable that nothing reads."""
+        read_names: set[str] = set()
+        expected_to_raise: set[ast.AST] = set()
         for node in self._nodes:
-            if isinstance(node, ast.Global | ast.Nonlocal):
-                read.update(node.names)
+            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+                read_names.add(node.id)
+            elif isinstance(node, ast.Global | ast.Nonlocal):
+                read_names.update(node.names)
+            elif _expects_error(node):
+                expected_to_raise.update(ast.walk(node))
 
-        expected_to_raise = {inner for node in self._nodes if _expects_error(node) for inner in ast.walk(node)}
         for node in self._nodes:
-            if node in expected_to_raise:
+            if node in expected_to_raise or not isinstance(node, ast.Expr | ast.Assign):
                 continue
-            if isinstance(node, ast.Expr) or (
-                isinstance(node, ast.Assign) and all(_is_unread(target, read) for target in node.targets)
-            ):
+            if isinstance(node, ast.Expr) or all(_is_unread(target, read_names) for target in node.targets):
                 yield from self._scores_in(node.value)
 
     def helpers(self) -> Iterator[FunctionType]:
+        """Yield the user's functions that this one calls, and that might compute scores."""
         for node in self._nodes:
-            if isinstance(node, ast.Call) and (helper := self._helper(node)):
-                yield helper
+            if isinstance(node, ast.Call):
+                helper = self._find_helper(node)
+                if helper is not None:
+                    yield helper
 
     def _scores_in(self, value: ast.AST, follow_helpers: bool = True) -> Iterator[ast.Call]:
-        """The calls whose scores make up an expression's value."""
+        """Yield the calls whose scores make up an expression's value."""
         parts: list[ast.expr] = []
         match value:
             case ast.Await(value=part) | ast.Attribute(value=part, attr="value") | ast.Compare(left=part):
@@ -109,78 +121,87 @@ class _Source:
             case ast.Tuple(elts=items) | ast.List(elts=items):
                 parts = items
             case ast.BoolOp(values=items):
-                parts = items[-1:]
+                parts = items[-1:]  # `and` and `or` test every operand but the last, which counts as using it.
             case ast.Call():
                 name = self._full_name(value)
-                if name.startswith("trialkit.scorers.") or name in _SCORE_CLASS:
+                if name.startswith("trialkit.scorers.") or name in _SCORE_CLASS_NAMES:
                     yield value
-                elif name in _WAIT or dotted_name(value.func) in ("all", "any", "bool"):
+                elif name in _WAIT_FUNCTION_NAMES or dotted_name(value.func) in ("all", "any", "bool"):
                     parts = value.args
-                elif follow_helpers and (helper := self._helper(value)) and _Source(helper)._returns_score():
+                elif follow_helpers and self._calls_scoring_helper(value):
                     yield value
         for part in parts:
             yield from self._scores_in(part, follow_helpers)
 
+    def _calls_scoring_helper(self, call: ast.Call) -> bool:
+        helper = self._find_helper(call)
+        return helper is not None and _FunctionSource(helper)._returns_score()
+
     def _returns_score(self) -> bool:
-        """A helper that also asserts or checks may be called for that alone."""
+        """Whether the function only returns a score. One that also asserts or checks may be called for that alone."""
         for node in self._nodes:
             if isinstance(node, ast.Assert | ast.Raise):
                 return False
             if isinstance(node, ast.Call) and self._full_name(node).endswith((".check", ".require")):
                 return False
         returned = [node.value for node in self._nodes if isinstance(node, ast.Return) and node.value]
-        return any(call for value in returned for call in self._scores_in(value, follow_helpers=False))
+        return any(list(self._scores_in(value, follow_helpers=False)) for value in returned)
 
-    def _helper(self, call: ast.Call) -> FunctionType | None:
-        target = self._target(call)
+    def _find_helper(self, call: ast.Call) -> FunctionType | None:
+        """Return the function that is called, if it is the user's and its module imports something from trialkit."""
+        target = self._resolve_callee(call)
         if not isinstance(target, FunctionType):
             return None
         target = inspect.unwrap(target)
-        if not isinstance(target, FunctionType) or _is_ours(target.__module__):
+        if not isinstance(target, FunctionType) or _is_trialkit_module(target.__module__):
             return None
-        return target if any(map(_comes_from_us, list(target.__globals__.values()))) else None
+        module_values = list(target.__globals__.values())
+        if any(_comes_from_trialkit(value) for value in module_values):
+            return target
+        return None
 
     def _full_name(self, call: ast.Call) -> str:
-        target = self._target(call)
-        if type(target) is _OurName:
+        """Return the dotted name, with its module, of what is called. Empty if that is not known."""
+        target = self._resolve_callee(call)
+        if type(target) is _TrialkitName:
             return str(target)
         if issubclass(type(target), FunctionType | type):
             return f"{target.__module__}.{target.__name__}"
         return ""
 
-    def _target(self, call: ast.Call) -> Any:
-        """What is called. Only modules are looked into, and no attribute is evaluated, so nothing runs or loads."""
+    def _resolve_callee(self, call: ast.Call) -> Any:
+        """Return what is called. Only modules are searched and no attribute is evaluated, so nothing runs or loads."""
         first, *attributes = dotted_name(call.func).split(".")
         target = self._names.get(first)
         for attribute in attributes:
-            if type(target) is _OurName:
-                target = _OurName(f"{target}.{attribute}")
+            if type(target) is _TrialkitName:
+                target = _TrialkitName(f"{target}.{attribute}")
             elif type(target) is not ModuleType:
                 return None
-            elif _is_ours(target.__name__):
-                target = _OurName(f"{target.__name__}.{attribute}")
+            elif _is_trialkit_module(target.__name__):
+                target = _TrialkitName(f"{target.__name__}.{attribute}")
             else:
                 target = vars(target).get(attribute)
         return target
 
 
-class _OurName(str):
+class _TrialkitName(str):
     """The dotted name of something in trialkit, which may not be loaded yet."""
 
 
-def _is_ours(module: str | None) -> bool:
+def _is_trialkit_module(module: str | None) -> bool:
     return str(module).partition(".")[0] == "trialkit"
 
 
-def _comes_from_us(value: object) -> bool:
+def _comes_from_trialkit(value: object) -> bool:
     if type(value) is ModuleType:
-        return _is_ours(value.__name__)
-    return issubclass(type(value), FunctionType | type) and _is_ours(value.__module__)
+        return _is_trialkit_module(value.__name__)
+    return issubclass(type(value), FunctionType | type) and _is_trialkit_module(value.__module__)
 
 
-def _is_unread(target: ast.expr, read: set[str]) -> bool:
+def _is_unread(target: ast.expr, read_names: set[str]) -> bool:
     """A name that starts with an underscore is unused on purpose."""
-    return isinstance(target, ast.Name) and target.id not in read and not target.id.startswith("_")
+    return isinstance(target, ast.Name) and target.id not in read_names and not target.id.startswith("_")
 
 
 def _expects_error(node: ast.AST) -> bool:
@@ -188,8 +209,8 @@ def _expects_error(node: ast.AST) -> bool:
     return isinstance(node, ast.With) and any("raises" in ast.unparse(item).lower() for item in node.items)
 
 
-def _tree_of(function: FunctionType) -> ast.Module:
-    """Empty where there is no source, as at Python's prompt."""
+def _parse_function(function: FunctionType) -> ast.Module:
+    """Parse a function. The tree is empty if there is no source, as at Python's prompt."""
     if function.__name__ == "<lambda>":  # It has no statements, and its line may hold other code.
         return ast.Module([], [])
     try:

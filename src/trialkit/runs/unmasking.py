@@ -60,7 +60,9 @@ class Unmasker:
 
     def can_score(self, job: Job) -> bool:
         """Whether all that the eval's scorers ask for was restored."""
-        return not any(name in call.parameters for name in job.masked for call in self._evals[job.eval].scoring)
+        return not any(
+            name in call.parameters for name in job.masked for call in self._evals[job.eval].scoring_functions
+        )
 
     def _restore_trial(self, job: Job, stored: Trial) -> Trial:
         """A field that stays masked keeps an entry in `masks`, so it is never taken for the original text."""

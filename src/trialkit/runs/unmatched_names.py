@@ -31,7 +31,12 @@ def unused_config_axes(settings: Settings, evals: Sequence[ResolvedEval]) -> Ite
 
 def unused_axes(owner: str, matrix: Matrix, evals: Sequence[ResolvedEval]) -> Iterator[str]:
     """A shared matrix gives an eval only the axes that it has parameters for."""
-    parameters = {name for each in evals for call in (*each.running, *each.scoring) for name in call.parameters}
+    parameters = {
+        name
+        for each in evals
+        for call in (*each.running_functions, *each.scoring_functions)
+        for name in call.parameters
+    }
     axes = [name for name, values in matrix.axes.items() if values]
     axes += [name for cell in matrix.cells for name in cell]
     for axis in dict.fromkeys(axes):

@@ -1,0 +1,74 @@
+"""The registry of eval loaders. A loader turns one kind of file into evals.
+
+To add a loader, write one module with a function that fits `trialkit.evals.loading.LoadFunction`, and list it in
+`EVAL_LOADERS`. Discovery, workers, Ray, resume, rescore and `--base` all follow from this table, because each of them
+loads an eval again from its file.
+
+Entries hold import paths, so that a loader is imported only when one of its files is run.
+"""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from trialkit.errors import UsageError, did_you_mean, quote_names
+
+
+class EvalLoader(NamedTuple):
+    """One entry of the registry."""
+
+    function: str
+    """The `module:function` that loads a file."""
+    patterns: tuple[str, ...]
+    """The names of the files that it loads, such as "*.yaml"."""
+    prefix: str = ""
+    """With `folder`, this lets users run the files in that folder by an alias: `PREFIX:NAME` is the file NAME.*."""
+    folder: Path | None = None
+
+
+EVAL_LOADERS: list[EvalLoader] = [
+    EvalLoader("trialkit.evals.python_files:load_python_file", ("*.py",)),
+    EvalLoader("trialkit.bench.loader:load_benchmark_file", ("*.benchmark.json",)),
+]
+"""The first entry that matches a file's name loads it."""
+
+
+def find_loader(file_name: str) -> EvalLoader | None:
+    """Return the loader for a file with this name, if there is one."""
+    for loader in EVAL_LOADERS:
+        if any(fnmatchcase(file_name, pattern) for pattern in loader.patterns):
+            return loader
+    return None
+
+
+def is_alias(text: str) -> bool:
+    """Return whether a path that a user typed, or that a run stored, has the form `PREFIX:NAME`."""
+    return any(loader.prefix and text.startswith(f"{loader.prefix}:") for loader in EVAL_LOADERS)
+
+
+def resolve_alias(alias: str) -> Path:
+    """Return the file that `PREFIX:NAME` stands for. If there is none, the error lists the aliases that exist."""
+    files = _files_by_alias()
+    if alias not in files:
+        raise UsageError(f'there is no eval "{alias}"; there are {quote_names(files)}.{did_you_mean(alias, files)}')
+    return files[alias]
+
+
+def find_alias(file: Path) -> str | None:
+    """Return a file's alias, if it has one. Runs store the alias, because the file's path depends on the machine."""
+    for alias, aliased_file in _files_by_alias().items():
+        if aliased_file == file:
+            return alias
+    return None
+
+
+def _files_by_alias() -> dict[str, Path]:
+    files = {}
+    for loader in EVAL_LOADERS:
+        if loader.folder is None:
+            continue
+        for file in sorted(loader.folder.iterdir()):
+            if find_loader(file.name) and not file.name.startswith("_"):
+                name = file.name.partition(".")[0]
+                files[f"{loader.prefix}:{name}"] = file.resolve()
+    return files
