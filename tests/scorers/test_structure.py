@@ -92,3 +92,27 @@ def test_a_match_fails(output, expected):
 def test_an_unusable_expected_value_is_an_error(expected):
     with pytest.raises(ValueError, match="give a dict"):
         json_match({}, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "valid", "invalid"),
+    [
+        ("date-time", "2024-02-29T23:59:60.5+01:00", ["tomorrow", "2023-02-29T10:00:00Z", "2024-01-01T10:00:00"]),
+        ("time", "09:30:00Z", ["noon", "24:00:00Z", "09:30:00Z\n"]),
+        ("duration", "P1DT0.5S", ["2 days", "P", "P1DT", "P1H"]),
+        ("hostname", "api.example.com", ["", "two words", "-a.com", "a..com"]),
+        ("uri", "https://example.com/a%20b?c=1#d", ["example.com", "https://example.com/a b", "a:%zz"]),
+        ("regex", "^a+$", ["("]),
+    ],
+)
+def test_standard_formats_are_checked(name, valid, invalid):
+    schema = {"items": {"$ref": "#/$defs/item"}, "$defs": {"item": {"format": name}}}
+    assert json_schema([valid, 5, None], schema)
+    for text in invalid:
+        assert name in json_schema([text], schema).reason
+
+
+def test_a_standard_format_that_cannot_be_checked_is_an_error():
+    with pytest.raises(ValueError, match='cannot check the format "iri"'):
+        json_schema(["anything"], {"items": {"format": "iri"}})
+    assert json_schema(["anything"], {"items": {"format": "password"}})

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from trialkit.models.wires.shapes import Json
 from trialkit.records.transcripts import ToolUse
-from trialkit.scorers.messages import listed, read_messages
-from trialkit.scorers.reading import shown
+from trialkit.scorers.messages import extract_messages, read_messages
+from trialkit.scorers.reading import quote
 from trialkit.values.jsonable import to_jsonable
 
 _STANDARD_KEYS = {"role", "choices", "messages"}
@@ -32,12 +32,12 @@ def parse_reply(reply: Any) -> AgentReply:
         reply = getattr(reply, "message", reply)  # The result of `tk.model(...).chat` has its message here.
     data = _to_standard_form(to_jsonable(reply))
     try:
-        raw_messages = _after_last_user_message(listed(data))
+        raw_messages = _after_last_user_message(extract_messages(data))
         messages = [message for message in read_messages(raw_messages) if message.role == "assistant"]
         if not raw_messages:
             raise ValueError("it has no message after the user's")
     except ValueError as error:
-        description = f"data that cannot be read ({error})" if isinstance(data, list | dict) else shown(data)
+        description = f"data that cannot be read ({error})" if isinstance(data, list | dict) else quote(data)
         raise TypeError(
             f'the agent replied with {description}. Reply with text, a list of messages, or {{"content": text}}'
         ) from None

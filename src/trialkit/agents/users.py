@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.records.transcripts import Transcript
-from trialkit.scorers.verdicts import resolved
+from trialkit.scorers.verdicts import resolve_model
 from trialkit.tracing.state import CURRENT_PURPOSE
 from trialkit.values.jsonable import to_jsonable, to_text
 
@@ -88,4 +88,4 @@ def simulated_user(instructions: Any, *, model: "str | Model") -> SimulatedUser:
     text = to_text(to_jsonable(instructions)).strip() if instructions else ""
     if not text:
         raise UsageError("simulated_user needs instructions: who the user is, and what they want")
-    return SimulatedUser(text, resolved(model))
+    return SimulatedUser(text, resolve_model(model))

@@ -31,27 +31,29 @@ if TYPE_CHECKING:
     from trialkit.scorers.tools import tool_not_called as tool_not_called
     from trialkit.scorers.tools import tool_order as tool_order
 
-_NAMES = {
-    "choices": "choice",
-    "classifiers": "classification",
-    "combining": "negate weighted",
-    "judges": "correctness embedding_similarity faithfulness pairwise panel rubric",
-    "matching": "contains contains_any contains_none exact regex",
-    "numeric": "number",
-    "similarity": "edit_similarity token_f1",
-    "structure": "json_match json_schema",
-    "tools": "tool_called tool_not_called tool_order",
+_SCORERS_BY_MODULE = {
+    "choices": ["choice"],
+    "classifiers": ["classification"],
+    "combining": ["negate", "weighted"],
+    "judges": ["correctness", "embedding_similarity", "faithfulness", "pairwise", "panel", "rubric"],
+    "matching": ["contains", "contains_any", "contains_none", "exact", "regex"],
+    "numeric": ["number"],
+    "similarity": ["edit_similarity", "token_f1"],
+    "structure": ["json_match", "json_schema"],
+    "tools": ["tool_called", "tool_not_called", "tool_order"],
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = sorted(_HOMES)
+_MODULE_BY_SCORER = {scorer: module for module, scorers in _SCORERS_BY_MODULE.items() for scorer in scorers}
+__all__ = sorted(_MODULE_BY_SCORER)
 
 
 def __getattr__(name: str) -> Any:
-    """A scorer's module loads only when it is first used."""
-    if name not in _HOMES:
+    """Import a scorer's module on first use, to keep start-up fast."""
+    if name not in _MODULE_BY_SCORER:
         raise AttributeError(f"tk.scorers has no {name!r}: it has {', '.join(__all__)}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return value
+    module = import_module(f"{__name__}.{_MODULE_BY_SCORER[name]}")
+    scorer = getattr(module, name)
+    globals()[name] = scorer  # Later lookups find it without calling this function.
+    return scorer
 
 
 def __dir__() -> list[str]:

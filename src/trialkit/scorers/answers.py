@@ -10,8 +10,8 @@ _REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "think
 _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 
 
-def answer_in(output: Any) -> Any:
-    """The output as plain data, without reasoning. None if it is text that holds nothing else."""
+def strip_reasoning(output: Any) -> Any:
+    """Return the output as plain data, without the model's reasoning. Return None if it is only reasoning."""
     data = to_jsonable(output)
     answer = _without_reasoning(data)
     if answer == "" and data != "":
@@ -27,7 +27,8 @@ def _without_reasoning(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
     if _is_model_reply(data):
-        if tool_calls := data["call"].get("tool_calls"):
+        tool_calls = data["call"].get("tool_calls")
+        if tool_calls:
             return {"text": data["text"], "tool_calls": tool_calls}
         return data["text"]
     if data.get("role") == "assistant":
@@ -36,7 +37,7 @@ def _without_reasoning(data: Any) -> Any:
 
 
 def _is_reasoning_block(item: Any) -> bool:
-    """Anthropic's thinking blocks, and the reasoning items of OpenAI's Responses."""
+    """Whether this is an Anthropic thinking block, or a reasoning item of OpenAI's Responses API."""
     if not isinstance(item, dict) or item.get("type") not in _REASONING_BLOCKS:
         return False
     return bool(item.keys() & {"thinking", "data", "summary"})
@@ -48,7 +49,7 @@ def _is_model_reply(data: dict[str, Any]) -> bool:
 
 
 def mentions_think_tag(expected: Any) -> bool:
-    """An expected value that names a tag is checking the format of the whole output."""
+    """Whether an expected value contains a tag such as `<think>`. If so, the reasoning is compared too."""
     if isinstance(expected, list):
         return any(map(mentions_think_tag, expected))
     if isinstance(expected, dict):

@@ -1,11 +1,11 @@
-"""Measures of a classifier over all its trials."""
+"""Accuracy, precision, recall and F1 of a classifier. They cover all trials at once, so belong in an aggregate."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from trialkit.scorers.answers import answer_in
-from trialkit.scorers.reading import normal, shown
+from trialkit.scorers.answers import strip_reasoning
+from trialkit.scorers.reading import normalize_text, quote
 from trialkit.scorers.typography import plain_typography
 from trialkit.values.jsonable import canonical_json, to_jsonable
 
@@ -15,52 +15,90 @@ def classification(outputs: Sequence[Any], labels: Sequence[Any], *, positive: A
 
     Precision, recall and F1 are those of the `positive` label or, with none, means over the labels that are expected.
     """
-    if isinstance(outputs, str) or isinstance(labels, str) or len(outputs) != len(labels) or not len(labels):
+    is_text = isinstance(outputs, str) or isinstance(labels, str)
+    if is_text or len(outputs) != len(labels) or len(labels) == 0:
         raise ValueError("classification needs a list of outputs and a list of as many labels; use it in an aggregate")
-    table, positive_name = _tabulate(outputs, labels, positive)
-    predicted: Counter[str] = Counter()
-    for row in table.values():
-        predicted.update(row)
-    # With one label, this may be a resample that drew no positives.
-    if positive is not None and positive_name not in table and positive_name not in predicted and len(table) > 1:
-        raise ValueError(f"positive={shown(positive)} is not among the labels {shown(sorted(table))}")
-    classes = list(table) if positive is None else [positive_name]
-    rates = [_rates(table.get(name, Counter()), name, predicted[name]) for name in classes]
-    precision, recall, f1 = (sum(column) / len(classes) for column in zip(*rates, strict=True))
+
+    confusion, positive_class = _build_confusion_matrix(outputs, labels, positive)
+    predicted_counts: Counter[str] = Counter()
+    for row in confusion.values():
+        predicted_counts.update(row)
+
+    if positive is None:
+        classes = list(confusion)
+    else:
+        is_known = positive_class in confusion or positive_class in predicted_counts
+        # If there is only one label, this may be a bootstrap resample that drew no positives.
+        if not is_known and len(confusion) > 1:
+            raise ValueError(f"positive={quote(positive)} is not among the labels {quote(sorted(confusion))}")
+        classes = [positive_class]
+
+    rates = [_compute_rates(name, confusion.get(name, Counter()), predicted_counts[name]) for name in classes]
+    correct_count = sum(row[name] for name, row in confusion.items())
     return {
-        "accuracy": sum(row[name] for name, row in table.items()) / len(labels),
-        "precision": precision,
-        "recall": recall,
-        "f1": f1,
-        "confusion": {name: dict(sorted(row.items())) for name, row in table.items()},
+        "accuracy": correct_count / len(labels),
+        "precision": sum(rate.precision for rate in rates) / len(rates),
+        "recall": sum(rate.recall for rate in rates) / len(rates),
+        "f1": sum(rate.f1 for rate in rates) / len(rates),
+        "confusion": {name: dict(sorted(row.items())) for name, row in confusion.items()},
     }
 
 
-def _rates(row: Counter[str], name: str, predicted: int) -> tuple[float, float, float]:
-    hits = row[name]
-    return (hits / predicted, hits / row.total(), 2 * hits / (predicted + row.total())) if hits else (0.0, 0.0, 0.0)
+class _Rates(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
 
 
-def _tabulate(outputs: Sequence[Any], labels: Sequence[Any], positive: Any) -> tuple[dict[str, Counter[str]], str]:
-    """The confusion table, and the name that `positive` has in it."""
-    try:
-        # Counting first names each distinct pair once. The types keep True apart from 1.
-        counts = Counter(zip(labels, outputs, map(type, labels), map(type, outputs), strict=True))
-        pairs = [(to_jsonable(label), answer_in(output), count) for (label, output, _, _), count in counts.items()]
-    except TypeError:
-        pairs = [(to_jsonable(label), answer_in(output), 1) for label, output in zip(labels, outputs, strict=True)]
-    if any(label is None for label, _, _ in pairs):
-        raise ValueError("a case has no label; give each case one, or leave those trials out")
-    bools = isinstance(positive, bool) or any(isinstance(side, bool) for pair in pairs for side in pair[:2])
-    table: dict[str, Counter[str]] = {}
+def _compute_rates(class_name: str, row: Counter[str], predicted_count: int) -> _Rates:
+    """Return the rates of one class. `row` counts the predictions for the cases that are labelled with it."""
+    true_positives = row[class_name]
+    if true_positives == 0:
+        return _Rates(0.0, 0.0, 0.0)
+    labelled_count = row.total()
+    return _Rates(
+        precision=true_positives / predicted_count,
+        recall=true_positives / labelled_count,
+        f1=2 * true_positives / (predicted_count + labelled_count),
+    )
+
+
+def _build_confusion_matrix(
+    outputs: Sequence[Any], labels: Sequence[Any], positive: Any
+) -> tuple[dict[str, Counter[str]], str]:
+    """Return the matrix as {label: {prediction: count}}, and the name that `positive` has in it."""
+    pairs = _count_pairs(outputs, labels)
+    has_bools = isinstance(positive, bool)
+    for label, output, _ in pairs:
+        if label is None:
+            raise ValueError("a case has no label; give each case one, or leave those trials out")
+        if isinstance(label, bool) or isinstance(output, bool):
+            has_bools = True
+
+    confusion: dict[str, Counter[str]] = {}
     for label, output, count in pairs:
-        table.setdefault(_name(label, bools), Counter())[_name(output, bools)] += count
-    return dict(sorted(table.items())), _name(to_jsonable(positive), bools)
+        row = confusion.setdefault(_to_class_name(label, has_bools), Counter())
+        row[_to_class_name(output, has_bools)] += count
+    return dict(sorted(confusion.items())), _to_class_name(to_jsonable(positive), has_bools)
 
 
-def _name(value: Any, bools: bool) -> str:
-    """A class as text, so that the label "1" of a CSV file is the output 1, and "TRUE" is True."""
+def _count_pairs(outputs: Sequence[Any], labels: Sequence[Any]) -> list[tuple[Any, Any, int]]:
+    """Return (label, output, count) as plain data. Equal pairs are counted first, so that each is converted once."""
+    try:
+        # The types are a part of the key because True equals 1.
+        counts = Counter(zip(labels, outputs, map(type, labels), map(type, outputs), strict=True))
+    except TypeError:  # A value cannot be hashed.
+        return [(to_jsonable(label), strip_reasoning(output), 1) for label, output in zip(labels, outputs, strict=True)]
+    return [(to_jsonable(label), strip_reasoning(output), count) for (label, output, _, _), count in counts.items()]
+
+
+def _to_class_name(value: Any, has_bools: bool) -> str:
+    """Return a class as text, so that the label "1" of a CSV file equals the output 1, and "TRUE" equals True."""
     if isinstance(value, str):
-        text = plain_typography(normal(value)).strip()
-        return text.lower() if bools and text.lower() in ("true", "false") else text
-    return canonical_json(int(value) if isinstance(value, float) and value.is_integer() else value)
+        text = plain_typography(normalize_text(value)).strip()
+        if has_bools and text.lower() in ("true", "false"):
+            return text.lower()
+        return text
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return canonical_json(value)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Awaitable, Mapping
 from typing import Any, overload
 
-from trialkit.records.scores import Score
-from trialkit.scorers.reading import NO_OUTPUT, shown
+from trialkit.records.scores import PASS_AT, Score
+from trialkit.scorers.reading import NO_OUTPUT, quote
 from trialkit.tracing.awaiting import must_be_awaited
 from trialkit.values.jsonable import to_jsonable
 
@@ -23,10 +23,15 @@ def negate(score: Score | float | bool | Awaitable[Score]) -> Score | Awaitable[
         return negated(score)
     if isinstance(score, Score) and not score and score.reason == NO_OUTPUT.reason:
         return score
-    value = _value(score, "the score to negate")
-    reason = score.reason if isinstance(score, Score) and score.reason else f"the score is {shown(value)}"
-    opposite = Score(not value if isinstance(value, bool) else 1.0 - value, reason)
-    return opposite if opposite else Score(opposite.value, f"expected the opposite of: {reason}")
+    value = _read_value(score, "the score to negate")
+    reason = f"the score is {quote(value)}"
+    if isinstance(score, Score) and score.reason:
+        reason = score.reason
+
+    opposite_value = (not value) if isinstance(value, bool) else 1.0 - value
+    if opposite_value < PASS_AT:
+        reason = f"expected the opposite of: {reason}"
+    return Score(opposite_value, reason)
 
 
 @must_be_awaited
@@ -34,30 +39,36 @@ async def negated(judge: Awaitable[Score]) -> Score:
     return negate(await judge)
 
 
+"""The async form of `negate`. Its name appears in the error for a result that is never awaited."""
+
+
 def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) -> Score:
     """The weighted mean of the named scores, as in `weighted(trial.scores, correct=3, polite=1)`.
 
-    A named score that is absent is an error: a headline without it would be another measure.
+    It is an error if a named score is absent, because a mean without it would measure something else.
     """
     if not all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights.values()):
-        raise ValueError(f"each weight must be a finite number from 0 up; got {shown(weights)}")
+        raise ValueError(f"each weight must be a finite number from 0 up; got {quote(weights)}")
     weights = {name: weight for name, weight in weights.items() if weight}
     if not weights:
         raise ValueError("weighted needs a weight above 0, as in weighted(trial.scores, correct=3, polite=1)")
-    if absent := [name for name in weights if name not in scores]:
+    absent = [name for name in weights if name not in scores]
+    if absent:
         raise ValueError(
-            f"this trial has no score {', '.join(map(shown, absent))} to weigh, only {shown(list(scores))}; check the "
+            f"this trial has no score {', '.join(map(quote, absent))} to weigh, only {quote(list(scores))}; check the "
             "name and that its scorer comes earlier, or, if it can be skipped, return tk.skip(why) when it is absent"
         )
-    values = {name: float(_value(scores[name], f"the score {shown(name)}")) for name in weights}
-    mean = math.fsum(values[name] * weight for name, weight in weights.items()) / math.fsum(weights.values())
+    values = {name: float(_read_value(scores[name], f"the score {quote(name)}")) for name in weights}
+    weighted_sum = math.fsum(values[name] * weight for name, weight in weights.items())
+    mean = weighted_sum / math.fsum(weights.values())
     parts = ", ".join(f"{name} {values[name]:.3g} × {weight:g}" for name, weight in weights.items())
     # Rounding keeps a mean that is exactly at a pass mark from falling just under it.
     return Score(round(mean, 12), f"weighs {parts}")
 
 
-def _value(score: Any, what: str) -> bool | float:
+def _read_value(score: Any, what: str) -> bool | float:
+    """Return a score's value, after checking it. `what` names the score in the error."""
     value = to_jsonable(score.value if isinstance(score, Score) else score)
     if not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise ValueError(f"{what} is {shown(value)}; it must be a Score, a bool, or a number from 0 to 1")
+        raise ValueError(f"{what} is {quote(value)}; it must be a Score, a bool, or a number from 0 to 1")
     return value

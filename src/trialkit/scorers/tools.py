@@ -5,25 +5,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from trialkit.errors import quote_names
-from trialkit.models.wires.shapes import loads
 from trialkit.records.scores import Score
 from trialkit.records.transcripts import ToolUse
 from trialkit.scorers.messages import read_transcript
-from trialkit.scorers.reading import shown
+from trialkit.scorers.reading import quote
 from trialkit.scorers.structure import json_match
+from trialkit.values.json_data import try_parse_json
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.text import pluralize
 
 
-class _Expected(NamedTuple):
+class _ExpectedCall(NamedTuple):
+    """A tool call to look for. If `arguments` is None, any arguments match."""
+
     name: str
     arguments: dict[str, Any] | None
 
     def __str__(self) -> str:
-        return f'"{self.name}"' + ("" if self.arguments is None else f" with {shown(self.arguments)}")
+        if self.arguments is None:
+            return f'"{self.name}"'
+        return f'"{self.name}" with {quote(self.arguments)}'
 
-    def met_by(self, call: ToolUse) -> bool:
-        return call.name == self.name and (self.arguments is None or bool(json_match(call.arguments, self.arguments)))
+    def matches(self, call: ToolUse) -> bool:
+        if call.name != self.name:
+            return False
+        return self.arguments is None or bool(json_match(call.arguments, self.arguments))
 
 
 def tool_called(
@@ -33,30 +39,37 @@ def tool_called(
 
     `times` is how many such calls there must be: a number, or the least and the most, where None is no limit.
     """
-    expected, (least, most) = _expected(name, arguments), _bounds(times)
-    calls = _calls(source)
-    count = sum(map(expected.met_by, calls))
+    expected = _read_expected_call(name, arguments)
+    least, most = _read_times(times)
+    calls = _read_calls(source)
+    count = sum(expected.matches(call) for call in calls)
+
     found = f"found {pluralize(count, 'call')} of {expected}"
     if least <= count <= most:
         if most < math.inf:
-            _rule_out(expected, calls)
+            _require_readable_arguments(expected, calls)
         return Score(True, found)
-    if not count:
-        return Score(False, _missing(expected, calls))
-    wanted = least if least == most else f"at least {least}" if count < least else f"at most {most}"
-    return Score(False, f"{found}, expected {wanted}")
+    if count == 0:
+        return Score(False, _describe_missing_call(expected, calls, candidates=calls))
+    if least == most:
+        return Score(False, f"{found}, expected {least}")
+    if count < least:
+        return Score(False, f"{found}, expected at least {least}")
+    return Score(False, f"{found}, expected at most {most}")
 
 
 def tool_not_called(source: Any, name: str | Iterable[str], arguments: Any = None) -> Score:
     """Pass if the tool, or each of several, was never called; or, given `arguments`, never with those."""
-    banned = [_expected(each, arguments) for each in _several(name, "tool_not_called")]
-    calls = _calls(source)
-    for number, call in enumerate(calls, 1):
-        if any(each.met_by(call) for each in banned):
-            return Score(False, f'call {number} is of "{call.name}", with {shown(call.arguments)}')
-    for each in banned:
-        _rule_out(each, calls)
-    return Score(True, f"no call of {' or '.join(map(str, banned))} among {pluralize(len(calls), 'call')}")
+    names = _to_list(name, "tool_not_called")
+    banned_calls = [_read_expected_call(banned_name, arguments) for banned_name in names]
+    calls = _read_calls(source)
+    for number, call in enumerate(calls, start=1):
+        if any(banned.matches(call) for banned in banned_calls):
+            return Score(False, f'call {number} is of "{call.name}", with {quote(call.arguments)}')
+    for banned in banned_calls:
+        _require_readable_arguments(banned, calls)
+    description = " or ".join(str(banned) for banned in banned_calls)
+    return Score(True, f"no call of {description} among {pluralize(len(calls), 'call')}")
 
 
 def tool_order(source: Any, expected: Any, *, exact: bool = False) -> Score:
@@ -64,20 +77,36 @@ def tool_order(source: Any, expected: Any, *, exact: bool = False) -> Score:
 
     Each is a name, a pair of a name and arguments, or `{"name": ..., "arguments": ...}`.
     """
-    wanted = [_step(each) for each in _several(expected, "tool_order", may_be_empty=exact)]
-    calls, at = _calls(source), 0
-    for each in wanted:
-        ahead = calls[at : at + 1] if exact else calls[at:]
-        if (skipped := next((index for index, call in enumerate(ahead) if each.met_by(call)), None)) is None:
-            where = f"as call {at + 1}" if exact else f"after call {at}" if at else ""
-            return Score(False, _missing(each, calls, ahead, where))
-        at += skipped + 1
-    if exact and calls[at:]:
-        return Score(False, f"expected {pluralize(at, 'call')}; {_made(calls)}")
-    return Score(True, _made(calls))
+    steps = [_read_expected_step(step) for step in _to_list(expected, "tool_order", may_be_empty=exact)]
+    calls = _read_calls(source)
+
+    position = 0  # The index of the first call that comes after the previous step's.
+    for step in steps:
+        candidates = calls[position : position + 1] if exact else calls[position:]
+        offset = _find_first_match(step, candidates)
+        if offset is None:
+            where = ""
+            if exact:
+                where = f" as call {position + 1}"
+            elif position > 0:
+                where = f" after call {position}"
+            return Score(False, _describe_missing_call(step, calls, candidates, where))
+        position += offset + 1
+
+    if exact and position < len(calls):
+        return Score(False, f"expected {pluralize(position, 'call')}; {_describe_calls(calls)}")
+    return Score(True, _describe_calls(calls))
 
 
-def _calls(source: Any) -> list[ToolUse]:
+def _find_first_match(expected: _ExpectedCall, calls: list[ToolUse]) -> int | None:
+    for index, call in enumerate(calls):
+        if expected.matches(call):
+            return index
+    return None
+
+
+def _read_calls(source: Any) -> list[ToolUse]:
+    """Return the tool calls in `source`. Raise ValueError if there may be some that cannot be seen."""
     try:
         transcript = read_transcript(source)
     except ValueError as error:
@@ -98,52 +127,72 @@ def _calls(source: Any) -> list[ToolUse]:
     return calls
 
 
-def _rule_out(expected: _Expected, calls: list[ToolUse]) -> None:
+def _require_readable_arguments(expected: _ExpectedCall, calls: list[ToolUse]) -> None:
+    """Before passing because a call is absent, check that no call with unreadable arguments could be that call."""
+    if expected.arguments is None:
+        return
     for call in calls:
-        if call.name == expected.name and expected.arguments is not None and not isinstance(call.arguments, dict):
-            raise ValueError(f"{expected} cannot be ruled out: a call has the arguments {shown(call.arguments)}")
+        if call.name == expected.name and not isinstance(call.arguments, dict):
+            raise ValueError(f"{expected} cannot be ruled out: a call has the arguments {quote(call.arguments)}")
 
 
-def _missing(expected: _Expected, calls: list[ToolUse], among: list[ToolUse] | None = None, where: str = "") -> str:
-    near = next((call for call in (calls if among is None else among) if call.name == expected.name), None)
-    why = json_match(near.arguments, expected.arguments).reason if near else _made(calls)
-    return f"no call of {expected}{where and ' '}{where}; {why}"
+def _describe_missing_call(
+    expected: _ExpectedCall, calls: list[ToolUse], candidates: list[ToolUse], where: str = ""
+) -> str:
+    """If one of `candidates` is of the right tool, say how its arguments differ. Otherwise list all the calls."""
+    for call in candidates:
+        if call.name == expected.name:
+            difference = json_match(call.arguments, expected.arguments).reason
+            return f"no call of {expected}{where}; {difference}"
+    return f"no call of {expected}{where}; {_describe_calls(calls)}"
 
 
-def _made(calls: list[ToolUse]) -> str:
+def _describe_calls(calls: list[ToolUse]) -> str:
     return f"it called {quote_names((call.name for call in calls), 30)}"
 
 
-def _several(given: Any, scorer: str, may_be_empty: bool = False) -> list[Any]:
-    if isinstance(given, str) and isinstance(spelled := loads(given), list):  # A spreadsheet's cell.
-        given = spelled
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
-    if not (items or may_be_empty):
+def _to_list(given: Any, scorer: str, may_be_empty: bool = False) -> list[Any]:
+    """Return one tool, several, or a JSON list in text (as a CSV cell holds one) as a list."""
+    if isinstance(given, str):
+        parsed = try_parse_json(given)
+        if isinstance(parsed, list):
+            given = parsed
+    is_collection = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    items = list(given) if is_collection else [given]
+    if not items and not may_be_empty:
         raise ValueError(f"{scorer} was given no tools. To expect no call, use tool_order(source, [], exact=True)")
     return items
 
 
-def _step(given: Any) -> _Expected:
+def _read_expected_step(given: Any) -> _ExpectedCall:
+    """Read one item of the list that `tool_order` expects."""
     if isinstance(given, list | tuple) and len(given) == 2:
-        return _expected(*given)
+        return _read_expected_call(*given)
     if not isinstance(given, Mapping):
-        return _expected(given, None)
-    if unknown := given.keys() - {"name", "arguments"}:
+        return _read_expected_call(given, None)
+    unknown = given.keys() - {"name", "arguments"}
+    if unknown:
         raise ValueError(f'an expected call has "name" and "arguments", and not {quote_names(sorted(unknown))}')
-    return _expected(given.get("name"), given.get("arguments"))
+    return _read_expected_call(given.get("name"), given.get("arguments"))
 
 
-def _expected(name: Any, arguments: Any) -> _Expected:
+def _read_expected_call(name: Any, arguments: Any) -> _ExpectedCall:
+    # A list or a wildcard in a name would match no call, so `tool_not_called` would always pass.
     if not isinstance(name, str) or not name.strip() or any(mark in name for mark in ",;[*\n"):
-        raise ValueError(f"{shown(name)} is not the name of one tool; give several as a list")
-    data = loads(arguments) if isinstance(arguments, str) else to_jsonable(arguments)
+        raise ValueError(f"{quote(name)} is not the name of one tool; give several as a list")
+    data = try_parse_json(arguments) if isinstance(arguments, str) else to_jsonable(arguments)
     if arguments is not None and not isinstance(data, dict):
-        raise ValueError(f'the arguments expected of "{name}" are {shown(arguments)}; give a dict, or None for any')
-    return _Expected(name.strip(), data)
+        raise ValueError(f'the arguments expected of "{name}" are {quote(arguments)}; give a dict, or None for any')
+    return _ExpectedCall(name.strip(), data)
 
 
-def _bounds(times: Any) -> tuple[int, float]:
-    least, most = times if isinstance(times, tuple | list) and len(times) == 2 else (times, times)
-    if type(least) is int and (least > 0 if most is None else type(most) is int and 0 <= least <= most):
-        return least, math.inf if most is None else most
-    raise ValueError(f"times is {shown(times)}; give a whole number, or the least and the most, as in (1, 3)")
+def _read_times(times: Any) -> tuple[int, float]:
+    """Return the least and the most calls that `times` allows."""
+    is_pair = isinstance(times, tuple | list) and len(times) == 2
+    least, most = times if is_pair else (times, times)
+    if type(least) is int:
+        if most is None and least > 0:  # (0, None) is refused, because nothing could fail it.
+            return least, math.inf
+        if type(most) is int and 0 <= least <= most:
+            return least, most
+    raise ValueError(f"times is {quote(times)}; give a whole number, or the least and the most, as in (1, 3)")

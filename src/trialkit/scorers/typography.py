@@ -7,6 +7,7 @@ CHINESE_AND_JAPANESE = "\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff
 SOUTHEAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 """Thai, Lao, Burmese and Khmer. Both of these are ranges for a character class."""
 
+# A character of a script that puts no spaces between words.
 _UNSPACED = f"[{CHINESE_AND_JAPANESE}{SOUTHEAST_ASIAN}]"
 _HANGUL = "[\uac00-\ud7a3]"
 
@@ -18,7 +19,9 @@ _VARIANTS = {
     "...": "\u2026",
     "": "\u00ad\u200b\u200e\u200f\u2060\ufeff",  # These are invisible.
 }
-_FULL_WIDTH_OFFSET = 0xFEE0
+"""For each plain text, the characters that it replaces."""
+
+_FULL_WIDTH_OFFSET = 0xFEE0  # The distance in Unicode from an ASCII character to its full-width form.
 _TO_ASCII = {ord(variant): typed for typed, variants in _VARIANTS.items() for variant in variants}
 _TO_ASCII |= {code + _FULL_WIDTH_OFFSET: chr(code) for code in range(ord("!"), ord("~") + 1)}
 
@@ -32,7 +35,7 @@ def plain_typography(text: str) -> str:
 
 def contains_whole_words(text: str, phrase: str) -> bool:
     """Whether `phrase` is in `text` other than as part of a longer word."""
-    if text.isascii():  # Only for speed.
+    if text.isascii():  # A shortcut. The loop below gives the same result.
         return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text) is not None
     start = text.find(phrase)
     while start >= 0:

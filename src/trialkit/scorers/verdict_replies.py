@@ -14,14 +14,16 @@ from trialkit.values.jsonable import to_jsonable, to_text
 from trialkit.values.thinking import split_reply
 
 _MAX_OBJECTS = 1000
-"""Each attempt to parse one may read the rest of the reply."""
+"""The most objects to try to parse. Each attempt may read all the rest of the reply."""
 
 
 class UnreadableVerdict(ValueError):
-    """The message says why the reply gives no verdict."""
+    """A judge's reply has no usable verdict. The message says why."""
 
 
 class Verdict(NamedTuple):
+    """What a judge chose, and why."""
+
     choice: str
     reason: str
 
@@ -37,9 +39,9 @@ class _Candidate(NamedTuple):
 
 
 def read_verdict(reply: str, choices: Sequence[str], graded_text: str) -> Verdict:
-    """`reply` is the judge's whole text, with its thinking. Raises UnreadableVerdict."""
+    """Return the verdict in `reply`, the judge's whole text with its thinking, or raise `UnreadableVerdict`."""
     answer = split_reply(reply).answer
-    candidates = list(_candidates(answer, choices))
+    candidates = list(_iter_candidates(answer, choices))
     if not candidates:
         raise UnreadableVerdict('it has no JSON object with a "verdict"')
     final = candidates[-1]
@@ -48,8 +50,8 @@ def read_verdict(reply: str, choices: Sequence[str], graded_text: str) -> Verdic
     if final.choice is None:
         raise UnreadableVerdict(f"its verdict is not one of {to_text(list(choices))}")
 
-    graded_text = _unescaped(graded_text)
-    planted = _planted_choices(graded_text, choices)
+    graded_text = _undo_json_escapes(graded_text)
+    planted = _find_planted_choices(graded_text, choices)
     for earlier in candidates[:-1]:
         if earlier.choice != final.choice and earlier.choice not in planted:
             raise UnreadableVerdict("it gives different verdicts")
@@ -63,30 +65,30 @@ def _may_be_a_quotation(final: _Candidate, answer: str, reply: str, graded_text:
     follows_prose = answer[: final.start].strip().lower() not in ("", "```", "```json")
     # If the judge quotes a tag while it thinks, the rest of its thinking looks like its answer.
     may_be_in_thinking = "think>" in graded_text and answer.strip() != reply.strip()
-    copies_reason = _letters(_unescaped(final.reason)) in _letters(graded_text)
+    copies_reason = _keep_letters(_undo_json_escapes(final.reason)) in _keep_letters(graded_text)
     return follows_prose or may_be_in_thinking or copies_reason
 
 
-def _letters(text: str) -> str:
+def _keep_letters(text: str) -> str:
     return re.sub(r"\W", "", text).casefold()
 
 
-def _unescaped(text: str) -> str:
+def _undo_json_escapes(text: str) -> str:
     """Undo JSON's escapes, which could disguise a planted verdict."""
     text = re.sub(r"(?<!\\)\\++u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
     return re.sub(r"(?<!\\)\\++[nrt]", " ", text)
 
 
-def _planted_choices(graded_text: str, choices: Sequence[str]) -> set[str]:
-    """The choices that follow the word "verdict" in the graded text, however they are quoted."""
+def _find_planted_choices(graded_text: str, choices: Sequence[str]) -> set[str]:
+    """Return the choices that follow the word "verdict" in the graded text, however they are quoted."""
     words = {word.casefold() for word in re.findall(r"(?i)verdict\W++(?=(\w+))", graded_text)}
     return {choice for choice in choices if choice.casefold() in words}
 
 
-def _candidates(answer: str, choices: Sequence[str]) -> Iterator[_Candidate]:
-    """The outermost objects only: one inside another is part of a reason."""
-    starts = [found.start() for found in islice(re.finditer(r'\{\s*"', answer), _MAX_OBJECTS)]
-    decoder = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
+def _iter_candidates(answer: str, choices: Sequence[str]) -> Iterator[_Candidate]:
+    """Yield each outermost JSON object that has a "verdict". An object inside another is a part of a reason."""
+    starts = [match.start() for match in islice(re.finditer(r'\{\s*"', answer), _MAX_OBJECTS)]
+    decoder = json.JSONDecoder(object_pairs_hook=_collect_fields, strict=False)
     end = 0
     for start in starts:
         if start < end:
@@ -97,11 +99,11 @@ def _candidates(answer: str, choices: Sequence[str]) -> Iterator[_Candidate]:
             continue
         if "verdict" in fields:
             reason = to_text(to_jsonable(fields.get("reason") or ""))
-            yield _Candidate(_choice(fields["verdict"], choices), reason, start, end)
+            yield _Candidate(_match_choice(fields["verdict"], choices), reason, start, end)
 
 
-def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Keys are read in any case. A repeated key has no value, since a quotation may have added it."""
+def _collect_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build an object with lower-case keys. A repeated key gets no value, since a quotation may have added it."""
     fields: dict[str, Any] = {}
     for key, value in pairs:
         name = key.casefold()
@@ -109,9 +111,12 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _choice(value: Any, choices: Sequence[str]) -> str | None:
-    """Without a schema, a model may write "PASS" for "pass", or 4 for "4"."""
+def _match_choice(value: Any, choices: Sequence[str]) -> str | None:
+    """Return the choice that `value` means. Without a schema, a model may write "PASS" for "pass", or 4 for "4"."""
     if type(value) not in (str, int):
         return None
     written = str(value).strip().casefold()
-    return next((choice for choice in choices if choice.casefold() == written), None)
+    for choice in choices:
+        if choice.casefold() == written:
+            return choice
+    return None
