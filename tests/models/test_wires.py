@@ -14,7 +14,7 @@ import trialkit as tk
 from trialkit.errors import OutsideError
 from trialkit.models.provider_errors import classify_error
 from trialkit.models.streams import StreamReader
-from trialkit.models.wires import chat
+from trialkit.models.wires.openai_chat import OpenAIChat
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -102,8 +102,8 @@ async def test_the_price_list_gives_the_cost_that_openrouter_reported(shared, pr
 def test_a_stream_reads_the_same_however_it_is_split(sizes, newline):
     chunks = [json.dumps({"choices": [{"delta": {"content": text}}]}, ensure_ascii=False) for text in "日本 \u2028x"]
     whole = "".join(f": note{newline}data: {data}{newline * 2}" for data in [*chunks, "[DONE]"]).encode()
-    events, passed, at = StreamReader(chat), b"", 0
+    events, passed, at = StreamReader(OpenAIChat()), b"", 0
     while at < len(whole):
         size = sizes[at % len(sizes)]
         passed, at = passed + events.feed(whole[at : at + size]), at + size
-    assert (passed, events.ended, chat.read(chat.fold(events.seen)).text) == (whole, True, "日本 \u2028x")
+    assert (passed, events.ended, events.read_reply({}).text) == (whole, True, "日本 \u2028x")

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from trialkit.models.caller import Caller
 from trialkit.models.client import Model, Reply
 from trialkit.models.provider_errors import ContextWindowError
+from trialkit.records.chat_messages import ChatMessage, content_text
 from trialkit.records.spans import ToolCall
 from trialkit.records.usage import Spend
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
@@ -78,7 +79,7 @@ class ShellAgent:
     observer: AgentObserver = field(default_factory=AgentObserver)
     interactive: bool = False
     """Whether a user is present. A reply that calls no tool is then a message for the user, and not a format error."""
-    messages: list[dict[str, Any]] = field(default_factory=list)
+    messages: list[ChatMessage] = field(default_factory=list)
     spend: Spend = field(default_factory=Spend)
     summary: str = ""
     """What the model passed to `submit`."""
@@ -138,7 +139,7 @@ class ShellAgent:
         self.spend += reply.call.spend
         text = reply.text.strip()
         # Providers reject a history that contains an empty message. One that holds only thinking is not empty.
-        if reply.message["content"].strip() or reply.tool_calls:
+        if content_text(reply.message["content"]).strip() or reply.tool_calls:
             self.messages.append(reply.message)
         if text:
             self.observer.on_text(text)
@@ -169,8 +170,9 @@ class ShellAgent:
             if refusal:
                 result["content"] = refusal
                 break
-            result["content"] = await self._run_command(command, sandbox)
-            self.observer.on_observation(result["content"])
+            observation = await self._run_command(command, sandbox)
+            result["content"] = observation
+            self.observer.on_observation(observation)
         return False
 
     async def _run_command(self, command: str, sandbox: Sandbox) -> str:
@@ -205,7 +207,7 @@ def _get_argument(call: ToolCall, name: str) -> Any:
     return call.arguments.get(name)
 
 
-def _tool_result(call: ToolCall, text: str) -> dict[str, Any]:
+def _tool_result(call: ToolCall, text: str) -> ChatMessage:
     return {"role": "tool", "tool_call_id": call.id, "content": text}
 
 

@@ -63,7 +63,7 @@ class Transcript(Record):
         return [call for message in self.messages for call in message.tool_calls]
 
     def __str__(self) -> str:
-        entries = []
+        entries: list[str] = []
         for message in self.messages:
             entries.extend(_format_tool_use(call) for call in message.tool_calls)
             if message.content or not message.tool_calls:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trialkit.formats.importers.conversions import make_cost, parse_timestamp
 from trialkit.formats.importers.run_builder import Json
-from trialkit.records.chat_messages import span_message
+from trialkit.records.chat_messages import SpanMessage, span_message
 from trialkit.records.spans import ModelCallInfo, Purpose, Span, ToolCall
 from trialkit.records.usage import Usage
 from trialkit.values.json_data import read_count
@@ -137,7 +137,7 @@ def _extract_tool_calls(message: Json) -> tuple[ToolCall, ...]:
     return tuple(ToolCall(name=call["function"], arguments=call["arguments"], id=call["id"]) for call in calls)
 
 
-def _convert_message(message: Json) -> Json:
+def _convert_message(message: Json) -> SpanMessage:
     """Return an Inspect message in the form that spans store."""
     tool_call_id = message.get("tool_call_id") if message["role"] == "tool" else None
     return span_message(message["role"], _extract_text(message), _extract_tool_calls(message), tool_call_id)

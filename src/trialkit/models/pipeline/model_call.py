@@ -357,8 +357,10 @@ class ModelCall:
 
         # A provider's failure is noted on the step, so that it is not scored as the app's own. A success clears an
         # earlier failure of the same request, as when the app's SDK has retried it.
-        if is_provider_fault or not error:
-            self._caller.blame(self.request.content, error)
+        if not error:
+            self._caller.clear_provider_failure(self.request.content)
+        elif is_provider_fault:
+            self._caller.record_provider_failure(self.request.content, error)
         if error and self._cache_entry:
             self._cache_entry.drop()
         call_spans.end_span(self._span, self.call, self.answer, error)
