@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 
 from trialkit.api.run import RunRequest, planned
 from trialkit.api.stored import opened_run
-from trialkit.bench.spec import Benchmark, plan_for, read_eval, settle, write_eval
+from trialkit.bench.saved import read_benchmark, save_benchmark
+from trialkit.bench.spec import Benchmark, plan_for, settle
 from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import Proofs
 from trialkit.errors import UsageError, quote_names
@@ -49,7 +50,7 @@ def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]
     benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
     if request.dry:
         with TemporaryDirectory() as folder:
-            yield write_eval(benchmark, Path(folder))
+            yield save_benchmark(benchmark, Path(folder))
         return
     named = [benchmark.options.output] if benchmark.options.output else [t.output for t in benchmark.tasks.values()]
     outputs = {Path(benchmark.folder, name) for name in named if name}
@@ -59,7 +60,7 @@ def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]
         except OSError as error:
             raise UsageError(f"the output folder {output} cannot be made: {error.strerror}") from None
     Store(config.store, create=True).close()
-    began, file = now(), file or write_eval(benchmark, config.store / "benchmarks")
+    began, file = now(), file or save_benchmark(benchmark, config.store / "benchmarks")
     with ExitStack() as proofs:
         if not request.resumed and benchmark.has_models:
             with _selected(request, benchmark, file) as (plans, concurrency):
@@ -99,7 +100,7 @@ def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
         file = config.root / run.evals[0].file
     if file.parent != config.store / "benchmarks" or not file.is_file():
         raise UsageError(f"run {run.id} is not a benchmark that was started in this store")
-    benchmark = read_eval(file)
+    benchmark = read_benchmark(file)
     given, then, unset = asdict(request.options), asdict(benchmark.options), asdict(BenchOptions())
     changed = [f"--{name.replace('_', '-')}" for name in given if given[name] not in (then[name], unset[name])]
     if request.tasks and {task.id for task in find_tasks(request.tasks)} != benchmark.tasks.keys():

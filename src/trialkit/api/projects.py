@@ -1,5 +1,8 @@
 """Rules for a command that runs several projects: which share a budget, and that every named file belongs to one."""
 
+from pathlib import Path
+
+from trialkit.config.eval_loaders import find_loader
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config
 from trialkit.project.discovery import find_eval_files
@@ -15,7 +18,7 @@ def has_own_budget(config: Config, run: Run) -> bool:
 
 def check_paths_belong_to_projects(config: Config, projects: list[str], paths: list[str]) -> None:
     """Each project ignores files that it does not include, so a file that none includes would be silently skipped."""
-    unclaimed = [path for path in paths if path.partition("::")[0].endswith(".py")]
+    unclaimed = [path for path in paths if find_loader(Path(path.partition("::")[0]).name)]
     for name in projects:
         if not unclaimed:
             return

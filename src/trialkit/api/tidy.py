@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from trialkit.config.durations import parse_duration
+from trialkit.config.eval_loaders import is_alias
 from trialkit.errors import UsageError
 from trialkit.project.config import Config, find_config
 from trialkit.records.flags import flag
@@ -241,6 +242,8 @@ class _RunSelector:
         return selection.label.items() <= run.labels.items()
 
     def _eval_files_are_gone(self, run: Run) -> bool:
+        if any(is_alias(info.file) for info in run.evals):
+            return False
         return all(info.file and not (self._root / info.file).exists() for info in run.evals)
 
     def _ids_to_keep(self, matching: list[Run]) -> set[str]:

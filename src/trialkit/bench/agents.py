@@ -1,4 +1,4 @@
-"""Every kind of agent that a benchmark can run, behind one face."""
+"""One interface for every kind of agent that a benchmark can run: the shell agent, programs, `oracle` and `nop`."""
 
 import asyncio
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from trialkit.agents.programs import create_program_agent
 from trialkit.agents.shell import ShellAgent, ShellLimits
-from trialkit.bench.spec import WITHOUT_MODEL
+from trialkit.bench.spec import AGENTS_WITHOUT_MODEL
 from trialkit.errors import OutsideError
 from trialkit.models.client import Model
 from trialkit.models.provider_errors import RequestError
@@ -18,66 +18,101 @@ from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import current_step
 from trialkit.values.text import truncate_middle
 
-_PROGRAM_STOPS = {"finished": "submitted", "steps": "step limit", "cost": "cost limit"}
+_PROGRAM_STOP_REASONS = {"finished": "submitted", "steps": "step limit", "cost": "cost limit"}
+_MAX_SUMMARY_CHARACTERS = 4000
 
 
-class Contestant:
-    """An agent for one attempt. Its limits on steps and cost hold for all of a task's steps together."""
+class BenchmarkAgent:
+    """The agent of one attempt. Its limits on model calls and cost cover all of a task's steps together."""
 
     def __init__(
-        self, task: Task, agent: str, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
+        self, task: Task, agent: str, *, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
     ) -> None:
         self.summary = ""
+        """The agent's own account of its work."""
         self.finished = False
-        """Its last step ended, or ran out of time, with no error raised."""
+        """Whether its last step ended, or ran out of time, without raising an error."""
         self.seconds: float | None = None
-        self.shell = ShellAgent(Model(model or "", {"reasoning_effort": effort}), limits) if agent == "shell" else None
-        self.oracle = Oracle(task) if agent == "oracle" else None
+        """The time that it has worked. None until it has started."""
+        self._stop_reasons: list[str] = []
+
+        # At most one of these three is set. With none, this is the `nop` agent, which does nothing.
+        self.shell = None
+        self.oracle = None
         self._program = None
-        if agent not in ("shell", *WITHOUT_MODEL):
+        if agent == "shell":
+            self.shell = ShellAgent(Model(model or "", {"reasoning_effort": effort}), limits)
+        elif agent == "oracle":
+            self.oracle = Oracle(task)
+        elif agent not in AGENTS_WITHOUT_MODEL:
             self._program = create_program_agent(
                 agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder
             )
-        self.needs: dict[str, Any] = self._program.options if self._program else {}
-        self._stops: list[str] = []
 
     @property
-    def stop(self) -> str:
-        """Why it ended: the last reason other than having submitted."""
-        early = [stop for stop in self._stops or ["error"] if stop != "submitted"]
-        return early[-1] if early else "submitted"
+    def sandbox_options(self) -> dict[str, Any]:
+        """What the agent needs of its sandbox."""
+        return self._program.options if self._program else {}
+
+    @property
+    def stop_reason(self) -> str:
+        """Why the attempt ended. It is "submitted" only if every step ended that way."""
+        if not self._stop_reasons:
+            return "error"
+        for reason in reversed(self._stop_reasons):
+            if reason != "submitted":
+                return reason
+        return "submitted"
 
     async def work(self, instruction: str, sandbox: Sandbox) -> None:
-        stop, began, self.finished = "error", agent_clock(), False
+        """Work on one step of the task, and record how long that took and why it ended."""
+        reason = "error"
+        started = agent_clock()
+        self.finished = False
         try:
-            stop, self.finished = await self._work(instruction, sandbox), True
+            reason = await self._run_agent(instruction, sandbox)
+            self.finished = True
         except asyncio.CancelledError:
-            stop, self.finished = "time limit", True
+            reason = "time limit"
+            self.finished = True
             raise
         except RequestError:
-            stop = "request error"
+            reason = "request error"
             raise
         except OutsideError as error:
-            stop = "provider error" if error.source == "provider" else stop
+            if error.source == "provider":
+                reason = "provider error"
             raise
         finally:
-            self._stops.append(stop)
-            self.seconds = (self.seconds or 0) + agent_clock() - began
+            self._stop_reasons.append(reason)
+            self.seconds = (self.seconds or 0) + agent_clock() - started
 
-    async def _work(self, instruction: str, sandbox: Sandbox) -> str:
+    async def _run_agent(self, instruction: str, sandbox: Sandbox) -> str:
+        """Return the reason for which the agent stopped."""
         if self._program:
-            stopped = await self._program.work(instruction, sandbox)
-            self.summary = truncate_middle(stopped.output, 4000)
-            failed_by_provider = (step := current_step()) and step.fault and step.fault.source == "provider"
-            return _PROGRAM_STOPS.get(stopped.reason, "provider error" if failed_by_provider else "error")
+            result = await self._program.work(instruction, sandbox)
+            self.summary = truncate_middle(result.output, _MAX_SUMMARY_CHARACTERS)
+            if result.reason in _PROGRAM_STOP_REASONS:
+                return _PROGRAM_STOP_REASONS[result.reason]
+            return "provider error" if _provider_has_failed() else "error"
+        if self.shell:
+            return await self._run_shell_agent(self.shell, instruction, sandbox)
         if self.oracle:
             await self.oracle(instruction, sandbox)
-        if not (shell := self.shell):
-            return "submitted"
+        return "submitted"
+
+    async def _run_shell_agent(self, shell: ShellAgent, instruction: str, sandbox: Sandbox) -> str:
         shell.messages = []  # As in Harbor, each step of a task is a new conversation.
         with OpenSpan("shell", "agent", attributes={"agent": "shell", "model": shell.model.name}) as span:
             span.set(limits=shell.limits)
-            stop = await shell.work(instruction, sandbox)
-            span.set(stop=stop)
+            reason = await shell.work(instruction, sandbox)
+            span.set(stop=reason)
         self.summary = shell.summary
-        return stop
+        return reason
+
+
+def _provider_has_failed() -> bool:
+    step = current_step()
+    if step is None or step.external_failure is None:
+        return False
+    return step.external_failure.source == "provider"

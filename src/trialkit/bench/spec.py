@@ -1,14 +1,11 @@
-"""What a benchmark is asked to be, and all that is settled of it before it starts."""
+"""The options of `trialkit bench`, and the `Benchmark` that they and the tasks resolve to before a run starts."""
 
-import ast
-import os
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from trialkit.agents.programs import create_program_agent, is_program
 from trialkit.agents.shell import ShellLimits
@@ -20,22 +17,24 @@ from trialkit.records.flags import flag
 from trialkit.sandbox.spec import PythonChoice
 from trialkit.tasks.plan import TaskPlan, plan_task
 from trialkit.tasks.task import Task
-from trialkit.values.jsonable import digest
 from trialkit.values.record import Record
 
 T = TypeVar("T")
 
-WITHOUT_MODEL = ("oracle", "nop")
-_AGENTS = ("shell", *WITHOUT_MODEL, "claude-code", "codex", "command:LINE")
-_SOURCE = '''"""Written by `trialkit bench`. Runs that name this file need it in order to be resumed or rescored."""
-
-from trialkit.bench.definition import define
-
-define({!r})
-'''
+AGENTS_WITHOUT_MODEL = ("oracle", "nop")
+_AGENTS = ("shell", *AGENTS_WITHOUT_MODEL, "claude-code", "codex", "command:LINE")
+_LIMITS_BY_OPTION = {
+    "max_steps": "steps",
+    "max_cost": "cost",
+    "command_timeout": "command_time",
+    "max_output": "output",
+}
+"""The field of `ShellLimits` that each option sets."""
 
 
 class BenchOptions(Record, kw_only=True):
+    """The flags that `trialkit bench` has in addition to those of `trialkit run`."""
+
     agent: Annotated[list[str], flag("What", f"{', '.join(_AGENTS)}. Repeatable. [default: shell]")] = []
     model: Annotated[list[str], flag("What", "PROVIDER/MODEL, or an alias. Repeatable.")] = []
     effort: Annotated[list[str], flag("What", "The shell agent's reasoning effort, such as low. Repeatable.")] = []
@@ -58,33 +57,36 @@ class BenchOptions(Record, kw_only=True):
     output: Annotated[str | None, flag("Output", "A folder for the report, summary and CSV.", "--output", "-o")] = None
 
     def __post_init__(self) -> None:
-        for name, least in {"max_steps": 1, "max_output": 1, "max_cost": 0, "timeout": 0, "command_timeout": 0}.items():
-            if (value := getattr(self, name)) is not None and not least <= value < float("inf"):
-                raise ValueError(f"--{name.replace('_', '-')} is a number from {least} up, not {value:g}")
+        minimums = {"max_steps": 1, "max_output": 1, "max_cost": 0, "timeout": 0, "command_timeout": 0}
+        for name, minimum in minimums.items():
+            value = getattr(self, name)
+            if value is not None and not minimum <= value < float("inf"):
+                raise ValueError(f"{_flag_name(name)} is a number from {minimum} up, not {value:g}")
 
 
-class Entry(Record):
-    """One task of a benchmark."""
+class TaskEntry(Record):
+    """One task of a benchmark, and how it is run."""
 
     source: str
-    """Its path, or its sentence."""
+    """The task's path or, for a task that was typed as a sentence, that sentence."""
     backend: str
     limits: ShellLimits
     output: str | None = None
 
 
 class Benchmark(Record):
-    """Enough to build the eval again in a worker, or in a later release."""
+    """Everything that is needed to build a benchmark's eval. It is stored, so its field names must not change."""
 
-    tasks: dict[str, Entry]
+    tasks: dict[str, TaskEntry]
     variants: list[Variant]
     options: BenchOptions
     folder: str
-    """Where the command was typed."""
+    """The folder in which the command was typed."""
     repeats: int | None = None
     sandboxes: str = ""
+    """A description of the tasks' sandboxes, for the run's record."""
     scripts: tuple[str, ...] = ()
-    """The files of agents that are commands."""
+    """The files that `command:` agents run."""
 
     @property
     def has_models(self) -> bool:
@@ -92,101 +94,152 @@ class Benchmark(Record):
 
 
 def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> Benchmark:
-    """Flags outrank a project file. Whatever cannot run here raises UsageError."""
+    """Combine the flags with the tasks' defaults, which they override. Raise UsageError for what cannot run here."""
     if options.timeout is None and "timeout" in settings.given:
-        options = msgspec.structs.replace(options, timeout=settings.timeout)
-    variants = _variants(tasks, options)
-    for name in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
-        if name is not None:
-            resolve_endpoint(name, settings.models)
-    programs = [create_program_agent(each["agent"], each["model"]) for each in variants if is_program(each["agent"])]
+        options = replace(options, timeout=settings.timeout)
+    variants = _list_variants(tasks, options)
+
+    # These calls are made for their errors: an unknown model, or a sandbox that cannot hold an agent.
+    for model in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
+        if model is not None:
+            resolve_endpoint(model, settings.models)
+    programs = []
+    for variant in variants:
+        if is_program(variant["agent"]):
+            programs.append(create_program_agent(variant["agent"], variant["model"]))
     for task, program in product(tasks, programs):
         plan_for(task, settings.sandbox, options, program.options)
+
     plans = [plan_for(task, settings.sandbox, options) for task in tasks]
-    specs = {str(spec) for plan in plans for spec in (plan.spec, *plan.verifier_specs) if spec}
-    repeats = None if "repeats" in settings.given else _agreed([task.defaults.repeats for task in tasks], "repeats")
-    entries = {plan.task.id: _entry(plan, options) for plan in plans}
-    scripts = tuple(sorted({program.script for program in programs if program.script}))
-    return Benchmark(entries, variants, options, str(Path.cwd()), repeats, ", ".join(sorted(specs)), scripts)
+    repeats = None
+    if "repeats" not in settings.given:
+        repeats = _common_default([task.defaults.repeats for task in tasks], "repeats")
+    return Benchmark(
+        tasks={plan.task.id: _make_entry(plan, options) for plan in plans},
+        variants=variants,
+        options=options,
+        folder=str(Path.cwd()),
+        repeats=repeats,
+        sandboxes=_describe_sandboxes(plans),
+        scripts=tuple(sorted({program.script for program in programs if program.script})),
+    )
 
 
-def plan_for(task: Task, backend: str | None, options: BenchOptions, needs: dict[str, Any] | None = None) -> TaskPlan:
-    """`needs` are the sandbox options of the agent."""
-    own = {name: value for name in ("network", "python") if (value := getattr(options, name))}
-    return plan_task(task, backend, verifier=options.verifier, options=own | (needs or {}))
+def plan_for(
+    task: Task, backend: str | None, options: BenchOptions, agent_options: dict[str, Any] | None = None
+) -> TaskPlan:
+    """Plan a task's sandboxes. `agent_options` are the sandbox options that the agent needs."""
+    sandbox_options: dict[str, Any] = {}
+    if options.network:
+        sandbox_options["network"] = options.network
+    if options.python:
+        sandbox_options["python"] = options.python
+    sandbox_options.update(agent_options or {})
+    return plan_task(task, backend, verifier=options.verifier, options=sandbox_options)
 
 
 def limits_for(options: BenchOptions, task: Task | None) -> ShellLimits:
-    flags = options.max_steps, options.max_cost, options.command_timeout, options.max_output
-    own = asdict(task.defaults.limits) if task else {}
-    given = zip(ShellLimits.__struct_fields__, flags, strict=True)
-    chosen: dict[str, Any] = {name: own.get(name) if value is None else value for name, value in given}
-    return ShellLimits(**{name: value for name, value in chosen.items() if value is not None})
+    """Take each limit from its flag, or else from the task's defaults, or else from the shell agent's."""
+    task_limits = asdict(task.defaults.limits) if task else {}
+    limits: dict[str, Any] = {}
+    for option, limit in _LIMITS_BY_OPTION.items():
+        value = getattr(options, option)
+        if value is None:
+            value = task_limits.get(limit)
+        if value is not None:
+            limits[limit] = value
+    return ShellLimits(**limits)
 
 
-def conditions(benchmark: Benchmark) -> dict[str, Any]:
-    """What can change a result and is in no task's digest, by the name of its flag, for comparisons to tell."""
-    found = {name: getattr(benchmark.options, name) for name in ("timeout", "verifier", "network", "python", "judge")}
-    flags = ("max_steps", "max_cost", "command_timeout", "max_output")
-    for name, own in zip(flags, ShellLimits.__struct_fields__, strict=True):
-        values = {getattr(entry.limits, own) for entry in benchmark.tasks.values()} - {None}
-        found[name] = ", ".join(f"{value:g}" for value in sorted(values)) or None
-    return {f"--{name.replace('_', '-')}": value for name, value in found.items() if value is not None}
+def list_conditions(benchmark: Benchmark) -> dict[str, Any]:
+    """Return, by flag, the options that can change a result and are in no task's digest. Comparisons report them."""
+    conditions = {}
+    for option in ("timeout", "verifier", "network", "python", "judge"):
+        value = getattr(benchmark.options, option)
+        if value is not None:
+            conditions[_flag_name(option)] = value
+    for option, limit in _LIMITS_BY_OPTION.items():
+        values = {getattr(entry.limits, limit) for entry in benchmark.tasks.values()} - {None}
+        if values:
+            conditions[_flag_name(option)] = ", ".join(f"{value:g}" for value in sorted(values))
+    return conditions
 
 
 def source_of(task: Task) -> str:
-    """What finds the task again."""
+    """Return the text from which `find_tasks` finds the task again: its path, or its sentence."""
     return task.path or task.steps[0].instruction
 
 
-def _entry(plan: TaskPlan, options: BenchOptions) -> Entry:
+def _flag_name(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _describe_sandboxes(plans: Sequence[TaskPlan]) -> str:
+    descriptions: set[str] = set()
+    for plan in plans:
+        descriptions.update(str(spec) for spec in (plan.spec, *plan.verifier_specs) if spec)
+    return ", ".join(sorted(descriptions))
+
+
+def _make_entry(plan: TaskPlan, options: BenchOptions) -> TaskEntry:
     task = plan.task
-    for source in (source for step in task.steps for source in step.files):
-        if options.output and Path(options.output).resolve().is_relative_to(source.path):
+    if options.output:
+        _check_output_folder(Path(options.output).resolve(), task)
+    limits = limits_for(options, task)
+    return TaskEntry(source=source_of(task), backend=plan.spec.backend, limits=limits, output=task.defaults.output)
+
+
+def _check_output_folder(folder: Path, task: Task) -> None:
+    for step in task.steps:
+        if any(folder.is_relative_to(source.path) for source in step.files):
             raise UsageError(f"--output is in the workspace of {task.id}, where agents would read it: name another")
-    return Entry(source_of(task), plan.spec.backend, limits_for(options, task), task.defaults.output)
 
 
-def _variants(tasks: Sequence[Task], options: BenchOptions) -> list[Variant]:
+def _list_variants(tasks: Sequence[Task], options: BenchOptions) -> list[Variant]:
+    """Return each combination of agent, model and effort. An axis that no variant uses is left out."""
     agents = options.agent or ["shell"]
     for agent in agents:
-        if agent not in ("shell", *WITHOUT_MODEL) and not is_program(agent):
+        if agent not in ("shell", *AGENTS_WITHOUT_MODEL) and not is_program(agent):
             raise UsageError(
                 f'there is no agent "{agent}": there are {quote_names(_AGENTS)}.{did_you_mean(agent, _AGENTS)}'
             )
     if options.effort and "shell" not in agents:
         raise UsageError("--effort is for the shell agent alone: leave it out, or add --agent shell")
-    cells: list[Variant] = []
+
+    variants: list[Variant] = []
     for agent in agents:
-        if agent in WITHOUT_MODEL:
-            cells.append({"agent": agent, "model": None, "effort": None})
-            continue
-        if not (models := (*options.model,) or _agreed([task.defaults.models for task in tasks], "model")):
-            raise UsageError("name a model, as in --model openai/gpt-5-mini, or try the tasks with --agent oracle")
-        efforts: Sequence[str | None] = [None]
-        if agent == "shell":
-            efforts = (*options.effort,) or _agreed([task.defaults.efforts for task in tasks], "effort") or efforts
-        cells += [{"agent": agent, "model": name, "effort": effort} for name in models for effort in efforts]
-    used = [axis for axis in cells[0] if any(cell[axis] for cell in cells)]
-    return [{axis: cell[axis] for axis in used} for cell in cells]
+        for model, effort in product(_choose_models(agent, tasks, options), _choose_efforts(agent, tasks, options)):
+            variants.append({"agent": agent, "model": model, "effort": effort})
+    for axis in ("model", "effort"):
+        if not any(variant[axis] for variant in variants):
+            for variant in variants:
+                del variant[axis]
+    return variants
 
 
-def _agreed(values: Sequence[T], name: str) -> T | None:
-    """Every variant runs on every task, so the project files that have a default must have the same one."""
-    if len(distinct := set(filter(None, values))) > 1:
-        raise UsageError(f"the tasks' project files differ on this: give --{name}, or benchmark them one by one")
-    return next(iter(distinct), None)
+def _choose_models(agent: str, tasks: Sequence[Task], options: BenchOptions) -> Sequence[str | None]:
+    if agent in AGENTS_WITHOUT_MODEL:
+        return [None]
+    if options.model:
+        return options.model
+    models = _common_default([task.defaults.models for task in tasks], "model")
+    if not models:
+        raise UsageError("name a model, as in --model openai/gpt-5-mini, or try the tasks with --agent oracle")
+    return models
 
 
-def write_eval(benchmark: Benchmark, folder: Path) -> Path:
-    """The benchmark as an eval's file, named by its content."""
-    text = _SOURCE.format(msgspec.json.encode(benchmark).decode())
-    file = folder / f"bench_{digest(text)}.py"
-    folder.mkdir(parents=True, exist_ok=True)
-    (draft := file.with_suffix(f".{os.getpid()}")).write_text(text, encoding="utf-8")
-    return draft.replace(file)
+def _choose_efforts(agent: str, tasks: Sequence[Task], options: BenchOptions) -> Sequence[str | None]:
+    if agent != "shell":
+        return [None]
+    if options.effort:
+        return options.effort
+    efforts = _common_default([task.defaults.efforts for task in tasks], "effort")
+    return efforts or [None]
 
 
-def read_eval(file: Path) -> Benchmark:
-    stored = ast.literal_eval(file.read_text(encoding="utf-8").partition("\ndefine")[2])
-    return msgspec.json.decode(stored, type=Benchmark)
+def _common_default(defaults: Sequence[T], option: str) -> T | None:
+    """Every variant runs on every task, so the tasks that have a default must have the same one."""
+    distinct = {default for default in defaults if default}
+    if len(distinct) > 1:
+        raise UsageError(f"the tasks' project files differ on this: give --{option}, or benchmark them one by one")
+    return distinct.pop() if distinct else None

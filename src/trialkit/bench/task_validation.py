@@ -1,8 +1,11 @@
-"""Tries each task with its reference solution and with no work, so that no money is spent on one that shows nothing."""
+"""Proves tasks: checks that the reference solution passes the tests, and that doing nothing fails them.
+
+A task that fails its proof cannot tell a good agent from a bad one, so no money is spent on it.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import Context
 
 from trialkit.bench.spec import Benchmark
@@ -13,85 +16,107 @@ from trialkit.values.record import Record
 from trialkit.values.text import pluralize
 
 
-class Verdict(Record):
-    fault: str = ""
-    """Why no agent should attempt the task."""
+class ProofResult(Record):
+    """What proving one task showed."""
+
+    error: str = ""
+    """Why no agent should attempt the task. Empty if the proof succeeded."""
     doubts: tuple[str, ...] = ()
+    """Warnings about the task, which is attempted all the same."""
 
 
-_beforehand: dict[tuple[str, str], Verdict] = {}
-"""By a task's id and digest. It reaches no worker, which proves its own."""
+_proved_in_advance: dict[tuple[str, str], ProofResult] = {}
+"""The proofs made before the run, by each task's id and digest. Worker processes make their own."""
 
 
 class Proofs:
+    """Proves the tasks of one benchmark, either all in advance or each when a trial first needs it."""
+
     def __init__(self, benchmark: Benchmark) -> None:
         self._options = benchmark.options
-        self._tries_nothing = benchmark.options.prove and benchmark.has_models
-        self._begun: dict[tuple[str, object], asyncio.Task[Verdict]] = {}
+        self._checks_doing_nothing = benchmark.options.prove and benchmark.has_models
+        self._started: dict[tuple[str, asyncio.AbstractEventLoop], asyncio.Task[ProofResult]] = {}
 
     @contextmanager
     def made_first(self, selected: Sequence[TaskPlan], concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
-        """Prove these tasks now, for the trials that run in the block."""
-        plans = [plan for plan in selected if self._wanted(plan)]
-
-        async def work(left: Iterator[TaskPlan]) -> None:
-            for plan in left:
-                with suppress(OutsideError):  # Its first trial tries again.
-                    verdict = _beforehand[plan.task.id, plan.task.digest] = await self._verdict(plan)
-                    if verdict.fault:
-                        say(f"No model will attempt {plan.task.id}: {verdict.fault.splitlines()[0]}")
-                    for doubt in verdict.doubts:
-                        say(f"In doubt: {doubt}")
-
-        async def prove_all() -> None:
-            left = iter(plans)
-            await asyncio.gather(*(work(left) for _ in range(min(concurrency, len(plans)))))
-
-        if unsolved := [plan.task.id for plan in plans if not plan.task.has_solution]:
-            say(
-                f"With no reference solution, nothing shows that the tests of {quote_names(unsolved, 5)} can pass here."
-            )
+        """Prove these tasks now, and keep the results for the trials that run in the block."""
+        plans = [plan for plan in selected if self._needs_proof(plan)]
+        unsolved = [plan.task.id for plan in plans if not plan.task.has_solution]
+        if unsolved:
+            names = quote_names(unsolved, 5)
+            say(f"With no reference solution, nothing shows that the tests of {names} can pass here.")
         try:
             if plans:
                 say(f"Proving {pluralize(len(plans), 'task')} before any model is called.")
-                asyncio.run(prove_all())
+                asyncio.run(self._prove_all(plans, concurrency, say))
             yield
         finally:
-            _beforehand.clear()
+            _proved_in_advance.clear()
 
-    async def doubts(self, plan: TaskPlan) -> tuple[str, ...]:
-        """For a trial, which proves its task if none has yet. Raises OutsideError if the task fails its proof."""
-        if not self._wanted(plan):
+    async def require_proof(self, plan: TaskPlan) -> tuple[str, ...]:
+        """Prove a task unless that is done, and return the doubts about it. Raises OutsideError if the proof fails."""
+        if not self._needs_proof(plan):
             return ()
-        if (verdict := _beforehand.get((plan.task.id, plan.task.digest))) is None:
-            if (key := (plan.task.id, asyncio.get_running_loop())) not in self._begun:
-                # It belongs to no trial, so its commands are in no trace.
-                self._begun[key] = asyncio.create_task(self._verdict(plan), context=Context())
-            try:
-                verdict = await asyncio.shield(self._begun[key])
-            except OutsideError as error:
-                self._begun.pop(key, None)
-                raise OutsideError(error.source, str(error)) from None
-        if verdict.fault:
-            raise OutsideError("task", verdict.fault)
-        return verdict.doubts
+        result = _proved_in_advance.get((plan.task.id, plan.task.digest))
+        if result is None:
+            result = await self._prove_once(plan)
+        if result.error:
+            raise OutsideError("task", result.error)
+        return result.doubts
 
-    def _wanted(self, plan: TaskPlan) -> bool:
-        solvable = plan.task.has_solution and (self._options.prove or plan.needs_validation)
-        return plan.task.has_tests and (solvable or self._tries_nothing)
+    def _needs_proof(self, plan: TaskPlan) -> bool:
+        checks_solution = plan.task.has_solution and (self._options.prove or plan.needs_validation)
+        return plan.task.has_tests and (checks_solution or self._checks_doing_nothing)
 
-    async def _verdict(self, plan: TaskPlan) -> Verdict:
-        """A fault of the sandbox is raised instead, since it may pass."""
-        task, pass_at = plan.task, self._options.pass_at
+    async def _prove_all(self, plans: list[TaskPlan], concurrency: int, say: Callable[[str], None]) -> None:
+        queue = iter(plans)
+
+        async def prove_from_queue() -> None:
+            for plan in queue:
+                try:
+                    result = await self._prove(plan)
+                except OutsideError:
+                    continue  # The task's first trial tries again.
+                _proved_in_advance[plan.task.id, plan.task.digest] = result
+                if result.error:
+                    say(f"No model will attempt {plan.task.id}: {result.error.splitlines()[0]}")
+                for doubt in result.doubts:
+                    say(f"In doubt: {doubt}")
+
+        await asyncio.gather(*(prove_from_queue() for _ in range(min(concurrency, len(plans)))))
+
+    async def _prove_once(self, plan: TaskPlan) -> ProofResult:
+        """The trials of a task all wait for one proof, which goes on even if one of them is cancelled."""
+        key = (plan.task.id, asyncio.get_running_loop())
+        if key not in self._started:
+            # The empty context keeps the proof's commands out of the trace of the trial that happened to start it.
+            self._started[key] = asyncio.create_task(self._prove(plan), context=Context())
         try:
-            best = ((await validate_solution(plan)).reward or 0) if task.has_solution else 1
+            return await asyncio.shield(self._started[key])
         except OutsideError as error:
-            if error.source != "task":
-                raise
-            return Verdict(str(error))
-        if self._tries_nothing and await passes_untouched(plan, pass_at):
-            idle = f"the tests of {task.id} pass with no work done"
+            self._started.pop(key, None)  # The next trial tries again.
+            raise OutsideError(error.source, str(error)) from None
+
+    async def _prove(self, plan: TaskPlan) -> ProofResult:
+        """A fault of the task is returned. A fault of the sandbox is raised, because it may be temporary."""
+        task = plan.task
+        pass_at = self._options.pass_at
+        solution_reward = 1.0
+        if task.has_solution:
+            try:
+                attempt = await validate_solution(plan)
+            except OutsideError as error:
+                if error.source != "task":
+                    raise
+                return ProofResult(error=str(error))
+            solution_reward = attempt.reward or 0
+
+        if self._checks_doing_nothing and await passes_untouched(plan, pass_at):
+            problem = f"the tests of {task.id} pass with no work done"
+            if task.has_solution:
+                return ProofResult(error=f"{problem}. Fix them, or give --no-prove")
             # With no solution to show that work is expected, leaving things alone may be the right answer.
-            return Verdict(f"{idle}. Mend them, or give --no-prove") if task.has_solution else Verdict(doubts=(idle,))
-        short = f"the reference solution of {task.id} itself scores only {best:g}"
-        return Verdict(doubts=(short,) if best < pass_at else ())
+            return ProofResult(doubts=(problem,))
+        if solution_reward < pass_at:
+            return ProofResult(doubts=(f"the reference solution of {task.id} itself scores only {solution_reward:g}",))
+        return ProofResult()

@@ -1,9 +1,9 @@
-"""One trial of a benchmark: prove the task, let the agent attempt it, and note the figures."""
+"""Runs one trial of a benchmark: prove the task, let the agent attempt it, and record the results."""
 
 from pathlib import Path
 from typing import Any
 
-from trialkit.bench.agents import Contestant
+from trialkit.bench.agents import BenchmarkAgent
 from trialkit.bench.spec import Benchmark, plan_for
 from trialkit.bench.task_validation import Proofs
 from trialkit.errors import OutsideError, UsageError
@@ -22,8 +22,8 @@ from trialkit.tracing.checks import check, metric
 from trialkit.tracing.outputs import record
 
 
-class Bench:
-    """A process reads each task once, and proves it once."""
+class BenchmarkTrials:
+    """Runs a benchmark's trials in one process, which reads each task once and proves it once."""
 
     def __init__(self, benchmark: Benchmark) -> None:
         self._benchmark = benchmark
@@ -32,88 +32,116 @@ class Bench:
         self._plans: dict[tuple[str, str], TaskPlan] = {}
         self._proofs = Proofs(benchmark)
 
-    def task(self, id: str) -> Task:
-        if id not in self._tasks:
-            self._tasks[id] = find_tasks([mirrored_path(self._benchmark.tasks[id].source)])[0]
-        return self._tasks[id]
-
-    def _plan(self, id: str, needs: dict[str, Any]) -> TaskPlan:
-        if (key := (id, repr(needs))) not in self._plans:
-            self._plans[key] = plan_for(self.task(id), self._benchmark.tasks[id].backend, self._options, needs)
-        return self._plans[key]
+    def load_task(self, task_id: str) -> Task:
+        if task_id not in self._tasks:
+            source = mirrored_path(self._benchmark.tasks[task_id].source)
+            self._tasks[task_id] = find_tasks([source])[0]
+        return self._tasks[task_id]
 
     async def attempt(
-        self, id: str, digest: str, agent: str, model: str | None, effort: str | None, trial: TrialView
+        self, task_id: str, digest: str, agent_name: str, model: str | None, effort: str | None, trial: TrialView
     ) -> dict[str, Any]:
-        entry, caller = self._benchmark.tasks[id], Caller()
-        assert caller.trial_state
-        settings = caller.trial_state.settings
+        """Run one trial, and return its output. `digest` is the one that the task had when the run was planned."""
+        entry = self._benchmark.tasks[task_id]
+        caller = Caller()
+        state = caller.trial_state
+        assert state
+        settings = state.settings
         if settings.sandbox not in (None, "auto", entry.backend):
             caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
+
         try:
-            task = self.task(id)
-            contestant = Contestant(
-                task, agent, model, effort, entry.limits, Path(mirrored_path(self._benchmark.folder))
-            )
-            plan = self._plan(id, contestant.needs)
+            task = self.load_task(task_id)
+            folder = Path(mirrored_path(self._benchmark.folder))
+            agent = BenchmarkAgent(task, agent_name, model=model, effort=effort, limits=entry.limits, folder=folder)
+            plan = self._plan_task(task_id, agent.sandbox_options)
         except UsageError as error:
             raise OutsideError("task", str(error)) from None
         if task.digest != digest:
-            raise OutsideError("task", f"{id} has changed since the run began")
-        doubts = () if agent == "oracle" else await caller.wait(self._proofs.doubts(self._plan(id, {})))
-        keep = None if settings.keep_sandboxes == "none" else Path(caller.trial_state.folder, "sandboxes", trial.id)
+            raise OutsideError("task", f"{task_id} has changed since the run began")
+
+        doubts: tuple[str, ...] = ()
+        if agent.oracle is None:  # The oracle's attempt is itself the proof.
+            doubts = await caller.wait(self._proofs.require_proof(self._plan_task(task_id, {})))
+
+        keep_folder = None
+        if settings.keep_sandboxes != "none":
+            keep_folder = Path(state.folder, "sandboxes", trial.id)
         try:
-            outcome = await run_attempt(
+            result = await run_attempt(
                 plan,
-                contestant.work,
+                agent.work,
                 timeout=self._options.timeout,
-                keep=keep,
+                keep=keep_folder,
                 keep_all=settings.keep_sandboxes == "all",
                 pass_at=self._options.pass_at,
             )
         except OutsideError as error:
-            if contestant.finished:
+            if agent.finished:
                 # Its work may be the cause, as when the tests hang on it. A retry would be a second chance to pass.
-                caller.trial_state.spoilt = failure_of(error, error.source)
+                state.forced_error = failure_of(error, error.source)
             raise
         finally:
-            _note_figures(contestant, trial)
-        if contestant.oracle:
-            require_solved(plan, outcome, contestant.oracle)
-        return _concluded(outcome, contestant, doubts)
+            _record_agent_metrics(agent, trial)
+
+        if agent.oracle:
+            require_solved(plan, result, agent.oracle)
+        _record_result(result)
+        return _build_output(result, agent, doubts)
+
+    def _plan_task(self, task_id: str, sandbox_options: dict[str, Any]) -> TaskPlan:
+        key = (task_id, repr(sandbox_options))
+        if key not in self._plans:
+            backend = self._benchmark.tasks[task_id].backend
+            self._plans[key] = plan_for(self.load_task(task_id), backend, self._options, sandbox_options)
+        return self._plans[key]
 
 
-def _note_figures(contestant: Contestant, trial: TrialView) -> None:
-    """Also of an attempt that ends in an error."""
-    record("stop", contestant.stop)
-    metric("seconds", contestant.seconds and round(contestant.seconds, 3), unit="s")
-    if shell := contestant.shell:
-        metric("commands", shell.commands)
-        record("failed_commands", shell.failed_commands)
-        record("format_errors", shell.format_errors)
-    if calls := [span.call for span in trial.calls if span.call]:
-        answered = [call.usage for call in calls if call.usage.calls]
-        metric("steps", len(answered))
-        record("retries", sum(call.retries for call in calls))
-        record("context_tokens", (answered and answered[-1].input_tokens + answered[-1].output_tokens) or None)
-        record("cost", str(trial.cost if answered else Cost()))
+def _record_agent_metrics(agent: BenchmarkAgent, trial: TrialView) -> None:
+    """These are recorded even for an attempt that ends in an error."""
+    record("stop", agent.stop_reason)
+    metric("seconds", None if agent.seconds is None else round(agent.seconds, 3), unit="s")
+    if agent.shell:
+        metric("commands", agent.shell.commands)
+        record("failed_commands", agent.shell.failed_commands)
+        record("format_errors", agent.shell.format_errors)
+
+    calls = [span.call for span in trial.calls if span.call]
+    if not calls:
+        return
+    answered = [call for call in calls if call.usage.calls]
+    context_tokens = 0
+    cost = Cost()
+    if answered:
+        last_usage = answered[-1].usage
+        context_tokens = last_usage.input_tokens + last_usage.output_tokens
+        cost = trial.cost
+    metric("steps", len(answered))
+    record("retries", sum(call.retries for call in calls))
+    record("context_tokens", context_tokens or None)
+    record("cost", str(cost))
 
 
-def _concluded(outcome: AttemptResult, contestant: Contestant, doubts: tuple[str, ...]) -> dict[str, Any]:
-    record("sandbox", outcome.sandbox)
-    for name, value in (outcome.rewards or {}).items():
+def _record_result(result: AttemptResult) -> None:
+    record("sandbox", result.sandbox)
+    for name, value in (result.rewards or {}).items():
         if name != "reward":
             metric(f"reward.{name}", value)
-    if not outcome.complete:  # The mean of the steps that ran may be high all the same.
-        check(False, f'the step "{outcome.steps[-1].name}" fell short of its min_reward')
+    if not result.complete:  # The trial must fail, although the mean of the steps that ran may be high.
+        check(False, f'the step "{result.steps[-1].name}" fell short of its min_reward')
+
+
+def _build_output(result: AttemptResult, agent: BenchmarkAgent, doubts: tuple[str, ...]) -> dict[str, Any]:
     output = {
-        "reward": outcome.reward,
-        "rewards": outcome.rewards,
-        "stop": contestant.stop,
-        "summary": contestant.summary,
-        "verifier": "\n".join(filter(None, (step.log for step in outcome.steps))),
-        "tampered": outcome.tampered,
-        "notes": outcome.notes,
+        "reward": result.reward,
+        "rewards": result.rewards,
+        "stop": agent.stop_reason,
+        "summary": agent.summary,
+        "verifier": "\n".join(step.log for step in result.steps if step.log),
+        "tampered": result.tampered,
+        "notes": result.notes,
         "doubts": doubts,
     }
-    return output if outcome.rewards else output | {"diff": outcome.diff}
+    if not result.rewards:  # The task has no tests, so a judge or a person grades the diff.
+        output["diff"] = result.diff
+    return output

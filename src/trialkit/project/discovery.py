@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from trialkit.config.eval_loaders import find_loader, is_alias, resolve_alias
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.project.eval_detection import may_define_evals
@@ -25,13 +26,14 @@ def find_eval_files(
 ) -> dict[Path, set[str] | None]:
     """Return each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.
 
-    In a folder, a file must match `include`, not match `exclude`, and use trialkit. A file that is named directly is
-    always loaded, unless `only_included` is set, as it is when several projects share a repository.
+    In a folder, a file must have an eval loader, match `include` and not match `exclude`. A Python file must also use
+    trialkit. A file that is named directly is always loaded, unless `only_included` is set, as it is when several
+    projects share a repository. A file that is named by an alias belongs to every project.
     """
     found: dict[Path, set[str] | None] = {}
     for argument in paths or [str(root)]:
         location, _, eval_name = argument.partition("::")
-        path = Path(location).resolve()
+        path = resolve_alias(location) if is_alias(location) else Path(location).resolve()
         if path.is_dir() and not eval_name:
             for file in _search_folder(path, root, settings, on_skip):
                 found[file] = None
@@ -39,9 +41,12 @@ def find_eval_files(
 
         if not path.is_file():
             raise UsageError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
-        if path.suffix != ".py":
-            raise UsageError(f"{location} is not a Python file. Name an eval's file, or a folder of them.")
-        if only_included and path not in _included_files(Path(location).parent.resolve(), root, settings):
+        if find_loader(path.name) is None:
+            raise UsageError(
+                f"{location} is not a Python file, or another kind of eval file. Name an eval's file, or a folder of them."
+            )
+        needs_include = only_included and not is_alias(location)
+        if needs_include and path not in _included_files(Path(location).parent.resolve(), root, settings):
             continue
         if not eval_name:
             found[path] = None
@@ -58,7 +63,7 @@ def files_not_included(root: Path, patterns: list[tuple[list[str], list[str]]]) 
     for include, exclude in patterns:
         matchers.extend(_make_matcher(globs, []) for globs in (include, exclude) if globs)
 
-    for path in _walk_python_files(root, _ignore_skip):
+    for path in _walk_loadable_files(root, _ignore_skip):
         if not path.name.endswith("_eval.py"):
             continue
         if any(matches(path.relative_to(root)) for matches in matchers):
@@ -71,7 +76,7 @@ def files_not_included(root: Path, patterns: list[tuple[list[str], list[str]]]) 
 def _search_folder(folder: Path, root: Path, settings: Settings, on_skip: OnSkip) -> Iterator[Path]:
     for path in _included_files(folder, root, settings, on_skip):
         try:
-            has_evals = may_define_evals(path, root)
+            has_evals = path.suffix != ".py" or may_define_evals(path, root)
         except OSError as error:
             raise UsageError(f"{path} cannot be read: {error.strerror}") from None
         if has_evals:
@@ -83,13 +88,13 @@ def _search_folder(folder: Path, root: Path, settings: Settings, on_skip: OnSkip
 def _included_files(folder: Path, root: Path, settings: Settings, on_skip: OnSkip = _ignore_skip) -> Iterator[Path]:
     is_included = _make_matcher(settings.include, settings.exclude)
     patterns_root = root if folder.is_relative_to(root) else folder
-    for path in _walk_python_files(folder, on_skip):
+    for path in _walk_loadable_files(folder, on_skip):
         if is_included(path.relative_to(patterns_root)):
             yield path.resolve()
 
 
-def _walk_python_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
-    """Yield the Python files in sorted order. A link to a folder is followed once, unless it would form a loop."""
+def _walk_loadable_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
+    """Yield, in order, the files that have an eval loader. A link to a folder is followed once, unless it loops."""
 
     def report_unreadable(error: OSError) -> None:
         on_skip(Path(error.filename), f"the folder cannot be read ({error.strerror})")
@@ -107,7 +112,7 @@ def _walk_python_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
         # `os.walk` enters only the folders that remain in this list.
         subfolders[:] = sorted(name for name in subfolders if not _should_skip(folder / name))
         for name in sorted(files):
-            if name.endswith(".py") and not name.startswith("."):
+            if find_loader(name) and not name.startswith("."):
                 yield folder / name
 
 

@@ -264,4 +264,5 @@ class RunSession:
 
 def is_importable(planned: EvalPlan) -> bool:
     eval = planned.resolved.eval
-    return eval.file is not None and eval.namespaces[0].get("__name__") != "__main__"
+    is_in_script = bool(eval.namespaces) and eval.namespaces[0].get("__name__") == "__main__"
+    return eval.file is not None and not is_in_script
