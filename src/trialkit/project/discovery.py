@@ -43,7 +43,7 @@ def find_eval_files(
             raise UsageError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
         if find_loader(path.name) is None:
             raise UsageError(
-                f"{location} is not a Python file, or another kind of eval file. Name an eval's file, or a folder of them."
+                f"{location} is not a Python file or another kind of eval file. Name one, or a folder of them."
             )
         needs_include = only_included and not is_alias(location)
         if needs_include and path not in _included_files(Path(location).parent.resolve(), root, settings):
