@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from trialkit.models.wires.shapes import Json
 from trialkit.records.transcripts import ToolUse
 from trialkit.scorers.messages import extract_messages, read_messages
 from trialkit.scorers.reading import quote
+from trialkit.values.json_data import Json
 from trialkit.values.jsonable import to_jsonable
 
 _STANDARD_KEYS = {"role", "choices", "messages"}
