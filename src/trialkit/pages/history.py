@@ -3,12 +3,12 @@
 from itertools import islice
 
 from trialkit.errors import UsageError
-from trialkit.pages.measures import collect_measures
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
 from trialkit.pages.trends import draw_trend_charts
 from trialkit.records.cases import format_variant
 from trialkit.records.runs import Run
+from trialkit.views.measures import collect_measures
 
 _MAX_CHARTED_MEASURES = 7
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from trialkit.pages.charts import Chart
 from trialkit.pages.heatmap import Heatmap, build_heatmap
-from trialkit.pages.measures import Measure, collect_measures, variant_label
 from trialkit.pages.pivot import PivotTable, build_pivot_table
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
@@ -12,6 +11,7 @@ from trialkit.pages.tradeoffs import draw_tradeoff_charts
 from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.values.jsonable import to_text
+from trialkit.views.measures import Measure, collect_measures, variant_label
 
 _MAX_CAUSES = 20
 _MAX_FILTERS = 24

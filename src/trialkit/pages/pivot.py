@@ -4,10 +4,10 @@ from itertools import permutations
 from statistics import fmean
 from typing import NamedTuple
 
-from trialkit.pages.measures import Measure, collect_measures
 from trialkit.pages.query import Query
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.values.jsonable import to_text
+from trialkit.views.measures import Measure, collect_measures
 
 
 class PivotTable(NamedTuple):

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, Chart, Point, draw_scatter_plot
-from trialkit.pages.measures import cost_per_trial, variant_label
 from trialkit.records.run_summaries import VariantSummary
+from trialkit.views.measures import cost_per_trial, variant_label
 
 _MIN_CHARTED_SECONDS = 0.01
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, Chart, Point, draw_line_chart
-from trialkit.pages.measures import collect_measures, cost_per_trial, variant_label
 from trialkit.pages.site import Site
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import Run
 from trialkit.views.comparison import measure_text
+from trialkit.views.measures import collect_measures, cost_per_trial, variant_label
 
 _ALL_CASES = ""  # The selection flags of a run that selected every case.
 
