@@ -1,215 +1,272 @@
-"""A run's summary for a person: the verdict, the figures, what failed and why, and the next command."""
+"""A run's summary in the terminal: the verdict, the results, what failed and why, and the next command."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
+from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from trialkit.cli.comparison_view import comparison_view
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.config.output_options import format_duration
 from trialkit.records.cases import format_variant
-from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary, merge_causes
+from trialkit.records.run_summaries import FailureExample, RunSummary, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
-from trialkit.records.usage import Spend
-from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize, truncate
-from trialkit.views.comparison import HEADLINES, percent
-from trialkit.views.status import display_status
+from trialkit.views.numbers import format_number, format_percent
+from trialkit.views.run_summary import (
+    MeasureRow,
+    build_measure_rows,
+    describe_spend,
+    format_status_counts,
+    get_app_spend,
+)
+from trialkit.views.status import HEADLINES, display_status
 
-_MOST_REASONS, _MOST_CAUSES, _MOST_LABELS = 8, 8, 20
+_MAX_REASONS = 8
+_MAX_CAUSES = 8
+_MAX_TABLE_LABELS = 20
 
 
-def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path: str = "") -> Iterator[Any]:
-    """`path` is that of a run outside the store, as a shell takes it."""
+def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path: str = "") -> Iterator[RenderableType]:
+    """Yield what to print. `path` is the shell-quoted path of a run that is outside the store."""
     if summary.comparison is not None and run.state != "running":
-        from trialkit.cli.comparison_view import comparison_view
-
-        yield from [*comparison_view(summary.comparison, next_steps=False), ""]
-    yield from _headline(run, summary)
-    for info, (_, tallies) in zip(run.evals, groupby(summary.results, lambda tally: tally.eval), strict=True):
+        yield from comparison_view(summary.comparison, next_steps=False)
         yield ""
-        yield from _eval(info, list(tallies), repeat_view)
-    yield from _suites(summary.results)
-    yield from _causes(summary.results)
+    yield from _render_headline(run, summary)
+    for info in run.evals:
+        results = [result for result in summary.results if result.eval == info.name]
+        yield ""
+        yield from _render_eval(info, results, repeat_view)
+    yield from _render_suites(summary.results)
+    yield from _render_causes(summary.results)
     for warning in [*run.broken.values(), *summary.warnings]:
         yield Text.assemble("\n", ("warning: ", "yellow"), text(warning))
-    yield from _next(run, summary, path)
-
-
-def _headline(run: Run, summary: RunSummary) -> Iterator[Any]:
-    counts = ", ".join(f"{count:,} {status}" for status in TRIAL_STATUSES if (count := summary.count(status)))
-    about: list[object] = [
-        f"run {run.id}",
-        run.project,
-        run.rescored and f"a rescore of {run.rescored}",
-        run.imported and f"imported from {run.imported}",
-        run.temporary and "temporary",
-    ]
-    about += [run.finished and not run.imported and format_duration(run.finished - run.started)]
-    status = display_status(summary)
-    word = "RUNNING" if run.state == "running" else HEADLINES[status]
-    details = text(f"({', '.join(map(str, filter(None, about)))})", "dim")
-    if run.base and run.state != "running":
-        yield Text.assemble(("Head", "bold"), f"  {counts}  ", details)
-        return
-    yield Text.assemble((word, f"bold {STYLES.get(status, '')}"), f"  {counts}  ", details)
-    yield from (Padding.indent(text(reason), 2) for reason in summary.reasons[:_MOST_REASONS])
-    if len(summary.reasons) > _MOST_REASONS:
-        yield text(f"  and {len(summary.reasons) - _MOST_REASONS} more", "dim")
+    yield from _render_next_steps(run, summary, path)
 
 
 def format_eval_size(info: EvalInfo) -> str:
-    """`100 cases × 2 variants × 3 repeats`."""
-    others = [pluralize(n, noun) for n, noun in ((len(info.variants), "variant"), (info.repeats, "repeat")) if n > 1]
-    return " × ".join([pluralize(info.cases, "case"), *others])
+    """Return a phrase such as `100 cases × 2 variants × 3 repeats`."""
+    factors = [pluralize(info.cases, "case")]
+    if len(info.variants) > 1:
+        factors.append(pluralize(len(info.variants), "variant"))
+    if info.repeats > 1:
+        factors.append(pluralize(info.repeats, "repeat"))
+    return " × ".join(factors)
 
 
-def _eval(info: EvalInfo, tallies: list[VariantSummary], view: str) -> Iterator[Any]:
-    clustered = f", clustered by {info.cluster}" if info.cluster else ""
-    yield Text.assemble(text(info.name, "bold"), "  ", text(format_eval_size(info) + clustered, "dim"))
-    by_variant = any(tally.variant for tally in tallies)
-    headers = ["variant"] * by_variant + [
-        "measure",
-        "mean",
-        *[view] * (view != "mean"),
-        "95% interval",
-        "coverage",
-        "gate" * any(tally.gates for tally in tallies),
-    ]
-    figures = table(*headers, right=("mean", view), indent=True)
-    for tally in tallies:
-        for at, row in enumerate(_rows(tally, view)):
-            figures.add_row(*[text("" if at else truncate(format_variant(tally.variant), 60))] * by_variant, *row)
-    yield figures
-    shared = {k: v for k, v in tallies[0].details.items() if all(each.details.get(k) == v for each in tallies)}
-    for tally in tallies:
-        label = f"{truncate(format_variant(tally.variant), 60)}: " if len(tallies) > 1 else ""
-        yield from (Padding.indent(text(label + note, "dim"), 2) for note in _notes(tally, info.repeats))
-        yield from (Padding.indent(_detail(label + k, v), 2) for k, v in tally.details.items() if k not in shared)
-    label = "every variant: " * (len(tallies) > 1)
-    yield from (Padding.indent(_detail(label + name, detail), 2) for name, detail in shared.items())
+def _render_headline(run: Run, summary: RunSummary) -> Iterator[RenderableType]:
+    counts = format_status_counts({status: summary.count(status) for status in TRIAL_STATUSES})
+    details = text(f"({_describe_run(run)})", "dim")
+    if run.base and run.state != "running":
+        # The comparison, printed above, has already given the verdict and its reasons.
+        yield Text.assemble(("Head", "bold"), f"  {counts}  ", details)
+        return
+
+    status = display_status(summary)
+    headline = "RUNNING" if run.state == "running" else HEADLINES[status]
+    yield Text.assemble((headline, f"bold {STYLES.get(status, '')}"), f"  {counts}  ", details)
+    for reason in summary.reasons[:_MAX_REASONS]:
+        yield Padding.indent(text(reason), 2)
+    if len(summary.reasons) > _MAX_REASONS:
+        yield text(f"  and {len(summary.reasons) - _MAX_REASONS} more", "dim")
 
 
-def _rows(tally: VariantSummary, view: str) -> Iterator[list[Text]]:
-    gates = {gate.measure: gate for gate in tally.gates if gate.least or gate.measure != "pass_rate"}
-
-    def row(measure: str, estimate: Estimate, style: str, coverage: Text, unit: str = "") -> list[Text]:
-        def number(value: float | None) -> str:
-            return "–" if value is None else percent(value) if style == "%" else format(value, style)
-
-        interval = f"{number(estimate.low)} to {number(estimate.high)}" if estimate.low is not None else ""
-        if not interval and estimate.mean is not None:
-            interval = "too few" if estimate.n < MIN_BOOTSTRAP_UNITS else "no spread"
-        mark = text("")
-        if gate := gates.get(measure):
-            word, status = {True: ("meets", "passed"), False: ("under", "failed"), None: ("needs", "incomplete")}[
-                gate.holds
-            ]
-            mark = status_text(status, f"{word} {f'{gate.least * 100:g}%' if style == '%' else f'{gate.least:g}'}")
-        shown = [estimate.mean] if view == "mean" else [estimate.mean, getattr(estimate, view)]
-        name = text("pass rate" if measure == "pass_rate" else measure + (f" ({unit})" if unit else ""))
-        return [name, *(text(number(value), "bold") for value in shown), text(interval), coverage, mark]
-
-    def coverage(estimate: Estimate, *notes: str) -> Text:
-        line = ", ".join([f"{estimate.missing:,} missing", *filter(None, notes)])
-        return text(line, "yellow" if estimate.missing else "dim")
-
-    counts = [
-        status_text(status, f"{tally.counts[status]:,} {status}") for status in TRIAL_STATUSES if tally.counts[status]
-    ]
-    yield row("pass_rate", tally.pass_rate, "%", Text(", ").join(counts))
-    for name, score in tally.scores.items():
-        notes = (pluralize(score.errors, "scorer error") * bool(score.errors), "optional" * (not score.required))
-        yield row(name, score, "%" if score.binary else ".3f", coverage(score, *notes))
-    yield from (row(name, each, ".3f", coverage(each)) for name, each in tally.aggregates.items())
-    for name, metric in tally.metrics.items():
-        yield row(name, metric, ",.0f" if abs(metric.mean or 0) >= 1000 else ".4g", coverage(metric), metric.unit)
+def _describe_run(run: Run) -> str:
+    facts = [f"run {run.id}"]
+    if run.project:
+        facts.append(run.project)
+    if run.rescored:
+        facts.append(f"a rescore of {run.rescored}")
+    if run.imported:
+        facts.append(f"imported from {run.imported}")
+    if run.temporary:
+        facts.append("temporary")
+    if run.finished and not run.imported:
+        facts.append(format_duration(run.finished - run.started))
+    return ", ".join(facts)
 
 
-def _notes(tally: VariantSummary, repeats: int) -> Iterator[str]:
+def _render_eval(info: EvalInfo, results: list[VariantSummary], repeat_view: str) -> Iterator[RenderableType]:
+    size = format_eval_size(info)
+    if info.cluster:
+        size += f", clustered by {info.cluster}"
+    yield Text.assemble(text(info.name, "bold"), "  ", text(size, "dim"))
+    yield _build_results_table(results, repeat_view)
+
+    # A detail that is the same in every variant is printed once, at the end.
+    shared_details = {}
+    for name, detail in results[0].details.items():
+        if all(result.details.get(name) == detail for result in results):
+            shared_details[name] = detail
+
+    for result in results:
+        prefix = f"{_variant_label(result)}: " if len(results) > 1 else ""
+        for note in (_describe_pass_at_k(result, info.repeats), _describe_usage(result)):
+            if note:
+                yield Padding.indent(text(prefix + note, "dim"), 2)
+        for name, detail in result.details.items():
+            if name not in shared_details:
+                yield Padding.indent(_render_detail(prefix + name, detail), 2)
+
+    prefix = "every variant: " if len(results) > 1 else ""
+    for name, detail in shared_details.items():
+        yield Padding.indent(_render_detail(prefix + name, detail), 2)
+
+
+def _variant_label(result: VariantSummary) -> str:
+    return truncate(format_variant(result.variant), 60)
+
+
+def _build_results_table(results: list[VariantSummary], repeat_view: str) -> Table:
+    has_variants = any(result.variant for result in results)
+    headers = ["measure", "mean"]
+    if has_variants:
+        headers.insert(0, "variant")
+    if repeat_view != "mean":
+        headers.append(repeat_view)
+    gate_header = "gate" if any(result.gates for result in results) else ""
+    headers.extend(["95% interval", "coverage", gate_header])
+
+    grid = table(*headers, right=("mean", repeat_view), indent=True)
+    for result in results:
+        label = _variant_label(result)
+        for row in build_measure_rows(result):
+            cells = _measure_cells(result, row, repeat_view)
+            if has_variants:
+                cells.insert(0, text(label))
+                label = ""  # Only a variant's first row names it.
+            grid.add_row(*cells)
+    return grid
+
+
+def _measure_cells(result: VariantSummary, row: MeasureRow, repeat_view: str) -> list[Text]:
+    estimate = row.measure.estimate
+    cells = [text(row.label), text(row.mean, "bold")]
+    if repeat_view != "mean":
+        cells.append(text(format_number(getattr(estimate, repeat_view), row.measure.kind), "bold"))
+    cells.append(text(row.interval))
+    if row.measure.name == "pass_rate":
+        statuses = [status for status in TRIAL_STATUSES if result.counts[status]]
+        cells.append(Text(", ").join(status_text(status, f"{result.counts[status]:,} {status}") for status in statuses))
+    else:
+        cells.append(text(row.coverage, "yellow" if estimate.missing else "dim"))
+    cells.append(status_text(row.gate.status, row.gate.text) if row.gate else text(""))
+    return cells
+
+
+def _describe_pass_at_k(result: VariantSummary, repeats: int) -> str:
+    if repeats <= 1:
+        return ""
     k = str(repeats)
-    if repeats > 1 and (some := tally.pass_any[k]) is not None and (every := tally.pass_all[k]) is not None:
-        left_out = tally.pass_k_left_out[k]
-        note = f" ({pluralize(left_out, 'case')} with fewer finished repeats left out)" if left_out else ""
-        yield f"pass@{k} {percent(some)}, pass^{k} {percent(every)}{note}"
-    system = Spend(tally.usage, tally.cost, uncounted_calls=tally.uncounted_calls)
-    spends = {"": system, "judges: ": tally.judges, "simulated users: ": tally.users}
-    if used := [who + _spend(spend) for who, spend in spends.items() if spend.usage.calls]:
-        yield "; ".join(used)
+    pass_any = result.pass_any[k]
+    pass_all = result.pass_all[k]
+    if pass_any is None or pass_all is None:
+        return ""
+    note = f"pass@{k} {format_percent(pass_any)}, pass^{k} {format_percent(pass_all)}"
+    if result.pass_k_left_out[k]:
+        note += f" ({pluralize(result.pass_k_left_out[k], 'case')} with fewer finished repeats left out)"
+    return note
 
 
-def _spend(spend: Spend) -> str:
-    usage = spend.usage
-    replayed = f" ({usage.cached_calls:,} replayed)" if usage.cached_calls else ""
-    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    if spend.uncounted_calls == usage.calls:
-        tokens = "tokens unknown"
-    elif spend.uncounted_calls:
-        tokens += f" (not counting {pluralize(spend.uncounted_calls, 'call')} with no token counts)"
-    return f"{pluralize(usage.calls, 'call')}{replayed}, {tokens}, cost {spend.cost}"
+def _describe_usage(result: VariantSummary) -> str:
+    spend_by_prefix = {"": get_app_spend(result), "judges: ": result.judges, "simulated users: ": result.users}
+    return "; ".join(prefix + describe_spend(spend) for prefix, spend in spend_by_prefix.items() if spend.usage.calls)
 
 
-def _detail(name: str, detail: Any) -> Table | Text:
-    """A dict of dicts, such as a confusion table, is a table."""
-    if not (isinstance(detail, dict) and detail and all(isinstance(row, dict) for row in detail.values())):
+def _render_detail(name: str, detail: Any) -> Table | Text:
+    """Render what an aggregate returned besides numbers. A dict of dicts, such as a confusion matrix, is a table."""
+    is_table = isinstance(detail, dict) and detail and all(isinstance(row, dict) for row in detail.values())
+    if not is_table:
         return text(f"{name}: {truncate(to_text(detail), 300)}")
     columns = list(dict.fromkeys(column for row in detail.values() for column in row))
-    if max(len(columns), len(detail)) > _MOST_LABELS:
+    if max(len(columns), len(detail)) > _MAX_TABLE_LABELS:
         return text(f"{name}: {len(detail):,} by {len(columns):,}, which --json shows", "dim")
-    headers = [truncate(column, 14) for column in columns]
-    made = table(name + " (expected ↓, given →)" * name.endswith("confusion"), *headers, right=tuple(headers))
+
+    if name.endswith("confusion"):
+        name += " (expected ↓, given →)"
+    headers = tuple(truncate(column, 14) for column in columns)
+    grid = table(name, *headers, right=headers)
     for label, row in detail.items():
-        made.add_row(text(truncate(label, 30)), *(text(to_text(row.get(column, 0))) for column in columns))
-    return made
+        cells = [text(to_text(row.get(column, 0))) for column in columns]
+        grid.add_row(text(truncate(label, 30)), *cells)
+    return grid
 
 
-def _suites(tallies: list[VariantSummary]) -> Iterator[Any]:
+def _render_suites(results: list[VariantSummary]) -> Iterator[RenderableType]:
     totals: defaultdict[tuple[str, str], Counter[TrialStatus]] = defaultdict(Counter)
-    for tally in filter(lambda each: each.suite, tallies):
-        totals[tally.suite, format_variant(tally.variant)].update(tally.counts)
-    made = table("suite", "variant", "trials")
+    for result in results:
+        if result.suite:
+            totals[result.suite, format_variant(result.variant)].update(result.counts)
+    if not totals:
+        return
+    grid = table("suite", "variant", "trials")
     for (suite, variant), counts in totals.items():
-        made.add_row(text(suite, "bold"), text(variant), text(", ".join(f"{n:,} {s}" for s, n in counts.items() if n)))
-    yield from ["", made] if totals else []
+        grid.add_row(text(suite, "bold"), text(variant), text(format_status_counts(counts)))
+    yield ""
+    yield grid
 
 
-def _causes(tallies: list[VariantSummary]) -> Iterator[Any]:
-    causes = merge_causes(tallies)
-    for eval, status, cause, count, examples in causes[:_MOST_CAUSES]:
-        yield Text.assemble("\n", status_text(status, f"{count:,} {status}"), text(f"  {eval}: {cause}"))
-        made = table("", "", "", indent=True)
-        for example, tally in examples:
-            where = truncate(" ".join([example.case, format_variant(tally.variant)]), 44)
-            made.add_row(text(example.trial[:8], "dim"), text(where), text(example.detail))
-        yield made
-    if len(causes) > _MOST_CAUSES:
-        yield text(f"\nand {pluralize(len(causes) - _MOST_CAUSES, 'more cause')}", "dim")
+def _render_causes(results: list[VariantSummary]) -> Iterator[RenderableType]:
+    causes = merge_causes(results)
+    for cause in causes[:_MAX_CAUSES]:
+        count = status_text(cause.status, f"{cause.trials:,} {cause.status}")
+        yield Text.assemble("\n", count, text(f"  {cause.eval}: {cause.cause}"))
+        grid = table("", "", "", indent=True)
+        for example, result in cause.examples:
+            location = truncate(f"{example.case} {format_variant(result.variant)}", 44)
+            grid.add_row(text(example.trial[:8], "dim"), text(location), text(example.detail))
+        yield grid
+    if len(causes) > _MAX_CAUSES:
+        yield text(f"\nand {pluralize(len(causes) - _MAX_CAUSES, 'more cause')}", "dim")
 
 
-def _next(run: Run, summary: RunSummary, path: str = "") -> Iterator[Any]:
+def _render_next_steps(run: Run, summary: RunSummary, path: str) -> Iterator[RenderableType]:
+    steps = _suggest_commands(run, summary)
+    if path or run.imported:  # Such a run can be read, but not run again.
+        steps = {command: purpose for command, purpose in steps.items() if command.startswith("show")}
+    if not steps:
+        steps = {f"trials {run.id}": "list the trials"}
+
+    grid = table("", "", indent=True)
+    for command, purpose in steps.items():
+        arguments = command.replace(run.id, path or run.id, 1)
+        grid.add_row(text(f"trialkit {arguments}", "cyan"), text(purpose, "dim"))
+    yield "\nNext"
+    yield grid
+
+
+def _suggest_commands(run: Run, summary: RunSummary) -> dict[str, str]:
+    """Return useful commands, each with its purpose."""
     steps = {}
     if summary.count("cancelled") and run.state != "running" and not run.rescored:
         steps[f"run --resume {run.id}"] = "run what is left"
-    if summary.comparison is not None and (changed := summary.comparison.changed_cases):
-        steps[f"show {changed[0].head.trial[:8]}"] = "read the first changed case at head"
-        steps[f"show {changed[0].base.trial[:8]}"] = "and at base"
-    elif first := next((cause.examples[0] for tally in summary.results for cause in tally.causes), None):
-        steps[f"show {run.id} {first.trial[:8]}"] = "read a trial"
+
+    first_failure = _find_first_failure(summary)
+    if summary.comparison is not None and summary.comparison.changed_cases:
+        changed = summary.comparison.changed_cases[0]
+        steps[f"show {changed.head.trial[:8]}"] = "read the first changed case at head"
+        steps[f"show {changed.base.trial[:8]}"] = "and at base"
+    elif first_failure:
+        steps[f"show {run.id} {first_failure.trial[:8]}"] = "read a trial"
+
     if summary.count("errored") and not run.rescored:
         steps[f"run --resume {run.id} --retry-errors"] = "try the errored trials again"
     if summary.count("failed") or summary.count("errored"):
         steps[f"run --failed {run.id}"] = "after a fix, run only these cases"
-    if summary.count("unscored") and not any(scorer.manual for info in run.evals for scorer in info.scorers):
+    has_manual_scorer = any(scorer.manual for info in run.evals for scorer in info.scorers)
+    if summary.count("unscored") and not has_manual_scorer:
         steps[f"rescore {run.id}"] = "after adding a scorer, grade the outputs"
-    if path or run.imported:
-        steps = {command: purpose for command, purpose in steps.items() if command.startswith("show")}
-    made = table("", "", indent=True)
-    for command, purpose in (steps or {f"trials {run.id}": "list the trials"}).items():
-        made.add_row(text(f"trialkit {command.replace(run.id, path or run.id, 1)}", "cyan"), text(purpose, "dim"))
-    yield from ["\nNext", made]
+    return steps
+
+
+def _find_first_failure(summary: RunSummary) -> FailureExample | None:
+    for result in summary.results:
+        if result.causes:
+            return result.causes[0].examples[0]
+    return None

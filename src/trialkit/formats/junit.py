@@ -1,4 +1,4 @@
-"""A run as JUnit XML: a suite for each eval and variant, a test for each trial, and one for the verdict."""
+"""Writes a run as JUnit XML: a suite for each eval and variant, a test for each trial, and one for the verdict."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -11,66 +11,95 @@ from trialkit.records.trials import GradedTrial, TrialStatus
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import escape_control_codes, truncate, truncate_middle
 
-_MOST_CHARACTERS = 4000
-_ELEMENTS: dict[TrialStatus, str] = {
+TrialReader = Callable[[VariantSummary], Iterable[GradedTrial]]
+"""Reads the trials of one eval and variant."""
+
+_MAX_BODY_CHARACTERS = 4000
+_ELEMENT_BY_STATUS: dict[TrialStatus, str] = {
     "failed": "failure",
     "skipped": "skipped",
     "errored": "error",
     "unscored": "error",
     "cancelled": "error",
 }
-"""A trial with no verdict is an error rather than a skip, which CI would show as green."""
+"""A trial with no verdict is an error and not a skip, because CI shows skips as green."""
 
 
-def write_junit(
-    file: TextIO, runs: Iterable[tuple[RunSummary, Callable[[VariantSummary], Iterable[GradedTrial]]]]
-) -> None:
-    """Each run comes with a way to read the trials behind one of its results."""
+def write_junit(file: TextIO, runs: Iterable[tuple[RunSummary, TrialReader]]) -> None:
     file.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="trialkit">\n')
-    for summary, results_of in runs:
-        compared, passed = summary.comparison is not None, summary.status == "passed"
-        # Against a base, a trial may fail and the run still pass.
-        elements = dict.fromkeys(_ELEMENTS, "skipped") if compared and passed else _ELEMENTS
-        for tally in summary.results:
-            _suite(file, tally, results_of(tally), elements)
-        if compared or not (passed or any(summary.count(s) for s in _ELEMENTS if s != "skipped")):
-            totals = _attributes(name="verdict", tests=1, failures=int(not passed), errors=0, skipped=0)
-            test = _case("verdict", summary.status, 0, None if passed else "failure", "\n".join(summary.reasons))
-            file.write(f"<testsuite {totals}>\n{test}</testsuite>\n")
+    for summary, read_trials in runs:
+        elements = _ELEMENT_BY_STATUS
+        if summary.comparison is not None and summary.status == "passed":
+            # Against a base, a run can pass although some trials fail. Those must not turn CI red.
+            elements = dict.fromkeys(_ELEMENT_BY_STATUS, "skipped")
+        for result in summary.results:
+            _write_suite(file, result, read_trials(result), elements)
+        if _needs_verdict_test(summary):
+            _write_verdict_suite(file, summary)
     file.write("</testsuites>\n")
 
 
-def _suite(
-    file: TextIO, tally: VariantSummary, results: Iterable[GradedTrial], elements: dict[TrialStatus, str]
+def _needs_verdict_test(summary: RunSummary) -> bool:
+    """A comparison always gets one. So does a run that did not pass, if none of its trials would show that."""
+    if summary.comparison is not None:
+        return True
+    has_red_trial = any(summary.count(status) for status in _ELEMENT_BY_STATUS if status != "skipped")
+    return summary.status != "passed" and not has_red_trial
+
+
+def _write_verdict_suite(file: TextIO, summary: RunSummary) -> None:
+    failed = summary.status != "passed"
+    attributes = _format_attributes(name="verdict", tests=1, failures=int(failed), errors=0, skipped=0)
+    element = "failure" if failed else None
+    test = _format_test("verdict", summary.status, seconds=0, element=element, text="\n".join(summary.reasons))
+    file.write(f"<testsuite {attributes}>\n{test}</testsuite>\n")
+
+
+def _write_suite(
+    file: TextIO, result: VariantSummary, trials: Iterable[GradedTrial], elements: dict[TrialStatus, str]
 ) -> None:
-    name, counts = tally.eval + (f"[{format_variant(tally.variant)}]" if tally.variant else ""), Counter[str]()
+    suite = result.eval
+    if result.variant:
+        suite += f"[{format_variant(result.variant)}]"
+    counts: Counter[str] = Counter()
     for status, element in elements.items():
-        counts[element] += tally.counts[status]
-    totals = _attributes(
-        name=name, tests=tally.trials, failures=counts["failure"], errors=counts["error"], skipped=counts["skipped"]
+        counts[element] += result.counts[status]
+    attributes = _format_attributes(
+        name=suite, tests=result.trials, failures=counts["failure"], errors=counts["error"], skipped=counts["skipped"]
     )
-    file.write(f"<testsuite {totals}>\n")
-    for result in results:
-        trial, error = result.trial, result.error
-        lines = [": ".join(filter(None, fault)) for fault in result.iter_failure_causes()] or [
-            trial.reason or result.status
-        ]
-        lines += [error.traceback] if error else [f"output: {to_text(trial.output)}"] * (trial.ended == "returned")
-        test = trial.case + (f" #{trial.repeat}" if tally.trials > tally.cases else "")
-        file.write(_case(name, test, trial.duration, elements.get(result.status), "\n".join(lines)))
+
+    file.write(f"<testsuite {attributes}>\n")
+    has_repeats = result.trials > result.cases
+    for graded in trials:
+        trial = graded.trial
+        name = f"{trial.case} #{trial.repeat}" if has_repeats else trial.case
+        file.write(_format_test(suite, name, trial.duration, elements.get(graded.status), _describe_trial(graded)))
     file.write("</testsuite>\n")
 
 
-def _case(suite: str, name: str, seconds: float, element: str | None, text: str) -> str:
-    opening = f"<testcase {_attributes(classname=suite, name=name, time=f'{seconds:.3f}')}"
+def _describe_trial(graded: GradedTrial) -> str:
+    """Say why a trial did not pass, followed by its traceback or its output."""
+    trial = graded.trial
+    lines = [": ".join(filter(None, cause_and_detail)) for cause_and_detail in graded.iter_failure_causes()]
+    if not lines:
+        lines.append(trial.reason or graded.status)
+    if graded.error:
+        lines.append(graded.error.traceback)
+    elif trial.ended == "returned":
+        lines.append(f"output: {to_text(trial.output)}")
+    return "\n".join(lines)
+
+
+def _format_test(suite: str, name: str, seconds: float, element: str | None, text: str) -> str:
+    """Return a `<testcase>`. One that passed has no `element`, and its `text` is not used."""
+    attributes = _format_attributes(classname=suite, name=name, time=f"{seconds:.3f}")
     if element is None:
-        return opening + "/>\n"
-    message, body = (
-        truncate(text.partition("\n")[0], 200),
-        escape(escape_control_codes(truncate_middle(text, _MOST_CHARACTERS))),
-    )
-    return f"{opening}><{element} {_attributes(message=message)}>{body}</{element}></testcase>\n"
+        return f"<testcase {attributes}/>\n"
+    first_line = text.partition("\n")[0]
+    message = _format_attributes(message=truncate(first_line, 200))
+    body = escape(escape_control_codes(truncate_middle(text, _MAX_BODY_CHARACTERS)))
+    return f"<testcase {attributes}><{element} {message}>{body}</{element}></testcase>\n"
 
 
-def _attributes(**values: object) -> str:
+def _format_attributes(**values: object) -> str:
     return " ".join(f"{name}={quoteattr(escape_control_codes(str(value)))}" for name, value in values.items())

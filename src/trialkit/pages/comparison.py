@@ -16,7 +16,7 @@ from trialkit.pages.site import Page, Site
 from trialkit.pages.text_diff import TextDiff, diff_words
 from trialkit.records.comparisons import ChangedCase, Comparison, Difference, DisplayOptions, GateOptions, RankingEntry
 from trialkit.records.runs import Run
-from trialkit.views import comparison as report
+from trialkit.views.comparison import build_sections, format_headline
 
 MAX_COMPARED_TRIALS = 250_000
 """The limit for both sides together. A comparison holds all of their trials in memory."""
@@ -72,7 +72,7 @@ def build_comparison_page(site: Site, query: Query) -> Page:
     context = {
         "comparison": comparison,
         "run": head,
-        "headline": report.headline(comparison),
+        "headline": format_headline(comparison),
         "warnings": warnings,
         "by": by,
         "axes": axes,
@@ -118,7 +118,7 @@ def _group_differences(comparison: Comparison) -> list[_DifferenceGroup]:
     """Return the rows of the table of differences. A ranking of many variants has no such table."""
     if comparison.ranked:
         return []
-    notes_by_title = {section.title: section.lines for section in report.sections(comparison)}
+    notes_by_title = {section.title: section.lines for section in build_sections(comparison)}
     return [
         _DifferenceGroup(title, list(differences), notes_by_title.get(title, []))
         for title, differences in groupby(comparison.comparisons, key=lambda difference: difference.title)
@@ -132,9 +132,9 @@ def _build_report_sections(comparison: Comparison) -> list[_ReportSection]:
         already_shown.update(difference.title for difference in comparison.comparisons)
 
     sections = []
-    for section in report.sections(replace(comparison, changed_cases=[])):
+    for section in build_sections(replace(comparison, changed_cases=[])):
         if section.title not in already_shown:
-            headers, rows = section.filled()
+            headers, rows = section.table()
             sections.append(_ReportSection(section.title, headers, rows, section.lines))
     return sections
 

@@ -14,7 +14,8 @@ from trialkit.config.output_options import format_duration, format_output
 from trialkit.records.cases import Case, format_variant
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import escape_control_codes, pluralize, truncate, truncate_middle
-from trialkit.views import comparison as report
+from trialkit.views.numbers import format_change, format_measure_name, format_number
+from trialkit.views.run_summary import describe_tokens
 
 MAX_VALUE_CHARACTERS = 50_000
 """The most that a page shows of one value. `trialkit show` prints the rest."""
@@ -82,15 +83,16 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "commas": "{:,}".format,
     "counted": pluralize,
     "datetime": to_datetime,
-    "difference": report.step,
+    "difference": format_change,
     "duration": format_optional_duration,
     "first": first_or_none,
     "looks_like_markdown": looks_like_markdown,
     "markdown": render_markdown,
-    "measure_label": report.measure_text,
-    "number": report.number,
+    "measure_label": format_measure_name,
+    "number": format_number,
     "one_line": format_one_line,
     "output_text": format_output,
     "pretty": format_value,
+    "tokens": describe_tokens,
     "variant_text": format_variant,
 }

@@ -11,7 +11,8 @@ from trialkit.pages.tradeoffs import draw_tradeoff_charts
 from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.values.jsonable import to_text
-from trialkit.views.measures import Measure, collect_measures, variant_label
+from trialkit.views.measures import variant_label
+from trialkit.views.run_summary import MeasureRow, UsageRow, build_measure_rows, build_usage_row, get_app_spend
 
 _MAX_CAUSES = 20
 _MAX_FILTERS = 24
@@ -23,7 +24,8 @@ class _VariantRow(NamedTuple):
 
     variant_index: int
     result: VariantSummary
-    measures: list[Measure]
+    measure_rows: list[MeasureRow]
+    usage: UsageRow
 
 
 class _TokenUsage(NamedTuple):
@@ -32,6 +34,8 @@ class _TokenUsage(NamedTuple):
     label: str
     counts: dict[str, int]
     total: int
+    note: str
+    """Says so if the counts leave out some calls."""
 
 
 class _EvalSection(NamedTuple):
@@ -43,6 +47,7 @@ class _EvalSection(NamedTuple):
     """The variants, with the highest pass rate first."""
     pivot: PivotTable | None
     charts: list[Chart]
+    has_model_calls: bool
     token_usage: list[_TokenUsage]
     pass_k_omits_cases: bool
     causes: list[MergedCause]
@@ -64,7 +69,8 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
         results = [result for result in summary.results if result.eval == info.name]
         for variant_index, result in enumerate(results):
             if not active_filter or active_filter in _axis_values(result):
-                rows.append(_VariantRow(variant_index, result, list(collect_measures(result).values())))
+                usage = build_usage_row(get_app_spend(result))
+                rows.append(_VariantRow(variant_index, result, build_measure_rows(result), usage))
         if rows:
             sections.append(_build_eval_section(site, query, run, eval_index, rows))
 
@@ -110,6 +116,7 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         rows=sorted(rows, key=lambda row: row.result.pass_rate.mean or 0, reverse=True),
         pivot=build_pivot_table(results, query),
         charts=draw_tradeoff_charts(results),
+        has_model_calls=any(result.usage.calls for result in results),
         token_usage=[usage for usage in token_usage if usage.total],
         pass_k_omits_cases=any(result.pass_k_left_out.get(str(info.repeats)) for result in results),
         causes=merge_causes(results)[:_MAX_CAUSES],
@@ -128,4 +135,5 @@ def _count_tokens(result: VariantSummary) -> _TokenUsage:
         "output": usage.output_tokens - reasoning_tokens,
         "reasoning": reasoning_tokens,
     }
-    return _TokenUsage(variant_label(result), counts, sum(counts.values()))
+    note = build_usage_row(get_app_spend(result)).tokens_note
+    return _TokenUsage(variant_label(result), counts, sum(counts.values()), note)

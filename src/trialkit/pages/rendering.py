@@ -11,7 +11,7 @@ from trialkit.pages.filters import FILTERS
 from trialkit.pages.site import Page, Site
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import escape_control_codes
-from trialkit.views import comparison as report
+from trialkit.views.numbers import format_interval
 
 
 @cache
@@ -66,7 +66,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(STATUSES=TRIAL_STATUSES, format_interval=report.span)
+    environment.globals.update(STATUSES=TRIAL_STATUSES, format_interval=format_interval)
     return environment
 
 

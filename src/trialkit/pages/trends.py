@@ -7,8 +7,8 @@ from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, 
 from trialkit.pages.site import Site
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import Run
-from trialkit.views.comparison import measure_text
 from trialkit.views.measures import collect_measures, cost_per_trial, variant_label
+from trialkit.views.numbers import format_measure_name
 
 _ALL_CASES = ""  # The selection flags of a run that selected every case.
 
@@ -121,6 +121,6 @@ def _draw_measure_chart(observations: list[_Observation], name: str, series_name
         return None
 
     newest = measures[0]
-    title = "Pass rate" if name == "pass_rate" else measure_text(name, newest.unit)
+    title = "Pass rate" if name == "pass_rate" else format_measure_name(name, newest.unit)
     y_format = PERCENT_FORMAT if newest.kind == "rate" else "~g"
     return draw_line_chart(title, points, y_format, series_names)

@@ -1,294 +1,332 @@
-"""A comparison in words and tables, which the terminal and Markdown each set in their own way."""
+"""A comparison as a headline and sections of plain text."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from trialkit.config.output_options import format_duration
 from trialkit.records.cases import Variant, format_variant
-from trialkit.records.comparisons import (
-    CaseCounts,
-    ChangedCase,
-    Comparison,
-    Difference,
-    MeasureKind,
-    Ranking,
-    RankingEntry,
-    Slice,
-)
+from trialkit.records.comparisons import CaseCounts, ChangedCase, Comparison, Difference, Ranking, RankingEntry, Slice
+from trialkit.records.usage import Cost
 from trialkit.stats.verdicts import ALPHA
 from trialkit.values.text import pluralize, truncate
+from trialkit.views.numbers import NO_VALUE, format_change, format_interval, format_measure_name, format_number
+from trialkit.views.sections import Section, limit_lines
 
-HEADLINES = {"passed": "PASSED", "failed": "FAILED", "incomplete": "NO VERDICT", "interrupted": "INTERRUPTED"}
-HEADLINES |= {"finished": "FINISHED"}
-_MOST_LINES = 20
-
-
-class Section(NamedTuple):
-    """All of it is plain text. `folded` marks detail that a reader may pass over."""
-
-    title: str
-    lines: Sequence[str] = ()
-    headers: Sequence[str] = ()
-    rows: Sequence[Sequence[str]] = ()
-    folded: bool = False
-
-    def filled(self) -> tuple[list[str], list[list[str]]]:
-        """The headers and rows, less the columns that have nothing to show."""
-        kept = [at for at in range(len(self.headers)) if any(row[at] not in ("", "n/a") for row in self.rows)]
-        return [self.headers[at] for at in kept], [[row[at] for at in kept] for row in self.rows]
+_VERDICT_PHRASES = {
+    "worse": "head is worse",
+    "better": "head is better",
+    "same": "no change",
+    "inconclusive": "inconclusive",
+}
+_DIFFERENCE_HEADERS = ("base", "head", "change", "95% interval", "p", "verdict")
+_RESOURCE_HEADERS = ("cost", "tokens", "duration", "unbeaten on")
+_OUTPUT_END_CHARACTERS = 100
 
 
-def percent(share: float) -> str:
-    """Never 100% for a rate that has a failure in it, nor 0% for one that has a pass."""
-    shown = f"{share:.1%}"
-    return ">99.9%" if shown == "100.0%" and share < 1 else "<0.1%" if shown == "0.0%" and share > 0 else shown
-
-
-def number(value: float | None, kind: MeasureKind) -> str:
-    if value is None:
-        return "–"
-    return percent(value) if kind == "rate" else format(value, _style(value, kind))
-
-
-def _style(value: float, kind: MeasureKind) -> str:
-    return ".3f" if kind != "metric" else ",.0f" if abs(value) >= 1000 else ".4g"
-
-
-def step(value: float | None, kind: MeasureKind) -> str:
-    if not value:
-        return "–" if value is None else "0"
-    return (
-        f"{value * 100:+.{1 if abs(value) >= 0.0005 else 3}f}" if kind == "rate" else f"{value:+{_style(value, kind)}}"
-    )
-
-
-def span(low: float | None, high: float | None, kind: MeasureKind) -> str:
-    return "" if low is None else f"{number(low, kind)} to {number(high, kind)}"
-
-
-def measure_text(measure: str, unit: str = "") -> str:
-    return "pass rate" if measure == "pass_rate" else measure + f" ({unit})" * bool(unit)
-
-
-def some(lines: Sequence[str]) -> list[str]:
-    more = len(lines) - _MOST_LINES
-    return [*lines[:_MOST_LINES], *[f"and {more:,} more"] * (more > 0)]
-
-
-def headline(comparison: Comparison) -> str:
-    """What follows the status on the first line."""
-    said = {"worse": "head is worse", "better": "head is better", "same": "no change", "inconclusive": "inconclusive"}
-    words = "a ranking" if comparison.ranked else said[comparison.verdict]
-    if any(each.cases.confirmed for each in comparison.comparisons) and comparison.verdict != "worse":
-        words = "head broke some cases"
-    return "coverage was lost; on the rest, " * bool(comparison.lost and not comparison.ranked) + words
-
-
-def sections(comparison: Comparison) -> list[Section]:
-    """The most important first."""
-    notes = [f"{name} is new: base has nothing to compare it with" for name in comparison.new_evals]
-    notes += [
-        f"{each.eval} ({format_variant(each.variant) or 'no variant'}): only {each.side} has it"
-        for each in comparison.unpaired
-        if each.side == "head" and each.eval not in comparison.new_evals
-    ]
-    all_ = [Section("Lost coverage", some(comparison.lost)), Section("Why", some(comparison.reasons))]
-    all_ += [Section("Warnings", some(comparison.warnings)), _scorer_changes(comparison), _pooled(comparison)]
-    if comparison.ranked:
-        all_ += [*map(_ranking, comparison.rankings), _all_pairs(comparison.comparisons)]
+def format_headline(comparison: Comparison) -> str:
+    """Return the words that follow the status on the first line."""
+    has_confirmed_regression = any(difference.cases.confirmed for difference in comparison.comparisons)
+    if has_confirmed_regression and comparison.verdict != "worse":
+        phrase = "head broke some cases"
+    elif comparison.ranked:
+        phrase = "a ranking"
     else:
-        by_pair = defaultdict(list)
-        for each in comparison.comparisons:
-            by_pair[each.title].append(each)
-        all_ += [_pair(*each) for each in by_pair.items()]
-        all_ += [_suites(comparison), _resources(comparison.rankings)]
-    all_ += [Section("What differed", some(comparison.differed)), Section("Notes", some([*comparison.notes, *notes]))]
-    all_ += [*_slices(comparison.slices), _changed(comparison)]
-    return [section for section in all_ if section.lines or section.rows]
+        phrase = _VERDICT_PHRASES[comparison.verdict]
+    if comparison.lost and not comparison.ranked:
+        return f"coverage was lost; on the rest, {phrase}"
+    return phrase
 
 
-_FIGURES = ("base", "head", "change", "95% interval", "p", "verdict")
+def format_compared_runs(comparison: Comparison) -> str:
+    separator = ", " if comparison.ranked else " → "
+    return separator.join(comparison.runs)
 
 
-def _figures(each: Difference) -> list[str]:
-    kind, verdict = each.kind, str(each.verdict)
-    if each.better is None:
+def build_sections(comparison: Comparison) -> list[Section]:
+    """Return the sections that have something to show, the most important first."""
+    sections = [
+        Section("Lost coverage", limit_lines(comparison.lost)),
+        Section("Why", limit_lines(comparison.reasons)),
+        Section("Warnings", limit_lines(comparison.warnings)),
+        _scorer_changes_section(comparison),
+        _pooled_section(comparison),
+    ]
+    if comparison.ranked:
+        sections.extend(_ranking_section(ranking) for ranking in comparison.rankings)
+        sections.append(_all_pairs_section(comparison.comparisons))
+    else:
+        differences_by_pair = defaultdict(list)
+        for difference in comparison.comparisons:
+            differences_by_pair[difference.title].append(difference)
+        sections.extend(_pair_section(title, differences) for title, differences in differences_by_pair.items())
+        sections.append(_suites_section(comparison))
+        sections.append(_resources_section(comparison.rankings))
+    sections.append(Section("What differed", limit_lines(comparison.differed)))
+    sections.append(Section("Notes", limit_lines(_collect_notes(comparison))))
+    sections.extend(_slice_sections(comparison.slices))
+    sections.append(_changed_cases_section(comparison))
+    return [section for section in sections if not section.is_empty]
+
+
+def _collect_notes(comparison: Comparison) -> list[str]:
+    notes = list(comparison.notes)
+    notes.extend(f"{name} is new: base has nothing to compare it with" for name in comparison.new_evals)
+    for unpaired in comparison.unpaired:
+        if unpaired.side == "head" and unpaired.eval not in comparison.new_evals:
+            variant = format_variant(unpaired.variant) or "no variant"
+            notes.append(f"{unpaired.eval} ({variant}): only head has it")
+    return notes
+
+
+def _difference_cells(difference: Difference) -> list[str]:
+    """Return the cells under `_DIFFERENCE_HEADERS`."""
+    kind = difference.kind
+    change = format_change(difference.diff, kind)
+    if kind == "rate" and difference.diff:
+        change += " pts"
+    interval = ""
+    if difference.low is not None:
+        interval = f"{format_change(difference.low, kind)} to {format_change(difference.high, kind)}"
+    p_value = f"{difference.p_adjusted:.2g}" if difference.n else ""
+    verdict: str = difference.verdict
+    if difference.better is None:  # This metric does not say which direction is good.
         verdict = {"worse": "lower", "better": "higher"}.get(verdict, verdict)
-    interval = "" if each.low is None else f"{step(each.low, kind)} to {step(each.high, kind)}"
-    change = step(each.diff, kind) + " pts" * (kind == "rate" and bool(each.diff))
-    return [
-        number(each.base, kind),
-        number(each.head, kind),
-        change,
-        interval,
-        f"{each.p_adjusted:.2g}" * bool(each.n),
-        verdict,
-    ]
+    base = format_number(difference.base, kind)
+    head = format_number(difference.head, kind)
+    return [base, head, change, interval, p_value, verdict]
 
 
-def _counts(cases: CaseCounts) -> str:
-    shown = ", ".join(f"{n:,} {name}" for name in ("confirmed", "flaky") if (n := getattr(cases, name)))
-    parts = {f"regressed{f' ({shown})' if shown else ''}": cases.regressed, "fixed": cases.fixed}
-    parts |= {"unchanged": cases.unchanged, "new": cases.new, "removed": cases.removed, "edited": cases.changed}
-    return ", ".join(f"{n:,} {name}" for name, n in (parts | {"not comparable": cases.not_comparable}).items() if n)
+def _format_counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
 
 
-def _pair(title: str, differences: list[Difference]) -> Section:
-    uneven = len({d.n for d in differences}) > 1
-    rows = [[measure_text(d.measure, d.unit), f"{d.n:,}" * uneven, *_figures(d)] for d in differences]
-    gated = ", ".join(measure_text(d.measure) for d in differences if d.gated)
-    lines = [f"Cases: {_counts(differences[0].cases) or 'none'}. Gated: {gated or 'nothing'}."]
-    lines += [
-        _settling(d)
-        for d in differences
-        if d.gated and d.n and d.verdict == "inconclusive" and d.kind in ("rate", "score") and not d.cases.confirmed
-        if d.p_adjusted >= ALPHA or d.more_cases
-    ]
-    return Section(title, lines, ["measure", "cases", *_FIGURES], rows)
+def _format_case_counts(cases: CaseCounts) -> str:
+    reruns = _format_counts({"confirmed": cases.confirmed, "flaky": cases.flaky})
+    regressed_label = f"regressed ({reruns})" if reruns else "regressed"
+    counts = {
+        regressed_label: cases.regressed,
+        "fixed": cases.fixed,
+        "unchanged": cases.unchanged,
+        "new": cases.new,
+        "removed": cases.removed,
+        "edited": cases.changed,
+        "not comparable": cases.not_comparable,
+    }
+    return _format_counts(counts)
 
 
-def _settling(each: Difference) -> str:
-    drop = each.detectable_drop
-    size = "" if drop is None else f"{drop * 100:.2g} points" if each.kind == "rate" and drop < 0.99 else f"{drop:.2g}"
-    seen = f"could have shown a drop of about {size}" if size else "cannot prove any drop, however large"
-    ways = [pluralize(n, noun) for n, noun in ((each.more_cases, "more case"), (each.more_repeats, "more repeat")) if n]
-    settle = f"About {', or '.join(ways)} would settle it." if ways else "It needs more cases."
-    return f"For {measure_text(each.measure)}, {pluralize(each.n, 'case')} {seen}. {settle}"
+def _pair_section(title: str, differences: list[Difference]) -> Section:
+    case_counts_differ = len({difference.n for difference in differences}) > 1
+    rows = []
+    for difference in differences:
+        name = format_measure_name(difference.measure, difference.unit)
+        cases = f"{difference.n:,}" if case_counts_differ else ""
+        rows.append([name, cases, *_difference_cells(difference)])
+
+    case_counts = _format_case_counts(differences[0].cases) or "none"
+    gated = ", ".join(format_measure_name(difference.measure) for difference in differences if difference.gated)
+    lines = [f"Cases: {case_counts}. Gated: {gated or 'nothing'}."]
+    lines.extend(_describe_power(difference) for difference in differences if _needs_more_data(difference))
+    return Section(title, lines, ["measure", "cases", *_DIFFERENCE_HEADERS], rows)
 
 
-def _used(entrant: RankingEntry) -> list[str]:
-    usd, mark = entrant.cost.usd, "" if entrant.cost.source == "reported" else "~"
-    cost = "n/a" if usd is None else str(entrant.cost) if usd >= 0.01 or not usd else f"{mark}${usd:.6f}"
-    tokens = "n/a" if entrant.tokens is None else f"{entrant.tokens:,.0f}"
-    return [
-        cost,
-        tokens,
-        "n/a" if entrant.seconds is None else format_duration(entrant.seconds),
-        ", ".join(entrant.unbeaten),
-    ]
+def _needs_more_data(difference: Difference) -> bool:
+    """Return whether a gated rate or score is inconclusive because the sample is too small."""
+    if not difference.gated or difference.kind not in ("rate", "score"):
+        return False
+    if difference.n == 0 or difference.verdict != "inconclusive" or difference.cases.confirmed:
+        return False
+    return difference.p_adjusted >= ALPHA or bool(difference.more_cases)
 
 
-_USED = ("cost", "tokens", "duration", "unbeaten on")
+def _describe_power(difference: Difference) -> str:
+    """Say how large a drop the cases could have detected, and how much more data would give a verdict."""
+    drop = difference.detectable_drop
+    if drop is None:
+        power = "cannot prove any drop, however large"
+    elif difference.kind == "rate" and drop < 0.99:
+        power = f"could have shown a drop of about {drop * 100:.2g} points"
+    else:
+        power = f"could have shown a drop of about {drop:.2g}"
+
+    remedies = []
+    if difference.more_cases:
+        remedies.append(pluralize(difference.more_cases, "more case"))
+    if difference.more_repeats:
+        remedies.append(pluralize(difference.more_repeats, "more repeat"))
+    advice = f"About {', or '.join(remedies)} would settle it." if remedies else "It needs more cases."
+    return f"For {format_measure_name(difference.measure)}, {pluralize(difference.n, 'case')} {power}. {advice}"
 
 
-def _ranking(ranking: Ranking) -> Section:
-    kind, ranks = ranking.kind, {each.label: each.rank for each in ranking.entrants}
-    shared, rows, lines = Counter(ranks.values()), [], []
-    for each in ranking.entrants:
-        rank = f"{'=' * (shared[each.rank] > 1)}{each.rank}" if each.rank else "–"
-        rows.append(
-            [rank, each.label, number(each.mean, kind), span(each.low, each.high, kind), f"{each.n:,}", *_used(each)]
-        )
-        if above := [label for label in each.tied_with if (ranks[label] or 0) < (each.rank or 0)]:
-            lines.append(f"The data cannot tell {each.label} from {', '.join(above)}.")
-    headers = ["rank", "of", measure_text(ranking.measure), "95% interval", "cases", *_USED]
-    key = "A rank is 1 more than the number shown to be better. Cost, tokens and duration are for one trial."
-    return Section(ranking.eval, [*some(lines), key], headers, rows)
+def _resource_cells(entry: RankingEntry) -> list[str]:
+    """Return the cells under `_RESOURCE_HEADERS`."""
+    tokens = "n/a" if entry.tokens is None else f"{entry.tokens:,.0f}"
+    duration = "n/a" if entry.seconds is None else format_duration(entry.seconds)
+    return [_format_trial_cost(entry.cost), tokens, duration, ", ".join(entry.unbeaten)]
 
 
-def _resources(rankings: list[Ranking]) -> Section:
-    rows = [
-        [
-            ranking.title if len(rankings) > 1 else ranking.eval,
-            entrant.label,
-            number(entrant.mean, ranking.kind),
-            *_used(entrant),
-        ]
-        for ranking in rankings
-        for entrant in sorted(ranking.entrants, key=lambda entrant: entrant.label)
-        if any(each.cost.usd or each.tokens or (each.seconds or 0) >= 0.001 for each in ranking.entrants)
-    ]
-    return Section("For one trial", (), ["eval", "side", "quality", *_USED], rows)
+def _format_trial_cost(cost: Cost) -> str:
+    """One trial often costs under a cent, and then needs more digits than a total does."""
+    if not cost.usd or cost.usd >= 0.01:
+        return str(cost)
+    estimate_mark = "" if cost.source == "reported" else "~"
+    return f"{estimate_mark}${cost.usd:.6f}"
 
 
-def _all_pairs(differences: Iterable[Difference]) -> Section:
-    rows = [[d.title, measure_text(d.measure), f"{d.n:,}", *_figures(d)] for d in differences if d.gated]
-    return Section("Each pair", (), ["base → head", "measure", "cases", *_FIGURES], rows, folded=True)
+def _ranking_section(ranking: Ranking) -> Section:
+    rank_by_label = {entry.label: entry.rank or 0 for entry in ranking.entrants}
+    entries_at_rank = Counter(rank_by_label.values())
+    rows = []
+    ties = []
+    for entry in ranking.entrants:
+        if not entry.rank:
+            rank = NO_VALUE
+        elif entries_at_rank[entry.rank] > 1:
+            rank = f"={entry.rank}"
+        else:
+            rank = str(entry.rank)
+        mean = format_number(entry.mean, ranking.kind)
+        interval = format_interval(entry.low, entry.high, ranking.kind)
+        rows.append([rank, entry.label, mean, interval, f"{entry.n:,}", *_resource_cells(entry)])
+
+        tied_above = [label for label in entry.tied_with if rank_by_label[label] < (entry.rank or 0)]
+        if tied_above:
+            ties.append(f"The data cannot tell {entry.label} from {', '.join(tied_above)}.")
+
+    headers = ["rank", "of", format_measure_name(ranking.measure), "95% interval", "cases", *_RESOURCE_HEADERS]
+    legend = "A rank is 1 more than the number shown to be better. Cost, tokens and duration are for one trial."
+    return Section(ranking.eval, [*limit_lines(ties), legend], headers, rows)
 
 
-def _variants(base: Variant, head: Variant) -> str:
-    return format_variant(head) if base == head else f"{format_variant(base)} → {format_variant(head)}"
+def _resources_section(rankings: list[Ranking]) -> Section:
+    rows = []
+    for ranking in rankings:
+        if not any(_used_resources(entry) for entry in ranking.entrants):
+            continue
+        title = ranking.title if len(rankings) > 1 else ranking.eval
+        for entry in sorted(ranking.entrants, key=lambda entry: entry.label):
+            rows.append([title, entry.label, format_number(entry.mean, ranking.kind), *_resource_cells(entry)])
+    return Section("For one trial", headers=["eval", "side", "quality", *_RESOURCE_HEADERS], rows=rows)
 
 
-def _scorer_changes(comparison: Comparison) -> Section:
-    rows = [
-        [
-            change.title,
-            measure_text(change.measure),
-            number(change.base_own, change.kind),
-            number(change.base, change.kind),
-            number(change.head, change.kind),
-        ]
-        for change in comparison.scorer_changes
-    ]
+def _used_resources(entry: RankingEntry) -> bool:
+    took_measurable_time = (entry.seconds or 0) >= 0.001
+    return bool(entry.cost.usd or entry.tokens or took_measurable_time)
+
+
+def _all_pairs_section(differences: Iterable[Difference]) -> Section:
+    rows = []
+    for difference in differences:
+        if difference.gated:
+            name = format_measure_name(difference.measure)
+            rows.append([difference.title, name, f"{difference.n:,}", *_difference_cells(difference)])
+    headers = ["base → head", "measure", "cases", *_DIFFERENCE_HEADERS]
+    return Section("Each pair", headers=headers, rows=rows, collapsed=True)
+
+
+def _format_variant_pair(base: Variant, head: Variant) -> str:
+    if base == head:
+        return format_variant(head)
+    return f"{format_variant(base)} → {format_variant(head)}"
+
+
+def _scorer_changes_section(comparison: Comparison) -> Section:
+    rows = []
+    for change in comparison.scorer_changes:
+        values = [format_number(value, change.kind) for value in (change.base_own, change.base, change.head)]
+        rows.append([change.title, format_measure_name(change.measure), *values])
     headers = ["eval", "measure", "base, by its own scorers", "base, by head's", "head"]
-    return Section("Changed scorers", (), headers, rows)
+    return Section("Changed scorers", headers=headers, rows=rows)
 
 
-def _pooled(comparison: Comparison) -> Section:
+def _pooled_section(comparison: Comparison) -> Section:
     rows = [
         [
             pooled.title,
-            measure_text(pooled.measure),
+            format_measure_name(pooled.measure),
             f"{pooled.n:,}",
-            number(pooled.base, pooled.kind),
-            number(pooled.head, pooled.kind),
+            format_number(pooled.base, pooled.kind),
+            format_number(pooled.head, pooled.kind),
             f"{pooled.p_adjusted:.2g}",
             pooled.verdict,
         ]
         for pooled in comparison.pooled
         if pooled.diff
     ]
-    return Section("Evals together", (), ["evals", "measure", "cases", "base", "head", "p", "verdict"], rows)
+    return Section("Evals together", headers=["evals", "measure", "cases", "base", "head", "p", "verdict"], rows=rows)
 
 
-def _suites(comparison: Comparison) -> Section:
+def _suites_section(comparison: Comparison) -> Section:
     rows = [
         [
-            s.suite,
-            _variants(s.base_variant, s.head_variant),
-            number(s.base, "rate"),
-            number(s.head, "rate"),
-            _counts(s.cases),
+            total.suite,
+            _format_variant_pair(total.base_variant, total.head_variant),
+            format_number(total.base, "rate"),
+            format_number(total.head, "rate"),
+            _format_case_counts(total.cases),
         ]
-        for s in comparison.suites
+        for total in comparison.suites
     ]
-    return Section("Suites", (), ["suite", "variant", "base", "head", "cases"], rows)
+    return Section("Suites", headers=["suite", "variant", "base", "head", "cases"], rows=rows)
 
 
-def _slices(slices: list[Slice]) -> Iterator[Section]:
+def _slice_sections(slices: list[Slice]) -> list[Section]:
+    """Return a table for each field, pair and measure, with a row for each of the field's values."""
     tables = defaultdict(list)
-    for each in slices:
-        for d in each.comparisons:
-            tables[each.field, d.title, d.measure].append([each.value, f"{d.n:,}", *_figures(d)])
-    caution = "Slices are not gated or adjusted: of 20, expect one to look changed by chance."
-    for at, ((field, title, measure), rows) in enumerate(tables.items(), 1):
-        lines = [caution] * (at == len(tables))
-        yield Section(f"{title}: {measure_text(measure)} by {field}", lines, [field, "cases", *_FIGURES], rows)
+    for case_slice in slices:
+        for difference in case_slice.comparisons:
+            row = [case_slice.value, f"{difference.n:,}", *_difference_cells(difference)]
+            tables[case_slice.field, difference.title, difference.measure].append(row)
+
+    sections = []
+    for (field, pair_title, measure), rows in tables.items():
+        title = f"{pair_title}: {format_measure_name(measure)} by {field}"
+        sections.append(Section(title, headers=[field, "cases", *_DIFFERENCE_HEADERS], rows=rows))
+    if sections:
+        caution = "Slices are not gated or adjusted: of 20, expect one to look changed by chance."
+        sections[-1] = sections[-1]._replace(lines=[caution])
+    return sections
 
 
-def _changed(comparison: Comparison) -> Section:
-    rows = [row for case in comparison.changed_cases for row in _case_rows(case)]
-    moved = max((d.cases.regressed + d.cases.fixed for d in comparison.comparisons if d.gated), default=0)
+def _changed_cases_section(comparison: Comparison) -> Section:
+    rows: list[list[str]] = []
+    for case in comparison.changed_cases:
+        rows.extend(_changed_case_rows(case))
+
+    gated_counts = [difference.cases for difference in comparison.comparisons if difference.gated]
+    changed = max((counts.regressed + counts.fixed for counts in gated_counts), default=0)
     shown = len(comparison.changed_cases)
-    lines = [f"Only {shown:,} shown. compare --limit N lists more."] * (0 < shown < moved)
-    return Section("Changed cases", lines, ["case", "part", "text"], rows, folded=True)
+    lines = []
+    if 0 < shown < changed:
+        lines.append(f"Only {shown:,} shown. compare --limit N lists more.")
+    return Section("Changed cases", lines, ["case", "part", "text"], rows, collapsed=True)
 
 
-def _case_rows(case: ChangedCase) -> Iterator[list[str]]:
-    where = " ".join(filter(None, [case.eval, _variants(case.base_variant, case.head_variant)]))
-    change = case.change + f" ({case.confirmation})" * bool(case.confirmation)
-    whole = case.measure == "pass_rate" and {case.base.value, case.head.value} == {0, 1}
-    moved = "" if whole else f": {measure_text(case.measure)} {case.base.value:.3g} → {case.head.value:.3g}"
-    yield [truncate(case.case, 40), change, where + moved]
-    yield from [["", "input", truncate(case.input, 200)]] * (case.input != "{}")
-    for name, side in (("base", case.base), ("head", case.head)):
-        said = [_ends(side.output or ""), f"[{truncate(side.reason, 200)}]" * bool(side.reason)]
-        yield ["", f"{name} {side.status}", " ".join(filter(None, said))]
+def _changed_case_rows(case: ChangedCase) -> Iterator[list[str]]:
+    change: str = case.change
+    if case.confirmation:
+        change += f" ({case.confirmation})"
+    description = case.eval
+    variants = _format_variant_pair(case.base_variant, case.head_variant)
+    if variants:
+        description += f" {variants}"
+    flipped_entirely = case.measure == "pass_rate" and {case.base.value, case.head.value} == {0, 1}
+    if not flipped_entirely:
+        description += f": {format_measure_name(case.measure)} {case.base.value:.3g} → {case.head.value:.3g}"
+    yield [truncate(case.case, 40), change, description]
+
+    if case.input != "{}":
+        yield ["", "input", truncate(case.input, 200)]
+    for side, result in (("base", case.base), ("head", case.head)):
+        text = _shorten_output(result.output or "")
+        if result.reason:
+            text += f" [{truncate(result.reason, 200)}]"
+        yield ["", f"{side} {result.status}", text.lstrip()]
 
 
-def _ends(output: str, each: int = 100) -> str:
-    """An answer often comes last."""
+def _shorten_output(output: str) -> str:
+    """Keep both ends of a long output, because the answer often comes last."""
     line = " ".join(output.split())
-    return line if len(line) <= 2 * each + 3 else f"{line[:each]} … {line[-each:]}"
+    if len(line) <= 2 * _OUTPUT_END_CHARACTERS + len(" … "):
+        return line
+    return f"{line[:_OUTPUT_END_CHARACTERS]} … {line[-_OUTPUT_END_CHARACTERS:]}"

@@ -1,120 +1,162 @@
-"""Markdown for a pull request's comment or a job's summary."""
+"""Markdown for a pull request's comment or a CI job's summary."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from trialkit.records.cases import format_variant
-from trialkit.records.comparisons import Comparison, MeasureKind
-from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary
+from trialkit.records.comparisons import Comparison
+from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import escape_control_codes, truncate
-from trialkit.views.comparison import HEADLINES, Section, headline, measure_text, number, sections, some, span
-from trialkit.views.status import display_status
+from trialkit.views.comparison import build_sections, format_compared_runs, format_headline
+from trialkit.views.run_summary import (
+    build_measure_rows,
+    build_usage_row,
+    format_result_title,
+    format_status_counts,
+    get_app_spend,
+)
+from trialkit.views.sections import Section, limit_lines
+from trialkit.views.status import HEADLINES, display_status
 
-LIMIT = 65_536 - 100
-"""GitHub's for a comment, less room for a workflow's mark. It counts characters, which never outnumber our bytes."""
+MAX_BYTES = 65_536 - 100
+"""GitHub's limit for a comment, less room for a workflow's marker. GitHub counts characters, so bytes are safe."""
 
-_MARKS = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️", "finished": "⏹️"}
-_CUT = "\n\n_The rest is left out, to fit in a comment. `--json` has all of it._\n"
-_LONGEST_LINE = 1000
+_MAX_LINE_CHARACTERS = 1000
+_STATUS_EMOJI = {"passed": "✅", "failed": "❌", "incomplete": "⚠️", "interrupted": "⚠️", "finished": "⏹️"}
+_STATUSES_BY_SEVERITY = ["interrupted", "failed", "incomplete", "finished", "passed"]
+_CLOSE_DETAILS = "\n\n</details>"
+_TRUNCATION_NOTE = "\n\n_The rest is left out, to fit in a comment. `--json` has all of it._\n"
+
+# This matches a Markdown symbol, an underscore at the edge of a word, or a leading list or heading marker.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+= ]|$)")
-_NUMBERED = re.compile(r"^\d+(?=[.)]( |$))")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 # GitHub finds mentions, references, emoji and links after it has read the escapes, so a word joiner must break them.
-_LINKED = re.compile(r"[@#](?=\w)|:(?=[/\w+-]+:|//)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+_AUTOLINK_START = re.compile(r"[@#](?=\w)|:(?=[/\w+-]+:|//)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
 
 
 def comparison_markdown(comparison: Comparison, summaries: Sequence[RunSummary] = ()) -> str:
-    """`summaries` are those of head's run, where it was made for this comparison."""
-    title = f"{_MARKS[comparison.status]} {HEADLINES[comparison.status]}: {headline(comparison)}"
-    runs = (", " if comparison.ranked else " → ").join(comparison.runs)
-    head = [part._replace(title=f"Head: {part.title}", folded=True) for part in _run_sections(summaries)]
-    return _document(title, f"Runs: {runs}", [*sections(comparison), *head])
+    """Report a comparison. Pass head's `summaries` if head was run for this comparison."""
+    sections = build_sections(comparison)
+    for section in _run_sections(summaries):
+        sections.append(section._replace(title=f"Head: {section.title}", collapsed=True))
+    title = _format_title(comparison.status, format_headline(comparison))
+    return _render_document(title, sections, footer=f"Runs: {format_compared_runs(comparison)}")
 
 
 def summary_markdown(*summaries: RunSummary) -> str:
-    """Of one run, or of a run for each project."""
-    status = min(
-        map(display_status, summaries), key=["interrupted", "failed", "incomplete", "finished", "passed"].index
-    )
-    counts = {name: sum(each.count(name) for each in summaries) for name in TRIAL_STATUSES}
-    title = f"{_MARKS[status]} {HEADLINES[status]}: {', '.join(f'{n:,} {name}' for name, n in counts.items() if n)}"
-    reasons = Section("Why", some([reason for each in summaries for reason in each.reasons]))
-    return _document(title, f"Run: {', '.join(each.run for each in summaries)}", [reasons, *_run_sections(summaries)])
+    """Report one run, or one run for each project."""
+    worst_status = min(map(display_status, summaries), key=_STATUSES_BY_SEVERITY.index)
+    counts = {status: sum(summary.count(status) for summary in summaries) for status in TRIAL_STATUSES}
+    reasons = [reason for summary in summaries for reason in summary.reasons]
+    sections = [Section("Why", limit_lines(reasons)), *_run_sections(summaries)]
+    run_ids = ", ".join(summary.run for summary in summaries)
+    title = _format_title(worst_status, format_status_counts(counts))
+    return _render_document(title, sections, footer=f"Run: {run_ids}")
+
+
+def _format_title(status: str, description: str) -> str:
+    return f"{_STATUS_EMOJI[status]} {HEADLINES[status]}: {description}"
 
 
 def _run_sections(summaries: Sequence[RunSummary]) -> list[Section]:
-    tallies = [tally for summary in summaries for tally in summary.results]
-    causes = [
-        [
-            *(cell * (at == 0) for cell in (_name(tally), f"{cause.count:,} {cause.status}", cause.cause)),
-            e.case,
-            e.detail,
-        ]
-        for tally in tallies
-        for cause in tally.causes
-        for at, e in enumerate(cause.examples)
-    ]
-    used = [
-        [_name(t), f"{t.usage.calls:,}", f"{t.usage.input_tokens:,}", f"{t.usage.output_tokens:,}", str(t.cost)]
-        for t in tallies
-        if t.usage.calls
-    ]
-    figures = [row for tally in tallies for row in _figures(tally)]
+    results = [result for summary in summaries for result in summary.results]
+    warnings = [warning for summary in summaries for warning in summary.warnings]
     return [
-        Section("Results", (), ["eval", "measure", "mean", "95% interval", "cases", "missing", "gate"], figures),
-        Section("Warnings", some([warning for summary in summaries for warning in summary.warnings])),
-        Section("Model calls", (), ["eval", "calls", "tokens in", "tokens out", "cost"], used),
-        Section("What failed", (), ["eval", "trials", "cause", "such as", "detail"], causes, folded=True),
+        _results_section(results),
+        Section("Warnings", limit_lines(warnings)),
+        _usage_section(results),
+        _failures_section(results),
     ]
 
 
-def _name(tally: VariantSummary) -> str:
-    return tally.eval + f" ({format_variant(tally.variant)})" * bool(tally.variant)
+def _results_section(results: list[VariantSummary]) -> Section:
+    rows = []
+    for result in results:
+        title = format_result_title(result)
+        for row in build_measure_rows(result):
+            estimate = row.measure.estimate
+            gate = row.gate.text if row.gate else ""
+            rows.append([title, row.label, row.mean, row.interval, f"{estimate.n:,}", f"{estimate.missing:,}", gate])
+            title = ""  # Only a variant's first row names it.
+    headers = ["eval", "measure", "mean", "95% interval", "cases", "missing", "gate"]
+    return Section("Results", headers=headers, rows=rows)
 
 
-def _figures(tally: VariantSummary) -> Iterator[list[str]]:
-    words = {True: "meets", False: "under", None: "needs"}
-    gates = {gate.measure: f"{words[gate.holds]} {gate.least:g}" for gate in tally.gates}
-
-    def row(name: str, each: Estimate, kind: MeasureKind, unit: str = "") -> list[str]:
-        figures = [number(each.mean, kind), span(each.low, each.high, kind), f"{each.n:,}", f"{each.missing:,}"]
-        return [_name(tally) * (name == "pass_rate"), measure_text(name, unit), *figures, gates.get(name, "")]
-
-    yield row("pass_rate", tally.pass_rate, "rate")
-    yield from (row(name, each, "rate" if each.binary else "score") for name, each in tally.scores.items())
-    yield from (row(name, each, "aggregate") for name, each in tally.aggregates.items())
-    yield from (row(name, each, "metric", each.unit) for name, each in tally.metrics.items())
+def _usage_section(results: list[VariantSummary]) -> Section:
+    rows = []
+    for result in results:
+        if result.usage.calls:
+            row = build_usage_row(get_app_spend(result))
+            title = format_result_title(result)
+            rows.append([title, row.calls, row.tokens_in, row.tokens_out, row.tokens_note, row.cost])
+    return Section("Model calls", headers=["eval", "calls", "tokens in", "tokens out", "note", "cost"], rows=rows)
 
 
-def escaped(text: str) -> str:
-    """One line that shows as it is, in a table's cell too, and that links to nothing and notifies nobody."""
-    line = _LINKED.sub("\\g<0>\u2060", escape_control_codes(truncate(text, _LONGEST_LINE)))
-    line = _NUMBERED.sub(r"\g<0>\\", _MARKUP.sub(r"\\\g<0>", line))
+def _failures_section(results: list[VariantSummary]) -> Section:
+    rows = []
+    for result in results:
+        for cause in result.causes:
+            cause_cells = [format_result_title(result), f"{cause.count:,} {cause.status}", cause.cause]
+            for example in cause.examples:
+                rows.append([*cause_cells, example.case, example.detail])
+                cause_cells = ["", "", ""]  # Only a cause's first row names it.
+    return Section("What failed", headers=["eval", "trials", "cause", "such as", "detail"], rows=rows, collapsed=True)
+
+
+def escape(text: str) -> str:
+    """Return one line that renders literally, even in a table's cell, and that links to nothing and notifies nobody."""
+    line = escape_control_codes(truncate(text, _MAX_LINE_CHARACTERS))
+    line = _AUTOLINK_START.sub(r"\g<0>" + _WORD_JOINER, line)
+    line = _MARKUP.sub(r"\\\g<0>", line)
+    line = _LIST_NUMBER.sub(r"\g<0>\\", line)
     return line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _document(title: str, about: str, parts: Iterable[Section]) -> str:
-    """Whole lines are dropped from the end, where the least important stand."""
-    lines, room = [f"## {title}"], LIMIT - len(f"## {title}\n\n</details>{_CUT}".encode())
-    folded = False
-    for line in (*(line for part in parts if part.lines or part.rows for line in _lines(part)), "", escaped(about)):
-        if (room := room - len(line.encode()) - 1) < 0:
-            return "\n".join(lines) + "\n\n</details>" * folded + _CUT
-        folded = line.startswith("<details>") or (folded and line != "</details>")
+def _render_document(title: str, sections: Iterable[Section], footer: str) -> str:
+    """Render at most `MAX_BYTES`. Whole lines are dropped from the end, where the least important ones are."""
+    body: list[str] = []
+    for section in sections:
+        if not section.is_empty:
+            body.extend(_render_section(section))
+    body.extend(["", escape(footer)])
+
+    heading = f"## {title}"
+    bytes_left = MAX_BYTES - len((heading + _CLOSE_DETAILS + _TRUNCATION_NOTE).encode())
+    lines = [heading]
+    closing_tag = ""
+    for line in body:
+        bytes_left -= len(line.encode()) + len("\n")
+        if bytes_left < 0:
+            return "\n".join(lines) + closing_tag + _TRUNCATION_NOTE
+        if line.startswith("<details>"):
+            closing_tag = _CLOSE_DETAILS
+        elif line == "</details>":
+            closing_tag = ""
         lines.append(line)
     return "\n".join(lines) + "\n"
 
 
-def _lines(section: Section) -> Iterator[str]:
+def _render_section(section: Section) -> Iterator[str]:
     yield ""
-    yield f"<details><summary>{escaped(section.title)}</summary>" if section.folded else f"### {escaped(section.title)}"
+    if section.collapsed:
+        yield f"<details><summary>{escape(section.title)}</summary>"
+    else:
+        yield f"### {escape(section.title)}"
     if section.rows:
-        headers, rows = section.filled()
-        yield from ["", _row(headers), "|" + " --- |" * len(headers), *map(_row, rows)]
+        headers, rows = section.table()
+        yield ""
+        yield _render_row(headers)
+        yield "|" + " --- |" * len(headers)
+        yield from map(_render_row, rows)
     if section.lines:
-        yield from ["", *(f"- {escaped(line)}" for line in section.lines)]
-    yield from ["", "</details>"] * section.folded
+        yield ""
+        for line in section.lines:
+            yield f"- {escape(line)}"
+    if section.collapsed:
+        yield ""
+        yield "</details>"
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(escaped, cells))} |"
+def _render_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(escape, cells))} |"

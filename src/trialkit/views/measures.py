@@ -16,15 +16,23 @@ class Measure(NamedTuple):
     unit: str = ""
 
 
-def collect_measures(result: VariantSummary) -> dict[str, Measure]:
-    """Return every measure of a variant by name, starting with the pass rate."""
-    measures = {"pass_rate": Measure("pass_rate", "rate", result.pass_rate)}
+def list_measures(result: VariantSummary) -> list[Measure]:
+    """Return every measure of a variant, starting with the pass rate."""
+    measures = [Measure("pass_rate", "rate", result.pass_rate)]
     for name, score in result.scores.items():
-        measures[name] = Measure(name, "rate" if score.binary else "score", score)
+        measures.append(Measure(name, "rate" if score.binary else "score", score))
     for name, aggregate in result.aggregates.items():
-        measures[name] = Measure(name, "aggregate", aggregate)
+        measures.append(Measure(name, "aggregate", aggregate))
     for name, metric in result.metrics.items():
-        measures[name] = Measure(name, "metric", metric, metric.unit)
+        measures.append(Measure(name, "metric", metric, metric.unit))
+    return measures
+
+
+def collect_measures(result: VariantSummary) -> dict[str, Measure]:
+    """Return every measure of a variant by name. If two have the same name, the first is kept."""
+    measures: dict[str, Measure] = {}
+    for measure in list_measures(result):
+        measures.setdefault(measure.name, measure)
     return measures
 
 
