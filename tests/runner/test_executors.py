@@ -295,6 +295,24 @@ class TestExecutorsWithProcesses:
         assert "the port is taken" in project.cli("run", code=3).stdout
 
 
+def test_a_replacement_executor_cannot_drop_a_failure_outside_the_trials(project):
+    project.write(
+        "executors.py", WRAPPING.replace("*await self.inner.close(force)", "str(await self.inner.close(force))")
+    )
+    project.write("trialkit.toml", 'executor = "executors.py:Wrapping"')
+    project.eval("""
+        @tk.fixture(scope="run")
+        def server():
+            yield
+            raise OSError("still running")
+
+        @tk.eval
+        def passes(server):
+            assert True
+    """)
+    project.run(code=3)
+
+
 def test_an_executor_can_be_replaced(project):
     project.write("executors.py", WRAPPING)
     project.write("trialkit.toml", 'executor = "executors.py:Wrapping"')

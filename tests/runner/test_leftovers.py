@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import trialkit as tk
-from trialkit.runner import supervised_worker as supervised
+from trialkit.runner import supervised_worker
 
 QUEUE_WORKER = """
     import queue, threading
@@ -94,7 +94,7 @@ def test_an_abandoned_thread_that_prints_harms_neither_the_json_nor_the_exit_cod
     ids=["at the end", "between trials", "an exit handler"],
 )
 def test_what_a_trial_leaves_behind_cannot_hang_the_run(project, monkeypatch, workers, repeats, leftover):
-    monkeypatch.setattr(supervised, "WINDING_UP", 0.1)
+    monkeypatch.setattr(supervised_worker, "SHUTDOWN_TIMEOUT_SECONDS", 0.1)
     monkeypatch.chdir(project.root)
     project.eval(f"""
         import asyncio, atexit, time

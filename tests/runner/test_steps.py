@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 import trialkit as tk
-from trialkit.runner import supervised_worker as supervised
+from trialkit.runner import supervised_worker
 
 
 def step_of(kind, act):
@@ -72,7 +72,7 @@ def test_a_step_that_ends_just_as_its_time_runs_out_goes_on_once(project, kind):
 
 
 def test_an_output_that_hangs_as_it_is_stored_times_its_trial_out(project, monkeypatch):
-    monkeypatch.setattr(supervised, "GRACE", 0.3)
+    monkeypatch.setattr(supervised_worker, "GRACE_SECONDS", 0.3)
     released = threading.Event()
 
     class Endless:

@@ -25,7 +25,7 @@ from trialkit.regression.baselines import Baseline
 from trialkit.regression.early_stopping import is_sure
 from trialkit.regression.interleaving import Both, Sides
 from trialkit.regression.regrading import Regrading
-from trialkit.runner.coordinator import in_lanes
+from trialkit.runner.coordinator import run_concurrently
 from trialkit.runs.session import RunSession
 from trialkit.stats.paired import paired_test
 from trialkit.values.jsonable import digest
@@ -137,7 +137,7 @@ class BaseScorers:
                 at_head = await self._grade_head(both, case, head_variant, base_variant, at_base)
                 _add_case(totals, case.id, cluster_of(case, info.cluster), at_base, at_head)
 
-        await in_lanes(lane, self._head.concurrency, [])
+        await run_concurrently(lane, self._head.concurrency, [])
         return [_summarise(info.name, head_variant, measure, each) for measure, each in totals.items()]
 
     async def _grade_base(self, both: Both, case: Case, variant: Variant) -> list[_Grades]:

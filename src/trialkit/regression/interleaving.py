@@ -14,7 +14,7 @@ from trialkit.records.spans import Purpose
 from trialkit.records.trial_summaries import TrialSummary, summarize_trial
 from trialkit.records.trials import GradedTrial, Job, trial_id
 from trialkit.regression.early_stopping import Unit, Watch, is_sure, units_of
-from trialkit.runner.coordinator import Coordinator, in_lanes
+from trialkit.runner.coordinator import Coordinator, run_concurrently
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.resume import remaining_job
 from trialkit.runs.session import RunSession
@@ -46,7 +46,7 @@ class Side:
         due = job if self.retry_errors is None else remaining_job(store, plan, job, self.retry_errors)
         if due is None and second is None:
             return store.trials.get_summary(id) or TrialSummary(id)
-        result = await self.coordinator.one(place, due) if due else store.trials.get(id)
+        result = await self.coordinator.run_job(place, due) if due else store.trials.get(id)
         if result is None:
             return TrialSummary(id)
         brief = summarize_trial(result)
@@ -133,7 +133,7 @@ class Sides:
                 for watch in watches if not task.unit.left else ():
                     watch.read(sum(other.gated for other in watches if other is not watch))
 
-        await in_lanes(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
+        await run_concurrently(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
 
     async def confirm(
         self, regressed: Sequence[ResultKey], found: dict[ResultKey, Confirmation], second: SecondGrader | None = None
@@ -153,7 +153,7 @@ class Sides:
                 if verdict := await self._rounds(*item, needed, second):
                     found[item[0].head.info.name, item[1], item[3].id] = verdict
 
-        await in_lanes(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
+        await run_concurrently(lane, self._head.session.concurrency, [self._base.coordinator, self._head.coordinator])
 
     async def _rounds(
         self, both: Both, key: str, position: int, case: Case, needed: int, second: SecondGrader | None

@@ -9,7 +9,8 @@ from trialkit.analysis.manual_grades import without_overrides
 from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.regression.baselines import Baseline
 from trialkit.runner.coordinator import revision_of
-from trialkit.runner.executor import Executor, ExecutorContext, Outcome
+from trialkit.runner.executor import Executor, ExecutorContext, Outcome, ShutdownReport
+from trialkit.runner.executor_factory import create_executor
 from trialkit.runner.host import LocalHost
 from trialkit.runner.links import ProcessLink
 from trialkit.runner.pool import Pool
@@ -39,10 +40,8 @@ class Regrading:
                 info.name: SimpleNamespace(timeout=info.timeout, runs_alone=info.name in baseline.alone)
                 for _, info, _ in baseline.plans
             }
-            stage = ExecutorContext(
-                setup, evals, host, lambda _trial, _step: None, session.control.stopping, session.cluster
-            )
-            self._pool = stage.builtin() if session.cluster else Pool(stage, ProcessLink)
+            context = ExecutorContext(setup, evals, host, lambda _trial, _step: None, session.control.stopping)
+            self._pool = create_executor(context, session.cluster) if session.cluster else Pool(context, ProcessLink)
 
     async def run(self, job: Job) -> Outcome:
         own_grades = job.eval in self._baseline.own_grades
@@ -99,8 +98,13 @@ class Regrading:
         self.base_judge_calls += sum(1 for span in graded.result.trial.spans if span.call and not span.call.cached)
         return graded.result
 
-    async def close(self, force: bool) -> list[str]:
-        return [f"at base, {warning}" for warning in await self._pool.close(force)] if self._pool else []
+    async def close(self, force: bool) -> ShutdownReport:
+        if self._pool is None:
+            return ShutdownReport()
+        report = await self._pool.close(force)
+        # What fails in base's code is no reason to fail head, so it is only a warning.
+        problems = (*report.warnings, *report.failures)
+        return ShutdownReport(warnings=tuple(f"at base, {problem}" for problem in problems))
 
 
 def _replayed_an_operation(trial: Trial) -> bool:

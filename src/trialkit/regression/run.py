@@ -150,7 +150,7 @@ class _Comparing:
         head, retry_errors = self._head, self._retry_errors
         left = None if retry_errors is None else trials_left(self._store, head.run, retry_errors)
         with head.recording(listeners, left), self._base.recording(()):
-            head.control.drive(self._work)
+            head.control.run(self._work)
             if leak := self._baseline.leak():
                 head.control.halt(leak)  # Which also keeps base's trials from being reused.
                 self._baseline.problems.append(leak)

@@ -1,4 +1,4 @@
-"""Stopping a run: by Ctrl+C, gently and then at once, or because it cannot go on."""
+"""Stops a run: on Ctrl+C, first gently and then at once, or because the run cannot continue."""
 
 import asyncio
 import signal
@@ -7,81 +7,92 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-
-class Fault(str):
-    """Among an executor's warnings, a failure that no trial counts, such as a shared fixture's. It bars a pass."""
+_Event = Literal["interrupt", "finished"]
+_SIGNAL_POLL_SECONDS = 0.1
 
 
 class StopControl:
+    """Knows whether a run is stopping, and why."""
+
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
         self.interrupts = 0
+        """How many times the user has pressed Ctrl+C."""
         self.halted = ""
+        """Why the run cannot continue, or empty if it can."""
         self.refused = False
+        """Whether that is a usage error, such as a budget for a model that has no price."""
         self._on_interrupt = on_interrupt
-        self._abort: Callable[[], object] = lambda: None
+        self._cancel_work: Callable[[], object] = lambda: None
 
     def stopping(self) -> bool:
-        """No more trials may begin."""
+        """Whether no more trials may begin."""
         return bool(self.interrupts or self.halted)
 
     def halt(self, reason: str, refused: bool = False) -> None:
-        """With `refused`, the request is to blame, as for a budget with no price to go by."""
+        """Stop the run once its running trials have ended. Only the first reason is kept."""
         if not self.halted:
-            self.halted, self.refused = reason, refused
+            self.halted = reason
+            self.refused = refused
 
     def interrupt(self) -> None:
-        """The first lets running trials end. The second cancels them."""
+        """Handle Ctrl+C. The first lets the running trials finish, and the second cancels them."""
         self.interrupts += 1
         if self.interrupts == 1:
             self._on_interrupt()
         else:
             with suppress(RuntimeError):  # The loop has just closed.
-                self._abort()
+                self._cancel_work()
 
-    def drive(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
-        """Run `work` on a thread of its own, while this one listens for Ctrl+C. None if it was cancelled.
+    def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """Run `work` and return its result, or None if it was cancelled. Meanwhile this thread listens for Ctrl+C.
 
-        The caller's thread may have an event loop running, as a notebook's does.
+        The work gets a thread of its own, because the caller's may already be running an event loop, as in a notebook.
         """
-        outcome: Future[T | None] = Future()
-        news: SimpleQueue[str] = SimpleQueue()
+        result: Future[T | None] = Future()
+        events: SimpleQueue[_Event] = SimpleQueue()
 
-        async def main() -> T | None:
-            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        async def run_cancellably() -> T | None:
+            loop = asyncio.get_running_loop()
+            task = asyncio.current_task()
             assert task
-            self._abort = lambda: loop.call_soon_threadsafe(task.cancel)
-            with suppress(asyncio.CancelledError):
-                return await work()
-            return None
-
-        def serve() -> None:
+            self._cancel_work = lambda: loop.call_soon_threadsafe(task.cancel)
             try:
-                outcome.set_result(asyncio.run(main()))
-            except BaseException as error:
-                outcome.set_exception(error)
-            news.put("ended")
+                return await work()
+            except asyncio.CancelledError:
+                return None
 
-        with _interrupts_to(news):
-            threading.Thread(target=serve, name="trialkit-coordinator", daemon=True).start()
-            while not outcome.done():
-                with suppress(Empty):  # A signal that lands on another thread is seen only when this one wakes.
-                    if news.get(timeout=0.1) == "interrupt":
+        def run_loop() -> None:
+            try:
+                result.set_result(asyncio.run(run_cancellably()))
+            except BaseException as error:
+                result.set_exception(error)
+            events.put("finished")
+
+        with _queue_interrupts(events):
+            threading.Thread(target=run_loop, name="trialkit-coordinator", daemon=True).start()
+            while not result.done():
+                # If the system delivers a signal to another thread, its handler runs only when this thread wakes up.
+                with suppress(Empty):
+                    if events.get(timeout=_SIGNAL_POLL_SECONDS) == "interrupt":
                         self.interrupt()
-        return outcome.result()
+        return result.result()
 
 
 @contextmanager
-def _interrupts_to(news: "SimpleQueue[str]") -> Iterator[None]:
-    """In place of KeyboardInterrupt, of which a second could strike while the first is being handled."""
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if on_main and callable(signal.getsignal(number))]
-    before = {number: signal.signal(number, lambda *_: news.put("interrupt")) for number in numbers}
+def _queue_interrupts(events: "SimpleQueue[_Event]") -> Iterator[None]:
+    """Turn signals into events. With KeyboardInterrupt, a second could be raised while the first is being handled."""
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # No other thread may set handlers.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # A signal that is ignored, or has the system's default action, is left as it is.
+            if callable(signal.getsignal(number)):
+                previous_handlers[number] = signal.signal(number, lambda *_: events.put("interrupt"))
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from trialkit.config.settings import Settings
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.records.runs import Selection
 from trialkit.records.trials import GradedTrial, Job
+from trialkit.runner.host import LocalHost
 from trialkit.values.record import Record
-
-if TYPE_CHECKING:
-    from trialkit.runner.host import LocalHost
-    from trialkit.runner.ray.connection import ClusterConnection
 
 
 class WorkerSetup(Record):
@@ -28,49 +25,50 @@ class WorkerSetup(Record):
     store: str
     cwd: str
     path: list[str]
+    """The value of `sys.path`."""
     env: dict[str, str]
     away: bool = False
     """The process is on a node of a cluster, and these paths lead to copies."""
 
 
 class Outcome(Record):
+    """What an executor returns for one job."""
+
     result: GradedTrial
     blobs: dict[str, bytes] = {}
+    """The contents of the trial's attachments, by their keys."""
     halted: str | None = None
-    """Why the run cannot go on."""
+    """Why the run must stop, if it must."""
     refused: bool = False
-    """The request is to blame for that."""
+    """Whether that is a usage error, which exits with code 2."""
+
+
+class ShutdownReport(Record):
+    """The problems that belong to no trial, which an executor reports when it is closed."""
+
+    warnings: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+    """Any of these, such as a shared fixture that failed to clean up, prevents the run from passing."""
 
 
 class Executor(Protocol):
     """Decides where a job runs. The coordinator keeps up to `--concurrency` calls of `run` in flight."""
 
     async def run(self, job: Job) -> Outcome:
-        """Run one job. Whatever the user's code does is told in the outcome, never raised."""
+        """Run one job. Whatever the user's code does is reported in the outcome, and never raised."""
 
-    async def close(self, force: bool) -> list[str]:
-        """Clean up shared fixtures or, with `force`, let go at once. Returns warnings."""
+    async def close(self, force: bool) -> ShutdownReport:
+        """Clean up shared fixtures and stop the workers. With `force`, stop them at once."""
 
 
 @dataclass(frozen=True)
 class ExecutorContext:
-    """What an executor is made from."""
+    """What an executor is created from."""
 
     setup: WorkerSetup
     evals: Mapping[str, ResolvedEval]
-    host: "LocalHost"
+    host: LocalHost
     on_step: Callable[[str, str], None]
-    """Takes a trial's id and the name of the step that it has begun."""
+    """Called with a trial's id and the name of the step that it has begun."""
     stopping: Callable[[], bool]
-    """Whether jobs that have not begun should come back cancelled."""
-    cluster: "ClusterConnection | None" = None
-
-    def builtin(self) -> Executor:
-        """The executor that `--workers` and `--ray` choose, for a replacement to build on."""
-        if self.cluster:
-            from trialkit.runner.ray.executor import RayExecutor
-
-            return RayExecutor(self, self.cluster)
-        from trialkit.runner.pool import Pool
-
-        return Pool(self)
+    """Returns whether the run is stopping. If so, jobs that have not begun should come back cancelled."""

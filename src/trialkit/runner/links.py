@@ -1,4 +1,4 @@
-"""The pool's line to a worker, and the one that leads to a process on this machine."""
+"""`Link`, the pool's connection to a worker, and its implementation for a worker process on this machine."""
 
 import asyncio
 import os
@@ -13,121 +13,159 @@ import msgspec
 from trialkit.runner.executor import ExecutorContext, WorkerSetup
 from trialkit.runner.messages import FromWorker, ToWorker
 
-_LONGEST_MESSAGE = 4 * 1024**3
+_MAX_MESSAGE_BYTES = 4 * 1024**3
+_EXIT_TIMEOUT_SECONDS = 0.5
 
 
 class Link(Protocol):
-    remote: bool
-    """Messages are encoded, and `kill` really ends what the worker was running."""
+    """Carries messages to and from one worker, wherever it runs."""
+
+    is_process: bool
+    """The worker has a process of its own, so messages travel as JSON, and `kill` really ends its code."""
 
     @property
-    def cut_off(self) -> bool:
-        """Its machine is out of reach, so neither its silence nor its death is a trial's doing."""
+    def is_unreachable(self) -> bool:
+        """The worker's machine is out of reach, so neither its silence nor its death is a trial's fault."""
 
     def send(self, message: ToWorker) -> None: ...
 
-    def death(self) -> str | None:
-        """How the worker died, if it has."""
+    def cause_of_death(self) -> str | None:
+        """Say how the worker died, or return None if it is alive."""
 
     def kill(self) -> None: ...
 
-    async def gone(self) -> None:
-        """Wait until a worker that was killed has left nothing behind."""
+    async def wait_closed(self) -> None:
+        """Wait briefly for a worker that was killed to be gone."""
+
+
+LinkFactory = Callable[[ExecutorContext, Callable[[FromWorker], None]], Link]
+"""Starts a worker. The link calls the given function with each of the worker's messages, on the current event loop."""
+
+
+class ProcessLink:
+    """The link to a worker process on this machine."""
+
+    is_process = True
+    is_unreachable = False
+
+    def __init__(self, context: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
+        self._process = WorkerProcess()
+        self._reader = asyncio.create_task(self._start_and_read(context.setup, receive))
+
+    def send(self, message: ToWorker) -> None:
+        self._process.write(msgspec.json.encode(message) + b"\n")
+
+    def cause_of_death(self) -> str | None:
+        if self._reader.done():
+            error = self._reader.exception()
+            if error:
+                return f"{type(error).__name__}: {error}"
+        return self._process.cause_of_death()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def wait_closed(self) -> None:
+        await asyncio.wait([self._reader], timeout=_EXIT_TIMEOUT_SECONDS)
+
+    async def _start_and_read(self, setup: WorkerSetup, receive: Callable[[FromWorker], None]) -> None:
+        process = await self._process.start(setup)
+        assert process.stdout
+        decoder = msgspec.json.Decoder(FromWorker)
+        while True:
+            line = await process.stdout.readline()
+            if not line.endswith(b"\n"):  # The worker has exited, perhaps in the middle of a message.
+                break
+            receive(decoder.decode(line))
+        await process.wait()
 
 
 class WorkerProcess:
-    """It can be written to, and killed, before it has started."""
+    """A child process that runs `worker_process.py`. It can be written to, and killed, before it has started."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
         self._unsent: list[bytes] = []
         self._killed = False
         self._lifeline: list[int] = []
+        """Both ends of a pipe that carries no data. If this process dies they close, which kills the worker."""
 
     async def start(self, setup: WorkerSetup, stderr: int | None = None) -> asyncio.subprocess.Process:
-        theirs, ours = os.pipe()
+        command = [sys.executable, "-P", "-m", "trialkit.runner.worker_process"]
+        worker_end, parent_end = os.pipe()
         try:
-            # In a session of its own, it is out of reach of the terminal's Ctrl+C, and its children die with it.
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "trialkit.runner.worker_process"),
+                *command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 cwd=setup.cwd,
                 env=setup.env,
+                # In its own session it does not get the terminal's Ctrl+C, and can be killed with all its children.
                 start_new_session=True,
-                pass_fds=[theirs] if sys.platform == "linux" else [],
-                limit=_LONGEST_MESSAGE,
+                pass_fds=[worker_end] if sys.platform == "linux" else [],
+                limit=_MAX_MESSAGE_BYTES,
             )
-            # Both ends are held and armed here, so that it works even if the worker has died a moment earlier.
-            self._process, self._lifeline = process, [os.dup(theirs), os.dup(ours)]
-            for end in self._lifeline:
-                _kill_on_hangup(end, process.pid)
+            self._process = process
+            # Both ends are held and armed here, so that its children are killed even if the worker has already died.
+            self._lifeline = [os.dup(worker_end), os.dup(parent_end)]
+            for pipe_end in self._lifeline:
+                _kill_group_on_hangup(pipe_end, process.pid)
         finally:
-            os.close(theirs)
-            os.close(ours)
-        self._unsent.insert(0, msgspec.json.encode(setup) + b"\n")
-        self.kill() if self._killed else self._flush()
+            os.close(worker_end)
+            os.close(parent_end)
+
+        self._unsent.insert(0, msgspec.json.encode(setup) + b"\n")  # The setup is always the first line.
+        if self._killed:
+            self.kill()
+        else:
+            self._flush()
         return process
 
     def write(self, lines: bytes) -> None:
+        # All the messages of one iteration of the event loop are sent in a single write.
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append(lines)
 
-    def _flush(self) -> None:
-        if self._process and self._process.stdin and not self._process.stdin.is_closing():
-            self._process.stdin.write(b"".join(self._unsent))
-            self._unsent.clear()
-
-    def death(self) -> str | None:
-        if (code := self._process.returncode if self._process else None) is None:
+    def cause_of_death(self) -> str | None:
+        if self._process is None or self._process.returncode is None:
             return None
-        return f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
+        exit_code = self._process.returncode
+        if exit_code < 0:
+            return f"{signal.strsignal(-exit_code)} (signal {-exit_code})"
+        return f"exit code {exit_code}"
 
     def kill(self) -> None:
+        """Kill the worker and everything that it has started."""
         self._killed = True
-        if self._process and self._lifeline:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL) if hasattr(os, "killpg") else self._process.kill()
-            while self._lifeline:
-                os.close(self._lifeline.pop())
+        # An empty lifeline means that it has been killed already, and its id may now be another process's.
+        if self._process is None or not self._lifeline:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            else:
+                self._process.kill()
+        while self._lifeline:
+            os.close(self._lifeline.pop())
+
+    def _flush(self) -> None:
+        stdin = self._process.stdin if self._process else None
+        if stdin and not stdin.is_closing():
+            stdin.write(b"".join(self._unsent))
+            self._unsent.clear()
 
 
-def _kill_on_hangup(pipe: int, group: int) -> None:
-    """Have the kernel kill a group when this process dies. A worker that is stuck in C code cannot see to it itself."""
+def _kill_group_on_hangup(pipe_end: int, process_group: int) -> None:
+    """Have Linux send SIGKILL to a process group when the other end of a pipe closes.
+
+    A worker normally notices that its parent has died, but not while it is stuck in C code.
+    """
     if sys.platform == "linux":
         import fcntl
 
         with suppress(ProcessLookupError):
-            fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-            fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
-
-
-class ProcessLink:
-    remote, cut_off = True, False
-
-    def __init__(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
-        self._worker = WorkerProcess()
-        self.kill = self._worker.kill
-        self._reading = asyncio.create_task(self._read(stage, receive))
-
-    async def _read(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
-        process = await self._worker.start(stage.setup)
-        assert process.stdout
-        decode = msgspec.json.Decoder(FromWorker).decode
-        while (line := await process.stdout.readline()).endswith(b"\n"):
-            receive(decode(line))
-        await process.wait()
-
-    def send(self, message: ToWorker) -> None:
-        self._worker.write(msgspec.json.encode(message) + b"\n")
-
-    def death(self) -> str | None:
-        if self._reading.done() and (error := self._reading.exception()):
-            return f"{type(error).__name__}: {error}"
-        return self._worker.death()
-
-    async def gone(self) -> None:
-        await asyncio.wait([self._reading], timeout=0.5)
+            fcntl.fcntl(pipe_end, fcntl.F_SETOWN, -process_group)  # A negative id means a group.
+            fcntl.fcntl(pipe_end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(pipe_end, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,4 +1,4 @@
-"""What a pool and its workers say to each other."""
+"""The messages that a pool and its workers exchange. Between processes, each is a line of JSON."""
 
 from typing import Any
 
@@ -8,46 +8,56 @@ from trialkit.values.record import Record
 
 
 class Message(Record, tag=True, array_like=True):
-    pass
+    """A message is encoded as an array that starts with the name of its class."""
 
 
-class Start(Message):
+class RunJob(Message):
+    """Asks the worker to run a job, alongside those that it already has."""
+
     job: Job
 
 
-class Answer(Message):
+class HostReply(Message):
+    """The result of the `HostCall` with the same id."""
+
     id: int
     value: Any = None
     error: str | None = None
 
 
 class Stop(Message):
-    pass
+    """Asks the worker to clean up its shared fixtures and exit."""
 
 
-class Beat(Message):
-    """The worker's event loop still turns."""
+class Heartbeat(Message):
+    """The worker's event loop is still running."""
 
 
-class Stepped(Message):
-    trial: str
+class StepStarted(Message):
+    """A trial has begun a step. If the worker then hangs or dies, this is the step to blame."""
+
+    trial_id: str
     name: str
-    limit: float
+    timeout: float
+    """In seconds, or 0 for none."""
 
 
-class Cleaning(Message):
-    """A worker that is stopping has begun, or finished, cleaning up shared fixtures, which has no time limit."""
+class CleanupStatus(Message):
+    """A worker that is stopping has begun, or finished, cleaning up shared fixtures, which has no timeout."""
 
-    busy: bool
+    in_progress: bool
 
 
-class Done(Message):
+class JobDone(Message):
+    """A job has ended, in whatever way."""
+
     outcome: Outcome
-    abandoned: bool
+    has_abandoned_thread: bool
+    """A sync step in this worker has timed out, and its thread may still be running."""
 
 
-class Ask(Message):
-    """A call of a method of the host."""
+class HostCall(Message):
+    """A trial's call of a method of the `Host`."""
 
     id: int
     method: str
@@ -55,7 +65,10 @@ class Ask(Message):
 
 
 class Stopped(Message):
-    faults: list[str] = []
+    """The worker's last message."""
+
+    failures: list[str] = []
+    """What failed outside any trial."""
 
 
 class Broken(Message):
@@ -64,5 +77,5 @@ class Broken(Message):
     reason: str
 
 
-ToWorker = Start | Answer | Stop
-FromWorker = Beat | Stepped | Cleaning | Done | Ask | Stopped | Broken
+ToWorker = RunJob | HostReply | Stop
+FromWorker = Heartbeat | StepStarted | CleanupStatus | JobDone | HostCall | Stopped | Broken

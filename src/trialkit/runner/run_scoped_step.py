@@ -5,47 +5,66 @@ import threading
 from msgspec.structs import replace
 
 from trialkit.records.failures import Failure
+from trialkit.records.spans import Span
 from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.state import Step, TrialState
 
 
 class RunScopedStep:
-    """A step that stays open for the whole run, so that its model calls are cached and budgeted like any trial's."""
+    """A step that stays open for the whole run, so that its model calls are cached and budgeted like any trial's.
 
-    def __init__(self, name: str, first: TrialState) -> None:
-        job = replace(first.job, id=name, repeat=0, purpose="system", previous=None)
-        self.step = Step(TrialState(job, first.settings, first.host, first.loop), name)
+    Only trials are stored. So its spans, logs and errors are passed on to the trials that use it.
+    """
+
+    def __init__(self, name: str, first_trial: TrialState) -> None:
+        job = replace(first_trial.job, id=name, repeat=0, purpose="system", previous=None)
+        self.state = TrialState(job, first_trial.settings, first_trial.host, first_trial.loop)
+        self.step = Step(self.state, name)
         self.setup_failure: Failure | None = None
-        """A failed model call that a shared fixture carried on from while it was being set up."""
+        """A failed model call that a shared fixture ignored while it was being set up. It affects every trial."""
         self._last_failure: tuple[float, Failure] | None = None
+        """The latest failed model call, after the time at which it ended."""
         self._lock = threading.Lock()
 
-    def failure_since(self, moment: float) -> Failure | None:
-        """A failed model call that a trial which began at this moment may have depended on."""
-        if self._last_failure and self._last_failure[0] >= moment:
-            return self._last_failure[1]
+    def failure_since(self, trial_started: float) -> Failure | None:
+        """Return a failed model call that a trial which started at this time may have depended on."""
+        if self._last_failure:
+            failed_at, failure = self._last_failure
+            if failed_at >= trial_started:
+                return failure
         return self.setup_failure
 
-    def pass_on(self, trial: TrialState, known: Failure | None = None) -> None:
-        """Make a trial answer for a halt, and for a miss in the cache other than the one that was `known`."""
-        own = self.step.running
-        if own.spoilt is not known:
-            trial.spoilt = trial.spoilt or own.spoilt
-        if own.halted:
-            trial.halted, trial.refused = own.halted, own.refused
+    def propagate_errors(self, trial: TrialState, ignored_error: Failure | None = None) -> None:
+        """Copy this step's halt and its forced error to a trial, unless that error is `ignored_error`."""
+        if self.state.forced_error is not ignored_error and trial.forced_error is None:
+            trial.forced_error = self.state.forced_error
+        if self.state.halted:
+            trial.halted = self.state.halted
+            trial.refused = self.state.refused
 
-    def hand_over(self, trial: TrialState) -> None:
-        """Move what it has recorded to a trial, to be stored once."""
-        own = self.step.running
-        if not (own.spans or own.logs):
+    def move_trace_to(self, trial: TrialState) -> None:
+        """Move the finished spans and the logs to a trial, so that each is stored exactly once."""
+        if not (self.state.spans or self.state.logs):
             return
         with self._lock:
-            ended = [own.spans.pop(id) for id, span in own.spans.copy().items() if span.duration is not None]
-            logs, own.logs = own.logs, []
-            if failure := unrecovered_failure(ended):
-                failed_at = max(span.start + (span.duration or 0) for span in ended if span.error)
+            spans = self._pop_finished_spans()
+            logs = self.state.logs
+            self.state.logs = []
+            failure = unrecovered_failure(spans)
+            if failure:
+                failed_at = max(span.start + (span.duration or 0) for span in spans if span.error)
                 self._last_failure = failed_at, failure
-        ids: dict[int | None, int] = {span.id: next(trial.span_ids) for span in ended}
-        for span in ended:
-            trial.spans[ids[span.id]] = replace(span, id=ids[span.id], parent=ids.get(span.parent))
+
+        # Span ids are unique only within a trial, so the spans are renumbered.
+        new_ids: dict[int | None, int] = {span.id: next(trial.span_ids) for span in spans}
+        for span in spans:
+            new_id = new_ids[span.id]
+            trial.spans[new_id] = replace(span, id=new_id, parent=new_ids.get(span.parent))
         trial.logs += logs
+
+    def _pop_finished_spans(self) -> list[Span]:
+        finished = []
+        for span_id, span in self.state.spans.copy().items():
+            if span.duration is not None:
+                finished.append(self.state.spans.pop(span_id))
+        return finished

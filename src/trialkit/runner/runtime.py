@@ -1,27 +1,25 @@
-"""Everything that the trials in one process share."""
+"""Everything that the trials in one worker share."""
 
 import asyncio
 import sys
 import threading
 from collections.abc import Hashable, Mapping
-from pathlib import Path
 from typing import Any
 
-from trialkit.errors import Skip, Unmet, UsageError
-from trialkit.evals.loading import load_evals
+from trialkit.errors import Skip, Unmet
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.evals.tracebacks import failure_of
 from trialkit.runner.executor import WorkerSetup
-from trialkit.runner.fixtures import Shared
+from trialkit.runner.fixtures import SharedFixture
 from trialkit.runner.run_scoped_step import RunScopedStep
-from trialkit.runner.steps import OnStep, StepScheduler
+from trialkit.runner.scheduler import OnStep, StepScheduler
 from trialkit.tracing.background import send_background_calls_to
 from trialkit.tracing.host import Host
 from trialkit.tracing.state import TrialState
 
 
 class Runtime:
-    """Made on the event loop that the trials run on."""
+    """A worker's scheduler, shared fixtures and background work. Create it on the loop that the trials run on."""
 
     def __init__(self, setup: WorkerSetup, evals: Mapping[str, ResolvedEval], host: Host, on_step: OnStep) -> None:
         self.setup = setup
@@ -29,56 +27,61 @@ class Runtime:
         self.host = host
         self.on_step = on_step
         self.loop = asyncio.get_running_loop()
-        self.loop.set_exception_handler(self._unhandled)
-        self._unseen: dict[str, str] = {}
-        self.steps = StepScheduler(on_step)
+        self.loop.set_exception_handler(self._handle_loop_exception)
+        self.scheduler = StepScheduler(on_step)
         self.lock = threading.Lock()
-        """Trials go on side by side on several threads, and what they share must be made once."""
-        self.shared: dict[Hashable, Shared] = {}
-        self.strays: RunScopedStep | None = None
-        self.abandoned = False
-        """A thread that ran out of time may still be running."""
+        """Trials run on several threads at once. This ensures that what they share is created only once."""
+        self.shared_fixtures: dict[Hashable, SharedFixture] = {}
+        self.has_abandoned_thread = False
+        """A sync step has timed out, and its thread may still be running."""
+        self._background: RunScopedStep | None = None
+        self._unawaited_asserts: dict[str, str] = {}
+        """A message for each assert that failed in a task that nothing awaited, by the assert's location."""
 
-    def strays_for(self, running: TrialState) -> RunScopedStep:
+    def get_background(self, trial: TrialState) -> RunScopedStep:
+        """Return the step that takes over threads and tasks that outlive their own. The first trial creates it."""
+        if self._background is not None:
+            return self._background
         with self.lock:
-            if self.strays is None:
-                strays = RunScopedStep("strays", running)
-                send_background_calls_to(strays.step)
-                self.strays = strays
-        return self.strays
-
-    def _unhandled(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
-        """asyncio would only log a failed assert, and cannot say whose it was."""
-        if isinstance(error := report.get("exception"), AssertionError):
-            where = failure_of(error, "system").where
-            self._unseen[where] = f"an assert failed at {where}, in a task that nothing awaited, so no trial counts it"
-        loop.default_exception_handler(report)
+            if self._background is None:
+                background = RunScopedStep("background", trial)
+                send_background_calls_to(background.step)
+                self._background = background
+            return self._background
 
     async def close(self) -> list[str]:
-        self.steps.drop_all()
-        faults = []
-        for shared in reversed(list(self.shared.values())):
-            faults += await asyncio.wrap_future(self.steps.spawn(shared.close()))
-        self.steps.close()
-        if self.strays:
-            self.strays.step.closed = True
-            faults += [
-                f'the check "{name}" failed in a thread or task that had outlived its trial, so no trial counts it'
-                for name in dict.fromkeys(check.name for check in list(self.strays.step.checks))
-            ]
-        return [*faults, *self._unseen.values()]
+        """Tear down the shared fixtures, and return a message for each thing that failed outside any trial."""
+        self.scheduler.cancel_all()
+        failures = []
+        for fixture in reversed(list(self.shared_fixtures.values())):  # A fixture is closed before those it uses.
+            failures += await asyncio.wrap_future(self.scheduler.spawn(fixture.close()))
+        self.scheduler.close()
+
+        if self._background:
+            step = self._background.step
+            step.closed = True
+            # Only checks that failed are recorded to the background step.
+            check_names = dict.fromkeys(check.name for check in list(step.checks))
+            for name in check_names:
+                failures.append(
+                    f'the check "{name}" failed in a thread or task that had outlived its trial, so no trial counts it'
+                )
+        failures += self._unawaited_asserts.values()
+        return failures
 
     def debug(self, error: BaseException) -> None:
+        """Open the debugger where a step raised, for `--pdb`."""
         import pdb
 
         if not isinstance(error, Skip | Unmet) and error.__traceback__:
             print(f"\n{type(error).__name__}: {error}", file=sys.stderr)
             pdb.post_mortem(error.__traceback__)
 
-
-def wire_from_files(setup: WorkerSetup) -> dict[str, ResolvedEval]:
-    """The run's evals, for a process other than the one that planned it."""
-    loaded = {each.name: each for file in dict.fromkeys(setup.files.values()) for each in load_evals(Path(file))}
-    if missing := next((name for name in setup.files if name not in loaded), None):
-        raise UsageError(f'importing {setup.files[missing]} does not define the eval "{missing}"')
-    return {name: ResolvedEval(loaded[name], setup.settings, setup.selection) for name in setup.files}
+    def _handle_loop_exception(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
+        """Remember a failed assert, which asyncio would only log. There is no telling which trial it belonged to."""
+        error = report.get("exception")
+        if isinstance(error, AssertionError):
+            where = failure_of(error, "system").where
+            message = f"an assert failed at {where}, in a task that nothing awaited, so no trial counts it"
+            self._unawaited_asserts[where] = message
+        loop.default_exception_handler(report)

@@ -1,6 +1,6 @@
 """Runs an eval's scorers on a trial's stored output."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -19,125 +19,202 @@ from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.step_calls import StepResult
 from trialkit.runner.trial_scope import TrialScope
 from trialkit.tracing.failed_calls import unrecovered_failure
-from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step
+from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState
 
-_FINAL = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict", "UnusedScore"}
-"""Errors that another try would not mend. A judge has already been asked twice."""
+_PERMANENT_ERRORS = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict", "UnusedScore"}
+"""The types of error that a retry would not fix. A judge that gave no verdict has already been asked twice."""
 
 
-async def score(scene: TrialScope, trial: Trial) -> GradedTrial:
+async def score_trial(scope: TrialScope, trial: Trial) -> GradedTrial:
+    """Run each scorer in order, once for each of its variants in the grading matrix."""
+    resolved = scope.resolved
+    state = scope.state
     grades: list[Grade] = []
-    tries: list[Failure] = []
-    scene.view.duration = trial.duration
-    if scene.resolved.sandbox and scene.resolved.gradings:
-        await scene.begin_scoring()
-    for scorer, cell in scene.resolved.gradings:
-        scene.view.scores = _visible(grades, cell) if grades else {}
-        for retries_left in range(scene.running.settings.retries, -1, -1):
-            given = await _run(scene, scorer, cell, trial, grades)
-            error = given[0].error
-            if not (retries_left and error and error.type not in _FINAL) or scene.running.halted:
+    retried_errors: list[Failure] = []
+    scope.view.duration = trial.duration
+    if resolved.sandbox and resolved.gradings:
+        await scope.begin_scoring()
+
+    for scorer, grading in resolved.gradings:
+        scope.view.scores = _visible_scores(grades, grading) if grades else {}
+        for retries_left in range(state.settings.retries, -1, -1):
+            new_grades = await _run_scorer(scope, scorer, grading, trial, grades)
+            error = new_grades[0].error  # A scorer that errors gives exactly one grade.
+            if error is None or error.type in _PERMANENT_ERRORS:
                 break
-            tries.append(error)
-        grades += given
-    for due in scene.resolved.eval.manual_scores:
-        grades.append(Grade(due.name, required=due.required, source="manual"))
-    grades += scene.running.job.manual
-    return GradedTrial(
-        replace(trial, retried_errors=(*trial.retried_errors, *tries)) if tries else trial, tuple(grades)
-    )
+            if retries_left == 0 or state.halted:
+                break
+            retried_errors.append(error)
+        grades += new_grades
+
+    # A manual score has no value until a person gives one.
+    for manual_score in resolved.eval.manual_scores:
+        grades.append(Grade(manual_score.name, required=manual_score.required, source="manual"))
+    grades += state.job.manual
+    if retried_errors:
+        trial = replace(trial, retried_errors=(*trial.retried_errors, *retried_errors))
+    return GradedTrial(trial, tuple(grades))
 
 
-def _visible(grades: list[Grade], cell: Variant) -> dict[str, float]:
-    """Earlier scores by measure and, those of the scorer's own grading cell, by their plain names too."""
-    valued = [(grade, grade.value) for grade in grades if grade.value is not None]
-    in_cell = {grade.name: value for grade, value in valued if grade.grading.items() <= cell.items()}
-    return in_cell | {grade.measure: value for grade, value in valued}
+def _visible_scores(grades: list[Grade], grading: Variant) -> dict[str, float]:
+    """Return `trial.scores` for a scorer: each earlier score, by its full name (its measure).
+
+    Scores from the scorer's own variant of the grading matrix also appear under their plain names.
+    """
+    by_name = {}
+    by_measure = {}
+    for grade in grades:
+        if grade.value is None:
+            continue
+        by_measure[grade.measure] = grade.value
+        if grade.grading.items() <= grading.items():
+            by_name[grade.name] = grade.value
+    return by_name | by_measure
 
 
-async def _run(scene: TrialScope, scorer: Scorer, cell: Variant, trial: Trial, earlier: list[Grade]) -> list[Grade]:
-    blank = Grade(
-        scorer.name, required=scorer.required, scorer=scene.resolved.scorer_digests[scorer.name], grading=cell
-    )
-    if unused := scene.resolved.unused_score_by_scorer[scorer.name]:
-        return [replace(blank, error=replace(unused, source="scorer"))]
-    step = Step(scene.running, f"scorer {(measure := blank.measure)}", scoring=True)
-    spans_before = len(scene.running.spans)
-    if scene.running.job.masked and (masked := _masked_argument(scene, scorer)):
-        return [replace(blank, error=Failure("scorer", MASKED_SECRET, why_masked(masked), scorer.call.where))]
+async def _run_scorer(
+    scope: TrialScope, scorer: Scorer, grading: Variant, trial: Trial, earlier_grades: list[Grade]
+) -> list[Grade]:
+    """Run one scorer once. Returns its grades, or a single grade with an error."""
+    state = scope.state
+    digest = scope.resolved.scorer_digests[scorer.name]
+    template = Grade(scorer.name, required=scorer.required, scorer=digest, grading=grading)
+    obstacle = _find_obstacle(scope, scorer)
+    if obstacle:
+        return [replace(template, error=obstacle)]
+
+    measure = template.measure
+    step = Step(state, f"scorer {measure}", scoring=True)
+    span_count_before = len(state.spans)
     try:
-        function = partial(scorer.call.function, **await scene.arguments(scorer.call, trial.output, cell))
+        arguments = await scope.resolve_arguments(scorer.call, trial.output, grading)
     except FixtureFailed as failed:
-        ended = StepResult(error=failed.error)
-    except GeneratorExit:
+        result = StepResult(error=failed.error)
+    except GeneratorExit:  # The scheduler is closing this coroutine.
         raise
-    except BaseException as error:  # An annotation's validator is the user's code too.
-        ended = StepResult(error=BadScore(str(error)) if isinstance(error, ValueError) else error)
+    except ValueError as error:  # An argument does not fit the scorer's annotation.
+        result = StepResult(error=BadScore(str(error)))
+    except BaseException as error:  # An annotation's validator is the user's code too, and may raise anything.
+        result = StepResult(error=error)
     else:
-        ended, called_model = await _traced(scene, step, function, scorer, measure)
-        blank = replace(blank, source="judge") if called_model else blank
-    if spoilt := scene.running.spoilt:
-        scene.running.spoilt = None
-        return [replace(blank, error=spoilt)]
-    if step.fault and step.fault.type == CUT_REPLY:
-        return [replace(blank, error=replace(step.fault, source="scorer"))]
+        function = partial(scorer.call.function, **arguments)
+        result, called_model = await _call_in_span(scope, step, function, scorer, measure)
+        if called_model:
+            template = replace(template, source="judge")
+
+    if state.forced_error:
+        forced_error = state.forced_error
+        state.forced_error = None  # It belongs to this scorer, and the next may still succeed.
+        return [replace(template, error=forced_error)]
+    if step.external_failure and step.external_failure.type == CUT_REPLY:
+        return [replace(template, error=replace(step.external_failure, source="scorer"))]
     try:
-        grades = grades_from(_returned(ended, step), blank, scorer.pass_at)
-        for grade in grades:
-            if grade.measure == "pass_rate" or (earlier and any(grade.measure == each.measure for each in earlier)):
-                raise BadScore(f'"{scorer.name}" gave a score "{grade.name}", and that name is taken')
+        grades = grades_from(_returned_value(result, step), template, scorer.pass_at)
+        _check_names_are_free(grades, earlier_grades, scorer)
     except BaseException as error:
-        if isinstance(error, Halted):
-            scene.running.halted = scene.running.halted or str(error)
-        failure = failure_of(error, "scorer")
-        if step.fault and not isinstance(error, OutsideError):
-            failure = replace(failure, message=f"{failure.message} (after {step.fault})")
-        return [replace(blank, error=replace(failure, where=failure.where or scorer.call.where))]
-    # A scorer that catches its judge's failure may skip, but a score would be made up.
-    if len(scene.running.spans) > spans_before and any(grade.value is not None for grade in grades):
-        own_spans = list(scene.running.spans.values())[spans_before:]
-        if failed_call := unrecovered_failure(own_spans):
-            message = f"{failed_call.message.rstrip('.')}. The scorer gave a score anyway: let it raise, or tk.skip"
-            return [replace(blank, error=Failure("scorer", failed_call.type, message, scorer.call.where))]
+        if isinstance(error, Halted) and not state.halted:
+            state.halted = str(error)
+        return [replace(template, error=_scorer_failure(error, step, scorer))]
+
+    if len(state.spans) > span_count_before:
+        failure = _find_ignored_failure(grades, _spans_after(state, span_count_before), scorer)
+        if failure:
+            return [replace(template, error=failure)]
     return grades
 
 
-def _masked_argument(scene: TrialScope, scorer: Scorer) -> str | None:
-    """A parameter of the scorer, or of its fixtures, that would get a mask where the live run had a secret."""
-    asked = {name for call in scene.resolved.with_fixtures([scorer.call]) for name in call.parameters}
-    return next((name for name in scene.running.job.masked if name in asked), None)
+def _find_obstacle(scope: TrialScope, scorer: Scorer) -> Failure | None:
+    """Return the reason why a scorer must not be run at all, if there is one."""
+    unused_score = scope.resolved.unused_score_by_scorer[scorer.name]
+    if unused_score:
+        return replace(unused_score, source="scorer")
+    # The scorer, or one of its fixtures, would get a mask where the live run had a secret.
+    for name in scope.state.job.masked:
+        functions = scope.resolved.with_fixtures([scorer.call])
+        if any(name in function.parameters for function in functions):
+            return Failure("scorer", MASKED_SECRET, why_masked(name), scorer.call.where)
+    return None
 
 
-def _returned(ended: StepResult, step: Step) -> object:
-    """A scorer's failed assert or check is a failing score, not an error."""
-    if step.skips and not isinstance(ended.error, Halted | Unmet):
-        given = ended.value.values() if isinstance(ended.value, Mapping) else [ended.error or ended.value]
-        if not any(isinstance(each, Skip) for each in given):
-            raise BadScore("tk.skip does not end a scorer, and this one went on past it. Write: return tk.skip(why)")
+async def _call_in_span(
+    scope: TrialScope, step: Step, function: Callable[[], object], scorer: Scorer, span_name: str
+) -> tuple[StepResult, bool]:
+    """Call a scorer inside a span of its own. Returns its result, and whether it called a model."""
+    state = scope.state
+    span_count_before = len(state.spans)
+    span_id = next(state.span_ids)
+    start = state.now()
+    state.spans[span_id] = Span(span_id, span_name, "scorer", purpose="judge", attempt=state.attempt, start=start)
+    context = scope.create_context(step)
+    context.run(CURRENT_PURPOSE.set, "judge")
+    context.run(PARENT_SPAN.set, span_id)
+
+    timeout = scorer.timeout
+    if timeout is None or state.settings.pdb:  # Under `--pdb` the eval has no timeout.
+        timeout = scope.resolved.timeout
+    result = await scope.run_step(step, context, function, scorer.call.is_async, timeout)
+    step.closed = True
+
+    if len(state.spans) == span_count_before + 1:  # Nothing happened inside the span, so it is not worth storing.
+        del state.spans[span_id]
+        return result, False
+    state.spans[span_id] = replace(state.spans[span_id], duration=state.now() - start)
+    called_model = any(span.call for span in _spans_after(state, span_count_before))
+    return result, called_model
+
+
+def _spans_after(state: TrialState, count: int) -> list[Span]:
+    return list(state.spans.values())[count:]
+
+
+def _returned_value(result: StepResult, step: Step) -> object:
+    """Return the scorer's verdict, or raise its error. A failed assert or check is a failing score, not an error."""
+    if step.skips and _ignored_its_skip(result):
+        raise BadScore("tk.skip does not end a scorer, and this one went on past it. Write: return tk.skip(why)")
     for check in step.checks:
         if not check.passed:
-            return Score(False, ": ".join(filter(None, [check.name, check.reason])))
-    if isinstance(ended.error, AssertionError):
-        return Score(False, failure_of(ended.error, "scorer").message)
-    if ended.error and not isinstance(ended.error, Skip | Unmet):
-        raise ended.error
-    return ended.error or ended.value
+            parts = [part for part in (check.name, check.reason) if part]
+            return Score(False, ": ".join(parts))
+    if not result.error:
+        return result.value
+    if isinstance(result.error, AssertionError):
+        return Score(False, failure_of(result.error, "scorer").message)
+    if isinstance(result.error, Skip | Unmet):
+        return result.error
+    raise result.error
 
 
-async def _traced(
-    scene: TrialScope, step: Step, function: partial[object], scorer: Scorer, name: str
-) -> tuple[StepResult, bool]:
-    """Call a scorer under a span of its own, which is kept only if something happened inside it."""
-    running, context = scene.running, scene.context_for(step)
-    id, start, before = next(running.span_ids), running.now(), len(running.spans)
-    running.spans[id] = Span(id, name, "scorer", purpose="judge", attempt=running.attempt, start=start)
-    context.run(CURRENT_PURPOSE.set, "judge")
-    context.run(PARENT_SPAN.set, id)
-    limit = scene.resolved.timeout if scorer.timeout is None or running.settings.pdb else scorer.timeout
-    ended = await scene.step(step, function, scorer.call.is_async, limit, context)
-    step.closed = True
-    if len(running.spans) == before + 1:
-        del running.spans[id]
-        return ended, False
-    running.spans[id] = replace(running.spans[id], duration=running.now() - start)
-    return ended, any(span.call for span in list(running.spans.values())[before:])
+def _ignored_its_skip(result: StepResult) -> bool:
+    """Whether a scorer that called `tk.skip` went on without returning or raising the skip."""
+    if isinstance(result.error, Halted | Unmet | Skip):
+        return False
+    if isinstance(result.value, Mapping):
+        return not any(isinstance(value, Skip) for value in result.value.values())
+    return not isinstance(result.value, Skip)
+
+
+def _check_names_are_free(grades: list[Grade], earlier_grades: list[Grade], scorer: Scorer) -> None:
+    taken = ["pass_rate"]
+    for earlier in earlier_grades:
+        taken.append(earlier.measure)
+    for grade in grades:
+        if grade.measure in taken:
+            raise BadScore(f'"{scorer.name}" gave a score "{grade.name}", and that name is taken')
+
+
+def _scorer_failure(error: BaseException, step: Step, scorer: Scorer) -> Failure:
+    failure = failure_of(error, "scorer")
+    if step.external_failure and not isinstance(error, OutsideError):
+        failure = replace(failure, message=f"{failure.message} (after {step.external_failure})")
+    return replace(failure, where=failure.where or scorer.call.where)
+
+
+def _find_ignored_failure(grades: list[Grade], spans: list[Span], scorer: Scorer) -> Failure | None:
+    """A scorer that catches its judge's failure may skip, but any score that it gives would be made up."""
+    if all(grade.value is None for grade in grades):
+        return None
+    failed_call = unrecovered_failure(spans)
+    if failed_call is None:
+        return None
+    message = f"{failed_call.message.rstrip('.')}. The scorer gave a score anyway: let it raise, or tk.skip"
+    return Failure("scorer", failed_call.type, message, scorer.call.where)

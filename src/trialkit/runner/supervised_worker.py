@@ -1,4 +1,4 @@
-"""One worker, as its pool sees it."""
+"""The pool's side of one worker: sends it jobs, answers its calls to the host, and notices when it dies or hangs."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,128 +8,192 @@ from typing import Any
 import msgspec
 
 from trialkit.records.trials import Job
-from trialkit.runner.control import Fault
-from trialkit.runner.executor import ExecutorContext, Outcome
-from trialkit.runner.links import Link
-from trialkit.runner.messages import Answer, Ask, Broken, Cleaning, Done, FromWorker, Start, Stepped, Stop, Stopped
-from trialkit.runner.worker import host_types
+from trialkit.runner.executor import ExecutorContext, Outcome, ShutdownReport
+from trialkit.runner.host_proxy import host_method_types
+from trialkit.runner.links import LinkFactory
+from trialkit.runner.messages import (
+    Broken,
+    CleanupStatus,
+    FromWorker,
+    HostCall,
+    HostReply,
+    JobDone,
+    RunJob,
+    StepStarted,
+    Stop,
+    Stopped,
+)
 
-GRACE = 1.5  # Seconds of silence, past a step's time limit, after which a worker is taken to hang.
-WINDING_UP = 10.0  # Seconds for a worker to stop, apart from the clean-up of fixtures.
+GRACE_SECONDS = 1.5
+"""A worker counts as hung once it has been silent for this much longer than it is allowed to be."""
+SHUTDOWN_TIMEOUT_SECONDS = 10.0
+"""How long a worker may take to stop, apart from the teardown of its shared fixtures."""
 
-Connect = Callable[[ExecutorContext, Callable[[FromWorker], None]], Link]
 
+class WorkerLost(Exception):
+    """A job's worker died or hung."""
 
-class Lost(Exception):
-    """A job's worker died, or hung (then there is no `death`)."""
-
-    def __init__(self, death: str | None, step: Stepped | None, sole: bool) -> None:
-        self.death = death
+    def __init__(self, cause_of_death: str | None, step: StepStarted | None, job_is_to_blame: bool) -> None:
+        self.cause_of_death = cause_of_death
+        """None if the worker hung."""
         self.step = step
-        self.sole = sole
-        """No other job could have done it."""
+        """The step that the job was in."""
+        self.job_is_to_blame = job_is_to_blame
+        """No other job could have caused it."""
 
 
-class Stranded(Exception):
-    """A job's machine was lost, which is no trial's doing."""
+class NodeLost(Exception):
+    """A job's machine was lost, which is no trial's fault."""
 
 
-class Unusable(Exception):
-    """No worker will be able to run a trial."""
+class WorkerUnusable(Exception):
+    """The worker cannot run any trial, and a replacement would do no better."""
 
 
 class SupervisedWorker:
-    def __init__(self, stage: ExecutorContext, connect: Connect) -> None:
+    """One worker, as its pool sees it. All of its methods run on the coordinator's event loop."""
+
+    def __init__(self, context: ExecutorContext, connect: LinkFactory) -> None:
+        self._context = context
+        self._loop = asyncio.get_running_loop()
         self.jobs: dict[str, asyncio.Future[Outcome]] = {}
+        """The jobs in progress, by trial id."""
         self.exclusive = False
+        """Its current job must have it to itself."""
         self.retired = False
         """It takes no more jobs."""
-        self._loop = asyncio.get_running_loop()
-        self.stopped: asyncio.Future[list[str]] = self._loop.create_future()
-        self._stage = stage
-        self._steps: dict[str, Stepped] = {}
-        self._asks: set[asyncio.Task[None]] = set()
-        self._heard: float | None = None
-        self._suspected = self._stopping = self._cleaning = False
-        self._timeout = 0.0
-        self.link = connect(stage, self._receive)
+        self.stopped: asyncio.Future[ShutdownReport] = self._loop.create_future()
 
-    def start(self, job: Job) -> asyncio.Future[Outcome]:
-        done = self.jobs[job.id] = asyncio.Future(loop=self._loop)
-        self._timeout = self._stage.evals[job.eval].timeout
-        self.link.send(Start(job))
-        return done
+        self._current_steps: dict[str, StepStarted] = {}
+        self._host_calls: set[asyncio.Task[None]] = set()
+        self._last_message_at: float | None = None
+        self._latest_job_timeout = 0.0
+        self._failed_last_check = False
+        self._stopping = False
+        self._cleaning_up = False
+        self.link = connect(context, self._receive)
+
+    def submit(self, job: Job) -> asyncio.Future[Outcome]:
+        """Send the worker a job. The future may raise `WorkerLost`, `NodeLost` or `WorkerUnusable`."""
+        future: asyncio.Future[Outcome] = asyncio.Future(loop=self._loop)
+        self.jobs[job.id] = future
+        self._latest_job_timeout = self._context.evals[job.eval].timeout
+        self.link.send(RunJob(job))
+        return future
 
     def stop(self) -> None:
-        self.retired = self._stopping = True
+        """Ask the worker to clean up and exit."""
+        self.retired = True
+        self._stopping = True
         self.link.send(Stop())
+
+    def kill(self, make_error: Callable[[str], BaseException], report: ShutdownReport | None = None) -> None:
+        """End the worker at once. Each unfinished job raises `make_error(trial_id)`. It is safe to call this again."""
+        self.retired = True
+        self.link.kill()
+        for trial_id, future in self.jobs.items():
+            if not future.done():
+                future.set_exception(make_error(trial_id))
+        self.jobs.clear()
+        for task in self._host_calls:
+            task.cancel()
+        if not self.stopped.done():
+            self.stopped.set_result(report or ShutdownReport())
+
+    def check_health(self) -> None:
+        """Kill the worker if it has died or hangs.
+
+        A worker enforces its steps' timeouts itself. This catches what it cannot: a crash, or a blocked event loop.
+        """
+        cause_of_death = self.link.cause_of_death()
+        if self.link.is_unreachable:
+            if cause_of_death:
+                self.kill(lambda _trial_id: NodeLost(cause_of_death))
+            return
+
+        # It must fail two checks in a row, so that any messages that are on their way are read first.
+        failed_previous_check = self._failed_last_check
+        self._failed_last_check = bool(cause_of_death) or self._has_been_silent_too_long()
+        if failed_previous_check and self._failed_last_check:
+            self._handle_loss(cause_of_death)
+
+    def _has_been_silent_too_long(self) -> bool:
+        allowed = self._allowed_silence()
+        if not allowed or self._last_message_at is None:  # Importing the evals may take any time.
+            return False
+        return monotonic() - self._last_message_at > allowed + GRACE_SECONDS
+
+    def _allowed_silence(self) -> float:
+        """Return the seconds for which the worker may be silent, or 0 if there is no limit."""
+        if self._current_steps:
+            timeouts = [step.timeout for step in self._current_steps.values() if step.timeout]
+            return min(timeouts, default=0)
+        if self.jobs:  # No step has begun, but a task that an earlier trial left behind can block the loop.
+            return self._latest_job_timeout
+        if self._stopping and not self._cleaning_up:
+            return SHUTDOWN_TIMEOUT_SECONDS
+        return 0
+
+    def _handle_loss(self, cause_of_death: str | None) -> None:
+        if self._last_message_at is None:
+            reason = f"a worker died before it could run a trial: {cause_of_death}"
+            self.kill(lambda _trial_id: WorkerUnusable(reason))
+            return
+
+        hung_outside_any_step = not cause_of_death and not self._current_steps
+        job_is_to_blame = len(self.jobs) == 1 and not hung_outside_any_step
+        report = None
+        if hung_outside_any_step:
+            warning = "a task or an exit handler of the app's did not end, so its worker was killed"
+            report = ShutdownReport(warnings=(warning,))
+
+        def make_error(trial_id: str) -> WorkerLost:
+            return WorkerLost(cause_of_death, self._current_steps.get(trial_id), job_is_to_blame)
+
+        self.kill(make_error, report)
 
     def _receive(self, message: FromWorker) -> None:
         if self.stopped.done():
             return
-        self._heard = monotonic()
+        self._last_message_at = monotonic()  # This is all that a heartbeat is for.
         match message:
-            case Stepped() if message.trial in self.jobs:
-                self._steps[message.trial] = message
-                self._stage.on_step(message.trial, message.name)
-            case Done():
-                self._steps.pop(trial := message.outcome.result.trial.id, None)
-                self.retired |= message.abandoned and self.link.remote
-                if not (done := self.jobs.pop(trial)).done():
-                    done.set_result(message.outcome)
-            case Cleaning(busy):
-                self._cleaning = busy
-            case Ask():
-                self._asks.add(task := asyncio.create_task(self._answer(message)))
-                task.add_done_callback(self._asks.discard)
-            case Stopped(faults):
-                self.end(lambda _: Lost("its event loop was stopped", None, False), list(map(Fault, faults)))
+            case JobDone():
+                self._finish_job(message)
+            case StepStarted() if message.trial_id in self.jobs:
+                self._current_steps[message.trial_id] = message
+                self._context.on_step(message.trial_id, message.name)
+            case CleanupStatus(in_progress):
+                self._cleaning_up = in_progress
+            case HostCall():
+                task = asyncio.create_task(self._answer_host_call(message))
+                self._host_calls.add(task)
+                task.add_done_callback(self._host_calls.discard)
+            case Stopped(failures):
+                self.kill(
+                    lambda _trial_id: WorkerLost("its event loop was stopped", step=None, job_is_to_blame=False),
+                    ShutdownReport(failures=tuple(failures)),
+                )
             case Broken(reason):
-                self.end(lambda _: Unusable(reason))
+                self.kill(lambda _trial_id: WorkerUnusable(reason))
 
-    async def _answer(self, ask: Ask) -> None:
-        arguments: Any = ask.arguments
-        if self.link.remote:
-            arguments = map(msgspec.convert, arguments, host_types(ask.method)[0])
+    def _finish_job(self, message: JobDone) -> None:
+        trial_id = message.outcome.result.trial.id
+        self._current_steps.pop(trial_id, None)
+        # The only way to end an abandoned thread is to replace its process.
+        if message.has_abandoned_thread and self.link.is_process:
+            self.retired = True
+        future = self.jobs.pop(trial_id)
+        if not future.done():
+            future.set_result(message.outcome)
+
+    async def _answer_host_call(self, call: HostCall) -> None:
+        arguments: Any = call.arguments
+        if self.link.is_process:  # They arrived as plain JSON.
+            argument_types, _ = host_method_types(call.method)
+            arguments = map(msgspec.convert, arguments, argument_types)
         try:
-            answer = Answer(ask.id, await getattr(self._stage.host, ask.method)(*arguments))
+            method = getattr(self._context.host, call.method)
+            reply = HostReply(call.id, await method(*arguments))
         except Exception as error:
-            answer = Answer(ask.id, error=f"{type(error).__name__}: {error}")
-        self.link.send(answer)
-
-    def watch(self) -> None:
-        """End the worker if it has died or hangs. It takes two looks, so that messages on their way are read first."""
-        death, limit = self.link.death(), self._limit()
-        if self.link.cut_off:
-            return self.end(lambda _: Stranded(death)) if death else None
-        silent = bool(limit and self._heard and monotonic() - self._heard > limit + GRACE)
-        suspected, self._suspected = self._suspected, bool(death or silent)
-        if not (suspected and self._suspected):
-            return None
-        if self._heard is None:
-            return self.end(lambda _: Unusable(f"a worker died before it could run a trial: {death}"))
-        sole = len(self.jobs) == 1 and bool(death or self._steps)
-        stuck = ["a task or an exit handler of the app's did not end, so its worker was cut off"]
-        return self.end(
-            lambda trial: Lost(death, self._steps.get(trial), sole), None if death or self._steps else stuck
-        )
-
-    def _limit(self) -> float:
-        """For how long it may be silent. Even with no step in flight, what a trial left behind can block its loop."""
-        if self._steps:
-            return min((step.limit for step in self._steps.values() if step.limit), default=0)
-        if self.jobs:
-            return self._timeout
-        return WINDING_UP if self._stopping and not self._cleaning else 0
-
-    def end(self, error_for: Callable[[str], BaseException], warnings: list[str] | None = None) -> None:
-        self.retired = True
-        self.link.kill()
-        for trial, done in self.jobs.items():
-            if not done.done():
-                done.set_exception(error_for(trial))
-        self.jobs.clear()
-        for task in self._asks:
-            task.cancel()
-        if not self.stopped.done():
-            self.stopped.set_result(warnings or [])
+            reply = HostReply(call.id, error=f"{type(error).__name__}: {error}")
+        self.link.send(reply)

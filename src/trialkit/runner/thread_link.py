@@ -1,32 +1,41 @@
-"""The pool's line to a worker in this process."""
+"""The pool's link to a worker on a thread of this process, which is the default."""
 
 import threading
 from collections.abc import Callable
 
 from trialkit.runner.executor import ExecutorContext
 from trialkit.runner.mailbox import Mailbox
-from trialkit.runner.messages import FromWorker
+from trialkit.runner.messages import FromWorker, ToWorker
 from trialkit.runner.worker import Worker
 
 
 class ThreadLink:
-    """The user's async code gets a loop of its own, so that it cannot hold up the store, the clock or Ctrl+C."""
+    """Gives the user's async code an event loop of its own, so that it cannot hold up the store, timeouts or Ctrl+C."""
 
-    remote = cut_off = False
+    is_process = False
+    is_unreachable = False
 
-    def __init__(self, stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
+    def __init__(self, context: ExecutorContext, receive: Callable[[FromWorker], None]) -> None:
         self._receive = receive
-        self._outbox = Mailbox(receive)
-        self._worker = Worker(stage.setup, stage.evals, self._outbox.put, encoded=False)
+        self._inbox = Mailbox(receive)
+        self._worker = Worker(context.setup, context.evals, self._inbox.put, in_own_process=False)
         self._thread = threading.Thread(target=self._worker.serve, name="trialkit-worker", daemon=True)
         self._thread.start()
-        self.send, self.kill = self._worker.deliver, self._worker.kill
 
-    def death(self) -> str | None:
-        self._outbox.drain()
-        for step in self._worker.untold_steps():
+    def send(self, message: ToWorker) -> None:
+        self._worker.deliver(message)
+
+    def cause_of_death(self) -> str | None:
+        # The pool asks this at each health check, so this is where it learns which steps are in progress.
+        self._inbox.drain()
+        for step in self._worker.pop_unreported_steps():
             self._receive(step)
-        return None if self._thread.is_alive() else "its event loop was stopped"
+        if self._thread.is_alive():
+            return None
+        return "its event loop was stopped"
 
-    async def gone(self) -> None:
-        pass
+    def kill(self) -> None:
+        self._worker.kill()
+
+    async def wait_closed(self) -> None:
+        """There is nothing to wait for: a daemon thread ends with the process."""

@@ -1,220 +1,181 @@
-"""The life of one trial: set up, call, score, clean up."""
+"""Runs one trial: sets up fixtures, calls the eval's function, scores the output and cleans up."""
 
 from contextlib import ExitStack
 from contextvars import Context
 from functools import partial
-from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from trialkit.config.output_options import apply_output_options, schema_checks
-from trialkit.errors import CUT_REPLY, ErrorSource, Halted, OutsideError, Skip, Unmet, WrongAnswer
-from trialkit.evals.grading import checks_from_returned_scores
+from trialkit.config.output_options import apply_output_options
 from trialkit.evals.parameters import UserFunction
-from trialkit.evals.tracebacks import failure_of
 from trialkit.records.failures import Failure
 from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
-from trialkit.runner.scoring import score
-from trialkit.runner.step_calls import StepCall, StepResult, TimedOut
+from trialkit.runner.runtime import Runtime
+from trialkit.runner.scoring import score_trial
+from trialkit.runner.step_calls import StepCall
+from trialkit.runner.trial_endings import end_with_error, end_with_failed_call, end_with_result, find_failed_call
 from trialkit.runner.trial_scope import TrialScope
-from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.isolation import isolated
 from trialkit.tracing.manual_calls import count_manual_calls
-from trialkit.tracing.queries import Spans
-from trialkit.tracing.state import Step, TrialState, unsettled
+from trialkit.tracing.state import Step, TrialState, unpriced_calls
 from trialkit.values.jsonable import to_jsonable
 
-if TYPE_CHECKING:
-    from trialkit.runner.runtime import Runtime
 
-_ASSERT_FAILED = "assert failed"
+async def run_trial(runtime: Runtime, job: Job) -> Outcome:
+    """Run a job. This coroutine is driven by the `StepScheduler`, so it may await only `StepCall`s."""
+    state = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.previous)
+    state.folder = runtime.setup.folder
+    scope = TrialScope(runtime, state)
+    state.output_options = scope.resolved.eval.outputs
+    started = state.now()
 
+    if job.previous and not job.rerun:
+        trial = job.previous  # A stored trial is only being scored.
+    else:
+        trial = await _call_with_retries(scope)
+    if state.spans:
+        await _account_for_reported_calls(state)
+        failed_call = find_failed_call(trial, state)
+        if failed_call:
+            trial = end_with_failed_call(trial, failed_call, scope)
 
-async def run_trial(runtime: "Runtime", job: Job) -> Outcome:
-    running = TrialState(job, runtime.setup.settings, runtime.host, runtime.loop, job.previous)
-    running.folder = runtime.setup.folder
-    scene = TrialScope(runtime, running)
-    running.output_options = scene.resolved.eval.outputs
-    started = running.now()
-    trial = job.previous if job.previous and not job.rerun else await _call_with_retries(scene)
-    if running.spans:
-        await _settle(running)
-        trial = _errored_by_failed_call(trial, _failed_call(trial, running), scene)
-    result = await score(scene, trial) if job.score and trial.ended == "returned" else GradedTrial(trial)
-    error, checks = await scene.clean_up(result)
-    if running.spans:
-        await _settle(running)
-    if failure := scene.shared_failure(started):
-        errored = _errored_by_failed_call(result.trial, failure, scene)
-        result = result if errored is result.trial else GradedTrial(errored)
-    trial = result.trial
-    if checks:  # A stored trial has its fixtures' already.
-        trial = replace(trial, checks=(*trial.checks, *(check for check in checks if check not in trial.checks)))
-    if error and trial.ended not in ("errored", "failed"):
-        trial = _ended_by(error, trial, scene, "fixture")
-    if running.halted:
-        cancelled = GradedTrial(_with_trace(replace(trial, ended="cancelled"), scene))
-        return Outcome(cancelled, running.blobs, running.halted, running.refused)
-    return Outcome(GradedTrial(_with_trace(trial, scene), result.grades), running.blobs)
+    if job.score and trial.ended == "returned":
+        graded = await score_trial(scope, trial)
+    else:
+        graded = GradedTrial(trial)
+    trial = graded.trial
+    grades = graded.grades
 
+    cleanup_error, fixture_checks = await scope.clean_up(graded)
+    if state.spans:  # Scorers and teardowns may have reported more calls.
+        await _account_for_reported_calls(state)
+    shared_failure = scope.find_shared_failure(started)
+    if shared_failure:
+        trial = end_with_failed_call(trial, shared_failure, scope)
+        if trial is not graded.trial:
+            grades = ()  # They graded an output that was produced without the model's answer.
+    if fixture_checks:
+        # A stored trial already has the checks that its fixtures made the first time.
+        new_checks = [check for check in fixture_checks if check not in trial.checks]
+        trial = replace(trial, checks=(*trial.checks, *new_checks))
+    # A teardown's error must not hide the trial's own error or failure.
+    if cleanup_error and trial.ended not in ("errored", "failed"):
+        trial = end_with_error(trial, cleanup_error, "fixture", scope)
 
-async def _settle(running: TrialState) -> None:
-    """Count, price and charge the model calls that were reported by hand or through OpenTelemetry."""
-    count_manual_calls(running)
-    if running not in unsettled:
-        return
-    from trialkit.instrument.otel.costs import charge_reported_calls
-
-    if error := (await StepCall(partial(charge_reported_calls, running), None, Context())).error:
-        raise error
-
-
-def _failed_call(trial: Trial, running: TrialState) -> Failure | None:
-    """Look at the function's last attempt, without the calls of scorers and of work that trials share."""
-    spans = Spans(running.spans.copy().values())
-    of_scorers = {span.id for span in spans.where(kind="scorer").descendants()}
-    own = [
-        span
-        for span in spans
-        if span.attempt == running.attempt and span.purpose != "setup" and span.id not in of_scorers
-    ]
-    if trial.output is None:  # With no output to stand in for its reply, a call still in flight is background work.
-        own = [span for span in own if span.duration is not None]
-    return unrecovered_failure(own)
+    trial = _add_trace(trial, scope)
+    if state.halted:
+        cancelled = GradedTrial(replace(trial, ended="cancelled"))
+        return Outcome(cancelled, state.blobs, state.halted, state.refused)
+    return Outcome(GradedTrial(trial, grades), state.blobs)
 
 
-def _errored_by_failed_call(trial: Trial, failure: Failure | None, scene: TrialScope) -> Trial:
-    """What the app gave without the model's answer, such as an apology, says nothing about the model or the prompt."""
-    eval = scene.resolved.eval
-    if failure is None or eval.allow_failed_calls or eval.handles_failed_calls:
-        return trial
-    # A timeout, or an exception that the eval lists in `failures`, stays a failure.
-    failed_an_assert = trial.ended == "failed" and (not trial.reason or trial.reason.startswith(_ASSERT_FAILED))
-    if trial.ended != "returned" and not failed_an_assert:
-        return trial
-    advice = "The app carried on without an answer. If that is what this eval tests, set allow_failed_calls=True"
-    return replace(trial, ended="errored", error=replace(failure, message=f"{failure.message.rstrip('.')}. {advice}"))
+async def _call_with_retries(scope: TrialScope) -> Trial:
+    state = scope.state
+    errors: list[Failure] = []
+    # A resumed trial keeps the errors of its earlier attempts.
+    previous = state.job.previous
+    if previous is not None:
+        errors.extend(previous.retried_errors)
+        if previous.error is not None:
+            errors.append(previous.error)
+        state.start_next_attempt()
+
+    trial = await _call_function(scope)
+    retries_left = state.settings.retries
+    while trial.error and retries_left > 0 and _should_retry(trial, state):
+        retries_left -= 1
+        errors.append(trial.error)
+        await scope.clean_up()
+        state.start_next_attempt()
+        trial = await _call_function(scope)
+
+    if errors:
+        return replace(trial, retried_errors=tuple(errors))
+    return trial
 
 
-async def _call_with_retries(scene: TrialScope) -> Trial:
-    running, earlier = scene.running, scene.running.job.previous
-    tries: list[Failure] = []
-    if earlier:
-        tries += [*earlier.retried_errors, *filter(None, [earlier.error])]
-        running.start_next_attempt()
-    for retries_left in range(running.settings.retries, -1, -1):
-        trial = await _call(scene)
-        if (
-            not (retries_left and trial.ended == "errored" and trial.error and trial.error.is_external)
-            or running.halted
-            or running.spoilt
-        ):
-            break
-        tries.append(trial.error)
-        await scene.clean_up()
-        running.start_next_attempt()
-    return replace(trial, retried_errors=tuple(tries)) if tries else trial
+def _should_retry(trial: Trial, state: TrialState) -> bool:
+    """Only external errors, such as a provider's outage, are retried. Retrying the app's own would hide its bugs."""
+    if state.halted or state.forced_error:
+        return False
+    return trial.ended == "errored" and trial.error is not None and trial.error.is_external
 
 
-async def _call(scene: TrialScope) -> Trial:
-    eval, running = scene.resolved.eval, scene.running
-    trial = running.job.new_trial(running.now())
+async def _call_function(scope: TrialScope) -> Trial:
+    """Make one attempt: set up what the eval's function needs, and call it."""
+    resolved = scope.resolved
+    eval = resolved.eval
+    state = scope.state
+    trial = state.job.new_trial(state.now())
     if eval.skip:
         return replace(trial, ended="skipped", reason=to_jsonable(eval.skip))
-    if scene.resolved.unused_score:
-        return replace(trial, ended="errored", error=scene.resolved.unused_score)
+    if resolved.unused_score:
+        return replace(trial, ended="errored", error=resolved.unused_score)
+
+    isolation = None
     try:
-        function = partial(eval.call.function, **await scene.arguments(eval.call))
-        isolation = await _isolate(scene) if scene.resolved.runs_alone else None
-    except GeneratorExit:
+        arguments = await scope.resolve_arguments(eval.call)
+        if resolved.runs_alone:
+            isolation = await _apply_clock_and_mocks(scope)
+    except FixtureFailed as failed:
+        return end_with_error(trial, failed.error, "fixture", scope)
+    except GeneratorExit:  # The scheduler is closing this coroutine.
         raise
-    except BaseException as error:  # An annotation's validator is the user's code too.
-        return _ended_by(error.error if isinstance(error, FixtureFailed) else error, trial, scene, "fixture")
-    step = Step(running, "function")
+    except BaseException as error:  # An annotation's validator is the user's code too, and may raise anything.
+        return end_with_error(trial, error, "fixture", scope)
+
+    step = Step(state, "function")
+    function = partial(eval.call.function, **arguments)
     try:
-        ended = await scene.step(step, function, eval.call.is_async, scene.resolved.timeout)
+        result = await scope.run_step(step, scope.create_context(step), function, eval.call.is_async, resolved.timeout)
     finally:
         step.closed = True
         if isolation:
             isolation.close()
-    return _concluded(replace(trial, duration=ended.elapsed, checks=tuple(step.checks)), ended, step, scene)
+    trial = replace(trial, duration=result.elapsed, checks=tuple(step.checks))
+    return end_with_result(trial, result, step, scope)
 
 
-async def _isolate(scene: TrialScope) -> ExitStack:
-    clock, stack = scene.resolved.eval.clock, ExitStack()
-    moment = clock.function(**await scene.arguments(clock)) if isinstance(clock, UserFunction) else clock
-    stack.enter_context(isolated(moment, scene.resolved.eval.mocks))
+async def _apply_clock_and_mocks(scope: TrialScope) -> ExitStack:
+    """Apply the eval's `clock=` and `mocks=`. Closing the returned stack undoes them."""
+    eval = scope.resolved.eval
+    if isinstance(eval.clock, UserFunction):
+        arguments = await scope.resolve_arguments(eval.clock)
+        frozen_time = eval.clock.function(**arguments)
+    else:
+        frozen_time = eval.clock
+    stack = ExitStack()
+    stack.enter_context(isolated(frozen_time, eval.mocks))
     return stack
 
 
-def _concluded(trial: Trial, ended: StepResult, step: Step, scene: TrialScope) -> Trial:
-    running, eval = scene.running, scene.resolved.eval
-    if running.spoilt:
-        return replace(trial, ended="errored", error=running.spoilt)
-    if eval.allow_failed_calls and not _raised_unexpectedly(ended, scene):
-        step.fault = None  # The outage is part of the test, so it does not excuse a wrong answer.
-    if ended.error:
-        trial = _ended_by(ended.error, trial, scene, "system")
-        blamed = step.fault and trial.ended != "skipped" and not (trial.error and trial.error.is_external)
-        return replace(trial, ended="errored", error=step.fault) if blamed else trial
-    if step.fault and step.fault.type == CUT_REPLY:
-        return replace(trial, ended="errored", error=step.fault)
-    if isinstance(ended.value, Skip):
-        return replace(trial, ended="skipped", reason=to_jsonable(str(ended.value)))
-    if isinstance(ended.value, (GeneratorType, AsyncGeneratorType)):
-        advice = "it returned a generator, whose code has not run. Read it to its end, and return what it gave"
-        return replace(trial, ended="errored", error=Failure("system", "TypeError", advice, eval.call.where))
-    checks = trial.checks
-    if not any(scorer.required for scorer in eval.scorers):  # With a scorer, a returned score is an output to grade.
-        checks += tuple(checks_from_returned_scores(ended.value, eval.call.where))
-    if eval.outputs or running.settings.outputs:
-        checks += tuple(schema_checks(running.outputs, eval.outputs, running.settings.outputs))
-    return replace(trial, ended="returned", output=to_jsonable(ended.value), checks=checks, error=step.fault)
+async def _account_for_reported_calls(state: TrialState) -> None:
+    """Count, price and charge the model calls that were reported with `tk.span` or through OpenTelemetry."""
+    count_manual_calls(state)
+    if state not in unpriced_calls:
+        return
+    from trialkit.instrument.otel.costs import charge_reported_calls
+
+    result = await StepCall(partial(charge_reported_calls, state), None, Context())
+    if result.error:
+        raise result.error
 
 
-def _raised_unexpectedly(ended: StepResult, scene: TrialScope) -> bool:
-    if ended.error is None or isinstance(ended.error, AssertionError | WrongAnswer | Unmet):
-        return False
-    return not isinstance(ended.error, scene.resolved.eval.failures)
-
-
-def _ended_by(error: BaseException, trial: Trial, scene: TrialScope, source: ErrorSource) -> Trial:
-    while isinstance(error, BaseExceptionGroup) and len({type(each) for each in error.exceptions}) == 1:
-        error = error.exceptions[0]
-    if isinstance(error, Skip):
-        return replace(trial, ended="skipped", reason=to_jsonable(str(error)))
-    if isinstance(error, Unmet):
-        return replace(trial, ended="failed")
-    if isinstance(error, Halted):
-        scene.running.halted = scene.running.halted or str(error)
-    cause = error if isinstance(error, OutsideError) else error.__cause__
-    failure = failure_of(error, cause.source if isinstance(cause, OutsideError) else source)
-    if source == "system" and isinstance(error, TimedOut):
-        return replace(trial, ended="failed", reason=f"timed out: {error}")
-    wrong: tuple[type[BaseException], ...] = (AssertionError, WrongAnswer, *scene.resolved.eval.failures)
-    if failure.source == "system" and isinstance(error, wrong):
-        what = _ASSERT_FAILED if isinstance(error, AssertionError) else failure.type
-        return replace(
-            trial, ended="failed", reason=f"{what}{failure.where and ' at '}{failure.where}: {failure.message}"
-        )
-    return replace(trial, ended="errored", error=failure)
-
-
-def _with_trace(trial: Trial, scene: TrialScope) -> Trial:
-    running = scene.running
-    if not (
-        running.attempt or running.spans or running.logs or running.metrics or running.outputs or running.attachments
-    ):
+def _add_trace(trial: Trial, scope: TrialScope) -> Trial:
+    """Copy what the trial has recorded into its stored form."""
+    state = scope.state
+    has_trace = state.spans or state.logs
+    has_values = state.metrics or state.outputs or state.attachments
+    if not (has_trace or has_values or state.attempt):
         return trial
     return replace(
         trial,
-        attempt=running.attempt,
-        metrics=dict(running.metrics),
-        outputs=apply_output_options(running.outputs, scene.resolved.eval.outputs, running.settings.outputs),
-        attachments=dict(running.attachments),
-        spans=tuple(running.spans.values()),
-        logs=tuple(running.logs),
+        attempt=state.attempt,
+        metrics=dict(state.metrics),
+        outputs=apply_output_options(state.outputs, scope.resolved.eval.outputs, state.settings.outputs),
+        attachments=dict(state.attachments),
+        spans=tuple(state.spans.values()),
+        logs=tuple(state.logs),
     )

@@ -1,11 +1,11 @@
 """What one trial's code runs with: its arguments, fixtures, sandbox and thread."""
 
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import Context
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trialkit.errors import Skip
 from trialkit.evals.binding import convert_argument
@@ -16,139 +16,121 @@ from trialkit.records.cases import Variant, find_field
 from trialkit.records.failures import Failure
 from trialkit.records.outputs import Check
 from trialkit.records.trials import GradedTrial
-from trialkit.runner.fixtures import FixtureFailed, Made, Shared, Variables, clean_up, context_of, set_in, set_up
+from trialkit.runner.fixtures import (
+    ActiveFixture,
+    ContextValues,
+    FixtureFailed,
+    SharedFixture,
+    app_context_values,
+    create_context,
+    set_up_fixture,
+    tear_down_fixture,
+)
+from trialkit.runner.runtime import Runtime
 from trialkit.runner.step_calls import GeneratorTask, StepCall, StepResult
-from trialkit.runner.threads import StepThread
+from trialkit.runner.threads import DedicatedThread, StepThreads
 from trialkit.tracing.state import Step, TrialState
 from trialkit.values.jsonable import canonical_json, copy_jsonable
 
-if TYPE_CHECKING:
-    from trialkit.runner.runtime import Runtime
-
 
 class TrialScope:
-    def __init__(self, runtime: "Runtime", running: TrialState) -> None:
-        self.resolved = runtime.evals[running.job.eval]
-        self.running = running
-        self.view = TrialView(running)
+    """Runs one trial's steps, and owns the resources that they ask for. Each is created when it is first needed."""
+
+    def __init__(self, runtime: Runtime, state: TrialState) -> None:
+        self.resolved = runtime.evals[state.job.eval]
+        self.state = state
+        self.view = TrialView(state)
         self._runtime = runtime
-        self._thread: StepThread | None = None
-        self._fixtures: dict[Fixture, Made] = {}
+
+        # `clean_up` resets these, so that a retry starts afresh.
+        self._thread: DedicatedThread | None = None
+        self._fixtures: dict[Fixture, ActiveFixture] = {}
         self._fixture_steps: list[Step] = []
-        self._shared: set[Shared] = set()
-        self._variables: Variables = {}
+        self._shared_fixtures: set[SharedFixture] = set()
+        self._context_values: ContextValues = {}
+        """The context variables that the fixtures have set so far."""
         self._sandbox: Any = None
+
         self._scoring = False
         self._freeze_error: BaseException | None = None
-        self._strays = runtime.strays or runtime.strays_for(running)
-        running.background_step = self._strays.step
-        self._depends_on = [self._strays]
-        """The work that this trial shares with others. Unlike `_shared`, it outlasts the clean-up."""
+        self._background = runtime.get_background(state)
+        state.background_step = self._background.step
+        self._shared_steps = [self._background]
+        """All the work that this trial has shared with others. It is still needed after the cleanup."""
 
-    def shared_failure(self, started: float) -> Failure | None:
-        """A failed model call of a shared fixture or a background thread. It is known only after the clean-up."""
-        for lasting in self._depends_on:
-            if failure := lasting.failure_since(started):
-                return failure
-        return None
+    async def resolve_arguments(
+        self, function: UserFunction, output: Any = None, grading: Variant | None = None
+    ) -> dict[str, Any]:
+        """Find a value for each of a function's parameters, by its name. Raises `FixtureFailed`.
 
-    async def arguments(self, call: UserFunction, output: Any = None, grading: Variant | None = None) -> dict[str, Any]:
-        """Planning has made sure that no name has two meanings, and that only those with defaults have none."""
-        resolved, job, arguments = self.resolved, self.running.job, {}
-        for name in call.parameters:
-            if name in ("output", "case"):
-                arguments[name] = convert_argument(call, name, output if name == "output" else job.case.fields)
+        Planning has already checked that no name is ambiguous, and that a parameter with no value has a default.
+        """
+        resolved = self.resolved
+        variant = self.state.job.variant
+        fields = self.state.job.case.fields
+        arguments = {}
+        for name in function.parameters:
+            if name == "output":
+                arguments[name] = convert_argument(function, name, output)
+            elif name == "case":
+                arguments[name] = convert_argument(function, name, fields)
             elif name == "trial":
                 arguments[name] = self.view
             elif name == "sandbox":
-                arguments[name] = await self._open_sandbox()
+                arguments[name] = await self._get_sandbox()
             elif name in resolved.fixtures:
-                arguments[name] = await self._fixture(resolved.fixtures[name])
-            elif name in job.variant:
-                arguments[name] = resolved.matrix.value(name, job.variant[name])
+                arguments[name] = await self._get_fixture(resolved.fixtures[name])
+            elif name in variant:
+                arguments[name] = resolved.matrix.value(name, variant[name])
             elif grading and name in grading:
                 arguments[name] = resolved.grading.value(name, grading[name])
-            elif name in job.case.fields:
-                arguments[name] = convert_argument(call, name, job.case.fields[name])
-            elif (field := find_field(name, job.case.fields)) is not None:
-                arguments[name] = convert_argument(call, name, job.case.fields[field])
+            else:
+                field = name if name in fields else find_field(name, fields)
+                if field is not None:
+                    arguments[name] = convert_argument(function, name, fields[field])
         return arguments
 
-    def context_for(self, step: Step) -> Context:
-        return context_of(step, self._variables)
+    def create_context(self, step: Step) -> Context:
+        """Create the context for one of this trial's steps, with the variables that its fixtures have set."""
+        return create_context(step, self._context_values)
 
-    async def step(
+    async def run_step(
         self,
         step: Step,
+        context: Context,
         function: Callable[[], Any],
         is_async: bool,
-        limit: float,
-        context: Context | None = None,
-        seat: GeneratorTask | None = None,
+        timeout: float,
+        generator_task: GeneratorTask | None = None,
     ) -> StepResult:
-        runtime, context = self._runtime, context or context_of(step, self._variables)
-        if self._fixture_steps and not (is_async or self._thread):
-            self._thread = runtime.steps.take_thread()
-        strays = self._strays.step.running
-        missed = strays.spoilt
-        thread = None if is_async else self._thread or runtime.steps.any_thread
-        ended = await StepCall(function, thread, context, step, limit, seat)
-        if strays.halted or strays.spoilt:  # Any step that was in flight may have been waiting for that call.
-            self._strays.pass_on(self.running, missed)
+        """Call the user's code through the scheduler. What it raises is returned in the result."""
+        runtime = self._runtime
+        thread: StepThreads | None
+        if is_async:
+            thread = None
+        elif self._fixture_steps:
+            # What a fixture opens may be bound to its thread, so the trial keeps to one thread from now on.
+            if self._thread is None:
+                self._thread = runtime.scheduler.acquire_thread()
+            thread = self._thread
+        else:
+            thread = runtime.scheduler.thread_pool
+
+        background = self._background.state
+        earlier_background_error = background.forced_error
+        result = await StepCall(function, thread, context, step, timeout, generator_task)
+        # If a background thread's model call was refused meanwhile, this step may have been waiting for its answer.
+        if background.halted or background.forced_error:
+            self._background.propagate_errors(self.state, ignored_error=earlier_background_error)
+
         if step.abandoned and not is_async:
-            self._thread, runtime.abandoned = None, True
-        if ended.error and runtime.setup.settings.pdb:
-            runtime.debug(ended.error)
-        return StepResult(None, _in_our_terms(ended.error), ended.elapsed) if ended.error else ended
-
-    async def _fixture(self, fixture: Fixture) -> Any:
-        if fixture.scope != "trial":
-            return await self._shared_fixture(fixture)
-        if fixture not in self._fixtures:
-            arguments = await self.arguments(fixture.call)
-            # The step stays open until the trial ends, for the sake of threads and servers that the fixture starts.
-            self._fixture_steps.append(step := Step(self.running, f"fixture {fixture.call.name}"))
-            context = self.context_for(step)
-
-            def call(function: Callable[[], Any], is_async: bool, seat: GeneratorTask | None) -> Awaitable[StepResult]:
-                return self.step(step, function, is_async, self.resolved.timeout, context, seat)
-
-            self._fixtures[fixture] = await set_up(fixture, arguments, call)
-            self._variables = set_in(context)
-        return self._fixtures[fixture].value
-
-    async def _shared_fixture(self, fixture: Fixture) -> Any:
-        runtime, job = self._runtime, self.running.job
-        key = (fixture, job.eval, canonical_json(job.variant)) if fixture.scope == "variant" else fixture
-        arguments = await self.arguments(fixture.call)
-        runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)
-        with runtime.lock:
-            if key not in runtime.shared:
-                needed = [each for each in self._shared if each.name in fixture.call.parameters]
-                variables = {variable: value for each in needed for variable, value in set_in(each.context).items()}
-                runtime.shared[key] = Shared(runtime.steps, fixture, arguments, self.running, variables)
-        shared = runtime.shared[key]
-        is_new = shared not in self._shared
-        self._shared.add(shared)
-        value = await shared.value(self.running)
-        if is_new:
-            self._depends_on.append(shared.lasting)
-            self._variables = self._variables | set_in(shared.context)
-        return value
-
-    async def _open_sandbox(self) -> Any:
-        if self._sandbox is None:
-            from trialkit.sandbox.startup import open_sandbox
-
-            resolved, fields = self.resolved, copy_jsonable(self.running.job.case.fields)
-            opening = partial(open_sandbox, resolved.sandbox, resolved.eval.folder, fields)
-            ended = await self.step(Step(self.running, "sandbox"), opening, True, 0)
-            if ended.error:
-                raise FixtureFailed(ended.error)
-            self._sandbox = ended.value
-            if self._scoring:
-                await self._freeze_workspace()
-        return self._sandbox
+            self._thread = None  # It is still stuck in the step, so the teardown needs another.
+            runtime.has_abandoned_thread = True
+        if not result.error:
+            return result
+        if runtime.setup.settings.pdb:
+            runtime.debug(result.error)
+        return StepResult(None, _translate_pytest_error(result.error), result.elapsed)
 
     async def begin_scoring(self) -> None:
         """What is written to the sandbox from now on is a scorer's, and is not saved as the function's work."""
@@ -156,41 +138,139 @@ class TrialScope:
         if self._sandbox:
             await self._freeze_workspace()
 
-    async def _freeze_workspace(self) -> None:
-        may_keep = self.running.settings.keep_sandboxes != "none"
-        freeze = partial(self._sandbox.freeze_workspace, may_keep)
-        self._freeze_error = (await self.step(Step(self.running, "sandbox"), freeze, True, 0)).error
-
     async def clean_up(self, result: GradedTrial | None = None) -> tuple[BaseException | None, list[Check]]:
-        """Undo all, whatever fails. Returns the first error, and the checks that the fixtures made."""
-        if not (self._fixture_steps or self._shared or self._sandbox):
-            self._strays.hand_over(self.running)
+        """Release every resource, even if some fail. Returns the first error, and the checks that fixtures made."""
+        if not (self._fixture_steps or self._shared_fixtures or self._sandbox):
+            self._background.move_trace_to(self.state)
             return None, []
+
+        # Fixtures may use the sandbox and each other, so they are torn down first, and in reverse order.
         errors = [self._freeze_error]
-        for fixture, made in reversed(self._fixtures.items()):
-            errors.append(await clean_up(fixture, made))
+        for fixture, active in reversed(self._fixtures.items()):
+            errors.append(await tear_down_fixture(fixture, active))
         if self._sandbox:
-            setup, passed = self._runtime.setup, not result or result.status == "passed"
-            keep = setup.settings.keep_sandboxes in (("all",) if passed else ("all", "failed"))
-            close = partial(self._sandbox.close, Path(setup.folder, "sandboxes", self.running.job.id) if keep else None)
-            errors.append((await self.step(Step(self.running, "sandbox"), close, True, 0)).error)
+            errors.append(await self._close_sandbox(result))
         if self._thread:
-            self._runtime.steps.give_back(self._thread)
+            self._runtime.scheduler.release_thread(self._thread)
+
+        checks = []
         for step in self._fixture_steps:
             step.closed = True
-        checks = [check for step in self._fixture_steps for check in step.checks]
-        checks += [check for shared in self._shared for check in shared.lasting.step.checks]
-        for lasting in (self._strays, *(shared.lasting for shared in self._shared)):
-            lasting.hand_over(self.running)
-        self._thread, self._sandbox, self._fixtures, self._fixture_steps = None, None, {}, []
-        self._shared, self._variables = set(), {}
-        return next(filter(None, errors), None), checks
+            checks += step.checks
+        self._background.move_trace_to(self.state)
+        for shared in self._shared_fixtures:
+            checks += shared.run_step.step.checks
+            shared.run_step.move_trace_to(self.state)
+
+        self._thread = None
+        self._fixtures = {}
+        self._fixture_steps = []
+        self._shared_fixtures = set()
+        self._context_values = {}
+        self._sandbox = None
+        first_error = next((error for error in errors if error), None)
+        return first_error, checks
+
+    def find_shared_failure(self, trial_started: float) -> Failure | None:
+        """Return a failed model call of a shared fixture or a background thread. Call this after `clean_up`."""
+        for shared_step in self._shared_steps:
+            failure = shared_step.failure_since(trial_started)
+            if failure:
+                return failure
+        return None
+
+    async def _get_fixture(self, fixture: Fixture) -> Any:
+        if fixture.scope != "trial":
+            return await self._get_shared_fixture(fixture)
+        if fixture in self._fixtures:
+            return self._fixtures[fixture].value
+
+        arguments = await self.resolve_arguments(fixture.call)
+        # The step stays open until the trial ends, for the sake of threads and servers that the fixture starts.
+        step = Step(self.state, f"fixture {fixture.call.name}")
+        self._fixture_steps.append(step)
+        context = self.create_context(step)
+
+        def call(function: Callable[[], Any], is_async: bool, task: GeneratorTask | None) -> Awaitable[StepResult]:
+            return self.run_step(step, context, function, is_async, self.resolved.timeout, task)
+
+        active = await set_up_fixture(fixture, arguments, call)
+        self._fixtures[fixture] = active
+        self._context_values = app_context_values(context)
+        return active.value
+
+    async def _get_shared_fixture(self, fixture: Fixture) -> Any:
+        runtime = self._runtime
+        job = self.state.job
+        key: Hashable = fixture
+        if fixture.scope == "variant":
+            key = (fixture, job.eval, canonical_json(job.variant))
+
+        arguments = await self.resolve_arguments(fixture.call)
+        runtime.on_step(job.id, f"fixture {fixture.call.name}", 0)  # Tell the pool that this wait has no timeout.
+        with runtime.lock:
+            if key not in runtime.shared_fixtures:
+                runtime.shared_fixtures[key] = self._create_shared_fixture(fixture, arguments)
+        shared = runtime.shared_fixtures[key]
+
+        is_first_use = shared not in self._shared_fixtures
+        self._shared_fixtures.add(shared)
+        value = await shared.get_value(self.state)
+        if is_first_use:
+            self._shared_steps.append(shared.run_step)
+            self._context_values = self._context_values | app_context_values(shared.context)
+        return value
+
+    def _create_shared_fixture(self, fixture: Fixture, arguments: dict[str, Any]) -> SharedFixture:
+        # It sees only the context variables of the fixtures that it asks for, whichever trial comes first.
+        context_values: ContextValues = {}
+        for other in self._shared_fixtures:
+            if other.name in fixture.call.parameters:
+                context_values.update(app_context_values(other.context))
+        return SharedFixture(self._runtime.scheduler, fixture, arguments, self.state, context_values)
+
+    async def _get_sandbox(self) -> Any:
+        if self._sandbox is not None:
+            return self._sandbox
+        from trialkit.sandbox.startup import open_sandbox
+
+        fields = copy_jsonable(self.state.job.case.fields)
+        start = partial(open_sandbox, self.resolved.sandbox, self.resolved.eval.folder, fields)
+        result = await self._run_sandbox_step(start)
+        if result.error:
+            raise FixtureFailed(result.error)
+        self._sandbox = result.value
+        if self._scoring:  # A scorer is the first to ask for it.
+            await self._freeze_workspace()
+        return self._sandbox
+
+    async def _freeze_workspace(self) -> None:
+        may_keep = self.state.settings.keep_sandboxes != "none"
+        result = await self._run_sandbox_step(partial(self._sandbox.freeze_workspace, may_keep))
+        self._freeze_error = result.error
+
+    async def _close_sandbox(self, graded: GradedTrial | None) -> BaseException | None:
+        setup = self._runtime.setup
+        policy = setup.settings.keep_sandboxes
+        failed = graded is not None and graded.status != "passed"
+        keep_in = None
+        if policy == "all" or (policy == "failed" and failed):
+            keep_in = Path(setup.folder, "sandboxes", self.state.job.id)
+        result = await self._run_sandbox_step(partial(self._sandbox.close, keep_in))
+        return result.error
+
+    async def _run_sandbox_step(self, function: Callable[[], Any]) -> StepResult:
+        step = Step(self.state, "sandbox")
+        return await self.run_step(step, self.create_context(step), function, is_async=True, timeout=0)
 
 
-def _in_our_terms(error: BaseException) -> BaseException:
-    """`pytest.skip`, `pytest.fail` and `pytest.raises` mean what they do in a test."""
-    if pytest := sys.modules.get("pytest"):
-        for theirs, ours in ((pytest.skip.Exception, Skip), (pytest.fail.Exception, AssertionError)):
-            if isinstance(error, theirs):
-                return ours(str(error)).with_traceback(error.__traceback__)
+def _translate_pytest_error(error: BaseException) -> BaseException:
+    """Make `pytest.skip`, `pytest.fail` and `pytest.raises` mean in an eval what they mean in a test."""
+    pytest = sys.modules.get("pytest")
+    if pytest is None:
+        return error
+    if isinstance(error, pytest.skip.Exception):
+        return Skip(str(error)).with_traceback(error.__traceback__)
+    if isinstance(error, pytest.fail.Exception):
+        return AssertionError(str(error)).with_traceback(error.__traceback__)
     return error

@@ -4,29 +4,24 @@ import asyncio
 import os
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
-from itertools import count
-from typing import Any, cast, get_type_hints
-
-import msgspec
+from typing import cast
 
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.secrets import secrets_in_variable
 from trialkit.records.trials import Job
 from trialkit.runner.executor import WorkerSetup
+from trialkit.runner.host_proxy import HostProxy
 from trialkit.runner.messages import (
-    Answer,
-    Ask,
-    Beat,
     Broken,
-    Cleaning,
-    Done,
+    CleanupStatus,
     FromWorker,
-    Start,
-    Stepped,
+    Heartbeat,
+    HostReply,
+    JobDone,
+    RunJob,
+    StepStarted,
     Stopped,
     ToWorker,
 )
@@ -35,140 +30,136 @@ from trialkit.runner.trial import run_trial
 from trialkit.tracing.environment import watching_environment
 from trialkit.tracing.host import Host
 
-BEAT = 0.25
-
-
-@cache
-def host_types(method: str) -> tuple[Any, Any]:
-    """The types of a host method's arguments, as a tuple, and of its result."""
-    hints = get_type_hints(getattr(Host, method))
-    returned = hints.pop("return")
-    return list(hints.values()), returned
-
-
-class HostProxy:
-    """Answers come by way of whichever thread delivers messages, so a trial that blocks the loop still gets them."""
-
-    def __init__(self, send: Callable[[FromWorker], None], encoded: bool) -> None:
-        self._send = send
-        self._encoded = encoded
-        self._ids = count()
-        self._waiting: dict[int, Future[Answer]] = {}
-
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        async def ask(*arguments: Any) -> Any:
-            answer = await asyncio.wrap_future(self.start(method, *arguments))
-            if answer.error:
-                raise RuntimeError(answer.error)
-            return msgspec.convert(answer.value, host_types(method)[1]) if self._encoded else answer.value
-
-        return ask
-
-    def start(self, method: str, *arguments: Any) -> Future[Answer]:
-        """Send a call without waiting for it. The host gets it before any message that is sent later."""
-        id = next(self._ids)
-        waiting = self._waiting[id] = Future()
-        waiting.set_running_or_notify_cancel()
-        self._send(Ask(id, method, arguments))
-        return waiting
-
-    def deliver(self, answer: Answer) -> None:
-        self._waiting.pop(answer.id).set_result(answer)
+_HEARTBEAT_INTERVAL_SECONDS = 0.25
+_TASK_CANCELLATION_SECONDS = 0.25
 
 
 class Worker:
-    """`send` and `deliver` may be called from any thread. `encoded` says that messages travel as JSON."""
+    """Runs jobs until it is told to stop. Both `send` and `deliver` may be called from any thread."""
 
     def __init__(
-        self, setup: WorkerSetup, evals: Mapping[str, ResolvedEval], send: Callable[[FromWorker], None], encoded: bool
-    ):
+        self,
+        setup: WorkerSetup,
+        evals: Mapping[str, ResolvedEval],
+        send: Callable[[FromWorker], None],
+        in_own_process: bool,
+    ) -> None:
         self._setup = setup
         self._evals = evals
         self._send = send
-        self._host = HostProxy(send, encoded)
+        self._in_own_process = in_own_process
+        self._host = HostProxy(send, uses_json=in_own_process)
         self._ready = threading.Event()
-        self._tells_every_step = encoded or bool(setup.settings.reporters)  # A process may die in its next step.
-        self._untold: dict[str, tuple[str, float]] = {}
+        """Set once `_runtime` and `_stop_requested` exist. They can be created only on the worker's loop."""
         self._killed = False
-        self._in_own_process = encoded
-        self._key_variables = {alias.key_env for alias in setup.settings.models.values()}
+        self._api_key_variables = {alias.key_env for alias in setup.settings.models.values()}
 
-    def deliver(self, message: ToWorker) -> None:
-        if not self._ready.is_set():
-            self._ready.wait()
-        if isinstance(message, Start):
-            self._runtime.steps.start(self._run(message.job), self._evals[message.job.eval].eval.call.is_async)
-        elif isinstance(message, Answer):
-            self._host.deliver(message)
-        else:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._runtime.loop.call_soon_threadsafe(self._stop.set)
-
-    def kill(self) -> None:
-        """As far as a thread can be: it begins nothing more, and stops if its loop still turns."""
-        self._killed = True
-        if self._ready.is_set():
-            self._runtime.steps.given_up = True
+        # A process may die in its next step, so it must report the step first, and reporters want every step too.
+        # Otherwise the link polls for steps, which saves a message for each of the many that end quickly.
+        self._reports_every_step = in_own_process or bool(setup.settings.reporters)
+        self._unreported_steps: dict[str, tuple[str, float]] = {}
+        """The name and the timeout of each trial's latest step, by trial id."""
 
     def serve(self) -> None:
-        """Run until told to stop."""
+        """Run the worker's event loop on this thread, until the worker is told to stop."""
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         main = loop.create_task(self._serve())
-        with watching_environment(self._conceal):
+        with watching_environment(self._report_secrets):
             while not main.done():
                 with suppress(SystemExit, KeyboardInterrupt):  # A trial's own task may raise these through the loop.
                     loop.run_until_complete(main)
         loop.close()
         self._send(Stopped(main.result()))
 
-    def _conceal(self, name: str, value: str) -> None:
-        """Have the store mask whatever is secret in an environment variable."""
-        secrets = secrets_in_variable(name, value, name in self._key_variables)
-        if secrets := [secret for secret in secrets if secret.isascii() or secret.isprintable()]:
-            self._host.start("conceal", secrets)
+    def deliver(self, message: ToWorker) -> None:
+        """Handle a message from the pool. This blocks until `serve` has started."""
+        if not self._ready.is_set():  # Unlike `wait`, this takes no lock.
+            self._ready.wait()
+        if isinstance(message, RunJob):
+            is_async = self._evals[message.job.eval].eval.call.is_async
+            self._runtime.scheduler.start(self._run_job(message.job), on_loop=is_async)
+        elif isinstance(message, HostReply):
+            self._host.deliver(message)
+        else:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._runtime.loop.call_soon_threadsafe(self._stop_requested.set)
+
+    def kill(self) -> None:
+        """A thread cannot really be killed. After this it begins no more steps, and stops if its loop still runs."""
+        self._killed = True
+        if self._ready.is_set():
+            self._runtime.scheduler.killed = True
+
+    def pop_unreported_steps(self) -> Iterator[StepStarted]:
+        """Yield the latest step of each unfinished trial that has begun one since the last call."""
+        while True:
+            try:
+                trial_id, (name, timeout) = self._unreported_steps.popitem()
+            except KeyError:
+                return
+            yield StepStarted(trial_id, name, timeout)
 
     async def _serve(self) -> list[str]:
-        self._runtime = Runtime(self._setup, self._evals, cast(Host, self._host), self._stepped)
-        self._stop = asyncio.Event()
-        self._send(Beat())
-        if self._in_own_process:  # Importing the evals here may have set variables that the coordinator lacks.
-            for name, value in os.environ.copy().items():
-                if self._setup.env.get(name) != value:
-                    self._conceal(name, value)
+        """Send heartbeats until it is time to stop. Returns what failed outside any trial."""
+        self._runtime = Runtime(self._setup, self._evals, cast(Host, self._host), self._on_step)
+        self._stop_requested = asyncio.Event()
+        # This is sent before any job can begin. The pool takes a worker that dies without a word to be unusable.
+        self._send(Heartbeat())
+        if self._in_own_process:
+            self._report_secrets_set_on_import()
         self._ready.set()
-        while not (self._stop.is_set() or self._killed):
-            if not self._runtime.steps.stuck():
-                self._send(Beat())
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), BEAT)
-        self._send(Cleaning(True))
-        faults = await self._runtime.close()
-        self._send(Cleaning(False))
-        if stray := [task for task in asyncio.all_tasks() if task is not asyncio.current_task() and task.cancel()]:
-            await asyncio.wait(stray, timeout=BEAT)
+
+        while not (self._stop_requested.is_set() or self._killed):
+            try:
+                await asyncio.wait_for(self._stop_requested.wait(), _HEARTBEAT_INTERVAL_SECONDS)
+            except TimeoutError:
+                # A trial that is stuck between steps has no timeout. Going silent makes the pool deal with it.
+                if not self._runtime.scheduler.has_stuck_trial():
+                    self._send(Heartbeat())
+
+        self._send(CleanupStatus(in_progress=True))
+        failures = await self._runtime.close()
+        self._send(CleanupStatus(in_progress=False))
+        await _cancel_other_tasks()
         await asyncio.get_running_loop().shutdown_asyncgens()
-        return faults
+        return failures
 
-    def _stepped(self, trial: str, name: str, limit: float) -> None:
-        if self._tells_every_step:
-            self._send(Stepped(trial, name, limit))
-        else:
-            self._untold[trial] = name, limit
-
-    def untold_steps(self) -> Iterator[Stepped]:
-        """Those begun since the last call, by trials that are still in them. Most steps are too quick to matter."""
-        with suppress(KeyError):
-            while True:
-                trial, step = self._untold.popitem()
-                yield Stepped(trial, *step)
-
-    async def _run(self, job: Job) -> None:
+    async def _run_job(self, job: Job) -> None:
         try:
             outcome = await run_trial(self._runtime, job)
-            self._untold.pop(job.id, None)
-            self._send(Done(outcome, self._runtime.abandoned))
-        except GeneratorExit:
+            self._unreported_steps.pop(job.id, None)
+            self._send(JobDone(outcome, self._runtime.has_abandoned_thread))
+        except GeneratorExit:  # The scheduler is closing this coroutine.
             raise
-        except BaseException:
+        except BaseException:  # The user's errors are all in the outcome, so this is a bug in trialkit.
             self._send(Broken(f"trialkit failed while running a trial:\n{traceback.format_exc()}"))
+
+    def _on_step(self, trial_id: str, name: str, timeout: float) -> None:
+        if self._reports_every_step:
+            self._send(StepStarted(trial_id, name, timeout))
+        else:
+            self._unreported_steps[trial_id] = name, timeout
+
+    def _report_secrets_set_on_import(self) -> None:
+        """Importing the evals in this process may have set variables that the coordinator does not have."""
+        for name, value in os.environ.copy().items():
+            if self._setup.env.get(name) != value:
+                self._report_secrets(name, value)
+
+    def _report_secrets(self, name: str, value: str) -> None:
+        """Tell the store to mask whatever is secret in an environment variable."""
+        found = secrets_in_variable(name, value, name in self._api_key_variables)
+        # Bytes that are not valid text become surrogates, which cannot be sent as JSON.
+        secrets = [secret for secret in found if secret.isascii() or secret.isprintable()]
+        if secrets:
+            self._host.send_call("conceal", secrets)
+
+
+async def _cancel_other_tasks() -> None:
+    """Cancel the tasks that trials have left running, and give them a moment to clean up."""
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=_TASK_CANCELLATION_SECONDS)

@@ -1,5 +1,6 @@
 """The main module of a worker's process. Messages are lines of JSON on its standard input and output."""
 
+import atexit
 import os
 import signal
 import sys
@@ -11,112 +12,157 @@ from typing import NoReturn
 import msgspec
 
 from trialkit.errors import UsageError
+from trialkit.evals.loading import load_evals
+from trialkit.evals.resolved import ResolvedEval
 from trialkit.instrument.install import instruments
 from trialkit.models.project_context import surroundings
 from trialkit.runner.executor import WorkerSetup
-from trialkit.runner.messages import Beat, Broken, Done, FromWorker, Start, Stepped, Stopped, ToWorker
-from trialkit.runner.runtime import wire_from_files
+from trialkit.runner.messages import Broken, FromWorker, Heartbeat, JobDone, RunJob, StepStarted, Stopped, ToWorker
+from trialkit.runner.standard_streams import take_over_standard_streams
 from trialkit.runner.worker import Worker
 
 
-class Pipes:
-    """They move to descriptors that the user's code neither knows nor hands to its children."""
+class PoolConnection:
+    """The worker's end of the pipes to its pool.
+
+    It starts reading at once, because importing the evals may already need a cached file from the store.
+    """
 
     def __init__(self) -> None:
-        self._incoming, self._outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
+        self._incoming, self._outgoing = take_over_standard_streams()
         self.setup = msgspec.json.decode(self._incoming.readline(), type=WorkerSetup)
-        self._writing = threading.Lock()
-        self._delivering = threading.Lock()
-        self._early: list[ToWorker] = []
-        self._deliver: Callable[[ToWorker], None] = self._early.append
-        self._counting = threading.Lock()
-        self._running = self._waiting = 0
+        self._write_lock = threading.Lock()
+        self._delivery_lock = threading.Lock()
+        self._early_messages: list[ToWorker] = []
+        """Messages that arrive before the worker exists are kept here."""
+        self._deliver: Callable[[ToWorker], None] = self._early_messages.append
+
+        # These two are needed only on a node of a cluster.
+        self._batching = None
         self._file_transfer = None
         if self.setup.away:
             from trialkit.runner.ray.file_transfer import WorkerFileTransfer
 
+            self._batching = _BatchingPolicy()
             self._file_transfer = WorkerFileTransfer(Path(self.setup.folder), self._write)
-        threading.Thread(target=self._listen, name="trialkit-listener", daemon=True).start()
+        threading.Thread(target=self._read_messages, name="trialkit-listener", daemon=True).start()
 
     def send(self, message: FromWorker) -> None:
         if isinstance(message, Stopped):
             _run_exit_handlers()
-        elif self._file_transfer and isinstance(message, Done) and self.setup.settings.keep_sandboxes != "none":
+        keeps_sandboxes = self.setup.settings.keep_sandboxes != "none"
+        if self._file_transfer and keeps_sandboxes and isinstance(message, JobDone):
             self._file_transfer.send_kept_sandbox(message.outcome.result.trial.id)
-        self._write(b"%b%b\n" % (b" " * (self.setup.away and self._can_wait(message)), msgspec.json.encode(message)))
 
-    def _can_wait(self, message: FromWorker) -> bool:
-        """Each call through Ray costs milliseconds, so a node lets a line that starts with a space wait for company.
+        line = msgspec.json.encode(message) + b"\n"
+        if self._batching and self._batching.can_wait(message):
+            line = b" " + line  # A leading space tells the node that it may hold the line back for its next batch.
+        self._write(line)
 
-        A result can, while most of the jobs that the coordinator knows to be here are still running.
-        """
-        if not isinstance(message, Done):
-            return isinstance(message, Stepped | Beat)
-        with self._counting:
-            self._running, self._waiting = self._running - 1, self._waiting + 1
-            if message.abandoned or self._waiting >= self._running:
-                self._waiting = 0
-            return bool(self._waiting)
+    def serve(self, worker: Worker) -> None:
+        """Deliver all messages to the worker, and run it on this thread until it stops."""
+
+        def start_delivering() -> None:
+            with self._delivery_lock:  # The lock keeps newer messages from overtaking the early ones.
+                self._deliver = worker.deliver
+                while self._early_messages:
+                    worker.deliver(self._early_messages.pop(0))
+
+        # `deliver` blocks until the worker's loop is running, so it needs another thread.
+        threading.Thread(target=start_delivering, daemon=True).start()
+        worker.serve()
 
     def _write(self, line: bytes) -> None:
-        with self._writing:
+        with self._write_lock:
             try:
                 self._outgoing.write(line)
                 self._outgoing.flush()
             except BrokenPipeError:
-                _die()
+                _kill_process_group()
 
-    def serve(self, worker: Worker) -> None:
-        def hand_over() -> None:
-            with self._delivering:
-                self._deliver = worker.deliver
-                while self._early:
-                    worker.deliver(self._early.pop(0))
+    def _read_messages(self) -> None:
+        decoder = msgspec.json.Decoder(ToWorker)
+        for line in self._incoming:
+            if not line.endswith(b"\n"):
+                break
+            if self._file_transfer and self._file_transfer.handle_line(line):
+                continue
+            message = decoder.decode(line)
+            if self._batching and isinstance(message, RunJob):
+                self._batching.on_job_received()
+            with self._delivery_lock:
+                self._deliver(message)
+        _kill_process_group()  # The pipe has closed, so the coordinator is gone.
 
-        threading.Thread(target=hand_over, daemon=True).start()  # Delivery waits for the loop that this thread runs.
-        worker.serve()
 
-    def _listen(self) -> None:
-        """From before the evals are imported, which may ask the store for a cached file."""
-        decode = msgspec.json.Decoder(ToWorker).decode
-        while (line := self._incoming.readline()).endswith(b"\n"):
-            if not (self._file_transfer and self._file_transfer.handle_line(line)):
-                if isinstance(message := decode(line), Start) and self._file_transfer:
-                    with self._counting:
-                        self._running, self._waiting = self._running + 1, 0
-                with self._delivering:
-                    self._deliver(message)
-        _die()
+class _BatchingPolicy:
+    """Decides which messages a node may hold back and send together, since each call through Ray costs milliseconds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running_jobs = 0
+        self._held_results = 0
+
+    def on_job_received(self) -> None:
+        with self._lock:
+            self._running_jobs += 1
+            self._held_results = 0
+
+    def can_wait(self, message: FromWorker) -> bool:
+        if not isinstance(message, JobDone):
+            return isinstance(message, StepStarted | Heartbeat)
+        # The coordinator sends a new job only when it gets a result. So results may wait only while most of the jobs
+        # that it has sent are still running, or the worker would run out of work.
+        with self._lock:
+            self._running_jobs -= 1
+            self._held_results += 1
+            if message.has_abandoned_thread or self._held_results >= self._running_jobs:
+                self._held_results = 0
+                return False
+            return True
 
 
 def main() -> None:
-    pipes = Pipes()
-    setup = pipes.setup
-    sys.path[:] = [*setup.path, *sys.path] if setup.away else setup.path
+    connection = PoolConnection()
+    setup = connection.setup
+    if setup.away:
+        sys.path[:] = [*setup.path, *sys.path]  # A node has its own installed packages.
+    else:
+        sys.path[:] = setup.path
+
     with surroundings(setup.settings, Path(setup.store)):
         try:
-            worker = Worker(setup, wire_from_files(setup), pipes.send, encoded=True)
+            evals = _import_evals(setup)
         except UsageError as error:
-            pipes.send(Broken(f"a worker could not load the evals: {error}"))
+            connection.send(Broken(f"a worker could not load the evals: {error}"))
             _run_exit_handlers()
-            _die()
+            _kill_process_group()
+        worker = Worker(setup, evals, connection.send, in_own_process=True)
         with instruments(setup.settings):
-            pipes.serve(worker)
-    _die()
+            connection.serve(worker)
+    _kill_process_group()
+
+
+def _import_evals(setup: WorkerSetup) -> dict[str, ResolvedEval]:
+    """Load the run's evals from their files. Functions are never sent between processes."""
+    loaded = {}
+    for file in dict.fromkeys(setup.files.values()):
+        for eval in load_evals(Path(file)):
+            loaded[eval.name] = eval
+    for name, file in setup.files.items():
+        if name not in loaded:
+            raise UsageError(f'importing {file} does not define the eval "{name}"')
+    return {name: ResolvedEval(loaded[name], setup.settings, setup.selection) for name in setup.files}
 
 
 def _run_exit_handlers() -> None:
-    """The pool kills a worker that has stopped, so the app's exporters and logs must be flushed first."""
-    import atexit
-
-    atexit._run_exitfuncs()
+    """Flush the app's exporters and logs now, because the pool kills a worker as soon as it reports having stopped."""
+    atexit._run_exitfuncs()  # There is no public way to do this. A test guards the private function.
     sys.stdout.flush()
 
 
-def _die() -> NoReturn:
-    """End with all that the trials started: the run is over, or its coordinator is dead."""
+def _kill_process_group() -> NoReturn:
+    """End this process, with every process that its trials have started."""
     if hasattr(os, "killpg"):
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)

@@ -18,9 +18,10 @@ from trialkit.project.plugins import load_named
 from trialkit.records.run_summaries import RunSummary
 from trialkit.records.runs import Run, Selection
 from trialkit.records.trials import Job, trial_id
-from trialkit.runner.control import Fault, StopControl
+from trialkit.runner.control import StopControl
 from trialkit.runner.coordinator import Coordinator, Jobs
 from trialkit.runner.executor import Executor, ExecutorContext, WorkerSetup
+from trialkit.runner.executor_factory import UserExecutorClass, create_executor
 from trialkit.runner.host import LocalHost
 from trialkit.runs.collection import sources
 from trialkit.runs.events import Events, Listener
@@ -102,9 +103,9 @@ class RunSession:
             raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
         if elsewhere and (fileless := next((p for p in plans if not is_importable(p)), None)):
             raise UsageError(f"{fileless.resolved.eval.call} is not in a file that workers can import. Move it to one.")
-        self._make_executor: Callable[[ExecutorContext], Any] = ExecutorContext.builtin
+        self._executor_class: UserExecutorClass | None = None
         if settings.executor:
-            self._make_executor = load_named(settings.executor, project.config.root, "executor")
+            self._executor_class = load_named(settings.executor, project.config.root, "executor")
 
     def run_jobs(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
         """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""
@@ -114,7 +115,7 @@ class RunSession:
                 await self.coordinator(host, executor).run(jobs, self.concurrency)
 
         with self.recording(listeners, left):
-            self.control.drive(work)
+            self.control.run(work)
 
     @contextmanager
     def recording(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
@@ -188,8 +189,8 @@ class RunSession:
     async def open_executor(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
         host = self._host()
         evals = {each.info.name: each.resolved for each in self.plans}
-        stage = ExecutorContext(self.setup(), evals, host, self.events.stepped, self.control.stopping, self.cluster)
-        executor = self._make_executor(stage)
+        context = ExecutorContext(self.setup(), evals, host, self.events.stepped, self.control.stopping)
+        executor = create_executor(context, self.cluster, self._executor_class)
         try:
             async with self.closing(executor):
                 yield host, executor
@@ -203,8 +204,10 @@ class RunSession:
             yield
             force = False
         finally:
-            for told in dict.fromkeys(await executor.close(force)):
-                (self._faults if isinstance(told, Fault) else self.warnings).append(str(told))
+            report = await executor.close(force)
+            # Several workers may report the same problem.
+            self.warnings.extend(dict.fromkeys(report.warnings))
+            self._faults.extend(dict.fromkeys(report.failures))
 
     def coordinator(self, host: LocalHost, executor: Executor) -> Coordinator:
         return Coordinator(self.run, self.store, executor, host, self.control, self.events)

@@ -20,6 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from trialkit.errors import UsageError
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.ray.frames import Frame, FrameKind, read_frames, write_frames
+from trialkit.runner.standard_streams import take_over_standard_streams
 from trialkit.version import VERSION
 
 NODE_TIMEOUT_SECONDS = 30.0
@@ -279,17 +280,8 @@ async def _serve(incoming: IO[bytes], send_to_run: SendFrames, head_address: str
     await dispatcher.close()
 
 
-def _take_over_pipes() -> tuple[IO[bytes], IO[bytes]]:
-    """Move the run's pipes to new file descriptors, so that Ray's output and its subprocesses cannot corrupt them."""
-    incoming = os.fdopen(os.dup(0), "rb")
-    outgoing = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # Whatever is printed now goes to standard error.
-    return incoming, outgoing
-
-
 def main() -> None:
-    incoming, outgoing = _take_over_pipes()
+    incoming, outgoing = take_over_standard_streams()
 
     def send_to_run(frames: list[Frame]) -> None:
         with suppress(BrokenPipeError):

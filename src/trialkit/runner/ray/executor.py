@@ -12,7 +12,7 @@ import msgspec
 
 from trialkit.errors import UsageError
 from trialkit.records.trials import GradedTrial, Job
-from trialkit.runner.executor import ExecutorContext, Outcome
+from trialkit.runner.executor import ExecutorContext, Outcome, ShutdownReport
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.messages import Broken, FromWorker, ToWorker
 from trialkit.runner.pool import Pool
@@ -34,19 +34,19 @@ _decode_message = msgspec.json.Decoder(FromWorker).decode
 class RayExecutor:
     """Runs jobs in a `Pool` whose workers are on the cluster."""
 
-    def __init__(self, stage: ExecutorContext, cluster: ClusterConnection) -> None:
-        self._setup = stage.setup
+    def __init__(self, context: ExecutorContext, cluster: ClusterConnection) -> None:
+        self._setup = context.setup
         self._packing_error = ""
         try:
-            archive_id, self._project = cluster.send_project(stage.setup)
+            archive_id, self._project = cluster.send_project(context.setup)
         except UsageError as error:
             # Only the base's files can fail here, because the head's were packed before the run started.
             self._packing_error = str(error)
 
-        def connect(stage: ExecutorContext, receive: Callable[[FromWorker], None]) -> RemoteWorkerLink:
-            return RemoteWorkerLink(cluster, archive_id, Path(stage.setup.folder), self._project.leaks_file, receive)
+        def connect(context: ExecutorContext, receive: Callable[[FromWorker], None]) -> RemoteWorkerLink:
+            return RemoteWorkerLink(cluster, archive_id, Path(context.setup.folder), self._project.leaks_file, receive)
 
-        self._pool = Pool(stage, connect, cluster.workers)
+        self._pool = Pool(context, connect, cluster.workers)
 
     async def run(self, job: Job) -> Outcome:
         if self._packing_error:
@@ -60,7 +60,7 @@ class RayExecutor:
         cancelled_trial = msgspec.structs.replace(outcome.result.trial, ended="cancelled")
         return Outcome(GradedTrial(cancelled_trial), outcome.blobs, halted=explanation, refused=True)
 
-    async def close(self, force: bool) -> list[str]:
+    async def close(self, force: bool) -> ShutdownReport:
         return await self._pool.close(force)
 
     def _find_missing_file(self, job: Job, outcome: Outcome) -> str | None:
@@ -84,7 +84,7 @@ class RayExecutor:
 class RemoteWorkerLink:
     """The pool's `Link` to one worker on a node."""
 
-    remote = True
+    is_process = True
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class RemoteWorkerLink:
         cluster.send(Frame("start", self._worker_id, str(archive_id).encode()))
 
     @property
-    def cut_off(self) -> bool:
+    def is_unreachable(self) -> bool:
         if self._node_failed:
             return True
         return not self._cause_of_death and self._seconds_since_contact() > _UNREACHABLE_AFTER_SECONDS
@@ -120,7 +120,7 @@ class RemoteWorkerLink:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent_lines.append(msgspec.json.encode(message) + b"\n")
 
-    def death(self) -> str | None:
+    def cause_of_death(self) -> str | None:
         if not self._cause_of_death:
             if self._cluster.disconnect_reason:
                 self._report_broken(self._cluster.disconnect_reason)
@@ -132,7 +132,7 @@ class RemoteWorkerLink:
         self._cluster.send(Frame("kill", self._worker_id))
         self._file_transfer.close()
 
-    async def gone(self) -> None:
+    async def wait_closed(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._ended.wait(), 0.5)
 

@@ -95,7 +95,7 @@ class Node:
             asyncio.create_task(self._forward_stderr(worker_id, process.stderr)),
         ]
         # The worker's children may keep its pipes open, so the end of its output cannot be used to detect its death.
-        while not (cause_of_death := worker.death()):
+        while not (cause_of_death := worker.cause_of_death()):
             await asyncio.sleep(0.05)
         worker.kill()
         await asyncio.wait(forwarding_tasks, timeout=1)
