@@ -1,4 +1,8 @@
-"""Collects evals as pytest's tests. Every session loads this module, so it imports no more until it finds one."""
+"""The pytest plugin, which collects each eval and variant as a test.
+
+Every pytest session loads this module wherever trialkit is installed, so it imports the rest of trialkit only once
+it finds a file that needs it.
+"""
 
 import os
 from collections.abc import Generator
@@ -11,7 +15,7 @@ import pytest
 if TYPE_CHECKING:
     from trialkit.pytest_plugin.collection import Collection
 
-_CONFIGURED = pytest.StashKey[bool]()
+_HAS_CONFIG = pytest.StashKey[bool]()
 _COLLECTION: "pytest.StashKey[Collection]" = pytest.StashKey()
 
 
@@ -28,26 +32,28 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, Any, Any]:
     collectors = yield
     config = parent.config
-    if file_path.suffix != ".py" or not _may_hold_evals(file_path, config, bool(collectors)):
+    if file_path.suffix != ".py" or not _may_contain_evals(file_path, config, is_test_module=bool(collectors)):
         return collectors
     if _COLLECTION not in config.stash:
         from trialkit.pytest_plugin.collection import Collection
 
         config.stash[_COLLECTION] = Collection(config)
-    return config.stash[_COLLECTION].collectors(file_path, parent, collectors)
+    return config.stash[_COLLECTION].add_eval_collector(file_path, parent, collectors)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, Any, Any]:
+    """Check that an ordinary test which uses trialkit's scorers does not ignore their scores."""
     if not _uses_trialkit(pyfuncitem.module):
         return (yield)
-    from trialkit.pytest_plugin.plain_tests import scores_checked
+    from trialkit.pytest_plugin.plain_tests import checking_scores
 
-    with scores_checked(pyfuncitem):
+    with checking_scores(pyfuncitem):
         return (yield)
 
 
 def _uses_trialkit(module: object) -> bool:
+    """Whether a test module has imported trialkit, or one of its scorers."""
     for value in list(getattr(module, "__dict__", {}).values()):
         if type(value) is ModuleType and value.__name__.partition(".")[0] == "trialkit":
             return True
@@ -56,43 +62,69 @@ def _uses_trialkit(module: object) -> bool:
     return False
 
 
-def _may_hold_evals(file: Path, config: pytest.Config, is_test_module: bool) -> bool:
-    """Only a config can give eval files another name."""
-    if _CONFIGURED not in config.stash:
-        here = config.invocation_params.dir
-        config.stash[_CONFIGURED] = bool(os.environ.get("TRIALKIT_CONFIG")) or any(
-            _holds(folder / "trialkit.toml", b"") or _holds(folder / "pyproject.toml", b"tool.trialkit")
-            for folder in (here, *here.parents)
-        )
-    if config.stash[_CONFIGURED]:
-        # A session of plain tests should not pay for loading trialkit.
-        is_plain = is_test_module or file.name in ("conftest.py", "__init__.py")
-        return file.name.endswith("_eval.py") or not is_plain or _holds(file, b"trialkit")
-    if not file.name.endswith("_eval.py") or not _holds(file, b"import"):
+def _may_contain_evals(file: Path, config: pytest.Config, is_test_module: bool) -> bool:
+    """A cheap first test, which avoids loading trialkit in a session that has only ordinary tests."""
+    if _HAS_CONFIG not in config.stash:
+        config.stash[_HAS_CONFIG] = _has_trialkit_config(config.invocation_params.dir)
+    has_default_name = file.name.endswith("_eval.py")
+
+    if config.stash[_HAS_CONFIG]:
+        # The config may give eval files any name.
+        belongs_to_pytest = is_test_module or file.name in ("conftest.py", "__init__.py")
+        if belongs_to_pytest and not has_default_name:
+            return _file_contains(file, b"trialkit")
+        return True
+
+    if not has_default_name or not _file_contains(file, b"import"):
         return False
     from trialkit.project.eval_detection import may_define_evals
 
     return any(may_define_evals(file, root) for root in {config.invocation_params.dir, config.rootpath})
 
 
-def _holds(file: Path, text: bytes) -> bool:
+def _has_trialkit_config(start: Path) -> bool:
+    if os.environ.get("TRIALKIT_CONFIG"):
+        return True
+    for folder in (start, *start.parents):
+        if os.path.isfile(folder / "trialkit.toml"):  # noqa: PTH113 (Path.is_file raises if access is denied.)
+            return True
+        if _file_contains(folder / "pyproject.toml", b"tool.trialkit"):
+            return True
+    return False
+
+
+def _file_contains(file: Path, text: bytes) -> bool:
     try:
-        return text in file.read_bytes().replace(b"\0", b"")
+        content = file.read_bytes()
     except OSError:
         return False
+    return text in content.replace(b"\0", b"")  # Without its zero bytes, ASCII text in UTF-16 matches too.
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    """From the reports, since under pytest-xdist this process collects nothing."""
-    reports = [report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, [])]
-    notes = [(report.nodeid, *pair) for report in reports for pair in getattr(report, "user_properties", [])]
-    runs = {value for _, name, value in notes if name == "trialkit_run"}
-    if not runs and _COLLECTION in config.stash:  # A run would have carried these warnings.
-        notes += [("", "trialkit_warning", warning) for warning in config.stash[_COLLECTION].warnings()]
-    if not any(name in ("trialkit_run", "trialkit_warning") for _, name, _ in notes):
+    """Print each eval's figures, any warnings, and the command that shows the whole run."""
+    run_ids = set()
+    figure_lines = []
+    warnings = []
+    # These come from the tests' reports, because under pytest-xdist this process runs no tests itself.
+    reports = terminalreporter.stats.get("passed", []) + terminalreporter.stats.get("failed", [])
+    for report in reports:
+        for name, value in getattr(report, "user_properties", []):
+            if name == "trialkit_run":
+                run_ids.add(value)
+            elif name == "trialkit_figures":
+                figure_lines.append(f"{report.nodeid}: {value}")
+            elif name == "trialkit_warning":
+                warnings.append(value)
+    if not run_ids and _COLLECTION in config.stash:  # If there had been a run, it would have carried these warnings.
+        warnings += config.stash[_COLLECTION].warnings()
+    if not run_ids and not warnings:
         return
-    lines = sorted(f"{test}: {value}" for test, name, value in notes if name == "trialkit_figures")
-    lines += dict.fromkeys(f"warning: {value}" for _, name, value in notes if name == "trialkit_warning")
+
     terminalreporter.section("trialkit")
-    for line in [*lines, *(f"To see the whole run: trialkit show {run}" for run in sorted(runs))]:
+    for line in sorted(figure_lines):
         terminalreporter.write_line(line)
+    for warning in dict.fromkeys(warnings):
+        terminalreporter.write_line(f"warning: {warning}")
+    for run_id in sorted(run_ids):
+        terminalreporter.write_line(f"To see the whole run: trialkit show {run_id}")

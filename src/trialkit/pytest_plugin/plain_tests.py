@@ -13,8 +13,8 @@ from trialkit.evals.unused_scores import find_unused_score, has_assertion
 
 
 @contextmanager
-def scores_checked(item: pytest.Function) -> Iterator[None]:
-    """Wraps the call of a test."""
+def checking_scores(item: pytest.Function) -> Iterator[None]:
+    """Wrap the call of a test, and fail it if it returns a failing score or ignores a score."""
     test = item.obj
 
     @wraps(test)
@@ -33,5 +33,6 @@ def scores_checked(item: pytest.Function) -> Iterator[None]:
         item.obj = test
 
     # A test with assertions may call a judge only for the requests that it sends.
-    if (unused := find_unused_score(item.function)) and not has_assertion(item.function):
+    unused = find_unused_score(item.function)
+    if unused and not has_assertion(item.function):
         pytest.fail(f"{unused.where}: {unused.message}", pytrace=False)
