@@ -1,9 +1,8 @@
-"""`run --base`, from a request to the stored run."""
+"""`run --base`: work out what the base refers to, and hand the run to the regression package."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -26,51 +25,57 @@ def start_against(
     project: Project,
     run: Run,
     plans: Sequence[EvalPlan],
-    outset: InitialProcessState,
-    given: Sequence[Eval],
+    initial_state: InitialProcessState,
+    evals: Sequence[Eval],
     listeners: Sequence[Listener],
     retry_errors: bool | None = None,
 ) -> None:
-    paths = [*run.selection.paths, *(f"{each.file}::{each.name}" for each in given)]
-    with _located(project, run, outset) as (run, origin), open_store(project) as store:
+    """Run the planned evals against `run.base`. `retry_errors` is None for a new run, and a bool for a resumed one."""
+    # The base's code is loaded in another process, so evals that were passed as objects are named by path.
+    paths = [*run.selection.paths, *(f"{eval.file}::{eval.name}" for eval in evals)]
+    with _resolve_base(project, run, initial_state) as (run, origin), open_store(project) as store:
         run_against(project, store, run, plans, origin._replace(paths=paths or None), listeners, retry_errors)
 
 
 def resume_against(
     project: Project,
     run: Run,
-    outset: InitialProcessState,
-    given: Sequence[Eval],
+    initial_state: InitialProcessState,
+    evals: Sequence[Eval],
     listeners: Sequence[Listener],
     retry_errors: bool,
 ) -> None:
-    """Carry on with both sides, against the very commit that the run began with."""
+    """Resume both the head and the base, using the same base commit that the run started with."""
     assert run.base
     if run.stopped_early:
         raise UsageError(f"run {run.id} was decided early, and has nothing left to run. Start a new one.")
-    planned = [replace(info, dataset=run.base.datasets.get(info.name, info.dataset)) for info in run.evals]
-    start_against(
-        project, *reopen_run(project, replace(run, evals=planned), given), outset, given, listeners, retry_errors
-    )
+    # Go back to each eval's dataset as it was first planned, before --until-decided shuffled it.
+    original_evals = [replace(info, dataset=run.base.datasets.get(info.name, info.dataset)) for info in run.evals]
+    run, plans = reopen_run(project, replace(run, evals=original_evals), evals)
+    start_against(project, run, plans, initial_state, evals, listeners, retry_errors)
 
 
 @contextmanager
-def _located(project: Project, run: Run, outset: InitialProcessState) -> Iterator[tuple[Run, Origin]]:
-    """A ref that git knows comes before a file or a run of the same name. A stored base gets a name that lasts."""
+def _resolve_base(project: Project, run: Run, initial_state: InitialProcessState) -> Iterator[tuple[Run, Origin]]:
+    """Open the base if it is a stored run or a file. A git ref takes precedence over those of the same name."""
     assert run.base
-    ref, stored = run.base.ref, None
+    ref = run.base.ref
+    if run.base.commit or resolve_commit(repository_root(project.config.root.resolve()), ref):
+        yield run, Origin(initial_state, None, None)
+        return
+
+    path = initial_state.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
+    is_path = os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
     with ExitStack() as stack:
-        if not (run.base.commit or resolve_commit(repository_root(project.config.root.resolve()), ref)):
-            path = outset.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
-            try:
-                stored = stack.enter_context(opened_run(str(path) if _exists(path) else ref, project.config.file))
-            except UsageError as error:
-                if _exists(path) or isinstance(error, DamagedStore):
-                    raise
-            else:
-                run = replace(run, base=replace(run.base, ref=str(path) if _exists(path) else stored[1].id))
-        yield run, Origin(outset, stored, None)
-
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
+        try:
+            store, base_run = stack.enter_context(opened_run(str(path) if is_path else ref, project.config.file))
+        except UsageError as error:
+            if is_path or isinstance(error, DamagedStore):
+                raise
+            stored_base = None  # Treat it as a git ref after all, for the regression package to find or report.
+        else:
+            stored_base = (store, base_run)
+            # A name such as `last`, or a relative path, could mean something else when the run is resumed.
+            permanent_ref = str(path) if is_path else base_run.id
+            run = replace(run, base=replace(run.base, ref=permanent_ref))
+        yield run, Origin(initial_state, stored_base, None)

@@ -1,4 +1,4 @@
-"""`trialkit run`, `trialkit rescore` and `tk.run`."""
+"""`tk.run`, `trialkit run` and `trialkit rescore`: turn a request into a planned run, and then start or resume it."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from trialkit.config.settings import Settings
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.instrument.exit_guard import awaiting_verdict, record_exit_code
-from trialkit.project.config import find_config
+from trialkit.project.config import Config, find_config
 from trialkit.records.comparisons import GateOptions
 from trialkit.records.runs import BaselineSpec, Run, Selection
 from trialkit.runs.collection import collect
@@ -29,21 +29,23 @@ from trialkit.runs.unmatched_names import unused_config_axes
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.record import Record
 
-_ONCE = {"pdb", "temporary"}
-"""Flags that a resume or a rescore does not take over from the run."""
+_NOT_INHERITED = {"pdb", "temporary"}
+"""Flags that a resume or a rescore does not inherit from the original run."""
 
 
 class RunRequest(Record, kw_only=True):
+    """What to run and how, whether it was asked for by the command, by `tk.run` or by the pytest plugin."""
+
     selection: Selection = Selection()
     flags: dict[str, Any] = {}
-    """Settings that outrank all others."""
+    """Settings that take precedence over the config file and the environment."""
     config: str | None = None
     project: str = ""
     resume: str | None = None
     retry_errors: bool = False
     base: BaselineSpec | None = None
     id: str = ""
-    """For the new run, where the caller must know it beforehand."""
+    """The id to give the new run, if the caller must know it beforehand."""
     shares_budget_with: list[str] = []
     """The ids of the command's other runs, whose spending counts against this run's budget."""
 
@@ -59,53 +61,89 @@ def run(
     until_decided: bool = False,
     **options: Any,
 ) -> RunResult:
-    """Run evals, or the evals in files and folders, or with no arguments all of the project's.
+    """Run the given evals, or the evals in the given files and folders. With no arguments, run all of the project's.
 
-    Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. It raises UsageError where
-    the command would exit with 2. A failed run raises nothing: see its `status`.
+    Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. Raises UsageError where the
+    command would exit with 2. A failed run raises nothing: see its `status`.
     """
-    gate = {name: options.pop(name) for name in GateOptions.__struct_fields__ if name in options}
-    gate = {name: [value] if isinstance(value, str) else value for name, value in gate.items() if value is not None}
-    for name in options:
-        if name not in (known := {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}):
-            raise UsageError(f'tk.run has no option "{name}".{did_you_mean(name, known)}')
-    for each in evals:
-        if not isinstance(each, Eval | str | os.PathLike):
-            raise UsageError(f"tk.run takes evals and paths, not {each!r:.80}. Is @tk.eval missing?")
-    chosen = {name: to_jsonable(options.pop(name)) for name in Selection.__struct_fields__ if name in options}
-    chosen |= {"case": [chosen["case"]]} if isinstance(chosen.get("case"), str) else {}
-    chosen |= {"failed": "last" if chosen["failed"] else None} if isinstance(chosen.get("failed"), bool) else {}
-    paths = [os.fspath(each) for each in evals if not isinstance(each, Eval)]
+    gate, selection, settings = _split_options(options)
+    eval_objects = []
+    paths = []
+    for target in evals:
+        if isinstance(target, Eval):
+            eval_objects.append(target)
+        elif isinstance(target, str | os.PathLike):
+            paths.append(os.fspath(target))
+        else:
+            raise UsageError(f"tk.run takes evals and paths, not {target!r:.80}. Is @tk.eval missing?")
+    if resume is True:
+        resume = "last"
+    base_ref = None if base is None else os.fspath(base)
+
     request = RunRequest(
-        selection=decode_options(chosen | {"paths": paths}, Selection),
-        flags={name: to_jsonable(value) for name, value in options.items() if value is not None},
+        selection=decode_options(selection | {"paths": paths}, Selection),
+        flags=settings,
         config=os.fspath(config) if config else None,
         project=project,
-        resume="last" if resume is True else resume or None,
+        resume=resume or None,
         retry_errors=retry_errors,
-        base=against(None if base is None else os.fspath(base), gate, confirm, until_decided),
+        base=make_baseline_spec(base_ref, gate, confirm, until_decided),
     )
     with awaiting_verdict():
-        result = start(request, [each for each in evals if isinstance(each, Eval)]).public()
+        result = start(request, eval_objects).public()
         record_exit_code(result.exit_code)
     return result
 
 
-def against(base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool) -> BaselineSpec | None:
-    """What to compare a run with, from the options that say so."""
+def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Sort the keyword arguments of `tk.run` into the fields of GateOptions, Selection and Settings."""
+    known = {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}
+    gate: dict[str, Any] = {}
+    selection: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    for name, value in options.items():
+        if name in GateOptions.__struct_fields__:
+            if value is not None:
+                gate[name] = [value] if isinstance(value, str) else value
+        elif name not in known:
+            raise UsageError(f'tk.run has no option "{name}".{did_you_mean(name, known)}')
+        elif name in Selection.__struct_fields__:
+            selection[name] = to_jsonable(value)
+        elif value is not None:
+            settings[name] = to_jsonable(value)
+
+    # Expand the shorthands case="id" and failed=True.
+    if isinstance(selection.get("case"), str):
+        selection["case"] = [selection["case"]]
+    if isinstance(selection.get("failed"), bool):
+        selection["failed"] = "last" if selection["failed"] else None
+    return gate, selection, settings
+
+
+def make_baseline_spec(
+    base: str | None, gate: dict[str, Any], confirm: bool, until_decided: bool
+) -> BaselineSpec | None:
+    """Validate `--base` together with the options that depend on it. Return None if there is no base."""
     options = decode_options(gate, GateOptions)
     if base is None:
-        if used := [*gate, *["no_confirm"] * (not confirm), *["until_decided"] * until_decided]:
-            raise UsageError(f"--{used[0].replace('_', '-')} is for a comparison. Add --base REF, as in --base main.")
+        comparison_flags = [f"--{name.replace('_', '-')}" for name in gate]
+        if not confirm:
+            comparison_flags.append("--no-confirm")
+        if until_decided:
+            comparison_flags.append("--until-decided")
+        if comparison_flags:
+            raise UsageError(f"{comparison_flags[0]} is for a comparison. Add --base REF, as in --base main.")
         return None
     if not base.strip():
         raise UsageError("--base is empty. Give it a git ref, a run, a bundle or a folder of results.")
-    if until_decided and options.rules - {"worse", "inconclusive", "lost"}:
+    rules_needing_every_case = options.rules - {"worse", "inconclusive", "lost"}
+    if until_decided and rules_needing_every_case:
         raise UsageError("--until-decided leaves cases unseen, so it cannot be used with --fail-on regression or drop")
     return BaselineSpec(base, msgspec.to_builtins(options), confirm, until_decided)
 
 
 def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[Listener] = ()) -> StoredRun:
+    """Carry out a request, and return the run when it has ended. `evals` are objects that were passed to `tk.run`."""
     if request.resume or request.retry_errors:
         return _resume(request, evals, listeners)
     if request.base:
@@ -115,18 +153,8 @@ def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[L
         return StoredRun.at(store.root, run.id)
 
 
-def _start_against(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
-    from trialkit.api.regression import start_against
-    from trialkit.regression.checkout import InitialProcessState
-
-    outset = InitialProcessState.now()
-    with planned(request, evals) as (project, run, plans):
-        start_against(project, replace(run, base=request.base), plans, outset, evals, listeners)
-        return StoredRun.at(project.config.store, run.id)
-
-
 def dry_run(request: RunRequest) -> Run:
-    """The run as it would start. Nothing is stored."""
+    """Plan and validate a run, and return it as it would start. Nothing is stored."""
     if request.resume:
         raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
     with planned(request) as (project, run, _):
@@ -135,36 +163,50 @@ def dry_run(request: RunRequest) -> Run:
         return secrets_of(project).masked(run)
 
 
+def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] = ()) -> StoredRun:
+    """Grade a run's stored outputs with the current scorers, and return the new run that holds the grades."""
+    from trialkit.runs import rescore as rescoring
+
+    with _open_original_project(request, reference) as (project, source):
+        run = rescoring.rescore(project, source, (), request.selection.set, listeners)
+        return StoredRun.at(project.config.store, run.id)
+
+
 @contextmanager
 def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[EvalPlan]]]:
-    """A request's run, not yet stored, with its project's environment in force."""
-    config, selection, name, only = find_config(request.config), request.selection, request.project, None
+    """Load and validate the requested evals, and yield the project, the unsaved run and each eval's plan_evals.
+
+    The project's environment variables and import path are in force until the block ends.
+    """
+    config = find_config(request.config)
+    selection = request.selection
+    project_name = request.project
+    failed_cases = None
     if selection.failed:
-        with opened_run(selection.failed, request.config) as (store, failed):
-            only = find_failed_cases(store, failed)
-        name = name or failed.project
-        generated = [file for info in failed.evals if (file := config.root / info.file).is_relative_to(config.store)]
-        selection = replace(selection, paths=selection.paths or [str(file) for file in generated])
-        selection = replace(
-            selection, set=failed.selection.set | selection.set, matrix=selection.matrix or failed.selection.matrix
-        )
-    if not name and config.projects and not evals:
+        with opened_run(selection.failed, request.config) as (store, previous):
+            failed_cases = find_failed_cases(store, previous)
+        project_name = project_name or previous.project
+        selection = _inherit_selection(selection, previous, config)
+    if config.projects and not project_name and not evals:
         raise UsageError(f"the config has the projects {quote_names(config.projects)}: name the one to run")
-    with open_project(config, name, request.flags) as project:
-        found = collect(project, selection.paths, evals)
-        warnings = list(found.warnings)
+
+    with open_project(config, project_name, request.flags) as project:
+        collected = collect(project, selection.paths, evals)
+        warnings = list(collected.warnings)
         try:
-            plans = plan_evals(project, found.evals, selection, warnings.append, only)
+            plans = plan_evals(project, collected.evals, selection, warnings.append, failed_cases)
         except NothingToRun as error:
-            if found.broken:  # What was asked for may be in one of these files.
-                raise UsageError("\n".join([str(error), *found.broken.values()])) from None
+            if collected.broken:  # What was asked for may be in one of the files that failed to load.
+                raise UsageError("\n".join([str(error), *collected.broken.values()])) from None
             raise
-        if not (evals or selection.paths) and len(plans) == len(found.evals):
-            warnings += unused_config_axes(project.settings, [each.resolved for each in plans])
-        run = new_run(project, plans, selection, request.id, broken=found.broken, warnings=warnings)
+        runs_whole_project = not evals and not selection.paths and len(plans) == len(collected.evals)
+        if runs_whole_project:
+            warnings += unused_config_axes(project.settings, [eval_plan.resolved for eval_plan in plans])
+
+        run = new_run(project, plans, selection, request.id, broken=collected.broken, warnings=warnings)
         if not evals:
-            selected = {each.info.name for each in plans}
-            run = replace(run, unselected=[each.name for each in found.evals if each.name not in selected])
+            selected = {eval_plan.info.name for eval_plan in plans}
+            run = replace(run, unselected=[eval.name for eval in collected.evals if eval.name not in selected])
         if request.base:
             from trialkit.regression.gate_names import refuse_unknown_gates
 
@@ -172,39 +214,69 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
         yield project, replace(run, shares_budget_with=request.shares_budget_with), plans
 
 
-@contextmanager
-def _as_it_was(request: RunRequest, reference: str) -> Iterator[tuple[Project, Run]]:
-    """A stored run, and its project with the flags that it was started with, under today's."""
-    with opened_run(ensure_in_project_store(reference, request.config), request.config) as (_, run):
-        defaults = {name: getattr(Settings(), name) for name in run.settings.get("given", []) if name not in _ONCE}
-        flags = {name: run.settings.get(name, default) for name, default in defaults.items()}
-    with open_project(find_config(request.config), run.project, flags | request.flags) as project:
-        yield project, run
+def _inherit_selection(selection: Selection, previous: Run, config: Config) -> Selection:
+    """For `--failed`: select the variants of the previous run, except where this request names its own."""
+    # A benchmark's file is kept in the store, where discovery does not look, so it has to be named.
+    files = [config.root / info.file for info in previous.evals]
+    benchmark_files = [str(file) for file in files if file.is_relative_to(config.store)]
+    return replace(
+        selection,
+        paths=selection.paths or benchmark_files,
+        set=previous.selection.set | selection.set,
+        matrix=selection.matrix or previous.selection.matrix,
+    )
+
+
+def _start_against(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.api.regression import start_against
+    from trialkit.regression.checkout import InitialProcessState
+
+    initial_state = InitialProcessState.now()  # Before the project's code can change it.
+    with planned(request, evals) as (project, run, plans):
+        start_against(project, replace(run, base=request.base), plans, initial_state, evals, listeners)
+        return StoredRun.at(project.config.store, run.id)
 
 
 def _resume(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
     from trialkit.regression.checkout import InitialProcessState
     from trialkit.runs.resume import resume
 
-    outset = InitialProcessState.now()
-    with _as_it_was(request, request.resume or "last") as (project, run):
-        for name in set(Selection.__struct_fields__) - {"paths"}:
-            if getattr(request.selection, name) not in (getattr(Selection(), name), getattr(run.selection, name)):
-                raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start anew")
-        if request.base and request.base != (run.base and replace(run.base, commit=None, run="", datasets={})):
-            raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start anew")
+    initial_state = InitialProcessState.now()  # Before the project's code can change it.
+    with _open_original_project(request, request.resume or "last") as (project, run):
+        _check_request_matches_run(request, run)
         if run.base:
             from trialkit.api.regression import resume_against
 
-            resume_against(project, run, outset, evals, listeners, request.retry_errors)
+            resume_against(project, run, initial_state, evals, listeners, request.retry_errors)
         else:
             resume(project, run, evals, request.retry_errors, listeners)
         return StoredRun.at(project.config.store, run.id)
 
 
-def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] = ()) -> StoredRun:
-    from trialkit.runs import rescore as rescoring
+def _check_request_matches_run(request: RunRequest, run: Run) -> None:
+    """A resume may repeat the run's selection and base, or leave them out, but it may not change them."""
+    defaults = Selection()
+    for name in Selection.__struct_fields__:
+        requested = getattr(request.selection, name)
+        is_unchanged = requested in (getattr(defaults, name), getattr(run.selection, name))
+        if name != "paths" and not is_unchanged:
+            raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start anew")
+    if request.base:
+        # These fields were filled in while the run was going, so a request never has them.
+        original_base = replace(run.base, commit=None, run="", datasets={}) if run.base else None
+        if request.base != original_base:
+            raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start anew")
 
-    with _as_it_was(request, reference) as (project, source):
-        run = rescoring.rescore(project, source, (), request.selection.set, listeners)
-        return StoredRun.at(project.config.store, run.id)
+
+@contextmanager
+def _open_original_project(request: RunRequest, reference: str) -> Iterator[tuple[Project, Run]]:
+    """Load a run, and open its project with the flags that it started with. The request's flags take precedence."""
+    reference = ensure_in_project_store(reference, request.config)
+    with opened_run(reference, request.config) as (_, run):
+        defaults = Settings()
+        original_flags = {}
+        for name in run.settings.get("given", []):
+            if name not in _NOT_INHERITED:
+                original_flags[name] = run.settings.get(name, getattr(defaults, name))
+    with open_project(find_config(request.config), run.project, original_flags | request.flags) as project:
+        yield project, run

@@ -1,8 +1,8 @@
-"""Evals as another test runner sees them: found file by file, and judged one variant at a time."""
+"""The interface for test runners such as pytest: find evals file by file, and give a verdict for each variant."""
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +20,15 @@ from trialkit.project.discovery import find_eval_files
 from trialkit.records.cases import Variant
 from trialkit.records.runs import Selection
 from trialkit.runs.collection import files_without_evals
+from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import open_project
 from trialkit.runs.session import RunSession, all_jobs, open_store
 from trialkit.values.jsonable import canonical_json
 
 
 class EvalVariant(NamedTuple):
+    """One variant of one eval, which a test runner presents as one test."""
+
     eval: Eval
     variant: Variant
 
@@ -39,88 +42,123 @@ class ProjectEvals:
         with chdir(folder):
             self._config = find_config()
         projects = self._config.projects
-        self._project = project or (projects[0] if len(projects) == 1 else "")
-        self._files: dict[Path, set[Path]] = {}
-        self._loaded: dict[Path, list[EvalVariant]] = {}
-        self._path: list[str] = []
-        self._skipped: dict[Path, str] = {}
-        self._empty: list[Path] = []
+        if not project and len(projects) == 1:
+            project = projects[0]
+        self._project = project or ""
+        self._eval_files_by_folder: dict[Path, set[Path]] = {}
+        self._tests_by_file: dict[Path, list[EvalVariant]] = {}
+        self._added_import_paths: list[str] = []
+        """What loading the evals added to sys.path, which they need again when they run."""
+        self._skip_reasons: dict[Path, str] = {}
+        self._files_without_evals: list[Path] = []
 
     def warnings(self) -> list[str]:
-        """For files that look like an eval's, and gave none."""
+        """Return a warning for each file that looks like an eval file, but was skipped or defined no eval."""
         skipped = {}
-        for file, why in self._skipped.items():
-            if file not in self._loaded and not self._is_test_module(file):
-                skipped[file] = why
+        for file, reason in self._skip_reasons.items():
+            if file not in self._tests_by_file and not self._is_test_module(file):
+                skipped[file] = reason
         with chdir(self._folder):
-            return list(files_without_evals(skipped, self._empty))
+            return list(files_without_evals(skipped, self._files_without_evals))
 
     def holds(self, file: Path, named: bool) -> bool:
-        """Whether `trialkit run` would look for evals in this file, which the user may have `named`."""
-        file, root = file.resolve(), self._config.root
+        """Whether `trialkit run` would look for evals in this file. `named` says that it is on the command line."""
         if named and not self._config.projects:
             return True
-        start = root if file.is_relative_to(root) else file.parent
-        if start not in self._files:
-            self._files[start] = set()
-            for name in [self._project] if self._project else self._config.projects or [""]:
-                with open_project(self._config, name) as project:
-                    found = find_eval_files(root, [str(start)], project.settings, bool(name), self._skipped.__setitem__)
-                    self._files[start].update(each.resolve() for each in found)
-        return file in self._files[start]
+        file = file.resolve()
+        root = self._config.root
+        folder = root if file.is_relative_to(root) else file.parent
+        if folder not in self._eval_files_by_folder:
+            # The entry is made first, so that an error in discovery is raised once, and not again for every file.
+            self._eval_files_by_folder[folder] = set()
+            self._eval_files_by_folder[folder].update(self._discover(folder))
+        return file in self._eval_files_by_folder[folder]
 
     def tests(self, file: Path, module: object = None) -> list[EvalVariant]:
-        """One for each of a file's evals and variants. `module` is the file, where the caller has imported it."""
+        """Return a test for each variant of each eval in a file. Pass `module` if the file is already imported."""
         if self._config.projects and not self._project:
             raise UsageError(
                 f"the config has the projects {quote_names(self._config.projects)}, "
                 "and each needs a process of its own. "
                 "Name one with --trialkit-project, or leave evals out with -p no:trialkit."
             )
-        if (file := file.resolve()) not in self._loaded:
-            with self._as_in_run(), open_project(self._config, self._project) as project:
-                before = set(sys.path)
-                evals = getattr(module, MODULE_EVALS, []) if module else load_evals(file)
-                if not (evals or module):
-                    self._empty.append(file)
-                self._path += [entry for entry in sys.path if entry not in before]
-                resolved = [ResolvedEval(each, project.settings, Selection()) for each in evals]
-                self._loaded[file] = [EvalVariant(each.eval, variant) for each in resolved for variant in each.variants]
-        return self._loaded[file]
+        file = file.resolve()
+        if file not in self._tests_by_file:
+            self._tests_by_file[file] = self._load(file, module)
+        return self._tests_by_file[file]
 
     def run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:
-        """Run them as one stored run, and give each one's outcome. Raises UsageError where `run` would exit with 2."""
-        check_module_name_clashes(list(self._loaded))
-        with self._as_in_run():
+        """Run the tests as one stored run, and return their verdicts. Raises UsageError if the request is invalid."""
+        check_module_name_clashes(list(self._tests_by_file))
+        with self._run_environment():
             return self._run(tests)
 
+    def _discover(self, folder: Path) -> Iterator[Path]:
+        """Yield the eval files under a folder: those of the chosen project, or else those of every project."""
+        project_names = [self._project]
+        if not self._project and self._config.projects:
+            project_names = list(self._config.projects)
+        on_skip = self._skip_reasons.__setitem__
+        for name in project_names:
+            with open_project(self._config, name) as project:
+                files = find_eval_files(self._config.root, [str(folder)], project.settings, bool(name), on_skip)
+                resolved_files = [file.resolve() for file in files]
+            yield from resolved_files
+
+    def _load(self, file: Path, module: object) -> list[EvalVariant]:
+        with self._run_environment(), open_project(self._config, self._project) as project:
+            import_paths_before = set(sys.path)
+            if module:
+                evals = getattr(module, MODULE_EVALS, [])
+            else:
+                evals = load_evals(file)
+                if not evals:
+                    self._files_without_evals.append(file)
+            self._added_import_paths += [entry for entry in sys.path if entry not in import_paths_before]
+            tests = []
+            for eval in evals:
+                resolved = ResolvedEval(eval, project.settings, Selection())
+                tests += [EvalVariant(resolved.eval, variant) for variant in resolved.variants]
+            return tests
+
     @contextmanager
-    def _as_in_run(self) -> Iterator[None]:
-        """The test runner's own filters could turn an eval's warning into an error, which `run` would not."""
-        path = sys.path[:]
-        sys.path[:0] = self._path
+    def _run_environment(self) -> Iterator[None]:
+        """Set the working folder, the import path and the warning filters as `trialkit run` has them.
+
+        The test runner's own filters could turn an eval's warning into an error.
+        """
+        original_path = sys.path[:]
+        sys.path[:0] = self._added_import_paths
         try:
             with chdir(self._folder), warnings.catch_warnings(action="default"):
                 yield
         finally:
-            sys.path[:] = path
+            sys.path[:] = original_path
 
     def _run(self, tests: Sequence[EvalVariant]) -> list[VariantVerdict]:
-        keys = [(test.eval.name, canonical_json(test.variant)) for test in tests]
-        evals, wanted = list(dict.fromkeys(test.eval for test in tests)), set(keys)
-        with planned(RunRequest(project=self._project), evals) as (project, run, whole), open_store(project) as store:
-            plans = []
-            for each in whole:
-                variants = [
-                    variant for variant in each.info.variants if (each.info.name, canonical_json(variant)) in wanted
-                ]
-                plans.append(each._replace(info=replace(each.info, variants=variants)))
-            run = replace(run, evals=[each.info for each in plans], warnings=[*self.warnings(), *run.warnings])
+        test_keys = [_key(test.eval.name, test.variant) for test in tests]
+        selected_keys = set(test_keys)
+        evals = list(dict.fromkeys(test.eval for test in tests))
+        request = RunRequest(project=self._project)
+        with planned(request, evals) as (project, run, full_plans), open_store(project) as store:
+            plans = [_keep_selected_variants(plan, selected_keys) for plan in full_plans]
+            run = replace(run, evals=[plan.info for plan in plans], warnings=[*self.warnings(), *run.warnings])
             session = RunSession(project, store, run, plans)
             session.run_jobs(all_jobs(run.id, plans), ())
         assert session.summary
         if session.summary.status == "interrupted":
             raise KeyboardInterrupt
-        ran = [(each.info.name, canonical_json(variant)) for each in plans for variant in each.info.variants]
-        found = dict(zip(ran, split_verdict(session.summary), strict=True))
-        return [found.get(key, VariantVerdict("failed", "this variant was not in the run")) for key in keys]
+
+        run_keys = [_key(plan.info.name, variant) for plan in plans for variant in plan.info.variants]
+        verdicts = dict(zip(run_keys, split_verdict(session.summary), strict=True))
+        not_run = VariantVerdict("failed", "this variant was not in the run")
+        return [verdicts.get(key, not_run) for key in test_keys]
+
+
+def _key(eval_name: str, variant: Variant) -> Hashable:
+    return eval_name, canonical_json(variant)
+
+
+def _keep_selected_variants(plan: EvalPlan, selected_keys: set[Hashable]) -> EvalPlan:
+    variants = [variant for variant in plan.info.variants if _key(plan.info.name, variant) in selected_keys]
+    return plan._replace(info=replace(plan.info, variants=variants))

@@ -1,4 +1,4 @@
-"""A run's progress, on stderr: a live view on a terminal, and a line now and then in a log."""
+"""Show a run's progress on stderr: a live view on a terminal, or an occasional line in a log."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from itertools import islice
 from time import monotonic
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -17,92 +17,128 @@ from trialkit.records.cases import format_variant
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import pluralize, truncate
 
-_SHOWN = 5
-_LOG_EVERY = 15
-_BAR = 12
+_MAX_RUNNING_SHOWN = 5
+_LOG_INTERVAL_SECONDS = 15
+_BAR_WIDTH = 12
+
+
+class _RunningTrial(NamedTuple):
+    """A trial that has started and not finished."""
+
+    event: dict[str, Any]
+    """Its `trial_started` event."""
+    started: float
+    step: str = ""
 
 
 class Progress:
-    """A listener of a run's events. With `verbosity` 1 it prints each trial, and with -1 nothing."""
+    """A listener for a run's events. `verbosity` is -1 for --quiet, 0 by default, and 1 to print every trial."""
 
     def __init__(self, verbosity: int, live: bool = True) -> None:
-        self._verbosity = verbosity
+        self.verbosity = verbosity
         self._console = console(sys.stderr)
-        self._is_live = live and verbosity >= 0 and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        can_redraw = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._is_live = live and can_redraw and verbosity >= 0
         self.follows_steps = self._is_live
-        self._live: Any = None
+        """Tells the run whether this listener needs `step` events."""
+        self._live_view: Any = None
         self._ended = threading.Event()
         self._counts: Counter[str] = Counter()
-        self._running: dict[str, tuple[dict[str, Any], float, str]] = {}
-        self._total, self._began = 0, monotonic()
+        self._running: dict[str, _RunningTrial] = {}
+        self._total = 0
+        self._started = monotonic()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
-        if self._live:
-            self._live.stop()
+        if self._live_view:
+            self._live_view.stop()
 
     def __call__(self, event: dict[str, Any]) -> None:
         match event["type"]:
             case "trial_finished":
-                self._running.pop(event["trial"], None)
-                self._counts[event["status"]] += event["purpose"] == "system"
-                if self._verbosity > 0:
-                    line = Text.assemble(status_text(event["status"], f"{event['status']:9}"), " ", text(_name(event)))
-                    self._console.print(line, text(truncate(event["error"] or "", 200), "dim"), soft_wrap=True)
+                self._finish_trial(event)
             case "step" if event["trial"] in self._running:
-                self._running[event["trial"]] = (*self._running[event["trial"]][:2], event["step"])
+                trial_id = event["trial"]
+                self._running[trial_id] = self._running[trial_id]._replace(step=event["step"])
             case "trial_started":
-                self._running[event["trial"]] = (event, monotonic(), "")
+                self._running[event["trial"]] = _RunningTrial(event, monotonic())
             case "run_started":
                 self._start(event["left"])
                 if not event["left"]:
                     self._console.print(f"Run {event['run']} has nothing left to run.", style="yellow")
-            case "confirming" if self._verbosity >= 0:
+            case "confirming" if self.verbosity >= 0:
                 self._console.print(f"Running {pluralize(event['cases'], 'regressed case')} again, on both sides.")
             case "interrupting":
                 self._console.print("Letting the running trials end. Press Ctrl+C again to stop now.", style="yellow")
 
+    def _finish_trial(self, event: dict[str, Any]) -> None:
+        self._running.pop(event["trial"], None)
+        status = event["status"]
+        if event["purpose"] == "system":  # Other trials, such as confirmation reruns, are not part of the total.
+            self._counts[status] += 1
+        if self.verbosity > 0:
+            line = Text.assemble(status_text(status, f"{status:9}"), " ", text(_trial_name(event)))
+            error = text(truncate(event["error"] or "", 200), "dim")
+            self._console.print(line, error, soft_wrap=True)
+
     def _start(self, total: int) -> None:
-        first = not self._total
-        self._total, self._began, self._counts = total, monotonic(), Counter()
-        if self._is_live and not self._live:
-            from rich.live import Live
+        """Reset the counts. One command may start more than one run, and they all share one view or logging thread."""
+        is_first_run = self._total == 0
+        self._total = total
+        self._started = monotonic()
+        self._counts = Counter()
+        if self._is_live:
+            if not self._live_view:
+                from rich.live import Live
 
-            self._live = Live(console=self._console, get_renderable=self._view, transient=True, refresh_per_second=5)
-            self._live.start()
-        elif first and self._verbosity >= 0 and not self._is_live:
-            threading.Thread(target=self._log, name="trialkit-progress", daemon=True).start()
+                self._live_view = Live(
+                    console=self._console, get_renderable=self._render, transient=True, refresh_per_second=5
+                )
+                self._live_view.start()
+        elif is_first_run and self.verbosity >= 0:
+            threading.Thread(target=self._log_periodically, name="trialkit-progress", daemon=True).start()
 
-    def _log(self) -> None:
-        while not self._ended.wait(_LOG_EVERY):
-            self._console.print(self._counted())
+    def _log_periodically(self) -> None:
+        while not self._ended.wait(_LOG_INTERVAL_SECONDS):
+            self._console.print(self._status_line())
 
-    def _counted(self) -> Text:
-        done, elapsed = self._counts.total(), monotonic() - self._began
+    def _status_line(self) -> Text:
+        """Return the counts so far, the elapsed time and an estimate of the time left."""
+        done = self._counts.total()
         parts = [text(f"{done:,}/{self._total:,}", "bold")]
-        parts += [status_text(s, f"{self._counts[s]:,} {s}") for s in TRIAL_STATUSES if self._counts[s]]
-        left = (
-            f", about {format_duration(round(elapsed * (self._total - done) / done))} left"
-            if 0 < done < self._total
-            else ""
-        )
-        return Text("  ").join([*parts, text(format_duration(round(elapsed)) + left, "dim")])
+        for status in TRIAL_STATUSES:
+            if self._counts[status]:
+                parts.append(status_text(status, f"{self._counts[status]:,} {status}"))
+        elapsed = monotonic() - self._started
+        timing = format_duration(round(elapsed))
+        if 0 < done < self._total:
+            remaining = elapsed * (self._total - done) / done
+            timing += f", about {format_duration(round(remaining))} left"
+        parts.append(text(timing, "dim"))
+        return Text("  ").join(parts)
 
-    def _view(self) -> RenderableType:
-        filled = min(_BAR, _BAR * self._counts.total() // max(self._total, 1))
-        lines = [Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR - filled), "dim"), "  ", self._counted())]
-        running = self._running.copy()
-        for event, began, step in islice(running.values(), _SHOWN):
-            lines.append(text(f"  {monotonic() - began:4.0f} s  {truncate(_name(event), 70)}  {step}", "dim"))
-        lines += [text(f"  and {len(running) - _SHOWN:,} more", "dim")] * (len(running) > _SHOWN)
+    def _render(self) -> RenderableType:
+        """Draw the progress bar, and the trials that have been running longest."""
+        filled = min(_BAR_WIDTH, _BAR_WIDTH * self._counts.total() // max(self._total, 1))
+        bar = Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR_WIDTH - filled), "dim"))
+        lines = [Text.assemble(bar, "  ", self._status_line())]
+        running = self._running.copy()  # rich calls this from its own thread, while events keep arriving.
+        for trial in islice(running.values(), _MAX_RUNNING_SHOWN):
+            seconds = monotonic() - trial.started
+            name = truncate(_trial_name(trial.event), 70)
+            lines.append(text(f"  {seconds:4.0f} s  {name}  {trial.step}", "dim"))
+        hidden = len(running) - _MAX_RUNNING_SHOWN
+        if hidden > 0:
+            lines.append(text(f"  and {hidden:,} more", "dim"))
         for line in lines:
             line.truncate(self._console.width, overflow="ellipsis")
         return Group(*lines)
 
 
-def _name(event: dict[str, Any]) -> str:
+def _trial_name(event: dict[str, Any]) -> str:
     repeat = f"#{event['repeat']}" if event["repeat"] else ""
-    return " ".join(filter(None, [event["eval"], format_variant(event["variant"]), event["case"], repeat]))
+    parts = [event["eval"], format_variant(event["variant"]), event["case"], repeat]
+    return " ".join(part for part in parts if part)

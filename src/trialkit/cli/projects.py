@@ -1,11 +1,14 @@
-"""Runs several projects. Each gets a process, so that their modules and environments never meet."""
+"""Run several projects with one command. Each gets its own process, so their modules and environments never mix.
+
+The parent writes a ChildRequest to a file and starts the hidden command `trialkit _child FILE`, which replaces the
+file's content with a ChildResponse.
+"""
 
 import signal
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -20,45 +23,64 @@ from trialkit.records.runs import Run
 from trialkit.values.record import Record
 
 
-class Errand(Record):
+class ChildRequest(Record):
+    """What the parent asks of one project's process."""
+
     request: api.RunRequest
-    verbosity: int | None
-    """None for a dry run."""
+    plan_only: bool = False
+    verbosity: int = 0
 
 
-class Answer(Record):
+class ChildResponse(Record):
+    """Either the run that was planned or finished, or the message of a UsageError."""
+
     run: Run | None = None
     store: str = ""
     error: str = ""
-    empty: bool = False
+    nothing_to_run: bool = False
+    """Whether the error is that the selection matched nothing."""
 
 
 def projects_to_run(request: api.RunRequest, named: list[str]) -> list[api.RunRequest]:
-    of_a_run = request.resume or request.retry_errors or request.selection.failed
-    names = named or ([] if of_a_run else find_config(request.config).projects)
-    if names:
-        check_paths_belong_to_projects(find_config(request.config), names, request.selection.paths)
-    return [replace(request, project=name) for name in dict.fromkeys(names)] or [request]
+    """Return a request for each named project, by default for each of the config's. Without projects there is one."""
+    # A request that continues an earlier run belongs to that run's project.
+    continues_a_run = request.resume or request.retry_errors or request.selection.failed
+    if continues_a_run and not named:
+        return [request]
+    config = find_config(request.config)
+    names = named or config.projects
+    if not names:
+        return [request]
+    check_paths_belong_to_projects(config, names, request.selection.paths)
+    return [replace(request, project=name) for name in dict.fromkeys(names)]
 
 
-def each_project(requests: list[api.RunRequest], verbosity: int | None) -> list[Any]:
-    """Plan them all, so that a wrong one is found before any runs; then, with a verbosity, run those that have work."""
-    plans = [(request, _ask(Errand(request, None))) for request in requests]
+def plan_projects(requests: list[api.RunRequest]) -> list[tuple[api.RunRequest, Run]]:
+    """Plan every project, and return those that have something to run, each with its planned run."""
+    responses = [(request, _ask_child(ChildRequest(request, plan_only=True))) for request in requests]
+    plans = [(request, response.run) for request, response in responses if response.run]
+
+    # A project may have nothing to run if the user narrowed the selection, as long as another project has something.
     selection = requests[0].selection
-    # Only these can leave a project with nothing to run on purpose.
-    narrowed = selection.paths or selection.keyword or selection.tag or selection.case or selection.failed
-    for request, answer in plans:
-        if answer.error and not (answer.empty and narrowed and any(other.run for _, other in plans)):
-            raise UsageError(f'project "{request.project}": {answer.error}')
-    if verbosity is None:
-        return [answer.run for _, answer in plans if answer.run]
+    is_narrowed = any([selection.paths, selection.keyword, selection.tag, selection.case, selection.failed])
+    may_be_empty = is_narrowed and bool(plans)
+    for request, response in responses:
+        is_tolerated = response.nothing_to_run and may_be_empty
+        if response.error and not is_tolerated:
+            raise UsageError(f'project "{request.project}": {response.error}')
+    return plans
+
+
+def run_projects(requests: list[api.RunRequest], verbosity: int) -> list[StoredRun]:
+    """Run the projects one after another. All are planned first, so that a mistake in any is found before one runs."""
     runs = []
-    for request in _with_shared_budget([(request, answer.run) for request, answer in plans if answer.run]):
-        answer = _ask(Errand(request, verbosity))
-        if not answer.run:
-            raise UsageError(f'project "{request.project}": {answer.error}')
-        runs.append(StoredRun.at(Path(answer.store), answer.run.id))
-        if runs[-1].status == "interrupted":
+    for request in _with_shared_budget(plan_projects(requests)):
+        response = _ask_child(ChildRequest(request, verbosity=verbosity))
+        if not response.run:
+            raise UsageError(f'project "{request.project}": {response.error}')
+        run = StoredRun.at(Path(response.store), response.run.id)
+        runs.append(run)
+        if run.status == "interrupted":
             break
     return runs
 
@@ -76,38 +98,44 @@ def _with_shared_budget(plans: list[tuple[api.RunRequest, Run]]) -> list[api.Run
     return requests
 
 
-def _ask(errand: Errand) -> Answer:
+def _ask_child(message: ChildRequest) -> ChildResponse:
+    project = message.request.project
     with TemporaryDirectory() as folder:
-        (file := Path(folder, "errand.json")).write_bytes(msgspec.json.encode(errand))
-        command = [sys.executable, "-P", "-m", "trialkit", "_child", str(file)]
-        # In a session of its own it gets each Ctrl+C once, from here, whether a terminal or `kill` sent it.
-        with subprocess.Popen(command, start_new_session=True) as process:
-            while process.returncode is None:
-                try:
-                    process.wait()
-                except KeyboardInterrupt:
-                    process.send_signal(signal.SIGINT)
-        if process.returncode == 130:
+        file = Path(folder, "message.json")
+        file.write_bytes(msgspec.json.encode(message))
+        exit_code = _run_child_process(file)
+        if exit_code == 130:
             raise KeyboardInterrupt
-        if process.returncode:
-            raise ChildProcessError(f'project "{errand.request.project}" ended with code {process.returncode}')
-        answer = msgspec.json.decode(file.read_bytes(), type=Answer)
-        if not (answer.run or answer.error):
-            raise ChildProcessError(f'project "{errand.request.project}" ended without a result')
-        return answer
+        if exit_code != 0:
+            raise ChildProcessError(f'project "{project}" ended with code {exit_code}')
+        response = msgspec.json.decode(file.read_bytes(), type=ChildResponse)
+    if not response.run and not response.error:  # The file still holds the request.
+        raise ChildProcessError(f'project "{project}" ended without a result')
+    return response
+
+
+def _run_child_process(file: Path) -> int:
+    command = [sys.executable, "-P", "-m", "trialkit", "_child", str(file)]
+    # In its own session the child gets each Ctrl+C exactly once, from here, whether a terminal or `kill` sent it.
+    with subprocess.Popen(command, start_new_session=True) as process:
+        while True:
+            try:
+                return process.wait()
+            except KeyboardInterrupt:
+                process.send_signal(signal.SIGINT)
 
 
 def child(file: Path) -> None:
-    """Do the errand in `file`, and put the answer in its place."""
-    errand = msgspec.json.decode(file.read_bytes(), type=Errand)
+    """Carry out the ChildRequest in `file`, and overwrite it with the ChildResponse."""
+    message = msgspec.json.decode(file.read_bytes(), type=ChildRequest)
     try:
-        if errand.verbosity is None:
-            with api.planned(errand.request) as (_, run, _):
-                answer = Answer(run)
+        if message.plan_only:
+            with api.planned(message.request) as (_, run, _):
+                response = ChildResponse(run=run)
         else:
-            with Progress(errand.verbosity) as progress:
-                stored = api.start(errand.request, (), [progress])
-            answer = Answer(stored.record, str(stored.store))
+            with Progress(message.verbosity) as progress:
+                finished = api.start(message.request, listeners=[progress])
+            response = ChildResponse(run=finished.record, store=str(finished.store))
     except UsageError as error:
-        answer = Answer(error=str(error), empty=isinstance(error, NothingToRun))
-    file.write_bytes(msgspec.json.encode(answer))
+        response = ChildResponse(error=str(error), nothing_to_run=isinstance(error, NothingToRun))
+    file.write_bytes(msgspec.json.encode(response))

@@ -1,7 +1,7 @@
-"""`trialkit run` and `trialkit rescore`."""
+"""`trialkit run` and `trialkit rescore`: their flags, and the reports that both write when a run ends."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,13 +11,12 @@ from rich.text import Text
 from trialkit.api import run as api
 from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
 from trialkit.api.stored_run import StoredRun
-from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, given, switch
 from trialkit.cli.progress import Progress
-from trialkit.cli.projects import each_project, projects_to_run
+from trialkit.cli.projects import plan_projects, projects_to_run, run_projects
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import format_eval_size
 from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
-from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import GateOptions
@@ -26,28 +25,30 @@ from trialkit.records.runs import Run, Selection
 from trialkit.values.text import pluralize
 
 Json = Annotated[bool, switch("Output", "Print the summary as JSON.")]
-Junit = Annotated[Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write JUnit XML.")]
+
+Junit = Annotated[Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write a JUnit XML report.")]
 Markdown = Annotated[
-    Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write Markdown, for a pull request.")
+    Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write a Markdown report for a pull request.")
 ]
 Verbose = Annotated[bool, switch("Output", "Print each trial as it ends.", "--verbose", "-v")]
-Quiet = Annotated[bool, switch("Output", "Show no progress.", "--quiet", "-q")]
+
+Quiet = Annotated[bool, switch("Output", "Do not show progress.", "--quiet", "-q")]
 
 
 @flags_of(Selection, Settings, GateOptions)
 def run(
-    *paths: Annotated[str, Parameter(help="Files, folders or FILE::EVAL. With none, the whole project.")],
+    *paths: Annotated[str, Parameter(help="Files, folders or FILE::EVAL. By default, the whole project.")],
     project: Annotated[list[str] | None, Parameter(group=GROUPS["What"], help="Only this project. Repeatable.")] = None,
     resume: Annotated[
-        str | None, Parameter(group=GROUPS["What"], metavar="[RUN]", help="Finish a run (the last).")
+        str | None, Parameter(group=GROUPS["What"], metavar="[RUN]", help="Resume a run, by default the last.")
     ] = None,
-    retry_errors: Annotated[bool, switch("What", "In a resume, also run the errored trials again.")] = False,
-    dry_run: Annotated[bool, switch("What", "Check and list what would run.")] = False,
+    retry_errors: Annotated[bool, switch("What", "When resuming, also retry the trials that errored.")] = False,
+    dry_run: Annotated[bool, switch("What", "Validate the evals and list what would run, without running it.")] = False,
     base: Annotated[
         str | None,
-        Parameter(group=GROUPS["Gate"], metavar="REF", help="Gate on a comparison with a git ref, a run or a bundle."),
+        Parameter(group=GROUPS["Gate"], metavar="REF", help="Test for regressions against a git ref, run or bundle."),
     ] = None,
-    no_confirm: Annotated[bool, switch("Gate", "With --base, do not run regressed cases again.")] = False,
+    no_confirm: Annotated[bool, switch("Gate", "With --base, do not rerun regressed cases to confirm them.")] = False,
     until_decided: Annotated[bool, switch("Gate", "With --base, stop as soon as the verdict is clear.")] = False,
     json: Json = False,
     junit: Junit = None,
@@ -57,34 +58,35 @@ def run(
     config: ConfigFlag = None,
     **flags: Any,
 ) -> int:
-    """Run evals. Exits with 0 (passed), 1 (failed), 2 (a wrong request), 3 (no verdict) or 130 (interrupted)."""
-    selection = decode_options(given(Selection, flags) | {"paths": list(paths)}, Selection)
+    """Run evals. Exits with 0 (passed), 1 (failed), 2 (usage error), 3 (no verdict) or 130 (interrupted)."""
     request = api.RunRequest(
-        selection=selection,
+        selection=decode_flags(Selection, flags, paths=list(paths)),
         flags=given(Settings, flags),
         config=config,
         resume=resume,
         retry_errors=retry_errors,
-        base=api.against(base, given(GateOptions, flags), not no_confirm, until_decided),
+        base=api.make_baseline_spec(
+            base, given(GateOptions, flags), confirm=not no_confirm, until_decided=until_decided
+        ),
     )
-    gc.freeze()  # What has been imported so far lasts, and need not be scanned again, nor at exit.
+    gc.freeze()  # What has been imported so far is never garbage, so the collector need not scan it, even at exit.
     requests = projects_to_run(request, project or [])
     if dry_run:
-        with stdout_kept_for_data():
-            plans = [api.dry_run(requests[0])] if len(requests) == 1 else each_project(requests, None)
-        return _print_plans(plans, json)
+        _print_dry_run(requests, json)
+        return 0
 
     def start(progress: Progress) -> list[StoredRun]:
         if len(requests) == 1:
-            return [api.start(requests[0], (), [progress])]
-        return each_project(requests, verbose - quiet)
+            return [api.start(requests[0], listeners=[progress])]
+        return run_projects(requests, progress.verbosity)
 
-    return _conduct(start, Progress(verbose - quiet, live=not flags.get("pdb")), json, junit, markdown)
+    return _run_and_report(start, _make_progress(verbose, quiet, flags), json=json, junit=junit, markdown=markdown)
 
 
+# A rescore keeps the run's cases and repeats. Of the selection flags it takes only --set, for the scorers' axes.
 @flags_of(Selection, Settings, without={*Selection.__struct_fields__, "repeats", "skip_broken"} - {"set"})
 def rescore(
-    run: Annotated[str, Parameter(help="An id, its start, last or last~N.")] = "last",
+    run: Annotated[str, Parameter(help="A run id or id prefix, last or last~N.")] = "last",
     /,
     *,
     json: Json = False,
@@ -95,65 +97,122 @@ def rescore(
     config: ConfigFlag = None,
     **flags: Any,
 ) -> int:
-    """Grade a run's stored outputs with today's scorers, as a new run."""
+    """Grade a run's stored outputs with the current scorers, as a new run."""
     request = api.RunRequest(
         selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config
     )
-    progress = Progress(verbose - quiet, live=not flags.get("pdb"))
-    return _conduct(lambda progress: [api.rescore(run, request, [progress])], progress, json, junit, markdown)
+
+    def start(progress: Progress) -> list[StoredRun]:
+        return [api.rescore(run, request, [progress])]
+
+    return _run_and_report(start, _make_progress(verbose, quiet, flags), json=json, junit=junit, markdown=markdown)
 
 
-def _conduct(
+def _make_progress(verbose: bool, quiet: bool, flags: dict[str, Any]) -> Progress:
+    verbosity = int(verbose) - int(quiet)
+    return Progress(verbosity, live=not flags.get("pdb"))  # A live view would draw over the debugger's prompt.
+
+
+def _run_and_report(
     start: Callable[[Progress], list[StoredRun]],
     progress: Progress,
+    *,
     json: bool,
     junit: Path | None,
     markdown: Path | None,
 ) -> int:
-    junit, markdown = (path and path.absolute() for path in (junit, markdown))  # The user's code may change folder.
+    """Call `start`, write the reports of the runs that it returns, and return the exit code."""
+    # The paths are made absolute now, because the user's code may change the working folder.
     if markdown:
         from trialkit.api.markdown_file import prepare_markdown_file, save_markdown
 
+        markdown = markdown.absolute()
         prepare_markdown_file(markdown)
     if junit:
+        junit = junit.absolute()
         prepare_report_file(junit)
+
     with stdout_kept_for_data(), progress:
         runs = start(progress)
-    status = min((run.status for run in runs), key=STATUSES_BY_SEVERITY.index)
+    worst_status = min((run.status for run in runs), key=STATUSES_BY_SEVERITY.index)
+
     if junit:
         save_junit(junit, runs)
     if markdown:
         save_markdown(markdown, render_markdown(runs))
-    if json and len(runs) == 1:
+    if not json:
+        _print_summaries(runs)
+    elif len(runs) == 1:
         print_json(runs[0].to_dict())
-    elif json:
-        results = [{"project": r.record.project, "run": r.id} | each for r in runs for each in r.to_dict()["results"]]
-        compared = {} if (joint := merge_comparisons(runs)) is None else {"compare": joint.to_dict()}
-        print_json({"run": runs[-1].id, "status": status, "results": results, "runs": [r.id for r in runs]} | compared)
-    for at, run in enumerate([] if json else runs):
-        print(end="\n" * (2 * bool(at)))
+    else:
+        print_json(_combined_json(runs, worst_status))
+    return EXIT_CODES[worst_status]
+
+
+def _print_summaries(runs: list[StoredRun]) -> None:
+    for index, run in enumerate(runs):
+        if index > 0:
+            print("\n")
         print_summary(run)
-    return EXIT_CODES[status]
 
 
-def _print_plans(plans: list[Run], json: bool) -> int:
+def _combined_json(runs: list[StoredRun], status: str) -> dict[str, Any]:
+    """Return the `--json` output for the runs of several projects."""
+    results = []
+    for run in runs:
+        for result in run.to_dict()["results"]:
+            results.append({"project": run.record.project, "run": run.id} | result)
+    output: dict[str, Any] = {
+        "run": runs[-1].id,
+        "status": status,
+        "results": results,
+        "runs": [run.id for run in runs],
+    }
+    comparison = merge_comparisons(runs)
+    if comparison is not None:
+        output["compare"] = comparison.to_dict()
+    return output
+
+
+def _print_dry_run(requests: list[api.RunRequest], json: bool) -> None:
+    with stdout_kept_for_data():
+        plans = _plan(requests)
     trials = sum(plan.trials for plan in plans)
     if json:
-        fields = ("file", "cases", "variants", "repeats", "trials")
-        evals = [
-            {"eval": i.name, "project": p.project or None} | {f: getattr(i, f) for f in fields}
-            for p in plans
-            for i in p.evals
-        ]
+        evals = [row for plan in plans for row in _plan_rows(plan)]
         print_json({"trials": trials, "evals": evals})
-        return 0
-    lines: list[Any] = []
-    for plan in plans:
-        for info in plan.evals:
-            name = text(f"{plan.project}: {info.name}" if plan.project else info.name, "bold")
-            lines.append(Text.assemble(name, text(f"  {format_eval_size(info)}"), text(f"  {info.file}", "dim")))
-            lines += [text(f"  {format_variant(variant)}") for variant in info.variants if variant]
-            lines += [text(f"  graded with {format_variant(variant)}") for variant in info.grading]
-        lines += [text(f"warning: {warning}", "yellow") for warning in plan.warnings]
-    show(console(), *lines, f"\n{pluralize(trials, 'trial')} would run.")
-    return 0
+    else:
+        lines = [line for plan in plans for line in _plan_lines(plan)]
+        show(console(), *lines, f"\n{pluralize(trials, 'trial')} would run.")
+
+
+def _plan(requests: list[api.RunRequest]) -> list[Run]:
+    if len(requests) == 1:
+        return [api.dry_run(requests[0])]
+    return [plan for _, plan in plan_projects(requests)]
+
+
+def _plan_rows(plan: Run) -> Iterator[dict[str, Any]]:
+    for info in plan.evals:
+        yield {
+            "eval": info.name,
+            "project": plan.project or None,
+            "file": info.file,
+            "cases": info.cases,
+            "variants": info.variants,
+            "repeats": info.repeats,
+            "trials": info.trials,
+        }
+
+
+def _plan_lines(plan: Run) -> Iterator[Text]:
+    for info in plan.evals:
+        name = f"{plan.project}: {info.name}" if plan.project else info.name
+        yield Text.assemble(text(name, "bold"), text(f"  {format_eval_size(info)}"), text(f"  {info.file}", "dim"))
+        for variant in info.variants:
+            if variant:
+                yield text(f"  {format_variant(variant)}")
+        for variant in info.grading:
+            yield text(f"  graded with {format_variant(variant)}")
+    for warning in plan.warnings:
+        yield text(f"warning: {warning}", "yellow")
