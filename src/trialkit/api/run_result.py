@@ -153,10 +153,9 @@ class _TrialRows(Sequence[Row]):
             rows = {position: trial.row() for position, trial in enumerate(self._trials()) if position in positions}
             return [rows[position] for position in positions]
         position = index if index >= 0 else range(len(self))[index]
-        trial = next(islice(self._trials(), position, None), None)
-        if trial is None:
-            raise IndexError(f"there is no trial at {index}")
-        return trial.row()
+        for trial in islice(self._trials(), position, None):
+            return trial.row()  # The store is open only for as long as this loop lasts.
+        raise IndexError(f"there is no trial at {index}")
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list | _TrialRows):
