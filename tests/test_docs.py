@@ -65,14 +65,16 @@ def test_examples_run(page, project, request):
 
 
 def test_the_reference_is_that_of_the_source(reference):
-    for path, text in reference["pages"]().items():
+    for path, text in reference["render_pages"]().items():
         assert path.read_text() == text, f"{path.name} is out of date: run `make reference`, and read the diff"
 
 
 def test_commands_that_are_only_shown_exist_with_their_flags(reference):
     flags = {
-        " ".join(path): set(re.findall(r"--?[a-z-]+", " ".join([*reference["arguments"](command), "--config --help"])))
-        for path, command in reference["commands"](reference["build"]())
+        " ".join(path): set(
+            re.findall(r"--?[a-z-]+", " ".join([*reference["describe_arguments"](command), "--config --help"]))
+        )
+        for path, command in reference["iter_commands"](reference["build"]())
     }
     names = "|".join(sorted(flags, key=len, reverse=True))
     for page in PAGES:

@@ -1,29 +1,53 @@
-"""Makes the README's screenshots from the demo, replayed: `make screenshots`. It needs Chromium on the PATH."""
+"""Makes the README's screenshots by replaying the demo: `make screenshots`. It needs Chromium on the PATH."""
 
 import json
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
 HERE = Path(__file__).parent
-COMMAND = [sys.executable, "-m", "trialkit"]
+DEMO = HERE.parents[1] / "examples/demo"
+TRIALKIT = [sys.executable, "-m", "trialkit"]
 
-with TemporaryDirectory() as scratch:
-    demo = shutil.copytree(HERE.parents[1] / "examples/demo", Path(scratch, "demo"), ignore=lambda *_: [".trialkit"])
-    run = json.loads(subprocess.run([*COMMAND, "run", "--json"], cwd=demo, check=True, stdout=subprocess.PIPE).stdout)
-    shots = {"run": f"runs/{run['run']}", "comparison": f"compare?head={run['run']}&by=prompt"}
-    server = subprocess.Popen([*COMMAND, "view", "--port", "0"], cwd=demo, stdout=subprocess.PIPE, text=True)
+
+def run_evals(project):
+    """Run a project's evals, and return the run's id."""
+    process = subprocess.run([*TRIALKIT, "run", "--json"], cwd=project, check=True, stdout=subprocess.PIPE)
+    return json.loads(process.stdout)["run"]
+
+
+@contextmanager
+def serve_dashboard(project):
+    """Start a project's dashboard on a free port, and yield its URL."""
+    server = subprocess.Popen([*TRIALKIT, "view", "--port", "0"], cwd=project, stdout=subprocess.PIPE, text=True)
     try:
-        address = server.stdout.readline().strip()
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            for (name, path), scheme, height in zip(shots.items(), ("light", "dark"), (566, 720), strict=True):
-                page = browser.new_page(viewport={"width": 1200, "height": height}, color_scheme=scheme)
-                page.goto(address + path)
-                page.screenshot(path=HERE / f"{name}.png")
+        yield server.stdout.readline().strip()
     finally:
         server.terminate()
+
+
+def take_screenshot(browser, url, file_name, *, color_scheme, height):
+    page = browser.new_page(viewport={"width": 1200, "height": height}, color_scheme=color_scheme)
+    page.goto(url)
+    page.screenshot(path=HERE / file_name)
+
+
+def main():
+    with TemporaryDirectory() as scratch:
+        # Work on a copy with an empty store, so that earlier runs do not appear.
+        demo = shutil.copytree(DEMO, Path(scratch, "demo"), ignore=shutil.ignore_patterns(".trialkit"))
+        run_id = run_evals(demo)
+        with serve_dashboard(demo) as base_url, sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            take_screenshot(browser, f"{base_url}runs/{run_id}", "run.png", color_scheme="light", height=566)
+            comparison_url = f"{base_url}compare?head={run_id}&by=prompt"
+            take_screenshot(browser, comparison_url, "comparison.png", color_scheme="dark", height=720)
+
+
+if __name__ == "__main__":
+    main()
