@@ -13,7 +13,8 @@ from trialkit.api.stored_run import StoredRun
 from trialkit.disk.files import DiskFull, is_disk_full
 from trialkit.errors import UsageError
 from trialkit.records.comparisons import Comparison
-from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, VariantSummary
+from trialkit.records.run_status import STATUSES_BY_SEVERITY
+from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.trials import GradedTrial
 from trialkit.stats.verdicts import combine_verdicts
 from trialkit.values.jsonable import canonical_json

@@ -11,7 +11,8 @@ from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.comparisons import Comparison
-from trialkit.records.run_summaries import RunStatus, RunSummary, VariantSummary
+from trialkit.records.run_status import RunStatus
+from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store

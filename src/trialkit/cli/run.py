@@ -20,7 +20,7 @@ from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_dat
 from trialkit.config.settings import Settings
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import GateOptions
-from trialkit.records.run_summaries import EXIT_CODES, STATUSES_BY_SEVERITY
+from trialkit.records.run_status import EXIT_CODES, STATUSES_BY_SEVERITY
 from trialkit.records.runs import Run, Selection
 from trialkit.values.text import pluralize
 

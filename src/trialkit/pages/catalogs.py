@@ -134,8 +134,8 @@ def _find_conversation(site: Site, run: Run, eval_index: int, variant_index: int
     first_trial = next(query_summaries(site.store.db, run, eval=eval_index, variant=variant_index), None)
     if first_trial is None:
         return None
-    _, brief = first_trial
-    result = site.store.trials.get(brief.id)
+    _, trial_summary = first_trial
+    result = site.store.trials.get(trial_summary.id)
     if result is None:
         return None
     return next((span for span in result.trial.spans if span.kind == "conversation"), None)

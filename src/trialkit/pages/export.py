@@ -118,11 +118,11 @@ class _Crawler:
         )
         selected = []
         total_bytes = 0
-        for place, brief in islice(candidates, MAX_TRIALS_PER_RUN):
-            total_bytes += len(msgspec.json.encode(store.trials.get(brief.id)))
+        for place, summary in islice(candidates, MAX_TRIALS_PER_RUN):
+            total_bytes += len(msgspec.json.encode(store.trials.get(summary.id)))
             if total_bytes > MAX_TRIAL_BYTES_PER_RUN:
                 break
-            selected.append(self.site.trial_at(run, place, brief))
+            selected.append(self.site.trial_at(run, place, summary))
         return sorted(selected, key=lambda trial: (trial.place, trial.summary.repeat))
 
     def _includes(self, path: str, query: Query) -> bool:

@@ -67,8 +67,10 @@ def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[i
     info = run.evals[eval_index]
     stored: defaultdict[tuple[int, int], list[TrialSummary]] = defaultdict(list)
     for variant in variant_indexes:
-        for place, brief in query_summaries(site.store.db, run, eval=eval_index, variant=variant, positions=positions):
-            stored[place.position, variant].append(brief)
+        for place, summary in query_summaries(
+            site.store.db, run, eval=eval_index, variant=variant, positions=positions
+        ):
+            stored[place.position, variant].append(summary)
 
     rows = []
     for position in positions:
@@ -82,5 +84,5 @@ def fill_missing_repeats(info: EvalInfo, stored: list[TrialSummary]) -> list[Tri
     """Return all the planned repeats of a case. One that was never stored is cancelled and has an empty id."""
     if info.uneven:  # The cases have different numbers of repeats, so a gap is not a missing trial.
         return stored
-    by_repeat = {brief.repeat: brief for brief in stored}
+    by_repeat = {summary.repeat: summary for summary in stored}
     return [by_repeat.get(repeat) or TrialSummary("", repeat) for repeat in range(info.repeats)]

@@ -120,17 +120,17 @@ class Site:
             reasons.extend(self._working_tree.changes(run, info))
         return list(dict.fromkeys(reasons))
 
-    def trial_at(self, run: Run, place: TrialKey, brief: TrialSummary) -> FoundTrial:
+    def trial_at(self, run: Run, place: TrialKey, trial_summary: TrialSummary) -> FoundTrial:
         """Return a handle that loads the rest of a stored trial on demand."""
         case = self.store.cases.get_at(run.evals[place.eval].dataset, place.position)
-        return FoundTrial(self.store, run, place, case.id, brief)
+        return FoundTrial(self.store, run, place, case.id, trial_summary)
 
     def get_trial(self, id_prefix: str) -> FoundTrial:
         """Return the trial whose id starts with `id_prefix`. Raise `UsageError` if there is none."""
         match = self.store.trials.find(id_prefix)
         if match:
             run_id, place, trial_id = match
-            brief = self.store.trials.get_summary(trial_id)
-            if brief:
-                return self.trial_at(self.get_run(run_id), place, brief)
+            trial_summary = self.store.trials.get_summary(trial_id)
+            if trial_summary:
+                return self.trial_at(self.get_run(run_id), place, trial_summary)
         raise UsageError(f'there is no trial "{id_prefix}". It may not have finished.')

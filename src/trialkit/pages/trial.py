@@ -115,7 +115,7 @@ def _find_repeats_by_variant(site: Site, found: FoundTrial) -> Iterator[tuple[di
     variant_indexes.add(place.variant)
     for variant in sorted(variant_indexes):
         stored = query_summaries(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
-        repeats = fill_missing_repeats(info, [brief for _, brief in stored])
+        repeats = fill_missing_repeats(info, [summary for _, summary in stored])
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 
 
@@ -127,8 +127,8 @@ def _find_repeats_in_earlier_runs(site: Site, found: FoundTrial) -> Iterator[tup
         variant = info.variants[0] if len(info.variants) == 1 else found.variant
         stored = []
         for repeat in range(min(info.repeats, _MAX_EARLIER_REPEATS)):
-            brief = site.store.trials.get_summary(trial_id(run.id, info.name, found.case_id, variant, repeat))
-            if brief:
-                stored.append(brief)
+            summary = site.store.trials.get_summary(trial_id(run.id, info.name, found.case_id, variant, repeat))
+            if summary:
+                stored.append(summary)
         if stored:
             yield run, fill_missing_repeats(info, stored)[:_MAX_EARLIER_REPEATS]

@@ -1,4 +1,4 @@
-"""Reads the briefs of one eval and variant in batches, which is several times faster than reading them one by one."""
+"""Reads the trial summaries of one eval and variant in batches, which is several times faster than one by one."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     """Stored trials in the dataset's order. A case's repeats are never split between batches."""
 
     positions: Sequence[int]
-    """The position in the dataset of each brief's case."""
+    """The position in the dataset of each summary's case."""
     summaries: list[TrialSummary]
 
 
@@ -45,9 +45,9 @@ def read_batch(db: sqlite3.Connection, run: Run, eval: int, variant: int, cases:
     ).fetchall()
     if not rows:
         return None
-    positions, encoded_briefs = zip(*rows, strict=True)
+    positions, encoded_summaries = zip(*rows, strict=True)
     # Decoding the rows as one JSON array is what makes this fast.
-    briefs = _decode_summaries(b"[" + b",".join(encoded_briefs) + b"]")
-    if len(briefs) != len(positions):
+    summaries = _decode_summaries(b"[" + b",".join(encoded_summaries) + b"]")
+    if len(summaries) != len(positions):
         raise DamagedStore(f"a trial of run {run.id}", "its row does not hold one record")
-    return Batch(positions, briefs)
+    return Batch(positions, summaries)

@@ -74,9 +74,9 @@ class Runs:
         (saved,) = self._db.execute("SELECT summary FROM runs WHERE id = ?", (id,)).fetchone()
         return _decode_summary(saved) if saved else None
 
-    def save_derived(self, id: str, name: str, finding: Any) -> None:
-        """Store a result that cannot be derived from the run's trials, since it took the user's code or other runs."""
-        self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(finding)))
+    def save_derived(self, id: str, name: str, value: Any) -> None:
+        """Store a result that the run's trials alone cannot reproduce, since it took the user's code or other runs."""
+        self._db.execute(f"INSERT OR REPLACE INTO findings VALUES ({RUN_SEQ}, ?, ?)", (id, name, self._encode(value)))
 
     def get_derived(self, id: str, name: str, kind: type[T]) -> T | None:
         """Return what `save_derived` stored under `name`, decoded as `kind`, or None if there is nothing."""

@@ -82,7 +82,7 @@ class Trials:
         # If a trial appears more than once, its last result is the one to store.
         latest = {result.trial.id: (place, result) for place, result in results}.values()
         masked_results = self._secrets.each_masked([result for _, result in latest])
-        briefs = [summarize_trial(result) for result in masked_results]
+        summaries = [summarize_trial(result) for result in masked_results]
 
         # Each list holds one table's rows, one after another.
         trial_values: list[object] = []
@@ -95,7 +95,7 @@ class Trials:
             # Primary keys are assigned here, so that records and scores can refer to them before any row is inserted.
             (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
 
-            for (place, original), result, brief in zip(latest, masked_results, briefs, strict=True):
+            for (place, original), result, summary in zip(latest, masked_results, summaries, strict=True):
                 seq += 1
                 trial = result.trial
                 record = _encode(trial)
@@ -104,7 +104,7 @@ class Trials:
                 stored_record = record if len(record) <= _MAX_INLINE_RECORD_BYTES else self._blobs.put(record)
 
                 trial_values.extend(
-                    (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, brief.status, _encode(brief))
+                    (seq, trial.id, run_seq, trial.purpose, *place, trial.repeat, summary.status, _encode(summary))
                 )
                 record_values.extend((seq, stored_record))
                 for grade in result.grades:
@@ -117,7 +117,7 @@ class Trials:
             insert_rows(db, "INSERT OR REPLACE INTO trials", trial_values, columns=10)
             insert_rows(db, "INSERT INTO records", record_values, columns=2)
             insert_rows(db, "INSERT OR REPLACE INTO scores", score_values, columns=7)
-        return list(zip(masked_results, briefs, strict=True))
+        return list(zip(masked_results, summaries, strict=True))
 
     def _find_masks(self, trial: Trial) -> dict[str, tuple[Mask, ...]]:
         """Return what gets masked in each of the fields that scorers read."""
@@ -143,24 +143,24 @@ class Trials:
             (run.id, eval, variant, info.dataset),
         )
         for case_id, case_rows in groupby(rows, key=itemgetter(0)):
-            briefs = [_decode_summary(brief) for _, brief in case_rows if brief is not None]
-            if len(briefs) < info.repeats and not info.uneven:
-                by_repeat = {brief.repeat: brief for brief in briefs}
+            summaries = [_decode_summary(summary) for _, summary in case_rows if summary is not None]
+            if len(summaries) < info.repeats and not info.uneven:
+                by_repeat = {summary.repeat: summary for summary in summaries}
                 for repeat in range(info.repeats):
                     if repeat not in by_repeat:
                         id = trial_id(run.id, info.name, case_id, info.variants[variant], repeat)
                         by_repeat[repeat] = TrialSummary(id, repeat)
-                briefs = [by_repeat[repeat] for repeat in range(info.repeats)]
-            yield case_id, briefs
+                summaries = [by_repeat[repeat] for repeat in range(info.repeats)]
+            yield case_id, summaries
 
     def iter_summaries(self, run: str, purpose: Purpose = "system") -> Iterator[tuple[TrialKey, TrialSummary]]:
-        """Yield the place and brief of each of a run's stored trials."""
+        """Yield the place and summary of each of a run's stored trials."""
         query = f"SELECT eval, variant, position, brief FROM trials WHERE run = {RUN_SEQ} AND purpose = ?"
-        for eval, variant, position, brief in self._db.execute(query, (run, purpose)):
-            yield TrialKey(eval, variant, position), _decode_summary(brief)
+        for eval, variant, position, summary in self._db.execute(query, (run, purpose)):
+            yield TrialKey(eval, variant, position), _decode_summary(summary)
 
     def get_summary(self, id: str) -> TrialSummary | None:
-        """Return a trial's brief, or None if the trial is not stored."""
+        """Return a trial's summary, or None if the trial is not stored."""
         row = self._db.execute("SELECT brief FROM trials WHERE id = ?", (id,)).fetchone()
         return _decode_summary(row[0]) if row else None
 

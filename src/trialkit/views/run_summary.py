@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import MeasureKind
-from trialkit.records.run_summaries import RunStatus, ScoreEstimate, ThresholdCheck, VariantSummary
+from trialkit.records.run_status import RunStatus
+from trialkit.records.run_summaries import ScoreEstimate, ThresholdCheck, VariantSummary
 from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
 from trialkit.records.usage import Spend
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS

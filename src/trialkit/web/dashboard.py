@@ -143,8 +143,8 @@ class Dashboard:
             # The run tried a single input, so its trial is more useful than its overview.
             first_trial = next(query_summaries(site.store.db, run), None)
             if first_trial:
-                _, brief = first_trial
-                return redirect(site.url(f"/trials/{brief.id}"))
+                _, summary = first_trial
+                return redirect(site.url(f"/trials/{summary.id}"))
         return Page("launch.html", "Starting", {"command": launch.command, "exit_code": exit_code, "output": output})
 
     def _stop_run(self, site: Site, form: Form) -> web.Response:
