@@ -54,7 +54,7 @@ def command(tmp_path, provider, monkeypatch):
 
 
 def own_span(step):
-    return next(span for span in step.running.spans.values() if span.kind == "agent")
+    return next(span for span in step.trial_state.spans.values() if span.kind == "agent")
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "folder", "docker"])
@@ -67,7 +67,7 @@ async def test_a_command_works_with_a_token_and_no_key(new_run, provider, comman
     assert (stopped.reason, stopped.exit_code, provider.requests[0].text) == ("finished", 0, instruction)
     assert "OPENAI_API_KEY=trialkit-" in (seen := await sandbox.read("seen.txt")) and KEY not in seen
     assert own_span(step).attributes.items() >= {"stop": "finished", "version": stopped.version}.items()
-    assert [span.parent for span in step.running.spans.values() if span.call] == [own_span(step).id]
+    assert [span.parent for span in step.trial_state.spans.values() if span.call] == [own_span(step).id]
     sockets = Path(sandbox.spec.options.binds[GATEWAY_SOCKET_DIR])
     assert not list(sockets.iterdir())
     await sandbox.close()
@@ -97,7 +97,7 @@ async def test_running_out_of_time_kills_it_and_keeps_what_it_printed(new_run, p
         await asyncio.wait([work])
     until(lambda: not is_running())
     assert own_span(step).attributes["stop"] == "time"
-    assert [span.output for span in step.running.spans.values() if span.kind == "command"] == ["begun\n"]
+    assert [span.output for span in step.trial_state.spans.values() if span.kind == "command"] == ["begun\n"]
 
 
 async def test_a_crash_is_the_agents_only_once_its_model_has_answered(new_run, provider, command, open_for):
@@ -164,7 +164,7 @@ async def test_the_real_programs_edit_a_file_and_are_replayed(new_run, provider,
     assert (
         span.attributes["stop"] == "finished" and span.attributes["version"][0].isdigit() and "Mended." in span.output
     )
-    assert "Mend the spelling" in str(next(s.input for s in step.running.spans.values() if s.call))
+    assert "Mend the spelling" in str(next(s.input for s in step.trial_state.spans.values() if s.call))
     assert not any("web_search" in str(seen.body.get("tools")) for seen in provider.requests)
     with new_run(cache="only").trial():
         assert (await run_attempt(plan, agent.work, timeout=120)).reward == 1 and len(provider.requests) == count

@@ -35,7 +35,7 @@ async def test_both_libraries_are_seen_sync_and_async(provider, new_run, library
             assert (await client.post(url, json=body | {"stream": True})).text.endswith("[DONE]\n\n")
             await client.get(f"{provider.url}/search?q=a&api_key=hunter2")
             await client.post(f"{provider.url}/channels/messages", json={"text": "not a model call"})
-    spans = list(step.running.spans.values())
+    spans = list(step.trial_state.spans.values())
     assert [(span.kind, span.output) for span in spans] == [("model", "ok")] * 2 + [("http", None)] * 2
     assert spans[2].attributes == {"method": "GET", "url": f"{provider.url}/search?q=a", "status": 200}
 
@@ -50,7 +50,7 @@ async def test_requests_and_aiohttp_give_plain_spans(provider, new_run):
         with pytest.raises(requests.ConnectionError):
             requests.get(f"http://127.0.0.1:{free_port()}")
         await tk.model("openai/m").chat("sent by aiohttp too")
-    first, second, lost, model = step.running.spans.values()
+    first, second, lost, model = step.trial_state.spans.values()
     assert [(span.kind, span.attributes) for span in (first, second)] == [
         ("http", {"method": "GET", "url": url, "status": 404}),
         ("http", {"method": "POST", "url": url, "status": 200}),
@@ -62,7 +62,7 @@ async def test_an_sdk_on_aiohttp_is_seen(provider, new_run):
     with new_run().trial() as step:
         async with openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient()) as client:
             await client.chat.completions.create(model="m", messages=HELLO)
-    assert [call.usage.input_tokens for call in calls(step)] == [10] and len(step.running.spans) == 1
+    assert [call.usage.input_tokens for call in calls(step)] == [10] and len(step.trial_state.spans) == 1
 
 
 async def test_a_stream_reaches_the_app_piece_by_piece(provider, new_run):
@@ -102,7 +102,7 @@ def test_a_compressed_reply_is_read_and_its_headers_pass(provider, new_run):
     )
     with new_run().trial() as step:
         reply = ask()
-    assert (reply.choices[0].message.content, reply._request_id, step.running.spans[1].output) == (
+    assert (reply.choices[0].message.content, reply._request_id, step.trial_state.spans[1].output) == (
         "zipped",
         "7",
         "zipped",
@@ -113,7 +113,7 @@ def test_the_sdks_retries_do_not_multiply_ours(provider, new_run):
     provider.answer = lambda seen: Fail(500)
     with new_run().trial() as step, pytest.raises(openai.InternalServerError):
         ask()
-    assert (len(provider.requests), step.fault.source, calls(step)[0].usage.calls) == (4, "provider", 0)
+    assert (len(provider.requests), step.external_failure.source, calls(step)[0].usage.calls) == (4, "provider", 0)
 
 
 def test_a_lost_connection_that_the_sdk_recovers_from_leaves_no_blame_and_replays(provider, new_run):
@@ -122,7 +122,7 @@ def test_a_lost_connection_that_the_sdk_recovers_from_leaves_no_blame_and_replay
         ask()
     with new_run(cache="only").trial():
         assert ask().choices[0].message.content == "second try"
-    assert step.fault is None
+    assert step.external_failure is None
 
 
 def test_nothing_changes_outside_a_trial(provider, new_run):

@@ -12,7 +12,7 @@ from trialkit.tracing.state import CURRENT_STEP
 
 
 def current(_=None):
-    return CURRENT_STEP.get() and CURRENT_STEP.get().running
+    return CURRENT_STEP.get() and CURRENT_STEP.get().trial_state
 
 
 @pytest.fixture(autouse=True)

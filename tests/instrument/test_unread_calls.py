@@ -108,13 +108,13 @@ async def test_tool_calls_outside_the_usual_field_are_seen(provider, new_run, pr
     provider.script(Raw(json.dumps(reply).encode()))
     with new_run().trial() as step:
         await tk.model(f"{prefix}/m").chat("hello")
-    assert tk.scorers.tool_not_called(TrialView(step.running), "delete").value is False
+    assert tk.scorers.tool_not_called(TrialView(step.trial_state), "delete").value is False
 
 
 def test_a_stream_that_is_left_open_proves_nothing_about_tools(provider, new_run):
     provider.script(Say("one two", tools=[("delete", {})], hold=threading.Event()))
     with new_run().trial() as step, openai.OpenAI().chat.completions.create(model="m", messages=[], stream=True):
         with pytest.raises(ValueError, match="may have called tools"):
-            tk.scorers.tool_not_called(TrialView(step.running), "delete")
+            tk.scorers.tool_not_called(TrialView(step.trial_state), "delete")
         with pytest.raises(ValueError, match="is unknown"):
-            _ = TrialView(step.running).usage.output_tokens
+            _ = TrialView(step.trial_state).usage.output_tokens

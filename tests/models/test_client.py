@@ -45,7 +45,7 @@ async def test_a_tool_loop_has_one_trace_in_every_format(provider, new_run, pref
     assert (first.finish_reason, second.finish_reason, second.text) == ("tool_calls", "stop", "Wet and dry")
     assert (second.usage.input_tokens, second.usage.output_tokens, second.cost.usd) == (10, 5, None)
     assert second.call.tokens_per_second > 0
-    seen = step.running.spans[2].input
+    seen = step.trial_state.spans[2].input
     assert [m["content"] for m in seen if m["content"]] == ["Be brief.", "Weather?", '{"rain": 1}', '{"rain": 1}']
     assert [c["id"] for m in seen for c in m.get("tool_calls", [])] == [m["tool_call_id"] for m in seen[-2:]]
     tool = provider.requests[0].body["tools"][0]
@@ -192,7 +192,7 @@ def test_a_slip_in_a_name_gets_the_fix():
 async def test_a_missing_key_stops_the_run_before_anything_is_sent(provider, new_run):
     with new_run(models={"openai/m": {"key_env": "NO_SUCH"}}).trial() as step, pytest.raises(Halted, match="NO_SUCH"):
         await tk.model("openai/m").chat("?")
-    assert step.running.refused and not provider.requests
+    assert step.trial_state.refused and not provider.requests
 
 
 @pytest.mark.parametrize("content", [b"<html>", b"[]", b"{}", b'{"choices": [3]}', b'{"choices": []}'])

@@ -37,5 +37,5 @@ def test_a_stream_with_two_choices(provider, new_run, content, drop, whole):
     for _ in range(2):
         with run.trial() as step, suppress(Exception):
             list(client.chat.completions.create(model="m", messages=[], n=2, stream=True))
-        assert (step.fault and step.fault.type) == (None if whole else CUT_REPLY)
+        assert (step.external_failure and step.external_failure.type) == (None if whole else CUT_REPLY)
     assert len(provider.requests) == (1 if whole else 2)

@@ -32,7 +32,7 @@ async def trials(run, count):
             try:
                 await tk.model("openai/m").chat(f"question {number}")
             except Halted:
-                assert step.running.halted
+                assert step.trial_state.halted
             return step
 
     return await asyncio.gather(*map(one, range(count)))
@@ -44,7 +44,7 @@ async def test_retry_after_is_honoured_with_the_clock_stopped(provider, new_run)
     [step] = await trials(new_run(), 1)
     assert provider.requests[1].time - provider.requests[0].time >= 0.6
     assert step.elapsed() <= time.monotonic() - began - 0.59
-    assert (calls(step)[0].retries, calls(step)[0].usage.calls, step.fault) == (2, 1, None)
+    assert (calls(step)[0].retries, calls(step)[0].usage.calls, step.external_failure) == (2, 1, None)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +69,9 @@ async def test_a_lasting_failure_blames_the_provider_until_the_request_succeeds(
         with pytest.raises(OutsideError):
             await tk.model("openai/m").chat("one")
         await tk.model("openai/m").chat("another")
-        assert step.fault.source == "provider"
+        assert step.external_failure.source == "provider"
         await tk.model("openai/m").chat("one")
-    assert step.fault is None
+    assert step.external_failure is None
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ async def test_a_refused_key_or_an_empty_account_halts_at_once(provider, new_run
     [step] = await trials(new_run(), 1)
     with new_run().trial() as captured, pytest.raises(openai.APIStatusError):
         openai.OpenAI().chat.completions.create(model="m", messages=HELLO)
-    assert all(f"HTTP {reply.status}" in each.running.halted for each in (step, captured))
+    assert all(f"HTTP {reply.status}" in each.trial_state.halted for each in (step, captured))
     assert len(provider.requests) == 2
 
 
@@ -192,19 +192,19 @@ async def test_the_budget_is_overshot_by_one_call_however_many_run(provider, new
     provider.answer = lambda seen: Say("ok", delay=0.02)
     steps = await trials(new_run(budget=0.055, models=A_CENT), 50)
     assert len(provider.requests) == 6
-    assert sum("budget" in (step.running.halted or "") for step in steps) == 44
+    assert sum("budget" in (step.trial_state.halted or "") for step in steps) == 44
 
 
 async def test_a_resumed_run_counts_what_it_spent_and_replays_are_free(provider, new_run):
     await trials(new_run(budget=0.05, spent=0.03, models=A_CENT, cache="use"), 5)
     assert len(provider.requests) == 2
     steps = await trials(new_run(budget=0, models=A_CENT, cache="use"), 5)
-    assert (len(provider.requests), sum(not step.running.halted for step in steps)) == (2, 2)
+    assert (len(provider.requests), sum(not step.trial_state.halted for step in steps)) == (2, 2)
 
 
 async def test_a_budget_refuses_a_model_with_no_price(provider, new_run):
     [step] = await trials(new_run(budget=1), 1)
-    assert "prices = {" in step.running.halted and step.running.refused and not provider.requests
+    assert "prices = {" in step.trial_state.halted and step.trial_state.refused and not provider.requests
 
 
 async def test_a_cancelled_call_frees_its_place(provider, new_run):

@@ -55,7 +55,7 @@ async def test_recorded_replies_give_the_expected_values(shared, provider, new_r
                     await entrance(prefix, raw.stream)
             else:
                 await entrance(prefix, raw.stream)
-        [span] = step.running.spans.values()
+        [span] = step.trial_state.spans.values()
         usage = {kind: getattr(span.call.usage, f"{kind}_tokens") for kind in expected["usage"]}
         assert usage == {kind: tokens or 0 for kind, tokens in expected["usage"].items()}, expected["file"]
         assert (span.call.model, span.output) == (expected["model"], expected["text"]), expected["file"]
@@ -77,10 +77,16 @@ async def test_recorded_errors_are_told_apart(shared, provider, new_run):
         throttled = raw.status == 429
         with run.trial() as step, pytest.raises(OutsideError if throttled else tk.ContextWindowError):
             await through_trialkit(prefix, False)
-        assert (len(provider.requests), bool(step.fault)) == ((7, True) if throttled else (1, False)), expected["file"]
+        assert (len(provider.requests), bool(step.external_failure)) == ((7, True) if throttled else (1, False)), (
+            expected["file"]
+        )
         with run.trial() as step, pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as raised:
             await through_an_sdk(prefix, False)
-        assert (raised.value.status_code, bool(step.fault), step.running.halted) == (raw.status, throttled, None)
+        assert (raised.value.status_code, bool(step.external_failure), step.trial_state.halted) == (
+            raw.status,
+            throttled,
+            None,
+        )
 
 
 def test_geminis_limit_for_a_minute_is_waited_out(shared):

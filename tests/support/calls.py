@@ -53,7 +53,7 @@ class Run:
 
 
 def calls(step):
-    return [span.call for span in step.running.spans.values() if span.call]
+    return [span.call for span in step.trial_state.spans.values() if span.call]
 
 
 @pytest.fixture

@@ -155,8 +155,8 @@ class _Conversation:
         """
         if not self._trial_step:
             return Transcript(tuple(self._messages), tools_hidden=not self._agent_reports_tools)
-        count_manual_calls(self._trial_step.running, ended_only=True)
-        spans = self._trial_step.running.spans
+        count_manual_calls(self._trial_step.trial_state, ended_only=True)
+        spans = self._trial_step.trial_state.spans
         root = spans[self._span.id]
         descendants = Spans(list(spans.values())).descendants(root)
         # The spans of checks and of the simulated user have another purpose, and are not part of the conversation.

@@ -79,7 +79,7 @@ def _thread_name() -> str:
     # On a thread named "trialkit-step", tk.wait sends its work to the trial's event loop. That loop is sure to be free
     # only if the conversation itself is running on it.
     step = current_step()
-    if step and step.running.loop is asyncio.get_running_loop():
+    if step and step.trial_state.loop is asyncio.get_running_loop():
         return "trialkit-step"
     return "trialkit-agent"
 

@@ -88,7 +88,7 @@ async def run_turn_command(argv: list[str], turn: Json) -> Any:
     error_text = stderr.text()
     step = current_step()
     if step and error_text:
-        add_log(step.running, "stderr", error_text)
+        add_log(step.trial_state, "stderr", error_text)
     if process.returncode != 0:
         raise AgentError(f"{argv[0]} exited with {process.returncode}: {error_text.strip()[-500:]}")
     if stdout.dropped_bytes:

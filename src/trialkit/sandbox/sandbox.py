@@ -60,7 +60,7 @@ class Sandbox:
         self._initial_workspace: FileTree | None = None  # Set by `track_changes`.
         self._final_workspace: FileTree | None = None  # Set by `freeze_workspace`.
         step = CURRENT_STEP.get()
-        self._trial = step.running if step else None
+        self._trial = step.trial_state if step else None
 
     @must_be_awaited
     async def run(

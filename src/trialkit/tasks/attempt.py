@@ -219,9 +219,9 @@ class _Attempt:
         trial_step = current_step()
         if trial_step is None:
             return
-        attach_diff(trial_step.running, diff)
+        attach_diff(trial_step.trial_state, diff)
         if self._plan.spec.options.snapshot:
-            attach_workspace(trial_step.running, self._initial_workspace, self.latest_workspace)
+            attach_workspace(trial_step.trial_state, self._initial_workspace, self.latest_workspace)
 
 
 def _check_verify_program(step: Step, verifier: Verifier, result: StepResult) -> None:
