@@ -162,12 +162,12 @@ async def test_a_cap_drops_the_least_recently_used(provider, new_run):
 
 
 def test_a_cap_on_size_keeps_the_latest_whatever_order_the_disk_lists_them_in(tmp_path):
-    shelf = DiskCache(tmp_path)
+    disk_cache = DiskCache(tmp_path)
     for used in range(30):
-        shelf.put(slot := CacheAddress("calls", f"{used * 7 % 30:024x}"), "key", "x" * (5000 if used == 20 else 1))
-        os.utime(shelf.paths(slot)[0], (used, used))
-    assert shelf.prune("calls", 100, 4000) == 21
-    assert sorted(entry.used for entry in shelf.entries("calls")) == list(range(21, 30))
+        disk_cache.put(slot := CacheAddress("calls", f"{used * 7 % 30:024x}"), "key", "x" * (5000 if used == 20 else 1))
+        os.utime(disk_cache.paths(slot)[0], (used, used))
+    assert disk_cache.prune("calls", 100, 4000) == 21
+    assert sorted(entry.last_used for entry in disk_cache.entries("calls")) == list(range(21, 30))
 
 
 def test_codex_replays_though_its_ids_and_timings_are_new(provider, new_run):

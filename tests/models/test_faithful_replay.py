@@ -67,10 +67,10 @@ async def test_a_secret_that_cannot_be_restored_is_a_miss(provider, new_run):
 async def test_an_older_entry_with_a_mask_is_not_replayed(provider, new_run):
     provider.script(SECRET)
     await ask(run := new_run(cache="use"), SECRET)
-    shelf = DiskCache(run.store.root / "cache")
-    [entry] = shelf.entries("calls")
-    stored = shelf.get(entry.slot)
-    shelf.put(entry.slot, stored.key, stored.value)
+    disk_cache = DiskCache(run.store.root / "cache")
+    [entry] = disk_cache.entries("calls")
+    stored = disk_cache.get(entry.address)
+    disk_cache.put(entry.address, stored.key, stored.value)
     with pytest.raises(OutsideError, match="cannot be restored"):
         await ask(new_run(cache="only"), SECRET)
 

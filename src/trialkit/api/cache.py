@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.errors import UsageError, quote_names
-from trialkit.models.cache.disk_cache import DiskCache, Shelved, Stored, entry_name, folder_name
-from trialkit.models.cache.run_cache import cache_folder, enforce_caps
+from trialkit.models.cache.disk_cache import DiskCache, EntryFile, StoredEntry, entry_name, folder_name
+from trialkit.models.cache.run_cache import cache_folder
+from trialkit.models.cache.size_limits import enforce_caps
 from trialkit.models.cached_functions.files import FOLDER
 from trialkit.project.config import file_settings, find_config, resolve_settings
 from trialkit.values.jsonable import to_text
@@ -85,7 +86,7 @@ class ProjectCache:
             path.unlink(missing_ok=True)
         return damaged, enforce_caps(self._cache, self._settings.cache_caps)
 
-    def _find_entries(self, namespace: str | None, key_prefix: str = "") -> list[Shelved]:
+    def _find_entries(self, namespace: str | None, key_prefix: str = "") -> list[EntryFile]:
         known = self._cache.namespaces()
         selected = known
         if namespace is not None:
@@ -94,25 +95,25 @@ class ProjectCache:
                 raise UsageError(
                     f'the cache in {self._cache.root} has no namespace "{namespace}": it has {quote_names(known)}'
                 )
-        entries: list[Shelved] = []
+        entries: list[EntryFile] = []
         for name in selected:
             entries.extend(entry for entry in self._cache.entries(name) if entry.path.name.startswith(key_prefix))
         if key_prefix and not entries:
             raise UsageError(f'no entry\'s key starts with "{key_prefix}". `trialkit cache list NAMESPACE` lists them.')
         return sorted(entries, key=lambda entry: str(entry.path))
 
-    def _row(self, entry: Shelved) -> Row:
+    def _row(self, entry: EntryFile) -> Row:
         content = self._cache.read(entry.path)
         return {
-            "namespace": entry.slot.namespace,
-            "key": entry_name(entry.slot),
+            "namespace": entry.address.namespace,
+            "key": entry_name(entry.address),
             "bytes": entry.size,
-            "used": datetime.fromtimestamp(entry.used, UTC).isoformat(timespec="seconds"),
+            "used": datetime.fromtimestamp(entry.last_used, UTC).isoformat(timespec="seconds"),
             "about": _describe(content) if content else "damaged",
         }
 
 
-def _describe(content: Stored) -> str:
+def _describe(content: StoredEntry) -> str:
     """Say in one line what was cached: "function: arguments", or "model: last message"."""
     body = content.key.get("body", {})  # Only a model call has a request body.
     callee = content.key.get("function") or body.get("model", "")

@@ -14,13 +14,13 @@ import msgspec
 from trialkit.errors import UsageError
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import MISSING_HEADER, TOKEN_HEADER, UploadReceipt
+from trialkit.values.retrying import Attempt, calculate_backoff, retry
 from trialkit.values.text import truncate
 
 T = TypeVar("T")
 
 # The read timeout is long because the server responds only after it has stored the whole run.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
-_MAX_BACKOFF_SECONDS = 30
 
 
 class ServerClient(NamedTuple):
@@ -71,22 +71,26 @@ class ServerClient(NamedTuple):
         method = "POST" if body else "GET"
         url = self.url_for(path)
         session = aiohttp.ClientSession(headers=self._request_headers(), timeout=_TIMEOUT, proxy=self._find_proxy())
+
+        async def send(number: int) -> Attempt[T | TransferError]:
+            try:
+                with ExitStack() as stack:
+                    data = stack.enter_context(body.open("rb")) if body else None
+                    # Redirects are not followed, so that the token is never sent to another address.
+                    async with session.request(method, url, data=data, allow_redirects=False) as response:
+                        if response.status in (200, 201):
+                            return Attempt(await read_response(response))
+                        problem = await _describe_failure(response)
+                        self._raise_if_permanent(response, problem)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                problem = f"cannot be reached: {str(error) or type(error).__name__}"
+            return Attempt(TransferError(f"{self.url} {problem}"), retry_in=calculate_backoff(number))
+
         async with session:
-            for attempt in range(self.retries + 1):
-                if attempt > 0:
-                    await asyncio.sleep(min(2**attempt / 4, _MAX_BACKOFF_SECONDS))
-                try:
-                    with ExitStack() as stack:
-                        data = stack.enter_context(body.open("rb")) if body else None
-                        # Redirects are not followed, so that the token is never sent to another address.
-                        async with session.request(method, url, data=data, allow_redirects=False) as response:
-                            if response.status in (200, 201):
-                                return await read_response(response)
-                            problem = await _describe_failure(response)
-                            self._raise_if_permanent(response, problem)
-                except (aiohttp.ClientError, TimeoutError) as error:
-                    problem = f"cannot be reached: {str(error) or type(error).__name__}"
-        raise TransferError(f"{self.url} {problem}")
+            result = await retry(send, max_attempts=self.retries + 1)
+        if isinstance(result, TransferError):
+            raise result
+        return result
 
     def _request_headers(self) -> dict[str, str]:
         headers = dict(self.headers)

@@ -1,6 +1,5 @@
 """Sending encoded traces to an OTLP/HTTP endpoint."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from trialkit.errors import UsageError
+from trialkit.values.retrying import MAX_BACKOFF_SECONDS, Attempt, calculate_backoff, retry
 from trialkit.values.text import escape_control_codes, pluralize, truncate
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 MAX_ATTEMPTS = 4
 _TIMEOUT_SECONDS = 30
-_MAX_RETRY_DELAY_SECONDS = 30
 _RETRYABLE_STATUSES = (429, 502, 503, 504)
 
 
@@ -47,21 +46,23 @@ async def send_requests(url: str, bodies: Iterable[bytes], headers: Mapping[str,
 
 async def _post_with_retries(session: "ClientSession", url: str, body: bytes) -> tuple[int, str]:
     """Post one body, and return the status and the text of the last response."""
-    attempt = 1
-    while True:
+
+    async def post(number: int) -> Attempt[tuple[int, str]]:
         async with session.post(url, data=body, allow_redirects=False) as response:
             text = await response.text(errors="replace")
-        if response.status not in _RETRYABLE_STATUSES or attempt == MAX_ATTEMPTS:
-            return response.status, text
-        await asyncio.sleep(_choose_retry_delay(response.headers.get("Retry-After", ""), attempt))
-        attempt += 1
+        retry_in = None
+        if response.status in _RETRYABLE_STATUSES:
+            retry_in = _choose_retry_delay(response.headers.get("Retry-After", ""), number)
+        return Attempt((response.status, text), retry_in)
+
+    return await retry(post, MAX_ATTEMPTS)
 
 
 def _choose_retry_delay(retry_after: str, attempt: int) -> float:
     """Return the seconds that the server asked us to wait, or else back off exponentially from half a second."""
     if retry_after.isdecimal():
-        return min(int(retry_after), _MAX_RETRY_DELAY_SECONDS)
-    return 0.25 * 2.0**attempt
+        return min(int(retry_after), MAX_BACKOFF_SECONDS)
+    return calculate_backoff(attempt)
 
 
 def _describe_rejection(status: int, text: str) -> str | None:

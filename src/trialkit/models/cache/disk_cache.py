@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from heapq import heappop, heappush
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,114 +20,158 @@ from trialkit.values.record import Record
 MAX_READABLE = 256_000
 """Bytes of JSON above which an entry is compressed."""
 
-_NAME = re.compile(r"([0-9a-f]{24})-(\d+)-(\d+)\.json(\.zst)?")
-_UNFINISHED = re.compile(r"[0-9a-f]{24}-.*\.part")
+_ENTRY_FILE = re.compile(r"(?P<digest>[0-9a-f]{24})-(?P<repeat>\d+)-(?P<nth>\d+)\.json(\.zst)?")
+_PARTIAL_FILE = re.compile(r"[0-9a-f]{24}-.*\.part")
 
 
-class Stored(Record):
+class StoredEntry(Record):
+    """The content of an entry's file."""
+
     key: Any
     value: Any
     check: str
-    """The digest of the other fields and the entry's name."""
+    """A checksum of the other fields and the entry's name. It reveals a file that was edited, damaged or renamed."""
     masks: tuple[Mask, ...] = ()
     """What each `[masked]` in the value stands for."""
 
 
-class Shelved(Record):
-    slot: CacheAddress
+class EntryFile(Record):
+    """What a folder's listing says about an entry."""
+
+    address: CacheAddress
     path: Path
     size: int
-    used: float
+    last_used: float
+    """The file's modification time, which each hit updates."""
+
+
+class _PruneCandidate(NamedTuple):
+    """An entry in a heap that has the least recently used first."""
+
+    last_used: float
+    path: str
+    size: int
 
 
 def folder_name(name: str) -> str:
-    """Any text as one harmless name, which differs from every other's even where the disk ignores case."""
+    """Turn any text into a safe folder name. Different texts get different names, even where the disk ignores case."""
     if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,99}", name):
         return name
-    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', name)[-60:].lstrip('.')}~{digest(name.encode(errors='replace'))}"
+    readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[-60:].lstrip(".")
+    return f"{readable}~{digest(name.encode(errors='replace'))}"
 
 
-def entry_name(slot: CacheAddress) -> str:
-    return f"{slot.digest}-{slot.repeat}-{slot.nth}"
+def entry_name(address: CacheAddress) -> str:
+    """Return the name of an entry's file, without its extension."""
+    return f"{address.digest}-{address.repeat}-{address.nth}"
 
 
 class DiskCache:
-    """It touches only files with an entry's name, so the folder may hold others."""
+    """Reads and writes entry files. It ignores files with other names, so the folder may hold some."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def paths(self, slot: CacheAddress) -> tuple[Path, Path]:
-        stem = f"{self.root}/{slot.namespace}/{entry_name(slot)}"
+    def paths(self, address: CacheAddress) -> tuple[Path, Path]:
+        """Return the paths of an entry's plain file and its compressed file. Normally at most one exists."""
+        stem = f"{self.root}/{address.namespace}/{entry_name(address)}"
         return Path(f"{stem}.json"), Path(f"{stem}.json.zst")
 
-    def has(self, slot: CacheAddress) -> bool:
-        """Whole or damaged."""
-        return any(path.exists() for path in self.paths(slot))
+    def has(self, address: CacheAddress) -> bool:
+        """Whether the entry has a file, even a damaged one."""
+        return any(path.exists() for path in self.paths(address))
 
-    def get(self, slot: CacheAddress) -> Stored | None:
-        """The entry, or None if there is none or it is damaged."""
-        for path in self.paths(slot):
-            if stored := self.read(path):
-                with suppress(OSError):
+    def get(self, address: CacheAddress) -> StoredEntry | None:
+        """Return an entry and mark it as used. Returns None if it is missing or damaged."""
+        for path in self.paths(address):
+            stored = self.read(path)
+            if stored is not None:
+                with suppress(OSError):  # The cache may be read-only.
                     os.utime(path)
                 return stored
         return None
 
-    def read(self, path: Path) -> Stored | None:
+    def read(self, path: Path) -> StoredEntry | None:
+        """Return the entry in a file, or None if the file is missing or damaged."""
         try:
             data = path.read_bytes()
-            stored = msgspec.json.decode(_unpacked(data) if path.suffix == ".zst" else data, type=Stored)
+            if path.suffix == ".zst":
+                data = _decompress(data)
+            stored = msgspec.json.decode(data, type=StoredEntry)
         except (OSError, ValueError, RecursionError):
             return None
-        check = digest([stored.key, stored.value, path.name.partition(".")[0], *stored.masks])
-        return stored if stored.check == check else None
+        name, _, _ = path.name.partition(".")
+        if stored.check != _calculate_checksum(name, stored.key, stored.value, stored.masks):
+            return None
+        return stored
 
-    def put(self, slot: CacheAddress, key: Any, value: Any, masks: tuple[Mask, ...] = ()) -> None:
-        check = digest([key, value, entry_name(slot), *masks])
-        data = msgspec.json.encode(Stored(key, value, check, masks))
-        path, other = self.paths(slot)
+    def put(self, address: CacheAddress, key: Any, value: Any, masks: tuple[Mask, ...] = ()) -> None:
+        """Write an entry, replacing any that has the same address."""
+        checksum = _calculate_checksum(entry_name(address), key, value, masks)
+        data = msgspec.json.encode(StoredEntry(key, value, checksum, masks))
+        plain_path, compressed_path = self.paths(address)
         if len(data) > MAX_READABLE:
             import zstandard
 
-            path, other, data = other, path, zstandard.compress(data)
+            write_atomically(compressed_path, zstandard.compress(data))
+            plain_path.unlink(missing_ok=True)
         else:
-            data = msgspec.json.format(data, indent=1) + b"\n"
-        write_atomically(path, data)
-        other.unlink(missing_ok=True)
+            write_atomically(plain_path, msgspec.json.format(data, indent=1) + b"\n")
+            compressed_path.unlink(missing_ok=True)
 
     def namespaces(self) -> list[str]:
         return sorted(path.name for path in self.root.glob("*") if path.is_dir())
 
-    def entries(self, namespace: str) -> Iterator[Shelved]:
-        """In no order, so that they need not all be in memory."""
+    def entries(self, namespace: str) -> Iterator[EntryFile]:
+        """Yield a namespace's entries. They are in no order, so that they need not all be in memory."""
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.root / namespace) as files:
             for file in files:
-                if found := _NAME.fullmatch(file.name):
-                    with suppress(OSError):
-                        status = file.stat()
-                        slot = CacheAddress(namespace, found[1], int(found[2]), int(found[3]))
-                        yield Shelved(slot, Path(file.path), status.st_size, status.st_mtime)
+                match = _ENTRY_FILE.fullmatch(file.name)
+                if match is None:
+                    continue
+                try:
+                    status = file.stat()
+                except OSError:  # Another process may have just removed it.
+                    continue
+                address = CacheAddress(namespace, match["digest"], int(match["repeat"]), int(match["nth"]))
+                yield EntryFile(address, Path(file.path), status.st_size, status.st_mtime)
 
     def leftovers(self, namespace: str) -> list[Path]:
-        """Of writes that were killed half way."""
-        return [path for path in (self.root / namespace).glob("*.part") if _UNFINISHED.fullmatch(path.name)]
+        """Return the temporary files of writes that were killed part way."""
+        return [path for path in (self.root / namespace).glob("*.part") if _PARTIAL_FILE.fullmatch(path.name)]
 
-    def prune(self, namespace: str, entries: float, size: float) -> int:
-        """Remove the least recently used until the rest fit. Gives the number removed."""
-        kept: list[tuple[float, str, int]] = []
-        removed, total, last_removed = 0, 0, -math.inf
+    def prune(self, namespace: str, max_entries: float, max_bytes: float) -> int:
+        """Remove the least recently used entries until the rest fit both limits. Returns how many were removed.
+
+        This takes one pass, and holds in memory only the entries that fit.
+        """
+        kept: list[_PruneCandidate] = []
+        kept_bytes = 0
+        removed = 0
+        newest_removed = -math.inf
         for entry in self.entries(namespace):
-            heappush(kept, (entry.used, str(entry.path), entry.size))
-            total += entry.size
-            while kept and (len(kept) > entries or total > size or kept[0][0] < last_removed):
-                used, path, freed = heappop(kept)
-                Path(path).unlink(missing_ok=True)
-                removed, total, last_removed = removed + 1, total - freed, max(last_removed, used)
+            heappush(kept, _PruneCandidate(entry.last_used, str(entry.path), entry.size))
+            kept_bytes += entry.size
+            while kept:
+                oldest = kept[0]
+                fits = len(kept) <= max_entries and kept_bytes <= max_bytes
+                # Entries come in no order. One that fits must still go if a newer one has been removed.
+                if fits and oldest.last_used >= newest_removed:
+                    break
+                heappop(kept)
+                Path(oldest.path).unlink(missing_ok=True)
+                removed += 1
+                kept_bytes -= oldest.size
+                newest_removed = max(newest_removed, oldest.last_used)
         return removed
 
 
-def _unpacked(data: bytes) -> bytes:
+def _calculate_checksum(name: str, key: Any, value: Any, masks: tuple[Mask, ...]) -> str:
+    return digest([key, value, name, *masks])
+
+
+def _decompress(data: bytes) -> bytes:
+    """Raises ValueError if the data is damaged."""
     import zstandard
 
     try:

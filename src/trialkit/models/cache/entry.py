@@ -1,4 +1,4 @@
-"""A trial's use of one cache entry."""
+"""A trial's use of one cache entry: look it up and, after a miss, write it or release it."""
 
 from contextlib import suppress
 from hashlib import blake2b
@@ -17,50 +17,61 @@ T = TypeVar("T")
 
 
 class Entry:
-    """After a miss it must be kept or dropped, since other trials may be waiting for it."""
+    """The trial's handle on one entry. The cache itself is the host's `RunCache`, which may be in another process.
+
+    A miss claims the entry, and other trials that want it then wait. So after a miss, the entry must be either written
+    or released.
+    """
 
     def __init__(self, caller: Caller, namespace: str, key: Any) -> None:
-        assert caller.trial_state
-        self._caller, self._running, self._key = caller, caller.trial_state, key
-        self._slot = caller.take_cache_address(
-            namespace, blake2b(canonical_json(key).encode(), digest_size=12).hexdigest()
-        )
-        self.ticket = caller.new_ticket()
-        self._open = True
+        assert caller.running
+        self.ticket = caller.ticket()
+        self._caller = caller
+        self._state = caller.running
+        self._key = key
+        key_digest = blake2b(canonical_json(key).encode(), digest_size=12).hexdigest()
+        self._address = caller.take_slot(namespace, key_digest)
+        self._needs_release = True
 
-    async def recall(self, kind: type[T], what: str) -> T | None:
-        """Raises CacheMiss under `--cache only`."""
-        value = await self.find(kind)
-        if value is None and self._running.settings.cache == "only":
-            await self._caller.raise_cache_miss(self._slot, msgspec.json.encode(self._key), what)
+    async def recall(self, value_type: type[T], description: str) -> T | None:
+        """Do `find`, but under `--cache only` raise CacheMiss for a miss. `description` names the value there."""
+        value = await self.find(value_type)
+        if value is None and self._state.settings.cache == "only":
+            await self._caller.missed(self._address, msgspec.json.encode(self._key), description)
         return value
 
-    async def find(self, kind: type[T]) -> T | None:
-        """The recorded value. One that cannot be had as it first was, with its secrets, is a miss."""
-        caller, host = self._caller, self._running.host
-        found = await caller.wait(host.recall(self.ticket, self._slot, caller.may_wait))
-        if found is not None and MASK_BYTES in found:
-            found = await caller.wait(host.unmask(self._slot, msgspec.json.encode(self._key)))
-        try:
-            value = None if found is None else msgspec.json.decode(found, type=kind)
-        except ValueError:
-            value = None
-        self._open = value is None
+    async def find(self, value_type: type[T]) -> T | None:
+        """Return the recorded value, or None for a miss. A value whose secrets cannot be restored is a miss."""
+        host = self._state.host
+        data = await self._caller.wait(host.recall(self.ticket, self._address, self._caller.patient))
+        if data is not None and MASK_BYTES in data:
+            data = await self._caller.wait(host.unmask(self._address, msgspec.json.encode(self._key)))
+
+        value = None
+        if data is not None:
+            with suppress(ValueError):  # A value of the wrong shape is a miss too.
+                value = msgspec.json.decode(data, type=value_type)
+        self._needs_release = value is None
         return value
 
     async def keep(self, value: Any) -> None:
-        key, data = msgspec.json.encode(self._key), msgspec.json.encode(value)
-        problem = await self._caller.wait(self._running.host.keep(self.ticket, self._slot, key, data))
-        self._open = False
-        self._caller.unhold(self.ticket)
-        if problem and DISK_FULL_MARKER in problem:
+        """Record the value. A failure to write is only logged, unless the disk is full, which halts the run."""
+        key_json = msgspec.json.encode(self._key)
+        value_json = msgspec.json.encode(value)
+        problem = await self._caller.wait(self._state.host.keep(self.ticket, self._address, key_json, value_json))
+        self._needs_release = False
+        self._caller.holds(self.ticket, False)
+        if not problem:
+            return
+        if DISK_FULL_MARKER in problem:
             with suppress(Halted):  # The trial is cancelled, so that a resume makes the call again and records it.
                 self._caller.halt(problem)
-        elif problem:
-            add_log(self._running, "log", f"[not recorded: {problem}]")
+        else:
+            add_log(self._state, "log", f"[not recorded: {problem}]")
 
     def drop(self) -> None:
-        if self._open:
-            self._open = False
-            self._caller.return_cache_address(self._slot)
+        """Give up the entry without writing it. This does nothing after a hit or a write, and never waits."""
+        if self._needs_release:
+            self._needs_release = False
+            self._caller.return_slot(self._address)
             self._caller.release(self.ticket)

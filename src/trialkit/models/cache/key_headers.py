@@ -13,6 +13,7 @@ from trialkit.values.jsonable import digest
 
 _API_VERSIONS = ("anthropic-version", "anthropic-beta", "openai-beta")
 
+# The headers that do not change the reply, as regular expressions.
 _TRANSPORT = r"accept(-encoding|-charset)?|content-.*|connection|keep-alive|te|transfer-encoding|expect|cache-control"
 _CLIENT = (
     r"(.*-)?user-?agent|(http-)?referer|origin|originator|x-(openrouter-)?title|x-app|openai-(organization|project)"
@@ -31,13 +32,13 @@ _TRACING = (
 
 
 def headers_in_key(headers: Mapping[str, str], url: str) -> dict[str, str]:
-    """An unknown header's value may be a secret, so the key holds only its digest."""
+    """Return the headers that count. An unknown header's value may be a secret, so only its digest is returned."""
     counted = {}
     for name, value in headers.items():
         if not value or _is_ignored(name):
             continue
         if name == "host" and value == urlsplit(url).netloc.rpartition("@")[2]:
-            continue
+            continue  # The URL already says this.
         counted[name] = value if name in _API_VERSIONS else digest(value.encode(errors="replace"))
     return counted
 

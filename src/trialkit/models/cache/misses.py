@@ -1,4 +1,4 @@
-"""Says how a request differs from the nearest one that was recorded."""
+"""Explains a cache miss, usually by how the request differs from the nearest one that was recorded."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,83 +12,136 @@ from trialkit.tracing.host import CacheAddress
 from trialkit.values.jsonable import canonical_json
 
 MAX_SEARCHED = 50_000_000
-"""Bytes of keys in memory, roughly. In a larger namespace, the nearest entry is the nearest of those."""
-_LEAF_BYTES = 400
-_COMMON = 200
-"""A value that more entries than this share tells them apart no better than none."""
-_SHOWN = 3
+"""Roughly how many bytes of keys are held in memory. In a larger namespace, only those keys are searched."""
+
+_OVERHEAD_BYTES_PER_FIELD = 400
+_MAX_CANDIDATES = 200
+"""How many keys are compared in detail. A value that more keys than this share does not help to choose among them."""
+_MAX_DIFFERENCES_SHOWN = 3
+
+FlatKey = dict[str, str]
+"""A cache key as a map from each path, such as `messages[0].content`, to the JSON of the value there."""
 
 
-class Neighbours:
-    """The keys of one namespace, found by the values in them."""
+class MissExplainer:
+    """An index of the keys in one namespace, by the values in them."""
 
-    def __init__(self, shelf: DiskCache, namespace: str) -> None:
-        self._shelf = shelf
-        self._keys: dict[str, dict[str, str]] = {}
-        self._having: dict[tuple[str, str], list[str]] = defaultdict(list)
+    def __init__(self, cache: DiskCache, namespace: str) -> None:
+        self._cache = cache
+        self._keys_by_digest: dict[str, FlatKey] = {}
+        self._digests_by_field: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._repeats: set[int] = set()
-        room = MAX_SEARCHED
-        for entry in shelf.entries(namespace):
-            self._repeats.add(entry.slot.repeat)
-            if room > 0 and (name := entry.slot.digest) not in self._keys and (stored := shelf.read(entry.path)):
-                self._keys[name] = dict(_leaves(stored.key))
-                for leaf in self._keys[name].items():
-                    self._having[leaf].append(name)
-                    room -= _LEAF_BYTES + len(leaf[1])
+        self._bytes_used = 0
+        for entry in cache.entries(namespace):
+            self._repeats.add(entry.address.repeat)
+            if self._bytes_used >= MAX_SEARCHED or entry.address.digest in self._keys_by_digest:
+                continue
+            stored = cache.read(entry.path)
+            if stored is not None:
+                self._add_key(entry.address.digest, stored.key)
 
-    def explain(self, slot: CacheAddress, key: Any) -> str:
-        has = self._shelf.has
-        if has(slot):
-            return f"its entry, {slot.namespace}/{entry_name(slot)}, is damaged"
-        if uses := sum(has(replace(slot, nth=nth)) for nth in range(slot.nth)):
-            return f"this trial has now asked {slot.nth + 1} times, and the recording has {uses} of them"
-        if repeats := [str(each) for each in sorted(self._repeats) if has(replace(slot, repeat=each, nth=0))]:
-            return f"it is recorded for repeat {', '.join(repeats)}, and this is repeat {slot.repeat}"
-        if not self._keys:
-            return f"there are no entries in {self._shelf.root / slot.namespace}"
-        asked = dict(_leaves(key))
-        name = self._nearest(asked)
-        had = self._keys[name]
-        paths = [path for path in had | asked if had.get(path) != asked.get(path)]
-        said = [_difference(path, had.get(path), asked.get(path)) for path in paths[:_SHOWN]]
-        more = [f"and {len(paths) - _SHOWN} more"] if len(paths) > _SHOWN else []
-        return f"against the nearest entry ({name[:12]}), {'; '.join(said + more) or 'only a masked secret differs'}"
+    def _add_key(self, digest: str, key: Any) -> None:
+        flat_key = dict(_flatten(key))
+        self._keys_by_digest[digest] = flat_key
+        for path, value in flat_key.items():
+            self._digests_by_field[path, value].append(digest)
+            self._bytes_used += _OVERHEAD_BYTES_PER_FIELD + len(value)
 
-    def _nearest(self, asked: dict[str, str]) -> str:
-        from rapidfuzz.fuzz import ratio
+    def explain(self, address: CacheAddress, key: Any) -> str:
+        """Return why there is no usable entry at this address."""
+        cache = self._cache
+        if cache.has(address):
+            return f"its entry, {address.namespace}/{entry_name(address)}, is damaged"
 
-        shared: Counter[str] = Counter(dict.fromkeys(islice(self._keys, _COMMON), 0))
-        for leaf in asked.items():
-            if len(names := self._having.get(leaf, ())) <= _COMMON:
-                shared.update(names)
+        recorded_uses = sum(cache.has(replace(address, nth=nth)) for nth in range(address.nth))
+        if recorded_uses:
+            return f"this trial has now asked {address.nth + 1} times, and the recording has {recorded_uses} of them"
 
-        def distance(name: str) -> float:
-            had = self._keys[name]
-            pairs = [(had.get(path, ""), asked.get(path, "")) for path in had | asked]
-            return sum(1.25 - ratio(*_from_difference(old, new, 0, 500)) / 100 for old, new in pairs if old != new)
+        recorded_repeats = [
+            str(repeat) for repeat in sorted(self._repeats) if cache.has(replace(address, repeat=repeat, nth=0))
+        ]
+        if recorded_repeats:
+            return f"it is recorded for repeat {', '.join(recorded_repeats)}, and this is repeat {address.repeat}"
 
-        return min((name for name, _ in shared.most_common(_COMMON)), key=distance)
+        if not self._keys_by_digest:
+            return f"there are no entries in {cache.root / address.namespace}"
+        requested = dict(_flatten(key))
+        digest = self._find_nearest(requested)
+        differences = _describe_differences(self._keys_by_digest[digest], requested)
+        return f"against the nearest entry ({digest[:12]}), {differences}"
+
+    def _find_nearest(self, requested: FlatKey) -> str:
+        """Return the digest of the most similar key, among those that share the most values with `requested`."""
+        # Start with some arbitrary keys, so that there are candidates even if none shares a value.
+        shared_values = Counter(dict.fromkeys(islice(self._keys_by_digest, _MAX_CANDIDATES), 0))
+        for field in requested.items():
+            digests = self._digests_by_field.get(field, [])
+            if len(digests) <= _MAX_CANDIDATES:
+                shared_values.update(digests)
+
+        candidates = [digest for digest, _ in shared_values.most_common(_MAX_CANDIDATES)]
+        return min(candidates, key=lambda digest: _measure_distance(self._keys_by_digest[digest], requested))
 
 
-def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the items of a `FlatKey`. The leading `body.` is left out, so that paths read as they do in a request."""
     if isinstance(data, dict) and data:
         for name, value in data.items():
-            yield from _leaves(value, f"{path}.{name}" if path not in ("", "body") else name)
+            child_path = name if path in ("", "body") else f"{path}.{name}"
+            yield from _flatten(value, child_path)
     elif isinstance(data, list) and data:
         for index, value in enumerate(data):
-            yield from _leaves(value, f"{path}[{index}]")
+            yield from _flatten(value, f"{path}[{index}]")
     else:
         yield path, canonical_json(data)
 
 
-def _from_difference(old: str, new: str, before: int, length: int) -> tuple[str, str]:
+def _list_differing_paths(recorded: FlatKey, requested: FlatKey) -> list[str]:
+    return [path for path in recorded | requested if recorded.get(path) != requested.get(path)]
+
+
+def _measure_distance(recorded: FlatKey, requested: FlatKey) -> float:
+    """Each value that differs adds 0.25, and up to 1 more as the two texts have less in common."""
+    from rapidfuzz.fuzz import ratio
+
+    distance = 0.0
+    for path in _list_differing_paths(recorded, requested):
+        old, new = _excerpt_difference(recorded.get(path, ""), requested.get(path, ""), context=0, length=500)
+        similarity = ratio(old, new) / 100
+        distance += 0.25 + (1 - similarity)
+    return distance
+
+
+def _describe_differences(recorded: FlatKey, requested: FlatKey) -> str:
+    paths = _list_differing_paths(recorded, requested)
+    if not paths:
+        return "only a masked secret differs"
+    parts = []
+    for path in paths[:_MAX_DIFFERENCES_SHOWN]:
+        old, new = _excerpt_difference(
+            recorded.get(path, "absent"), requested.get(path, "absent"), context=30, length=90
+        )
+        parts.append(f"{path} was {old} and is now {new}")
+    if len(paths) > _MAX_DIFFERENCES_SHOWN:
+        parts.append(f"and {len(paths) - _MAX_DIFFERENCES_SHOWN} more")
+    return "; ".join(parts)
+
+
+def _excerpt_difference(old: str, new: str, *, context: int, length: int) -> tuple[str, str]:
+    """Shorten two texts to `length` characters each, starting `context` characters before they first differ."""
     from rapidfuzz.distance import Prefix
 
-    start = max(Prefix.similarity(old, new) - before, 0) if max(len(old), len(new)) > length else 0
-    old, new = ("…" * (start > 0) + t[start : start + length] + "…" * (len(t) > start + length) for t in (old, new))
-    return old, new
+    if max(len(old), len(new)) <= length:
+        return old, new
+    common_prefix_length = Prefix.similarity(old, new)
+    start = max(common_prefix_length - context, 0)
+    return _excerpt(old, start, length), _excerpt(new, start, length)
 
 
-def _difference(path: str, old: str | None, new: str | None) -> str:
-    was, now = _from_difference(old or "absent", new or "absent", 30, 90)
-    return f"{path} was {was} and is now {now}"
+def _excerpt(text: str, start: int, length: int) -> str:
+    excerpt = text[start : start + length]
+    if start > 0:
+        excerpt = "…" + excerpt
+    if len(text) > start + length:
+        excerpt += "…"
+    return excerpt

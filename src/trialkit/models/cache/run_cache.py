@@ -1,122 +1,146 @@
-"""The cache as one run uses it."""
+"""The cache as one run uses it: its mode, the masking of secrets, and trials that want the same entry at once."""
 
 import asyncio
-import math
-import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.masking.reversible import MASK_BYTES, Masker
-from trialkit.models.cache.disk_cache import DiskCache, entry_name, folder_name
-from trialkit.models.cache.misses import Neighbours
+from trialkit.models.cache.disk_cache import DiskCache, StoredEntry, entry_name
+from trialkit.models.cache.misses import MissExplainer
+from trialkit.models.cache.size_limits import enforce_caps
 from trialkit.models.cache.stream_masking import mark_split_secrets
 from trialkit.tracing.host import CacheAddress, Ticket
 
 
 def cache_folder(cache_dir: str | None, store: Path) -> Path:
+    """Return the cache's folder: the `cache_dir` setting if there is one, and otherwise a folder in the store."""
     return Path(cache_dir) if cache_dir else store / "cache"
 
 
-def enforce_caps(shelf: DiskCache, caps: Mapping[str, int | str]) -> int:
-    """A cap is a number of entries or a size such as "200MB"; that of "*" holds for namespaces with none."""
-    named, removed = {folder_name(name): cap for name, cap in caps.items()}, 0
-    for namespace in shelf.namespaces() if caps else ():
-        cap = named.get(namespace, caps.get("*"))
-        if isinstance(cap, int):
-            removed += shelf.prune(namespace, cap, math.inf)
-        elif cap and (size := re.fullmatch(r"([\d.]+) ?([KMG])B", cap.upper())):
-            removed += shelf.prune(namespace, math.inf, float(size[1]) * 1000 ** " KMG".index(size[2]))
-    return removed
+class _Claim(NamedTuple):
+    """A missing entry that one trial is about to write."""
 
-
-def _sorted(key: bytes) -> bytes:
-    """A key's JSON in one spelling, whatever the order of its fields."""
-    return msgspec.json.encode(msgspec.json.decode(key), order="sorted")
+    owner: Ticket
+    released: asyncio.Event
 
 
 class RunCache:
-    """Trials that miss one entry at once share the first's answer, so the run sees what its replay will."""
+    """Serves the cache to all of a run's trials, on the host's event loop. Keys and values are JSON.
+
+    When several trials miss one entry at once, the first claims it and the others wait for its value. Otherwise each
+    would get a different reply while only one was recorded, and a replay would not match the run.
+    """
 
     def __init__(self, folder: Path, mode: str, masker: Masker, caps: Mapping[str, int | str]) -> None:
-        self._shelf = DiskCache(folder)
+        """`mode` is the `cache` setting, and `caps` the `cache_caps` setting."""
+        self._disk = DiskCache(folder)
         self._mode = mode
         self._masker = masker
         self._caps = caps
-        self._claims: dict[CacheAddress, tuple[Ticket, asyncio.Event]] = {}
-        self._held: dict[Ticket, CacheAddress] = {}
-        """Claimed, or waited for."""
+        self._claims: dict[CacheAddress, _Claim] = {}
+        self._wanted: dict[Ticket, CacheAddress] = {}
+        """The entry that each ticket has claimed, or is waiting for."""
         self._refreshed = DiskBackedDict() if mode == "refresh" else None
-        self._wrote = False
-        self._neighbours: dict[str, Neighbours] = {}
+        """Under `--cache refresh`, the entries that this run has written. Only those may be read."""
+        self._has_written = False
+        self._explainers: dict[str, MissExplainer] = {}
 
-    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
-        self._held[ticket] = slot
-        while patient and slot in self._claims and ticket in self._held:
-            await self._claims[slot][1].wait()
-        stored = self._shelf.get(slot) if self._refreshed is None or repr(slot) in self._refreshed else None
-        if stored is None and self._mode != "only" and ticket in self._held:
-            self._claims.setdefault(slot, (ticket, asyncio.Event()))
-        else:
-            self._held.pop(ticket, None)
-        return None if stored is None else msgspec.json.encode(stored.value)
+    async def recall(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
+        """Return an entry's value, with its secrets masked. After a miss, `ticket` holds a claim on the entry."""
+        self._wanted[ticket] = address
+        # The ticket may be released during the wait, and must then claim nothing.
+        while may_wait and address in self._claims and ticket in self._wanted:
+            await self._claims[address].released.wait()
 
-    def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
-        """An entry's value as it was before its secrets were masked, if they are all at hand."""
-        stored = self._shelf.get(slot)
+        stored = self._read_if_current(address)
+        if stored is not None:
+            self._wanted.pop(ticket, None)
+            return msgspec.json.encode(stored.value)
+
+        if self._mode == "only":  # Nothing will be written, so there is nothing to wait for.
+            self._wanted.pop(ticket, None)
+        elif ticket in self._wanted:
+            self._claims.setdefault(address, _Claim(ticket, asyncio.Event()))
+        return None
+
+    def _read_if_current(self, address: CacheAddress) -> StoredEntry | None:
+        if self._refreshed is not None and repr(address) not in self._refreshed:
+            return None
+        return self._disk.get(address)
+
+    def unmask(self, address: CacheAddress, key: bytes) -> bytes | None:
+        """Return an entry's value with its secrets restored, or None if any of them is not known."""
+        stored = self._disk.get(address)
         if stored is None:
             return None
-        return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sorted(key))
+        return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sort_fields(key))
 
-    def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
+    def keep(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
+        """Write an entry and release the claim on it. Returns why it could not be written, if it could not."""
         try:
-            self._put(slot, key, value)
+            self._write_masked(address, key, value)
             if self._refreshed is not None:
-                self._refreshed.add(repr(slot))
+                self._refreshed.add(repr(address))
         except (OSError, ValueError, sqlite3.Error) as error:
             return str(error)
         finally:
             self.release(ticket)
-        self._wrote = True
+        self._has_written = True
         return None
 
-    def _put(self, slot: CacheAddress, key: bytes, value: bytes) -> None:
-        request = _sorted(key)
+    def _write_masked(self, address: CacheAddress, key: bytes, value: bytes) -> None:
+        # A mask may point at the place in the request where its secret is, so the request needs one fixed spelling.
+        request = _sort_fields(key)
         fields = msgspec.json.decode(value)
         if fields.get("stream"):
             fields["lines"] = mark_split_secrets(fields["lines"], self._masker, request)
-        masked, masks = self._masker.mask(msgspec.json.encode(fields), request)
-        self._shelf.put(slot, self._masked_key(key), msgspec.json.decode(masked), masks)
+        masked_value, masks = self._masker.mask(msgspec.json.encode(fields), request)
+        self._disk.put(address, self._mask_key(key), msgspec.json.decode(masked_value), masks)
 
-    def _masked_key(self, key: bytes) -> Any:
+    def _mask_key(self, key: bytes) -> Any:
         return msgspec.json.decode(self._masker.secrets.mask_bytes(key))
 
-    def explain(self, slot: CacheAddress, key: bytes) -> str:
-        stored = self._shelf.get(slot)
+    def explain(self, address: CacheAddress, key: bytes) -> str:
+        """Return why a lookup missed."""
+        stored = self._disk.get(address)
         if stored and MASK_BYTES in msgspec.json.encode(stored.value):
             return (
-                f"a secret is masked in its entry, {slot.namespace}/{entry_name(slot)}, and cannot be restored, so a "
-                "replay could hide a leak. A recording can restore a secret that is in the request"
+                f"a secret is masked in its entry, {address.namespace}/{entry_name(address)}, and cannot be restored, "
+                "so a replay could hide a leak. A recording can restore a secret that is in the request"
             )
-        if slot.namespace not in self._neighbours:
-            self._neighbours[slot.namespace] = Neighbours(self._shelf, slot.namespace)
-        return self._neighbours[slot.namespace].explain(slot, self._masked_key(key))
+        if address.namespace not in self._explainers:
+            self._explainers[address.namespace] = MissExplainer(self._disk, address.namespace)
+        return self._explainers[address.namespace].explain(address, self._mask_key(key))
 
     def release(self, ticket: Ticket) -> None:
-        slot = self._held.pop(ticket, None)
-        if slot in self._claims and self._claims[slot][0] == ticket:
-            self._claims.pop(slot)[1].set()
+        """Give up the ticket's claim or its wait. If it had a claim, a waiting trial takes it over."""
+        address = self._wanted.pop(ticket, None)
+        if address is None:
+            return
+        claim = self._claims.get(address)
+        if claim is not None and claim.owner == ticket:
+            del self._claims[address]
+            claim.released.set()
 
     def forget(self, trial: str) -> None:
-        for ticket in [ticket for ticket in self._held if ticket.trial == trial]:
-            self.release(ticket)
+        """Release every ticket of a trial that has ended."""
+        for ticket in list(self._wanted):
+            if ticket.trial == trial:
+                self.release(ticket)
 
     def close(self) -> None:
-        if self._wrote:
+        """Prune the cache at the end of the run, if the run has added to it."""
+        if self._has_written:
             with suppress(OSError):
-                enforce_caps(self._shelf, self._caps)
+                enforce_caps(self._disk, self._caps)
+
+
+def _sort_fields(key: bytes) -> bytes:
+    """Return the same JSON with the fields of each object sorted."""
+    return msgspec.json.encode(msgspec.json.decode(key), order="sorted")

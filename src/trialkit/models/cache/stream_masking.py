@@ -10,8 +10,8 @@ import msgspec
 from trialkit.masking.reversible import Masker
 from trialkit.values.json_data import try_parse_json
 
-_DATA = "data:"
-_POSITIONS = ("index", "output_index", "content_index", "summary_index")
+_DATA_PREFIX = "data:"
+_POSITION_FIELDS = ("index", "output_index", "content_index", "summary_index")
 """The fields by which an event says which choice, block or tool call it continues."""
 
 
@@ -24,61 +24,71 @@ class _Chunk(NamedTuple):
 
 
 def mark_split_secrets(lines: list[str], masker: Masker, request: bytes) -> list[str]:
-    """The stream's lines, with a placeholder for each piece of a secret.
+    """Return the stream's lines, with a placeholder for each piece of a secret.
 
     Each piece stays in its own event, since an app that filters chunk by chunk must get the same chunks on replay.
     """
-    events = {
-        number: try_parse_json(line[len(_DATA) :].encode())
-        for number, line in enumerate(lines)
-        if line.startswith(_DATA)
-    }
+    events = {}
+    for number, line in enumerate(lines):
+        if line.startswith(_DATA_PREFIX):
+            events[number] = try_parse_json(line.removeprefix(_DATA_PREFIX).encode())
+
     texts: dict[tuple[str, ...], list[_Chunk]] = defaultdict(list)
     for number, event in events.items():
-        for path, holder, name in _strings(event, ()):
+        for path, holder, name in _iter_strings(event, ()):
             texts[path].append(_Chunk(number, holder, name))
 
     changed: set[int] = set()
     for chunks in texts.values():
-        changed.update(_mark(chunks, masker, request))
+        changed.update(_mark_text(chunks, masker, request))
 
     marked = list(lines)
     for number in changed:
         ending = "\r" if lines[number].endswith("\r") else ""
-        marked[number] = f"{_DATA} {msgspec.json.encode(events[number]).decode()}{ending}"
+        marked[number] = f"{_DATA_PREFIX} {msgspec.json.encode(events[number]).decode()}{ending}"
     return marked
 
 
-def _strings(data: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
-    """Each text field of an event. The fields of different events that continue one text have the same path."""
+def _iter_strings(data: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
+    """Yield each text field of an event, as its path, the object that holds it and its name.
+
+    The fields of different events that continue one text have the same path.
+    """
     if isinstance(data, list):
         for item in data:
-            yield from _strings(item, path)
+            yield from _iter_strings(item, path)
     elif isinstance(data, dict):
-        path = (*path, *(f"{name}={data[name]}" for name in _POSITIONS if data.get(name)))
+        positions = [f"{name}={data[name]}" for name in _POSITION_FIELDS if data.get(name)]
+        path = (*path, *positions)
         for name, value in data.items():
             if isinstance(value, str):
                 yield (*path, name), data, name
             else:
-                yield from _strings(value, (*path, name))
+                yield from _iter_strings(value, (*path, name))
 
 
-def _mark(chunks: list[_Chunk], masker: Masker, request: bytes) -> Iterator[int]:
+def _mark_text(chunks: list[_Chunk], masker: Masker, request: bytes) -> Iterator[int]:
     """Replace the secrets in one streamed text, in place. Yields the number of each line that changed."""
     pieces = [chunk.holder[chunk.name] for chunk in chunks]
     text = "".join(pieces)
     secrets = sorted(masker.secrets.found_in(text.encode()), key=len, reverse=True)
     if not secrets:
         return
-    matches = list(re.finditer("|".join(re.escape(secret.decode()) for secret in secrets), text))
+    any_secret = "|".join(re.escape(secret.decode()) for secret in secrets)  # The longest is tried first.
+    matches = list(re.finditer(any_secret, text))
 
     end = 0
     for chunk, piece in zip(chunks, pieces, strict=True):
-        begin, end = end, end + len(piece)
+        # This chunk is text[begin:end].
+        begin = end
+        end = begin + len(piece)
         for match in reversed(matches):  # From the end, so that a replacement moves nothing that is still to come.
-            first, last = max(begin, match.start()), min(end, match.end())
+            # The part of the secret that is in this chunk is text[first:last].
+            first = max(begin, match.start())
+            last = min(end, match.end())
             if first >= last:
                 continue
+            # The placeholder says which bytes of the secret it stands for.
             start = len(_as_recorded(text[match.start() : first]))
             stop = len(_as_recorded(text[match.start() : last]))
             placeholder = masker.placeholder(_as_recorded(match[0]), request, start, stop).decode()

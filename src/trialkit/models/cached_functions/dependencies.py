@@ -1,4 +1,7 @@
-"""Describes what a `tk.cached` function depends on besides its arguments: held objects, globals and other code."""
+"""Describes what a `tk.cached` function depends on besides its arguments: held objects, globals and other code.
+
+The digests made here are stored with cache entries. A change to how a value is described makes those entries miss.
+"""
 
 import dataclasses
 import functools
@@ -20,8 +23,8 @@ _STATELESS_MODULES = ("_thread", "threading", "asyncio", "logging", "re")
 """Which lock or logger an object holds does not bear on its results."""
 
 
-def held_by(function: Callable[..., Any]) -> dict[str, Any]:
-    """What a closure, a bound method, a partial or a callable object carries, by name."""
+def find_held_values(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return what a closure, a bound method, a partial or a callable object carries, by name."""
     inner = inspect.unwrap(function)
     if isinstance(inner, functools.partial):
         return {"args": inner.args, "function": getattr(inner.func, "__qualname__", ""), "func": inner.func}
@@ -39,16 +42,16 @@ def held_by(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def held_data(function: Callable[..., Any]) -> dict[str, Any]:
-    """The part of `held_by` that is JSON data, which counts as the function's arguments do."""
+    """Return the held values that are JSON data. They go into the cache key, as the function's arguments do."""
     data = {}
-    for name, value in held_by(function).items():
+    for name, value in find_held_values(function).items():
         with suppress(NotPlain):
             data[name] = to_jsonable(value, strict=True)
     return data
 
 
-class Description:
-    """Describes objects as plain data that is the same in another process.
+class ObjectHasher:
+    """Makes a digest of any object, by describing it as plain data that is the same in another process.
 
     With `with_code`, it follows the project's functions to their source and to the globals that they read.
     """
@@ -64,37 +67,44 @@ class Description:
 
     def _describe(self, value: Any, depth: int) -> Any:
         if isinstance(value, PurePath):
-            return value.name if self._with_code else _portable(value)  # Base's checkout is in another folder.
+            # `--base` runs the code from a checkout in another folder, so a path in the code counts only by its name.
+            return value.name if self._with_code else _relative_to_cwd(value)
         if isinstance(value, ModuleType):
             return value.__name__
-        if self._with_code and isinstance(value, str) and value.startswith("/") and os.path.exists(value):  # noqa: PTH110
+        if self._with_code and _is_existing_path(value):
             return PurePath(value).name
-        kind = type(value)
+        # Bytes and arrays are hashed directly. As JSON, a matrix of embeddings could fill the memory.
         with suppress(TypeError, ValueError, BufferError):
-            return blake2b(memoryview(value)).hexdigest()  # As JSON, a matrix of embeddings could fill the memory.
+            return blake2b(memoryview(value)).hexdigest()
         if not _may_be_large(value):
             with suppress(NotPlain):
                 return to_jsonable(value, strict=True)
-        if id(value) in self._seen or kind.__module__.partition(".")[0] in _STATELESS_MODULES:
+        return self._describe_by_parts(value, depth)
+
+    def _describe_by_parts(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        package, _, _ = kind.__module__.partition(".")
+        if id(value) in self._seen or package in _STATELESS_MODULES:
             return kind.__name__
-        self._seen[id(value)] = value
+        self._seen[id(value)] = value  # The value is kept alive, so that no other object gets its id.
+
         parts = None
         if depth < _MAX_DEPTH:
             with suppress(Exception):  # A proxy or a lazy object may raise anything when it is inspected.
-                parts = self._parts(value)
+                parts = self._find_parts(value)
         if parts is not None:
             return [kind.__name__, {name: self._describe(part, depth + 1) for name, part in parts.items()}]
         self.opaque.append(value)
-        return [kind.__name__, _identifying_fields(value)]
+        return [kind.__name__, _read_identifying_fields(value)]
 
-    def _parts(self, value: Any) -> dict[str, Any] | None:
-        """What a value consists of, or None if it is opaque."""
+    def _find_parts(self, value: Any) -> dict[str, Any] | None:
+        """Return what a value consists of, or None if it is opaque."""
         if isinstance(value, Mapping):
             return {str(name): item for name, item in list(value.items()) if not _is_secret(name, item)}
         if isinstance(value, list | tuple):
             return {str(index): item for index, item in enumerate(value)}
         if isinstance(value, type):
-            return {"name": value.__qualname__} | self._code_of_class(value)
+            return {"name": value.__qualname__} | self._find_class_members(value)
         if isinstance(value, functools.partial):
             return {"function": value.func, "args": value.args, "keywords": value.keywords}
         if inspect.ismethod(value):
@@ -102,37 +112,47 @@ class Description:
         if inspect.isbuiltin(value):
             return {"name": value.__qualname__, "self": value.__self__}
         if inspect.isfunction(value) or "__wrapped__" in getattr(value, "__dict__", ()):
-            return self._parts_of_function(inspect.unwrap(value))
-        if _is_own_module(type(value).__module__):
-            return {"class": type(value)} | _attributes(value)
+            return self._find_function_parts(inspect.unwrap(value))
+        if _is_project_module(type(value).__module__):
+            return {"class": type(value)} | _read_attributes(value)
         if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
-            return _attributes(value)
-        if type(value).__module__ == "trialkit.models.client":
-            return _attributes(value)
+            return _read_attributes(value)
+        if type(value).__module__ == "trialkit.models.client":  # A `tk.model`.
+            return _read_attributes(value)
         for client in (value, getattr(value, "__dict__", {}).get("_client")):
             if hasattr(type(client), "base_url"):  # The client of an HTTP API, or one of its resources.
                 return {"url": str(client.base_url)}  # type: ignore[union-attr]
         return None
 
-    def _parts_of_function(self, function: Any) -> dict[str, Any]:
+    def _find_function_parts(self, function: Any) -> dict[str, Any]:
         parts: dict[str, Any] = {"name": getattr(function, "__qualname__", "")}
-        if not (inspect.isfunction(function) and _is_own_module(function.__module__)):
+        if not (inspect.isfunction(function) and _is_project_module(function.__module__)):
             return parts
-        parts |= {"source": source_digest(function), "defaults": (function.__defaults__, function.__kwdefaults__)}
-        parts["closure"] = held_by(function)
+        parts["source"] = source_digest(function)
+        parts["defaults"] = (function.__defaults__, function.__kwdefaults__)
+        parts["closure"] = find_held_values(function)
         if self._with_code:
-            parts["globals"] = globals_read_by(function)
+            parts["globals"] = find_globals_read(function)
         return parts
 
-    def _code_of_class(self, kind: type) -> dict[str, Any]:
+    def _find_class_members(self, kind: type) -> dict[str, Any]:
+        """Return the methods, public attributes and source of a class and its bases, where they are the project's."""
         if not self._with_code:
             return {}
         members: dict[str, Any] = {}
         for parent in reversed(kind.__mro__):
-            if _is_own_module(parent.__module__):
-                members |= {name: getattr(member, "__func__", member) for name, member in vars(parent).items()}
+            if _is_project_module(parent.__module__):
+                for name, member in vars(parent).items():
+                    members[name] = getattr(member, "__func__", member)  # This unwraps a static or class method.
                 members[f"source of {parent.__qualname__}"] = source_digest(parent)
-        return {name: member for name, member in members.items() if inspect.isfunction(member) or name[0] != "_"}
+        return {
+            name: member for name, member in members.items() if inspect.isfunction(member) or not name.startswith("_")
+        }
+
+
+def _is_existing_path(value: object) -> bool:
+    # Unlike `Path.exists`, this does not raise for a long text that only starts like a path.
+    return isinstance(value, str) and value.startswith("/") and os.path.exists(value)  # noqa: PTH110
 
 
 def _may_be_large(value: object) -> bool:
@@ -143,63 +163,71 @@ def _may_be_large(value: object) -> bool:
 
 
 def source_digest(definition: Any) -> str:
-    """Empty for a function or a class that has no source."""
+    """Return a digest of the source code of a function or a class, or "" if it has no source."""
     with suppress(OSError, TypeError):
         return digest(inspect.getsource(definition).encode())
     return ""
 
 
-def globals_read_by(function: FunctionType) -> dict[str, Any]:
-    """The globals that a function names, and the attributes that it names of the project's modules."""
-    names = sorted(set(_names_in(function.__code__)))
+def find_globals_read(function: FunctionType) -> dict[str, Any]:
+    """Return the globals that a function names, and the attributes that it names of the project's modules."""
+    names = sorted(set(_iter_names(function.__code__)))
     found = {name: function.__globals__[name] for name in names if name in function.__globals__}
     modules = [value for value in found.values() if isinstance(value, ModuleType)]
     for module in modules:  # The list grows as `package.module.NAME` is followed.
-        if not _is_own_module(module.__name__):
+        if not _is_project_module(module.__name__):
             continue
         for name in names:
             if name in vars(module):
-                value = found[f"{module.__name__}.{name}"] = vars(module)[name]
+                value = vars(module)[name]
+                found[f"{module.__name__}.{name}"] = value
                 if isinstance(value, ModuleType) and value not in modules:
                     modules.append(value)
     return {name: value for name, value in found.items() if not name.endswith("__")}
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def _iter_names(code: CodeType) -> Iterator[str]:
+    """Yield the global and attribute names that some code uses, with those of the functions nested in it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _iter_names(constant)
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def _read_attributes(value: object) -> dict[str, Any]:
     state = object.__getstate__(value)
     dictionaries = state if isinstance(state, tuple) else (state,)  # With slots, it is a pair.
-    attributes = {name: item for each in dictionaries if isinstance(each, dict) for name, item in each.items()}
+    attributes: dict[str, Any] = {}
+    for dictionary in dictionaries:
+        if isinstance(dictionary, dict):
+            attributes.update(dictionary)
     return {name: item for name, item in attributes.items() if not _is_secret(name, item)}
 
 
 def _is_secret(name: object, value: object) -> bool:
-    """A new API key, or none, does not make another client."""
-    return isinstance(name, str) and name.lower() != "key" and is_secret_name(name) and isinstance(value, str | None)
+    """Secrets are left out, since a client with a new API key, or with none, gives the same results."""
+    if not isinstance(name, str) or not isinstance(value, str | None):
+        return False
+    return name.lower() != "key" and is_secret_name(name)  # A field that is just called "key" is usually data.
 
 
-def _identifying_fields(value: object) -> str:
-    """The fields by which libraries usually tell one index, table or model from another."""
+def _read_identifying_fields(value: object) -> str:
+    """Return the fields by which libraries usually tell one index, table or model from another."""
     fields = {}
     for name in ("name", "collection_name", "index_name", "model_name", "model", "path"):
         with suppress(Exception):
-            if isinstance(field := getattr(value, name), str):
+            field = getattr(value, name)
+            if isinstance(field, str):
                 fields[name] = field
     return canonical_json(to_jsonable(fields))
 
 
-def _portable(path: PurePath) -> str:
+def _relative_to_cwd(path: PurePath) -> str:
     current = Path.cwd()
     return str(path.relative_to(current) if path.is_relative_to(current) else path)
 
 
-def _is_own_module(name: str | None) -> bool:
+def _is_project_module(name: str | None) -> bool:
     """Whether a module is the project's, rather than Python's, trialkit's or an installed library's."""
     package = (name or "").partition(".")[0]
     if package in sys.stdlib_module_names or package == "trialkit":

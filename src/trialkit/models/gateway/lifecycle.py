@@ -1,70 +1,86 @@
-"""`tk.gateway`: the way into the pipeline for a program in another process."""
+"""`tk.gateway`: opens and closes a local server through which another process makes model calls as part of a trial."""
 
 import asyncio
-import os
 import secrets
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import nullcontext
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models.caller import in_background
+from trialkit.models.gateway.environment import build_client_variables, build_inherited_overrides
 from trialkit.models.limits.agent_limits import Allowance, UsedUp
 from trialkit.models.project_context import aliases
-from trialkit.models.providers import PROVIDERS, resolve_endpoint
+from trialkit.models.providers import resolve_endpoint
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP
 
 if TYPE_CHECKING:
-    from trialkit.models.gateway.server import Server
+    from trialkit.models.gateway.server import GatewayServer
+
+T = TypeVar("T")
 
 
-class Enclosure(Protocol):
-    """What the gateway needs of a sandbox."""
+class GatewaySandbox(Protocol):
+    """What the gateway needs of a sandbox, which has no network and so is reached through a Unix socket."""
 
-    def socket_paths(self) -> tuple[str, str]: ...
-    async def forward(self, socket: str) -> int: ...
+    def socket_paths(self) -> tuple[str, str]:
+        """Return a new socket's path as the host sees it, and as the sandbox does."""
+
+    async def forward(self, socket: str) -> int:
+        """Forward a loopback port inside the sandbox to the socket, and return the port."""
 
 
 class Gateway:
-    def __init__(self, model: str | None, sandbox: Enclosure | None, allowance: Allowance) -> None:
-        self._place = None if model is None else resolve_endpoint(model, aliases())
+    """A context manager, sync or async, that runs one gateway. It gives the child process's environment variables."""
+
+    def __init__(self, model: str | None, sandbox: GatewaySandbox | None, allowance: Allowance) -> None:
+        self._endpoint = None if model is None else resolve_endpoint(model, aliases())
         self._sandbox = sandbox
         self._allowance = allowance
-        self._server: Server | None = None
+        self._server: GatewayServer | None = None
         self.stopped: Future[UsedUp | Halted] = Future()
-        """Done once every later call will be refused, with the reason."""
+        """Done once every later call will be refused. Its result is the reason."""
 
     @property
     def failure(self) -> str:
-        return self._server.failure if self._server else ""
+        """Why the provider last failed a call, or "" if it has failed none."""
+        return self._server.last_failure if self._server else ""
 
     async def __aenter__(self) -> dict[str, str]:
         if self._server:
             raise UsageError("this gateway has already been opened: call tk.gateway() for another")
-        step, token = CURRENT_STEP.get(), f"trialkit-{secrets.token_hex(24)}"
-        outside, inside = self._sandbox.socket_paths() if self._sandbox else ("", "")
-        with step.paused() if step else nullcontext():
-            from trialkit.models.gateway.server import Server  # aiohttp is slow to import.
+        token = f"trialkit-{secrets.token_hex(24)}"
+        host_socket, sandbox_socket = self._sandbox.socket_paths() if self._sandbox else ("", "")
 
-        self._server = Server(token, self._place, self._allowance, self.stopped, copy_context())
+        # aiohttp is slow to import, and that must not count against the trial's time limit.
+        step = CURRENT_STEP.get()
+        with step.paused() if step else nullcontext():
+            from trialkit.models.gateway.server import GatewayServer
+
+        self._server = GatewayServer(token, self._endpoint, self._allowance, self.stopped, copy_context())
         try:
-            port = await asyncio.shield(asyncio.wrap_future(in_background(self._server.start(outside))))
+            port = await _run_on_server_loop(self._server.start(host_socket))
             if self._sandbox:
-                return _variables(await self._sandbox.forward(inside), token)
+                sandbox_port = await self._sandbox.forward(sandbox_socket)
+                return build_client_variables(sandbox_port, token)
         except BaseException:
             await self._close()
             raise
-        return _over_the_hosts(token) | _variables(port, token)
+        return build_inherited_overrides(token) | build_client_variables(port, token)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._close()
-        if not self.stopped.done() or not isinstance(error, Exception | None):
+        is_interrupted = error is not None and not isinstance(error, Exception)  # Cancelled, or Ctrl+C.
+        if is_interrupted or not self.stopped.done():
             return
-        if isinstance(reason := self.stopped.result(), Halted):
+        reason = self.stopped.result()
+        if isinstance(reason, Halted):
             raise Halted(str(reason)) from error
         if error:
+            # The program failed after it ran out of steps or money. That is a failed trial, not an error.
             raise WrongAnswer(str(reason)) from error
 
     def __enter__(self) -> dict[str, str]:
@@ -75,13 +91,13 @@ class Gateway:
 
     async def _close(self) -> None:
         if self._server:
-            await asyncio.shield(asyncio.wrap_future(in_background(self._server.stop())))
+            await _run_on_server_loop(self._server.stop())
 
 
 def gateway(
     model: str | None = None,
     *,
-    sandbox: Enclosure | None = None,
+    sandbox: GatewaySandbox | None = None,
     max_steps: int | None = None,
     max_cost: float | None = None,
 ) -> Gateway:
@@ -96,18 +112,6 @@ def gateway(
     return Gateway(model, sandbox, Allowance(max_steps, max_cost))
 
 
-def _variables(port: int, token: str) -> dict[str, str]:
-    url = f"http://127.0.0.1:{port}"
-    urls = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_BASE": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
-    return urls | {"OPENAI_API_KEY": token, "ANTHROPIC_API_KEY": token}
-
-
-def _over_the_hosts(token: str) -> dict[str, str]:
-    """A child on the host inherits its variables: no real key may be left among them, nor a proxy for loopback."""
-    keys = {name for provider in PROVIDERS.values() for name in provider.key_envs} | {"ANTHROPIC_AUTH_TOKEN"}
-    keys |= {alias.key_env for alias in aliases().values() if alias.key_env}
-    covered = dict.fromkeys(sorted(keys & os.environ.keys()), token)
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    if direct != "*" and any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ):
-        covered |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [direct, "127.0.0.1"])))
-    return covered
+async def _run_on_server_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The coroutine finishes even if the trial is cancelled, so that a server is never left half started or stopped."""
+    return await asyncio.shield(asyncio.wrap_future(in_background(coroutine)))

@@ -1,4 +1,4 @@
-"""How many calls and dollars one agent may use."""
+"""Limits on how many model calls one agent may make, and how much they may cost."""
 
 import asyncio
 import math
@@ -14,52 +14,76 @@ Limit = Literal["steps", "cost"]
 
 
 class UsedUp(Exception):
+    """An agent has reached one of its limits."""
+
     def __init__(self, limit: Limit, message: str) -> None:
         super().__init__(message)
         self.limit = limit
 
 
 class Allowance:
-    """Belongs to one event loop. A replayed call counts as it did at first, so a replay stops at the same place."""
+    """Counts one agent's calls and dollars against its limits. Use it from one event loop only.
+
+    Unlike the run's budget, this counts a replayed call at its original cost, so a replay stops at the same place.
+    """
 
     def __init__(self, steps: int | None = None, cost: float | None = None) -> None:
-        for name, value, kind in (("steps", steps, int), ("cost", cost, int | float)):
-            if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not value >= 0):
-                raise UsageError(f"a limit on {name} is a {'whole ' * (kind is int)}number from 0 up, not {value!r}")
+        """`steps` is a number of model calls, and `cost` is in US dollars. Raises UsageError for a bad limit."""
+        if not _is_valid_limit(steps, (int,)):
+            raise UsageError(f"a limit on steps is a whole number from 0 up, not {steps!r}")
+        if not _is_valid_limit(cost, (int, float)):
+            raise UsageError(f"a limit on cost is a number from 0 up, not {cost!r}")
         self.needs_prices = cost is not None
         self.calls = 0
-        """Those that were answered."""
-        self._steps = math.inf if steps is None else steps
-        self._cost = math.inf if cost is None else cost
+        """How many calls have been answered."""
+        self._max_steps = math.inf if steps is None else steps
+        self._max_cost = math.inf if cost is None else cost
         self._spent = 0.0
-        self._dearest = 0.0
-        self._flying: set[asyncio.Future[None]] = set()
+        self._highest_cost = 0.0
+        self._in_flight: set[asyncio.Future[None]] = set()
+        """A future for each call in flight, which is done when the call ends."""
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Wait while the calls in flight may use up what is left. Raises UsedUp if nothing is."""
-        while self._flying and not self._has_room():
-            await asyncio.wait(self._flying, return_when=asyncio.FIRST_COMPLETED)
-        if self.calls >= self._steps:
-            raise UsedUp("steps", f"the limit of {pluralize(int(self._steps), 'model call')} is reached")
-        if self._spent >= self._cost or math.isclose(self._spent, self._cost):
-            raise UsedUp("cost", f"the limit of ${self._cost:g} is reached")
-        self._flying.add(flight := asyncio.get_running_loop().create_future())
+    async def admit_call(self) -> AsyncIterator[None]:
+        """Wrap one call. Waits while the calls in flight may use up what is left, and raises UsedUp if nothing is."""
+        while self._in_flight and not self._has_room():
+            await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
+        if self.calls >= self._max_steps:
+            raise UsedUp("steps", f"the limit of {pluralize(int(self._max_steps), 'model call')} is reached")
+        if self._spent >= self._max_cost or math.isclose(self._spent, self._max_cost):
+            raise UsedUp("cost", f"the limit of ${self._max_cost:g} is reached")
+
+        call_ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._in_flight.add(call_ended)
         try:
             yield
         finally:
-            self._flying.remove(flight)
-            flight.set_result(None)
+            self._in_flight.remove(call_ended)
+            call_ended.set_result(None)
 
     def _has_room(self) -> bool:
-        flying = len(self._flying)
-        priced = self.calls > 0 or not self.needs_prices
-        return priced and self.calls + flying < self._steps and self._spent + flying * self._dearest < self._cost
+        """Whether something will be left even if each call in flight costs as much as the most expensive so far."""
+        if self.needs_prices and self.calls == 0:
+            return False  # Until one call has ended, there is no cost to go by.
+        in_flight = len(self._in_flight)
+        reserved = in_flight * self._highest_cost
+        return self.calls + in_flight < self._max_steps and self._spent + reserved < self._max_cost
 
-    def charge(self, call: ModelCallInfo, guess: float | None) -> None:
-        """A reply with no token counts is not free."""
-        if call.usage.calls:
-            usd = max(self._dearest, guess or 0) if call.cost.usd is None else call.cost.usd
-            self.calls += 1
-            self._spent += usd
-            self._dearest = max(self._dearest, usd)
+    def charge(self, call: ModelCallInfo, estimated_usd: float | None) -> None:
+        """Count a call that has ended, unless it got no answer."""
+        if not call.usage.calls:
+            return
+        usd = call.cost.usd
+        if usd is None:  # A reply with no token counts is not free.
+            usd = max(self._highest_cost, estimated_usd or 0)
+        self.calls += 1
+        self._spent += usd
+        self._highest_cost = max(self._highest_cost, usd)
+
+
+def _is_valid_limit(value: float | None, types: tuple[type, ...]) -> bool:
+    if value is None:
+        return True
+    if isinstance(value, bool) or not isinstance(value, types):
+        return False
+    return value >= 0

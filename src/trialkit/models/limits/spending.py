@@ -18,7 +18,7 @@ class Charge(Record):
 
     call: str
     gate: str = ""
-    """The host and the model, as in `Ask.gate`."""
+    """The host and the model, as in `CallRequest.gate`."""
     usd: float | None = None
     """None if there was nothing to base an estimate on."""
     in_flight: bool = False
@@ -47,7 +47,7 @@ class Spending:
 
 
 class SpendingLog:
-    """Only the process that holds the run's lock may append to its log."""
+    """The log's file. Only the process that holds the run's lock may append to its log."""
 
     def __init__(self, run_folder: Path) -> None:
         self.path = run_folder / "spending.jsonl"
@@ -58,23 +58,24 @@ class SpendingLog:
             file.write(b"\n" + msgspec.json.encode(charge))
 
     def read(self) -> Spending:
+        """Add up the log."""
         spending = Spending()
         in_flight: dict[str, Charge] = {}
-        for charge in self._charges():
+        for charge in self._read_charges():
             if charge.in_flight:
                 in_flight[charge.call] = charge
                 continue
             in_flight.pop(charge.call, None)
-            _count(spending, charge.usd)
+            _add_charge(spending, charge.usd)
             if charge.exact and charge.usd is not None:
                 spending.note_cost(charge.gate, charge.usd)
 
         # These were in flight when the run was killed, and the provider may have billed them.
         for charge in in_flight.values():
-            _count(spending, spending.highest_costs.get(charge.gate, charge.usd))
+            _add_charge(spending, spending.highest_costs.get(charge.gate, charge.usd))
         return spending
 
-    def _charges(self) -> Iterator[Charge]:
+    def _read_charges(self) -> Iterator[Charge]:
         if not self.path.exists():
             return
         decoder = msgspec.json.Decoder(Charge)
@@ -87,7 +88,7 @@ class SpendingLog:
                     continue
 
 
-def _count(spending: Spending, usd: float | None) -> None:
+def _add_charge(spending: Spending, usd: float | None) -> None:
     if usd is None:
         spending.unknown_calls += 1
     else:
