@@ -101,8 +101,8 @@ def test_errors_and_cut_streams_are_never_kept(provider, new_run):
                     next(stream) if isinstance(reply, Say) else list(stream)
             except Exception:
                 assert isinstance(reply, Raw)
-        assert step.running.spans[1].error
-        assert bool(step.fault) == (reply in replies[1:])
+        assert step.trial_state.spans[1].error
+        assert bool(step.external_failure) == (reply in replies[1:])
     assert entries(run) == []
 
 
@@ -146,7 +146,7 @@ async def test_a_miss_says_what_differs(provider, new_run):
         await say(only, "Name a fish.", repeat=2, system=f"{prompt}Be brief.", temperature=0)
     with only.trial() as step, pytest.raises(openai.APIStatusError, match="no recording"):
         openai.OpenAI().chat.completions.create(model="m", messages=HELLO)
-    assert step.running.spoilt and len(provider.requests) == 3
+    assert step.trial_state.forced_error and len(provider.requests) == 3
 
 
 async def test_a_cap_drops_the_least_recently_used(provider, new_run):
@@ -220,7 +220,7 @@ async def test_an_operation_is_replayed_with_its_spans_and_outputs(provider, new
                 [Hit("中国")],
                 [Hit("../x")],
             ]
-    running = step.running
+    running = step.trial_state
     assert (len(RAN), len(entries(run))) == (3, 6)
     assert [(s.name, s.parent) for s in running.spans.values()][3:6] == [("search", None), ("rank", 4), ("m", 5)]
     assert [call.cached for call in calls(step)] == [True] * 3

@@ -48,7 +48,7 @@ async def test_a_stream_comes_piece_by_piece_and_is_the_trials(new_run, provider
             assert b"second" not in await reply.content.readuntil(b"first")
             hold.set()
             assert b"second" in await reply.content.read()
-    [span] = (span for span in step.running.spans.values() if span.call)
+    [span] = (span for span in step.trial_state.spans.values() if span.call)
     assert (span.output, span.call.usage.input_tokens, span.error) == ("first second", 7, None)
     assert KEY in str(provider.requests[0].headers) and env["OPENAI_API_KEY"] not in str(provider.requests[0])
 
@@ -94,7 +94,7 @@ async def test_only_model_calls_with_the_token_go_on(new_run, provider, post, mo
                 assert (reply.status, (await reply.json())["error"]["type"]) == (status, "trialkit")
     assert not provider.requests
     # The refused model calls are recorded as failed.
-    errors = [span.error[:8] for span in step.running.spans.values() if span.call]
+    errors = [span.error[:8] for span in step.trial_state.spans.values() if span.call]
     assert errors == ["HTTP 401", "HTTP 400", "HTTP 413"]
     assert not any(call.usage.calls for call in calls(step))
 
@@ -118,7 +118,7 @@ async def test_no_key_is_left_for_a_child_or_quoted_to_it(new_run, provider, pos
         async with gateway() as env:
             said = [await (await post(env)).text() for _ in range(2)]
     assert KEY not in (os.environ | env).values() and "127.0.0.1" in env["no_proxy"]
-    assert "not for [masked]" in said[0] and KEY[:12] not in said[1] and step.running.halted
+    assert "not for [masked]" in said[0] and KEY[:12] not in said[1] and step.trial_state.halted
 
 
 @pytest.mark.parametrize("limit", [{"max_steps": 3}, {"max_cost": 0.03}])
@@ -142,7 +142,7 @@ async def test_a_limit_on_cost_needs_a_price_and_a_budget_halts(new_run, provide
     with new_run().trial() as step, pytest.raises(Halted, match="a limit on cost cannot be kept"):
         async with gateway(max_cost=1) as env:
             await post(env)
-    assert step.running.refused and not provider.requests
+    assert step.trial_state.refused and not provider.requests
     with new_run(models=A_CENT, budget=0.01).trial(), pytest.raises(Halted, match="budget"):
         async with gateway() as env:
             statuses = [(await post(env)).status for _ in range(2)]
@@ -171,7 +171,7 @@ async def test_a_providers_faults_are_retried_or_shown_and_blamed_on_it(new_run,
             assert (await post(env)).status == 200 and calls(step)[0].retries == 1
             with pytest.raises(aiohttp.ClientPayloadError):
                 await (await post(env, stream=True)).read()
-    assert step.fault.source == "provider"
+    assert step.external_failure.source == "provider"
 
 
 async def test_leaving_the_block_ends_calls_in_flight(new_run, provider, post):
@@ -179,7 +179,7 @@ async def test_leaving_the_block_ends_calls_in_flight(new_run, provider, post):
     with new_run().trial() as step:
         async with gateway() as env:
             await (await post(env, stream=True)).content.readuntil(b"first")
-    [span] = (span for span in step.running.spans.values() if span.call)
+    [span] = (span for span in step.trial_state.spans.values() if span.call)
     assert span.duration is not None and span.call.warnings == ("the token counts are incomplete",)
 
 

@@ -66,7 +66,7 @@ def new_run(tmp_path, monkeypatch):
     def start(spent=0.0, priced=False, **settings):
         runs.append(Run(store, loop, spent, settings))
         if not priced:  # The price list takes half a second to load.
-            runs[-1].tariff = lambda query: asyncio.sleep(0)
+            runs[-1].get_prices = lambda query: asyncio.sleep(0)
         return runs[-1]
 
     with Store(tmp_path / "store", create=True) as store, capture_http():

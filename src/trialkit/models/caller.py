@@ -219,7 +219,7 @@ class Caller:
     async def raise_cache_miss(self, address: CacheAddress, key: bytes, what: str) -> NoReturn:
         """Like `refuse_replay`, with the host's explanation of how the key differs from the closest recorded one."""
         assert self.trial_state
-        why = await self.wait(self.trial_state.host.explain(address, key))
+        why = await self.wait(self.trial_state.host.explain_cache_miss(address, key))
         self.refuse_replay(what, why)
 
     # ALIASES

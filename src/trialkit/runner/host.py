@@ -1,4 +1,4 @@
-"""The coordinator's side of `Host`."""
+"""The coordinator's side of `Host`, whose docstrings describe these methods."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class LocalHost:
-    """Answers all the trials of a run, wherever they run. Only the coordinator's loop calls it: no locks."""
+    """Serves all the trials of a run, wherever they run. Only the coordinator's loop calls it, so it needs no locks.
+
+    Each service is imported and created when a trial first needs it, because many runs need none.
+    """
 
     def __init__(
         self, settings: Settings, store: Store, spent: Spending | None = None, spending_log: SpendingLog | None = None
@@ -26,8 +29,8 @@ class LocalHost:
         self._settings = settings
         self._spent = spent
         self._spending_log = spending_log
-        self._holders: list[RateLimiter | RunCache] = []
-        """Each part is made when a trial first needs it, and many runs need none."""
+        self._ticket_services: list[RateLimiter | RunCache] = []
+        """The services created so far in which a ticket can hold something."""
 
     @cached_property
     def _prices(self) -> PriceList:
@@ -36,60 +39,62 @@ class LocalHost:
         return PriceList(self._store.root / "prices.json")
 
     @cached_property
-    def _admission(self) -> RateLimiter:
+    def _rate_limiter(self) -> RateLimiter:
         from trialkit.models.limits.rate_limiter import RateLimiter
         from trialkit.models.limits.spending import Spending
 
         settings = self._settings
-        admission = RateLimiter(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)
-        self._holders.append(admission)
-        return admission
+        rate_limiter = RateLimiter(settings.budget, self._spent or Spending(), settings.concurrency, self._spending_log)
+        self._ticket_services.append(rate_limiter)
+        return rate_limiter
 
     @cached_property
     def _cache(self) -> RunCache:
         from trialkit.models.cache.run_cache import RunCache, cache_folder
 
-        settings, store = self._settings, self._store
+        settings = self._settings
+        store = self._store
         folder = cache_folder(settings.cache_dir, store.root)
-        self._holders.append(cache := RunCache(folder, settings.cache, store.masker, settings.cache_caps))
+        cache = RunCache(folder, settings.cache, store.masker, settings.cache_caps)
+        self._ticket_services.append(cache)
         return cache
 
-    async def conceal(self, secrets: list[str]) -> None:
+    async def add_secrets(self, secrets: list[str]) -> None:
         for secret in secrets:
             self._store.secrets.add(secret)
 
-    async def tariff(self, query: PriceQuery) -> PriceTable | None:
-        return await self._prices.tariff(query)
+    async def get_prices(self, query: PriceQuery) -> PriceTable | None:
+        return await self._prices.get_prices(query)
 
-    async def admit(self, ticket: Ticket, ask: CallRequest) -> str | None:
-        return await self._admission.admit(ticket, ask)
+    async def admit(self, ticket: Ticket, request: CallRequest) -> str | None:
+        return await self._rate_limiter.admit(ticket, request)
 
-    async def settle(self, ticket: Ticket, outcome: CallReport) -> int:
-        return self._admission.settle(ticket, outcome)
+    async def settle(self, ticket: Ticket, report: CallReport) -> int:
+        return self._rate_limiter.settle(ticket, report)
 
-    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
-        return await self._cache.recall(ticket, slot, patient)
+    async def read_cache(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
+        return await self._cache.recall(ticket, address, may_wait)
 
-    async def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
-        return self._cache.unmask(slot, key)
+    async def read_cache_unmasked(self, address: CacheAddress, key: bytes) -> bytes | None:
+        return self._cache.unmask(address, key)
 
-    async def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
-        return self._cache.keep(ticket, slot, key, value)
+    async def write_cache(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
+        return self._cache.keep(ticket, address, key, value)
 
-    async def explain(self, slot: CacheAddress, key: bytes) -> str:
-        return self._cache.explain(slot, key)
+    async def explain_cache_miss(self, address: CacheAddress, key: bytes) -> str:
+        return self._cache.explain(address, key)
 
     async def release(self, ticket: Ticket) -> None:
-        for holder in self._holders:
-            holder.release(ticket)
+        for service in self._ticket_services:
+            service.release(ticket)
 
     def forget(self, trial: str) -> None:
-        """A trial has ended or been lost with its worker: release whatever it still holds."""
-        for holder in self._holders:
-            holder.forget(trial)
+        """Release whatever a trial still holds, once it has ended or been lost with its worker."""
+        for service in self._ticket_services:
+            service.forget(trial)
 
     async def close(self) -> None:
-        """The run has ended."""
+        """Close the services that were created. A `cached_property` appears in `vars(self)` once it is used."""
         if "_cache" in vars(self):
             self._cache.close()
         if "_prices" in vars(self):

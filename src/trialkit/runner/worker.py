@@ -153,7 +153,7 @@ class Worker:
         # Bytes that are not valid text become surrogates, which cannot be sent as JSON.
         secrets = [secret for secret in found if secret.isascii() or secret.isprintable()]
         if secrets:
-            self._host.send_call("conceal", secrets)
+            self._host.send_call("add_secrets", secrets)
 
 
 async def _cancel_other_tasks() -> None:

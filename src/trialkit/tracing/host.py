@@ -1,4 +1,8 @@
-"""All that a trial can ask of the run that it belongs to."""
+"""`Host`: the services that a run offers its trials, and the records that its methods take and return.
+
+The cache, the rate limits and the budget must be shared by all trials, in whichever process they run. So they live in
+the coordinator's process, and trials reach them only through this interface.
+"""
 
 from typing import Protocol
 
@@ -7,7 +11,10 @@ from trialkit.values.record import Record
 
 
 class Ticket(Record):
-    """Names something that a trial holds in the host. The trial makes it, so it can give up before any answer."""
+    """Identifies something that a trial holds or waits for in the host, such as a slot under a rate limit.
+
+    The trial creates the ticket itself, so that it can release it even before the host has answered.
+    """
 
     trial: str
     id: str
@@ -17,12 +24,12 @@ class CallRequest(Record):
     """A model call that wants to start."""
 
     gate: str
-    """Calls with one gate share their limits."""
+    """Calls that have the same gate, such as one model at one endpoint, share their rate limits."""
     limits: RateLimits = RateLimits()
     tokens: int = 0
-    """A guess, until the call is settled."""
+    """An estimate, which is corrected when the call is settled."""
     usd: float | None = None
-    """Likewise."""
+    """The estimated cost, or None if the price is not known."""
     patient: bool = True
     """False if it must not wait for other calls to end, because they may be waiting for it."""
 
@@ -32,13 +39,14 @@ class CallReport(Record):
 
     gate: str
     seconds: float | None = None
-    """What it took, if it succeeded."""
+    """How long it took, or None if it failed."""
     tokens: int = 0
     usd: float | None = 0.0
     """None if it may have been billed, at a cost that is not known."""
     throttled: bool = False
+    """The provider rejected it because of a rate limit or an overload."""
     pause: float = 0.0
-    """Seconds for which the provider said that it has no room."""
+    """The seconds for which the provider asked for no more calls."""
 
 
 class CacheAddress(Record):
@@ -48,17 +56,21 @@ class CacheAddress(Record):
     digest: str
     repeat: int = 0
     nth: int = 0
-    """How often the trial had already made this request."""
+    """How many times the trial had already made this request."""
 
 
 class PriceTable(Record):
+    """A model's prices, which may depend on the length of the input."""
+
     tiers: tuple[tuple[int, Prices], ...]
-    """Rising: each holds for the whole of a call whose input is over its number of tokens."""
+    """Pairs of (threshold, prices), in rising order. A call with more input tokens pays those prices for all."""
     search: float = 0.0
     """US dollars for one web search by the provider."""
 
 
 class PriceQuery(Record):
+    """All that decides which prices apply to a call."""
+
     model: str
     provider: str = ""
     url: str = ""
@@ -67,35 +79,38 @@ class PriceQuery(Record):
 
 
 class Host(Protocol):
-    """Lives with the coordinator; a trial holds a proxy that works from any thread's event loop.
+    """Implemented by `LocalHost` in the coordinator. A trial holds a `HostProxy`, which works from any event loop.
 
     Arguments are positional. They and the results may cross processes, so each is annotated with a type that msgspec
-    can decode, and a method answers with a value rather than raising.
+    can decode, and a method returns a problem as a value rather than raising it.
     """
 
-    async def conceal(self, secrets: list[str]) -> None:
-        """Mask these too in all that is stored."""
+    async def add_secrets(self, secrets: list[str]) -> None:
+        """Mask these values too in everything that is stored from now on."""
 
-    async def tariff(self, query: PriceQuery) -> PriceTable | None:
-        """A model's list price."""
+    async def get_prices(self, query: PriceQuery) -> PriceTable | None:
+        """Return a model's list prices, or None if they are not known."""
 
-    async def admit(self, ticket: Ticket, ask: CallRequest) -> str | None:
-        """Wait until the limits and the budget let a call start, or say why it never can."""
+    async def admit(self, ticket: Ticket, request: CallRequest) -> str | None:
+        """Wait until the rate limits and the budget let a call start. If they never will, return the reason."""
 
-    async def settle(self, ticket: Ticket, outcome: CallReport) -> int:
-        """End an admitted call. Gives the number of calls that have succeeded at its gate."""
+    async def settle(self, ticket: Ticket, report: CallReport) -> int:
+        """End an admitted call, and return the number of calls that have succeeded at its gate."""
 
-    async def recall(self, ticket: Ticket, slot: CacheAddress, patient: bool) -> bytes | None:
-        """An entry's value, as JSON. After a miss the ticket holds the slot, and patient callers wait for it."""
+    async def read_cache(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
+        """Return a cache entry's value as JSON, or None on a miss.
 
-    async def unmask(self, slot: CacheAddress, key: bytes) -> bytes | None:
-        """An entry's value with its secrets put back, or None if they are neither in `key` nor known to the run."""
+        After a miss the ticket holds the address. Other callers that `may_wait` wait until it is written or released.
+        """
 
-    async def keep(self, ticket: Ticket, slot: CacheAddress, key: bytes, value: bytes) -> str | None:
-        """Write an entry from JSON and free its slot. Says why, if it could not be written."""
+    async def read_cache_unmasked(self, address: CacheAddress, key: bytes) -> bytes | None:
+        """Return an entry's value with its secrets restored. None if they are neither in `key` nor known to the run."""
 
-    async def explain(self, slot: CacheAddress, key: bytes) -> str:
-        """Why there is no such entry."""
+    async def write_cache(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
+        """Write an entry from JSON, and release its address. If it cannot be written, return the reason."""
+
+    async def explain_cache_miss(self, address: CacheAddress, key: bytes) -> str:
+        """Say why the cache has no such entry."""
 
     async def release(self, ticket: Ticket) -> None:
         """Give up whatever the ticket holds or waits for."""

@@ -43,7 +43,7 @@ async def _find_prices(state: TrialState, call: ModelCallInfo) -> PriceTable | N
         model_without_provider = (alias.model or name).split("/", 1)[-1]
         if alias.prices and call.model in (name, model_without_provider):
             return PriceTable(tiers=((0, alias.prices),))
-    return await state.host.tariff(PriceQuery(call.model, call.provider))
+    return await state.host.get_prices(PriceQuery(call.model, call.provider))
 
 
 async def _charge_budget(state: TrialState, span: Span, call: ModelCallInfo) -> None:

@@ -43,9 +43,9 @@ class Entry:
     async def find(self, value_type: type[T]) -> T | None:
         """Return the recorded value, or None for a miss. A value whose secrets cannot be restored is a miss."""
         host = self._state.host
-        data = await self._caller.wait(host.recall(self.ticket, self._address, self._caller.patient))
+        data = await self._caller.wait(host.read_cache(self.ticket, self._address, self._caller.patient))
         if data is not None and MASK_BYTES in data:
-            data = await self._caller.wait(host.unmask(self._address, msgspec.json.encode(self._key)))
+            data = await self._caller.wait(host.read_cache_unmasked(self._address, msgspec.json.encode(self._key)))
 
         value = None
         if data is not None:
@@ -58,7 +58,9 @@ class Entry:
         """Record the value. A failure to write is only logged, unless the disk is full, which halts the run."""
         key_json = msgspec.json.encode(self._key)
         value_json = msgspec.json.encode(value)
-        problem = await self._caller.wait(self._state.host.keep(self.ticket, self._address, key_json, value_json))
+        problem = await self._caller.wait(
+            self._state.host.write_cache(self.ticket, self._address, key_json, value_json)
+        )
         self._needs_release = False
         self._caller.holds(self.ticket, False)
         if not problem:

@@ -72,7 +72,7 @@ class Meter:
         secrets = self._request.secrets
         already_masked = _masked_credentials.setdefault(state.host, set())
         if secrets and secrets not in already_masked:
-            await self._caller.wait(state.host.conceal(list(secrets)))
+            await self._caller.wait(state.host.add_secrets(list(secrets)))
             already_masked.add(secrets)
 
     async def look_up_price(self, has_cost_limit: bool) -> None:

@@ -29,7 +29,7 @@ def start_price_lookup(caller: Caller, query: PriceQuery) -> Future[PriceTable |
     key = (id(settings), query)
     if key not in _lookups:
         source = state.host if state else _get_standalone_price_list()
-        _lookups[key] = _Lookup(in_background(source.tariff(query)), settings)
+        _lookups[key] = _Lookup(in_background(source.get_prices(query)), settings)
     return _lookups[key].result
 
 

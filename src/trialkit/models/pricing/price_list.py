@@ -31,7 +31,7 @@ class PriceList:
         self._lock = asyncio.Lock()  # The child answers one query at a time.
         self._closed = False
 
-    async def tariff(self, query: PriceQuery) -> PriceTable | None:
+    async def get_prices(self, query: PriceQuery) -> PriceTable | None:
         """Return a model's list prices, or None if they are not known."""
         if query.provider == "ollama":  # It serves models locally, which others sell under the same names.
             return None
