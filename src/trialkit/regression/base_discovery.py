@@ -1,4 +1,8 @@
-"""Learns what evals base has. That takes importing them, so it happens in a process of its own."""
+"""Finds out which evals base has.
+
+That means importing base's modules, which have the same names as head's. So `discover_base_evals` runs this module as a
+child process, writes a `DiscoveryRequest` to its stdin, and reads a `BaseEvals` from a file.
+"""
 
 import os
 import subprocess
@@ -27,51 +31,66 @@ from trialkit.runs.planning import describe_eval, matches_keyword, read_eval_cas
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
-OF_THE_SYSTEM = ("models", "matrix", "matrices", "env", "env_files", "outputs", "include", "exclude")
-"""Settings that each side takes from its own config, since a change to them is a change to what is measured."""
+STDERR_DESCRIPTOR = 2
+"""Where child processes print, so that our own stdout holds only the results."""
+
+_PER_SIDE_SETTINGS = ("models", "matrix", "matrices", "env", "env_files", "outputs", "include", "exclude")
+"""Settings that each side takes from its own config, because changing them changes what is measured."""
 
 
-class Question(Record):
+class DiscoveryRequest(Record):
+    """Tells the child process where to look for base's evals."""
+
     setup: WorkerSetup
-    """Head's, with its paths moved to base's tree."""
+    """Head's worker setup, with base's working directory and environment."""
     root: str
-    config: str | None
-    table: dict[str, Any]
-    """Stands in for the config where base has none."""
+    """The project's root in the worktree."""
+    config_file: str | None
+    fallback_config: dict[str, Any]
+    """The settings to use if base has no config file."""
     project: str
     flags: dict[str, Any]
     env_files: list[str]
-    """Head's that base lacks: they are not tracked, and hold the keys."""
+    """Head's `.env` files that base lacks. They are not tracked, and they hold the API keys."""
     paths: list[str] | None
-    """Where to look first. None is the whole project."""
+    """Where to look first. None means the whole project."""
 
 
-class Survey(Record):
+class BaseEvals(Record):
+    """What the child process found at base."""
+
     setup: WorkerSetup | None = None
-    """For the workers that will run base's functions."""
+    """The setup for workers that run base's functions. None if base lacks the project."""
     evals: dict[str, EvalInfo] = {}
-    """Those that head has too."""
-    alone: list[str] = []
-    """Of them, those whose trials cannot share a process."""
-    cases: dict[str, list[str]] = {}
-    """The ids in each eval's own case list."""
-    warnings: list[str] = []
-    error: str = ""
-    case_digests: dict[str, CaseDigests] = {}
-    live_scorers: list[str] = []
+    """The evals that head has too, by name."""
+    isolated_evals: list[str] = []
+    """The evals whose trials cannot share a process."""
+    live_state_evals: list[str] = []
     """The evals whose scorers inspect what the function left behind, and so cannot grade a stored trial."""
+    case_digests: dict[str, CaseDigests] = {}
+    """Base's own cases for every selected eval, including the evals that head lacks."""
+    warnings: list[str] = []
+    """Why some of base's evals or cases are unknown."""
+    error: str = ""
 
 
-def survey(question: Question, folder: Path) -> Survey:
-    (answer := folder / "survey.json").unlink(missing_ok=True)
-    command, setup = [sys.executable, "-P", "-m", __name__, str(answer)], question.setup
-    done = subprocess.run(command, input=msgspec.json.encode(question), stdout=2, cwd=setup.cwd, env=setup.env)
-    if not answer.exists():
+def discover_base_evals(request: DiscoveryRequest, scratch: Path) -> BaseEvals:
+    """Import base's evals in a child process. Raises BaselineUnavailable if they cannot be imported."""
+    result_file = scratch / "base_evals.json"
+    result_file.unlink(missing_ok=True)
+    process = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, str(result_file)],
+        input=msgspec.json.encode(request),
+        stdout=STDERR_DESCRIPTOR,
+        cwd=request.setup.cwd,
+        env=request.setup.env,
+    )
+    if not result_file.exists():
         raise BaselineUnavailable(
-            f"base cannot start: importing its evals ended the process, with code {done.returncode}"
+            f"base cannot start: importing its evals ended the process, with code {process.returncode}"
         )
-    found = msgspec.json.decode(answer.read_bytes(), type=Survey)
-    answer.unlink()  # It holds the environment.
+    found = msgspec.json.decode(result_file.read_bytes(), type=BaseEvals)
+    result_file.unlink()  # It holds the environment, and so the API keys.
     if found.error:
         raise BaselineUnavailable(
             f"base cannot start in its worktree: {found.error}\n"
@@ -80,66 +99,110 @@ def survey(question: Question, folder: Path) -> Survey:
     return found
 
 
-def _look(question: Question) -> Survey:
-    root, setup = Path(question.root), question.setup
-    config = find_config(question.config) if question.config else Config(root, None, question.table)
-    if question.project and config.projects and question.project not in config.projects:
-        return Survey()
-    name = question.project if config.projects else ""
-    with project_environment(root, question.env_files, {}), open_project(config, name, question.flags) as project:
-        own = {setting: getattr(project.settings, setting) for setting in OF_THE_SYSTEM}
-        project = project._replace(settings=replace(setup.settings, pdb=False, **own))
-        evals, warnings = _evals(project, question)
-        resolved = {
-            name: ResolvedEval(evals[name], project.settings, setup.selection) for name in setup.files if name in evals
-        }
-        infos = {
-            name: describe_eval(project, each, CaseSpool([]), each.variants, "") for name, each in resolved.items()
-        }
-        digests = {name: _own_cases(each, setup, warnings) for name, each in evals.items()}
-        files, path = {name: str(evals[name].file) for name in resolved}, [str(entry) for entry in sys.path]
-        setup = replace(setup, files=files, settings=project.settings, path=path, env=dict(os.environ))
-        return Survey(
-            setup=setup,
-            evals=infos,
-            alone=[name for name in resolved if evals[name].runs_alone],
-            cases={name: list(each.by_id) for name, each in digests.items()},
-            warnings=warnings,
-            case_digests=digests,
-            live_scorers=[name for name, each in resolved.items() if each.find_live_state_use()],
-        )
+def _discover(request: DiscoveryRequest) -> BaseEvals:
+    root = Path(request.root)
+    config = Config(root, None, request.fallback_config)
+    if request.config_file:
+        config = find_config(request.config_file)
+    project_name = request.project if config.projects else ""
+    if project_name and project_name not in config.projects:
+        return BaseEvals()
+
+    with project_environment(root, request.env_files, {}), open_project(config, project_name, request.flags) as project:
+        own_settings = {name: getattr(project.settings, name) for name in _PER_SIDE_SETTINGS}
+        settings = replace(request.setup.settings, pdb=False, **own_settings)
+        return _describe_evals(project._replace(settings=settings), request)
 
 
-def _evals(project: Project, question: Question) -> tuple[dict[str, Eval], list[str]]:
-    """Those that the command line would select at base, and those of head's that have moved to another file."""
-    root, wanted, keyword = project.config.root, question.setup.files.keys(), question.setup.selection.keyword
-    loaded: dict[Path, list[Eval]] = {}
-    broken: dict[str, str] = {}
+def _describe_evals(project: Project, request: DiscoveryRequest) -> BaseEvals:
+    selection = request.setup.selection
+    evals, warnings = _load_base_evals(project, request)
+    shared_names = [name for name in request.setup.files if name in evals]
 
-    def search(paths: list[str]) -> list[Eval]:
-        files = find_eval_files(root, paths, project.settings, only_included=bool(project.name))
-        for file in [file for file in files if file not in loaded]:
+    infos = {}
+    live_state_evals = []
+    for name in shared_names:
+        resolved = ResolvedEval(evals[name], project.settings, selection)
+        infos[name] = describe_eval(project, resolved, CaseSpool([]), resolved.variants, "")
+        if resolved.find_live_state_use():
+            live_state_evals.append(name)
+    case_digests = {name: _digest_own_cases(eval, request.setup, warnings) for name, eval in evals.items()}
+
+    # Importing the evals may have changed the import path and the environment. Base's workers get them as they are now.
+    setup = replace(
+        request.setup,
+        files={name: str(evals[name].file) for name in shared_names},
+        settings=project.settings,
+        path=[str(entry) for entry in sys.path],
+        env=dict(os.environ),
+    )
+    return BaseEvals(
+        setup=setup,
+        evals=infos,
+        isolated_evals=[name for name in shared_names if evals[name].runs_alone],
+        live_state_evals=live_state_evals,
+        case_digests=case_digests,
+        warnings=warnings,
+    )
+
+
+class _EvalSearch:
+    """Searches a project for evals. Each file is imported once, and those that fail are noted."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.loaded: dict[Path, list[Eval]] = {}
+        self.import_errors: dict[str, str] = {}
+
+    def find(self, paths: list[str]) -> list[Eval]:
+        """Return the evals under the paths, or in the whole project if there are no paths."""
+        project = self._project
+        files = find_eval_files(project.config.root, paths, project.settings, only_included=bool(project.name))
+        found: list[Eval] = []
+        for file, names in files.items():
+            found.extend(eval for eval in self._load(file) if names is None or eval.name in names)
+        return found
+
+    def _load(self, file: Path) -> list[Eval]:
+        if file not in self.loaded:
             try:
-                loaded[file] = load_evals(file)
+                self.loaded[file] = load_evals(file)
             except UsageError as error:
-                loaded[file], broken[project_relative_path(file, root)] = [], str(error)
-        return [each for file, names in files.items() for each in loaded[file] if names is None or each.name in names]
-
-    present = [path for path in question.paths or () if Path(path.partition("::")[0]).exists()]
-    found = search(present) if present or question.paths is None else []
-    evals = {each.name: each for each in found if each.name in wanted or matches_keyword(each, keyword)}
-    if wanted - evals.keys():
-        evals = {each.name: each for each in search([]) if each.name in wanted} | evals
-    if broken and wanted - evals.keys():
-        raise UsageError("\n".join(broken.values()))
-    check_module_name_clashes(list(loaded))
-    return evals, [f"{file} does not import at base, so its evals are not known" for file in broken]
+                self.loaded[file] = []
+                self.import_errors[project_relative_path(file, self._project.config.root)] = str(error)
+        return self.loaded[file]
 
 
-def _own_cases(eval: Eval, setup: WorkerSetup, warnings: list[str]) -> CaseDigests:
+def _load_base_evals(project: Project, request: DiscoveryRequest) -> tuple[dict[str, Eval], list[str]]:
+    """Return the evals that the command line selects at base, by name, and warnings about files that fail to load."""
+    head_names = request.setup.files.keys()
+    keyword = request.setup.selection.keyword
+    search = _EvalSearch(project)
+    if request.paths is None:
+        found = search.find([])
+    else:
+        existing_paths = [path for path in request.paths if Path(path.partition("::")[0]).exists()]
+        found = search.find(existing_paths) if existing_paths else []
+    evals = {eval.name: eval for eval in found if eval.name in head_names or matches_keyword(eval, keyword)}
+
+    # Head may have moved an eval to another file, so look everywhere for any that is missing.
+    if head_names - evals.keys():
+        moved = {eval.name: eval for eval in search.find([]) if eval.name in head_names}
+        evals = moved | evals
+    # An eval that is still missing may be in a file that failed to load, so it cannot be called new.
+    if search.import_errors and head_names - evals.keys():
+        raise UsageError("\n".join(search.import_errors.values()))
+
+    check_module_name_clashes(list(search.loaded))
+    warnings = [f"{file} does not import at base, so its evals are not known" for file in search.import_errors]
+    return evals, warnings
+
+
+def _digest_own_cases(eval: Eval, setup: WorkerSetup, warnings: list[str]) -> CaseDigests:
     unlimited = replace(setup.selection, limit=None, sample=None)
     try:
-        return digest_cases(select_cases(read_eval_cases(eval, lambda _: None), eval, unlimited))
+        cases = read_eval_cases(eval, lambda _warning: None)
+        return digest_cases(select_cases(cases, eval, unlimited))
     except UsageError as error:
         cause = str(error).splitlines()[-1]
         warnings.append(f"{eval.name}: base's own cases cannot be read, so any that head lost are not known: {cause}")
@@ -147,14 +210,16 @@ def _own_cases(eval: Eval, setup: WorkerSetup, warnings: list[str]) -> CaseDiges
 
 
 def main() -> None:
-    question, answer = msgspec.json.decode(sys.stdin.buffer.read(), type=Question), Path(sys.argv[1])
+    """The child process."""
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=DiscoveryRequest)
+    result_file = Path(sys.argv[1])
     try:
-        found = _look(question)
+        found = _discover(request)
     except UsageError as error:
-        found = Survey(error=str(error))
-    answer.write_bytes(msgspec.json.encode(found))
+        found = BaseEvals(error=str(error))
+    result_file.write_bytes(msgspec.json.encode(found))
     sys.stdout.flush()
-    os._exit(0)  # Threads that the evals started must not hold the run up.
+    os._exit(0)  # Do not wait for threads that the evals started.
 
 
 if __name__ == "__main__":

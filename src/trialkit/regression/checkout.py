@@ -1,4 +1,4 @@
-"""Makes a commit ready to run as the base: its worktree, its environment, and a fence around head's code."""
+"""Prepares a commit to run as the base: its worktree, its environment, and the guard that keeps head's code out."""
 
 import json
 import os
@@ -17,148 +17,220 @@ from msgspec.structs import replace
 
 from trialkit.errors import quote_names
 from trialkit.project.git import git
-from trialkit.regression import import_guard as fence
-from trialkit.regression.base_discovery import Question, Survey, survey
-from trialkit.regression.worktree import BaselineUnavailable, check_out, dependency_changes, differing, outside_git
+from trialkit.regression import import_guard
+from trialkit.regression.base_discovery import STDERR_DESCRIPTOR, BaseEvals, DiscoveryRequest, discover_base_evals
+from trialkit.regression.worktree import (
+    BaselineUnavailable,
+    check_out,
+    dependency_changes,
+    files_differing_from,
+    without_git_variables,
+)
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.project import Project
 
 
 class InitialProcessState(NamedTuple):
-    """This process as it was before head's config and head's imports changed it."""
+    """This process's environment and working directory, from before head's config and imports changed them."""
 
     env: dict[str, str]
     cwd: Path
 
     @classmethod
     def now(cls) -> Self:
-        return cls({k: v for k, v in os.environ.items() if (k + v).isprintable() or v.isascii()}, Path.cwd())
+        # The variables are sent to base's processes as JSON, which cannot hold undecodable bytes.
+        env = {name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()}
+        return cls(env, Path.cwd())
 
 
-class Checkout:
-    def __init__(self, project: Project, top: Path, commit: str, scratch: Path) -> None:
+class BaseCheckout:
+    """Base's commit, checked out in a scratch folder."""
+
+    def __init__(self, project: Project, repository: Path, commit: str, scratch: Path) -> None:
         self._project = project
-        self._top = top
+        self._repository = repository
         self._scratch = scratch
-        self._tree = scratch / "tree" / top.name
-        self._leaks = scratch / "leaks"
-        check_out(top, commit, self._tree)
-        self.changed = differing(top, commit)
-        self._root = self._at_base(project.config.root)
+        self._worktree = scratch / "tree" / repository.name
+        self._leak_log = scratch / "leaks"
+        check_out(repository, commit, self._worktree)
+        self.changed_files = files_differing_from(repository, commit)
+        self._base_root = self._to_base_path(project.config.root)
 
     def warnings(self) -> Iterator[str]:
-        if files := dependency_changes(self._top, self._tree, self.changed):
+        files = dependency_changes(self._repository, self._worktree, self.changed_files)
+        if files:
             yield (
                 f"the two commits' dependencies differ, in {quote_names(files)}. Both sides ran with what is installed "
                 "here, so the effect of that change was not measured."
             )
 
-    def leak(self) -> str:
-        """Why base's results cannot be trusted, if they cannot."""
-        if not self._leaks.exists():
+    def describe_leak(self) -> str:
+        """Name the files of head's that base has loaded so far, which invalidate its results. "" if there are none."""
+        if not self._leak_log.exists():
             return ""
-        files = {
-            os.fsdecode(line).removeprefix(f"{self._top}{os.sep}") for line in self._leaks.read_bytes().splitlines()
-        }
+        prefix = f"{self._repository}{os.sep}"
+        files = {os.fsdecode(line).removeprefix(prefix) for line in self._leak_log.read_bytes().splitlines()}
         return (
             f"base loaded head's {quote_names(sorted(files), 5)}. Find files relative to __file__, not by a fixed path."
         )
 
-    def prepare(self, setup: WorkerSetup, outset: InitialProcessState, paths: list[str] | None) -> Survey:
-        """`setup` is head's, and `paths` are where it found its evals."""
-        config, settings = self._project.config, self._project.settings
-        if not self._root.is_dir():
-            return self._moved_project()
-        cwd = next(each for each in (self._at_base(outset.cwd), self._root) if each.is_dir())
-        env = outside_git(outset.env) | {"PWD": str(cwd), "TRIALKIT_STORE": setup.store}
-        if settings.base_setup:
-            self._set_up(settings.base_setup, env | {"PWD": str(self._root), "TRIALKIT_HEAD": str(config.root)})
-        inherited = [str(outset.cwd / entry) for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        env["PYTHONPATH"] = os.pathsep.join([self._fence(setup.path), *inherited])
-        names = [config.file.name] if config.file else []
-        files = [self._root / name for name in (*names, "trialkit.toml", "pyproject.toml")]
-        file = next((file for file in files if file.is_file() and _has_settings(file)), None)
-        untracked = config.file and git(self._top, "check-ignore", "--", str(config.file))
-        question = Question(
-            setup=replace(setup, cwd=str(cwd), env=env),
-            root=str(self._root),
-            config=None if untracked or not file else str(file),
-            table=config.table if untracked else {"include": settings.include, "exclude": settings.exclude},
+    def prepare(self, head_setup: WorkerSetup, initial: InitialProcessState, paths: list[str] | None) -> BaseEvals:
+        """Run `base_setup` and find base's evals. `paths` are where head found its own."""
+        if not self._base_root.is_dir():
+            self._refuse_moved_project()
+            return BaseEvals()
+
+        cwd = self._to_base_path(initial.cwd)
+        if not cwd.is_dir():
+            cwd = self._base_root
+        env = without_git_variables(initial.env) | {"PWD": str(cwd), "TRIALKIT_STORE": head_setup.store}
+        self._run_base_setup(env)
+
+        guard_folder = self._write_import_guard(head_setup.path)
+        inherited = [str(initial.cwd / entry) for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
+        env["PYTHONPATH"] = os.pathsep.join([str(guard_folder), *inherited])
+
+        if paths is not None:
+            paths = [self._to_base_argument(path, initial.cwd) for path in paths]
+        request = self._build_request(replace(head_setup, cwd=str(cwd), env=env), paths)
+        return discover_base_evals(request, self._scratch)
+
+    def _build_request(self, setup: WorkerSetup, paths: list[str] | None) -> DiscoveryRequest:
+        config = self._project.config
+        settings = self._project.settings
+        if config.file and git(self._repository, "check-ignore", "--", str(config.file)):
+            # No commit has a config that git ignores, so both sides use head's.
+            config_file = None
+            fallback_config = config.table
+        else:
+            config_file = self._find_base_config()
+            fallback_config = {"include": settings.include, "exclude": settings.exclude}
+        return DiscoveryRequest(
+            setup=setup,
+            root=str(self._base_root),
+            config_file=config_file,
+            fallback_config=fallback_config,
             project=self._project.name,
             flags={name: msgspec.to_builtins(getattr(settings, name)) for name in settings.given},
-            env_files=[str(config.root / name) for name in settings.env_files if not (self._root / name).exists()],
-            paths=None if paths is None else [self._path_at_base(outset.cwd, path) for path in paths],
+            env_files=[str(config.root / name) for name in settings.env_files if not (self._base_root / name).exists()],
+            paths=paths,
         )
-        return survey(question, self._scratch)
 
-    def _moved_project(self) -> Survey:
-        """A folder that base lacks is a new project, unless its files were elsewhere."""
-        folder = self._project.config.root.relative_to(self._top).as_posix()
-        names = {
-            Path(file).name for file in self.changed if file.startswith(f"{folder}/") and file.endswith("_eval.py")
-        }
-        gone = [file for file in self.changed if Path(file).name in names and not (self._top / file).exists()]
-        if gone:
+    def _find_base_config(self) -> str | None:
+        names = ["trialkit.toml", "pyproject.toml"]
+        if self._project.config.file:
+            names.insert(0, self._project.config.file.name)
+        for name in names:
+            file = self._base_root / name
+            if file.is_file() and _has_settings(file):
+                return str(file)
+        return None
+
+    def _refuse_moved_project(self) -> None:
+        """A folder that base lacks is a new project, unless base has its eval files somewhere else."""
+        folder = self._project.config.root.relative_to(self._repository).as_posix()
+        in_project = [file for file in self.changed_files if file.startswith(f"{folder}/")]
+        eval_file_names = {Path(file).name for file in in_project if file.endswith("_eval.py")}
+        deleted = [file for file in self.changed_files if not (self._repository / file).exists()]
+        moved = [file for file in deleted if Path(file).name in eval_file_names]
+        if moved:
             raise BaselineUnavailable(
-                f"base has no folder {folder}, and has {quote_names(gone)}. Move a project in a commit of its own."
+                f"base has no folder {folder}, and has {quote_names(moved)}. Move a project in a commit of its own."
             )
-        return Survey()
 
-    def _at_base(self, path: Path) -> Path:
+    def _to_base_path(self, path: Path) -> Path:
+        """Map a path in the repository to the worktree. A path outside the repository is only resolved."""
         path = path.resolve()
-        return self._tree / path.relative_to(self._top) if path.is_relative_to(self._top) else path
+        if path.is_relative_to(self._repository):
+            return self._worktree / path.relative_to(self._repository)
+        return path
 
-    def _path_at_base(self, cwd: Path, given: str) -> str:
-        place, mark, name = given.partition("::")
-        return f"{self._at_base(cwd / place)}{mark}{name}"
+    def _to_base_argument(self, argument: str, cwd: Path) -> str:
+        """Map a `PATH` or `PATH::EVAL` argument to the worktree."""
+        path, separator, eval_name = argument.partition("::")
+        return f"{self._to_base_path(cwd / path)}{separator}{eval_name}"
 
-    def _set_up(self, command: str, env: dict[str, str]) -> None:
-        done = subprocess.run(command, shell=True, cwd=self._root, env=env, stdin=subprocess.DEVNULL, stdout=2)
-        if done.returncode:
-            raise BaselineUnavailable(f"base cannot start: base_setup ({command}) ended with code {done.returncode}")
+    def _run_base_setup(self, env: dict[str, str]) -> None:
+        command = self._project.settings.base_setup
+        if not command:
+            return
+        process = subprocess.run(
+            command,
+            shell=True,
+            cwd=self._base_root,
+            env=env | {"PWD": str(self._base_root), "TRIALKIT_HEAD": str(self._project.config.root)},
+            stdin=subprocess.DEVNULL,
+            stdout=STDERR_DESCRIPTOR,
+        )
+        if process.returncode != 0:
+            raise BaselineUnavailable(f"base cannot start: base_setup ({command}) ended with code {process.returncode}")
 
-    def _fence(self, path: list[str]) -> str:
-        """Returns the folder that puts a Python behind the fence by being on its path."""
-        (folder := self._scratch / "fence").mkdir()
-        shutil.copy(fence.__file__, folder / "sitecustomize.py")
-        installed = dict(_installed_from(self._top))
-        homes = [self._at_base(each) / inner for each in installed for inner in ("src", "")]
-        # The caller may have added to the path, as pytest and notebooks do.
-        homes += [self._at_base(Path(entry)) for entry in path if _is_source(Path(entry).resolve(), self._top)]
-        own = Path(fence.__file__).resolve().parents[1]
-        keys = {self._project.config.root / name for name in self._project.settings.env_files}
-        files = {self._top / file for file in self.changed}.union(*installed.values()) - keys
-        spared = [each for each in (*_prefixes(), self._project.config.store) if not self._top.is_relative_to(each)]
-        plan = {
-            "head": self._top,
-            "base": self._tree,
-            "first": [home for home in homes if home.is_dir()],
-            "spared": spared,
-            "files": [file for file in files if not file.is_relative_to(own)],
-            "trialkit": own,
-            "leaks": self._leaks,
+    def _write_import_guard(self, head_import_path: list[str]) -> Path:
+        """Return a folder that installs the `ImportGuard` in any Python process that has it on its PYTHONPATH."""
+        config = self._project.config
+        installed_copies = dict(_find_installed_copies(self._repository))
+        trialkit_folder = Path(import_guard.__file__).resolve().parents[1]
+
+        head_files = {self._repository / file for file in self.changed_files}
+        for modules in installed_copies.values():
+            head_files.update(modules)
+        # Base reads head's API keys on purpose.
+        head_files -= {config.root / name for name in self._project.settings.env_files}
+        shared_folders = [*_python_prefixes(), config.store]
+
+        guard_arguments = {
+            "head": self._repository,
+            "base": self._worktree,
+            "source_folders": self._base_source_folders(list(installed_copies), head_import_path),
+            "shared_folders": [folder for folder in shared_folders if not self._repository.is_relative_to(folder)],
+            "head_files": [file for file in head_files if not file.is_relative_to(trialkit_folder)],
+            "trialkit_folder": trialkit_folder,
+            "leak_log": self._leak_log,
         }
-        (folder / "fence.json").write_text(json.dumps(plan, default=str))
-        return str(folder)
+        folder = self._scratch / "import_guard"
+        folder.mkdir()
+        shutil.copy(import_guard.__file__, folder / "sitecustomize.py")
+        (folder / import_guard.ARGUMENTS_FILE).write_text(json.dumps(guard_arguments, default=str))
+        return folder
+
+    def _base_source_folders(self, installed_projects: list[Path], head_import_path: list[str]) -> list[Path]:
+        """Return the worktree's folders that base must import from, in place of head's folders and installed copies."""
+        folders = []
+        for installed_project in installed_projects:
+            at_base = self._to_base_path(installed_project)
+            folders.extend([at_base / "src", at_base])
+        # The caller may have added to the import path, as pytest and notebooks do.
+        for entry in head_import_path:
+            if _is_source_folder(Path(entry).resolve(), self._repository):
+                folders.append(self._to_base_path(Path(entry)))
+        return [folder for folder in folders if folder.is_dir()]
 
 
 def _has_settings(file: Path) -> bool:
     return file.name != "pyproject.toml" or b"tool.trialkit" in file.read_bytes()
 
 
-def _prefixes() -> list[Path]:
+def _python_prefixes() -> list[Path]:
+    """The folders of the virtual environment and of the Python that it was made from."""
     return [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
 
 
-def _is_source(folder: Path, top: Path) -> bool:
-    installed = any(folder.is_relative_to(each) for each in _prefixes() if not top.is_relative_to(each))
-    return folder.is_relative_to(top) and not installed and "site-packages" not in folder.parts
+def _is_source_folder(folder: Path, repository: Path) -> bool:
+    """Whether the folder holds the repository's own code, and not that of a virtual environment inside it."""
+    if not folder.is_relative_to(repository) or "site-packages" in folder.parts:
+        return False
+    prefixes = [prefix for prefix in _python_prefixes() if not repository.is_relative_to(prefix)]
+    return not any(folder.is_relative_to(prefix) for prefix in prefixes)
 
 
-def _installed_from(top: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """The folders of head's tree that were installed as copies, by `pip install .`, each with its copied modules."""
-    for each in distributions():
-        origin = json.loads(each.read_text("direct_url.json") or "{}")
-        folder = Path(url2pathname(urlsplit(origin.get("url", "")).path)).resolve()
-        if "dir_info" in origin and not origin["dir_info"].get("editable") and _is_source(folder, top):
-            yield folder, [Path(file.locate()).resolve() for file in each.files or () if file.suffix == ".py"]
+def _find_installed_copies(repository: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Yield each folder of the repository that `pip install .` copied, with the copied modules."""
+    for distribution in distributions():
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if "dir_info" not in origin or origin["dir_info"].get("editable"):
+            continue
+        url = urlsplit(origin.get("url", ""))
+        folder = Path(url2pathname(url.path)).resolve()
+        if _is_source_folder(folder, repository):
+            modules = [Path(file.locate()).resolve() for file in distribution.files or () if file.suffix == ".py"]
+            yield folder, modules

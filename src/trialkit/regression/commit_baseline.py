@@ -32,6 +32,8 @@ class _Part(NamedTuple):
 
 
 class CommitBaseline:
+    """Joins the clean runs of one commit into a single baseline, for a server to send to CI."""
+
     def __init__(self, store: Store, runs: Sequence[Run], commit: str, project: str) -> None:
         """`runs` are the commit's, newest first."""
         self._store = store
@@ -40,7 +42,7 @@ class CommitBaseline:
         for run in self._eligible:
             for index, info in enumerate(run.evals):
                 by_eval[info.name].append(_Part(run, index, []))
-        self._evals = [self._choose(by_eval[name]) for name in sorted(by_eval)]
+        self._evals = [self._choose_parts(by_eval[name]) for name in sorted(by_eval)]
 
     @property
     def runs(self) -> list[Run]:
@@ -48,7 +50,7 @@ class CommitBaseline:
         used = {part.run.id for parts in self._evals for part in parts}
         return [run for run in self._eligible if run.id in used]
 
-    def _choose(self, candidates: list[_Part]) -> list[_Part]:
+    def _choose_parts(self, candidates: list[_Part]) -> list[_Part]:
         """Take an eval from its fullest run, or the newest of several. Add the cases that only other runs have."""
         candidates = sorted(candidates, key=_preference)
         first = candidates[0].info
@@ -75,7 +77,10 @@ class CommitBaseline:
         )
 
     def _merged_run(self, runs: list[Run]) -> Run:
-        infos = [replace(parts[0].info, cases=sum(len(part.positions) for part in parts)) for parts in self._evals]
+        infos = []
+        for parts in self._evals:
+            case_count = sum(len(part.positions) for part in parts)
+            infos.append(replace(parts[0].info, cases=case_count))
         names = {info.name for info in infos}
         unselected = None
         if all(run.unselected is not None for run in runs):
@@ -101,6 +106,7 @@ class CommitBaseline:
                     yield case
 
     def _results(self, merged: Run) -> Iterator[tuple[TrialKey, GradedTrial]]:
+        """Yield every trial, with the id and the position that it has in the merged run."""
         for eval_index, parts in enumerate(self._evals):
             info = merged.evals[eval_index]
             origins = [(part, position) for part in parts for position in part.positions]
@@ -108,26 +114,28 @@ class CommitBaseline:
                 for position, (part, old_position) in enumerate(origins):
                     for result in self._repeats(part, variant_index, old_position):
                         id = trial_id(merged.id, info.name, result.trial.case, variant, result.trial.repeat)
-                        place = TrialKey(eval_index, variant_index, position)
-                        yield place, replace(result, trial=replace(result.trial, id=id))
+                        key = TrialKey(eval_index, variant_index, position)
+                        yield key, replace(result, trial=replace(result.trial, id=id))
 
     def _repeats(self, part: _Part, variant_index: int, position: int) -> Iterator[GradedTrial]:
-        place = TrialKey(part.eval_index, variant_index, position)
+        key = TrialKey(part.eval_index, variant_index, position)
         for repeat in range(part.info.repeats):
-            if result := self._store.trials.get_at(part.run.id, place, repeat):
+            result = self._store.trials.get_at(part.run.id, key, repeat)
+            if result is not None:
                 yield result
 
     def _aggregates(self) -> dict[str, AggregateResults]:
         """An aggregate is over one run's cases, so an eval that joins several runs has none."""
-        findings = {}
+        results = {}
         for eval_index, (part, *others) in enumerate(self._evals):
             if others:
                 continue
             for variant_index in range(len(part.info.variants)):
                 key = aggregates_key(part.eval_index, variant_index)
-                if aggregated := self._store.runs.get_derived(part.run.id, key, AggregateResults):
-                    findings[aggregates_key(eval_index, variant_index)] = aggregated
-        return findings
+                aggregated = self._store.runs.get_derived(part.run.id, key, AggregateResults)
+                if aggregated is not None:
+                    results[aggregates_key(eval_index, variant_index)] = aggregated
+        return results
 
 
 def _is_eligible(run: Run, commit: str, project: str) -> bool:
@@ -139,7 +147,9 @@ def _is_eligible(run: Run, commit: str, project: str) -> bool:
 def _preference(part: _Part) -> tuple[bool, int]:
     """Sort key: the eval's own variants first, then the most cases. The sort keeps the newest first among equals."""
     selection = part.run.selection
-    return bool(selection.set or selection.matrix), -part.info.cases * len(part.info.variants)
+    flags_chose_variants = bool(selection.set or selection.matrix)
+    size = part.info.cases * len(part.info.variants)
+    return flags_chose_variants, -size
 
 
 def _same_conditions(one: EvalInfo, other: EvalInfo) -> bool:
@@ -155,6 +165,7 @@ def _merged_selection(selections: list[Selection]) -> Selection:
     flags = {}
     for name in ("keyword", "tag", "case", "limit", "sample", "set", "matrix"):
         for selection in selections:
-            if value := getattr(selection, name):
+            value = getattr(selection, name)
+            if value:
                 flags[name] = value
     return Selection(paths=paths, **flags)

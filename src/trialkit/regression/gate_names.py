@@ -1,4 +1,4 @@
-"""Refuse a `--gate` that no trial could give a value, before any trial runs.
+"""Refuses a `--gate` that no trial could give a value, before any trial runs.
 
 Most measures are declared. The others get their names at run time: the keys of a dict that a scorer or an aggregate
 returns, and the first argument of `tk.metric`. Those are read from the source. Where the source does not show them, the
@@ -25,11 +25,12 @@ _SINGLE_SCORE_BUILTINS = {"bool", "int", "float", "len", "all", "any", "abs", "r
 _SINGLE_SCORE_METHODS = {"startswith", "endswith", "isdigit", "count"}
 
 
-class _NotKnown(Exception):
+class _NamesUnknown(Exception):
     """The source does not show every measure's name."""
 
 
 def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: Path) -> None:
+    """Raise UsageError for a gate that is certain not to name a measure."""
     known = ["pass_rate"]
     for plan in plans:
         known.extend(scorer.name for scorer in plan.info.scorers)
@@ -46,7 +47,7 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
                 known.extend(_returned_keys(function))
         for file in _python_files(root):
             known.extend(_metric_names(file))
-    except _NotKnown:
+    except _NamesUnknown:
         return
 
     known = list(dict.fromkeys(known))
@@ -58,21 +59,22 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
 def _returned_keys(call: UserFunction) -> Iterator[str]:
     """Yield the keys of the dicts that a scorer or an aggregate may return."""
     if call.function is not call.inner or not inspect.isfunction(call.inner):
-        raise _NotKnown  # A wrapper may return anything.
+        raise _NamesUnknown  # A wrapper may return anything.
     if call.inner.__annotations__.get("return") in _SINGLE_SCORES:
         return
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(call.inner))).body[0]
     except (OSError, SyntaxError):
-        raise _NotKnown from None
+        raise _NamesUnknown from None
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
-        raise _NotKnown
+        raise _NamesUnknown
     for node in ast.walk(definition):
         if isinstance(node, ast.Return) and node.value is not None:
             yield from _keys_of(node.value, call.inner.__globals__)
 
 
 def _keys_of(node: ast.expr, namespace: dict[str, Any]) -> Iterator[str]:
+    """Yield the dict keys of a returned expression. One that gives a single score has none."""
     match node:
         case ast.Constant() | ast.Compare() | ast.UnaryOp():
             return
@@ -91,7 +93,7 @@ def _keys_of(node: ast.expr, namespace: dict[str, Any]) -> Iterator[str]:
             for value in node.values:
                 yield from _keys_of(value, namespace)
         case _:
-            raise _NotKnown
+            raise _NamesUnknown
 
 
 def _returns_one_score(callee: ast.expr, namespace: dict[str, Any]) -> bool:
@@ -134,6 +136,7 @@ def _python_files(root: Path) -> set[Path]:
 
 
 def _metric_names(file: Path) -> Iterator[str]:
+    """Yield the names that a file passes to `tk.metric`."""
     try:
         source = file.read_bytes()
         if b"metric" not in source:
@@ -148,7 +151,7 @@ def _metric_names(file: Path) -> Iterator[str]:
             called.add(node.func)
             yield _literal_text(node.args[0] if node.args else None)
         elif node not in called and _renames_metric(node):
-            raise _NotKnown
+            raise _NamesUnknown
 
 
 def _renames_metric(node: ast.AST) -> bool:
@@ -167,4 +170,4 @@ def _is_metric(callee: ast.expr) -> bool:
 def _literal_text(node: ast.expr | None) -> str:
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         return node.value
-    raise _NotKnown
+    raise _NamesUnknown

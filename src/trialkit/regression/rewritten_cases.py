@@ -1,4 +1,4 @@
-"""Detect a baseline that fails only because head rewrote the cases, as when expected answers get a new format."""
+"""Detects a baseline that fails only because head rewrote the cases, as when expected answers get a new format."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -72,10 +72,10 @@ def _passed_and_failed(store: Store, run: Run, eval: str, cases: Collection[str]
     passed: dict[str, None] = {}
     failed: dict[str, None] = {}
     for variant in range(len(run.evals[index].variants)):
-        for case, briefs in store.trials.by_case(run, index, variant):
+        for case, summaries in store.trials.by_case(run, index, variant):
             if case not in cases:
                 continue
-            statuses = {brief.status for brief in briefs}
+            statuses = {summary.status for summary in summaries}
             if "passed" in statuses:
                 passed[case] = None
             if statuses & {"failed", "errored"}:
