@@ -132,7 +132,7 @@ PATTERNS = """
     @tk.eval()
     async def errors_before_a_judge():
         answer = await ask("retired") or "Sorry"
-        await tk.scorers.rubric(answer, "It is polite.", model="openai/judge", question=QUESTION)
+        assert await tk.scorers.rubric(answer, "It is polite.", model="openai/judge", question=QUESTION)
 
     @tk.eval()
     async def errors_before_the_next_item():
