@@ -1,35 +1,38 @@
-"""What `run --base` learnt beyond the two runs' trials. It is stored, so that they can be compared again."""
+"""What `run --base` learned beyond the two runs' trials. It is stored, so that the runs can be compared again."""
 
 from trialkit.records.comparisons import ComparisonVerdict, Confirmation, ScorerChange, UnpairedVariant
 from trialkit.values.record import Record
 
 BASELINE_EVIDENCE = "grounds"
-"""The name of the finding that holds them, in head's run."""
+"""The name under which the evidence is stored with head's run. Existing stores use it, so it cannot change."""
 
 ResultKey = tuple[str, str, str]
-"""An eval's name, head's variant as `canonical` text, and a case's id or a measure."""
+"""An eval's name, head's variant as canonical JSON, and either a case's id or a measure's name."""
 
 
 class BaselineEvidence(Record, kw_only=True):
+    """Facts that a comparison needs and cannot work out from the trials."""
+
     confirmations: list[tuple[ResultKey, Confirmation]] = []
+    """What happened when each regressed case was run again."""
     unsettled: list[ResultKey] = []
-    """The cases that were due to be confirmed, and came to no verdict."""
+    """The cases that had to be run again to confirm a regression, and got no verdict."""
     why_unsettled: str = ""
     stops: list[tuple[ResultKey, ComparisonVerdict]] = []
-    """The verdicts that ended the run early."""
+    """The verdicts, by measure, that stopped the run early."""
     lost: dict[str, list[str]] = {}
-    """Each eval's cases that base had, and that are in neither run."""
+    """By eval, the ids of the cases that base's commit has and that are in neither run."""
     unrun: list[UnpairedVariant] = []
-    """Base's variants that head lacks."""
+    """The variants that base has and head lacks, which were therefore not run."""
     unscored: dict[str, list[str]] = {}
-    """Each eval's scorers that base had, and that graded neither side."""
+    """By eval, the scorers that base's commit has and that graded neither side."""
     files: list[str] = []
-    """Those in which the two trees differ."""
+    """The files that differ between base and head."""
     problems: list[str] = []
-    """Why there can be no verdict."""
+    """Why there can be no verdict at all: neither a pass nor a failure."""
     notes: list[str] = []
     gaps: dict[str, str] = {}
-    """Why an eval, by name, was not compared in full. The gate may still fail, and cannot pass."""
+    """By eval, why it was not compared in full. The gate can still fail, but cannot pass."""
     doubts: list[str] = []
     """Other reasons why the gate cannot pass."""
     scorer_changes: list[ScorerChange] = []

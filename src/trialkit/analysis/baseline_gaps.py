@@ -24,8 +24,8 @@ def baseline_gaps(
     gaps = {}
     for info in head.evals:
         if info.name in at_base:
-            gap = _missing_part(base, head, at_base[info.name], info, extra_cases.get(info.name, 0))
-        elif info.name not in known_new and _may_have_had(base, head, info):
+            gap = _describe_missing_part(base, head, at_base[info.name], info, extra_cases.get(info.name, 0))
+        elif info.name not in known_new and _base_may_have_had_eval(base, head, info):
             gap = "this eval, and it is not known to be new"
         else:
             gap = ""
@@ -34,23 +34,23 @@ def baseline_gaps(
     return gaps
 
 
-def _may_have_had(base: Run, head: Run, info: EvalInfo) -> bool:
+def _base_may_have_had_eval(base: Run, head: Run, info: EvalInfo) -> bool:
     """Whether base's code may have had an eval that its run lacks."""
     if info.name in (base.unselected or ()):
         return True
     if any(PurePosixPath(file).name == PurePosixPath(info.file).name for file in base.broken):
         return True
-    if not _searched(base.selection, head.selection, info.file):
+    if not _base_searched_file(base.selection, head.selection, info.file):
         return True
     if base.unselected is not None:
         return False
     # The run does not say what it left out, so it shows an eval to be new only if it would have selected it.
-    if _filters(base.selection) not in (_filters(Selection()), _filters(head.selection)):
+    if _eval_filters(base.selection) not in (_eval_filters(Selection()), _eval_filters(head.selection)):
         return True
     return info.file in base.sources and base.sources == head.sources
 
 
-def _searched(base: Selection, head: Selection, file: str) -> bool:
+def _base_searched_file(base: Selection, head: Selection, file: str) -> bool:
     """Whether base looked for evals in a file in which head found one."""
     if not base.paths:
         return True
@@ -59,7 +59,7 @@ def _searched(base: Selection, head: Selection, file: str) -> bool:
     return any(PurePosixPath(file).is_relative_to(path) for path in base.paths)
 
 
-def _filters(selection: Selection) -> tuple[object, ...]:
+def _eval_filters(selection: Selection) -> tuple[object, ...]:
     return selection.keyword, selection.tag, selection.case, selection.failed
 
 
@@ -67,18 +67,19 @@ def _case_filters(selection: Selection) -> tuple[object, ...]:
     return selection.tag, selection.case, selection.failed, selection.input, selection.limit, selection.sample
 
 
-def _missing_part(base: Run, head: Run, at_base: EvalInfo, at_head: EvalInfo, extra_cases: int) -> str:
+def _describe_missing_part(base: Run, head: Run, at_base: EvalInfo, at_head: EvalInfo, extra_cases: int) -> str:
     """Describe the cases or variants of an eval that base's flags left out."""
     if extra_cases and _case_filters(base.selection) != _case_filters(Selection()):
         same_cases = at_base.cases_digest == at_head.cases_digest
         if same_cases or _case_filters(base.selection) != _case_filters(head.selection):
             return f"{pluralize(extra_cases, 'case')} that head ran, because it selected only some"
 
-    chosen = (base.selection.set, base.selection.matrix)
-    if any(chosen) and chosen != (head.selection.set, head.selection.matrix):
-        ran = {canonical_json(variant) for variant in at_base.variants}
-        missing = [variant for variant in at_head.variants if canonical_json(variant) not in ran]
-        # Two sole variants pair whatever their labels, and a flag of head's may add a variant on purpose.
-        if missing and len(at_head.variants) > 1 and not (head.selection.set or head.selection.matrix):
+    # A flag of head's may add a variant on purpose, and two sole variants pair whatever their labels.
+    base_chose_variants = base.selection.set or base.selection.matrix
+    head_chose_variants = head.selection.set or head.selection.matrix
+    if base_chose_variants and not head_chose_variants and len(at_head.variants) > 1:
+        base_variants = {canonical_json(variant) for variant in at_base.variants}
+        missing = [variant for variant in at_head.variants if canonical_json(variant) not in base_variants]
+        if missing:
             return f"the variant {'; '.join(map(format_variant, missing))}, because a flag chose others"
     return ""

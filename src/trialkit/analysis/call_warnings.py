@@ -5,9 +5,9 @@ from trialkit.records.runs import Run
 from trialkit.values.text import pluralize
 
 
-def call_warnings(run: Run, tallies: list[VariantSummary]) -> list[str]:
+def call_warnings(run: Run, results: list[VariantSummary]) -> list[str]:
     warnings = []
-    unread = sum(tally.unread_calls + tally.judges.unread_calls + tally.users.unread_calls for tally in tallies)
+    unread = sum(result.unread_calls + result.judges.unread_calls + result.users.unread_calls for result in results)
     if unread:
         warnings.append(
             f"{pluralize(unread, 'model call')} could not be read: such a call cannot be cached or budgeted, and its "
@@ -19,7 +19,7 @@ def call_warnings(run: Run, tallies: list[VariantSummary]) -> list[str]:
         flags.append("--cache only")
     if run.settings.get("budget") is not None:
         flags.append("--budget")
-    if flags and not unread and not any(map(_may_have_called_a_model, tallies)):
+    if flags and not unread and not any(map(_may_have_called_a_model, results)):
         warnings.append(
             f"no model call was seen, so {' and '.join(flags)} applied to none. Calls made at import, in a child "
             "process, over gRPC or with --no-capture are not seen. Send a child's calls through tk.gateway"
@@ -27,8 +27,8 @@ def call_warnings(run: Run, tallies: list[VariantSummary]) -> list[str]:
     return warnings
 
 
-def _may_have_called_a_model(tally: VariantSummary) -> bool:
+def _may_have_called_a_model(result: VariantSummary) -> bool:
     """A call that failed or was refused has no usage, but it errors or cancels its trial."""
-    if tally.usage.calls or tally.judges.usage.calls or tally.users.usage.calls or tally.counts["cancelled"]:
+    if result.usage.calls or result.judges.usage.calls or result.users.usage.calls or result.counts["cancelled"]:
         return True
-    return any(cause.cause.startswith("provider error") for cause in tally.causes)
+    return any(cause.cause.startswith("provider error") for cause in result.causes)

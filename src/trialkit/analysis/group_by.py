@@ -1,125 +1,192 @@
-"""`--group-by`, of trials and of runs."""
+"""Groups trials or runs for `--group-by`, and returns a row of statistics for each group."""
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter
-from trialkit.analysis.variant_summary import PASSES
+from trialkit.analysis.variant_summary import PASS_VALUES
 from trialkit.errors import UsageError
-from trialkit.records.run_summaries import Estimate, RunSummary, VariantSummary
+from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.jsonable import canonical_json
+from trialkit.views.measures import collect_measures
 
 Row = dict[str, Any]
 
+_TRIAL_KEYS_HELP = "eval, suite, variant, case, tag, status, repeat, run, an axis, a label or a case's field"
+_RUN_KEYS_HELP = "a label, an axis, eval, suite, status, project, branch or commit"
+
+
+class _TrialGroup:
+    """The trials that have the same value for each key."""
+
+    def __init__(self, key_values: Row) -> None:
+        self.key_values = key_values
+        self._counts: Counter[str] = Counter()
+        # By measure, and then by eval and case id.
+        self._values: defaultdict[str, dict[tuple[str, str], list[float]]] = defaultdict(dict)
+
+    def add(self, found: FoundTrial) -> None:
+        trial = found.summary
+        self._counts[trial.status] += 1
+        values = dict(trial.scores)
+        if trial.status in PASS_VALUES:
+            values.setdefault("pass_rate", PASS_VALUES[trial.status])
+        for measure, value in values.items():
+            self._values[measure].setdefault((found.eval, found.case_id), []).append(value)
+
+    def to_row(self) -> Row:
+        means = {}
+        for measure, values_by_case in self._values.items():
+            means[measure] = statistics.fmean(map(statistics.fmean, values_by_case.values()))
+        columns: Row = {"trials": self._counts.total()}
+        for status in TRIAL_STATUSES:
+            columns[status] = self._counts[status]
+        columns["pass_rate"] = means.pop("pass_rate", None)
+        columns["scores"] = means
+        return _build_row(self.key_values, columns)
+
 
 def group_trials(trials: Iterable[FoundTrial], keys: list[str]) -> list[Row]:
-    """Counts and means for each combination of the keys' values. Trials of one case are averaged first."""
-    heads: dict[str, Row] = {}
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    values: defaultdict[str, dict[str, dict[Any, list[float]]]] = defaultdict(dict)
+    """Return counts and means for each combination of the keys' values. A case's trials are averaged first."""
+    groups: dict[str, _TrialGroup] = {}
     for found in trials:
-        brief = found.summary
-        passed = {"pass_rate": PASSES[brief.status]} if brief.status in PASSES else {}
-        for each in product(*(_trial_values(found, key) for key in keys)):
-            heads.setdefault(group := canonical_json(each), dict(zip(keys, each, strict=True)))
-            counts[group][brief.status] += 1
-            for measure, value in (passed | brief.scores).items():
-                values[group].setdefault(measure, {}).setdefault((found.eval, found.case_id), []).append(value)
-    known = "eval, suite, variant, case, tag, status, repeat, run, an axis, a label or a case's field"
-    _refuse_unknown(keys, heads.values(), known)
-    rows = []
-    for group, head in heads.items():
-        means = {name: statistics.fmean(map(statistics.fmean, cases.values())) for name, cases in values[group].items()}
-        totals = {"trials": counts[group].total()} | {status: counts[group][status] for status in TRIAL_STATUSES}
-        rows.append(_joined(head, totals | {"pass_rate": means.pop("pass_rate", None), "scores": means}))
-    return rows
+        values_by_key = [_get_trial_values(found, key) for key in keys]
+        for combination in product(*values_by_key):
+            group_id = canonical_json(combination)
+            if group_id not in groups:
+                groups[group_id] = _TrialGroup(dict(zip(keys, combination, strict=True)))
+            groups[group_id].add(found)
+    _check_keys_exist(keys, [group.key_values for group in groups.values()], _TRIAL_KEYS_HELP)
+    return [group.to_row() for group in groups.values()]
 
 
-def _trial_values(found: FoundTrial, key: str) -> list[Any]:
-    """One value, but for `tag`: a trial counts under each of its eval's and its case's tags."""
+def _get_trial_values(found: FoundTrial, key: str) -> list[Any]:
+    """Return a trial's value for a key. Only `tag` can have several: those of the trial's eval and of its case."""
     info = found.run.evals[found.place.eval]
-    own: Row = {"eval": found.eval, "variant": found.variant, "case": found.case_id, "status": found.summary.status}
-    own |= {"repeat": found.summary.repeat, "run": found.run.id} | ({"suite": info.suite} if info.suite else {})
-    if key in (known := found.run.labels | own | found.variant):
-        return [known[key]]
+    attributes: Row = {
+        **found.run.labels,
+        "eval": found.eval,
+        "variant": found.variant,
+        "case": found.case_id,
+        "status": found.summary.status,
+        "repeat": found.summary.repeat,
+        "run": found.run.id,
+    }
+    if info.suite:
+        attributes["suite"] = info.suite
+    attributes.update(found.variant)
+    if key in attributes:
+        return [attributes[key]]
+
     case = found.case()
     if key == "tag" and case.get(key) is None:
-        return list(dict.fromkeys(filter(None, [*info.tags, *case.tags]))) or [None]
+        tags = [tag for tag in dict.fromkeys([*info.tags, *case.tags]) if tag]
+        if tags:
+            return tags
     return [case.get(key)]
 
 
-def _joined(head: Row, figures: Row) -> Row:
-    """A key that has the name of a figure, such as a case's field `passed`, is given as `by.passed`."""
-    return {f"by.{key}" if key in figures else key: value for key, value in head.items()} | figures
+class _RunMean(NamedTuple):
+    """One run's result for one eval, variant and measure."""
 
-
-class _Attempt(NamedTuple):
     mean: float | None
     finished: bool
     dataset: str
 
 
 def group_runs(runs: Iterable[tuple[Run, RunSummary]], keys: list[str], wanted: TrialFilter) -> list[Row]:
-    """For each group, wanted eval and variant, and measure: how its mean varies over the runs, which are its attempts.
+    """For each group, wanted eval, variant and measure, return how its mean varies over the runs.
 
-    Runs come newest first. In a group, a run and its rescores are one attempt, and the newest speaks for it. Runs of
-    different projects are never attempts at one thing, even where their evals have one name.
+    Pass the runs newest first. Within a group, a run and its rescores count once, as the newest of them. Runs of
+    different projects are never in one group, even if their evals have the same name.
     """
-    heads: dict[str, Row] = {}
-    attempts: defaultdict[str, list[_Attempt]] = defaultdict(list)
     runs = list(runs)
-    several_projects = len({run.project for run, _ in runs}) > 1
-    origins: dict[str, str] = {}
-    for run, _ in reversed(runs):
-        origins[run.id] = origins.get(run.rescored or "", run.rescored or run.id)
-    speakers: dict[str, str] = {}
+    group_keys = list(keys)
+    if len({run.project for run, _ in runs}) > 1:
+        group_keys.append("project")
+    original_ids = _find_original_ids([run for run, _ in runs])
+
+    newest_ids: dict[str, str] = {}  # By group and original run.
+    key_values_by_row: dict[str, Row] = {}
+    means_by_row: defaultdict[str, list[_RunMean]] = defaultdict(list)
     for run, summary in runs:
-        own: Row = {"status": run_status(run, summary), "project": run.project or None, "run": run.id}
-        own |= {"branch": run.git and run.git.branch, "commit": run.git and run.git.commit}
         datasets = {info.name: info.dataset for info in run.evals}
-        for tally in summary.results:
-            result = {"eval": tally.eval, "variant": tally.variant}
-            known = own | run.labels | result | {"suite": tally.suite or None} | tally.variant
-            group = {key: known.get(key) for key in (*keys, *["project"] * several_projects)} | result
-            speaks = speakers.setdefault(canonical_json([group, origins[run.id]]), run.id) == run.id
-            if not (speaks and wanted.covers(tally.eval, tally.variant)):
+        for result in summary.results:
+            group = _get_run_group(run, summary, result, group_keys)
+            newest_id = newest_ids.setdefault(canonical_json([group, original_ids[run.id]]), run.id)
+            if run.id != newest_id or not wanted.covers(result.eval, result.variant):
                 continue
-            finished = not tally.counts["cancelled"]
-            for measure, estimate in _estimates(tally).items():
-                heads.setdefault(key := canonical_json([group, measure]), group | {"measure": measure})
-                attempts[key].append(_Attempt(estimate.mean, finished, datasets[tally.eval]))
-    _refuse_unknown(keys, heads.values(), "a label, an axis, eval, suite, status, project, branch or commit")
-    return [_joined(head, _spread(attempts[key])) for key, head in heads.items()]
+            finished = not result.counts["cancelled"]
+            for name, measure in collect_measures(result).items():
+                row_id = canonical_json([group, name])
+                key_values_by_row.setdefault(row_id, group | {"measure": name})
+                means_by_row[row_id].append(_RunMean(measure.estimate.mean, finished, datasets[result.eval]))
+
+    _check_keys_exist(keys, key_values_by_row.values(), _RUN_KEYS_HELP)
+    return [_build_row(key_values_by_row[row_id], _summarise_means(means)) for row_id, means in means_by_row.items()]
 
 
 def run_status(run: Run, summary: RunSummary) -> str:
     return "running" if run.state == "running" else summary.status
 
 
-def _estimates(tally: VariantSummary) -> dict[str, Estimate]:
-    return {"pass_rate": tally.pass_rate, **tally.scores, **tally.aggregates, **tally.metrics}
+def _find_original_ids(newest_first: list[Run]) -> dict[str, str]:
+    """Map each run's id to that of the run that produced its outputs, following any chain of rescores."""
+    original_ids: dict[str, str] = {}
+    for run in reversed(newest_first):
+        if run.rescored:
+            original_ids[run.id] = original_ids.get(run.rescored, run.rescored)
+        else:
+            original_ids[run.id] = run.id
+    return original_ids
 
 
-def _spread(attempts: list[_Attempt]) -> Row:
-    """A run that did not finish, or that has no value, is counted, and its mean is left out."""
-    known = [each.mean for each in attempts if each.finished and each.mean is not None]
+def _get_run_group(run: Run, summary: RunSummary, result: VariantSummary, keys: list[str]) -> Row:
+    """Return the value of each key, followed by the eval and the variant."""
+    attributes: Row = {
+        "status": run_status(run, summary),
+        "project": run.project or None,
+        "run": run.id,
+        "branch": run.git.branch if run.git else None,
+        "commit": run.git.commit if run.git else None,
+        **run.labels,
+        "suite": result.suite or None,
+        **result.variant,
+    }
+    group = {key: attributes.get(key) for key in keys}
+    return group | {"eval": result.eval, "variant": result.variant}
+
+
+def _summarise_means(runs: list[_RunMean]) -> Row:
+    """A run that did not finish, or that has no value, is counted, but its mean is left out."""
+    means = [run.mean for run in runs if run.finished and run.mean is not None]
     return {
-        "runs": len(attempts),
-        "unfinished": len(attempts) - len(known),
-        "mean": statistics.fmean(known) if known else None,
-        "min": min(known, default=None),
-        "max": max(known, default=None),
-        "stdev": statistics.stdev(known) if len(known) > 1 else None,
-        "same_cases": len({each.dataset for each in attempts}) == 1,
+        "runs": len(runs),
+        "unfinished": len(runs) - len(means),
+        "mean": statistics.fmean(means) if means else None,
+        "min": min(means, default=None),
+        "max": max(means, default=None),
+        "stdev": statistics.stdev(means) if len(means) > 1 else None,
+        "same_cases": len({run.dataset for run in runs}) == 1,
     }
 
 
-def _refuse_unknown(keys: list[str], heads: Iterable[Row], known: str) -> None:
-    for key in keys if (heads := list(heads)) else ():
-        if all(head[key] is None for head in heads):
-            raise UsageError(f'--group-by {key}: nothing has a "{key}". Group by {known}.')
+def _build_row(key_values: Row, columns: Row) -> Row:
+    """Put the keys before the other columns. A key with a column's name, such as `passed`, becomes `by.passed`."""
+    row = {}
+    for key, value in key_values.items():
+        row[f"by.{key}" if key in columns else key] = value
+    return row | columns
+
+
+def _check_keys_exist(keys: list[str], groups: Collection[Row], valid_keys: str) -> None:
+    if not groups:
+        return
+    for key in keys:
+        if all(group[key] is None for group in groups):
+            raise UsageError(f'--group-by {key}: nothing has a "{key}". Group by {valid_keys}.')

@@ -1,4 +1,4 @@
-"""Manual grades: what a person typed, as grades beside a trial's computed ones."""
+"""Manual grades: parses what a person typed, and keeps it beside the grades that a trial's scorers computed."""
 
 import re
 
@@ -12,37 +12,61 @@ from trialkit.values.jsonable import to_jsonable
 from trialkit.values.text import truncate
 
 CLEAR = "clear"
-SCALES = {"pass": "pass or fail", "stars": "1 to 5 stars", None: "pass, fail or a number from 0 to 1"}
+"""What a person types to remove a manual grade."""
 
-_VERDICTS = dict.fromkeys(("pass", "passed", "yes", "y", "true"), True)
-_VERDICTS |= dict.fromkeys(("fail", "failed", "no", "n", "false"), False)
+SCALES = {"pass": "pass or fail", "stars": "1 to 5 stars", None: "pass, fail or a number from 0 to 1"}
+"""What a person may type, by the scale of a manual scorer. None is for overriding a computed score."""
+
+_PASS_WORDS = ("pass", "passed", "yes", "y", "true")
+_FAIL_WORDS = ("fail", "failed", "no", "n", "false")
+_TOLERANCE = 1e-12
+
+_DRAWN_STARS = re.compile("(★{1,5})☆{0,4}")
+_COUNTED_STARS = re.compile(r"(?P<count>[1-5])(?:[.,]00?)?\s*(?P<unit>stars?|\*|★)?")
+# No grade is above 1, so a comma can only be a decimal comma. But "1,000" is more likely a mistake than a pass.
+_FRACTION = re.compile(r"(?!1,000$)(?P<number>\d{0,3}[.,]\d{1,20}|\d{1,3})\s*(?P<percent>%?)")
 
 
 def get_computed_grades(result: GradedTrial) -> dict[str, Grade]:
-    """The scorers' own grades by measure, overridden or not."""
+    """Return the scorers' own grades by measure, whether or not they were overridden."""
     return {grade.measure: grade for grade in result.grades if grade.source != "manual"}
 
 
 def get_manual_grades(result: GradedTrial) -> dict[str, Grade]:
-    """The manual grades by measure, less those that are still due."""
+    """Return the manual grades by measure, without those that nobody has given yet."""
     return {grade.measure: grade for grade in result.grades if grade.source == "manual" and grade.value is not None}
 
 
 def without_overrides(result: GradedTrial) -> GradedTrial:
-    """As its scorers graded it, with the scores that only a person gives."""
-    scored = get_computed_grades(result)
-    return GradedTrial(result.trial, tuple(g for g in result.grades if g.source != "manual" or g.measure not in scored))
+    """Drop the manual grades that override computed ones. Scores that only a person gives are kept."""
+    computed = get_computed_grades(result)
+    kept = [grade for grade in result.grades if grade.source != "manual" or grade.measure not in computed]
+    return GradedTrial(result.trial, tuple(kept))
+
+
+def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
+    """Add a manual grade in place of any earlier one. Clearing an override leaves just the computed grade."""
+    grades = [other for other in result.grades if other.source != "manual" or other.measure != grade.measure]
+    clears_override = grade.value is None and grade.measure in get_computed_grades(result)
+    if not clears_override:
+        grades.append(grade)
+    return GradedTrial(result.trial, tuple(grades))
 
 
 def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
-    """A score from a scorer's dict has a name of its own, and is known by its scorer's digest."""
-    by_digest = [scorer for scorer in info.scorers if grade.scorer and scorer.digest == grade.scorer]
-    by_name = [scorer for scorer in by_digest or info.scorers if scorer.name == grade.name]
-    return next(iter(by_name or by_digest), ScorerInfo(grade.name))
+    """Find a grade's scorer. A score from a scorer's dict has its own name, so the digest is tried first."""
+    same_digest = [scorer for scorer in info.scorers if grade.scorer and scorer.digest == grade.scorer]
+    for scorer in same_digest or info.scorers:
+        if scorer.name == grade.name:
+            return scorer
+    return same_digest[0] if same_digest else ScorerInfo(grade.name)
 
 
 def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[Grade]:
-    """The grades that a name means: one, or each of its cells in a grading matrix. No name means the only score."""
+    """Return the grades that a score's name refers to: one, or each of its cells in a grading matrix.
+
+    An empty name refers to the trial's only score.
+    """
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
     grades = result.effective_grades | get_computed_grades(result)
@@ -53,10 +77,13 @@ def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[
         )
     if not score and len(names) > 1:
         raise UsageError(f'eval "{info.name}" has the scores {quote_names(names)}: name the one that this grade is for')
-    for spelling in (str, str.casefold):  # A spreadsheet may give a name a capital.
-        meant = spelling(score or names[0])
-        if found := [grade for measure, grade in grades.items() if meant in map(spelling, (measure, grade.name))]:
-            return found
+
+    # An exact match is preferred, but a spreadsheet may have capitalised the name.
+    for normalize in (str, str.casefold):
+        wanted = normalize(score or names[0])
+        targets = [grade for grade in grades.values() if wanted in (normalize(grade.measure), normalize(grade.name))]
+        if targets:
+            return targets
     raise UsageError(
         f'trial {result.trial.id} has no score "{truncate(score, 80)}"; '
         f"it has {quote_names(grades)}.{did_you_mean(score, names)}"
@@ -64,41 +91,61 @@ def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[
 
 
 def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
-    """The grade that stands in for `target`. `clear` gives one with no value."""
-    blank = Grade(target.name, required=target.required, grading=target.grading, source="manual")
-    scorer, word = scorer_of(info, target), typed.strip().casefold().removesuffix(".")
-    if word == CLEAR:
-        return blank
-    value = _stars(word, bare=scorer.manual == "stars")
-    if value is None and scorer.manual != "stars":
-        value = _VERDICTS.get(word, _share(word))
-    if value is None or (scorer.manual == "pass" and _VERDICTS.get(word, _share(word)) not in (0, 1)):
-        stars = "" if scorer.manual else ', or stars as in "4 stars"'
-        raise UsageError(
-            f'"{truncate(typed, 40)}" is not a grade for "{target.name}": give {SCALES[scorer.manual]}{stars}'
-        )
-    verdict = isinstance(value, bool) or scorer.manual == "pass"
-    passed = bool(value) if verdict else value >= scorer.pass_at - 1e-12
-    return replace(blank, value=float(value), passed=passed, reason=to_jsonable(note.replace("\r\n", "\n").strip()))
+    """Return the manual grade that takes the place of `target`. Typing `clear` gives one with no value."""
+    empty_grade = Grade(target.name, required=target.required, grading=target.grading, source="manual")
+    text = typed.strip().casefold().removesuffix(".")
+    if text == CLEAR:
+        return empty_grade
+
+    scorer = scorer_of(info, target)
+    value = _parse_value(text, scorer.manual)
+    if value is None:
+        expected = SCALES[scorer.manual]
+        if not scorer.manual:
+            expected += ', or stars as in "4 stars"'
+        raise UsageError(f'"{truncate(typed, 40)}" is not a grade for "{target.name}": give {expected}')
+
+    is_pass_or_fail = isinstance(value, bool) or scorer.manual == "pass"
+    passed = bool(value) if is_pass_or_fail else value >= scorer.pass_at - _TOLERANCE
+    reason = to_jsonable(note.replace("\r\n", "\n").strip())
+    return replace(empty_grade, value=float(value), passed=passed, reason=reason)
 
 
-def _stars(word: str, bare: bool) -> float | None:
-    """One star is 0 and five are 1, as on a judge's scale."""
-    if drawn := re.fullmatch("(★{1,5})☆{0,4}", word):
-        return (len(drawn[1]) - 1) / 4
-    count = re.fullmatch(r"([1-5])(?:[.,]00?)?\s*(stars?|\*|★)?", word)
-    return (int(count[1]) - 1) / 4 if count and (bare or count[2]) else None
+def _parse_value(text: str, scale: str | None) -> bool | float | None:
+    """Return a verdict or a number from 0 to 1, or None if the text is not on the scale."""
+    if scale == "stars":
+        return _parse_stars(text, allow_bare_number=True)
+    if text in _PASS_WORDS:
+        return True
+    if text in _FAIL_WORDS:
+        return False
+    fraction = _parse_fraction(text)
+    if scale == "pass":
+        return fraction if fraction in (0, 1) else None
+    if fraction is not None:
+        return fraction
+    return _parse_stars(text, allow_bare_number=False)
 
 
-def _share(word: str) -> float | None:
-    # With 1 as the most, a comma can only be a decimal one, but "1,000" is more likely a slip than a pass.
-    number = re.fullmatch(r"(?!1,000$)(\d{0,3}[.,]\d{1,20}|\d{1,3})\s*(%?)", word)
-    value = number and float(number[1].replace(",", ".")) / (100 if number[2] else 1)
-    return value if value is not None and value <= 1 else None
+def _parse_stars(text: str, allow_bare_number: bool) -> float | None:
+    """One star is 0 and five stars are 1, as on a judge's scale."""
+    drawn = _DRAWN_STARS.fullmatch(text)
+    counted = _COUNTED_STARS.fullmatch(text)
+    if drawn:
+        stars = len(drawn[1])
+    elif counted and (counted["unit"] or allow_bare_number):
+        stars = int(counted["count"])
+    else:
+        return None
+    return (stars - 1) / 4
 
 
-def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
-    """In place of an earlier manual grade. Clearing an override leaves the computed grade, and nothing due."""
-    others = [each for each in result.grades if each.source != "manual" or each.measure != grade.measure]
-    withdrawn = grade.value is None and grade.measure in get_computed_grades(result)
-    return GradedTrial(result.trial, tuple(others) if withdrawn else (*others, grade))
+def _parse_fraction(text: str) -> float | None:
+    """Parse a number from 0 to 1, such as `0.8`, `0,8` or `80%`."""
+    match = _FRACTION.fullmatch(text)
+    if not match:
+        return None
+    value = float(match["number"].replace(",", "."))
+    if match["percent"]:
+        value /= 100
+    return value if value <= 1 else None

@@ -1,7 +1,12 @@
-"""Picks stored trials out, and gives them as rows."""
+"""The trial search that the command line, the Python API and the pages share.
 
-from collections.abc import Iterator
+`store.trial_queries` narrows the trials down in SQL. This module applies the filters that need a trial's content.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -13,12 +18,15 @@ from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import GradedTrial, Job, TrialStatus
 from trialkit.records.usage import Spend
 from trialkit.store.database import Store
+from trialkit.store.trial_queries import get_case_id, iter_unstored_trials, query_summaries
 from trialkit.store.trials import TrialKey
 from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 
 
 class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
+    """Which trials to select. A trial must match every field that is set."""
+
     status: Annotated[list[TrialStatus], flag("Filters", "With this status. Repeatable.")] = []
     eval: Annotated[list[str], flag("Filters", "Of this eval. Repeatable.")] = []
     case: Annotated[list[str], flag("Filters", "Of this case. Repeatable.")] = []
@@ -27,24 +35,29 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
     error: Annotated[str | None, flag("Filters", "With this text in its error, or a scorer's.")] = None
 
     def admits(self, variant: Variant) -> bool:
-        return all(axis in variant and _same(variant[axis], value) for axis, value in self.axis.items())
+        """Return whether a variant matches the `axis` filter."""
+        return all(axis in variant and _label_equals(variant[axis], value) for axis, value in self.axis.items())
 
     def covers(self, eval: str, variant: Variant) -> bool:
-        return (not self.eval or eval in self.eval) and self.admits(variant)
+        """Return whether an eval and variant match the `eval` and `axis` filters."""
+        if self.eval and eval not in self.eval:
+            return False
+        return self.admits(variant)
 
 
-def _same(label: Any, given: Any) -> bool:
-    """A label against what was typed for it, where 0.5 may be "0.50", and true may be "True"."""
-    if isinstance(given, str) and isinstance(label, bool):
-        return given.lower() == to_text(label)
-    if isinstance(given, str) and isinstance(label, int | float):
+def _label_equals(label: Any, typed: Any) -> bool:
+    """Compare an axis value with what was typed for it. 0.5 may be typed as "0.50", and true as "True"."""
+    if isinstance(typed, str) and isinstance(label, bool):
+        return typed.lower() == to_text(label)
+    if isinstance(typed, str) and isinstance(label, int | float):
         with suppress(ValueError):
-            return label == (int(given) if given.isdigit() else float(given))
-    return to_text(label) == to_text(given)
+            number = int(typed) if typed.isdigit() else float(typed)
+            return label == number
+    return to_text(label) == to_text(typed)
 
 
 class FoundTrial(NamedTuple):
-    """A stored trial, or one that was planned and cancelled. What is large is read on demand."""
+    """A stored trial, or one that was planned and never ran. Its case and its full record are read on demand."""
 
     store: Store
     run: Run
@@ -64,81 +77,182 @@ class FoundTrial(NamedTuple):
         return self.store.cases.get_at(self.run.evals[self.place.eval].dataset, self.place.position)
 
     def result(self) -> GradedTrial:
+        """Read the trial and its grades. One that never ran gets an empty record."""
         stored = self.store.trials.get(self.summary.id)
-        return stored or GradedTrial(
-            Job(self.summary.id, self.eval, self.case(), self.variant, self.summary.repeat).new_trial()
-        )
+        if stored:
+            return stored
+        job = Job(self.summary.id, self.eval, self.case(), self.variant, self.summary.repeat)
+        return GradedTrial(job.new_trial())
 
     def row(self) -> dict[str, Any]:
-        """A line of `trials --format jsonl`."""
-        result, brief = self.result(), self.summary
-        trial, error, spend = result.trial, result.error, brief.spend.get("system", Spend())
+        """Return the trial as a line of `trials --format jsonl`."""
+        summary = self.summary
+        result = self.result()
+        trial = result.trial
+        error = result.error
+        spend = summary.spend.get("system", Spend())
+        grade_reasons = {
+            measure: str(grade.error or grade.reason)
+            for measure, grade in result.effective_grades.items()
+            if grade.error or grade.reason
+        }
         return {
-            "id": brief.id,
+            "id": summary.id,
             "run": self.run.id,
             "eval": self.eval,
             "case": self.case_id,
             "variant": self.variant,
-            "repeat": brief.repeat,
-            "status": brief.status,
+            "repeat": summary.repeat,
+            "status": summary.status,
             "output": trial.output,
-            "scores": brief.scores,
-            "error": error and str(error),
-            "error_source": error and error.source,
-            "reason": trial.reason
-            or "; ".join(": ".join(filter(None, fault)) for fault in result.iter_failure_causes())
-            or None,
-            "reasons": {m: str(g.error or g.reason) for m, g in result.effective_grades.items() if g.reason or g.error},
+            "scores": summary.scores,
+            "error": str(error) if error else None,
+            "error_source": error.source if error else None,
+            "reason": trial.reason or join_failure_causes(list(result.iter_failure_causes())) or None,
+            "reasons": grade_reasons,
             "tries": [str(failure) for failure in trial.retried_errors],
             "fields": self.case().fields,
             "outputs": {name: output.value for name, output in trial.outputs.items()},
-            "metrics": {name: metric.value for name, metric in brief.metrics.items()},
-            "duration": brief.duration,
+            "metrics": {name: metric.value for name, metric in summary.metrics.items()},
+            "duration": summary.duration,
             "usage": msgspec.to_builtins(spend.usage),
             "cost": msgspec.to_builtins(spend.cost),
         }
 
 
+def join_failure_causes(causes: Sequence[tuple[str, str]]) -> str:
+    """Return pairs of a cause and its detail as `cause: detail; cause: detail`."""
+    return "; ".join(": ".join(filter(None, cause_and_detail)) for cause_and_detail in causes)
+
+
 def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
-    """By eval, variant, case and repeat. While a run is going, its trials that are still to come are left out."""
-    for index, info in enumerate(run.evals):
-        for at, variant in enumerate(info.variants):
+    """Yield the matching trials by eval, variant, case and repeat.
+
+    Trials that never ran are included as cancelled, unless the run is still going and may yet run them.
+    """
+    for eval_index, info in enumerate(run.evals):
+        for variant_index, variant in enumerate(info.variants):
             if not wanted.covers(info.name, variant):
                 continue
-            for position, (case, briefs) in enumerate(store.trials.by_case(run, index, at)):
-                for brief in briefs if not wanted.case or case in wanted.case else ():
-                    found = FoundTrial(store, run, TrialKey(index, at, position), case, brief)
-                    if matches(found, wanted):
-                        yield found
+            stored = search_stored_trials(store, run, wanted, eval=eval_index, variant=variant_index)
+            unstored = _search_unstored_trials(store, run, wanted, eval_index, variant_index)
+            for found in heapq.merge(stored, unstored, key=lambda found: (found.place, found.summary.repeat)):
+                if not _is_pending(found):
+                    yield found
+
+
+def search_stored_trials(
+    store: Store,
+    run: Run,
+    wanted: TrialFilter,
+    *,
+    eval: int | None = None,
+    variant: int | None = None,
+    cause: str = "",
+    order_by: Sequence[str] = (),
+    descending: bool = False,
+    offset: int = 0,
+    limit: int | None = None,
+) -> Iterator[FoundTrial]:
+    """Yield up to `limit` of the stored trials that match, after skipping `offset` of them.
+
+    The indexes `eval` and `variant` take the place of the filter's `eval` and `axis`, which are not applied here.
+    `cause` is a failure cause. `order_by` is as in `query_summaries`.
+    """
+    # SQLite can paginate only if it applies every filter itself.
+    needs_content = bool(wanted.text or wanted.case or cause) or wanted.error is not None
+    paginate_in_sql = not needs_content and len(wanted.status) <= 1
+    candidates = query_summaries(
+        store.db,
+        run,
+        status=wanted.status[0] if len(wanted.status) == 1 else "",
+        eval=eval,
+        variant=variant,
+        may_contain=wanted.text or "",
+        order_by=order_by,
+        descending=descending,
+        offset=offset if paginate_in_sql else 0,
+        limit=limit if paginate_in_sql else None,
+    )
+
+    def iter_matches() -> Iterator[FoundTrial]:
+        for place, summary in candidates:
+            if cause and cause not in dict(summary.failure_causes):
+                continue
+            case_id = get_case_id(store.db, run.evals[place.eval].dataset, place.position)
+            found = FoundTrial(store, run, place, case_id, summary)
+            if _matches_case(found, wanted) and _matches_content(found, wanted):
+                yield found
+
+    if paginate_in_sql:
+        return iter_matches()
+    end = None if limit is None else offset + limit
+    return islice(iter_matches(), offset, end)
+
+
+def _search_unstored_trials(
+    store: Store, run: Run, wanted: TrialFilter, eval: int, variant: int
+) -> Iterator[FoundTrial]:
+    if wanted.status and "cancelled" not in wanted.status:
+        return
+    for place, case_id, summary in iter_unstored_trials(store.db, run, eval, variant):
+        found = FoundTrial(store, run, place, case_id, summary)
+        if _matches_case(found, wanted) and _matches_content(found, wanted):
+            yield found
 
 
 def matches(found: FoundTrial, wanted: TrialFilter) -> bool:
-    status = found.summary.status
-    if (wanted.status and status not in wanted.status) or (status == "cancelled" and found.run.state == "running"):
+    """Return whether a trial matches the `status`, `error` and `text` filters."""
+    return not _is_pending(found) and _matches_content(found, wanted)
+
+
+def _is_pending(found: FoundTrial) -> bool:
+    return found.summary.status == "cancelled" and found.run.state == "running"
+
+
+def _matches_case(found: FoundTrial, wanted: TrialFilter) -> bool:
+    return not wanted.case or found.case_id in wanted.case
+
+
+def _matches_content(found: FoundTrial, wanted: TrialFilter) -> bool:
+    if wanted.status and found.summary.status not in wanted.status:
         return False
-    if wanted.error is not None and not _holds(_errors(found), wanted.error):
+    if wanted.error is not None and not _contains(_list_errors(found), wanted.error):
         return False
-    if not wanted.text:
+    if not wanted.text or wanted.text == found.case_id:
         return True
+    return _contains(_list_searchable_values(found), wanted.text)
+
+
+def _list_searchable_values(found: FoundTrial) -> list[Any]:
     result = found.result()
     trial = result.trial
-    parts = [found.case().fields, trial.output, trial.reason, _errors(found)]
-    parts += [[grade.reason for grade in result.grades], [(check.name, check.reason) for check in trial.checks]]
-    parts += [[(log.text, log.data) for log in trial.logs], [output.value for output in trial.outputs.values()]]
-    return _holds([*parts, [(span.name, span.input, span.output) for span in trial.spans]], wanted.text)
-
-
-def _errors(found: FoundTrial) -> list[str]:
-    """With those of optional scorers, which leave the trial's status as it is."""
-    if found.summary.status != "errored" and not found.summary.scorer_errors:
-        return []
-    result = found.result()
     return [
-        str(error) for error in (result.error, *(grade.error for grade in result.effective_grades.values())) if error
+        found.case().fields,
+        trial.output,
+        trial.reason,
+        _list_errors(found),
+        [grade.reason for grade in result.grades],
+        [(check.name, check.reason) for check in trial.checks],
+        [(log.text, log.data) for log in trial.logs],
+        [output.value for output in trial.outputs.values()],
+        [(span.name, span.input, span.output) for span in trial.spans],
     ]
 
 
-def _holds(data: Any, text: str) -> bool:
-    if isinstance(data, dict | list | tuple):
-        return any(_holds(each, text) for each in (data.values() if isinstance(data, dict) else data))
+def _list_errors(found: FoundTrial) -> list[str]:
+    """Return the trial's error and its scorers' errors, including those of optional scorers."""
+    if found.summary.status != "errored" and not found.summary.scorer_errors:
+        return []
+    result = found.result()
+    errors = [result.error, *(grade.error for grade in result.effective_grades.values())]
+    return [str(error) for error in errors if error]
+
+
+def _contains(data: Any, text: str) -> bool:
+    """Search nested values for text, ignoring case. A dict's keys are not searched."""
+    if isinstance(data, dict):
+        return any(_contains(value, text) for value in data.values())
+    if isinstance(data, list | tuple):
+        return any(_contains(item, text) for item in data)
     return data is not None and text.casefold() in to_text(data).casefold()

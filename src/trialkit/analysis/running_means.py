@@ -1,4 +1,7 @@
-"""One measure over many cases, as running sums. Repeats are averaged within a case first."""
+"""Estimates one measure over many cases from running sums. A case's repeats are averaged first.
+
+A confidence interval counts independent *units*. A unit is a cluster of related cases or, without clusters, one case.
+"""
 
 from array import array
 from collections import Counter
@@ -14,94 +17,133 @@ from trialkit.stats.intervals import SumsAccumulator, Unit, mean_interval_from_s
 from trialkit.store.database import Store
 from trialkit.values.jsonable import to_text
 
-Values = list[tuple[int, float]]
-"""For each trial that has one, its case's position and its value. A case's repeats stand together."""
+TrialValues = list[tuple[int, float]]
+"""For each trial that has a value, its case's position and that value. A case's repeats are adjacent."""
 
 
 def cluster_of(case: Case, field: str | None) -> str:
-    """The name of a case's unit. A case with an empty cluster field is a unit by itself."""
+    """Return the name of a case's unit. A case whose cluster field is empty is a unit by itself."""
     value = case.get(field) if field else None
-    return f"case {case.id}" if value in (None, "") else f"cluster {to_text(value).strip()}"
+    if value in (None, ""):
+        return f"case {case.id}"
+    return f"cluster {to_text(value).strip()}"
 
 
-def clusters(store: Store, info: EvalInfo) -> Sequence[int]:
-    """The number of each case's unit, in the dataset's order, or nothing if the eval has no clusters."""
-    numbers: dict[str, int] = {}
-    cases = store.cases.iter_cases(info.dataset) if info.cluster else ()
-    return array("I", (numbers.setdefault(cluster_of(case, info.cluster), len(numbers)) for case in cases))
+def number_clusters(store: Store, info: EvalInfo) -> Sequence[int]:
+    """Return the number of each case's unit, in the dataset's order. It is empty if the eval has no clusters."""
+    numbers = array("I")
+    if info.cluster:
+        number_by_name: dict[str, int] = {}
+        for case in store.cases.iter_cases(info.dataset):
+            name = cluster_of(case, info.cluster)
+            numbers.append(number_by_name.setdefault(name, len(number_by_name)))
+    return numbers
 
 
-def by_case(values: Values) -> Iterator[tuple[int, list[float]]]:
-    return ((position, [value for _, value in group]) for position, group in groupby(values, itemgetter(0)))
+def group_by_case(values: TrialValues) -> Iterator[tuple[int, list[float]]]:
+    """Yield each case's position with the values of its repeats."""
+    for position, repeats in groupby(values, key=itemgetter(0)):
+        yield position, [value for _, value in repeats]
 
 
-class Column:
-    """Values from 0 to 1. It holds nothing for a case, and two numbers for a cluster."""
+class ScoreAccumulator:
+    """Accumulates values from 0 to 1. It keeps nothing for each case, and two numbers for each cluster."""
 
     def __init__(self, clusters: Sequence[int], lower_is_better: bool = False) -> None:
         self.binary = True
-        self._cluster_at = clusters
+        """Whether every value so far is 0 or 1."""
+        self._cluster_by_position = clusters
         self._pick_worst = max if lower_is_better else min
-        self._trials = self._cases = 0
-        self._worst = self._median = 0.0
-        self._unclustered = SumsAccumulator()
-        self._clusters: dict[int, Unit] = {}
+        self._trial_count = 0
+        self._case_count = 0
+        self._sum_of_worst = 0.0
+        self._sum_of_medians = 0.0
+        self._unclustered_sums = SumsAccumulator()
+        self._cluster_totals: dict[int, Unit] = {}
 
-    def add(self, values: Values) -> None:
-        cases = dict(values)
-        self.binary = self.binary and set(map(itemgetter(1), values)) <= {0.0, 1.0}
-        worst = medians = list(cases.values())
-        if len(cases) < len(values):
-            repeats = dict(by_case(values))
-            cases = {position: sum(each) / len(each) for position, each in repeats.items()}
-            worst, medians = list(map(self._pick_worst, repeats.values())), list(map(_median, repeats.values()))
-        self._trials += len(values)
-        self._cases += len(cases)
-        self._worst, self._median = sum(worst, self._worst), sum(medians, self._median)
-        self._keep(cases)
+    def add(self, values: TrialValues) -> None:
+        """Add a batch of values. All the repeats of a case must be in the same batch."""
+        if self.binary:
+            self.binary = set(map(itemgetter(1), values)) <= {0.0, 1.0}
 
-    def _keep(self, means: dict[int, float]) -> None:
-        if self._cluster_at:
-            for position, mean in means.items():
-                total, size = self._clusters.get(cluster := self._cluster_at[position], (0.0, 0))
-                self._clusters[cluster] = (total + mean, size + 1)
-        elif self.binary and self._cases == self._trials:  # Counting gives the same sums, sooner.
-            for mean, times in Counter(means.values()).items():
-                self._unclustered.add([(mean, 1)], times)
+        case_means = dict(values)
+        if len(case_means) == len(values):  # No case has repeats.
+            worst = medians = list(case_means.values())
         else:
-            self._unclustered.add(zip(means.values(), repeat(1)))
+            repeats_by_case = dict(group_by_case(values))
+            case_means = {position: sum(repeats) / len(repeats) for position, repeats in repeats_by_case.items()}
+            worst = list(map(self._pick_worst, repeats_by_case.values()))
+            medians = list(map(_median, repeats_by_case.values()))
 
-    def figures(self, trials: int) -> dict[str, Any]:
-        """The fields of an Estimate."""
-        n = self._cases
-        views = {"worst": self._worst / n, "median": self._median / n} if n else {}
-        return self._interval() | {"n": n, "missing": trials - self._trials, **views}
+        self._trial_count += len(values)
+        self._case_count += len(case_means)
+        self._sum_of_worst = sum(worst, self._sum_of_worst)
+        self._sum_of_medians = sum(medians, self._sum_of_medians)
+        self._add_case_means(case_means)
 
-    def _interval(self) -> dict[str, Any]:
-        sums = sum_units(self._clusters.values()) or self._unclustered.sums()
-        return mean_interval_from_sums(sums, self.binary and sums.units == self._trials)._asdict() if sums else {}
+    def estimate_fields(self, total_trials: int) -> dict[str, Any]:
+        """Return the fields of an `Estimate`. `total_trials` includes those that have no value."""
+        fields = self._interval_fields()
+        fields["n"] = self._case_count
+        fields["missing"] = total_trials - self._trial_count
+        if self._case_count:
+            fields["worst"] = self._sum_of_worst / self._case_count
+            fields["median"] = self._sum_of_medians / self._case_count
+        return fields
+
+    def _add_case_means(self, case_means: dict[int, float]) -> None:
+        if self._cluster_by_position:
+            for position, mean in case_means.items():
+                cluster = self._cluster_by_position[position]
+                total, size = self._cluster_totals.get(cluster, (0.0, 0))
+                self._cluster_totals[cluster] = (total + mean, size + 1)
+        elif self.binary and self._case_count == self._trial_count:
+            # With only zeros and ones, counting them gives the same sums faster.
+            for mean, count in Counter(case_means.values()).items():
+                self._unclustered_sums.add([(mean, 1)], count)
+        else:
+            self._unclustered_sums.add(zip(case_means.values(), repeat(1)))
+
+    def _interval_fields(self) -> dict[str, Any]:
+        sums = sum_units(self._cluster_totals.values()) or self._unclustered_sums.sums()
+        if not sums:
+            return {}
+        is_binomial = self.binary and sums.units == self._trial_count
+        return mean_interval_from_sums(sums, is_binomial)._asdict()
 
 
-class Quantity(Column):
-    """Any values. Their bootstrap needs each case's mean, which is 8 bytes."""
+class MetricAccumulator(ScoreAccumulator):
+    """Accumulates values of any size. Their interval is a bootstrap, so it keeps each case's mean, in 8 bytes."""
 
     def __init__(self, clusters: Sequence[int], lower_is_better: bool) -> None:
         super().__init__(clusters, lower_is_better)
-        self._means = array("d")
+        self._case_means = array("d")
 
-    def _keep(self, means: dict[int, float]) -> None:
-        self._means.extend(means.values())
-        if self._cluster_at:
-            super()._keep(means)
+    def _add_case_means(self, case_means: dict[int, float]) -> None:
+        self._case_means.extend(case_means.values())
+        if self._cluster_by_position:
+            super()._add_case_means(case_means)
 
-    def _interval(self) -> dict[str, Any]:
-        """Where the values are too few or all alike, there is none."""
-        totals, sizes = zip(*self._clusters.values(), strict=True) if self._clusters else (self._means, None)
-        low, high, stderr = bootstrap_mean(totals, sizes) or (0, 0, None)
-        interval = {"low": low, "high": high} if low < high and len(totals) >= MIN_BOOTSTRAP_UNITS else {}
-        return {"mean": sum(self._means) / len(self._means), "stderr": stderr, **interval}
+    def _interval_fields(self) -> dict[str, Any]:
+        """There is no interval if the values are too few, or all the same."""
+        totals: Sequence[float] = self._case_means
+        sizes = None
+        if self._cluster_totals:
+            totals, sizes = zip(*self._cluster_totals.values(), strict=True)
+
+        fields: dict[str, Any] = {"mean": sum(self._case_means) / len(self._case_means)}
+        bootstrap = bootstrap_mean(totals, sizes)
+        if bootstrap:
+            low, high, stderr = bootstrap
+            fields["stderr"] = stderr
+            if low < high and len(totals) >= MIN_BOOTSTRAP_UNITS:
+                fields.update(low=low, high=high)
+        return fields
 
 
 def _median(values: list[float]) -> float:
-    ordered, middle = sorted(values), len(values) // 2
-    return (ordered[middle] + ordered[~middle]) / 2
+    # Importing `statistics` for this would slow the start of every run.
+    ordered = sorted(values)
+    lower_middle = ordered[(len(ordered) - 1) // 2]
+    upper_middle = ordered[len(ordered) // 2]
+    return (lower_middle + upper_middle) / 2

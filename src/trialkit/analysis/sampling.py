@@ -1,15 +1,15 @@
-"""The random order in which trials are offered for manual grading.
+"""The random order in which trials are offered for manual grading, and what the grader is shown.
 
-Each variant's trials are shuffled with a seed that comes from the names of the eval and the variant. So nothing need
-record a draw: manual grades are a random sample as far as they cover the start of that order, in a rescore or a bundle
-too. Stored grades rely on the order, so it must never change.
+Each variant's trials are shuffled with a seed that comes from the names of the eval and the variant, so no draw has to
+be recorded. Manual grades are a random sample as far as they cover the start of that order, even in a rescore or a
+bundle. Stored grades rely on the order, so it must never change.
 """
 
+import heapq
 from collections.abc import Iterable, Iterator
-from heapq import merge
 from math import log1p
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,88 +19,115 @@ from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import get_summary_at
+from trialkit.store.trial_queries import get_case_id, get_summary_at
 from trialkit.store.trials import TrialKey
 from trialkit.values.jsonable import digest, to_text
 from trialkit.values.text import truncate_middle
 
 TRIAL_PREFIX = "t-"
-"""A spreadsheet would read a bare id such as 0123e45 as a number."""
+"""Goes before a trial's id in a sheet. A spreadsheet would read a bare id such as 0123e45 as a number."""
 
-_MOST_IN_CELL = 30_000  # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
+_MAX_CELL_CHARACTERS = 30_000  # Excel holds 32,767 characters in a cell, and spills the rest into new rows.
+
+
+class _Draw(NamedTuple):
+    """A planned trial in a shuffle. Draws sort by `time`."""
+
+    time: float
+    place: TrialKey
+    repeat: int
 
 
 def iter_review_order(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
-    """The trials that have an output, in the random order. It reads only as many as are taken."""
-    shuffles = (
-        _shuffled(info, index, at)
-        for index, info in enumerate(run.evals)
-        for at, variant in enumerate(info.variants)
-        if wanted.covers(info.name, variant)
-    )
-    return (found for found in _stored(store, run, merge(*shuffles)) if matches(found, wanted))
+    """Yield the trials that have an output, in the random order. Only those that are taken are read."""
+    shuffles = []
+    for eval_index, info in enumerate(run.evals):
+        for variant_index, variant in enumerate(info.variants):
+            if wanted.covers(info.name, variant):
+                shuffles.append(_shuffled(info, eval_index, variant_index))
+    for found in _load_trials_with_output(store, run, heapq.merge(*shuffles)):
+        if matches(found, wanted):
+            yield found
 
 
-def variant_in_turn(store: Store, run: Run, eval: int, variant: int) -> Iterator[FoundTrial]:
-    """One variant's part of `iter_review_order`."""
-    return _stored(store, run, _shuffled(run.evals[eval], eval, variant))
+def iter_variant_review_order(store: Store, run: Run, eval: int, variant: int) -> Iterator[FoundTrial]:
+    """Yield one variant's part of `iter_review_order`."""
+    return _load_trials_with_output(store, run, _shuffled(run.evals[eval], eval, variant))
 
 
-def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[tuple[float, TrialKey, int]]:
-    """Fisher and Yates's shuffle, a step at a time, of every planned case and repeat.
+def _shuffled(info: EvalInfo, eval: int, variant: int) -> Iterator[_Draw]:
+    """Shuffle every planned case and repeat, one step at a time, with the Fisher-Yates algorithm.
 
-    Each comes with the next of that many sorted exponential times, so shuffles merged by time are one shuffle of all,
-    and a trial's turn tells nothing of its variant. Of `Random`'s methods, only `random` is the same in every Python.
+    The draws get the sorted times of that many independent exponential variables. Merging several variants' shuffles by
+    time therefore gives a fair shuffle of all their trials, and a trial's turn does not reveal its variant.
     """
+    # Of `Random`'s methods, only `random` gives the same numbers in every version of Python.
     random = Random(digest(["review", info.name, info.variants[variant]])).random
-    time, moved = 0.0, dict[int, int]()
-    for left in range(info.cases * info.repeats, 0, -1):
-        drawn, time = int(random() * left), time - log1p(-random()) / left
-        position, repeat = divmod(moved.get(drawn, drawn), info.repeats)
-        moved[drawn] = moved.pop(left - 1, left - 1)
-        yield time, TrialKey(eval, variant, position), repeat
+    time = 0.0
+    # The list of trials is never built. Slot n holds trial n, unless this says otherwise.
+    swapped: dict[int, int] = {}
+    for remaining in range(info.cases * info.repeats, 0, -1):
+        slot = int(random() * remaining)
+        time -= log1p(-random()) / remaining
+        position, repeat = divmod(swapped.get(slot, slot), info.repeats)
+        last_slot = remaining - 1
+        swapped[slot] = swapped.pop(last_slot, last_slot)
+        yield _Draw(time, TrialKey(eval, variant, position), repeat)
 
 
-def _stored(store: Store, run: Run, turns: Iterable[tuple[float, TrialKey, int]]) -> Iterator[FoundTrial]:
-    for _, place, repeat in turns:
-        if (brief := get_summary_at(store.db, run.id, place, repeat)) and brief.output:
-            yield FoundTrial(
-                store, run, place, store.cases.get_at(run.evals[place.eval].dataset, place.position).id, brief
-            )
+def _load_trials_with_output(store: Store, run: Run, draws: Iterable[_Draw]) -> Iterator[FoundTrial]:
+    for _, place, repeat in draws:
+        summary = get_summary_at(store.db, run.id, place, repeat)
+        if summary and summary.output:
+            case_id = get_case_id(store.db, run.evals[place.eval].dataset, place.position)
+            yield FoundTrial(store, run, place, case_id, summary)
 
 
 def hide_verdicts(trial: Trial, info: EvalInfo) -> Trial:
-    """Less what scorers recorded, and what a benchmark's verifier found."""
-    own = {name: output for name, output in trial.outputs.items() if not output.derived}
-    verified = info.sandbox and isinstance(trial.output, dict) and "verifier" in trial.output
-    return replace(trial, outputs=own, output={"summary": trial.output.get("summary")} if verified else trial.output)
+    """Remove what would bias a grader: what scorers recorded, and what a benchmark's verifier found."""
+    app_outputs = {name: output for name, output in trial.outputs.items() if not output.derived}
+    output = trial.output
+    if info.sandbox and isinstance(output, dict) and "verifier" in output:
+        output = {"summary": output.get("summary")}
+    return replace(trial, outputs=app_outputs, output=output)
 
 
 def get_gradable_scores(result: GradedTrial) -> dict[str, Grade]:
-    """A trial's scores, by measure, less those that their scorers skipped."""
+    """Return a trial's grades by measure, without those that their scorers skipped."""
     grades = result.effective_grades | get_computed_grades(result)
-    return {m: g for m, g in grades.items() if g.value is not None or g.error or g.source == "manual"}
+    return {measure: grade for measure, grade in grades.items() if not _was_skipped(grade)}
+
+
+def _was_skipped(grade: Grade) -> bool:
+    return grade.value is None and not grade.error and grade.source != "manual"
 
 
 def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
-    """A row for each of these scores that the trial has no manual grade for. It shows no verdict and no variant."""
-    result, info = found.result(), found.run.evals[found.place.eval]
-    done, trial = get_manual_grades(result), hide_verdicts(result.trial, info)
-    open_ = {m: grade for m, grade in get_gradable_scores(result).items() if m not in done}
+    """Yield a row for each of these scores that has no manual grade yet. A row shows no verdict and no variant."""
+    result = found.result()
+    info = found.run.evals[found.place.eval]
+    trial = hide_verdicts(result.trial, info)
+    already_graded = get_manual_grades(result)
+    ungraded = [grade for measure, grade in get_gradable_scores(result).items() if measure not in already_graded]
     for score in scores:
-        if grade := next((g for measure, g in open_.items() if score in (measure, g.name)), None):
-            scorer = scorer_of(info, grade)
-            yield {
-                "trial": TRIAL_PREFIX + found.summary.id,
-                "score": score,
-                "grade": "",
-                "note": "",
-                "asks": f"{scorer.doc} ({SCALES[scorer.manual]})" if scorer.doc else SCALES[scorer.manual],
-                "fields": {name: _cell(value) for name, value in found.case().fields.items()},
-                "output": _cell(trial.output),
-                "outputs": {n: _cell(o.value) for n, o in trial.outputs.items() if not o.hidden},
-            }
+        grades = [grade for grade in ungraded if score in (grade.measure, grade.name)]
+        if not grades:
+            continue
+        scorer = scorer_of(info, grades[0])
+        scale = SCALES[scorer.manual]
+        yield {
+            "trial": TRIAL_PREFIX + found.summary.id,
+            "score": score,
+            "grade": "",
+            "note": "",
+            "asks": f"{scorer.doc} ({scale})" if scorer.doc else scale,
+            "fields": {name: _format_cell(value) for name, value in found.case().fields.items()},
+            "output": _format_cell(trial.output),
+            "outputs": {
+                name: _format_cell(output.value) for name, output in trial.outputs.items() if not output.hidden
+            },
+        }
 
 
-def _cell(value: Any) -> str:
-    return "" if value is None else truncate_middle(to_text(value), _MOST_IN_CELL)
+def _format_cell(value: Any) -> str:
+    return "" if value is None else truncate_middle(to_text(value), _MAX_CELL_CHARACTERS)

@@ -1,8 +1,7 @@
-"""Whether a stored result still speaks for the project. It reads files and git, and imports none of the user's code."""
+"""Finds whether a stored result is out of date. It reads files and git, and imports none of the user's code."""
 
-from collections.abc import Iterator
+import hashlib
 from functools import cache, cached_property
-from hashlib import file_digest as hash_file
 from pathlib import Path
 from typing import Literal
 
@@ -11,56 +10,67 @@ from trialkit.records.runs import EvalInfo, GitState, Run
 from trialkit.tracing.clock import now
 from trialkit.values.jsonable import digest
 
-Change = Literal["eval", "cases", "code", "commit", "old"]
+StaleReason = Literal["eval", "cases", "code", "commit", "old"]
 
 MAX_AGE = 7.0
-"""Days. Hosted models drift."""
+"""The days after which a result is stale even if nothing changed, because hosted models drift."""
+
+_SECONDS_PER_DAY = 24 * 3600
 
 
 def dataset_digest(path: Path) -> str:
-    """Of a dataset's file, or of the files in its folder. Empty where it cannot be read."""
+    """Return the digest of a dataset's file or folder, or an empty string if it cannot be read."""
     try:
         if path.is_dir():
-            inside = sorted(each for each in path.iterdir() if each.name[0] != "." and each.name != "__pycache__")
-            return digest([[ascii(each.name), dataset_digest(each)] for each in inside])
+            children = [child for child in sorted(path.iterdir()) if not _is_ignored(child)]
+            return digest([[ascii(child.name), dataset_digest(child)] for child in children])
         with path.open("rb") as file:
-            return hash_file(file, "blake2b").hexdigest()[:16]
+            return hashlib.file_digest(file, "blake2b").hexdigest()[:16]
     except OSError:
         return ""
 
 
+def _is_ignored(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == "__pycache__"
+
+
 class StalenessChecker:
-    """The project as it is now. It looks at each file once, so make a new one for each listing."""
+    """Compares runs with the project as it is now. It reads each file only once, so make a new one for each listing."""
 
     def __init__(self, root: Path, max_age: float = MAX_AGE) -> None:
         self._root = root
-        self._oldest = now() - max_age * 24 * 3600
-        self._source = cache(lambda file: file_digest(root / file))
-        self._dataset = cache(lambda file: dataset_digest(root / file))
+        self._oldest_fresh_start = now() - max_age * _SECONDS_PER_DAY
+        self._source_digest = cache(lambda file: file_digest(root / file))
+        self._dataset_digest = cache(lambda file: dataset_digest(root / file))
 
     @cached_property
-    def _git(self) -> GitState | None:
+    def _current_git(self) -> GitState | None:
         return git_state(self._root)
 
-    def changes(self, run: Run, info: EvalInfo) -> list[Change]:
-        """Why one eval's results in a run are stale. Empty if they are fresh."""
-        return list(self._changes(run, info))
+    def changes(self, run: Run, info: EvalInfo) -> list[StaleReason]:
+        """Return why one eval's results in a run are stale. The list is empty if they are fresh."""
+        reasons: list[StaleReason] = []
+        edited_files = {file for file, recorded in run.sources.items() if self._source_digest(file) != recorded}
+        if info.file in edited_files:
+            reasons.append("eval")
+        if any(self._dataset_digest(file) != recorded for file, recorded in info.case_files.items()):
+            reasons.append("cases")
 
-    def _changes(self, run: Run, info: EvalInfo) -> Iterator[Change]:
-        edited = {file for file, before in run.sources.items() if self._source(file) != before}
-        if info.file in edited:
-            yield "eval"
-        if any(self._dataset(file) != before for file, before in info.case_files.items()):
-            yield "cases"
-        then, today = run.git, run.git and self._git
-        moved = bool(then and today and then.commit != today.commit)
-        if then and today and not moved:
-            edited |= {file for file, _ in then.changes.items() ^ today.changes.items()}
-        # Git's paths start at the repository's top, which may be above the project's root.
-        named = [f"/{file}/" for file in (info.file, *info.case_files)]
-        if any(all(known not in f"/{file}/" for known in named) for file in edited):
-            yield "code"
-        if moved:
-            yield "commit"
-        if run.started < self._oldest:
-            yield "old"
+        commit_changed = False
+        if run.git and self._current_git:
+            commit_changed = run.git.commit != self._current_git.commit
+            if not commit_changed:
+                differing_changes = run.git.changes.items() ^ self._current_git.changes.items()
+                edited_files.update(file for file, _ in differing_changes)
+        if any(not _is_eval_or_dataset_file(file, info) for file in edited_files):
+            reasons.append("code")
+        if commit_changed:
+            reasons.append("commit")
+        if run.started < self._oldest_fresh_start:
+            reasons.append("old")
+        return reasons
+
+
+def _is_eval_or_dataset_file(path: str, info: EvalInfo) -> bool:
+    # Git's paths start at the repository's root, which may be above the project's. A dataset may be a folder.
+    return any(f"/{own_path}/" in f"/{path}/" for own_path in (info.file, *info.case_files))

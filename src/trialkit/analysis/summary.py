@@ -1,13 +1,14 @@
-"""A stored run's summary."""
+"""Builds a stored run's summary: the results of each eval and variant, and the run's verdict."""
 
 from functools import partial
 
 from msgspec.structs import replace
 
 from trialkit.analysis.call_warnings import call_warnings
-from trialkit.analysis.gate import gates, match_measures, measures_of, verdict
-from trialkit.analysis.running_means import clusters
-from trialkit.analysis.variant_summary import tally
+from trialkit.analysis.gate import check_thresholds, list_measure_names, match_measures
+from trialkit.analysis.run_verdict import decide_run_status
+from trialkit.analysis.running_means import number_clusters
+from trialkit.analysis.variant_summary import summarise_variant
 from trialkit.config.settings import parse_thresholds
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, AggregateResults, RunSummary, VariantSummary
@@ -16,69 +17,112 @@ from trialkit.store.batches import read_batches
 from trialkit.store.database import Store
 
 COMPARISON = "comparison"
-"""The name of the finding that holds a run's comparison with its base."""
+"""The name under which a run's comparison with its base is stored."""
+
+_ResultsByIndex = dict[tuple[int, int], VariantSummary]
+"""Results by the indexes of their eval and variant."""
 
 
 def aggregates_key(eval: int, variant: int) -> str:
-    """The name of the finding that holds a variant's aggregates."""
+    """Return the name under which a variant's aggregates are stored."""
     return f"aggregates {eval} {variant}"
 
 
+def load_aggregates(store: Store, run: Run, eval: int, variant: int) -> AggregateResults:
+    return store.runs.get_derived(run.id, aggregates_key(eval, variant), AggregateResults) or AggregateResults()
+
+
 def summary_of(store: Store, run: Run) -> RunSummary:
-    """The one that was saved when the run ended or, if there is none, a new one."""
+    """Return the summary that was saved when the run ended or, if there is none, compute one."""
     return store.runs.summary(run.id) or summarise(store, run)
 
 
 def summarise(store: Store, run: Run) -> RunSummary:
-    tallies: dict[tuple[int, int], VariantSummary] = {}
-    failed_aggregates, unaggregated = [], set()
-    for index, info in enumerate(run.evals):
-        units, case_at = clusters(store, info), partial(_case_at, store, info.dataset)
-        for at, variant in enumerate(info.variants):
-            aggregated = (
-                store.runs.get_derived(run.id, aggregates_key(index, at), AggregateResults) or AggregateResults()
+    """Compute a run's summary from its trials."""
+    results_by_index: _ResultsByIndex = {}
+    aggregate_errors = []
+    evals_lacking_aggregates = set()
+    for eval_index, info in enumerate(run.evals):
+        clusters = number_clusters(store, info)
+        for variant_index, variant in enumerate(info.variants):
+            aggregates = load_aggregates(store, run, eval_index, variant_index)
+            for name, error in aggregates.errors.items():
+                aggregate_errors.append(f'{info.name}: aggregate "{name}" {error}')
+            if aggregates.errors or (info.aggregates and not aggregates.measures):
+                evals_lacking_aggregates.add(info.name)
+            results_by_index[eval_index, variant_index] = summarise_variant(
+                info,
+                variant,
+                read_batches(store.db, run, eval_index, variant_index),
+                clusters=clusters,
+                get_case_id=partial(_get_case_id, store, info.dataset),
+                aggregates=aggregates,
             )
-            failed_aggregates += [f'{info.name}: aggregate "{n}" {error}' for n, error in aggregated.errors.items()]
-            if aggregated.errors or (info.aggregates and not aggregated.measures):
-                unaggregated.add(info.name)
-            tallies[index, at] = tally(
-                info, variant, read_batches(store.db, run, index, at), units, case_at, aggregated
-            )
-    results = []
-    for (index, at), each in tallies.items():
-        trials = partial(read_batches, store.db, run, index, at)
-        results.append(replace(each, gates=gates(run.evals[index], each, _thresholds(run, index, tallies), trials)))
-    status, reasons = verdict(run, results, unaggregated)
-    if failed_aggregates:
-        status, reasons = "incomplete" if status == "passed" else status, [*dict.fromkeys(failed_aggregates), *reasons]
-    summary = RunSummary(run.id, status, results, reasons, [*run.warnings, *call_warnings(run, results)])
-    return _against_base(summary, store.runs.get_derived(run.id, COMPARISON, Comparison)) if run.base else summary
+
+    results = _add_threshold_checks(store, run, results_by_index)
+    status, reasons = decide_run_status(run, results, evals_lacking_aggregates)
+    if aggregate_errors:
+        reasons = [*dict.fromkeys(aggregate_errors), *reasons]
+        if status == "passed":
+            status = "incomplete"
+    warnings = [*run.warnings, *call_warnings(run, results)]
+    summary = RunSummary(run.id, status, results, reasons, warnings)
+    if run.base:
+        return _include_comparison(summary, store.runs.get_derived(run.id, COMPARISON, Comparison))
+    return summary
 
 
-def _case_at(store: Store, dataset: str, position: int) -> str:
+def _get_case_id(store: Store, dataset: str, position: int) -> str:
     return store.cases.get_at(dataset, position).id
 
 
-def _against_base(own: RunSummary, comparison: Comparison | None) -> RunSummary:
-    """The run passes only if its comparison does too."""
+def _add_threshold_checks(store: Store, run: Run, results_by_index: _ResultsByIndex) -> list[VariantSummary]:
+    results = []
+    for (eval_index, variant_index), result in results_by_index.items():
+        thresholds = _select_thresholds(run, eval_index, results_by_index)
+        read_trials = partial(read_batches, store.db, run, eval_index, variant_index)
+        gates = check_thresholds(run.evals[eval_index], result, thresholds, read_trials)
+        results.append(replace(result, gates=gates))
+    return results
+
+
+def _select_thresholds(run: Run, eval_index: int, results_by_index: _ResultsByIndex) -> dict[str, float]:
+    """Return an eval's thresholds. With none, and no base to compare with, every trial must pass.
+
+    A threshold that a flag or the config set for all evals applies only to those that have its measure. If none has
+    it, it applies to all, so that a misspelt name is reported.
+    """
+    thresholds = dict(run.evals[eval_index].fail_under)
+    is_run_wide = thresholds == parse_thresholds(run.settings.get("fail_under"))
+    if is_run_wide:
+        sharing_evals = {index for index, info in enumerate(run.evals) if info.fail_under == thresholds}
+        for name in list(thresholds):
+            evals_with_measure = _find_evals_with_measure(name, results_by_index) & sharing_evals
+            if evals_with_measure and eval_index not in evals_with_measure:
+                del thresholds[name]
+    if not thresholds and not run.base:
+        return {"pass_rate": 1.0}
+    return thresholds
+
+
+def _find_evals_with_measure(name: str, results_by_index: _ResultsByIndex) -> set[int]:
+    return {
+        eval_index
+        for (eval_index, _), result in results_by_index.items()
+        if match_measures(name, list_measure_names(result))
+    }
+
+
+def _include_comparison(summary: RunSummary, comparison: Comparison | None) -> RunSummary:
+    """A run with a base passes only if its comparison does too. Both get the same status and reasons."""
     if comparison is None:
-        unmade = ["it has not been compared with its base"]
-        comparison = Comparison(verdict="inconclusive", status="incomplete", comparisons=[], reasons=unmade)
-    status = min(own.status, comparison.status, key=STATUSES_BY_SEVERITY.index)
-    reasons = comparison.reasons + [why for why in own.reasons if not any(why in each for each in comparison.reasons)]
-    return replace(own, status=status, reasons=reasons, compare=replace(comparison, status=status, reasons=reasons))
-
-
-def _thresholds(run: Run, eval: int, tallies: dict[tuple[int, int], VariantSummary]) -> dict[str, float]:
-    """A threshold that a flag or the config set for all evals is left out of those that lack its measure."""
-
-    own = run.evals[eval].fail_under
-    is_shared = own == parse_thresholds(run.settings.get("fail_under"))
-
-    def having(name: str) -> set[int]:
-        evals = {index for (index, _), each in tallies.items() if match_measures(name, measures_of(each))}
-        return {index for index in evals if run.evals[index].fail_under == run.evals[eval].fail_under}
-
-    if is_shared:
-        own = {name: least for name, least in own.items() if eval in having(name) or not having(name)}
-    return own if own or run.base else {"pass_rate": 1.0}
+        reason = "it has not been compared with its base"
+        comparison = Comparison(verdict="inconclusive", status="incomplete", comparisons=[], reasons=[reason])
+    status = min(summary.status, comparison.status, key=STATUSES_BY_SEVERITY.index)
+    reasons = list(comparison.reasons)
+    for reason in summary.reasons:
+        # The comparison may already give the same reason, with "head:" before it.
+        if not any(reason in listed for listed in comparison.reasons):
+            reasons.append(reason)
+    comparison = replace(comparison, status=status, reasons=reasons)
+    return replace(summary, status=status, reasons=reasons, compare=comparison)

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
+from trialkit.analysis.queries import FoundTrial, TrialFilter, search_stored_trials
 from trialkit.pages.filters import preview_case
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES, Trial
-from trialkit.store.trial_queries import query_summaries
 
 _MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
 _FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
@@ -78,38 +77,21 @@ def _variant_options(run: Run) -> Iterator[_VariantOption]:
 
 def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) -> Iterator[FoundTrial]:
     """Return up to `limit` of the trials that match the query, after skipping `offset` of them."""
-    text = query.get("text", "")
-    cause = query.get("cause", "")
     sort = query.get("sort", "")
-    status = query.get("status", "")
+    statuses = [status for status in TRIAL_STATUSES if status == query.get("status")]
     indexes = dict(zip(("eval", "variant"), query.get("result", "").split("."), strict=False))
-
-    # SQLite cannot apply the text and cause filters exactly, so with either one it cannot paginate either.
-    paginate_in_sql = not text and not cause
-    candidates = query_summaries(
-        site.store.db,
+    return search_stored_trials(
+        site.store,
         run,
-        status=status if status in TRIAL_STATUSES else "",
+        TrialFilter(status=statuses, text=query.get("text")),
         eval=get_int(indexes, "eval"),
         variant=get_int(indexes, "variant"),
+        cause=query.get("cause", ""),
         order_by=_parse_sort_key(sort.removeprefix("-")),
         descending=sort.startswith("-"),
-        may_contain=text,
-        offset=offset if paginate_in_sql else 0,
-        limit=limit if paginate_in_sql else None,
+        offset=offset,
+        limit=limit,
     )
-
-    def matching_trials() -> Iterator[FoundTrial]:
-        for place, brief in candidates:
-            if cause and cause not in dict(brief.failure_causes):
-                continue
-            found = site.trial_at(run, place, brief)
-            if not text or text == found.case_id or matches(found, TrialFilter(text=text)):
-                yield found
-
-    if paginate_in_sql:
-        return matching_trials()
-    return islice(matching_trials(), offset, offset + limit)
 
 
 def _parse_sort_key(key: str) -> list[str]:

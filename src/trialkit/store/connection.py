@@ -23,6 +23,7 @@ def connect(path: Path | str) -> sqlite3.Connection:
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA foreign_keys = ON")
         db.execute("PRAGMA cache_size = -8000")  # A negative size is in KiB.
+        db.create_function("has_word", 2, _has_word)
         if get_schema_version(db) < len(MIGRATIONS):
             with transaction(db):
                 migrate(db)
@@ -30,6 +31,11 @@ def connect(path: Path | str) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def _has_word(record: bytes, word: str) -> bool:
+    """The SQL function that searches a stored record for a case-folded word. SQLite's own folding is ASCII only."""
+    return word in record.decode(errors="replace").casefold()
 
 
 def _enable_write_ahead_log(db: sqlite3.Connection) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from trialkit.records.runs import Run
 from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import trial_id
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ
 from trialkit.store.trials import TrialKey
@@ -19,12 +20,13 @@ IS_PLANNED_TRIAL_OF_RUN = f"run = {RUN_SEQ} AND purpose = 'system'"
 _RUN_ORDER = "eval, variant, position, repeat"
 
 # This condition holds if a trial's record, scores or case may contain the word that `has_word` looks for. A record of
-# type text is the key of a blob, which could contain anything. The parameter is a JSON list of each eval's dataset key.
+# type text is the key of a blob, which could contain anything. Its parameters are the word, three times,
+# and a JSON list of each eval's dataset key. `has_word` is defined in connection.py.
 _MAY_CONTAIN_WORD = """(
-    EXISTS (SELECT 1 FROM records WHERE trial = trials.seq AND (typeof(record) = 'text' OR has_word(record)))
-    OR EXISTS (SELECT 1 FROM scores WHERE trial = trials.seq AND has_word(record))
+    EXISTS (SELECT 1 FROM records WHERE trial = trials.seq AND (typeof(record) = 'text' OR has_word(record, ?)))
+    OR EXISTS (SELECT 1 FROM scores WHERE trial = trials.seq AND has_word(record, ?))
     OR EXISTS (
-        SELECT 1 FROM cases WHERE position = trials.position AND has_word(fields)
+        SELECT 1 FROM cases WHERE position = trials.position AND has_word(fields, ?)
         AND dataset = (SELECT seq FROM datasets WHERE key = json_extract(?, '$[' || trials.eval || ']'))
     )
 )"""
@@ -42,6 +44,36 @@ def get_summary_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat:
         (run_id, place.eval, place.variant, place.position, repeat),
     ).fetchone()
     return _decode_summary(row[0]) if row else None
+
+
+def get_case_id(db: sqlite3.Connection, dataset: str, position: int) -> str:
+    """Return the id of a dataset's case, without reading its fields."""
+    query = "SELECT id FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?) AND position = ?"
+    case_id: str = db.execute(query, (dataset, position)).fetchone()[0]
+    return case_id
+
+
+def iter_unstored_trials(
+    db: sqlite3.Connection, run: Run, eval: int, variant: int
+) -> Iterator[tuple[TrialKey, str, TrialSummary]]:
+    """Yield a variant's planned trials that were never stored, as cancelled and with their case ids, in run order."""
+    info = run.evals[eval]
+    if info.uneven:  # An imported run has no plan: it has only the trials that are stored.
+        return
+    rows = db.execute(
+        f"""
+        SELECT cases.position, cases.id, repeats.value FROM cases CROSS JOIN json_each(?) AS repeats
+        WHERE dataset = (SELECT seq FROM datasets WHERE key = ?) AND NOT EXISTS (
+            SELECT 1 FROM trials WHERE {IS_PLANNED_TRIAL_OF_RUN} AND eval = ? AND variant = ?
+            AND trials.position = cases.position AND repeat = repeats.value
+        )
+        ORDER BY cases.position, repeats.value
+        """,
+        (str(list(range(info.repeats))), info.dataset, run.id, eval, variant),
+    )
+    for position, case_id, repeat in rows:
+        id = trial_id(run.id, info.name, case_id, info.variants[variant], repeat)
+        yield TrialKey(eval, variant, position), case_id, TrialSummary(id, repeat)
 
 
 def count_by_status(db: sqlite3.Connection, run: Run) -> Counter[str]:
@@ -97,7 +129,7 @@ def query_summaries(
     # The stored JSON is searched for the text's longest word, because JSON never escapes part of a word.
     word = max(re.findall(r"\w+", may_contain.casefold()), key=len, default="")
     if word:
-        db.create_function("has_word", 1, lambda record: word in record.decode(errors="replace").casefold())
+        parameters.extend([word, word, word])
         conditions.append(_MAY_CONTAIN_WORD)
         parameters.append(msgspec.json.encode([info.dataset for info in run.evals]).decode())
 

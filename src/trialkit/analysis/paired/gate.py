@@ -5,11 +5,12 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from trialkit.analysis.gate import match_measures, measures_of, obstacles
+from trialkit.analysis.gate import list_measure_names, match_measures
 from trialkit.analysis.paired.differences import ROUNDING, SEEN, WAYS, Confirmations, PairedTest
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.pooling import Pool, pooled_differences
 from trialkit.analysis.paired.side_arrays import CRASHED, Side
+from trialkit.analysis.run_verdict import find_pass_blockers
 from trialkit.errors import APP_ERROR_SOURCES, UsageError, did_you_mean, quote_names
 from trialkit.records.comparisons import Difference, GateOptions
 from trialkit.records.run_summaries import VariantSummary
@@ -18,7 +19,7 @@ from trialkit.values.text import pluralize, truncate
 
 
 def contrasts_of(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]:
-    known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in measures_of(side.tally)})
+    known = list({m: None for pair in pairs for side in (pair.base, pair.head) for m in list_measure_names(side.tally)})
     for name in options.gate if pairs else ():
         if not match_measures(name, known):
             errors = (each for pair in pairs for s in (pair.base, pair.head) for each in s.aggregated.errors.items())
@@ -169,7 +170,7 @@ def run_obstacles(sides: Sequence[Side], name: str, *, as_base: bool = False) ->
     if not sides:
         return []
     run, tallies = sides[0].run, [_less_crashes(side) if as_base else side.tally for side in sides]
-    reasons = obstacles(run, tallies) + [f"{file} did not load" for file in ([] if as_base else run.broken)]
+    reasons = find_pass_blockers(run, tallies) + [f"{file} did not load" for file in ([] if as_base else run.broken)]
     if as_base and run.stopped_early and not run.base_of:
         reasons.append("it was stopped early by --until-decided, so it is no baseline")
     cause = next((part for side in sides for part in _errors(side, side.label or name, as_base)), "")

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from trialkit.analysis.running_means import clusters
+from trialkit.analysis.running_means import number_clusters
 from trialkit.analysis.summary import aggregates_key, summary_of
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.cases import Case
@@ -74,7 +74,7 @@ class Side:
     @cached_property
     def units(self) -> Array | None:
         """The number of each case's cluster, if the eval has clusters."""
-        return np.array(clusters(self.store, self.info), int) if self.info.cluster else None
+        return np.array(number_clusters(self.store, self.info), int) if self.info.cluster else None
 
     def case(self, position: int) -> Case:
         return self.store.cases.get_at(self.info.dataset, int(position))
