@@ -41,7 +41,7 @@ def test_its_backlog_waits_on_disk_and_it_gets_every_event_in_order(slow):
 
 
 def test_past_the_limit_it_is_cut_off_with_a_warning_and_what_it_got_has_no_gap(slow, monkeypatch):
-    monkeypatch.setattr(reporters, "_MOST_BEHIND", 10**6)
+    monkeypatch.setattr(reporters, "_MAX_BACKLOG_BYTES", 10**6)
     feed(slow)
     slow.go.set()
     (warning,) = slow.reporter.close(wait=True)

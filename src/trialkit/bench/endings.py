@@ -26,7 +26,7 @@ def endings(trials: Any) -> dict[str, str]:
 
 def _collect_distinct(outputs: list[dict[str, Any]], key: str) -> list[str]:
     """Join the lists that the outputs have under `key`, without duplicates."""
-    items = []
+    items: list[str] = []
     for output in outputs:
         items.extend(output[key] or ())
     return list(dict.fromkeys(items))

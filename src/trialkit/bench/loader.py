@@ -22,7 +22,7 @@ from trialkit.records.scores import Score
 from trialkit.tasks.discovery import required_files
 from trialkit.tasks.task import Task
 from trialkit.tracing.checks import skip
-from trialkit.values.text import truncate
+from trialkit.values.text import truncate as clip  # `reward` must keep calling it by its old name.
 
 _AXES = ("agent", "model", "effort")
 
@@ -102,5 +102,5 @@ def reward(output: Any) -> Any:
         if not 0 <= rewards[name] <= 1:
             raise BadScore(f'the tests gave {name} = {rewards[name]:g}. Have them write a "reward" from 0 to 1.')
     # The reason ends with the last line that the tests printed, if there is one: "reward 0, submitted: 2 failed".
-    last = truncate(output["verifier"].strip().rpartition("\n")[2], 200)
+    last = clip(output["verifier"].strip().rpartition("\n")[2], 200)
     return Score(output["reward"], f"reward {output['reward']:g}, {output['stop']}{last and ': '}{last}")

@@ -142,8 +142,10 @@ def _to_matrix(option: MatrixOption, settings: Settings) -> Matrix:
         return settings.matrices[option]
     if isinstance(option, Mapping):
         return Matrix({**option})
-    if isinstance(option, Sequence) and option and all(isinstance(cell, Mapping) for cell in option):
-        return Matrix(cells=[dict(cell) for cell in option])
+    if isinstance(option, Sequence):
+        cells = [dict(cell) for cell in option if isinstance(cell, Mapping)]
+        if cells and len(cells) == len(option):
+            return Matrix(cells=cells)
     raise ValueError('a matrix is a dict of axes, as in {"model": ["a", "b"]}, a list of cells, or a tk.Matrix')
 
 

@@ -1,4 +1,4 @@
-"""The saved sessions of `trialkit agent`: a conversation and a workspace each, in a folder of the store."""
+"""The saved sessions of `trialkit agent`. Each has a conversation and a workspace, in a folder of the store."""
 
 import os
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.disk.files import write_atomically
 from trialkit.errors import UsageError, quote_names
 from trialkit.masking.secrets import Secrets
 from trialkit.records.usage import Spend
@@ -18,6 +19,8 @@ from trialkit.values.record import Record
 
 
 class SavedSession(Record, kw_only=True):
+    """The content of a session's `session.json`."""
+
     id: str
     model: str
     effort: str | None = None
@@ -31,73 +34,101 @@ class SavedSession(Record, kw_only=True):
 
 
 class SessionStore:
+    """Reads and writes the sessions in one store."""
+
     def __init__(self, store: Path) -> None:
         self._folder = store / "sessions"
 
-    def folder(self, id: str, part: str) -> Path:
-        return self._folder / id / part
+    def folder(self, session_id: str, part: str) -> Path:
+        """Return the path of one part of a session, such as "workspace"."""
+        return self._folder / session_id / part
 
     def newest_first(self) -> list[SavedSession]:
-        found = []
+        sessions = []
         for file in self._folder.glob("*/session.json"):
             with suppress(OSError, msgspec.DecodeError):  # A damaged one must not hide the rest.
-                found.append(msgspec.json.decode(file.read_bytes(), type=SavedSession))
-        return sorted(found, key=lambda saved: -saved.updated)
+                sessions.append(msgspec.json.decode(file.read_bytes(), type=SavedSession))
+        return sorted(sessions, key=lambda session: session.updated, reverse=True)
 
     def get(self, reference: str) -> SavedSession:
-        """By its id, the start of that, or `last`."""
-        every = self.newest_first()
-        found = every[:1] if reference == "last" else [saved for saved in every if saved.id.startswith(reference)]
-        if len(found) > 1:
-            raise UsageError(
-                f'"{reference}" could be the sessions {quote_names(s.id for s in found)}: give more of the id'
-            )
-        if not found:
+        """Find a session by its id, by the start of its id, or by the word `last`."""
+        sessions = self.newest_first()
+        if reference == "last":
+            matches = sessions[:1]
+        else:
+            matches = [session for session in sessions if session.id.startswith(reference)]
+        if not matches:
             raise UsageError(f'there is no session "{reference}". `trialkit agent --list` lists them.')
-        return found[0]
+        if len(matches) > 1:
+            ids = quote_names(session.id for session in matches)
+            raise UsageError(f'"{reference}" could be the sessions {ids}: give more of the id')
+        return matches[0]
 
-    def save(self, saved: SavedSession, secrets: Secrets) -> None:
-        (draft := self.folder(saved.id, "session.draft")).parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(secrets.mask_bytes(msgspec.json.encode(saved)))
-        draft.replace(self.folder(saved.id, "session.json"))
+    def save(self, session: SavedSession, secrets: Secrets) -> None:
+        content = secrets.mask_bytes(msgspec.json.encode(session))
+        write_atomically(self.folder(session.id, "session.json"), content)
 
-    def files(self, id: str, part: str) -> FileTree:
-        return read_folder(folder, Snapshot(MAX_FOLDER_MB)) if (folder := self.folder(id, part)).is_dir() else {}
+    def files(self, session_id: str, part: str) -> FileTree:
+        """Read the files of one part of a session. A part that was never saved has none."""
+        folder = self.folder(session_id, part)
+        if not folder.is_dir():
+            return {}
+        return read_folder(folder, Snapshot(MAX_FOLDER_MB))
 
 
 def update_folder(folder: Path, before: FileTree, after: FileTree) -> None:
-    """Write what differs. A folder that was deleted goes only if nothing else is in it."""
+    """Change a folder that holds `before` so that it holds `after`, writing only what differs."""
     paths = changed_paths(before, after)
+    deleted = [path for path in paths if path not in after]
+    deleted_files = [path for path in deleted if before[path].kind != "folder"]
     folder.mkdir(parents=True, exist_ok=True)
-    gone = [path for path in paths if path not in after]
-    ConfinedFolder(folder).remove(*(path for path in gone if before[path].kind != "folder"))
-    for path in reversed(gone):
-        with suppress(OSError):
+    ConfinedFolder(folder).remove(*deleted_files)
+    for path in reversed(deleted):  # Children come before their parents.
+        with suppress(OSError):  # A folder that still has something in it is kept.
             (folder / path).rmdir()
     write_folder(folder, {path: after[path] for path in paths if path in after})
 
 
 def apply_changes(
-    folder: Path, theirs: FileTree, start: FileTree, now: FileTree, left_out: PathMatcher
+    folder: Path, user_files: FileTree, start: FileTree, workspace: FileTree, is_excluded: PathMatcher
 ) -> tuple[list[str], list[str]]:
-    """Make the changes from `start` to `now` in a user's folder, which holds `theirs` and what is `left_out`.
+    """Copy the agent's changes, which turned `start` into `workspace`, to the user's folder.
 
-    Gives the files that were changed, and the paths that were passed over lest something of the user's be lost.
+    `user_files` is what that folder holds now, apart from the excluded paths. Return the files that were changed, and
+    the paths that were skipped because changing them could lose something of the user's.
     """
-    edited, after, passed_over = set(changed_paths(start, theirs)), dict(theirs), []
-    for path in sorted(set(changed_paths(start, now)) & set(changed_paths(theirs, now))):
-        new, old = now.get(path), theirs.get(path)
-        if left_out(path_for_matching(path, new or theirs[path])):
+    changed_by_user = set(changed_paths(start, user_files))
+    changed_by_agent = set(changed_paths(start, workspace))
+    still_different = set(changed_paths(user_files, workspace))
+
+    merged = dict(user_files)
+    skipped = []
+    for path in sorted(changed_by_agent & still_different):
+        new_entry = workspace.get(path)
+        if is_excluded(path_for_matching(path, new_entry or user_files[path])):
             continue
-        replaces = new and (old.kind != new.kind if old else os.path.lexists(folder / path))
-        blocked = any(theirs.get(str(up), FOLDER_ENTRY).kind != "folder" for up in PurePosixPath(path).parents)
-        if path in edited or replaces or blocked or (new and new.kind == "link"):
-            passed_over.append(path)
-        elif new:
-            after[path] = replace(new, modified=None)
+        if path in changed_by_user or _is_unsafe_to_apply(path, folder, user_files, workspace):
+            skipped.append(path)
+        elif new_entry:
+            merged[path] = replace(new_entry, modified=None)
         else:
-            del after[path]
-    update_folder(folder, theirs, after)
-    return [
-        path for path in changed_paths(theirs, after) if (after.get(path) or theirs[path]).kind != "folder"
-    ], passed_over
+            del merged[path]
+    update_folder(folder, user_files, merged)
+
+    entries = user_files | merged
+    changed_files = [path for path in changed_paths(user_files, merged) if entries[path].kind != "folder"]
+    return changed_files, skipped
+
+
+def _is_unsafe_to_apply(path: str, folder: Path, user_files: FileTree, workspace: FileTree) -> bool:
+    for parent in PurePosixPath(path).parents:
+        if user_files.get(str(parent), FOLDER_ENTRY).kind != "folder":
+            return True
+    if path not in workspace:  # A deletion.
+        return False
+    if workspace[path].kind == "link":
+        return True
+    if path in user_files:
+        return user_files[path].kind != workspace[path].kind
+    # The user may have an excluded file there, which `user_files` does not list.
+    return os.path.lexists(folder / path)

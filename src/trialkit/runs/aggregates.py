@@ -1,204 +1,204 @@
-"""Calls an eval's aggregates on a variant's trials, and on resamples of them for their intervals."""
+"""Calls an eval's aggregates on a variant's trials, and on bootstrap resamples of them for confidence intervals."""
 
 import inspect
 import math
-import sys
-from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
-from itertools import groupby
 from numbers import Real
 from threading import Thread
 from time import monotonic
 from typing import Any, NamedTuple, get_args
 
-from trialkit.analysis.running_means import cluster_of
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.evals.tracebacks import failure_of
 from trialkit.masking.reversible import why_masked
-from trialkit.records.cases import Case, Variant, find_field
+from trialkit.records.cases import Case, Variant
 from trialkit.records.run_summaries import AggregateResults, Estimate
 from trialkit.records.scores import Score
 from trialkit.records.trials import GradedTrial
+from trialkit.runs.aggregate_inputs import TrialTable
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, draw_resamples, percentile_interval
 from trialkit.tracing.bridge import wait
 from trialkit.values.convert import convert
 from trialkit.values.jsonable import copy_jsonable, digest, to_jsonable
 
-_RESAMPLED_TRIALS = 500_000  # In all the resamples together, which bounds the time.
-_FEWEST_RESAMPLES, _MOST_RESAMPLES = 100, 1000
+_MAX_RESAMPLED_TRIALS = 500_000  # In all the resamples together, which bounds the time.
+_MIN_RESAMPLES = 100
+_MAX_RESAMPLES = 1000
 
 
-class Finished(NamedTuple):
-    """An entry of an aggregate's `trials`."""
+class _Values(NamedTuple):
+    """What one call of an aggregate returned, by name."""
 
-    case: dict[str, Any]
-    case_id: str
-    repeat: int
-    status: str
-    output: Any
-    scores: dict[str, float]
-    metrics: dict[str, float]
-    returned: bool
-
-    def __getitem__(self, key: Any) -> Any:
-        """By name too, as the dicts of `run.trials()` are read."""
-        return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
+    measures: dict[str, float]
+    details: dict[str, Any]
+    """The values that are not numbers. They are only shown."""
 
 
-def aggregate(
+_Replicates = list[dict[str, float]]
+"""The measures of each resample."""
+
+
+class _TimedOut(Exception):
+    """One call of an aggregate took longer than the eval's timeout."""
+
+
+def compute_aggregates(
     resolved: ResolvedEval,
     variant: Variant,
-    results: Iterable[tuple[Case, GradedTrial]],
-    planned: int,
-    masked: Collection[str] = (),
+    trials: Iterable[tuple[Case, GradedTrial]],
+    planned_trials: int,
+    masked_parameters: Collection[str] = (),
 ) -> AggregateResults:
-    """Once `results` have been read, `masked` holds the parameters whose values still have a mask for a secret."""
+    """Call each of the eval's aggregates. One that fails is recorded as an error, and the others still run.
+
+    `masked_parameters` names the values that still hold a mask in place of a secret. Reading `trials` fills it in.
+    """
     calls = resolved.eval.aggregates
-    table = _Table(results, resolved.eval.cluster, {name for call in calls.values() for name in call.parameters})
-    made = AggregateResults(units=digest(sorted(set(table.case_ids))))
+    parameters = {name for call in calls.values() for name in call.parameters}
+    table = TrialTable(trials, resolved.eval.cluster, parameters)
+    results = AggregateResults(units=digest(sorted(set(table.case_ids))))
     for name, call in calls.items():
-        if parameter := next((each for each in call.parameters if each in masked), None):
-            made.errors[name] = f"was not called: {why_masked(parameter)}"
+        masked = [parameter for parameter in call.parameters if parameter in masked_parameters]
+        if masked:
+            results.errors[name] = f"was not called: {why_masked(masked[0])}"
             continue
         try:
-            _measure(made, _Aggregate(call, resolved, variant, table), planned)
-        except _Overdue:
-            made.errors[name] = f"did not return within the timeout, {resolved.timeout:g} s"
+            _add_estimates(results, _BoundAggregate(call, resolved, variant, table), planned_trials)
+        except _TimedOut:
+            results.errors[name] = f"did not return within the timeout, {resolved.timeout:g} s"
         except (Exception, SystemExit) as error:
             failure = failure_of(error, "system")
-            made.errors[name] = f"raised {failure}{failure.where and ' at '}{failure.where}"
-    return made
+            location = f" at {failure.where}" if failure.where else ""
+            results.errors[name] = f"raised {failure}{location}"
+    return results
 
 
-class _Table:
-    """A row for each finished trial, with a column for each name that an aggregate asks for, and no more."""
+class _BoundAggregate:
+    """An aggregate with its arguments converted and sorted by unit, so that a resample only has to join slices."""
 
-    def __init__(self, results: Iterable[tuple[Case, GradedTrial]], cluster: str | None, names: set[str]) -> None:
-        self.case_ids: list[str] = []
-        self.returned = bytearray()
-        self.scores: set[str] = set()
-        columns: dict[str, list[Any]] = {name: [] for name in names}
-        bound, self._units = {"trials", "output", "case"}, list[str]()
-        for case, result in results:
-            if result.status not in ("cancelled", "skipped"):
-                trial = _finished(case, result)
-                own = {"trials": trial, "output": trial.output, "case": case.fields}
-                for name, column in columns.items():
-                    column.append(own[name] if name in own else case.get(name))
-                bound.update(name for name in names - bound if find_field(name, case.fields))
-                self.case_ids.append(case.id)
-                self.returned.append(trial.returned)
-                self.scores.update(trial.scores)
-                self._units.append(sys.intern(cluster_of(case, cluster)) if cluster else case.id)
-        self.columns = {name: column for name, column in columns.items() if name in bound}
+    def __init__(self, call: UserFunction, resolved: ResolvedEval, variant: Variant, table: TrialTable) -> None:
+        self.call = call
+        self.table = table
+        self.timeout = resolved.timeout
+        # `trials` has every finished trial. The other lists have only those that returned an output.
+        self.rows, starts = table.group_by_unit(only_returned="trials" not in call.parameters)
+        self.unit_count = len(starts) - 1
 
-    def by_unit(self, only_returned: bool) -> tuple[Sequence[int], Sequence[int]]:
-        """The rows in the order of their units' names, and where each unit starts among them. Then comes the end."""
-        rows, starts, name_of = array("I"), array("I", [0]), self._units.__getitem__
-        for _, unit in groupby(sorted(range(len(self._units)), key=name_of), name_of):
-            rows.extend(row for row in unit if self.returned[row] or not only_returned)
-            starts.append(len(rows))
-        return rows, starts
+        self._axis_arguments = {}
+        self._list_arguments: dict[str, tuple[list[Any], Sequence[int]]] = {}
+        for name in call.parameters:
+            if name in variant:
+                self._axis_arguments[name] = resolved.matrix.value(name, variant[name])
+            if name in table.columns:
+                rows, starts = table.group_by_unit(only_returned=name != "trials")
+                items = [self._convert_item(name, table.columns[name][row]) for row in rows]
+                self._list_arguments[name] = (items, starts)
+        self.last_call_started = monotonic()
 
+    def evaluate(self, units: Sequence[int]) -> _Values:
+        """Call the aggregate on the trials of these units. In a resample, a unit may be listed more than once."""
+        arguments = {}
+        for name, (items, starts) in self._list_arguments.items():
+            selected = []
+            for unit in units:
+                selected += items[starts[unit] : starts[unit + 1]]
+            arguments[name] = selected
 
-def _finished(case: Case, result: GradedTrial) -> Finished:
-    trial, scores = (
-        result.trial,
-        {m: grade.value for m, grade in result.effective_grades.items() if grade.value is not None},
-    )
-    metrics, returned = {name: metric.value for name, metric in trial.metrics.items()}, trial.ended == "returned"
-    return Finished(case.fields, case.id, trial.repeat, result.status, trial.output, scores, metrics, returned)
+        self.last_call_started = monotonic()
+        returned = self.call.function(**arguments, **self._axis_arguments)
+        if inspect.isawaitable(returned):
+            returned = wait(returned)
+        return _parse_returned(returned, self.call.name)
 
-
-class _Aggregate:
-    """An aggregate with its arguments laid out by unit, so that a resample only joins slices."""
-
-    def __init__(self, call: UserFunction, resolved: ResolvedEval, variant: Variant, table: _Table) -> None:
-        self.call, self.table, self.timeout = call, table, resolved.timeout
-        self.rows, starts = table.by_unit(only_returned="trials" not in call.parameters)
-        self.units = len(starts) - 1
-        self._axes = {name: resolved.matrix.value(name, variant[name]) for name in call.parameters if name in variant}
-        self._lists: dict[str, tuple[list[Any], Sequence[int]]] = {}
-        for name in call.parameters.keys() & table.columns.keys():
-            rows, starts = table.by_unit(only_returned=name != "trials")
-            self._lists[name] = [self._entry(name, table.columns[name][row]) for row in rows], starts
-        self.since = monotonic()
-        """When its latest call began."""
-
-    def _entry(self, name: str, data: Any) -> Any:
+    def _convert_item(self, name: str, data: Any) -> Any:
         if name == "trials":
             return data._replace(case=copy_jsonable(data.case), output=copy_jsonable(data.output))
-        return convert(copy_jsonable(data), next(iter(get_args(self.call.parameters[name].annotation)), Any))
-
-    def __call__(self, drawn: Sequence[int]) -> tuple[dict[str, float], dict[str, Any]]:
-        """Its numbers and its other values, by name."""
-        lists = {
-            name: [entry for unit in drawn for entry in entries[starts[unit] : starts[unit + 1]]]
-            for name, (entries, starts) in self._lists.items()
-        }
-        self.since = monotonic()
-        value = self.call.function(**lists, **self._axes)
-        value = wait(value) if inspect.isawaitable(value) else value
-        named = value if isinstance(value, Mapping) else {self.call.name: value}
-        numbers = {str(name): float(each) for name, each in named.items() if isinstance(each, Real | Score)}
-        if not named or any(each is None for each in named.values()) or not all(map(math.isfinite, numbers.values())):
-            raise ValueError(f"it gave {value!r:.80}, and a measure is a finite number")
-        return numbers, {str(name): each for name, each in named.items() if str(name) not in numbers}
+        type_arguments = get_args(self.call.parameters[name].annotation)  # For list[X], this is (X,).
+        item_type = type_arguments[0] if type_arguments else Any
+        return convert(copy_jsonable(data), item_type)
 
 
-class _Overdue(Exception):
-    pass
+def _parse_returned(returned: Any, aggregate_name: str) -> _Values:
+    by_name = returned if isinstance(returned, Mapping) else {aggregate_name: returned}
+    values = _Values({}, {})
+    for name, value in by_name.items():
+        if isinstance(value, Real | Score):
+            values.measures[str(name)] = float(value)
+        else:
+            values.details[str(name)] = value
+
+    has_none = any(value is None for value in values.details.values())
+    all_finite = all(math.isfinite(value) for value in values.measures.values())
+    if not by_name or has_none or not all_finite:
+        raise ValueError(f"it gave {returned!r:.80}, and a measure is a finite number")
+    return values
 
 
-def _called(aggregate: _Aggregate) -> tuple[dict[str, float], dict[str, Any], list[dict[str, float]]]:
-    """Its numbers, its other values and its replicates. On a thread, which is abandoned if one call is overdue."""
-    outcome = Future[tuple[dict[str, float], dict[str, Any], list[dict[str, float]]]]()
-
-    def work() -> None:
-        try:
-            numbers, details = aggregate(range(aggregate.units))
-            outcome.set_result((numbers, details, _replicates(aggregate) if numbers else []))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = Thread(target=copy_context().run, args=[work], name="trialkit-step", daemon=True)
-    thread.start()
-    while not outcome.done():
-        if (left := aggregate.timeout - (monotonic() - aggregate.since)) <= 0 < aggregate.timeout:
-            raise _Overdue
-        thread.join(left if aggregate.timeout else None)
-    return outcome.result()
-
-
-def _measure(made: AggregateResults, aggregate: _Aggregate, planned: int) -> None:
-    table, trials = aggregate.table, len(aggregate.rows)
-    if not trials:
-        made.measures[aggregate.call.name] = Estimate(missing=planned)
+def _add_estimates(results: AggregateResults, aggregate: _BoundAggregate, planned_trials: int) -> None:
+    if not aggregate.rows:
+        results.measures[aggregate.call.name] = Estimate(missing=planned_trials)
         return
-    numbers, details, replicates = _called(aggregate)
-    if taken := numbers.keys() & {"pass_rate", *made.measures, *table.scores}:
-        raise ValueError(f'it gave "{taken.pop()}", which is the name of another measure')
-    made.details.update(to_jsonable(details))
-    cases = len({table.case_ids[row] for row in aggregate.rows})
-    for name, value in numbers.items():
-        made.replicates[name] = [replicate.get(name) for replicate in replicates]
-        known = [each for each in made.replicates[name] if each is not None]
-        low, high, stderr = percentile_interval(known) if len(set(known)) > 1 else (None, None, None)
-        interval = (low, high) if low != high else (None, None)
-        made.measures[name] = Estimate(value, *interval, stderr, cases, planned - trials)
+    values, replicates = _evaluate_with_timeout(aggregate)
+    clashes = values.measures.keys() & {"pass_rate", *results.measures, *aggregate.table.score_names}
+    if clashes:
+        raise ValueError(f'it gave "{clashes.pop()}", which is the name of another measure')
+
+    results.details.update(to_jsonable(values.details))
+    case_count = len({aggregate.table.case_ids[row] for row in aggregate.rows})
+    missing = planned_trials - len(aggregate.rows)
+    for name, value in values.measures.items():
+        results.replicates[name] = [replicate.get(name) for replicate in replicates]
+        low, high, stderr = _bootstrap_interval(results.replicates[name])
+        results.measures[name] = Estimate(value, low, high, stderr, case_count, missing)
 
 
-def _replicates(aggregate: _Aggregate) -> list[dict[str, float]]:
-    if aggregate.units < MIN_BOOTSTRAP_UNITS:
+def _bootstrap_interval(replicates: Sequence[float | None]) -> tuple[float | None, float | None, float | None]:
+    """Return the interval's ends and the standard error. An interval of no width would claim certainty, so is None."""
+    known = [value for value in replicates if value is not None]
+    if len(set(known)) <= 1:
+        return None, None, None
+    low, high, stderr = percentile_interval(known)
+    if low == high:
+        return None, None, stderr
+    return low, high, stderr
+
+
+def _evaluate_with_timeout(aggregate: _BoundAggregate) -> tuple[_Values, _Replicates]:
+    """Evaluate the whole sample and the resamples on a thread, which is abandoned if any one call takes too long."""
+    future: Future[tuple[_Values, _Replicates]] = Future()
+
+    def evaluate() -> None:
+        try:
+            values = aggregate.evaluate(range(aggregate.unit_count))
+            replicates = _evaluate_resamples(aggregate) if values.measures else []
+            future.set_result((values, replicates))
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = Thread(target=copy_context().run, args=[evaluate], name="trialkit-step", daemon=True)
+    thread.start()
+    if not aggregate.timeout:
+        thread.join()
+    while not future.done():
+        seconds_left = aggregate.last_call_started + aggregate.timeout - monotonic()
+        if seconds_left <= 0:
+            raise _TimedOut
+        thread.join(seconds_left)
+    return future.result()
+
+
+def _evaluate_resamples(aggregate: _BoundAggregate) -> _Replicates:
+    if aggregate.unit_count < MIN_BOOTSTRAP_UNITS:
         return []
-    replicates: list[dict[str, float]] = []
-    count = max(_FEWEST_RESAMPLES, min(_MOST_RESAMPLES, _RESAMPLED_TRIALS // len(aggregate.rows)))
-    for drawn in draw_resamples(aggregate.units, count):
-        replicates.append({})
-        with suppress(Exception):  # A resample may lack a class that the aggregate divides by.
-            replicates[-1] = aggregate(drawn)[0]
+    affordable = _MAX_RESAMPLED_TRIALS // len(aggregate.rows)
+    resample_count = max(_MIN_RESAMPLES, min(_MAX_RESAMPLES, affordable))
+    replicates = []
+    for units in draw_resamples(aggregate.unit_count, resample_count):
+        try:
+            replicates.append(aggregate.evaluate(units).measures)
+        except Exception:  # A resample may lack a class that the aggregate divides by.
+            replicates.append({})
     return replicates

@@ -1,4 +1,4 @@
-"""The selected cases of one eval, held on disk once they are many."""
+"""Holds the selected cases of one eval: in memory while they are few, and then in a temporary file."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,27 +13,30 @@ import msgspec
 from trialkit.disk.files import explain_full_disk
 from trialkit.records.cases import Case
 
-_IN_MEMORY = 4 * 1024**2
-_CHUNK = 256 * 1024
-_BATCH = 100
-_encode_lines = msgspec.json.Encoder().encode_lines
-_decode = msgspec.json.Decoder(Case).decode
+_MAX_BYTES_IN_MEMORY = 4 * 1024**2
+_BYTES_PER_READ = 256 * 1024
+_CASES_PER_WRITE = 100
+_encoder = msgspec.json.Encoder()
+_decoder = msgspec.json.Decoder(Case)
 
 
 class CaseSpool:
-    """Can be read any number of times, by several readers at once."""
+    """A list of cases that can be iterated any number of times. Iterations may be interleaved."""
 
     def __init__(self, cases: Iterable[Case]) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        finalize(self, _discard, self._file)
-        self._count, whole, left = 0, blake2b(digest_size=16), iter(cases)
-        while batch := list(islice(left, _BATCH)):
-            whole.update(lines := _encode_lines(batch))
+        self._file = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+        finalize(self, _close_quietly, self._file)
+        self._count = 0
+        hasher = blake2b(digest_size=16)
+        remaining = iter(cases)
+        while batch := list(islice(remaining, _CASES_PER_WRITE)):
+            lines = _encoder.encode_lines(batch)
+            hasher.update(lines)
             self._count += len(batch)
             with explain_full_disk(f"the temporary folder {gettempdir()}", "set TMPDIR to another folder"):
                 self._file.write(lines)
                 self._file.flush()
-        self.key = whole.hexdigest()
+        self.key = hasher.hexdigest()
         """Identifies these cases, in this order, with all their fields."""
 
     def __len__(self) -> int:
@@ -41,11 +44,15 @@ class CaseSpool:
 
     def __iter__(self) -> Iterator[Case]:
         offset = 0
-        while self._file.seek(offset) == offset and (lines := self._file.readlines(_CHUNK)):
+        while True:
+            self._file.seek(offset)  # Another iteration may have moved the file's position.
+            lines = self._file.readlines(_BYTES_PER_READ)
+            if not lines:
+                return
             offset = self._file.tell()
-            yield from map(_decode, lines)
+            yield from map(_decoder.decode, lines)
 
 
-def _discard(file: IO[bytes]) -> None:
+def _close_quietly(file: IO[bytes]) -> None:
     with suppress(OSError):  # On a full disk, closing tries the failed write again.
         file.close()

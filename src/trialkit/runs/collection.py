@@ -1,4 +1,4 @@
-"""Gathers a project's evals."""
+"""Collects the evals that a command names, by finding their files and loading them."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from trialkit.config.settings import Settings
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
-from trialkit.evals.loading import check_module_name_clashes, load_evals
+from trialkit.evals.loading import load_evals
 from trialkit.evals.parameters import shown_path
+from trialkit.evals.python_files import check_module_name_clashes
 from trialkit.project.config import file_settings
 from trialkit.project.discovery import files_not_included, find_eval_files
 from trialkit.project.git import file_digest
@@ -17,101 +18,140 @@ from trialkit.runs.project import Project
 
 
 class Collection(NamedTuple):
+    """The evals that were found, and what went wrong on the way."""
+
     evals: list[Eval]
     broken: dict[str, str]
-    """Files that did not load and were passed over, with the reason."""
+    """The files that did not load and that `--skip-broken` skipped, each with its error."""
     warnings: Sequence[str] = ()
 
     def named(self, name: str) -> Eval:
-        evals = {each.name: each for each in self.evals}
-        if name not in evals:
-            raise UsageError(f'there is no eval "{name}"; there are {quote_names(evals)}.{did_you_mean(name, evals)}')
-        return evals[name]
+        return find_eval_by_name(self.evals, name)
+
+
+def find_eval_by_name(evals: Sequence[Eval], name: str) -> Eval:
+    by_name = {eval.name: eval for eval in evals}
+    if name not in by_name:
+        raise UsageError(f'there is no eval "{name}"; there are {quote_names(by_name)}.{did_you_mean(name, by_name)}')
+    return by_name[name]
 
 
 def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> Collection:
-    """The evals in `paths` and those that are `given` or, with neither, all of the project's."""
+    """Return the evals in `paths` and those that are `given` or, with neither, all of the project's."""
     if sys.flags.optimize:
         raise UsageError("Python's -O flag removes asserts, so failing evals would pass. Unset PYTHONOPTIMIZE.")
-    root, settings = project.config.root, project.settings
-    files: dict[Path, set[str] | None] = {}
-    skipped: dict[Path, str] = {}
-    if paths or not given:
-        files = find_eval_files(root, paths, settings, only_included=bool(project.name), on_skip=skipped.__setitem__)
-    if not (paths or given):
-        skipped |= dict.fromkeys(_not_included(project), "no `include` in the config matches it. Add it to one")
-    evals, broken = list(given), {}
-    empty = []
-    for file, names in files.items():
+
+    files, skipped = _find_files(project, paths) if paths or not given else ({}, {})
+    evals = list(given)
+    broken = {}
+    empty_files = []
+    for file, wanted_names in files.items():
         try:
-            loaded = Collection(load_evals(file), {})
+            loaded = load_evals(file)
         except UsageError as error:
-            if not settings.skip_broken:
+            if not project.settings.skip_broken:
                 raise
             broken[shown_path(file)] = str(error)
+            continue
+        if not loaded:
+            empty_files.append(file)
+        if wanted_names is None:
+            evals += loaded
         else:
-            evals += loaded.evals if names is None else map(loaded.named, sorted(names))
-            if not loaded.evals:
-                empty.append(file)
+            evals += [find_eval_by_name(loaded, name) for name in sorted(wanted_names)]
     check_module_name_clashes(list(files))
-    warnings = list(files_without_evals({file: why for file, why in skipped.items() if file not in files}, empty))
-    if not evals and broken:
-        raise UsageError("\n".join(broken.values()))
+
     if not evals:
-        searched = quote_names(map(shown_path, files)) if files else quote_names(paths) if paths else str(root)
-        hint = "Mark a function with @tk.eval" if files else f"Their files match {quote_names(settings.include)}"
-        message = f"no evals in {searched}. {hint}; `trialkit init` writes a first one."
+        if broken:
+            raise UsageError("\n".join(broken.values()))
+        message = _describe_empty_search(project, paths, list(files))
         raise NothingToRun("\n".join([message, *files_without_evals(skipped, [])]))
-    return Collection(evals, broken, warnings)
-
-
-def _not_included(project: Project) -> Iterator[Path]:
-    config, settings = project.config, project.settings
-    default = Settings().include
-    if settings.include == default:
-        return
-    patterns = [(settings.include, settings.exclude)]
-    for name in config.projects:
-        table = file_settings(config, name, plugins=False)
-        patterns.append((table.get("include", default), table.get("exclude", [])))
-    yield from files_not_included(config.root, patterns)
+    not_loaded = {file: reason for file, reason in skipped.items() if file not in files}
+    return Collection(evals, broken, warnings=list(files_without_evals(not_loaded, empty_files)))
 
 
 def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> Iterator[str]:
-    """Warnings for what was not loaded, each with the reason, and for files that loaded and defined no eval."""
-    reasons = {path: f"was skipped: {why}" for path, why in skipped.items()}
-    reasons |= dict.fromkeys(empty, "defines no eval. Mark a function with @tk.eval, where importing the file runs it")
-    for path, reason in reasons.items():
+    """Yield warnings for the paths that were skipped, each with its reason, and for files that defined no eval."""
+    problems = {path: f"was skipped: {reason}" for path, reason in skipped.items()}
+    for path in empty:
+        problems[path] = "defines no eval. Mark a function with @tk.eval, where importing the file runs it"
+    for path, problem in problems.items():
         if path.is_dir():
-            yield f"{shown_path(path)} {reason}."
-        elif path.name.endswith("_eval.py") or not _is_helper(path):
-            yield f"{shown_path(path)} {reason}; otherwise add it to `exclude` in the config."
+            yield f"{shown_path(path)} {problem}."
+        elif path.name.endswith("_eval.py") or not _is_helper_module(path):
+            yield f"{shown_path(path)} {problem}; otherwise add it to `exclude` in the config."
 
 
-def _is_helper(file: Path) -> bool:
-    """A wide `include`, such as a whole folder, also matches the modules that evals import."""
-    if file.name in ("__init__.py", "conftest.py"):
-        return True
-    return any(getattr(module, "__dict__", {}).get("__file__") == str(file) for module in list(sys.modules.values()))
-
-
-def refuse_namesakes(evals: Sequence[Eval]) -> None:
-    seen: dict[str, Eval] = {}
-    for each in evals:
-        if (other := seen.setdefault(each.name, each)) is not each:
-            raise UsageError(f"{each.call} has the name of the eval at {other.call.where}. Give one of them name=.")
+def check_unique_names(evals: Sequence[Eval]) -> None:
+    by_name: dict[str, Eval] = {}
+    for eval in evals:
+        first = by_name.setdefault(eval.name, eval)
+        if first is not eval:
+            raise UsageError(f"{eval.call} has the name of the eval at {first.call.where}. Give one of them name=.")
 
 
 def project_relative_path(path: Path, root: Path) -> str:
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+    """Return a path as runs store it: relative to the project's root if it is inside, and otherwise absolute."""
+    if path.is_relative_to(root):
+        path = path.relative_to(root)
+    return path.as_posix()
 
 
-def sources(root: Path, evals: Sequence[Eval]) -> dict[str, str]:
-    """A digest of each eval's file, and of each module of the project's own that has been imported."""
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
-    foreign = tuple(prefix for prefix in installed if not root.is_relative_to(prefix))
-    own = {Path(f) for f in files if isinstance(f, str) and f.startswith(str(root)) and not f.startswith(foreign)}
-    return {
-        project_relative_path(path, root): file_digest(path) for path in sorted(own | {e.file for e in evals if e.file})
-    }
+def digest_sources(root: Path, evals: Sequence[Eval]) -> dict[str, str]:
+    """Return a digest of each eval's file, and of each of the project's own modules that has been imported."""
+    # Libraries are left out, even from a virtual environment inside the project.
+    library_folders = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+    excluded = tuple(folder for folder in library_folders if not root.is_relative_to(folder))
+    paths = {eval.file for eval in evals if eval.file}
+    for file in _imported_files():
+        if file.startswith(str(root)) and not file.startswith(excluded):
+            paths.add(Path(file))
+    return {project_relative_path(path, root): file_digest(path) for path in sorted(paths)}
+
+
+def _find_files(project: Project, paths: list[str]) -> tuple[dict[Path, set[str] | None], dict[Path, str]]:
+    """Return the files to load, as `find_eval_files` does, and the paths that were skipped, with the reasons."""
+    skipped: dict[Path, str] = {}
+    files = find_eval_files(
+        project.config.root, paths, project.settings, only_included=bool(project.name), on_skip=skipped.__setitem__
+    )
+    if not paths:
+        for file in _find_files_outside_include(project):
+            skipped[file] = "no `include` in the config matches it. Add it to one"
+    return files, skipped
+
+
+def _find_files_outside_include(project: Project) -> Iterator[Path]:
+    """Yield the files that look like evals, but that a custom `include` leaves out of every project."""
+    settings = project.settings
+    default_include = Settings().include
+    if settings.include == default_include:
+        return
+    patterns = [(settings.include, settings.exclude)]
+    for name in project.config.projects:
+        table = file_settings(project.config, name, plugins=False)
+        patterns.append((table.get("include", default_include), table.get("exclude", [])))
+    yield from files_not_included(project.config.root, patterns)
+
+
+def _describe_empty_search(project: Project, paths: list[str], files: list[Path]) -> str:
+    if files:
+        searched = quote_names(map(shown_path, files))
+        hint = "Mark a function with @tk.eval"
+    else:
+        searched = quote_names(paths) if paths else str(project.config.root)
+        hint = f"Their files match {quote_names(project.settings.include)}"
+    return f"no evals in {searched}. {hint}; `trialkit init` writes a first one."
+
+
+def _is_helper_module(file: Path) -> bool:
+    """A wide `include`, such as a whole folder, also matches the modules that evals import."""
+    return file.name in ("__init__.py", "conftest.py") or str(file) in _imported_files()
+
+
+def _imported_files() -> Iterator[str]:
+    for module in list(sys.modules.values()):
+        # Reading `module.__file__` could make a lazy module load itself.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str):
+            yield file

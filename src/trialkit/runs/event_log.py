@@ -1,44 +1,61 @@
-"""A run's `events.jsonl`. It is written after each commit, so a kill or a full disk can leave it behind the store."""
+"""Repairs a run's `events.jsonl`.
+
+The log is written after each commit to the store, so a kill or a full disk can leave it incomplete.
+"""
 
 from typing import BinaryIO
 
 import msgspec
 
 from trialkit.disk.backed_dict import DiskBackedDict
-from trialkit.runs.events import events_of
+from trialkit.runs.events import EVENT_LOG_NAME, build_trial_events
 from trialkit.store.database import Store
 from trialkit.values.record import Record
 
 
-class _Line(Record):
+class _LogLine(Record):
+    """The fields of an event that the repair needs."""
+
     type: str
     trial: str = ""
     status: str = ""
 
 
-def mend_log(store: Store, run: str) -> None:
-    """Cut off a torn end, and add the stored trials that the log lacks. The caller has claimed the run."""
-    with (store.runs.folder(run) / "events.jsonl").open("a+b") as log:
-        logged = _keep_whole(log)
+def repair_event_log(store: Store, run_id: str) -> None:
+    """Cut off a half-written end, and add the stored trials that the log lacks. The caller must hold the run's lock."""
+    path = store.runs.folder(run_id) / EVENT_LOG_NAME
+    encoder = msgspec.json.Encoder()
+    with path.open("a+b") as log:
+        logged = _truncate_to_complete_entries(log)
         for purpose in ("system", "confirmation"):
-            for _, brief in store.trials.iter_summaries(run, purpose):
-                if brief.id + brief.status not in logged and (result := store.trials.get(brief.id)):
-                    log.write(msgspec.json.Encoder().encode_lines(events_of(run, result, brief)))
+            for _, summary in store.trials.iter_summaries(run_id, purpose):
+                # The status is part of the key because a retried trial is logged again.
+                if summary.id + summary.status in logged:
+                    continue
+                result = store.trials.get(summary.id)
+                if result:
+                    log.write(encoder.encode_lines(build_trial_events(run_id, result, summary)))
 
 
-def _keep_whole(log: BinaryIO) -> DiskBackedDict:
-    """The id and status of each trial that is logged in full. What follows the last whole entry is removed."""
-    decode, logged, read, whole = msgspec.json.Decoder(_Line).decode, DiskBackedDict(), 0, 0
+def _truncate_to_complete_entries(log: BinaryIO) -> DiskBackedDict:
+    """Remove whatever follows the last complete entry. Return the id plus status of each trial that remains logged."""
+    decoder = msgspec.json.Decoder(_LogLine)
+    logged = DiskBackedDict()
+    bytes_read = 0
+    complete_bytes = 0
     log.seek(0)
     for text in log:
+        if not text.endswith(b"\n"):
+            break
         try:
-            line = decode(text if text.endswith(b"\n") else b"")
+            line = decoder.decode(text)
         except ValueError:
             break
-        read += len(text)
-        if line.type != "log":  # Those come just before their trial's end, and are written again with it.
-            whole = read
+        bytes_read += len(text)
+        # A trial's "log" events come just before its "trial_finished", and are written again with it.
+        if line.type != "log":
+            complete_bytes = bytes_read
         if line.type == "trial_finished":
             logged.add(line.trial + line.status)
-    log.truncate(whole)
+    log.truncate(complete_bytes)
     return logged

@@ -1,34 +1,58 @@
-"""What `run --failed` picks out of an earlier run."""
+"""Selects the cases and variants of an earlier run that `run --failed` runs again."""
 
-from collections.abc import Container
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator
 
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import NothingToRun
-from trialkit.records.cases import Variant
+from trialkit.masking.secrets import Secrets
+from trialkit.records.cases import Case, Variant
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
+from trialkit.values.jsonable import canonical_json
 
 
-class FailedCases(NamedTuple):
-    """The part of an eval that an earlier run picks out."""
+class FailedCases:
+    """The case ids and variants of one eval that are to run again.
 
-    cases: Container[str]
-    variants: list[Variant]
+    They come from the store, where secrets are masked. So today's cases and variants are masked before they are
+    compared with them.
+    """
+
+    def __init__(self, case_ids: Container[str], variants: Iterable[Variant]) -> None:
+        self._case_ids = case_ids
+        self._variants = {canonical_json(variant) for variant in variants}
+
+    def filter_cases(self, cases: Iterable[Case], secrets: Secrets) -> Iterator[Case]:
+        return (case for case in cases if secrets.mask(case.id) in self._case_ids)
+
+    def filter_variants(self, variants: Iterable[Variant], secrets: Secrets) -> list[Variant]:
+        return [variant for variant in variants if canonical_json(secrets.masked(variant)) in self._variants]
 
 
 def find_failed_cases(store: Store, run: Run) -> dict[str, FailedCases]:
-    """For each eval, the cases and the variants that had a failed or an errored trial."""
-    only = {}
-    for index, info in enumerate(run.evals):
-        cases, variants = DiskBackedDict(), {}
-        for at, variant in enumerate(info.variants):
-            for case, briefs in store.trials.by_case(run, index, at):
-                if any(brief.status in ("failed", "errored") for brief in briefs):
-                    cases.add(case)
-                    variants[at] = variant
+    """Return, by the name of each eval, the cases and variants that had a failed or errored trial."""
+    failed_by_eval = {}
+    for eval_index, info in enumerate(run.evals):
+        case_ids = DiskBackedDict()
+        variants = {}
+        for variant_index, variant in enumerate(info.variants):
+            for case_id, trials in store.trials.by_case(run, eval_index, variant_index):
+                if any(trial.status in ("failed", "errored") for trial in trials):
+                    case_ids.add(case_id)
+                    variants[variant_index] = variant
         if variants:
-            only[info.name] = FailedCases(cases, list(variants.values()))
-    if not only:
+            failed_by_eval[info.name] = FailedCases(case_ids, variants.values())
+    if not failed_by_eval:
         raise NothingToRun(f"nothing failed or errored in run {run.id}")
-    return only
+    return failed_by_eval
+
+
+def recall_failed_cases(store: Store, run: Run) -> dict[str, FailedCases]:
+    """For a run that was itself started with `--failed`, return the cases and variants that it selected."""
+    failed_by_eval = {}
+    for info in run.evals:
+        case_ids = DiskBackedDict()
+        for case_id, _ in store.cases.digests(info.dataset):
+            case_ids.add(case_id)
+        failed_by_eval[info.name] = FailedCases(case_ids, info.variants)
+    return failed_by_eval

@@ -1,8 +1,7 @@
-"""Works out what a run will do, and finds what is wrong with it before any trial starts."""
+"""Plans a run: selects evals, variants and cases, and validates all of them before the first trial starts."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trialkit.analysis.staleness import dataset_digest
 from trialkit.config.filter_expressions import parse_filter
-from trialkit.config.settings import parse_thresholds
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases as case_source
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
@@ -21,112 +18,181 @@ from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.evals.tracebacks import failure_of
-from trialkit.records.cases import Case, Variant
-from trialkit.records.runs import EvalInfo, ScorerInfo, Selection
+from trialkit.records.cases import Case
+from trialkit.records.runs import EvalInfo, Selection
 from trialkit.runs.case_spool import CaseSpool
-from trialkit.runs.collection import project_relative_path, refuse_namesakes
+from trialkit.runs.collection import check_unique_names
+from trialkit.runs.eval_info import describe_eval as describe_eval
 from trialkit.runs.failed_cases import FailedCases
 from trialkit.runs.project import Project, secrets_of
 from trialkit.runs.unmatched_names import unmatched_keywords, unmatched_tags, unused_axes
 from trialkit.tracing.clock import moment
-from trialkit.values.jsonable import NotPlain, canonical_json, digest, to_jsonable, to_text
+from trialkit.values.jsonable import digest
+
+Warn = Callable[[str], None]
 
 
 class EvalPlan(NamedTuple):
+    """One eval's part of a run."""
+
     resolved: ResolvedEval
     info: EvalInfo
+    """What the run stores about the eval, including the selected variants."""
     cases: CaseSpool
+    """The selected cases."""
 
 
 def plan_evals(
     project: Project,
     evals: Sequence[Eval],
     selection: Selection,
-    warn: Callable[[str], None],
-    only: dict[str, FailedCases] | None = None,
+    warn: Warn,
+    failed_by_eval: Mapping[str, FailedCases] | None = None,
 ) -> list[EvalPlan]:
-    chosen = [
-        each for each in evals if matches_keyword(each, selection.keyword) and (only is None or each.name in only)
-    ]
-    refuse_namesakes(chosen)
-    resolved = [ResolvedEval(each, project.settings, selection) for each in chosen]
-    axes = {axis for each in resolved for axis in (*each.matrix.axes, *each.grading.axes)}
-    if resolved and (unknown := next((name for name in selection.set if name not in axes), None)):
-        raise UsageError(f"--set {unknown}: no eval has such an axis or parameter.{did_you_mean(unknown, axes)}")
-    unseen = set(selection.case)
-    tags = {tag for each in evals for tag in each.tags}
-    planned = [
-        _plan(project, each, selection, warn, unseen, tags, (only or {}).get(each.eval.name)) for each in resolved
-    ]
-    if unseen and planned:
-        raise NothingToRun(f"there is no case {quote_names(sorted(unseen))}. `trialkit trials` shows the cases' ids.")
-    if not (planned := [each for each in planned if each.info.trials]):
-        filters = {"-k": selection.keyword, "--tag": selection.tag, "--failed": selection.failed}
-        used = " ".join(f"{flag} {value!r}" for flag, value in filters.items() if value)
-        raise NothingToRun(f"nothing matches {used}; the evals are {quote_names(each.name for each in evals)}")
+    """Return a plan for each eval that has trials to run. `failed_by_eval` limits the run, as `--failed` does."""
+    chosen = [eval for eval in evals if matches_keyword(eval, selection.keyword)]
+    if failed_by_eval is not None:
+        chosen = [eval for eval in chosen if eval.name in failed_by_eval]
+    if not chosen:
+        raise _nothing_matches_error(evals, selection)
+    check_unique_names(chosen)
+    resolved_evals = [ResolvedEval(eval, project.settings, selection) for eval in chosen]
+    _check_set_options(resolved_evals, selection)
 
-    warnings = [*unmatched_tags(selection.tag, tags), *unmatched_keywords(selection.keyword, evals)]
+    planner = _Planner(project, selection, warn)
+    plans = []
+    for resolved in resolved_evals:
+        failed = failed_by_eval[resolved.eval.name] if failed_by_eval else None
+        plan = planner.plan_eval(resolved, failed)
+        if plan.info.trials:
+            plans.append(plan)
+    if planner.case_ids_not_found:
+        ids = quote_names(sorted(planner.case_ids_not_found))
+        raise NothingToRun(f"there is no case {ids}. `trialkit trials` shows the cases' ids.")
+    if not plans:
+        raise _nothing_matches_error(evals, selection)
+
+    known_tags = planner.case_tags | {tag for eval in evals for tag in eval.tags}
+    warnings = [*unmatched_tags(selection.tag, known_tags), *unmatched_keywords(selection.keyword, evals)]
     if selection.matrix:
-        warnings += unused_axes(f"--matrix {selection.matrix}", project.settings.matrices[selection.matrix], resolved)
-    for id in _left_out(selection.case, planned):
-        warnings.append(f"--case {id} is not run, because another flag leaves it out.")
+        matrix = project.settings.matrices[selection.matrix]
+        warnings += unused_axes(f"--matrix {selection.matrix}", matrix, resolved_evals)
+    for case_id in _find_unplanned_cases(selection.case, plans):
+        warnings.append(f"--case {case_id} is not run, because another flag leaves it out.")
     for warning in warnings:
         warn(warning)
-    return planned
-
-
-def _left_out(ids: list[str], planned: list[EvalPlan]) -> list[str]:
-    if not ids:
-        return []
-    selected_ids = {case.id for each in planned for case in each.cases}
-    return [id for id in ids if id not in selected_ids]
+    return plans
 
 
 def matches_keyword(eval: Eval, keyword: str | None) -> bool:
+    """Whether `-k` selects this eval."""
+    if not keyword:
+        return True
     names = f"{eval.name}\n{eval.suite}".lower()
-    return not keyword or parse_filter(keyword, "-k")(lambda word: word.lower() in names)
+    evaluate = parse_filter(keyword, "-k")
+    return evaluate(lambda word: word.lower() in names)
 
 
-def _plan(
-    project: Project,
-    resolved: ResolvedEval,
-    selection: Selection,
-    warn: Callable[[str], None],
-    unseen: set[str],
-    tags: set[str],
-    only: FailedCases | None,
-) -> EvalPlan:
-    """Each case that is read is taken out of `unseen`, and adds its tags to `tags`."""
-    eval, most = resolved.eval, project.settings.max_cells
-    secrets = secrets_of(project) if only else None
-    picked = {canonical_json(variant) for variant in only.variants} if only else set()
-    variants = [each for each in resolved.variants if not secrets or canonical_json(secrets.masked(each)) in picked]
-    if (cells := max(len(variants), len(resolved.grading_variants))) > most:
-        raise UsageError(
-            f"{eval.call} has {cells:,} variants, which is over {most:,}. "
-            f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {cells}."
-        )
-    if eval.clock is not None and not isinstance(eval.clock, UserFunction):
-        moment(eval.clock)
-    checker, everything = BindingChecker(resolved), blake2b(digest_size=8)
+def read_eval_cases(eval: Eval, warn: Warn) -> Iterator[Case]:
+    """Yield all of an eval's cases. Any error is raised as a UsageError that says where the cases come from."""
+    try:
+        yield from read_cases(eval.cases, eval.folder, warn)
+    except UsageError as error:
+        if eval.cases.path(eval.folder) is not None:
+            raise error from None  # The message already names the dataset.
+        raise UsageError(f"{eval.call}: {error}") from None
+    except (Exception, SystemExit) as error:
+        traceback = failure_of(error, "system").traceback.rstrip()
+        raise UsageError(f"{eval.call}: its cases raised\n{traceback}") from error
 
-    def seen() -> Iterator[Case]:
-        for case in _typed_in(selection.input) if selection.input else read_eval_cases(eval, warn):
-            everything.update(f"{case.id}\0{case.digest}".encode())
-            unseen.discard(case.id)
+
+def select_cases(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
+    """Apply `--case`, `--tag`, `--sample` and `--limit`, in that order."""
+    if selection.case:
+        ids = set(selection.case)
+        cases = (case for case in cases if case.id in ids)
+    if selection.tag:
+        cases = _filter_by_tags(cases, eval, selection.tag)
+    if selection.sample:
+        cases = _sample(cases, selection.sample, selection.seed)
+    return islice(cases, selection.limit)
+
+
+class _Planner:
+    """Plans evals one by one, and notes what their cases hold so that a misspelt `--case` or `--tag` is reported."""
+
+    def __init__(self, project: Project, selection: Selection, warn: Warn) -> None:
+        self._project = project
+        self._selection = selection
+        self._warn = warn
+        self.case_ids_not_found = set(selection.case)
+        self.case_tags: set[str] = set()
+
+    def plan_eval(self, resolved: ResolvedEval, failed: FailedCases | None) -> EvalPlan:
+        eval = resolved.eval
+        dataset_hasher = blake2b(digest_size=8)  # Covers every case, whether or not it is selected.
+        all_cases = self._read_all_cases(eval, dataset_hasher)
+        candidates = all_cases
+        variants = resolved.variants
+        if failed is not None:
+            secrets = secrets_of(self._project)
+            candidates = failed.filter_cases(all_cases, secrets)
+            variants = failed.filter_variants(variants, secrets)
+
+        self._check_variant_count(eval, max(len(variants), len(resolved.grading_variants)))
+        if eval.clock is not None and not isinstance(eval.clock, UserFunction):
+            moment(eval.clock)  # Raises for a date that cannot be parsed.
+
+        checker = BindingChecker(resolved)
+        cases = CaseSpool(checker.check(case) for case in select_cases(candidates, eval, self._selection))
+        for _ in all_cases:  # `--limit` leaves the rest unread, but a bad row there must still be found.
+            pass
+        info = describe_eval(self._project, resolved, cases, variants, dataset_hasher.hexdigest())
+        return EvalPlan(resolved, info, cases)
+
+    def _read_all_cases(self, eval: Eval, hasher: blake2b) -> Iterator[Case]:
+        selection = self._selection
+        cases = _parse_input_option(selection.input) if selection.input else read_eval_cases(eval, self._warn)
+        for case in cases:
+            hasher.update(f"{case.id}\0{case.digest}".encode())
+            self.case_ids_not_found.discard(case.id)
             if selection.tag:
-                tags.update(case.tags)
-            if not (only and secrets) or secrets.mask(case.id) in only.cases:  # As the store has it.
-                yield case
+                self.case_tags.update(case.tags)
+            yield case
 
-    source = seen()
-    cases = CaseSpool(map(checker.check, select_cases(source, eval, selection)))
-    for _ in source:  # A limit leaves the rest unread, and a fault there must still be found.
-        pass
-    return EvalPlan(resolved, describe_eval(project, resolved, cases, variants, everything.hexdigest()), cases)
+    def _check_variant_count(self, eval: Eval, count: int) -> None:
+        limit = self._project.settings.max_cells
+        if count > limit:
+            raise UsageError(
+                f"{eval.call} has {count:,} variants, which is over {limit:,}. "
+                f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {count}."
+            )
 
 
-def _typed_in(text: str) -> Iterator[Case]:
+def _check_set_options(evals: Sequence[ResolvedEval], selection: Selection) -> None:
+    axes: set[str] = set()
+    for resolved in evals:
+        axes.update(resolved.matrix.axes, resolved.grading.axes)
+    for name in selection.set:
+        if name not in axes:
+            raise UsageError(f"--set {name}: no eval has such an axis or parameter.{did_you_mean(name, axes)}")
+
+
+def _nothing_matches_error(evals: Sequence[Eval], selection: Selection) -> NothingToRun:
+    filters = {"-k": selection.keyword, "--tag": selection.tag, "--failed": selection.failed}
+    flags = " ".join(f"{flag} {value!r}" for flag, value in filters.items() if value)
+    return NothingToRun(f"nothing matches {flags}; the evals are {quote_names(eval.name for eval in evals)}")
+
+
+def _find_unplanned_cases(case_ids: list[str], plans: list[EvalPlan]) -> list[str]:
+    if not case_ids:
+        return []
+    planned_ids = {case.id for plan in plans for case in plan.cases}
+    return [case_id for case_id in case_ids if case_id not in planned_ids]
+
+
+def _parse_input_option(text: str) -> Iterator[Case]:
+    """Return the one case that `--input` gives in place of the eval's own."""
     try:
         fields = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -134,77 +200,21 @@ def _typed_in(text: str) -> Iterator[Case]:
     return read_cases(case_source([fields]), Path(), lambda _: None)
 
 
-def read_eval_cases(eval: Eval, warn: Callable[[str], None]) -> Iterator[Case]:
-    try:
-        yield from read_cases(eval.cases, eval.folder, warn)
-    except UsageError as error:
-        has_file = eval.cases.path(eval.folder) is not None
-        raise (error if has_file else UsageError(f"{eval.call}: {error}")) from None
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"{eval.call}: its cases raised\n{failure_of(error, 'system').traceback.rstrip()}") from error
+def _filter_by_tags(cases: Iterable[Case], eval: Eval, expression: str) -> Iterator[Case]:
+    evaluate = parse_filter(expression, "--tag")
+
+    def is_selected(case: Case) -> bool:
+        return evaluate(lambda tag: tag in eval.tags or tag in case.tags)
+
+    return filter(is_selected, cases)
 
 
-def select_cases(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
-    if ids := set(selection.case):
-        cases = (case for case in cases if case.id in ids)
-    if selection.tag:
-        holds = parse_filter(selection.tag, "--tag")
-        cases = (case for case in cases if holds({*eval.tags, *case.tags}.__contains__))
-    if selection.sample:
-        # By a hash of the id, so that adding a row does not reshuffle the sample.
-        drawn = heapq.nsmallest(selection.sample, enumerate(cases), lambda each: digest([selection.seed, each[1].id]))
-        cases = (case for _, case in sorted(drawn, key=lambda each: each[0]))
-    return islice(cases, selection.limit)
+def _sample(cases: Iterable[Case], size: int, seed: object) -> list[Case]:
+    """Draw cases by a hash of their ids, so that adding a row does not reshuffle the sample. They keep their order."""
 
+    def hash_of(numbered_case: tuple[int, Case]) -> str:
+        _, case = numbered_case
+        return digest([seed, case.id])
 
-def describe_eval(
-    project: Project, resolved: ResolvedEval, cases: CaseSpool, variants: list[Variant], cases_digest: str
-) -> EvalInfo:
-    eval, settings = resolved.eval, project.settings
-    scorers = [
-        ScorerInfo(s.name, resolved.scorer_digests[s.name], s.required, s.pass_at, s.call.doc) for s in eval.scorers
-    ]
-    scorers += [ScorerInfo(m.name, "", m.required, m.pass_at, m.doc, m.kind) for m in eval.manual_scores]
-    dataset = eval.cases.path(eval.folder)
-    return EvalInfo(
-        name=eval.name,
-        dataset=cases.key,
-        cases=len(cases),
-        variants=variants,
-        repeats=settings.over("repeats", eval.repeats),
-        file=project_relative_path(eval.file, project.config.root) if eval.file else "",
-        digest=eval.call.digest,
-        cases_digest=cases_digest,
-        case_files={project_relative_path(dataset.resolve(), project.config.root): dataset_digest(dataset)}
-        if dataset
-        else {},
-        values=_value_digests(resolved),
-        doc=eval.call.doc,
-        tags=eval.tags,
-        suite=eval.suite,
-        timeout=resolved.timeout,
-        cluster=eval.cluster,
-        fail_under=parse_thresholds(settings.over("fail_under", eval.fail_under)),
-        scorers=scorers,
-        aggregates=list(eval.aggregates),
-        grading=[variant for variant in resolved.grading_variants if variant],
-        sandbox=str(resolved.sandbox or eval.sandbox_name),
-        conditions=eval.conditions | _of_sandbox(resolved),
-    )
-
-
-def _of_sandbox(resolved: ResolvedEval) -> dict[str, str]:
-    if not resolved.sandbox:
-        return {}
-    from trialkit.sandbox.initial_files import fixed_file_digests
-
-    return fixed_file_digests(resolved.sandbox, resolved.eval.folder)
-
-
-def _value_digests(resolved: ResolvedEval) -> dict[str, str]:
-    digests = {}
-    for axis in (*resolved.matrix.axes.values(), *resolved.grading.axes.values()):
-        for label, value in axis.entries.values() if axis.labelled else ():
-            with suppress(NotPlain):
-                digests[f"{axis.name}={to_text(label)}"] = digest(to_jsonable(value, strict=True))
-    return digests
+    drawn = dict(heapq.nsmallest(size, enumerate(cases), key=hash_of))
+    return [drawn[position] for position in sorted(drawn)]

@@ -1,4 +1,4 @@
-"""A project, with its settings resolved and its environment in force."""
+"""Opens a project: resolves its settings, and puts its environment variables in force."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -13,6 +13,8 @@ from trialkit.project.environment import project_environment
 
 
 class Project(NamedTuple):
+    """A config, and the settings that one command runs with."""
+
     config: Config
     name: str
     """Empty, unless it is one of the config's `[projects]`."""
@@ -21,19 +23,20 @@ class Project(NamedTuple):
 
 @contextmanager
 def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None = None) -> Iterator[Project]:
+    """Yield the project `name`, with `flags` overriding its settings. Its environment lasts until the block ends."""
     with ExitStack() as stack:
-        # Plugins may read `.env`, and may add variables of their own.
+        # The settings are read twice, because plugins may need the variables of `.env`, and may add their own.
         for plugins in (False, True):
             table = file_settings(config, name, plugins=plugins)
-            stack.enter_context(
-                project_environment(config.root, table.get("env_files", [".env"]), table.get("env", {}))
-            )
+            env_files = table.get("env_files", [".env"])
+            stack.enter_context(project_environment(config.root, env_files, table.get("env", {})))
         settings = resolve_settings(table, flags or {}, config.root)
         stack.enter_context(surroundings(settings, config.store))
         yield Project(config, name, settings)
 
 
 def secrets_of(project: Project) -> Secrets:
+    """Return the values to mask: the keys in the environment, and those in the config's model aliases."""
     aliases = project.settings.models.values()
     secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])
     for alias in aliases:

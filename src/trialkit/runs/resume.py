@@ -1,13 +1,11 @@
-"""Carries on with a run that did not finish."""
+"""Resumes a run that did not finish, unless something that its results depend on has changed."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from trialkit.disk.backed_dict import DiskBackedDict
+from trialkit.config.eval_loaders import is_alias
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.masking.secrets import MASK
@@ -16,16 +14,17 @@ from trialkit.project.git import changed_since, file_digest
 from trialkit.records.runs import EvalInfo, Run, Selection
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import SCORED_FIELDS, Job, Trial
-from trialkit.runs.collection import collect
-from trialkit.runs.event_log import mend_log
+from trialkit.runner.coordinator import Jobs
+from trialkit.runs.collection import collect, find_eval_by_name
+from trialkit.runs.event_log import repair_event_log
 from trialkit.runs.events import Listener
-from trialkit.runs.failed_cases import FailedCases
+from trialkit.runs.failed_cases import recall_failed_cases
 from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project
 from trialkit.runs.session import RunSession, all_jobs, open_store, recorded_settings
 from trialkit.store.database import Store
 
-_MUST_MATCH = {
+_FIELDS_THAT_MUST_MATCH = {
     "digest": "its function",
     "cases_digest": "its cases",
     "dataset": "its cases",
@@ -36,37 +35,127 @@ _MUST_MATCH = {
     "grading": "its grading",
     "sandbox": "its sandbox",
 }
-
-
-def evals_of(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
-    """Today's evals that bear the names of a run's, in the run's order."""
-    wanted = [info for info in run.evals if info.name not in {each.name for each in given}]
-    files = [project.config.root / info.file for info in wanted]
-    moved = not all(file.is_file() for file in files)
-    found = collect(project, [] if moved else [str(file) for file in files], () if wanted else given)
-    both = found._replace(evals=[*found.evals, *given])
-    return [both.named(info.name) for info in run.evals]
+"""Fields of `EvalInfo`, each with what the error message calls it."""
 
 
 def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
+    """Run the trials that are left, and return the run as it ended."""
     run, plans = reopen_run(project, run, given)
-    # What is left and what is spent are read under the claim: until then, another resume may change them.
+    # What is left and what is spent are read under the run's lock. Until then, another resume may change them.
     with open_store(project) as store, store.runs.claim(run.id):
-        mend_log(store, run.id)
+        repair_event_log(store, run.id)
         session = RunSession(project, store, run, plans)
-        # Passing over a long stretch of finished trials holds the coordinator's loop, so Ctrl+C is heeded here.
-        planned = takewhile(lambda _: not session.control.stopping(), all_jobs(run.id, plans))
-        jobs = (
-            (place, due)
-            for place, job in planned
-            if (due := remaining_job(store, plans[place.eval], job, retry_errors))
-        )
-        session.run_jobs(jobs, listeners, trials_left(store, run, retry_errors))
+        session.run_jobs(_remaining_jobs(session, retry_errors), listeners, trials_left(store, run, retry_errors))
         return session.run
 
 
 def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, list[EvalPlan]]:
-    """The run as it goes on, with its plans. Refuses if anything that its results rest on has changed."""
+    """Return the run, marked as running again, and its plans. Raise UsageError if it cannot be resumed."""
+    _check_resumable(run)
+    # Files are checked before they are imported, so that the error names an edit rather than its effects.
+    changed_files = _find_changed_files(project, run)
+    if changed_files:
+        raise _changed_error(run, [quote_names(changed_files)])
+
+    evals = reload_evals(project, run, given)
+    with open_store(project) as store:
+        plans = _plan_again(project, store, run, evals)
+        changes = [*_describe_changed_evals(store, run, plans), *_describe_changed_models(project, store, run)]
+        if changes:
+            raise _changed_error(run, changes)
+        if run.base:  # Without a base, `resume` repairs the log, and then keeps the lock.
+            for run_id in (run.id, run.base.run):
+                with store.runs.claim(run_id):
+                    repair_event_log(store, run_id)
+
+    reopened = replace(
+        run,
+        evals=[plan.info for plan in plans],
+        settings=recorded_settings(project),
+        labels=run.labels | project.settings.labels,
+        state="running",
+        stopped="",
+    )
+    return reopened, plans
+
+
+def reload_evals(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
+    """Return today's evals that have the names of a run's, in the run's order. Those in `given` are not loaded."""
+    given_names = {eval.name for eval in given}
+    stored_files = [info.file for info in run.evals if info.name not in given_names]
+    if stored_files:
+        collection = collect(project, _paths_to_search(project, stored_files))
+    else:
+        collection = collect(project, [], given)
+    candidates = [*collection.evals, *given]
+    return [find_eval_by_name(candidates, info.name) for info in run.evals]
+
+
+def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
+    """Count the trials that a resume will run, for each eval that has any."""
+    counts = {info.name: info.trials for info in run.evals}
+    for key, summary in store.trials.iter_summaries(run.id):
+        if _is_done(summary, retry_errors):
+            counts[run.evals[key.eval].name] -= 1
+    return {name: count for name, count in counts.items() if count > 0}
+
+
+def remaining_job(store: Store, plan: EvalPlan, job: Job, retry_errors: bool) -> Job | None:
+    """Return what is left of a job: all of it, only its scoring, or None."""
+    summary = store.trials.get_summary(job.id)
+    if summary is None:
+        return job
+    if _is_done(summary, retry_errors):
+        return None
+    stored = store.trials.get(job.id)
+    if stored is None:
+        return None
+    if _can_score_stored_trial(plan, stored.trial):
+        return replace(job, previous=stored.trial, rerun=False, manual=stored.manual_grades)
+    return replace(job, previous=stored.trial, rerun=True, manual=())
+
+
+def _remaining_jobs(session: RunSession, retry_errors: bool) -> Jobs:
+    for key, job in all_jobs(session.run.id, session.plans):
+        # Skipping a long stretch of finished trials blocks the coordinator's loop, so Ctrl+C is checked here.
+        if session.control.stopping():
+            return
+        remaining = remaining_job(session.store, session.plans[key.eval], job, retry_errors)
+        if remaining is not None:
+            yield key, remaining
+
+
+def _is_done(summary: TrialSummary, retry_errors: bool) -> bool:
+    if summary.status == "errored":
+        return not retry_errors
+    return summary.status != "cancelled"
+
+
+def _can_score_stored_trial(plan: EvalPlan, trial: Trial) -> bool:
+    """Whether the scorers can run on a stored trial, without calling the eval's function again."""
+    if trial.ended != "returned" or trial.error:
+        return False
+    if plan.resolved.find_live_state_use():
+        return False
+    # A scorer must not see a mask where the function gave a secret.
+    return not any(MASK in str(getattr(trial, name)) for name in SCORED_FIELDS)
+
+
+def _paths_to_search(project: Project, stored_files: list[str]) -> list[str]:
+    """Return the files that a run's evals were in or, if one of them has moved, no paths, to search the project."""
+    paths = []
+    for file in stored_files:
+        path = project.config.root / file
+        if is_alias(file):
+            paths.append(file)
+        elif path.is_file():
+            paths.append(str(path))
+        else:
+            return []
+    return paths
+
+
+def _check_resumable(run: Run) -> None:
     if run.state == "running":
         raise UsageError(f"run {run.id} is still going in another process")
     if run.rescored:
@@ -75,110 +164,80 @@ def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, 
         raise UsageError(
             f"run {run.id} is the base's side of another. Resume that: trialkit run --resume {run.base_of}"
         )
-    if masked := _masked_flags(run):
+    masked_flags = _find_masked_flags(run)
+    if masked_flags:
         raise UsageError(
-            f"run {run.id} cannot be resumed: its flag {quote_names(masked)} held a secret, which is not stored. "
+            f"run {run.id} cannot be resumed: its flag {quote_names(masked_flags)} held a secret, which is not stored. "
             "Start a new run, and have the eval read the secret from a variable."
         )
-    _refuse(run, _changed_files(project, run))
-    evals = evals_of(project, run, given)
-    with open_store(project) as store:
-        plans = _replan(project, store, run, evals)
-        for side in (run.id, run.base.run) if run.base else ():  # `resume` mends a lone run's, and keeps its claim.
-            with store.runs.claim(side):
-                mend_log(store, side)
-    infos, labels = [each.info for each in plans], run.labels | project.settings.labels
-    return replace(
-        run, evals=infos, settings=recorded_settings(project), labels=labels, state="running", stopped=""
-    ), plans
 
 
-def trials_left(store: Store, run: Run, retry_errors: bool) -> dict[str, int]:
-    left = Counter({info.name: info.trials for info in run.evals})
-    for place, brief in store.trials.iter_summaries(run.id):
-        left[run.evals[place.eval].name] -= _is_done(brief, retry_errors)
-    return dict(+left)
-
-
-def remaining_job(store: Store, planned: EvalPlan, job: Job, retry_errors: bool) -> Job | None:
-    """What is left to do of a job, if anything."""
-    brief = store.trials.get_summary(job.id)
-    if brief is None:
-        return job
-    if _is_done(brief, retry_errors) or not (earlier := store.trials.get(job.id)):
-        return None
-    only_scorer = earlier.trial.ended == "returned" and not earlier.trial.error
-    # A scorer must not see a mask where the function gave a secret.
-    again = not only_scorer or planned.resolved.find_live_state_use() is not None or _has_masked_field(earlier.trial)
-    return replace(job, previous=earlier.trial, rerun=again, manual=() if again else earlier.manual_grades)
-
-
-def _has_masked_field(trial: Trial) -> bool:
-    return any(MASK in str(getattr(trial, name)) for name in SCORED_FIELDS)
-
-
-def _is_done(brief: TrialSummary, retry_errors: bool) -> bool:
-    return brief.status != "cancelled" and not (retry_errors and brief.status == "errored")
-
-
-def _replan(project: Project, store: Store, run: Run, evals: list[Eval]) -> list[EvalPlan]:
-    selection, only = replace(run.selection, keyword=None), None
-    if selection.failed:
-        only = {info.name: FailedCases(_ids_in(store, info.dataset), info.variants) for info in run.evals}
-        selection = Selection(set=selection.set, matrix=selection.matrix)
-    plans = plan_evals(project, evals, selection, lambda _: None, only)
-    today = {each.info.name: store.secrets.masked(each.info) for each in plans}
-    changes = [change for info in run.evals for change in _differences(info, today.get(info.name))]
-    models = store.secrets.masked(recorded_settings(project).get("models", {}))
-    changes += [
-        f'the model "{name}"'
-        for name, alias in run.settings.get("models", {}).items()
-        if _is_another_model(alias, models.get(name, {}))
-    ]
-    _refuse(run, changes)
-    return plans
-
-
-def _is_another_model(then: dict[str, Any], now: dict[str, Any]) -> bool:
-    """A header may choose the model. One that was missing may be added, as that can be why the run stopped."""
-    if any(then.get(key) != now.get(key) for key in ("model", "options")):
-        return True
-    return not _routing_of(then).items() <= _routing_of(now).items()
-
-
-def _routing_of(alias: dict[str, Any]) -> dict[str, str]:
-    return headers_in_key({name.lower(): value for name, value in alias.get("headers", {}).items()}, "")
-
-
-def _ids_in(store: Store, dataset: str) -> DiskBackedDict:
-    ids = DiskBackedDict()
-    for id, _ in store.cases.digests(dataset):
-        ids.add(id)
-    return ids
-
-
-def _differences(then: EvalInfo, now: EvalInfo | None) -> Iterator[str]:
-    changed = {what for name, what in _MUST_MATCH.items() if now and getattr(then, name) != getattr(now, name)}
-    if now is None or changed:
-        yield f'eval "{then.name}" ({", ".join(sorted(changed)) or "its cases"})'
-
-
-def _masked_flags(run: Run) -> list[str]:
-    """The rest of the run would get the mask itself for a value."""
-    flags = asdict(run.selection) | {name: run.settings.get(name) for name in run.settings.get("given", [])}
+def _find_masked_flags(run: Run) -> list[str]:
+    """Return the flags that were stored with a mask. The rest of the run would get the mask itself as their value."""
+    flags = asdict(run.selection)
+    for name in run.settings.get("given", []):
+        flags[name] = run.settings.get(name)
     return [name for name, value in flags.items() if name != "labels" and MASK in str(value)]
 
 
-def _changed_files(project: Project, run: Run) -> list[str]:
+def _find_changed_files(project: Project, run: Run) -> list[str]:
     root = project.config.root
-    files = {file for file, before in run.sources.items() if file_digest(root / file) != before}
-    files.update(changed_since(root, run.git) if run.git else ())
-    return [quote_names(sorted(files))] if files else []
+    files = {file for file, stored_digest in run.sources.items() if file_digest(root / file) != stored_digest}
+    if run.git:
+        files.update(changed_since(root, run.git))
+    return sorted(files)
 
 
-def _refuse(run: Run, changes: list[str]) -> None:
-    if changes:
-        raise UsageError(
-            f"run {run.id} cannot be resumed, as it would mix results from before and after a change to "
-            f"{' and '.join(changes)}. Undo the change, or start a new run."
-        )
+def _plan_again(project: Project, store: Store, run: Run, evals: list[Eval]) -> list[EvalPlan]:
+    selection = replace(run.selection, keyword=None)  # `evals` are already those that it selected.
+    failed_by_eval = None
+    if selection.failed:
+        # The run that `--failed` named may be gone, so this run's own record says what was selected.
+        failed_by_eval = recall_failed_cases(store, run)
+        selection = Selection(set=selection.set, matrix=selection.matrix)
+    return plan_evals(project, evals, selection, lambda _: None, failed_by_eval)
+
+
+def _describe_changed_evals(store: Store, run: Run, plans: list[EvalPlan]) -> list[str]:
+    current_infos = {plan.info.name: store.secrets.masked(plan.info) for plan in plans}
+    changes = []
+    for stored in run.evals:
+        parts = _find_changed_parts(stored, current_infos.get(stored.name))
+        if parts:
+            changes.append(f'eval "{stored.name}" ({", ".join(sorted(parts))})')
+    return changes
+
+
+def _find_changed_parts(stored: EvalInfo, current: EvalInfo | None) -> set[str]:
+    if current is None:  # Planning drops an eval that has no selected case.
+        return {"its cases"}
+    return {part for name, part in _FIELDS_THAT_MUST_MATCH.items() if getattr(stored, name) != getattr(current, name)}
+
+
+def _describe_changed_models(project: Project, store: Store, run: Run) -> list[str]:
+    current_aliases = store.secrets.masked(recorded_settings(project).get("models", {}))
+    changes = []
+    for name, stored_alias in run.settings.get("models", {}).items():
+        if _is_another_model(stored_alias, current_aliases.get(name, {})):
+            changes.append(f'the model "{name}"')
+    return changes
+
+
+def _is_another_model(stored: dict[str, Any], current: dict[str, Any]) -> bool:
+    if any(stored.get(key) != current.get(key) for key in ("model", "options")):
+        return True
+    # A header may choose the model, so it must not change. Adding one is fine: its lack may be why the run stopped.
+    current_headers = _routing_headers(current)
+    return any(current_headers.get(name) != value for name, value in _routing_headers(stored).items())
+
+
+def _routing_headers(alias: dict[str, Any]) -> dict[str, str]:
+    headers = {name.lower(): value for name, value in alias.get("headers", {}).items()}
+    return headers_in_key(headers, "")
+
+
+def _changed_error(run: Run, changes: list[str]) -> UsageError:
+    return UsageError(
+        f"run {run.id} cannot be resumed, as it would mix results from before and after a change to "
+        f"{' and '.join(changes)}. Undo the change, or start a new run."
+    )

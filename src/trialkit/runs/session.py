@@ -1,4 +1,4 @@
-"""One run, from its first record in the store to its summary."""
+"""Carries out a planned run: stores it, has its jobs executed, and stores its summary."""
 
 import os
 import sys
@@ -15,15 +15,16 @@ from trialkit.errors import UsageError, quote_names
 from trialkit.project.edits import edited_during_run
 from trialkit.project.git import git_state
 from trialkit.project.plugins import load_named
+from trialkit.records.cases import Case
 from trialkit.records.run_summaries import RunSummary
 from trialkit.records.runs import Run, Selection
-from trialkit.records.trials import Job, trial_id
+from trialkit.records.trials import GradedTrial, Job, trial_id
 from trialkit.runner.control import StopControl
 from trialkit.runner.coordinator import Coordinator, Jobs
 from trialkit.runner.executor import Executor, ExecutorContext, WorkerSetup
 from trialkit.runner.executor_factory import UserExecutorClass, create_executor
 from trialkit.runner.host import LocalHost
-from trialkit.runs.collection import sources
+from trialkit.runs.collection import digest_sources
 from trialkit.runs.events import Events, Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project, secrets_of
@@ -34,12 +35,13 @@ from trialkit.version import VERSION
 
 if TYPE_CHECKING:
     from trialkit.runner.ray.connection import ClusterConnection
+    from trialkit.runs.reporters import Reporter
 
-_TEMPORARY_FOR = 24 * 3600
+_SECONDS_TO_KEEP_TEMPORARY_RUNS = 24 * 3600
 
 
 def open_store(project: Project) -> Store:
-    """For writing. Call it after the evals are imported, which may put keys in the environment."""
+    """Open the store for writing. Call this after loading the evals, which may put secrets in the environment."""
     return Store(project.config.store, create=True, secrets=secrets_of(project))
 
 
@@ -48,40 +50,50 @@ def new_id() -> str:
 
 
 def recorded_settings(project: Project) -> dict[str, Any]:
-    """Those that differ from the defaults, less the variables, which may be secret."""
+    """Return the settings that a run stores: those that differ from the defaults, without `env` and `outputs`."""
     settings: dict[str, Any] = msgspec.to_builtins(replace(project.settings, env={}, outputs={}))
     return settings
 
 
 def new_run(project: Project, plans: Sequence[EvalPlan], selection: Selection, id: str = "", **fields: Any) -> Run:
-    root, settings = project.config.root, project.settings
+    """Build the record of a run that is about to start. `fields` are further fields of `Run`."""
+    root = project.config.root
+    settings = project.settings
     return Run(
         id=id or new_id(),
         started=now(),
-        evals=[each.info for each in plans],
+        evals=[plan.info for plan in plans],
         project=project.name,
         labels=settings.labels,
         temporary=settings.temporary,
         git=git_state(root),
         settings=recorded_settings(project),
         selection=selection,
-        sources=sources(root, [each.resolved.eval for each in plans]),
+        sources=digest_sources(root, [plan.resolved.eval for plan in plans]),
         version=VERSION,
         **fields,
     )
 
 
-def all_jobs(run: str, plans: Sequence[EvalPlan]) -> Jobs:
-    """Variants alternate, so that a provider's slow minute or a stop falls on all of them alike."""
-    for index, (_, info, cases) in enumerate(plans):
-        for position, case in enumerate(cases):
+def all_jobs(run_id: str, plans: Sequence[EvalPlan]) -> Jobs:
+    """Yield a job for each trial. Variants alternate, so that a provider's slow minute or a stop affects all alike."""
+    for eval_index, plan in enumerate(plans):
+        info = plan.info
+        for case_index, case in enumerate(plan.cases):
             for repeat in range(info.repeats):
-                for at, variant in enumerate(info.variants):
-                    id = trial_id(run, info.name, case.id, variant, repeat)
-                    yield TrialKey(index, at, position), Job(id, info.name, case, variant, repeat)
+                for variant_index, variant in enumerate(info.variants):
+                    key = TrialKey(eval_index, variant_index, case_index)
+                    job_id = trial_id(run_id, info.name, case.id, variant, repeat)
+                    yield key, Job(job_id, info.name, case, variant, repeat)
 
 
 class RunSession:
+    """One run in progress.
+
+    Most callers need only `run_jobs`. `--base` drives two sessions together, so it uses the parts: `recording`,
+    `open_executor` and `coordinator`.
+    """
+
     def __init__(
         self, project: Project, store: Store, run: Run, plans: Sequence[EvalPlan], control: StopControl | None = None
     ) -> None:
@@ -91,18 +103,17 @@ class RunSession:
         self.plans = plans
         self.control = control or StopControl(lambda: self.events.emit("interrupting"))
         self.before_summary: Callable[[], None] = lambda: None
-        """Stores what the summary needs besides trials and aggregates, once the run has ended."""
+        """A hook that is called once the run has ended, to store anything else that the summary needs."""
         self.warnings = list(run.warnings)
         self._faults = list(run.faults)
         self.summary: RunSummary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
         self.cluster: ClusterConnection | None = None
-        elsewhere = "--ray" if settings.cluster else "--workers" if settings.workers else ""
-        if elsewhere and settings.pdb:
-            raise UsageError(f"--pdb debugs in this process, so it cannot be used with {elsewhere}")
-        if elsewhere and (fileless := next((p for p in plans if not is_importable(p)), None)):
-            raise UsageError(f"{fileless.resolved.eval.call} is not in a file that workers can import. Move it to one.")
+        if settings.cluster:
+            self._check_can_use_workers("--ray")
+        elif settings.workers:
+            self._check_can_use_workers("--workers")
         self._executor_class: UserExecutorClass | None = None
         if settings.executor:
             self._executor_class = load_named(settings.executor, project.config.root, "executor")
@@ -119,59 +130,83 @@ class RunSession:
 
     @contextmanager
     def recording(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
-        """Record the run, and end it afterwards. If the block raises, the run reads as interrupted."""
-        store, run = self.store, self.run
-        reporters = self._reporters()
-        with self._joined(), store.runs.claim(run.id):
-            store.runs.delete_temporary(before=now() - _TEMPORARY_FOR)
-            for planned in self.plans:
-                store.cases.save(planned.info.dataset, planned.cases)
+        """Store the run and hold its lock during the block, and then store its summary.
+
+        If the block raises, the lock is released with no summary, so the run reads as interrupted.
+        """
+        store = self.store
+        run = self.run
+        if left is None:
+            left = {info.name: info.trials for info in run.evals}
+        reporters = self._start_reporters()
+        with self._connect_to_cluster(), store.runs.claim(run.id):
+            store.runs.delete_temporary(before=now() - _SECONDS_TO_KEEP_TEMPORARY_RUNS)
+            for plan in self.plans:
+                store.cases.save(plan.info.dataset, plan.cases)
             store.runs.save(run)
-            left = {info.name: info.trials for info in run.evals} if left is None else left
             self.events = Events(store, run, [*listeners, *reporters], left)
             yield
-            self.events.ended(self._end())
-            if warnings := [warning for each in reporters for warning in each.close(self.control.interrupts < 2)]:
-                self.warnings += warnings
-                self._end()
+            self.events.ended(self._finish())
+            self._close_reporters(reporters)
         if self.control.refused and not run.base_of:
             raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
 
+    def _check_can_use_workers(self, flag: str) -> None:
+        if self.project.settings.pdb:
+            raise UsageError(f"--pdb debugs in this process, so it cannot be used with {flag}")
+        for plan in self.plans:
+            if not is_importable(plan):
+                raise UsageError(f"{plan.resolved.eval.call} is not in a file that workers can import. Move it to one.")
+
     @contextmanager
-    def _joined(self) -> Iterator[None]:
-        """Connect to the cluster, before anything is recorded."""
+    def _connect_to_cluster(self) -> Iterator[None]:
+        """With `--ray`, connect before anything is stored, so that a bad address leaves no run behind."""
         if not self.project.settings.cluster or self.run.base_of:
             yield
             return
         from trialkit.runner.ray.connection import connect_to_cluster
 
-        with connect_to_cluster(
-            self.setup(), self.project.config.root, [each.resolved for each in self.plans]
-        ) as self.cluster:
-            self.concurrency = max(self.concurrency, self.cluster.workers)
+        evals = [plan.resolved for plan in self.plans]
+        with connect_to_cluster(self.setup(), self.project.config.root, evals) as cluster:
+            self.cluster = cluster
+            self.concurrency = max(self.concurrency, cluster.workers)
             yield
 
-    def _reporters(self) -> list[Any]:
-        if self.run.base_of or not (entries := self.project.settings.reporters):
+    def _start_reporters(self) -> list["Reporter"]:
+        entries = self.project.settings.reporters
+        if not entries or self.run.base_of:  # With `--base`, only head's side is reported.
             return []
         from trialkit.runs.reporters import Reporter
 
         return [Reporter(entry, self.project.config.root) for entry in entries]
 
+    def _close_reporters(self, reporters: Sequence["Reporter"]) -> None:
+        """Reporters receive the summary, so their own problems can only be added to it afterwards."""
+        assert self.summary
+        warnings = []
+        for reporter in reporters:
+            warnings += reporter.close(wait=self.control.interrupts < 2)  # A second Ctrl+C stops the waiting.
+        if warnings:
+            self.warnings += warnings
+            self._mark_ended()
+            all_warnings = list(dict.fromkeys([*self.summary.warnings, *self.warnings]))
+            self._save_summary(replace(self.summary, warnings=all_warnings))
+
     def setup(self) -> WorkerSetup:
+        """Return what a worker needs in order to load the evals and run their trials."""
         return WorkerSetup(
             run=self.run.id,
-            files={each.info.name: str(each.resolved.eval.file) for each in self.plans},
+            files={plan.info.name: str(plan.resolved.eval.file) for plan in self.plans},
             settings=self.project.settings,
             selection=self.run.selection,
             folder=str(self.store.runs.folder(self.run.id)),
             store=str(self.store.root),
             cwd=os.getcwd(),  # noqa: PTH109
             path=[str(entry) for entry in sys.path],
-            env={name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()},
+            env=_environment_for_workers(),
         )
 
-    def _host(self) -> LocalHost:
+    def _create_host(self) -> LocalHost:
         settings = self.project.settings
         if settings.budget is None:
             return LocalHost(settings, self.store)
@@ -187,8 +222,9 @@ class RunSession:
 
     @asynccontextmanager
     async def open_executor(self) -> AsyncIterator[tuple[LocalHost, Executor]]:
-        host = self._host()
-        evals = {each.info.name: each.resolved for each in self.plans}
+        """Create the host and the executor, and close both after the block."""
+        host = self._create_host()
+        evals = {plan.info.name: plan.resolved for plan in self.plans}
         context = ExecutorContext(self.setup(), evals, host, self.events.stepped, self.control.stopping)
         executor = create_executor(context, self.cluster, self._executor_class)
         try:
@@ -199,6 +235,7 @@ class RunSession:
 
     @asynccontextmanager
     async def closing(self, executor: Executor) -> AsyncIterator[None]:
+        """Close an executor after the block, by force if the block raised, and keep the problems that it reports."""
         force = True
         try:
             yield
@@ -212,24 +249,30 @@ class RunSession:
     def coordinator(self, host: LocalHost, executor: Executor) -> Coordinator:
         return Coordinator(self.run, self.store, executor, host, self.control, self.events)
 
-    def _end(self) -> RunSummary:
-        store, control = self.store, self.control
-        if self.summary is None and not control.interrupts:
-            self._aggregate()
-        if self.summary is None:
-            self._mark_dirty_if_edited()
-        state = "interrupted" if control.interrupts else "finished"
-        ending = {"stopped": control.halted, "warnings": self.warnings, "faults": self._faults}
-        self.run = run = replace(self.run, state=state, finished=now(), **ending)
-        if self.summary is None:
-            self.before_summary()
-            summary = summarise(store, run)
-        else:  # The summary has warnings of its own, such as those about model calls.
-            warnings = list(dict.fromkeys([*self.summary.warnings, *self.warnings]))
-            summary = replace(self.summary, warnings=warnings)
-        self.summary = summary = store.secrets.masked(summary)
-        store.runs.save(run, summary)
-        return summary
+    def _finish(self) -> RunSummary:
+        """Compute the aggregates and the summary, and store the run as ended."""
+        if not self.control.interrupts:
+            self._store_aggregates()
+        self._mark_dirty_if_edited()
+        self._mark_ended()
+        self.before_summary()
+        return self._save_summary(summarise(self.store, self.run))
+
+    def _mark_ended(self) -> None:
+        self.run = replace(
+            self.run,
+            state="interrupted" if self.control.interrupts else "finished",
+            finished=now(),
+            stopped=self.control.halted,
+            warnings=self.warnings,
+            faults=self._faults,
+        )
+
+    def _save_summary(self, summary: RunSummary) -> RunSummary:
+        masked_summary: RunSummary = self.store.secrets.masked(summary)
+        self.summary = masked_summary
+        self.store.runs.save(self.run, masked_summary)
+        return masked_summary
 
     def _mark_dirty_if_edited(self) -> None:
         """A run whose files changed while it was going is not a result of its commit, and must not be its baseline."""
@@ -238,34 +281,54 @@ class RunSession:
         if run.git is None or run.git.dirty or run.rescored or run.base_of:
             return
         own_folders = [self.store.root]
-        if cache_dir := self.project.settings.cache_dir:
+        cache_dir = self.project.settings.cache_dir
+        if cache_dir:
             own_folders.append(Path(cache_dir))
-        if files := edited_during_run(self.project.config.root, run.git, run.started, own_folders):
+        files = edited_during_run(self.project.config.root, run.git, run.started, own_folders)
+        if files:
             self.run = replace(run, git=replace(run.git, dirty=True))
             self.warnings.append(
                 f"{quote_names(files, 5)} changed during the run, so the run is marked dirty and is no baseline. "
                 "If the evals write such files themselves, have git ignore them."
             )
 
-    def _aggregate(self) -> None:
-        if not any(each.info.aggregates for each in self.plans):
+    def _store_aggregates(self) -> None:
+        """Aggregates need the user's code, which reading a run never loads, so their results are stored."""
+        if not any(plan.info.aggregates for plan in self.plans):
             return
-        from trialkit.runs.aggregates import aggregate
+        from trialkit.runs.aggregates import compute_aggregates
         from trialkit.runs.unmasking import Unmasker
 
-        store = self.store
-        unmasker = Unmasker(store.masker, self.plans, self.project.config.root, self.run.sources)
-        for index, (resolved, info, cases) in enumerate(self.plans):
-            for at, variant in enumerate(info.variants if info.aggregates else ()):
-                stored = zip(cases, store.trials.by_case(self.run, index, at), strict=True)
-                results = ((case, r) for case, (_, briefs) in stored for b in briefs if (r := store.trials.get(b.id)))
-                masked: set[str] = set()
-                restored = unmasker.restore_all(info.name, results, masked)
-                made = aggregate(resolved, variant, restored, info.cases * info.repeats, masked)
-                store.runs.save_derived(self.run.id, aggregates_key(index, at), made)
+        unmasker = Unmasker(self.store.masker, self.plans, self.project.config.root, self.run.sources)
+        for eval_index, plan in enumerate(self.plans):
+            info = plan.info
+            if not info.aggregates:
+                continue
+            planned_trials = info.cases * info.repeats
+            for variant_index, variant in enumerate(info.variants):
+                masked_parameters: set[str] = set()
+                stored = self._read_trials(eval_index, variant_index)
+                trials = unmasker.restore_all(info.name, stored, masked_parameters)
+                results = compute_aggregates(plan.resolved, variant, trials, planned_trials, masked_parameters)
+                self.store.runs.save_derived(self.run.id, aggregates_key(eval_index, variant_index), results)
+
+    def _read_trials(self, eval_index: int, variant_index: int) -> Iterator[tuple[Case, GradedTrial]]:
+        """Yield each stored trial of one variant, with its case."""
+        summaries_by_case = self.store.trials.by_case(self.run, eval_index, variant_index)
+        for case, (_, summaries) in zip(self.plans[eval_index].cases, summaries_by_case, strict=True):
+            for summary in summaries:
+                result = self.store.trials.get(summary.id)
+                if result:
+                    yield case, result
 
 
-def is_importable(planned: EvalPlan) -> bool:
-    eval = planned.resolved.eval
+def is_importable(plan: EvalPlan) -> bool:
+    """Whether another process can load the eval. It cannot from a notebook, or from the script that is running."""
+    eval = plan.resolved.eval
     is_in_script = bool(eval.namespaces) and eval.namespaces[0].get("__name__") == "__main__"
     return eval.file is not None and not is_in_script
+
+
+def _environment_for_workers() -> dict[str, str]:
+    """Leave out variables that could hold undecodable bytes, which cannot be sent to a worker."""
+    return {name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()}

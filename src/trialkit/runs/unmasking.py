@@ -1,4 +1,4 @@
-"""Gives scorers a stored trial as it was before its secrets were masked, or says what they cannot be given."""
+"""Restores the secrets that were masked in a stored trial, so that scorers and aggregates see what really happened."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class Unmasker:
         self._cases: dict[str, dict[str, list[Case]]] = {}
 
     def restore(self, job: Job, stored: Trial) -> tuple[Job, Trial]:
-        """A job and its stored trial, unmasked. The job's `masked` names the parameters that could not be."""
+        """Unmask a job and its stored trial. The returned job's `masked` names the parameters that stay masked."""
         if not _has_mask((stored, job.case)):
             return job, stored
 
@@ -50,7 +50,7 @@ class Unmasker:
     def restore_all(
         self, eval: str, results: Iterable[tuple[Case, GradedTrial]], masked: set[str]
     ) -> Iterator[tuple[Case, GradedTrial]]:
-        """Results for an aggregate. The parameters whose values could not be restored are added to `masked`."""
+        """Unmask trials for an aggregate. The parameters whose values stay masked are added to `masked`."""
         for case, result in results:
             job, trial = self.restore(Job(result.trial.id, eval, case), result.trial)
             masked.update(job.masked)
@@ -59,10 +59,11 @@ class Unmasker:
             yield job.case, replace(result, trial=trial)
 
     def can_score(self, job: Job) -> bool:
-        """Whether all that the eval's scorers ask for was restored."""
-        return not any(
-            name in call.parameters for name in job.masked for call in self._evals[job.eval].scoring_functions
-        )
+        """Whether everything that the eval's scorers ask for was restored."""
+        for call in self._evals[job.eval].scoring_functions:
+            if any(name in call.parameters for name in job.masked):
+                return False
+        return True
 
     def _restore_trial(self, job: Job, stored: Trial) -> Trial:
         """A field that stays masked keeps an entry in `masks`, so it is never taken for the original text."""
@@ -80,6 +81,7 @@ class Unmasker:
         return replace(stored, masks=still_masked, **restored)
 
     def _original_case(self, job: Job) -> Case | None:
+        """Find the case among today's that was stored as the job's case."""
         if not _has_mask(job.case):
             return job.case
         if job.eval not in self._cases:
@@ -99,11 +101,13 @@ class Unmasker:
         return found
 
     def _candidates(self, job: Job) -> Iterator[bytes]:
+        """Yield the strings that a mask in this job's trial might stand for."""
         yield from self._masker.secrets.found_in(msgspec.json.encode([job.case, self._evals[job.eval].variants]))
         yield from self._strings_in_code
 
     @cached_property
     def _strings_in_code(self) -> set[bytes]:
+        """The secrets and string literals in the project's source files."""
         strings: set[bytes] = set()
         for file in self._files:
             with suppress(OSError, SyntaxError, ValueError):

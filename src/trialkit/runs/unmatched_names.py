@@ -11,32 +11,34 @@ from trialkit.evals.resolved import ResolvedEval
 
 
 def unmatched_tags(expression: str | None, tags: Collection[str]) -> Iterator[str]:
+    """Warn of each word of `--tag` that is not among `tags`."""
     for word in filter_words(expression or ""):
         if word not in tags:
             yield f'--tag names "{word}", and no selected eval or case has that tag.{did_you_mean(word, tags)}'
 
 
 def unmatched_keywords(expression: str | None, evals: Sequence[Eval]) -> Iterator[str]:
-    names = [name.lower() for each in evals for name in (each.name, each.suite)]
+    """Warn of each word of `-k` that matches no eval."""
+    names = []
+    for eval in evals:
+        names += [eval.name.lower(), eval.suite.lower()]
     for word in filter_words(expression or ""):
         if not any(word.lower() in name for name in names):
             yield f'-k names "{word}", which is in no eval\'s name or suite.{did_you_mean(word, names)}'
 
 
 def unused_config_axes(settings: Settings, evals: Sequence[ResolvedEval]) -> Iterator[str]:
-    """For a run of the whole project. In a run of a part, another eval may be the one that takes an axis."""
+    """Use this only for a run of the whole project. In a partial run, an eval that was left out may take the axis."""
     yield from unused_axes("the config's [matrix]", Matrix(settings.matrix), evals)
     yield from unused_axes("the config's [grading]", Matrix(settings.grading), evals)
 
 
 def unused_axes(owner: str, matrix: Matrix, evals: Sequence[ResolvedEval]) -> Iterator[str]:
-    """A shared matrix gives an eval only the axes that it has parameters for."""
-    parameters = {
-        name
-        for each in evals
-        for call in (*each.running_functions, *each.scoring_functions)
-        for name in call.parameters
-    }
+    """Warn of each axis that no eval has a parameter for. `owner` names the matrix in the warning."""
+    parameters: set[str] = set()
+    for resolved in evals:
+        for call in (*resolved.running_functions, *resolved.scoring_functions):
+            parameters.update(call.parameters)
     axes = [name for name, values in matrix.axes.items() if values]
     axes += [name for cell in matrix.cells for name in cell]
     for axis in dict.fromkeys(axes):
