@@ -222,27 +222,6 @@ class Caller:
         why = await self.wait(self.trial_state.host.explain_cache_miss(address, key))
         self.refuse_replay(what, why)
 
-    # ALIASES
-    go_on = check_may_call
-    ticket = new_ticket
-    patient = may_wait
-    caching = uses_cache
-    take_slot = take_cache_address
-    return_slot = return_cache_address
-    missed = raise_cache_miss
-
-    @property
-    def running(self) -> TrialState | None:
-        return self.trial_state
-
-    def holds(self, ticket: Ticket, held: bool) -> None:
-        self.hold(ticket) if held else self.unhold(ticket)
-
-    def blame(self, request: bytes, message: str | None, cut: bool = False) -> None:
-        self.record_provider_failure(request, message, cut) if message else self.clear_provider_failure(request)
-
-    # END ALIASES
-
 
 def _most_serious(failures: list[Failure]) -> Failure | None:
     """Return the latest cut reply, since the app may have used part of it, or else the latest failure."""
@@ -254,6 +233,3 @@ def _most_serious(failures: list[Failure]) -> Failure | None:
 
 def _address_key(namespace: str, digest: str, nth: int) -> str:
     return f"{namespace} {digest} {nth}"
-
-
-drive = run_blocking  # ALIAS

@@ -299,6 +299,3 @@ def _import_transport() -> Any:
     step = CURRENT_STEP.get()
     with step.paused() if step else nullcontext():  # The import does not count towards the trial's time.
         return import_module(_TRANSPORT_MODULE)
-
-
-sender = make_sender  # ALIAS

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 
-from trialkit.models.wires.registry import WIRE_FORMATS, find_wire_format
+from trialkit.models.wires.registry import WIRE_FORMATS
 from trialkit.models.wires.wire_format import WireFormat
 from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.record import Record
@@ -120,8 +120,3 @@ def split_secrets(url: str) -> tuple[str, tuple[str, ...]]:
     public_url = parts._replace(netloc=host, query=query).geturl()
     secrets = tuple(secret for secret in (parts.password, *secret_values) if secret)
     return public_url, secrets
-
-
-wire_at = find_wire_format  # ALIAS
-model_request = parse_model_request  # ALIAS
-refusal_body = build_error_body  # ALIAS

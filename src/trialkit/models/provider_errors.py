@@ -182,7 +182,3 @@ def _requested_wait(headers: Mapping[str, str], text: str) -> float | None:
 def _parse_duration(text: str) -> float:
     """Return the seconds in a duration such as "1m30s" or "250ms"."""
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text))
-
-
-refusal = classify_error  # ALIAS
-stated_pause = seconds_until_reset  # ALIAS

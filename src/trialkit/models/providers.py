@@ -188,10 +188,3 @@ def _host(url: str) -> str:
         url = f"//{url}"
     host = urlsplit(url).netloc.rpartition("@")[2]
     return host.replace("localhost", "127.0.0.1")
-
-
-PROVIDERS = {prefix: wire.providers[prefix] for prefix, wire in _formats_by_prefix().items()}  # ALIAS
-endpoint = resolve_endpoint  # ALIAS
-alias_for = find_alias  # ALIAS
-provider_at = provider_name_at  # ALIAS
-gate_of = rate_limit_key  # ALIAS

@@ -27,7 +27,6 @@ class StreamReader:
         self._hide_usage = hide_usage
         self._decoder = wire.new_stream_decoder()
         self._events: list[Json] = []
-        self.seen = self._events  # ALIAS
         self.raw = bytearray()
         """Every byte received so far."""
         self.has_token = False

@@ -24,26 +24,26 @@ class Entry:
     """
 
     def __init__(self, caller: Caller, namespace: str, key: Any) -> None:
-        assert caller.running
-        self.ticket = caller.ticket()
+        assert caller.trial_state
+        self.ticket = caller.new_ticket()
         self._caller = caller
-        self._state = caller.running
+        self._state = caller.trial_state
         self._key = key
         key_digest = blake2b(canonical_json(key).encode(), digest_size=12).hexdigest()
-        self._address = caller.take_slot(namespace, key_digest)
+        self._address = caller.take_cache_address(namespace, key_digest)
         self._needs_release = True
 
     async def recall(self, value_type: type[T], description: str) -> T | None:
         """Do `find`, but under `--cache only` raise CacheMiss for a miss. `description` names the value there."""
         value = await self.find(value_type)
         if value is None and self._state.settings.cache == "only":
-            await self._caller.missed(self._address, msgspec.json.encode(self._key), description)
+            await self._caller.raise_cache_miss(self._address, msgspec.json.encode(self._key), description)
         return value
 
     async def find(self, value_type: type[T]) -> T | None:
         """Return the recorded value, or None for a miss. A value whose secrets cannot be restored is a miss."""
         host = self._state.host
-        data = await self._caller.wait(host.read_cache(self.ticket, self._address, self._caller.patient))
+        data = await self._caller.wait(host.read_cache(self.ticket, self._address, self._caller.may_wait))
         if data is not None and MASK_BYTES in data:
             data = await self._caller.wait(host.read_cache_unmasked(self._address, msgspec.json.encode(self._key)))
 
@@ -62,7 +62,7 @@ class Entry:
             self._state.host.write_cache(self.ticket, self._address, key_json, value_json)
         )
         self._needs_release = False
-        self._caller.holds(self.ticket, False)
+        self._caller.unhold(self.ticket)
         if not problem:
             return
         if DISK_FULL_MARKER in problem:
@@ -75,5 +75,5 @@ class Entry:
         """Give up the entry without writing it. This does nothing after a hit or a write, and never waits."""
         if self._needs_release:
             self._needs_release = False
-            self._caller.return_slot(self._address)
+            self._caller.return_cache_address(self._address)
             self._caller.release(self.ticket)

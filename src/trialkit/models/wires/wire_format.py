@@ -92,23 +92,6 @@ class WireFormat(ABC):
     is_chat: bool = False
     stream_content_type: str = "text/event-stream"
 
-    @property
-    def PATH(self) -> str:
-        return self.path  # ALIAS
-
-    @property
-    def FIELDS(self) -> tuple[str, ...]:
-        return self.prompt_fields  # ALIAS
-
-    def messages(self, body: Json) -> Any:
-        return self.read_messages(body)  # ALIAS
-
-    def read(self, body: Json) -> ParsedReply:
-        return self.read_reply(body)  # ALIAS
-
-    def fold(self, events: list[Json]) -> Json:
-        return self.merge_events(events)  # ALIAS
-
     # Recognizing and reading a request
 
     def matches_path(self, path: str) -> bool:
