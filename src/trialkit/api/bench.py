@@ -1,4 +1,4 @@
-"""`trialkit bench`: from tasks to an eval's file, which `run` does the rest with."""
+"""`trialkit bench`: save a benchmark as a file that `trialkit run` can run, and write its reports afterwards."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +16,7 @@ from trialkit.bench.task_validation import Proofs
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import repository_root, resolve_commit
+from trialkit.records.runs import Run
 from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
@@ -23,67 +24,66 @@ from trialkit.tasks.plan import TaskPlan
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
-Say = Callable[[str], None]
+PrintLine = Callable[[str], None]
 
 
 class BenchRequest(Record):
+    """The arguments of `trialkit bench`. `run` holds those that it shares with `trialkit run`."""
+
     tasks: tuple[str, ...]
     options: BenchOptions
     run: RunRequest
     base: str | None = None
-    dry: bool = False
+    dry_run: bool = False
 
     @property
-    def resumed(self) -> str | None:
-        return self.run.resume or ("last" if self.run.retry_errors else None)
+    def run_to_resume(self) -> str | None:
+        if self.run.resume:
+            return self.run.resume
+        return "last" if self.run.retry_errors else None
 
     @property
-    def earlier(self) -> str | None:
-        """The run to resume or, if no tasks are given, whose failures to run again."""
-        return self.resumed or (None if self.tasks else self.run.selection.failed)
+    def earlier_run(self) -> str | None:
+        """The run whose benchmark is reused: the one to resume or, with no tasks, the one that `--failed` names."""
+        if self.run_to_resume:
+            return self.run_to_resume
+        return None if self.tasks else self.run.selection.failed
 
 
 @contextmanager
-def benchmark_file(request: BenchRequest, say: Say, warn: Say) -> Iterator[Path]:
-    """The file to run, its tasks proved. Afterwards the run is copied to the output folders."""
+def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> Iterator[Path]:
+    """Validate the tasks, and yield the benchmark's file for the caller to run. Then write that run's reports."""
     config = find_config(request.run.config)
-    benchmark, file = _as_it_was(request, config) if request.earlier else (_settled(request, config), None)
-    if request.dry:
+    file = None
+    if request.earlier_run:
+        benchmark, file = _load_earlier_benchmark(request.earlier_run, request, config)
+    else:
+        benchmark = _new_benchmark(request, config)
+    if request.dry_run:
         with TemporaryDirectory() as folder:
             yield save_benchmark(benchmark, Path(folder))
         return
-    named = [benchmark.options.output] if benchmark.options.output else [t.output for t in benchmark.tasks.values()]
-    outputs = {Path(benchmark.folder, name) for name in named if name}
-    for output in outputs:
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"the output folder {output} cannot be made: {error.strerror}") from None
+
+    output_folders = _create_output_folders(benchmark)
     Store(config.store, create=True).close()
-    began, file = now(), file or save_benchmark(benchmark, config.store / "benchmarks")
-    with ExitStack() as proofs:
-        if not request.resumed and benchmark.has_models:
-            with _selected(request, benchmark, file) as (plans, concurrency):
-                proofs.enter_context(Proofs(benchmark).made_first(plans, concurrency, say))
+    started = now()
+    if file is None:
+        file = save_benchmark(benchmark, config.store / "benchmarks")
+    with ExitStack() as stack:
+        # Check the tasks before any money is spent on models.
+        if benchmark.has_models and not request.run_to_resume:
+            with _plan_selected_tasks(request, benchmark, file) as (plans, concurrency):
+                stack.enter_context(Proofs(benchmark).made_first(plans, concurrency, say))
         yield file
+
     try:
-        for report in _write_results(config, file, began, outputs):
+        for report in _write_reports(config, file, started, output_folders):
             say(f"Report: {report}")
-    except Exception as error:  # The run is stored, and its verdict stands.
+    except Exception as error:  # The run is stored, so this must not change its verdict.
         warn(f"warning: the benchmark's report was not written: {error}. `trialkit report` tries again.")
 
 
-@contextmanager
-def _selected(request: BenchRequest, benchmark: Benchmark, file: Path) -> Iterator[tuple[list[TaskPlan], int]]:
-    """The selected tasks and how many may run at once, with the project's environment in force."""
-    run = replace(request.run, selection=replace(request.run.selection, paths=[str(file)]))
-    with planned(run) as (project, _, evals):
-        entries = [benchmark.tasks[case.id] for each in evals for case in each.cases if case.id in benchmark.tasks]
-        plans = [plan_for(find_tasks([entry.source])[0], entry.backend, benchmark.options) for entry in entries]
-        yield plans, project.settings.concurrency
-
-
-def _settled(request: BenchRequest, config: Config) -> Benchmark:
+def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
     if not request.tasks:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.run.project:
@@ -94,15 +94,20 @@ def _settled(request: BenchRequest, config: Config) -> Benchmark:
         return settle(find_tasks(request.tasks), request.options, project.settings)
 
 
-def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
-    """The first command may be typed again, or any part of it, but nothing may differ."""
-    with opened_run(request.earlier or "last", request.run.config) as (_, run):
+def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
+    """Return a run's benchmark and its file. The request may repeat the original arguments, but not change them."""
+    with opened_run(reference, request.run.config) as (_, run):
         file = config.root / run.evals[0].file
     if file.parent != config.store / "benchmarks" or not file.is_file():
         raise UsageError(f"run {run.id} is not a benchmark that was started in this store")
     benchmark = read_benchmark(file)
-    given, then, unset = asdict(request.options), asdict(benchmark.options), asdict(BenchOptions())
-    changed = [f"--{name.replace('_', '-')}" for name in given if given[name] not in (then[name], unset[name])]
+
+    original = asdict(benchmark.options)
+    defaults = asdict(BenchOptions())
+    changed = []
+    for name, value in asdict(request.options).items():
+        if value not in (original[name], defaults[name]):
+            changed.append(f"--{name.replace('_', '-')}")
     if request.tasks and {task.id for task in find_tasks(request.tasks)} != benchmark.tasks.keys():
         changed.append("the tasks")
     if changed:
@@ -110,17 +115,58 @@ def _as_it_was(request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
     return benchmark, file
 
 
-def _write_results(config: Config, file: Path, began: float, outputs: set[Path]) -> Iterator[Path]:
-    """Gives the reports."""
+def _create_output_folders(benchmark: Benchmark) -> set[Path]:
+    """Create the folder that `--output` names or, without that flag, those that the tasks name."""
+    names = [task.output for task in benchmark.tasks.values()]
+    if benchmark.options.output:
+        names = [benchmark.options.output]
+    folders = {Path(benchmark.folder, name) for name in names if name}
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"the output folder {folder} cannot be made: {error.strerror}") from None
+    return folders
+
+
+@contextmanager
+def _plan_selected_tasks(
+    request: BenchRequest, benchmark: Benchmark, file: Path
+) -> Iterator[tuple[list[TaskPlan], int]]:
+    """Yield the plans of the selected tasks and how many may run at once, with the project's environment in force."""
+    selection = replace(request.run.selection, paths=[str(file)])
+    with planned(replace(request.run, selection=selection)) as (project, _, eval_plans):
+        case_ids = [case.id for eval_plan in eval_plans for case in eval_plan.cases]
+        task_plans = []
+        for case_id in case_ids:
+            if case_id in benchmark.tasks:
+                entry = benchmark.tasks[case_id]
+                task = find_tasks([entry.source])[0]
+                task_plans.append(plan_for(task, entry.backend, benchmark.options))
+        yield task_plans, project.settings.concurrency
+
+
+def _write_reports(config: Config, file: Path, started: float, output_folders: set[Path]) -> Iterator[Path]:
+    """Write tables and a report into each output folder, or only a report into the store. Yield each report."""
     from trialkit.api.html_report import save_report
     from trialkit.sharing.artifacts import write_tables
 
     with Store(config.store) as store:
-        ours = (run for run in store.runs.history() if run.evals[0].file.endswith(file.name))
-        if (run := next((run for run in ours if (run.finished or 0) >= began), None)) is None:
+        run = _find_finished_run(store, file, started)
+        if run is None:
             return  # A temporary run is not in the history.
-        for home in [output / run.id for output in sorted(outputs)] or [store.runs.folder(run.id)]:
-            if outputs:
-                home.mkdir(exist_ok=True)
-                write_tables(store, run, home)
-            yield save_report(run.id, home / "report.html", config.file)
+        if not output_folders:
+            yield save_report(run.id, store.runs.folder(run.id) / "report.html", config.file)
+        for output_folder in sorted(output_folders):
+            folder = output_folder / run.id
+            folder.mkdir(exist_ok=True)
+            write_tables(store, run, folder)
+            yield save_report(run.id, folder / "report.html", config.file)
+
+
+def _find_finished_run(store: Store, file: Path, since: float) -> Run | None:
+    """Return the newest run of a benchmark's file that finished at or after `since`."""
+    for run in store.runs.history():
+        if run.evals[0].file.endswith(file.name) and run.finished and run.finished >= since:
+            return run
+    return None

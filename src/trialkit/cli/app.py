@@ -1,4 +1,4 @@
-"""The `trialkit` command."""
+"""The entry point of the `trialkit` command: it lists the commands, runs one, and turns errors into exit codes."""
 
 import atexit
 import gc
@@ -22,37 +22,57 @@ from trialkit.masking.secrets import Secrets
 from trialkit.values.text import escape_control_codes
 from trialkit.version import VERSION
 
-# A command's module loads only when the command is used.
+# Each command's "module:function" in this package, and its line in the help. A module is imported only when it is used.
 _COMMANDS = {
-    "init": ("setup:init", "Write a starter eval, a config, a CI workflow and a skill file."),
-    "run": ("run:run", "Run evals, and say whether they pass."),
-    "rescore": ("run:rescore", "Grade a run's stored outputs with today's scorers, as a new run."),
-    "compare": ("compare:compare", "Say whether a run or a variant is worse or better than another, or rank many."),
+    "init": ("setup:init", "Write a starter eval, a config file, a CI workflow and a skill file."),
+    "run": ("run:run", "Run evals, and report whether they pass."),
+    "rescore": ("run:rescore", "Grade a run's stored outputs with the current scorers, as a new run."),
+    "compare": ("compare:compare", "Compare two runs or variants to find regressions, or rank many."),
     "bench": ("bench:bench", "Benchmark agents and models on tasks, in sandboxes."),
-    "agent": ("agent:agent", "Work with the shell agent at the terminal."),
+    "agent": ("agent:agent", "Give the shell agent a task, or chat with it, in a sandbox."),
     "show": ("show:show", "Show a run's summary, or one trial in full."),
-    "runs": ("history:runs", "List runs, or sum up their attempts."),
-    "trials": ("history:trials", "List and search trials."),
-    "grade": ("review:grade", "Give manual grades, typed or from a sheet, or draw trials to grade."),
-    "agreement": ("review:agreement", "Measure judges against manual grades, and correct their pass rates."),
-    "add": ("add:add", "Append a case to an eval's file."),
-    "export": ("exchange:export", "Write a run as a bundle, OTLP traces or ATIF trajectories."),
-    "import": ("exchange:import_", "Read a bundle, a table of results or another tool's log."),
-    "cache": ("cache:app", "List, show, clear and repair recordings."),
-    "view": ("view:view", "Open the dashboard."),
-    "report": ("view:report", "Write a run as one HTML file, or a static site."),
+    "runs": ("history:runs", "List, filter and group past runs."),
+    "trials": ("history:trials", "List and search trials, or find flaky cases."),
+    "grade": ("review:grade", "Grade trials manually, or sample trials for human review."),
+    "agreement": ("review:agreement", "Check LLM judges against manual grades, and correct their pass rates."),
+    "add": ("add:add", "Append a case to an eval's dataset file."),
+    "export": ("exchange:export", "Export a run as a bundle, OpenTelemetry traces or ATIF trajectories."),
+    "import": ("exchange:import_", "Import a bundle, a table of results or another tool's log."),
+    "cache": ("cache:app", "List, show, clear and repair cached model calls and files."),
+    "view": ("view:view", "Open the dashboard in a browser."),
+    "report": ("view:report", "Write a run as one HTML file, or as a static site."),
     "share": ("share:share", "Upload runs to a team server or to S3, and print links."),
     "fetch": ("share:fetch", "Download a commit's run from a team server, as a baseline."),
     "serve": ("serve:serve", "Start the team server."),
     "tidy": ("tidy:app", "Archive, restore and prune runs, remove kept sandboxes, or upgrade the store."),
-    "doctor": ("setup:doctor", "Say what this machine can do, and check the project."),
-    "completion": ("setup:completion", "Print a shell's completion script."),
+    "doctor": ("setup:doctor", "Check this machine and the project for problems."),
+    "completion": ("setup:completion", "Print a shell's tab-completion script."),
 }
-_OF_THE_LAST_RUN = ("--resume", "--failed")
-_ADDRESS = r"auto|local|off|\w+://.*|([\w.-]+|\[.*\]):\d+"
+_FLAGS_DEFAULTING_TO_LAST_RUN = ("--resume", "--failed")
+_RAY_ADDRESS = r"auto|local|off|\w+://.*|([\w.-]+|\[.*\]):\d+"
+_USER_CODE_THREADS = ("trialkit-step", "trialkit-worker")
+
+_EXIT_USAGE_ERROR = 2
+_EXIT_NO_VERDICT = 3
+_EXIT_INTERRUPTED = 128 + signal.SIGINT.value
+_EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE.value
+
+
+def main() -> NoReturn:
+    gc.set_threshold(20_000)  # At Python's default of 700, the objects of running trials are scanned over and over.
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.default_int_handler)  # Both raise KeyboardInterrupt.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A completion script must list every flag, and not just those on this command line.
+    flags.command_line = None if "completion" in sys.argv else sys.argv[1:]
+    with awaiting_verdict():
+        code = _dispatch(sys.argv[1:])
+        record_exit_code(code, final=True)
+    _exit(code)
 
 
 def build() -> App:
+    """Create the cyclopts application, with every command registered."""
     app = App(
         name="trialkit",
         help="Run LLM apps and agents over cases, score them, and learn whether a change made them better or worse.",
@@ -68,56 +88,72 @@ def build() -> App:
     return app
 
 
-def _with_defaults(words: list[str]) -> list[str]:
-    """`--resume` and `--failed` may stand without their RUN, and `--ray` without its address, also before a path."""
-    filled = list(words)
-    for at, word in enumerate(words):
-        after = words[at + 1] if at + 1 < len(words) else "-"
-        is_path = after.partition("::")[0].endswith(".py") or Path(after).is_dir()
-        if word in _OF_THE_LAST_RUN and (after.startswith("-") or is_path):
-            filled[at] += "=last"
-        elif word == "--ray" and not re.fullmatch(_ADDRESS, after):
-            filled[at] += "=auto"
-        elif word == "--ray" and Path(after).exists():
-            raise UsageError(f"{after} could be an address or a path: write --ray={after}, or --ray ./{after}")
-    return filled
-
-
-def _dispatch(words: list[str]) -> int:
+def _dispatch(arguments: list[str]) -> int:
+    """Run a command, and return its exit code. No error may escape: Python would exit with 1, which means "failed"."""
     try:
-        with explain_full_disk("the output"):  # The store, the cache and the spool name themselves.
-            code = build()(_with_defaults(words), print_error=False, exit_on_error=False) or 0
+        # The store, the cache and the spool report a full disk themselves, so what is left is the output.
+        with explain_full_disk("the output"):
+            app = build()
+            code = app(_fill_optional_values(arguments), print_error=False, exit_on_error=False)
             sys.stdout.flush()
-        return code
+        return code or 0
     except CycloptsError as error:
-        command = f"{words[0]} " if words and words[0] in _COMMANDS else ""
-        return _complain(words, f"{error} See `trialkit {command}--help`.", 2)
+        help_command = "trialkit --help"
+        if arguments and arguments[0] in _COMMANDS:
+            help_command = f"trialkit {arguments[0]} --help"
+        return _report_error(arguments, f"{error} See `{help_command}`.", _EXIT_USAGE_ERROR)
     except UsageError as error:
-        return _complain(words, str(error), 2)
+        return _report_error(arguments, str(error), _EXIT_USAGE_ERROR)
     except KeyboardInterrupt:
-        return 130
+        return _EXIT_INTERRUPTED
     except BrokenPipeError:
-        return 141
+        return _EXIT_BROKEN_PIPE
     except (sqlite3.Error, OSError) as error:
         advice = "What was stored before this is safe; `trialkit run --resume` carries a run on."
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
             advice = "The store is damaged. Restore it from a backup, or move it away and run again."
-        return _complain(words, f"{error}. {advice}", 3)
+        return _report_error(arguments, f"{error}. {advice}", _EXIT_NO_VERDICT)
     except SystemExit as error:
         if isinstance(error.__context__, BrokenPipeError):  # rich exits when its pipe is closed.
-            return 141
-        return _complain(words, f"the project's code called sys.exit({error.code!r}), so there is no verdict.", 3)
-    except Exception:  # Python would exit with 1, which says that the evals failed.
+            return _EXIT_BROKEN_PIPE
+        message = f"the project's code called sys.exit({error.code!r}), so there is no verdict."
+        return _report_error(arguments, message, _EXIT_NO_VERDICT)
+    except Exception:
         import traceback
 
-        return _complain(words, f"trialkit itself failed, so there is no verdict.\n{traceback.format_exc()}", 3)
+        message = f"trialkit itself failed, so there is no verdict.\n{traceback.format_exc()}"
+        return _report_error(arguments, message, _EXIT_NO_VERDICT)
 
 
-def _complain(words: list[str], message: str, code: int) -> int:
+def _fill_optional_values(arguments: list[str]) -> list[str]:
+    """Supply the value that `--resume`, `--failed` and `--ray` may omit, since cyclopts has no optional values."""
+    filled = list(arguments)
+    for index, argument in enumerate(arguments):
+        is_last = index == len(arguments) - 1
+        following = "" if is_last else arguments[index + 1]
+        if argument in _FLAGS_DEFAULTING_TO_LAST_RUN:
+            if is_last or following.startswith("-") or _is_eval_path(following):
+                filled[index] += "=last"
+        elif argument == "--ray":
+            if not re.fullmatch(_RAY_ADDRESS, following):
+                filled[index] += "=auto"
+            elif Path(following).exists():
+                raise UsageError(
+                    f"{following} could be an address or a path: write --ray={following}, or --ray ./{following}"
+                )
+    return filled
+
+
+def _is_eval_path(argument: str) -> bool:
+    return argument.partition("::")[0].endswith(".py") or Path(argument).is_dir()
+
+
+def _report_error(arguments: list[str], message: str, code: int) -> int:
+    """Print an error with its secrets masked, also as JSON if that was asked for. Return `code`."""
     message = escape_control_codes(Secrets(os.environ).mask(message))
     print(f"error: {message}", file=sys.stderr)
-    # The words are searched, because the error may be that they could not be parsed.
-    if "--json" in words or "--json=true" in words:
+    # The raw arguments are searched, because the error may be that they could not be parsed.
+    if "--json" in arguments or "--json=true" in arguments:
         import json
 
         with suppress(OSError):  # The error may be that stdout is full.
@@ -125,32 +161,25 @@ def _complain(words: list[str], message: str, code: int) -> int:
     return code
 
 
-def main() -> NoReturn:
-    gc.set_threshold(20_000)  # At Python's 700, the objects of trials in flight are scanned over and over.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    flags.command_line = None if "completion" in sys.argv else sys.argv[1:]
-    with awaiting_verdict():
-        code = _dispatch(sys.argv[1:])
-        record_exit_code(code, final=True)
-    _leave(code)
-
-
-def _leave(code: int) -> NoReturn:
-    """End the process, whatever the user's threads are doing."""
+def _exit(code: int) -> NoReturn:
+    """End the process promptly, even if the user's code has left threads running."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:  # A closed pipe or a full disk, which Python would meet again as it shuts down.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    if any(thread.name in ("trialkit-step", "trialkit-worker") for thread in threading.enumerate()):
-        if code != 130:  # Python aborts if it shuts down while an abandoned thread holds a stream's lock.
+
+    # Python aborts if it shuts down while an abandoned thread holds a stream's lock, so skip the normal shutdown.
+    has_abandoned_threads = any(thread.name in _USER_CODE_THREADS for thread in threading.enumerate())
+    if has_abandoned_threads:
+        if code != _EXIT_INTERRUPTED:
             atexit._run_exitfuncs()
             sys.stdout.flush()
         exit_now(code)
-    # Python waits for pools' threads before it runs exit handlers, of which this one runs first.
+
+    # Python waits for thread pools before it runs exit handlers. Allow a second for that wait, and no limit for the
+    # handlers: the one that cancels the timer is registered last, and so runs first.
     deadline = threading.Timer(1, exit_now, [code])
     deadline.daemon = True
     deadline.start()

@@ -1,4 +1,4 @@
-"""`trialkit bench`."""
+"""`trialkit bench`: prepare a benchmark's file, and pass it to `trialkit run`, whose flags it also accepts."""
 
 import inspect
 import sys
@@ -8,15 +8,14 @@ from cyclopts import Parameter
 
 from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
 from trialkit.api.run import RunRequest
-from trialkit.cli.flags import flags_of, given
+from trialkit.cli.flags import decode_flags, flags_of, given, set_parameters
 from trialkit.cli.run import run
 from trialkit.cli.terminal import console, text
-from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.records.runs import Selection
 
-_FOR_EVALS_ALONE = ("input", "matrix", "skip_broken")
+_UNSUPPORTED_RUN_FLAGS = ("input", "matrix", "skip_broken")
 
 
 @flags_of(BenchOptions)
@@ -24,35 +23,52 @@ def bench(
     *tasks: Annotated[str, Parameter(help="Task folders, folders of them, files, or sentences in quotes.")],
     **flags: Any,
 ) -> int:
-    """Benchmark agents on tasks, in sandboxes. It takes run's flags and exits as run does, with --fail-under 0."""
-    options = decode_options(given(BenchOptions, flags), BenchOptions)
-    flags = {name: value for name, value in flags.items() if name not in BenchOptions.__struct_fields__}
-    if len(projects := flags.get("project") or [""]) > 1:
+    """Benchmark agents on tasks, in sandboxes. Flags and exit codes are those of `run`, with --fail-under 0."""
+    options = decode_flags(BenchOptions, flags)
+    run_flags = {name: value for name, value in flags.items() if name not in BenchOptions.__struct_fields__}
+    request = BenchRequest(
+        tasks=tasks,
+        options=options,
+        run=_make_run_request(run_flags),
+        base=run_flags.get("base"),
+        dry_run=bool(run_flags.get("dry_run")),
+    )
+    # Here --timeout limits only the agent. The runner's limit on the whole trial would cut grading short.
+    run_flags["timeout"] = "0"
+
+    def say(line: str) -> None:
+        if not run_flags.get("quiet"):
+            _print_to_stderr(line)
+
+    with benchmark_file(request, say=say, warn=_print_to_stderr) as file:
+        return run(str(file), **run_flags)
+
+
+def _make_run_request(flags: dict[str, Any]) -> RunRequest:
+    projects = flags.get("project") or [""]
+    if len(projects) > 1:
         raise UsageError("a benchmark runs with the settings of one project: give --project once")
-    asked = RunRequest(
-        selection=decode_options(given(Selection, flags), Selection),
+    return RunRequest(
+        selection=decode_flags(Selection, flags),
         flags=given(Settings, flags),
         config=flags.get("config"),
         project=projects[0],
         resume=flags.get("resume"),
         retry_errors=bool(flags.get("retry_errors")),
     )
-    request = BenchRequest(tasks, options, asked, flags.get("base"), bool(flags.get("dry_run")))
-    flags["timeout"] = "0"  # The runner's own limit would cut grading short.
-
-    def say(line: str) -> None:
-        console(sys.stderr).print(text(line), soft_wrap=True)
-
-    with benchmark_file(request, (lambda _: None) if flags.get("quiet") else say, warn=say) as file:
-        return run(str(file), **flags)
 
 
-def _with_flags_of_run() -> None:
-    own = inspect.signature(bench).parameters
-    theirs = [p for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    more = [p for p in theirs if p.name not in (*own, *_FOR_EVALS_ALONE)]
-    bench.__signature__ = inspect.Signature([*own.values(), *more])  # type: ignore[attr-defined]
-    bench.__annotations__ |= {p.name: p.annotation for p in more}
+def _print_to_stderr(line: str) -> None:
+    console(sys.stderr).print(text(line), soft_wrap=True)
 
 
-_with_flags_of_run()
+def _inherit_run_flags() -> None:
+    """Add the flags of `run` to the signature of `bench`. Where both have a flag, that of `bench` is kept."""
+    parameters = dict(inspect.signature(bench).parameters)
+    for name, parameter in inspect.signature(run).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and name not in _UNSUPPORTED_RUN_FLAGS:
+            parameters.setdefault(name, parameter)
+    set_parameters(bench, list(parameters.values()))
+
+
+_inherit_run_flags()

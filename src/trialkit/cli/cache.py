@@ -1,21 +1,23 @@
-"""`trialkit cache`."""
+"""`trialkit cache` and its subcommands: list, show, clear and repair."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
+from rich.text import Text
 
 from trialkit.api.cache import ProjectCache
 from trialkit.cli.flags import ConfigFlag, switch
-from trialkit.cli.history import Format, print_rows
+from trialkit.cli.listing import Format, print_rows
 from trialkit.cli.terminal import console, print_json, text
 from trialkit.errors import UsageError
 from trialkit.values.text import pluralize
 
-Namespace = Annotated[str | None, Parameter(help='"calls" for model calls, or that of a tk.cached function.')]
+Namespace = Annotated[str | None, Parameter(help='"calls" for model calls, or the namespace of a tk.cached function.')]
 Project = Annotated[str | None, Parameter(help="Use this project's cache_dir.")]
-Files = Annotated[bool, switch("What", "The files of tk.cached_file instead.")]
 
-app = App(name="cache", help="List, show, clear and repair recorded calls and cached files.")
+Files = Annotated[bool, switch("What", "Act on the files of tk.cached_file, instead of on entries.")]
+
+app = App(name="cache", help="List, show, clear and repair cached model calls and files.")
 
 
 @app.default
@@ -33,10 +35,19 @@ def list_entries(
     project: Project = None,
     config: ConfigFlag = None,
 ) -> None:
-    """List the namespaces, or the entries of one."""
+    """List the cache's namespaces, or the entries in one namespace."""
     cache = ProjectCache(config, project)
-    rows = cache.files() if files else cache.namespaces() if namespace is None else cache.entries(namespace)
-    print_rows(rows, format, lambda row: {name: text(value) for name, value in row.items()}, None, "Nothing is cached.")
+    if files:
+        rows = cache.files()
+    elif namespace is None:
+        rows = cache.namespaces()
+    else:
+        rows = cache.entries(namespace)
+    print_rows(rows, format, _cells, limit=None, if_empty="Nothing is cached.")
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Text]:
+    return {name: text(value) for name, value in row.items()}
 
 
 @app.command
@@ -48,7 +59,7 @@ def show(
     project: Project = None,
     config: ConfigFlag = None,
 ) -> None:
-    """Print entries as JSON, with all that their keys were made from."""
+    """Print entries as JSON, with the data that each key was computed from."""
     print_json(ProjectCache(config, project).show(key, namespace))
 
 
@@ -63,18 +74,23 @@ def clear(
     project: Project = None,
     config: ConfigFlag = None,
 ) -> None:
-    """Remove entries by namespace or key or, with --files, a cached file by its name."""
-    if bool(namespace or key) == all or (files and key):
+    """Delete entries by namespace or key. With --files, delete a cached file by its name."""
+    names_a_target = bool(namespace or key)
+    has_exactly_one_target = names_a_target != all
+    if not has_exactly_one_target or (files and key):
         raise UsageError("say what to clear: NAMESPACE, --key KEY or --all; or --files with a NAME or --all")
     cache = ProjectCache(config, project)
-    removed = cache.clear_files(namespace) if files else cache.clear(namespace, key)
-    print(f"Removed {pluralize(removed, 'file' if files else 'recording')}.")
+    if files:
+        removed = pluralize(cache.clear_files(namespace), "file")
+    else:
+        removed = pluralize(cache.clear(namespace, key), "recording")
+    print(f"Removed {removed}.")
 
 
 @app.command
 def repair(*, project: Project = None, config: ConfigFlag = None) -> None:
-    """Check every entry, remove the damaged ones, and apply the caps."""
-    damaged, over = ProjectCache(config, project).repair()
+    """Check every entry, delete the damaged ones, and enforce the cache's size limits."""
+    damaged, evicted = ProjectCache(config, project).repair()
     for path in damaged:
         console().print(text(f"damaged: {path}"))
-    print(f"Removed {pluralize(len(damaged), 'damaged file')} and {pluralize(over, 'recording')} over a cap.")
+    print(f"Removed {pluralize(len(damaged), 'damaged file')} and {pluralize(evicted, 'recording')} over a cap.")

@@ -1,4 +1,4 @@
-"""`trialkit compare`."""
+"""`trialkit compare`: its flags, and its output as text, JSON or Markdown."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,17 +27,22 @@ def compare(
     *runs: Annotated[
         str, Parameter(help="BASE HEAD, one run, or three or more to rank: ids, last~N, bundles, folders or globs.")
     ],
-    by: Annotated[str | None, Parameter(group=_WHAT, metavar="AXIS", help="Compare one run's variants.")] = None,
-    project: Annotated[list[str] | None, Parameter(group=_WHAT, help="This project's last run. Repeatable.")] = None,
-    rank: Annotated[bool, switch("What", "Rank even two, with neither as the base.")] = False,
+    by: Annotated[
+        str | None, Parameter(group=_WHAT, metavar="AXIS", help="Compare one run's variants along this axis.")
+    ] = None,
+    project: Annotated[
+        list[str] | None, Parameter(group=_WHAT, help="Include this project's last run. Repeatable.")
+    ] = None,
+    rank: Annotated[bool, switch("What", "Show a ranking even for two, with neither as the base.")] = False,
     json: Annotated[bool, switch("Output", "Print the comparison as JSON.")] = False,
     markdown: Annotated[
-        Path | None, Parameter(group=GROUPS["Output"], metavar="FILE", help="Write a pull request's comment.")
+        Path | None,
+        Parameter(group=GROUPS["Output"], metavar="FILE", help="Write a Markdown report for a pull request."),
     ] = None,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> int:
-    """Say whether head is worse than base, or rank. Exits with 0 (passed), 1 (failed), 2 or 3 (no verdict)."""
+    """Test HEAD for regressions, or rank runs. Exits with 0 (passed), 1 (failed), 2 (usage error) or 3 (no verdict)."""
     options = given(GateOptions, flags) | given(Settings, flags) | given(DisplayOptions, flags)
     if markdown:
         prepare_markdown_file(markdown)
@@ -47,6 +52,7 @@ def compare(
     if json:
         print_json(comparison)
     else:
-        head = api.path_of(runs[-1]) if runs else ""
-        show(console(), *comparison_view(comparison, head=head))
+        # The suggested commands must name the head by its path, if it is not in the project's store.
+        head_path = api.path_of(runs[-1]) if runs else ""
+        show(console(), *comparison_view(comparison, head=head_path))
     return comparison.exit_code

@@ -1,4 +1,4 @@
-"""`trialkit show`."""
+"""`trialkit show`: print a run's summary, or everything about a trial."""
 
 import shlex
 import sys
@@ -17,67 +17,90 @@ from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.store.decoding import DamagedStore
 
-RunArgument = Annotated[str, Parameter(help="An id, its start, last, last~N, a bundle or a folder of results.")]
+RunArgument = Annotated[str, Parameter(help="A run id or id prefix, last, last~N, a bundle or a folder of results.")]
 
 _ATTACHMENTS = Parameter(group=GROUPS["Output"], metavar="DIR", help="Write the trial's attachments into this folder.")
-_IN_FULL = ("checks", "spans", "logs", "attachments")
+
+_DETAIL_FIELDS = ("checks", "spans", "logs", "attachments")
+"""The fields of a trial that `show --json` adds to its row from `trialkit trials`."""
 
 
 def print_summary(run: StoredRun, repeat_view: str | None = None, path: str = "") -> None:
-    view = repeat_view or run.record.settings.get("repeat_view", "mean")
-    print_parts(console(), *summary_view(run.record, run.summary, view, path))
+    """`path` is the file or folder that the run came from, if any, for use in the suggested commands."""
+    repeat_view = repeat_view or run.record.settings.get("repeat_view", "mean")
+    print_parts(console(), *summary_view(run.record, run.summary, repeat_view, path))
 
 
 @flags_of(Settings, only=["repeat_view"])
 def show(
     run: RunArgument = "last",
-    trial: Annotated[str | None, Parameter(help="A trial's id or its start, or a case's id.")] = None,
+    trial: Annotated[str | None, Parameter(help="A trial id or id prefix, or a case id.")] = None,
     /,
     *,
-    json: Annotated[bool, switch("Output", "As JSON.")] = False,
+    json: Annotated[bool, switch("Output", "Print the run or the trial as JSON.")] = False,
     attachments: Annotated[Path | None, _ATTACHMENTS] = None,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Show a run's summary, or one trial in full. A trial's id will do without its run."""
-    found = load_trial(trial, run, config) if trial else _run_or_trial(run, config)
+    """Show a run's summary, or one trial in full. A trial id can be given without its run."""
+    found = load_trial(trial, run, config) if trial else _load_run_or_trial(run, config)
     if isinstance(found, StoredRun):
         if attachments:
             raise UsageError("--attachments writes those of a trial: trialkit show RUN TRIAL --attachments DIR")
-        path = shlex.quote(run) if Path(run).exists() else ""
-        return print_json(found.to_dict()) if json else print_summary(found, flags.get("repeat_view"), path)
-    _show_trials(found, json)
+        if json:
+            print_json(found.to_dict())
+        else:
+            path = shlex.quote(run) if Path(run).exists() else ""
+            print_summary(found, flags.get("repeat_view"), path)
+        return
+
+    if json:
+        _print_trials_json(found)
+    else:
+        _print_trials(found)
     if attachments:
-        from trialkit.api.attachments import save_attachments
-
-        paths = save_attachments(found, run if trial else None, attachments, config)
-        print_parts(console(sys.stderr), *[text(f"Wrote {path}") for path in paths] or [text("It has none.")])
-    return None
+        # Without a second argument, the first one named a trial and not a run.
+        _save_attachments(found, run if trial else None, attachments, config)
 
 
-def _run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
+def _load_run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
+    """Try the reference as a run, and then as a trial. If it is neither, report that there is no such run."""
     try:
         return stored_run(reference, config)
     except DamagedStore:
         raise
-    except UsageError as no_run:
-        try:
-            return load_trial(reference, None, config)
-        except DamagedStore:
-            raise
-        except UsageError:
-            raise no_run from None
+    except UsageError as error:
+        no_such_run = error
+    try:
+        return load_trial(reference, None, config)
+    except DamagedStore:
+        raise
+    except UsageError:
+        raise no_such_run from None
 
 
-def _show_trials(trials: list[WholeTrial], json: bool) -> None:
+def _print_trials(trials: list[WholeTrial]) -> None:
     from trialkit.cli.trial_view import trial_view
 
-    if json:
-        whole = [
-            row | {name: getattr(result.trial, name) for name in _IN_FULL} | {"grades": result.grades}
-            for row, _, result in trials
-        ]
-        return print_json(whole[0] if len(whole) == 1 else whole)
-    for at, (_, case, result) in enumerate(trials):
-        print_parts(console(), *[""] * (2 * bool(at)), *trial_view(case, result))
-    return None
+    for index, trial in enumerate(trials):
+        if index > 0:
+            print("\n")
+        print_parts(console(), *trial_view(trial.case, trial.result))
+
+
+def _print_trials_json(trials: list[WholeTrial]) -> None:
+    """Print an object for a single trial, and a list for several."""
+    objects = []
+    for row, _, result in trials:
+        details = {name: getattr(result.trial, name) for name in _DETAIL_FIELDS}
+        objects.append(row | details | {"grades": result.grades})
+    print_json(objects[0] if len(objects) == 1 else objects)
+
+
+def _save_attachments(trials: list[WholeTrial], run: str | None, folder: Path, config: str | None) -> None:
+    from trialkit.api.attachments import save_attachments
+
+    lines = [text(f"Wrote {path}") for path in save_attachments(trials, run, folder, config)]
+    if not lines:
+        lines = [text("It has none.")]
+    print_parts(console(sys.stderr), *lines)

@@ -1,4 +1,4 @@
-"""The terminal. Text from users and models reaches it only through `text`, as neither markup nor control codes."""
+"""Helpers for printing with rich. Text from users and models must go through `text`, which escapes control codes."""
 
 import io
 import os
@@ -15,40 +15,61 @@ from rich.text import Text
 from trialkit.formats.rows import json_text
 from trialkit.values.text import escape_control_codes
 
-STYLES = {"passed": "green", "failed": "red", "errored": "yellow", "unscored": "magenta", "skipped": "dim"}
-STYLES |= {"cancelled": "dim", "incomplete": "yellow", "interrupted": "yellow", "running": "cyan"}
-_UNWRAPPED = 10_000
+STYLES = {
+    "passed": "green",
+    "failed": "red",
+    "errored": "yellow",
+    "unscored": "magenta",
+    "skipped": "dim",
+    "cancelled": "dim",
+    "incomplete": "yellow",
+    "interrupted": "yellow",
+    "running": "cyan",
+}
+"""The style for each status of a trial or a run."""
+
+_PIPE_WIDTH = 10_000
+"""So wide that piped output is never wrapped."""
 
 
 def console(file: TextIO | None = None) -> Console:
-    """Piped output is plain and is never wrapped. rich honours NO_COLOR and FORCE_COLOR."""
+    """Return a console for a stream, by default stdout. It honours NO_COLOR and FORCE_COLOR."""
     file = file or sys.stdout
-    plain = {"color_system": None} if os.environ.get("NO_COLOR") else {}
-    width = None if file.isatty() else _UNWRAPPED
-    return Console(file=file, width=width, markup=False, emoji=False, highlight=False, **plain)  # type: ignore[arg-type]
+    return Console(
+        file=file,
+        width=None if file.isatty() else _PIPE_WIDTH,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
 
 
 def text(value: object, style: str = "") -> Text:
+    """Return a value as rich text that is safe to print: it is not read as markup, and has no control codes."""
     return Text(escape_control_codes(str(value)), style)
 
 
 def status_text(status: str, label: str = "") -> Text:
+    """Return `label`, or else the status itself, in the status's colour."""
     return text(label or status, STYLES[status])
 
 
 def table(*headers: str, right: tuple[str, ...] = (), indent: bool = False) -> Table:
-    made = Table(box=None, pad_edge=indent, padding=(0, 0, 0, 2), header_style="dim", show_header=any(headers))
+    """Return a borderless table. `right` names the right-aligned columns. If all headers are blank, none is shown."""
+    result = Table(box=None, pad_edge=indent, padding=(0, 0, 0, 2), header_style="dim", show_header=any(headers))
     for header in headers:
-        made.add_column(text(header), justify="right" if header in right else "left", overflow="fold")
-    return made
+        result.add_column(text(header), justify="right" if header in right else "left", overflow="fold")
+    return result
 
 
 def show(out: Console, *parts: Any) -> None:
-    """Print, without the spaces that pad a table's last column."""
+    """Print each part on its own lines, without the trailing spaces with which rich pads a table."""
     with out.capture() as captured:
         for part in parts:
             out.print(part)
-    out.file.write("".join(line.rstrip(" ") + "\n" for line in captured.get().split("\n")[:-1]))
+    lines = captured.get().split("\n")[:-1]  # Nothing follows the final newline.
+    out.file.write("".join(line.rstrip(" ") + "\n" for line in lines))
     out.file.flush()
 
 
@@ -59,21 +80,28 @@ def print_json(data: Any) -> None:
 
 @contextmanager
 def stdout_kept_for_data() -> Iterator[None]:
-    """While the user's code runs, what it and its children write to stdout goes to stderr."""
+    """Send to stderr whatever the user's code and its subprocesses write to stdout, so that `--json` stays valid."""
     sys.stdout.flush()
-    kept = os.dup(1)
+    real_stdout = os.dup(1)
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
         sys.stdout.flush()
-        # Threads that were abandoned may still print, so descriptor 1 stays on stderr and our own stream moves.
+        # Abandoned threads may still print. So descriptor 1 stays on stderr, and sys.stdout moves to the saved copy.
         sys.stdout = _MainThreadOnly(
-            os.fdopen(kept, "wb"), sys.stdout.encoding, "backslashreplace", None, os.isatty(kept)
+            os.fdopen(real_stdout, "wb"),
+            encoding=sys.stdout.encoding,
+            errors="backslashreplace",
+            line_buffering=os.isatty(real_stdout),
         )
 
 
 class _MainThreadOnly(io.TextIOWrapper):
+    """A text stream that discards what other threads write to it."""
+
     def write(self, text: str) -> int:
-        return super().write(text) if threading.current_thread() is threading.main_thread() else len(text)
+        if threading.current_thread() is not threading.main_thread():
+            return len(text)
+        return super().write(text)

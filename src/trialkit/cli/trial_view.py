@@ -1,10 +1,11 @@
-"""One trial in full."""
+"""Show one trial in full in the terminal: its case, output, scores, errors, model calls, trace and logs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.filesize import decimal
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from trialkit.cli.terminal import STYLES, status_text, table, text
@@ -12,94 +13,139 @@ from trialkit.cli.trace_view import tokens_text, trace_view
 from trialkit.config.output_options import format_duration, format_output
 from trialkit.records.cases import Case, format_variant
 from trialkit.records.outputs import Attachment
+from trialkit.records.scores import Grade
 from trialkit.records.spans import spend_by_purpose
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize
 
-_LOG_ENDS = 1000
+_LOG_LINES_AT_EACH_END = 1000
 
 
 def trial_view(case: Case, result: GradedTrial) -> Iterator[Any]:
+    """Yield the parts to print. A section with nothing in it is left out."""
     trial = result.trial
-    about = [trial.eval, format_variant(trial.variant), f"case {trial.case}", f"repeat {trial.repeat}"]
-    details = text(f"(trial {trial.id}, {format_duration(trial.duration)})", "dim")
-    heading = (result.status.upper(), f"bold {STYLES[result.status]}")
-    yield Text.assemble(heading, text(f"  {', '.join(filter(None, about))}  "), details)
+    yield _heading(result)
     if trial.reason:
         yield Padding.indent(text(trial.reason), 2)
-    yield from _section("Case", _pairs({name: to_text(value) for name, value in case.fields.items()}))
-    yield from _section("Output", text(to_text(trial.output)) if trial.ended == "returned" else None)
-    yield from _section("Outputs", _outputs(trial))
-    yield from _section("Attachments", _pairs({name: _attachment(kept) for name, kept in trial.attachments.items()}))
-    yield from _section("Scores", _scores(result))
-    yield from _section("Metrics", _pairs({name: f"{m.value:g} {m.unit}" for name, m in trial.metrics.items()}))
-    for error in filter(None, [trial.error, *(grade.error for grade in result.grades)]):
-        yield from _section(f"Error ({error.source})", text(error.traceback.rstrip() or error))
-    yield from _section("Earlier tries", text("\n".join(map(str, trial.retried_errors))))
-    spent = spend_by_purpose(trial.spans).items()
-    yield from _section("Model calls", _pairs({whose: _spend(spend) for whose, spend in spent if spend.usage.calls}))
-    if trace := trace_view(trial.spans, trial.attempt):
-        yield from ["", trace]
+
+    fields = {name: to_text(value) for name, value in case.fields.items()}
+    yield from _section("Case", _key_value_table(fields.items()))
+    if trial.ended == "returned":
+        yield from _section("Output", text(to_text(trial.output)))
+    yield from _section("Outputs", _outputs_table(trial))
+    attachments = {name: _format_attachment(attachment) for name, attachment in trial.attachments.items()}
+    yield from _section("Attachments", _key_value_table(attachments.items()))
+    yield from _section("Scores", _scores_table(result))
+    metrics = {name: f"{metric.value:g} {metric.unit}" for name, metric in trial.metrics.items()}
+    yield from _section("Metrics", _key_value_table(metrics.items()))
+
+    scorer_errors = [grade.error for grade in result.grades]
+    for error in [trial.error, *scorer_errors]:
+        if error:
+            yield from _section(f"Error ({error.source})", text(error.traceback.rstrip() or error))
+    yield from _section("Earlier tries", text("\n".join(str(error) for error in trial.retried_errors)))
+
+    spending = spend_by_purpose(trial.spans)
+    calls = {purpose: _format_spend(spend) for purpose, spend in spending.items() if spend.usage.calls}
+    yield from _section("Model calls", _key_value_table(calls.items()))
+    trace = trace_view(trial.spans, trial.attempt)
+    if trace:
+        yield ""
+        yield trace
     yield from _section("Logs", _logs(trial))
 
 
-def _section(title: str, body: Any) -> Iterator[Any]:
+def _heading(result: GradedTrial) -> Text:
+    trial = result.trial
+    parts = [trial.eval, format_variant(trial.variant), f"case {trial.case}", f"repeat {trial.repeat}"]
+    name = ", ".join(part for part in parts if part)
+    return Text.assemble(
+        (result.status.upper(), f"bold {STYLES[result.status]}"),
+        text(f"  {name}  "),
+        text(f"(trial {trial.id}, {format_duration(trial.duration)})", "dim"),
+    )
+
+
+def _section(title: str, body: Text | Table | None) -> Iterator[Any]:
     if body:
-        yield from [text(f"\n{title}", "bold"), Padding.indent(body, 2)]
+        yield text(f"\n{title}", "bold")
+        yield Padding.indent(body, 2)
 
 
-def _pairs(values: dict[str, str]) -> Any:
-    made = table("", "")
-    for name, value in values.items():
-        made.add_row(text(name, "dim"), text(value))
-    return made if values else None
+def _key_value_table(pairs: Iterable[tuple[str, str]]) -> Table | None:
+    rows = table("", "")
+    for name, value in pairs:
+        rows.add_row(text(name, "dim"), text(value))
+    return rows if rows.row_count else None
 
 
-def _scores(result: GradedTrial) -> Any:
-    made = table("", "", "", "")
+def _outputs_table(trial: Trial) -> Table | None:
+    visible = [(name, output) for name, output in trial.outputs.items() if not output.hidden]
+    return _key_value_table((output.label or name, format_output(output)) for name, output in visible)
+
+
+def _scores_table(result: GradedTrial) -> Table | None:
+    """List each check and grade with its status, name, value and reason."""
+    rows = table("", "", "", "")
     for check in result.trial.checks:
-        made.add_row(status_text("passed" if check.passed else "failed"), text(check.name), "", text(check.reason))
+        rows.add_row(status_text("passed" if check.passed else "failed"), text(check.name), "", text(check.reason))
     for grade in result.grades:
-        absent = "errored" if grade.error else "unscored" if grade.source == "manual" else "skipped"
-        status = absent if grade.passed is None else "passed" if grade.passed else "failed"
-        name = grade.measure + " (manual)" * (grade.source == "manual") + " (optional)" * (not grade.required)
+        name = grade.measure
+        if grade.source == "manual":
+            name += " (manual)"
+        if not grade.required:
+            name += " (optional)"
         value = "" if grade.value is None else f"{grade.value:.3g}"
-        made.add_row(status_text(status), text(name), value, text(grade.error.message if grade.error else grade.reason))
-    return made if made.row_count else None
+        reason = grade.error.message if grade.error else grade.reason
+        rows.add_row(status_text(_grade_status(grade)), text(name), value, text(reason))
+    return rows if rows.row_count else None
 
 
-def _outputs(trial: Trial) -> Any:
-    shown = {name: output for name, output in trial.outputs.items() if not output.hidden}
-    made = table("", "")
-    for name, output in shown.items():
-        made.add_row(text(output.label or name, "dim"), text(format_output(output)))
-    return made if shown else None
+def _grade_status(grade: Grade) -> str:
+    if grade.passed is not None:
+        return "passed" if grade.passed else "failed"
+    if grade.error:
+        return "errored"
+    if grade.source == "manual":
+        return "unscored"
+    return "skipped"
 
 
-def _attachment(kept: Attachment) -> str:
-    return f"{kept.media_type}, {decimal(kept.size)}"
+def _format_attachment(attachment: Attachment) -> str:
+    return f"{attachment.media_type}, {decimal(attachment.size)}"
 
 
-def _spend(spend: Spend) -> str:
+def _format_spend(spend: Spend) -> str:
     usage = spend.usage
-    replayed = f" ({usage.cached_calls:,} replayed)" * bool(usage.cached_calls)
-    first = f" ({spend.first_cost} at first)" * bool(usage.cached_calls)
-    return f"{pluralize(usage.calls, 'call')}{replayed}, {tokens_text(usage)}, cost {spend.cost}{first}"
+    calls = pluralize(usage.calls, "call")
+    cost = f"cost {spend.cost}"
+    if usage.cached_calls:
+        calls += f" ({usage.cached_calls:,} replayed)"
+        cost += f" ({spend.first_cost} at first)"
+    return f"{calls}, {tokens_text(usage)}, {cost}"
 
 
 def _logs(trial: Trial) -> Text:
-    """Not a table, which is slow to lay out for a long log."""
+    """Lay the log out as plain lines, since a rich table is slow for a long one. Its middle may be left out."""
     lines: list[tuple[str, str]] = []
     for log in trial.logs:
-        kind, body = log.kind, log.text.rstrip("\n")
-        if kind == "log" and "level" in log.data:
-            kind, body = log.data["level"].lower(), f"{log.data.get('logger')}: {body}"
+        kind = log.kind
+        body = log.text.rstrip("\n")
+        if kind == "log" and "level" in log.data:  # It came from Python's logging module.
+            kind = log.data["level"].lower()
+            body = f"{log.data.get('logger')}: {body}"
         elif log.data:
             body = f"{body} {to_text(log.data)}"
-        prefix = f"{max(0, log.time - trial.started):7.3f} s  {kind:8} "
-        lines += [(" " * len(prefix) if at else prefix, line) for at, line in enumerate(body.split("\n"))]
-    if (over := len(lines) - 2 * _LOG_ENDS) > 1:
-        lines[_LOG_ENDS:-_LOG_ENDS] = [(f"[{pluralize(over, 'more line')}, which --json has]", "")]
+        seconds = max(0, log.time - trial.started)
+        prefix = f"{seconds:7.3f} s  {kind:8} "
+        first_line, *other_lines = body.split("\n")
+        lines.append((prefix, first_line))
+        lines += [(" " * len(prefix), line) for line in other_lines]
+
+    hidden = len(lines) - 2 * _LOG_LINES_AT_EACH_END
+    if hidden > 1:
+        notice = (f"[{pluralize(hidden, 'more line')}, which --json has]", "")
+        lines = [*lines[:_LOG_LINES_AT_EACH_END], notice, *lines[-_LOG_LINES_AT_EACH_END:]]
     return Text("\n").join(Text.assemble(text(prefix, "dim"), text(line)) for prefix, line in lines)

@@ -1,4 +1,4 @@
-"""`trialkit view` and `trialkit report`."""
+"""`trialkit view` and `trialkit report`: look at runs in a browser, live or from saved HTML."""
 
 import sys
 import webbrowser
@@ -16,25 +16,27 @@ from trialkit.values.text import escape_control_codes
 def view(
     *,
     port: Annotated[
-        int | None, Parameter(metavar="N", help="On 127.0.0.1. [default: 8321, or any that is free]")
+        int | None, Parameter(metavar="N", help="The port to listen on, at 127.0.0.1. [default: 8321, or a free one]")
     ] = None,
-    open: Annotated[bool, Parameter(help="Open a browser, when started from a terminal.")] = True,
+    open: Annotated[bool, Parameter(help="Open a browser, if started from a terminal.")] = True,
     config: ConfigFlag = None,
 ) -> None:
-    """Open the dashboard: read runs, start and stop them, and grade trials."""
+    """Open the dashboard, where you can browse, start and stop runs, and grade trials."""
     from trialkit.web.dashboard import serve_dashboard
 
-    def ready(address: str) -> None:
+    def on_ready(address: str) -> None:
         print(address, flush=True)
-        print("Press Ctrl+C to close the dashboard. Runs that it started go on.", file=sys.stderr)
+        print("Press Ctrl+C to close the dashboard. Runs that it started will continue.", file=sys.stderr)
         if open and sys.stdout.isatty():
             webbrowser.open(address)
 
-    serve_dashboard(find_config(config), port, ready)
+    serve_dashboard(find_config(config), port, on_ready)
 
 
 def report(
-    run: Annotated[str | None, Parameter(help="An id, its start, last, last~N or a bundle. [default: last]")] = None,
+    run: Annotated[
+        str | None, Parameter(help="A run id or id prefix, last, last~N or a bundle. [default: last]")
+    ] = None,
     /,
     *,
     output: Annotated[
@@ -42,15 +44,14 @@ def report(
         Parameter(name=["--output", "-o"], metavar="FILE", help="The file to write. [default: trialkit-RUN.html]"),
     ] = None,
     site: Annotated[
-        Path | None, Parameter(metavar="DIR", help="Write a static site here: of RUN, or of recent runs.")
+        Path | None, Parameter(metavar="DIR", help="Write a static site into this folder: of RUN, or of recent runs.")
     ] = None,
     config: ConfigFlag = None,
 ) -> None:
-    """Write a run as one HTML file that opens from disk, or as a static site."""
+    """Write a run as one self-contained HTML file, or as a static site."""
     from trialkit.api.html_report import save_report, save_site
 
     if output and site:
         raise UsageError("give -o for one file or --site for a folder, not both")
-    print(
-        escape_control_codes(str(save_site(run, site, config) if site else save_report(run or "last", output, config)))
-    )
+    path = save_site(run, site, config) if site else save_report(run or "last", output, config)
+    print(escape_control_codes(str(path)))
