@@ -78,7 +78,7 @@ def test_manual_grades_settle_a_run_and_the_computed_ones_are_kept(reviewed):
 
 def test_what_may_be_typed(reviewed):
     def standing(score, typed):
-        (run,) = grades.grade([grades.Mark(typed, score, case="000")]).runs
+        (run,) = grades.grade([grades.GradeInput(typed, score, case="000")]).runs
         with run.opened() as store:
             grade = store.trials.get(run.trials()[0]["id"]).effective_grades[score]
         return grade.value, grade.passed
@@ -197,7 +197,7 @@ def test_a_random_sample_corrects_a_lenient_judge(project):
 
 
 def test_a_judge_against_a_manual_score_of_another_name(reviewed):
-    grades.grade(grades.Mark(verdict, "helpful", case=f"00{n}") for n, verdict in enumerate("ynny"))
+    grades.grade(grades.GradeInput(verdict, "helpful", case=f"00{n}") for n, verdict in enumerate("ynny"))
     assert "give --against" in reviewed.cli("agreement", code=2).stderr
     (found,) = agreement(reviewed, "--against", "helpful")
     assert (found["measure"], found["agreed"], found["kappa"]) == ("polite", 3, 0.5)

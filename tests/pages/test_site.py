@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from support.project import Project
 
 from trialkit.analysis import sampling
-from trialkit.api.grades import Mark, grade
+from trialkit.api.grades import GradeInput, grade
 from trialkit.errors import UsageError
 from trialkit.pages import comparison, trends
 from trialkit.pages.charts import Chart
@@ -88,7 +88,7 @@ class Reader:
 
     def grade_next(self, run, score, verdict):
         trial = re.search(r'name="trial" value="(\w+)"', self.html(f"/runs/{run}/review?score={score}"))[1]
-        grade([Mark(verdict, score, trial=trial)], run, self.root / "trialkit.toml")
+        grade([GradeInput(verdict, score, trial=trial)], run, self.root / "trialkit.toml")
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from trialkit.api.stored import WholeTrial, opened_run
+from trialkit.api.stored import TrialDetails, opened_run
 from trialkit.api.stored_run import PathLike, store_folder
 from trialkit.errors import UsageError
 from trialkit.records.outputs import Attachment
@@ -17,7 +17,7 @@ _WINDOWS_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGN
 
 
 def save_attachments(
-    trials: list[WholeTrial], run: str | None, folder: Path, config: PathLike | None = None
+    trials: list[TrialDetails], run: str | None, folder: Path, config: PathLike | None = None
 ) -> Iterator[Path]:
     """Write each attachment into `folder`, and yield its path. Several trials get a subfolder each."""
     if run is None:

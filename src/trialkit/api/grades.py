@@ -24,7 +24,7 @@ _MIN_ID_LENGTH = 6  # A shorter prefix, such as the case id "12", would match so
 _MAX_REPORTED_ERRORS = 10
 
 
-class Mark(NamedTuple):
+class GradeInput(NamedTuple):
     """One grade as a person typed it. It names its trial by id, or else by case, eval, axes and repeat."""
 
     grade: str
@@ -56,7 +56,7 @@ class _TrialAddress(NamedTuple):
 
 
 def grade(
-    inputs: Iterable[Mark],
+    inputs: Iterable[GradeInput],
     run: str | None = None,
     config: PathLike | None = None,
     trial_filter: TrialFilter | None = None,
@@ -104,7 +104,7 @@ class _GradeBatch:
         self._first_grades: dict[tuple[str, str], tuple[Grade, str]] = {}
         """The first grade given for each trial id and measure, with its location."""
 
-    def add(self, grade_input: Mark) -> None:
+    def add(self, grade_input: GradeInput) -> None:
         if grade_input.trial:
             run_id, key, trial_id = self._find_by_id(grade_input.trial)
         else:
@@ -174,7 +174,7 @@ class _GradeBatch:
             f"Give at least {_MIN_ID_LENGTH} characters of an id from `trialkit trials`, or name its case instead."
         )
 
-    def _find_by_case(self, grade_input: Mark) -> _TrialAddress:
+    def _find_by_case(self, grade_input: GradeInput) -> _TrialAddress:
         run = self._named_run or self._store.runs.get("last")
         if not self._trials_by_case:
             for trial in find_trials(self._store, run, self._filter):
@@ -201,7 +201,7 @@ class _GradeBatch:
         return StoredRun(self._store.root, run, summary)
 
 
-def _is_described_by(trial: FoundTrial, grade_input: Mark) -> bool:
+def _is_described_by(trial: FoundTrial, grade_input: GradeInput) -> bool:
     """Whether a trial has the eval, repeat and axis values that a grade names. Those left blank match anything."""
     if grade_input.eval and grade_input.eval != trial.eval:
         return False

@@ -8,7 +8,7 @@ from typing import Any
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, sheet_rows
-from trialkit.api.grades import Mark
+from trialkit.api.grades import GradeInput
 from trialkit.api.stored import opened_run
 from trialkit.api.stored_run import PathLike
 from trialkit.datasets.dispatch import read_rows
@@ -73,7 +73,7 @@ def _choose_scores(trials: Iterable[FoundTrial], requested: list[str], run_id: s
     return list(dict.fromkeys(grade.name for grade in subjective or grades))
 
 
-def read_grades(path: Path, default_score: str, encoding: str | None, warn: WarningCallback) -> list[Mark]:
+def read_grades(path: Path, default_score: str, encoding: str | None, warn: WarningCallback) -> list[GradeInput]:
     """Read the rows that have a grade. `default_score` applies to rows that name no score."""
     source = CaseSource(path, encoding=encoding)
     if path.is_dir():
@@ -108,7 +108,7 @@ def _adapt_advice(message: str) -> str:
     return message
 
 
-def _parse_row(location: str, record: dict[str, Any]) -> Mark:
+def _parse_row(location: str, record: dict[str, Any]) -> GradeInput:
     columns = set()
     cells: dict[str, str] = {}  # Only those that are not blank.
     axes = {}
@@ -134,7 +134,7 @@ def _parse_row(location: str, record: dict[str, Any]) -> Mark:
     repeat = cells.get("repeat", "")
     if not re.fullmatch(r"[0-9]{0,9}", repeat):
         raise UsageError(f'{location}: a repeat is a whole number from 0, not "{truncate(repeat, 20)}"')
-    return Mark(
+    return GradeInput(
         grade=cells.get("grade", ""),
         score=cells.get("score", ""),
         note=cells.get("note", ""),

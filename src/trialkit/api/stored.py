@@ -24,7 +24,7 @@ from trialkit.store.trial_queries import get_summary_at
 from trialkit.store.trials import TrialKey
 
 
-class WholeTrial(NamedTuple):
+class TrialDetails(NamedTuple):
     """Everything that is stored about one trial."""
 
     row: dict[str, Any]
@@ -61,7 +61,7 @@ def ensure_in_project_store(reference: str, config: PathLike | None = None) -> s
     return import_run(path, config).run.id
 
 
-def load_trial(reference: str, run: str | None = None, config: PathLike | None = None) -> list[WholeTrial]:
+def load_trial(reference: str, run: str | None = None, config: PathLike | None = None) -> list[TrialDetails]:
     """Load the trial whose id starts with `reference`. If `run` is given, it may instead be the id of a case."""
     folder, name = _locate(run or "last", config)
     with Store(folder) as store:
@@ -69,7 +69,7 @@ def load_trial(reference: str, run: str | None = None, config: PathLike | None =
         trials = list(_trials_of_case(store, record, reference)) if record else []
         if not trials:
             trials = [_find_trial_by_id(store, record, reference)]
-        return [WholeTrial(trial.row(), trial.case(), trial.result()) for trial in trials]
+        return [TrialDetails(trial.row(), trial.case(), trial.result()) for trial in trials]
 
 
 def _locate(reference: str, config: PathLike | None) -> tuple[Path, str]:

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from trialkit.api.add import add_cases, fields_of_trial, merge_fields
 from trialkit.cli.flags import ConfigFlag
-from trialkit.cli.terminal import console, show, stdout_kept_for_data, text
+from trialkit.cli.terminal import console, redirect_user_output, show, text
 from trialkit.errors import UsageError
 from trialkit.evals.parameters import shown_path
 
@@ -36,7 +36,7 @@ def add(
         records = _read_stdin()
     changes = dict(_parse_field(argument) for argument in field or [])
     records = [merge_fields(record, changes) for record in records]
-    with stdout_kept_for_data():
+    with redirect_user_output():
         added = add_cases(eval, records, config, project)
     lines = [text(f"Added case {case.id} to {shown_path(path)}") for case, path in added]
     show(console(), *lines)

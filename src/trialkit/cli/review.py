@@ -95,7 +95,7 @@ def _warn(message: str) -> None:
     show(console(sys.stderr), text(f"warning: {message}", "yellow"))
 
 
-def _parse_typed_grades(words: list[str], case: str, default_score: str, note: str) -> list[grades.Mark]:
+def _parse_typed_grades(words: list[str], case: str, default_score: str, note: str) -> list[grades.GradeInput]:
     """Parse `TRIAL [SCORE=]GRADE...`. With `--case`, there is no TRIAL."""
     trial = ""
     if words and not case:
@@ -105,7 +105,7 @@ def _parse_typed_grades(words: list[str], case: str, default_score: str, note: s
     inputs = []
     for word in words:
         score, _, value = word.rpartition("=")
-        inputs.append(grades.Mark(grade=value, score=score or default_score, note=note, trial=trial, case=case))
+        inputs.append(grades.GradeInput(grade=value, score=score or default_score, note=note, trial=trial, case=case))
     return inputs
 
 

@@ -16,7 +16,7 @@ from trialkit.cli.progress import Progress
 from trialkit.cli.projects import plan_projects, projects_to_run, run_projects
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import format_eval_size
-from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, text
+from trialkit.cli.terminal import console, print_json, redirect_user_output, show, text
 from trialkit.config.settings import Settings
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import GateOptions
@@ -132,7 +132,7 @@ def _run_and_report(
         junit = junit.absolute()
         prepare_report_file(junit)
 
-    with stdout_kept_for_data(), progress:
+    with redirect_user_output(), progress:
         runs = start(progress)
     worst_status = min((run.status for run in runs), key=STATUSES_BY_SEVERITY.index)
 
@@ -175,7 +175,7 @@ def _combined_json(runs: list[StoredRun], status: str) -> dict[str, Any]:
 
 
 def _print_dry_run(requests: list[api.RunRequest], json: bool) -> None:
-    with stdout_kept_for_data():
+    with redirect_user_output():
         plans = _plan(requests)
     trials = sum(plan.trials for plan in plans)
     if json:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from trialkit.cli.flags import ConfigFlag, switch
-from trialkit.cli.terminal import console, print_json, show, stdout_kept_for_data, table, text
+from trialkit.cli.terminal import console, print_json, redirect_user_output, show, table, text
 
 _STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "red"}
 
@@ -33,7 +33,7 @@ def doctor(
     """Check this machine and the project for problems. Exits with 2 if something is broken."""
     from trialkit.api.doctor import diagnose
 
-    with stdout_kept_for_data():
+    with redirect_user_output():
         diagnoses = list(diagnose(config))
     if json:
         print_json([diagnosis._asdict() for diagnosis in diagnoses])

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.stored import WholeTrial, load_trial, stored_run
+from trialkit.api.stored import TrialDetails, load_trial, stored_run
 from trialkit.api.stored_run import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
@@ -63,7 +63,7 @@ def show(
         _save_attachments(found, run if trial else None, attachments, config)
 
 
-def _load_run_or_trial(reference: str, config: str | None) -> StoredRun | list[WholeTrial]:
+def _load_run_or_trial(reference: str, config: str | None) -> StoredRun | list[TrialDetails]:
     """Try the reference as a run, and then as a trial. If it is neither, report that there is no such run."""
     try:
         return stored_run(reference, config)
@@ -79,7 +79,7 @@ def _load_run_or_trial(reference: str, config: str | None) -> StoredRun | list[W
         raise no_such_run from None
 
 
-def _print_trials(trials: list[WholeTrial]) -> None:
+def _print_trials(trials: list[TrialDetails]) -> None:
     from trialkit.cli.trial_view import trial_view
 
     for index, trial in enumerate(trials):
@@ -88,7 +88,7 @@ def _print_trials(trials: list[WholeTrial]) -> None:
         print_parts(console(), *trial_view(trial.case, trial.result))
 
 
-def _print_trials_json(trials: list[WholeTrial]) -> None:
+def _print_trials_json(trials: list[TrialDetails]) -> None:
     """Print an object for a single trial, and a list for several."""
     objects = []
     for row, _, result in trials:
@@ -97,7 +97,7 @@ def _print_trials_json(trials: list[WholeTrial]) -> None:
     print_json(objects[0] if len(objects) == 1 else objects)
 
 
-def _save_attachments(trials: list[WholeTrial], run: str | None, folder: Path, config: str | None) -> None:
+def _save_attachments(trials: list[TrialDetails], run: str | None, folder: Path, config: str | None) -> None:
     from trialkit.api.attachments import save_attachments
 
     lines = [text(f"Wrote {path}") for path in save_attachments(trials, run, folder, config)]

@@ -79,7 +79,7 @@ def print_json(data: Any) -> None:
 
 
 @contextmanager
-def stdout_kept_for_data() -> Iterator[None]:
+def redirect_user_output() -> Iterator[None]:
     """Send to stderr whatever the user's code and its subprocesses write to stdout, so that `--json` stays valid."""
     sys.stdout.flush()
     real_stdout = os.dup(1)

@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 
 from trialkit.api.cache import ProjectCache
-from trialkit.api.grades import Mark, grade
+from trialkit.api.grades import GradeInput, grade
 from trialkit.api.launches import Launch, stop
 from trialkit.errors import UsageError
 from trialkit.pages.links import ServerLinks
@@ -156,7 +156,7 @@ class Dashboard:
         """Save a manual grade, then return to the trial's page or move on to the next trial in the review queue."""
         trial = site.get_trial(form.get("trial", ""))
         score = form.get("score", "")
-        mark = Mark(form.get("grade", ""), score, form.get("note", ""), trial.summary.id)
+        mark = GradeInput(form.get("grade", ""), score, form.get("note", ""), trial.summary.id)
         grade([mark], trial.run.id, self._config.file)
 
         queue_position = get_int(form, "at")
