@@ -147,7 +147,7 @@ PATTERNS = """
     @tk.eval()
     async def errors_when_its_own_judge_fails():
         with contextlib.suppress(Exception):
-            await tk.scorers.rubric(await ask("m"), "It is polite.", model="openai/retired")
+            return await tk.scorers.rubric(await ask("m"), "It is polite.", model="openai/retired")
 
     @tk.eval()
     async def errors_after_its_own_timeout():
