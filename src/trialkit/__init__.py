@@ -36,8 +36,9 @@ if TYPE_CHECKING:
     from trialkit.tracing.outputs import record as record
     from trialkit.tracing.spans import span as span
 
-# Product code imports this package, so a name's module loads only when the name is first used.
-_HOMES = {
+# Users' production code imports this package, so each name's module is loaded only when the name is first used.
+# The imports above are for type checkers and editors, and must list the same names.
+_MODULE_BY_NAME = {
     "Matrix": "config.matrix",
     "Sandbox": "sandbox.sandbox",
     "Score": "records.scores",
@@ -69,15 +70,17 @@ _HOMES = {
     "span": "tracing.spans",
     "wait": "tracing.bridge",
 }
-__all__ = [*_HOMES, "scorers"]
+__all__ = [*_MODULE_BY_NAME, "scorers"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "scorers":
         return import_module("trialkit.scorers")
-    if name not in _HOMES:
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'trialkit' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"trialkit.{_HOMES[name]}"), name)
+    module = import_module(f"trialkit.{_MODULE_BY_NAME[name]}")
+    value = getattr(module, name)
+    globals()[name] = value  # Later lookups then skip this function.
     return value
 
 

@@ -16,6 +16,7 @@ from trialkit.analysis.paired.pooling import pooled_differences, pools_of
 from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_changes, without_false_gain
 from trialkit.analysis.paired.side_arrays import Side, sides_of
 from trialkit.analysis.paired.what_differed import differed, left_out, lost_cases, lost_sides
+from trialkit.analysis.renamed_evals import check_renamed_evals
 from trialkit.analysis.summary import COMPARISON
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, quote_names
@@ -86,6 +87,8 @@ def compare_runs(
         differed=list(dict.fromkeys(differed(base[1], head[1], pairs, evidence.files))),
         notes=[*made.notes, *["Base and head are the same run."] * (base[1].id == head[1].id)],
     )
+    base_evals = [*(info.name for info in base[1].evals), *evidence.lost]
+    made = check_renamed_evals(made, base_evals, *head)
     return apply_evidence(made, evidence)
 
 

@@ -119,7 +119,7 @@ def format_output(output: Output) -> str:
     return _format_number(value, output.format, output.digits)
 
 
-def _format_number(number: float, format: Format, digits: int | None) -> str:
+def _format_number(number: float, format: str, digits: int | None) -> str:
     if format == "percent":
         decimals = 1 if digits is None else digits
         return f"{number:.{decimals}%}"

@@ -18,6 +18,7 @@ from trialkit.datasets.insertions import Fields, insert_into_csv, insert_into_js
 from trialkit.datasets.read import ParsedCase, parse_case
 from trialkit.datasets.records import ignore_warning, make_record
 from trialkit.datasets.source import CaseSource
+from trialkit.disk.files import atomic_replacement
 from trialkit.errors import UsageError, quote_names
 from trialkit.records.cases import Case
 
@@ -144,10 +145,10 @@ def _replace_if_verified(path: Path, content: bytes, source: CaseSource, expecte
     """Write a draft beside the file, and move it into place only if it reads back as the expected records."""
     target = path.resolve()
     # The draft keeps the file's extension, because that selects the reader.
-    draft = target.with_name(f".{os.getpid()}.{path.name}")
+    draft_name = f".{os.getpid()}.{path.name}"
     if is_gzipped(path):
         content = gzip.compress(content, mtime=0)
-    try:
+    with atomic_replacement(target, draft_name=draft_name) as draft:
         with draft.open("wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -159,9 +160,6 @@ def _replace_if_verified(path: Path, content: bytes, source: CaseSource, expecte
                 f"{source.name}: with this case added, the file would not read back as it should, "
                 "so it is unchanged. Add the case in an editor."
             )
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _reads_back_as(draft: Path, source: CaseSource, expected_records: list[Fields]) -> bool:

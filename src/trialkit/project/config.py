@@ -63,7 +63,7 @@ def _read_table(path: Path) -> dict[str, Any] | None:
     document = _parse_toml(path)
     tools = document.get("tool")
     if isinstance(tools, dict) and "trialkit" in tools:
-        table = tools["trialkit"]
+        table: dict[str, Any] = tools["trialkit"]
         if not isinstance(table, dict):
             raise UsageError(f"{path}: write the settings as a table, [tool.trialkit]")
         misplaced = sorted(document.keys() - {"tool"})
@@ -118,9 +118,10 @@ def _apply_plugin(reference: str, table: dict[str, Any], root: Path) -> dict[str
     plugin = load_named(reference, root, "plugin")
     table = msgspec.to_builtins(table)
     try:
-        return plugin(table) or table
+        result: dict[str, Any] | None = plugin(table)
     except (Exception, SystemExit) as error:
         raise UsageError(f"the plugin {reference} raised {type(error).__name__}: {error}") from error
+    return result or table
 
 
 def _validate_settings(table: dict[str, Any], file: Path | None) -> None:

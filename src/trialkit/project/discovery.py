@@ -59,7 +59,7 @@ def find_eval_files(
 
 def files_not_included(root: Path, patterns: list[tuple[list[str], list[str]]]) -> Iterator[Path]:
     """Yield the `*_eval.py` files that use trialkit but match no pattern of any (`include`, `exclude`) pair."""
-    matchers = []
+    matchers: list[Callable[[Path], bool]] = []
     for include, exclude in patterns:
         matchers.extend(_make_matcher(globs, []) for globs in (include, exclude) if globs)
 

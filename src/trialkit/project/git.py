@@ -84,7 +84,7 @@ def _read_status(root: Path) -> GitState | None:
 
     headers = {}
     changed = find_hidden_edits(repository)
-    ignored = []
+    ignored: list[str] = []
     has_untracked = False
     for entry in output.split("\0"):
         entry_type, _, rest = entry.partition(" ")

@@ -1,0 +1,62 @@
+"""Changes that git or the pairing of evals would not show must not hide a regression."""
+
+import pytest
+from support.branches import against_main, calls, start, write_app
+from support.in_process import in_process  # noqa: F401
+
+from trialkit.project.git import git_state
+
+
+def test_a_renamed_eval_that_fails_has_no_verdict(project):
+    source = "@tk.eval(cases='cases.jsonl'{})\ndef {}(n):\n    assert {} == 3 * n\n"
+    project.eval(source.format("", "old", "3 * n"), "other_eval.py")
+    start(project, cases=3)
+    before = project.run()["run"]
+
+    project.eval(source.format("", "new", "-1"), "other_eval.py")
+    summary = against_main(project, code=3)
+    assert 'head removed "old"' in summary["reasons"][0]
+    project.cli("compare", before, summary["run"], code=3)
+
+    project.eval(source.format(", fail_under=0", "new", "-1"), "other_eval.py")
+    against_main(project)
+    project.eval(source.format("", "new", "3 * n"), "other_eval.py")
+    against_main(project)
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_status_leaves_out_makes_the_tree_dirty(project, flag):
+    start(project)
+    project.git("update-index", flag, "app.py")
+    assert not git_state(project.root).dirty
+
+    write_app(project, broken=[1])
+    state = git_state(project.root)
+    assert state.dirty
+    assert list(state.changes) == ["app.py"]
+
+    (project.root / "app.py").unlink()
+    assert git_state(project.root).dirty
+
+
+def test_a_sparse_checkout_and_the_files_of_tools_leave_the_tree_clean(project):
+    project.write("other/notes.txt", "notes")
+    start(project)
+    project.git("sparse-checkout", "set", "src")
+    project.write(".env", "A=1")
+    project.write("__pycache__/app.pyc", "")
+    project.write("build/pyvenv.cfg", "")
+    state = git_state(project.root)
+    assert not (project.root / "other").exists()
+    assert (state.dirty, state.ignored_files) == (False, [])
+
+
+def test_a_run_that_may_have_read_an_ignored_file_is_not_reused(project):
+    start(project, cases=3)
+    project.write("generated_prompt.txt", "a local prompt")
+    project.run()
+    calls(project)
+    against_main(project)
+    assert calls(project) == (3, 3)
+    against_main(project)
+    assert calls(project) == (0, 3)
