@@ -54,7 +54,7 @@ def extract_reply_text(output: Json) -> str:
     return _extract_text(_get_reply(output))
 
 
-def _fill_model_span(span: Span, event: Json, message_pool: list[Json]) -> Span:
+def _fill_model_span(span: Span, event: Json, message_pool: list[SpanMessage]) -> Span:
     messages = []
     for start, end in event.get("input_refs") or ():
         messages.extend(message_pool[start:end])
