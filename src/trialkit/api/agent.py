@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
 from trialkit.models.providers import resolve_endpoint
 from trialkit.project.config import find_config
+from trialkit.records.chat_messages import ChatMessage
 from trialkit.runs.agent_sessions import SavedSession as SavedSession
 from trialkit.runs.agent_sessions import SessionStore, apply_changes, update_folder
 from trialkit.runs.project import Project, open_project, secrets_of
@@ -96,7 +98,8 @@ class AgentSession:
         model = Model(model_name, {"reasoning_effort": effort})
         limits = limits_for(self._options, self._task)
         is_chat = request.task is None
-        self.agent = ShellAgent(model, limits, observer, is_chat, saved.messages, saved.spend)
+        messages = cast(list[ChatMessage], saved.messages)  # They are stored as plain dicts, so that no key is lost.
+        self.agent = ShellAgent(model, limits, observer, is_chat, messages, saved.spend)
 
         # The agent's changes are the difference between the initial and the current files.
         self._files_on_disk = {part: self._sessions.files(saved.id, part) for part in ("start", "workspace")}

@@ -10,6 +10,7 @@ from rich.padding import Padding
 from trialkit.api.agent import AgentObserver
 from trialkit.cli.terminal import console, show, text
 from trialkit.errors import OutsideError
+from trialkit.records.chat_messages import ChatMessage, content_text
 from trialkit.values.text import truncate_middle
 
 _APPROVAL_PROMPT = "Run it? [y]es, [n]o, [a]lways, or say what to do instead: "
@@ -70,12 +71,12 @@ class AgentTerminal(AgentObserver):
         lines = diff.splitlines() or ["No changes."]
         show(self._out, *(text(line, _DIFF_STYLES.get(line[:1], "")) for line in lines))
 
-    def show_recent_messages(self, messages: list[dict[str, Any]]) -> None:
+    def show_recent_messages(self, messages: list[ChatMessage]) -> None:
         """Show the end of a resumed conversation, without the output of tools."""
         spoken = [message for message in messages if message["role"] != "tool" and message["content"]]
         for message in spoken[-_RECENT_MESSAGES:]:
             prefix = "> " if message["role"] == "user" else ""
-            self.note(prefix + truncate_middle(message["content"], _MAX_SHOWN_CHARACTERS))
+            self.note(prefix + truncate_middle(content_text(message["content"]), _MAX_SHOWN_CHARACTERS))
 
     def read_message(self, commands: Iterable[str]) -> str:
         """Read the user's next message, with tab completion of `commands`. Raise EOFError at the end of the input."""
