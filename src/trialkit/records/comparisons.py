@@ -96,7 +96,7 @@ class CaseCounts(Record, omit_defaults=False):
     changed: int = 0
     """Cases whose content differs between base and head, so that their results cannot be compared."""
     not_comparable: int = 0
-    """Cases that have no value on one side, for example because their trials errored."""
+    """Cases that have no value on one side, for example because of an external error or a skip."""
     confirmed: int = 0
     flaky: int = 0
 
@@ -261,7 +261,7 @@ class RankingEntry(Record, omit_defaults=False, kw_only=True):
     tokens: float | None
     seconds: float | None
     unbeaten: list[str] = []
-    """Which of "cost", "tokens" and "seconds" it is Pareto-optimal for: no entry has a better mean with less."""
+    """Which of "cost", "tokens" and "seconds" it is on the Pareto frontier for, against its mean."""
 
 
 class Ranking(Record, omit_defaults=False):

@@ -35,7 +35,7 @@ _decode_summary = row_decoder(TrialSummary, "a trial")
 
 
 def get_summary_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat: int) -> TrialSummary | None:
-    """Return the brief of the trial at a place in a run, or None if it is not stored."""
+    """Return the summary of the trial at a place in a run, or None if it is not stored."""
     row = db.execute(
         f"""
         SELECT brief FROM trials
@@ -144,8 +144,8 @@ def query_summaries(
         ORDER BY {order_clause}
         LIMIT ? OFFSET ?
     """
-    for eval_index, variant_index, position, brief in db.execute(query, parameters):
-        yield TrialKey(eval_index, variant_index, position), _decode_summary(brief)
+    for eval_index, variant_index, position, summary in db.execute(query, parameters):
+        yield TrialKey(eval_index, variant_index, position), _decode_summary(summary)
 
 
 def _build_order_clause(order_by: Sequence[str], descending: bool) -> tuple[str, list[str]]:
