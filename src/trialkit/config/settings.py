@@ -111,7 +111,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
             return "auto"
         return str(self.ray)
 
-    def over(self, name: str, eval_value: Any) -> Any:
+    def for_eval(self, name: str, eval_value: Any) -> Any:
         """Return a setting's value for one eval. The precedence is: flag, environment, the eval's option, config."""
         if eval_value is None or name in self.given:
             return getattr(self, name)

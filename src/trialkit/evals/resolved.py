@@ -23,7 +23,7 @@ class ResolvedEval:
         self.eval = eval
         self.runs_alone = eval.runs_alone
         self.fixtures = find_fixtures(eval.namespaces)
-        self.timeout: float = 0 if settings.pdb else settings.over("timeout", eval.timeout)
+        self.timeout: float = 0 if settings.pdb else settings.for_eval("timeout", eval.timeout)
 
         own_functions = [eval.call]
         if isinstance(eval.clock, UserFunction):

@@ -132,7 +132,7 @@ class Masker:
         return self._key or os.urandom(32)
 
 
-def why_masked(parameter: str) -> str:
+def explain_masked_parameter(parameter: str) -> str:
     """Return the error message for a scorer whose argument could not be unmasked."""
     return (
         f'a secret was masked in "{parameter}" when the trial was stored, and cannot be restored, so a score could '

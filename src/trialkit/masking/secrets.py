@@ -193,7 +193,7 @@ class Secrets:
             return record
         return msgspec.json.decode(masked, type=type(record))
 
-    def each_masked(self, records: list[T]) -> list[T]:
+    def mask_records(self, records: list[T]) -> list[T]:
         """Mask each record. Secrets are rare, so the whole list is checked at once first."""
         encoded = msgspec.json.encode(records)
         if self.mask_bytes(encoded) == encoded:

@@ -11,7 +11,7 @@ from trialkit.config.model_aliases import ModelAlias
 from trialkit.config.options import decode_options, flag_options, parse_option, stringify_values
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean, quote_names
-from trialkit.project.plugins import load_named
+from trialkit.project.plugins import load_callable
 from trialkit.values.record import Record
 
 _ROOT_MARKERS = (".trialkit", "pyproject.toml", ".git")
@@ -115,7 +115,7 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
 
 def _apply_plugin(reference: str, table: dict[str, Any], root: Path) -> dict[str, Any]:
     """A plugin gets a copy of the settings. It returns new ones, or changes the copy and returns None."""
-    plugin = load_named(reference, root, "plugin")
+    plugin = load_callable(reference, root, "plugin")
     table = msgspec.to_builtins(table)
     try:
         result: dict[str, Any] | None = plugin(table)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trialkit.project.git import changed_since, git, repository_root
+from trialkit.project.git import files_changed_since, git, repository_root
 from trialkit.records.runs import GitState
 from trialkit.values.jsonable import to_jsonable
 
@@ -17,7 +17,7 @@ def edited_during_run(root: Path, state: GitState, started: float, ignored: Sequ
     if repository is None:
         return []
     tracked = _list_files(repository, "--cached", "--recurse-submodules")
-    edited = set(changed_since(repository, state))
+    edited = set(files_changed_since(repository, state))
     edited.update(file for file in tracked if _written_since(repository / file, started))
 
     # A new file beside tracked files of its type, such as one more prompt, may have been read with them.

@@ -158,7 +158,7 @@ def file_digest(path: Path) -> str:
     return digest(path.read_bytes()) if path.is_file() else ""
 
 
-def changed_since(root: Path, earlier: GitState) -> list[str]:
+def files_changed_since(root: Path, earlier: GitState) -> list[str]:
     """Return the tracked files whose content differs from what it was in the `earlier` state."""
     repository = repository_root(root)
     current = _read_status(root)

@@ -7,7 +7,7 @@ from typing import Any
 from trialkit.errors import UsageError
 
 
-def load_named(reference: str, root: Path, what: str) -> Any:
+def load_callable(reference: str, root: Path, what: str) -> Any:
     """Load `path/file.py:name`, relative to `root`, or `package.module:name`. Errors call it a `what`."""
     import runpy
 

@@ -9,7 +9,7 @@ from trialkit.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, 
 from trialkit.evals.definition import Scorer
 from trialkit.evals.grading import BadScore, grades_from
 from trialkit.evals.tracebacks import failure_of
-from trialkit.masking.reversible import MASKED_SECRET, why_masked
+from trialkit.masking.reversible import MASKED_SECRET, explain_masked_parameter
 from trialkit.records.cases import Variant
 from trialkit.records.failures import Failure
 from trialkit.records.scores import Grade, Score
@@ -132,7 +132,7 @@ def _find_obstacle(scope: TrialScope, scorer: Scorer) -> Failure | None:
     for name in scope.state.job.masked:
         functions = scope.resolved.with_fixtures([scorer.call])
         if any(name in function.parameters for function in functions):
-            return Failure("scorer", MASKED_SECRET, why_masked(name), scorer.call.where)
+            return Failure("scorer", MASKED_SECRET, explain_masked_parameter(name), scorer.call.where)
     return None
 
 

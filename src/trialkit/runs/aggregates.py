@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.evals.tracebacks import failure_of
-from trialkit.masking.reversible import why_masked
+from trialkit.masking.reversible import explain_masked_parameter
 from trialkit.records.cases import Case, Variant
 from trialkit.records.run_summaries import AggregateResults, Estimate
 from trialkit.records.scores import Score
@@ -63,7 +63,7 @@ def compute_aggregates(
     for name, call in calls.items():
         masked = [parameter for parameter in call.parameters if parameter in masked_parameters]
         if masked:
-            results.errors[name] = f"was not called: {why_masked(masked[0])}"
+            results.errors[name] = f"was not called: {explain_masked_parameter(masked[0])}"
             continue
         try:
             _add_estimates(results, _BoundAggregate(call, resolved, variant, table), planned_trials)

@@ -9,7 +9,7 @@ from tempfile import SpooledTemporaryFile
 import msgspec
 
 from trialkit.config.settings import ReporterEntry
-from trialkit.project.plugins import load_named
+from trialkit.project.plugins import load_callable
 from trialkit.runs.events import Event
 
 _SECONDS_PER_EVENT = 10  # How long a reporter may take over one event, once the run has ended.
@@ -65,7 +65,7 @@ class Reporter:
 
     def __init__(self, entry: str | ReporterEntry, root: Path) -> None:
         self._entry = ReporterEntry(entry) if isinstance(entry, str) else entry
-        self._target = load_named(self._entry.use, root, "reporter")
+        self._target = load_callable(self._entry.use, root, "reporter")
         self._backlog = _Backlog()
         self._handled_count = 0
         self._first_problem = ""

@@ -10,7 +10,7 @@ from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.masking.secrets import MASK
 from trialkit.models.cache.key_headers import headers_in_key
-from trialkit.project.git import changed_since, file_digest
+from trialkit.project.git import file_digest, files_changed_since
 from trialkit.records.runs import EvalInfo, Run, Selection
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import SCORED_FIELDS, Job, Trial
@@ -184,7 +184,7 @@ def _find_changed_files(project: Project, run: Run) -> list[str]:
     root = project.config.root
     files = {file for file, stored_digest in run.sources.items() if file_digest(root / file) != stored_digest}
     if run.git:
-        files.update(changed_since(root, run.git))
+        files.update(files_changed_since(root, run.git))
     return sorted(files)
 
 

@@ -14,7 +14,7 @@ from trialkit.analysis.summary import aggregates_key, summarise
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.edits import edited_during_run
 from trialkit.project.git import git_state
-from trialkit.project.plugins import load_named
+from trialkit.project.plugins import load_callable
 from trialkit.records.cases import Case
 from trialkit.records.run_summaries import RunSummary
 from trialkit.records.runs import Run, Selection
@@ -116,7 +116,7 @@ class RunSession:
             self._check_can_use_workers("--workers")
         self._executor_class: UserExecutorClass | None = None
         if settings.executor:
-            self._executor_class = load_named(settings.executor, project.config.root, "executor")
+            self._executor_class = load_callable(settings.executor, project.config.root, "executor")
 
     def run_jobs(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
         """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""

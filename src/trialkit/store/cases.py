@@ -38,7 +38,7 @@ class Cases:
         position = 0
         while batch := list(islice(remaining, _CASES_PER_TRANSACTION)):
             values: list[object] = []
-            for case in self._secrets.each_masked(batch):
+            for case in self._secrets.mask_records(batch):
                 values.extend((dataset_seq, position, case.id, case.digest, msgspec.json.encode(case.fields)))
                 position += 1
             with transaction(db):

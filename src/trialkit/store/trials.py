@@ -81,7 +81,7 @@ class Trials:
         """
         # If a trial appears more than once, its last result is the one to store.
         latest = {result.trial.id: (place, result) for place, result in results}.values()
-        masked_results = self._secrets.each_masked([result for _, result in latest])
+        masked_results = self._secrets.mask_records([result for _, result in latest])
         summaries = [summarize_trial(result) for result in masked_results]
 
         # Each list holds one table's rows, one after another.
