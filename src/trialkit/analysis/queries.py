@@ -177,9 +177,12 @@ def search_stored_trials(
 
     def iter_matches() -> Iterator[FoundTrial]:
         for place, summary in candidates:
+            info = run.evals[place.eval]
+            if place.position >= info.cases:
+                continue  # A run that stopped early may have stored trials past its last case.
             if cause and cause not in dict(summary.failure_causes):
                 continue
-            case_id = get_case_id(store.db, run.evals[place.eval].dataset, place.position)
+            case_id = get_case_id(store.db, info.dataset, place.position)
             found = FoundTrial(store, run, place, case_id, summary)
             if _matches_case(found, wanted) and _matches_content(found, wanted):
                 yield found

@@ -1,16 +1,19 @@
-"""The parts of a comparison: its changed cases, its slices and its suites."""
+"""Breaks a comparison down into its changed cases, its slices and its suites."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
 
+from trialkit.analysis.paired.case_arrays import Array
 from trialkit.analysis.paired.differences import Confirmations, PairedTest
-from trialkit.analysis.paired.side_arrays import Side
+from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.sides import Side
+from trialkit.analysis.queries import join_failure_causes
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.cases import Case, find_field
 from trialkit.records.comparisons import (
@@ -26,132 +29,192 @@ from trialkit.records.trial_summaries import TrialSummary
 from trialkit.values.jsonable import canonical_json, to_text
 from trialkit.values.text import truncate_middle
 
-MOST_SLICES = 500
-_LONGEST = 2000
-_NONE = "(none)"
+MAX_SLICES = 500
+_MAX_TEXT_CHARACTERS = 2000
+_NO_VALUE_LABEL = "(none)"
+_CHANGE_ORDER = ("confirmed", "regressed", "flaky", "fixed")
+# An error is between the two, so that a clear pass or failure is preferred as an example.
+_EXAMPLE_VALUE_BY_STATUS = {"passed": 1.0, "errored": 0.5, "failed": 0.0}
 
 
-def changed_cases(contrasts: Sequence[PairedTest], confirmations: Confirmations, most: int) -> list[ChangedCase]:
-    """Of the gated measures: confirmed first, then regressed, flaky and fixed, the largest moves first in each."""
-    found: dict[tuple[int, int], tuple[tuple[int, float], PairedTest, int, Confirmation | None]] = {}
-    for contrast in contrasts:
-        if contrast.gated:
-            gains, shown = contrast.reading().gains, contrast.shown(confirmations)
-            fell, rose = np.flatnonzero(gains < 0), np.flatnonzero(gains > 0)
-            largest = [moved[np.argsort(-np.abs(gains[moved]), kind="stable")] for moved in (fell, rose)]
-            for index in [*shown, *largest[0][: most + len(shown)].tolist(), *largest[1][:most].tolist()]:
-                order = 3 if gains[index] > 0 else {"confirmed": 0, None: 1, "flaky": 2}[shown.get(index)]
-                entry = ((order, -abs(gains[index])), contrast, index, shown.get(index))
-                found.setdefault((id(contrast.pair), index), entry)
-    return [_changed(*entry[1:]) for entry in islice(sorted(found.values(), key=lambda entry: entry[0]), most)]
+class _Change(NamedTuple):
+    """A paired case whose result changed."""
+
+    test: PairedTest
+    case_index: int
+    gain: float
+    confirmation: Confirmation | None
+
+    def sort_key(self) -> tuple[int, float]:
+        kind = "fixed" if self.gain > 0 else self.confirmation or "regressed"
+        return _CHANGE_ORDER.index(kind), -abs(self.gain)
 
 
-def _changed(contrast: PairedTest, index: int, confirmation: Confirmation | None) -> ChangedCase:
-    pair, (before, after) = contrast.pair, (float(means[index]) for means in contrast.means)
-    case = pair.head.case(pair.at_head[index])
+def list_changed_cases(tests: Sequence[PairedTest], confirmations: Confirmations, limit: int) -> list[ChangedCase]:
+    """Return the cases that changed in a gated measure, in `_CHANGE_ORDER` and then with the largest change first."""
+    changes: dict[tuple[Pair, int], _Change] = {}
+    for test in tests:
+        if not test.gated:
+            continue
+        gains = test.result().gains
+        reruns = test.select_confirmations(confirmations)
+        # Only these can be among the first `limit`, so the other cases are never looked at.
+        regressed = _find_largest(gains, gains < 0, limit + len(reruns))
+        fixed = _find_largest(gains, gains > 0, limit)
+        for index in [*reruns, *regressed, *fixed]:
+            # A case is listed once, under the first measure in which it changed.
+            changes.setdefault((test.pair, index), _Change(test, index, gains[index], reruns.get(index)))
+    ordered = sorted(changes.values(), key=_Change.sort_key)
+    return [_describe_change(change) for change in ordered[:limit]]
+
+
+def _find_largest(gains: Array, selected: Array, limit: int) -> list[int]:
+    """Return the indexes of the largest of the selected changes."""
+    indexes = np.flatnonzero(selected)
+    order = np.argsort(-np.abs(gains[indexes]), kind="stable")
+    largest: list[int] = indexes[order[:limit]].tolist()
+    return largest
+
+
+def _describe_change(change: _Change) -> ChangedCase:
+    test = change.test
+    pair = test.pair
+    base_position = pair.base_positions[change.case_index]
+    head_position = pair.head_positions[change.case_index]
+    base_mean, head_mean = (float(means[change.case_index]) for means in test.case_means)
+    case = pair.head.read_case(head_position)
+    fields = {name: value for name, value in case.fields.items() if name != "id"}
     return ChangedCase(
-        pair.eval,
-        case.id,
-        contrast.measure,
-        pair.base.variant,
-        pair.head.variant,
-        "regressed" if contrast.reading().gains[index] < 0 else "fixed",
-        confirmation,
-        truncate_middle(to_text({name: value for name, value in case.fields.items() if name != "id"}), _LONGEST),
-        _outcome(pair.base, pair.at_base[index], contrast.measure, before, before > after),
-        _outcome(pair.head, pair.at_head[index], contrast.measure, after, after > before),
+        eval=pair.eval,
+        case=case.id,
+        measure=test.measure,
+        base_variant=pair.base.variant,
+        head_variant=pair.head.variant,
+        change="regressed" if change.gain < 0 else "fixed",
+        confirmation=change.confirmation,
+        input=truncate_middle(to_text(fields), _MAX_TEXT_CHARACTERS),
+        base=_describe_case(pair.base, base_position, test.measure, base_mean, show_highest=base_mean > head_mean),
+        head=_describe_case(pair.head, head_position, test.measure, head_mean, show_highest=head_mean > base_mean),
     )
 
 
-def _outcome(side: Side, position: int, measure: str, mean: float, highest: bool) -> CaseResult:
-    def value(brief: TrialSummary) -> float | None:
-        if measure == "pass_rate":
-            return {"passed": 1.0, "failed": 0.0, "errored": 0.5}.get(brief.status)
-        return brief.scores.get(measure, brief.metrics[measure].value if measure in brief.metrics else None)
+def _describe_case(side: Side, position: int, measure: str, mean: float, show_highest: bool) -> CaseResult:
+    """Describe a case by the repeat that shows the change best: its highest or its lowest."""
+    candidates = []
+    for trial in side.read_trials(position):
+        value = _get_example_value(trial, measure)
+        if value is not None:
+            candidates.append((value, trial))
+    choose = max if show_highest else min
+    _, example = choose(candidates, key=lambda candidate: candidate[0])
 
-    valued = [brief for brief in side.briefs(position) if value(brief) is not None]
-    brief = (max if highest else min)(valued, key=lambda brief: value(brief) or 0)
-    result = side.store.trials.get(brief.id)
-    output = (
-        None if not result or result.trial.output is None else truncate_middle(to_text(result.trial.output), _LONGEST)
-    )
-    reason = "; ".join(": ".join(filter(None, fault)) for fault in brief.failure_causes)
-    return CaseResult(mean, brief.id, brief.status, output, reason)
+    stored = side.store.trials.get(example.id)
+    output = None
+    if stored and stored.trial.output is not None:
+        output = truncate_middle(to_text(stored.trial.output), _MAX_TEXT_CHARACTERS)
+    return CaseResult(mean, example.id, example.status, output, join_failure_causes(example.failure_causes))
 
 
-def slices(
-    contrasts: Sequence[PairedTest], fields: list[str], margin: float, confirmations: Confirmations
+def _get_example_value(trial: TrialSummary, measure: str) -> float | None:
+    if measure == "pass_rate":
+        return _EXAMPLE_VALUE_BY_STATUS.get(trial.status)
+    if measure in trial.scores:
+        return trial.scores[measure]
+    if measure in trial.metrics:
+        return trial.metrics[measure].value
+    return None
+
+
+def compare_slices(
+    tests: Sequence[PairedTest], fields: list[str], margin: float, confirmations: Confirmations
 ) -> list[Slice]:
-    """The gated measures within each value of each field. Their p values are not adjusted."""
+    """Test the gated measures within each value of each field. The p-values are not adjusted."""
+    if not tests:
+        return []
+    head_sides = list(dict.fromkeys(test.pair.head for test in tests))
+    sliceable = [test for test in tests if test.gated and test.kind != "aggregate"]
+    group_positions = cache(_group_positions_by_label)
 
-    @cache
-    def labelled(side: Side, field: str) -> dict[str, Sequence[int]]:
-        """The positions of the cases that have each value."""
-        members = defaultdict[str, "array[int]"](lambda: array("I"))
-        for position, case in enumerate(side.store.cases.iter_cases(side.info.dataset)):
-            for label in _labels(case, field):
-                members[label].append(position)
-            if len(members) > MOST_SLICES:
-                raise UsageError(f"--slice {field}: it has over {MOST_SLICES} values, which is the most")
-        return dict(members)
-
-    made = []
-    for field in dict.fromkeys(fields) if contrasts else ():
-        found: defaultdict[str, list[Difference]] = defaultdict(list)
-        _refuse_unknown(field, list({contrast.pair.head: None for contrast in contrasts}))
-        for contrast in (each for each in contrasts if each.gated and each.kind != "aggregate"):
-            pair = contrast.pair
-            members = labelled(pair.head, field)
-            for label, positions in members.items() if set(members) != {_NONE} else ():
-                if not (indexes := np.flatnonzero(np.isin(pair.at_head, positions))).size:
-                    continue
-                part = PairedTest(pair, contrast.measure, within=indexes)
-                found[label].append(part.difference(part.reading().p, margin, confirmations))
-        made += [Slice(field, label, found[label]) for label in sorted(found, key=_natural)]
-    return made
+    slices: list[Slice] = []
+    for field in dict.fromkeys(fields):
+        _check_field_exists(field, head_sides)
+        differences: defaultdict[str, list[Difference]] = defaultdict(list)
+        for test in sliceable:
+            positions_by_label = group_positions(test.pair.head, field)
+            if set(positions_by_label) == {_NO_VALUE_LABEL}:
+                continue  # The field belongs to another eval.
+            for label, positions in positions_by_label.items():
+                indexes = np.flatnonzero(np.isin(test.pair.head_positions, positions))
+                if indexes.size:
+                    slice_test = PairedTest(test.pair, test.measure, indexes=indexes)
+                    differences[label].append(slice_test.difference(slice_test.result().p, margin, confirmations))
+        slices.extend(Slice(field, label, differences[label]) for label in sorted(differences, key=_label_sort_key))
+    return slices
 
 
-def _natural(label: str) -> tuple[bool, int, str]:
-    return label == _NONE, len(label) if label.isdigit() else 0, label.casefold()
+def _group_positions_by_label(side: Side, field: str) -> dict[str, Sequence[int]]:
+    positions: defaultdict[str, array[int]] = defaultdict(lambda: array("I"))
+    for position, case in enumerate(side.store.cases.iter_cases(side.info.dataset)):
+        for label in _get_labels(case, field):
+            positions[label].append(position)
+        if len(positions) > MAX_SLICES:
+            raise UsageError(f"--slice {field}: it has over {MAX_SLICES} values, which is the most")
+    return dict(positions)
 
 
-def _labels(case: Case, field: str) -> list[str]:
+def _label_sort_key(label: str) -> tuple[bool, int, str]:
+    """Sort words alphabetically, then whole numbers by size, and put the cases with no value last."""
+    digits = len(label) if label.isdigit() else 0
+    return label == _NO_VALUE_LABEL, digits, label.casefold()
+
+
+def _get_labels(case: Case, field: str) -> list[str]:
+    """Return the slices that a case is in. A case whose field is a list is in a slice for each item."""
     value = case.get(field)
-    values = (
-        case.tags
-        if field == "tags" or (field == "tag" and value is None)
-        else value
-        if isinstance(value, list)
-        else [value]
-    )
-    return list(dict.fromkeys(filter(None, (to_text(v).strip() for v in values if v is not None)))) or [_NONE]
+    if field == "tags" or (field == "tag" and value is None):
+        values = list(case.tags)
+    elif isinstance(value, list):
+        values = value
+    else:
+        values = [value]
+    texts = [to_text(item).strip() for item in values if item is not None]
+    labels = [text for text in dict.fromkeys(texts) if text]
+    return labels or [_NO_VALUE_LABEL]
 
 
-def _refuse_unknown(field: str, sides: list[Side]) -> None:
+def _check_field_exists(field: str, sides: list[Side]) -> None:
     known: dict[str, None] = {}
-    for case in _cases(sides):
+    for case in _iter_cases(sides):
         if find_field(field, case.fields) or (field == "tag" and case.tags):
             return
-        known |= dict.fromkeys(case.fields)
+        known.update(dict.fromkeys(case.fields))
     raise UsageError(f"--slice {field}: the cases have the fields {quote_names(known)}.{did_you_mean(field, known)}")
 
 
-def _cases(sides: list[Side]) -> Iterator[Case]:
-    for side in {side.info.dataset: side for side in sides}.values():
-        yield from side.store.cases.iter_cases(side.info.dataset)
+def _iter_cases(sides: list[Side]) -> Iterator[Case]:
+    """Yield the cases of the sides' datasets, reading each dataset once."""
+    store_by_dataset = {side.info.dataset: side.store for side in sides}
+    for dataset, store in store_by_dataset.items():
+        yield from store.cases.iter_cases(dataset)
 
 
-def suite_totals(found: dict[PairedTest, Difference]) -> list[SuiteTotal]:
-    suites = defaultdict(list)
-    for contrast, each in found.items():
-        if (suite := contrast.pair.head.info.suite) and each.measure == "pass_rate":
-            suites[suite, canonical_json([each.base_variant, each.head_variant])].append(each)
-    return [_total(suite, members) for (suite, _), members in suites.items()]
+def total_suites(differences: dict[PairedTest, Difference]) -> list[SuiteTotal]:
+    """Return the pass rate over all the cases of each suite, for each pair of variants."""
+    groups = defaultdict(list)
+    for test, difference in differences.items():
+        suite = test.pair.head.info.suite
+        if suite and difference.measure == "pass_rate":
+            variants = canonical_json([difference.base_variant, difference.head_variant])
+            groups[suite, variants].append(difference)
+    return [_total_suite(suite, members) for (suite, _), members in groups.items()]
 
 
-def _total(suite: str, members: list[Difference]) -> SuiteTotal:
-    n, first = sum(each.n for each in members), members[0]
-    base = sum((each.base or 0) * each.n for each in members) / n if n else None
-    head = sum((each.head or 0) * each.n for each in members) / n if n else None
-    cases = CaseCounts(*map(sum, zip(*(astuple(each.cases) for each in members), strict=True)))
-    return SuiteTotal(suite, first.base_variant, first.head_variant, n, base, head, cases)
+def _total_suite(suite: str, members: list[Difference]) -> SuiteTotal:
+    case_count = sum(member.n for member in members)
+    base_mean = head_mean = None
+    if case_count:
+        base_mean = sum((member.base or 0) * member.n for member in members) / case_count
+        head_mean = sum((member.head or 0) * member.n for member in members) / case_count
+    counts_by_field = zip(*(astuple(member.cases) for member in members), strict=True)
+    cases = CaseCounts(*map(sum, counts_by_field))
+    return SuiteTotal(suite, members[0].base_variant, members[0].head_variant, case_count, base_mean, head_mean, cases)

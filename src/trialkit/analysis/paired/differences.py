@@ -1,15 +1,21 @@
-"""One measure on a pair of sides, three ways: as seen, and with all that is unknown against head, and for it."""
+"""Tests whether one measure differs between the two sides of a pair.
+
+A trial with no value, such as one that met an outage, could have gone either way. So the test can be run in three
+scenarios: on what was observed, with everything unknown counted against head, and with it counted in head's favour.
+"""
 
 import math
 from collections.abc import Mapping
+from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from trialkit.analysis.baseline_evidence import ResultKey
+from trialkit.analysis.paired.case_arrays import Array, CaseTotals, Ending
 from trialkit.analysis.paired.matching import Pair
-from trialkit.analysis.paired.side_arrays import CRASHED, Array, Values
 from trialkit.records.comparisons import CaseCounts, ComparisonVerdict, Confirmation, Difference
 from trialkit.records.run_summaries import MetricEstimate
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean, percentile_interval
@@ -18,265 +24,382 @@ from trialkit.stats.paired import SignCounts, count_signs, paired_difference_fro
 from trialkit.stats.power import cases_to_settle, detectable_drop, repeats_to_settle
 from trialkit.stats.verdicts import decide_verdict
 
-SEEN, WORST, BEST = WAYS = range(3)
 ROUNDING = 1e-9
+"""A difference this small is a floating-point error."""
 
 Confirmations = Mapping[ResultKey, Confirmation]
 
 
-class Reading(NamedTuple):
-    """One way's result. `gains` has how much better each paired case is at head, or NaN where it is left out."""
+class Scenario(Enum):
+    """What is assumed about the trials whose values are unknown."""
+
+    OBSERVED = "they are left out"
+    WORST = "they count against head"
+    BEST = "they count in head's favour"
+
+
+class PairedResult(NamedTuple):
+    """A test's result in one scenario."""
 
     interval: Interval | None
+    """The mean of head minus base, or None if no case has a value on both sides."""
     p: float
     gains: Array
+    """How much better each case is at head, or NaN if it is left out."""
 
 
 class PairedTest:
-    """`within` narrows it to some of the paired cases."""
+    """One measure of a pair. `indexes` limits the test to some of the paired cases, such as a slice."""
 
-    def __init__(self, pair: Pair, measure: str, gated: bool = False, within: Array | None = None) -> None:
-        self.pair, self.measure, self.gated, self.kind = pair, measure, gated, pair.measures[measure]
-        self.within = np.arange(len(pair.at_head)) if within is None else within
-        self._whole = within is None
-        estimate = pair.head.measures[measure][1]
-        self.unit, self.better = (
-            (estimate.unit, estimate.better) if isinstance(estimate, MetricEstimate) else ("", "higher")
+    def __init__(self, pair: Pair, measure: str, gated: bool = False, indexes: Array | None = None) -> None:
+        self.pair = pair
+        self.measure = measure
+        self.gated = gated
+        self.kind = pair.measures[measure]
+        self._covers_all_cases = indexes is None
+        self._indexes = np.arange(pair.paired_count) if indexes is None else indexes
+        estimate = pair.head.measures[measure].estimate
+        self._better = estimate.better if isinstance(estimate, MetricEstimate) else "higher"
+        self.sign = -1 if self._better == "lower" else 1
+        """A difference times this is positive if head is better."""
+        self._results: dict[Scenario, PairedResult] = {}
+
+    def result(self, scenario: Scenario = Scenario.OBSERVED) -> PairedResult:
+        if self.kind == "aggregate" or not self.uncertain_count:
+            scenario = Scenario.OBSERVED
+        if scenario not in self._results:
+            if self.kind == "aggregate":
+                self._results[scenario] = self._test_aggregate()
+            else:
+                self._results[scenario] = self._test_differences(self._case_differences(scenario))
+        return self._results[scenario]
+
+    def verdict(self, scenario: Scenario, p_adjusted: float, margin: float) -> ComparisonVerdict:
+        if self.kind == "metric":  # A metric has its own unit, so its margin is a share of base's mean.
+            base_mean, _ = self.overall_means
+            margin *= abs(base_mean or 0)
+        interval = self.result(scenario).interval
+        verdict = decide_verdict(
+            interval, p_adjusted, margin=margin, equal_repeats=self.equal_repeats, lower_is_better=self.sign < 0
         )
-        self.sign = -1 if self.better == "lower" else 1
-        self._readings: dict[int, Reading] = {}
+        if verdict != "inconclusive" or interval is None:
+            return verdict
+        # However few the cases, an app that did exactly the same on both sides has not changed.
+        assumes_nothing = scenario == Scenario.OBSERVED or not self.uncertain_count
+        return "same" if assumes_nothing and self._behaved_identically else verdict
 
-    @cached_property
-    def _values(self) -> tuple[Values, Values]:
-        """An aggregate has no value for a case, so there these tell only which cases finished."""
-        pair, measure = self.pair, "pass_rate" if self.kind == "aggregate" else self.measure
-        # Where each case pairs with the one at its own position, a view saves a copy.
-        aligned = self._whole and pair.at_base is pair.at_head
-        base, head = (
-            side.arrays.values[measure].at(slice(None) if aligned else positions[self.within])
-            for side, positions in ((pair.base, pair.at_base), (pair.head, pair.at_head))
-        )
-        if pair.base.never_started:
-            base = Values(0 * base.known, 0 * base.total, base.squares, base.owed + base.known)
-        newly_skipped = (head.known + head.owed == 0) & (base.known + base.owed > 0)
-        return base, head._replace(owed=head.owed + newly_skipped)
+    def difference(
+        self, p_adjusted: float, margin: float, confirmations: Confirmations, gated_count: int = 0
+    ) -> Difference:
+        """Return the observed result as a record.
 
-    @cached_property
-    def means(self) -> tuple[Array, Array]:
-        """Each case's mean at base and at head, or NaN."""
-        base, head = self._values
-        return _ratio(base.total, base.known), _ratio(head.total, head.known)
-
-    @cached_property
-    def _crashes(self) -> Array:
-        """Base's own errors count as fails, and yet may have come from where it was run."""
-        counted = self.measure == "pass_rate" and not self.pair.base.never_started
-        return self.pair.base.ended(CRASHED)[self.pair.at_base[self.within]] * counted
-
-    @cached_property
-    def open(self) -> int:
-        """The cases on which the three ways may differ."""
-        if self.kind == "aggregate":
-            sides = self.pair.base, self.pair.head
-            lacking = (
-                s.measures[self.measure][1].missing + s.tally.counts["errored"] - s.tally.counts["skipped"]
-                for s in sides
-            )
-            return max(*lacking, 0)
-        base, head = self._values
-        return int(np.count_nonzero((base.owed + head.owed + self._crashes > 0) & (base.known + base.owed > 0)))
-
-    def reading(self, way: int = SEEN) -> Reading:
-        way = way if self.open and self.kind != "aggregate" else SEEN
-        if way not in self._readings:
-            self._readings[way] = self._resampled() if self.kind == "aggregate" else self._read(self._differences(way))
-        return self._readings[way]
-
-    def _differences(self, way: int) -> Array:
-        if way == SEEN:
-            return self.means[1] - self.means[0]
-        (base, head), seen = self._values, np.concatenate(self.means)
-        # A metric has no range of its own, so what is unknown is taken to lie within what was seen.
-        bounded = self.kind != "metric" or np.isnan(seen).all()
-        bad, good = ((0.0, 1.0) if bounded else (np.nanmin(seen), np.nanmax(seen)))[:: self.sign]
-        for_base, for_head = (good, bad) if way == WORST else (bad, good)
-        before = _ratio(base.total + (base.owed + self._crashes) * for_base, base.known + base.owed)
-        return _ratio(head.total + head.owed * for_head, head.known + head.owed) - before
-
-    def _read(self, differences: Array) -> Reading:
-        scale = np.abs(np.nan_to_num(self.means[0])) if self.kind == "metric" else 1
-        differences[np.abs(differences) <= ROUNDING * scale] = 0
-        totals, sizes = self._units(differences)
-        gains, sums = differences * self.sign, _sums(totals, sizes)
-        if sums is None:
-            return Reading(None, 1.0, gains)
-        p = _signs(totals).p
-        if self.kind == "metric":
-            drawn = bootstrap_mean(totals.data, sizes.data) if sums.units >= MIN_BOOTSTRAP_UNITS else None
-            low, high, stderr = drawn or (-math.inf, math.inf, sums.stderr)
-            return Reading(Interval(sums.mean, low, high, stderr, sums.n), p, gains)
-        return Reading(paired_difference_from_sums(sums), p, gains)
-
-    def _units(self, differences: Array) -> tuple[Array, Array]:
-        known = ~np.isnan(differences)
-        if self.pair.units is None:
-            return differences[known], np.ones(int(known.sum()), int)
-        units = self.pair.units[self.within][known]
-        sizes = np.bincount(units)
-        return np.bincount(units, differences[known])[sizes > 0], sizes[sizes > 0]
-
-    def _resampled(self) -> Reading:
-        """An aggregate needs the user's code, so each run stored its value on the same resamples of the same units."""
-        pair, name, nothing = self.pair, self.measure, np.full(len(self.within), np.nan)
-        base, head = pair.base.aggregated, pair.head.aggregated
-        before, after = pair.base.measures[name][1], pair.head.measures[name][1]
-        alike = base.units == head.units and not pair.changed and pair.base.info.cluster == pair.head.info.cluster
-        if not alike or self.open or before.mean is None or after.mean is None:
-            return Reading(None, 1.0, nothing)
-        both = zip(base.replicates.get(name, []), head.replicates.get(name, []), strict=False)
-        replicates = [late - early for early, late in both if early is not None and late is not None]
-        diff = after.mean - before.mean
-        low, high, stderr = percentile_interval(replicates) if len(replicates) > 1 else (0, 0, 0)
-        units = after.n if pair.units is None else len(np.unique(pair.units))
-        # However steady the resamples, G units say no more than G coins that all fell the same way.
-        z = abs(diff) / max(stderr, ROUNDING) if len(replicates) > 1 else 0
-        p = max(math.erfc(z / math.sqrt(2)), 0.5 ** (units - 1))
-        if max(-low, high) <= ROUNDING:
-            low, high = -math.inf, math.inf
-        return Reading(Interval(diff, low, high, stderr or None, after.n), p, nothing)
-
-    @cached_property
-    def _paired(self) -> Array:
-        paired: Array = ~np.isnan(self.means[0] + self.means[1])
-        return paired
-
-    @cached_property
-    def levels(self) -> tuple[float | None, float | None]:
-        """The measure at base and at head, over the cases that pair."""
-        if self.kind == "aggregate":
-            return self.pair.base.measures[self.measure][1].mean, self.pair.head.measures[self.measure][1].mean
-        base, head = (float(means[self._paired].mean()) if self._paired.any() else None for means in self.means)
-        return base, head
-
-    @cached_property
-    def _identical(self) -> bool:
-        pair, moved = self.pair, self.within[np.nan_to_num(self.reading().gains) != 0]
-        if self.kind == "metric":
-            return not moved.size
-        # A sandbox's files, the function's checks and its steps are results too, and no output shows them.
-        if not pair.same_outputs(self.within[self._paired]) or (moved.size and pair.head.info.sandbox):
-            return False
-        return pair.same_doings(moved)
-
-    @cached_property
-    def equal_repeats(self) -> bool:
-        """Whether each paired case has as many values at head as at base."""
-        base, head = self._values
-        return self.kind != "aggregate" and bool((base.known == head.known)[self._paired].all())
-
-    def changed_units(self, way: int) -> int:
-        """How many units differ between the sides. Any of an aggregate's cases may."""
-        if self.kind == "aggregate":
-            return len(self.within)
-        totals, _ = self._units(self.reading(way).gains)
-        return int(np.count_nonzero(totals))
-
-    def verdict(self, way: int, p_adjusted: float, margin: float) -> ComparisonVerdict:
-        """A metric has units of its own, so its margin is a share of base's mean."""
-        even = self.equal_repeats
-        interval = self.reading(way).interval
-        margin *= abs(self.levels[0] or 0) if self.kind == "metric" else 1
-        found = decide_verdict(interval, p_adjusted, margin=margin, equal_repeats=even, lower_is_better=self.sign < 0)
-        could_be_same = found == "inconclusive" and interval and (way == SEEN or not self.open)
-        return "same" if could_be_same and self._identical else found
-
-    def regressed(self, way: int = SEEN) -> Array:
-        """Indexes of the paired cases that are worse at head."""
-        return self.within[self.reading(way).gains < 0]
-
-    def hidden(self) -> list[int]:
-        """Indexes of the cases that may be worse: head met an outside error, and all is known at base."""
-        pair, unsure = self.pair, self._values[0].owed + self._crashes
-        possible = np.setdiff1d(self.regressed(WORST), [*self.regressed(), *self.within[unsure > 0]]).tolist()
-        return [at for at in possible if any(brief.error for brief in pair.head.briefs(pair.at_head[at]))]
-
-    def shown(self, confirmations: Confirmations, way: int = SEEN) -> dict[int, Confirmation]:
-        """What running them again showed of the regressed cases, by their indexes."""
-        regressed = self.regressed(way).tolist() if confirmations else []
-        found = {index: confirmations.get((*self.pair.key, self.pair.case_id(index))) for index in regressed}
-        return {index: each for index, each in found.items() if each}
-
-    def _counts(self, confirmations: Confirmations) -> CaseCounts:
-        pair, (interval, _, gains), shown = self.pair, self.reading(), list(self.shown(confirmations).values())
-        moves = [int(np.count_nonzero(moved)) for moved in (gains < 0, gains > 0, gains == 0)]
-        others = (pair.new, len(pair.removed), len(pair.changed)) if self._whole else (0, 0, 0)
-        left_out = len(gains) - (interval.n if interval else 0)
-        return CaseCounts(*moves, *others, left_out, shown.count("confirmed"), shown.count("flaky"))  # type: ignore[call-arg]
-
-    def _settling(self, margin: float, gated: int) -> dict[str, Any]:
-        totals, sizes = self._units(self.reading().gains)
-        if not (sums := _sums(totals, sizes)):
-            return {}
-        noise = sum(
-            float(np.nansum(_ratio(v.squares - v.total * mean, v.known * (v.known - 1.0))[self._paired]))
-            for v, mean in zip(self._values, self.means, strict=True)
-        )
-        repeats = min(self.pair.base.info.repeats, self.pair.head.info.repeats)
-        return {
-            "detectable_drop": detectable_drop(sums, gated=gated),
-            "more_cases": cases_to_settle(sums, _signs(totals), margin=margin, gated=gated) or None,
-            "more_repeats": repeats_to_settle(sums, repeats, max(0.0, noise), margin=margin, gated=gated),
-        }
-
-    def difference(self, p_adjusted: float, margin: float, confirmations: Confirmations, gated: int = 0) -> Difference:
-        """With the number of `gated` measures, an inconclusive one also says what would settle it."""
-        pair, (interval, p, _), found = self.pair, self.reading(), self.verdict(SEEN, p_adjusted, margin)
-        figures: dict[str, Any] = {}
-        if interval:
-            figures = {"n": interval.n, "diff": interval.mean, "stderr": interval.stderr}
-            figures |= {"low": interval.low, "high": interval.high} if math.isfinite(interval.low) else {}
-        if gated and self.gated and found == "inconclusive" and self.kind in ("rate", "score"):
-            figures |= self._settling(margin, gated)
-        return Difference(
+        Given the number of gated measures, an inconclusive one also says how much more data would settle it.
+        """
+        pair = self.pair
+        interval, p, _ = self.result()
+        base_mean, head_mean = self.overall_means
+        difference = Difference(
             eval=pair.eval,
             measure=self.measure,
             base_variant=pair.base.variant,
             head_variant=pair.head.variant,
-            base=self.levels[0],
-            head=self.levels[1],
+            base=base_mean,
+            head=head_mean,
             p=p,
             p_adjusted=p_adjusted,
             gated=self.gated,
-            verdict=found,
-            cases=self._counts(confirmations),
+            verdict=self.verdict(Scenario.OBSERVED, p_adjusted, margin),
+            cases=self._count_cases(confirmations),
             base_run=pair.base.run.id,
             head_run=pair.head.run.id,
             title=pair.title,
             kind=self.kind,
-            unit=self.unit,
-            better=self.better,
-            **figures,
+            unit=pair.head.measures[self.measure].unit,
+            better=self._better,
+        )
+        if interval:
+            difference = replace(difference, n=interval.n, diff=interval.mean, stderr=interval.stderr)
+            if math.isfinite(interval.low):
+                difference = replace(difference, low=interval.low, high=interval.high)
+        has_power_analysis = self.gated and self.kind in ("rate", "score")
+        if gated_count and has_power_analysis and difference.verdict == "inconclusive":
+            difference = self._add_power_analysis(difference, margin, gated_count)
+        return difference
+
+    def find_regressions(self, scenario: Scenario = Scenario.OBSERVED) -> Array:
+        """Return the indexes of the paired cases that are worse at head."""
+        return self._indexes[self.result(scenario).gains < 0]
+
+    def find_hidden_regressions(self) -> list[int]:
+        """Return the indexes of the cases that may be worse: base's result is certain, and head had an error."""
+        base, _ = self._totals
+        uncertain_at_base = self._indexes[base.missing + self._base_crashes > 0]
+        excluded = [*self.find_regressions(), *uncertain_at_base]
+        hidden = []
+        for index in np.setdiff1d(self.find_regressions(Scenario.WORST), excluded).tolist():
+            head_trials = self.pair.head.read_trials(self.pair.head_positions[index])
+            if any(trial.error for trial in head_trials):
+                hidden.append(index)
+        return hidden
+
+    def select_confirmations(
+        self, confirmations: Confirmations, scenario: Scenario = Scenario.OBSERVED
+    ) -> dict[int, Confirmation]:
+        """Return what happened to the regressed cases that were run again, by their indexes."""
+        if not confirmations:
+            return {}
+        selected = {}
+        for index in self.find_regressions(scenario).tolist():
+            key = (*self.pair.key, self.pair.case_id(index))
+            if key in confirmations:
+                selected[index] = confirmations[key]
+        return selected
+
+    def count_changed_units(self, scenario: Scenario) -> int:
+        """Return how many cases or clusters differ between the sides. For an aggregate, any of them may."""
+        if self.kind == "aggregate":
+            return len(self._indexes)
+        totals, _ = self._sum_by_unit(self.result(scenario).gains)
+        return int(np.count_nonzero(totals))
+
+    @cached_property
+    def case_means(self) -> tuple[Array, Array]:
+        """Each case's mean, or NaN, at base and at head."""
+        base, head = self._totals
+        return _divide(base.total, base.known), _divide(head.total, head.known)
+
+    @cached_property
+    def overall_means(self) -> tuple[float | None, float | None]:
+        """The measure at base and at head, over the cases that have a value on both sides."""
+        if self.kind == "aggregate":
+            base, head = self.pair.base.measures[self.measure], self.pair.head.measures[self.measure]
+            return base.estimate.mean, head.estimate.mean
+        if not self._has_both_values.any():
+            return None, None
+        base_means, head_means = self.case_means
+        return float(base_means[self._has_both_values].mean()), float(head_means[self._has_both_values].mean())
+
+    @cached_property
+    def uncertain_count(self) -> int:
+        """The number of cases on which the scenarios may differ."""
+        if self.kind == "aggregate":
+            lacking = [0]
+            for side in (self.pair.base, self.pair.head):
+                counts = side.summary.counts
+                lacking.append(side.measures[self.measure].estimate.missing + counts["errored"] - counts["skipped"])
+            return max(lacking)
+        base, head = self._totals
+        has_unknown_value = base.missing + head.missing + self._base_crashes > 0
+        return int(np.count_nonzero(has_unknown_value & (base.expected > 0)))
+
+    @cached_property
+    def equal_repeats(self) -> bool:
+        """Whether each compared case has as many values at head as at base."""
+        if self.kind == "aggregate":
+            return False
+        base, head = self._totals
+        return bool((base.known == head.known)[self._has_both_values].all())
+
+    @cached_property
+    def _totals(self) -> tuple[CaseTotals, CaseTotals]:
+        """The totals of the tested cases, at base and at head."""
+        pair = self.pair
+        # An aggregate has no value for a case. The pass rate's totals at least tell which cases finished.
+        measure = "pass_rate" if self.kind == "aggregate" else self.measure
+        base = pair.base.arrays.totals[measure]
+        head = pair.head.arrays.totals[measure]
+        already_aligned = self._covers_all_cases and pair.base_positions is pair.head_positions
+        if not already_aligned:  # Selecting copies the arrays, so it is avoided where possible.
+            base = base.select(pair.base_positions[self._indexes])
+            head = head.select(pair.head_positions[self._indexes])
+
+        if pair.base.only_crashed:
+            # Base probably could not run here at all. Its crashes are not failures that head could improve on.
+            base = base._replace(
+                known=np.zeros_like(base.known), total=np.zeros_like(base.total), missing=base.expected
+            )
+        # Skipping a case that base ran could hide a regression, so its value at head counts as missing.
+        newly_skipped = (head.expected == 0) & (base.expected > 0)
+        return base, head._replace(missing=head.missing + newly_skipped)
+
+    @cached_property
+    def _base_crashes(self) -> Array:
+        """Each case's crashes at base. They count as failures, but may have been caused by where base was run."""
+        if self.measure != "pass_rate" or self.pair.base.only_crashed:
+            return np.zeros(len(self._indexes), np.int32)
+        positions = self.pair.base_positions[self._indexes]
+        crashes: Array = self.pair.base.count_trials(Ending.CRASHED)[positions]
+        return crashes
+
+    @cached_property
+    def _has_both_values(self) -> Array:
+        base_means, head_means = self.case_means
+        has_both: Array = ~np.isnan(base_means + head_means)
+        return has_both
+
+    @cached_property
+    def _behaved_identically(self) -> bool:
+        changed = self._indexes[np.nan_to_num(self.result().gains) != 0]
+        if self.kind == "metric":
+            return len(changed) == 0
+        if not self.pair.have_same_outputs(self._indexes[self._has_both_values]):
+            return False
+        # A sandbox's files, the function's checks and its steps are results too, and no output shows them.
+        if changed.size and self.pair.head.info.sandbox:
+            return False
+        return self.pair.have_same_behaviour(changed)
+
+    def _case_differences(self, scenario: Scenario) -> Array:
+        """Return head's mean minus base's for each case, with unknown values filled in as the scenario says."""
+        if scenario == Scenario.OBSERVED:
+            base_means, head_means = self.case_means
+        else:
+            worst, best = self._worst_and_best_values()
+            base_fill, head_fill = (best, worst) if scenario == Scenario.WORST else (worst, best)
+            base, head = self._totals
+            base_means = _divide(base.total + (base.missing + self._base_crashes) * base_fill, base.expected)
+            head_means = _divide(head.total + head.missing * head_fill, head.expected)
+        differences: Array = head_means - base_means
+        return differences
+
+    def _worst_and_best_values(self) -> tuple[float, float]:
+        lowest, highest = 0.0, 1.0
+        if self.kind == "metric":
+            # A metric has no fixed range, so an unknown value is assumed to lie within those that were observed.
+            observed = np.concatenate(self.case_means)
+            if not np.isnan(observed).all():
+                lowest, highest = np.nanmin(observed), np.nanmax(observed)
+        return (highest, lowest) if self.sign < 0 else (lowest, highest)
+
+    def _test_differences(self, differences: Array) -> PairedResult:
+        base_means, _ = self.case_means
+        scale = np.abs(np.nan_to_num(base_means)) if self.kind == "metric" else 1
+        differences[np.abs(differences) <= ROUNDING * scale] = 0
+        gains = differences * self.sign
+        totals, sizes = self._sum_by_unit(differences)
+        sums = _compute_sums(totals, sizes)
+        if sums is None:
+            return PairedResult(None, 1.0, gains)
+
+        p = _count_signs(totals).p
+        if self.kind != "metric":
+            return PairedResult(paired_difference_from_sums(sums), p, gains)
+        bootstrap = bootstrap_mean(totals.data, sizes.data) if sums.units >= MIN_BOOTSTRAP_UNITS else None
+        low, high, stderr = bootstrap or (-math.inf, math.inf, sums.stderr)
+        return PairedResult(Interval(sums.mean, low, high, stderr, sums.n), p, gains)
+
+    def _sum_by_unit(self, differences: Array) -> tuple[Array, Array]:
+        """Return the total difference and the number of cases in each cluster or, without clusters, in each case."""
+        is_known = ~np.isnan(differences)
+        if self.pair.clusters is None:
+            return differences[is_known], np.ones(int(is_known.sum()), int)
+        clusters = self.pair.clusters[self._indexes][is_known]
+        sizes = np.bincount(clusters)
+        totals = np.bincount(clusters, weights=differences[is_known])
+        return totals[sizes > 0], sizes[sizes > 0]
+
+    def _test_aggregate(self) -> PairedResult:
+        """Test an aggregate by a paired bootstrap.
+
+        Computing an aggregate needs the user's code, so each run stored its values on the same resamples of its cases.
+        """
+        pair = self.pair
+        no_gains = np.full(len(self._indexes), np.nan)
+        base_mean, head_mean = self.overall_means
+        if not self._has_same_resamples() or self.uncertain_count or base_mean is None or head_mean is None:
+            return PairedResult(None, 1.0, no_gains)
+
+        base_replicates = pair.base.aggregates.replicates.get(self.measure, [])
+        head_replicates = pair.head.aggregates.replicates.get(self.measure, [])
+        replicates = [
+            head - base
+            for base, head in zip(base_replicates, head_replicates, strict=False)
+            if base is not None and head is not None
+        ]
+        difference = head_mean - base_mean
+        low = high = stderr = z_score = 0.0
+        if len(replicates) > 1:
+            low, high, stderr = percentile_interval(replicates)
+            z_score = abs(difference) / max(stderr, ROUNDING)
+        if (
+            max(-low, high) <= ROUNDING
+        ):  # Resamples that never differ say nothing about how large a difference could be.
+            low, high = -math.inf, math.inf
+
+        case_count = pair.head.measures[self.measure].estimate.n
+        unit_count = case_count if pair.clusters is None else len(np.unique(pair.clusters))
+        # However steady the resamples are, n units are no stronger evidence than n coins that all fell the same way.
+        smallest_p = 0.5 ** (unit_count - 1)
+        two_sided_p = math.erfc(z_score / math.sqrt(2))
+        interval = Interval(difference, low, high, stderr or None, case_count)
+        return PairedResult(interval, max(two_sided_p, smallest_p), no_gains)
+
+    def _has_same_resamples(self) -> bool:
+        base, head = self.pair.base, self.pair.head
+        if self.pair.edited_ids or base.info.cluster != head.info.cluster:
+            return False
+        return base.aggregates.units == head.aggregates.units
+
+    def _count_cases(self, confirmations: Confirmations) -> CaseCounts:
+        pair = self.pair
+        interval, _, gains = self.result()
+        reruns = list(self.select_confirmations(confirmations).values())
+        counts = CaseCounts(
+            regressed=int(np.count_nonzero(gains < 0)),
+            fixed=int(np.count_nonzero(gains > 0)),
+            unchanged=int(np.count_nonzero(gains == 0)),
+            not_comparable=len(gains) - (interval.n if interval else 0),
+            confirmed=reruns.count("confirmed"),
+            flaky=reruns.count("flaky"),
+        )
+        if self._covers_all_cases:
+            return replace(counts, new=pair.new_count, removed=len(pair.removed_ids), changed=len(pair.edited_ids))
+        return counts
+
+    def _add_power_analysis(self, difference: Difference, margin: float, gated_count: int) -> Difference:
+        """Add the smallest drop that the test could have detected, and how much more data would give a verdict."""
+        totals, sizes = self._sum_by_unit(self.result().gains)
+        sums = _compute_sums(totals, sizes)
+        if sums is None:
+            return difference
+
+        # This is the part of the variance that comes from repeats disagreeing, which more repeats would reduce.
+        repeat_noise = 0.0
+        for side, means in zip(self._totals, self.case_means, strict=True):
+            squared_deviations = side.squares - side.total * means
+            variance_of_means = _divide(squared_deviations, side.known * (side.known - 1.0))
+            repeat_noise += float(np.nansum(variance_of_means[self._has_both_values]))
+        repeats = min(self.pair.base.info.repeats, self.pair.head.info.repeats)
+        return replace(
+            difference,
+            detectable_drop=detectable_drop(sums, gated=gated_count),
+            more_cases=cases_to_settle(sums, _count_signs(totals), margin=margin, gated=gated_count) or None,
+            more_repeats=repeats_to_settle(sums, repeats, max(0.0, repeat_noise), margin=margin, gated=gated_count),
         )
 
 
-def _ratio(totals: Array, counts: Array) -> Array:
+def _divide(totals: Array, counts: Array) -> Array:
+    """Divide element by element. A count of 0 gives NaN."""
     ratios = np.full(len(totals), np.nan)
     np.divide(totals, counts, out=ratios, where=counts > 0)
     return ratios
 
 
-def _sums(totals: Array, sizes: Array) -> Sums | None:
-    """What `sums_of` gives, many times as fast."""
-    if not (n := int(sizes.sum())):
+def _compute_sums(totals: Array, sizes: Array) -> Sums | None:
+    """Do what `stats.intervals.sum_units` does, many times faster."""
+    case_count = int(sizes.sum())
+    if case_count == 0:
         return None
     total = float(totals.sum())
-    residuals = totals - sizes * (total / n)
-    return Sums(
-        len(sizes), n, total, int((sizes**2).sum()), float((residuals * sizes).sum()), float((residuals**2).sum())
-    )
+    residuals = totals - sizes * (total / case_count)
+    squared_sizes = int((sizes**2).sum())
+    weighted_residuals = float((residuals * sizes).sum())
+    squared_residuals = float((residuals**2).sum())
+    return Sums(len(sizes), case_count, total, squared_sizes, weighted_residuals, squared_residuals)
 
 
-def _signs(totals: Array) -> SignCounts:
-    """Scaled, since the test takes a tiny total for a rounding error, and a metric's unit may be tiny."""
-    moved = totals[totals != 0]
-    return count_signs((each, 1) for each in (moved / np.abs(moved).max(initial=0)).data)
+def _count_signs(totals: Array) -> SignCounts:
+    # The totals are scaled, because the test takes a tiny one for a rounding error, and a metric's unit may be tiny.
+    nonzero = totals[totals != 0]
+    scaled = nonzero / np.abs(nonzero).max(initial=0)
+    return count_signs((total, 1) for total in scaled.data)

@@ -1,54 +1,81 @@
-"""Sides in order of quality, with what each one costs."""
+"""Ranks sides by quality, and says what each one costs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from trialkit.analysis.gate import match_measures
 from trialkit.analysis.paired.differences import ROUNDING, PairedTest
-from trialkit.analysis.paired.side_arrays import Side
+from trialkit.analysis.paired.sides import Side
 from trialkit.records.comparisons import Difference, Ranking, RankingEntry
 from trialkit.records.run_summaries import Estimate
 from trialkit.records.usage import Cost
 
-_RESOURCES: dict[str, Callable[[RankingEntry], float | None]] = {
-    "cost": lambda entrant: entrant.cost.usd,
-    "tokens": lambda entrant: entrant.tokens,
-    "seconds": lambda entrant: entrant.seconds,
-}
 
+def build_ranking(
+    sides: Sequence[Side], differences: dict[PairedTest, Difference], gate_names: Sequence[str] = ()
+) -> Ranking:
+    """Rank by the first measure that `gate_names` names, or else by the pass rate.
 
-def standing(sides: Sequence[Side], found: dict[PairedTest, Difference], gate: Sequence[str] = ()) -> Ranking:
-    """By the first measure that `gate` names, or else by the pass rate. Two that no test told apart are tied."""
+    A side's rank is 1 plus the number of sides that were shown to be better. Sides that no test told apart are tied.
+    """
     members = set(sides)
-    ours = [contrast for contrast in found if contrast.pair.base in members and contrast.pair.head in members]
-    gated = {contrast.measure: contrast for contrast in ours if contrast.gated}
-    lead = next((gated[measure] for name in gate for measure in match_measures(name, gated)), ours[0])
-    labels = {side: side.label or ("head" if at else "base") for at, side in enumerate(sides)}
-    beaten, met, tied = Counter[Side](), set[Side](), defaultdict[Side, list[str]](list)
-    for contrast in ours:
-        if contrast.measure == lead.measure and found[contrast].n:
-            base, head, verdict = contrast.pair.base, contrast.pair.head, found[contrast].verdict
-            met |= {base, head}
-            if verdict in ("worse", "better"):
-                beaten[head if verdict == "worse" else base] += 1
-            else:
-                tied[base].append(labels[head])
-                tied[head].append(labels[base])
-    entrants = [_entrant(s, labels[s], lead.measure, 1 + beaten[s] if s in met else None, tied[s]) for s in sides]
-    entrants = [replace(each, unbeaten=_unbeaten(each, entrants, lead.sign)) for each in entrants]
-    entrants.sort(key=lambda each: (each.rank or len(sides) + 1, -lead.sign * (each.mean or 0)))
-    return Ranking(
-        lead.pair.eval, lead.measure, lead.kind, entrants, lead.pair.title if len(sides) == 2 else lead.pair.eval
-    )
+    tests = [test for test in differences if test.pair.base in members and test.pair.head in members]
+    primary = _choose_primary_test(tests, gate_names)
+    labels = {side: side.label or "head" for side in sides}
+    labels[sides[0]] = sides[0].label or "base"
+
+    compared: set[Side] = set()
+    losses: Counter[Side] = Counter()
+    ties: defaultdict[Side, list[str]] = defaultdict(list)
+    for test in tests:
+        difference = differences[test]
+        if test.measure != primary.measure or difference.n == 0:
+            continue
+        base, head = test.pair.base, test.pair.head
+        compared.update((base, head))
+        if difference.verdict == "worse":
+            losses[head] += 1
+        elif difference.verdict == "better":
+            losses[base] += 1
+        else:
+            ties[base].append(labels[head])
+            ties[head].append(labels[base])
+
+    entries = []
+    for side in sides:
+        rank = 1 + losses[side] if side in compared else None
+        entries.append(_build_entry(side, labels[side], primary.measure, rank, ties[side]))
+    entries = [replace(entry, unbeaten=_find_unbeaten_resources(entry, entries, primary.sign)) for entry in entries]
+    unranked = len(sides) + 1
+    entries.sort(key=lambda entry: (entry.rank or unranked, -primary.sign * (entry.mean or 0)))
+    title = primary.pair.title if len(sides) == 2 else primary.pair.eval
+    return Ranking(primary.pair.eval, primary.measure, primary.kind, entries, title)
 
 
-def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> RankingEntry:
-    tally, estimate = side.tally, side.measures[measure][1] if measure in side.measures else Estimate()
-    ran = max(1, tally.trials - tally.counts["cancelled"] - tally.counts["skipped"])
-    usd, usage = tally.first_cost.usd, tally.usage
-    tokens = 0 if tally.uncounted_calls else usage.input_tokens + usage.output_tokens  # A partial sum is not shown.
+def _choose_primary_test(tests: list[PairedTest], gate_names: Sequence[str]) -> PairedTest:
+    gated = {test.measure: test for test in tests if test.gated}
+    for name in gate_names:
+        measures = match_measures(name, gated)
+        if measures:
+            return gated[measures[0]]
+    return tests[0]  # A pair's first test is of the pass rate.
+
+
+def _build_entry(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> RankingEntry:
+    summary = side.summary
+    estimate = side.measures[measure].estimate if measure in side.measures else Estimate()
+    trials_run = max(1, summary.trials - summary.counts["cancelled"] - summary.counts["skipped"])
+
+    cost_per_trial = Cost()
+    if summary.first_cost.usd is not None:
+        cost_per_trial = Cost(summary.first_cost.usd / trials_run, summary.first_cost.source)
+    tokens = summary.usage.input_tokens + summary.usage.output_tokens
+    tokens_per_trial = None
+    if tokens and not summary.uncounted_calls:  # A partial sum would make this side look cheaper than it is.
+        tokens_per_trial = tokens / trials_run
+
     return RankingEntry(
         label=label,
         run=side.run.id,
@@ -59,23 +86,34 @@ def _entrant(side: Side, label: str, measure: str, rank: int | None, tied_with: 
         low=estimate.low,
         high=estimate.high,
         n=estimate.n,
-        cost=Cost() if usd is None else Cost(usd / ran, tally.first_cost.source),
-        tokens=tokens / ran or None,
-        seconds=tally.duration or None,
+        cost=cost_per_trial,
+        tokens=tokens_per_trial,
+        seconds=summary.duration or None,
     )
 
 
-def _unbeaten(entrant: RankingEntry, all_: list[RankingEntry], sign: int) -> list[str]:
-    """Another beats it if it is no worse in quality or in the resource, and better in one. An unknown beats nothing."""
+def _get_resources(entry: RankingEntry) -> dict[str, float | None]:
+    return {"cost": entry.cost.usd, "tokens": entry.tokens, "seconds": entry.seconds}
 
-    def beats(other: RankingEntry, own: float, theirs: float | None) -> bool:
-        if other.mean is None or entrant.mean is None or theirs is None:
-            return entrant.mean is None
-        gain = (other.mean - entrant.mean) * sign
-        return gain >= -ROUNDING and theirs <= own and (gain > ROUNDING or theirs < own)
 
+def _find_unbeaten_resources(entry: RankingEntry, entries: list[RankingEntry], sign: int) -> list[str]:
+    """Return the resources for which an entry is on the Pareto frontier of quality against that resource."""
     return [
-        name
-        for name, used in _RESOURCES.items()
-        if (own := used(entrant)) is not None and not any(beats(other, own, used(other)) for other in all_)
+        resource
+        for resource, amount in _get_resources(entry).items()
+        if amount is not None and not any(_dominates(other, entry, resource, sign) for other in entries)
     ]
+
+
+def _dominates(other: RankingEntry, entry: RankingEntry, resource: str, sign: int) -> bool:
+    """Return whether `other` is no worse than `entry` in both quality and the resource, and is better in one."""
+    if entry.mean is None:
+        return True
+    other_amount = _get_resources(other)[resource]
+    entry_amount = _get_resources(entry)[resource]
+    if other.mean is None or other_amount is None or entry_amount is None:
+        return False
+    quality_gain = (other.mean - entry.mean) * sign
+    is_no_worse = quality_gain >= -ROUNDING and other_amount <= entry_amount
+    is_better = quality_gain > ROUNDING or other_amount < entry_amount
+    return is_no_worse and is_better

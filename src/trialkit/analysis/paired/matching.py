@@ -1,4 +1,4 @@
-"""Which sides and which of their cases are set against each other."""
+"""Decides which sides are compared, and matches up their cases."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from trialkit.analysis.paired.side_arrays import PASSED, SKIPPED, Array, Side, hashed
+from trialkit.analysis.paired.case_arrays import Array, Ending, hash_repeats
+from trialkit.analysis.paired.sides import Side
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import MeasureKind
 from trialkit.records.run_summaries import ScoreEstimate
@@ -15,119 +16,160 @@ from trialkit.values.jsonable import canonical_json, to_text
 
 
 class Pair:
-    """Two sides. `at_base` and `at_head` hold the positions of the cases that have the same id and content in both.
+    """A base side and a head side. Two cases are paired if they have the same id and the same content.
 
-    `removed` adds cases that head lacks, and that base was not run on.
+    `removed_ids` names cases that head lacks and that base was therefore not run on.
     """
 
-    def __init__(self, base: Side, head: Side, removed: Iterable[str] = ()) -> None:
-        self.base, self.head, self.eval = base, head, head.info.name
-        self.key = self.eval, canonical_json(head.variant)
-        self.removed = list(removed)
-        self.changed: list[str] = []
+    def __init__(self, base: Side, head: Side, removed_ids: Iterable[str] = ()) -> None:
+        self.base = base
+        self.head = head
+        self.eval = head.info.name
+        self.key = (self.eval, canonical_json(head.variant))
+        """The first two parts of a `ResultKey`."""
+        self.removed_ids = list(removed_ids)
+        self.edited_ids: list[str] = []
+
+        # Paired case number i is at `base_positions[i]` in base's dataset, and at `head_positions[i]` in head's.
         if base.info.dataset == head.info.dataset and not (base.info.uneven or head.info.uneven):
-            self.at_base = self.at_head = np.arange(head.info.cases)
+            self.base_positions = self.head_positions = np.arange(head.info.cases)
         else:
             self._match_cases()
-        self.new = int(head.present.sum()) - len(self.at_head) - len(self.changed)
+        self.paired_count = len(self.head_positions)
+        self.new_count = int(head.has_case.sum()) - self.paired_count - len(self.edited_ids)
 
     def _match_cases(self) -> None:
-        (base_ids, base_contents), (head_ids, head_contents) = _hashes(self.base), _hashes(self.head)
-        bases, heads = np.flatnonzero(self.base.present), np.flatnonzero(self.head.present)
-        _, of_base, of_head = np.intersect1d(base_ids[bases], head_ids[heads], return_indices=True)
-        order = of_base.argsort()
-        at_base, at_head = bases[of_base[order]], heads[of_head[order]]
-        before, after = base_contents[at_base], head_contents[at_head]
-        edited = (before != after) & (before != hash("")) & (after != hash(""))  # A table of results has no content.
-        self.removed += [self.base.case(at).id for at in np.setdiff1d(bases, at_base)]
-        self.changed = [self.base.case(at).id for at in at_base[edited]]
-        self.at_base, self.at_head = at_base[~edited], at_head[~edited]
+        base_ids, base_contents = _hash_cases(self.base)
+        head_ids, head_contents = _hash_cases(self.head)
+        all_base = np.flatnonzero(self.base.has_case)
+        all_head = np.flatnonzero(self.head.has_case)
+        _, base_matches, head_matches = np.intersect1d(base_ids[all_base], head_ids[all_head], return_indices=True)
+        base_order = base_matches.argsort()
+        base_positions = all_base[base_matches[base_order]]
+        head_positions = all_head[head_matches[base_order]]
+
+        before = base_contents[base_positions]
+        after = head_contents[head_positions]
+        no_content = hash("")  # An imported table of results has only the ids of its cases.
+        is_edited = (before != after) & (before != no_content) & (after != no_content)
+
+        self.removed_ids += [self.base.read_case(position).id for position in np.setdiff1d(all_base, base_positions)]
+        self.edited_ids = [self.base.read_case(position).id for position in base_positions[is_edited]]
+        self.base_positions = base_positions[~is_edited]
+        self.head_positions = head_positions[~is_edited]
 
     @cached_property
     def title(self) -> str:
-        base, head = (side.label or format_variant(side.variant) for side in (self.base, self.head))
-        sides = head if base == head else f"{base or 'base'} → {head or 'head'}"
-        return f"{self.eval} ({sides})" if sides else self.eval
+        base = self.base.label or format_variant(self.base.variant)
+        head = self.head.label or format_variant(self.head.variant)
+        if base != head:
+            return f"{self.eval} ({base or 'base'} → {head or 'head'})"
+        if head:
+            return f"{self.eval} ({head})"
+        return self.eval
 
     @cached_property
     def measures(self) -> dict[str, MeasureKind]:
-        """Those that both sides have."""
-        kinds = {
-            name: (self.base.measures[name][0], kind)
-            for name, (kind, _) in self.head.measures.items()
-            if name in self.base.measures
-        }
-        graded = {"rate", "score"}
-        return {
-            name: one if one == other else "score"
-            for name, (one, other) in kinds.items()
-            if one == other or {one, other} == graded
-        }
+        """The kind of each measure that both sides have."""
+        kinds: dict[str, MeasureKind] = {}
+        for name, head_measure in self.head.measures.items():
+            base_measure = self.base.measures.get(name)
+            if base_measure is None:
+                continue
+            if base_measure.kind == head_measure.kind:
+                kinds[name] = head_measure.kind
+            elif {base_measure.kind, head_measure.kind} == {"rate", "score"}:
+                kinds[name] = "score"  # One side's values just happen to be all 0 or 1.
+        return kinds
 
     def gated_by_default(self) -> list[str]:
-        def required(name: str) -> bool:
-            estimates = (side.measures[name][1] for side in (self.base, self.head))
-            return any(isinstance(each, ScoreEstimate) and each.required for each in estimates)
+        """Return the pass rate and the required scores. A pass-or-fail score is already covered by the pass rate."""
+        scores = [name for name, kind in self.measures.items() if kind == "score" and self._is_required(name)]
+        return ["pass_rate", *scores]
 
-        return ["pass_rate", *(name for name, kind in self.measures.items() if kind == "score" and required(name))]
+    def _is_required(self, measure: str) -> bool:
+        estimates = [side.measures[measure].estimate for side in (self.base, self.head)]
+        return any(isinstance(estimate, ScoreEstimate) and estimate.required for estimate in estimates)
 
     @cached_property
-    def units(self) -> Array | None:
-        """The cluster of each paired case, as head has it or else as base does."""
-        if self.head.units is not None:
-            return self.head.units[self.at_head]
-        return None if self.base.units is None else self.base.units[self.at_base]
+    def clusters(self) -> Array | None:
+        """The cluster of each paired case, by head's clusters or else by base's."""
+        if self.head.clusters is not None:
+            return self.head.clusters[self.head_positions]
+        if self.base.clusters is not None:
+            return self.base.clusters[self.base_positions]
+        return None
 
     @cached_property
     def newly_skipped(self) -> Array:
-        """Indexes of the paired cases that base ran and head skipped."""
-        ran = range(PASSED, SKIPPED)
-        return np.flatnonzero((self.head.ended(*ran)[self.at_head] == 0) & (self.base.ended(*ran)[self.at_base] > 0))
+        """The indexes of the paired cases that base ran and head skipped."""
+        not_skipped = [ending for ending in Ending if ending != Ending.SKIPPED]
+        base_ran = self.base.count_trials(*not_skipped)[self.base_positions] > 0
+        head_ran = self.head.count_trials(*not_skipped)[self.head_positions] > 0
+        return np.flatnonzero(base_ran & ~head_ran)
 
     def case_id(self, index: int) -> str:
-        return self.head.case(self.at_head[index]).id
+        return self.head.read_case(self.head_positions[index]).id
 
-    def same_outputs(self, indexes: Array) -> bool:
-        """Whether these cases gave the same outputs. Returning nothing is no evidence that the system did the same."""
-        base, head, at_head = self.base.arrays, self.head.arrays, self.at_head[indexes]
-        alike = base.outputs[self.at_base[indexes]] == head.outputs[at_head]
-        return bool(alike.all() and head.has_output[at_head].any())
+    def have_same_outputs(self, indexes: Array) -> bool:
+        """Return whether these cases gave the same outputs. If none gave an output, that proves nothing."""
+        head_positions = self.head_positions[indexes]
+        base_hashes = self.base.arrays.output_hashes[self.base_positions[indexes]]
+        head_hashes = self.head.arrays.output_hashes[head_positions]
+        return bool((base_hashes == head_hashes).all() and self.head.arrays.has_output[head_positions].any())
 
-    def same_doings(self, indexes: Array) -> bool:
-        """It reads their trials whole, so it is for a few cases."""
-        both = ((self.base.doings(self.at_base[at]), self.head.doings(self.at_head[at])) for at in indexes)
-        return all(hashed(base) == hashed(head) for base, head in both)
+    def have_same_behaviour(self, indexes: Array) -> bool:
+        """Return whether these cases took the same steps. It reads their whole trials, so pass only a few."""
+        for index in indexes:
+            base = self.base.digest_behaviour(self.base_positions[index])
+            head = self.head.digest_behaviour(self.head_positions[index])
+            if hash_repeats(base) != hash_repeats(head):
+                return False
+        return True
 
 
-def _hashes(side: Side) -> Array:
-    """Of its cases' ids, and of their contents."""
-    digests = side.store.cases.digests(side.info.dataset)
-    return np.fromiter(map(hash, chain.from_iterable(digests)), np.int64).reshape(-1, 2).T
+def _hash_cases(side: Side) -> tuple[Array, Array]:
+    """Return the hashes of a side's case ids, and the hashes of their contents."""
+    ids_and_digests = chain.from_iterable(side.store.cases.digests(side.info.dataset))
+    hashes = np.fromiter(map(hash, ids_and_digests), np.int64)
+    return hashes[0::2], hashes[1::2]
 
 
-def by_eval(runs: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:
-    """The sides of each eval. Another tool's results have a name of its choosing, so a sole eval needs no match."""
-    each = [sides for sides in runs if sides]
-    single = all(len(sides[0].run.evals) == 1 for sides in each)
-    one_name = single and len({sides[0].info.name for sides in each if not sides[0].run.imported}) < 2
+def group_sides_by_eval(sides_by_run: Iterable[Sequence[Side]]) -> dict[str, list[Side]]:
+    """Group the sides of several runs by the name of their eval.
+
+    Another tool names an eval in its own way. So if each run has one eval, an imported run's name need not match.
+    """
+    runs = [sides for sides in sides_by_run if sides]
+    each_has_one_eval = all(len(sides[0].run.evals) == 1 for sides in runs)
+    native_names = {sides[0].info.name for sides in runs if not sides[0].run.imported}
+    if runs and each_has_one_eval and len(native_names) <= 1:
+        last_name = runs[-1][0].info.name
+        return {last_name: list(chain.from_iterable(runs))}
+
     groups = defaultdict(list)
-    for side in (side for sides in each for side in sides):
-        groups[each[-1][0].info.name if one_name else side.info.name].append(side)
+    for side in chain.from_iterable(runs):
+        groups[side.info.name].append(side)
     return groups
 
 
-def pair_up(base: list[Side], head: list[Side], removed: Mapping[str, list[str]]) -> list[Pair]:
-    """Equal variants pair. Where each run has one variant of an eval, those two pair whatever their values."""
-    pairs, of_base = [], set(base)
-    for name, sides in by_eval([base, head]).items():
-        as_text = any(side.run.imported for side in sides)  # A table's cells have no types.
-        bases = {_variant_key(side, as_text): side for side in sides if side in of_base}
-        heads = {_variant_key(side, as_text): side for side in sides if side not in of_base}
+def pair_sides(base: list[Side], head: list[Side], removed_ids: Mapping[str, list[str]]) -> list[Pair]:
+    """Pair equal variants. If each run has just one variant of an eval, those two pair whatever their values."""
+    base_sides = set(base)
+    pairs: list[Pair] = []
+    for name, sides in group_sides_by_eval([base, head]).items():
+        as_text = any(side.run.imported for side in sides)  # The cells of an imported table have no types.
+        bases = {_variant_key(side, as_text): side for side in sides if side in base_sides}
+        heads = {_variant_key(side, as_text): side for side in sides if side not in base_sides}
         if len(bases) == len(heads) == 1:
-            bases = dict(zip(heads, bases.values(), strict=True))
-        pairs += [Pair(bases[key], side, removed.get(name, ())) for key, side in heads.items() if key in bases]
+            matches = list(zip(bases.values(), heads.values(), strict=True))
+        else:
+            matches = [(bases[key], side) for key, side in heads.items() if key in bases]
+        pairs.extend(Pair(base_side, head_side, removed_ids.get(name, ())) for base_side, head_side in matches)
     return pairs
 
 
 def _variant_key(side: Side, as_text: bool) -> str:
-    return canonical_json({axis: to_text(label) if as_text else label for axis, label in side.variant.items()})
+    if as_text:
+        return canonical_json({axis: to_text(label) for axis, label in side.variant.items()})
+    return canonical_json(side.variant)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trialkit.analysis.paired.differences import SEEN, PairedTest
-from trialkit.analysis.paired.side_arrays import Array
+from trialkit.analysis.paired.case_arrays import Array
+from trialkit.analysis.paired.differences import PairedTest, Scenario
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import PooledDifference
 from trialkit.stats.intervals import Unit
@@ -21,7 +21,7 @@ class Pool(NamedTuple):
 
     suite: str
     variant: str
-    contrasts: tuple[PairedTest, ...]
+    tests: tuple[PairedTest, ...]
 
     @property
     def title(self) -> str:
@@ -33,34 +33,34 @@ class Pool(NamedTuple):
         return title
 
 
-def pools_of(contrasts: Sequence[PairedTest]) -> list[Pool]:
+def build_pools(tests: Sequence[PairedTest]) -> list[Pool]:
     """Group the gated rates and scores overall and by suite, over all variants and within each."""
     groups: defaultdict[tuple[str, str, str], list[PairedTest]] = defaultdict(list)
-    for contrast in contrasts:
-        if not contrast.gated or contrast.kind not in ("rate", "score"):
+    for test in tests:
+        if not test.gated or test.kind not in ("rate", "score"):
             continue
-        head = contrast.pair.head
+        head = test.pair.head
         for suite in dict.fromkeys(["", head.info.suite]):
             for variant in dict.fromkeys(["", format_variant(head.variant)]):
-                groups[contrast.measure, suite, variant].append(contrast)
+                groups[test.measure, suite, variant].append(test)
 
     # Groups with the same members are one test, which keeps the name of the widest group.
     pools: dict[tuple[PairedTest, ...], Pool] = {}
     for (_, suite, variant), members in groups.items():
-        if len({contrast.pair.eval for contrast in members}) > 1:
+        if len({test.pair.eval for test in members}) > 1:
             pools.setdefault(tuple(members), Pool(suite, variant, tuple(members)))
     return list(pools.values())
 
 
 def pooled_differences(
-    pools: Sequence[Pool], gated: Sequence[PairedTest], way: int, margin: float
+    pools: Sequence[Pool], gated: Sequence[PairedTest], scenario: Scenario, margin: float
 ) -> list[PooledDifference]:
     """Test each pool. `gated` are all the measures that are also tested by themselves."""
     if not pools:
         return []
-    units = [_units(pool, way) for pool in pools]
-    p_values = [paired_test(each) for each in units]
-    single_tests = [(contrast.reading(way).p, contrast.changed_units(way)) for contrast in gated]
+    units = [_sum_by_unit(pool, scenario) for pool in pools]
+    p_values = [paired_test(pool_units) for pool_units in units]
+    single_tests = [(test.result(scenario).p, test.count_changed_units(scenario)) for test in gated]
     adjusted = adjust_pooled(p_values, single_tests)
 
     differences = []
@@ -68,15 +68,15 @@ def pooled_differences(
         interval = paired_difference(pool_units)
         if interval is None:
             continue
-        equal_repeats = all(contrast.equal_repeats for contrast in pool.contrasts)
-        base, head = _means(pool)
+        equal_repeats = all(test.equal_repeats for test in pool.tests)
+        base, head = _pooled_means(pool)
         differences.append(
             PooledDifference(
                 title=pool.title,
                 suite=pool.suite,
-                measure=pool.contrasts[0].measure,
-                kind=pool.contrasts[0].kind,
-                evals=len({contrast.pair.eval for contrast in pool.contrasts}),
+                measure=pool.tests[0].measure,
+                kind=pool.tests[0].kind,
+                evals=len({test.pair.eval for test in pool.tests}),
                 n=interval.n,
                 base=base,
                 head=head,
@@ -91,16 +91,16 @@ def pooled_differences(
     return differences
 
 
-def _units(pool: Pool, way: int) -> list[Unit]:
+def _sum_by_unit(pool: Pool, scenario: Scenario) -> list[Unit]:
     """The total difference and size of each unit. A case, or a cluster, is one unit over all its variants."""
     by_eval: defaultdict[str, list[PairedTest]] = defaultdict(list)
-    for contrast in pool.contrasts:
-        by_eval[contrast.pair.eval].append(contrast)
+    for test in pool.tests:
+        by_eval[test.pair.eval].append(test)
 
     units: list[Unit] = []
-    for contrasts in by_eval.values():
-        gains = np.concatenate([contrast.reading(way).gains for contrast in contrasts])
-        numbers = np.concatenate([_unit_numbers(contrast) for contrast in contrasts])
+    for tests in by_eval.values():
+        gains = np.concatenate([test.result(scenario).gains for test in tests])
+        numbers = np.concatenate([_unit_numbers(test) for test in tests])
         known = ~np.isnan(gains)
         sizes = np.bincount(numbers[known])
         totals = np.bincount(numbers[known], gains[known])
@@ -108,20 +108,20 @@ def _units(pool: Pool, way: int) -> list[Unit]:
     return units
 
 
-def _unit_numbers(contrast: PairedTest) -> Array:
-    pair = contrast.pair
-    if pair.units is None:
-        return pair.at_head
-    return pair.units
+def _unit_numbers(test: PairedTest) -> Array:
+    pair = test.pair
+    if pair.clusters is None:
+        return pair.head_positions
+    return pair.clusters
 
 
-def _means(pool: Pool) -> tuple[float | None, float | None]:
+def _pooled_means(pool: Pool) -> tuple[float | None, float | None]:
     """The measure at base and at head, over the cases that pair."""
     cases = 0
     base_total = head_total = 0.0
-    for contrast in pool.contrasts:
-        interval = contrast.reading(SEEN).interval
-        base, head = contrast.levels
+    for test in pool.tests:
+        interval = test.result().interval
+        base, head = test.overall_means
         if interval is not None and base is not None and head is not None:
             cases += interval.n
             base_total += base * interval.n

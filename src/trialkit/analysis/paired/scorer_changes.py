@@ -11,15 +11,18 @@ from trialkit.stats.paired import holm_adjust
 from trialkit.stats.verdicts import ALPHA
 from trialkit.values.jsonable import canonical_json
 from trialkit.values.text import pluralize
+from trialkit.views.numbers import describe_measure
 
 
-def match_changes(contrasts: Sequence[PairedTest], changes: Sequence[ScorerChange]) -> dict[PairedTest, ScorerChange]:
+def match_changes(tests: Sequence[PairedTest], changes: Sequence[ScorerChange]) -> dict[PairedTest, ScorerChange]:
+    """Find the test that each change is about, and fill in the change's title and means from it."""
     by_key = {(change.eval, canonical_json(change.head_variant), change.measure): change for change in changes}
     matched = {}
-    for contrast in contrasts:
-        if change := by_key.get((*contrast.pair.key, contrast.measure)):
-            base, head = contrast.levels
-            matched[contrast] = replace(change, title=contrast.pair.title, kind=contrast.kind, base=base, head=head)
+    for test in tests:
+        change = by_key.get((*test.pair.key, test.measure))
+        if change:
+            base, head = test.overall_means
+            matched[test] = replace(change, title=test.pair.title, kind=test.kind, base=base, head=head)
     return matched
 
 
@@ -33,14 +36,15 @@ def without_false_gain(difference: Difference, change: ScorerChange) -> Differen
 
 def hidden_regressions(changes: dict[PairedTest, ScorerChange], options: GateOptions) -> Iterator[str]:
     """Yield reasons for no verdict: drops that would break the gate, and that head's scorers cannot show."""
-    gated = [change for contrast, change in changes.items() if contrast.gated]
+    gated = [change for test, change in changes.items() if test.gated]
     for change, p_adjusted in zip(gated, holm_adjust([change.p for change in gated]), strict=True):
         if change.hidden and _breaks_gate(change, p_adjusted, options):
-            what = "the pass rate" if change.measure == "pass_rate" else change.measure
+            what = describe_measure(change.measure)
             yield (
                 f"{change.title}: the changed scorers may hide a regression. Under its own scorers {what} at base is "
-                f"{_figure(change.base_own)}, and head's give it {_figure(change.base)}. Head scores lower than "
-                f"base's own result on {pluralize(len(change.hidden), 'case')}: {quote_names(change.hidden, 5)}. "
+                f"{_format_mean(change.base_own)}, and head's give it {_format_mean(change.base)}. "
+                f"Head scores lower than base's own result on {pluralize(len(change.hidden), 'case')}: "
+                f"{quote_names(change.hidden, 5)}. "
                 "Fix those, or merge the change to the scorers by itself."
             )
 
@@ -54,7 +58,7 @@ def _breaks_gate(change: ScorerChange, p_adjusted: float, options: GateOptions) 
     return "worse" in options.rules and (is_worse or change.persists)
 
 
-def _figure(value: float | None) -> str:
+def _format_mean(value: float | None) -> str:
     if value is None:
         return "unknown"
     return f"{value:.3g}"

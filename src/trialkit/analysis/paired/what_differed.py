@@ -1,107 +1,160 @@
-"""What two sides do not share, apart from their results: cases, measures, code and settings."""
+"""Describes what two sides do not share, apart from their results: cases, measures, code and settings."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from trialkit.analysis.baseline_evidence import BaselineEvidence
 from trialkit.analysis.paired.matching import Pair
-from trialkit.analysis.paired.side_arrays import CRASHED, Side
+from trialkit.analysis.paired.sides import Side
 from trialkit.errors import quote_names
 from trialkit.records.cases import format_variant
 from trialkit.records.runs import EvalInfo, GitState, Run
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize, truncate
+from trialkit.views.run_summary import format_result_title
 
-_NAMED = 5
-_NO_EFFECT = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
-
-
-def lost_sides(gone: Sequence[Side], grounds: BaselineEvidence, compared: Collection[str]) -> Iterator[str]:
-    for name, ids in grounds.lost.items():
-        if name not in compared:
-            yield f"{name}: only base has it, with {pluralize(len(ids), 'case')}"
-    yield from (f"{each.eval} ({format_variant(each.variant)}): only base has it" for each in grounds.unrun)
-    yield from (f"{name}: no longer scored on {quote_names(scorers)}" for name, scorers in grounds.unscored.items())
-    for side in gone:
-        variant = f" ({format_variant(side.variant)})" if side.variant else ""
-        yield f"{side.info.name}{variant}: only base has it, with {pluralize(side.info.cases, 'case')}"
+_MAX_NAMED_CASES = 5
+_MAX_CHANGE_CHARACTERS = 160
+# These settings do not affect results, or are reported in another way.
+_IGNORED_SETTINGS = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
+_EVAL_OPTIONS = ("repeats", "sandbox", "timeout", "cluster", "grading")
 
 
-def lost_cases(pair: Pair, ranked: bool = False) -> Iterator[str]:
-    if ranked:
-        yield from _uneven(pair)
-        return
-    if pair.removed:
-        yield f"{pair.title}: {pluralize(len(pair.removed), 'case')} removed: {quote_names(pair.removed, _NAMED)}"
-    if skipped := [pair.case_id(index) for index in pair.newly_skipped]:
-        yield f"{pair.title}: {pluralize(len(skipped), 'case')} newly skipped: {quote_names(skipped, _NAMED)}"
-    if dropped := [name for name in pair.base.tally.scores if name not in pair.head.measures]:
-        yield f"{pair.title}: no longer scored on {quote_names(dropped)}"
+def describe_lost_evals(
+    only_at_base: Sequence[Side], evidence: BaselineEvidence, evals_at_base: Collection[str]
+) -> Iterator[str]:
+    """Yield the evals, variants and scorers that head has dropped. `evals_at_base` are those that base's run has."""
+    for name, case_ids in evidence.lost.items():
+        if name not in evals_at_base:
+            yield f"{name}: only base has it, with {pluralize(len(case_ids), 'case')}"
+    for unrun in evidence.unrun:
+        yield f"{unrun.eval} ({format_variant(unrun.variant)}): only base has it"
+    for name, scorers in evidence.unscored.items():
+        yield f"{name}: no longer scored on {quote_names(scorers)}"
+    for side in only_at_base:
+        yield f"{format_result_title(side.summary)}: only base has it, with {pluralize(side.info.cases, 'case')}"
 
 
-def _uneven(pair: Pair) -> Iterator[str]:
-    if pair.removed or pair.new or pair.base.tally.counts["skipped"] != pair.head.tally.counts["skipped"]:
+def describe_lost_cases(pair: Pair) -> Iterator[str]:
+    """Yield the cases and scores of a pair that base covers and head does not."""
+    skipped_ids = [pair.case_id(index) for index in pair.newly_skipped]
+    for case_ids, change in ((pair.removed_ids, "removed"), (skipped_ids, "newly skipped")):
+        if case_ids:
+            names = quote_names(case_ids, _MAX_NAMED_CASES)
+            yield f"{pair.title}: {pluralize(len(case_ids), 'case')} {change}: {names}"
+    dropped_scores = [name for name in pair.base.summary.scores if name not in pair.head.measures]
+    if dropped_scores:
+        yield f"{pair.title}: no longer scored on {quote_names(dropped_scores)}"
+
+
+def describe_unequal_cases(pair: Pair) -> Iterator[str]:
+    """Yield a warning if two ranked sides ran different cases. In a ranking, neither of them is the base."""
+    skipped_differently = pair.base.summary.counts["skipped"] != pair.head.summary.counts["skipped"]
+    if pair.removed_ids or pair.new_count or skipped_differently:
         yield f"{pair.eval}: not all ran the same cases. Ranks rest on the cases that each two share, and means do not"
 
 
-def left_out(pair: Pair) -> Iterator[str]:
-    if pair.changed:
-        edited = f"{pluralize(len(pair.changed), 'case')} edited between the runs, and left out"
-        yield f"{pair.eval}: {edited}: {quote_names(pair.changed, _NAMED)}"
-    if (crashes := int(pair.base.ended(CRASHED).sum())) and not pair.base.never_started:
-        raised = f"{pair.base.label or 'base'} raised in {pluralize(crashes, 'trial')}"
-        yield f"{pair.eval}: {raised}. Each counts as a fail, so check that the cause is in its code."
-    if added := [name for name in pair.head.measures if name not in pair.measures]:
-        yield f"{pair.eval}: {pair.base.label or 'base'} has no {quote_names(added)} to compare with"
+def describe_caveats(pair: Pair) -> Iterator[str]:
+    """Yield notes on edited cases, on crashes at base, and on measures that only head has."""
+    base_name = pair.base.label or "base"
+    if pair.edited_ids:
+        cases = pluralize(len(pair.edited_ids), "case")
+        names = quote_names(pair.edited_ids, _MAX_NAMED_CASES)
+        yield f"{pair.eval}: {cases} edited between the runs, and left out: {names}"
+    if pair.base.crash_count and not pair.base.only_crashed:
+        yield (
+            f"{pair.eval}: {base_name} raised in {pluralize(pair.base.crash_count, 'trial')}. "
+            "Each counts as a fail, so check that the cause is in its code."
+        )
+    new_measures = [name for name in pair.head.measures if name not in pair.measures]
+    if new_measures:
+        yield f"{pair.eval}: {base_name} has no {quote_names(new_measures)} to compare with"
 
 
-def differed(base: Run, head: Run, pairs: Sequence[Pair], in_git: Sequence[str]) -> Iterator[str]:
+def describe_run_changes(base: Run, head: Run, pairs: Sequence[Pair], changed_in_git: Sequence[str]) -> Iterator[str]:
+    """Yield how the code, evals and settings differ between two runs."""
     if base.imported or head.imported:
-        yield from _changes("", *({"source": run.imported or "trialkit"} for run in (base, head)))
+        yield from _describe_changes({"source": base.imported or "trialkit"}, {"source": head.imported or "trialkit"})
         return
-    yield from _changes("", {"git": _git(base.git)}, {"git": _git(head.git)})
-    edited = [run.git.changes if run.git else {} for run in (base, head)]
-    files = [*in_git, *_unequal(*edited)] + [
-        name for name in _unequal(base.sources, head.sources) if name in base.sources and name in head.sources
+    yield from _describe_changes({"git": _describe_git(base.git)}, {"git": _describe_git(head.git)})
+
+    base_uncommitted = base.git.changes if base.git else {}
+    head_uncommitted = head.git.changes if head.git else {}
+    files = [
+        *changed_in_git,
+        *_find_differing_keys(base_uncommitted, head_uncommitted),
+        *_find_changed_values(base.sources, head.sources),
     ]
     if files:
         yield f"files: {quote_names(dict.fromkeys(files))}"
+
     for pair in pairs:
-        yield from _in_eval(pair.base.info, pair.head.info)
-        yield from _changes(f"{pair.eval}: axis ", pair.base.variant, pair.head.variant)
-    settings = [{name: value for name, value in run.settings.items() if name not in _NO_EFFECT} for run in (base, head)]
-    yield from _changes("setting ", *settings, absent="the default")
-    yield from _changes("label ", base.labels, head.labels)
-    yield from _changes("", *({"project": run.project, "trialkit": run.version} for run in (base, head)))
+        yield from _describe_eval_changes(pair.base.info, pair.head.info)
+        yield from _describe_changes(pair.base.variant, pair.head.variant, prefix=f"{pair.eval}: axis ")
+    yield from _describe_changes(_get_settings(base), _get_settings(head), prefix="setting ", absent="the default")
+    yield from _describe_changes(base.labels, head.labels, prefix="label ")
+    yield from _describe_changes({"project": base.project}, {"project": head.project})
+    yield from _describe_changes({"trialkit": base.version}, {"trialkit": head.version})
 
 
-def _git(git: GitState | None) -> str:
+def _get_settings(run: Run) -> dict[str, Any]:
+    return {name: value for name, value in run.settings.items() if name not in _IGNORED_SETTINGS}
+
+
+def _describe_git(git: GitState | None) -> str:
     if not git or not git.commit:
         return "none"
-    return git.commit[:8] + f" on {git.branch}" * bool(git.branch) + " with uncommitted changes" * git.dirty
+    description = git.commit[:8]
+    if git.branch:
+        description += f" on {git.branch}"
+    if git.dirty:
+        description += " with uncommitted changes"
+    return description
 
 
-def _in_eval(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
+def _describe_eval_changes(base: EvalInfo, head: EvalInfo) -> Iterator[str]:
+    prefix = f"{head.name}: "
     if base.digest != head.digest:
-        yield f"{head.name}: the function changed"
-    before, after = ({s.name: (s.digest, s.required, s.pass_at) for s in info.scorers} for info in (base, head))
-    for name in _unequal(before, after):
-        how = "was added" if name not in before else "changed" if name in after else "was removed"
-        yield f'{head.name}: scorer "{name}" {how}'
-    for label in _unequal(base.values, head.values):
-        if label in base.values and label in head.values:
-            yield f"{head.name}: the value of {label} changed"
-    fields = ("repeats", "sandbox", "timeout", "cluster", "grading")
-    yield from _changes(f"{head.name}: ", *({field: getattr(info, field) for field in fields} for info in (base, head)))
-    yield from _changes(f"{head.name}: ", base.conditions, head.conditions, absent="the default")
+        yield f"{prefix}the function changed"
+
+    base_scorers = _get_scorer_definitions(base)
+    head_scorers = _get_scorer_definitions(head)
+    for name in _find_differing_keys(base_scorers, head_scorers):
+        if name not in base_scorers:
+            yield f'{prefix}scorer "{name}" was added'
+        elif name not in head_scorers:
+            yield f'{prefix}scorer "{name}" was removed'
+        else:
+            yield f'{prefix}scorer "{name}" changed'
+
+    for label in _find_changed_values(base.values, head.values):
+        yield f"{prefix}the value of {label} changed"
+    for option in _EVAL_OPTIONS:
+        yield from _describe_changes({option: getattr(base, option)}, {option: getattr(head, option)}, prefix)
+    yield from _describe_changes(base.conditions, head.conditions, prefix, absent="the default")
 
 
-def _unequal(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
+def _get_scorer_definitions(info: EvalInfo) -> dict[str, tuple[object, ...]]:
+    return {scorer.name: (scorer.digest, scorer.required, scorer.pass_at) for scorer in info.scorers}
+
+
+def _find_differing_keys(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
+    """Return the keys that were added, removed or changed."""
     return [key for key in {**base, **head} if key not in base or key not in head or base[key] != head[key]]
 
 
-def _changes(prefix: str, *sides: Mapping[str, Any], absent: str = "none") -> Iterator[str]:
-    for key in _unequal(*sides):
-        before, after = (to_text(side.get(key, absent)) or absent for side in sides)
-        shown = f": {before} → {after}"
-        yield prefix + key + (shown if truncate(shown, 160) == shown.strip() else " changed")
+def _find_changed_values(base: Mapping[str, Any], head: Mapping[str, Any]) -> list[str]:
+    """Return the keys that both sides have, with different values."""
+    return [key for key in base if key in head and base[key] != head[key]]
+
+
+def _describe_changes(
+    base: Mapping[str, Any], head: Mapping[str, Any], prefix: str = "", absent: str = "none"
+) -> Iterator[str]:
+    """Yield `key: before → after` for each key that differs. `absent` stands for a missing or empty value."""
+    for key in _find_differing_keys(base, head):
+        before = to_text(base.get(key, absent)) or absent
+        after = to_text(head.get(key, absent)) or absent
+        change = f": {before} → {after}"
+        fits_on_one_line = truncate(change, _MAX_CHANGE_CHARACTERS) == change.strip()
+        yield f"{prefix}{key}{change}" if fits_on_one_line else f"{prefix}{key} changed"

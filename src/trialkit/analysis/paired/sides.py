@@ -1,0 +1,115 @@
+"""One side of a comparison: the trials of one eval and variant in one run."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from trialkit.analysis.paired.case_arrays import Array, CaseArrays, Ending
+from trialkit.analysis.running_means import number_clusters
+from trialkit.analysis.summary import load_aggregates, summary_of
+from trialkit.records.cases import Case
+from trialkit.records.comparisons import MeasureKind
+from trialkit.records.run_summaries import AggregateResults, VariantSummary
+from trialkit.records.runs import Run
+from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import Trial
+from trialkit.store.batches import read_batch, read_batches
+from trialkit.store.database import Store
+from trialkit.values.jsonable import digest
+from trialkit.views.measures import Measure, collect_measures
+
+
+class Side:
+    """One eval and variant of a run. Its trials are read when they are first needed."""
+
+    def __init__(self, store: Store, run: Run, eval: int, variant: int, summary: VariantSummary) -> None:
+        self.store = store
+        self.run = run
+        self.summary = summary
+        self.info = run.evals[eval]
+        self.variant = self.info.variants[variant]
+        self.label = ""
+        """The side's name in a comparison of variants or a ranking. It is empty for a plain base or head."""
+        self._eval_index = eval
+        self._variant_index = variant
+
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        return collect_measures(self.summary)
+
+    @cached_property
+    def aggregates(self) -> AggregateResults:
+        return load_aggregates(self.store, self.run, self._eval_index, self._variant_index)
+
+    @cached_property
+    def arrays(self) -> CaseArrays:
+        kinds: dict[str, MeasureKind] = {
+            name: measure.kind for name, measure in self.measures.items() if measure.kind != "aggregate"
+        }
+        arrays = CaseArrays(self.info, kinds)
+        for batch in read_batches(self.store.db, self.run, self._eval_index, self._variant_index):
+            arrays.add(batch)
+        return arrays
+
+    @cached_property
+    def has_case(self) -> Array:
+        """Whether this side has each case. An imported run may have a case in one variant and not in another."""
+        return self.count_trials(*Ending) > 0
+
+    @cached_property
+    def clusters(self) -> Array | None:
+        """The number of each case's cluster, or None if the eval has no clusters."""
+        if not self.info.cluster:
+            return None
+        return np.array(number_clusters(self.store, self.info), int)
+
+    @cached_property
+    def only_crashed(self) -> bool:
+        """Whether some trials crashed, and none passed or failed."""
+        has_verdict = self.count_trials(Ending.PASSED, Ending.FAILED).any()
+        return self.crash_count > 0 and not has_verdict
+
+    @cached_property
+    def crash_count(self) -> int:
+        return int(self.count_trials(Ending.CRASHED).sum())
+
+    def count_trials(self, *endings: Ending) -> Array:
+        """Return how many of each case's trials ended in one of these ways."""
+        counts: Array = self.arrays.ending_counts[list(endings)].sum(axis=0, dtype=np.int32)
+        return counts
+
+    def read_case(self, position: int) -> Case:
+        return self.store.cases.get_at(self.info.dataset, int(position))
+
+    def read_trials(self, position: int) -> list[TrialSummary]:
+        """Return the summaries of a case's stored trials."""
+        positions = range(int(position), int(position) + 1)
+        batch = read_batch(self.store.db, self.run, self._eval_index, self._variant_index, positions)
+        return batch.summaries if batch else []
+
+    def digest_behaviour(self, position: int) -> list[str]:
+        """For each of a case's trials, return a digest of what it left for scorers besides its output."""
+        digests = []
+        for summary in self.read_trials(position):
+            result = self.store.trials.get(summary.id)
+            if result:
+                digests.append(digest(msgspec.to_builtins(_describe_behaviour(result.trial))))
+        return digests
+
+
+def _describe_behaviour(trial: Trial) -> list[Any]:
+    spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
+    # A model's requests and replies have ids that differ from call to call. Their effects are in the other spans.
+    steps = [(span.name, span.input, span.error) for span in spans if span.kind not in ("model", "http")]
+    checks = [check.passed for check in trial.checks]
+    recorded = {name: output.value for name, output in trial.outputs.items() if not output.derived}
+    return [steps, checks, recorded, trial.attachments]
+
+
+def load_sides(store: Store, run: Run) -> list[Side]:
+    """Return a side for each eval and variant of a run."""
+    indexes = [(eval, variant) for eval, info in enumerate(run.evals) for variant in range(len(info.variants))]
+    results = summary_of(store, run).results
+    return [Side(store, run, eval, variant, result) for (eval, variant), result in zip(indexes, results, strict=True)]
