@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.gateway.lifecycle import Gateway
-from trialkit.models.limits.agent_limits import Allowance, UsedUp
+from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import resolve_endpoint
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
@@ -47,7 +47,7 @@ class ProgramAgent:
         self._max_steps = max_steps
         self._max_cost = max_cost
         # The limits apply to a whole attempt. All its steps use one sandbox, so the sandbox identifies the attempt.
-        self._allowances: WeakKeyDictionary[Sandbox, Allowance] = WeakKeyDictionary()
+        self._limits_by_sandbox: WeakKeyDictionary[Sandbox, AgentLimits] = WeakKeyDictionary()
 
     async def work(self, instruction: str, sandbox: Sandbox) -> ProgramResult:
         """Run the program until it exits or reaches a limit. Cancelling the call kills the program."""
@@ -78,9 +78,9 @@ class ProgramAgent:
         return version[0]
 
     async def _run(self, instruction: str, sandbox: Sandbox, version: str) -> ProgramResult:
-        allowance = self._allowances.setdefault(sandbox, Allowance(self._max_steps, self._max_cost))
-        gateway = Gateway(self._model, sandbox, allowance)
-        calls_before = allowance.calls
+        limits = self._limits_by_sandbox.setdefault(sandbox, AgentLimits(self._max_steps, self._max_cost))
+        gateway = Gateway(self._model, sandbox, limits)
+        calls_before = limits.calls
         await sandbox.write(_INSTRUCTION_FILE, instruction)
         env = self._program.env | {
             "AGENT": sandbox.command_path(AGENT_DIR),
@@ -93,10 +93,10 @@ class ProgramAgent:
 
         if gateway.stopped.done():
             cause = gateway.stopped.result()
-            if isinstance(cause, UsedUp):
+            if isinstance(cause, LimitReached):
                 return ProgramResult(self.name, version, cause.limit)
         assert result is not None
-        if allowance.calls == calls_before:
+        if limits.calls == calls_before:
             self._raise_if_failed_before_any_call(result, gateway)
         if result.exit_code == 0:
             return ProgramResult(self.name, version, "finished", result.exit_code, result.output)
@@ -155,7 +155,7 @@ def create_program_agent(
         choices = quote_names([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
         raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, _KNOWN_PROGRAMS)}')
     model_endpoint = resolve_endpoint(model, aliases())
-    Allowance(steps, cost)  # This validates the limits before any attempt starts.
+    AgentLimits(steps, cost)  # This validates the limits before any attempt starts.
     if name in _KNOWN_PROGRAMS:
         program = _KNOWN_PROGRAMS[name](model_endpoint, path)
     else:

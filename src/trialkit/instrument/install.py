@@ -13,7 +13,7 @@ from trialkit.tracing.logs import printing_to_trials
 
 
 @contextmanager
-def instruments(settings: Settings) -> Iterator[None]:
+def install_instrumentation(settings: Settings) -> Iterator[None]:
     """Install the patches for the length of a run. Enter this once in a process, after importing its eval files."""
     with ExitStack() as stack:
         stack.enter_context(propagate_to_threads())

@@ -120,7 +120,7 @@ class Model:
             prompt = replace(prompt, schema=schema.for_request, strict=schema.strict)
         body = _build_body(endpoint, endpoint.wire, prompt, self._combine_options(endpoint, options))
         model_call, _ = await _call_model(endpoint, endpoint.wire, body, schema_optional=schema_optional)
-        return _build_reply(model_call.answer, model_call.call, endpoint.wire)
+        return _build_reply(model_call.reply, model_call.info, endpoint.wire)
 
     @overload
     async def embed(self, texts: str, **options: Any) -> list[float]: ...
@@ -247,8 +247,8 @@ async def _call_model(
     model_call = ModelCall(
         request, alias=endpoint.alias, provider=endpoint.provider.name, schema_optional=schema_optional
     )
-    response = await model_call.through(make_sender(endpoint, request), live=False)
-    error = model_call.refusal
+    response = await model_call.run(make_sender(endpoint, request), live=False)
+    error = model_call.failure
     if error is None:
         return model_call, response
     if schema_optional and may_reject_schema(error):

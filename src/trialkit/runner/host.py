@@ -73,16 +73,16 @@ class LocalHost:
         return self._rate_limiter.settle(ticket, report)
 
     async def read_cache(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
-        return await self._cache.recall(ticket, address, may_wait)
+        return await self._cache.read(ticket, address, may_wait)
 
     async def read_cache_unmasked(self, address: CacheAddress, key: bytes) -> bytes | None:
         return self._cache.unmask(address, key)
 
     async def write_cache(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
-        return self._cache.keep(ticket, address, key, value)
+        return self._cache.write(ticket, address, key, value)
 
     async def explain_cache_miss(self, address: CacheAddress, key: bytes) -> str:
-        return self._cache.explain(address, key)
+        return self._cache.explain_miss(address, key)
 
     async def release(self, ticket: Ticket) -> None:
         for service in self._ticket_services:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from trialkit.errors import ErrorSource
-from trialkit.instrument.install import instruments
+from trialkit.instrument.install import install_instrumentation
 from trialkit.records.failures import Failure
 from trialkit.records.trials import GradedTrial, Job
 from trialkit.runner.executor import ExecutorContext, Outcome, ShutdownReport
@@ -41,7 +41,7 @@ class Pool:
         self._failures: list[str] = []
         self._instruments = ExitStack()
         if connect is ThreadLink:  # A worker in another process installs its own.
-            self._instruments.enter_context(instruments(settings))
+            self._instruments.enter_context(install_instrumentation(settings))
         self._health_checks = asyncio.create_task(self._check_health_forever())
 
     async def run(self, job: Job) -> Outcome:

@@ -14,7 +14,7 @@ import msgspec
 from trialkit.errors import UsageError
 from trialkit.evals.loading import load_evals
 from trialkit.evals.resolved import ResolvedEval
-from trialkit.instrument.install import instruments
+from trialkit.instrument.install import install_instrumentation
 from trialkit.models.project_context import surroundings
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import Broken, FromWorker, Heartbeat, JobDone, RunJob, StepStarted, Stopped, ToWorker
@@ -138,7 +138,7 @@ def main() -> None:
             _run_exit_handlers()
             _kill_process_group()
         worker = Worker(setup, evals, connection.send, in_own_process=True)
-        with instruments(setup.settings):
+        with install_instrumentation(setup.settings):
             connection.serve(worker)
     _kill_process_group()
 

@@ -103,14 +103,14 @@ async def _call_model(intercepted: InterceptedRequest[LibraryResponse], request:
 
     call = ModelCall(request, blocking=intercepted.blocking)
     try:
-        response = await call.through(send)
+        response = await call.run(send)
     except (Halted, CacheMiss, Abandoned) as reason:
         return _refuse(intercepted, reason)
 
     extra_headers: Mapping[str, str] = {}
-    if call.refusal and call.refusal.kind != "wrong":
+    if call.failure and call.failure.kind != "wrong":
         extra_headers = NO_MORE_TRIES  # The pipeline has done the retrying. The SDK's retries would multiply it.
-    return intercepted.build_response(response, extra_headers, call.call.seconds or 0)
+    return intercepted.build_response(response, extra_headers, call.info.seconds or 0)
 
 
 def _refuse(intercepted: InterceptedRequest[LibraryResponse], reason: Exception) -> LibraryResponse:

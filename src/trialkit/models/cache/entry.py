@@ -16,7 +16,7 @@ from trialkit.values.jsonable import canonical_json
 T = TypeVar("T")
 
 
-class Entry:
+class CacheEntry:
     """The trial's handle on one entry. The cache itself is the host's `RunCache`, which may be in another process.
 
     A miss claims the entry, and other trials that want it then wait. So after a miss, the entry must be either written
@@ -33,8 +33,8 @@ class Entry:
         self._address = caller.take_cache_address(namespace, key_digest)
         self._needs_release = True
 
-    async def recall(self, value_type: type[T], description: str) -> T | None:
-        """Do `find`, but under `--cache only` raise CacheMiss for a miss. `description` names the value there."""
+    async def find_for_replay(self, value_type: type[T], description: str) -> T | None:
+        """Like `find`, but under `--cache only` a miss raises CacheMiss, whose message uses `description`."""
         value = await self.find(value_type)
         if value is None and self._state.settings.cache == "only":
             await self._caller.raise_cache_miss(self._address, msgspec.json.encode(self._key), description)
@@ -54,7 +54,7 @@ class Entry:
         self._needs_release = value is None
         return value
 
-    async def keep(self, value: Any) -> None:
+    async def write(self, value: Any) -> None:
         """Record the value. A failure to write is only logged, unless the disk is full, which halts the run."""
         key_json = msgspec.json.encode(self._key)
         value_json = msgspec.json.encode(value)
@@ -71,7 +71,7 @@ class Entry:
         else:
             add_log(self._state, "log", f"[not recorded: {problem}]")
 
-    def drop(self) -> None:
+    def release(self) -> None:
         """Give up the entry without writing it. This does nothing after a hit or a write, and never waits."""
         if self._needs_release:
             self._needs_release = False

@@ -51,7 +51,7 @@ class RunCache:
         self._has_written = False
         self._explainers: dict[str, MissExplainer] = {}
 
-    async def recall(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
+    async def read(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
         """Return an entry's value, with its secrets masked. After a miss, `ticket` holds a claim on the entry."""
         self._wanted[ticket] = address
         # The ticket may be released during the wait, and must then claim nothing.
@@ -81,7 +81,7 @@ class RunCache:
             return None
         return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sort_fields(key))
 
-    def keep(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
+    def write(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
         """Write an entry and release the claim on it. Returns why it could not be written, if it could not."""
         try:
             self._write_masked(address, key, value)
@@ -106,7 +106,7 @@ class RunCache:
     def _mask_key(self, key: bytes) -> Any:
         return msgspec.json.decode(self._masker.secrets.mask_bytes(key))
 
-    def explain(self, address: CacheAddress, key: bytes) -> str:
+    def explain_miss(self, address: CacheAddress, key: bytes) -> str:
         """Return why a lookup missed."""
         stored = self._disk.get(address)
         if stored and MASK_BYTES in msgspec.json.encode(stored.value):

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, get_type_hints, overload
 from msgspec.structs import replace
 
 from trialkit.models.cache.disk_cache import folder_name
-from trialkit.models.cache.entry import Entry
-from trialkit.models.cached_functions.dependencies import held_data, source_digest
-from trialkit.models.cached_functions.effects import Effects, noting, replay
+from trialkit.models.cache.entry import CacheEntry
+from trialkit.models.cached_functions.dependencies import find_held_data, source_digest
+from trialkit.models.cached_functions.effects import Effects, record_effects, replay_effects
 from trialkit.models.cached_functions.fingerprints import Fingerprint, Fingerprinter
 from trialkit.models.caller import Caller, run_blocking
 from trialkit.tracing.failed_calls import unrecovered_failure
@@ -109,16 +109,16 @@ class _CachedFunction:
         fingerprint = self._fingerprinter.take(state.host, key, [*args, *kwargs.values()])
         # Anything that the function reads may differ between the two commits of --base, so each has its own entries.
         revision = {"revision": state.job.revision} if state.job.revision else {}
-        entry = Entry(caller, self._namespace, key | revision)
+        entry = CacheEntry(caller, self._namespace, key | revision)
         try:
             with OpenSpan(self._name, "cached", key["arguments"]) as span:
                 recorded = await self._find_recording(caller, state, entry, key, fingerprint)
                 if recorded:
                     span.set(recorded.value, cached=True, seconds=recorded.effects.seconds)
-                    replay(caller.step, span.id, recorded.effects)
+                    replay_effects(caller.step, span.id, recorded.effects)
                     return self._restore_value(recorded)
 
-                with noting(caller.step, span.id) as get_effects:
+                with record_effects(caller.step, span.id) as get_effects:
                     value = await self._run(args, kwargs)
                 recorded = replace(self._encode_value(value), effects=get_effects(), fingerprint=fingerprint)
                 span.set(recorded.value, cached=False)
@@ -128,17 +128,17 @@ class _CachedFunction:
             if self._changed_its_arguments(key, args, kwargs):
                 add_log(state, "log", f"[not recorded: {self._name} changed its arguments, which a replay would not]")
                 return value
-            await entry.keep(recorded)
+            await entry.write(recorded)
             return value
         finally:
-            entry.drop()
+            entry.release()
 
     async def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self._function(*args, **kwargs)
         return await result if self._is_async else result
 
     async def _find_recording(
-        self, caller: Caller, state: TrialState, entry: Entry, key: Json, fingerprint: Fingerprint
+        self, caller: Caller, state: TrialState, entry: CacheEntry, key: Json, fingerprint: Fingerprint
     ) -> _RecordedCall | None:
         """Return the recording, if there is one that is valid for this call. Raises CacheMiss under `--cache only`."""
         what = f"this call to {self._name}"
@@ -147,11 +147,11 @@ class _CachedFunction:
             recorded = await entry.find(_RecordedCall)
             if recorded is None:
                 # A committed recording cannot name the commit that holds it, so try the entry that has no revision.
-                recorded = await Entry(caller, self._namespace, key).recall(_RecordedCall, what)
+                recorded = await CacheEntry(caller, self._namespace, key).find_for_replay(_RecordedCall, what)
                 if recorded and recorded.fingerprint.code != fingerprint.code:
                     caller.refuse_replay(what, _CODE_DIFFERS)
         else:
-            recorded = await entry.recall(_RecordedCall, what)
+            recorded = await entry.find_for_replay(_RecordedCall, what)
 
         if recorded and recorded.fingerprint.objects not in ("", fingerprint.objects):
             if replay_only:
@@ -180,7 +180,7 @@ class _CachedFunction:
                 f"tk.cached cannot make a key for {self._name}, since {error}. Say what counts: key=lambda ...: [a, b]"
             ) from None
         if not self._key_function:
-            closure = held_data(self._function)
+            closure = find_held_data(self._function)
             if closure:
                 key["closure"] = closure
         return key

@@ -41,7 +41,7 @@ def find_held_values(function: Callable[..., Any]) -> dict[str, Any]:
     return held
 
 
-def held_data(function: Callable[..., Any]) -> dict[str, Any]:
+def find_held_data(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the held values that are JSON data. They go into the cache key, as the function's arguments do."""
     data = {}
     for name, value in find_held_values(function).items():

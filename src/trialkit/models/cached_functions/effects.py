@@ -33,7 +33,7 @@ class Effects(Record):
 
 
 @contextmanager
-def noting(step: Step, parent_id: int) -> Iterator[Callable[[], Effects]]:
+def record_effects(step: Step, parent_id: int) -> Iterator[Callable[[], Effects]]:
     """Record the effects of the block, which runs under the span `parent_id`. Yields a function that returns them."""
     state = step.trial_state
     writes: list[Any] = []
@@ -66,7 +66,7 @@ def _collect_descendants(state: TrialState, parent_id: int, start: float) -> tup
     return tuple(descendants.values())
 
 
-def replay(step: Step, parent_id: int, effects: Effects) -> None:
+def replay_effects(step: Step, parent_id: int, effects: Effects) -> None:
     """Apply recorded effects to the current trial, under the span `parent_id`."""
     _replay_spans(step.trial_state, parent_id, effects.spans)
     for write in effects.writes:

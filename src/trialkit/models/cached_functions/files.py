@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 
 from trialkit.models.cache.disk_cache import folder_name
-from trialkit.models.cached_functions.fingerprints import code_digest_of
+from trialkit.models.cached_functions.fingerprints import digest_function_code
 from trialkit.models.project_context import store_folder
 from trialkit.tracing.bridge import wait
 from trialkit.tracing.state import CURRENT_STEP
@@ -80,7 +80,7 @@ def _file_name(name: str) -> str:
 def _code_digest(name: str, make: Callable[[Path], object]) -> str:
     """Return a digest of `make` and the code that it uses. It is empty outside a trial."""
     step = CURRENT_STEP.get()
-    return code_digest_of(step.trial_state.host, name, make) if step else ""
+    return digest_function_code(step.trial_state.host, name, make) if step else ""
 
 
 def _stored_code_digest(name: str) -> str | None:

@@ -124,7 +124,7 @@ class Fingerprinter:
         return first_digests.code[identity]
 
 
-def code_digest_of(host: Host, name: str, function: Callable[..., Any]) -> str:
+def digest_function_code(host: Host, name: str, function: Callable[..., Any]) -> str:
     """Return a digest of a function's source, globals and helpers, as they were when the run first asked for `name`."""
     with _lock:
         first = _first_digests_by_run.setdefault(host, _FirstDigests())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from trialkit.errors import Halted, UsageError, WrongAnswer
 from trialkit.models.caller import in_background
 from trialkit.models.gateway.environment import build_client_variables, build_inherited_overrides
-from trialkit.models.limits.agent_limits import Allowance, UsedUp
+from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import resolve_endpoint
 from trialkit.tracing.bridge import wait
@@ -36,12 +36,12 @@ class GatewaySandbox(Protocol):
 class Gateway:
     """A context manager, sync or async, that runs one gateway. It gives the child process's environment variables."""
 
-    def __init__(self, model: str | None, sandbox: GatewaySandbox | None, allowance: Allowance) -> None:
+    def __init__(self, model: str | None, sandbox: GatewaySandbox | None, limits: AgentLimits) -> None:
         self._endpoint = None if model is None else resolve_endpoint(model, aliases())
         self._sandbox = sandbox
-        self._allowance = allowance
+        self._limits = limits
         self._server: GatewayServer | None = None
-        self.stopped: Future[UsedUp | Halted] = Future()
+        self.stopped: Future[LimitReached | Halted] = Future()
         """Done once every later call will be refused. Its result is the reason."""
 
     @property
@@ -60,7 +60,7 @@ class Gateway:
         with step.paused() if step else nullcontext():
             from trialkit.models.gateway.server import GatewayServer
 
-        self._server = GatewayServer(token, self._endpoint, self._allowance, self.stopped, copy_context())
+        self._server = GatewayServer(token, self._endpoint, self._limits, self.stopped, copy_context())
         try:
             port = await _run_on_server_loop(self._server.start(host_socket))
             if self._sandbox:
@@ -109,7 +109,7 @@ def gateway(
     """
     if not isinstance(model, str | None):
         raise UsageError(f'a gateway\'s model is a name such as "openai/gpt-5-mini", not {model!r}')
-    return Gateway(model, sandbox, Allowance(max_steps, max_cost))
+    return Gateway(model, sandbox, AgentLimits(max_steps, max_cost))
 
 
 async def _run_on_server_loop(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -18,7 +18,7 @@ from trialkit.models.client import make_sender, with_alias_options
 from trialkit.models.detection import detect_model_call
 from trialkit.models.exchange import GATEWAY_TOKENS, REFUSED, Request, build_error_body, parse_model_request
 from trialkit.models.gateway.responses import forward_response, refuse, refuse_model_call
-from trialkit.models.limits.agent_limits import Allowance, UsedUp
+from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
 from trialkit.models.pipeline.call_spans import record_unsent
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
@@ -53,8 +53,8 @@ class GatewayServer:
         self,
         token: str,
         endpoint: Endpoint | None,
-        allowance: Allowance,
-        stopped: Future[UsedUp | Halted],
+        limits: AgentLimits,
+        stopped: Future[LimitReached | Halted],
         trial_context: Context,
     ) -> None:
         """Every call goes to `endpoint` or, if that is None, to the usual provider of its wire format.
@@ -65,7 +65,7 @@ class GatewayServer:
         """Why the provider last failed a call."""
         self._token = token
         self._endpoint = endpoint
-        self._allowance = allowance
+        self._limits = limits
         self._stopped = stopped
         self._trial_context = trial_context
         self._open_calls: set[asyncio.Task[web.StreamResponse]] = set()
@@ -145,7 +145,7 @@ class GatewayServer:
             return refuse(400, "the request's body could not be read")
         except UsageError as error:
             return refuse_model_call(REFUSED, str(error))
-        except UsedUp as reason:
+        except LimitReached as reason:
             self._mark_stopped(reason)
             return refuse(REFUSED, str(reason))
         except Halted as reason:
@@ -155,7 +155,7 @@ class GatewayServer:
         except (CacheMiss, Abandoned) as reason:
             return refuse(REFUSED, str(reason))
 
-    def _mark_stopped(self, reason: UsedUp | Halted) -> None:
+    def _mark_stopped(self, reason: LimitReached | Halted) -> None:
         if not self._stopped.done():
             self._stopped.set_result(reason)
 
@@ -167,7 +167,7 @@ class GatewayServer:
             return refuse_model_call(400, "a background response could not be counted, so the gateway takes none")
 
         endpoint = self._endpoint or resolve_endpoint(f"{wire.default_provider}/{received.model}", aliases())
-        async with self._allowance.admit_call():
+        async with self._limits.admit_call():
             request = self._build_provider_request(incoming, received, endpoint)
             return await self._call_model(incoming, request, endpoint)
 
@@ -193,14 +193,16 @@ class GatewayServer:
         alias = endpoint.alias
         if alias is None or request.model != endpoint.model:
             alias = find_alias(request.model, request.url, aliases())
-        call = ModelCall(request, alias=alias, provider=endpoint.provider.name, capped=self._allowance.needs_prices)
+        call = ModelCall(
+            request, alias=alias, provider=endpoint.provider.name, has_cost_limit=self._limits.needs_prices
+        )
         try:
-            response = await call.through(make_sender(endpoint, request))
-            return await forward_response(incoming, request, response, call.refusal)
+            response = await call.run(make_sender(endpoint, request))
+            return await forward_response(incoming, request, response, call.failure)
         finally:
-            self._allowance.charge(call.call, call.estimated_usd)
-            if call.refusal:
-                self.last_failure = call.refusal.message
+            self._limits.charge(call.info, call.estimated_usd)
+            if call.failure:
+                self.last_failure = call.failure.message
 
 
 async def _refuse_unknown_path(incoming: web.Request) -> web.Response:

@@ -13,7 +13,7 @@ from trialkit.values.text import pluralize
 Limit = Literal["steps", "cost"]
 
 
-class UsedUp(Exception):
+class LimitReached(Exception):
     """An agent has reached one of its limits."""
 
     def __init__(self, limit: Limit, message: str) -> None:
@@ -21,7 +21,7 @@ class UsedUp(Exception):
         self.limit = limit
 
 
-class Allowance:
+class AgentLimits:
     """Counts one agent's calls and dollars against its limits. Use it from one event loop only.
 
     Unlike the run's budget, this counts a replayed call at its original cost, so a replay stops at the same place.
@@ -45,13 +45,13 @@ class Allowance:
 
     @asynccontextmanager
     async def admit_call(self) -> AsyncIterator[None]:
-        """Wrap one call. Waits while the calls in flight may use up what is left, and raises UsedUp if nothing is."""
+        """Wrap one call. Waits while calls in flight may use up what is left. Raises LimitReached if nothing is."""
         while self._in_flight and not self._has_room():
             await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
         if self.calls >= self._max_steps:
-            raise UsedUp("steps", f"the limit of {pluralize(int(self._max_steps), 'model call')} is reached")
+            raise LimitReached("steps", f"the limit of {pluralize(int(self._max_steps), 'model call')} is reached")
         if self._spent >= self._max_cost or math.isclose(self._spent, self._max_cost):
-            raise UsedUp("cost", f"the limit of ${self._max_cost:g} is reached")
+            raise LimitReached("cost", f"the limit of ${self._max_cost:g} is reached")
 
         call_ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_flight.add(call_ended)

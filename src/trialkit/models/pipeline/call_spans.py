@@ -34,15 +34,15 @@ def start_background_span(step: Step, request: Request, provider: str) -> OpenSp
     return context.run(start_span, request, provider)
 
 
-def end_span(span: OpenSpan, call: ModelCallInfo, answer: ParsedReply, error: str | None) -> None:
+def end_span(span: OpenSpan, call: ModelCallInfo, reply: ParsedReply, error: str | None) -> None:
     """Add the reply, or the error, to the span and end it."""
-    if answer.reasoning:
-        span.set(reasoning=answer.reasoning)
-    if answer.tool_calls or answer.other_tool_calls:
-        call = replace(call, tool_calls=answer.tool_calls, other_tool_calls=answer.other_tool_calls)
-    if answer.finish_reason == "queued":  # A background response is fetched later, by a request that is not read.
+    if reply.reasoning:
+        span.set(reasoning=reply.reasoning)
+    if reply.tool_calls or reply.other_tool_calls:
+        call = replace(call, tool_calls=reply.tool_calls, other_tool_calls=reply.other_tool_calls)
+    if reply.finish_reason == "queued":  # A background response is fetched later, by a request that is not read.
         call = replace(call, tool_calls_known=False)
-    output = answer.text if call.usage.calls else None
+    output = reply.text if call.usage.calls else None
     span.update(call=call, output=output, error=error)
     span.end()
 
@@ -62,16 +62,16 @@ def describe_handled_exception() -> Json:
     return {"while_handling": type(error).__name__}
 
 
-def list_warnings(answer: ParsedReply) -> tuple[str, ...]:
+def list_warnings(reply: ParsedReply) -> tuple[str, ...]:
     """Return what a reader of the trace should know about a reply that is not an error."""
     warnings = []
-    if answer.finish_reason == "length":
+    if reply.finish_reason == "length":
         warnings.append("the reply was cut off at its limit of tokens")
-    if answer.finish_reason == "content_filter":
+    if reply.finish_reason == "content_filter":
         warnings.append("the model refused, or a content filter stopped it")
-    if answer.usage is None:
+    if reply.usage is None:
         warnings.append("the provider gave no token counts")
-    malformed_tools = [call.name for call in answer.tool_calls if not isinstance(call.arguments, dict)]
+    malformed_tools = [call.name for call in reply.tool_calls if not isinstance(call.arguments, dict)]
     if malformed_tools:
         warnings.append(f"the arguments for {to_text(malformed_tools)} are not a JSON object")
     return tuple(warnings)

@@ -156,48 +156,48 @@ class Meter:
             self._caller.release(ticket)
 
     async def measure(
-        self, answer: ParsedReply, succeeded: bool, seconds: float, seconds_to_first_token: float | None
+        self, reply: ParsedReply, succeeded: bool, seconds: float, seconds_to_first_token: float | None
     ) -> ModelCallInfo:
         """Return the tokens, cost and timing of one attempt."""
         provider = self._price_query.provider
-        model_ran = succeeded or answer.usage or answer.text or answer.tool_calls
+        model_ran = succeeded or reply.usage or reply.text or reply.tool_calls
         if not model_ran:  # The provider refused the request, which costs nothing.
             return ModelCallInfo(self._request.model, provider, Usage())
 
-        cost, cost_parts = await self._calculate_cost(answer)
+        cost, cost_parts = await self._calculate_cost(reply)
         return ModelCallInfo(
-            model=answer.model or self._request.model,
+            model=reply.model or self._request.model,
             provider=provider,
-            usage=answer.usage or Usage(calls=1),
+            usage=reply.usage or Usage(calls=1),
             cost=cost,
-            tool_calls=answer.tool_calls,
-            finish_reason=answer.finish_reason,
+            tool_calls=reply.tool_calls,
+            finish_reason=reply.finish_reason,
             seconds=seconds,
             first_token=seconds_to_first_token,
             cost_parts=cost_parts,
-            warnings=list_warnings(answer),
+            warnings=list_warnings(reply),
         )
 
-    async def _calculate_cost(self, answer: ParsedReply) -> tuple[Cost, dict[str, float]]:
+    async def _calculate_cost(self, reply: ParsedReply) -> tuple[Cost, dict[str, float]]:
         """Return the cost and its parts. Without token counts or a price the cost is unknown, never zero."""
         cost = Cost()
         parts: dict[str, float] = {}
-        if answer.usage is not None:
-            prices = await self._find_prices(answer)
+        if reply.usage is not None:
+            prices = await self._find_prices(reply)
             if prices is not None:
-                parts = calculate_cost_parts(prices, answer.usage, answer.cache_write_1h, answer.searches)
+                parts = calculate_cost_parts(prices, reply.usage, reply.cache_write_1h, reply.searches)
                 cost = Cost(sum(parts.values(), 0.0), "estimated")
-        if answer.reported_usd is not None:
-            cost = Cost(answer.reported_usd, "reported")
+        if reply.reported_usd is not None:
+            cost = Cost(reply.reported_usd, "reported")
         return cost, parts
 
-    async def _find_prices(self, answer: ParsedReply) -> PriceTable | None:
+    async def _find_prices(self, reply: ParsedReply) -> PriceTable | None:
         if self._configured_prices is not None:
             return self._configured_prices
-        query = replace(self._price_query, service_tier=answer.service_tier, speed=answer.speed)
+        query = replace(self._price_query, service_tier=reply.service_tier, speed=reply.speed)
         # The requested name may be an alias or a deployment, so the model that answered is tried first.
-        if answer.model and answer.model != query.model:
-            prices = await find_prices(self._caller, replace(query, model=answer.model))
+        if reply.model and reply.model != query.model:
+            prices = await find_prices(self._caller, replace(query, model=reply.model))
             if prices is not None:
                 return prices
         return await find_prices(self._caller, query)

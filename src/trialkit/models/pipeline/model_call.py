@@ -1,6 +1,6 @@
 """The one path of every model call, whether it comes from `tk.model`, a captured HTTP request or the gateway.
 
-Each of those makes a `ModelCall` in the trial's context and awaits `through(send)`. The steps, in order:
+Each of those makes a `ModelCall` in the trial's context and awaits `run(send)`. The steps, in order:
 
 1. Look in the cache. This comes first because a replay costs nothing, so no budget or rate limit applies to it.
 2. Wait until the budget and the rate limits admit the call. Every retry waits again.
@@ -28,7 +28,7 @@ from msgspec.structs import replace
 
 from trialkit.config.model_aliases import ModelAlias
 from trialkit.errors import Halted
-from trialkit.models.cache.entry import Entry
+from trialkit.models.cache.entry import CacheEntry
 from trialkit.models.cache.recordings import NAMESPACE, Recording, build_cache_key, make_recording
 from trialkit.models.caller import Caller
 from trialkit.models.exchange import Body, Request, Response, Send, Unreachable, build_error_body
@@ -57,14 +57,14 @@ class ModelCall:
         blocking: bool = False,
         alias: ModelAlias | None = None,
         provider: str = "",
-        capped: bool = False,
+        has_cost_limit: bool = False,
         schema_optional: bool = False,
     ) -> None:
         """Start the call's span.
 
-        `blocking` is for sync code: `send` blocks the thread, and so does every other wait. A `capped` call is under a
-        cost limit other than the run's budget, so its price must be known. With `schema_optional`, the caller goes on
-        without its JSON Schema if the provider rejects it, so a rejection is recorded like a reply.
+        `blocking` is for sync code: `send` blocks the thread, and so does every other wait. With `has_cost_limit`, the
+        call is under a limit other than the run's budget, so its price must be known. With `schema_optional`, the
+        caller goes on without its JSON Schema if the provider rejects it, so a rejection is recorded like a reply.
         """
         caller = Caller(blocking)
         if alias is None and caller.trial_state and caller.trial_state.settings.models:
@@ -73,19 +73,19 @@ class ModelCall:
 
         self.request = request
         self.ended = False
-        self.answer = ParsedReply()
+        self.reply = ParsedReply()
         """The content of the reply."""
-        self.call = ModelCallInfo(request.model, provider, Usage())
+        self.info = ModelCallInfo(request.model, provider, Usage())
         """The tokens, cost and timing, as the span stores them."""
-        self.refusal: ProviderError | None = None
+        self.failure: ProviderError | None = None
         """Why the latest attempt failed, if it did."""
 
         self._caller = caller
-        self._has_cost_limit = capped
+        self._has_cost_limit = has_cost_limit
         self._schema_optional = schema_optional
         self._meter = Meter(caller, request, provider, alias)
         self._retry_policy = RetryPolicy(alias.retries if alias else None)
-        self._cache_entry: Entry | None = None
+        self._cache_entry: CacheEntry | None = None
         self._span = call_spans.start_span(request, provider)
         # If the app did not ask for a stream's token counts, we ask for them, and hide the extra event from the app.
         self._body_with_usage = request.wire.with_usage_requested(request.body)
@@ -100,11 +100,11 @@ class ModelCall:
         """What the call was expected to cost. It is estimated only under a budget or a cost limit."""
         return self._meter.estimated_usd
 
-    async def through(self, send: Send, live: bool = True) -> Response:
+    async def run(self, send: Send, live: bool = True) -> Response:
         """Make the call, and return the provider's last response or a replay of its recording.
 
         With `live`, a streamed reply is relayed as it arrives, and the call ends when the stream does. Otherwise it is
-        read to its end first. A provider's error is returned as a response, with `refusal` set. Raises Halted,
+        read to its end first. A provider's error is returned as a response, with `failure` set. Raises Halted,
         CacheMiss or Abandoned if the call may not start, and passes on any exception from `send` but Unreachable.
         """
         try:
@@ -125,8 +125,8 @@ class ModelCall:
         """Look in the cache. After a miss this call holds the entry, and must either write it or release it."""
         if not self._caller.uses_cache:
             return None
-        self._cache_entry = Entry(self._caller, NAMESPACE, build_cache_key(self.request))
-        return await self._cache_entry.recall(Recording, f"this call to {self.request.model}")
+        self._cache_entry = CacheEntry(self._caller, NAMESPACE, build_cache_key(self.request))
+        return await self._cache_entry.find_for_replay(Recording, f"this call to {self.request.model}")
 
     def _replay(self, recording: Recording) -> Response:
         if recording.rejection:
@@ -134,11 +134,11 @@ class ModelCall:
             self._end_with_failure(recording.rejection)
             return Response(recording.rejection.status, {}, build_error_body(recording.rejection.message))
 
-        self.call = replace(recording.call, cached=True, retries=0)
+        self.info = replace(recording.call, cached=True, retries=0)
         if recording.stream:
             return self._replay_stream(recording)
         content = recording.content
-        self.answer = read_whole_reply(self.request.wire, recording.body or try_parse_json(content))
+        self.reply = read_whole_reply(self.request.wire, recording.body or try_parse_json(content))
         self._end()
         return Response(200, {"content-type": "application/json"}, content)
 
@@ -146,8 +146,8 @@ class ModelCall:
         reader = self._create_app_stream_reader()
         content = reader.feed(recording.content)
         content += reader.feed(b"")
-        self.answer = reader.read_reply(self.request.body)
-        if self.answer.finish_reason:
+        self.reply = reader.read_reply(self.request.body)
+        if self.reply.finish_reason:
             self._end()
         else:  # An earlier release could record such a stream.
             self._end("the recorded stream ends before the reply does: record it again with --cache refresh")
@@ -157,11 +157,11 @@ class ModelCall:
 
     async def _send_with_retries(self, send: Send, live: bool) -> Response:
         response = await retry(partial(self._attempt, send, live), MAX_ATTEMPTS, self._sleep)
-        if self.refusal is not None:
+        if self.failure is not None:
             # A replay must see the same rejection, or the caller would not go on to its request without a schema.
-            if self._cache_entry and self._schema_optional and may_reject_schema(self.refusal):
-                await self._cache_entry.keep(Recording(self.call, rejection=self.refusal))
-            self._end_with_failure(self.refusal)
+            if self._cache_entry and self._schema_optional and may_reject_schema(self.failure):
+                await self._cache_entry.write(Recording(self.info, rejection=self.failure))
+            self._end_with_failure(self.failure)
         return response
 
     async def _sleep(self, seconds: float) -> None:
@@ -172,17 +172,17 @@ class ModelCall:
         self._attempt_number = number
         self._sent_at = monotonic()
         self._seconds_to_first_token = None
-        self.refusal = None
+        self.failure = None
         try:
             response = await self._receive(await self._send(send), live)
         except Unreachable as error:
             response = Response(502, {}, b"")
-            self.refusal = ProviderError("passing", str(error))
+            self.failure = ProviderError("passing", str(error))
             await self._meter.report_unanswered(may_be_billed=False)
 
-        if self.refusal is None:
+        if self.failure is None:
             return Attempt(response)
-        return Attempt(response, self._retry_policy.choose_delay(self.refusal, self._meter.successful_calls))
+        return Attempt(response, self._retry_policy.choose_delay(self.failure, self._meter.successful_calls))
 
     async def _send(self, send: Send) -> Response:
         try:
@@ -200,9 +200,9 @@ class ModelCall:
             # This comes from the app's own HTTP library. Its timeouts and retries are the app's choice, so we do not
             # retry. Unless it never connected, the provider may have received the request and billed it.
             error_type = type(error).__name__
-            self.refusal = ProviderError("broken", to_jsonable(f"{error_type}: {error}"))
+            self.failure = ProviderError("broken", to_jsonable(f"{error_type}: {error}"))
             await self._meter.report_unanswered(may_be_billed="Connect" not in error_type)
-            self._end_with_failure(self.refusal)
+            self._end_with_failure(self.failure)
             raise
 
     # Receiving
@@ -235,40 +235,40 @@ class ModelCall:
         return bytes(reader.raw)
 
     async def _finish_body_attempt(self, response: Response, content: bytes) -> None:
-        self.answer, self.refusal = replies.classify_body(self.request, response, content)
+        self.reply, self.failure = replies.classify_body(self.request, response, content)
         await self._finish_attempt(response, content, is_stream=False)
 
     async def _finish_stream_attempt(
         self, response: Response, reader: StreamReader, interruption: ProviderError | None
     ) -> None:
-        self.answer, self.refusal = replies.classify_stream(self.request, response, reader, interruption)
+        self.reply, self.failure = replies.classify_stream(self.request, response, reader, interruption)
         await self._finish_attempt(response, bytes(reader.raw), is_stream=True)
 
     async def _finish_attempt(self, response: Response, content: bytes, is_stream: bool) -> None:
         """Charge for a reply that has been read. If it is good, end the call and record the reply."""
         seconds = monotonic() - self._sent_at
-        succeeded = self.refusal is None
-        attempt_info = await self._meter.measure(self.answer, succeeded, seconds, self._seconds_to_first_token)
-        self.call = self._add_earlier_attempts(attempt_info)
-        await self._meter.report(attempt_info, self.refusal, response.headers)
+        succeeded = self.failure is None
+        attempt_info = await self._meter.measure(self.reply, succeeded, seconds, self._seconds_to_first_token)
+        self.info = self._add_earlier_attempts(attempt_info)
+        await self._meter.report(attempt_info, self.failure, response.headers)
         if not succeeded:
             return
 
         self._end()
         if self._cache_entry is None:
             return
-        if self.answer.finish_reason == "queued":  # A background response has no content yet.
-            self._cache_entry.drop()
+        if self.reply.finish_reason == "queued":  # A background response has no content yet.
+            self._cache_entry.release()
         else:
             # The recording has the cost of this attempt alone, because a replay has no failed attempts.
-            await self._cache_entry.keep(make_recording(attempt_info, content, is_stream))
+            await self._cache_entry.write(make_recording(attempt_info, content, is_stream))
 
     def _add_earlier_attempts(self, attempt_info: ModelCallInfo) -> ModelCallInfo:
         if self._attempt_number == 1:
             return attempt_info
         info = replace(attempt_info, retries=self._attempt_number - 1)
-        if self.call.usage.calls:  # An earlier attempt failed part way, and was billed.
-            total = self.call.spend + info.spend
+        if self.info.usage.calls:  # An earlier attempt failed part way, and was billed.
+            total = self.info.spend + info.spend
             info = replace(info, usage=total.usage, cost=total.cost, cost_parts={})
         return info
 
@@ -276,7 +276,7 @@ class ModelCall:
 
     def _start_relay(self, response: Response, body: Body) -> Body:
         # The span keeps these values if the app neither reads the stream to its end nor closes it.
-        self._span.update(call=replace(self.call, usage=Usage(calls=1), tool_calls_known=False))
+        self._span.update(call=replace(self.info, usage=Usage(calls=1), tool_calls_known=False))
 
         # The app's code now runs while this call holds its tickets. If the app makes another call meanwhile, that one
         # must not queue behind this one, or the trial would wait for itself.
@@ -307,18 +307,18 @@ class ModelCall:
         if self.ended:
             return
         await self._finish_stream_attempt(response, reader, interruption)
-        if self.refusal:
-            self._end_with_failure(self.refusal)
+        if self.failure:
+            self._end_with_failure(self.failure)
             # The app may go on with the partial reply as if it were whole, so the trial must not simply be scored.
-            self._caller.record_provider_failure(self.request.content, self.refusal.message, cut=True)
+            self._caller.record_provider_failure(self.request.content, self.failure.message, cut=True)
 
     def abandon_stream(self, reader: StreamReader, error: BaseException | None) -> None:
         """End the call with what has arrived so far, because the app will read no more of its stream."""
         if not self.ended:
-            self.answer = reader.read_reply(self.request.body)
-            self.call = replace(
-                self.call,
-                usage=self.answer.usage or Usage(calls=1),
+            self.reply = reader.read_reply(self.request.body)
+            self.info = replace(
+                self.info,
+                usage=self.reply.usage or Usage(calls=1),
                 first_token=self._seconds_to_first_token,
                 warnings=("the token counts are incomplete",),
             )
@@ -328,9 +328,9 @@ class ModelCall:
 
     def _end_with_failure(self, failure: ProviderError) -> None:
         """End the call with a failure that will not be retried."""
-        message = f"{self.request.model} at {self.call.provider}: {failure.message}"
-        self.refusal = replace(failure, message=message)
-        self.call = replace(self.call, retries=self._attempt_number - 1)
+        message = f"{self.request.model} at {self.info.provider}: {failure.message}"
+        self.failure = replace(failure, message=message)
+        self.info = replace(self.info, retries=self._attempt_number - 1)
         self._end(message, is_provider_fault=failure.is_providers_fault)
         if failure.kind == "fatal":
             # Every later call would fail too, so the run halts. This caller still gets the provider's own response.
@@ -344,7 +344,7 @@ class ModelCall:
             message = f"{type(error).__name__}: {error}" if error else CLOSED_EARLY
             self._end(to_jsonable(message))
         if self._cache_entry:
-            self._cache_entry.drop()
+            self._cache_entry.release()
 
     def _end(self, error: str | None = None, is_provider_fault: bool = False) -> None:
         self.ended = True
@@ -353,7 +353,7 @@ class ModelCall:
         # under the step that has taken over the trial's background work.
         self._caller.adopt()
         if self._caller.adopted and self._caller.step:
-            self._span = call_spans.start_background_span(self._caller.step, self.request, self.call.provider)
+            self._span = call_spans.start_background_span(self._caller.step, self.request, self.info.provider)
 
         # A provider's failure is noted on the step, so that it is not scored as the app's own. A success clears an
         # earlier failure of the same request, as when the app's SDK has retried it.
@@ -362,8 +362,8 @@ class ModelCall:
         elif is_provider_fault:
             self._caller.record_provider_failure(self.request.content, error)
         if error and self._cache_entry:
-            self._cache_entry.drop()
-        call_spans.end_span(self._span, self.call, self.answer, error)
+            self._cache_entry.release()
+        call_spans.end_span(self._span, self.info, self.reply, error)
 
 
 def _rejects_usage_option(response: Response) -> bool:

@@ -10,32 +10,32 @@ _MAX_ERROR_BYTES = 2000
 
 
 def classify_body(request: Request, response: Response, content: bytes) -> tuple[ParsedReply, ProviderError | None]:
-    """Return the answer in a reply that was not streamed, and the failure if it is not a good one."""
+    """Return the reply in a response that was not streamed, and the failure if it is not a good one."""
     body = try_parse_json(content)
     if response.status >= 300:
         details = body or content[:_MAX_ERROR_BYTES].decode(errors="replace")
         return ParsedReply(), classify_error(response.status, response.headers, details)
 
-    answer = read_whole_reply(request.wire, body)
-    if answer.error:  # Some providers report an error with status 200.
-        return answer, classify_error(response.status, response.headers, answer.error)
-    if not answer.finish_reason:
-        return answer, ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
-    return answer, None
+    reply = read_whole_reply(request.wire, body)
+    if reply.error:  # Some providers report an error with status 200.
+        return reply, classify_error(response.status, response.headers, reply.error)
+    if not reply.finish_reason:
+        return reply, ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
+    return reply, None
 
 
 def classify_stream(
     request: Request, response: Response, reader: StreamReader, interruption: ProviderError | None
 ) -> tuple[ParsedReply, ProviderError | None]:
-    """Return the answer in a stream that has ended, and the failure if it is not a good one.
+    """Return the reply in a stream that has ended, and the failure if it is not a good one.
 
     `interruption` is the transport error that ended the stream, if one did. A stream's HTTP status is always good.
     """
-    answer = reader.read_reply(request.body)
-    if answer.error:
-        return answer, classify_error(response.status, response.headers, answer.error)
+    reply = reader.read_reply(request.body)
+    if reply.error:
+        return reply, classify_error(response.status, response.headers, reply.error)
     if interruption is not None:
-        return answer, interruption
-    if not answer.finish_reason:
-        return answer, ProviderError("passing", "the stream ended before the reply did")
-    return answer, None
+        return reply, interruption
+    if not reply.finish_reason:
+        return reply, ProviderError("passing", "the stream ended before the reply did")
+    return reply, None
