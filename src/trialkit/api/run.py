@@ -21,7 +21,7 @@ from trialkit.records.comparisons import GateOptions
 from trialkit.records.runs import BaselineSpec, Run, Selection
 from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
-from trialkit.runs.failed_cases import find_failed_cases
+from trialkit.runs.failed_cases import find_failed_cases, paths_for_rerun
 from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project, open_project, secrets_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
@@ -216,12 +216,9 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
 
 def _inherit_selection(selection: Selection, previous: Run, config: Config) -> Selection:
     """For `--failed`: select the variants of the previous run, except where this request names its own."""
-    # A benchmark's file is kept in the store, where discovery does not look, so it has to be named.
-    files = [config.root / info.file for info in previous.evals]
-    benchmark_files = [str(file) for file in files if file.is_relative_to(config.store)]
     return replace(
         selection,
-        paths=selection.paths or benchmark_files,
+        paths=selection.paths or paths_for_rerun(previous, config),
         set=previous.selection.set | selection.set,
         matrix=selection.matrix or previous.selection.matrix,
     )

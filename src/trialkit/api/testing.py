@@ -13,7 +13,8 @@ from trialkit.analysis.variant_verdicts import VariantVerdict, split_verdict
 from trialkit.api.run import RunRequest, planned
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import MODULE_EVALS, Eval
-from trialkit.evals.loading import check_module_name_clashes, load_evals
+from trialkit.evals.loading import load_evals
+from trialkit.evals.python_files import check_module_name_clashes
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
 from trialkit.project.discovery import find_eval_files

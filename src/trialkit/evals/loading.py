@@ -8,7 +8,6 @@ from trialkit.config.eval_loaders import find_loader
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import shown_path
-from trialkit.evals.python_files import check_module_name_clashes as check_module_name_clashes
 
 
 class LoadFunction(Protocol):

@@ -14,9 +14,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.config.eval_loaders import is_alias
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
-from trialkit.evals.loading import check_module_name_clashes, load_evals
+from trialkit.evals.loading import load_evals
+from trialkit.evals.python_files import check_module_name_clashes
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import Config, find_config
 from trialkit.project.discovery import find_eval_files
@@ -181,7 +183,7 @@ def _load_base_evals(project: Project, request: DiscoveryRequest) -> tuple[dict[
     if request.paths is None:
         found = search.find([])
     else:
-        existing_paths = [path for path in request.paths if Path(path.partition("::")[0]).exists()]
+        existing_paths = [path for path in request.paths if is_alias(path) or Path(path.partition("::")[0]).exists()]
         found = search.find(existing_paths) if existing_paths else []
     evals = {eval.name: eval for eval in found if eval.name in head_names or matches_keyword(eval, keyword)}
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.analysis.baseline_gaps import baseline_gaps
+from trialkit.config.eval_loaders import EVAL_LOADERS, is_alias
 from trialkit.errors import quote_names
 from trialkit.project.git import git, repository_root, resolve_commit
 from trialkit.records.cases import Case, Variant
@@ -237,12 +238,13 @@ def _find_new_evals(base: Run, head: Run, root: Path) -> list[str]:
     if commit is None:
         return []
     ran = {info.name for info in base.evals}
+    eval_file_patterns = [f"*{pattern}" for loader in EVAL_LOADERS for pattern in loader.patterns]
     added = []
     for info in head.evals:
-        if info.name in ran or not info.file:
+        if info.name in ran or not info.file or is_alias(info.file):
             continue
         had_file = git(root, "cat-file", "-e", f"{commit}:./{info.file}") is not None
-        had_name = git(root, "grep", "-qwF", "-e", info.name, commit, "--", "*.py") is not None
+        had_name = git(root, "grep", "-qwF", "-e", info.name, commit, "--", *eval_file_patterns) is not None
         if not had_file and not had_name:
             added.append(info.name)
     return added

@@ -15,6 +15,7 @@ from urllib.request import url2pathname
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.config.eval_loaders import is_alias
 from trialkit.errors import quote_names
 from trialkit.project.git import git
 from trialkit.regression import import_guard
@@ -147,6 +148,8 @@ class BaseCheckout:
 
     def _to_base_argument(self, argument: str, cwd: Path) -> str:
         """Map a `PATH` or `PATH::EVAL` argument to the worktree."""
+        if is_alias(argument):
+            return argument
         path, separator, eval_name = argument.partition("::")
         return f"{self._to_base_path(cwd / path)}{separator}{eval_name}"
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trialkit.analysis.comparison import RunInStore
+from trialkit.config.eval_loaders import find_alias
 from trialkit.disk.scratch import scratch_folder
 from trialkit.errors import UsageError
 from trialkit.project.git import git, repository_root
@@ -120,6 +121,8 @@ def _require_trackable(plan: EvalPlan, repository: Path) -> None:
     """An eval that no commit can have, such as one in a notebook, would always pass as new."""
     eval = plan.resolved.eval
     file = Path(eval.file or "").resolve()
+    if find_alias(file):  # It comes with its loader, so both sides run the same file.
+        return
     is_in_repository = is_importable(plan) and file.is_relative_to(repository)
     if not is_in_repository or git(repository, "check-ignore", "--", str(file)):
         raise UsageError(

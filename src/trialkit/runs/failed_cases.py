@@ -2,9 +2,11 @@
 
 from collections.abc import Container, Iterable, Iterator
 
+from trialkit.config.eval_loaders import is_alias
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import NothingToRun
 from trialkit.masking.secrets import Secrets
+from trialkit.project.config import Config
 from trialkit.records.cases import Case, Variant
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
@@ -45,6 +47,22 @@ def find_failed_cases(store: Store, run: Run) -> dict[str, FailedCases]:
     if not failed_by_eval:
         raise NothingToRun(f"nothing failed or errored in run {run.id}")
     return failed_by_eval
+
+
+def paths_for_rerun(run: Run, config: Config) -> list[str]:
+    """Return the paths in which to look for an earlier run's evals. No paths means the whole project.
+
+    Searching the project finds Python evals even if they have moved. It may not find an alias, a saved benchmark or
+    another loader's file, so a run that had one of those names all its files.
+    """
+    paths = []
+    search_finds_all = True
+    for info in run.evals:
+        file = config.root / info.file
+        paths.append(info.file if is_alias(info.file) else str(file))
+        if info.file and (file.suffix != ".py" or file.is_relative_to(config.store)):
+            search_finds_all = False
+    return [] if search_finds_all else paths
 
 
 def recall_failed_cases(store: Store, run: Run) -> dict[str, FailedCases]:
