@@ -12,7 +12,7 @@ import trialkit
 QUIZ = "upper\n" + "".join(f"{letter} {letter.upper()}\n" for letter in "abcdefgh")
 REGISTRATION = """
 EVAL_LOADERS.append(
-    EvalLoader("trialkit.toy_loader:load_quiz", ("*.quiz",), prefix="quiz", folder=Path(__file__).parents[1] / "quizzes")
+    EvalLoader("trialkit.toy_loader:load_quiz", ("*.quiz",), prefix="quiz", folder=Path(__file__).parents[1] / "quiz")
 )
 """
 
@@ -24,8 +24,8 @@ def patched_package(tmp_path_factory):
     shutil.copy(Path(__file__).parents[1] / "support" / "toy_loader.py", package)
     with (package / "config" / "eval_loaders.py").open("a") as registry:
         registry.write(REGISTRATION)
-    (package / "quizzes").mkdir()
-    (package / "quizzes" / "capitals.quiz").write_text(QUIZ)
+    (package / "quiz").mkdir()
+    (package / "quiz" / "capitals.quiz").write_text(QUIZ)
     return package
 
 
