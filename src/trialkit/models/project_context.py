@@ -25,7 +25,7 @@ _active_projects: list[_Project] = []
 
 
 @contextmanager
-def surroundings(settings: "Settings", store: Path) -> Iterator[None]:
+def activate_project(settings: "Settings", store: Path) -> Iterator[None]:
     """Make this the active project. Enter it before importing eval files, which may create clients as they load."""
     # A replay needs no API keys, but SDKs refuse to start without one.
     placeholders = _find_unset_key_variables(settings) if settings.cache == "only" else set()

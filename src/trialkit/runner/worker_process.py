@@ -15,7 +15,7 @@ from trialkit.errors import UsageError
 from trialkit.evals.loading import load_evals
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.instrument.install import install_instrumentation
-from trialkit.models.project_context import surroundings
+from trialkit.models.project_context import activate_project
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import Broken, FromWorker, Heartbeat, JobDone, RunJob, StepStarted, Stopped, ToWorker
 from trialkit.runner.standard_streams import take_over_standard_streams
@@ -130,7 +130,7 @@ def main() -> None:
     else:
         sys.path[:] = setup.path
 
-    with surroundings(setup.settings, Path(setup.store)):
+    with activate_project(setup.settings, Path(setup.store)):
         try:
             evals = _import_evals(setup)
         except UsageError as error:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from trialkit.config.settings import Settings
 from trialkit.masking.secrets import Secrets
-from trialkit.models.project_context import surroundings
+from trialkit.models.project_context import activate_project
 from trialkit.project.config import Config, file_settings, resolve_settings
 from trialkit.project.environment import project_environment
 
@@ -31,7 +31,7 @@ def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None
             env_files = table.get("env_files", [".env"])
             stack.enter_context(project_environment(config.root, env_files, table.get("env", {})))
         settings = resolve_settings(table, flags or {}, config.root)
-        stack.enter_context(surroundings(settings, config.store))
+        stack.enter_context(activate_project(settings, config.store))
         yield Project(config, name, settings)
 
 
