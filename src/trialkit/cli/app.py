@@ -145,7 +145,10 @@ def _fill_optional_values(arguments: list[str]) -> list[str]:
 
 
 def _is_eval_path(argument: str) -> bool:
-    return argument.partition("::")[0].endswith(".py") or Path(argument).is_dir()
+    from trialkit.config.eval_loaders import find_loader, is_alias
+
+    file = Path(argument.partition("::")[0])
+    return is_alias(argument) or find_loader(file.name) is not None or Path(argument).is_dir()
 
 
 def _report_error(arguments: list[str], message: str, code: int) -> int:
