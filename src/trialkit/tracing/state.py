@@ -88,17 +88,6 @@ class TrialState:
 
     now = staticmethod(now)
 
-    # BEGIN former names
-    @property
-    def spoilt(self) -> Failure | None:
-        return self.forced_error
-
-    @spoilt.setter
-    def spoilt(self, failure: Failure | None) -> None:
-        self.forced_error = failure
-
-    # END former names
-
 
 class Step:
     """One timed part of a trial that runs the user's code: a fixture, the eval's function or a scorer."""
@@ -157,25 +146,6 @@ class Step:
                 self._open_pauses -= 1
                 self.clock_started = monotonic()
 
-    # BEGIN former names
-    @property
-    def running(self) -> TrialState:
-        return self.trial_state
-
-    @property
-    def heir(self) -> Step | None:
-        return self.successor
-
-    @property
-    def fault(self) -> Failure | None:
-        return self.external_failure
-
-    @fault.setter
-    def fault(self, failure: Failure | None) -> None:
-        self.external_failure = failure
-
-    # END former names
-
 
 # A variable whose name starts with "trialkit_" is not copied from a fixture to the steps that use the fixture.
 CURRENT_STEP: ContextVar[Step | None] = ContextVar("trialkit_step", default=None)
@@ -192,9 +162,6 @@ unpriced_calls: WeakKeyDictionary[TrialState, list[int]] = WeakKeyDictionary()
 
 These are calls that trialkit did not see itself: they were reported with `tk.span` or through OpenTelemetry.
 """
-# BEGIN former names
-unsettled = unpriced_calls
-# END former names
 
 
 def current_step() -> Step | None:
