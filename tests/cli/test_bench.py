@@ -12,7 +12,7 @@ from support.provider import Fail, Say
 from support.sandboxes import engines as engines
 from support.sandboxes import lay_out
 
-from trialkit.bench.spec import BenchOptions, settle
+from trialkit.bench.spec import BenchOptions, resolve_benchmark
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
@@ -294,7 +294,7 @@ def test_tests_whose_image_needs_an_engine_count_only_once_the_solution_passes_t
 def test_wrong_options_are_refused(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match=message):
-        settle(find_tasks([greeting(tmp_path / "a")]), decode_options(options, BenchOptions), Settings())
+        resolve_benchmark(find_tasks([greeting(tmp_path / "a")]), decode_options(options, BenchOptions), Settings())
 
 
 def test_a_wrong_request_or_a_dry_run_stores_nothing(project):

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from trialkit.api.run import RunRequest, planned
 from trialkit.api.stored import opened_run
 from trialkit.bench.saved import read_benchmark, save_benchmark
-from trialkit.bench.spec import Benchmark, plan_for, settle
+from trialkit.bench.spec import Benchmark, plan_for, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import Proofs
 from trialkit.errors import UsageError, quote_names
@@ -91,7 +91,7 @@ def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
     if request.base and resolve_commit(repository_root(config.root.resolve()), request.base):
         raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:
-        return settle(find_tasks(request.tasks), request.options, project.settings)
+        return resolve_benchmark(find_tasks(request.tasks), request.options, project.settings)
 
 
 def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:

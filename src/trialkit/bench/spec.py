@@ -93,7 +93,7 @@ class Benchmark(Record):
         return any(variant.get("model") for variant in self.variants)
 
 
-def settle(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> Benchmark:
+def resolve_benchmark(tasks: Sequence[Task], options: BenchOptions, settings: Settings) -> Benchmark:
     """Combine the flags with the tasks' defaults, which they override. Raise UsageError for what cannot run here."""
     if options.timeout is None and "timeout" in settings.given:
         options = replace(options, timeout=settings.timeout)
