@@ -12,7 +12,7 @@ from trialkit.api.stored import opened_run
 from trialkit.bench.saved import read_benchmark, save_benchmark
 from trialkit.bench.spec import Benchmark, plan_for, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
-from trialkit.bench.task_validation import Proofs
+from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import repository_root, resolve_commit
@@ -73,7 +73,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
         # Check the tasks before any money is spent on models.
         if benchmark.has_models and not request.run_to_resume:
             with _plan_selected_tasks(request, benchmark, file) as (plans, concurrency):
-                stack.enter_context(Proofs(benchmark).made_first(plans, concurrency, say))
+                stack.enter_context(TaskProver(benchmark).made_first(plans, concurrency, say))
         yield file
 
     try:

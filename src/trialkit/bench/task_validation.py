@@ -29,7 +29,7 @@ _proved_in_advance: dict[tuple[str, str], ProofResult] = {}
 """The proofs made before the run, by each task's id and digest. Worker processes make their own."""
 
 
-class Proofs:
+class TaskProver:
     """Proves the tasks of one benchmark, either all in advance or each when a trial first needs it."""
 
     def __init__(self, benchmark: Benchmark) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trialkit.bench.agents import BenchmarkAgent
 from trialkit.bench.spec import Benchmark, plan_for
-from trialkit.bench.task_validation import Proofs
+from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import OutsideError, UsageError
 from trialkit.evals.tracebacks import failure_of
 from trialkit.evals.trial_view import TrialView
@@ -30,7 +30,7 @@ class BenchmarkTrials:
         self._options = benchmark.options
         self._tasks: dict[str, Task] = {}
         self._plans: dict[tuple[str, str], TaskPlan] = {}
-        self._proofs = Proofs(benchmark)
+        self._proofs = TaskProver(benchmark)
 
     def load_task(self, task_id: str) -> Task:
         if task_id not in self._tasks:
