@@ -73,7 +73,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
         # Check the tasks before any money is spent on models.
         if benchmark.has_models and not request.run_to_resume:
             with _plan_selected_tasks(request, benchmark, file) as (plans, concurrency):
-                stack.enter_context(TaskProver(benchmark).made_first(plans, concurrency, say))
+                stack.enter_context(TaskProver(benchmark).prove_in_advance(plans, concurrency, say))
         yield file
 
     try:

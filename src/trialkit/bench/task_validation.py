@@ -38,7 +38,9 @@ class TaskProver:
         self._started: dict[tuple[str, asyncio.AbstractEventLoop], asyncio.Task[ProofResult]] = {}
 
     @contextmanager
-    def made_first(self, selected: Sequence[TaskPlan], concurrency: int, say: Callable[[str], None]) -> Iterator[None]:
+    def prove_in_advance(
+        self, selected: Sequence[TaskPlan], concurrency: int, say: Callable[[str], None]
+    ) -> Iterator[None]:
         """Prove these tasks now, and keep the results for the trials that run in the block."""
         plans = [plan for plan in selected if self._needs_proof(plan)]
         unsolved = [plan.task.id for plan in plans if not plan.task.has_solution]
