@@ -5,7 +5,8 @@ from collections.abc import Collection
 from trialkit.analysis.gate import list_measure_names
 from trialkit.config.settings import Settings
 from trialkit.errors import did_you_mean, quote_names
-from trialkit.records.run_summaries import RunStatus, ThresholdCheck, VariantSummary
+from trialkit.records.run_status import RunStatus
+from trialkit.records.run_summaries import ThresholdCheck, VariantSummary
 from trialkit.records.runs import Run
 from trialkit.values.text import pluralize
 from trialkit.views.numbers import describe_measure

@@ -11,7 +11,8 @@ from trialkit.analysis.running_means import number_clusters
 from trialkit.analysis.variant_summary import summarise_variant
 from trialkit.config.settings import parse_thresholds
 from trialkit.records.comparisons import Comparison
-from trialkit.records.run_summaries import STATUSES_BY_SEVERITY, AggregateResults, RunSummary, VariantSummary
+from trialkit.records.run_status import STATUSES_BY_SEVERITY
+from trialkit.records.run_summaries import AggregateResults, RunSummary, VariantSummary
 from trialkit.records.runs import Run
 from trialkit.store.batches import read_batches
 from trialkit.store.database import Store
