@@ -6,9 +6,7 @@ from msgspec import UNSET, UnsetType
 
 from trialkit.records.cases import Variant
 from trialkit.records.comparisons import Comparison
-from trialkit.records.run_status import EXIT_CODES as EXIT_CODES
-from trialkit.records.run_status import STATUSES_BY_SEVERITY as STATUSES_BY_SEVERITY
-from trialkit.records.run_status import RunStatus as RunStatus
+from trialkit.records.run_status import EXIT_CODES, RunStatus
 from trialkit.records.trials import TrialStatus
 from trialkit.records.usage import Cost, Spend, Usage
 from trialkit.values.record import Record

@@ -24,7 +24,7 @@ from trialkit.records.comparisons import (
     GateOptions,
     PooledDifference,
 )
-from trialkit.records.run_summaries import RunStatus
+from trialkit.records.run_status import RunStatus
 from trialkit.stats.verdicts import combine_verdicts
 
 _EARLY_STOP_NOTE = "The run stopped as soon as the difference looked large, so the difference is overstated."
