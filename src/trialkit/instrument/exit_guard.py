@@ -18,6 +18,8 @@ exit_now = os._exit
 
 
 class _Guard:
+    """The replacements for `os._exit` and `os.exec*`, and what they know of this process's runs."""
+
     def __init__(self) -> None:
         self.pid = 0
         """A forked child inherits the guard, and is free to exit as it likes."""
@@ -27,10 +29,17 @@ class _Guard:
         """Whether `exit_code` is that of the whole process. After `tk.run`, the calling program decides."""
 
     def install(self) -> None:
+        """Replace the functions once, and start afresh in a process that has been forked."""
         if not self.pid:
-            replacements = {"_exit": self._exit, "execv": self._refusing(os.execv), "execve": self._refusing(os.execve)}
+            # The other `os.exec*` functions all call these two.
+            replacements = {
+                "_exit": self._exit,
+                "execv": self._forbid_during_runs(os.execv),
+                "execve": self._forbid_during_runs(os.execve),
+            }
             for name, replacement in replacements.items():
                 setattr(os, name, replacement)
+            # The `posix` or `nt` module offers the same function.
             sys.modules[os.name]._exit = self._exit  # type: ignore[attr-defined]
         if self.pid != os.getpid():
             self.pid = os.getpid()
@@ -46,7 +55,7 @@ class _Guard:
         caller = sys._getframe().f_back
         place = f"{caller.f_code.co_filename}:{caller.f_lineno}" if caller else "the app"
         if self.open_runs:
-            _tell(
+            _print_to_stderr(
                 f"error: {place} called os._exit({status}) before the run ended, so there is no verdict. "
                 "Remove the call, or run with --workers 1, where it ends only a worker."
             )
@@ -54,11 +63,13 @@ class _Guard:
 
         module = caller.f_globals.get("__name__", "") if caller else ""
         if self.exit_code and (self.is_final or not _is_main_program(module)):
-            _tell(f"warning: {place} called os._exit({status}), but the run's exit code is {self.exit_code}.")
+            _print_to_stderr(
+                f"warning: {place} called os._exit({status}), but the run's exit code is {self.exit_code}."
+            )
             exit_now(self.exit_code)
         exit_now(status)
 
-    def _refusing(self, execute: Callable[..., Any]) -> Callable[..., Any]:
+    def _forbid_during_runs(self, execute: Callable[..., Any]) -> Callable[..., Any]:
         """After `exec`, another program would choose the exit code."""
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -77,7 +88,7 @@ def _is_main_program(module: str) -> bool:
     return threading.current_thread() is main and main.is_alive()  # It counts as dead while `atexit` hooks run.
 
 
-def _tell(message: str) -> None:
+def _print_to_stderr(message: str) -> None:
     with suppress(OSError):  # Not through sys.stderr, which a trial may be capturing.
         os.write(2, f"{message}\n".encode(errors="backslashreplace"))
 
