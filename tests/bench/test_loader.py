@@ -5,8 +5,10 @@ import pytest
 
 from trialkit.bench.saved import read_benchmark, save_benchmark
 from trialkit.bench.spec import Benchmark, BenchOptions
+from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.evals.loading import load_evals
+from trialkit.project.discovery import find_eval_files
 
 BENCHMARK = Benchmark({}, [{"agent": "nop"}], BenchOptions(judge="openai/j"), "/")
 
@@ -36,3 +38,8 @@ def test_a_damaged_file_is_refused(tmp_path):
     file.write_text("{")
     with pytest.raises(UsageError, match="cannot be read as a saved benchmark"):
         load_evals(file)
+
+
+def test_a_benchmark_runs_in_a_project_that_does_not_include_it(tmp_path):
+    file = save_benchmark(BENCHMARK, tmp_path / ".trialkit" / "benchmarks")
+    assert find_eval_files(tmp_path, [str(file)], Settings(), only_included=True) == {file: None}

@@ -24,11 +24,13 @@ class EvalLoader(NamedTuple):
     prefix: str = ""
     """With `folder`, this lets users run the files in that folder by an alias: `PREFIX:NAME` is the file NAME.*."""
     folder: Path | None = None
+    generated: bool = False
+    """Whether a command writes its files. They run in any project, whatever its `include` says."""
 
 
 EVAL_LOADERS: list[EvalLoader] = [
     EvalLoader("trialkit.evals.python_files:load_python_file", ("*.py",)),
-    EvalLoader("trialkit.bench.loader:load_benchmark_file", ("*.benchmark.json",)),
+    EvalLoader("trialkit.bench.loader:load_benchmark_file", ("*.benchmark.json",), generated=True),
 ]
 """The first entry that matches a file's name loads it."""
 

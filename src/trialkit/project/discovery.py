@@ -28,7 +28,7 @@ def find_eval_files(
 
     In a folder, a file must have an eval loader, match `include` and not match `exclude`. A Python file must also use
     trialkit. A file that is named directly is always loaded, unless `only_included` is set, as it is when several
-    projects share a repository. A file that is named by an alias belongs to every project.
+    projects share a repository. A generated file, or one that is named by an alias, belongs to every project.
     """
     found: dict[Path, set[str] | None] = {}
     for argument in paths or [str(root)]:
@@ -41,11 +41,12 @@ def find_eval_files(
 
         if not path.is_file():
             raise UsageError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
-        if find_loader(path.name) is None:
+        loader = find_loader(path.name)
+        if loader is None:
             raise UsageError(
                 f"{location} is not a Python file or another kind of eval file. Name one, or a folder of them."
             )
-        needs_include = only_included and not is_alias(location)
+        needs_include = only_included and not (loader.generated or is_alias(location))
         if needs_include and path not in _included_files(Path(location).parent.resolve(), root, settings):
             continue
         if not eval_name:
