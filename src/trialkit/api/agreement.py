@@ -1,7 +1,7 @@
 """`trialkit agreement`: measure how well a run's judges agree with its manual grades."""
 
 from trialkit.analysis.agreement import Agreement, compute_agreements
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.api.stored_run import PathLike
 from trialkit.errors import UsageError, quote_names
 
@@ -14,7 +14,7 @@ def measure_judges(
     `scores` limits the result to those names. `against` names a manual score to use as the ground truth. Without it,
     the ground truth is the manual grades that override each score.
     """
-    with opened_run(run, config) as (store, record):
+    with open_run(run, config) as (store, record):
         results = list(compute_agreements(store, record, scores, against))
 
     measured = set()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from trialkit.api.stored import TrialDetails, opened_run
+from trialkit.api.stored import TrialDetails, open_run
 from trialkit.api.stored_run import PathLike, store_folder
 from trialkit.errors import UsageError
 from trialkit.records.outputs import Attachment
@@ -23,7 +23,7 @@ def save_attachments(
     if run is None:
         blobs = Blobs(store_folder(config) / "blobs")
     else:
-        with opened_run(run, config) as (store, _):
+        with open_run(run, config) as (store, _):
             blobs = store.blobs
     for _, _, result in trials:
         trial = result.trial

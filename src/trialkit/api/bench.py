@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict, replace
 
-from trialkit.api.run import RunRequest, planned
-from trialkit.api.stored import opened_run
+from trialkit.api.run import RunRequest, plan_run
+from trialkit.api.stored import open_run
 from trialkit.bench.saved import read_benchmark, save_benchmark
 from trialkit.bench.spec import Benchmark, plan_for, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
@@ -96,7 +96,7 @@ def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
 
 def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
     """Return a run's benchmark and its file. The request may repeat the original arguments, but not change them."""
-    with opened_run(reference, request.run.config) as (_, run):
+    with open_run(reference, request.run.config) as (_, run):
         file = config.root / run.evals[0].file
     if file.parent != config.store / "benchmarks" or not file.is_file():
         raise UsageError(f"run {run.id} is not a benchmark that was started in this store")
@@ -135,7 +135,7 @@ def _plan_selected_tasks(
 ) -> Iterator[tuple[list[TaskPlan], int]]:
     """Yield the plans of the selected tasks and how many may run at once, with the project's environment in force."""
     selection = replace(request.run.selection, paths=[str(file)])
-    with planned(replace(request.run, selection=selection)) as (project, _, eval_plans):
+    with plan_run(replace(request.run, selection=selection)) as (project, _, eval_plans):
         case_ids = [case.id for eval_plan in eval_plans for case in eval_plan.cases]
         task_plans = []
         for case_id in case_ids:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trialkit.analysis.comparison import RunInStore, compare_runs
 from trialkit.analysis.ranking import compare_variants, rank_runs
 from trialkit.api.run_result import RunResult
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.api.stored_run import PathLike, StoredRun, store_folder
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
@@ -122,7 +122,7 @@ def _open_reference(run: RunResult | str, config: PathLike | None) -> Iterator[R
         with StoredRun.of(run).opened() as store:
             yield store, store.runs.get(run.id)
     else:
-        with opened_run(run, config) as stored:
+        with open_run(run, config) as stored:
             yield stored
 
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from trialkit.api.run import RunRequest, planned
+from trialkit.api.run import RunRequest, plan_run
 from trialkit.errors import NothingToRun, UsageError
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import git, git_state, repository_root
@@ -102,7 +102,7 @@ def _check_store(config: Config) -> Diagnosis:
 
 def _check_evals(config_file: str | None) -> Diagnosis:
     try:
-        with planned(RunRequest(config=config_file)) as (_, run, _):
+        with plan_run(RunRequest(config=config_file)) as (_, run, _):
             return Diagnosis("evals", "ok", f"{pluralize(len(run.evals), 'eval')}, {pluralize(run.trials, 'trial')}")
     except NothingToRun as error:
         return Diagnosis("evals", "absent", str(error))

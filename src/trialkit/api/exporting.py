@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import msgspec
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.api.stored import load_trial, opened_run
+from trialkit.api.stored import load_trial, open_run
 from trialkit.api.stored_run import PathLike
 from trialkit.disk.files import DiskFull, atomic_replacement, is_disk_full
 from trialkit.errors import UsageError
@@ -48,7 +48,7 @@ class ExportResult(NamedTuple):
 def export_run(reference: str, options: ExportOptions, config: PathLike | None = None) -> ExportResult:
     if options.format != "otlp" and (_is_url(options.to) or options.headers):
         raise UsageError("only traces go to an endpoint: add --format otlp, or name a file")
-    with opened_run(reference, config) as (store, run):
+    with open_run(reference, config) as (store, run):
         if options.format == "bundle":
             return _export_bundle(store, run, options)
         if options.trial:

@@ -15,7 +15,7 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.staleness import MAX_AGE, StalenessChecker
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import check_filter_names
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.api.stored_run import store_folder
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
@@ -85,7 +85,7 @@ def list_trials(
         return (trial.row() for trial in islice(trials, limit))
 
     if run_filter is None:
-        with opened_run(run or "last", config) as (store, record):
+        with open_run(run or "last", config) as (store, record):
             check_filter_names(trial_filter, record)
             yield from rows(store, [record])
         return
@@ -98,7 +98,7 @@ def list_trials(
 
 def list_flaky(run: str | None, trial_filter: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
     """Return the cases that both passed and failed on the same code. The most evenly split come first."""
-    with opened_run(run or "last", config) as (store, record):
+    with open_run(run or "last", config) as (store, record):
         check_filter_names(trial_filter, record)
         flaky = list(flaky_cases(store, record, store.runs.history()))
     flaky = [case for case in flaky if trial_filter.covers(case.eval, case.variant)]
@@ -118,7 +118,7 @@ def _open_store(folder: str | None, config: str | None) -> Iterator[Store]:
     path = Path(folder)
     if not path.exists():
         raise UsageError(f"{folder} is no folder of results or bundle. For one run, use `show RUN` or `trials RUN`.")
-    with opened_run(str(path.absolute()), config) as (store, _):
+    with open_run(str(path.absolute()), config) as (store, _):
         yield store
 
 

@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 from trialkit.api.report_files import open_report_file
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.api.stored_run import PathLike
 from trialkit.errors import UsageError
 from trialkit.pages.export import render_single_file, render_static_site
@@ -16,7 +16,7 @@ _MANIFEST = ".trialkit-site"
 
 def save_report(run: str, path: Path | None, config: PathLike | None = None) -> Path:
     """Write a run as one HTML file, and return its path."""
-    with opened_run(run, config) as (store, record):
+    with open_run(run, config) as (store, record):
         page = render_single_file(store, record)
     path = path or Path(f"trialkit-{record.id}.html")
     with open_report_file(path) as file:
@@ -37,7 +37,7 @@ def save_site(run: str | None, folder: Path, config: PathLike | None = None) -> 
             raise UsageError(f"{path} is not from an earlier report, and would be replaced. Name another folder.")
 
     written = set()
-    with opened_run(run or "last", config) as (store, record):
+    with open_run(run or "last", config) as (store, record):
         runs = [record] if run else list(islice(store.runs.history(), RECENT_RUNS))
         try:
             for name, text in render_static_site(store, runs):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
 from trialkit.project.git import repository_root, resolve_commit
@@ -68,7 +68,7 @@ def _resolve_base(project: Project, run: Run, initial_state: InitialProcessState
     is_path = os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
     with ExitStack() as stack:
         try:
-            store, base_run = stack.enter_context(opened_run(str(path) if is_path else ref, project.config.file))
+            store, base_run = stack.enter_context(open_run(str(path) if is_path else ref, project.config.file))
         except UsageError as error:
             if is_path or isinstance(error, DamagedStore):
                 raise

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.api.run_result import RunResult
-from trialkit.api.stored import ensure_in_project_store, opened_run
+from trialkit.api.stored import ensure_in_project_store, open_run
 from trialkit.api.stored_run import StoredRun
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
@@ -148,7 +148,7 @@ def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[L
         return _resume(request, evals, listeners)
     if request.base:
         return _start_against(request, evals, listeners)
-    with planned(request, evals) as (project, run, plans), open_store(project) as store:
+    with plan_run(request, evals) as (project, run, plans), open_store(project) as store:
         RunSession(project, store, run, plans).run_jobs(all_jobs(run.id, plans), listeners)
         return StoredRun.at(store.root, run.id)
 
@@ -157,7 +157,7 @@ def dry_run(request: RunRequest) -> Run:
     """Plan and validate a run, and return it as it would start. Nothing is stored."""
     if request.resume:
         raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
-    with planned(request) as (project, run, _):
+    with plan_run(request) as (project, run, _):
         if run.broken:
             raise UsageError("\n".join(run.broken.values()))
         return secrets_of(project).masked(run)
@@ -173,7 +173,7 @@ def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] =
 
 
 @contextmanager
-def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[EvalPlan]]]:
+def plan_run(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[EvalPlan]]]:
     """Load and validate the requested evals, and yield the project, the unsaved run and each eval's plan_evals.
 
     The project's environment variables and import path are in force until the block ends.
@@ -183,7 +183,7 @@ def planned(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[P
     project_name = request.project
     failed_cases = None
     if selection.failed:
-        with opened_run(selection.failed, request.config) as (store, previous):
+        with open_run(selection.failed, request.config) as (store, previous):
             failed_cases = find_failed_cases(store, previous)
         project_name = project_name or previous.project
         selection = _inherit_selection(selection, previous, config)
@@ -229,7 +229,7 @@ def _start_against(request: RunRequest, evals: Sequence[Eval], listeners: Sequen
     from trialkit.regression.checkout import InitialProcessState
 
     initial_state = InitialProcessState.now()  # Before the project's code can change it.
-    with planned(request, evals) as (project, run, plans):
+    with plan_run(request, evals) as (project, run, plans):
         start_against(project, replace(run, base=request.base), plans, initial_state, evals, listeners)
         return StoredRun.at(project.config.store, run.id)
 
@@ -269,7 +269,7 @@ def _check_request_matches_run(request: RunRequest, run: Run) -> None:
 def _open_original_project(request: RunRequest, reference: str) -> Iterator[tuple[Project, Run]]:
     """Load a run, and open its project with the flags that it started with. The request's flags take precedence."""
     reference = ensure_in_project_store(reference, request.config)
-    with opened_run(reference, request.config) as (_, run):
+    with open_run(reference, request.config) as (_, run):
         defaults = Settings()
         original_flags = {}
         for name in run.settings.get("given", []):

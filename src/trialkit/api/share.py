@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from trialkit.api.exporting import open_output_file
 from trialkit.api.importing import add_to_store
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.config.durations import parse_duration
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
@@ -100,7 +100,7 @@ def share(
             raise UsageError("say where to: --to URL, --to s3://BUCKET/PREFIX or TRIALKIT_SHARE_TO, or -o FOLDER")
     send = _choose_sender(destination, options, connection, config)
 
-    with opened_run(reference or "last", config) as (store, named_run):
+    with open_run(reference or "last", config) as (store, named_run):
         runs = [named_run]
         if options.all:
             runs = list(store.runs.history())

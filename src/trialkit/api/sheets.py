@@ -9,7 +9,7 @@ from typing import Any
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, sheet_rows
 from trialkit.api.grades import GradeInput
-from trialkit.api.stored import opened_run
+from trialkit.api.stored import open_run
 from trialkit.api.stored_run import PathLike
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.records import make_record
@@ -40,7 +40,7 @@ def sample(
     run: str, count: int, scores: list[str], trial_filter: TrialFilter, config: PathLike | None = None
 ) -> list[Row]:
     """Return sheet rows for the next `count` trials, in a fixed random order, that still need a manual grade."""
-    with opened_run(run, config) as (store, record):
+    with open_run(run, config) as (store, record):
         scores = _choose_scores(find_trials(store, record, trial_filter), scores, record.id)
         rows_by_trial = (list(sheet_rows(trial, scores)) for trial in iter_review_order(store, record, trial_filter))
         ungraded = (trial_rows for trial_rows in rows_by_trial if trial_rows)

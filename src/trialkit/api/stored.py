@@ -44,7 +44,7 @@ def stored_run(run: PathLike = "last", config: PathLike | None = None) -> Stored
 
 
 @contextmanager
-def opened_run(reference: str, config: PathLike | None = None) -> Iterator[tuple[Store, Run]]:
+def open_run(reference: str, config: PathLike | None = None) -> Iterator[tuple[Store, Run]]:
     """Open the store that holds a run, and yield both. If the reference is a path, it is not the project's store."""
     folder, name = _locate(reference, config)
     with Store(folder) as store:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trialkit.analysis.variant_verdicts import VariantVerdict, split_verdict
-from trialkit.api.run import RunRequest, planned
+from trialkit.api.run import RunRequest, plan_run
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.definition import MODULE_EVALS, Eval
 from trialkit.evals.loading import load_evals
@@ -141,7 +141,7 @@ class ProjectEvals:
         selected_keys = set(test_keys)
         evals = list(dict.fromkeys(test.eval for test in tests))
         request = RunRequest(project=self._project)
-        with planned(request, evals) as (project, run, full_plans), open_store(project) as store:
+        with plan_run(request, evals) as (project, run, full_plans), open_store(project) as store:
             plans = [_keep_selected_variants(plan, selected_keys) for plan in full_plans]
             run = replace(run, evals=[plan.info for plan in plans], warnings=[*self.warnings(), *run.warnings])
             session = RunSession(project, store, run, plans)

@@ -130,7 +130,7 @@ def child(file: Path) -> None:
     message = msgspec.json.decode(file.read_bytes(), type=ChildRequest)
     try:
         if message.plan_only:
-            with api.planned(message.request) as (_, run, _):
+            with api.plan_run(message.request) as (_, run, _):
                 response = ChildResponse(run=run)
         else:
             with Progress(message.verbosity) as progress:
