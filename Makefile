@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: setup demo test lint bench soak reference screenshots lock
+.PHONY: setup demo check test lint bench soak reference screenshots lock
 
 setup: .venv/installed
 
@@ -16,6 +16,9 @@ $(UV):
 
 demo: setup
 	cd examples/demo && ../../$(BIN)/trialkit run
+
+check: lint
+	$(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
 test: setup
 	@$(BIN)/python -m compileall -q src

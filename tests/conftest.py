@@ -18,6 +18,16 @@ os.environ["DOCKER_HOST"] = os.environ["CONTAINER_HOST"] = f"unix://{Path(__file
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+# These fixtures start processes or read large files, so `make check` leaves out the tests that use them.
+SLOW_FIXTURES = {"project", "shared", "local_model", "engines", "cluster", "programs", "browser", "pytester"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def shared():
