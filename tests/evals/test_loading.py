@@ -64,9 +64,10 @@ def test_a_file_in_include_is_found_and_base_runs_its_own_version(project):
 def test_an_alias_runs_at_base_too(project):
     project.commit()
 
-    done = project.cli("run", "quiz:capitals", "--base", "main", "--json", code=0)
+    comparison = project.run("quiz:capitals", "--base", "main")["compare"]
 
-    assert json.loads(done.stdout)["comparison"]["pairs"]
+    assert comparison["comparisons"]
+    assert not comparison["new_evals"]
 
 
 def test_failed_cases_run_again_from_a_file_that_was_named(project):
