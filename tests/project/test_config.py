@@ -5,7 +5,7 @@ from support.in_process import query
 
 import trialkit as tk
 from trialkit.project.config import file_settings, find_config
-from trialkit.project.git import git_state
+from trialkit.project.git import read_git_state
 
 REPORTS = """
 import os
@@ -109,12 +109,12 @@ def test_a_run_records_git_state_which_variables_can_supply(project):
         return query(project, "runs", "--format", "json")[0]["git"]
 
     project.eval(REPORTS)
-    assert git_state(project.root) is None
+    assert read_git_state(project.root) is None
     supplied = state(TRIALKIT_GIT_COMMIT="abc", TRIALKIT_GIT_BRANCH="ci")
     assert supplied == {"commit": "abc", "branch": "ci", "dirty": False}
     commit = project.commit()
     assert state() == {"commit": commit, "branch": "main", "dirty": False}
     project.git("checkout", "--detach")
     project.eval(REPORTS + "# edited")
-    now = git_state(project.root)
+    now = read_git_state(project.root)
     assert (now.commit, now.branch, now.dirty, list(now.changes)) == (commit, None, True, ["demo_eval.py"])

@@ -4,7 +4,7 @@ import pytest
 from support.branches import against_main, calls, start, write_app
 from support.in_process import in_process  # noqa: F401
 
-from trialkit.project.git import git_state
+from trialkit.project.git import read_git_state
 
 
 def test_a_renamed_eval_that_fails_has_no_verdict(project):
@@ -28,15 +28,15 @@ def test_a_renamed_eval_that_fails_has_no_verdict(project):
 def test_an_edit_that_git_status_leaves_out_makes_the_tree_dirty(project, flag):
     start(project)
     project.git("update-index", flag, "app.py")
-    assert not git_state(project.root).dirty
+    assert not read_git_state(project.root).dirty
 
     write_app(project, broken=[1])
-    state = git_state(project.root)
+    state = read_git_state(project.root)
     assert state.dirty
     assert list(state.changes) == ["app.py"]
 
     (project.root / "app.py").unlink()
-    assert git_state(project.root).dirty
+    assert read_git_state(project.root).dirty
 
 
 def test_a_sparse_checkout_and_the_files_of_tools_leave_the_tree_clean(project):
@@ -46,7 +46,7 @@ def test_a_sparse_checkout_and_the_files_of_tools_leave_the_tree_clean(project):
     project.write(".env", "A=1")
     project.write("__pycache__/app.pyc", "")
     project.write("build/pyvenv.cfg", "")
-    state = git_state(project.root)
+    state = read_git_state(project.root)
     assert not (project.root / "other").exists()
     assert (state.dirty, state.ignored_files) == (False, [])
 

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
-from trialkit.project.git import file_digest, git_state
+from trialkit.project.git import file_digest, read_git_state
 from trialkit.records.runs import EvalInfo, GitState, Run
 from trialkit.tracing.clock import now
 from trialkit.values.jsonable import digest
@@ -45,7 +45,7 @@ class StalenessChecker:
 
     @cached_property
     def _current_git(self) -> GitState | None:
-        return git_state(self._root)
+        return read_git_state(self._root)
 
     def changes(self, run: Run, info: EvalInfo) -> list[StaleReason]:
         """Return why one eval's results in a run are stale. The list is empty if they are fresh."""

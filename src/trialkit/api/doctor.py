@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from trialkit.api.run import RunRequest, plan_run
 from trialkit.errors import NothingToRun, UsageError
 from trialkit.project.config import Config, find_config
-from trialkit.project.git import git, git_state, repository_root
+from trialkit.project.git import git, read_git_state, repository_root
 from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.values.text import pluralize
@@ -72,7 +72,7 @@ def _check_project(config_file: str | None) -> Iterator[Diagnosis]:
 def _check_git(root: Path) -> Diagnosis:
     if not git(root, "--version"):
         return Diagnosis("git", "absent", "not installed, so runs record no commit")
-    state = git_state(root)
+    state = read_git_state(root)
     if not state:
         reason = "`git status` fails here" if repository_root(root) else "this is not a repository"
         return Diagnosis("git", "absent", f"{reason}, so runs record no commit")

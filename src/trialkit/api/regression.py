@@ -12,7 +12,7 @@ from trialkit.evals.definition import Eval
 from trialkit.project.git import repository_root, resolve_commit
 from trialkit.records.runs import Run
 from trialkit.regression.checkout import InitialProcessState
-from trialkit.regression.run import Origin, run_against
+from trialkit.regression.run import BaselineSource, run_against
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
@@ -56,12 +56,14 @@ def resume_against(
 
 
 @contextmanager
-def _resolve_base(project: Project, run: Run, initial_state: InitialProcessState) -> Iterator[tuple[Run, Origin]]:
+def _resolve_base(
+    project: Project, run: Run, initial_state: InitialProcessState
+) -> Iterator[tuple[Run, BaselineSource]]:
     """Open the base if it is a stored run or a file. A git ref takes precedence over those of the same name."""
     assert run.base
     ref = run.base.ref
     if run.base.commit or resolve_commit(repository_root(project.config.root.resolve()), ref):
-        yield run, Origin(initial_state, None, None)
+        yield run, BaselineSource(initial_state, None, None)
         return
 
     path = initial_state.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
@@ -78,4 +80,4 @@ def _resolve_base(project: Project, run: Run, initial_state: InitialProcessState
             # A name such as `last`, or a relative path, could mean something else when the run is resumed.
             permanent_ref = str(path) if is_path else base_run.id
             run = replace(run, base=replace(run.base, ref=permanent_ref))
-        yield run, Origin(initial_state, stored_base, None)
+        yield run, BaselineSource(initial_state, stored_base, None)

@@ -56,7 +56,7 @@ def repository_root(folder: Path) -> Path | None:
     return None
 
 
-def git_state(root: Path) -> GitState | None:
+def read_git_state(root: Path) -> GitState | None:
     """Return the checkout's state. `TRIALKIT_GIT_COMMIT`, `_BRANCH` and `_DIRTY` supply or override it."""
     commit = os.environ.get("TRIALKIT_GIT_COMMIT")
     branch = os.environ.get("TRIALKIT_GIT_BRANCH")

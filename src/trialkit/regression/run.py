@@ -26,7 +26,7 @@ from trialkit.store.database import Store
 from trialkit.values.jsonable import to_jsonable
 
 
-class Origin(NamedTuple):
+class BaselineSource(NamedTuple):
     """Where the base comes from."""
 
     initial_process: InitialProcessState
@@ -41,7 +41,7 @@ def run_against(
     store: Store,
     run: Run,
     plans: Sequence[EvalPlan],
-    origin: Origin,
+    origin: BaselineSource,
     listeners: Sequence[Listener],
     retry_errors: bool | None = None,
 ) -> None:
@@ -88,7 +88,7 @@ def _load_stored_baseline(head: RunSession, stored: RunInStore, paths: list[str]
 
 
 @contextmanager
-def _check_out_baseline(head: RunSession, origin: Origin) -> Iterator[Baseline]:
+def _check_out_baseline(head: RunSession, origin: BaselineSource) -> Iterator[Baseline]:
     """Check out base's commit for the length of the block, and record that commit in head's run."""
     run = head.run
     spec = run.base

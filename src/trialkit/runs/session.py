@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from trialkit.analysis.summary import aggregates_key, summarise
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.edits import edited_during_run
-from trialkit.project.git import git_state
+from trialkit.project.git import read_git_state
 from trialkit.project.plugins import load_callable
 from trialkit.records.cases import Case
 from trialkit.records.run_summaries import RunSummary
@@ -66,7 +66,7 @@ def new_run(project: Project, plans: Sequence[EvalPlan], selection: Selection, i
         project=project.name,
         labels=settings.labels,
         temporary=settings.temporary,
-        git=git_state(root),
+        git=read_git_state(root),
         settings=recorded_settings(project),
         selection=selection,
         sources=digest_sources(root, [plan.resolved.eval for plan in plans]),
