@@ -66,7 +66,10 @@ def test_the_audit_sees_a_trial_that_is_lost_doubled_or_changed(copy, calm):
             WHERE (variant, position, repeat) = (0, 2, 0);
         INSERT INTO records SELECT 9999, record FROM records JOIN trials ON trial = seq
             WHERE (variant, position, repeat) = (0, 2, 0);
-        DELETE FROM scores WHERE trial IN (SELECT seq FROM trials WHERE (variant, position, repeat) = (0, 4, 0));
+        INSERT INTO scores SELECT 9999, name, scorer, grading, source, value, record
+            FROM scores JOIN trials ON trial = seq WHERE (variant, position, repeat) = (0, 2, 0);
+        UPDATE scores SET record = CAST(json_set(CAST(record AS TEXT), '$.scorer', 'other') AS BLOB)
+            WHERE trial IN (SELECT seq FROM trials WHERE (variant, position, repeat) = (0, 4, 0));
     """)
     assert copy.faults(calm) == [("lost", "trial"), ("doubled", "trial"), ("changed", "trial")]
 

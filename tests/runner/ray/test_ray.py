@@ -189,8 +189,9 @@ def test_a_trial_is_blamed_neither_for_a_silent_node_nor_for_lost_ones(ray, proj
 
 def test_a_node_with_another_trialkit_or_none_is_named(ray, project):
     project.eval("tk.eval(lambda: None, name='demo', repeats=9)")
-    (package := ray.folder / "other/trialkit/core").mkdir(parents=True)
-    (package.parent / "__init__.py").touch()
+    package = ray.folder / "other/trialkit"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
     odd = ray.add_node(PYTHONPATH=str(ray.folder / "other"), PYTHONDONTWRITEBYTECODE="1")
     try:
         assert "cannot import trialkit" in project.cli("run", code=3).stdout
