@@ -107,7 +107,7 @@ def test_what_a_trial_leaves_behind_cannot_hang_the_run(project, monkeypatch, wo
     """)
     run = tk.run(workers=workers, concurrency=1)
     assert run.status == "passed"
-    assert any("cut off" in warning for warning in run.to_dict()["warnings"])
+    assert any("killed" in warning for warning in run.to_dict()["warnings"])
 
 
 def test_an_assert_in_a_task_that_nothing_awaits_bars_a_pass(project):
