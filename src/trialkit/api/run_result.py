@@ -1,5 +1,7 @@
 """RunResult, which `tk.run` and `tk.load_run` return. Its attributes are part of the public interface."""
 
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -16,6 +18,7 @@ from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import Run
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
+from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize
 
 Row = dict[str, Any]
@@ -114,6 +117,21 @@ def check_filter_names(trial_filter: TrialFilter, *runs: Run) -> None:
 
     check("eval", trial_filter.eval, known_evals)
     check("axis", trial_filter.axis, known_axes)
+    for axis, value in trial_filter.axis.items():
+        labels = {to_text(variant[axis]) for variant in variants if axis in variant}
+        if isinstance(value, str) and value not in labels:
+            _reject_joined_axes(axis, value, labels)
+
+
+def _reject_joined_axes(axis: str, value: str, labels: set[str]) -> None:
+    """Raise UsageError for `--axis m=a,k=1` or `--axis m=a,b`, which would silently match nothing."""
+    pairs = re.split(r"[,;\s]\s*(?=[\w.-]+=)", f"{axis}={value}")
+    if len(pairs) > 1:
+        flags = " ".join(f"--axis {shlex.quote(pair.strip())}" for pair in pairs)
+        raise UsageError(f"--axis takes one axis at a time. Write: {flags}")
+    values = [part.strip() for part in value.split(",")]
+    if len(values) > 1 and labels.issuperset(values):
+        raise UsageError(f"--axis takes one value, as in --axis {axis}={values[0]}. To see each, use --group-by {axis}")
 
 
 class _TrialRows(Sequence[Row]):

@@ -1,6 +1,7 @@
 """The entry point of the `trialkit` command: it lists the commands, runs one, and turns errors into exit codes."""
 
 import atexit
+import errno
 import gc
 import os
 import re
@@ -15,11 +16,12 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from trialkit.cli import flags
+from trialkit.cli.colour import colour_is_off
 from trialkit.disk.files import explain_full_disk
 from trialkit.errors import UsageError
 from trialkit.instrument.exit_guard import awaiting_verdict, exit_now, record_exit_code
 from trialkit.masking.secrets import Secrets
-from trialkit.values.text import escape_control_codes
+from trialkit.values.text import escape_control_codes, truncate_middle
 from trialkit.version import VERSION
 
 # Each command's "module:function" in this package, and its line in the help. A module is imported only when it is used.
@@ -82,6 +84,10 @@ def build() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
+    if colour_is_off():
+        from rich.console import Console
+
+        app.console = Console(color_system=None)  # For the help.
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
         app.command(f"trialkit.cli.{target}", name=name, help=summary, sort_key=order)
     app.command("trialkit.cli.projects:child", name="_child", show=False)
@@ -109,6 +115,9 @@ def _dispatch(arguments: list[str]) -> int:
     except BrokenPipeError:
         return _EXIT_BROKEN_PIPE
     except (sqlite3.Error, OSError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+            message = f'"{truncate_middle(str(error.filename), 120)}" is too long to be the name of a file or folder.'
+            return _report_error(arguments, message, _EXIT_USAGE_ERROR)
         advice = "What was stored before this is safe; `trialkit run --resume` carries a run on."
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
             advice = "The store is damaged. Restore it from a backup, or move it away and run again."
@@ -137,7 +146,7 @@ def _fill_optional_values(arguments: list[str]) -> list[str]:
         elif argument == "--ray":
             if not re.fullmatch(_RAY_ADDRESS, following):
                 filled[index] += "=auto"
-            elif Path(following).exists():
+            elif os.path.exists(following):  # noqa: PTH110 (Path's raises for a name that is too long)
                 raise UsageError(
                     f"{following} could be an address or a path: write --ray={following}, or --ray ./{following}"
                 )
@@ -148,7 +157,8 @@ def _is_eval_path(argument: str) -> bool:
     from trialkit.config.eval_loaders import find_loader, is_alias
 
     file = Path(argument.partition("::")[0])
-    return is_alias(argument) or find_loader(file.name) is not None or Path(argument).is_dir()
+    is_folder = os.path.isdir(argument)  # noqa: PTH112 (Path's raises for a name that is too long)
+    return is_alias(argument) or find_loader(file.name) is not None or is_folder
 
 
 def _report_error(arguments: list[str], message: str, code: int) -> int:

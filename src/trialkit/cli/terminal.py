@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from trialkit.cli.colour import colour_is_off
 from trialkit.formats.rows import json_text
 from trialkit.values.text import escape_control_codes
 
@@ -38,7 +39,9 @@ def console(file: TextIO | None = None) -> Console:
     return Console(
         file=file,
         width=None if file.isatty() else _PIPE_WIDTH,
-        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        color_system=None if colour_is_off() else "auto",
+        # rich treats a pipe as a terminal whenever FORCE_COLOR is set, even to 0.
+        force_terminal=False if colour_is_off() and not file.isatty() else None,
         markup=False,
         emoji=False,
         highlight=False,

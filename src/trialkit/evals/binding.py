@@ -7,6 +7,7 @@ from trialkit.evals.fixtures import SCOPES, Scope
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.records.cases import Case, find_field, parameter_name
+from trialkit.values.cells import convert_cell
 from trialkit.values.convert import convert
 from trialkit.values.jsonable import copy_jsonable, to_text
 from trialkit.values.text import truncate
@@ -20,7 +21,9 @@ def convert_argument(call: UserFunction, name: str, data: Any) -> Any:
     if annotation is Any:
         return data if type(data) is str else copy_jsonable(data)
     try:
-        return convert(copy_jsonable(data), annotation)
+        if name == "output":  # An output is being graded, so it gets no help with its notation.
+            return convert(copy_jsonable(data), annotation)
+        return convert_cell(copy_jsonable(data), annotation)
     except (ValueError, TypeError, SystemExit) as error:
         type_name = annotation.__name__ if isinstance(annotation, type) else annotation
         value = truncate(repr(data) if isinstance(data, str) else to_text(data), 80)

@@ -21,6 +21,7 @@ from trialkit.records.trials import GradedTrial
 from trialkit.runs.aggregate_inputs import TrialTable
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, draw_resamples, percentile_interval
 from trialkit.tracing.bridge import wait
+from trialkit.values.cells import convert_cell
 from trialkit.values.convert import convert
 from trialkit.values.jsonable import copy_jsonable, digest, to_jsonable
 
@@ -118,7 +119,9 @@ class _BoundAggregate:
             return data._replace(case=copy_jsonable(data.case), output=copy_jsonable(data.output))
         type_arguments = get_args(self.call.parameters[name].annotation)  # For list[X], this is (X,).
         item_type = type_arguments[0] if type_arguments else Any
-        return convert(copy_jsonable(data), item_type)
+        if name == "output":
+            return convert(copy_jsonable(data), item_type)
+        return convert_cell(copy_jsonable(data), item_type)
 
 
 def _parse_returned(returned: Any, aggregate_name: str) -> _Values:

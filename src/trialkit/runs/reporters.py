@@ -9,7 +9,7 @@ from tempfile import SpooledTemporaryFile
 import msgspec
 
 from trialkit.config.settings import ReporterEntry
-from trialkit.project.plugins import load_callable
+from trialkit.project.plugins import ImportFailed, load_callable
 from trialkit.runs.events import Event
 
 _SECONDS_PER_EVENT = 10  # How long a reporter may take over one event, once the run has ended.
@@ -65,12 +65,17 @@ class Reporter:
 
     def __init__(self, entry: str | ReporterEntry, root: Path) -> None:
         self._entry = ReporterEntry(entry) if isinstance(entry, str) else entry
-        self._target = load_callable(self._entry.use, root, "reporter")
         self._backlog = _Backlog()
         self._handled_count = 0
         self._first_problem = ""
         self._thread = threading.Thread(target=self._deliver_events, name="trialkit-reporter", daemon=True)
-        self._thread.start()
+        try:
+            self._target = load_callable(self._entry.use, root, "reporter")
+        except ImportFailed as error:
+            self._record_problem(f"got no events, because importing it {_describe_error(error.__cause__ or error)}")
+            self._backlog.end()
+        else:
+            self._thread.start()
 
     def __call__(self, event: Event) -> None:
         if self._backlog.ended:
@@ -86,7 +91,7 @@ class Reporter:
         self._backlog.end()
         if wait:
             self._wait_while_progressing()
-        else:
+        elif self._thread.is_alive():
             self._thread.join(0.1)
         if self._thread.is_alive():
             self._record_problem("was still busy when the run ended")

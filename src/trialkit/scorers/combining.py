@@ -1,6 +1,7 @@
 """Scores made from other scores."""
 
 import math
+import re
 from collections.abc import Awaitable, Mapping
 from typing import Any, overload
 
@@ -53,6 +54,8 @@ def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) ->
     if not weights:
         raise ValueError("weighted needs a weight above 0, as in weighted(trial.scores, correct=3, polite=1)")
     absent = [name for name in weights if name not in scores]
+    for name in absent:
+        _check_grading_axes(name, scores)
     if absent:
         raise ValueError(
             f"this trial has no score {', '.join(map(quote, absent))} to weigh, only {quote(list(scores))}; check the "
@@ -64,6 +67,19 @@ def weighted(scores: Mapping[str, Score | float | bool], /, **weights: float) ->
     parts = ", ".join(f"{name} {values[name]:.3g} × {weight:g}" for name, weight in weights.items())
     # Rounding keeps a mean that is exactly at a pass mark from falling just under it.
     return Score(round(mean, 12), f"weighs {parts}")
+
+
+def _check_grading_axes(name: str, scores: Mapping[str, Any]) -> None:
+    """Raise ValueError if the score exists only for each cell of a grading matrix, as in `faithful[judge=a]`."""
+    cells = [measure for measure in scores if measure.startswith(f"{name}[")]
+    if not cells:
+        return
+    axes = re.findall(r"(?:\[|, )(\w+)=", cells[0])
+    raise ValueError(
+        f"the score {quote(name)} has a value for each cell of the grading matrix: {quote(cells)}. To weigh each cell, "
+        f"give this scorer the grading axes as parameters, as in `def overall(trial, {', '.join(axes)})`. "
+        f"To weigh one cell, write weighted(trial.scores, **{{{cells[0]!r}: 1}})"
+    )
 
 
 def _read_value(score: Any, what: str) -> bool | float:

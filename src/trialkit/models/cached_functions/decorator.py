@@ -24,6 +24,7 @@ from trialkit.values.convert import convert
 from trialkit.values.json_data import Json
 from trialkit.values.jsonable import NotPlain, copy_jsonable, to_jsonable
 from trialkit.values.record import Record
+from trialkit.values.tagged_json import from_tagged_json, to_tagged_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,6 +48,8 @@ class _RecordedCall(Record):
     effects: Effects = Effects()
     fingerprint: Fingerprint = Fingerprint()
     """Empty in entries from releases that stored none."""
+    tagged_value: Any = None
+    """The value as tagged JSON, if it holds types such as dates or sets that no annotation describes."""
 
 
 @overload
@@ -204,6 +207,9 @@ class _CachedFunction:
                 recorded = _RecordedCall(data, type_name)
                 if self._restores_to(recorded, value):
                     return recorded
+            recorded = _RecordedCall(data, tagged_value=to_tagged_json(value))
+            if self._restores_to(recorded, value):
+                return recorded
         raise TypeError(
             f"tk.cached cannot store the {value_type.__name__} that {self._name} returned so that it comes back the "
             "same. Return JSON data, a dataclass or a pydantic model, and annotate the return type if they are nested"
@@ -220,6 +226,8 @@ class _CachedFunction:
 
     def _restore_value(self, recorded: _RecordedCall) -> Any:
         """Convert stored JSON data back to the type that the function returned."""
+        if recorded.tagged_value is not None:
+            return from_tagged_json(recorded.tagged_value)
         data = copy_jsonable(recorded.value)
         if not recorded.type:
             try:
