@@ -1,0 +1,1 @@
+"""What differs between machines: how processes are controlled, which certificates are trusted, and the installation."""
