@@ -24,6 +24,26 @@ def test_a_renamed_eval_that_fails_has_no_verdict(project):
     against_main(project)
 
 
+@pytest.mark.parametrize(
+    ("file", "cases", "exit_code"),
+    [
+        ("old_eval.py", "[{'id': 'b'}]", 3),
+        ("new_eval.py", "[{'id': 'a'}, {'id': 'b'}]", 3),
+        ("new_eval.py", "[{'id': 'b'}]", 0),
+    ],
+)
+def test_a_new_eval_may_be_a_rename_only_with_the_same_file_or_a_shared_case_id(project, file, cases, exit_code):
+    project.eval("@tk.eval(cases=[{'id': 'a'}])\ndef old():\n    pass\n", "old_eval.py")
+    start(project, cases=3)
+    before = project.run()["run"]
+
+    (project.root / "old_eval.py").unlink()
+    project.eval(f"@tk.eval(cases={cases})\ndef new():\n    assert False\n", file)
+    summary = against_main(project, code=exit_code)
+    project.cli("compare", before, summary["run"], code=exit_code)
+    project.cli("run", "--base", before, code=exit_code)
+
+
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
 def test_an_edit_that_git_status_leaves_out_makes_the_tree_dirty(project, flag):
     start(project)

@@ -112,7 +112,7 @@ def test_lost_cases_and_evals_lead_the_report_and_new_evals_are_new(project):
     project.eval("@tk.eval\ndef old():\n    pass\n", "old_eval.py")
     start(project)
     (project.root / "old_eval.py").unlink()
-    project.eval("@tk.eval\ndef fresh():\n    pass\n", "fresh_eval.py")
+    project.eval("@tk.eval\ndef fresh():\n    assert False\n", "fresh_eval.py")
     write_app(project, [10, 11])
     write_cases(project, range(10))
     summary = against_main(project, "--limit", 5)

@@ -22,6 +22,8 @@ class BaselineEvidence(Record, kw_only=True):
     """The verdicts, by measure, that stopped the run early."""
     lost: dict[str, list[str]] = {}
     """By eval, the ids of the cases that base's commit has and that are in neither run."""
+    base_eval_files: dict[str, str] = {}
+    """The file of each of base's evals, by name, including the evals that head lacks."""
     unrun: list[UnpairedVariant] = []
     """The variants that base has and head lacks, which were therefore not run."""
     unscored: dict[str, list[str]] = {}

@@ -12,7 +12,7 @@ from trialkit.analysis.paired.matching import Pair, pair_sides
 from trialkit.analysis.paired.sides import Side, load_sides
 from trialkit.analysis.paired.unknown_results import explain_unknown_results, find_run_blockers
 from trialkit.analysis.paired.what_differed import describe_lost_evals, describe_run_changes
-from trialkit.analysis.renamed_evals import check_renamed_evals
+from trialkit.analysis.renamed_evals import check_renamed_evals, find_removed_evals
 from trialkit.analysis.summary import COMPARISON
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, quote_names
@@ -35,7 +35,7 @@ def compare_runs(
     detail: DisplayOptions | None = None,
 ) -> Comparison:
     """Compare two runs. The two sides of a `run --base` use its stored evidence, and so compare as they did then."""
-    _, base_run = base
+    base_store, base_run = base
     head_store, head_run = head
     if evidence is None and head_run.base and head_run.base.run == base_run.id:
         evidence = head_store.runs.get_derived(head_run.id, BASELINE_EVIDENCE, BaselineEvidence)
@@ -77,8 +77,8 @@ def compare_runs(
         differed=list(dict.fromkeys(describe_run_changes(base_run, head_run, pairs, evidence.files))),
         notes=notes,
     )
-    base_evals = [*(info.name for info in base_run.evals), *evidence.lost]
-    comparison = check_renamed_evals(comparison, base_evals, head_store, head_run)
+    removed_evals = find_removed_evals(base_store, base_run, head_run, evidence)
+    comparison = check_renamed_evals(comparison, removed_evals, head_store, head_run)
     return apply_evidence(comparison, evidence)
 
 

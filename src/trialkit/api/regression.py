@@ -16,7 +16,7 @@ from trialkit.regression.run import BaselineSource, run_against
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
-from trialkit.runs.resume import reopen_run
+from trialkit.runs.resume import ResumeOptions, reopen_run
 from trialkit.runs.session import open_store
 from trialkit.store.decoding import DamagedStore
 
@@ -28,13 +28,13 @@ def start_against(
     initial_state: InitialProcessState,
     evals: Sequence[Eval],
     listeners: Sequence[Listener],
-    retry_errors: bool | None = None,
+    resume: ResumeOptions | None = None,
 ) -> None:
-    """Run the planned evals against `run.base`. `retry_errors` is None for a new run, and a bool for a resumed one."""
+    """Run the planned evals against `run.base`. `resume` is None for a new run."""
     # The base's code is loaded in another process, so evals that were passed as objects are named by path.
     paths = [*run.selection.paths, *(f"{eval.file}::{eval.name}" for eval in evals)]
-    with _resolve_base(project, run, initial_state) as (run, origin), open_store(project) as store:
-        run_against(project, store, run, plans, origin._replace(paths=paths or None), listeners, retry_errors)
+    with _resolve_base(project, run, initial_state) as (run, source), open_store(project) as store:
+        run_against(project, store, run, plans, source._replace(paths=paths or None), listeners, resume)
 
 
 def resume_against(
@@ -52,7 +52,7 @@ def resume_against(
     # Go back to each eval's dataset as it was first planned, before --until-decided shuffled it.
     original_evals = [replace(info, dataset=run.base.datasets.get(info.name, info.dataset)) for info in run.evals]
     run, plans = reopen_run(project, replace(run, evals=original_evals), evals)
-    start_against(project, run, plans, initial_state, evals, listeners, retry_errors)
+    start_against(project, run, plans, initial_state, evals, listeners, ResumeOptions(retry_errors))
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def _resolve_base(
     assert run.base
     ref = run.base.ref
     if run.base.commit or resolve_commit(repository_root(project.config.root.resolve()), ref):
-        yield run, BaselineSource(initial_state, None, None)
+        yield run, BaselineSource(initial_state, stored=None, paths=None)
         return
 
     path = initial_state.cwd / os.path.expanduser(ref)  # noqa: PTH111 (Path's raises for an unknown user)
@@ -80,4 +80,4 @@ def _resolve_base(
             # A name such as `last`, or a relative path, could mean something else when the run is resumed.
             permanent_ref = str(path) if is_path else base_run.id
             run = replace(run, base=replace(run.base, ref=permanent_ref))
-        yield run, BaselineSource(initial_state, stored_base, None)
+        yield run, BaselineSource(initial_state, stored_base, paths=None)

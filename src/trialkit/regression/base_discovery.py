@@ -29,7 +29,8 @@ from trialkit.regression.worktree import BaselineUnavailable
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import project_relative_path
-from trialkit.runs.planning import describe_eval, matches_keyword, read_eval_cases, select_cases
+from trialkit.runs.eval_info import describe_eval, describe_eval_file
+from trialkit.runs.planning import matches_keyword, read_eval_cases, select_cases
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
@@ -71,6 +72,8 @@ class BaseEvals(Record):
     """The evals whose scorers inspect what the function left behind, and so cannot grade a stored trial."""
     case_digests: dict[str, CaseDigests] = {}
     """Base's own cases for every selected eval, including the evals that head lacks."""
+    eval_files: dict[str, str] = {}
+    """The file of each of those evals, as in `EvalInfo.file`."""
     warnings: list[str] = []
     """Why some of base's evals or cases are unknown."""
     error: str = ""
@@ -144,6 +147,7 @@ def _describe_evals(project: Project, request: DiscoveryRequest) -> BaseEvals:
         isolated_evals=[name for name in shared_names if evals[name].runs_alone],
         live_state_evals=live_state_evals,
         case_digests=case_digests,
+        eval_files={name: describe_eval_file(eval, project.config.root) for name, eval in evals.items()},
         warnings=warnings,
     )
 

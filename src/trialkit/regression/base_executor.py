@@ -1,4 +1,4 @@
-"""The executor of base's side: it reuses a stored trial or runs base's code, then has head's scorers grade it."""
+"""Executes base's trials: it reuses a stored trial or runs base's code, then has head's scorers grade it."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -48,7 +48,7 @@ class BaseExecutor:
         elif self._pool is not None:
             outcome = await self._run_base_code(self._pool, replace(job, score=is_self_graded))
         else:
-            # A stored base lacks this trial, and has no code that could make it.
+            # Base is a stored run that lacks this trial, and there is no code to run.
             return Outcome(GradedTrial(job.previous or job.new_trial()))
 
         if is_self_graded or outcome.halted or outcome.result.trial.ended != "returned":
@@ -64,10 +64,10 @@ class BaseExecutor:
         if stored is None:
             return None
         restored_job, trial = self._unmasker.restore(job, stored.trial)
-        if can_run_code:  # Then a doubtful trial is better run again.
+        if can_run_code:  # Prefer a new trial to a stored one that may not be valid.
             if not is_self_graded and not self._unmasker.can_score(restored_job):
                 return None
-            if _replayed_an_operation(trial):
+            if _replayed_a_cached_function(trial):
                 return None
         return restored_job, replace(stored, trial=trial)
 
@@ -83,9 +83,9 @@ class BaseExecutor:
 
     async def _run_base_code(self, pool: Executor, job: Job) -> Outcome:
         outcome = await pool.run(job)
-        leak = self._baseline.describe_leak()
-        if leak:
-            return replace(outcome, halted=leak)
+        problem = self._baseline.describe_head_files_loaded()
+        if problem:
+            return replace(outcome, halted=problem)
         if _failed_to_start(outcome):
             return replace(outcome, halted=f"base cannot run: {outcome.halted}")
         return outcome
@@ -139,7 +139,7 @@ def _make_pool(baseline: Baseline, head: RunSession, host: LocalHost) -> Executo
     return Pool(context, ProcessLink)
 
 
-def _replayed_an_operation(trial: Trial) -> bool:
+def _replayed_a_cached_function(trial: Trial) -> bool:
     """Such a `tk.cached` result may have been recorded by another commit's code."""
     return any(span.kind == "cached" and span.attributes.get("cached") for span in trial.spans)
 

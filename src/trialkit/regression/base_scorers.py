@@ -42,12 +42,13 @@ Scores = dict[str, float]
 
 
 @dataclass
-class _Grades:
-    """One trial, under head's scorers and under base's. What is unknown is left out."""
+class _DoubleGrades:
+    """One trial's scores from head's scorers and from base's. Unknown scores are left out."""
 
     by_head: Scores
     by_base: Scores
     output: str | None
+    """A digest of the trial's output."""
 
 
 @dataclass
@@ -84,7 +85,7 @@ class BaseScorers:
                     if confirm and change.measure == "pass_rate":
                         change = await self._confirm(change, variant_key, base_variant, interleaver)
                     changes.append(change)
-            self._note_gap(pair)
+            self._block_pass_if_partly_graded(pair)
 
         judge_calls = self._base_executor.base_judge_calls
         if judge_calls:
@@ -93,8 +94,8 @@ class BaseScorers:
             )
         return changes
 
-    def _note_gap(self, pair: EvalPair) -> None:
-        """Keep an eval from passing if base's scorers did not get to grade all of it."""
+    def _block_pass_if_partly_graded(self, pair: EvalPair) -> None:
+        """Keep an eval from passing if base's scorers did not grade all of its trials."""
         name = pair.name
         if self._is_stopping():
             self._baseline.gaps[name] = f"{name}: the run stopped before base's own scorers had graded it"
@@ -118,14 +119,14 @@ class BaseScorers:
             result = self._store.trials.get(job.id)
             if result is None:
                 continue
-            scores = await self._grade_at_base(job, result)
+            scores = await self._grade_with_base_scorers(job, result)
             if scores.get("pass_rate") == 1:
                 return True
         return False
 
     def _choose_probes(self, pair: EvalPair) -> set[str]:
         """Return the ids of a few of base's trials that failed head's scorers."""
-        free_failures: list[str] = []
+        code_scored_failures: list[str] = []
         judged_failures: list[str] = []
         any_passed = False
         for key, summary in self._store.trials.iter_summaries(self._base.run.id):
@@ -133,14 +134,14 @@ class BaseScorers:
                 continue
             if summary.status == "passed":
                 any_passed = True
-            failures = judged_failures if "judge" in summary.spend else free_failures
+            failures = judged_failures if "judge" in summary.spend else code_scored_failures
             if summary.status == "failed" and len(failures) < _MAX_PROBES:
                 failures.append(summary.id)
 
         # A judge costs money and may disagree with itself, so it is asked again only if it failed all of base.
         if any_passed:
-            return set(free_failures)
-        return {*free_failures, *judged_failures}
+            return set(code_scored_failures)
+        return {*code_scored_failures, *judged_failures}
 
     def _base_jobs(self, pair: EvalPair) -> Iterator[Job]:
         plan = self._base.plans[pair.base_index]
@@ -161,30 +162,30 @@ class BaseScorers:
                 case = next(cases, None)
                 if case is None:
                     return
-                at_base = await self._grade_base(pair, case, base_variant)
-                at_head = await self._grade_head(pair, case, head_variant, base_variant, at_base)
+                at_base = await self._grade_base_trials(pair, case, base_variant)
+                at_head = await self._grade_head_trials(pair, case, head_variant, base_variant, at_base)
                 _add_case(totals, case.id, cluster_of(case, info.cluster), at_base, at_head)
 
         await run_concurrently(work, self._head.concurrency, [])
         return [_summarize_change(info.name, head_variant, measure, each) for measure, each in totals.items()]
 
-    async def _grade_base(self, pair: EvalPair, case: Case, variant: Variant) -> list[_Grades]:
+    async def _grade_base_trials(self, pair: EvalPair, case: Case, variant: Variant) -> list[_DoubleGrades]:
         grades = []
         for job in _jobs(self._base, pair.base_index, case, variant):
             result = self._store.trials.get(job.id)
             if result is None or result.trial.ended != "returned":
                 continue
             if self._baseline.worker_setup:
-                by_base = await self._grade_at_base(job, result)
+                by_base = await self._grade_with_base_scorers(job, result)
             else:
                 by_base = self._stored_grades(job)
             summary = summarize_trial(result)
-            grades.append(_Grades(_known_scores(summary, is_base=True), by_base, summary.output))
+            grades.append(_DoubleGrades(_known_scores(summary, is_base=True), by_base, summary.output))
         return grades
 
-    async def _grade_head(
-        self, pair: EvalPair, case: Case, variant: Variant, base_variant: Variant, at_base: list[_Grades]
-    ) -> list[_Grades]:
+    async def _grade_head_trials(
+        self, pair: EvalPair, case: Case, variant: Variant, base_variant: Variant, at_base: list[_DoubleGrades]
+    ) -> list[_DoubleGrades]:
         grades = []
         for job in _jobs(self._head, pair.head_index, case, variant):
             result = self._store.trials.get(job.id)
@@ -198,13 +199,13 @@ class BaseScorers:
             if same_output is not None:
                 by_base = _base_scores_or_pass(same_output)
             elif min(by_head.values()) < 1:
-                by_base = await self._grade_at_base(replace(job, variant=base_variant), result)
+                by_base = await self._grade_with_base_scorers(replace(job, variant=base_variant), result)
             else:
                 by_base = {}  # No grade could be higher.
-            grades.append(_Grades(by_head, by_base, summary.output))
+            grades.append(_DoubleGrades(by_head, by_base, summary.output))
         return grades
 
-    async def _grade_at_base(self, job: Job, result: GradedTrial) -> Scores:
+    async def _grade_with_base_scorers(self, job: Job, result: GradedTrial) -> Scores:
         graded = await self._base_executor.grade_with_base_scorers(job, result)
         if graded is None:
             return {}
@@ -226,14 +227,14 @@ class BaseScorers:
         if change.diff < 0 and change.p < _CLEAR_DROP_P_VALUE:
             return replace(change, persists=True)
 
-        async def passes_at_base(job: Job, result: GradedTrial, is_base: bool) -> bool:
-            values = await self._grade_at_base(replace(job, variant=base_variant), result)
+        async def passes_base_scorers(job: Job, result: GradedTrial, is_base: bool) -> bool:
+            values = await self._grade_with_base_scorers(replace(job, variant=base_variant), result)
             # An unknown grade counts against head.
             return values.get("pass_rate", float(is_base)) == 1
 
         keys = [(change.eval, variant_key, case) for case in change.hidden]
         found: dict[ResultKey, Confirmation] = {}
-        await interleaver.confirm(keys, found, passes_at_base)
+        await interleaver.confirm(keys, found, passes_base_scorers)
         remaining = [case for case in change.hidden if found.get((change.eval, variant_key, case)) != "flaky"]
         return replace(change, hidden=remaining, persists=bool(remaining))
 
@@ -259,17 +260,17 @@ def _known_scores(summary: TrialSummary, *, is_base: bool) -> Scores:
 
 
 def _same_output(base: str | None, head: str | None) -> bool:
-    """Returning nothing is no evidence that the two sides did the same."""
+    """Whether two output digests match. Two functions that both returned None may have done different things."""
     return base == head and base not in (None, digest(None))
 
 
-def _base_scores_or_pass(trial: _Grades) -> Scores:
-    """A trial of base's that its own scorers could not grade may have passed."""
+def _base_scores_or_pass(trial: _DoubleGrades) -> Scores:
+    """If base's scorers could not grade base's trial, assume that it passed, so that no regression is hidden."""
     return trial.by_base or {"pass_rate": 1.0}
 
 
 def _add_case(
-    totals: defaultdict[str, _Totals], case: str, unit: str, at_base: list[_Grades], at_head: list[_Grades]
+    totals: defaultdict[str, _Totals], case: str, unit: str, at_base: list[_DoubleGrades], at_head: list[_DoubleGrades]
 ) -> None:
     """Add one case's repeats on both sides to the totals of each measure."""
     for measure in dict.fromkeys(measure for trial in at_head for measure in trial.by_head):

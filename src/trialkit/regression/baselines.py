@@ -1,4 +1,4 @@
-"""Plans base's side of a comparison, from a commit or from a stored run."""
+"""Plans the baseline of a comparison, from a commit or from a stored run."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ from trialkit.values.jsonable import canonical_json
 
 @dataclass
 class Baseline:
-    """Everything about base's side of a comparison: what to run, where its trials come from, and what to report."""
+    """The baseline of a comparison: what to run, where its trials come from, and what to report."""
 
     plans: list[EvalPlan] = field(default_factory=list)
     """One for each eval that both sides have. Each holds head's `resolved` eval, whose scorers grade both sides."""
@@ -40,7 +40,7 @@ class Baseline:
     find_stored_trial: Callable[[Job], GradedTrial | None] = lambda _: None
     worker_setup: WorkerSetup | None = None
     """The setup for workers that run base's functions. None if base has no code to run."""
-    describe_leak: Callable[[], str] = lambda: ""
+    describe_head_files_loaded: Callable[[], str] = lambda: ""
     """Returns a message if base has loaded any of head's files."""
 
     isolated_evals: list[str] = field(default_factory=list)
@@ -56,6 +56,8 @@ class Baseline:
 
     lost_cases: dict[str, list[str]] = field(default_factory=dict)
     """The ids of the cases that only base has, by eval."""
+    eval_files: dict[str, str] = field(default_factory=dict)
+    """The file of each of base's evals, including the evals that head lacks."""
     lost_variants: list[UnpairedVariant] = field(default_factory=list)
     lost_scorers: dict[str, list[str]] = field(default_factory=dict)
     unknown_coverage: list[str] = field(default_factory=list)
@@ -70,7 +72,7 @@ class Baseline:
     """Why an eval, by name, cannot be compared in full. The comparison can still fail, but it cannot pass."""
 
     def add_eval(self, head: EvalPlan, info: EvalInfo, cases: CaseSpool, regrade: bool = True) -> None:
-        """Plan base's side of an eval, which `info` describes. With `regrade`, head's scorers grade it if they can."""
+        """Plan base's trials of the eval that `info` describes. With `regrade`, head's scorers grade if they can."""
         if regrade:
             info = self._use_head_scorers(head, info)
         else:
@@ -133,6 +135,7 @@ def baseline_from_commit(
         worker_setup=base_evals.setup,
         isolated_evals=base_evals.isolated_evals,
         live_state_evals=base_evals.live_state_evals,
+        eval_files=base_evals.eval_files,
         warnings=base_evals.warnings,
         unknown_coverage=base_evals.warnings,
     )
@@ -147,7 +150,8 @@ def baseline_from_commit(
         if name not in base_evals.evals:
             continue
         baseline.add_eval(plan, replace(base_evals.evals[name], repeats=plan.info.repeats), plan.cases)
-        rewritten = rewritten_cases(base_evals.case_digests[name], plan.cases, lost_cases=name in baseline.lost_cases)
+        has_lost_cases = name in baseline.lost_cases
+        rewritten = rewritten_cases(base_evals.case_digests[name], plan.cases, has_lost_cases)
         if rewritten:
             baseline.rewritten_cases[name] = rewritten
 
@@ -181,6 +185,7 @@ def baseline_from_run(
         )
     find_stored_trial = partial(_fetch_trial, base_store, base.id, head_store)
     baseline = Baseline(git=base.git, settings=base.settings, find_stored_trial=find_stored_trial)
+    baseline.eval_files = {info.name: info.file for info in base.evals}
 
     plans_by_name = {plan.info.name: plan for plan in head_plans}
     base_case_ids = {}

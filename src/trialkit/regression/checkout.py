@@ -65,8 +65,8 @@ class BaseCheckout:
                 "here, so the effect of that change was not measured."
             )
 
-    def describe_leak(self) -> str:
-        """Name the files of head's that base has loaded so far, which invalidate its results. "" if there are none."""
+    def describe_head_files_loaded(self) -> str:
+        """Return a message if base has loaded any of head's files, which invalidates its results. Otherwise ""."""
         if not self._leak_log.exists():
             return ""
         prefix = f"{self._repository}{os.sep}"

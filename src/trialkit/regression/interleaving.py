@@ -16,7 +16,7 @@ from trialkit.records.trials import GradedTrial, Job, trial_id
 from trialkit.regression.early_stopping import EarlyStopper, Unit, has_known_result, iter_units
 from trialkit.runner.coordinator import Coordinator, run_concurrently
 from trialkit.runs.planning import EvalPlan
-from trialkit.runs.resume import remaining_job
+from trialkit.runs.resume import ResumeOptions, remaining_job
 from trialkit.runs.session import RunSession
 from trialkit.stats.confirming import classify_rounds, rounds_to_confirm
 from trialkit.store.trials import TrialKey
@@ -35,8 +35,8 @@ class Side:
 
     session: RunSession
     coordinator: Coordinator
-    retry_errors: bool | None
-    """None, unless the run is resumed."""
+    resume: ResumeOptions | None
+    """None for a new run."""
 
     @property
     def is_base(self) -> bool:
@@ -58,8 +58,8 @@ class Side:
         job = Job(job_id, plan.info.name, case, variant, repeat, purpose)
 
         job_to_run: Job | None = job
-        if self.retry_errors is not None:
-            job_to_run = remaining_job(store, plan, job, self.retry_errors)
+        if self.resume is not None:
+            job_to_run = remaining_job(store, plan, job, self.resume.retry_errors)
         result: GradedTrial | None
         if job_to_run is not None:
             result = await self.coordinator.run_job(key, job_to_run)

@@ -19,7 +19,7 @@ from trialkit.regression.interleaving import EvalPair, Interleaver, Side, early_
 from trialkit.regression.rewritten_cases import rewritten_cases_gap
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
-from trialkit.runs.resume import trials_left
+from trialkit.runs.resume import ResumeOptions, trials_left
 from trialkit.runs.session import RunSession
 from trialkit.tracing.clock import now
 from trialkit.values.text import pluralize
@@ -28,13 +28,12 @@ from trialkit.values.text import pluralize
 class PairedRun:
     """The two runs of one `run --base`. Base's trials go into a run of their own, whose `base_of` is head's id."""
 
-    def __init__(self, head: RunSession, baseline: Baseline, retry_errors: bool | None) -> None:
-        """`retry_errors` is None unless the run is resumed."""
+    def __init__(self, head: RunSession, baseline: Baseline, resume: ResumeOptions | None) -> None:
         assert head.run.base
-        self._spec = head.run.base
-        self._options = msgspec.convert(self._spec.options, GateOptions)
+        self._baseline_spec = head.run.base
+        self._options = msgspec.convert(self._baseline_spec.options, GateOptions)
         self._baseline = baseline
-        self._retry_errors = retry_errors
+        self._resume = resume
         self._store = head.store
         self._head = head
         self._base = self._make_base_session()
@@ -54,7 +53,7 @@ class PairedRun:
         head = self._head
         run = replace(
             head.run,
-            id=self._spec.run,
+            id=self._baseline_spec.run,
             started=now(),
             evals=[plan.info for plan in self._baseline.plans],
             git=self._baseline.git,
@@ -70,7 +69,7 @@ class PairedRun:
     def _make_pair(self, index: int, plan: EvalPlan) -> EvalPair:
         baseline = self._baseline
         pair = EvalPair(index, plan, baseline.plans)
-        if self._spec.until_decided and pair.paired_variants:
+        if self._baseline_spec.until_decided and pair.paired_variants:
             # If head changed the scorers or the cases, base may look far worse than it is.
             is_unfair = pair.name in baseline.evals_with_changed_scorers or pair.name in baseline.rewritten_cases
             # A threshold applies to all the cases, so they must all run.
@@ -81,15 +80,15 @@ class PairedRun:
     def run(self, listeners: Sequence[Listener]) -> None:
         head = self._head
         remaining_trials = None
-        if self._retry_errors is not None:
-            remaining_trials = trials_left(self._store, head.run, self._retry_errors)
+        if self._resume is not None:
+            remaining_trials = trials_left(self._store, head.run, self._resume.retry_errors)
         # Base's run closes first, so it is complete when head's closes and `_save_comparison` is called.
         with head.recording(listeners, remaining_trials), self._base.recording(()):
             head.control.run(self._run_both_sides)
-            leak = self._baseline.describe_leak()
-            if leak:
-                head.control.halt(leak)  # This also keeps base's trials from being reused.
-                self._baseline.problems.append(leak)
+            problem = self._baseline.describe_head_files_loaded()
+            if problem:
+                head.control.halt(problem)  # This also keeps base's trials from being reused.
+                self._baseline.problems.append(problem)
         if self._gate_error:
             raise self._gate_error
 
@@ -98,8 +97,8 @@ class PairedRun:
         async with head.open_executor() as (host, head_executor):
             base_executor = BaseExecutor(self._baseline, head, host, head_executor)
             async with head.closing(base_executor):
-                base_side = Side(self._base, self._base.coordinator(host, base_executor), self._retry_errors)
-                head_side = Side(head, head.coordinator(host, head_executor), self._retry_errors)
+                base_side = Side(self._base, self._base.coordinator(host, base_executor), self._resume)
+                head_side = Side(head, head.coordinator(host, head_executor), self._resume)
                 interleaver = Interleaver(base_side, head_side, self._pairs)
                 await interleaver.run_trials()
                 if base_executor.reused_trials and self._baseline.worker_setup:
@@ -148,7 +147,7 @@ class PairedRun:
         if self._baseline.worker_setup is None or self._baseline.problems:
             return False
         # A replay from the cache would only repeat the first result.
-        return self._spec.confirm and self._head.project.settings.cache != "only"
+        return self._baseline_spec.confirm and self._head.project.settings.cache != "only"
 
     def _choose_cases_to_confirm(self) -> list[ResultKey]:
         """Return the cases that could change the verdict if they ran again."""
@@ -165,7 +164,7 @@ class PairedRun:
             return regressed
         if so_far.verdict == "worse" and so_far.status == "failed":
             return []
-        if so_far.status == "passed":  # The hidden cases can only take a pass away.
+        if so_far.status == "passed":  # Cases hidden by errors matter only if the run would otherwise pass.
             return regressed + hidden_by_errors
         return regressed
 
@@ -182,6 +181,7 @@ class PairedRun:
             why_unsettled=control.halted or why_unconfirmed,
             stops=list(self._early_verdicts.items()),
             lost=baseline.lost_cases,
+            base_eval_files=baseline.eval_files,
             # `--failed` runs only the variants that had a failure, so the others are not lost.
             unrun=[] if self._head.run.selection.failed else baseline.lost_variants,
             unscored=baseline.lost_scorers,
@@ -201,7 +201,7 @@ class PairedRun:
             comparison = self._report_nothing_compared(evidence)
 
         warnings = self._head.warnings
-        if self._spec.commit:
+        if self._baseline_spec.commit:
             warnings.extend(_warn_of_suspect_gains(comparison))
         warnings.extend(warning for warning in comparison.warnings if warning not in warnings)
         self._store.runs.save_derived(self._head.run.id, COMPARISON, comparison)
@@ -224,7 +224,7 @@ class PairedRun:
         comparison = self._empty_comparison()
         if evidence.problems:
             return apply_evidence(comparison, evidence)
-        if not self._spec.commit:
+        if not self._baseline_spec.commit:
             problems = ["no case in common: the base has none of head's evals", *evidence.gaps.values()]
             return apply_evidence(comparison, replace(evidence, problems=problems))
 

@@ -31,8 +31,11 @@ def digest_cases(cases: Iterable[Case]) -> CaseDigests:
     return CaseDigests(by_id, dict(by_field))
 
 
-def rewritten_cases(base: CaseDigests, cases: Iterable[Case], lost_cases: bool) -> set[str]:
-    """Return the ids of head's cases that take the place of base's own, if they are at least half of head's."""
+def rewritten_cases(base: CaseDigests, cases: Iterable[Case], has_lost_cases: bool) -> set[str]:
+    """Return the ids of head's cases that take the place of base's own, if they are at least half of head's.
+
+    `has_lost_cases` says whether base has case ids that head lacks.
+    """
     head = digest_cases(cases)
     if all(values <= head.by_field.get(field, set()) for field, values in base.by_field.items()):
         return set()  # At most, head added cases or fields, or changed ids.
@@ -41,7 +44,7 @@ def rewritten_cases(base: CaseDigests, cases: Iterable[Case], lost_cases: bool) 
         if id in base.by_id:
             if base.by_id[id] != content:
                 ids.add(id)
-        elif lost_cases:  # A case without an id of its own gets a new one when it is edited.
+        elif has_lost_cases:  # A case without an id of its own gets a new one when it is edited.
             ids.add(id)
     if 2 * len(ids) < len(head.by_id):
         return set()

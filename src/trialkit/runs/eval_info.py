@@ -29,7 +29,7 @@ def describe_eval(
         cases=len(cases),
         variants=variants,
         repeats=settings.for_eval("repeats", eval.repeats),
-        file=_describe_file(eval, root),
+        file=describe_eval_file(eval, root),
         digest=eval.call.digest,
         cases_digest=cases_digest,
         case_files=_digest_case_files(eval, root),
@@ -48,7 +48,8 @@ def describe_eval(
     )
 
 
-def _describe_file(eval: Eval, root: Path) -> str:
+def describe_eval_file(eval: Eval, root: Path) -> str:
+    """Return the value of `EvalInfo.file`."""
     if eval.file is None:
         return ""
     return find_alias(eval.file) or project_relative_path(eval.file, root)

@@ -23,6 +23,7 @@ from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project
 from trialkit.runs.session import RunSession, all_jobs, open_store, recorded_settings
 from trialkit.store.database import Store
+from trialkit.values.record import Record
 
 _FIELDS_THAT_MUST_MATCH = {
     "digest": "its function",
@@ -36,6 +37,13 @@ _FIELDS_THAT_MUST_MATCH = {
     "sandbox": "its sandbox",
 }
 """Fields of `EvalInfo`, each with what the error message calls it."""
+
+
+class ResumeOptions(Record):
+    """How to resume a run."""
+
+    retry_errors: bool
+    """Whether trials that errored run again, besides those that never finished."""
 
 
 def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
