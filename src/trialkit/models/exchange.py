@@ -3,6 +3,7 @@
 `tk.model`, the capture of an app's own calls and the gateway all hand their calls to the pipeline in this form.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import Protocol
@@ -22,8 +23,11 @@ NO_MORE_TRIES = {"x-should-retry": "false"}
 GATEWAY_TOKENS: set[str] = set()
 """The tokens of this process's open gateways. A call that carries one is counted by its gateway, and not captured."""
 
-_SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_SECRET_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-amz-security-token")
 _SECRET_PARAMETER_SUFFIXES = ("key", "token", "secret", "password", "signature", "credential", "sig", "auth")
+_SIGNING_PARAMETERS = ("x-amz-algorithm", "x-amz-date", "x-amz-expires", "x-amz-signedheaders")
+"""The rest of the signature in a presigned AWS URL. They are not secret, but vary between runs."""
+_AWS_SIGNATURE = re.compile(r"AWS4-\S+ Credential=(?P<key_id>[^/]*)")
 
 
 class Request(Record):
@@ -48,10 +52,21 @@ class Request(Record):
         secrets = []
         for name in _SECRET_HEADERS:
             value = self.headers.get(name)
-            if value:
+            if not value:
+                continue
+            # A signature is new in each request and good for no other, so masking each would only slow the run.
+            signature = _AWS_SIGNATURE.match(value)
+            if signature:
+                secrets.append(signature["key_id"])
+            else:
                 secrets.append(value.rpartition(" ")[2])  # Without a scheme such as "Bearer".
         _, url_secrets = split_secrets(self.url)
         return (*secrets, *url_secrets)
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a signature covers the body, which must then be sent exactly as it is."""
+        return self.headers.get("authorization", "").startswith("AWS4-") or "X-Amz-Signature=" in self.url
 
 
 class Body(Protocol):
@@ -111,7 +126,7 @@ def split_secrets(url: str) -> tuple[str, tuple[str, ...]]:
     for name, value in parse_qsl(parts.query, keep_blank_values=True):
         if name.lower().endswith(_SECRET_PARAMETER_SUFFIXES):
             secret_values.append(value)
-        else:
+        elif name.lower() not in _SIGNING_PARAMETERS:
             public_parameters.append((name, value))
 
     # The URL is part of a cache key, so a query with no secret keeps its exact spelling.

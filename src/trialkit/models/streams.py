@@ -10,9 +10,11 @@ from trialkit.values.json_data import WRONG_SHAPE_ERRORS, Json
 
 def read_whole_reply(wire: WireFormat, body: object) -> ParsedReply:
     """Read a parsed response body. If it is not in the wire format, the result has no finish reason."""
-    if not isinstance(body, dict):
-        return ParsedReply()
     try:
+        if isinstance(body, list) and wire.streams_json_array:
+            body = wire.merge_events(body)
+        if not isinstance(body, dict):
+            return ParsedReply()
         return wire.read_reply(body)
     except WRONG_SHAPE_ERRORS:
         return ParsedReply()

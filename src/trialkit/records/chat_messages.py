@@ -54,6 +54,8 @@ class SpanMessage(TypedDict):
     content: str
     tool_calls: NotRequired[list[SpanToolCall]]
     tool_call_id: NotRequired[str]
+    tool_name: NotRequired[str]
+    """For the role "tool", in a wire format whose tool calls need not have ids: the tool whose result this is."""
 
 
 def span_message(

@@ -140,6 +140,8 @@ class _TranscriptBuilder:
         self._pending_by_tool: dict[str, list[int]] = {}
         """The indexes of the calls that a model asked for and that have no result yet."""
         self._index_by_call_id: dict[str, int] = {}
+        self._calls_without_ids: dict[str, list[int]] = {}
+        """By the tool's name, the indexes of the calls with no id that no "tool" message has answered yet."""
         self._previous_prompt: list[Json] | None = None
 
     def messages(self) -> tuple[Message, ...]:
@@ -219,7 +221,10 @@ class _TranscriptBuilder:
 
     def _add_requested_call(self, draft: _DraftMessage, call: ToolCall) -> None:
         index = self._add_call(draft, ToolUse(call.name, copy_jsonable(call.arguments), call.id))
-        self._index_by_call_id[call.id] = index
+        if call.id:
+            self._index_by_call_id[call.id] = index
+        else:
+            self._calls_without_ids.setdefault(call.name, []).append(index)
         pending = self._pending_by_tool.setdefault(call.name, [])
         pending.append(index)
         if len(pending) > _MAX_PENDING_CALLS:
@@ -227,10 +232,7 @@ class _TranscriptBuilder:
 
     def _add_tool_result(self, message: Json) -> None:
         """Take a call's result from a prompt's "tool" message, unless a tool span has given it already."""
-        call_id = message.get("tool_call_id")
-        if not call_id:
-            return
-        index = self._index_by_call_id.pop(to_text(call_id), None)
+        index = self._take_answered_call(message)
         if index is None:
             return
         call = self._calls[index]
@@ -239,6 +241,14 @@ class _TranscriptBuilder:
             pending.remove(index)
         if call.result is None:
             self._calls[index] = replace(call, result=_text_of(message))
+
+    def _take_answered_call(self, message: Json) -> int | None:
+        """Return the index of the call that a "tool" message answers. Without ids, results come in the calls' order."""
+        call_id = to_text(message.get("tool_call_id") or "")
+        if call_id in self._index_by_call_id:
+            return self._index_by_call_id.pop(call_id)
+        waiting = self._calls_without_ids.get(to_text(message.get("tool_name")))
+        return waiting.pop(0) if waiting else None
 
     def _draft_for_calls(self, ancestors: _Ancestors) -> _DraftMessage:
         """Return the message that a span's tool calls belong to: its turn, or else a new message with no text."""

@@ -10,6 +10,7 @@ import msgspec
 from trialkit.models.cache.key_headers import headers_in_key
 from trialkit.models.exchange import Request, split_secrets
 from trialkit.models.provider_errors import ProviderError
+from trialkit.models.wires.wire_format import WireFormat
 from trialkit.records.spans import ModelCallInfo
 from trialkit.values.json_data import Json
 from trialkit.values.record import Record
@@ -32,19 +33,20 @@ class Recording(Record):
 
     @property
     def content(self) -> bytes:
-        """The body of the response to replay."""
+        """The body of the response to replay, unless it is a stream, which its wire format rebuilds from `lines`."""
         if self.lines:
             return "\n".join(self.lines).encode()
         return msgspec.json.encode(self.body)
 
 
-def make_recording(call: ModelCallInfo, content: bytes, is_stream: bool) -> Recording:
+def make_recording(wire: WireFormat, call: ModelCallInfo, content: bytes, is_stream: bool) -> Recording:
     """Return the recording of a response whose body is `content`."""
+    if is_stream:
+        return Recording(call, lines=wire.stream_to_lines(content), stream=True)
     try:
         return Recording(call, body=msgspec.json.decode(content))
     except ValueError:
-        lines = content.decode(errors="replace").split("\n")
-        return Recording(call, lines=lines, stream=is_stream)
+        return Recording(call, lines=content.decode(errors="replace").split("\n"))
 
 
 def build_cache_key(request: Request) -> Json:

@@ -11,7 +11,7 @@ from trialkit.masking.reversible import Masker
 from trialkit.values.json_data import try_parse_json
 
 _DATA_PREFIX = "data:"
-_POSITION_FIELDS = ("index", "output_index", "content_index", "summary_index")
+_POSITION_FIELDS = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
 """The fields by which an event says which choice, block or tool call it continues."""
 
 

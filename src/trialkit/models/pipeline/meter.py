@@ -52,7 +52,8 @@ class Meter:
         self._gate = rate_limit_key(request.url, request.model)
         self._has_budget = caller.trial_state is not None and caller.trial_state.settings.budget is not None
         public_url, _ = split_secrets(request.url)
-        self._price_query = PriceQuery(request.model, provider, public_url)
+        self._price_query = PriceQuery(request.model, request.wire.only_provider or provider, public_url)
+        self._provider = provider
 
         self._limits = _NO_LIMITS
         self._configured_prices: PriceTable | None = None
@@ -159,7 +160,7 @@ class Meter:
         self, reply: ParsedReply, succeeded: bool, seconds: float, seconds_to_first_token: float | None
     ) -> ModelCallInfo:
         """Return the tokens, cost and timing of one attempt."""
-        provider = self._price_query.provider
+        provider = self._provider
         model_ran = succeeded or reply.usage or reply.text or reply.tool_calls
         if not model_ran:  # The provider refused the request, which costs nothing.
             return ModelCallInfo(self._request.model, provider, Usage())
@@ -195,9 +196,17 @@ class Meter:
         if self._configured_prices is not None:
             return self._configured_prices
         query = replace(self._price_query, service_tier=reply.service_tier, speed=reply.speed)
-        # The requested name may be an alias or a deployment, so the model that answered is tried first.
-        if reply.model and reply.model != query.model:
-            prices = await find_prices(self._caller, replace(query, model=reply.model))
+        for model in self._list_names_to_price(reply.model):
+            prices = await find_prices(self._caller, replace(query, model=model))
             if prices is not None:
                 return prices
-        return await find_prices(self._caller, query)
+        return None
+
+    def _list_names_to_price(self, answering_model: str) -> list[str]:
+        """Return the names under which to look for the model's price, in order."""
+        query = self._price_query
+        if answering_model in ("", query.model):
+            return [query.model]
+        if query.provider == "bedrock":  # Only the requested name tells a global price from a regional one.
+            return [query.model, answering_model]
+        return [answering_model, query.model]  # The requested name may be an alias or a deployment.

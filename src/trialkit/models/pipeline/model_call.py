@@ -88,7 +88,7 @@ class ModelCall:
         self._cache_entry: CacheEntry | None = None
         self._span = call_spans.start_span(request, provider)
         # If the app did not ask for a stream's token counts, we ask for them, and hide the extra event from the app.
-        self._body_with_usage = request.wire.with_usage_requested(request.body)
+        self._body_with_usage = None if request.is_signed else request.wire.with_usage_requested(request.body)
 
         # These describe the latest attempt.
         self._attempt_number = 0
@@ -144,7 +144,7 @@ class ModelCall:
 
     def _replay_stream(self, recording: Recording) -> Response:
         reader = self._create_app_stream_reader()
-        content = reader.feed(recording.content)
+        content = reader.feed(self.request.wire.lines_to_stream(recording.lines))
         content += reader.feed(b"")
         self.reply = reader.read_reply(self.request.body)
         if self.reply.finish_reason:
@@ -261,7 +261,7 @@ class ModelCall:
             self._cache_entry.release()
         else:
             # The recording has the cost of this attempt alone, because a replay has no failed attempts.
-            await self._cache_entry.write(make_recording(attempt_info, content, is_stream))
+            await self._cache_entry.write(make_recording(self.request.wire, attempt_info, content, is_stream))
 
     def _add_earlier_attempts(self, attempt_info: ModelCallInfo) -> ModelCallInfo:
         if self._attempt_number == 1:

@@ -1,5 +1,7 @@
 """Reads a provider's reply, and decides whether it is a success or a failure."""
 
+from msgspec.structs import replace
+
 from trialkit.models.exchange import Request, Response
 from trialkit.models.provider_errors import ProviderError, classify_error
 from trialkit.models.streams import StreamReader, read_whole_reply
@@ -17,6 +19,8 @@ def classify_body(request: Request, response: Response, content: bytes) -> tuple
         return ParsedReply(), classify_error(response.status, response.headers, details)
 
     reply = read_whole_reply(request.wire, body)
+    if reply.usage is None:
+        reply = replace(reply, usage=request.wire.read_usage_headers(response.headers))
     if reply.error:  # Some providers report an error with status 200.
         return reply, classify_error(response.status, response.headers, reply.error)
     if not reply.finish_reason:

@@ -17,7 +17,7 @@ from trialkit.config.model_aliases import Prices
 from trialkit.tracing.host import PriceQuery, PriceTable
 
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-_PROVIDER_IDS = {"gemini": "google"}
+_PROVIDER_IDS = {"gemini": "google", "vertex": "google", "bedrock": "aws"}
 """The providers that genai-prices knows by another name than ours."""
 
 

@@ -1,5 +1,6 @@
 """The wire format of OpenAI's Chat Completions API, which most other providers offer too."""
 
+from trialkit.models.wires.azure_urls import read_deployment
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
 from trialkit.models.wires.usage_fields import read_openai_usage, read_reported_cost
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
@@ -57,6 +58,9 @@ class OpenAIChat(ChatFormat):
 
     def is_model_call(self, body: Json) -> bool:
         return "messages" in body  # Azure and llama.cpp need no model.
+
+    def read_model(self, url: str, body: Json) -> str:
+        return super().read_model(url, body) or read_deployment(url)
 
     def read_messages(self, body: Json) -> list[SpanMessage]:
         return [

@@ -15,11 +15,7 @@ class OpenAIEmbeddings(EmbeddingFormat):
     prompt_fields = ("input",)
 
     def read_messages(self, body: Json) -> list[SpanMessage]:
-        messages = []
-        for text in _as_batch(body["input"]):
-            content = text if isinstance(text, str) else f"[{len(text)} items]"
-            messages.append(span_message("user", content))
-        return messages
+        return read_text_inputs(body["input"])
 
     def build_request(self, texts: list[str]) -> Json:
         return {"input": texts}
@@ -40,6 +36,15 @@ class OpenAIEmbeddings(EmbeddingFormat):
             reported_usd=read_reported_cost(usage),
             error=body.get("error"),
         )
+
+
+def read_text_inputs(input: Any) -> list[SpanMessage]:
+    """Return a message for each input of a request that takes one text or several."""
+    messages = []
+    for text in _as_batch(input):
+        content = text if isinstance(text, str) else f"[{len(text)} items]"
+        messages.append(span_message("user", content))
+    return messages
 
 
 def _as_batch(input: Any) -> list[Any]:

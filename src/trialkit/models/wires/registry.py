@@ -5,7 +5,12 @@ an instance in `WIRE_FORMATS`. Its calls are then traced, priced, cached and cou
 """
 
 from trialkit.models.wires.anthropic_messages import AnthropicMessages
+from trialkit.models.wires.anthropic_vertex import AnthropicOnVertex
+from trialkit.models.wires.bedrock_converse import BedrockConverse
+from trialkit.models.wires.bedrock_invoke import BedrockInvoke
+from trialkit.models.wires.gemini_content import GeminiContent
 from trialkit.models.wires.openai_chat import OpenAIChat
+from trialkit.models.wires.openai_completions import OpenAICompletions
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
 from trialkit.models.wires.openai_responses import OpenAIResponses
 from trialkit.models.wires.wire_format import WireFormat
@@ -15,6 +20,11 @@ WIRE_FORMATS: list[WireFormat] = [
     OpenAIResponses(),
     AnthropicMessages(),
     OpenAIEmbeddings(),
+    OpenAICompletions(),  # After Chat Completions, whose path ends in the same way.
+    GeminiContent(),
+    AnthropicOnVertex(),
+    BedrockConverse(),
+    BedrockInvoke(),
 ]
 
 

@@ -89,8 +89,12 @@ class WireFormat(ABC):
     """The request fields that `read_messages` reads, the main one first. A span lists the others as options."""
     default_provider: str = "openai"
     """The provider that a gateway with no model of its own sends these requests to."""
+    only_provider: str = ""
+    """Set if one provider alone serves this format. Its prices then apply at any URL."""
     is_chat: bool = False
     stream_content_type: str = "text/event-stream"
+    streams_json_array: bool = False
+    """Whether a stream may also arrive as one JSON array of its events."""
 
     # Recognizing and reading a request
 
@@ -126,6 +130,10 @@ class WireFormat(ABC):
         """
         return self.path, {"model": model} | body
 
+    def readdress_request(self, model: str, url: str, body: Json) -> tuple[str, Json]:
+        """Like `address_request`, for a request that a gateway received at `url`, which may choose streaming."""
+        return self.address_request(model, {name: value for name, value in body.items() if name != "model"})
+
     def request_headers(self, api_key: str) -> dict[str, str]:
         """Return the headers that the API requires, with names in lower case. `api_key` may be empty."""
         if not api_key:
@@ -145,8 +153,20 @@ class WireFormat(ABC):
     def read_reply(self, body: Json) -> ParsedReply:
         """Read a response body, or the result of `merge_events`."""
 
+    def read_usage_headers(self, headers: Mapping[str, str]) -> Usage | None:
+        """Return the token counts in a response's headers. They are used only if its body has none."""
+        return None
+
     def new_stream_decoder(self) -> StreamDecoder:
         return ServerSentEventDecoder()
+
+    def stream_to_lines(self, content: bytes) -> list[str]:
+        """Return a stream as text for a recording. Each event's JSON must be on a line that starts with "data:"."""
+        return content.decode(errors="replace").split("\n")
+
+    def lines_to_stream(self, lines: list[str]) -> bytes:
+        """Reverse `stream_to_lines`."""
+        return "\n".join(lines).encode()
 
     def merge_events(self, events: list[Json]) -> Json:
         """Combine a stream's events into a body for `read_reply`. A stream that was cut must get no finish reason."""
