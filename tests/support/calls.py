@@ -59,7 +59,7 @@ def calls(step):
 @pytest.fixture
 def new_run(tmp_path, monkeypatch):
     """Starts a run with these settings. All of a test's runs share one store, and the app's own calls are captured."""
-    monkeypatch.setattr(meter, "_rate_limited_gates", set())
+    monkeypatch.setattr(meter, "_throttled_limit_keys", set())
     loop, runs = asyncio.new_event_loop(), []
     threading.Thread(target=loop.run_forever, daemon=True).start()
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trialkit.agents.shell import AgentObserver as AgentObserver
 from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored_run import store_folder
-from trialkit.bench.spec import BenchOptions, limits_for, plan_for, source_of
+from trialkit.bench.spec import BenchOptions, plan_benchmark_task, resolve_limits, source_of
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
 from trialkit.models.providers import resolve_endpoint
@@ -93,10 +93,10 @@ class AgentSession:
         resolve_endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
         saved_task = None if task_source is None else source_of(self._task)
         self.saved = replace(saved, model=model_name, effort=effort, task=saved_task)
-        self.plan = plan_for(self._task, project.settings.sandbox, self._options)
+        self.plan = plan_benchmark_task(self._task, project.settings.sandbox, self._options)
 
         model = Model(model_name, {"reasoning_effort": effort})
-        limits = limits_for(self._options, self._task)
+        limits = resolve_limits(self._options, self._task)
         is_chat = request.task is None
         messages = cast(list[ChatMessage], saved.messages)  # They are stored as plain dicts, so that no key is lost.
         self.agent = ShellAgent(model, limits, observer, is_chat, messages, saved.spend)

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from trialkit.api.run import RunRequest, plan_run
 from trialkit.api.stored import open_run
 from trialkit.bench.saved import read_benchmark, save_benchmark
-from trialkit.bench.spec import Benchmark, plan_for, resolve_benchmark
+from trialkit.bench.spec import Benchmark, plan_benchmark_task, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import UsageError, quote_names
@@ -142,7 +142,7 @@ def _plan_selected_tasks(
             if case_id in benchmark.tasks:
                 entry = benchmark.tasks[case_id]
                 task = find_tasks([entry.source])[0]
-                task_plans.append(plan_for(task, entry.backend, benchmark.options))
+                task_plans.append(plan_benchmark_task(task, entry.backend, benchmark.options))
         yield task_plans, project.settings.concurrency
 
 

@@ -62,9 +62,9 @@ class ProjectEvals:
         with chdir(self._folder):
             return list(files_without_evals(skipped, self._files_without_evals))
 
-    def holds(self, file: Path, named: bool) -> bool:
-        """Whether `trialkit run` would look for evals in this file. `named` says that it is on the command line."""
-        if named and not self._config.projects:
+    def includes_file(self, file: Path, is_on_command_line: bool) -> bool:
+        """Whether `trialkit run` would look for evals in this file."""
+        if is_on_command_line and not self._config.projects:
             return True
         file = file.resolve()
         root = self._config.root

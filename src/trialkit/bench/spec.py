@@ -108,9 +108,9 @@ def resolve_benchmark(tasks: Sequence[Task], options: BenchOptions, settings: Se
         if is_program(variant["agent"]):
             programs.append(create_program_agent(variant["agent"], variant["model"]))
     for task, program in product(tasks, programs):
-        plan_for(task, settings.sandbox, options, program.options)
+        plan_benchmark_task(task, settings.sandbox, options, program.options)
 
-    plans = [plan_for(task, settings.sandbox, options) for task in tasks]
+    plans = [plan_benchmark_task(task, settings.sandbox, options) for task in tasks]
     repeats = None
     if "repeats" not in settings.given:
         repeats = _common_default([task.defaults.repeats for task in tasks], "repeats")
@@ -125,7 +125,7 @@ def resolve_benchmark(tasks: Sequence[Task], options: BenchOptions, settings: Se
     )
 
 
-def plan_for(
+def plan_benchmark_task(
     task: Task, backend: str | None, options: BenchOptions, agent_options: dict[str, Any] | None = None
 ) -> TaskPlan:
     """Plan a task's sandboxes. `agent_options` are the sandbox options that the agent needs."""
@@ -138,7 +138,7 @@ def plan_for(
     return plan_task(task, backend, verifier=options.verifier, options=sandbox_options)
 
 
-def limits_for(options: BenchOptions, task: Task | None) -> ShellLimits:
+def resolve_limits(options: BenchOptions, task: Task | None) -> ShellLimits:
     """Take each limit from its flag, or else from the task's defaults, or else from the shell agent's."""
     task_limits = asdict(task.defaults.limits) if task else {}
     limits: dict[str, Any] = {}
@@ -185,7 +185,7 @@ def _make_entry(plan: TaskPlan, options: BenchOptions) -> TaskEntry:
     task = plan.task
     if options.output:
         _check_output_folder(Path(options.output).resolve(), task)
-    limits = limits_for(options, task)
+    limits = resolve_limits(options, task)
     return TaskEntry(source=source_of(task), backend=plan.spec.backend, limits=limits, output=task.defaults.output)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.bench.agents import BenchmarkAgent
-from trialkit.bench.spec import Benchmark, plan_for
+from trialkit.bench.spec import Benchmark, plan_benchmark_task
 from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import OutsideError, UsageError
 from trialkit.evals.tracebacks import failure_of
@@ -93,7 +93,7 @@ class BenchmarkTrials:
         key = (task_id, repr(sandbox_options))
         if key not in self._plans:
             backend = self._benchmark.tasks[task_id].backend
-            self._plans[key] = plan_for(self.load_task(task_id), backend, self._options, sandbox_options)
+            self._plans[key] = plan_benchmark_task(self.load_task(task_id), backend, self._options, sandbox_options)
         return self._plans[key]
 
 

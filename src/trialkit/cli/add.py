@@ -10,7 +10,7 @@ from trialkit.api.add import add_cases, fields_of_trial, merge_fields
 from trialkit.cli.flags import ConfigFlag
 from trialkit.cli.terminal import console, redirect_user_output, show, text
 from trialkit.errors import UsageError
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 
 
 def add(
@@ -38,7 +38,7 @@ def add(
     records = [merge_fields(record, changes) for record in records]
     with redirect_user_output():
         added = add_cases(eval, records, config, project)
-    lines = [text(f"Added case {case.id} to {shown_path(path)}") for case, path in added]
+    lines = [text(f"Added case {case.id} to {format_path(path)}") for case, path in added]
     show(console(), *lines)
 
 

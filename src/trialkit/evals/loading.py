@@ -7,7 +7,7 @@ from typing import Protocol
 from trialkit.config.eval_loaders import find_loader
 from trialkit.errors import UsageError
 from trialkit.evals.definition import Eval
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 
 
 class LoadFunction(Protocol):
@@ -29,7 +29,7 @@ def load_evals(file: Path) -> list[Eval]:
     """Load a file afresh, and return its evals."""
     loader = find_loader(file.name)
     if loader is None:
-        raise UsageError(f"{shown_path(file)} is not a kind of file that can define evals")
+        raise UsageError(f"{format_path(file)} is not a kind of file that can define evals")
     module_name, _, function_name = loader.function.partition(":")
     load: LoadFunction = getattr(import_module(module_name), function_name)
     return load(file)

@@ -35,7 +35,7 @@ class UserFunction:
         self.inner = inspect.unwrap(getattr(function, "func", function))
         """The function itself, without a `functools.partial` or the wrappers of decorators."""
         code = getattr(self.inner, "__code__", None)
-        self.where = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
+        self.where = f"{format_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
         """Its location, for messages. An eval loader can point this at the user's file."""
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
@@ -86,7 +86,7 @@ class UserFunction:
         return digest_code_and_dependencies(self.inner, getattr(self.function, "keywords", ""))
 
 
-def shown_path(file: str | os.PathLike[str]) -> str:
+def format_path(file: str | os.PathLike[str]) -> str:
     """Return a path for a message: relative if it is under the current folder, and otherwise as it is."""
     try:
         relative = os.path.relpath(file)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trialkit.errors import UsageError
 from trialkit.evals.definition import MODULE_EVALS, MODULE_IS_LOADING, Eval
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.evals.tracebacks import user_frames
 from trialkit.values.jsonable import digest
 
@@ -40,7 +40,7 @@ def load_python_file(file: Path) -> list[Eval]:
         raise
     except BaseException as error:
         lines = traceback.format_list(user_frames(error)) + traceback.format_exception_only(error)
-        raise UsageError(f"{shown_path(file)} does not import:\n{''.join(lines).rstrip()}") from error
+        raise UsageError(f"{format_path(file)} does not import:\n{''.join(lines).rstrip()}") from error
     finally:
         namespace.pop(MODULE_IS_LOADING, None)
     return [eval for eval in evals if eval.file == file]
@@ -60,7 +60,7 @@ def check_module_name_clashes(eval_files: list[Path]) -> None:
             first = paths_by_name.setdefault(path.stem, path)
             if first != path:
                 raise UsageError(
-                    f'{shown_path(first)} and {shown_path(path)} both import as "{path.stem}", so one eval would '
+                    f'{format_path(first)} and {format_path(path)} both import as "{path.stem}", so one eval would '
                     "get the other's. Rename one, or make each folder a project: [projects.NAME] in the config."
                 )
 

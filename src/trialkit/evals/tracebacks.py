@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from trialkit.errors import ErrorSource
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.records.failures import Failure
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.text import truncate_middle
@@ -46,7 +46,7 @@ def _find_user_location(frames: traceback.StackSummary) -> str:
     standard_library = sysconfig.get_path("stdlib")
     for frame in reversed(frames):
         if "-packages" not in frame.filename and not frame.filename.startswith(standard_library):
-            return f"{shown_path(frame.filename)}:{frame.lineno}"
+            return f"{format_path(frame.filename)}:{frame.lineno}"
     return ""
 
 

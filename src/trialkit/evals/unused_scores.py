@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.project.eval_detection import dotted_name
 from trialkit.records.failures import Failure
 
@@ -36,7 +36,7 @@ def find_unused_score(function: Callable[..., Any]) -> Failure | None:
                 f"the score that {dotted_name(call.func)}(...) gives is never used, so nothing fails when it does. "
                 "Put `assert` before it"
             )
-            place = f"{shown_path(Path(current.__code__.co_filename))}:{call.lineno}"
+            place = f"{format_path(Path(current.__code__.co_filename))}:{call.lineno}"
             return Failure("system", "UnusedScore", advice, place)
         pending.extend(source.helpers())
     return None

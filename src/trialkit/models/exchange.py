@@ -33,7 +33,7 @@ _AWS_SIGNATURE = re.compile(r"AWS4-\S+ Credential=(?P<key_id>[^/]*)")
 class Request(Record):
     """A request to a model."""
 
-    wire: WireFormat
+    wire_format: WireFormat
     url: str
     headers: Mapping[str, str]
     """Look a header up by its name in lower case."""
@@ -44,7 +44,7 @@ class Request(Record):
 
     @property
     def model(self) -> str:
-        return self.wire.read_model(self.url, self.body)
+        return self.wire_format.read_model(self.url, self.body)
 
     @property
     def secrets(self) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ class Collection:
         """Return pytest's own `collectors` for a file, with an `EvalFile` added if it is an eval file."""
         is_named_on_command_line = parent.session.isinitpath(path) and path.name.endswith("_eval.py")
         try:
-            if not self.evals.holds(path, is_named_on_command_line):
+            if not self.evals.includes_file(path, is_named_on_command_line):
                 return collectors
         except UsageError as error:
             raise pytest.UsageError(f"trialkit: {sanitize(error)}") from None

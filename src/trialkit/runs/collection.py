@@ -9,7 +9,7 @@ from trialkit.config.settings import Settings
 from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.evals.loading import load_evals
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.evals.python_files import check_module_name_clashes
 from trialkit.project.config import file_settings
 from trialkit.project.discovery import files_not_included, find_eval_files
@@ -51,7 +51,7 @@ def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> C
         except UsageError as error:
             if not project.settings.skip_broken:
                 raise
-            broken[shown_path(file)] = str(error)
+            broken[format_path(file)] = str(error)
             continue
         if not loaded:
             empty_files.append(file)
@@ -77,9 +77,9 @@ def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> I
         problems[path] = "defines no eval. Mark a function with @tk.eval, where importing the file runs it"
     for path, problem in problems.items():
         if path.is_dir():
-            yield f"{shown_path(path)} {problem}."
+            yield f"{format_path(path)} {problem}."
         elif path.name.endswith("_eval.py") or not _is_helper_module(path):
-            yield f"{shown_path(path)} {problem}; otherwise add it to `exclude` in the config."
+            yield f"{format_path(path)} {problem}; otherwise add it to `exclude` in the config."
 
 
 def check_unique_names(evals: Sequence[Eval]) -> None:
@@ -136,7 +136,7 @@ def _find_files_outside_include(project: Project) -> Iterator[Path]:
 
 def _describe_empty_search(project: Project, paths: list[str], files: list[Path]) -> str:
     if files:
-        searched = quote_names(map(shown_path, files))
+        searched = quote_names(map(format_path, files))
         hint = "Mark a function with @tk.eval"
     else:
         searched = quote_names(paths) if paths else str(project.config.root)

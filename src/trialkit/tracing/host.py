@@ -23,21 +23,21 @@ class Ticket(Record):
 class CallRequest(Record):
     """A model call that wants to start."""
 
-    gate: str
-    """Calls that have the same gate, such as one model at one endpoint, share their rate limits."""
+    limit_key: str
+    """Names one model at one host. Calls that have the same key share their rate limits."""
     limits: RateLimits = RateLimits()
     tokens: int = 0
     """An estimate, which is corrected when the call is settled."""
     usd: float | None = None
     """The estimated cost, or None if the price is not known."""
-    patient: bool = True
+    may_wait: bool = True
     """False if it must not wait for other calls to end, because they may be waiting for it."""
 
 
 class CallReport(Record):
     """How an admitted call ended."""
 
-    gate: str
+    limit_key: str
     seconds: float | None = None
     """How long it took, or None if it failed."""
     tokens: int = 0
@@ -95,7 +95,7 @@ class Host(Protocol):
         """Wait until the rate limits and the budget let a call start. If they never will, return the reason."""
 
     async def settle(self, ticket: Ticket, report: CallReport) -> int:
-        """End an admitted call, and return the number of calls that have succeeded at its gate."""
+        """End an admitted call, and return the number of calls that have succeeded with its `limit_key`."""
 
     async def read_cache(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
         """Return a cache entry's value as JSON, or None on a miss.

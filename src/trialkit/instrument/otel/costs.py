@@ -55,13 +55,13 @@ async def _charge_budget(state: TrialState, span: Span, call: ModelCallInfo) -> 
 
     # The call has already been made, so it is admitted only to be charged, and does not wait for other calls.
     ticket = new_ticket(state)
-    gate = f"opentelemetry {call.model}"
-    refusal = await state.host.admit(ticket, CallRequest(gate, patient=False))
+    limit_key = f"opentelemetry {call.model}"
+    refusal = await state.host.admit(ticket, CallRequest(limit_key, may_wait=False))
     if refusal:
         state.halted = refusal
         return
     seconds = None if span.error else span.duration
-    await state.host.settle(ticket, CallReport(gate, seconds, usd=call.cost.usd))
+    await state.host.settle(ticket, CallReport(limit_key, seconds, usd=call.cost.usd))
 
 
 def _explain_unknown_cost(span: Span, call: ModelCallInfo) -> str | None:

@@ -52,7 +52,7 @@ def make_recording(wire: WireFormat, call: ModelCallInfo, content: bytes, is_str
 def build_cache_key(request: Request) -> Json:
     """Return everything in a request that may change the reply, without its credentials."""
     public_url, _ = split_secrets(request.url)
-    key: Json = {"url": public_url, "body": request.wire.body_for_cache_key(request.body)}
+    key: Json = {"url": public_url, "body": request.wire_format.body_for_cache_key(request.body)}
     headers = headers_in_key(request.headers, request.url)
     if headers:
         key["headers"] = headers

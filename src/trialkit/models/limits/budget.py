@@ -43,7 +43,7 @@ class Budget:
 
     def log_start(self, ticket: Ticket, request: CallRequest) -> bool:
         """Log a call before it is sent, so that it counts even if the run is killed. Returns False if that failed."""
-        return self._append_to_log(Charge(ticket.id, request.gate, self._estimate_cost(request), in_flight=True))
+        return self._append_to_log(Charge(ticket.id, request.limit_key, self._estimate_cost(request), in_flight=True))
 
     def charge(self, ticket: Ticket, request: CallRequest, report: CallReport) -> None:
         """Charge a call that has ended: its cost if that is known, and otherwise its estimate."""
@@ -54,15 +54,15 @@ class Budget:
         if usd is not None:
             self._spent += usd
             if is_exact:
-                self._highest_costs[request.gate] = max(self._highest_costs.get(request.gate, 0.0), usd)
+                self._highest_costs[request.limit_key] = max(self._highest_costs.get(request.limit_key, 0.0), usd)
         elif succeeded:
-            _, _, model = request.gate.partition(" ")
+            _, _, model = request.limit_key.partition(" ")
             self._tracking_problem = describe_missing_price(model)
-        self._append_to_log(Charge(ticket.id, request.gate, usd, exact=is_exact))
+        self._append_to_log(Charge(ticket.id, request.limit_key, usd, exact=is_exact))
 
     def _estimate_cost(self, request: CallRequest) -> float | None:
         """Return the highest cost of a call to this model so far or, before the first, the call's own estimate."""
-        return self._highest_costs.get(request.gate, request.usd)
+        return self._highest_costs.get(request.limit_key, request.usd)
 
     def _append_to_log(self, charge: Charge) -> bool:
         if self._log is None:

@@ -17,8 +17,8 @@ class Charge(Record):
     """One line of the log. A later line for the same call replaces the earlier one."""
 
     call: str
-    gate: str = ""
-    """The host and the model, as in `CallRequest.gate`."""
+    limit_key: str = msgspec.field(default="", name="gate")
+    """The host and the model, as in `CallRequest.limit_key`."""
     usd: float | None = None
     """None if there was nothing to base an estimate on."""
     in_flight: bool = False
@@ -32,18 +32,18 @@ class Spending:
 
     usd: float = 0.0
     highest_costs: dict[str, float] = field(default_factory=dict)
-    """The cost of the most expensive call so far, by gate."""
+    """The cost of the most expensive call so far, by `limit_key`."""
     unknown_calls: int = 0
     """Calls that are missing from `usd`, because their cost is not known."""
 
     def add(self, other: "Spending") -> None:
         self.usd += other.usd
         self.unknown_calls += other.unknown_calls
-        for gate, usd in other.highest_costs.items():
-            self.note_cost(gate, usd)
+        for limit_key, usd in other.highest_costs.items():
+            self.note_cost(limit_key, usd)
 
-    def note_cost(self, gate: str, usd: float) -> None:
-        self.highest_costs[gate] = max(self.highest_costs.get(gate, 0.0), usd)
+    def note_cost(self, limit_key: str, usd: float) -> None:
+        self.highest_costs[limit_key] = max(self.highest_costs.get(limit_key, 0.0), usd)
 
 
 class SpendingLog:
@@ -68,11 +68,11 @@ class SpendingLog:
             in_flight.pop(charge.call, None)
             _add_charge(spending, charge.usd)
             if charge.exact and charge.usd is not None:
-                spending.note_cost(charge.gate, charge.usd)
+                spending.note_cost(charge.limit_key, charge.usd)
 
         # These were in flight when the run was killed, and the provider may have billed them.
         for charge in in_flight.values():
-            _add_charge(spending, spending.highest_costs.get(charge.gate, charge.usd))
+            _add_charge(spending, spending.highest_costs.get(charge.limit_key, charge.usd))
         return spending
 
     def _read_charges(self) -> Iterator[Charge]:

@@ -80,16 +80,16 @@ def list_warnings(reply: ParsedReply) -> tuple[str, ...]:
 def _read_input(request: Request) -> Any:
     """Return the request's messages in our own format or, if they are malformed, as the app sent them."""
     try:
-        return request.wire.read_messages(request.body)
+        return request.wire_format.read_messages(request.body)
     except WRONG_SHAPE_ERRORS:
-        return request.body.get(request.wire.prompt_fields[0])
+        return request.body.get(request.wire_format.prompt_fields[0])
 
 
 def _build_attributes(request: Request) -> Json:
     public_url, _ = split_secrets(request.url)
     attributes: Json = {"url": public_url, **describe_handled_exception()}
 
-    shown_elsewhere = (*request.wire.prompt_fields, "model", "tools")
+    shown_elsewhere = (*request.wire_format.prompt_fields, "model", "tools")
     options = {name: value for name, value in request.body.items() if name not in shown_elsewhere}
     if options:
         attributes["options"] = options

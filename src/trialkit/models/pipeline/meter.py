@@ -30,8 +30,8 @@ _MAX_ESTIMATED_INPUT_TOKENS = 100_000
 
 _NO_LIMITS = RateLimits()
 
-_rate_limited_gates: set[str] = set()
-"""The gates (a gate is one model at one host) where a provider has told this process to slow down."""
+_throttled_limit_keys: set[str] = set()
+"""The limit keys (each is one model at one host) for which a provider has told this process to slow down."""
 
 _masked_credentials: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
 """The credentials that each host has already been asked to mask."""
@@ -49,10 +49,10 @@ class Meter:
 
         self._caller = caller
         self._request = request
-        self._gate = rate_limit_key(request.url, request.model)
+        self._limit_key = rate_limit_key(request.url, request.model)
         self._has_budget = caller.trial_state is not None and caller.trial_state.settings.budget is not None
         public_url, _ = split_secrets(request.url)
-        self._price_query = PriceQuery(request.model, request.wire.only_provider or provider, public_url)
+        self._price_query = PriceQuery(request.model, request.wire_format.only_provider or provider, public_url)
         self._provider = provider
 
         self._limits = _NO_LIMITS
@@ -103,14 +103,14 @@ class Meter:
         """Wait until an attempt may start. Raises Halted or Abandoned if it never may."""
         caller = self._caller
         caller.check_may_call()
-        is_limited = self._has_budget or self._gate in _rate_limited_gates or self._limits != _NO_LIMITS
+        is_limited = self._has_budget or self._limit_key in _throttled_limit_keys or self._limits != _NO_LIMITS
         if caller.trial_state is None or not is_limited:
             return
 
         # The ticket is stored before the wait, so that `release` can withdraw it if the wait is cancelled.
         self.ticket = caller.new_ticket()
         tokens = self._estimate_usage().input_tokens
-        request = CallRequest(self._gate, self._limits, tokens, self.estimated_usd, caller.may_wait)
+        request = CallRequest(self._limit_key, self._limits, tokens, self.estimated_usd, caller.may_wait)
         refusal = await caller.wait(caller.trial_state.host.admit(self.ticket, request))
         if refusal:
             if not caller.adopt():
@@ -124,24 +124,24 @@ class Meter:
         usd = call.cost.usd if call.usage.calls else 0.0
         tokens = call.usage.input_tokens + call.usage.output_tokens
         if failure is None:
-            report = CallReport(self._gate, call.seconds, tokens, usd, pause=seconds_until_reset(headers))
+            report = CallReport(self._limit_key, call.seconds, tokens, usd, pause=seconds_until_reset(headers))
         elif failure.kind == "throttled":
-            report = CallReport(self._gate, tokens=tokens, usd=usd, throttled=True, pause=failure.wait or 0.0)
+            report = CallReport(self._limit_key, tokens=tokens, usd=usd, throttled=True, pause=failure.wait or 0.0)
         else:
-            report = CallReport(self._gate, tokens=tokens, usd=usd)
+            report = CallReport(self._limit_key, tokens=tokens, usd=usd)
         await self._send_report(report)
 
     async def report_unanswered(self, *, may_be_billed: bool) -> None:
         """Tell the host that an attempt got no response. If it may have been billed, it is charged its estimate."""
-        await self._send_report(CallReport(self._gate, usd=None if may_be_billed else 0.0))
+        await self._send_report(CallReport(self._limit_key, usd=None if may_be_billed else 0.0))
 
     async def _send_report(self, report: CallReport) -> None:
         if report.throttled or report.pause:
-            _rate_limited_gates.add(self._gate)
+            _throttled_limit_keys.add(self._limit_key)
         caller = self._caller
         if caller.trial_state is None:
             return
-        if self.ticket is None and self._gate not in _rate_limited_gates:
+        if self.ticket is None and self._limit_key not in _throttled_limit_keys:
             return
         # An attempt that did not ask to be admitted still reports, so that the rate limiter learns from it.
         ticket = self.ticket or caller.new_ticket()

@@ -88,7 +88,7 @@ class ModelCall:
         self._cache_entry: CacheEntry | None = None
         self._span = call_spans.start_span(request, provider)
         # If the app did not ask for a stream's token counts, we ask for them, and hide the extra event from the app.
-        self._body_with_usage = None if request.is_signed else request.wire.with_usage_requested(request.body)
+        self._body_with_usage = None if request.is_signed else request.wire_format.with_usage_requested(request.body)
 
         # These describe the latest attempt.
         self._attempt_number = 0
@@ -138,20 +138,20 @@ class ModelCall:
         if recording.stream:
             return self._replay_stream(recording)
         content = recording.content
-        self.reply = read_whole_reply(self.request.wire, recording.body or try_parse_json(content))
+        self.reply = read_whole_reply(self.request.wire_format, recording.body or try_parse_json(content))
         self._end()
         return Response(200, {"content-type": "application/json"}, content)
 
     def _replay_stream(self, recording: Recording) -> Response:
         reader = self._create_app_stream_reader()
-        content = reader.feed(self.request.wire.lines_to_stream(recording.lines))
+        content = reader.feed(self.request.wire_format.lines_to_stream(recording.lines))
         content += reader.feed(b"")
         self.reply = reader.read_reply(self.request.body)
         if self.reply.finish_reason:
             self._end()
         else:  # An earlier release could record such a stream.
             self._end("the recorded stream ends before the reply does: record it again with --cache refresh")
-        return Response(200, {"content-type": self.request.wire.stream_content_type}, content)
+        return Response(200, {"content-type": self.request.wire_format.stream_content_type}, content)
 
     # Sending
 
@@ -218,7 +218,7 @@ class ModelCall:
 
     async def _read_whole_stream(self, response: Response, body: Body) -> bytes:
         """Read a stream before the caller sees any of it, which means that a failure can still be retried."""
-        reader = StreamReader(self.request.wire)
+        reader = StreamReader(self.request.wire_format)
         interruption = None
         try:
             while chunk := await body.read():
@@ -261,7 +261,7 @@ class ModelCall:
             self._cache_entry.release()
         else:
             # The recording has the cost of this attempt alone, because a replay has no failed attempts.
-            await self._cache_entry.write(make_recording(self.request.wire, attempt_info, content, is_stream))
+            await self._cache_entry.write(make_recording(self.request.wire_format, attempt_info, content, is_stream))
 
     def _add_earlier_attempts(self, attempt_info: ModelCallInfo) -> ModelCallInfo:
         if self._attempt_number == 1:
@@ -287,7 +287,7 @@ class ModelCall:
         return StreamRelay(self, response, body, self._create_app_stream_reader())
 
     def _create_app_stream_reader(self) -> StreamReader:
-        return StreamReader(self.request.wire, hide_usage=self._body_with_usage is not None)
+        return StreamReader(self.request.wire_format, hide_usage=self._body_with_usage is not None)
 
     def feed_stream(self, reader: StreamReader, chunk: bytes) -> bytes:
         """Parse the next chunk of a stream, and return the whole events that the app may now see."""

@@ -18,9 +18,9 @@ def classify_body(request: Request, response: Response, content: bytes) -> tuple
         details = body or content[:_MAX_ERROR_BYTES].decode(errors="replace")
         return ParsedReply(), classify_error(response.status, response.headers, details)
 
-    reply = read_whole_reply(request.wire, body)
+    reply = read_whole_reply(request.wire_format, body)
     if reply.usage is None:
-        reply = replace(reply, usage=request.wire.read_usage_headers(response.headers))
+        reply = replace(reply, usage=request.wire_format.read_usage_headers(response.headers))
     if reply.error:  # Some providers report an error with status 200.
         return reply, classify_error(response.status, response.headers, reply.error)
     if not reply.finish_reason:

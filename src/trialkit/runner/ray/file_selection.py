@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 
 from trialkit.errors import UsageError, quote_names
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.git import git
 from trialkit.runner.executor import WorkerSetup
@@ -168,7 +168,7 @@ def _check_size(paths: Iterable[Path], root: Path) -> None:
     weights: Counter[str] = Counter()
     for path, size in sizes.items():
         folder = root / path.relative_to(root).parts[0] if path.is_relative_to(root) else path.parent
-        weights[shown_path(folder)] += size if too_large else 1
+        weights[format_path(folder)] += size if too_large else 1
     heaviest = [name for name, weight in weights.most_common(3) if weight > weights.total() / 10]
     raise UsageError(
         f"{total_bytes / MB:,.0f} MB in {len(sizes):,} files would go to each node, and the limit is "

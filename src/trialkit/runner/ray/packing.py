@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.errors import UsageError, quote_names
-from trialkit.evals.parameters import shown_path
+from trialkit.evals.parameters import format_path
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.ray.archive import FENCE_FILE, ProjectArchive, encode_tree
 from trialkit.runner.ray.environment import select_portable_variables
@@ -121,4 +121,4 @@ def _read_entry(path: Path, keep_link: bool) -> TreeEntry:
         status = path.stat()
         return TreeEntry("file", path.read_bytes(), status.st_mode & 0o777, status.st_mtime)
     except OSError as error:
-        raise UsageError(f"{shown_path(path)} cannot be sent to the nodes: {error.strerror}") from None
+        raise UsageError(f"{format_path(path)} cannot be sent to the nodes: {error.strerror}") from None
