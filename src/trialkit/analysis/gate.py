@@ -11,6 +11,7 @@ from operator import itemgetter
 
 from trialkit.records.run_summaries import Estimate, ThresholdCheck, VariantSummary
 from trialkit.records.runs import EvalInfo
+from trialkit.records.stop_reasons import SUBMITTED
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.batches import Batch
 
@@ -74,7 +75,9 @@ def _find_bounds(info: EvalInfo, result: VariantSummary, measure: str, read_batc
         return _exact_bounds(result.pass_rate)
 
     if measure in result.scores:
-        if not result.scores[measure].missing:
+        # The mean of `submitted` counts a provider's failure as 0, but that attempt could have gone either way.
+        may_hide_unknowns = measure == SUBMITTED and counts["errored"] > 0
+        if not result.scores[measure].missing and not may_hide_unknowns:
             return _exact_bounds(result.scores[measure])
         scorers = {scorer.name for scorer in info.scorers}
         # A scorer that returns a dict has no values under its own name.

@@ -11,13 +11,14 @@ from trialkit.analysis.variant_summary import PASS_VALUES
 from trialkit.errors import UsageError
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import Run
+from trialkit.records.stop_reasons import read_stop_reason
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.jsonable import canonical_json
 from trialkit.views.measures import collect_measures
 
 Row = dict[str, Any]
 
-_TRIAL_KEYS_HELP = "eval, suite, variant, case, tag, status, repeat, run, an axis, a label or a case's field"
+_TRIAL_KEYS_HELP = "eval, suite, variant, case, tag, status, repeat, run, stop, an axis, a label or a case's field"
 _RUN_KEYS_HELP = "a label, an axis, eval, suite, status, project, branch or commit"
 
 
@@ -33,7 +34,7 @@ class _TrialGroup:
     def add(self, found: FoundTrial) -> None:
         trial = found.summary
         self._counts[trial.status] += 1
-        values = dict(trial.scores)
+        values = dict(trial.reported_scores)
         if trial.status in PASS_VALUES:
             values.setdefault("pass_rate", PASS_VALUES[trial.status])
         for measure, value in values.items():
@@ -79,6 +80,11 @@ def _get_trial_values(found: FoundTrial, key: str) -> list[Any]:
     }
     if info.suite:
         attributes["suite"] = info.suite
+    if key == "stop" and "agent" in found.variant:
+        # Earlier releases kept the stop reason only in the full record.
+        stop = found.summary.stop or read_stop_reason(found.result().trial)
+        if stop:
+            attributes["stop"] = stop
     attributes.update(found.variant)
     if key in attributes:
         return [attributes[key]]

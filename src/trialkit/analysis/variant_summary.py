@@ -78,7 +78,8 @@ class _Totals:
         score_values: defaultdict[str, TrialValues] = defaultdict(list)
         metric_values: defaultdict[str, TrialValues] = defaultdict(list)
         for position, trial in trials:
-            for name, value in trial.scores.items():
+            scores = trial.reported_scores if trial.stop else trial.scores
+            for name, value in scores.items():
                 score_values[name].append((position, value))
             # Most trials have none of the following, and this loop runs for every one.
             if trial.metrics:

@@ -7,6 +7,7 @@ from trialkit.records.cases import format_variant
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.values.record import Record
 from trialkit.values.text import escape_control_codes, pluralize, truncate
+from trialkit.views.numbers import format_interval, format_percent
 from trialkit.views.run_summary import format_status_counts
 
 _MAX_CAUSES = 8
@@ -76,7 +77,8 @@ def _describe_result(result: VariantSummary) -> str:
     rate = result.pass_rate
     if rate.mean is None or rate.low is None:
         return counts
-    return f"{counts}; pass rate {rate.mean:.4g} (95% interval {rate.low:.2f} to {rate.high:.2f})"
+    interval = format_interval(rate.low, rate.high, "rate")
+    return f"{counts}; pass rate {format_percent(rate.mean)} (95% interval {interval})"
 
 
 def _describe_causes(result: VariantSummary) -> Iterator[str]:

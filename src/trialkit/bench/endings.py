@@ -8,7 +8,7 @@ from trialkit.values.text import pluralize
 
 def endings(trials: Any) -> dict[str, str]:
     """Return lines of the summary, by their titles. Runs store this function's name."""
-    stop_counts = Counter(_stop_reason(trial) for trial in trials)
+    stop_counts = Counter(trial.stop for trial in trials)
     lines = {"stopped": ", ".join(f"{reason} {count:,}" for reason, count in stop_counts.most_common())}
 
     outputs = [trial.output for trial in trials if trial.returned]
@@ -30,10 +30,3 @@ def _collect_distinct(outputs: list[dict[str, Any]], key: str) -> list[str]:
     for output in outputs:
         items.extend(output[key] or ())
     return list(dict.fromkeys(items))
-
-
-def _stop_reason(trial: Any) -> str:
-    if trial.returned:
-        return str(trial.output["stop"])
-    agent_started = "seconds" in trial.metrics
-    return "error" if agent_started else "not attempted"

@@ -1,7 +1,8 @@
 """The eval loader for saved benchmarks. Tasks are the eval's cases, and the agent, model and effort are its axes.
 
-Do not edit the functions `bench`, `judge` and `reward`, not even their docstrings or the names in them. Stored runs
-hold digests of their code, so after an edit those runs would not resume, and comparisons would report changed scorers.
+Do not edit the functions `bench`, `judge`, `reward` and `submitted`, not even their docstrings or the names in them.
+Stored runs hold digests of their code, so after an edit those runs would not resume, and comparisons would report
+changed scorers.
 """
 
 from collections.abc import Callable, Iterator
@@ -65,6 +66,7 @@ def build_eval(benchmark: Benchmark, file: Path) -> Eval:
     eval.score(reward, pass_at=benchmark.options.pass_at)
     if benchmark.options.judge:
         eval.score(_make_judge(benchmark.options.judge), timeout=Settings().timeout)
+    eval.score(submitted, required=False)
     eval.aggregate(endings)
     return eval
 
@@ -91,6 +93,11 @@ def _make_judge(judge_model: str) -> Callable[..., Any]:
         return await rubric(work, "The work does all that the question asks.", model=judge_model, question=instruction)
 
     return judge
+
+
+def submitted(output: Any) -> Score:
+    """Whether the agent finished by itself. This says nothing about whether its work is right."""
+    return Score(output["stop"] == "submitted", output["stop"])
 
 
 def reward(output: Any) -> Any:

@@ -14,6 +14,7 @@ MAX_SERIES = 6
 PERCENT_FORMAT = ".0%"
 DOLLAR_FORMAT = "$.3~g"
 NUMBER_FORMAT = ".3~g"
+TOKEN_FORMAT = "~s"
 
 # Each series has its own Vega-Lite point shape, and a matching character for the HTML legend.
 _SHAPES = {"circle": "●", "square": "■", "triangle-up": "▲", "diamond": "◆", "cross": "✚", "triangle-down": "▼"}
@@ -92,6 +93,18 @@ def draw_scatter_plot(
     return _draw_chart(title, points, series_names, x_encoding, y_format, with_lines=False)
 
 
+def draw_step_chart(title: str, points: list[Point], y_format: str, series_names: list[str]) -> Chart:
+    """Draw lines through points whose `x` is the number of a step."""
+    last_step = max(point.x for point in points)
+    x_encoding = {
+        "field": "x",
+        "type": "quantitative",
+        "axis": {"title": "step", "format": "d", "tickCount": min(last_step, 6), "tickMinStep": 1, "grid": False},
+        "scale": {"zero": False, "nice": False, "padding": 12},
+    }
+    return _draw_chart(title, points, series_names, x_encoding, y_format, with_lines=True)
+
+
 def _draw_chart(
     title: str,
     points: list[Point],
@@ -137,6 +150,7 @@ def _build_spec(
     layers: list[dict[str, Any]] = [interval_layer, point_layer]
     if with_lines:
         layers.insert(0, {"mark": {"type": "line", "strokeWidth": 1.5}})
+    if x_encoding["type"] == "ordinal":
         # The series of one run are drawn side by side, so that their intervals do not overlap.
         encoding["xOffset"] = {"field": "series", "type": "nominal"}
 

@@ -7,6 +7,7 @@ from trialkit.pages.query import Query, get_int, get_page_number, page_range
 from trialkit.pages.site import Page, Site
 from trialkit.records.cases import Case
 from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.stop_reasons import SUBMITTED
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.trial_queries import query_summaries
 
@@ -24,9 +25,20 @@ class HeatmapCell(NamedTuple):
         return sum(repeat.status == "passed" for repeat in self.repeats)
 
     @property
+    def shows_stop_reasons(self) -> bool:
+        """Whether these are a benchmark's attempts with no verdict, of which only how they ended is known."""
+        has_verdict = any(repeat.status in ("passed", "failed") for repeat in self.repeats)
+        return not has_verdict and any(repeat.stop for repeat in self.repeats)
+
+    @property
+    def submitted_count(self) -> int:
+        return sum(repeat.stop == SUBMITTED for repeat in self.repeats)
+
+    @property
     def representative(self) -> TrialSummary:
         """The repeat that a reader should look at first."""
-        return min(self.repeats, key=lambda repeat: _STATUS_PRIORITY.index(repeat.status))
+        unfinished_first = sorted(self.repeats, key=lambda repeat: repeat.stop == SUBMITTED)
+        return min(unfinished_first, key=lambda repeat: _STATUS_PRIORITY.index(repeat.status))
 
     @property
     def linked_trial_id(self) -> str | None:

@@ -7,11 +7,12 @@ from trialkit.pages.heatmap import Heatmap, build_heatmap
 from trialkit.pages.pivot import PivotTable, build_pivot_table
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
+from trialkit.pages.step_charts import draw_step_charts
 from trialkit.pages.tradeoffs import draw_tradeoff_charts
 from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.values.jsonable import to_text
-from trialkit.views.measures import variant_label
+from trialkit.views.measures import is_benchmark, sort_best_first, variant_label
 from trialkit.views.run_summary import MeasureRow, UsageRow, build_measure_rows, build_usage_row, get_app_spend
 
 _MAX_CAUSES = 20
@@ -44,7 +45,7 @@ class _EvalSection(NamedTuple):
     eval_index: int
     info: EvalInfo
     rows: list[_VariantRow]
-    """The variants, with the highest pass rate first."""
+    """The variants, best first."""
     pivot: PivotTable | None
     charts: list[Chart]
     has_model_calls: bool
@@ -109,13 +110,18 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         variant_indexes = [row.variant_index for row in rows]
         heatmap = build_heatmap(site, run, eval_index, variant_indexes, range(info.cases))
 
+    best_first = [rows[results.index(result)] for result in sort_best_first(results)]
+    charts = draw_tradeoff_charts(results)
+    if is_benchmark(results[0]):
+        charts += draw_step_charts(site, run, eval_index, {row.variant_index: row.result for row in best_first})
+
     token_usage = [_count_tokens(result) for result in results]
     return _EvalSection(
         eval_index=eval_index,
         info=info,
-        rows=sorted(rows, key=lambda row: row.result.pass_rate.mean or 0, reverse=True),
+        rows=best_first,
         pivot=build_pivot_table(results, query),
-        charts=draw_tradeoff_charts(results),
+        charts=charts,
         has_model_calls=any(result.usage.calls for result in results),
         token_usage=[usage for usage in token_usage if usage.total],
         pass_k_omits_cases=any(result.pass_k_left_out.get(str(info.repeats)) for result in results),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trialkit.pages.query import Query
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.values.jsonable import to_text
-from trialkit.views.measures import Measure, collect_measures
+from trialkit.views.measures import Measure, choose_ranking_measure, collect_measures
 
 
 class PivotTable(NamedTuple):
@@ -41,7 +41,8 @@ def build_pivot_table(results: list[VariantSummary], query: Query) -> PivotTable
     requested_axes = (query.get("rows", ""), query.get("columns", ""))
     row_axis, column_axis = requested_axes if requested_axes in axis_pairs else axis_pairs[0]
     available_measures = collect_measures(results[0])
-    chosen_measure = available_measures.get(query.get("measure", ""), available_measures["pass_rate"])
+    default_measure = available_measures[choose_ranking_measure(results)]
+    chosen_measure = available_measures.get(query.get("measure", ""), default_measure)
 
     cells: dict[str, dict[str, list[Measure]]] = {}
     for result in results:

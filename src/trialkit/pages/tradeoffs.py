@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from trialkit.pages.charts import DOLLAR_FORMAT, NUMBER_FORMAT, PERCENT_FORMAT, Chart, Point, draw_scatter_plot
 from trialkit.records.run_summaries import VariantSummary
-from trialkit.views.measures import cost_per_trial, variant_label
+from trialkit.views.measures import (
+    choose_ranking_measure,
+    collect_measures,
+    cost_per_trial,
+    sort_best_first,
+    variant_label,
+)
+from trialkit.views.numbers import format_measure_name
 
 _MIN_CHARTED_SECONDS = 0.01
 
@@ -19,21 +26,21 @@ class _Axis(NamedTuple):
 
 
 def draw_tradeoff_charts(results: list[VariantSummary]) -> list[Chart]:
-    """Plot the pass rate against cost, time and steps, and cost against time and steps. A plot needs two points."""
-    best_first = sorted(results, key=lambda result: result.pass_rate.mean or 0, reverse=True)
-    series_names = [variant_label(result) for result in best_first]
+    """Plot quality against cost, time and steps, and cost against time and steps. A plot needs two points."""
+    measure = choose_ranking_measure(results)
+    series_names = [variant_label(result) for result in sort_best_first(results)]
     cost = _Axis("cost", "dollars per trial", DOLLAR_FORMAT, [cost_per_trial(result) for result in results])
     time = _build_time_axis(results)
     steps = _Axis("steps", "steps", NUMBER_FORMAT, [_metric_mean(result, "steps") for result in results])
 
     charts = []
     for axis in (cost, time, steps):
-        points = _pass_rate_points(results, axis)
+        points = _quality_points(results, measure, axis)
         if len(points) < 2:
             continue
         if axis is time and max(point.x for point in points) < _MIN_CHARTED_SECONDS:
             continue
-        title = f"Pass rate against {axis.name}"
+        title = f"{format_measure_name(measure).capitalize()} against {axis.name}"
         charts.append(draw_scatter_plot(title, points, axis.title, axis.format, PERCENT_FORMAT, series_names))
 
     for axis in (time, steps):
@@ -58,10 +65,10 @@ def _metric_mean(result: VariantSummary, name: str) -> float | None:
     return result.metrics[name].mean if name in result.metrics else None
 
 
-def _pass_rate_points(results: list[VariantSummary], axis: _Axis) -> list[Point]:
+def _quality_points(results: list[VariantSummary], measure: str, axis: _Axis) -> list[Point]:
     points = []
     for result, x in zip(results, axis.values, strict=True):
-        rate = result.pass_rate
+        rate = collect_measures(result)[measure].estimate
         if x is not None and rate.mean is not None:
             points.append(Point(variant_label(result), x, rate.mean, rate.low, rate.high))
     return points

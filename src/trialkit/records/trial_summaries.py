@@ -5,6 +5,7 @@ from msgspec import field
 from trialkit.errors import ErrorSource
 from trialkit.records.outputs import Metric
 from trialkit.records.spans import Purpose, spend_by_purpose
+from trialkit.records.stop_reasons import NOT_ATTEMPTED, PROVIDER_ERROR, SUBMITTED, read_stop_reason
 from trialkit.records.trials import GradedTrial, TrialStatus
 from trialkit.records.usage import Spend
 from trialkit.values.jsonable import digest
@@ -35,6 +36,19 @@ class TrialSummary(Record, gc=False):
     """The pairs of cause and detail from `GradedTrial.iter_failure_causes`, shortened."""
     metrics: dict[str, Metric] = {}
     spend: dict[Purpose, Spend] = {}
+    stop: str = ""
+    """In a benchmark, why the agent stopped."""
+
+    @property
+    def reported_scores(self) -> dict[str, float]:
+        """The scores that means are taken over.
+
+        An attempt that the provider cut short has no `submitted` score, so gates treat it as unknown. A mean counts it
+        as 0, as the pass rate does an error, so that an outage can never raise the share.
+        """
+        if self.stop == PROVIDER_ERROR:
+            return {SUBMITTED: 0.0} | self.scores
+        return self.scores
 
 
 def summarize_trial(result: GradedTrial) -> TrialSummary:
@@ -55,6 +69,14 @@ def summarize_trial(result: GradedTrial) -> TrialSummary:
         if not grade.required:
             optional.append(measure)
 
+    # Scorers do not run on a trial that errored, but it may still be known whether its agent submitted.
+    stop = read_stop_reason(trial)
+    if stop == PROVIDER_ERROR:
+        scores.pop(SUBMITTED, None)
+    elif stop and stop != NOT_ATTEMPTED and trial.ended == "errored":
+        scores[SUBMITTED] = float(stop == SUBMITTED)
+        optional.append(SUBMITTED)
+
     error = result.error if status == "errored" else None
     has_timing = trial.started or trial.duration  # An imported trial may have none.
     has_duration = has_timing and trial.ended in ("returned", "failed")
@@ -72,6 +94,7 @@ def summarize_trial(result: GradedTrial) -> TrialSummary:
         failure_causes=_shorten_failure_causes(result) if status in ("failed", "errored") else (),
         metrics=trial.metrics,
         spend=spend_by_purpose(trial.spans) if trial.spans else {},
+        stop=stop,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.running_means import cluster_of
 from trialkit.records.cases import Case, find_field
+from trialkit.records.stop_reasons import read_stop_reason
 from trialkit.records.trials import GradedTrial
 
 
@@ -26,6 +27,8 @@ class FinishedTrial(NamedTuple):
     scores: dict[str, float]
     metrics: dict[str, float]
     returned: bool
+    stop: str = ""
+    """In a benchmark, why the agent stopped."""
 
     def __getitem__(self, key: Any) -> Any:
         """Also allow `trial["output"]`, which is how the dicts of `run.trials()` are read."""
@@ -85,4 +88,5 @@ def _to_finished_trial(case: Case, result: GradedTrial) -> FinishedTrial:
         scores={name: grade.value for name, grade in result.effective_grades.items() if grade.value is not None},
         metrics={name: metric.value for name, metric in trial.metrics.items()},
         returned=trial.ended == "returned",
+        stop=read_stop_reason(trial),
     )

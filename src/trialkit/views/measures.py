@@ -1,10 +1,12 @@
 """Presents a variant's pass rate, scores, aggregates and metrics in one shape, for tables and charts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import MeasureKind
 from trialkit.records.run_summaries import Estimate, VariantSummary
+from trialkit.records.stop_reasons import SUBMITTED
 
 
 class Measure(NamedTuple):
@@ -34,6 +36,25 @@ def collect_measures(result: VariantSummary) -> dict[str, Measure]:
     for measure in list_measures(result):
         measures.setdefault(measure.name, measure)
     return measures
+
+
+def is_benchmark(result: VariantSummary) -> bool:
+    return result.eval == "bench" and "agent" in result.variant
+
+
+def choose_ranking_measure(results: Sequence[VariantSummary]) -> str:
+    """Return the measure that ranks an eval's variants: the pass rate or, in a benchmark with no tests, `submitted`."""
+    has_verdicts = any(result.counts["passed"] or result.counts["failed"] for result in results)
+    has_unscored = any(result.counts["unscored"] for result in results)
+    has_submitted = all(is_benchmark(result) and SUBMITTED in result.scores for result in results)
+    if has_submitted and has_unscored and not has_verdicts:
+        return SUBMITTED
+    return "pass_rate"
+
+
+def sort_best_first(results: Sequence[VariantSummary]) -> list[VariantSummary]:
+    measure = choose_ranking_measure(results)
+    return sorted(results, key=lambda result: collect_measures(result)[measure].estimate.mean or 0, reverse=True)
 
 
 def variant_label(result: VariantSummary) -> str:

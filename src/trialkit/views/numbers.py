@@ -23,6 +23,13 @@ def format_number(value: float | None, kind: MeasureKind) -> str:
     return format(value, _format_spec(value, kind))
 
 
+def format_threshold(threshold: float, kind: MeasureKind) -> str:
+    """A threshold is written as it was set, and is not rounded like a result."""
+    if kind == "rate":
+        return f"{threshold * 100:.10g}%"
+    return f"{threshold:.10g}"
+
+
 def format_change(change: float | None, kind: MeasureKind) -> str:
     """Format a difference with its sign. A rate's is in percentage points."""
     if change is None:

@@ -12,7 +12,7 @@ from trialkit.records.usage import Spend
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS
 from trialkit.values.text import pluralize
 from trialkit.views.measures import Measure, list_measures
-from trialkit.views.numbers import format_interval, format_measure_name, format_number
+from trialkit.views.numbers import format_interval, format_measure_name, format_number, format_threshold
 from trialkit.views.status import is_requirement
 
 
@@ -86,8 +86,7 @@ def _describe_coverage(measure: Measure) -> str:
 
 
 def _label_gate(gate: ThresholdCheck, kind: MeasureKind) -> GateLabel:
-    # A threshold is written as it was set, and is not rounded like a result.
-    threshold = f"{gate.least * 100:g}%" if kind == "rate" else f"{gate.least:g}"
+    threshold = format_threshold(gate.least, kind)
     if gate.holds is None:
         return GateLabel(f"needs {threshold}", "incomplete", gate.least)
     if gate.holds:

@@ -7,7 +7,13 @@ from msgspec.structs import replace
 from trialkit.analysis.baseline_evidence import BaselineEvidence, ResultKey
 from trialkit.analysis.paired.breakdowns import compare_slices, list_changed_cases, total_suites
 from trialkit.analysis.paired.differences import Confirmations, PairedTest, Scenario
-from trialkit.analysis.paired.gate import adjust_p_values, build_tests, check_gate, find_one_sided_measures
+from trialkit.analysis.paired.gate import (
+    adjust_p_values,
+    build_tests,
+    check_gate,
+    explain_missing_tests,
+    find_one_sided_measures,
+)
 from trialkit.analysis.paired.leaderboard import build_ranking
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.no_passes import check_passes
@@ -76,6 +82,7 @@ def compare_pairs(
         failures.append("coverage was lost (--fail-on lost)")
     no_pass_doubts, warnings = check_passes(tests, options, ranked)
     all_doubts.extend(find_one_sided_measures(pairs, options))
+    all_doubts.extend(explain_missing_tests(pairs, options))
     all_doubts.extend(doubts)
     all_doubts.extend(hidden_regressions(scorer_changes, options))
     all_doubts.extend(no_pass_doubts)

@@ -1,5 +1,6 @@
 """Decides whether a comparison passes. It passes or fails only if it would do so whatever the unknown trials did."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.pooling import Pool, pooled_differences
 from trialkit.analysis.paired.unknown_results import explain_unknown_results
 from trialkit.errors import UsageError, did_you_mean, quote_names
-from trialkit.records.comparisons import ComparisonVerdict, Difference, GateOptions
+from trialkit.records.comparisons import ComparisonVerdict, Difference, GateOptions, MeasureKind
+from trialkit.records.stop_reasons import SUBMITTED
 from trialkit.stats.paired import holm_adjust
 from trialkit.values.text import pluralize
-from trialkit.views.numbers import describe_measure
+from trialkit.views.measures import choose_ranking_measure
+from trialkit.views.numbers import describe_measure, format_change, format_threshold
 
 
 class GateResult(NamedTuple):
@@ -27,10 +30,13 @@ def build_tests(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]
     """Return a test for each measure of each pair, marking those that the gate applies to."""
     if pairs:
         _check_gate_names(pairs, options.gate)
+    evals_without_tests = find_evals_without_tests(pairs)
     tests: list[PairedTest] = []
     for pair in pairs:
         if options.gate:
             gated = [measure for name in options.gate for measure in match_measures(name, pair.measures)]
+        elif pair.eval in evals_without_tests:
+            gated = [SUBMITTED]
         else:
             gated = pair.gated_by_default()
         tests.extend(PairedTest(pair, measure, gated=measure in gated) for measure in pair.measures)
@@ -39,6 +45,25 @@ def build_tests(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]
     if options.drop and options.drop > 1 and gates_only_rates:
         raise UsageError(f"no rate can drop by {options.drop:g}. For points, write drop={options.drop:g}%")
     return tests
+
+
+def find_evals_without_tests(pairs: Sequence[Pair]) -> list[str]:
+    """Return the benchmarks in which no side has a score, and which are therefore compared by `submitted`."""
+    results_by_eval = defaultdict(list)
+    for pair in pairs:
+        results_by_eval[pair.eval].extend([pair.base.summary, pair.head.summary])
+    return [eval for eval, results in results_by_eval.items() if choose_ranking_measure(results) == SUBMITTED]
+
+
+def explain_missing_tests(pairs: Sequence[Pair], options: GateOptions) -> Iterator[str]:
+    """Yield a doubt for each benchmark with no tests, unless the user chose to gate on finishing alone."""
+    if SUBMITTED in options.gate:
+        return
+    for eval in find_evals_without_tests(pairs):
+        yield (
+            f"{eval}: no trial was scored, so this shows which attempts finished and not which were right. "
+            "If that is enough, pass --gate submitted."
+        )
 
 
 def _check_gate_names(pairs: Sequence[Pair], names: Sequence[str]) -> None:
@@ -124,7 +149,7 @@ def _find_violations(
 
     if "worse" in options.rules:
         if verdict == "worse":
-            yield f"{measure} is worse ({interval.mean:+.3g}, p = {p_adjusted:.2g})"
+            yield f"{measure} is worse ({_describe_change(interval.mean, test.kind)}, p = {p_adjusted:.2g})"
         confirmed = [test.pair.case_id(index) for index, rerun in reruns.items() if rerun == "confirmed"]
         is_named_score = bool(options.gate) and test.kind != "metric"
         if confirmed and (test.measure == "pass_rate" or is_named_score):
@@ -143,7 +168,14 @@ def _find_violations(
 
     drop = -interval.mean * test.sign
     if options.drop and drop >= options.drop * (1 - ROUNDING):
-        yield f"{measure} is worse by {drop:.3g} (--fail-on drop={options.drop:g})"
+        amount = _describe_change(drop, test.kind).removeprefix("+")
+        yield f"{measure} is worse by {amount} (--fail-on drop={format_threshold(options.drop, test.kind)})"
+
+
+def _describe_change(change: float, kind: MeasureKind) -> str:
+    if kind == "rate":
+        return f"{format_change(change, kind)} points"
+    return f"{change:+.3g}"
 
 
 def _find_pooled_violations(
@@ -152,7 +184,7 @@ def _find_pooled_violations(
     for pooled in pooled_differences(pools, gated, scenario, margin):
         if pooled.verdict == "worse":
             measure = describe_measure(pooled.measure)
-            evidence = f"{pooled.diff:+.3g}, p = {pooled.p_adjusted:.2g}"
+            evidence = f"{_describe_change(pooled.diff or 0, pooled.kind)}, p = {pooled.p_adjusted:.2g}"
             yield f"{pooled.title}: {measure} is worse over {pooled.evals:,} evals together ({evidence})"
 
 

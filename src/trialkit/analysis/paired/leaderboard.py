@@ -16,7 +16,7 @@ from trialkit.records.usage import Cost
 def build_ranking(
     sides: Sequence[Side], differences: dict[PairedTest, Difference], gate_names: Sequence[str] = ()
 ) -> Ranking:
-    """Rank by the first measure that `gate_names` names, or else by the pass rate.
+    """Rank by the first measure that `gate_names` names, or else by the first that is gated by default.
 
     A side's rank is 1 plus the number of sides that were shown to be better. Sides that no test told apart are tied.
     """
@@ -60,7 +60,8 @@ def _choose_primary_test(tests: list[PairedTest], gate_names: Sequence[str]) -> 
         measures = match_measures(name, gated)
         if measures:
             return gated[measures[0]]
-    return tests[0]  # A pair's first test is of the pass rate.
+    # The first gated measure is the pass rate or, in a benchmark with no tests, `submitted`.
+    return next((test for test in tests if test.gated), tests[0])
 
 
 def _build_entry(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> RankingEntry:
