@@ -17,7 +17,7 @@ def test_a_key_that_one_trial_has_does_not_meet_a_threshold(tmp_path):
     made = with_scores(lambda n: {"short": True} if n else {"faithful": True}, fail_under={"faithful": 0.9})
     run = Lab(tmp_path).run(made)
     assert run.exit_code == 3
-    assert "between 0.01 and 1 (missing from 99 trials" in run.reasons[0]
+    assert "between 1% and 100% (missing from 99 trials" in run.reasons[0]
 
 
 def test_a_key_may_be_skipped_alone_or_with_its_whole_dict(tmp_path):

@@ -1,7 +1,7 @@
 import json
 
 from support.benchmarks import MODEL, SUBMIT, bash, bench, greeting
-from support.provider import Fail
+from support.provider import Fail, Raw
 
 LOOPER = "openai/gpt-4o"
 FLAGS = ["tasks", "--sandbox", "folder", "--max-steps", 2]
@@ -41,7 +41,7 @@ def test_gating_on_submitted_passes_without_tests_but_not_through_an_outage(proj
     provider.answer = lambda seen: SUBMIT
     assert bench(project, *flags, "--fail-under", "submitted=1")["status"] == "passed"
 
-    outage = Fail(500, headers={"x-should-retry": "false"})
+    outage = Raw(b"{}", 500, {"x-should-retry": "false"})
     provider.answer = lambda seen: outage if "(a)" in str(seen.body) else SUBMIT
     (result,) = bench(project, *flags, "--fail-under", "submitted=1", code=3)["results"]
     assert result["scores"]["submitted"]["mean"] == 0.5

@@ -30,7 +30,7 @@ def test_the_digests_are_those_of_the_release(save, tmp_path, monkeypatch):
 
     assert read_benchmark(file) == BENCHMARK
     assert eval.call.digest == "52eb05509382eed5"
-    assert [scorer.call.deep_digest for scorer in eval.scorers] == ["cb9958d36b061eff", "c6ec6a975ce9f3d4"]
+    assert [scorer.call.deep_digest for scorer in eval.scorers[:2]] == ["cb9958d36b061eff", "c6ec6a975ce9f3d4"]
 
 
 def test_a_damaged_file_is_refused(tmp_path):

@@ -70,7 +70,8 @@ def test_evals_are_tests_of_one_stored_run(math):
     assert outcomes(output) == ALL
     (run,) = runs(math)
     assert (run["status"], run["trials"]) == ("failed", 9)
-    assert "double (model=bad): the pass rate is 0.75, under 1" in output
+    assert "double (model=bad): the pass rate is 75%, under 100%" in output
+    assert "pass rate 75.0% (95% interval 30.1% to 95.4%)" in output
     assert "case c2  gave 5 \\x1b[31m" in output
     assert "\x1b" not in output
     advice = re.search(r"To read a trial: trialkit (.*)", output)[1]

@@ -94,7 +94,9 @@ class BenchmarkAgent:
             self.summary = truncate_middle(result.output, _MAX_SUMMARY_CHARACTERS)
             if result.reason in _PROGRAM_STOP_REASONS:
                 return _PROGRAM_STOP_REASONS[result.reason]
-            return "provider error" if _provider_has_failed() else "error"
+            if _provider_has_failed():
+                return "provider error"
+            return "request error" if _last_request_was_rejected() else "error"
         if self.shell:
             return await self._run_shell_agent(self.shell, instruction, sandbox)
         if self.oracle:
@@ -109,6 +111,15 @@ class BenchmarkAgent:
             span.set(stop=reason)
         self.summary = shell.summary
         return reason
+
+
+def _last_request_was_rejected() -> bool:
+    """Whether the provider answered the agent's latest model call with a status from 400 to 499."""
+    step = current_step()
+    if step is None:
+        return False
+    calls = [span for span in step.trial_state.spans.values() if span.call]
+    return bool(calls) and "HTTP 4" in (calls[-1].error or "")
 
 
 def _provider_has_failed() -> bool:
