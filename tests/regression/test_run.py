@@ -46,7 +46,7 @@ def test_old_failures_pass_unless_fail_under_is_set_and_base_is_reused(project, 
 
     write_cases(project, range(14))
     summary = against_main(project, "--fail-under", "0.9", code=1)
-    assert "under 0.9" in summary["reasons"][0]
+    assert "under 90%" in summary["reasons"][0]
     assert calls(project) == (2, 14)
 
     project.write("trialkit.toml", 'baseline_max_age = "0.001s"')
