@@ -16,6 +16,7 @@ class Fixture(Record, eq=False):
     """A function that makes a value for other functions, and how widely that value is shared."""
 
     call: UserFunction
+    """The decorated function, with its name, location and parameters."""
     scope: Scope
 
 

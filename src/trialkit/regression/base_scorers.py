@@ -95,7 +95,7 @@ class BaseScorers:
         return changes
 
     def _block_pass_if_partly_graded(self, pair: EvalPair) -> None:
-        """Keep an eval from passing if base's scorers did not grade all of its trials."""
+        """Withhold a pass from an eval if base's scorers did not grade all of its trials."""
         name = pair.name
         if self._is_stopping():
             self._baseline.gaps[name] = f"{name}: the run stopped before base's own scorers had graded it"

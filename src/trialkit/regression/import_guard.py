@@ -39,6 +39,7 @@ class ImportGuard:
 
         `shared_folders` may be inside head's tree but are not its code, such as a virtual environment. `head_files` are
         those that base must not even open: the files that head changed, and the copies that an install made.
+        `leak_log` is the file that lists each of head's files that base loads in spite of the guard.
         """
         self._head = _with_separator(head)
         self._base = _with_separator(base)
@@ -111,7 +112,7 @@ class ImportGuard:
             self._log_if_from_head(arguments[0], is_code=False)
 
     def _log_if_from_head(self, file: Any, is_code: bool) -> None:
-        """Running any of head's code is a leak. Opening a file is one only if it is among `head_files`."""
+        """Log any of head's code that runs. A file that is only opened is logged if it is among `head_files`."""
         if not isinstance(file, (str, os.PathLike)):
             return
         file = os.fsdecode(file)

@@ -124,9 +124,9 @@ class Coordinator:
         if len(signatures) > 1 or error.source == "task":
             return
         if self._run.base and not error.is_external:
-            return  # In a comparison, head's own crash is a result, and it takes all the cases to show a regression.
+            return  # With `--base`, a crash at head counts as a failure, so every case must run.
         if self._run.base_of and error.source == "scorer":
-            return  # Head's scorers may be unable to read base's outputs. If they are broken, head's side halts.
+            return  # Head's scorers may be unable to read base's outputs. If they are broken, head's run halts.
         trials = "trials of base's" if self._run.base_of else "trials"
         self._control.halt(f"the first {MAX_IDENTICAL_ERRORS} {trials} all raised the same error")
 

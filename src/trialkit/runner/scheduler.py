@@ -175,7 +175,7 @@ class StepScheduler:
 
         # A sync function has returned an awaitable, so the same call continues on the loop.
         call.function = lambda: value
-        call.unexcused_blocking = self._total_blocking
+        call.blocking_not_credited = self._total_blocking
         call.thread = None
         self._loop_mailbox.put(partial(self._start_async_call, call))
         return None
@@ -193,7 +193,7 @@ class StepScheduler:
 
     async def _run_async_call(self, call: StepCall, trial: TrialCoroutine) -> None:
         if not call.started:
-            call.unexcused_blocking = self._total_blocking
+            call.blocking_not_credited = self._total_blocking
             self._mark_started(call)
         try:
             value = await self._measure_blocking(call.function(), call)
@@ -231,7 +231,7 @@ class StepScheduler:
     def _is_overdue(self, call: StepCall, elapsed: float) -> bool:
         if call.thread is None:
             # One async step that blocks the loop must not make the others time out.
-            blocked_by_others = self._total_blocking - call.unexcused_blocking
+            blocked_by_others = self._total_blocking - call.blocking_not_credited
             elapsed -= blocked_by_others
         return elapsed > call.timeout
 
@@ -291,7 +291,7 @@ class StepScheduler:
                 seconds = monotonic() - started
                 if seconds > _BLOCKING_THRESHOLD_SECONDS:
                     self._total_blocking += seconds
-                    call.unexcused_blocking += seconds
+                    call.blocking_not_credited += seconds
             try:
                 received = yield future
                 advance = iterator.send

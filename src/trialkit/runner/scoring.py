@@ -37,7 +37,7 @@ async def score_trial(scope: TrialScope, trial: Trial) -> GradedTrial:
 
     for scorer, grading in resolved.gradings:
         scope.view.scores = _visible_scores(grades, grading) if grades else {}
-        for retries_left in range(state.settings.retries, -1, -1):
+        for retries_left in reversed(range(state.settings.retries + 1)):
             new_grades = await _run_scorer(scope, scorer, grading, trial, grades)
             error = new_grades[0].error  # A scorer that errors gives exactly one grade.
             if error is None or error.type in _PERMANENT_ERRORS:
@@ -67,7 +67,8 @@ def _visible_scores(grades: list[Grade], grading: Variant) -> dict[str, float]:
         if grade.value is None:
             continue
         by_measure[grade.measure] = grade.value
-        if grade.grading.items() <= grading.items():
+        is_same_variant = grade.grading.items() <= grading.items()  # The earlier scorer may use fewer axes.
+        if is_same_variant:
             by_name[grade.name] = grade.value
     return by_name | by_measure
 
@@ -79,9 +80,9 @@ async def _run_scorer(
     state = scope.state
     digest = scope.resolved.scorer_digests[scorer.name]
     template = Grade(scorer.name, required=scorer.required, scorer=digest, grading=grading)
-    obstacle = _find_obstacle(scope, scorer)
-    if obstacle:
-        return [replace(template, error=obstacle)]
+    reason_not_to_run = _find_reason_not_to_run(scope, scorer)
+    if reason_not_to_run:
+        return [replace(template, error=reason_not_to_run)]
 
     measure = template.measure
     step = Step(state, f"scorer {measure}", scoring=True)
@@ -123,7 +124,7 @@ async def _run_scorer(
     return grades
 
 
-def _find_obstacle(scope: TrialScope, scorer: Scorer) -> Failure | None:
+def _find_reason_not_to_run(scope: TrialScope, scorer: Scorer) -> Failure | None:
     """Return the reason why a scorer must not be run at all, if there is one."""
     unused_score = scope.resolved.unused_score_by_scorer[scorer.name]
     if unused_score:

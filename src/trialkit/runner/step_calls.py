@@ -51,10 +51,10 @@ class StepCall:
     started = False
     """Until the call starts it is waiting for its turn, which does not count toward its timeout."""
     task: "asyncio.Task[None] | None" = None
-    unexcused_blocking = 0.0
-    """The part of the scheduler's total of loop-blocking time that does not extend this call's timeout.
+    blocking_not_credited = 0.0
+    """A call's timeout is extended by the time for which other calls block the event loop while it runs.
 
-    That is the blocking from before the call started, and the blocking that the call did itself.
+    This is the rest of the scheduler's total: the blocking from before the call started, and the call's own.
     """
 
     def __init__(

@@ -54,7 +54,8 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
     shared_failure = scope.find_shared_failure(started)
     if shared_failure:
         trial = end_with_failed_call(trial, shared_failure, scope)
-        if trial is not graded.trial:
+        is_newly_errored = trial is not graded.trial
+        if is_newly_errored:
             grades = ()  # They graded an output that was produced without the model's answer.
     if fixture_checks:
         # A stored trial already has the checks that its fixtures made the first time.

@@ -59,7 +59,7 @@ def end_with_result(trial: Trial, result: StepResult, step: Step, scope: TrialSc
 
 
 def _is_crash(error: BaseException | None, scope: TrialScope) -> bool:
-    """Whether an exception is something other than a way of saying that the answer is wrong."""
+    """Whether an exception is a crash, as opposed to one that reports a wrong answer, such as a failed assert."""
     if error is None:
         return False
     return not isinstance(error, (AssertionError, WrongAnswer, Unmet, *scope.resolved.eval.failures))
@@ -110,7 +110,8 @@ def find_failed_call(trial: Trial, state: TrialState) -> Failure | None:
     for span in spans:
         if span.attempt != state.attempt or span.purpose == "setup" or span.id in scorer_span_ids:
             continue
-        # With no output that could be standing in for its reply, a call that is still in flight is background work.
+        # An unfinished call counts as failed only if the function returned an output, which may be a fallback for the
+        # missing reply. Otherwise the call is taken for background work.
         if span.duration is None and trial.output is None:
             continue
         own_spans.append(span)
@@ -125,7 +126,8 @@ def end_with_failed_call(trial: Trial, failure: Failure, scope: TrialScope) -> T
     eval = scope.resolved.eval
     if eval.allow_failed_calls or eval.handles_failed_calls:
         return trial
-    # A timeout, or an exception that the eval lists in `failures`, stays a failure. `tk.require` gives no reason.
+    # Only a trial that returned, or failed an assert or a `tk.require` (which sets no reason), becomes an error.
+    # A timeout, or an exception that the eval lists in `failures`, stays a failure.
     failed_an_assert = trial.ended == "failed" and (not trial.reason or trial.reason.startswith(_ASSERT_FAILED))
     if trial.ended != "returned" and not failed_an_assert:
         return trial

@@ -56,7 +56,7 @@ class TrialScope:
         self._background = runtime.get_background(state)
         state.background_step = self._background.step
         self._shared_steps = [self._background]
-        """All the work that this trial has shared with others. It is still needed after the cleanup."""
+        """The steps of the shared work that this trial used. `clean_up` keeps them for `find_shared_failure`."""
 
     async def resolve_arguments(
         self, function: UserFunction, output: Any = None, grading: Variant | None = None
@@ -133,7 +133,7 @@ class TrialScope:
         return StepResult(None, _translate_pytest_error(result.error), result.elapsed)
 
     async def begin_scoring(self) -> None:
-        """What is written to the sandbox from now on is a scorer's, and is not saved as the function's work."""
+        """Freeze the sandbox's workspace, so that files that scorers write are not saved as the function's output."""
         self._scoring = True
         if self._sandbox:
             await self._freeze_workspace()

@@ -26,7 +26,7 @@ class SavedSession(Record, kw_only=True):
     effort: str | None = None
     updated: float = 0
     task: str | None = None
-    """The path or sentence of the task that it began with."""
+    """The task that it began with: either a task's path, or an instruction."""
     origin: str | None = None
     """The folder that its workspace is a copy of."""
     messages: list[dict[str, Any]] = []

@@ -16,7 +16,7 @@ from trialkit.values.text import pluralize
 
 def spending_so_far(store: Store, run: Run) -> Spending:
     """What this run, and those that share its budget, have spent. The caller must hold the run's lock."""
-    spending, unlogged_usd = _spending_of(store, run)
+    spending, unlogged_usd = _read_spending(store, run)
     if unlogged_usd:
         # Later charges must add to this amount, so it has to be in the log too.
         log = SpendingLog(store.runs.folder(run.id))
@@ -24,7 +24,7 @@ def spending_so_far(store: Store, run: Run) -> Spending:
 
     for other_id in run.shares_budget_with:
         with suppress(UsageError):  # That run has not started yet, or has been deleted.
-            other_spending, _ = _spending_of(store, store.runs.get(other_id))
+            other_spending, _ = _read_spending(store, store.runs.get(other_id))
             spending.add(other_spending)
     return spending
 
@@ -33,8 +33,8 @@ def uncounted_calls_warning(calls: int) -> str:
     return f"--budget does not count {pluralize(calls, 'earlier model call')}, whose cost is not known"
 
 
-def _spending_of(store: Store, run: Run) -> tuple[Spending, float]:
-    """A run's spending, and the part of it that its log lacks. A run logs nothing while it has no budget."""
+def _read_spending(store: Store, run: Run) -> tuple[Spending, float]:
+    """Return a run's spending, and the dollars of it that are not in its log because it then had no budget."""
     log = SpendingLog(store.runs.folder(run.id))
     stored = _spending_in_trials(store, run)
     if not log.path.exists():

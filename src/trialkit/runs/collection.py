@@ -36,13 +36,16 @@ def find_eval_by_name(evals: Sequence[Eval], name: str) -> Eval:
     return by_name[name]
 
 
-def collect(project: Project, paths: list[str], given: Sequence[Eval] = ()) -> Collection:
-    """Return the evals in `paths` and those that are `given` or, with neither, all of the project's."""
+def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()) -> Collection:
+    """Return the evals in `paths` and the `given_evals`. With neither, return all of the project's."""
     if sys.flags.optimize:
         raise UsageError("Python's -O flag removes asserts, so failing evals would pass. Unset PYTHONOPTIMIZE.")
 
-    files, skipped = _find_files(project, paths) if paths or not given else ({}, {})
-    evals = list(given)
+    files: dict[Path, set[str] | None] = {}
+    skipped: dict[Path, str] = {}
+    if paths or not given_evals:
+        files, skipped = _find_files(project, paths)
+    evals = list(given_evals)
     broken = {}
     empty_files = []
     for file, wanted_names in files.items():

@@ -16,7 +16,7 @@ from trialkit.values.jsonable import canonical_json
 class FailedCases:
     """The case ids and variants of one eval that are to run again.
 
-    They come from the store, where secrets are masked. So today's cases and variants are masked before they are
+    They come from the store, where secrets are masked. So the current cases and variants are masked before they are
     compared with them.
     """
 

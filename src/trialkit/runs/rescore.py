@@ -1,4 +1,4 @@
-"""Grades a run's stored outputs with today's scorers, and stores the result as a new run."""
+"""Grades a run's stored outputs with the current scorers, and stores the result as a new run."""
 
 from collections.abc import Sequence
 
@@ -30,11 +30,15 @@ _FIELDS_FROM_SOURCE_RUN = ("dataset", "case_files", "repeats", "uneven", "digest
 
 
 def rescore(
-    project: Project, source: Run, given: Sequence[Eval], set_options: dict[str, object], listeners: Sequence[Listener]
+    project: Project,
+    source: Run,
+    given_evals: Sequence[Eval],
+    set_options: dict[str, object],
+    listeners: Sequence[Listener],
 ) -> Run:
     """Rescore the run `source`, and return the new run. `set_options` are the values of `--set`."""
     selection = replace(source.selection, set=source.selection.set | set_options)
-    evals = [ResolvedEval(eval, project.settings, selection) for eval in reload_evals(project, source, given)]
+    evals = [ResolvedEval(eval, project.settings, selection) for eval in reload_evals(project, source, given_evals)]
     for name in set_options:
         if not any(name in resolved.grading.axes for resolved in evals):
             raise UsageError(f"--set {name}: a rescore runs no function, so it can set only grading axes")
@@ -80,7 +84,7 @@ def copy_for_regrading(trial: Trial, new_id: str) -> Trial:
 
 
 def _plan_rescore(project: Project, store: Store, resolved: ResolvedEval, stored_info: EvalInfo) -> EvalPlan:
-    """Plan today's scorers over the cases and variants that the source run stored."""
+    """Plan the current scorers over the cases and variants that the source run stored."""
     live_state_use = resolved.find_live_state_use()
     if live_state_use:
         scorer, parameter = live_state_use

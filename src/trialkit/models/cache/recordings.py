@@ -29,7 +29,10 @@ class Recording(Record):
     """The reply as text instead, if it is a stream or is not strict JSON."""
     stream: bool = False
     rejection: ProviderError | None = None
-    """In place of a reply, the provider's rejection of a judge's schema. A replay must fall back as the judge did."""
+    """In place of a reply, the provider's rejection of a judge's JSON Schema.
+
+    The judge then asked again without the schema. A replay needs the same rejection to reach that second request.
+    """
 
     @property
     def content(self) -> bytes:
