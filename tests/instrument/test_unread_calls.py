@@ -10,27 +10,26 @@ from support.provider import Raw, Say
 import trialkit as tk
 from trialkit.evals.trial_view import TrialView
 
-CLIENTS = ["anthropic_bedrock", "boto3", "completions", "gemini", "requests", "aiohttp", "urllib"]
+CLIENTS = ["boto3", "images", "httpx", "requests", "aiohttp", "urllib"]
 APP = f"""
     import asyncio, contextlib, json, os, urllib.request
-    import aiohttp, anthropic, boto3, httpx, openai, requests
+    import aiohttp, boto3, httpx, openai, requests
 
     URL = os.environ["ANTHROPIC_BASE_URL"]
     BODY = dict(model="m", messages=[dict(role="user", content="hello")], max_tokens=9)
     KEYS = dict(aws_access_key_id="test", aws_secret_access_key="test", region_name="us-east-1")
 
     async def through_aiohttp():
-        async with aiohttp.ClientSession(URL) as session, session.post("/v1/messages", json=BODY):
+        async with aiohttp.ClientSession(URL) as session, session.post("/api/chat", json=BODY):
             pass
 
     SEND = dict(
-        anthropic_bedrock=lambda: anthropic.AnthropicBedrock(
-            base_url=URL, aws_access_key="test", aws_secret_key="test", aws_region="us-east-1"
-        ).messages.create(**BODY),
-        boto3=lambda: boto3.Session(**KEYS).client("bedrock-runtime", endpoint_url=URL).converse(modelId="m"),
-        completions=lambda: openai.OpenAI().completions.create(model="m", prompt="hello"),
-        gemini=lambda: httpx.post(URL + "/v1beta/models/m:generateContent", json=dict(contents=[])),
-        requests=lambda: requests.post(URL + "/v1/chat/completions", json=BODY),
+        boto3=lambda: boto3.Session(**KEYS).client("bedrock-agent-runtime", endpoint_url=URL).retrieve_and_generate(
+            input=dict(text="hello")
+        ),
+        images=lambda: openai.OpenAI().images.generate(model="m", prompt="hello"),
+        httpx=lambda: httpx.post(URL + "/api/generate", json=dict(model="m", prompt="hello")),
+        requests=lambda: requests.post(URL + "/v2/chat", json=BODY),
         aiohttp=lambda: asyncio.run(through_aiohttp()),
         urllib=lambda: urllib.request.urlopen(URL + "/api/chat", json.dumps(BODY).encode()).close(),
     )
@@ -71,7 +70,9 @@ def test_tool_calls_and_cost_are_unknown_and_the_summary_counts_the_calls(app):
 def test_they_are_refused_before_they_are_sent_even_if_the_app_catches_it(app, provider, flag):
     summary = app.run(*flag, code=3)
     assert provider.requests == []
-    assert [result["causes"][0]["cause"] for result in summary["results"]] == ["provider error: UnreadCall"] * 7
+    assert [result["causes"][0]["cause"] for result in summary["results"]] == ["provider error: UnreadCall"] * len(
+        CLIENTS
+    )
 
 
 def test_ordinary_web_apis_pass_and_a_run_with_no_model_call_warns(project, provider):

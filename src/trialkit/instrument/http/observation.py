@@ -28,9 +28,16 @@ def observe_request(method: str, url: str, header_values: Iterable[Any], body: A
     observation = Observation()
     unread_call = start_unread_call(method, url, header_values, body)
     if unread_call is None:
-        with _create_http_span(method, url) as span:
+        # The span is not made the current one, because the app's own code may run inside the block, as it does
+        # between http.client's `request` and `getresponse`.
+        span = _create_http_span(method, url).start()
+        try:
             yield observation
-            span.set(status=observation.status)
+        except BaseException as error:
+            span.end(error)
+            raise
+        span.set(status=observation.status)
+        span.end()
     else:
         with unread_call.sending():
             yield observation

@@ -40,6 +40,7 @@ class Hook(NamedTuple):
 
 _HTTPX = "trialkit.instrument.http.libraries.httpx"
 _URLLIB3 = "trialkit.instrument.http.libraries.urllib3"
+_BOTOCORE = "trialkit.instrument.http.libraries.botocore"
 _HTTP_CLIENT = "trialkit.instrument.http.libraries.http_client"
 _AIOHTTP = "trialkit.instrument.http.libraries.aiohttp"
 _HTTPX_ON_AIOHTTP = f"{_HTTPX}:handle_aiohttp_transport_request"
@@ -55,7 +56,9 @@ HOOKS: list[Hook] = [
     Hook("openai._vendor.httpx_aiohttp.transport", "AiohttpTransport", "handle_async_request", _HTTPX_ON_AIOHTTP),
     Hook("anthropic._vendor.httpx_aiohttp.transport", "AiohttpTransport", "handle_async_request", _HTTPX_ON_AIOHTTP),
     Hook("urllib3.connectionpool", "HTTPConnectionPool", "urlopen", f"{_URLLIB3}:urlopen"),
+    Hook("botocore.endpoint", "Endpoint", "_needs_retry", f"{_BOTOCORE}:needs_retry"),
     Hook("http.client", "HTTPConnection", "request", f"{_HTTP_CLIENT}:request"),
+    Hook("http.client", "HTTPConnection", "endheaders", f"{_HTTP_CLIENT}:endheaders"),
     Hook("http.client", "HTTPConnection", "getresponse", f"{_HTTP_CLIENT}:getresponse"),
     Hook("aiohttp.client", "ClientSession", "_request", f"{_AIOHTTP}:request"),
 ]

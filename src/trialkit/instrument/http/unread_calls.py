@@ -1,4 +1,4 @@
-"""Model calls that trialkit detects but cannot read, because of their wire format or the library that sends them.
+"""Model calls that trialkit detects but cannot read, because of their wire format or how their body is sent.
 
 Such a call is recorded in the trace, but cannot be cached or charged to a budget. So `--cache only` and `--budget`,
 whose promises it would break, refuse it.
@@ -62,7 +62,7 @@ class UnreadCall:
             return
         message = (
             f"{flag} refused POST {self._url}, a model call that trialkit cannot read. Use tk.model, tk.gateway or "
-            f"the openai or anthropic SDK's own chat API, or run without {flag}"
+            f"an API whose format trialkit reads, such as Chat Completions, or run without {flag}"
         )
         # The trial errors even if the app catches the exception.
         state.forced_error = Failure("provider", UNREAD_CALL, to_jsonable(message))
@@ -74,8 +74,7 @@ class UnreadCall:
     def sending(self) -> Iterator[None]:
         """Wrap the code that sends the request, so that a transport error ends the span."""
         try:
-            with suspend_capture():
-                yield
+            yield
         except BaseException as error:
             self._span.end(error)
             raise

@@ -1,5 +1,7 @@
 """Rebuilds a request's URL from the parts that low-level HTTP libraries keep separately."""
 
+from urllib.parse import unquote, urlsplit
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -12,3 +14,11 @@ def build_url(scheme: str, host: str, port: int | None, target: str) -> str:
     if port not in (None, _DEFAULT_PORTS.get(scheme)):
         host = f"{host}:{port}"
     return f"{scheme}://{host}{target}"
+
+
+def decode_path(url: str) -> str:
+    """Return the path of a URL or of a request's target, without its percent-encoding."""
+    try:
+        return unquote(urlsplit(url).path)
+    except ValueError:  # The app's library reports a bad URL itself.
+        return ""

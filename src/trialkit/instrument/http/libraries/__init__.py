@@ -1,1 +1,1 @@
-"""One module for each HTTP library that is captured. None of them imports the library that it handles."""
+"""One module for each HTTP library that is captured. Each is imported only after the app has used its library."""

@@ -1,0 +1,90 @@
+"""Gives the result of a model call to the app as an `http.client.HTTPResponse`, which urllib3's responses also wrap.
+
+The result is written out as HTTP, and http.client parses it as if it came from a socket. So every way to read the
+response works as usual, and each piece of a stream reaches the app as soon as it arrives.
+"""
+
+import io
+from http.client import HTTPResponse
+from typing import Any
+
+from trialkit.instrument.http.headers import HeaderList, reason_phrase
+from trialkit.models.caller import run_blocking
+from trialkit.models.exchange import Body
+
+
+def build_stdlib_response(status: int, headers: HeaderList, body: bytes | Body) -> HTTPResponse:
+    """Return a response whose body is unread. `headers` must come from `list_response_headers`."""
+    lines = [f"HTTP/1.1 {status} {reason_phrase(status)}"]
+    lines.extend(f"{name}: {value}" for name, value in headers)
+    head = "\r\n".join([*lines, "", ""]).encode("latin-1", errors="replace")
+
+    if isinstance(body, bytes):
+        socket: Any = _FileSocket(io.BytesIO(head + body))
+        response = HTTPResponse(socket, method="POST")
+    else:
+        response = _StreamedResponse(head, body)
+    response.begin()
+    return response
+
+
+class _FileSocket:
+    """All that `HTTPResponse` needs of a socket."""
+
+    def __init__(self, file: io.BytesIO | io.RawIOBase) -> None:
+        self._file: Any = file
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self._file)
+
+
+class _StreamedResponse(HTTPResponse):
+    """A response that ends its model call when the app closes it."""
+
+    def __init__(self, head: bytes, body: Body) -> None:
+        socket: Any = _FileSocket(_ChunkedFile(head, body))
+        super().__init__(socket, method="POST")
+        self._body = body
+
+    def close(self) -> None:
+        try:
+            if not self.closed:
+                run_blocking(self._body.close())
+        finally:
+            super().close()
+
+    def __del__(self) -> None:
+        """Do not close, as other files would. Ending a call can block, and garbage is collected on any thread."""
+
+
+class _ChunkedFile(io.RawIOBase):
+    """The bytes of a streamed response: its head, and then its body in HTTP's chunked encoding."""
+
+    def __init__(self, head: bytes, body: Body) -> None:
+        self._body = body
+        self._unread = memoryview(head)
+        self._at_end = False
+        self._error: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread and not self._at_end:
+            chunk = self._read_chunk()
+            self._at_end = not chunk  # In the chunked encoding too, an empty chunk marks the end.
+            self._unread = memoryview(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
+        return size
+
+    def _read_chunk(self) -> bytes:
+        # http.client ignores some errors and reads again. A stream that was cut must not then seem to end normally.
+        if self._error is not None:
+            raise self._error
+        try:
+            return run_blocking(self._body.read())
+        except Exception as error:
+            self._error = error
+            raise
