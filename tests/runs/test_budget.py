@@ -141,7 +141,7 @@ def test_a_thread_started_at_import_cannot_make_a_call_that_the_budget_misses(pr
         def call():
             start.wait()
             with contextlib.suppress(Exception):
-                url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+                url = os.environ["ANTHROPIC_BASE_URL"] + "/api/chat"  # A format that cannot be read.
                 urllib3.request("POST", url, json={"model": "m", "messages": [{"role": "user", "content": "hi"}]})
 
         thread = threading.Thread(target=call, daemon=True)
