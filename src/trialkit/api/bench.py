@@ -111,7 +111,7 @@ def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Confi
     if request.tasks and {task.id for task in find_tasks(request.tasks)} != benchmark.tasks.keys():
         changed.append("the tasks")
     if changed:
-        raise UsageError(f"run {run.id} keeps its tasks, agents and limits: leave out {changed[0]}, or start anew")
+        raise UsageError(f"run {run.id} keeps its tasks, agents and limits: leave out {changed[0]}, or start a new run")
     return benchmark, file
 
 

@@ -257,12 +257,12 @@ def _check_request_matches_run(request: RunRequest, run: Run) -> None:
         requested = getattr(request.selection, name)
         is_unchanged = requested in (getattr(defaults, name), getattr(run.selection, name))
         if name != "paths" and not is_unchanged:
-            raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start anew")
+            raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start a new run")
     if request.base:
         # These fields were filled in while the run was going, so a request never has them.
         original_base = replace(run.base, commit=None, run="", datasets={}) if run.base else None
         if request.base != original_base:
-            raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start anew")
+            raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start a new run")
 
 
 @contextmanager

@@ -175,7 +175,7 @@ class _RunSelector:
         for run in named:
             if self._follows_head(run, include_orphans):
                 raise UsageError(
-                    f"run {run.id} is the base's side of run {run.base_of}, and follows it. Name that one."
+                    f"run {run.id} is the baseline of run {run.base_of}, and changes with it. Name that run instead."
                 )
         named_ids = {run.id for run in named}
 

@@ -21,7 +21,7 @@ def convert_argument(call: UserFunction, name: str, data: Any) -> Any:
     if annotation is Any:
         return data if type(data) is str else copy_jsonable(data)
     try:
-        if name == "output":  # An output is being graded, so it gets no help with its notation.
+        if name == "output":  # An output is being graded, so it is parsed strictly, unlike a dataset's cell.
             return convert(copy_jsonable(data), annotation)
         return convert_cell(copy_jsonable(data), annotation)
     except (ValueError, TypeError, SystemExit) as error:
@@ -43,11 +43,11 @@ class _Conversion(NamedTuple):
 class BindingChecker:
     """Checks, one case at a time, that an eval's functions can be called with its cases."""
 
-    def __init__(self, resolved: ResolvedEval, *, running: bool = True) -> None:
-        """With `running=False`, as in a rescore, only scorers and aggregates are checked."""
+    def __init__(self, resolved: ResolvedEval, *, check_eval_function: bool = True) -> None:
+        """With `check_eval_function=False`, as in a rescore, only scorers and aggregates are checked."""
         self._resolved = resolved
         calls = [*resolved.scoring_functions, *resolved.eval.aggregates.values()]
-        if running:
+        if check_eval_function:
             calls = [*resolved.running_functions, *calls]
         self._calls = list(dict.fromkeys(calls))
         # Cases with the same field names bind alike, so names are checked once for each set of fields.

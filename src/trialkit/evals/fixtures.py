@@ -28,10 +28,10 @@ def fixture(function: Callable[..., Any] | None = None, /, *, scope: Scope = "tr
     """
 
     def define(function: Callable[..., Any]) -> Fixture:
-        call = UserFunction(function, "fixture")
+        user_function = UserFunction(function, "fixture")
         if scope not in SCOPES:
-            raise UsageError(f'{call} has scope={scope!r}: give "run", "variant" or "trial"')
-        return Fixture(call, scope)
+            raise UsageError(f'{user_function} has scope={scope!r}: give "run", "variant" or "trial"')
+        return Fixture(user_function, scope)
 
     return define if function is None else define(function)
 
@@ -47,9 +47,9 @@ def find_fixtures(namespaces: Iterable[Mapping[str, Any]]) -> dict[str, Fixture]
     # An imported fixture may ask for others from its own module, which the eval's file did not import.
     pending = list(fixtures.values())
     while pending:
-        call = pending.pop().call
-        module_globals = getattr(call.inner, "__globals__", {})
-        for name in call.parameters:
+        user_function = pending.pop().call
+        module_globals = getattr(user_function.inner, "__globals__", {})
+        for name in user_function.parameters:
             if name not in fixtures and type(module_globals.get(name)) is Fixture:
                 fixtures[name] = module_globals[name]
                 pending.append(module_globals[name])

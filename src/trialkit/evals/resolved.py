@@ -61,7 +61,7 @@ class ResolvedEval:
 
         Such a scorer inspects what the function left behind. That is not stored, so it cannot grade a stored trial.
         """
-        used_by_function = _parameters_of(self.running_functions)
+        used_by_function = _merge_parameters(self.running_functions)
         for call in self.scoring_functions:
             for name in call.parameters:
                 is_trial_fixture = name in self.fixtures and self.fixtures[name].scope == "trial"
@@ -87,13 +87,13 @@ class ResolvedEval:
 
     def _expand_matrices(self, settings: Settings, selection: Selection) -> tuple[ExpandedMatrix, ExpandedMatrix]:
         """Return the matrix and the grading matrix. The config's is overridden by the eval's, and that by flags."""
-        parameters = _parameters_of([*self.scoring_functions, *self.running_functions])
+        parameters = _merge_parameters([*self.scoring_functions, *self.running_functions])
         layers = [_restrict_to(Matrix(settings.matrix), parameters), _to_matrix(self.eval.matrix, settings)]
         if selection.matrix:
             layers.append(_restrict_to(_to_matrix(selection.matrix, settings), parameters))
         matrix = ExpandedMatrix(layers)
 
-        scorer_parameters = _parameters_of([scorer.call for scorer in self.eval.scorers])
+        scorer_parameters = _merge_parameters([scorer.call for scorer in self.eval.scorers])
         config_grading = _restrict_to(Matrix(settings.grading), scorer_parameters)
         grading = ExpandedMatrix([config_grading, _to_matrix(self.eval.grading, settings)])
 
@@ -102,7 +102,7 @@ class ResolvedEval:
             if name in grading.axes:
                 grading.set(name, values)
             elif name in matrix.axes or can_become_axis:
-                matrix.set(name, values, _type_or_default(parameters.get(name)))
+                matrix.set(name, values, _get_type_or_default(parameters.get(name)))
         return matrix, grading
 
     def _grading_variants_for(self, scorer: Scorer) -> list[Variant]:
@@ -114,15 +114,15 @@ class ResolvedEval:
         return list(distinct.values())
 
 
-def _parameters_of(calls: Sequence[UserFunction]) -> dict[str, Parameter]:
+def _merge_parameters(calls: Sequence[UserFunction]) -> dict[str, Parameter]:
     parameters: dict[str, Parameter] = {}
     for call in calls:
         parameters |= call.parameters
     return parameters
 
 
-def _type_or_default(parameter: Parameter | None) -> Any:
-    """Return what tells `--set` how to parse a value for this parameter."""
+def _get_type_or_default(parameter: Parameter | None) -> Any:
+    """Return the parameter's type or else its default value. `--set` parses its text to match."""
     if parameter is None:
         return None
     if parameter.annotation in (str, int, float, bool):

@@ -15,7 +15,7 @@ _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 def parse_axis_values(axis: Axis, text: str, example: Any) -> list[Any]:
     """Parse a JSON list, or values separated by commas.
 
-    A value gets the type of the axis's other values. If there are none, `example` is the type, or a value of it.
+    A value gets the type of the axis's other values. If there are none, `example` gives the type: `int`, or `3`.
     """
     if text.startswith("["):
         return _parse_json_list(axis.name, text)

@@ -47,7 +47,7 @@ class TrialView:
 
     @property
     def transcript(self) -> Transcript:
-        """The trial's conversation or, if it held none, what its model calls and tool spans amount to."""
+        """The trial's conversation or, if it held none, one that is built from its model calls and tool spans."""
         from trialkit.records.span_transcripts import build_transcript
 
         count_manual_calls(self._state, ended_only=True)
@@ -63,7 +63,7 @@ class TrialView:
 
     @property
     def cost(self) -> Cost:
-        """What the system's calls cost when they were made, also where they have been replayed."""
+        """What the system's calls cost when they were first made, even if this run replayed them from the cache."""
         return self._spend().first_cost
 
     def _spend(self) -> Spend:

@@ -93,7 +93,7 @@ def _plan_rescore(project: Project, store: Store, resolved: ResolvedEval, stored
             "to be able to rescore, return or tk.record what the scorer needs."
         )
     cases = CaseSpool(store.cases.iter_cases(stored_info.dataset))
-    checker = BindingChecker(resolved, running=False)
+    checker = BindingChecker(resolved, check_eval_function=False)
     for case in cases:
         checker.check(case)
     info = describe_eval(project, resolved, cases, stored_info.variants, stored_info.cases_digest)

@@ -1,4 +1,4 @@
-"""Gives the run the model calls of threads that no trial started, such as a worker thread started at import.
+"""Captures the model calls of threads that no trial started, such as a worker thread started at import.
 
 Such a thread is treated like one that has outlived its trial: its model calls are cached, budgeted and counted, and
 nothing else that it does is recorded.
@@ -41,7 +41,7 @@ def taking_background_calls(settings: Settings) -> Iterator[None]:
 
 
 def calling_step() -> Step | None:
-    """The step that a call made here belongs to. None if no run is going on in this process."""
+    """The step that a call made here belongs to. None if no run is in progress in this process."""
     step = CURRENT_STEP.get()
     if step is not None:
         return step

@@ -1,4 +1,4 @@
-"""Find a failed model call that the code carried on from without an answer.
+"""Finds a model call that failed and was never retried successfully, though the code continued.
 
 This reads only spans, so it gives the same result for a live trial, a replayed one and a stored one.
 """
@@ -63,7 +63,7 @@ class _Call:
 
     @cached_property
     def role(self) -> tuple[str, bool]:
-        """Calls can stand in for each other only if this is equal: a judge or an embedding is not the app's answer."""
+        """The call's purpose, and whether it is an embedding. Only a call with the same role can replace another."""
         return self.span.purpose, is_embedding(self.span)
 
     @cached_property
@@ -88,7 +88,7 @@ class _Call:
 def _was_not_needed(call: _Call, answered: list[_Call]) -> bool:
     """Whether the app seems not to have needed this call's answer."""
     peers = (other for other in answered if other.role == call.role)
-    if call.in_flight:  # Background work, unless it is all that the app asked for.
+    if call.in_flight:  # It is taken for background work if another call with its role was answered.
         return any(peers)
     if (call.span.error or "").startswith("CancelledError"):  # The loser of a race between two calls.
         return any(other.end >= call.span.start and _asks_the_same(call, other) for other in peers)
@@ -103,6 +103,7 @@ def _is_replaced(failed: _Call, following: _Call | None, recovered: list[_Call])
         if _asks_the_same(failed, later):
             return True
         # The very next call, made inside an `except` block, is a fallback whatever it asks.
+        # `while_handling` identifies the exception that was being handled when a call was made.
         handling = later.span.attributes.get("while_handling")
         if later is following and handling and handling != failed.span.attributes.get("while_handling"):
             return True

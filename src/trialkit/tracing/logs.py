@@ -26,7 +26,7 @@ Stream = Literal["stdout", "stderr"]
 _lock = threading.RLock()  # It is reentrant because a finalizer may print while its thread holds the lock.
 _stream_proxies: list["_StreamProxy"] = []
 """These are never freed. `print` holds no reference to its stream, so freeing one that is in use crashes CPython."""
-_IN_LOG_HANDLER: ContextVar[bool] = ContextVar("echo", default=False)
+_IN_LOG_HANDLER: ContextVar[bool] = ContextVar("in_log_handler", default=False)
 """A handler is printing a log record that the trial already has, so the text must not be kept a second time."""
 
 

@@ -1,4 +1,4 @@
-"""Count the model calls that the app reports itself, with `tk.span(kind="model", ...)`."""
+"""Count the model calls that the app reports itself, with `tk.span(kind="model", ...)`: the "manual" calls."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def count_manual_calls(state: TrialState, ended_only: bool = False) -> None:
         answered = [inner for inner in inner_calls if inner.call and inner.call.usage.calls]
         if answered:
             if len(answered) == 1:
-                _fill_in(state, answered[0], call)
+                _add_missing_details(state, answered[0], call)
             continue
         if inner_calls and not call.has_token_counts:
             continue  # It only wraps calls that failed.
@@ -43,10 +43,10 @@ def count_manual_calls(state: TrialState, ended_only: bool = False) -> None:
         if duplicate:
             captured.remove(duplicate)  # Each captured call accounts for only one report.
         else:
-            _record(state, span, call)
+            _record_unpriced_call(state, span, call)
 
 
-def _record(state: TrialState, span: Span, call: ModelCallInfo) -> None:
+def _record_unpriced_call(state: TrialState, span: Span, call: ModelCallInfo) -> None:
     state.spans[span.id] = replace(span, call=call)
     unpriced_calls.setdefault(state, []).append(span.id)
 
@@ -77,7 +77,7 @@ def _was_paid_earlier(state: TrialState, span: Span, spans: dict[int, Span]) -> 
     return any(outer.kind == "cached" and outer.attributes.get("cached") for outer in _ancestors(span, spans))
 
 
-def _fill_in(state: TrialState, inner: Span, reported: ModelCallInfo) -> None:
+def _add_missing_details(state: TrialState, inner: Span, reported: ModelCallInfo) -> None:
     """Add what the app reports to a captured call that lacks it."""
     call = inner.call
     assert call
@@ -85,7 +85,7 @@ def _fill_in(state: TrialState, inner: Span, reported: ModelCallInfo) -> None:
         call = replace(call, tool_calls_known=True, tool_calls=reported.tool_calls)
         state.spans[inner.id] = replace(inner, call=call)
     if reported.has_token_counts and not call.has_token_counts:
-        _record(state, inner, replace(call, model=call.model or reported.model, usage=reported.usage))
+        _record_unpriced_call(state, inner, replace(call, model=call.model or reported.model, usage=reported.usage))
 
 
 def _find_duplicate(span: Span, call: ModelCallInfo, captured: list[Span]) -> Span | None:
