@@ -6,7 +6,7 @@ import pytest
 from support.stepping import Unprintable, step
 
 from trialkit.tracing import logs
-from trialkit.tracing.logs import log, printing_to_trials
+from trialkit.tracing.logs import capture_printed_output, log
 
 
 def kept(running):
@@ -34,7 +34,7 @@ async def test_concurrent_trials_keep_their_own(capsys, logger, tmp_path):
             held.write(name)
         return running
 
-    with printing_to_trials():
+    with capture_printed_output():
         first, second = await asyncio.gather(trial("a"), trial("b"))
         print("outside")
         logger.info("outside too")
@@ -49,7 +49,7 @@ async def test_concurrent_trials_keep_their_own(capsys, logger, tmp_path):
 
 def test_records_that_cannot_be_printed_and_exceptions(logger):
     logger.addHandler(logging.NullHandler())
-    with printing_to_trials(), step() as running:
+    with capture_printed_output(), step() as running:
         logger.warning("%d", "text")
         logger.warning(Unprintable())
         logger.error("failed", exc_info=KeyError("k"))
@@ -59,7 +59,7 @@ def test_records_that_cannot_be_printed_and_exceptions(logger):
 
 def test_the_limit(monkeypatch):
     monkeypatch.setattr(logs, "MAX_LOG_CHARACTERS", 10)
-    with printing_to_trials(), step() as running:
+    with capture_printed_output(), step() as running:
         print("x" * 50)
         log("more")
     assert kept(running) == [("stdout", "x" * 10), ("log", "[no more is kept after 10 characters]")]

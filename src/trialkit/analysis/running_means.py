@@ -21,7 +21,7 @@ TrialValues = list[tuple[int, float]]
 """For each trial that has a value, its case's position and that value. A case's repeats are adjacent."""
 
 
-def cluster_of(case: Case, field: str | None) -> str:
+def get_cluster(case: Case, field: str | None) -> str:
     """Return the name of a case's unit. A case whose cluster field is empty is a unit by itself."""
     value = case.get(field) if field else None
     if value in (None, ""):
@@ -35,7 +35,7 @@ def number_clusters(store: Store, info: EvalInfo) -> Sequence[int]:
     if info.cluster:
         number_by_name: dict[str, int] = {}
         for case in store.cases.iter_cases(info.dataset):
-            name = cluster_of(case, info.cluster)
+            name = get_cluster(case, info.cluster)
             numbers.append(number_by_name.setdefault(name, len(number_by_name)))
     return numbers
 

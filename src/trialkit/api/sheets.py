@@ -11,6 +11,7 @@ from trialkit.analysis.sampling import get_gradable_scores, iter_review_order, s
 from trialkit.api.grades import GradeInput
 from trialkit.api.stored import open_run
 from trialkit.api.stored_run import PathLike
+from trialkit.datasets import hints
 from trialkit.datasets.dispatch import read_rows
 from trialkit.datasets.records import make_record
 from trialkit.datasets.source import CaseSource, WarningCallback
@@ -24,15 +25,15 @@ _COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "sc
 _COLUMNS |= {"notes": "note", "comment": "note", "comments": "note"}
 _AXIS_PREFIX = "variant."
 
-# Sheets are read by the dataset reader, whose messages suggest options of tk.cases. These patterns replace each such
-# suggestion with the flag of `trialkit grade`, or remove it.
-_ADVICE = {
-    r"tk\.cases\(\.\.\., encoding=\"cp1252\"\)": "--encoding cp1252",
-    r'encoding="([\w-]+)"': r"--encoding \1",
-    r" If the file has no header, name its columns.*": "",
-    r", or give a function that yields the records": "",
-    r" Choose with sheet=\.": "",
-    r"no such file or folder\..*? this one is \S+": "no such file.",
+# Sheets are read by the dataset readers, whose hints suggest options of tk.cases. Each such hint is replaced with the
+# flag of `trialkit grade`, or removed.
+_HINT_REPLACEMENTS = {
+    hints.ENCODING_EXAMPLES: '--encoding cp1252 for CSV from Excel, --encoding utf-16 for "Unicode text" or PowerShell',
+    hints.UTF16_CALL: "--encoding utf-16-le",
+    hints.UTF16_OPTION: "--encoding utf-16-le",
+    hints.OR_GIVE_A_FUNCTION: "",
+    f" {hints.NO_HEADER_HINT}": "",
+    f" {hints.CHOOSE_SHEET_HINT}": "",
 }
 
 
@@ -96,16 +97,20 @@ def read_grades(path: Path, default_score: str, encoding: str | None, warn: Warn
 
 
 def _read_sheet(source: CaseSource, warn: WarningCallback) -> Iterator[tuple[str, Any]]:
+    folder = Path.cwd()
+    path = source.path(folder)
+    assert path
+    replacements = _HINT_REPLACEMENTS | {hints.describe_missing_path(path): "no such file."}
+
+    def replace_hints(message: str) -> str:
+        for hint, replacement in replacements.items():
+            message = message.replace(hint, replacement)
+        return message
+
     try:
-        yield from read_rows(source, Path.cwd(), lambda message: warn(_adapt_advice(message)))
+        yield from read_rows(source, folder, lambda message: warn(replace_hints(message)))
     except UsageError as error:
-        raise UsageError(_adapt_advice(str(error))) from None
-
-
-def _adapt_advice(message: str) -> str:
-    for pattern, replacement in _ADVICE.items():
-        message = re.sub(pattern, replacement, message)
-    return message
+        raise UsageError(replace_hints(str(error))) from None
 
 
 def _parse_row(location: str, record: dict[str, Any]) -> GradeInput:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trialkit.datasets.files import report_read_errors, require_format
+from trialkit.datasets.hints import describe_missing_path
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.errors import UsageError, did_you_mean
 
@@ -67,10 +68,7 @@ def _detect_kind(path: Path, name: str) -> str:
         sibling_names = []
         if path.parent.is_dir():
             sibling_names = [entry.name for entry in path.parent.iterdir()]
-    raise UsageError(
-        f"{name}: no such file or folder. A path is relative to the eval's file, so this one is {path}."
-        + did_you_mean(path.name, sibling_names)
-    )
+    raise UsageError(f"{name}: {describe_missing_path(path)}{did_you_mean(path.name, sibling_names)}")
 
 
 def _check_options(source: CaseSource, kind: str) -> None:

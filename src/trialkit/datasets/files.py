@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal, TextIO, cast
 
+from trialkit.datasets.hints import ENCODING_EXAMPLES, OR_GIVE_A_FUNCTION
 from trialkit.datasets.limits import LimitedGzipReader, check_size
 from trialkit.datasets.source import CaseSource
 from trialkit.errors import UsageError
@@ -47,7 +48,7 @@ def require_format(path: Path, name: str) -> Format:
     if file_format is None or (is_gzipped(path) and file_format in BINARY_FORMATS):
         raise UsageError(
             f"{name}: cannot tell the format from this name. Save it as .jsonl, .json, .csv, .tsv or .yaml "
-            "(each may be gzipped), .xlsx or .parquet, or give a function that yields the records."
+            f"(each may be gzipped), .xlsx or .parquet{OR_GIVE_A_FUNCTION}."
         )
     return file_format
 
@@ -97,8 +98,7 @@ def open_text(path: Path, source: CaseSource) -> Iterator[TextIO]:
             line_number = _find_undecodable_line(path, codec)
             raise UsageError(
                 f"{source.name}:{line_number}: this is not {source.encoding or 'UTF-8'} text. "
-                'Save the file as UTF-8, or name its encoding: tk.cases(..., encoding="cp1252") for CSV from Excel, '
-                'encoding="utf-16" for "Unicode text" or PowerShell.'
+                f"Save the file as UTF-8, or name its encoding: {ENCODING_EXAMPLES}."
             ) from None
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from trialkit.datasets.hints import NO_HEADER_HINT, UTF16_OPTION
 from trialkit.errors import UsageError, quote_names
 from trialkit.values.text import truncate
 
@@ -12,7 +13,6 @@ Cells = Sequence[Any]
 
 SAMPLE_ROWS = 60
 """How many rows from the top of a table are examined to find its header and its delimiter."""
-NO_HEADER_HINT = "If the file has no header, name its columns with tk.cases(..., columns=[...])."
 
 _MAX_TITLE_ROWS = 20
 _MAX_NAME_LENGTH = 60
@@ -113,7 +113,7 @@ def parse_header(cells: Cells, location: str) -> list[str]:
     """Return the column names in a header. An unnamed column is "". Raises UsageError."""
     names = [clean_column_name(cell) for cell in cells[: measure_width(cells)]]
     if any("\0" in name for name in names):
-        raise UsageError(f'{location}: the header has NUL bytes. If the file is UTF-16, give encoding="utf-16-le".')
+        raise UsageError(f"{location}: the header has NUL bytes. If the file is UTF-16, give {UTF16_OPTION}.")
     duplicates = [truncate(name, 40) for name, count in Counter(names).items() if name and count > 1]
     if duplicates:
         raise UsageError(

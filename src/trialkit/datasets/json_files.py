@@ -10,6 +10,7 @@ import msgspec
 
 from trialkit.datasets.documents import find_key_path
 from trialkit.datasets.files import open_text
+from trialkit.datasets.hints import UTF16_CALL
 from trialkit.datasets.source import CaseSource, LocatedRows
 from trialkit.errors import UsageError
 
@@ -103,7 +104,7 @@ def _suggest_fix(text: str, offset: int) -> str | None:
     """Return advice if the syntax error at `offset` is a common mistake."""
     at_error = text[offset : offset + 3]
     if "\0" in text[:4]:
-        return 'If the file is UTF-16, say so: tk.cases(..., encoding="utf-16-le").'
+        return f"If the file is UTF-16, say so: {UTF16_CALL}."
     if at_error.startswith(("#", "//", "/*", "```")):
         return "JSON has no comments or Markdown fences: remove this one."
     if at_error.startswith(("]", "}")) and text[:offset].rstrip().endswith(","):

@@ -5,7 +5,6 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from trialkit.datasets.headers import (
-    NO_HEADER_HINT,
     SAMPLE_ROWS,
     clean_column_name,
     find_header_index,
@@ -14,6 +13,7 @@ from trialkit.datasets.headers import (
     measure_width,
     parse_header,
 )
+from trialkit.datasets.hints import NO_HEADER_HINT
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.errors import UsageError
 from trialkit.values.text import pluralize, truncate

@@ -12,6 +12,7 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from trialkit.datasets.hints import CHOOSE_SHEET_HINT
 from trialkit.datasets.limits import check_size
 from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.datasets.tables import TableLine, read_table
@@ -65,7 +66,7 @@ def _choose_sheet(workbook: Any, source: CaseSource, warn: WarningCallback) -> A
         candidates = [sheet for sheet in sheets if sheet.sheet_state == "visible" and list_filled_cells(sheet)]
         if len(candidates) > 1:
             others = quote_names(sheet.title for sheet in candidates[1:])
-            warn(f'{source.name}: read the sheet "{candidates[0].title}", and not {others}. Choose with sheet=.')
+            warn(f'{source.name}: read the sheet "{candidates[0].title}", and not {others}. {CHOOSE_SHEET_HINT}')
         if candidates:
             return candidates[0]
         wanted = 0

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trialkit.analysis.manual_grades import without_overrides
 from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.regression.baselines import Baseline
-from trialkit.runner.coordinator import revision_of
+from trialkit.runner.coordinator import identify_revision
 from trialkit.runner.executor import Executor, ExecutorContext, Outcome, ShutdownReport
 from trialkit.runner.executor_factory import create_executor
 from trialkit.runner.host import LocalHost
@@ -28,8 +28,8 @@ class BaseExecutor:
         self._control = head.control
         self._host = host
         self._head_executor = head_executor
-        self._head_revision = revision_of(head.run)
-        self._base_revision = revision_of(replace(head.run, git=baseline.git, sources={}))
+        self._head_revision = identify_revision(head.run)
+        self._base_revision = identify_revision(replace(head.run, git=baseline.git, sources={}))
         self._unmasker = Unmasker(head.store.masker, head.plans, head.project.config.root, head.run.sources)
         self._pool = _make_pool(baseline, head, host)
         self.reused_trials = 0

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from trialkit.analysis.baseline_evidence import ResultKey
 from trialkit.analysis.manual_grades import without_overrides
 from trialkit.analysis.paired.differences import ROUNDING
-from trialkit.analysis.running_means import cluster_of
+from trialkit.analysis.running_means import get_cluster
 from trialkit.records.cases import Case, Variant
 from trialkit.records.comparisons import Confirmation, ScorerChange
 from trialkit.records.trial_summaries import TrialSummary, summarize_trial
@@ -164,7 +164,7 @@ class BaseScorers:
                     return
                 at_base = await self._grade_base_trials(pair, case, base_variant)
                 at_head = await self._grade_head_trials(pair, case, head_variant, base_variant, at_base)
-                _add_case(totals, case.id, cluster_of(case, info.cluster), at_base, at_head)
+                _add_case(totals, case.id, get_cluster(case, info.cluster), at_base, at_head)
 
         await run_concurrently(work, self._head.concurrency, [])
         return [_summarize_change(info.name, head_variant, measure, each) for measure, each in totals.items()]

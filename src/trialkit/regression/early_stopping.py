@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trialkit.analysis.gate import match_measures
-from trialkit.analysis.running_means import cluster_of
+from trialkit.analysis.running_means import get_cluster
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.cases import Case
 from trialkit.records.comparisons import ComparisonVerdict
@@ -44,7 +44,7 @@ def shuffle_plan(plan: EvalPlan, seed: int) -> EvalPlan:
     """Put the units in a random order. A run that stops early then keeps its first cases, at the same positions."""
     by_unit: defaultdict[str, list[Case]] = defaultdict(list)
     for case in plan.cases:
-        by_unit[cluster_of(case, plan.info.cluster)].append(case)
+        by_unit[get_cluster(case, plan.info.cluster)].append(case)
     units = list(by_unit.values())
     cases = []
     for index in shuffle_units(len(units), seed):
@@ -54,7 +54,7 @@ def shuffle_plan(plan: EvalPlan, seed: int) -> EvalPlan:
 
 def iter_units(plan: EvalPlan) -> Iterator[list[tuple[int, Case]]]:
     """Yield each unit's cases, with their positions. A cluster is sure to be whole only in a shuffled plan."""
-    for _, unit in groupby(enumerate(plan.cases), key=lambda item: cluster_of(item[1], plan.info.cluster)):
+    for _, unit in groupby(enumerate(plan.cases), key=lambda item: get_cluster(item[1], plan.info.cluster)):
         yield list(unit)
 
 

@@ -58,7 +58,7 @@ class Coordinator:
         self._host = host
         self._control = control
         self._observer = observer
-        self._revision = revision_of(run)
+        self._revision = identify_revision(run)
         self._uncommitted: list[tuple[TrialKey, GradedTrial]] = []
         self._current_commit: Future[_Committed] | None = None
         self._last_heartbeat = monotonic()
@@ -167,7 +167,7 @@ def _error_signature(error: Failure | None) -> Hashable:
     return error.source, error.type, error.where, message
 
 
-def revision_of(run: Run) -> str:
+def identify_revision(run: Run) -> str:
     """Identify the code that one side of a `--base` comparison runs. For any other run, return an empty string."""
     if not (run.base or run.base_of):
         return ""

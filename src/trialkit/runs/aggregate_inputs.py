@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from trialkit.analysis.running_means import cluster_of
+from trialkit.analysis.running_means import get_cluster
 from trialkit.records.cases import Case, find_field
 from trialkit.records.stop_reasons import read_stop_reason
 from trialkit.records.trials import GradedTrial
@@ -60,7 +60,7 @@ class TrialTable:
             self.case_ids.append(case.id)
             self.score_names.update(trial.scores)
             self._returned.append(trial.returned)
-            self._unit_names.append(sys.intern(cluster_of(case, cluster)) if cluster else case.id)
+            self._unit_names.append(sys.intern(get_cluster(case, cluster)) if cluster else case.id)
 
         # A parameter that matches no case's field is an axis, or keeps its default.
         self.columns = {name: column for name, column in columns.items() if name in known_names}

@@ -1,7 +1,7 @@
 """Fails a trial that forgets an `await`.
 
 A coroutine object is truthy, so without this, `assert sandbox.run("false")` would pass. trialkit's own async functions
-are wrapped with `must_be_awaited`. The user's are covered by `noticing_dropped_coroutines`.
+are wrapped with `must_be_awaited`. The user's are covered by `detect_dropped_coroutines`.
 """
 
 import gc
@@ -81,7 +81,7 @@ def must_be_awaited(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P
 
 
 @contextmanager
-def noticing_dropped_coroutines() -> Iterator[None]:
+def detect_dropped_coroutines() -> Iterator[None]:
     """Fail a step whose own function drops an unstarted coroutine. One that the app drops only gives a warning."""
     # A garbage collection frees any trial's objects, so the step that happens to trigger it is not to blame.
     collecting_thread: int | None = None

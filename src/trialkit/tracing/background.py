@@ -32,7 +32,7 @@ def send_background_calls_to(background_step: Step) -> None:
 
 
 @contextmanager
-def taking_background_calls(settings: Settings) -> Iterator[None]:
+def capture_background_calls(settings: Settings) -> Iterator[None]:
     """Enclose a run in this, so that calls made after the run are left alone, even if its worker never stopped."""
     try:
         yield

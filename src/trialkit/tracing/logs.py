@@ -113,7 +113,7 @@ def _add_log_record(state: TrialState, record: "logging.LogRecord") -> None:
 
 
 @contextmanager
-def _logging_to_trials() -> Iterator[None]:
+def _capture_logging() -> Iterator[None]:
     """Keep each log record with the trial that made it.
 
     A handler would not do: it would turn the app's `basicConfig` into a no-op, and miss loggers that do not
@@ -139,11 +139,11 @@ def _logging_to_trials() -> Iterator[None]:
 
 
 @contextmanager
-def printing_to_trials() -> Iterator[None]:
+def capture_printed_output() -> Iterator[None]:
     """Keep what each trial prints or logs with that trial. What is printed outside a trial goes where it did."""
     kinds: tuple[Stream, ...] = ("stdout", "stderr")
     with ExitStack() as stack:
-        stack.enter_context(_logging_to_trials())
+        stack.enter_context(_capture_logging())
         streams = {kind: getattr(sys, kind) for kind in kinds}
         for kind, stream in streams.items():
             stack.callback(setattr, sys, kind, stream)
