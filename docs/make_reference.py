@@ -49,6 +49,9 @@ CONFIG_ONLY_SETTINGS = {
     "baseline_max_age": "How long a [baseline is reused](ci.md#reusing-a-baseline): days, or text such as `12h`.",
     "cache_dir": "The folder that holds [the cache](cache.md).",
     "cache_caps": "The size limit of each namespace of [the cache](cache.md).",
+    "max_attachment_mb": "The total size of [one trial's attachments](tracing.md#attaching-files), in MB.",
+    "share_to": "Where `share` [sends runs](sharing.md#sharing-a-run), and where `fetch` finds them.",
+    "share_headers": "HTTP headers to send to `share_to`.",
     "projects": "One table of settings for each [project](config.md#projects).",
     "plugins": "Functions that [change the settings](config.md#plugins-and-reporters).",
 }
@@ -58,7 +61,7 @@ ENVIRONMENT_VARIABLES = {
     "TRIALKIT_GIT_COMMIT TRIALKIT_GIT_BRANCH TRIALKIT_GIT_DIRTY": "The git state to record if there is no checkout.",
     "TRIALKIT_SHARE_TO TRIALKIT_TOKEN": "The URL and the token of the [team server](sharing.md).",
     "TRIALKIT_HEAD": "The root of your working tree. trialkit sets it for the `base_setup` command.",
-    "NO_COLOR FORCE_COLOR": "Turn coloured output off or on.",
+    "NO_COLOR FORCE_COLOR": "Turn coloured output off or on. `FORCE_COLOR=0` turns it off.",
 }
 EXIT_CODES = {
     0: "Passed: every threshold is met, or the comparison's gate passed. For other commands, success.",

@@ -5,9 +5,9 @@ from contextvars import copy_context
 import pytest
 from support.stepping import Unprintable, step
 
+from trialkit.config.settings import Settings
 from trialkit.records.outputs import Output
 from trialkit.records.trials import Trial
-from trialkit.tracing import outputs
 from trialkit.tracing.outputs import attach, record
 
 
@@ -93,11 +93,11 @@ def test_attachments(tmp_path):
     assert values(running) == {"shots": ["shots-1", "shots-2", "chart.png"], "clip": "https://example.com/a.mp4"}
 
 
-def test_attachments_that_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "MAX_ATTACHED_BYTES", 10)
+def test_attachments_that_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "large").write_bytes(b"x" * 6)
     with step() as running:
+        running.trial_state.settings = Settings(max_attachment_mb=10 / 10**6)
         attach("small", b"12345")
         with pytest.raises(ValueError, match="over its limit"):
             attach(tmp_path / "large")

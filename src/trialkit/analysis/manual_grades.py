@@ -14,17 +14,23 @@ from trialkit.values.text import truncate
 CLEAR = "clear"
 """What a person types to remove a manual grade."""
 
-SCALES = {"pass": "pass or fail", "stars": "1 to 5 stars", None: "pass, fail or a number from 0 to 1"}
-"""What a person may type, by the scale of a manual scorer. None is for overriding a computed score."""
-
 _PASS_WORDS = ("pass", "passed", "yes", "y", "true")
 _FAIL_WORDS = ("fail", "failed", "no", "n", "false")
 _TOLERANCE = 1e-12
 
-_DRAWN_STARS = re.compile("(★{1,5})☆{0,4}")
-_COUNTED_STARS = re.compile(r"(?P<count>[1-5])(?:[.,]00?)?\s*(?P<unit>stars?|\*|★)?")
+_DRAWN_STARS = re.compile("(?P<filled>★+)☆*")
+_COUNTED_STARS = re.compile(r"(?P<count>[1-9][0-9]?)(?:[.,]00?)?\s*(?P<unit>stars?|\*|★)?")
 # No grade is above 1, so a comma can only be a decimal comma. But "1,000" is more likely a mistake than a pass.
 _FRACTION = re.compile(r"(?!1,000$)(?P<number>\d{0,3}[.,]\d{1,20}|\d{1,3})\s*(?P<percent>%?)")
+
+
+def describe_accepted_grades(scorer: ScorerInfo) -> str:
+    """Say what a person may type as a grade for this scorer."""
+    if scorer.manual == "stars":
+        return f"1 to {scorer.scale} stars"
+    if scorer.manual == "pass":
+        return "pass or fail"
+    return "pass, fail or a number from 0 to 1"
 
 
 def get_computed_grades(result: GradedTrial) -> dict[str, Grade]:
@@ -98,9 +104,13 @@ def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> 
         return empty_grade
 
     scorer = scorer_of(info, target)
-    value = _parse_value(text, scorer.manual)
+    stars = _parse_stars(text, scorer)
+    if stars is not None:
+        value: bool | float | None = (stars - 1) / (scorer.scale - 1)  # One star is 0, as on a judge's scale.
+    else:
+        value = _parse_value(text, scorer.manual)
     if value is None:
-        expected = SCALES[scorer.manual]
+        expected = describe_accepted_grades(scorer)
         if not scorer.manual:
             expected += ', or stars as in "4 stars"'
         raise UsageError(f'"{truncate(typed, 40)}" is not a grade for "{target.name}": give {expected}')
@@ -108,36 +118,37 @@ def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> 
     is_pass_or_fail = isinstance(value, bool) or scorer.manual == "pass"
     passed = bool(value) if is_pass_or_fail else value >= scorer.pass_at - _TOLERANCE
     reason = to_jsonable(note.replace("\r\n", "\n").strip())
-    return replace(empty_grade, value=float(value), passed=passed, reason=reason)
+    scale = None if stars is None else scorer.scale
+    return replace(empty_grade, value=float(value), passed=passed, reason=reason, scale=scale)
 
 
-def _parse_value(text: str, scale: str | None) -> bool | float | None:
-    """Return a verdict or a number from 0 to 1, or None if the text is not on the scale."""
-    if scale == "stars":
-        return _parse_stars(text, allow_bare_number=True)
+def _parse_value(text: str, kind: str | None) -> bool | float | None:
+    """Return a verdict or a number from 0 to 1, or None if the text is neither, or this kind of score takes neither."""
+    if kind == "stars":
+        return None
     if text in _PASS_WORDS:
         return True
     if text in _FAIL_WORDS:
         return False
     fraction = _parse_fraction(text)
-    if scale == "pass":
+    if kind == "pass":
         return fraction if fraction in (0, 1) else None
-    if fraction is not None:
-        return fraction
-    return _parse_stars(text, allow_bare_number=False)
+    return fraction
 
 
-def _parse_stars(text: str, allow_bare_number: bool) -> float | None:
-    """One star is 0 and five stars are 1, as on a judge's scale."""
+def _parse_stars(text: str, scorer: ScorerInfo) -> int | None:
+    """Return the number of stars, or None if the text is not a rating on the scorer's scale."""
+    if scorer.manual == "pass":
+        return None
     drawn = _DRAWN_STARS.fullmatch(text)
     counted = _COUNTED_STARS.fullmatch(text)
     if drawn:
-        stars = len(drawn[1])
-    elif counted and (counted["unit"] or allow_bare_number):
+        stars = len(drawn["filled"])
+    elif counted and (counted["unit"] or scorer.manual == "stars"):
         stars = int(counted["count"])
     else:
         return None
-    return (stars - 1) / 4
+    return stars if stars <= scorer.scale else None
 
 
 def _parse_fraction(text: str) -> float | None:

@@ -14,6 +14,7 @@ import msgspec
 from trialkit.records.cases import Case, Variant
 from trialkit.records.flags import flag
 from trialkit.records.runs import Run
+from trialkit.records.spans import Span
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import GradedTrial, Job, TrialStatus
 from trialkit.records.usage import Spend
@@ -117,7 +118,23 @@ class FoundTrial(NamedTuple):
             "duration": summary.duration,
             "usage": msgspec.to_builtins(spend.usage),
             "cost": msgspec.to_builtins(spend.cost),
+            "cache_hits": _count_cache_hits(trial.spans),
+            "stars": {measure: grade.value_text for measure, grade in result.effective_grades.items() if grade.scale},
         }
+
+
+def _count_cache_hits(spans: Sequence[Span]) -> int:
+    """Count the system's model calls and cached functions that were replayed, but not the calls inside those."""
+    hits = 0
+    replayed_ids = set()
+    for span in spans:  # A parent always comes before its children.
+        is_replayed = span.call.cached if span.call else span.kind == "cached" and span.attributes.get("cached")
+        if span.parent in replayed_ids:
+            replayed_ids.add(span.id)
+        elif is_replayed and span.purpose == "system":
+            replayed_ids.add(span.id)
+            hits += 1
+    return hits
 
 
 def join_failure_causes(causes: Sequence[tuple[str, str]]) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual_grades import SCALES, get_computed_grades, get_manual_grades, scorer_of
+from trialkit.analysis.manual_grades import describe_accepted_grades, get_computed_grades, get_manual_grades, scorer_of
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
@@ -114,7 +114,7 @@ def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]
         if not grades:
             continue
         scorer = scorer_of(info, grades[0])
-        scale = SCALES[scorer.manual]
+        scale = describe_accepted_grades(scorer)
         yield {
             "trial": TRIAL_PREFIX + found.summary.id,
             "score": score,

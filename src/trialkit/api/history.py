@@ -12,7 +12,8 @@ import msgspec
 from trialkit.analysis.flakiness import flaky_cases
 from trialkit.analysis.group_by import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.analysis.staleness import MAX_AGE, StalenessChecker
+from trialkit.analysis.stale_runs import StaleRuns
+from trialkit.analysis.staleness import MAX_AGE
 from trialkit.analysis.summary import summary_of
 from trialkit.api.run_result import check_filter_names
 from trialkit.api.stored import open_run
@@ -56,7 +57,7 @@ def list_runs(
         _check_names_in_history(store, run_filter.trial_filter)
         runs = islice(_matching_runs(store, run_filter), limit)
         stale_after_days = parse_duration(run_filter.stale_after) / parse_duration(1)
-        current_state = StalenessChecker(find_config(config).root, stale_after_days)
+        current_state = StaleRuns(find_config(config).root, stale_after_days)
         if group_by:
             runs_with_summaries = ((run, summary_of(store, run)) for run in runs)
             yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
@@ -167,9 +168,8 @@ def _status_and_counts(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     return run_status(run, summary), {status: summary.count(status) for status in TRIAL_STATUSES}
 
 
-def _run_row(store: Store, current_state: StalenessChecker, run: Run) -> Row:
+def _run_row(store: Store, current_state: StaleRuns, run: Run) -> Row:
     status, counts = _status_and_counts(store, run)
-    stale_reasons = [change for info in run.evals for change in current_state.changes(run, info)]
     git = None
     if run.git:
         git = {"commit": run.git.commit, "branch": run.git.branch, "dirty": run.git.dirty}
@@ -182,7 +182,7 @@ def _run_row(store: Store, current_state: StalenessChecker, run: Run) -> Row:
         "evals": [info.name for info in run.evals],
         "trials": sum(counts.values()),
         "counts": counts,
-        "stale": list(dict.fromkeys(stale_reasons)),
+        "stale": current_state.reasons(store, run),
         "labels": run.labels,
         "git": git,
         "rescored": run.rescored,

@@ -11,10 +11,14 @@ from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec.structs import asdict
+
 from trialkit.api.exporting import open_output_file
 from trialkit.api.importing import add_to_store
+from trialkit.api.share_settings import default_destination, headers_for
 from trialkit.api.stored import open_run
 from trialkit.config.durations import parse_duration
+from trialkit.config.options import decode_options
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.portable_run import PortableRun
@@ -60,7 +64,7 @@ class ShareOptions(Record, kw_only=True):
     """The flags of `trialkit share`: what to send, and where."""
 
     to: Annotated[
-        str | None, flag("What", "A team server's URL, or s3://BUCKET/PREFIX. [default: TRIALKIT_SHARE_TO]")
+        str | None, flag("What", "A team server's URL, or s3://BUCKET/PREFIX. [default: TRIALKIT_SHARE_TO, share_to]")
     ] = None
     all: Annotated[bool, flag("What", "Share every run in the history.")] = False
     allow_dirty: Annotated[bool, flag("What", "Share a run even if it was made with uncommitted changes.")] = False
@@ -95,9 +99,14 @@ def share(
         raise UsageError("give a run or --all, not both")
     destination = options.to or None
     if not destination and not options.output:
-        destination = os.environ.get("TRIALKIT_SHARE_TO")
+        destination = default_destination(config)
         if not destination:
-            raise UsageError("say where to: --to URL, --to s3://BUCKET/PREFIX or TRIALKIT_SHARE_TO, or -o FOLDER")
+            raise UsageError(
+                "say where to: --to URL, --to s3://BUCKET/PREFIX, TRIALKIT_SHARE_TO or share_to in the config, "
+                "or -o FOLDER"
+            )
+    if destination:
+        connection = _with_configured_headers(connection, destination, config)
     send = _choose_sender(destination, options, connection, config)
 
     with open_run(reference or "last", config) as (store, named_run):
@@ -114,6 +123,11 @@ def share(
                 if files.lost_blobs:
                     warn(f"the store has lost attachments of run {run.id}: {len(files.lost_blobs):,}")
                 yield send(files)
+
+
+def _with_configured_headers(connection: ConnectionOptions, destination: str, config: str | None) -> ConnectionOptions:
+    headers = headers_for(destination, connection.headers, config)
+    return decode_options(asdict(connection) | {"headers": headers}, ConnectionOptions, "share_headers: ")
 
 
 def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str], None]) -> list[Run]:
@@ -219,10 +233,10 @@ def fetch(
     ref: str, url: str | None, path: Path, project: str, connection: ConnectionOptions, config: str | None = None
 ) -> str:
     """Download the baseline run for a git ref into `path`, and return the commit that it belongs to."""
-    url = url or os.environ.get("TRIALKIT_SHARE_TO")
+    url = url or default_destination(config)
     if not url:
-        raise UsageError("name the server: give --from URL, or set TRIALKIT_SHARE_TO")
-    server = _make_client(url, connection, config)
+        raise UsageError("name the server: give --from URL, or set TRIALKIT_SHARE_TO or share_to in the config")
+    server = _make_client(url, _with_configured_headers(connection, url, config), config)
     commit = _baseline_commit(ref, config)
     with TemporaryFile() as download:
         server.download(commit, project, download)

@@ -15,6 +15,7 @@ from trialkit.cli.terminal import status_text, text
 from trialkit.errors import UsageError
 from trialkit.formats.rows import Row
 from trialkit.records.cases import format_variant
+from trialkit.records.usage import Cost
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import truncate
 
@@ -117,6 +118,7 @@ def _trial_cells(row: Row, show_run: bool) -> dict[str, Text]:
     if row["repeat"]:
         case += f" #{row['repeat']}"
     output = "" if row["output"] is None else to_text(row["output"])
+    scores = {name: f"{value:.3g}" for name, value in row["scores"].items()} | row["stars"]
     return {
         "run": text(row["run"] if show_run else ""),
         "trial": text(row["id"][:8]),
@@ -124,7 +126,9 @@ def _trial_cells(row: Row, show_run: bool) -> dict[str, Text]:
         "variant": text(truncate(format_variant(row["variant"]), 30)),
         "case": text(case),
         "status": status_text(row["status"]),
-        "scores": text(" ".join(f"{name}={value:.3g}" for name, value in row["scores"].items())),
+        "scores": text(" ".join(f"{name}={score}" for name, score in scores.items())),
+        "cost": text(Cost(**row["cost"]) if row["usage"]["calls"] else ""),
+        "cache hits": text(row["cache_hits"] or ""),
         "output": text(truncate(output, 40)),
         "reason": text(truncate(row["error"] or row["reason"] or "", 60)),
     }

@@ -97,9 +97,8 @@ def _scores_table(result: GradedTrial) -> Table | None:
             name += " (manual)"
         if not grade.required:
             name += " (optional)"
-        value = "" if grade.value is None else f"{grade.value:.3g}"
         reason = grade.error.message if grade.error else grade.reason
-        rows.add_row(status_text(_grade_status(grade)), text(name), value, text(reason))
+        rows.add_row(status_text(_grade_status(grade)), text(name), grade.value_text, text(reason))
     return rows if rows.row_count else None
 
 

@@ -1,19 +1,26 @@
 """The `outputs` setting and eval option: how recorded outputs are displayed, and the schemas that they must fit."""
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from trialkit.records.outputs import Align, Check, Format, Hide, Output
+from trialkit.records.stars import DEFAULT_SCALE, MAX_SCALE, MIN_SCALE, draw_stars
 from trialkit.values.json_schemas import BadSchema, describe_violation, make_validator
 from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 from trialkit.values.text import truncate
 
-_DISPLAY_FIELDS = ("label", "format", "hide", "align", "digits")
+_DISPLAY_FIELDS = ("label", "format", "hide", "align", "digits", "unit", "scale")
 _UNSET = ("", None)
+
+_CURRENCY_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_CENT = Decimal("0.01")
+_DECIMAL_TEXT = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,30})?")
 
 
 class OutputOptions(Record, forbid_unknown_fields=True):
@@ -26,6 +33,8 @@ class OutputOptions(Record, forbid_unknown_fields=True):
     digits: Annotated[int, msgspec.Meta(ge=0, le=20)] | None = None
     schema: Any = None
     """A JSON Schema, or a type that has one."""
+    unit: str = ""
+    scale: Annotated[int, msgspec.Meta(ge=MIN_SCALE, le=MAX_SCALE)] | None = None
 
     def __post_init__(self) -> None:
         if self.schema is not None:
@@ -110,13 +119,38 @@ def format_output(output: Output) -> str:
         return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
     if value is None:
         return ""
-    if isinstance(value, list) and output.format:
+    if isinstance(value, list) and (output.format or output.unit):
         separator = "\n\n" if output.format == "markdown" else ", "
         return separator.join(format_output(replace(output, value=item)) for item in value)
+    if output.format == "currency" and isinstance(value, str) and _DECIMAL_TEXT.fullmatch(value):
+        return _format_currency(Decimal(value), output)  # A Decimal is stored as text.
     # A larger number could overflow a float while it is formatted.
     if type(value) not in (int, float) or abs(value) > 1e300:
         return to_text(value)
-    return _format_number(value, output.format, output.digits)
+    if output.format == "currency":
+        return _format_currency(Decimal(str(value)), output)
+    if output.format == "stars":
+        return draw_stars(value, output.scale or DEFAULT_SCALE)
+    text = _format_number(value, output.format, output.digits)
+    has_own_unit = output.format in ("percent", "duration")
+    if output.unit and not has_own_unit:
+        return f"{text} {output.unit}"
+    return text
+
+
+def _format_currency(amount: Decimal, output: Output) -> str:
+    """Format an amount as `$1,250.50`, or as `1,250.50 CHF` for a currency that has no symbol here."""
+    currency = output.unit or "$"
+    decimals = output.digits
+    if decimals is None:
+        # An amount under a cent, such as the cost of a model call, must not look like nothing.
+        decimals = min(1 - amount.adjusted(), 20) if 0 < abs(amount) < _CENT else 2
+    sign = "-" if amount < 0 else ""
+    digits = f"{abs(amount):,.{decimals}f}"
+    symbol = _CURRENCY_SYMBOLS.get(currency.upper(), currency)
+    if symbol[-1].isalpha():
+        return f"{sign}{digits} {symbol}"
+    return f"{sign}{symbol}{digits}"
 
 
 def _format_number(number: float, format: str, digits: int | None) -> str:
@@ -125,21 +159,11 @@ def _format_number(number: float, format: str, digits: int | None) -> str:
         return f"{number:.{decimals}%}"
     if format == "duration":
         return format_duration(number)
-    if format == "stars" and 0 <= number <= 5:
-        return _format_stars(number)
     if digits is not None:
         return f"{number:,.{digits}f}"
     if format == "number":
         return f"{number:,}" if isinstance(number, int) else f"{number:,.10g}"
     return to_text(number)
-
-
-def _format_stars(rating: float) -> str:
-    filled = int(rating + 0.5)
-    stars = "★" * filled + "☆" * (5 - filled)
-    if rating == filled:
-        return stars
-    return f"{stars} {rating:g}"
 
 
 def format_duration(seconds: float) -> str:

@@ -12,6 +12,7 @@ from trialkit.config.model_aliases import ModelAlias
 from trialkit.config.output_options import OutputOptions
 from trialkit.config.sandbox_backends import SANDBOX_BACKENDS
 from trialkit.records.flags import flag
+from trialkit.records.outputs import MAX_ATTACHED_BYTES
 from trialkit.values.record import Record
 
 # The choices of `--sandbox` come from the registry, which a type checker cannot evaluate.
@@ -22,6 +23,7 @@ else:
 
 
 _CacheSize = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^(?i:\d+(\.\d+)? ?[KMG]B)$")]
+_MAX_ATTACHMENT_MB = 1000  # A bundle cannot hold a larger file.
 # A count, a fraction below 1, or a percentage.
 _MAX_ERRORS_PATTERN = r"\d+|0?\.\d+|0\.0|(100|\d\d?(\.\d+)?)%"
 
@@ -55,6 +57,7 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     budget: Annotated[float | None, flag("How", "US dollars after which no model call starts.")] = None
     cache: Annotated[Literal["use", "refresh", "off", "only"], flag("How", "Record and replay calls.")] = "off"
     capture: Annotated[bool, flag("How", "Trace the HTTP calls that the app makes by itself.")] = True
+    http_bodies: Annotated[bool, flag("How", "Keep the bodies of the app's other HTTP calls in their spans.")] = True
     sandbox: Annotated[SandboxName | None, flag("How", "Where commands are run.")] = None
     keep_sandboxes: Annotated[Literal["none", "failed", "all"], flag("How", "Keep workspaces with the run.")] = "none"
     pdb: Annotated[bool, flag("How", "Run one trial at a time, and debug the exceptions that it raises.")] = False
@@ -90,6 +93,10 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     """Days, or a number with a unit."""
     cache_dir: str | None = None
     cache_caps: dict[str, _CacheSize] = {}
+    max_attachment_mb: float = MAX_ATTACHED_BYTES / 10**6
+    """The total size of the files that one trial may attach."""
+    share_to: str | None = None
+    share_headers: dict[str, str] = {}
 
     given: frozenset[str] = frozenset()
     """The names of the settings that came from a flag or the environment. Those override an eval's own options."""
@@ -99,6 +106,14 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
             raise ValueError(f"max_errors is a count such as 3 or a share such as 2%, not {self.max_errors}")
         if self.budget is not None and (self.budget < 0 or math.isnan(self.budget)):
             raise ValueError(f"budget is a number of US dollars, not {self.budget}")
+        if not 0 < self.max_attachment_mb <= _MAX_ATTACHMENT_MB:
+            raise ValueError(
+                f"max_attachment_mb is above 0 and up to {_MAX_ATTACHMENT_MB}, not {self.max_attachment_mb:g}"
+            )
+        if not 0 < self.max_attachment_mb <= _MAX_ATTACHMENT_MB:
+            raise ValueError(
+                f"max_attachment_mb is above 0 and up to {_MAX_ATTACHMENT_MB}, not {self.max_attachment_mb:g}"
+            )
         parse_thresholds(self.fail_under)  # Raises ValueError if one is invalid.
 
     @property

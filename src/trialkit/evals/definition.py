@@ -19,6 +19,7 @@ from trialkit.datasets.source import cases as case_source
 from trialkit.errors import UsageError
 from trialkit.evals.parameters import UserFunction
 from trialkit.records.scores import PASS_AT
+from trialkit.records.stars import DEFAULT_SCALE, SCALE_ADVICE, is_valid_scale
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.record import Record
 
@@ -49,6 +50,7 @@ class ManualScore(Record):
     required: bool
     pass_at: float
     doc: str
+    scale: int = DEFAULT_SCALE
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -149,12 +151,22 @@ class Eval:
         kind: Literal["pass", "stars"] = "pass",
         pass_at: float = PASS_AT,
         required: bool = True,
+        scale: int = DEFAULT_SCALE,
     ) -> None:
-        """Declare a score that a person gives. While a required one is due, the trial is unscored."""
+        """Declare a score that a person gives. While a required one is due, the trial is unscored.
+
+        With `kind="stars"`, they give from 1 to `scale` stars.
+        """
         if kind not in ("pass", "stars"):
             raise UsageError(f'{self.call.where}: manual score "{name}" has kind={kind!r}: give "pass" or "stars"')
+        if not is_valid_scale(scale):
+            raise UsageError(f'{self.call.where}: manual score "{name}" has scale={scale!r}: {SCALE_ADVICE}')
+        if kind != "stars" and scale != DEFAULT_SCALE:
+            raise UsageError(f'{self.call.where}: manual score "{name}" has a scale: add kind="stars"')
         self._check_new_measure(name, self.call.where, pass_at)
-        score = ManualScore(to_jsonable(name), kind, required=required, pass_at=pass_at, doc=to_jsonable(doc))
+        score = ManualScore(
+            to_jsonable(name), kind, required=required, pass_at=pass_at, doc=to_jsonable(doc), scale=scale
+        )
         self.manual_scores.append(score)
 
     @overload

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
-from trialkit.analysis.staleness import StalenessChecker
+from trialkit.analysis.stale_runs import StaleRuns
 from trialkit.analysis.summary import summarise
 from trialkit.errors import UsageError
 from trialkit.pages.links import Links
@@ -58,7 +58,7 @@ class Site:
         self.exported_trials: dict[str, list[FoundTrial]] = {}
         """In a static export, the trials that are included, by run id."""
         self._exported_runs = exported_runs
-        self._working_tree = StalenessChecker(root) if root else None
+        self._working_tree = StaleRuns(root) if root else None
 
     def url(self, path: str, **query: object) -> str | None:
         """Return a page's URL, or None if the page is not available. Parameters that are None or "" are left out."""
@@ -115,10 +115,7 @@ class Site:
         """Return what has changed in the project since the run, without duplicates."""
         if self._working_tree is None or run.imported:
             return []
-        reasons: list[str] = []
-        for info in run.evals:
-            reasons.extend(self._working_tree.changes(run, info))
-        return list(dict.fromkeys(reasons))
+        return list(self._working_tree.reasons(self.store, run))
 
     def trial_at(self, run: Run, place: TrialKey, trial_summary: TrialSummary) -> FoundTrial:
         """Return a handle that loads the rest of a stored trial on demand."""

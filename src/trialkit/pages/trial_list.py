@@ -9,7 +9,7 @@ from trialkit.pages.filters import preview_case
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
 from trialkit.pages.site import Page, Site
 from trialkit.records.runs import Run
-from trialkit.records.trials import TRIAL_STATUSES, Trial
+from trialkit.records.trials import TRIAL_STATUSES, GradedTrial
 
 _MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
 _FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
@@ -20,7 +20,7 @@ class _TrialRow(NamedTuple):
 
     found: FoundTrial
     input_preview: str
-    trial: Trial
+    result: GradedTrial
 
 
 class _VariantOption(NamedTuple):
@@ -46,11 +46,11 @@ def build_trial_list_page(site: Site, query: Query, run_id: str) -> Page:
         trials = fetched[:ROWS_PER_PAGE]
         has_next = len(fetched) > ROWS_PER_PAGE
 
-    rows = [_TrialRow(found, preview_case(found.case()), found.result().trial) for found in trials]
+    rows = [_TrialRow(found, preview_case(found.case()), found.result()) for found in trials]
     score_names = list(dict.fromkeys(name for result in summary.results for name in result.scores))
     outputs = {}
     for row in rows:
-        for name, output in row.trial.outputs.items():
+        for name, output in row.result.trial.outputs.items():
             if not output.hidden:
                 outputs[name] = output
 

@@ -4,11 +4,16 @@ from typing import Any, Literal
 
 from trialkit.values.record import Record
 
-Format = Literal["", "markdown", "json", "image", "audio", "video", "file", "percent", "duration", "stars", "number"]
+Format = Literal[
+    "", "markdown", "json", "image", "audio", "video", "file", "percent", "duration", "stars", "number", "currency"
+]
 """How an output is displayed. Here and in `Hide` and `Align`, "" means the default."""
 Hide = Literal["", "never", "empty", "always"]
 Align = Literal["", "left", "center", "right"]
 FILE_FORMATS = ("image", "audio", "video", "file")
+
+MAX_ATTACHED_BYTES = 100_000_000
+"""The default limit on the total size of one trial's attachments."""
 
 
 class Check(Record):
@@ -54,6 +59,10 @@ class Output(Record):
     """The number of decimal places to show."""
     derived: bool = False
     """True if a scorer recorded it, and False if the eval's function did."""
+    unit: str = ""
+    """Shown beside a number. With the format "currency", it is a symbol or a code such as EUR."""
+    scale: int | None = None
+    """With the format "stars", the highest rating."""
 
     @property
     def hidden(self) -> bool:

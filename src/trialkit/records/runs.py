@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from trialkit.records.cases import Variant
 from trialkit.records.flags import flag
+from trialkit.records.stars import DEFAULT_SCALE
 from trialkit.values.record import Record
 
 
@@ -42,6 +43,8 @@ class ScorerInfo(Record):
     """The scorer's docstring."""
     manual: Literal["pass", "stars"] | None = None
     """For a score that a person gives, whether it is a pass or a fail, or a number of stars. Otherwise None."""
+    scale: int = DEFAULT_SCALE
+    """The highest number of stars that a person can give."""
 
 
 class EvalInfo(Record):

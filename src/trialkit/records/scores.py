@@ -4,6 +4,7 @@ from typing import Literal
 
 from trialkit.records.cases import Variant, format_variant
 from trialkit.records.failures import Failure
+from trialkit.records.stars import draw_stars
 from trialkit.values.record import Record
 
 PASS_AT = 0.5
@@ -40,6 +41,17 @@ class Grade(Record):
     source: Literal["code", "judge", "manual"] = "code"
     """What gave the grade: plain code, a model acting as a judge, or a person."""
     error: Failure | None = None
+    scale: int | None = None
+    """If a person gave the grade in stars, the highest number that they could give. One star is the value 0."""
+
+    @property
+    def value_text(self) -> str:
+        """The value for a person to read: in stars if it was given in stars, and empty if there is none."""
+        if self.value is None:
+            return ""
+        if self.scale:
+            return draw_stars(round(1 + self.value * (self.scale - 1)), self.scale)
+        return f"{self.value:.3g}"
 
     @property
     def measure(self) -> str:

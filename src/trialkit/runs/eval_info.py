@@ -61,7 +61,9 @@ def _describe_scorers(resolved: ResolvedEval) -> list[ScorerInfo]:
         scorer_digest = resolved.scorer_digests[scorer.name]
         infos.append(ScorerInfo(scorer.name, scorer_digest, scorer.required, scorer.pass_at, scorer.call.doc))
     for manual in resolved.eval.manual_scores:  # These have no code, and so no digest.
-        infos.append(ScorerInfo(manual.name, "", manual.required, manual.pass_at, manual.doc, manual.kind))
+        infos.append(
+            ScorerInfo(manual.name, "", manual.required, manual.pass_at, manual.doc, manual.kind, scale=manual.scale)
+        )
     return infos
 
 

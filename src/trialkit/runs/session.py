@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.analysis.stale_runs import record_project_root
 from trialkit.analysis.summary import aggregates_key, summarise
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.edits import edited_during_run
@@ -50,8 +51,10 @@ def new_id() -> str:
 
 
 def recorded_settings(project: Project) -> dict[str, Any]:
-    """Return the settings that a run stores: those that differ from the defaults, without `env` and `outputs`."""
-    settings: dict[str, Any] = msgspec.to_builtins(replace(project.settings, env={}, outputs={}))
+    """Return the settings that a run stores: those that differ from the defaults, except for `outputs` and secrets."""
+    settings: dict[str, Any] = msgspec.to_builtins(
+        replace(project.settings, env={}, outputs={}, share_to=None, share_headers={})
+    )
     return settings
 
 
@@ -144,6 +147,7 @@ class RunSession:
             for plan in self.plans:
                 store.cases.save(plan.info.dataset, plan.cases)
             store.runs.save(run)
+            record_project_root(store, run, self.project.config.root)
             self.events = Events(store, run, [*listeners, *reporters], left)
             yield
             self.events.ended(self._finish())

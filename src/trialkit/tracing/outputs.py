@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from trialkit.config.output_options import declared_option
 from trialkit.errors import quote_names
 from trialkit.records.outputs import FILE_FORMATS, Align, Attachment, Format, Hide, Output, blob_key
+from trialkit.records.stars import SCALE_ADVICE, is_valid_scale
 from trialkit.tracing.state import EFFECT_LOGS, Step, TrialState, current_step
 from trialkit.values.jsonable import copy_jsonable, to_jsonable, to_text
 
 MAX_NAMES = 1_000
 MAX_ITEMS = 100_000
-MAX_ATTACHED_BYTES = 100_000_000
 
 Mode = Literal["set", "append", "increment", "merge"]
 _CHOICES = {"mode": get_args(Mode), "format": get_args(Format), "hide": get_args(Hide), "align": get_args(Align)}
@@ -32,18 +32,29 @@ def record(
     hide: Hide = "",
     align: Align = "",
     digits: int | None = None,
+    unit: str = "",
+    scale: int | None = None,
 ) -> None:
     """Keep a named value with the running trial, for people to read. Outside a trial it does nothing.
 
     `mode` appends it to a list, adds it to a number, or merges it into a dict. With the format "image", "audio",
-    "video" or "file", the value is bytes, a path, a URL or the name of an attachment.
+    "video" or "file", the value is bytes, a path, a URL or the name of an attachment. `unit` is shown beside a number,
+    or names its currency. `scale` is the highest number of stars.
     """
     step = current_step()
     if step is None:
         return
     state = step.trial_state
     name = to_text(to_jsonable(name))
-    display = {"label": to_text(to_jsonable(label)), "format": format, "hide": hide, "align": align, "digits": digits}
+    display = {
+        "label": to_text(to_jsonable(label)),
+        "format": format,
+        "hide": hide,
+        "align": align,
+        "digits": digits,
+        "unit": to_text(to_jsonable(unit)),
+        "scale": scale,
+    }
     _check_options(name, mode=mode, **display)
 
     existing = _existing_output(step, name)
@@ -69,6 +80,9 @@ def _check_options(name: str, **options: Any) -> None:
         if options[option] not in choices:
             known = quote_names(choice for choice in choices if choice)
             raise ValueError(f'output "{name}" has {option}={options[option]!r}: the choices are {known}')
+    scale = options["scale"]
+    if scale is not None and not is_valid_scale(scale):
+        raise ValueError(f'output "{name}" has scale={scale!r}: {SCALE_ADVICE}')
     digits = options["digits"]
     if digits is None:
         return
@@ -166,10 +180,14 @@ def attach(
         raise ValueError(f'attachment "{name}" is over the limit of {MAX_NAMES:,} in a trial')
 
     blobs = list(state.blobs.values())  # This is a copy, because another thread may be attaching a file.
-    bytes_left = MAX_ATTACHED_BYTES - sum(len(blob) for blob in blobs)
-    data = _read_content(name, content, max_bytes=bytes_left + 1)
+    limit_mb = state.settings.max_attachment_mb
+    bytes_left = round(limit_mb * 10**6) - sum(len(blob) for blob in blobs)
+    data = _read_content(name, content, max_bytes=max(bytes_left, 0) + 1)
     if len(data) > bytes_left:
-        raise ValueError(f'attachment "{name}" takes the trial over its limit of {MAX_ATTACHED_BYTES // 10**6} MB')
+        raise ValueError(
+            f'attachment "{name}" takes the trial over its limit of {limit_mb:g} MB. '
+            "To allow more, set max_attachment_mb in the config"
+        )
 
     media_type = to_jsonable(str(media_type)) or _guess_media_type(name, content)
     key = blob_key(data)

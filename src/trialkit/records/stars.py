@@ -1,0 +1,21 @@
+"""Ratings in stars, which recorded outputs and manual grades share."""
+
+DEFAULT_SCALE = 5
+MIN_SCALE = 2
+MAX_SCALE = 20
+SCALE_ADVICE = f"give the highest number of stars, from {MIN_SCALE} to {MAX_SCALE}"
+
+
+def is_valid_scale(scale: object) -> bool:
+    return type(scale) is int and MIN_SCALE <= scale <= MAX_SCALE
+
+
+def draw_stars(rating: float, scale: int) -> str:
+    """Draw a rating as ★★★★☆. One that is not whole is followed by its number. One off the scale is only a number."""
+    if not is_valid_scale(scale) or not 0 <= rating <= scale:
+        return f"{rating:g}"
+    filled = int(rating + 0.5)
+    stars = "★" * filled + "☆" * (scale - filled)
+    if rating == filled:
+        return stars
+    return f"{stars} {rating:g}"
