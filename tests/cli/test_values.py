@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.in_process import in_process
 
 from trialkit.api.share_settings import default_destination, headers_for
 from trialkit.errors import UsageError
@@ -115,6 +116,7 @@ def test_outputs_and_grades_show_currencies_units_and_stars(project):
         demo.manual("depth", kind="stars", scale=10)
     """)
     project.run(code=3)
+    in_process(project)
     trial = project.trials()[0]["id"]
     assert "1 to 10 stars" in project.cli("grade", trial, "depth=11", code=2).stderr
     project.cli("grade", trial, "style=4", "depth=7", code=0)
@@ -123,9 +125,9 @@ def test_outputs_and_grades_show_currencies_units_and_stars(project):
         assert expected in shown
     assert "style=★★★★☆" in project.cli("trials").stdout
     assert project.trials()[0]["scores"] == {"style": 0.75, "depth": 6 / 9}
-    project.cli("report", "-o", "report.html", code=0)
-    report = (project.root / "report.html").read_text()
-    assert json.dumps("★★★★★★★☆☆☆").strip('"') in report and "12 ms" in report
+    project.cli("report", "--site", "www", code=0)
+    report = "".join(page.read_text() for page in project.root.glob("www/**/*.html"))
+    assert "★★★★★★★☆☆☆" in report and "12 ms" in report
 
 
 def test_the_trials_table_shows_cost_and_cache_hits(project, provider):

@@ -97,7 +97,7 @@ def test_attachments_that_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "large").write_bytes(b"x" * 6)
     with step() as running:
-        running.trial_state.settings = Settings(max_attachment_mb=10 / 10**6)
+        running.settings = Settings(max_attachment_mb=10 / 10**6)
         attach("small", b"12345")
         with pytest.raises(ValueError, match="over its limit"):
             attach(tmp_path / "large")
