@@ -97,7 +97,7 @@ def test_a_bases_side_follows_its_run_and_sandboxes_go_alone(project):
     with Store(project.root / ".trialkit") as store:
         side = store.runs.get(head).base.run
     assert tidied(project, "restore", "--all") == tidied(project, "prune", "--archived") == []
-    assert f"side of run {head}" in call(project, "tidy", "prune", side, code=2).stderr
+    assert f"baseline of run {head}" in call(project, "tidy", "prune", side, code=2).stderr
 
     outside = project.write("outside/file", "stays")
     kept = [project.write(f".trialkit/runs/{id}/sandboxes/t/file", "x") for id in (head, side)]

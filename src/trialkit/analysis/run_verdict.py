@@ -36,9 +36,10 @@ def decide_run_status(
     if results and all(map(is_benchmark, results)):
         doubts.extend(_find_unscored_benchmark(run, results, has_other_reasons=bool(failures or doubts)))
     else:
-        for result in filter(_would_pass_without_scores, results):
-            advice = "Add a required scorer, or give the manual grades that are due"
-            doubts.append(f"{format_result_title(result)}: no trial was scored. {advice}")
+        advice = "Add a required scorer, or give the manual grades that are due"
+        for result in results:
+            if _would_pass_without_scores(result):
+                doubts.append(f"{format_result_title(result)}: no trial was scored. {advice}")
 
     if run.state == "interrupted":
         # The first doubt says what did not finish. The others only follow from that.
@@ -47,7 +48,7 @@ def decide_run_status(
 
 
 def choose_status(failures: list[str], doubts: list[str]) -> RunStatus:
-    """Any failure fails a run. Otherwise, any doubt leaves it with no verdict."""
+    """Any failure fails a run. Otherwise, any doubt (a reason why it is not known to pass) means no verdict."""
     if failures:
         return "failed"
     if doubts:
@@ -133,13 +134,13 @@ def _explain_gate(result: VariantSummary, gate: ThresholdCheck, has_all_measures
         return f"{requirement}, and cannot be known while trials lack a value"
 
     if gate.holds is False:
-        value = _format_beside(gate.best, gate.least, kind)
+        value = _format_near_threshold(gate.best, gate.least, kind)
         if gate.best > gate.worst:
             value = f"at best {value}"
         return f"{measure} is {value}, under {threshold}"
 
-    worst = _format_beside(gate.worst, gate.least, kind)
-    best = _format_beside(gate.best, gate.least, kind)
+    worst = _format_near_threshold(gate.worst, gate.least, kind)
+    best = _format_near_threshold(gate.best, gate.least, kind)
     reason = f"{requirement}, and is between {worst} and {best}"
     missing = _describe_missing_values(result, gate.measure)
     return f"{reason} ({missing})" if missing else reason
@@ -156,7 +157,7 @@ def _describe_missing_values(result: VariantSummary, measure: str) -> str:
     return f"missing from {trials}; to leave it out on purpose, give it as tk.skip(why)"
 
 
-def _format_beside(value: float, threshold: float, kind: MeasureKind) -> str:
+def _format_near_threshold(value: float, threshold: float, kind: MeasureKind) -> str:
     """Format a value with enough digits to show which side of the threshold it is on. A rate is a percentage."""
     scale, unit = (100, "%") if kind == "rate" else (1, "")
     for digits in range(3, 18):

@@ -111,7 +111,11 @@ class _GradeBatch:
             run_id, key, trial_id = self._find_by_case(grade_input)
         info = self._claim_run(run_id).evals[key.eval]
         graded = self._graded_trials[run_id]
-        result = graded[trial_id][1] if trial_id in graded else self._store.trials.get(trial_id)
+        result: GradedTrial | None
+        if trial_id in graded:  # An earlier grade in this batch is for the same trial.
+            _, result = graded[trial_id]
+        else:
+            result = self._store.trials.get(trial_id)
         if result is None:
             raise UsageError(f"trial {trial_id} did not finish, so it cannot be graded")
 

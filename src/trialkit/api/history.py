@@ -56,14 +56,14 @@ def list_runs(
     with _open_store(folder, config) as store:
         _check_names_in_history(store, run_filter.trial_filter)
         runs = islice(_matching_runs(store, run_filter), limit)
-        stale_after_days = parse_duration(run_filter.stale_after) / parse_duration(1)
-        current_state = StaleRuns(find_config(config).root, stale_after_days)
+        stale_after_days = parse_duration(run_filter.stale_after) / parse_duration("1d")
+        staleness = StaleRuns(find_config(config).root, stale_after_days)
         if group_by:
             runs_with_summaries = ((run, summary_of(store, run)) for run in runs)
             yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
         else:
             for run in runs:
-                yield _run_row(store, current_state, run)
+                yield _run_row(store, staleness, run)
 
 
 def list_trials(
@@ -168,7 +168,7 @@ def _status_and_counts(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     return run_status(run, summary), {status: summary.count(status) for status in TRIAL_STATUSES}
 
 
-def _run_row(store: Store, current_state: StaleRuns, run: Run) -> Row:
+def _run_row(store: Store, staleness: StaleRuns, run: Run) -> Row:
     status, counts = _status_and_counts(store, run)
     git = None
     if run.git:
@@ -182,7 +182,7 @@ def _run_row(store: Store, current_state: StaleRuns, run: Run) -> Row:
         "evals": [info.name for info in run.evals],
         "trials": sum(counts.values()),
         "counts": counts,
-        "stale": current_state.reasons(store, run),
+        "stale": staleness.reasons(store, run),
         "labels": run.labels,
         "git": git,
         "rescored": run.rescored,

@@ -174,7 +174,7 @@ def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] =
 
 @contextmanager
 def plan_run(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[Project, Run, list[EvalPlan]]]:
-    """Load and validate the requested evals, and yield the project, the unsaved run and each eval's plan_evals.
+    """Load and validate the requested evals, and yield the project, the unsaved run and each eval's plan.
 
     The project's environment variables and import path are in force until the block ends.
     """
@@ -259,7 +259,7 @@ def _check_request_matches_run(request: RunRequest, run: Run) -> None:
         if name != "paths" and not is_unchanged:
             raise UsageError(f"a resumed run keeps its own cases and variants: leave out {name}, or start a new run")
     if request.base:
-        # These fields were filled in while the run was going, so a request never has them.
+        # These fields are filled in after a run has started, so a request never has them.
         original_base = replace(run.base, commit=None, run="", datasets={}) if run.base else None
         if request.base != original_base:
             raise UsageError("a resumed run keeps its own base and gate: leave out --base, or start a new run")

@@ -113,8 +113,8 @@ def _trials_of_case(store: Store, run: Run, case_id: str) -> Iterator[FoundTrial
         position = store.cases.find_position(info.dataset, case_id)
         if position is None:
             continue
-        # Normally a planned trial that was never stored counts as cancelled. But it may be yet to come, or the
-        # eval's cases may not all have the same trials.
+        # A trial that is not stored counts as cancelled, unless the run may still run it, or the eval was imported
+        # with a different number of repeats for each case.
         missing_means_cancelled = run.state != "running" and not info.uneven
         for (variant_index, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
             key = TrialKey(eval_index, variant_index, position)

@@ -102,7 +102,9 @@ class ProjectEvals:
         on_skip = self._skip_reasons.__setitem__
         for name in project_names:
             with open_project(self._config, name) as project:
-                files = find_eval_files(self._config.root, [str(folder)], project.settings, bool(name), on_skip)
+                files = find_eval_files(
+                    self._config.root, [str(folder)], project.settings, only_included=bool(name), on_skip=on_skip
+                )
                 resolved_files = [file.resolve() for file in files]
             yield from resolved_files
 

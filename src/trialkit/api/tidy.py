@@ -146,7 +146,7 @@ class _RunSelector:
     """Finds the runs that a RunSelection means, and collects the reasons why some must be left alone.
 
     `run --base` stores two runs: the head, and a baseline run whose `base_of` is the head's id. A baseline run is
-    never selected by itself, but follows its head. It is an orphan if its head has been deleted.
+    never selected by itself, only together with its head. It is an orphan if its head was deleted.
     """
 
     def __init__(self, store: Store, config: Config, selection: RunSelection, started_before: float) -> None:
@@ -173,7 +173,7 @@ class _RunSelector:
         """Return the selected runs, newest first. If `archived` is not None, a run must also be in that state."""
         named = [self._resolve(reference, archived) for reference in self._selection.runs]
         for run in named:
-            if self._follows_head(run, include_orphans):
+            if self._is_selected_only_with_head(run, include_orphans):
                 raise UsageError(
                     f"run {run.id} is the baseline of run {run.base_of}, and changes with it. Name that run instead."
                 )
@@ -188,7 +188,7 @@ class _RunSelector:
                 if named_ids:
                     state = "already archived" if is_archived else "not archived"
                     self.skipped.append(f"Run {run.id} is {state}.")
-            elif not self._follows_head(run, include_orphans) and self._matches_filters(run):
+            elif not self._is_selected_only_with_head(run, include_orphans) and self._matches_filters(run):
                 matching.append(run)
 
         kept_ids = self._ids_to_keep(matching)
@@ -211,7 +211,7 @@ class _RunSelector:
             return False
         return True
 
-    def _follows_head(self, run: Run, include_orphans: bool) -> bool:
+    def _is_selected_only_with_head(self, run: Run, include_orphans: bool) -> bool:
         if not run.base_of:
             return False
         is_orphan = run.base_of not in self._runs
@@ -247,6 +247,6 @@ class _RunSelector:
         return all(info.file and not (self._root / info.file).exists() for info in run.evals)
 
     def _ids_to_keep(self, matching: list[Run]) -> set[str]:
-        """Apply `--keep N`. Archived and temporary runs get only the places that runs in the history leave over."""
+        """Apply `--keep N`. Runs in the history are kept first, and archived or temporary ones only after them."""
         by_priority = sorted(matching, key=lambda run: run.id in self._archived_ids or run.temporary)
         return {run.id for run in by_priority[: self._selection.keep or 0]}

@@ -37,6 +37,7 @@ class Scorer(Record):
 
     name: str
     call: UserFunction
+    """The user's function, with its name, location and parameters. As text, it names the function in messages."""
     required: bool = True
     pass_at: float = PASS_AT
     timeout: float | None = None
@@ -62,6 +63,7 @@ class Eval:
 
     name: str
     call: UserFunction
+    """The user's function, with its name, location and parameters. As text, it names the function in messages."""
     file: Path | None
     """The file that other processes load it from. None for an eval from a notebook or Python's prompt."""
     cases: CaseSource
@@ -77,6 +79,7 @@ class Eval:
     cluster: str | None = None
     fail_under: float | dict[str, float] | None = None
     failures: tuple[type[BaseException], ...] = ()
+    """The exception types that mean a wrong answer. They make a trial fail, where others make it error."""
     skip: str = ""
     """The reason for skipping it. Empty if it is not skipped."""
     clock: date | str | UserFunction | None = None
@@ -153,7 +156,7 @@ class Eval:
         required: bool = True,
         scale: int = DEFAULT_SCALE,
     ) -> None:
-        """Declare a score that a person gives. While a required one is due, the trial is unscored.
+        """Declare a score that a person gives. Until a required one is given, the trial is unscored.
 
         With `kind="stars"`, they give from 1 to `scale` stars.
         """

@@ -79,7 +79,7 @@ def new_run(project: Project, plans: Sequence[EvalPlan], selection: Selection, i
 
 
 def all_jobs(run_id: str, plans: Sequence[EvalPlan]) -> Jobs:
-    """Yield a job for each trial. Variants alternate, so that a provider's slow minute or a stop affects all alike."""
+    """Yield a job for each trial. Variants alternate, so that a slowdown or an interruption affects all alike."""
     for eval_index, plan in enumerate(plans):
         info = plan.info
         for case_index, case in enumerate(plan.cases):
@@ -121,26 +121,26 @@ class RunSession:
         if settings.executor:
             self._executor_class = load_callable(settings.executor, project.config.root, "executor")
 
-    def run_jobs(self, jobs: Jobs, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> None:
-        """Run the jobs, and end the run. For a resumed one, `left` is the number of trials left in each eval."""
+    def run_jobs(self, jobs: Jobs, listeners: Sequence[Listener], trials_left: dict[str, int] | None = None) -> None:
+        """Run the jobs, and end the run. A resumed run passes the number of `trials_left` in each eval."""
 
         async def work() -> None:
             async with self.open_executor() as (host, executor):
                 await self.coordinator(host, executor).run(jobs, self.concurrency)
 
-        with self.recording(listeners, left):
+        with self.recording(listeners, trials_left):
             self.control.run(work)
 
     @contextmanager
-    def recording(self, listeners: Sequence[Listener], left: dict[str, int] | None = None) -> Iterator[None]:
+    def recording(self, listeners: Sequence[Listener], trials_left: dict[str, int] | None = None) -> Iterator[None]:
         """Store the run and hold its lock during the block, and then store its summary.
 
         If the block raises, the lock is released with no summary, so the run reads as interrupted.
         """
         store = self.store
         run = self.run
-        if left is None:
-            left = {info.name: info.trials for info in run.evals}
+        if trials_left is None:
+            trials_left = {info.name: info.trials for info in run.evals}
         reporters = self._start_reporters()
         with self._connect_to_cluster(), store.runs.claim(run.id):
             store.runs.delete_temporary(before=now() - _SECONDS_TO_KEEP_TEMPORARY_RUNS)
@@ -148,7 +148,7 @@ class RunSession:
                 store.cases.save(plan.info.dataset, plan.cases)
             store.runs.save(run)
             record_project_root(store, run, self.project.config.root)
-            self.events = Events(store, run, [*listeners, *reporters], left)
+            self.events = Events(store, run, [*listeners, *reporters], trials_left)
             yield
             self.events.ended(self._finish())
             self._close_reporters(reporters)
@@ -178,7 +178,7 @@ class RunSession:
 
     def _start_reporters(self) -> list["Reporter"]:
         entries = self.project.settings.reporters
-        if not entries or self.run.base_of:  # With `--base`, only head's side is reported.
+        if not entries or self.run.base_of:  # With `--base`, only head's run is reported.
             return []
         from trialkit.runs.reporters import Reporter
 
@@ -279,9 +279,9 @@ class RunSession:
         return masked_summary
 
     def _mark_dirty_if_edited(self) -> None:
-        """A run whose files changed while it was going is not a result of its commit, and must not be its baseline."""
+        """A run during which files changed is not a result of its commit, and must not be its baseline."""
         run = self.run
-        # A rescore and a base's side did not run the working tree's app.
+        # A rescore and the base of a `--base` run did not run the working tree's app.
         if run.git is None or run.git.dirty or run.rescored or run.base_of:
             return
         own_folders = [self.store.root]

@@ -1,4 +1,4 @@
-"""Find evals in which no case passes on either side. Such an eval cannot get worse, so it guards nothing."""
+"""Find evals in which no case passes on either side. Such an eval cannot get worse, so it can catch no regression."""
 
 from collections.abc import Sequence
 
@@ -18,10 +18,9 @@ def check_passes(tests: Sequence[PairedTest], options: GateOptions, ranked: bool
     if not failing:
         return [], []
 
-    nothing_passes = not any(any(rate.overall_means) for rate in rates.values())
+    evals_with_passes = {pair.eval for pair, rate in rates.items() if any(rate.overall_means)}
     if ranked:
-        with_passes = {pair.eval for pair, rate in rates.items() if any(rate.overall_means)}
-        by_eval = {pair.eval: pair for pair in failing if pair.eval not in with_passes}
+        by_eval = {pair.eval: pair for pair in failing if pair.eval not in evals_with_passes}
         messages = [f"{name}: no case passes for any entrant{_describe_cause(pair)}." for name, pair in by_eval.items()]
     else:
         messages = [
@@ -31,7 +30,7 @@ def check_passes(tests: Sequence[PairedTest], options: GateOptions, ranked: bool
     if messages:
         messages[-1] += f" {_ADVICE}"
 
-    if nothing_passes and not _named_score_has_values(tests, options):
+    if not evals_with_passes and not _named_score_has_values(tests, options):
         return messages, []
     return [], messages
 
