@@ -79,7 +79,7 @@ def test_manual_grades_settle_a_run_and_the_computed_ones_are_kept(reviewed):
 def test_what_may_be_typed(reviewed):
     def standing(score, typed):
         (run,) = grades.grade([grades.GradeInput(typed, score, case="000")]).runs
-        with run.opened() as store:
+        with run.open_store() as store:
             grade = store.trials.get(run.trials()[0]["id"]).effective_grades[score]
         return grade.value, grade.passed
 

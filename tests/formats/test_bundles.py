@@ -52,7 +52,7 @@ def test_format_1_opens(imported, kind):
         "spelling 1",
         1,
     )
-    with run.opened() as store:
+    with run.open_store() as store:
         assert store.blobs.get(trial.attachments["note.txt"].blob) == b"1 of a"
 
 
@@ -78,7 +78,7 @@ def test_the_later_state_stands_and_manual_grades_are_pooled(imported):
     run = imported(BUNDLE)
     assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 6)
     first = results_of(run)[0]
-    with run.opened() as store:
+    with run.open_store() as store:
         ours = replace(first, grades=(first.grades[0], Grade("not_two", 1.0, True, source="manual")))
         store.trials.commit(run.id, [(TrialKey(0, 0, 0), ours)])
     run = imported("altered.zip")

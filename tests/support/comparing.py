@@ -60,7 +60,7 @@ class Lab:
     @contextmanager
     def stored(self, *sides):
         runs = [side if hasattr(side, "summary") else self.run(side) for side in sides]
-        with runs[0].opened() as store:
+        with runs[0].open_store() as store:
             yield [(store, run.record) for run in runs]
 
 

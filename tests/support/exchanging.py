@@ -26,5 +26,5 @@ def imported(tmp_path, monkeypatch):
 
 
 def results_of(run):
-    with run.opened() as store:
+    with run.open_store() as store:
         return [found.result() for found in find_trials(store, run.record, TrialFilter())]

@@ -56,7 +56,7 @@ def save_junit(path: Path, runs: Sequence[StoredRun]) -> None:
 
 def _trials_of_variant(run: StoredRun, summary: VariantSummary) -> Iterator[GradedTrial]:
     trial_filter = TrialFilter(eval=[summary.eval], axis=summary.variant)
-    with run.opened() as store:
+    with run.open_store() as store:
         for trial in find_trials(store, run.record, trial_filter):
             # The filter is looser than equality, so it can also let other variants through.
             if canonical_json(trial.variant) == canonical_json(summary.variant):

@@ -173,7 +173,7 @@ class _RunFiles:
             if not self._include_workspaces:
                 # The report must not show what the bundle leaves out, so it is made from a stripped copy of the run.
                 stripped = add_to_store(self._portable, self._folder.with_name("store")).run
-                store = stack.enter_context(stripped.opened())
+                store = stack.enter_context(stripped.open_store())
             run = store.runs.get(self.run_id)
             self.report.write_text(render_single_file(store, run), encoding="utf-8")
             write_tables(store, run, self._folder)

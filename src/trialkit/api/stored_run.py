@@ -56,6 +56,6 @@ class StoredRun(RunResult):
     def summary(self) -> RunSummary:
         return self._summary
 
-    def opened(self) -> Store:
+    def open_store(self) -> Store:
         """Open the run's store. The caller must close it."""
         return Store(self._store)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from trialkit.api.bench import BenchOptions, BenchRequest, benchmark_file
 from trialkit.api.run import RunRequest
-from trialkit.cli.flags import decode_flags, flags_of, given, set_parameters
+from trialkit.cli.flags import decode_flags, flags_of, read_given_flags, set_parameters
 from trialkit.cli.run import run
 from trialkit.cli.terminal import console, text
 from trialkit.config.settings import Settings
@@ -50,7 +50,7 @@ def _make_run_request(flags: dict[str, Any]) -> RunRequest:
         raise UsageError("a benchmark runs with the settings of one project: give --project once")
     return RunRequest(
         selection=decode_flags(Selection, flags),
-        flags=given(Settings, flags),
+        flags=read_given_flags(Settings, flags),
         config=flags.get("config"),
         project=projects[0],
         resume=flags.get("resume"),

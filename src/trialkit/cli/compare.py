@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from trialkit.api import compare as api
 from trialkit.api.markdown_file import prepare_markdown_file, save_markdown
 from trialkit.cli.comparison_view import comparison_view
-from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, given, switch
+from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, read_given_flags, switch
 from trialkit.cli.terminal import console, print_json, show
 from trialkit.config.settings import Settings
 from trialkit.records.comparisons import DisplayOptions, GateOptions
@@ -43,7 +43,11 @@ def compare(
     **flags: Any,
 ) -> int:
     """Test HEAD for regressions, or rank runs. Exits with 0 (passed), 1 (failed), 2 (usage error) or 3 (no verdict)."""
-    options = given(GateOptions, flags) | given(Settings, flags) | given(DisplayOptions, flags)
+    options = (
+        read_given_flags(GateOptions, flags)
+        | read_given_flags(Settings, flags)
+        | read_given_flags(DisplayOptions, flags)
+    )
     if markdown:
         prepare_markdown_file(markdown)
     comparison = api.compare(*runs, by=by, project=project or (), rank=rank, config=config, **options)

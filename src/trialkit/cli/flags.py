@@ -59,7 +59,7 @@ def flags_of(
     """Return a decorator that gives a command a flag for each field of the records.
 
     cyclopts reads flags from a function's signature, so the decorator rewrites that. The values arrive in the
-    command's `**flags`, from which `given` or `decode_flags` picks out each record's.
+    command's `**flags`, from which `read_given_flags` or `decode_flags` picks out each record's.
     """
 
     def add_flags(command: Command) -> Command:
@@ -133,7 +133,7 @@ def _to_parameter(option: Option) -> inspect.Parameter:
     return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def given(record: type[msgspec.Struct], flags: dict[str, Any]) -> dict[str, Any]:
+def read_given_flags(record: type[msgspec.Struct], flags: dict[str, Any]) -> dict[str, Any]:
     """Return the parsed values of those flags of a record that the user gave, by field name."""
     used = [option for option in flag_options(record) if flags.get(option.name) is not None]
     return {option.name: parse_option(option, flags[option.name], option.flags[0]) for option in used}
@@ -141,4 +141,4 @@ def given(record: type[msgspec.Struct], flags: dict[str, Any]) -> dict[str, Any]
 
 def decode_flags(record: type[Options], flags: dict[str, Any], **other_fields: Any) -> Options:
     """Build and validate an options record from its flags. `other_fields` supplies fields that have no flag."""
-    return decode_options(given(record, flags) | other_fields, record)
+    return decode_options(read_given_flags(record, flags) | other_fields, record)

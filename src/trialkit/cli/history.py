@@ -9,7 +9,7 @@ from rich.text import Text
 
 from trialkit.analysis.queries import TrialFilter
 from trialkit.api.history import RunFilter, list_flaky, list_runs, list_trials
-from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, given, switch
+from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
 from trialkit.cli.listing import Format, print_rows
 from trialkit.cli.terminal import status_text, text
 from trialkit.errors import UsageError
@@ -65,7 +65,7 @@ def trials(
     """List a run's trials, or search the trials of many runs."""
     run_filter = None
     if all or label:
-        run_filter = RunFilter(**given(RunFilter, {"labels": label}))
+        run_filter = RunFilter(**read_given_flags(RunFilter, {"labels": label}))
     trial_filter = decode_flags(TrialFilter, flags)
 
     if flaky:

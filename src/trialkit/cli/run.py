@@ -11,7 +11,7 @@ from rich.text import Text
 from trialkit.api import run as api
 from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
 from trialkit.api.stored_run import StoredRun
-from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, given, switch
+from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
 from trialkit.cli.progress import Progress
 from trialkit.cli.projects import plan_projects, projects_to_run, run_projects
 from trialkit.cli.show import print_summary
@@ -61,12 +61,12 @@ def run(
     """Run evals. Exits with 0 (passed), 1 (failed), 2 (usage error), 3 (no verdict) or 130 (interrupted)."""
     request = api.RunRequest(
         selection=decode_flags(Selection, flags, paths=list(paths)),
-        flags=given(Settings, flags),
+        flags=read_given_flags(Settings, flags),
         config=config,
         resume=resume,
         retry_errors=retry_errors,
         base=api.make_baseline_spec(
-            base, given(GateOptions, flags), confirm=not no_confirm, until_decided=until_decided
+            base, read_given_flags(GateOptions, flags), confirm=not no_confirm, until_decided=until_decided
         ),
     )
     gc.freeze()  # What has been imported so far is never garbage, so the collector need not scan it, even at exit.
@@ -99,7 +99,9 @@ def rescore(
 ) -> int:
     """Grade a run's stored outputs with the current scorers, as a new run."""
     request = api.RunRequest(
-        selection=Selection(**given(Selection, flags)), flags=given(Settings, flags), config=config
+        selection=Selection(**read_given_flags(Selection, flags)),
+        flags=read_given_flags(Settings, flags),
+        config=config,
     )
 
     def start(progress: Progress) -> list[StoredRun]:

@@ -85,7 +85,7 @@ def test_fail_on(lab):
 
 def test_an_unfinished_run_gives_no_pass(lab):
     base, head = lab.run("P" * 20), lab.run("P" * 20)
-    with head.opened() as store:
+    with head.open_store() as store:
         store.db.execute("DELETE FROM trials WHERE seq = (SELECT max(seq) FROM trials)")
         store.runs.save(replace(head.record, state="interrupted"))
     for found in (lab.compare(base, head), lab.compare(head, base)):
@@ -94,7 +94,7 @@ def test_an_unfinished_run_gives_no_pass(lab):
 
 def test_a_run_that_stopped_early_is_no_baseline(lab):
     base = lab.run("PP")
-    with base.opened() as store:
+    with base.open_store() as store:
         store.runs.save(replace(base.record, stopped_early=True))
     found = lab.compare(base, "PP")
     assert found.exit_code == 3 and "no baseline" in found.reasons[0]
