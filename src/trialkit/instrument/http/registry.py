@@ -43,6 +43,7 @@ _URLLIB3 = "trialkit.instrument.http.libraries.urllib3"
 _BOTOCORE = "trialkit.instrument.http.libraries.botocore"
 _HTTP_CLIENT = "trialkit.instrument.http.libraries.http_client"
 _AIOHTTP = "trialkit.instrument.http.libraries.aiohttp"
+_LM15 = "trialkit.instrument.http.libraries.lm15"
 _HTTPX_ON_AIOHTTP = f"{_HTTPX}:handle_aiohttp_transport_request"
 
 # Hook only methods that reach the network. A transport that calls an app in this process, such as httpx's
@@ -61,4 +62,6 @@ HOOKS: list[Hook] = [
     Hook("http.client", "HTTPConnection", "endheaders", f"{_HTTP_CLIENT}:endheaders"),
     Hook("http.client", "HTTPConnection", "getresponse", f"{_HTTP_CLIENT}:getresponse"),
     Hook("aiohttp.client", "ClientSession", "_request", f"{_AIOHTTP}:request"),
+    Hook("dspy._vendor.lm15.transports", "StdlibTransport", "stream", f"{_LM15}:stream"),
+    Hook("dspy._vendor.lm15.transports", "StdlibAsyncTransport", "stream", f"{_LM15}:async_stream"),
 ]
