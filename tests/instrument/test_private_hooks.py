@@ -35,6 +35,8 @@ def is_installed(module):
 
 # The aiohttp transports for httpx are optional, and only some versions of the SDKs have a copy of their own.
 INSTALLED_HOOKS = [hook for hook in HOOKS if "httpx_aiohttp" not in hook.module or is_installed(hook.module)]
+# DSPy is slow to import, so its hooks are left to tests/conformance.
+INSTALLED_HOOKS = [hook for hook in INSTALLED_HOOKS if not hook.module.startswith("dspy.")]
 
 
 @pytest.mark.parametrize("hook", INSTALLED_HOOKS, ids=lambda hook: f"{hook.module}.{hook.method}")
