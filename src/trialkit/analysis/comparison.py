@@ -110,6 +110,7 @@ def apply_evidence(comparison: Comparison, evidence: BaselineEvidence) -> Compar
         status="incomplete",
         comparisons=[replace(difference, verdict="inconclusive") for difference in comparison.comparisons],
         pooled=[replace(difference, verdict="inconclusive") for difference in comparison.pooled],
+        rises=[],
         reasons=reasons,
     )
 

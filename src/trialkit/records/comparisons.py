@@ -34,7 +34,9 @@ def _split_rules(fail_on: list[str]) -> list[str]:
 class GateOptions(Record, kw_only=True):
     """The options that decide whether a comparison passes."""
 
-    gate: Annotated[list[str], flag("Gate", "Gate this measure, not the pass rate and graded scores. Repeatable.")] = []
+    gate: Annotated[
+        list[str], flag("Gate", "Gate this in place of the default: a measure, cost, tokens or duration. Repeatable.")
+    ] = []
     fail_on: Annotated[
         list[str], flag("Gate", "worse (the default), inconclusive, regression, drop=X or lost. Repeatable.")
     ] = []
@@ -304,6 +306,8 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
     pooled: list[PooledDifference] = []
     scorer_changes: list[ScorerChange] = []
     warnings: list[str] = []
+    rises: list[Difference] = []
+    """The large, significant rises in cost, tokens and duration, whether or not they are gated."""
 
     @property
     def exit_code(self) -> int:

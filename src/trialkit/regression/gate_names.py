@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trialkit.analysis.paired.resources import RESOURCE_UNITS
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.evals.parameters import UserFunction
 from trialkit.project.git import git
@@ -37,6 +38,7 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
         known.extend(plan.info.aggregates)
     # A cell of a grading matrix is named `scorer[axis=value]`.
     undeclared = [gate for gate in gates if gate not in known and gate.partition("[")[0] not in known]
+    undeclared = [gate for gate in undeclared if gate not in RESOURCE_UNITS]
     if not undeclared:
         return
 
@@ -50,7 +52,7 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
     except _NamesUnknown:
         return
 
-    known = list(dict.fromkeys(known))
+    known = list(dict.fromkeys([*known, *RESOURCE_UNITS]))
     for gate in undeclared:
         if gate not in known and gate.partition("[")[0] not in known:
             raise UsageError(f"--gate {gate}: the measures are {quote_names(known)}.{did_you_mean(gate, known)}")

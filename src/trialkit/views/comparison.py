@@ -1,5 +1,6 @@
 """A comparison as a headline and sections of plain text."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -32,9 +33,38 @@ def format_headline(comparison: Comparison) -> str:
         phrase = "a ranking"
     else:
         phrase = _VERDICT_PHRASES[comparison.verdict]
+    if comparison.rises:
+        phrase = _mention_rises(phrase, comparison)
     if comparison.lost and not comparison.ranked:
         return f"coverage was lost; on the rest, {phrase}"
     return phrase
+
+
+def _mention_rises(phrase: str, comparison: Comparison) -> str:
+    """Add each resource's largest rise to a headline."""
+    largest: dict[str, Difference] = {}
+    for rise in comparison.rises:
+        largest[rise.measure] = max(rise, largest.get(rise.measure, rise), key=_rise_factor)
+    has_several_pairs = len({difference.title for difference in comparison.comparisons}) > 1
+    mentions = []
+    for rise in largest.values():
+        factor = _rise_factor(rise)
+        amount = "from 0" if math.isinf(factor) else f"{round(factor, 1):,g}x"
+        place = f" in {rise.title}" if has_several_pairs else ""
+        mentions.append(f"{rise.measure} rose {amount}{place}")
+
+    if comparison.verdict == "worse":
+        return f"{phrase}; {', '.join(mentions)}"
+    if phrase == _VERDICT_PHRASES["same"]:
+        gates_metric = any(difference.gated and difference.kind == "metric" for difference in comparison.comparisons)
+        phrase = "the gated measures held" if gates_metric else "same quality"
+    return f"{phrase}, but {', '.join(mentions)}"
+
+
+def _rise_factor(rise: Difference) -> float:
+    if not rise.base:
+        return math.inf
+    return (rise.head or 0) / rise.base
 
 
 def format_compared_runs(comparison: Comparison) -> str:
@@ -48,6 +78,7 @@ def build_sections(comparison: Comparison) -> list[Section]:
         Section("Lost coverage", limit_lines(comparison.lost)),
         Section("Why", limit_lines(comparison.reasons)),
         Section("Warnings", limit_lines(comparison.warnings)),
+        _rises_section(comparison),
         _scorer_changes_section(comparison),
         _pooled_section(comparison),
     ]
@@ -228,6 +259,17 @@ def _format_variant_pair(base: Variant, head: Variant) -> str:
     if base == head:
         return format_variant(head)
     return f"{format_variant(base)} → {format_variant(head)}"
+
+
+def _rises_section(comparison: Comparison) -> Section:
+    """List the large rises that are not gated. A gated one is in its pair's table."""
+    gated = {(difference.title, difference.measure) for difference in comparison.comparisons}
+    rises = [rise for rise in comparison.rises if (rise.title, rise.measure) not in gated]
+    if not rises:
+        return Section("Large rises")
+    rows = [[rise.title, format_measure_name(rise.measure, rise.unit), *_difference_cells(rise)] for rise in rises]
+    advice = f"These are means for one trial. To fail on such a rise, add --gate pass_rate --gate {rises[0].measure}."
+    return Section("Large rises", [advice], ["eval", "measure", *_DIFFERENCE_HEADERS], rows)
 
 
 def _scorer_changes_section(comparison: Comparison) -> Section:

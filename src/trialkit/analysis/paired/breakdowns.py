@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 from trialkit.analysis.paired.case_arrays import Array
 from trialkit.analysis.paired.differences import Confirmations, PairedTest
 from trialkit.analysis.paired.matching import Pair
+from trialkit.analysis.paired.resources import read_resource
 from trialkit.analysis.paired.sides import Side
 from trialkit.analysis.queries import join_failure_causes
 from trialkit.errors import UsageError, did_you_mean, quote_names
@@ -93,16 +94,19 @@ def _describe_change(change: _Change) -> ChangedCase:
         change="regressed" if change.gain < 0 else "fixed",
         confirmation=change.confirmation,
         input=truncate_middle(to_text(fields), _MAX_TEXT_CHARACTERS),
-        base=_describe_case(pair.base, base_position, test.measure, base_mean, show_highest=base_mean > head_mean),
-        head=_describe_case(pair.head, head_position, test.measure, head_mean, show_highest=head_mean > base_mean),
+        base=_describe_case(pair.base, base_position, test, base_mean, show_highest=base_mean > head_mean),
+        head=_describe_case(pair.head, head_position, test, head_mean, show_highest=head_mean > base_mean),
     )
 
 
-def _describe_case(side: Side, position: int, measure: str, mean: float, show_highest: bool) -> CaseResult:
+def _describe_case(side: Side, position: int, test: PairedTest, mean: float, show_highest: bool) -> CaseResult:
     """Describe a case by the repeat that shows the change best: its highest or its lowest."""
     candidates = []
     for trial in side.read_trials(position):
-        value = _get_example_value(trial, measure)
+        if test.is_resource:
+            value = read_resource(trial, test.measure, side.summary)
+        else:
+            value = _get_example_value(trial, test.measure)
         if value is not None:
             candidates.append((value, trial))
     choose = max if show_highest else min

@@ -1,6 +1,6 @@
 """Reduces a variant's trials to arrays that have one entry for each case."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import groupby
 from operator import itemgetter
@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trialkit.analysis.paired.resources import RESOURCE_UNITS, read_resource
 from trialkit.errors import APP_ERROR_SOURCES
 from trialkit.records.comparisons import MeasureKind
+from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.store.batches import Batch
@@ -56,6 +58,16 @@ class CaseTotals(NamedTuple):
     missing: Array
     """How many repeats should have a value and do not. One that was skipped on purpose is not missing."""
 
+    @classmethod
+    def all_missing(cls, cases: int, repeats: int) -> "CaseTotals":
+        """Return the totals from before any trial has been added."""
+        return cls(
+            known=np.zeros(cases, np.int32),
+            total=np.zeros(cases),
+            squares=np.zeros(cases),
+            missing=np.full(cases, repeats, np.int32),
+        )
+
     @property
     def expected(self) -> Array:
         """How many repeats should have a value."""
@@ -75,15 +87,7 @@ class CaseArrays:
         self.ending_counts = np.zeros((len(Ending), info.cases), np.min_scalar_type(info.repeats))
         """The number of trials, by ending and then by case."""
         self.ending_counts[Ending.CANCELLED] = self._planned_repeats
-        self.totals = {
-            measure: CaseTotals(
-                known=np.zeros(info.cases, np.int32),
-                total=np.zeros(info.cases),
-                squares=np.zeros(info.cases),
-                missing=np.full(info.cases, self._planned_repeats, np.int32),
-            )
-            for measure in measure_kinds
-        }
+        self.totals = {measure: CaseTotals.all_missing(info.cases, self._planned_repeats) for measure in measure_kinds}
         self.output_hashes = np.full(info.cases, hash(None), np.int64)
         """Each case's outputs, as `hash_repeats` hashes them."""
         self.has_output = np.zeros(info.cases, bool)
@@ -119,6 +123,26 @@ class CaseArrays:
         has_output = np.array([trial.output not in _NO_OUTPUT_DIGESTS for trial in trials])
         self.has_output[positions] = sum_by_case(has_output) > 0
         self.output_hashes[positions] = _hash_outputs(batch, unstored_repeats)
+
+
+def total_resources(info: EvalInfo, variant: VariantSummary, batches: Iterable[Batch]) -> dict[str, CaseTotals]:
+    """Sum each resource over each case's repeats. A planned trial that was never stored counts as missing."""
+    planned_repeats = 0 if info.uneven else info.repeats
+    all_totals = {resource: CaseTotals.all_missing(info.cases, planned_repeats) for resource in RESOURCE_UNITS}
+    for batch in batches:
+        positions = np.array(batch.positions, int)
+        was_run = np.array([trial.status != "skipped" for trial in batch.summaries], bool)
+        for resource, totals in all_totals.items():
+            values = np.array([read_resource(trial, resource, variant) for trial in batch.summaries], float)
+            is_known = ~np.isnan(values)
+            np.add.at(totals.known, positions[is_known], 1)
+            np.add.at(totals.total, positions[is_known], values[is_known])
+            np.add.at(totals.squares, positions[is_known], values[is_known] ** 2)
+            if planned_repeats:
+                np.subtract.at(totals.missing, positions[is_known | ~was_run], 1)
+            else:
+                np.add.at(totals.missing, positions[was_run & ~is_known], 1)
+    return all_totals
 
 
 def hash_repeats(digests: Sequence[str | None]) -> int:

@@ -18,6 +18,7 @@ from trialkit.analysis.paired.leaderboard import build_ranking
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.no_passes import check_passes
 from trialkit.analysis.paired.pooling import build_pools, pooled_differences
+from trialkit.analysis.paired.rises import find_large_rises
 from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_changes, without_false_gain
 from trialkit.analysis.paired.sides import Side
 from trialkit.analysis.paired.what_differed import describe_caveats, describe_lost_cases, describe_unequal_cases
@@ -105,6 +106,7 @@ def compare_pairs(
         slices=compare_slices(tests, display.slice, options.margin, confirmations),
         suites=[] if ranked else total_suites(differences),
         pooled=pooled,
+        rises=[] if ranked else list(find_large_rises(pairs, options.margin)),
         scorer_changes=list(scorer_changes.values()),
         warnings=warnings,
         stopped_early=stopped_early,

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from trialkit.analysis.baseline_evidence import ResultKey
 from trialkit.analysis.paired.case_arrays import Array, CaseTotals, Ending
 from trialkit.analysis.paired.matching import Pair
-from trialkit.records.comparisons import CaseCounts, ComparisonVerdict, Confirmation, Difference
-from trialkit.records.run_summaries import MetricEstimate
+from trialkit.analysis.paired.resources import DURATION_NOISE_SECONDS, RESOURCE_UNITS
+from trialkit.records.comparisons import CaseCounts, ComparisonVerdict, Confirmation, Difference, MeasureKind
+from trialkit.records.run_summaries import Estimate, MetricEstimate
 from trialkit.stats.bootstrap import MIN_BOOTSTRAP_UNITS, bootstrap_mean, percentile_interval
 from trialkit.stats.intervals import Interval, Sums
 from trialkit.stats.paired import SignCounts, count_signs, paired_difference_from_sums
@@ -55,10 +56,17 @@ class PairedTest:
         self.pair = pair
         self.measure = measure
         self.gated = gated
-        self.kind = pair.measures[measure]
+        self.is_resource = measure in pair.resources
+        """Whether the measure is the built-in cost, tokens or duration."""
+        self.kind: MeasureKind = "metric" if self.is_resource else pair.measures[measure]
         self._covers_all_cases = indexes is None
         self._indexes = np.arange(pair.paired_count) if indexes is None else indexes
-        estimate = pair.head.measures[measure].estimate
+        if self.is_resource:
+            self._unit = RESOURCE_UNITS[measure]
+            estimate: Estimate = MetricEstimate(better="lower")
+        else:
+            self._unit = pair.head.measures[measure].unit
+            estimate = pair.head.measures[measure].estimate
         self._better = estimate.better if isinstance(estimate, MetricEstimate) else "higher"
         self.sign = -1 if self._better == "lower" else 1
         """A difference times this is positive if head is better."""
@@ -79,6 +87,8 @@ class PairedTest:
             base_mean, _ = self.overall_means
             margin *= abs(base_mean or 0)
         interval = self.result(scenario).interval
+        if self.is_resource and interval and self._is_negligible(interval, margin):
+            return "same"
         verdict = decide_verdict(
             interval, p_adjusted, margin=margin, equal_repeats=self.equal_repeats, lower_is_better=self.sign < 0
         )
@@ -114,7 +124,7 @@ class PairedTest:
             head_run=pair.head.run.id,
             title=pair.title,
             kind=self.kind,
-            unit=pair.head.measures[self.measure].unit,
+            unit=self._unit,
             better=self._better,
         )
         if interval:
@@ -206,8 +216,12 @@ class PairedTest:
         pair = self.pair
         # An aggregate has no value for a case. The pass rate's totals at least tell which cases finished.
         measure = "pass_rate" if self.kind == "aggregate" else self.measure
-        base = pair.base.arrays.totals[measure]
-        head = pair.head.arrays.totals[measure]
+        if self.is_resource:
+            base = pair.base.resource_totals[measure]
+            head = pair.head.resource_totals[measure]
+        else:
+            base = pair.base.arrays.totals[measure]
+            head = pair.head.arrays.totals[measure]
         already_aligned = self._covers_all_cases and pair.base_positions is pair.head_positions
         if not already_aligned:  # Selecting copies the arrays, so it is avoided where possible.
             base = base.select(pair.base_positions[self._indexes])
@@ -248,6 +262,12 @@ class PairedTest:
         if changed.size and self.pair.head.info.sandbox:
             return False
         return self.pair.have_same_behaviour(changed)
+
+    def _is_negligible(self, interval: Interval, margin: float) -> bool:
+        """Whether a resource's change is too small to matter. It can still be significant, if every case shares it."""
+        if self.measure == "duration" and abs(interval.mean) < DURATION_NOISE_SECONDS:
+            return True
+        return -margin <= interval.low and interval.high <= margin
 
     def _case_differences(self, scenario: Scenario) -> Array:
         """Return head's mean minus base's for each case, with unknown values filled in as the scenario says."""

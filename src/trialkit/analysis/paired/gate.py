@@ -8,6 +8,7 @@ from trialkit.analysis.gate import list_measure_names, match_measures
 from trialkit.analysis.paired.differences import ROUNDING, Confirmations, PairedTest, Scenario
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.pooling import Pool, pooled_differences
+from trialkit.analysis.paired.resources import RESOURCE_UNITS, explain_unknown_resource
 from trialkit.analysis.paired.unknown_results import explain_unknown_results
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.comparisons import ComparisonVerdict, Difference, GateOptions, MeasureKind
@@ -40,6 +41,7 @@ def build_tests(pairs: Sequence[Pair], options: GateOptions) -> list[PairedTest]
         else:
             gated = pair.gated_by_default()
         tests.extend(PairedTest(pair, measure, gated=measure in gated) for measure in pair.measures)
+        tests.extend(PairedTest(pair, name, gated=True) for name in pair.resources if name in options.gate)
 
     gates_only_rates = all(test.kind in ("rate", "score") for test in tests if test.gated)
     if options.drop and options.drop > 1 and gates_only_rates:
@@ -69,6 +71,7 @@ def explain_missing_tests(pairs: Sequence[Pair], options: GateOptions) -> Iterat
 def _check_gate_names(pairs: Sequence[Pair], names: Sequence[str]) -> None:
     sides = [side for pair in pairs for side in (pair.base, pair.head)]
     known = list(dict.fromkeys(measure for side in sides for measure in list_measure_names(side.summary)))
+    known.extend(resource for resource in RESOURCE_UNITS if resource not in known)
     for name in names:
         if match_measures(name, known):
             continue
@@ -167,7 +170,11 @@ def _find_violations(
             yield f"{measure} fell by {-interval.mean:.3g} (--fail-on regression)"
 
     drop = -interval.mean * test.sign
-    if options.drop and drop >= options.drop * (1 - ROUNDING):
+    allowed_drop = options.drop or 0
+    if test.is_resource:  # Dollars, tokens and seconds have no common scale, so the limit is a share of base's mean.
+        base_mean, _ = test.overall_means
+        allowed_drop *= base_mean or 0
+    if options.drop and drop > 0 and drop >= allowed_drop * (1 - ROUNDING):
         amount = _describe_change(drop, test.kind).removeprefix("+")
         yield f"{measure} is worse by {amount} (--fail-on drop={format_threshold(options.drop, test.kind)})"
 
@@ -203,6 +210,12 @@ def _explain_untestable(test: PairedTest) -> str:
         )
     if pair.base.only_crashed:
         return f"{pair.title}: base did not finish one trial without an error{explain_unknown_results(pair)}"
+
+    if test.is_resource and test.uncertain_count:
+        # An unknown amount has no upper bound, so no scenario is the worst.
+        cases = pluralize(test.uncertain_count, "case")
+        reason = explain_unknown_resource(test.measure, [pair.head.summary, pair.base.summary])
+        return f"{pair.title}: {test.measure} is gated, and is unknown for {cases}. {reason}"
 
     has_result = test.result().interval is not None
     if test.kind == "aggregate" and (test.uncertain_count or not has_result):

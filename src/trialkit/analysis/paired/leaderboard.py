@@ -22,6 +22,8 @@ def build_ranking(
     """
     members = set(sides)
     tests = [test for test in differences if test.pair.base in members and test.pair.head in members]
+    if not sides[0].label:  # For a plain base and head, the ranking sets quality beside the resources.
+        tests = [test for test in tests if not test.is_resource]
     primary = _choose_primary_test(tests, gate_names)
     labels = {side: side.label or "head" for side in sides}
     labels[sides[0]] = sides[0].label or "base"
@@ -46,7 +48,7 @@ def build_ranking(
     entries = []
     for side in sides:
         rank = 1 + losses[side] if side in compared else None
-        entries.append(_build_entry(side, labels[side], primary.measure, rank, ties[side]))
+        entries.append(_build_entry(side, labels[side], primary, rank, ties[side]))
     entries = [replace(entry, unbeaten=_find_unbeaten_resources(entry, entries, primary.sign)) for entry in entries]
     unranked = len(sides) + 1
     entries.sort(key=lambda entry: (entry.rank or unranked, -primary.sign * (entry.mean or 0)))
@@ -64,9 +66,22 @@ def _choose_primary_test(tests: list[PairedTest], gate_names: Sequence[str]) -> 
     return next((test for test in tests if test.gated), tests[0])
 
 
-def _build_entry(side: Side, label: str, measure: str, rank: int | None, tied_with: list[str]) -> RankingEntry:
+def _estimate_measure(side: Side, test: PairedTest) -> Estimate:
+    """Return one side's value of a test's measure, over all its own cases."""
+    if not test.is_resource:
+        measure = side.measures.get(test.measure)
+        return measure.estimate if measure else Estimate()
+    totals = side.resource_totals[test.measure]
+    has_value = totals.known > 0
+    if totals.missing.any() or not has_value.any():
+        return Estimate()
+    case_means = totals.total[has_value] / totals.known[has_value]
+    return Estimate(mean=float(case_means.mean()), n=len(case_means))
+
+
+def _build_entry(side: Side, label: str, test: PairedTest, rank: int | None, tied_with: list[str]) -> RankingEntry:
     summary = side.summary
-    estimate = side.measures[measure].estimate if measure in side.measures else Estimate()
+    estimate = _estimate_measure(side, test)
     trials_run = max(1, summary.trials - summary.counts["cancelled"] - summary.counts["skipped"])
 
     cost_per_trial = Cost()

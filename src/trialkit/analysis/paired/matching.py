@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from trialkit.analysis.paired.case_arrays import Array, Ending, hash_repeats
+from trialkit.analysis.paired.resources import list_resources
 from trialkit.analysis.paired.sides import Side
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import MeasureKind
@@ -81,6 +82,11 @@ class Pair:
             elif {base_measure.kind, head_measure.kind} == {"rate", "score"}:
                 kinds[name] = "score"  # One side's values just happen to be all 0 or 1.
         return kinds
+
+    @cached_property
+    def resources(self) -> list[str]:
+        """The built-in measures that this pair can be tested on, besides its own `measures`."""
+        return list_resources(self.base.measures | self.head.measures)
 
     def gated_by_default(self) -> list[str]:
         """Return the pass rate and the required scores. A pass-or-fail score is already covered by the pass rate."""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from trialkit.analysis.paired.case_arrays import Array, CaseArrays, Ending
+from trialkit.analysis.paired.case_arrays import Array, CaseArrays, CaseTotals, Ending, total_resources
 from trialkit.analysis.running_means import number_clusters
 from trialkit.analysis.summary import load_aggregates, summary_of
 from trialkit.records.cases import Case
@@ -52,6 +52,12 @@ class Side:
         for batch in read_batches(self.store.db, self.run, self._eval_index, self._variant_index):
             arrays.add(batch)
         return arrays
+
+    @cached_property
+    def resource_totals(self) -> dict[str, CaseTotals]:
+        """Each case's cost, tokens and duration."""
+        batches = read_batches(self.store.db, self.run, self._eval_index, self._variant_index)
+        return total_resources(self.info, self.summary, batches)
 
     @cached_property
     def has_case(self) -> Array:
