@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from time import monotonic
 
-from bench import calling, peers, running, sandbox, scaling
+from bench import calling, long_agent, peers, running, sandbox, scaling
 from bench.table import Row, format_table
 from bench.timing import Unavailable, WrongResult
 
@@ -36,6 +36,7 @@ BENCHMARKS = {
     "capture": calling.capture,
     "cache": calling.cache,
     "throttled": calling.throttled,
+    "long-agent": long_agent.long_agent,
     "sandbox": sandbox.sandbox,
     "humaneval": sandbox.humaneval,
     "pages": pages,

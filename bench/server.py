@@ -1,7 +1,7 @@
 """A loopback Chat Completions server that answers with the last message in capitals, after 200 ms.
 
-`python -m bench.server [LIMIT]` prints its port. With a limit, it refuses a request if it has accepted that many in
-the last second. `GET /answered` gives the number of replies since it was last asked.
+`python -m bench.server [LIMIT [LATENCY]]` prints its port. With a limit, it refuses a request if it has accepted that
+many in the last second. `GET /answered` gives the number of replies since it was last asked.
 """
 
 import asyncio
@@ -16,8 +16,9 @@ REFUSAL = {"error": {"message": "Rate limit reached.", "type": "requests", "code
 
 
 class Provider:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, latency: float) -> None:
         self.limit = limit
+        self.latency = latency
         self.accepted: deque[float] = deque(maxlen=limit)
         self.answered = 0
 
@@ -26,7 +27,7 @@ class Provider:
         if self.limit and len(self.accepted) == self.limit and now - self.accepted[0] < 1:
             return web.json_response(REFUSAL, status=429, headers={"retry-after": "1"})
         self.accepted.append(now)
-        await asyncio.sleep(LATENCY)
+        await asyncio.sleep(self.latency)
         self.answered += 1
         message = {"role": "assistant", "content": body["messages"][-1]["content"].upper()}
         return web.json_response(
@@ -46,8 +47,8 @@ class Provider:
         return web.json_response(answered)
 
 
-async def serve(limit: int) -> None:
-    provider, app = Provider(limit), web.Application()
+async def serve(limit: int, latency: float) -> None:
+    provider, app = Provider(limit, latency), web.Application(client_max_size=2**24)
     app.add_routes([web.post("/v1/chat/completions", provider.chat), web.get("/answered", provider.count)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
@@ -57,4 +58,6 @@ async def serve(limit: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]) if sys.argv[1:] else 0))
+    limit = int(sys.argv[1]) if sys.argv[1:] else 0
+    latency = float(sys.argv[2]) if sys.argv[2:] else LATENCY
+    asyncio.run(serve(limit, latency))

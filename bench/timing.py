@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from resource import struct_rusage
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -132,9 +133,7 @@ class ScratchProject(NamedTuple):
         if counts != self.expected:
             raise WrongResult(f"`{command_line}` gave {counts}, but {self.expected} is right")
 
-        # macOS reports peak memory in bytes, and Linux in kibibytes.
-        bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-        megabytes = usage.ru_maxrss * bytes_per_unit / 1e6
+        megabytes = peak_megabytes(usage)
         cpu_seconds = usage.ru_utime + usage.ru_stime
         print(f"{seconds:7.2f} s {cpu_seconds:7.2f} s CPU {megabytes:5.0f} MB  {command_line}", file=sys.stderr)
         return Timing(command.name, seconds, cpu_seconds, megabytes)
@@ -144,6 +143,12 @@ class ScratchProject(NamedTuple):
         shown = subprocess.run(arguments, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, check=False)
         counts = json.loads(shown.stdout)["results"][0]["counts"]
         return Counts(passed=counts["passed"], finished=counts["passed"] + counts["failed"])
+
+
+def peak_megabytes(usage: struct_rusage) -> float:
+    # macOS reports peak memory in bytes, and Linux in kibibytes.
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return usage.ru_maxrss * bytes_per_unit / 1e6
 
 
 def _parse_counts(output: str) -> Counts:

@@ -33,7 +33,8 @@ class ProjectCache:
         for name in self._cache.namespaces():
             sizes = [entry.size for entry in self._cache.entries(name)]
             if sizes:
-                rows.append({"namespace": name, "entries": len(sizes), "bytes": sum(sizes)})
+                message_bytes = sum(self._cache.message_files(name).sizes().values())
+                rows.append({"namespace": name, "entries": len(sizes), "bytes": sum(sizes) + message_bytes})
         return rows
 
     def entries(self, namespace: str) -> list[Row]:
@@ -51,7 +52,8 @@ class ProjectCache:
             row = self._row(entry)
             content = self._cache.read(entry.path)
             if content:
-                row |= {"raw_key": content.key, "value": content.value}
+                whole_key = self._cache.read_whole_key(entry.address.namespace, content)
+                row |= {"raw_key": whole_key, "value": content.value}
             rows.append(row)
         return rows
 
@@ -60,6 +62,8 @@ class ProjectCache:
         entries = self._find_entries(namespace, key)
         for entry in entries:
             entry.path.unlink(missing_ok=True)
+        for name in {entry.address.namespace for entry in entries}:
+            self._cache.prune_messages(name)
         return len(entries)
 
     def clear_files(self, name: str | None = None) -> int:
@@ -84,6 +88,8 @@ class ProjectCache:
             damaged.extend(self._cache.leftovers(namespace))
         for path in damaged:
             path.unlink(missing_ok=True)
+        for namespace in self._cache.namespaces():
+            self._cache.prune_messages(namespace)
         return damaged, enforce_caps(self._cache, self._settings.cache_caps)
 
     def _find_entries(self, namespace: str | None, key_prefix: str = "") -> list[EntryFile]:
@@ -118,6 +124,9 @@ def _describe(content: StoredEntry) -> str:
     body = content.key.get("body", {})  # Only a model call has a request body.
     callee = content.key.get("function") or body.get("model", "")
     request = content.key.get("arguments") or body.get("messages") or body.get("input") or ""
+    for field in content.shared:
+        if field.last and field.name != "tools":
+            request = field.last
     if body and isinstance(request, list):
         request = request[-1]
     if body and isinstance(request, dict):

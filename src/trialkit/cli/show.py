@@ -15,6 +15,7 @@ from trialkit.cli.terminal import console, print_json, text
 from trialkit.cli.terminal import show as print_parts
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
+from trialkit.formats.rows import write_json_in_parts
 from trialkit.store.decoding import DamagedStore
 
 RunArgument = Annotated[str, Parameter(help="A run id or id prefix, last, last~N, a bundle or a folder of results.")]
@@ -94,7 +95,10 @@ def _print_trials_json(trials: list[TrialDetails]) -> None:
     for row, _, result in trials:
         details = {name: getattr(result.trial, name) for name in _DETAIL_FIELDS}
         objects.append(row | details | {"grades": result.grades})
-    print_json(objects[0] if len(objects) == 1 else objects)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    # Each call's whole conversation is printed, so a long trace is far too large to encode at once.
+    write_json_in_parts(sys.stdout, objects[0] if len(objects) == 1 else objects, levels=3)
+    print()
 
 
 def _save_attachments(trials: list[TrialDetails], run: str | None, folder: Path, config: str | None) -> None:

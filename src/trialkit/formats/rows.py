@@ -39,6 +39,25 @@ def json_text(data: Any, indent: int = 0) -> str:
     return _UNSAFE_IN_JSON.sub(_escape_character, text)
 
 
+def write_json_in_parts(file: TextIO, data: Any, levels: int, margin: str = "") -> None:
+    """Write what `json_text(data, indent=2)` returns, but encode the items of the outer `levels` one at a time."""
+    if levels == 0 or not data or not isinstance(data, dict | list | tuple):
+        file.write(json_text(data, indent=2).replace("\n", "\n" + margin))
+        return
+
+    if isinstance(data, dict):
+        opening, closing = "{", "}"
+        items = [(f"{json_text(key)}: ", value) for key, value in data.items()]
+    else:
+        opening, closing = "[", "]"
+        items = [("", value) for value in data]
+    inner_margin = margin + "  "
+    for index, (label, value) in enumerate(items):
+        file.write(f"{',' if index else opening}\n{inner_margin}{label}")
+        write_json_in_parts(file, value, levels - 1, inner_margin)
+    file.write(f"\n{margin}{closing}")
+
+
 def _escape_character(match: re.Match[str]) -> str:
     return f"\\u{ord(match[0]):04x}"
 

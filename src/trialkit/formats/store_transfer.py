@@ -11,7 +11,7 @@ from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
 from trialkit.records.cases import Case
 from trialkit.records.runs import Run
-from trialkit.records.trials import GradedTrial
+from trialkit.records.trials import GradedTrial, pack_result, unpack_result
 from trialkit.store.database import Store
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ, decode_run
@@ -166,7 +166,7 @@ def _find_changed_results(
             yield place, result
             continue
         # The stored result has its secrets masked, so the two are comparable only once this one has too.
-        masked = store.secrets.masked(result)
+        masked = unpack_result(store.secrets.masked(pack_result(result)))
         merged = _merge_results(stored, masked, incoming_wins, overwrite)
         if merged != stored:
             yield place, merged

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 from msgspec import field
+from msgspec.structs import replace
 
 from trialkit.masking.reversible import Mask
 from trialkit.records.cases import Case, Variant
 from trialkit.records.failures import Failure
 from trialkit.records.outputs import Attachment, Check, Log, Metric, Output
+from trialkit.records.packed_spans import PackedSpans, pack_spans, unpack_spans
 from trialkit.records.scores import Grade
 from trialkit.records.spans import Purpose, Span
 from trialkit.values.jsonable import digest
@@ -52,6 +54,23 @@ class Trial(Record):
     logs: tuple[Log, ...] = ()
     masks: dict[str, tuple[Mask, ...]] = {}
     """For each of `SCORED_FIELDS` in which secrets were replaced by `[masked]`, how to restore them for a rescore."""
+    packed_spans: PackedSpans | None = None
+    """Takes the place of `spans` while a long trace is being stored or sent. It is None at all other times."""
+
+
+def pack_trial(trial: Trial) -> Trial:
+    """Return the trial in the form to encode, in which a long trace has each of its messages once."""
+    packed = pack_spans(trial.spans)
+    if packed is None:
+        return trial
+    return replace(trial, spans=(), packed_spans=packed)
+
+
+def unpack_trial(trial: Trial) -> Trial:
+    """Undo `pack_trial`. Raises `MissingMessage` if the trace is damaged."""
+    if trial.packed_spans is None:
+        return trial
+    return replace(trial, spans=unpack_spans(trial.packed_spans), packed_spans=None)
 
 
 SCORED_FIELDS: dict[str, Any] = {
@@ -151,6 +170,18 @@ class GradedTrial(Record):
                 yield f"score failed: {measure}", grade.reason
             elif grade.required and grade.error:
                 yield f"scorer {measure} raised {grade.error.type}", grade.error.message
+
+
+def pack_result(result: GradedTrial) -> GradedTrial:
+    """Apply `pack_trial` to a result's trial."""
+    trial = pack_trial(result.trial)
+    return result if trial is result.trial else replace(result, trial=trial)
+
+
+def unpack_result(result: GradedTrial) -> GradedTrial:
+    """Apply `unpack_trial` to a result's trial."""
+    trial = unpack_trial(result.trial)
+    return result if trial is result.trial else replace(result, trial=trial)
 
 
 def _describe_error_cause(error: Failure) -> str:

@@ -50,6 +50,7 @@ class RunScopedStep:
             spans = self._pop_finished_spans()
             logs = self.state.logs
             self.state.logs = []
+            self.state.messages.clear()  # This state lasts for the whole run, and must not grow with it.
             failure = unrecovered_failure(spans)
             if failure:
                 failed_at = max(span.start + (span.duration or 0) for span in spans if span.error)

@@ -6,8 +6,9 @@ from time import monotonic
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from trialkit.records.trials import Job
+from trialkit.records.trials import Job, pack_trial, unpack_result
 from trialkit.runner.executor import ExecutorContext, Outcome, ShutdownReport
 from trialkit.runner.host_proxy import host_method_types
 from trialkit.runner.links import LinkFactory
@@ -78,6 +79,8 @@ class SupervisedWorker:
         future: asyncio.Future[Outcome] = asyncio.Future(loop=self._loop)
         self.jobs[job.id] = future
         self._latest_job_timeout = self._context.evals[job.eval].timeout
+        if job.previous:
+            job = replace(job, previous=pack_trial(job.previous))
         self.link.send(RunJob(job))
         return future
 
@@ -177,14 +180,17 @@ class SupervisedWorker:
                 self.kill(lambda _trial_id: WorkerUnusable(reason))
 
     def _finish_job(self, message: JobDone) -> None:
-        trial_id = message.outcome.result.trial.id
+        outcome = message.outcome
+        if outcome.result.trial.packed_spans:
+            outcome = replace(outcome, result=unpack_result(outcome.result))
+        trial_id = outcome.result.trial.id
         self._current_steps.pop(trial_id, None)
         # The only way to end an abandoned thread is to replace its process.
         if message.has_abandoned_thread and self.link.is_process:
             self.retired = True
         future = self.jobs.pop(trial_id)
         if not future.done():
-            future.set_result(message.outcome)
+            future.set_result(outcome)
 
     async def _answer_host_call(self, call: HostCall) -> None:
         arguments: Any = call.arguments

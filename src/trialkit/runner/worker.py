@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import cast
 
+from msgspec.structs import replace
+
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.secrets import secrets_in_variable
-from trialkit.records.trials import Job
+from trialkit.records.trials import Job, pack_result, unpack_trial
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.host_proxy import HostProxy
 from trialkit.runner.messages import (
@@ -127,7 +129,11 @@ class Worker:
 
     async def _run_job(self, job: Job) -> None:
         try:
+            if job.previous:
+                job = replace(job, previous=unpack_trial(job.previous))
             outcome = await run_trial(self._runtime, job)
+            if outcome.result.trial.spans:
+                outcome = replace(outcome, result=pack_result(outcome.result))
             self._unreported_steps.pop(job.id, None)
             self._send(JobDone(outcome, self._runtime.has_abandoned_thread))
         except GeneratorExit:  # The scheduler is closing this coroutine.

@@ -12,10 +12,16 @@ from msgspec.structs import replace
 
 from trialkit.errors import UsageError
 from trialkit.evals.resolved import ResolvedEval
-from trialkit.masking.reversible import MASK_BYTES, Masker
+from trialkit.masking.reversible import MASK_BYTES, Mask, Masker
 from trialkit.records.cases import Case, parameter_name
-from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Job, Trial
+from trialkit.records.spans import Span
+from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Job, Trial, pack_trial
 from trialkit.runs.planning import EvalPlan, read_eval_cases
+from trialkit.tracing.message_pool import MessagePool
+
+
+class _StillMasked(Exception):
+    """A secret in a value cannot be restored."""
 
 
 class Unmasker:
@@ -30,7 +36,7 @@ class Unmasker:
 
     def restore(self, job: Job, stored: Trial) -> tuple[Job, Trial]:
         """Unmask a job and its stored trial. The returned job's `masked` names the parameters that stay masked."""
-        if not _has_mask((stored, job.case)):
+        if not _has_mask((pack_trial(stored), job.case)):
             return job, stored
 
         case = self._original_case(job)
@@ -70,15 +76,39 @@ class Unmasker:
         restored: dict[str, Any] = {}
         still_masked: dict[str, Any] = {}
         for name, kind in SCORED_FIELDS.items():
-            data = msgspec.json.encode(getattr(stored, name))
-            if MASK_BYTES not in data:
-                continue
-            original = self._masker.unmask(data, stored.masks.get(name, ()), candidates=self._candidates(job))
-            if original is None:
+            masks = stored.masks.get(name, ())
+            try:
+                if name == "spans":
+                    restored[name] = self._restore_spans(job, stored.spans, masks)
+                else:
+                    restored[name] = self._restore_value(job, getattr(stored, name), kind, masks)
+            except _StillMasked:
                 still_masked[name] = ()
-            else:
-                restored[name] = msgspec.json.decode(original, type=kind)
         return replace(stored, masks=still_masked, **restored)
+
+    def _restore_spans(self, job: Job, spans: Sequence[Span], masks: Sequence[Mask]) -> tuple[Span, ...]:
+        """Restore one span at a time, because a long trace would be too large to encode at once."""
+        messages = MessagePool()
+        restored = []
+        start = 0
+        for masked_span in spans:
+            stop = start + msgspec.json.encode(masked_span).count(MASK_BYTES)
+            span = self._restore_value(job, masked_span, Span, masks[start:stop])
+            restored.append(replace(span, input=messages.share(span.input), output=messages.share(span.output)))
+            start = stop
+        # If the counts differ, a mask may have been given to the wrong place.
+        if start not in (0, len(masks)):
+            raise _StillMasked
+        return tuple(restored)
+
+    def _restore_value(self, job: Job, value: Any, kind: Any, masks: Sequence[Mask]) -> Any:
+        data = msgspec.json.encode(value)
+        if MASK_BYTES not in data:
+            return value
+        original = self._masker.unmask(data, masks, candidates=self._candidates(job))
+        if original is None:
+            raise _StillMasked
+        return msgspec.json.decode(original, type=kind)
 
     def _original_case(self, job: Job) -> Case | None:
         """Find the case among today's that was stored as the job's case."""

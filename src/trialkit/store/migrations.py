@@ -75,6 +75,11 @@ MIGRATIONS = [
         WHERE status != 'passed';
     CREATE INDEX scores_by_hand ON scores (trial, name) WHERE source = 'manual' AND value IS NOT NULL;
     """,
+    """
+    -- No table changes, but a record may now hold packed spans. An older release would read such a trial as having no
+    -- spans, so the new version number keeps it from opening the store.
+    SELECT 1;
+    """,
 ]
 
 

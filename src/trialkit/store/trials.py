@@ -11,11 +11,20 @@ from msgspec.structs import replace
 
 from trialkit.errors import UsageError, quote_names
 from trialkit.masking.reversible import MASK_BYTES, Mask, Masker
+from trialkit.records.packed_spans import MissingMessage
 from trialkit.records.runs import Run
 from trialkit.records.scores import Grade
 from trialkit.records.spans import Purpose
 from trialkit.records.trial_summaries import TrialSummary, summarize_trial
-from trialkit.records.trials import SCORED_FIELDS, GradedTrial, Trial, trial_id
+from trialkit.records.trials import (
+    SCORED_FIELDS,
+    GradedTrial,
+    Trial,
+    pack_result,
+    trial_id,
+    unpack_result,
+    unpack_trial,
+)
 from trialkit.store.blobs import Blobs
 from trialkit.store.connection import insert_rows, transaction
 from trialkit.store.decoding import DamagedStore, row_decoder
@@ -81,7 +90,8 @@ class Trials:
         """
         # If a trial appears more than once, its last result is the one to store.
         latest = {result.trial.id: (place, result) for place, result in results}.values()
-        masked_results = self._secrets.mask_records([result for _, result in latest])
+        packed_results = self._secrets.mask_records([pack_result(result) for _, result in latest])
+        masked_results = [unpack_result(result) for result in packed_results]
         summaries = [summarize_trial(result) for result in masked_results]
 
         # Each list holds one table's rows, one after another.
@@ -95,7 +105,7 @@ class Trials:
             # Primary keys are assigned here, so that records and scores can refer to them before any row is inserted.
             (seq,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'trials'").fetchone()
 
-            for (place, original), result, summary in zip(latest, masked_results, summaries, strict=True):
+            for (place, original), result, summary in zip(latest, packed_results, summaries, strict=True):
                 seq += 1
                 trial = result.trial
                 record = _encode(trial)
@@ -123,9 +133,14 @@ class Trials:
         """Return what gets masked in each of the fields that scorers read."""
         masks = {}
         for name in SCORED_FIELDS:
-            _, field_masks = self._masker.mask(_encode(getattr(trial, name)))
+            # A long trace would be too large to encode at once.
+            parts = trial.spans if name == "spans" else [getattr(trial, name)]
+            field_masks: list[Mask] = []
+            for part in parts:
+                _, part_masks = self._masker.mask(_encode(part))
+                field_masks.extend(part_masks)
             if field_masks:
-                masks[name] = field_masks
+                masks[name] = tuple(field_masks)
         # A field that already has an entry comes from the store, and was never restored.
         return masks | trial.masks
 
@@ -179,7 +194,10 @@ class Trials:
             if not record:
                 raise DamagedStore(f"trial {id}", f"{self._blobs.path(blob_key)} is missing or damaged")
 
-        trial = _decode_trial(record)
+        try:
+            trial = unpack_trial(_decode_trial(record))
+        except MissingMessage as error:
+            raise DamagedStore(f"trial {id}", error) from None
         grade_rows = self._db.execute("SELECT record FROM scores WHERE trial = ? ORDER BY rowid", (seq,))
         result = GradedTrial(trial, tuple(_decode_grade(grade) for (grade,) in grade_rows))
         # Losing the row of a failed score must not turn the trial into a pass.

@@ -80,16 +80,16 @@ class OpenSpan:
             purpose=CURRENT_PURPOSE.get(),
             attempt=state.attempt,
             start=start,
-            input=to_jsonable(self._input),
-            attributes=to_jsonable(self._attributes),
+            input=state.messages.share(to_jsonable(self._input)),
+            attributes=state.messages.share(to_jsonable(self._attributes)),
         )
         return self
 
     def update(self, **fields: Any) -> None:
         """Replace fields of the recorded span. The values must already be JSON-compatible."""
         if self._step and not self._step.closed:
-            spans = self._step.trial_state.spans
-            spans[self.id] = replace(spans[self.id], **fields)
+            state = self._step.trial_state
+            state.spans[self.id] = replace(state.spans[self.id], **state.messages.share(fields))
 
     def set(self, output: Any = None, **attributes: Any) -> None:
         """Record the span's output, and add attributes to it."""

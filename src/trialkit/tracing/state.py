@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from trialkit.tracing.clock import now
+from trialkit.tracing.message_pool import MessagePool
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -47,6 +48,7 @@ class TrialState:
         self.attempt = 0
         self.spans: dict[int, Span] = {}
         self.span_ids = count(1)
+        self.messages = MessagePool()
         self.metrics: dict[str, Metric] = {}
         self.outputs: dict[str, Output] = {}
         self.attachments: dict[str, Attachment] = {}

@@ -92,7 +92,7 @@ def _count_ignored_grades(upload: PortableRun, store: Store) -> int:
         stored = store.trials.get(uploaded.trial.id)
         if stored:
             # Stored grades have their secrets masked, so the uploaded ones are masked before they are compared.
-            manual_grades = store.secrets.masked(uploaded).manual_grades
+            manual_grades = store.secrets.mask_records(list(uploaded.manual_grades))
             count += sum(grade not in stored.grades for grade in manual_grades)
     return count
 

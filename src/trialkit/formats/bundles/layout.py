@@ -8,7 +8,10 @@ from trialkit.records.scores import Grade
 from trialkit.records.trials import Trial
 from trialkit.values.record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds packed spans."""
+UNPACKED_FORMAT_VERSION = 1
+"""The format of a bundle that has no packed spans, which older releases can therefore open."""
 
 MANIFEST_FILE = "trialkit.json"
 TRIALS_FILE = "trials.jsonl"
@@ -21,6 +24,8 @@ MAX_BUNDLE_BYTES = 32 * 1024**3
 """The limit on the uncompressed size of all the files together."""
 MAX_ITEM_BYTES = 1024**3
 """The limit on anything that is held in memory at once: a line, an attachment or the manifest."""
+MAX_MESSAGE_USES = 100_000_000
+"""The limit on the messages in all the calls of one trial together. Each use takes 8 bytes of memory."""
 MAX_TRIALS = 50_000_000
 MAX_REPEATS = 1_000_000
 

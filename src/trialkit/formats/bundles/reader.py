@@ -18,6 +18,7 @@ from trialkit.formats.bundles.layout import (
     MANIFEST_FILE,
     MAX_BUNDLE_BYTES,
     MAX_ITEM_BYTES,
+    MAX_MESSAGE_USES,
     TRIALS_FILE,
     Manifest,
     ManifestVersion,
@@ -27,7 +28,8 @@ from trialkit.formats.bundles.sanitizing import sanitize_run
 from trialkit.formats.bundles.validation import validate_run
 from trialkit.formats.portable_run import PortableRun
 from trialkit.records.cases import Case
-from trialkit.records.trials import GradedTrial
+from trialkit.records.packed_spans import MissingMessage
+from trialkit.records.trials import GradedTrial, unpack_trial
 from trialkit.store.trials import TrialKey
 from trialkit.values.text import truncate
 
@@ -129,8 +131,15 @@ class _FolderReader:
         return self._read_records(f"cases/{eval_index}.jsonl", Case)
 
     def read_results(self) -> Iterator[tuple[TrialKey, GradedTrial]]:
-        for line in self._read_records(TRIALS_FILE, TrialLine):
-            yield TrialKey(*line.place), GradedTrial(line.trial, line.grades)
+        for line_number, line in enumerate(self._read_records(TRIALS_FILE, TrialLine), 1):
+            packed = line.trial.packed_spans
+            if packed and packed.message_uses > MAX_MESSAGE_USES:
+                raise ValueError(f"the calls in {TRIALS_FILE}:{line_number} have over {MAX_MESSAGE_USES:,} messages")
+            try:
+                trial = unpack_trial(line.trial)
+            except MissingMessage as error:
+                raise ValueError(f"{TRIALS_FILE}:{line_number} is damaged: {error}") from None
+            yield TrialKey(*line.place), GradedTrial(trial, line.grades)
 
     def read_blob(self, key: str) -> bytes | None:
         name = f"{self._folder}blobs/{key}"

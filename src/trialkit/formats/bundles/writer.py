@@ -6,9 +6,18 @@ from typing import IO
 
 import msgspec
 
-from trialkit.formats.bundles.layout import BASE_FOLDER, FORMAT_VERSION, MANIFEST_FILE, TRIALS_FILE, Manifest, TrialLine
+from trialkit.formats.bundles.layout import (
+    BASE_FOLDER,
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    TRIALS_FILE,
+    UNPACKED_FORMAT_VERSION,
+    Manifest,
+    TrialLine,
+)
 from trialkit.formats.portable_run import PortableRun
 from trialkit.masking.secrets import Secrets
+from trialkit.records.trials import pack_trial
 from trialkit.values.record import Record
 
 # ZIP keeps a Unix file mode in the upper 16 bits of a member's attributes. This is a regular file with rw-r--r--.
@@ -20,22 +29,30 @@ def write_bundle(portable: PortableRun, file: IO[bytes], secrets: Secrets) -> li
 
     The same run always gives the same bytes.
     """
-    missing_blobs = []
     with zipfile.ZipFile(file, "w") as archive:
-        if portable.base is not None:
-            missing_blobs += _write_run(portable.base, archive, BASE_FOLDER, secrets)
-        missing_blobs += _write_run(portable, archive, "", secrets)
-    return missing_blobs
+        if portable.base is None:
+            return _write_run(portable, archive, "", secrets, UNPACKED_FORMAT_VERSION).missing_blobs
+        base = _write_run(portable.base, archive, BASE_FOLDER, secrets, UNPACKED_FORMAT_VERSION)
+        # Readers check only the top-level manifest's version, so it must cover the base too.
+        head = _write_run(portable, archive, "", secrets, base.version)
+        return base.missing_blobs + head.missing_blobs
 
 
-def _write_run(portable: PortableRun, archive: zipfile.ZipFile, folder: str, secrets: Secrets) -> list[str]:
-    """Write one run into a folder of the archive, and return the keys of its missing attachments."""
+def _write_run(
+    portable: PortableRun, archive: zipfile.ZipFile, folder: str, secrets: Secrets, min_version: int
+) -> Manifest:
+    """Write one run into a folder of the archive, and return its manifest."""
+    version = min_version
     blob_keys: set[str] = set()
 
     def read_trial_lines() -> Iterator[TrialLine]:
+        nonlocal version
         for place, result in portable.read_results():
             blob_keys.update(attachment.blob for attachment in result.trial.attachments.values())
-            yield TrialLine(place, result.trial, result.grades)
+            trial = pack_trial(result.trial)
+            if trial.packed_spans:
+                version = FORMAT_VERSION
+            yield TrialLine(place, trial, result.grades)
 
     for eval_index in range(len(portable.run.evals)):
         _write_records(archive, f"{folder}cases/{eval_index}.jsonl", portable.read_cases(eval_index), secrets)
@@ -51,14 +68,14 @@ def _write_run(portable: PortableRun, archive: zipfile.ZipFile, folder: str, sec
             member.write(content)
 
     manifest = Manifest(
-        version=FORMAT_VERSION,
+        version=version,
         run=portable.run,
         trials=trial_count,
         findings=dict(portable.findings),
         missing_blobs=missing_blobs,
     )
     _write_records(archive, folder + MANIFEST_FILE, [manifest], secrets)
-    return missing_blobs
+    return manifest
 
 
 def _write_records(archive: zipfile.ZipFile, name: str, records: Iterable[Record], secrets: Secrets) -> int:

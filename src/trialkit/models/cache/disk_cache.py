@@ -1,4 +1,7 @@
-"""The cache on disk: a folder for each namespace, and a readable JSON file for each entry."""
+"""The cache on disk: a folder for each namespace, and a readable JSON file for each entry.
+
+The messages of a long request are kept in files of their own, which entries share. See `message_files`.
+"""
 
 import math
 import os
@@ -10,9 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from trialkit.disk.files import write_atomically
 from trialkit.masking.reversible import Mask
+from trialkit.models.cache.message_files import DamagedMessage, MessageFiles, SharedField, split_key
 from trialkit.tracing.host import CacheAddress
 from trialkit.values.jsonable import digest
 from trialkit.values.record import Record
@@ -21,7 +26,7 @@ MAX_READABLE = 256_000
 """Bytes of JSON above which an entry is compressed."""
 
 _ENTRY_FILE = re.compile(r"(?P<digest>[0-9a-f]{24})-(?P<repeat>\d+)-(?P<nth>\d+)\.json(\.zst)?")
-_PARTIAL_FILE = re.compile(r"[0-9a-f]{24}-.*\.part")
+_PARTIAL_FILE = re.compile(r"[0-9a-f]{24}[-.].*\.part")
 
 
 class StoredEntry(Record):
@@ -33,6 +38,8 @@ class StoredEntry(Record):
     """A checksum of the other fields and the entry's name. It reveals a file that was edited, damaged or renamed."""
     masks: tuple[Mask, ...] = ()
     """What each `[masked]` in the value stands for."""
+    shared: tuple[SharedField, ...] = ()
+    """The fields of the request that are in message files. They are None in `key`."""
 
 
 class EntryFile(Record):
@@ -71,6 +78,12 @@ class DiskCache:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._message_files: dict[str, MessageFiles] = {}
+
+    def message_files(self, namespace: str) -> MessageFiles:
+        if namespace not in self._message_files:
+            self._message_files[namespace] = MessageFiles(self.root / namespace)
+        return self._message_files[namespace]
 
     def paths(self, address: CacheAddress) -> tuple[Path, Path]:
         """Return the paths of an entry's plain file and its compressed file. Normally at most one exists."""
@@ -92,7 +105,33 @@ class DiskCache:
         return None
 
     def read(self, path: Path) -> StoredEntry | None:
-        """Return the entry in a file, or None if the file is missing or damaged."""
+        """Return the entry in a file, or None if the file or any of its messages is missing or damaged."""
+        stored = self._read_file(path)
+        if stored is None or self._find_damaged_message(path.parent.name, stored):
+            return None
+        return stored
+
+    def read_whole_key(self, namespace: str, stored: StoredEntry) -> Any:
+        """Return an entry's key with its messages. Raises `DamagedMessage`."""
+        return self.message_files(namespace).join_key(stored.key, stored.shared)
+
+    def find_damaged_message(self, address: CacheAddress) -> str | None:
+        """If an entry's own file is whole but one of its messages is not, say which."""
+        for path in self.paths(address):
+            stored = self._read_file(path)
+            if stored is not None:
+                return self._find_damaged_message(address.namespace, stored)
+        return None
+
+    def _find_damaged_message(self, namespace: str, stored: StoredEntry) -> str | None:
+        try:
+            for field in stored.shared:
+                self.message_files(namespace).check(field.files)
+        except DamagedMessage as error:
+            return str(error)
+        return None
+
+    def _read_file(self, path: Path) -> StoredEntry | None:
         try:
             data = path.read_bytes()
             if path.suffix == ".zst":
@@ -101,14 +140,17 @@ class DiskCache:
         except (OSError, ValueError, RecursionError):
             return None
         name, _, _ = path.name.partition(".")
-        if stored.check != _calculate_checksum(name, stored.key, stored.value, stored.masks):
+        if stored.check != _calculate_checksum(name, stored):
             return None
         return stored
 
     def put(self, address: CacheAddress, key: Any, value: Any, masks: tuple[Mask, ...] = ()) -> None:
         """Write an entry, replacing any that has the same address."""
-        checksum = _calculate_checksum(entry_name(address), key, value, masks)
-        data = msgspec.json.encode(StoredEntry(key, value, checksum, masks))
+        short_key, shared, files = split_key(key)
+        # The messages are written first, so that no reader finds an entry without them.
+        self.message_files(address.namespace).write(files)
+        stored = StoredEntry(short_key, value, "", masks, shared)
+        data = msgspec.json.encode(replace(stored, check=_calculate_checksum(entry_name(address), stored)))
         plain_path, compressed_path = self.paths(address)
         if len(data) > MAX_READABLE:
             import zstandard
@@ -138,13 +180,45 @@ class DiskCache:
 
     def leftovers(self, namespace: str) -> list[Path]:
         """Return the temporary files of writes that were killed part way."""
-        return [path for path in (self.root / namespace).glob("*.part") if _PARTIAL_FILE.fullmatch(path.name)]
+        return [path for path in (self.root / namespace).rglob("*.part") if _PARTIAL_FILE.fullmatch(path.name)]
 
     def prune(self, namespace: str, max_entries: float, max_bytes: float) -> int:
-        """Remove the least recently used entries until the rest fit both limits. Returns how many were removed.
+        """Remove the least recently used entries until the rest fit both limits. Returns how many were removed."""
+        removed = self._prune_entry_files(namespace, max_entries, max_bytes)
+        if removed or max_bytes < math.inf:
+            removed += self.prune_messages(namespace, max_bytes)
+        return removed
 
-        This takes one pass, and holds in memory only the entries that fit.
+    def prune_messages(self, namespace: str, max_bytes: float = math.inf) -> int:
+        """Remove the message files that no entry uses.
+
+        First remove the least recently used entries, until the rest fit in `max_bytes` together with their messages.
+        Returns how many entries were removed.
         """
+        message_files = self.message_files(namespace)
+        sizes = message_files.sizes()
+        if not sizes:
+            return 0
+
+        unused = set(sizes)
+        seen: set[str] = set()
+        total_bytes = 0
+        removed = 0
+        for entry in sorted(self.entries(namespace), key=lambda entry: entry.last_used, reverse=True):
+            stored = self._read_file(entry.path)
+            names = [name for field in stored.shared for name in field.files] if stored else []
+            first_used_here = message_files.mark_used(names, seen)
+            total_bytes += entry.size + sum(sizes.get(name, 0) for name in first_used_here)
+            if total_bytes <= max_bytes:
+                unused.difference_update(first_used_here)
+            else:
+                entry.path.unlink(missing_ok=True)
+                removed += 1
+        message_files.delete(unused)
+        return removed
+
+    def _prune_entry_files(self, namespace: str, max_entries: float, max_bytes: float) -> int:
+        """Prune without counting message files. This takes one pass, and holds in memory only the entries that fit."""
         kept: list[_PruneCandidate] = []
         kept_bytes = 0
         removed = 0
@@ -166,8 +240,8 @@ class DiskCache:
         return removed
 
 
-def _calculate_checksum(name: str, key: Any, value: Any, masks: tuple[Mask, ...]) -> str:
-    return digest([key, value, name, *masks])
+def _calculate_checksum(name: str, stored: StoredEntry) -> str:
+    return digest([stored.key, stored.value, name, *stored.masks, *stored.shared])
 
 
 def _decompress(data: bytes) -> bytes:

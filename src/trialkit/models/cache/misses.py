@@ -1,13 +1,14 @@
 """Explains a cache miss, usually by how the request differs from the nearest one that was recorded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
 
-from trialkit.models.cache.disk_cache import DiskCache, entry_name
+from trialkit.models.cache.disk_cache import DiskCache, StoredEntry, entry_name
+from trialkit.models.cache.message_files import DamagedMessage, SharedField, split_key
 from trialkit.tracing.host import CacheAddress
 from trialkit.values.jsonable import canonical_json
 
@@ -17,6 +18,8 @@ MAX_SEARCHED = 50_000_000
 _OVERHEAD_BYTES_PER_FIELD = 400
 _MAX_CANDIDATES = 200
 """How many keys are compared in detail. A value that more keys than this share does not help to choose among them."""
+_MAX_LONG_CANDIDATES = 8
+"""How many of those may be long requests, whose messages have to be read from their files."""
 _MAX_DIFFERENCES_SHOWN = 3
 
 FlatKey = dict[str, str]
@@ -24,11 +27,13 @@ FlatKey = dict[str, str]
 
 
 class MissExplainer:
-    """An index of the keys in one namespace, by the values in them."""
+    """An index of the keys in one namespace, by the values in them. It does not hold long requests' messages."""
 
     def __init__(self, cache: DiskCache, namespace: str) -> None:
         self._cache = cache
+        self._namespace = namespace
         self._keys_by_digest: dict[str, FlatKey] = {}
+        self._long_entries_by_digest: dict[str, StoredEntry] = {}
         self._digests_by_field: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._repeats: set[int] = set()
         self._bytes_used = 0
@@ -38,12 +43,14 @@ class MissExplainer:
                 continue
             stored = cache.read(entry.path)
             if stored is not None:
-                self._add_key(entry.address.digest, stored.key)
+                self._add_key(entry.address.digest, stored)
 
-    def _add_key(self, digest: str, key: Any) -> None:
-        flat_key = dict(_flatten(key))
+    def _add_key(self, digest: str, stored: StoredEntry) -> None:
+        if stored.shared:
+            self._long_entries_by_digest[digest] = replace(stored, value=None)
+        flat_key = dict(_flatten(stored.key))
         self._keys_by_digest[digest] = flat_key
-        for path, value in flat_key.items():
+        for path, value in (*flat_key.items(), *_list_shared_values(stored.shared)):
             self._digests_by_field[path, value].append(digest)
             self._bytes_used += _OVERHEAD_BYTES_PER_FIELD + len(value)
 
@@ -51,7 +58,9 @@ class MissExplainer:
         """Return why there is no usable entry at this address."""
         cache = self._cache
         if cache.has(address):
-            return f"its entry, {address.namespace}/{entry_name(address)}, is damaged"
+            damaged = f"its entry, {address.namespace}/{entry_name(address)}, is damaged"
+            cause = cache.find_damaged_message(address)
+            return f"{damaged} ({cause})" if cause else damaged
 
         recorded_uses = sum(cache.has(replace(address, nth=nth)) for nth in range(address.nth))
         if recorded_uses:
@@ -66,21 +75,41 @@ class MissExplainer:
         if not self._keys_by_digest:
             return f"there are no entries in {cache.root / address.namespace}"
         requested = dict(_flatten(key))
-        digest = self._find_nearest(requested)
-        differences = _describe_differences(self._keys_by_digest[digest], requested)
+        try:
+            candidates = self._read_candidates(key)
+        except DamagedMessage as error:  # The file has changed since the index was made.
+            return str(error)
+        digest = min(candidates, key=lambda digest: _measure_distance(candidates[digest], requested))
+        differences = _describe_differences(candidates[digest], requested)
         return f"against the nearest entry ({digest[:12]}), {differences}"
 
-    def _find_nearest(self, requested: FlatKey) -> str:
-        """Return the digest of the most similar key, among those that share the most values with `requested`."""
+    def _read_candidates(self, key: Any) -> dict[str, FlatKey]:
+        """Return the whole keys that share the most values with `key`, by their digests."""
+        short_key, shared, _ = split_key(key)
         # Start with some arbitrary keys, so that there are candidates even if none shares a value.
         shared_values = Counter(dict.fromkeys(islice(self._keys_by_digest, _MAX_CANDIDATES), 0))
-        for field in requested.items():
+        for field in (*_flatten(short_key), *_list_shared_values(shared)):
             digests = self._digests_by_field.get(field, [])
             if len(digests) <= _MAX_CANDIDATES:
                 shared_values.update(digests)
 
-        candidates = [digest for digest, _ in shared_values.most_common(_MAX_CANDIDATES)]
-        return min(candidates, key=lambda digest: _measure_distance(self._keys_by_digest[digest], requested))
+        candidates = {}
+        long_candidates = 0
+        for digest, _ in shared_values.most_common(_MAX_CANDIDATES):
+            long_entry = self._long_entries_by_digest.get(digest)
+            if long_entry is None:
+                candidates[digest] = self._keys_by_digest[digest]
+            elif long_candidates < _MAX_LONG_CANDIDATES:
+                long_candidates += 1
+                candidates[digest] = dict(_flatten(self._cache.read_whole_key(self._namespace, long_entry)))
+        return candidates
+
+
+def _list_shared_values(fields: Iterable[SharedField]) -> Iterator[tuple[str, str]]:
+    """Yield what stands for a long request's messages in the index: their number, their files and the last one."""
+    for field in fields:
+        for value in (str(field.length), field.last, *field.files):
+            yield field.name, value
 
 
 def _flatten(data: Any, path: str = "") -> Iterator[tuple[str, str]]:
