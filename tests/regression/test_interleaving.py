@@ -70,7 +70,7 @@ def test_a_stopped_run_is_whole_and_is_no_baseline(project):
     assert summary["compare"]["stopped_early"]
     assert json.loads(project.cli("show", "--json").stdout) == summary
     assert "decided early" in project.cli("run", "--resume", code=2).stderr
-    assert "no baseline" in project.run("--base", summary["run"], "--limit", 1, code=3)["reasons"][0]
+    assert "cannot be a baseline" in project.run("--base", summary["run"], "--limit", 1, code=3)["reasons"][0]
     calls(project)
     write_app(project)
     assert not against_main(project, "--until-decided")["compare"]["stopped_early"]

@@ -17,7 +17,7 @@ from trialkit.store.grade_queries import count_computed_verdicts, find_manual_gr
 from trialkit.values.record import Record
 
 _MIN_RANDOM_SAMPLE = 10
-"""A random sample smaller than this is not worth ignoring the other manual grades for."""
+"""If the random sample is smaller than this, all the manual grades are used, though they may be biased."""
 
 _VERDICT_LABELS = {True: "pass", False: "fail", None: "none"}
 

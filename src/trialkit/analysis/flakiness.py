@@ -87,7 +87,8 @@ def _is_same_eval(info: EvalInfo, other: EvalInfo) -> bool:
 
 def _find_in_variant(store: Store, info: EvalInfo, variant: Variant, sources: list[_EvalInRun]) -> Iterator[FlakyCase]:
     for case_id, observations in _collect_observations(store, info, variant, sources).items():
-        if len({observation.passed for observation in observations}) < 2:
+        outcomes = {observation.passed for observation in observations}
+        if outcomes != {True, False}:
             continue
         # Only the cases with mixed results are worth loading in full.
         ids_by_status = defaultdict(list)

@@ -128,13 +128,18 @@ def _count_cache_hits(spans: Sequence[Span]) -> int:
     hits = 0
     replayed_ids = set()
     for span in spans:  # A parent always comes before its children.
-        is_replayed = span.call.cached if span.call else span.kind == "cached" and span.attributes.get("cached")
         if span.parent in replayed_ids:
             replayed_ids.add(span.id)
-        elif is_replayed and span.purpose == "system":
+        elif _was_replayed(span) and span.purpose == "system":
             replayed_ids.add(span.id)
             hits += 1
     return hits
+
+
+def _was_replayed(span: Span) -> bool:
+    if span.call:
+        return span.call.cached
+    return span.kind == "cached" and bool(span.attributes.get("cached"))
 
 
 def join_failure_causes(causes: Sequence[tuple[str, str]]) -> str:

@@ -1,7 +1,7 @@
 """The random order in which trials are offered for manual grading, and what the grader is shown.
 
 Each variant's trials are shuffled with a seed that comes from the names of the eval and the variant, so no draw has to
-be recorded. Manual grades are a random sample as far as they cover the start of that order, even in a rescore or a
+be recorded. The graded trials before the first ungraded one are a random sample, even in a rescore or a
 bundle. Stored grades rely on the order, so it must never change.
 """
 

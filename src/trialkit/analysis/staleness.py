@@ -73,4 +73,5 @@ class StalenessChecker:
 
 def _is_eval_or_dataset_file(path: str, info: EvalInfo) -> bool:
     # Git's paths start at the repository's root, which may be above the project's. A dataset may be a folder.
+    # So the eval's path may be any sequence of whole parts of git's, which the added slashes ensure.
     return any(f"/{own_path}/" in f"/{path}/" for own_path in (info.file, *info.case_files))

@@ -78,6 +78,7 @@ class _Totals:
         score_values: defaultdict[str, TrialValues] = defaultdict(list)
         metric_values: defaultdict[str, TrialValues] = defaultdict(list)
         for position, trial in trials:
+            # Only a benchmark's trials have a stop reason, and only they report more than their own scores.
             scores = trial.reported_scores if trial.stop else trial.scores
             for name, value in scores.items():
                 score_values[name].append((position, value))

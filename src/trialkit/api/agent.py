@@ -123,7 +123,7 @@ class AgentSession:
             is_first_step = not stop_reasons
             if is_first_step:
                 self._initial_files = await self._snapshot(sandbox)
-            # A timeout cancels the turn, and so leaves this reason in place.
+            # If the turn is cancelled by a timeout, this reason stays. Otherwise the next line replaces it.
             stop_reasons.append("time limit")
             stop_reasons[-1] = await self._take_turn(instruction, sandbox)
 
@@ -135,7 +135,7 @@ class AgentSession:
         return stop_reason, result
 
     def tell(self, message: str) -> str:
-        """Send a chat message, and return why the agent stopped. The step and time limits start anew each turn."""
+        """Send a chat message, and return why the agent stopped. The step and time limits apply to each turn."""
         self.agent.steps = 0
         return self._runner.run(self._chat_turn(message))
 
@@ -196,7 +196,7 @@ class AgentSession:
     def _save(self) -> None:
         if not self.agent.messages:
             return
-        open_store(self._project).close()  # SessionStore are kept in the store's folder, which may not exist yet.
+        open_store(self._project).close()  # Sessions are kept in the store's folder, which may not exist yet.
         for part, files in (("start", self._initial_files), ("workspace", self._current_files)):
             update_folder(self._sessions.folder(self.saved.id, part), self._files_on_disk[part], files)
             self._files_on_disk[part] = files

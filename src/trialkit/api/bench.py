@@ -89,7 +89,7 @@ def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
     if config.projects and not request.run.project:
         raise UsageError(f"the config has the projects {quote_names(config.projects)}: name one with --project")
     if request.base and resolve_commit(repository_root(config.root.resolve()), request.base):
-        raise UsageError(f"no commit holds a benchmark: give --base an earlier run, not the git ref {request.base}")
+        raise UsageError(f"benchmarks are not kept in git: give --base an earlier run, not the ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:
         return resolve_benchmark(find_tasks(request.tasks), request.options, project.settings)
 

@@ -118,7 +118,7 @@ def _open_store(folder: str | None, config: str | None) -> Iterator[Store]:
         return
     path = Path(folder)
     if not path.exists():
-        raise UsageError(f"{folder} is no folder of results or bundle. For one run, use `show RUN` or `trials RUN`.")
+        raise UsageError(f"{folder} is not a bundle or results folder. For one run, use `show RUN` or `trials RUN`.")
     with open_run(str(path.absolute()), config) as (store, _):
         yield store
 

@@ -139,7 +139,7 @@ def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str]
             reasons.append(f"run {run.id} is still going: share it once it has ended")
         elif run.git and run.git.dirty and not options.allow_dirty:
             reasons.append(
-                f"run {run.id} is of a dirty tree, which no commit holds: commit and run again, or add --allow-dirty"
+                f"run {run.id} was made with uncommitted changes: commit them and run again, or add --allow-dirty"
             )
         else:
             shareable.append(run)
@@ -286,7 +286,7 @@ def _validate_url(url: str) -> str:
     url = url.strip()
     # This check comes first, and does not quote the URL, which may hold a password.
     if re.search(r"[@?#\s]", url):
-        raise UsageError("an address has no space, user, password or query: send those with --header")
+        raise UsageError("the URL must not contain a space, user, password or query: send those with --header")
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

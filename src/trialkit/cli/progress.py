@@ -85,7 +85,7 @@ class Progress:
             self._console.print(line, error, soft_wrap=True)
 
     def _start(self, total: int) -> None:
-        """Reset the counts. One command may start more than one run, and they all share one view or logging thread."""
+        """Reset the counts. A command may start several runs, which share one live view or logging thread."""
         is_first_run = self._total == 0
         self._total = total
         self._started = monotonic()

@@ -84,7 +84,10 @@ def run(
 
 
 # A rescore keeps the run's cases and repeats. Of the selection flags it takes only --set, for the scorers' axes.
-@flags_of(Selection, Settings, without={*Selection.__struct_fields__, "repeats", "skip_broken"} - {"set"})
+_FLAGS_NOT_FOR_RESCORE = {*Selection.__struct_fields__, "repeats", "skip_broken"} - {"set"}
+
+
+@flags_of(Selection, Settings, without=_FLAGS_NOT_FOR_RESCORE)
 def rescore(
     run: Annotated[str, Parameter(help="A run id or id prefix, last or last~N.")] = "last",
     /,
@@ -111,7 +114,7 @@ def rescore(
 
 
 def _make_progress(verbose: bool, quiet: bool, flags: dict[str, Any]) -> Progress:
-    verbosity = int(verbose) - int(quiet)
+    verbosity = int(verbose) - int(quiet)  # The two flags cancel each other out.
     return Progress(verbosity, live=not flags.get("pdb"))  # A live view would draw over the debugger's prompt.
 
 

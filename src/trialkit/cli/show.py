@@ -47,7 +47,7 @@ def show(
     found = load_trial(trial, run, config) if trial else _load_run_or_trial(run, config)
     if isinstance(found, StoredRun):
         if attachments:
-            raise UsageError("--attachments writes those of a trial: trialkit show RUN TRIAL --attachments DIR")
+            raise UsageError("--attachments needs a trial: trialkit show RUN TRIAL --attachments DIR")
         if json:
             print_json(found.to_dict())
         else:
@@ -106,5 +106,5 @@ def _save_attachments(trials: list[TrialDetails], run: str | None, folder: Path,
 
     lines = [text(f"Wrote {path}") for path in save_attachments(trials, run, folder, config)]
     if not lines:
-        lines = [text("It has none.")]
+        lines = [text("The trial has no attachments.")]
     print_parts(console(sys.stderr), *lines)

@@ -163,7 +163,7 @@ def _measure_cells(result: VariantSummary, row: MeasureRow, repeat_view: str) ->
 def _describe_pass_at_k(result: VariantSummary, repeats: int) -> str:
     if repeats <= 1:
         return ""
-    k = str(repeats)
+    k = str(repeats)  # pass@k is the chance that any of k repeats passes, and pass^k that all do.
     pass_any = result.pass_any[k]
     pass_all = result.pass_all[k]
     if pass_any is None or pass_all is None:

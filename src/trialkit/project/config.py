@@ -92,7 +92,7 @@ def _parse_toml(path: Path) -> dict[str, Any]:
 
 
 def file_settings(config: Config, project: str | None = None, *, plugins: bool = True) -> dict[str, Any]:
-    """Return the config file's validated settings for one project. With `plugins`, those may change them first."""
+    """Return the config file's validated settings for one project. With `plugins`, its plugins run first."""
     table = _with_underscores(config.table)
     projects = table.pop("projects", {})
     if project:
@@ -191,7 +191,7 @@ def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path
     variables = _read_variables()
     overrides = {**variables, **flags}
     merged = table | overrides
-    merged["given"] = list(overrides)
+    merged["given"] = list(overrides)  # A resume or a rescore applies these again.
     # Labels from all three sources are kept.
     merged["labels"] = table.get("labels", {}) | variables.get("labels", {}) | dict(flags.get("labels", {}))
     if merged.get("cache_dir"):

@@ -1,4 +1,4 @@
-"""Finds the files of a git checkout that were edited while a run was going."""
+"""Finds the files of a git checkout that were edited during a run."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,10 +40,10 @@ def _list_files(repository: Path, *options: str) -> list[str]:
     return [file for file in output.split("\0") if file]
 
 
-def _written_since(path: Path, moment: float) -> bool:
+def _written_since(path: Path, timestamp: float) -> bool:
     """The time of the last change also shows an edit that has since been undone."""
     try:
-        return path.lstat().st_ctime > moment
+        return path.lstat().st_ctime > timestamp
     except OSError:
         return False  # Git reports a deleted file, and a sparse checkout lacks files on purpose.
 

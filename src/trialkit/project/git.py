@@ -165,7 +165,7 @@ def files_changed_since(root: Path, earlier: GitState) -> list[str]:
     if repository is None or current is None:
         return []
 
-    # Files that matched the earlier commit then have changed if they differ from that commit now.
+    # A file that was unedited in the earlier state has changed if it now differs from the earlier commit.
     differing = set(current.changes)
     if earlier.commit and earlier.commit != current.commit:
         diff = git(repository, "diff", "--name-only", "--no-renames", "-z", "--end-of-options", earlier.commit, "--")
@@ -174,7 +174,7 @@ def files_changed_since(root: Path, earlier: GitState) -> list[str]:
             differing.update(find_hidden_edits(repository))
     changed = {path for path in differing if path not in earlier.changes and "__pycache__/" not in path}
 
-    # Files that were already edited then are compared by their digests.
+    # A file that already had uncommitted edits in the earlier state is compared by its digest.
     for path, earlier_digest in earlier.changes.items():
         if file_digest(repository / path) != earlier_digest:
             changed.add(path)

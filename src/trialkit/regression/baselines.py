@@ -181,7 +181,7 @@ def baseline_from_run(
     """Plan to use the trials of a stored run. An eval that head lacks counts as lost only if `head_ran_all_evals`."""
     if base.stopped_early:
         raise BaselineUnavailable(
-            f"run {base.id} stopped early, on cases that overstate a difference, so it is no baseline"
+            f"run {base.id} stopped early, on cases that overstate a difference, so it cannot be a baseline"
         )
     find_stored_trial = partial(_fetch_trial, base_store, base.id, head_store)
     baseline = Baseline(git=base.git, settings=base.settings, find_stored_trial=find_stored_trial)

@@ -36,8 +36,7 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
     for plan in plans:
         known.extend(scorer.name for scorer in plan.info.scorers)
         known.extend(plan.info.aggregates)
-    # A cell of a grading matrix is named `scorer[axis=value]`.
-    undeclared = [gate for gate in gates if gate not in known and gate.partition("[")[0] not in known]
+    undeclared = [gate for gate in gates if not _names_a_measure(gate, known)]
     undeclared = [gate for gate in undeclared if gate not in RESOURCE_UNITS]
     if not undeclared:
         return
@@ -54,8 +53,14 @@ def refuse_unknown_gates(gates: Sequence[str], plans: Sequence[EvalPlan], root: 
 
     known = list(dict.fromkeys([*known, *RESOURCE_UNITS]))
     for gate in undeclared:
-        if gate not in known and gate.partition("[")[0] not in known:
+        if not _names_a_measure(gate, known):
             raise UsageError(f"--gate {gate}: the measures are {quote_names(known)}.{did_you_mean(gate, known)}")
+
+
+def _names_a_measure(gate: str, measures: list[str]) -> bool:
+    # A cell of a grading matrix is named `scorer[axis=value]`.
+    scorer_name, _, _ = gate.partition("[")
+    return gate in measures or scorer_name in measures
 
 
 def _returned_keys(call: UserFunction) -> Iterator[str]:

@@ -38,7 +38,7 @@ def merge_base(repository: Path | None, ref: str) -> str:
     if repository is None or not shutil.which("git"):
         cause = "git is not installed" if repository else "the project is not in a git repository"
         raise BaselineUnavailable(
-            f'the base "{ref}" cannot be found: it is no run, bundle or folder, and {cause}. '
+            f'the base "{ref}" cannot be found: it is not a run, bundle or folder, and {cause}. '
             "Run this in a clone with its history (`git fetch --unshallow`), or give --base a bundle."
         )
     commit = resolve_commit(repository, ref)

@@ -17,13 +17,15 @@ class RunScopedStep:
     """
 
     def __init__(self, name: str, first_trial: TrialState) -> None:
+        # A `TrialState` needs a job, so this borrows the first trial's. What is particular to that trial is reset, so
+        # that the work is the same whether that trial was an ordinary one, a confirmation or a resumed one.
         job = replace(first_trial.job, id=name, repeat=0, purpose="system", previous=None)
         self.state = TrialState(job, first_trial.settings, first_trial.host, first_trial.loop)
         self.step = Step(self.state, name)
         self.setup_failure: Failure | None = None
         """A failed model call that a shared fixture ignored while it was being set up. It affects every trial."""
         self._last_failure: tuple[float, Failure] | None = None
-        """The latest failed model call, after the time at which it ended."""
+        """The time at which the latest failed model call ended, and its failure."""
         self._lock = threading.Lock()
 
     def failure_since(self, trial_started: float) -> Failure | None:
@@ -34,9 +36,13 @@ class RunScopedStep:
                 return failure
         return self.setup_failure
 
-    def propagate_errors(self, trial: TrialState, ignored_error: Failure | None = None) -> None:
-        """Copy this step's halt and its forced error to a trial, unless that error is `ignored_error`."""
-        if self.state.forced_error is not ignored_error and trial.forced_error is None:
+    def propagate_errors(self, trial: TrialState, earlier_error: Failure | None = None) -> None:
+        """Pass on to a trial what this step's code cannot suppress: a reason to stop the run, or a forced error.
+
+        A forced error is one such as a miss under `--cache only`. If it is still `earlier_error`, it happened before
+        the trial's step began, so it is not passed on.
+        """
+        if self.state.forced_error is not earlier_error and trial.forced_error is None:
             trial.forced_error = self.state.forced_error
         if self.state.halted:
             trial.halted = self.state.halted

@@ -40,7 +40,7 @@ class WorkerLost(Exception):
         self.step = step
         """The step that the job was in."""
         self.job_is_to_blame = job_is_to_blame
-        """No other job could have caused it."""
+        """True if no other job could have caused it."""
 
 
 class NodeLost(Exception):
@@ -60,9 +60,9 @@ class SupervisedWorker:
         self.jobs: dict[str, asyncio.Future[Outcome]] = {}
         """The jobs in progress, by trial id."""
         self.exclusive = False
-        """Its current job must have it to itself."""
+        """Whether its current job must be its only job."""
         self.retired = False
-        """It takes no more jobs."""
+        """Whether it has stopped taking jobs."""
         self.stopped: asyncio.Future[ShutdownReport] = self._loop.create_future()
 
         self._current_steps: dict[str, StepStarted] = {}

@@ -121,7 +121,7 @@ class TrialScope:
         result = await StepCall(function, thread, context, step, timeout, generator_task)
         # If a background thread's model call was refused meanwhile, this step may have been waiting for its answer.
         if background.halted or background.forced_error:
-            self._background.propagate_errors(self.state, ignored_error=earlier_background_error)
+            self._background.propagate_errors(self.state, earlier_error=earlier_background_error)
 
         if step.abandoned and not is_async:
             self._thread = None  # It is still stuck in the step, so the teardown needs another.

@@ -106,7 +106,7 @@ class Worker:
         """Send heartbeats until it is time to stop. Returns what failed outside any trial."""
         self._runtime = Runtime(self._setup, self._evals, cast(Host, self._host), self._on_step)
         self._stop_requested = asyncio.Event()
-        # This is sent before any job can begin. The pool takes a worker that dies without a word to be unusable.
+        # This is sent before any job can begin. A worker that dies before its first message counts as unusable.
         self._send(Heartbeat())
         if self._in_own_process:
             self._report_secrets_set_on_import()
@@ -116,7 +116,7 @@ class Worker:
             try:
                 await asyncio.wait_for(self._stop_requested.wait(), _HEARTBEAT_INTERVAL_SECONDS)
             except TimeoutError:
-                # A trial that is stuck between steps has no timeout. Going silent makes the pool deal with it.
+                # A trial that is stuck between steps has no timeout. Without heartbeats, the pool kills us.
                 if not self._runtime.scheduler.has_stuck_trial():
                     self._send(Heartbeat())
 

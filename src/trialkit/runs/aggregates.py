@@ -60,6 +60,7 @@ def compute_aggregates(
     calls = resolved.eval.aggregates
     parameters = {name for call in calls.values() for name in call.parameters}
     table = TrialTable(trials, resolved.eval.cluster, parameters)
+    # `units` identifies the cases, so that a comparison can tell whether two runs drew the same resamples.
     results = AggregateResults(units=digest(sorted(set(table.case_ids))))
     for name, call in calls.items():
         masked = [parameter for parameter in call.parameters if parameter in masked_parameters]
@@ -159,7 +160,7 @@ def _add_estimates(results: AggregateResults, aggregate: _BoundAggregate, planne
 
 
 def _bootstrap_interval(replicates: Sequence[float | None]) -> tuple[float | None, float | None, float | None]:
-    """Return the interval's ends and the standard error. An interval of no width would claim certainty, so is None."""
+    """Return the interval's ends and the standard error. Equal ends would claim certainty, so they become None."""
     known = [value for value in replicates if value is not None]
     if len(set(known)) <= 1:
         return None, None, None

@@ -25,7 +25,7 @@ class _StillMasked(Exception):
 
 
 class Unmasker:
-    """Looks for a trial's secrets in the environment, and in today's cases, variants and Python files."""
+    """Looks for a trial's secrets in the environment, and in the current cases, variants and Python files."""
 
     def __init__(self, masker: Masker, plans: Sequence[EvalPlan], root: Path, sources: Iterable[str]) -> None:
         """`sources` are the project's Python files, by their paths from `root`."""
@@ -111,7 +111,7 @@ class Unmasker:
         return msgspec.json.decode(original, type=kind)
 
     def _original_case(self, job: Job) -> Case | None:
-        """Find the case among today's that was stored as the job's case."""
+        """Return the job's case with its secrets, by finding it in the current dataset."""
         if not _has_mask(job.case):
             return job.case
         if job.eval not in self._cases:
@@ -122,7 +122,7 @@ class Unmasker:
         return None
 
     def _cases_with_secrets(self, resolved: ResolvedEval) -> dict[str, list[Case]]:
-        """Today's cases that would be stored with a mask, by their digests."""
+        """The current cases that would be stored with a mask, by their digests."""
         found: dict[str, list[Case]] = {}
         with suppress(UsageError):  # The cases' file may be gone.
             for case in read_eval_cases(resolved.eval, lambda _: None):

@@ -58,7 +58,8 @@ def record(
     _check_options(name, mode=mode, **display)
 
     existing = _existing_output(step, name)
-    if (format or existing.format or _declared_format(state, name)) in FILE_FORMATS:
+    effective_format = format or existing.format or _declared_format(state, name)
+    if effective_format in FILE_FORMATS:
         attachment_name = name
         if mode == "append":
             item_count = len(existing.value) if isinstance(existing.value, list) else 0

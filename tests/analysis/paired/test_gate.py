@@ -97,4 +97,4 @@ def test_a_run_that_stopped_early_is_no_baseline(lab):
     with base.open_store() as store:
         store.runs.save(replace(base.record, stopped_early=True))
     found = lab.compare(base, "PP")
-    assert found.exit_code == 3 and "no baseline" in found.reasons[0]
+    assert found.exit_code == 3 and "cannot be a baseline" in found.reasons[0]

@@ -47,7 +47,9 @@ class _Change(NamedTuple):
     confirmation: Confirmation | None
 
     def sort_key(self) -> tuple[int, float]:
-        kind = "fixed" if self.gain > 0 else self.confirmation or "regressed"
+        kind = self.confirmation or "regressed"
+        if self.gain > 0:
+            kind = "fixed"
         return _CHANGE_ORDER.index(kind), -abs(self.gain)
 
 
@@ -162,7 +164,7 @@ def _group_positions_by_label(side: Side, field: str) -> dict[str, Sequence[int]
         for label in _get_labels(case, field):
             positions[label].append(position)
         if len(positions) > MAX_SLICES:
-            raise UsageError(f"--slice {field}: it has over {MAX_SLICES} values, which is the most")
+            raise UsageError(f"--slice {field}: it has over {MAX_SLICES} values, which is the limit")
     return dict(positions)
 
 

@@ -143,7 +143,8 @@ class PairedTest:
     def find_hidden_regressions(self) -> list[int]:
         """Return the indexes of the cases that may be worse: base's result is certain, and head had an error."""
         base, _ = self._totals
-        uncertain_at_base = self._indexes[base.missing + self._base_crashes > 0]
+        uncertain_repeats = base.missing + self._base_crashes
+        uncertain_at_base = self._indexes[uncertain_repeats > 0]
         excluded = [*self.find_regressions(), *uncertain_at_base]
         hidden = []
         for index in np.setdiff1d(self.find_regressions(Scenario.WORST), excluded).tolist():
@@ -341,14 +342,13 @@ class PairedTest:
         if len(replicates) > 1:
             low, high, stderr = percentile_interval(replicates)
             z_score = abs(difference) / max(stderr, ROUNDING)
-        if (
-            max(-low, high) <= ROUNDING
-        ):  # Resamples that never differ say nothing about how large a difference could be.
+        # Resamples that never differ say nothing about how large a difference could be.
+        if max(-low, high) <= ROUNDING:
             low, high = -math.inf, math.inf
 
         case_count = pair.head.measures[self.measure].estimate.n
         unit_count = case_count if pair.clusters is None else len(np.unique(pair.clusters))
-        # However steady the resamples are, n units are no stronger evidence than n coins that all fell the same way.
+        # However steady the resamples are, the p-value cannot be under that of a sign test on this many units.
         smallest_p = 0.5 ** (unit_count - 1)
         two_sided_p = math.erfc(z_score / math.sqrt(2))
         interval = Interval(difference, low, high, stderr or None, case_count)

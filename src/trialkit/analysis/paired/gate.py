@@ -118,7 +118,7 @@ def check_gate(
             else:
                 verdict = test.verdict(scenario, p_adjusted, options.margin)
             if verdict == "better" and not test.uncertain_count:
-                verdict = observed  # This one already discounts a gain that is only due to changed scorers.
+                verdict = observed  # `observed` already discounts a gain that is only due to changed scorers.
             for violation in _find_violations(test, scenario, verdict, p_adjusted, options, confirmations):
                 found.append(f"{test.pair.title}: {violation}")
         if not found and "worse" in options.rules:
@@ -131,7 +131,8 @@ def check_gate(
         uncertain_by_pair = {test.pair: test.uncertain_count for test in gated if test.uncertain_count}
         for pair, count in uncertain_by_pair.items():
             cases = pluralize(count, "case")
-            doubts.append(f"{pair.title}: the gate turns on {cases} with no sure result{explain_unknown_results(pair)}")
+            causes = explain_unknown_results(pair)
+            doubts.append(f"{pair.title}: the verdict depends on {cases} with an unknown result{causes}")
     return GateResult([], doubts)
 
 
@@ -206,10 +207,10 @@ def _explain_untestable(test: PairedTest) -> str:
     if edited > pair.paired_count:
         return (
             f"{pair.title}: most cases ({edited:,}) were edited between the runs, and were not compared. "
-            "Run base on today's cases, as `run --base` with a git ref does."
+            "Run base on the current cases, as `run --base` with a git ref does."
         )
     if pair.base.only_crashed:
-        return f"{pair.title}: base did not finish one trial without an error{explain_unknown_results(pair)}"
+        return f"{pair.title}: none of base's trials finished without an error{explain_unknown_results(pair)}"
 
     if test.is_resource and test.uncertain_count:
         # An unknown amount has no upper bound, so no scenario is the worst.

@@ -40,6 +40,7 @@ def build_pools(tests: Sequence[PairedTest]) -> list[Pool]:
         if not test.gated or test.kind not in ("rate", "score"):
             continue
         head = test.pair.head
+        # A test joins the group of its own suite and variant, and also the wider groups, whose name is "".
         for suite in dict.fromkeys(["", head.info.suite]):
             for variant in dict.fromkeys(["", format_variant(head.variant)]):
                 groups[test.measure, suite, variant].append(test)

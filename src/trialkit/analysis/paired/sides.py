@@ -106,6 +106,7 @@ class Side:
 
 
 def _describe_behaviour(trial: Trial) -> list[Any]:
+    """Return the steps, checks, recorded values and attachments of a trial's last attempt."""
     spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
     # A model's requests and replies have ids that differ from call to call. Their effects are in the other spans.
     steps = [(span.name, span.input, span.error) for span in spans if span.kind not in ("model", "http")]

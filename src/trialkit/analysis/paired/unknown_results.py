@@ -38,7 +38,7 @@ def find_run_blockers(sides: Sequence[Side], name: str, *, as_base: bool = False
     if as_base:
         reasons = find_pass_blockers(run, [_without_crashes(side) for side in sides])
         if run.stopped_early and not run.base_of:
-            reasons.append("it was stopped early by --until-decided, so it is no baseline")
+            reasons.append("it was stopped early by --until-decided, so it cannot be a baseline")
     else:
         reasons = find_pass_blockers(run, [side.summary for side in sides])
         reasons.extend(f"{file} did not load" for file in run.broken)

@@ -51,7 +51,10 @@ def describe_unequal_cases(pair: Pair) -> Iterator[str]:
     """Yield a warning if two ranked sides ran different cases. In a ranking, neither of them is the base."""
     skipped_differently = pair.base.summary.counts["skipped"] != pair.head.summary.counts["skipped"]
     if pair.removed_ids or pair.new_count or skipped_differently:
-        yield f"{pair.eval}: not all ran the same cases. Ranks rest on the cases that each two share, and means do not"
+        yield (
+            f"{pair.eval}: not all ran the same cases. Ranks compare each two entrants on the cases that they share, "
+            "but each mean covers all of that entrant's cases"
+        )
 
 
 def describe_caveats(pair: Pair) -> Iterator[str]:
@@ -64,7 +67,7 @@ def describe_caveats(pair: Pair) -> Iterator[str]:
     if pair.base.crash_count and not pair.base.only_crashed:
         yield (
             f"{pair.eval}: {base_name} raised in {pluralize(pair.base.crash_count, 'trial')}. "
-            "Each counts as a fail, so check that the cause is in its code."
+            "Each counts as a failure, so check that the cause is in its code."
         )
     new_measures = [name for name in pair.head.measures if name not in pair.measures]
     if new_measures:
