@@ -14,7 +14,7 @@ from urllib.request import urlopen
 from msgspec.structs import replace
 
 from bench.table import Row
-from trialkit.api.stored import stored_run
+from trialkit.api.stored import load_stored_run
 from trialkit.store.database import Store
 
 ROUNDS = 9
@@ -44,7 +44,7 @@ def _dashboard(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
         (folder / "trialkit.toml").touch()
         (folder / "count_eval.py").write_text(EVAL.format(cases=trials // 2))
         _trialkit(folder, "run")
-        original = stored_run(folder)
+        original = load_stored_run(folder)
         with Store(original.store) as store:
             for age in range(1, runs):
                 store.runs.save(

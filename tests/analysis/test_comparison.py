@@ -253,10 +253,12 @@ def test_confirmed_cases_fail_the_gate_and_flaky_ones_do_not(lab):
 def test_the_caller_gives_lost_cases_and_an_early_verdict(lab):
     with lab.stored("PPPP", lab.run("FFPP", scripted("P", name="fresh"))) as sides:
         found = compare_runs(
-            *sides, GateOptions(fail_on=["lost"]), evidence=BaselineEvidence(lost={"demo": ["old"], "gone": ["a", "b"]})
+            *sides,
+            GateOptions(fail_on=["lost"]),
+            evidence=BaselineEvidence(lost_cases={"demo": ["old"], "gone": ["a", "b"]}),
         )
         assert (found.exit_code, entry(found).cases.removed, len(found.lost), found.new_evals) == (1, 1, 2, ["fresh"])
         early = compare_runs(
-            *sides, GateOptions(), evidence=BaselineEvidence(stops=[(("demo", "{}", "pass_rate"), "worse")])
+            *sides, GateOptions(), evidence=BaselineEvidence(early_verdicts=[(("demo", "{}", "pass_rate"), "worse")])
         )
         assert (early.exit_code, early.verdict) == (1, "worse") and "overstated" in early.notes[0]

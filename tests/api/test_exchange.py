@@ -10,7 +10,7 @@ import trialkit as tk
 from trialkit.api.exporting import ExportOptions, export_run
 from trialkit.api.importing import import_run
 from trialkit.api.report_files import save_junit
-from trialkit.api.stored import stored_run
+from trialkit.api.stored import load_stored_run
 from trialkit.disk import backed_dict as ledger
 from trialkit.formats.otlp import encoding
 from trialkit.store.database import Store
@@ -47,7 +47,7 @@ def test_export_streams(bytes_a_case, tmp_path, format):
 
 
 def test_junit_streams(bytes_a_case):
-    assert bytes_a_case(lambda n: save_junit(Path(os.devnull), [stored_run(f"head{n}")])) < 40
+    assert bytes_a_case(lambda n: save_junit(Path(os.devnull), [load_stored_run(f"head{n}")])) < 40
 
 
 def test_import_of_a_bundle_streams(bytes_a_case, tmp_path_factory, tmp_path, monkeypatch):

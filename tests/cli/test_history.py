@@ -9,7 +9,7 @@ from support.project import Project
 import trialkit as tk
 from trialkit.analysis.group_by import group_runs
 from trialkit.analysis.queries import TrialFilter
-from trialkit.analysis.summary import summary_of
+from trialkit.analysis.summary import load_summary
 from trialkit.store.database import Store
 
 QA = """
@@ -90,7 +90,7 @@ def test_each_experiments_spread_over_its_attempts(history):
 
 def test_two_projects_are_not_attempts_at_one_thing(history):
     with Store(history.root / "results") as store:
-        runs = [(run, summary_of(store, run)) for run in store.runs.history() if run.labels["experiment"] == "plain"]
+        runs = [(run, load_summary(store, run)) for run in store.runs.history() if run.labels["experiment"] == "plain"]
     runs[0] = replace(runs[0][0], project="other"), runs[0][1]
     found = group_runs(runs, ["experiment"], TrialFilter())
     assert {(row["project"], row["runs"]) for row in found} == {("other", 1), (None, 2)}

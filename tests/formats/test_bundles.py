@@ -14,7 +14,7 @@ from support.exchanging import imported as imported
 import trialkit as tk
 from trialkit.api.exporting import ExportOptions, export_run
 from trialkit.api.importing import add_to_store, import_run
-from trialkit.api.stored import stored_run
+from trialkit.api.stored import load_stored_run
 from trialkit.formats import store_transfer
 from trialkit.formats.bundles import reader
 from trialkit.records.scores import Grade
@@ -40,7 +40,7 @@ def altered(change, name="altered.zip"):
 @pytest.mark.parametrize("kind", ["bundle", "store"])
 def test_format_1_opens(imported, kind):
     shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
-    run = stored_run(BUNDLE if kind == "bundle" else "old")
+    run = load_stored_run(BUNDLE if kind == "bundle" else "old")
     assert [run.summary.count(status) for status in ("passed", "failed", "errored")] == [8, 4, 4]
     assert [(t.variant, t.pass_rate.mean, t.aggregates["half"].mean) for t in run.results] == [
         ({"letter": letter}, 0.5, 0.5) for letter in "aé"
@@ -60,7 +60,11 @@ def test_a_run_survives_the_trip_and_a_second_import_adds_nothing(imported):
     shutil.unpack_archive(SAMPLES / "format-1-store.zip", "old")
     export_run("old", ExportOptions(to="a.zip"))
     run, changed = import_run(Path("a.zip"))
-    assert changed and run.record == stored_run("old").record and results_of(run) == results_of(stored_run("old"))
+    assert (
+        changed
+        and run.record == load_stored_run("old").record
+        and results_of(run) == results_of(load_stored_run("old"))
+    )
     assert not import_run(Path("a.zip")).changed and not import_run(Path("old")).changed
     export_run("last", ExportOptions(to="b.zip"))
     assert Path("a.zip").read_bytes() == Path("b.zip").read_bytes()
@@ -155,7 +159,7 @@ def test_a_bundle_cannot_disturb_what_the_store_has(imported):
         imported(altered(renamed))
     with pytest.raises(tk.UsageError, match="another run with the id"):
         imported(altered(lambda m, j, t: j["run"].update(started=5)))
-    assert stored_run().trials() == before
+    assert load_stored_run().trials() == before
 
 
 def test_flags_and_paths_that_would_lead_to_other_code_are_dropped(imported):
@@ -178,4 +182,4 @@ def test_an_interrupted_import_leaves_no_run(imported, tmp_path, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             add_to_store(portable._replace(read_results=results), tmp_path / "store")
     with pytest.raises(tk.UsageError, match="no runs"):
-        stored_run()
+        load_stored_run()

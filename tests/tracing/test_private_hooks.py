@@ -6,7 +6,7 @@ import sys
 import warnings
 
 from trialkit.tracing.awaiting import _UNAWAITED_HOOK
-from trialkit.tracing.environment import watching_environment
+from trialkit.tracing.environment import watch_environment
 from trialkit.tracing.patching import patched
 
 
@@ -34,7 +34,7 @@ def test_every_way_of_writing_to_os_environ_goes_through_os_putenv(monkeypatch):
     name = "TRIALKIT_TEST_VARIABLE"
     monkeypatch.setenv(name, "before")
     values = []
-    with watching_environment(lambda _name, value: values.append(value)):
+    with watch_environment(lambda _name, value: values.append(value)):
         os.environ[name] = "assigned"
         os.environ.update({name: "updated"})
         del os.environ[name]

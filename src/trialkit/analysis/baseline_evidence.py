@@ -1,5 +1,7 @@
 """What `run --base` learned beyond the two runs' trials. It is stored, so that the runs can be compared again."""
 
+from msgspec import field
+
 from trialkit.records.comparisons import ComparisonVerdict, Confirmation, ScorerChange, UnpairedVariant
 from trialkit.values.record import Record
 
@@ -11,24 +13,24 @@ ResultKey = tuple[str, str, str]
 
 
 class BaselineEvidence(Record, kw_only=True):
-    """Facts that a comparison needs and cannot work out from the trials."""
+    """Facts that a comparison needs and cannot work out from the trials. `name=` gives a field's stored name."""
 
     confirmations: list[tuple[ResultKey, Confirmation]] = []
     """What happened when each regressed case was run again."""
-    unsettled: list[ResultKey] = []
+    unconfirmed_cases: list[ResultKey] = field(default_factory=list, name="unsettled")
     """The cases that had to be run again to confirm a regression, and got no verdict."""
-    why_unsettled: str = ""
-    stops: list[tuple[ResultKey, ComparisonVerdict]] = []
+    why_unconfirmed: str = field(default="", name="why_unsettled")
+    early_verdicts: list[tuple[ResultKey, ComparisonVerdict]] = field(default_factory=list, name="stops")
     """The verdicts, by measure, that stopped the run early."""
-    lost: dict[str, list[str]] = {}
+    lost_cases: dict[str, list[str]] = field(default_factory=dict, name="lost")
     """By eval, the ids of the cases that base's commit has and that are in neither run."""
     base_eval_files: dict[str, str] = {}
     """The file of each of base's evals, by name, including the evals that head lacks."""
-    unrun: list[UnpairedVariant] = []
+    lost_variants: list[UnpairedVariant] = field(default_factory=list, name="unrun")
     """The variants that base has and head lacks, which were therefore not run."""
-    unscored: dict[str, list[str]] = {}
+    lost_scorers: dict[str, list[str]] = field(default_factory=dict, name="unscored")
     """By eval, the scorers that base's commit has and that graded neither side."""
-    files: list[str] = []
+    changed_files: list[str] = field(default_factory=list, name="files")
     """The files that differ between base and head."""
     problems: list[str] = []
     """Why there can be no verdict at all: neither a pass nor a failure."""

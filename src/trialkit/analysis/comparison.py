@@ -42,7 +42,7 @@ def compare_runs(
 
     base_sides = load_sides(*base)
     head_sides = load_sides(*head)
-    pairs = pair_sides(base_sides, head_sides, removed_ids=evidence.lost if evidence else {})
+    pairs = pair_sides(base_sides, head_sides, removed_ids=evidence.lost_cases if evidence else {})
     if evidence is None:
         new_case_counts = {pair.eval: pair.new_count for pair in pairs}
         evidence = BaselineEvidence(gaps=baseline_gaps(base_run, head_run, new_case_counts))
@@ -63,7 +63,7 @@ def compare_runs(
     comparison = compare_pairs(pairs, options, detail or DisplayOptions(), evidence, lost=lost, doubts=doubts)
 
     unpaired = [UnpairedVariant("base", side.info.name, side.variant) for side in only_at_base]
-    unpaired.extend(evidence.unrun)
+    unpaired.extend(evidence.lost_variants)
     unpaired.extend(UnpairedVariant("head", side.info.name, side.variant) for side in only_at_head)
     unpaired_evals = dict.fromkeys(side.info.name for side in only_at_head)
     notes = list(comparison.notes)
@@ -74,7 +74,7 @@ def compare_runs(
         runs=[base_run.id, head_run.id],
         unpaired=unpaired,
         new_evals=[name for name in unpaired_evals if name not in evals_at_base and name not in evidence.gaps],
-        differed=list(dict.fromkeys(describe_run_changes(base_run, head_run, pairs, evidence.files))),
+        differed=list(dict.fromkeys(describe_run_changes(base_run, head_run, pairs, evidence.changed_files))),
         notes=notes,
     )
     removed_evals = find_removed_evals(base_store, base_run, head_run, evidence)
@@ -82,7 +82,7 @@ def compare_runs(
     return apply_evidence(comparison, evidence)
 
 
-def compare_again(store: Store, head: Run) -> None:
+def update_stored_comparison(store: Store, head: Run) -> None:
     """Update the stored comparison of a `run --base` after its grades have changed."""
     if not head.base or not store.runs.get_derived(head.id, BASELINE_EVIDENCE, BaselineEvidence):
         return
@@ -135,8 +135,8 @@ def _find_suspects_in_pair(pair: Pair) -> tuple[list[ResultKey], list[ResultKey]
 
 def _explain_unconfirmed_cases(pairs: list[Pair], evidence: BaselineEvidence) -> Iterator[str]:
     """Yield a doubt for the cases that could not be run again, unless a manual grade has since cleared them."""
-    unsettled = set(evidence.unsettled)
-    if not unsettled:
+    unconfirmed = set(evidence.unconfirmed_cases)
+    if not unconfirmed:
         return
     for pair in pairs:
         regressed, hidden = _find_suspects_in_pair(pair)
@@ -144,11 +144,11 @@ def _explain_unconfirmed_cases(pairs: list[Pair], evidence: BaselineEvidence) ->
             (regressed, "regressed"),
             (hidden, f"errored at head alone{explain_unknown_results(pair)}"),
         ):
-            case_ids = [case_id for eval, variant, case_id in keys if (eval, variant, case_id) in unsettled]
+            case_ids = [case_id for eval, variant, case_id in keys if (eval, variant, case_id) in unconfirmed]
             if case_ids:
                 yield (
                     f"{pair.title}: {pluralize(len(case_ids), 'case')} {symptom}, and could not be run again to "
-                    f"confirm it ({evidence.why_unsettled}): {quote_names(case_ids)}"
+                    f"confirm it ({evidence.why_unconfirmed}): {quote_names(case_ids)}"
                 )
 
 

@@ -68,7 +68,7 @@ def group_trials(trials: Iterable[FoundTrial], keys: list[str]) -> list[Row]:
 
 def _get_trial_values(found: FoundTrial, key: str) -> list[Any]:
     """Return a trial's value for a key. Only `tag` can have several: those of the trial's eval and of its case."""
-    info = found.run.evals[found.place.eval]
+    info = found.run.evals[found.key.eval]
     attributes: Row = {
         **found.run.labels,
         "eval": found.eval,
@@ -125,7 +125,7 @@ def group_runs(runs: Iterable[tuple[Run, RunSummary]], keys: list[str], wanted: 
         for result in summary.results:
             group = _get_run_group(run, summary, result, group_keys)
             newest_id = newest_ids.setdefault(canonical_json([group, original_ids[run.id]]), run.id)
-            if run.id != newest_id or not wanted.covers(result.eval, result.variant):
+            if run.id != newest_id or not wanted.matches_eval_and_variant(result.eval, result.variant):
                 continue
             finished = not result.counts["cancelled"]
             for name, measure in collect_measures(result).items():

@@ -59,7 +59,7 @@ def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
     return GradedTrial(result.trial, tuple(grades))
 
 
-def scorer_of(info: EvalInfo, grade: Grade) -> ScorerInfo:
+def find_scorer(info: EvalInfo, grade: Grade) -> ScorerInfo:
     """Find a grade's scorer. A score from a scorer's dict has its own name, so the digest is tried first."""
     same_digest = [scorer for scorer in info.scorers if grade.scorer and scorer.digest == grade.scorer]
     for scorer in same_digest or info.scorers:
@@ -103,7 +103,7 @@ def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> 
     if text == CLEAR:
         return empty_grade
 
-    scorer = scorer_of(info, target)
+    scorer = find_scorer(info, target)
     stars = _parse_stars(text, scorer)
     if stars is not None:
         value: bool | float | None = (stars - 1) / (scorer.scale - 1)  # One star is 0, as on a judge's scale.

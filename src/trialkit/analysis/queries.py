@@ -35,15 +35,15 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
     text: Annotated[str | None, flag("Filters", "With this text in its case, output, reasons, logs or spans.")] = None
     error: Annotated[str | None, flag("Filters", "With this text in its error, or a scorer's.")] = None
 
-    def admits(self, variant: Variant) -> bool:
+    def matches_variant(self, variant: Variant) -> bool:
         """Return whether a variant matches the `axis` filter."""
         return all(axis in variant and _label_equals(variant[axis], value) for axis, value in self.axis.items())
 
-    def covers(self, eval: str, variant: Variant) -> bool:
+    def matches_eval_and_variant(self, eval: str, variant: Variant) -> bool:
         """Return whether an eval and variant match the `eval` and `axis` filters."""
         if self.eval and eval not in self.eval:
             return False
-        return self.admits(variant)
+        return self.matches_variant(variant)
 
 
 def _label_equals(label: Any, typed: Any) -> bool:
@@ -62,20 +62,20 @@ class FoundTrial(NamedTuple):
 
     store: Store
     run: Run
-    place: TrialKey
+    key: TrialKey
     case_id: str
     summary: TrialSummary
 
     @property
     def eval(self) -> str:
-        return self.run.evals[self.place.eval].name
+        return self.run.evals[self.key.eval].name
 
     @property
     def variant(self) -> Variant:
-        return self.run.evals[self.place.eval].variants[self.place.variant]
+        return self.run.evals[self.key.eval].variants[self.key.variant]
 
     def case(self) -> Case:
-        return self.store.cases.get_at(self.run.evals[self.place.eval].dataset, self.place.position)
+        return self.store.cases.get_at(self.run.evals[self.key.eval].dataset, self.key.position)
 
     def result(self) -> GradedTrial:
         """Read the trial and its grades. One that never ran gets an empty record."""
@@ -154,11 +154,11 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTr
     """
     for eval_index, info in enumerate(run.evals):
         for variant_index, variant in enumerate(info.variants):
-            if not wanted.covers(info.name, variant):
+            if not wanted.matches_eval_and_variant(info.name, variant):
                 continue
             stored = search_stored_trials(store, run, wanted, eval=eval_index, variant=variant_index)
             unstored = _search_unstored_trials(store, run, wanted, eval_index, variant_index)
-            for found in heapq.merge(stored, unstored, key=lambda found: (found.place, found.summary.repeat)):
+            for found in heapq.merge(stored, unstored, key=lambda found: (found.key, found.summary.repeat)):
                 if not _is_pending(found):
                     yield found
 
@@ -198,14 +198,14 @@ def search_stored_trials(
     )
 
     def iter_matches() -> Iterator[FoundTrial]:
-        for place, summary in candidates:
-            info = run.evals[place.eval]
-            if place.position >= info.cases:
+        for key, summary in candidates:
+            info = run.evals[key.eval]
+            if key.position >= info.cases:
                 continue  # A run that stopped early may have stored trials past its last case.
             if cause and cause not in dict(summary.failure_causes):
                 continue
-            case_id = get_case_id(store.db, info.dataset, place.position)
-            found = FoundTrial(store, run, place, case_id, summary)
+            case_id = get_case_id(store.db, info.dataset, key.position)
+            found = FoundTrial(store, run, key, case_id, summary)
             if _matches_case(found, wanted) and _matches_content(found, wanted):
                 yield found
 
@@ -220,8 +220,8 @@ def _search_unstored_trials(
 ) -> Iterator[FoundTrial]:
     if wanted.status and "cancelled" not in wanted.status:
         return
-    for place, case_id, summary in iter_unstored_trials(store.db, run, eval, variant):
-        found = FoundTrial(store, run, place, case_id, summary)
+    for key, case_id, summary in iter_unstored_trials(store.db, run, eval, variant):
+        found = FoundTrial(store, run, key, case_id, summary)
         if _matches_case(found, wanted) and _matches_content(found, wanted):
             yield found
 

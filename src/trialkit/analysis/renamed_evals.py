@@ -30,7 +30,7 @@ def find_removed_evals(base_store: Store, base: Run, head: Run, evidence: Baseli
     """Return the evals that head lacks. `run --base` does not run those, so they are only in its evidence."""
     head_names = {info.name for info in head.evals}.union(head.unselected or ())
     removed = {}
-    for name, case_ids in evidence.lost.items():
+    for name, case_ids in evidence.lost_cases.items():
         if name not in head_names:
             removed[name] = RemovedEval(name, evidence.base_eval_files.get(name), set(case_ids))
     for info in base.evals:

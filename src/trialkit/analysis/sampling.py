@@ -13,7 +13,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual_grades import describe_accepted_grades, get_computed_grades, get_manual_grades, scorer_of
+from trialkit.analysis.manual_grades import (
+    describe_accepted_grades,
+    find_scorer,
+    get_computed_grades,
+    get_manual_grades,
+)
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
@@ -43,7 +48,7 @@ def iter_review_order(store: Store, run: Run, wanted: TrialFilter) -> Iterator[F
     shuffles = []
     for eval_index, info in enumerate(run.evals):
         for variant_index, variant in enumerate(info.variants):
-            if wanted.covers(info.name, variant):
+            if wanted.matches_eval_and_variant(info.name, variant):
                 shuffles.append(_shuffled(info, eval_index, variant_index))
     for found in _load_trials_with_output(store, run, heapq.merge(*shuffles)):
         if matches(found, wanted):
@@ -105,7 +110,7 @@ def _was_skipped(grade: Grade) -> bool:
 def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
     """Yield a row for each of these scores that has no manual grade yet. A row shows no verdict and no variant."""
     result = found.result()
-    info = found.run.evals[found.place.eval]
+    info = found.run.evals[found.key.eval]
     trial = hide_verdicts(result.trial, info)
     already_graded = get_manual_grades(result)
     ungraded = [grade for measure, grade in get_gradable_scores(result).items() if measure not in already_graded]
@@ -113,7 +118,7 @@ def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]
         grades = [grade for grade in ungraded if score in (grade.measure, grade.name)]
         if not grades:
             continue
-        scorer = scorer_of(info, grades[0])
+        scorer = find_scorer(info, grades[0])
         scale = describe_accepted_grades(scorer)
         yield {
             "trial": TRIAL_PREFIX + found.summary.id,

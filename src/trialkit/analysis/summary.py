@@ -33,7 +33,7 @@ def load_aggregates(store: Store, run: Run, eval: int, variant: int) -> Aggregat
     return store.runs.get_derived(run.id, aggregates_key(eval, variant), AggregateResults) or AggregateResults()
 
 
-def summary_of(store: Store, run: Run) -> RunSummary:
+def load_summary(store: Store, run: Run) -> RunSummary:
     """Return the summary that was saved when the run ended or, if there is none, compute one."""
     return store.runs.summary(run.id) or summarise(store, run)
 

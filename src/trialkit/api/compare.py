@@ -105,7 +105,7 @@ def _expand_glob(run: RunResult | PathLike) -> Sequence[RunResult | str]:
     return paths
 
 
-def path_of(run: str) -> str:
+def find_run_path(run: str) -> str:
     """Return the file or folder that holds a run, or "" if `run` is an id."""
     first_match = str(_expand_glob(run)[0])
     path = os.path.expanduser(first_match)  # noqa: PTH111 (Path's raises for an unknown user)

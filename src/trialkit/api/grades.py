@@ -143,10 +143,10 @@ class _GradeBatch:
             warnings = list(dict.fromkeys([*run.warnings, *grading_warnings(run)]))
             updated[run_id] = self._save_summary(replace(run, warnings=warnings))
         for head_id in dict.fromkeys(head_ids):
-            from trialkit.analysis.comparison import compare_again
+            from trialkit.analysis.comparison import update_stored_comparison
 
             head = self._store.runs.get(head_id)
-            compare_again(self._store, head)
+            update_stored_comparison(self._store, head)
             updated[head_id] = self._save_summary(head)
 
         return GradingResult(
@@ -186,7 +186,7 @@ class _GradeBatch:
         candidates = self._trials_by_case.get(grade_input.case, [])
         matches = [trial for trial in candidates if _is_described_by(trial, grade_input)]
         if len(matches) == 1:
-            return _TrialAddress(run.id, matches[0].place, matches[0].summary.id)
+            return _TrialAddress(run.id, matches[0].key, matches[0].summary.id)
 
         case = f'case "{truncate(grade_input.case, 80)}"'
         if matches:
@@ -211,4 +211,4 @@ def _is_described_by(trial: FoundTrial, grade_input: GradeInput) -> bool:
         return False
     if grade_input.repeat is not None and grade_input.repeat != trial.summary.repeat:
         return False
-    return TrialFilter(axis=grade_input.axes).admits(trial.variant)
+    return TrialFilter(axis=grade_input.axes).matches_variant(trial.variant)

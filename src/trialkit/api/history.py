@@ -14,7 +14,7 @@ from trialkit.analysis.group_by import Row, group_runs, group_trials, run_status
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.stale_runs import StaleRuns
 from trialkit.analysis.staleness import MAX_AGE
-from trialkit.analysis.summary import summary_of
+from trialkit.analysis.summary import load_summary
 from trialkit.api.run_result import check_filter_names
 from trialkit.api.stored import open_run
 from trialkit.api.stored_run import store_folder
@@ -59,7 +59,7 @@ def list_runs(
         stale_after_days = parse_duration(run_filter.stale_after) / parse_duration("1d")
         staleness = StaleRuns(find_config(config).root, stale_after_days)
         if group_by:
-            runs_with_summaries = ((run, summary_of(store, run)) for run in runs)
+            runs_with_summaries = ((run, load_summary(store, run)) for run in runs)
             yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
         else:
             for run in runs:
@@ -102,7 +102,7 @@ def list_flaky(run: str | None, trial_filter: TrialFilter, limit: int | None, co
     with open_run(run or "last", config) as (store, record):
         check_filter_names(trial_filter, record)
         flaky = list(flaky_cases(store, record, store.runs.history()))
-    flaky = [case for case in flaky if trial_filter.covers(case.eval, case.variant)]
+    flaky = [case for case in flaky if trial_filter.matches_eval_and_variant(case.eval, case.variant)]
     if trial_filter.case:
         flaky = [case for case in flaky if case.case in trial_filter.case]
     flaky.sort(key=lambda case: min(case.passed, case.failed) / (case.passed + case.failed), reverse=True)
@@ -145,7 +145,9 @@ def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
     if run_filter.branch is not None and run_filter.branch != branch:
         return False
     trial_filter = run_filter.trial_filter
-    if not any(trial_filter.covers(info.name, variant) for info in run.evals for variant in info.variants):
+    if not any(
+        trial_filter.matches_eval_and_variant(info.name, variant) for info in run.evals for variant in info.variants
+    ):
         return False
 
     # These checks come last, because they may have to read the run's trials.
@@ -164,7 +166,7 @@ def _status_and_counts(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     if run.state != "finished" and not store.runs.summary(run.id):
         counts = count_by_status(store.db, run)
         return run.state, {status: counts[status] for status in TRIAL_STATUSES}
-    summary = summary_of(store, run)
+    summary = load_summary(store, run)
     return run_status(run, summary), {status: summary.count(status) for status in TRIAL_STATUSES}
 
 

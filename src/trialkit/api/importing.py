@@ -67,9 +67,9 @@ def add_to_store(portable: PortableRun, folder: Path, overrule: bool = False) ->
         run = store.runs.get(portable.run.id)
         comparison_is_outdated = changed and run.base is not None
         if comparison_is_outdated:
-            from trialkit.analysis.comparison import compare_again
+            from trialkit.analysis.comparison import update_stored_comparison
 
-            compare_again(store, run)
+            update_stored_comparison(store, run)
         if comparison_is_outdated or store.runs.summary(run.id) is None:
             store.runs.save(run, summarise(store, run))
     return ImportResult(StoredRun.at(folder, run.id), changed)

@@ -57,7 +57,7 @@ def _choose_scores(trials: Iterable[FoundTrial], requested: list[str], run_id: s
     examples = {}
     for trial in trials:
         if trial.summary.output:
-            examples[(trial.place.eval, *trial.summary.scores, *trial.summary.scorer_errors)] = trial
+            examples[(trial.key.eval, *trial.summary.scores, *trial.summary.scorer_errors)] = trial
     grades = [grade for trial in examples.values() for grade in get_gradable_scores(trial.result()).values()]
     if not grades:
         raise UsageError(f"run {run_id} has no output with a score to grade, among the trials that were asked for")

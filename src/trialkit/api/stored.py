@@ -35,10 +35,10 @@ class TrialDetails(NamedTuple):
 
 def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> RunResult:
     """Load a stored run by its id or id prefix, `last`, `last~N`, or the path of a bundle or folder of results."""
-    return stored_run(run, config).public()
+    return load_stored_run(run, config).public()
 
 
-def stored_run(run: PathLike = "last", config: PathLike | None = None) -> StoredRun:
+def load_stored_run(run: PathLike = "last", config: PathLike | None = None) -> StoredRun:
     folder, name = _locate(os.fspath(run), config)
     return StoredRun.at(folder, name)
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from trialkit.analysis.summary import summary_of
+from trialkit.analysis.summary import load_summary
 from trialkit.api.run_result import RunResult
 from trialkit.project.config import find_config
 from trialkit.records.run_summaries import RunSummary
@@ -34,7 +34,7 @@ class StoredRun(RunResult):
         """Load a run from the store in `folder`."""
         with Store(folder) as store:
             run = store.runs.get(reference)
-            return cls(folder, run, summary_of(store, run))
+            return cls(folder, run, load_summary(store, run))
 
     @classmethod
     def of(cls, run: RunResult) -> "StoredRun":

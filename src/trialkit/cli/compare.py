@@ -57,6 +57,6 @@ def compare(
         print_json(comparison)
     else:
         # The suggested commands must name the head by its path, if it is not in the project's store.
-        head_path = api.path_of(runs[-1]) if runs else ""
+        head_path = api.find_run_path(runs[-1]) if runs else ""
         show(console(), *comparison_view(comparison, head=head_path))
     return comparison.exit_code

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from trialkit.api.stored import TrialDetails, load_trial, stored_run
+from trialkit.api.stored import TrialDetails, load_stored_run, load_trial
 from trialkit.api.stored_run import StoredRun
 from trialkit.cli.flags import GROUPS, ConfigFlag, flags_of, switch
 from trialkit.cli.summary_view import summary_view
@@ -67,7 +67,7 @@ def show(
 def _load_run_or_trial(reference: str, config: str | None) -> StoredRun | list[TrialDetails]:
     """Try the reference as a run, and then as a trial. If it is neither, report that there is no such run."""
     try:
-        return stored_run(reference, config)
+        return load_stored_run(reference, config)
     except DamagedStore:
         raise
     except UsageError as error:

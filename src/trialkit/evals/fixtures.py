@@ -48,7 +48,7 @@ def find_fixtures(namespaces: Iterable[Mapping[str, Any]]) -> dict[str, Fixture]
     pending = list(fixtures.values())
     while pending:
         user_function = pending.pop().call
-        module_globals = getattr(user_function.inner, "__globals__", {})
+        module_globals = getattr(user_function.unwrapped, "__globals__", {})
         for name in user_function.parameters:
             if name not in fixtures and type(module_globals.get(name)) is Fixture:
                 fixtures[name] = module_globals[name]

@@ -32,16 +32,16 @@ class UserFunction:
         self.function = function
         self.role = role
         self.name: str = to_jsonable(name or getattr(function, "__name__", ""))
-        self.inner = inspect.unwrap(getattr(function, "func", function))
+        self.unwrapped = inspect.unwrap(getattr(function, "func", function))
         """The function itself, without a `functools.partial` or the wrappers of decorators."""
-        code = getattr(self.inner, "__code__", None)
+        code = getattr(self.unwrapped, "__code__", None)
         self.where = f"{format_path(code.co_filename)}:{code.co_firstlineno}" if code else repr(function)
         """Its location, for messages. An eval loader can point this at the user's file."""
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
         if not isinstance(self.name, str) or self.name in ("", "<lambda>"):
             raise UsageError(f"{self.where}: this {role} has no name. Give it one with name=.")
-        is_generator = inspect.isgeneratorfunction(self.inner) or inspect.isasyncgenfunction(self.inner)
+        is_generator = inspect.isgeneratorfunction(self.unwrapped) or inspect.isasyncgenfunction(self.unwrapped)
         if is_generator and role != "fixture":
             raise UsageError(f"{self} yields, so it would never run. Return a value.")
 
@@ -67,23 +67,23 @@ class UserFunction:
         if not isinstance(annotation, str):
             return annotation
         try:
-            return eval(annotation, getattr(self.inner, "__globals__", {}))
+            return eval(annotation, getattr(self.unwrapped, "__globals__", {}))
         except Exception:  # For example, the name is imported only under TYPE_CHECKING.
             return Any
 
     @property
     def doc(self) -> str:
-        return str(to_jsonable(inspect.getdoc(self.inner) or ""))
+        return str(to_jsonable(inspect.getdoc(self.unwrapped) or ""))
 
     @cached_property
     def digest(self) -> str:
         """A digest of its own code."""
-        return digest_code(self.inner)
+        return digest_code(self.unwrapped)
 
     @cached_property
     def deep_digest(self) -> str:
         """A digest that also covers the constants, and the functions of its own module, that it uses."""
-        return digest_code_and_dependencies(self.inner, getattr(self.function, "keywords", ""))
+        return digest_code_and_dependencies(self.unwrapped, getattr(self.function, "keywords", ""))
 
 
 def format_path(file: str | os.PathLike[str]) -> str:

@@ -47,12 +47,12 @@ class ResolvedEval:
             self.sandbox = choose_sandbox(eval.sandbox, settings.sandbox, eval.folder)
 
         self.unused_score = find_unused_score(eval.call.function)
-        self.gradings: list[tuple[Scorer, Variant]] = []
+        self.scorer_calls: list[tuple[Scorer, Variant]] = []
         """The scorer calls that each trial needs: a scorer, and the values of the grading axes to call it with."""
         self.scorer_digests = {}
         self.unused_score_by_scorer = {}
         for scorer in eval.scorers:
-            self.gradings += [(scorer, variant) for variant in self._grading_variants_for(scorer)]
+            self.scorer_calls += [(scorer, variant) for variant in self._grading_variants_for(scorer)]
             self.scorer_digests[scorer.name] = digest([scorer.call.deep_digest, scorer.pass_at, scorer.required])
             self.unused_score_by_scorer[scorer.name] = find_unused_score(scorer.call.function)
 

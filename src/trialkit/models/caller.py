@@ -197,15 +197,15 @@ class Caller:
         assert state
         with _lock:
             nth = 0
-            while state.sent[_address_key(namespace, digest, nth)]:
+            while state.request_counts[_address_key(namespace, digest, nth)]:
                 nth += 1
-            state.sent[_address_key(namespace, digest, nth)] = 1
+            state.request_counts[_address_key(namespace, digest, nth)] = 1
         return CacheAddress(namespace, digest, state.job.repeat, nth)
 
     def return_cache_address(self, address: CacheAddress) -> None:
         """Free the address of a failed call. A replay has no failures, so it looks for the retry's reply there."""
         if self.trial_state:
-            self.trial_state.sent.pop(_address_key(address.namespace, address.digest, address.nth), None)
+            self.trial_state.request_counts.pop(_address_key(address.namespace, address.digest, address.nth), None)
 
     def refuse_replay(self, what: str, why: str) -> NoReturn:
         """Raise CacheMiss, and make the step an error even if the app catches the exception."""

@@ -123,7 +123,7 @@ class _Crawler:
             if total_bytes > MAX_TRIAL_BYTES_PER_RUN:
                 break
             selected.append(self.site.trial_at(run, place, summary))
-        return sorted(selected, key=lambda trial: (trial.place, trial.summary.repeat))
+        return sorted(selected, key=lambda trial: (trial.key, trial.summary.repeat))
 
     def _includes(self, path: str, query: Query) -> bool:
         """Return whether a page belongs in the export."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trialkit.analysis.manual_grades import get_manual_grades, scorer_of
+from trialkit.analysis.manual_grades import find_scorer, get_manual_grades
 from trialkit.analysis.queries import FoundTrial, TrialFilter
 from trialkit.analysis.sampling import get_gradable_scores, hide_verdicts, iter_review_order
 from trialkit.errors import UsageError
@@ -107,10 +107,10 @@ def _group_evals_by_score(site: Site, run: Run) -> dict[str, list[str]]:
 
 def _build_grading_context(site: Site, found: FoundTrial, score: str, blind: bool) -> dict[str, Any]:
     context = build_trial_context(site, found)
-    info = found.run.evals[found.place.eval]
+    info = found.run.evals[found.key.eval]
     result = context["result"]
     context["manual_grade"] = get_manual_grades(result).get(score)
-    context["scorer"] = scorer_of(info, get_gradable_scores(result)[score])
+    context["scorer"] = find_scorer(info, get_gradable_scores(result)[score])
 
     messages = list(context["transcript"].messages)
     if blind:

@@ -108,13 +108,13 @@ def _read_preview(site: Site, attachment: Attachment) -> str | None:
 
 def _find_repeats_by_variant(site: Site, found: FoundTrial) -> Iterator[tuple[dict[str, Any], list[TrialSummary]]]:
     """Yield each variant with its repeats of this trial's case. The trial's own variant is always included."""
-    place = found.place
-    info = found.run.evals[place.eval]
-    this_case = range(place.position, place.position + 1)
+    key = found.key
+    info = found.run.evals[key.eval]
+    this_case = range(key.position, key.position + 1)
     variant_indexes = set(range(min(len(info.variants), _MAX_VARIANTS)))
-    variant_indexes.add(place.variant)
+    variant_indexes.add(key.variant)
     for variant in sorted(variant_indexes):
-        stored = query_summaries(site.store.db, found.run, eval=place.eval, variant=variant, positions=this_case)
+        stored = query_summaries(site.store.db, found.run, eval=key.eval, variant=variant, positions=this_case)
         repeats = fill_missing_repeats(info, [summary for _, summary in stored])
         yield info.variants[variant], repeats[:_MAX_REPEATS]
 

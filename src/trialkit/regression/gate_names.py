@@ -65,19 +65,19 @@ def _names_a_measure(gate: str, measures: list[str]) -> bool:
 
 def _returned_keys(call: UserFunction) -> Iterator[str]:
     """Yield the keys of the dicts that a scorer or an aggregate may return."""
-    if call.function is not call.inner or not inspect.isfunction(call.inner):
+    if call.function is not call.unwrapped or not inspect.isfunction(call.unwrapped):
         raise _NamesUnknown  # A wrapper may return anything.
-    if call.inner.__annotations__.get("return") in _SINGLE_SCORES:
+    if call.unwrapped.__annotations__.get("return") in _SINGLE_SCORES:
         return
     try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(call.inner))).body[0]
+        definition = ast.parse(textwrap.dedent(inspect.getsource(call.unwrapped))).body[0]
     except (OSError, SyntaxError):
         raise _NamesUnknown from None
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
         raise _NamesUnknown
     for node in ast.walk(definition):
         if isinstance(node, ast.Return) and node.value is not None:
-            yield from _keys_of(node.value, call.inner.__globals__)
+            yield from _keys_of(node.value, call.unwrapped.__globals__)
 
 
 def _keys_of(node: ast.expr, namespace: dict[str, Any]) -> Iterator[str]:

@@ -177,15 +177,15 @@ class PairedRun:
         why_unconfirmed = "interrupted" if control.interrupts else "they met errors"
         return BaselineEvidence(
             confirmations=list(self._confirmations.items()),
-            unsettled=[key for key in self._cases_to_confirm if key not in self._confirmations],
-            why_unsettled=control.halted or why_unconfirmed,
-            stops=list(self._early_verdicts.items()),
-            lost=baseline.lost_cases,
+            unconfirmed_cases=[key for key in self._cases_to_confirm if key not in self._confirmations],
+            why_unconfirmed=control.halted or why_unconfirmed,
+            early_verdicts=list(self._early_verdicts.items()),
+            lost_cases=baseline.lost_cases,
             base_eval_files=baseline.eval_files,
             # `--failed` runs only the variants that had a failure, so the others are not lost.
-            unrun=[] if self._head.run.selection.failed else baseline.lost_variants,
-            unscored=baseline.lost_scorers,
-            files=baseline.changed_files,
+            lost_variants=[] if self._head.run.selection.failed else baseline.lost_variants,
+            lost_scorers=baseline.lost_scorers,
+            changed_files=baseline.changed_files,
             problems=baseline.problems,
             notes=baseline.notes,
             gaps=baseline.gaps,

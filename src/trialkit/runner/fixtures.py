@@ -61,10 +61,10 @@ async def set_up_fixture(fixture: Fixture, arguments: dict[str, Any], call: Fixt
     function = partial(fixture.call.function, **arguments)
     # A generator is advanced twice: once to set it up, and once to tear it down.
     advance = None
-    if inspect.isasyncgenfunction(fixture.call.inner):
+    if inspect.isasyncgenfunction(fixture.call.unwrapped):
         next_item = partial(anext, function(), _EXHAUSTED)
         advance = partial(call, next_item, True, GeneratorTask())
-    elif inspect.isgeneratorfunction(fixture.call.inner):
+    elif inspect.isgeneratorfunction(fixture.call.unwrapped):
         next_item = partial(next, function(), _EXHAUSTED)
         advance = partial(call, next_item, False, None)
 

@@ -32,10 +32,10 @@ async def score_trial(scope: TrialScope, trial: Trial) -> GradedTrial:
     grades: list[Grade] = []
     retried_errors: list[Failure] = []
     scope.view.duration = trial.duration
-    if resolved.sandbox and resolved.gradings:
+    if resolved.sandbox and resolved.scorer_calls:
         await scope.begin_scoring()
 
-    for scorer, grading in resolved.gradings:
+    for scorer, grading in resolved.scorer_calls:
         scope.view.scores = _visible_scores(grades, grading) if grades else {}
         for retries_left in reversed(range(state.settings.retries + 1)):
             new_grades = await _run_scorer(scope, scorer, grading, trial, grades)

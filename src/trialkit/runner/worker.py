@@ -29,7 +29,7 @@ from trialkit.runner.messages import (
 )
 from trialkit.runner.runtime import Runtime
 from trialkit.runner.trial import run_trial
-from trialkit.tracing.environment import watching_environment
+from trialkit.tracing.environment import watch_environment
 from trialkit.tracing.host import Host
 
 _HEARTBEAT_INTERVAL_SECONDS = 0.25
@@ -67,7 +67,7 @@ class Worker:
         loop = asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         main = loop.create_task(self._serve())
-        with watching_environment(self._report_secrets):
+        with watch_environment(self._report_secrets):
             while not main.done():
                 with suppress(SystemExit, KeyboardInterrupt):  # A trial's own task may raise these through the loop.
                     loop.run_until_complete(main)

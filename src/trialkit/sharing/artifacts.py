@@ -9,7 +9,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
-from trialkit.analysis.summary import summary_of
+from trialkit.analysis.summary import load_summary
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.rows import json_text, write_csv
 from trialkit.records.runs import Run
@@ -39,7 +39,7 @@ def strip_workspaces(run_data: PortableRun) -> PortableRun:
 
 def write_tables(store: Store, run: Run, folder: Path) -> None:
     """Write the run's `summary.json` and `trials.csv` into `folder`."""
-    summary_json = json_text(summary_of(store, run), 2)
+    summary_json = json_text(load_summary(store, run), 2)
     (folder / "summary.json").write_text(summary_json + "\n", encoding="utf-8")
 
     rows = (trial.row() for trial in find_trials(store, run, TrialFilter()))

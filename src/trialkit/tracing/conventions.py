@@ -35,7 +35,7 @@ TOKENS = {
 MAX_TOKEN_COUNT = 10**12
 
 
-def kind_of(attributes: Attributes) -> str:
+def read_span_kind(attributes: Attributes) -> str:
     """Return "model", "tool" or "step"."""
     # A declared kind comes first: an agent's span may have a model's name and token totals, yet is not a model call.
     openinference_kind = attributes.get("openinference.span.kind")
@@ -61,7 +61,7 @@ def tool_name(attributes: Attributes) -> str:
     return str(_first(attributes, ("gen_ai.tool.name", "tool.name")) or "")
 
 
-def content_of(attributes: Attributes) -> Attributes:
+def split_span_content(attributes: Attributes) -> Attributes:
     """Split the attributes into three fields of a span: `input`, `output`, and the remaining `attributes`."""
     remaining = dict(attributes)
     span_input = _decoded(_pop_first(remaining, _INPUT))
@@ -69,7 +69,7 @@ def content_of(attributes: Attributes) -> Attributes:
     return {"input": span_input, "output": span_output, "attributes": remaining}
 
 
-def call_of(attributes: Attributes) -> ModelCallInfo:
+def read_model_call(attributes: Attributes) -> ModelCallInfo:
     """Describe the model call that a span stands for. Its cost is left unknown."""
     reasons = _first(attributes, ("gen_ai.response.finish_reasons", "llm.finish_reason")) or ""
     finish_reason = str(reasons[0] if isinstance(reasons, list) else reasons)

@@ -9,7 +9,7 @@ from trialkit.tracing.patching import patched
 
 
 @contextmanager
-def watching_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
+def watch_environment(on_set: Callable[[str, str], None]) -> Iterator[None]:
     """Report each variable that is set. Reading `os.environ` later would miss one that was removed again."""
     putenv = os.putenv
     pid = os.getpid()

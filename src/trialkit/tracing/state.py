@@ -56,8 +56,8 @@ class TrialState:
         self.log_size = 0
         self.blobs: dict[str, bytes] = {}
         """The contents of the attachments, by their keys."""
-        self.sent: dict[str, int] = defaultdict(int)
-        """The requests that this attempt has made. The cache gives a repeated request an entry of its own."""
+        self.request_counts: dict[str, int] = defaultdict(int)
+        """How often this attempt has made each request. The cache gives each repetition an entry of its own."""
 
         self.halted: str | None = None
         """Why the run must stop. Once this is set the trial is cancelled, even if the app catches the exception."""
@@ -86,7 +86,7 @@ class TrialState:
         self.metrics.clear()
         self.outputs.clear()
         self.attachments.clear()
-        self.sent.clear()
+        self.request_counts.clear()
 
     now = staticmethod(now)
 

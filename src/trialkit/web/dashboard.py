@@ -101,7 +101,7 @@ class Dashboard:
         """Show a form for one input, filled in from the given trial's case or else from the eval's first case."""
         if "trial" in form:
             trial = site.get_trial(form["trial"])
-            info = trial.run.evals[trial.place.eval]
+            info = trial.run.evals[trial.key.eval]
             case = trial.case()
         else:
             _, info = _find_latest_eval(site, form.get("eval", ""))

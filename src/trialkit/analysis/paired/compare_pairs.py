@@ -16,7 +16,7 @@ from trialkit.analysis.paired.gate import (
 )
 from trialkit.analysis.paired.leaderboard import build_ranking
 from trialkit.analysis.paired.matching import Pair
-from trialkit.analysis.paired.no_passes import check_passes
+from trialkit.analysis.paired.no_passes import explain_evals_without_passes
 from trialkit.analysis.paired.pooling import build_pools, pooled_differences
 from trialkit.analysis.paired.rises import find_large_rises
 from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_changes, without_false_gain
@@ -55,7 +55,7 @@ def compare_pairs(
     can fail only if `--fail-on` was given.
     """
     confirmations = dict(evidence.confirmations)
-    early_verdicts = dict(evidence.stops)
+    early_verdicts = dict(evidence.early_verdicts)
     tests = build_tests(pairs, options)
     gated_tests = [test for test in tests if test.gated]
     differences = _compute_differences(tests, options.margin, confirmations, early_verdicts, ranked)
@@ -81,7 +81,7 @@ def compare_pairs(
     )
     if lost and "lost" in options.rules:
         failures.append("coverage was lost (--fail-on lost)")
-    no_pass_doubts, warnings = check_passes(tests, options, ranked)
+    no_pass_doubts, warnings = explain_evals_without_passes(tests, options, ranked)
     all_doubts.extend(find_one_sided_measures(pairs, options))
     all_doubts.extend(explain_missing_tests(pairs, options))
     all_doubts.extend(doubts)

@@ -11,7 +11,9 @@ from trialkit.values.text import truncate
 _ADVICE = "Check the app and the scorers: `trialkit show` lists the failures."
 
 
-def check_passes(tests: Sequence[PairedTest], options: GateOptions, ranked: bool) -> tuple[list[str], list[str]]:
+def explain_evals_without_passes(
+    tests: Sequence[PairedTest], options: GateOptions, ranked: bool
+) -> tuple[list[str], list[str]]:
     """Return reasons for no verdict if nothing passes in any eval, and warnings if that holds for only some."""
     rates = {test.pair: test for test in tests if test.measure == "pass_rate"}
     failing = [pair for pair, rate in rates.items() if rate.overall_means == (0, 0)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from trialkit.analysis.paired.case_arrays import Array, CaseArrays, CaseTotals, Ending, total_resources
 from trialkit.analysis.running_means import number_clusters
-from trialkit.analysis.summary import load_aggregates, summary_of
+from trialkit.analysis.summary import load_aggregates, load_summary
 from trialkit.records.cases import Case
 from trialkit.records.comparisons import MeasureKind
 from trialkit.records.run_summaries import AggregateResults, VariantSummary
@@ -118,5 +118,5 @@ def _describe_behaviour(trial: Trial) -> list[Any]:
 def load_sides(store: Store, run: Run) -> list[Side]:
     """Return a side for each eval and variant of a run."""
     indexes = [(eval, variant) for eval, info in enumerate(run.evals) for variant in range(len(info.variants))]
-    results = summary_of(store, run).results
+    results = load_summary(store, run).results
     return [Side(store, run, eval, variant, result) for (eval, variant), result in zip(indexes, results, strict=True)]

@@ -24,12 +24,12 @@ def describe_lost_evals(
     only_at_base: Sequence[Side], evidence: BaselineEvidence, evals_at_base: Collection[str]
 ) -> Iterator[str]:
     """Yield the evals, variants and scorers that head has dropped. `evals_at_base` are those that base's run has."""
-    for name, case_ids in evidence.lost.items():
+    for name, case_ids in evidence.lost_cases.items():
         if name not in evals_at_base:
             yield f"{name}: only base has it, with {pluralize(len(case_ids), 'case')}"
-    for unrun in evidence.unrun:
-        yield f"{unrun.eval} ({format_variant(unrun.variant)}): only base has it"
-    for name, scorers in evidence.unscored.items():
+    for lost in evidence.lost_variants:
+        yield f"{lost.eval} ({format_variant(lost.variant)}): only base has it"
+    for name, scorers in evidence.lost_scorers.items():
         yield f"{name}: no longer scored on {quote_names(scorers)}"
     for side in only_at_base:
         yield f"{format_result_title(side.summary)}: only base has it, with {pluralize(side.info.cases, 'case')}"

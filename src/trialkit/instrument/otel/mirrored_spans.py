@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from trialkit.records.spans import ModelCallInfo, Span
-from trialkit.tracing.conventions import call_of, content_of, kind_of, tool_name
+from trialkit.tracing.conventions import read_model_call, read_span_kind, split_span_content, tool_name
 from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import PARENT_SPAN, TrialState, current_step, unpriced_calls
 from trialkit.values.jsonable import to_jsonable, to_text
@@ -61,7 +61,7 @@ class MirroredSpan:
         self._start = state.now() - seconds_ago
 
         attributes = to_jsonable(otel_span.attributes or {})
-        self._span = self._open_span(kind_of(attributes))
+        self._span = self._open_span(read_span_kind(attributes))
 
     def _open_span(self, kind: str) -> OpenSpan:
         span = OpenSpan(self._name, kind).start()
@@ -75,7 +75,7 @@ class MirroredSpan:
     def end(self, otel_span: Any) -> None:
         """Copy the final name, attributes and status of the OpenTelemetry span, which has just ended."""
         attributes = to_jsonable(otel_span.attributes or {})
-        kind = kind_of(attributes)
+        kind = read_span_kind(attributes)
         if not self._span.id and kind != "step":
             # It was dropped as an ordinary step, but its final attributes show that it matters more than that.
             self._span = self._open_span(kind)
@@ -91,7 +91,9 @@ class MirroredSpan:
             name = tool_name(attributes) or name
 
         self._span.end()
-        self._span.update(name=name, kind=kind, call=call, error=_read_error(otel_span), **content_of(attributes))
+        self._span.update(
+            name=name, kind=kind, call=call, error=_read_error(otel_span), **split_span_content(attributes)
+        )
         if call and self._span.id:
             # `costs.py` prices the call after the step.
             unpriced_calls.setdefault(self._state, []).append(self._span.id)
@@ -100,7 +102,7 @@ class MirroredSpan:
 
     def _read_uncounted_call(self, attributes: dict[str, Any]) -> ModelCallInfo | None:
         """Return the model call that the attributes describe, or None if another span already counts it."""
-        call = call_of(attributes)
+        call = read_model_call(attributes)
         was_unread = self._replace_unread_calls(call)
         if self._is_already_counted(call):
             return None
