@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trialkit.agents.scripts import checkpoint as checkpoint
     from trialkit.agents.users import simulated_user as simulated_user
     from trialkit.api.compare import compare as compare
+    from trialkit.api.rescore import rescore as rescore
     from trialkit.api.run import run as run
     from trialkit.api.stored import load_run as load_run
     from trialkit.config.matrix import Matrix as Matrix
@@ -64,6 +65,7 @@ _MODULE_BY_NAME = {
     "model": "models.client",
     "record": "tracing.outputs",
     "require": "tracing.checks",
+    "rescore": "api.rescore",
     "run": "api.run",
     "simulated_user": "agents.users",
     "skip": "tracing.checks",

@@ -60,7 +60,7 @@ def _base_searched_file(base: Selection, head: Selection, file: str) -> bool:
 
 
 def _eval_filters(selection: Selection) -> tuple[object, ...]:
-    return selection.keyword, selection.tag, selection.case, selection.failed
+    return selection.keyword, selection.suite, selection.tag, selection.case, selection.failed
 
 
 def _case_filters(selection: Selection) -> tuple[object, ...]:

@@ -66,7 +66,7 @@ def run(
     Options are the flags of `trialkit run`, as in `repeats=3, set={"model": ["a", "b"]}`. Raises UsageError where the
     command would exit with 2. A failed run raises nothing: see its `status`.
     """
-    gate, selection, settings = _split_options(options)
+    gate, selection, settings = split_options(options)
     eval_objects = []
     paths = []
     for target in evals:
@@ -95,7 +95,9 @@ def run(
     return result
 
 
-def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def split_options(
+    options: dict[str, Any], function: str = "tk.run"
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Sort the keyword arguments of `tk.run` into the fields of GateOptions, Selection and Settings."""
     known = {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}
     gate: dict[str, Any] = {}
@@ -106,15 +108,16 @@ def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
             if value is not None:
                 gate[name] = [value] if isinstance(value, str) else value
         elif name not in known:
-            raise UsageError(f'tk.run has no option "{name}".{did_you_mean(name, known)}')
+            raise UsageError(f'{function} has no option "{name}".{did_you_mean(name, known)}')
         elif name in Selection.__struct_fields__:
             selection[name] = to_jsonable(value)
         elif value is not None:
             settings[name] = to_jsonable(value)
 
-    # Expand the shorthands case="id" and failed=True.
-    if isinstance(selection.get("case"), str):
-        selection["case"] = [selection["case"]]
+    # Expand the shorthands case="id", suite="name" and failed=True.
+    for name in ("case", "suite"):
+        if isinstance(selection.get(name), str):
+            selection[name] = [selection[name]]
     if isinstance(selection.get("failed"), bool):
         selection["failed"] = "last" if selection["failed"] else None
     return gate, selection, settings
@@ -163,12 +166,14 @@ def dry_run(request: RunRequest) -> Run:
         return secrets_of(project).masked(run)
 
 
-def rescore(reference: str, request: RunRequest, listeners: Sequence[Listener] = ()) -> StoredRun:
+def rescore(
+    reference: str, request: RunRequest, listeners: Sequence[Listener] = (), evals: Sequence[Eval] = ()
+) -> StoredRun:
     """Grade a run's stored outputs with the current scorers, and return the new run that holds the grades."""
     from trialkit.runs import rescore as rescoring
 
     with _open_original_project(request, reference) as (project, source):
-        run = rescoring.rescore(project, source, (), request.selection.set, listeners)
+        run = rescoring.rescore(project, source, evals, request.selection.set, listeners)
         return StoredRun.at(project.config.store, run.id)
 
 

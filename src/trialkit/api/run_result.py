@@ -10,6 +10,7 @@ from typing import Any, overload
 import msgspec
 
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
+from trialkit.api.trial_row import TrialRow
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.comparisons import Comparison
@@ -21,7 +22,7 @@ from trialkit.store.database import Store
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize
 
-Row = dict[str, Any]
+Row = TrialRow
 
 _LIST_FILTERS = ("status", "eval", "case")
 """Filters that take a list, and for which a single string may stand."""
@@ -77,7 +78,10 @@ class RunResult:
         return summary
 
     def trials(self, **filters: Any) -> Sequence[Row]:
-        """Return the rows of `trials --format jsonl`, read lazily. Filters are that command's: `status="failed"`."""
+        """Return the rows of `trials --format jsonl`, read lazily. Filters are that command's: `status="failed"`.
+
+        Each row also has the attributes `spans` and `transcript`.
+        """
         for name in _LIST_FILTERS:
             if isinstance(filters.get(name), str):
                 filters[name] = [filters[name]]
@@ -149,8 +153,11 @@ class _TrialRows(Sequence[Row]):
         with Store(self._store) as store:
             yield from find_trials(store, self._run, self._filter)
 
+    def _row(self, trial: FoundTrial) -> Row:
+        return TrialRow(trial.row(), self._store)
+
     def __iter__(self) -> Iterator[Row]:
-        return (trial.row() for trial in self._trials())
+        return (self._row(trial) for trial in self._trials())
 
     def __reversed__(self) -> Iterator[Row]:
         return reversed(list(self))
@@ -169,11 +176,13 @@ class _TrialRows(Sequence[Row]):
         # Indexing a range resolves negative indexes and slices as a list would.
         if isinstance(index, slice):
             positions = range(len(self))[index]
-            rows = {position: trial.row() for position, trial in enumerate(self._trials()) if position in positions}
+            rows = {
+                position: self._row(trial) for position, trial in enumerate(self._trials()) if position in positions
+            }
             return [rows[position] for position in positions]
         position = index if index >= 0 else range(len(self))[index]
         for trial in islice(self._trials(), position, None):
-            return trial.row()  # The store is open only for as long as this loop lasts.
+            return self._row(trial)  # The store is open only for as long as this loop lasts.
         raise IndexError(f"there is no trial at {index}")
 
     def __eq__(self, other: object) -> bool:

@@ -37,6 +37,7 @@ _METAVARS = {
     "ray": "[ADDRESS]",
     "set": "AXIS=V1,V2",
     "stale_after": "AGE",
+    "suite": "NAME",
     "tag": "EXPR",
     "timeout": "SECONDS",
     "token_file": "FILE",

@@ -1,4 +1,7 @@
-"""Writes a run as JUnit XML: a suite for each eval and variant, a test for each trial, and one for the verdict."""
+"""Writes a run as JUnit XML, with a test for each trial and one for the verdict.
+
+Each of the run's suites is a `<testsuite>`. So is each variant of an eval that is in no suite.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,13 +11,15 @@ from xml.sax.saxutils import escape, quoteattr
 from trialkit.records.cases import format_variant
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.trials import GradedTrial, TrialStatus
-from trialkit.values.jsonable import to_text
+from trialkit.values.jsonable import digest, to_text
 from trialkit.values.text import escape_control_codes, truncate, truncate_middle
 
 TrialReader = Callable[[VariantSummary], Iterable[GradedTrial]]
 """Reads the trials of one eval and variant."""
 
 _MAX_BODY_CHARACTERS = 4000
+_EMPTY_CASE_ID = digest({})
+"""The id of the one case that an eval gets if it has no cases."""
 _ELEMENT_BY_STATUS: dict[TrialStatus, str] = {
     "failed": "failure",
     "skipped": "skipped",
@@ -32,11 +37,24 @@ def write_junit(file: TextIO, runs: Iterable[tuple[RunSummary, TrialReader]]) ->
         if summary.comparison is not None and summary.status == "passed":
             # Against a base, a run can pass although some trials fail. Those must not turn CI red.
             elements = dict.fromkeys(_ELEMENT_BY_STATUS, "skipped")
-        for result in summary.results:
-            _write_suite(file, result, read_trials(result), elements)
+        for name, results in _group_by_suite(summary.results).items():
+            _write_suite(file, name, results, read_trials, elements)
         if _needs_verdict_test(summary):
             _write_verdict_suite(file, summary)
     file.write("</testsuites>\n")
+
+
+def _group_by_suite(results: list[VariantSummary]) -> dict[str, list[VariantSummary]]:
+    groups: dict[str, list[VariantSummary]] = {}
+    for result in results:
+        groups.setdefault(result.suite or _class_name(result), []).append(result)
+    return groups
+
+
+def _class_name(result: VariantSummary) -> str:
+    if result.variant:
+        return f"{result.eval}[{format_variant(result.variant)}]"
+    return result.eval
 
 
 def _needs_verdict_test(summary: RunSummary) -> bool:
@@ -56,25 +74,33 @@ def _write_verdict_suite(file: TextIO, summary: RunSummary) -> None:
 
 
 def _write_suite(
-    file: TextIO, result: VariantSummary, trials: Iterable[GradedTrial], elements: dict[TrialStatus, str]
+    file: TextIO, name: str, results: list[VariantSummary], read_trials: TrialReader, elements: dict[TrialStatus, str]
 ) -> None:
-    suite = result.eval
-    if result.variant:
-        suite += f"[{format_variant(result.variant)}]"
     counts: Counter[str] = Counter()
     for status, element in elements.items():
-        counts[element] += result.counts[status]
+        counts[element] += sum(result.counts[status] for result in results)
+    tests = sum(result.trials for result in results)
     attributes = _format_attributes(
-        name=suite, tests=result.trials, failures=counts["failure"], errors=counts["error"], skipped=counts["skipped"]
+        name=name, tests=tests, failures=counts["failure"], errors=counts["error"], skipped=counts["skipped"]
     )
 
     file.write(f"<testsuite {attributes}>\n")
+    for result in results:
+        _write_tests(file, result, read_trials(result), elements)
+    file.write("</testsuite>\n")
+
+
+def _write_tests(
+    file: TextIO, result: VariantSummary, trials: Iterable[GradedTrial], elements: dict[TrialStatus, str]
+) -> None:
+    class_name = _class_name(result)
     has_repeats = result.trials > result.cases
     for graded in trials:
         trial = graded.trial
-        name = f"{trial.case} #{trial.repeat}" if has_repeats else trial.case
-        file.write(_format_test(suite, name, trial.duration, elements.get(graded.status), _describe_trial(graded)))
-    file.write("</testsuite>\n")
+        name = result.eval if trial.case == _EMPTY_CASE_ID else trial.case
+        if has_repeats:
+            name += f" #{trial.repeat}"
+        file.write(_format_test(class_name, name, trial.duration, elements.get(graded.status), _describe_trial(graded)))
 
 
 def _describe_trial(graded: GradedTrial) -> str:
@@ -90,9 +116,9 @@ def _describe_trial(graded: GradedTrial) -> str:
     return "\n".join(lines)
 
 
-def _format_test(suite: str, name: str, seconds: float, element: str | None, text: str) -> str:
+def _format_test(class_name: str, name: str, seconds: float, element: str | None, text: str) -> str:
     """Return a `<testcase>`. One that passed has no `element`, and its `text` is not used."""
-    attributes = _format_attributes(classname=suite, name=name, time=f"{seconds:.3f}")
+    attributes = _format_attributes(classname=class_name, name=name, time=f"{seconds:.3f}")
     if element is None:
         return f"<testcase {attributes}/>\n"
     first_line = text.partition("\n")[0]

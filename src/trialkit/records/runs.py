@@ -13,6 +13,7 @@ class Selection(Record, kw_only=True):
 
     paths: list[str] = []
     keyword: Annotated[str | None, flag("What", 'Evals by name or suite: "math and not slow".', "-k")] = None
+    suite: Annotated[list[str], flag("What", "Only the evals of the suite with exactly this name. Repeatable.")] = []
     tag: Annotated[str | None, flag("What", 'Evals and cases by tag: "smoke and not slow".')] = None
     case: Annotated[list[str], flag("What", "Only the case with this id. Repeatable.")] = []
     input: Annotated[str | None, flag("What", "One case as JSON, in place of the evals' own.")] = None

@@ -30,7 +30,7 @@ from trialkit.runner.executor import WorkerSetup
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import project_relative_path
 from trialkit.runs.eval_info import describe_eval, describe_eval_file
-from trialkit.runs.planning import matches_keyword, read_eval_cases, select_cases
+from trialkit.runs.planning import is_eval_selected, read_eval_cases, select_cases
 from trialkit.runs.project import Project, open_project
 from trialkit.values.record import Record
 
@@ -182,14 +182,14 @@ class _EvalSearch:
 def _load_base_evals(project: Project, request: DiscoveryRequest) -> tuple[dict[str, Eval], list[str]]:
     """Return the evals that the command line selects at base, by name, and warnings about files that fail to load."""
     head_names = request.setup.files.keys()
-    keyword = request.setup.selection.keyword
+    selection = request.setup.selection
     search = _EvalSearch(project)
     if request.paths is None:
         found = search.find([])
     else:
         existing_paths = [path for path in request.paths if is_alias(path) or Path(path.partition("::")[0]).exists()]
         found = search.find(existing_paths) if existing_paths else []
-    evals = {eval.name: eval for eval in found if eval.name in head_names or matches_keyword(eval, keyword)}
+    evals = {eval.name: eval for eval in found if eval.name in head_names or is_eval_selected(eval, selection)}
 
     # Head may have moved an eval to another file, so look everywhere for any that is missing.
     if head_names - evals.keys():

@@ -163,7 +163,7 @@ def _merged_selection(selections: list[Selection]) -> Selection:
     if all(selection.paths for selection in selections):
         paths = sorted({path for selection in selections for path in selection.paths})
     flags = {}
-    for name in ("keyword", "tag", "case", "limit", "sample", "set", "matrix"):
+    for name in ("keyword", "suite", "tag", "case", "limit", "sample", "set", "matrix"):
         for selection in selections:
             value = getattr(selection, name)
             if value:

@@ -50,7 +50,9 @@ def plan_evals(
     failed_by_eval: Mapping[str, FailedCases] | None = None,
 ) -> list[EvalPlan]:
     """Return a plan for each eval that has trials to run. `failed_by_eval` limits the run, as `--failed` does."""
-    chosen = [eval for eval in evals if matches_keyword(eval, selection.keyword)]
+    if not project.config.projects:  # Among several projects, each may have only some of the suites.
+        _check_suites_exist(evals, selection.suite)
+    chosen = [eval for eval in evals if is_eval_selected(eval, selection)]
     if failed_by_eval is not None:
         chosen = [eval for eval in chosen if eval.name in failed_by_eval]
     if not chosen:
@@ -84,8 +86,24 @@ def plan_evals(
     return plans
 
 
-def matches_keyword(eval: Eval, keyword: str | None) -> bool:
-    """Whether `-k` selects this eval."""
+def is_eval_selected(eval: Eval, selection: Selection) -> bool:
+    """Whether `--suite` and `-k` both select this eval."""
+    if selection.suite and eval.suite not in selection.suite:
+        return False
+    return _matches_keyword(eval, selection.keyword)
+
+
+def _check_suites_exist(evals: Sequence[Eval], requested: list[str]) -> None:
+    suites = list(dict.fromkeys(eval.suite for eval in evals if eval.suite))
+    for name in requested:
+        if name in suites:
+            continue
+        if not suites:
+            raise NothingToRun(f'there is no suite "{name}". Put an eval in it with @tk.eval(suite="{name}").')
+        raise NothingToRun(f'there is no suite "{name}"; there are {quote_names(suites)}.{did_you_mean(name, suites)}')
+
+
+def _matches_keyword(eval: Eval, keyword: str | None) -> bool:
     if not keyword:
         return True
     names = f"{eval.name}\n{eval.suite}".lower()
@@ -179,8 +197,9 @@ def _check_set_options(evals: Sequence[ResolvedEval], selection: Selection) -> N
 
 
 def _nothing_matches_error(evals: Sequence[Eval], selection: Selection) -> NothingToRun:
-    filters = {"-k": selection.keyword, "--tag": selection.tag, "--failed": selection.failed}
-    flags = " ".join(f"{flag} {value!r}" for flag, value in filters.items() if value)
+    filters = [("-k", selection.keyword), ("--tag", selection.tag), ("--failed", selection.failed)]
+    filters += [("--suite", name) for name in selection.suite]
+    flags = " ".join(f"{flag} {value!r}" for flag, value in filters if value)
     return NothingToRun(f"nothing matches {flags}; the evals are {quote_names(eval.name for eval in evals)}")
 
 

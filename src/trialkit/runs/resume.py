@@ -197,7 +197,7 @@ def _find_changed_files(project: Project, run: Run) -> list[str]:
 
 
 def _plan_again(project: Project, store: Store, run: Run, evals: list[Eval]) -> list[EvalPlan]:
-    selection = replace(run.selection, keyword=None)  # `evals` are already those that it selected.
+    selection = replace(run.selection, keyword=None, suite=[])  # `evals` are already those that these selected.
     failed_by_eval = None
     if selection.failed:
         # The run that `--failed` named may be gone, so this run's own record says what was selected.

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from trialkit.instrument.http.routing import route_blocking_request, route_request
+from trialkit.instrument.http.worker_connections import borrow_pool
 from trialkit.models.caller import run_blocking
 from trialkit.models.exchange import Body, Response, is_stream
 
@@ -25,6 +26,7 @@ def handle_request(httpx: ModuleType, original: Callable[..., Any], transport: A
 
 async def handle_async_request(httpx: ModuleType, original: Callable[..., Any], transport: Any, request: Any) -> Any:
     """Handle `AsyncHTTPTransport.handle_async_request`."""
+    await borrow_pool(transport)
     send = functools.partial(original, transport)
     return await route_request(_HttpxRequest(httpx, send, request, blocking=False))
 
@@ -33,7 +35,8 @@ async def handle_aiohttp_transport_request(
     module: ModuleType, original: Callable[..., Any], transport: Any, request: Any
 ) -> Any:
     """Handle the transport of the httpx-aiohttp package, whose module imports httpx or httpx2 as `httpx`."""
-    return await handle_async_request(module.httpx, original, transport, request)
+    send = functools.partial(original, transport)
+    return await route_request(_HttpxRequest(module.httpx, send, request, blocking=False))
 
 
 class _HttpxRequest:
