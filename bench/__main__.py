@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic
 
 from bench import calling, long_agent, peers, running, sandbox, scaling
@@ -34,6 +35,10 @@ BENCHMARKS = {
     "scaling": scaling.scaling,
     "calls": calling.calls,
     "capture": calling.capture,
+    "requests": partial(calling.capture_library, "requests"),
+    "urllib3": partial(calling.capture_library, "urllib3"),
+    "http.client": partial(calling.capture_library, "http.client"),
+    "aiohttp": partial(calling.capture_library, "aiohttp"),
     "cache": calling.cache,
     "throttled": calling.throttled,
     "long-agent": long_agent.long_agent,

@@ -59,13 +59,19 @@ def calls() -> Iterator[Row]:
 
 
 def capture() -> Iterator[Row]:
-    commands = (
-        _calling_eval(file="ours_sdk.py"),
-        _calling_eval("--no-capture", file="ours_sdk.py", name="`--no-capture`"),
-    )
+    yield _measure_capture("the openai SDK", "ours_sdk.py")
+
+
+def capture_library(library: str) -> Iterator[Row]:
+    yield _measure_capture(library, "ours_libraries.py", HTTP_LIBRARY=library)
+
+
+def _measure_capture(client: str, file: str, **env: str) -> Row:
+    commands = _calling_eval(file=file), _calling_eval("--no-capture", file=file, name="`--no-capture`")
     with project_with_server(CALLS) as (project, check_answered):
+        project.env.update(env)
         timings = project.measure(3, *commands, check=partial(check_answered, CALLS))
-    yield time_ratio(f"{CALLS:,} calls through the openai SDK", *timings, "at most 1.15")
+    return time_ratio(f"{CALLS:,} calls through {client}", *timings, "at most 1.15")
 
 
 def cache() -> Iterator[Row]:
