@@ -105,8 +105,10 @@ def is_stream(status: int, headers: Mapping[str, str]) -> bool:
 
 
 def build_error_body(reason: str) -> bytes:
-    """Return the body of an error response that both OpenAI's and Anthropic's clients can read."""
-    return msgspec.json.encode({"type": "error", "error": {"type": "trialkit", "message": f"trialkit: {reason}"}})
+    """Return the body of an error response that every provider's clients can read."""
+    message = f"trialkit: {reason}"
+    # Amazon's clients look for the message at the top level, and the others inside "error".
+    return msgspec.json.encode({"type": "error", "message": message, "error": {"type": "trialkit", "message": message}})
 
 
 def parse_model_request(wire: WireFormat, url: str, headers: Mapping[str, str], content: bytes) -> Request | None:

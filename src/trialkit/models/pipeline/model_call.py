@@ -46,6 +46,17 @@ from trialkit.values.json_data import try_parse_json
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.retrying import Attempt, retry
 
+_CONNECT_ERRORS = {
+    "ConnectError",  # httpx and DSPy
+    "ConnectTimeout",
+    "ConnectTimeoutError",  # urllib3, where it is also the base of NewConnectionError
+    "ClientConnectorError",  # aiohttp
+    "ConnectionTimeoutError",
+    "ConnectionRefusedError",  # http.client
+    "SSLCertVerificationError",
+    "gaierror",
+}
+
 
 class ModelCall:
     """One call to a model, with all of its attempts."""
@@ -199,9 +210,8 @@ class ModelCall:
         except Exception as error:
             # This comes from the app's own HTTP library. Its timeouts and retries are the app's choice, so we do not
             # retry. Unless it never connected, the provider may have received the request and billed it.
-            error_type = type(error).__name__
-            self.failure = ProviderError("broken", to_jsonable(f"{error_type}: {error}"))
-            await self._meter.report_unanswered(may_be_billed="Connect" not in error_type)
+            self.failure = ProviderError("broken", to_jsonable(f"{type(error).__name__}: {error}"))
+            await self._meter.report_unanswered(may_be_billed=not _never_connected(error))
             self._end_with_failure(self.failure)
             raise
 
@@ -364,6 +374,12 @@ class ModelCall:
         if error and self._cache_entry:
             self._cache_entry.release()
         call_spans.end_span(self._span, self.info, self.reply, error)
+
+
+def _never_connected(error: Exception) -> bool:
+    """Whether an HTTP library's error says that no connection was made. Names are used, so no library is imported."""
+    cause = getattr(error, "reason", error)  # urllib3 wraps the last attempt's error.
+    return any(error_class.__name__ in _CONNECT_ERRORS for error_class in (*type(error).__mro__, *type(cause).__mro__))
 
 
 def _rejects_usage_option(response: Response) -> bool:
