@@ -1,4 +1,4 @@
-"""Find what head ran and a stored base left out. That is missing evidence, and is not the same as being new."""
+"""Finds gaps: evals, cases or variants that head ran and a stored base left out. Unlike new ones, they block a pass."""
 
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
@@ -47,6 +47,7 @@ def _base_may_have_had_eval(base: Run, head: Run, info: EvalInfo) -> bool:
     # The run does not say what it left out, so it shows an eval to be new only if it would have selected it.
     if _eval_filters(base.selection) not in (_eval_filters(Selection()), _eval_filters(head.selection)):
         return True
+    # Base loaded the very same code, so the eval cannot be new.
     return info.file in base.sources and base.sources == head.sources
 
 

@@ -46,9 +46,11 @@ class ResumeOptions(Record):
     """Whether trials that errored run again, besides those that never finished."""
 
 
-def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]) -> Run:
+def resume(
+    project: Project, run: Run, given_evals: Sequence[Eval], retry_errors: bool, listeners: Sequence[Listener]
+) -> Run:
     """Run the trials that are left, and return the run as it ended."""
-    run, plans = reopen_run(project, run, given)
+    run, plans = reopen_run(project, run, given_evals)
     # What is left and what is spent are read under the run's lock. Until then, another resume may change them.
     with open_store(project) as store, store.runs.claim(run.id):
         repair_event_log(store, run.id)
@@ -57,7 +59,7 @@ def resume(project: Project, run: Run, given: Sequence[Eval], retry_errors: bool
         return session.run
 
 
-def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, list[EvalPlan]]:
+def reopen_run(project: Project, run: Run, given_evals: Sequence[Eval]) -> tuple[Run, list[EvalPlan]]:
     """Return the run, marked as running again, and its plans. Raise UsageError if it cannot be resumed."""
     _check_resumable(run)
     # Files are checked before they are imported, so that the error names an edit rather than its effects.
@@ -65,13 +67,13 @@ def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, 
     if changed_files:
         raise _changed_error(run, [quote_names(changed_files)])
 
-    evals = reload_evals(project, run, given)
+    evals = reload_evals(project, run, given_evals)
     with open_store(project) as store:
         plans = _plan_again(project, store, run, evals)
         changes = [*_describe_changed_evals(store, run, plans), *_describe_changed_models(project, store, run)]
         if changes:
             raise _changed_error(run, changes)
-        if run.base:  # Without a base, `resume` repairs the log, and then keeps the lock.
+        if run.base:  # For any other run, `resume` does this, under the lock that it holds until the run ends.
             for run_id in (run.id, run.base.run):
                 with store.runs.claim(run_id):
                     repair_event_log(store, run_id)
@@ -87,15 +89,15 @@ def reopen_run(project: Project, run: Run, given: Sequence[Eval]) -> tuple[Run, 
     return reopened, plans
 
 
-def reload_evals(project: Project, run: Run, given: Sequence[Eval]) -> list[Eval]:
-    """Return today's evals that have the names of a run's, in the run's order. Those in `given` are not loaded."""
-    given_names = {eval.name for eval in given}
+def reload_evals(project: Project, run: Run, given_evals: Sequence[Eval]) -> list[Eval]:
+    """Load the current version of each of a run's evals, in order. Those in `given_evals` are not loaded."""
+    given_names = {eval.name for eval in given_evals}
     stored_files = [info.file for info in run.evals if info.name not in given_names]
     if stored_files:
         collection = collect(project, _paths_to_search(project, stored_files))
     else:
-        collection = collect(project, [], given)
-    candidates = [*collection.evals, *given]
+        collection = collect(project, [], given_evals)
+    candidates = [*collection.evals, *given_evals]
     return [find_eval_by_name(candidates, info.name) for info in run.evals]
 
 
@@ -170,7 +172,7 @@ def _check_resumable(run: Run) -> None:
         raise UsageError(f"run {run.id} is a rescore. Start it again: trialkit rescore {run.rescored}")
     if run.base_of:
         raise UsageError(
-            f"run {run.id} is the base's side of another. Resume that: trialkit run --resume {run.base_of}"
+            f"run {run.id} is the baseline of another run. Resume that one: trialkit run --resume {run.base_of}"
         )
     masked_flags = _find_masked_flags(run)
     if masked_flags:
@@ -234,7 +236,7 @@ def _describe_changed_models(project: Project, store: Store, run: Run) -> list[s
 def _is_another_model(stored: dict[str, Any], current: dict[str, Any]) -> bool:
     if any(stored.get(key) != current.get(key) for key in ("model", "options")):
         return True
-    # A header may choose the model, so it must not change. Adding one is fine: its lack may be why the run stopped.
+    # A header may choose the model, so it must not change. A new one is fine: the run may have needed it.
     current_headers = _routing_headers(current)
     return any(current_headers.get(name) != value for name, value in _routing_headers(stored).items())
 

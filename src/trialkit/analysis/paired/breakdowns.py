@@ -47,7 +47,7 @@ class _Change(NamedTuple):
     confirmation: Confirmation | None
 
     def sort_key(self) -> tuple[int, float]:
-        kind = self.confirmation or "regressed"
+        kind: str = self.confirmation or "regressed"
         if self.gain > 0:
             kind = "fixed"
         return _CHANGE_ORDER.index(kind), -abs(self.gain)
