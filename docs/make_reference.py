@@ -77,7 +77,7 @@ PYTHON_SECTIONS = {
     "Tracing": ("tracing", "span record attach log"),
     "Models and the cache": ("models", "model wait cached cached_file gateway RequestError ContextWindowError"),
     "Agents and sandboxes": ("conversations", "converse agent simulated_user checkpoint Transcript Sandbox"),
-    "Runs": ("running", "run load_run compare UsageError"),
+    "Runs": ("running", "run rescore load_run compare UsageError"),
 }
 # For a name that returns an object: the variable that the manual uses for it, its class, and its public methods.
 RETURNED_OBJECTS = {

@@ -95,6 +95,8 @@ def _scores_table(result: GradedTrial) -> Table | None:
         name = grade.measure
         if grade.source == "manual":
             name += " (manual)"
+        if grade.partial:
+            name += " (partial transcript)"
         if not grade.required:
             name += " (optional)"
         reason = grade.error.message if grade.error else grade.reason

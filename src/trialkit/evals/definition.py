@@ -1,11 +1,11 @@
 """`@tk.eval`, the `Eval` that it makes, and the scorers and aggregates that attach to one."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, TypeVar, overload
@@ -41,6 +41,8 @@ class Scorer(Record):
     required: bool = True
     pass_at: float = PASS_AT
     timeout: float | None = None
+    partial: bool | None = None
+    """Whether it grades the transcript of a trial that crashed or timed out. If None, its parameters decide."""
 
 
 class ManualScore(Record):
@@ -52,6 +54,9 @@ class ManualScore(Record):
     pass_at: float
     doc: str
     scale: int = DEFAULT_SCALE
+
+
+M = TypeVar("M", Scorer, ManualScore)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -90,6 +95,8 @@ class Eval:
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
     aggregates: dict[str, UserFunction] = field(default_factory=dict)
+    _measure_origins: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    """The kind of each measure, and the notebook cell that defined it."""
 
     # Only eval loaders set the remaining fields.
     sandbox_name: str = ""
@@ -119,11 +126,26 @@ class Eval:
 
     @overload
     def score(
-        self, function: F, /, *, name: str = "", pass_at: float = ..., required: bool = ..., timeout: float | None = ...
+        self,
+        function: F,
+        /,
+        *,
+        name: str = "",
+        pass_at: float = ...,
+        required: bool = ...,
+        timeout: float | None = ...,
+        partial: bool | None = ...,
     ) -> F: ...
     @overload
     def score(
-        self, /, *, name: str = "", pass_at: float = ..., required: bool = ..., timeout: float | None = ...
+        self,
+        /,
+        *,
+        name: str = "",
+        pass_at: float = ...,
+        required: bool = ...,
+        timeout: float | None = ...,
+        partial: bool | None = ...,
     ) -> Callable[[F], F]: ...
     def score(
         self,
@@ -134,16 +156,21 @@ class Eval:
         pass_at: float = PASS_AT,
         required: bool = True,
         timeout: float | None = None,
+        partial: bool | None = None,
     ) -> Any:
         """Add a scorer. It returns a bool, a number from 0 to 1, a `tk.Score`, a dict of these, or `tk.skip(why)`.
 
         A number passes from `pass_at` up. With `required=False` the score is reported and does not decide the trial.
+        `partial` says whether it also grades the partial transcript of a trial that crashed or timed out.
         """
         if function is None:
-            return partial(self.score, name=name, pass_at=pass_at, required=required, timeout=timeout)
+            return functools.partial(
+                self.score, name=name, pass_at=pass_at, required=required, timeout=timeout, partial=partial
+            )
         call = UserFunction(function, "scorer", name)
-        self._check_new_measure(call.name, call.where, pass_at)
-        self.scorers.append(Scorer(call.name, call, required=required, pass_at=pass_at, timeout=timeout))
+        scorer = Scorer(call.name, call, required=required, pass_at=pass_at, timeout=timeout, partial=partial)
+        self._claim_measure(call.name, "scorer", call.where, pass_at)
+        self.scorers = _replace_or_append(self.scorers, scorer)
         return function
 
     def manual(
@@ -166,11 +193,11 @@ class Eval:
             raise UsageError(f'{self.call.where}: manual score "{name}" has scale={scale!r}: {SCALE_ADVICE}')
         if kind != "stars" and scale != DEFAULT_SCALE:
             raise UsageError(f'{self.call.where}: manual score "{name}" has a scale: add kind="stars"')
-        self._check_new_measure(name, self.call.where, pass_at)
+        self._claim_measure(name, "manual", self.call.where, pass_at)
         score = ManualScore(
             to_jsonable(name), kind, required=required, pass_at=pass_at, doc=to_jsonable(doc), scale=scale
         )
-        self.manual_scores.append(score)
+        self.manual_scores = _replace_or_append(self.manual_scores, score)
 
     @overload
     def aggregate(self, function: F, /, *, name: str = "") -> F: ...
@@ -183,20 +210,39 @@ class Eval:
         finished. It returns a number, or a dict whose numbers are measures and whose other values are shown.
         """
         if function is None:
-            return partial(self.aggregate, name=name)
+            return functools.partial(self.aggregate, name=name)
         call = UserFunction(function, "aggregate", name)
-        self._check_new_measure(call.name, call.where)
+        self._claim_measure(call.name, "aggregate", call.where)
         self.aggregates[call.name] = call
         return function
 
-    def _check_new_measure(self, name: str, where: str, pass_at: float = PASS_AT) -> None:
+    def _claim_measure(self, name: str, kind: str, where: str, pass_at: float = PASS_AT) -> None:
+        """Check a new measure. Its name must be free, unless a later notebook cell is defining it again."""
+        cell = _current_notebook_cell()
+        earlier_kind, earlier_cell = self._measure_origins.get(name, ("", None))
+        is_redefinition = cell is not None and kind == earlier_kind and cell != earlier_cell
         taken = {"pass_rate", *self.aggregates}
         taken.update(scorer.name for scorer in self.scorers)
         taken.update(score.name for score in self.manual_scores)
-        if name in taken:
+        if name in taken and not is_redefinition:
             raise UsageError(f'{where}: eval "{self.name}" already has a measure "{name}". Give this one another name.')
         if not isinstance(pass_at, int | float) or not 0 <= pass_at <= 1:
             raise UsageError(f'{where}: "{name}" has pass_at={pass_at!r}, and scores run from 0 to 1')
+        self._measure_origins[name] = (kind, cell)
+
+
+def _current_notebook_cell() -> int | None:
+    """Return the number of the cell that IPython is running, or None outside IPython."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    return shell.execution_count if shell else None
+
+
+def _replace_or_append(measures: list[M], new: M) -> list[M]:
+    """A replacement keeps its place, because a scorer can read the scores of those before it."""
+    by_name = {measure.name: measure for measure in measures}
+    by_name[new.name] = new
+    return list(by_name.values())
 
 
 def eval(

@@ -41,6 +41,8 @@ class Grade(Record):
     source: Literal["code", "judge", "manual"] = "code"
     """What gave the grade: plain code, a model acting as a judge, or a person."""
     error: Failure | None = None
+    partial: bool = False
+    """It grades the transcript of a trial that crashed or timed out. It is shown, and no statistic counts it."""
     scale: int | None = None
     """If a person gave the grade in stars, the highest number that they could give. One star is the value 0."""
 

@@ -90,11 +90,16 @@ class GradedTrial(Record):
 
     @property
     def effective_grades(self) -> dict[str, Grade]:
-        """The grade that counts for each measure. A manual grade overrides a computed one."""
-        if len(self.grades) == 1:  # The usual case, which needs no sorting.
+        """The grade that counts for each measure. A manual grade overrides a computed one. No partial one counts."""
+        if len(self.grades) == 1 and not self.grades[0].partial:  # The usual case, which needs no sorting.
             return {self.grades[0].measure: self.grades[0]}
         manual_last = sorted(self.grades, key=lambda grade: grade.source == "manual")
-        return {grade.measure: grade for grade in manual_last}
+        return {grade.measure: grade for grade in manual_last if not grade.partial}
+
+    @property
+    def partial_scores(self) -> dict[str, float]:
+        """The scores of the transcript that a crash or a timeout cut short."""
+        return {grade.measure: grade.value for grade in self.grades if grade.partial and grade.value is not None}
 
     @property
     def manual_grades(self) -> tuple[Grade, ...]:

@@ -14,12 +14,14 @@ from trialkit.records.cases import Variant
 from trialkit.records.failures import Failure
 from trialkit.records.scores import Grade, Score
 from trialkit.records.spans import Span
+from trialkit.records.transcripts import Transcript
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.step_calls import StepResult
 from trialkit.runner.trial_scope import TrialScope
 from trialkit.tracing.failed_calls import unrecovered_failure
 from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState
+from trialkit.values.jsonable import to_jsonable
 
 _PERMANENT_ERRORS = {"CacheMiss", MASKED_SECRET, UNREAD_CALL, BadScore.__name__, "NoVerdict", "UnusedScore"}
 """The types of error that a retry would not fix. A judge that gave no verdict has already been asked twice."""
@@ -54,6 +56,36 @@ async def score_trial(scope: TrialScope, trial: Trial) -> GradedTrial:
     if retried_errors:
         trial = replace(trial, retried_errors=(*trial.retried_errors, *retried_errors))
     return GradedTrial(trial, tuple(grades))
+
+
+async def score_partial_transcript(scope: TrialScope, trial: Trial) -> GradedTrial:
+    """Run the scorers that read the transcript, on what there was of it when the function crashed or timed out."""
+    calls = [(scorer, grading) for scorer, grading in scope.resolved.scorer_calls if _grades_partial_transcript(scorer)]
+    if not calls or scope.state.forced_error:
+        return GradedTrial(trial)
+    transcript = scope.view.transcript
+    if not transcript.messages:
+        return GradedTrial(trial)
+
+    scope.view.duration = trial.duration
+    if scope.resolved.sandbox:
+        await scope.begin_scoring()
+    with_transcript = replace(trial, output=to_jsonable(transcript))
+    grades: list[Grade] = []
+    for scorer, grading in calls:
+        scope.view.scores = _visible_scores(grades, grading)
+        grades += await _run_scorer(scope, scorer, grading, with_transcript, grades)
+    return GradedTrial(trial, tuple(replace(grade, partial=True) for grade in grades))
+
+
+def _grades_partial_transcript(scorer: Scorer) -> bool:
+    """Unless it says otherwise, a scorer does if it takes a transcript as `output`, or `trial` and no output."""
+    if scorer.partial is not None:
+        return scorer.partial
+    parameters = scorer.call.parameters
+    if "output" in parameters:
+        return parameters["output"].annotation is Transcript
+    return "trial" in parameters
 
 
 def _visible_scores(grades: list[Grade], grading: Variant) -> dict[str, float]:
@@ -129,12 +161,23 @@ def _find_reason_not_to_run(scope: TrialScope, scorer: Scorer) -> Failure | None
     unused_score = scope.resolved.unused_score_by_scorer[scorer.name]
     if unused_score:
         return replace(unused_score, source="scorer")
+    if "sandbox" in scorer.call.parameters and _has_lost_agents_sandbox(scope.state):
+        message = "an agent worked in the sandbox, and its state is not stored. Run the eval again"
+        return Failure("scorer", BadScore.__name__, message, scorer.call.where)
     # The scorer, or one of its fixtures, would get a mask where the live run had a secret.
     for name in scope.state.job.masked:
         functions = scope.resolved.with_fixtures([scorer.call])
         if any(name in function.parameters for function in functions):
             return Failure("scorer", MASKED_SECRET, explain_masked_parameter(name), scorer.call.where)
     return None
+
+
+def _has_lost_agents_sandbox(state: TrialState) -> bool:
+    """Whether this is a stored trial in which an agent program used the sandbox. A new sandbox would lack its work."""
+    stored = state.job.previous
+    if stored is None or state.job.rerun:
+        return False
+    return any(span.kind == "conversation" and span.attributes.get("runtime") == "sandbox" for span in stored.spans)
 
 
 async def _call_in_span(

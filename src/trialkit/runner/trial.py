@@ -13,9 +13,15 @@ from trialkit.records.trials import GradedTrial, Job, Trial
 from trialkit.runner.executor import Outcome
 from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.runtime import Runtime
-from trialkit.runner.scoring import score_trial
+from trialkit.runner.scoring import score_partial_transcript, score_trial
 from trialkit.runner.step_calls import StepCall
-from trialkit.runner.trial_endings import end_with_error, end_with_failed_call, end_with_result, find_failed_call
+from trialkit.runner.trial_endings import (
+    end_with_error,
+    end_with_failed_call,
+    end_with_result,
+    find_failed_call,
+    was_cut_short,
+)
 from trialkit.runner.trial_scope import TrialScope
 from trialkit.tracing.isolation import isolated
 from trialkit.tracing.manual_calls import count_manual_calls
@@ -43,6 +49,8 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
 
     if job.score and trial.ended == "returned":
         graded = await score_trial(scope, trial)
+    elif job.score and was_cut_short(trial) and not state.halted:
+        graded = await score_partial_transcript(scope, trial)
     else:
         graded = GradedTrial(trial)
     trial = graded.trial

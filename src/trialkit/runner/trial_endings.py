@@ -22,6 +22,7 @@ from trialkit.tracing.state import Step, TrialState
 from trialkit.values.jsonable import to_jsonable
 
 _ASSERT_FAILED = "assert failed"
+_TIMED_OUT = "timed out: "
 
 
 def end_with_result(trial: Trial, result: StepResult, step: Step, scope: TrialScope) -> Trial:
@@ -75,7 +76,7 @@ def end_with_error(trial: Trial, error: BaseException, source: ErrorSource, scop
     if isinstance(error, Halted) and not scope.state.halted:
         scope.state.halted = str(error)
     if source == "system" and isinstance(error, TimedOut):
-        return replace(trial, ended="failed", reason=f"timed out: {error}")
+        return replace(trial, ended="failed", reason=f"{_TIMED_OUT}{error}")
 
     # An external error keeps its own source, even if the app or an SDK has wrapped it.
     if isinstance(error, OutsideError):
@@ -90,6 +91,13 @@ def end_with_error(trial: Trial, error: BaseException, source: ErrorSource, scop
     if failure.where:
         reason += f" at {failure.where}"
     return replace(trial, ended="failed", reason=f"{reason}: {failure.message}")
+
+
+def was_cut_short(trial: Trial) -> bool:
+    """Whether the eval's function crashed or timed out. An outage or a failed assert is neither."""
+    if trial.ended == "errored":
+        return trial.error is not None and trial.error.source == "system"
+    return trial.ended == "failed" and trial.reason.startswith(_TIMED_OUT)
 
 
 def _unwrap_exception_group(error: BaseException) -> BaseException:

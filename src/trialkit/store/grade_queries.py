@@ -41,6 +41,7 @@ def count_computed_verdicts(db: sqlite3.Connection, run: Run, eval: int, variant
         FROM trials CROSS JOIN scores ON trial = seq
         WHERE {IS_PLANNED_TRIAL_OF_RUN} AND eval = ? AND variant = ? AND position < ?
             AND source != 'manual'
+            AND json_extract(CAST(record AS TEXT), '$.partial') IS NULL
             AND coalesce(value, json_extract(CAST(record AS TEXT), '$.error')) IS NOT NULL
         GROUP BY name, grading
         ORDER BY first
