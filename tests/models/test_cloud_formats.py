@@ -252,5 +252,6 @@ def test_gemini_tool_results_are_matched_by_name_since_its_calls_have_no_ids(pro
     with new_run().trial() as step:
         for contents in (history[:1], history):
             httpx.post(f"{provider.url}/v1beta/models/m:generateContent", json={"contents": contents}, verify=False)
-    results = [(call.arguments["city"], json.loads(call.result)) for call in TrialView(step.trial_state).tool_calls]
+    tool_calls = TrialView(step.trial_state).transcript.tool_calls
+    results = [(call.arguments["city"], json.loads(call.result)) for call in tool_calls]
     assert results == [("Oslo", {"c": 3}), ("Rome", {"c": 20})]

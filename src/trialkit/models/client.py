@@ -1,16 +1,13 @@
 """`tk.model`: a small client that calls any provider's models through trialkit's pipeline."""
 
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from importlib import import_module
 from typing import Any, overload
 
 import msgspec
 from msgspec.structs import replace
 
 from trialkit.errors import Halted, OutsideError, UsageError, WrongAnswer
-from trialkit.models.exchange import Request, Response, Send
+from trialkit.models.exchange import Request, Response
 from trialkit.models.pipeline.call_spans import record_unsent
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
@@ -18,22 +15,22 @@ from trialkit.models.prompts import Image, build_messages
 from trialkit.models.provider_errors import ContextWindowError, ProviderError, RequestError, may_reject_schema
 from trialkit.models.providers import Endpoint, resolve_endpoint
 from trialkit.models.schemas import ReplySchema, tool_definition
+from trialkit.models.sending import make_sender
+from trialkit.models.wires.azure_urls import is_azure_url
+from trialkit.models.wires.logprobs import TokenLogprob
+from trialkit.models.wires.openai_chat import OPENAI, OpenAIChat
+from trialkit.models.wires.openai_models import is_reasoning_model, needs_responses_api
+from trialkit.models.wires.openai_responses import OpenAIResponses
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, WireFormat
 from trialkit.records.chat_messages import ChatMessage, to_chat_tool_call
 from trialkit.records.spans import ModelCallInfo, ToolCall
 from trialkit.records.usage import Cost, Usage
 from trialkit.tracing.awaiting import must_be_awaited
-from trialkit.tracing.state import CURRENT_STEP
 from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.record import Record
 from trialkit.values.text import truncate
 from trialkit.values.thinking import split_reply
-
-EMBEDDING_BATCH_SIZE = 256
-"""The most texts that are embedded in one request."""
-
-_TRANSPORT_MODULE = "trialkit.models.transport"
 
 
 class Reply(Record):
@@ -48,6 +45,8 @@ class Reply(Record):
     parsed: Any = None
     """With `schema=`, the text parsed as that type. None if the model called a tool instead."""
     reasoning: str = ""
+    logprobs: list[TokenLogprob] | None = None
+    """With `logprobs=True`, each token's `token`, `logprob` and `top_logprobs`. None if the provider gave none."""
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -118,9 +117,11 @@ class Model:
         prompt = Prompt(messages, tools=[tool_definition(tool) for tool in tools])
         if schema is not None:
             prompt = replace(prompt, schema=schema.for_request, strict=schema.strict)
-        body = _build_body(endpoint, endpoint.wire, prompt, self._combine_options(endpoint, options))
-        model_call, _ = await _call_model(endpoint, endpoint.wire, body, schema_optional=schema_optional)
-        return _build_reply(model_call.reply, model_call.info, endpoint.wire)
+        options = self._combine_options(endpoint, options)
+        wire = _choose_format(endpoint, prompt, options)
+        body = _build_body(endpoint, wire, prompt, options)
+        model_call, _ = await _call_model(endpoint, wire, body, schema_optional=schema_optional)
+        return _build_reply(model_call.reply, model_call.info, wire)
 
     @overload
     async def embed(self, texts: str, **options: Any) -> list[float]: ...
@@ -133,13 +134,16 @@ class Model:
         wire = endpoint.wire.embedding_format
         if wire is None:
             provider = endpoint.provider.name.capitalize()
-            raise UsageError(f'"{self.name}" cannot embed text, since {provider} has no such API: use another provider')
+            raise UsageError(
+                f'"{self.name}" cannot embed text, as {provider} models only chat here: use another provider'
+            )
 
         inputs = to_jsonable([texts] if isinstance(texts, str) else list(texts))
         options = self._combine_options(endpoint, options)
         vectors = []
-        for start in range(0, len(inputs), EMBEDDING_BATCH_SIZE):
-            batch = inputs[start : start + EMBEDDING_BATCH_SIZE]
+        batch_size = endpoint.provider.max_embedding_batch
+        for start in range(0, len(inputs), batch_size):
+            batch = inputs[start : start + batch_size]
             _, response = await _call_model(endpoint, wire, wire.build_request(batch) | options)
             assert isinstance(response.body, bytes)
             received = wire.read_vectors(try_parse_json(response.body))
@@ -195,30 +199,35 @@ def with_alias_options(endpoint: Endpoint, wire: WireFormat, body: Json) -> Json
     return _merge_options(body, overrides)
 
 
-def make_sender(endpoint: Endpoint, request: Request) -> Send:
-    """Return the function that sends a request. The key is checked only then, since a cached call needs none."""
-    needs_key = endpoint.hosted or (endpoint.alias is not None and bool(endpoint.alias.key_env))
-
-    async def send(content: bytes) -> Response:
-        if needs_key and not request.secrets:
-            raise Halted(f"{endpoint.model} needs a key: set {endpoint.key_envs[0]}, in the environment or in .env")
-        response: Response = await _import_transport().post(request.url, request.headers, content)
-        return response
-
-    return send
+def _choose_format(endpoint: Endpoint, prompt: Prompt, options: Json) -> ChatFormat:
+    """Return the endpoint's own wire format, unless the model takes this prompt only through the Responses API."""
+    if endpoint.provider.name not in ("openai", "azure"):
+        return endpoint.wire
+    if needs_responses_api(endpoint.model, bool(prompt.tools), options.get("reasoning_effort")):
+        return OpenAIResponses()
+    return endpoint.wire
 
 
 def _build_body(endpoint: Endpoint, wire: ChatFormat, prompt: Prompt, options: Json) -> Json:
-    """Build a request's body. The wire format translates two of the options, and the rest are added as they are."""
+    """Build a request's body. The wire format translates the options that it knows, and adds the rest as they are."""
     options = dict(options)
     reasoning_effort = options.pop("reasoning_effort", None)
     max_tokens = options.pop("max_tokens", None)
-    body = wire.build_request(replace(prompt, reasoning_effort=reasoning_effort, max_tokens=max_tokens))
+    prompt = replace(prompt, reasoning_effort=reasoning_effort, max_tokens=max_tokens, model=endpoint.model)
+    body = wire.build_request(prompt)
+    for usual_name, hosted_name in _find_renamed_fields(endpoint, wire).items():
+        if usual_name in body:
+            body[hosted_name] = body.pop(usual_name)
+    return _merge_options(body, wire.translate_options(options))
+
+
+def _find_renamed_fields(endpoint: Endpoint, wire: ChatFormat) -> dict[str, str]:
     if endpoint.hosted:
-        for usual_name, hosted_name in endpoint.provider.renamed_fields.items():
-            if usual_name in body:
-                body[hosted_name] = body.pop(usual_name)
-    return _merge_options(body, options)
+        return endpoint.provider.renamed_fields
+    # An openai/ alias may point at Azure.
+    if isinstance(wire, OpenAIChat) and is_azure_url(endpoint.url) and is_reasoning_model(endpoint.model):
+        return OPENAI.renamed_fields
+    return {}
 
 
 def _merge_options(body: Json, options: Json) -> Json:
@@ -276,7 +285,7 @@ def _build_reply(parsed: ParsedReply, call: ModelCallInfo, wire: WireFormat) -> 
 
     text, thinking = split_reply(parsed.text)
     reasoning = "\n\n".join(part for part in (parsed.reasoning, thinking) if part)
-    return Reply(text=text, call=call, message=message, reasoning=reasoning)
+    return Reply(text=text, call=call, message=message, reasoning=reasoning, logprobs=parsed.logprobs)
 
 
 def _parse_reply(reply: Reply, schema: ReplySchema) -> Any:
@@ -289,13 +298,3 @@ def _parse_reply(reply: Reply, schema: ReplySchema) -> Any:
         except ValueError as error:
             problem = truncate(str(error), 400)
     raise WrongAnswer(f"the reply broke its schema: {problem}. It was: {truncate(reply.text, 200)}")
-
-
-def _import_transport() -> Any:
-    """Import the HTTP transport on first use. aiohttp is slow to import, and a run from the cache never needs it."""
-    module = sys.modules.get(_TRANSPORT_MODULE)
-    if hasattr(module, "post"):  # False while another thread is still importing it.
-        return module
-    step = CURRENT_STEP.get()
-    with step.paused() if step else nullcontext():  # The import does not count towards the trial's time.
-        return import_module(_TRANSPORT_MODULE)

@@ -28,17 +28,37 @@ ErrorKind = Literal[
 _ACCOUNT_PROBLEM = re.compile(
     r"insufficient_quota|billing_hard_limit|billing_not_active|billing_error|credit balance is too low"
     r"|specified (workspace )?API usage limits|PerDay|API key not valid|API_KEY_INVALID"
+    r"|spend_limit_reached|organization_on_hold"  # Anthropic
+    r"|openrouter_(guardrail_budget|workspace_budget|key_limit)|(?i:(budget|key) limit exceeded)"  # OpenRouter
+    r"|security token included in the request is|signature we calculated does not match"  # Bedrock
+    r"|Too many tokens per day|Invalid API Key format|make sure your API Key is valid|Bearer Token has expired"
+    r"|BILLING_DISABLED|SERVICE_DISABLED"  # Vertex AI
 )
 _QUOTA_EXCEEDED = re.compile(r"exceeded your current quota|quota (is |has been )?(exhausted|exceeded)", re.IGNORECASE)
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size|limit)|prompt is too long|input token count.{0,40}exceeds|request too large",
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|input token count.{0,40}exceeds"
+    r"|request too large|too many input tokens",
     re.IGNORECASE,
 )
 _MENTIONS_SCHEMA = re.compile(r"json.schema|response.format|output.format|structured.output", re.IGNORECASE)
 _RETRY_IN = re.compile(r"(?:retry|try again) in ((?:\d+(?:\.\d+)?(?:ms|s|m|h))+)\b")
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_STATUS_BY_ERROR_TYPE = {"rate_limit": 429, "invalid_": 400, "context_length": 400, "authentication": 401}
+_STATUS_BY_ERROR_TYPE = {
+    "rate_limit": 429,
+    "insufficient_quota": 429,
+    "invalid_": 400,
+    "context_length": 400,
+    "image": 400,
+    "_policy": 400,
+    "data_residency": 400,
+    "authentication": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+"""For an error inside a reply, by a part of its code or type."""
 
 
 class RequestError(Exception):
@@ -76,7 +96,7 @@ def classify_error(status: int, headers: Mapping[str, str], body: Any) -> Provid
     """Classify an error, given as parsed JSON or text. A successful `status` means that it came inside the reply."""
     error = _unwrap_error(body)
     fields = error if isinstance(error, dict) else {}
-    summary = truncate(to_text(fields.get("message") or error), 500)
+    summary = truncate(to_text(fields.get("message") or fields.get("Message") or error), 500)
     if status >= 300:
         message = f"HTTP {status}: {summary}"
     else:
@@ -131,8 +151,12 @@ def _infer_status(error: Json) -> int:
 
 
 def _error_kind(status: int, text: str, wait: float | None, *, may_retry: bool) -> ErrorKind:
+    if status == 402 and (wait is not None or "in_flight_budget" in text):
+        status = 429  # OpenRouter is waiting for the cost of recent calls to settle, which is a kind of rate limit.
     if status in (401, 402):
         return "fatal"
+    if status == 403 and "Signature expired" in text:  # The app's request aged while it waited for a rate limit.
+        return "broken"
     if status in (400, 403, 429) and _ACCOUNT_PROBLEM.search(text):
         return "fatal"
     if status in (400, 413, 422) and _TOO_LONG.search(text):

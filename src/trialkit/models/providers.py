@@ -1,14 +1,17 @@
 """Resolve a model's name, such as "openai/gpt-5-mini" or an alias, to a URL, a wire format and credentials."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
+from msgspec.structs import replace
+
 from trialkit.config.model_aliases import ModelAlias
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.models.wires.registry import WIRE_FORMATS
-from trialkit.models.wires.wire_format import ChatFormat, Provider
+from trialkit.models.wires.wire_format import ChatFormat, Provider, WireFormat
 from trialkit.values.record import Record
 
 
@@ -25,7 +28,9 @@ class Endpoint(Record):
 
     @property
     def hosted(self) -> bool:
-        """Whether this is the provider's own cloud service, which always needs a key."""
+        """Whether this is the provider's own cloud service, which always needs credentials."""
+        if self.provider.cloud is not None:  # Its URL differs from one account to the next.
+            return True
         return self.provider.needs_key and self.url == self.provider.base_url
 
     @property
@@ -43,7 +48,11 @@ class Endpoint(Record):
         """Return the headers of a request, including its credentials."""
         key_envs = self.key_envs
         headers = {"content-type": "application/json"}
-        headers |= self.wire.request_headers(_first_set_variable(key_envs))
+        api_key = _first_set_variable(key_envs)
+        if api_key and self.provider.key_header:
+            headers[self.provider.key_header] = api_key
+        else:
+            headers |= self.wire.request_headers(api_key)
 
         # The provider's bearer token goes only where its API key may go.
         token = _first_set_variable(self.provider.bearer_token_envs)
@@ -55,15 +64,25 @@ class Endpoint(Record):
 
     def url_of(self, path: str) -> str:
         """Return the full URL of an API path. The base URL's query, such as Azure's `api-version`, stays at the end."""
-        base, separator, query = self.url.partition("?")
-        return base + path + separator + query
+        base, _, query = self.url.partition("?")
+        url = self.wire.adapt_base_url(base) + path
+        if not query:
+            return url
+        separator = "&" if "?" in path else "?"
+        return url + separator + query
+
+    def for_format(self, wire: WireFormat) -> "Endpoint":
+        """Return the endpoint for requests in another format, which may have its own base URL and headers."""
+        if isinstance(wire, ChatFormat) and self.provider.name in (wire.default_provider, *wire.providers):
+            return replace(self, wire=wire)
+        return self
 
 
 def resolve_endpoint(name: str, aliases: Mapping[str, ModelAlias]) -> Endpoint:
     """Return the endpoint of a model. Raises UsageError if the name is neither an alias nor `provider/model`."""
     alias = aliases.get(name)
     prefix, _, model = _full_model_name(name, alias).partition("/")
-    wire = _formats_by_prefix().get(prefix)
+    wire = _find_format(prefix, model)
     if wire is None or not model:
         raise UsageError(_describe_unknown_model(name, prefix, aliases))
 
@@ -99,7 +118,7 @@ def provider_name_at(url: str) -> str:
     """Return the name of the provider that a URL belongs to, or the URL's host if it is not a known provider's."""
     host = _host(url)
     for provider in all_providers():
-        if _host(provider.base_url) == host:
+        if _host(provider.base_url) == host or re.fullmatch(provider.hosts, host):
             return provider.name
     return host
 
@@ -107,6 +126,13 @@ def provider_name_at(url: str) -> str:
 def rate_limit_key(url: str, model: str) -> str:
     """Return the key of the calls that share a rate limit: those to one model on one host."""
     return f"{_host(url)} {model}"
+
+
+def _find_format(prefix: str, model: str) -> ChatFormat | None:
+    for wire in WIRE_FORMATS:
+        if isinstance(wire, ChatFormat) and prefix in wire.providers and wire.serves(model):
+            return wire
+    return None
 
 
 def _formats_by_prefix() -> dict[str, ChatFormat]:
@@ -142,6 +168,8 @@ def _describe_unknown_model(name: str, prefix: str, aliases: Mapping[str, ModelA
 def _default_base_url(provider: Provider) -> str:
     """Return the base URL for models whose alias gives none."""
     url = _first_set_variable(provider.base_url_envs) or provider.base_url
+    if not url and provider.cloud is not None:
+        url = provider.cloud.default_base_url()
     return _normalize_base_url(provider, url)
 
 
@@ -162,6 +190,8 @@ def _normalize_base_url(provider: Provider, url: str) -> str:
     path = parts.path.rstrip("/")
     if not path.endswith(provider.version_path):
         path += provider.version_path
+    if provider.cloud is not None:
+        path = provider.cloud.complete_path(path)
     return parts._replace(path=path).geturl()
 
 

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.models.caller import Abandoned, CacheMiss
-from trialkit.models.client import make_sender, with_alias_options
+from trialkit.models.client import with_alias_options
 from trialkit.models.detection import detect_model_call
 from trialkit.models.exchange import GATEWAY_TOKENS, REFUSED, Request, build_error_body, parse_model_request
 from trialkit.models.gateway.responses import forward_response, refuse, refuse_model_call
@@ -23,6 +23,7 @@ from trialkit.models.pipeline.call_spans import record_unsent
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import Endpoint, find_alias, resolve_endpoint
+from trialkit.models.sending import make_sender
 from trialkit.models.wires.registry import find_wire_format
 from trialkit.models.wires.wire_format import WireFormat
 from trialkit.tracing.state import CURRENT_STEP
@@ -121,10 +122,11 @@ class GatewayServer:
         return await call
 
     def _has_token(self, incoming: web.Request) -> bool:
-        api_key = incoming.headers.get("x-api-key", "")
+        api_keys = [incoming.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key")]
         _, _, bearer_token = incoming.headers.get("authorization", "").rpartition(" ")
         expected = self._token.encode()
-        return any(hmac.compare_digest(given.encode(errors="replace"), expected) for given in (api_key, bearer_token))
+        candidates = (*api_keys, bearer_token)
+        return any(hmac.compare_digest(given.encode(errors="replace"), expected) for given in candidates)
 
     def _has_expired(self) -> bool:
         if self._token not in GATEWAY_TOKENS:
@@ -160,25 +162,25 @@ class GatewayServer:
             self._stopped.set_result(reason)
 
     async def _validate_and_call(self, incoming: web.Request, wire: WireFormat) -> web.StreamResponse:
-        received = parse_model_request(wire, incoming.path, {}, await incoming.read())
+        received = parse_model_request(wire, incoming.path_qs, {}, await incoming.read())
         if received is None or not (received.model or self._endpoint):
             return refuse(400, f'this is not a model call: send JSON with "model" and "{wire.prompt_fields[0]}"')
         if wire.is_background(received.body):
             return refuse_model_call(400, "a background response could not be counted, so the gateway takes none")
 
         endpoint = self._endpoint or resolve_endpoint(f"{wire.default_provider}/{received.model}", aliases())
+        endpoint = endpoint.for_format(wire)
         async with self._limits.admit_call():
             request = self._build_provider_request(incoming, received, endpoint)
             return await self._call_model(incoming, request, endpoint)
 
     def _build_provider_request(self, incoming: web.Request, received: Request, endpoint: Endpoint) -> Request:
         """Return the program's request with the endpoint's URL, credentials and model."""
-        wire = received.wire
+        wire = received.wire_format
         model = endpoint.model
         if not wire.is_chat and received.model:  # The gateway's model is a chat model, which cannot embed text.
             model = received.model
-        body_without_model = {name: value for name, value in received.body.items() if name != "model"}
-        path, body = wire.address_request(model, body_without_model)
+        path, body = wire.readdress_request(model, received.url, received.body)
         if self._endpoint:
             body = with_alias_options(endpoint, wire, body)
 
@@ -207,7 +209,10 @@ class GatewayServer:
 
 async def _refuse_unknown_path(incoming: web.Request) -> web.Response:
     """If the request looks like a model call in another format, the trace records that it failed."""
-    reason = "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings"
+    reason = (
+        "the gateway takes only POST /v1/chat/completions, /responses, /messages, /embeddings, /completions, "
+        "Gemini's generateContent, and Bedrock's Converse and InvokeModel"
+    )
     try:
         content = await incoming.read()
     except (web.HTTPRequestEntityTooLarge, ConnectionError, web.RequestPayloadError):

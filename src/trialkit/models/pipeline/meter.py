@@ -16,8 +16,10 @@ from trialkit.models.limits.budget import describe_missing_price
 from trialkit.models.pipeline.call_spans import list_warnings
 from trialkit.models.pricing.costs import calculate_cost_parts
 from trialkit.models.pricing.lookup import find_prices, start_price_lookup
+from trialkit.models.pricing.self_hosting import is_self_hosted
 from trialkit.models.provider_errors import ProviderError, seconds_until_reset
 from trialkit.models.providers import rate_limit_key
+from trialkit.models.wires.azure_urls import is_azure_url
 from trialkit.models.wires.wire_format import ParsedReply
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Cost, Usage
@@ -32,6 +34,9 @@ _NO_LIMITS = RateLimits()
 
 _throttled_limit_keys: set[str] = set()
 """The limit keys (each is one model at one host) for which a provider has told this process to slow down."""
+
+_was_priced: dict[str, bool] = {}
+"""For each model at each host that has replied to this process, whether the cost of any reply was known."""
 
 _masked_credentials: WeakKeyDictionary[Host, set[tuple[str, ...]]] = WeakKeyDictionary()
 """The credentials that each host has already been asked to mask."""
@@ -52,7 +57,8 @@ class Meter:
         self._limit_key = rate_limit_key(request.url, request.model)
         self._has_budget = caller.trial_state is not None and caller.trial_state.settings.budget is not None
         public_url, _ = split_secrets(request.url)
-        self._price_query = PriceQuery(request.model, request.wire_format.only_provider or provider, public_url)
+        seller = "azure" if is_azure_url(public_url) else request.wire_format.only_provider or provider
+        self._price_query = PriceQuery(request.model, seller, public_url)
         self._provider = provider
 
         self._limits = _NO_LIMITS
@@ -78,7 +84,7 @@ class Meter:
 
     async def look_up_price(self, has_cost_limit: bool) -> None:
         """Start finding the model's price. Under a budget or a cost limit, wait for it, and halt if there is none."""
-        if self._configured_prices is None:
+        if self._configured_prices is None and not is_self_hosted(self._price_query):
             start_price_lookup(self._caller, self._price_query)
         if not (self._has_budget or has_cost_limit):
             return
@@ -86,9 +92,16 @@ class Meter:
         prices = await self._find_prices(ParsedReply())
         if prices is not None:
             self.estimated_usd = sum(calculate_cost_parts(prices, self._estimate_usage()).values())
-        elif self._price_query.provider != "openrouter":  # OpenRouter reports the cost of each call in its reply.
+        elif not self._is_priced_by_its_reply():
             limit = "--budget" if self._has_budget else "a limit on cost"
             self._caller.halt(describe_missing_price(self._request.model, limit), wrong_request=True)
+
+    def _is_priced_by_its_reply(self) -> bool:
+        """Whether one call may be sent to learn the price. If its reply does not tell, the next call is refused."""
+        if self._price_query.provider == "openrouter":  # It reports the cost of each call.
+            return True
+        # A deployment may be called anything, but its reply names the model.
+        return self._price_query.provider == "azure" and _was_priced.get(self._limit_key, True)
 
     def _estimate_usage(self) -> Usage:
         body = self._request.body
@@ -190,6 +203,7 @@ class Meter:
                 cost = Cost(sum(parts.values(), 0.0), "estimated")
         if reply.reported_usd is not None:
             cost = Cost(reply.reported_usd, "reported")
+        _was_priced[self._limit_key] = _was_priced.get(self._limit_key, False) or cost.usd is not None
         return cost, parts
 
     async def _find_prices(self, reply: ParsedReply) -> PriceTable | None:
@@ -197,7 +211,10 @@ class Meter:
             return self._configured_prices
         query = replace(self._price_query, service_tier=reply.service_tier, speed=reply.speed)
         for model in self._list_names_to_price(reply.model):
-            prices = await find_prices(self._caller, replace(query, model=model))
+            query = replace(query, model=model)
+            if is_self_hosted(query):
+                return None  # A local server answers to any name, so a hosted model's name proves nothing.
+            prices = await find_prices(self._caller, query)
             if prices is not None:
                 return prices
         return None

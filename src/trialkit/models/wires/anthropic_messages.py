@@ -1,6 +1,6 @@
 """The wire format of Anthropic's Messages API, in which a message's content is a list of typed blocks."""
 
-from trialkit.models.schemas import transform_schema
+from trialkit.models.wires.anthropic_schemas import fit_schema
 from trialkit.models.wires.usage_fields import read_reported_cost
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import (
@@ -13,7 +13,6 @@ from trialkit.records.chat_messages import (
 )
 from trialkit.records.usage import Usage
 from trialkit.values.json_data import Json, read_count
-from trialkit.values.jsonable import to_text
 
 DEFAULT_MAX_TOKENS = 8192
 """The API requires `max_tokens`, and has no default of its own."""
@@ -33,18 +32,6 @@ _FINISH_REASONS = {
     "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
     "refusal": "content_filter",
-}
-_UNSUPPORTED_CONSTRAINTS = {
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "minLength",
-    "maxLength",
-    "minItems",
-    "maxItems",
-    "uniqueItems",
 }
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
 
@@ -70,6 +57,7 @@ class AnthropicMessages(ChatFormat):
         return {name: value for name, value in body.items() if name != "metadata"}
 
     def build_request(self, prompt: Prompt) -> Json:
+        prompt = fit_schema(prompt)
         system, messages = _build_messages(prompt.messages)
         max_tokens = DEFAULT_MAX_TOKENS if prompt.max_tokens is None else prompt.max_tokens
         body: Json = {"messages": messages, "max_tokens": max_tokens}
@@ -82,8 +70,7 @@ class AnthropicMessages(ChatFormat):
         if prompt.reasoning_effort:
             output_config["effort"] = prompt.reasoning_effort
         if prompt.schema:
-            schema = transform_schema(prompt.schema, _move_constraints_to_description)
-            output_config["format"] = {"type": "json_schema", "schema": schema}
+            output_config["format"] = {"type": "json_schema", "schema": prompt.schema}
         if output_config:
             body["output_config"] = output_config
         return body
@@ -120,7 +107,7 @@ class AnthropicMessages(ChatFormat):
             searches=read_count(usage.get("server_tool_use"), "web_search_requests"),
             speed=usage.get("speed") or "",
             native=blocks if has_other_blocks else None,
-            error=body.get("error"),
+            error=body.get("error") or read_stop_error(body.get("stop_reason")),
         )
 
     def merge_events(self, events: list[Json]) -> Json:
@@ -142,6 +129,13 @@ class AnthropicMessages(ChatFormat):
 
     def is_last_event(self, event: Json) -> bool:
         return event.get("type") in ("message_stop", "error")
+
+
+def read_stop_error(stop_reason: str | None) -> str | None:
+    """Return the error that a stop reason stands for, if Anthropic says to discard such a reply and ask again."""
+    if stop_reason == "schema_enforcement_failed":
+        return "schema_enforcement_failed: the provider could not keep the reply to its schema"
+    return None
 
 
 def _read_message(message: Json) -> list[SpanMessage]:
@@ -219,16 +213,6 @@ def _build_tool(tool: Json) -> Json:
     if "parameters" in built:
         built["input_schema"] = built.pop("parameters")
     return built
-
-
-def _move_constraints_to_description(schema: Json) -> Json:
-    """Describe in text the constraints that the API would reject. The reply is still validated against them."""
-    constraints = {name: value for name, value in schema.items() if name in _UNSUPPORTED_CONSTRAINTS}
-    if not constraints:
-        return schema
-    supported = {name: value for name, value in schema.items() if name not in constraints}
-    supported["description"] = f"{schema.get('description', '')} {to_text(constraints)}".strip()
-    return supported
 
 
 def _read_finish_reason(body: Json) -> str:

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote, unquote, urlsplit
 
 from trialkit.models.wires.anthropic_messages import AnthropicMessages
+from trialkit.models.wires.gemini_content import VERTEX
 from trialkit.values.json_data import Json
 
 _PATH = re.compile(r"/publishers/anthropic/models/(?!count-tokens)(?P<model>[^/]+):(rawPredict|streamRawPredict)/?$")
@@ -14,7 +15,10 @@ class AnthropicOnVertex(AnthropicMessages):
 
     default_provider = "vertex"
     only_provider = "vertex"
-    providers = {}
+    providers = {"vertex": VERTEX}
+
+    def serves(self, model: str) -> bool:
+        return model.startswith("claude")
 
     def matches_path(self, path: str) -> bool:
         return _PATH.search(unquote(path)) is not None
@@ -30,3 +34,6 @@ class AnthropicOnVertex(AnthropicMessages):
         action = "streamRawPredict" if body.get("stream") else "rawPredict"
         path = f"/publishers/anthropic/models/{quote(model, safe='@')}:{action}"
         return path, {"anthropic_version": "vertex-2023-10-16"} | body
+
+    def request_headers(self, api_key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}

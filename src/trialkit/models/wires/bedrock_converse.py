@@ -1,13 +1,24 @@
 """The wire format of Amazon Bedrock's Converse API, in which each content block is an object with one field."""
 
+from trialkit.models.clouds import aws
+from trialkit.models.wires import bedrock_prompts
+from trialkit.models.wires.anthropic_messages import read_stop_error
 from trialkit.models.wires.bedrock_runtime import BedrockFormat
-from trialkit.models.wires.wire_format import ParsedReply
+from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import SpanMessage, parse_arguments, parse_tool_call, span_message
 from trialkit.records.spans import ToolCall
 from trialkit.records.usage import Usage
 from trialkit.values.json_data import Json, read_count
 from trialkit.values.jsonable import to_text
 
+_BEDROCK = Provider(
+    name="bedrock",
+    base_url="",
+    base_url_envs=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL"),
+    key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+    cloud=aws.Aws(),
+    hosts=aws.HOSTS,
+)
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -19,13 +30,14 @@ _FINISH_REASONS = {
 }
 
 
-class BedrockConverse(BedrockFormat):
+class BedrockConverse(BedrockFormat, ChatFormat):
     """`POST /model/MODEL/converse` and `/converse-stream`."""
 
     path = "/converse"
     action = "converse"
     stream_action = "converse-stream"
     prompt_fields = ("messages", "system")
+    providers = {"bedrock": _BEDROCK}
 
     def is_model_call(self, body: Json) -> bool:
         return "messages" in body or "promptVariables" in body  # The second fills in a prompt stored at Bedrock.
@@ -41,6 +53,12 @@ class BedrockConverse(BedrockFormat):
     def body_for_cache_key(self, body: Json) -> Json:
         # `requestMetadata` only labels the request in Bedrock's logs.
         return {name: value for name, value in body.items() if name != "requestMetadata"}
+
+    def build_request(self, prompt: Prompt) -> Json:
+        return bedrock_prompts.build_request(prompt, native_key=self.path)
+
+    def translate_options(self, options: Json) -> Json:
+        return bedrock_prompts.translate_options(options)
 
     def read_reply(self, body: Json) -> ParsedReply:
         message = (body.get("output") or {}).get("message") or {}
@@ -74,7 +92,7 @@ class BedrockConverse(BedrockFormat):
             cache_write_1h=_count_one_hour_writes(usage),
             service_tier=(body.get("serviceTier") or {}).get("type") or "",
             native=blocks if has_reasoning else None,
-            error=body.get("error"),
+            error=body.get("error") or read_stop_error(reason),
         )
 
     def merge_events(self, events: list[Json]) -> Json:

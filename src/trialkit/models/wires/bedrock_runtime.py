@@ -19,6 +19,7 @@ class BedrockFormat(WireFormat):
     stream_action: str
     default_provider = "bedrock"
     only_provider = "bedrock"
+    is_chat = True
     stream_content_type = aws_event_stream.CONTENT_TYPE
 
     def matches_path(self, path: str) -> bool:
@@ -32,11 +33,11 @@ class BedrockFormat(WireFormat):
     def address_request(self, model: str, body: Json) -> tuple[str, Json]:
         body = dict(body)
         action = self.stream_action if body.pop("stream", False) else self.action
-        return f"/model/{quote(model, safe='')}/{action}", body
+        return _build_path(model, action), body
 
     def readdress_request(self, model: str, url: str, body: Json) -> tuple[str, Json]:
         action = urlsplit(url).path.rstrip("/").rpartition("/")[2]
-        return f"/model/{quote(model, safe='')}/{action}", body
+        return _build_path(model, action), body
 
     def new_stream_decoder(self) -> StreamDecoder:
         return aws_event_stream.EventStreamDecoder()
@@ -46,3 +47,8 @@ class BedrockFormat(WireFormat):
 
     def lines_to_stream(self, lines: list[str]) -> bytes:
         return aws_event_stream.lines_to_frames(lines)
+
+
+def _build_path(model: str, action: str) -> str:
+    # aiohttp would unescape a colon after the path had been signed.
+    return f"/model/{quote(model, safe=':')}/{action}"

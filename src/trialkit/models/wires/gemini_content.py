@@ -4,23 +4,35 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from trialkit.models.wires.wire_format import ParsedReply, WireFormat
+from trialkit.models.clouds import google
+from trialkit.models.wires import gemini_prompts
+from trialkit.models.wires.logprobs import read_gemini_logprobs
+from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import SpanMessage, parse_tool_call, span_message
 from trialkit.records.spans import ToolCall
 from trialkit.records.usage import Usage
 from trialkit.values.json_data import Json, read_count
+
+VERTEX = Provider(
+    name="vertex",
+    base_url="",
+    base_url_envs=("GOOGLE_VERTEX_BASE_URL",),
+    cloud=google.Google(),
+    hosts=google.HOSTS,
+)
 
 _PATH = re.compile(r"/(?P<model>[^/]+):(?P<action>generateContent|streamGenerateContent)/?$")
 _FILTER_REASONS = re.compile(r"(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII|MODEL_ARMOR")
 _PART_METADATA = ("thought", "thoughtSignature", "thought_signature")
 
 
-class GeminiContent(WireFormat):
+class GeminiContent(ChatFormat):
     """`POST /models/MODEL:generateContent` and `:streamGenerateContent`."""
 
     path = ":generateContent"
     prompt_fields = ("contents", "systemInstruction", "system_instruction")
-    default_provider = "vertex"
+    default_provider = "gemini"
+    providers = {"vertex": VERTEX}
     streams_json_array = True
 
     def matches_path(self, path: str) -> bool:
@@ -46,6 +58,20 @@ class GeminiContent(WireFormat):
     def body_for_cache_key(self, body: Json) -> Json:
         # `labels` only groups requests on the bill.
         return {name: value for name, value in body.items() if name != "labels"}
+
+    def build_request(self, prompt: Prompt) -> Json:
+        return gemini_prompts.build_request(prompt, native_key=self.path)
+
+    def translate_options(self, options: Json) -> Json:
+        return gemini_prompts.translate_options(options)
+
+    def adapt_base_url(self, url: str) -> str:
+        if "/projects/" in url:  # Vertex AI
+            return f"{url}/publishers/google"
+        return url.removesuffix("/openai")  # The base URL of gemini/ is that of its OpenAI-compatible API.
+
+    def request_headers(self, api_key: str) -> dict[str, str]:
+        return {"x-goog-api-key": api_key} if api_key else {}
 
     def address_request(self, model: str, body: Json) -> tuple[str, Json]:
         body = dict(body)
@@ -79,14 +105,14 @@ class GeminiContent(WireFormat):
             usage=_read_usage(usage),
             searches=_count_billed_searches(body, candidate),
             service_tier=usage.get("serviceTier") or "",
+            logprobs=read_gemini_logprobs(candidate.get("logprobsResult")),
             native=parts if any("thoughtSignature" in part for part in parts) else None,
             error=body.get("error"),
         )
 
     def merge_events(self, events: list[Json]) -> Json:
         body: Json = {}
-        candidates: dict[int, Json] = {}
-        parts: dict[int, list[Json]] = {}
+        pieces_by_candidate: dict[int, list[Json]] = {}
         for event in events:
             # The counts are running totals, so the last ones hold. Vertex AI leaves them out of some events.
             usage = event.get("usageMetadata") or {}
@@ -94,11 +120,9 @@ class GeminiContent(WireFormat):
                 usage = body.get("usageMetadata") or {}
             body |= event | {"usageMetadata": usage}
             for piece in event.get("candidates") or ():
-                index = piece.get("index", 0)
-                candidates.setdefault(index, {}).update({name: value for name, value in piece.items() if value})
-                parts.setdefault(index, []).extend(_list_parts(piece))
+                pieces_by_candidate.setdefault(piece.get("index", 0), []).append(piece)
 
-        merged = [candidates[index] | {"content": {"parts": parts[index]}} for index in sorted(candidates)]
+        merged = [_merge_candidate(pieces_by_candidate[index]) for index in sorted(pieces_by_candidate)]
         # The first candidate stands for the whole reply, which is complete only if every candidate is.
         if not all(candidate.get("finishReason") for candidate in merged):
             merged[0].pop("finishReason", None)
@@ -120,7 +144,7 @@ class GeminiContent(WireFormat):
 
 
 def _build_path(model: str, action: str) -> str:
-    return f"/publishers/google/models/{quote(model, safe='@')}:{action}"
+    return f"/models/{quote(model, safe='@')}:{action}"
 
 
 def _get_field(fields: Json, camel_case_name: str, snake_case_name: str) -> Any:
@@ -136,6 +160,19 @@ def _as_list(value: Any) -> list[Json]:
 def _list_parts(candidate: Json) -> list[Json]:
     content = candidate.get("content") or {}
     return content.get("parts") or []
+
+
+def _merge_candidate(pieces: list[Json]) -> Json:
+    """Combine the streamed pieces of one candidate."""
+    candidate: Json = {}
+    parts = []
+    logprobs: Json = {"chosenCandidates": [], "topCandidates": []}
+    for piece in pieces:
+        candidate |= {name: value for name, value in piece.items() if value}
+        parts.extend(_list_parts(piece))
+        for name, entries in logprobs.items():
+            entries.extend((piece.get("logprobsResult") or {}).get(name) or ())
+    return candidate | {"content": {"parts": parts}, "logprobsResult": logprobs}
 
 
 def _read_content(content: Json, role: str) -> list[SpanMessage]:

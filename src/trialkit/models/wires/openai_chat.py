@@ -1,7 +1,10 @@
 """The wire format of OpenAI's Chat Completions API, which most other providers offer too."""
 
-from trialkit.models.wires.azure_urls import read_deployment
+from trialkit.models.clouds.azure import Azure
+from trialkit.models.wires import azure_urls
+from trialkit.models.wires.logprobs import read_openai_logprobs
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
+from trialkit.models.wires.openai_schemas import isolate_references
 from trialkit.models.wires.usage_fields import read_openai_usage, read_reported_cost
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import (
@@ -22,6 +25,17 @@ OPENAI = Provider(
     key_envs=("OPENAI_API_KEY",),
     renamed_fields={"max_tokens": "max_completion_tokens"},
 )
+AZURE = Provider(
+    name="azure",
+    base_url="",
+    base_url_envs=("AZURE_OPENAI_ENDPOINT",),
+    key_envs=("AZURE_OPENAI_API_KEY",),
+    bearer_token_envs=("AZURE_OPENAI_AD_TOKEN",),
+    renamed_fields={"max_tokens": "max_completion_tokens"},
+    key_header="api-key",
+    cloud=Azure(),
+    hosts=azure_urls.HOSTS,
+)
 _OPENROUTER = Provider(
     name="openrouter",
     base_url="https://openrouter.ai/api/v1",
@@ -33,6 +47,7 @@ _GEMINI = Provider(
     base_url="https://generativelanguage.googleapis.com/v1beta/openai",
     base_url_envs=("GEMINI_BASE_URL",),
     key_envs=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    max_embedding_batch=100,
 )
 _OLLAMA = Provider(
     name="ollama",
@@ -53,14 +68,14 @@ class OpenAIChat(ChatFormat):
 
     path = "/chat/completions"
     prompt_fields = ("messages",)
-    providers = {"openai": OPENAI, "openrouter": _OPENROUTER, "gemini": _GEMINI, "ollama": _OLLAMA}
+    providers = {"openai": OPENAI, "openrouter": _OPENROUTER, "gemini": _GEMINI, "ollama": _OLLAMA, "azure": AZURE}
     embedding_format = OpenAIEmbeddings()
 
     def is_model_call(self, body: Json) -> bool:
         return "messages" in body  # Azure and llama.cpp need no model.
 
     def read_model(self, url: str, body: Json) -> str:
-        return super().read_model(url, body) or read_deployment(url)
+        return super().read_model(url, body) or azure_urls.read_deployment(url)
 
     def read_messages(self, body: Json) -> list[SpanMessage]:
         return [
@@ -73,7 +88,8 @@ class OpenAIChat(ChatFormat):
         if prompt.tools:
             body["tools"] = [_build_tool(tool) for tool in prompt.tools]
         if prompt.schema:
-            json_schema = {"name": "reply", "schema": prompt.schema, "strict": prompt.strict}
+            schema = isolate_references(prompt.schema) if prompt.strict else prompt.schema
+            json_schema = {"name": "reply", "schema": schema, "strict": prompt.strict}
             body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
         if prompt.reasoning_effort:
             body["reasoning_effort"] = prompt.reasoning_effort
@@ -109,6 +125,7 @@ class OpenAIChat(ChatFormat):
             usage=read_openai_usage(usage, "prompt_tokens", "completion_tokens"),
             reported_usd=read_reported_cost(usage),
             service_tier=body.get("service_tier") or "",
+            logprobs=read_openai_logprobs((choice.get("logprobs") or {}).get("content")),
             native=_read_native_fields(message),
             error=body.get("error") or _read_choice_error(choice),
         )
@@ -211,8 +228,10 @@ def _merge_choice(pieces: list[Json]) -> Json:
     choice: Json = {}
     texts: dict[str, list[str]] = {name: [] for name in _TEXT_FIELDS}
     tool_calls: dict[object, Json] = {}
+    logprobs: list[Json] = []
     for piece in pieces:
         _copy_filled_fields(piece, choice, ("finish_reason", "error"))
+        logprobs.extend((piece.get("logprobs") or {}).get("content") or ())
         delta = piece.get("delta") or {}
         for name in _TEXT_FIELDS:
             if delta.get(name):
@@ -225,6 +244,7 @@ def _merge_choice(pieces: list[Json]) -> Json:
     message: Json = {name: "".join(parts) for name, parts in texts.items()}
     message["tool_calls"] = list(tool_calls.values())
     choice["message"] = message
+    choice["logprobs"] = {"content": logprobs}
     return choice
 
 

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from trialkit.models.wires.openai_chat import OPENAI
+from trialkit.models.wires.logprobs import read_openai_logprobs
+from trialkit.models.wires.openai_chat import AZURE, OPENAI
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
+from trialkit.models.wires.openai_schemas import isolate_references
 from trialkit.models.wires.usage_fields import read_openai_usage, read_reported_cost
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt
 from trialkit.records.chat_messages import ChatMessage, SpanMessage, parse_tool_call, read_tool_calls, span_message
@@ -24,7 +26,7 @@ class OpenAIResponses(ChatFormat):
 
     path = "/responses"
     prompt_fields = ("input", "instructions")
-    providers = {"openai-responses": OPENAI}
+    providers = {"openai-responses": OPENAI, "azure-responses": AZURE}
     embedding_format = OpenAIEmbeddings()
 
     def is_model_call(self, body: Json) -> bool:
@@ -64,13 +66,27 @@ class OpenAIResponses(ChatFormat):
         if prompt.tools:
             body["tools"] = [_build_tool(tool) for tool in prompt.tools]
         if prompt.schema:
-            text_format = {"type": "json_schema", "name": "reply", "schema": prompt.schema, "strict": prompt.strict}
+            schema = isolate_references(prompt.schema) if prompt.strict else prompt.schema
+            text_format = {"type": "json_schema", "name": "reply", "schema": schema, "strict": prompt.strict}
             body["text"] = {"format": text_format}
         if prompt.reasoning_effort:
             body["reasoning"] = {"effort": prompt.reasoning_effort}
         if prompt.max_tokens is not None:
             body["max_output_tokens"] = prompt.max_tokens
         return body
+
+    def translate_options(self, options: Json) -> Json:
+        fields = dict(options)
+        if fields.pop("logprobs", False):
+            fields["include"] = [*fields.get("include", ()), "message.output_text.logprobs"]
+        if "max_completion_tokens" in fields:
+            fields["max_output_tokens"] = fields.pop("max_completion_tokens")
+        if "verbosity" in fields:
+            fields["text"] = fields.get("text", {}) | {"verbosity": fields.pop("verbosity")}
+        choice = fields.get("tool_choice")
+        if isinstance(choice, dict) and "function" in choice:
+            fields["tool_choice"] = {"type": "function"} | choice["function"]
+        return fields
 
     def read_reply(self, body: Json) -> ParsedReply:
         output = body.get("output") or []
@@ -89,6 +105,7 @@ class OpenAIResponses(ChatFormat):
             elif kind.endswith("_call") or kind == "mcp_approval_request":
                 built_in_calls.append(_read_built_in_call(item))
 
+        logprobs = [entry for part in message_parts for entry in part.get("logprobs") or ()]
         kinds = [item["type"] for item in output]
         usage = body.get("usage")
         return ParsedReply(
@@ -102,6 +119,7 @@ class OpenAIResponses(ChatFormat):
             reported_usd=read_reported_cost(usage),
             searches=kinds.count("web_search_call"),
             service_tier=body.get("service_tier") or "",
+            logprobs=read_openai_logprobs(logprobs),
             native=output if "reasoning" in kinds else None,
             error=body.get("error"),
         )

@@ -21,8 +21,8 @@ WIRE_FORMATS: list[WireFormat] = [
     AnthropicMessages(),
     OpenAIEmbeddings(),
     OpenAICompletions(),  # After Chat Completions, whose path ends in the same way.
+    AnthropicOnVertex(),  # Before Gemini, which serves all the other vertex/ models.
     GeminiContent(),
-    AnthropicOnVertex(),
     BedrockConverse(),
     BedrockInvoke(),
 ]

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from trialkit.models.clouds.cloud import Cloud
+from trialkit.models.wires.logprobs import TokenLogprob
 from trialkit.models.wires.stream_decoding import ServerSentEventDecoder, StreamDecoder
 from trialkit.records.chat_messages import ChatMessage, SpanMessage
 from trialkit.records.spans import ToolCall
@@ -35,6 +37,14 @@ class Provider(Record):
     """If set, the base URL may be a bare host name."""
     renamed_fields: dict[str, str] = {}
     """Request fields that have another name at `base_url` than on the other servers that use its format."""
+    key_header: str = ""
+    """The header for the API key, if it is not the wire format's usual one."""
+    max_embedding_batch: int = 256
+    """The most texts that are embedded in one request."""
+    cloud: Cloud | None = None
+    """For a cloud: supplies the base URL, and the credentials if there is no API key."""
+    hosts: str = ""
+    """For a cloud: a regular expression that matches all of its hosts."""
 
 
 class Prompt(Record):
@@ -49,6 +59,8 @@ class Prompt(Record):
     """Whether OpenAI's strict mode supports the schema."""
     reasoning_effort: str | None = None
     max_tokens: int | None = None
+    model: str = ""
+    """For a format in which models differ in what they accept. `address_request` puts the name in the request."""
 
 
 class ParsedReply(Record):
@@ -71,6 +83,7 @@ class ParsedReply(Record):
     """Web searches, which are billed one by one."""
     service_tier: str = ""
     speed: str = ""
+    logprobs: list[TokenLogprob] | None = None
     native: Any = None
     """What the provider needs back unchanged on the next turn, such as signed reasoning."""
     error: Any = None
@@ -133,6 +146,10 @@ class WireFormat(ABC):
     def readdress_request(self, model: str, url: str, body: Json) -> tuple[str, Json]:
         """Like `address_request`, for a request that a gateway received at `url`, which may choose streaming."""
         return self.address_request(model, {name: value for name, value in body.items() if name != "model"})
+
+    def adapt_base_url(self, url: str) -> str:
+        """Return the URL to which this format's paths are added, given the provider's base URL."""
+        return url
 
     def request_headers(self, api_key: str) -> dict[str, str]:
         """Return the headers that the API requires, with names in lower case. `api_key` may be empty."""
@@ -212,3 +229,11 @@ class ChatFormat(WireFormat):
     @abstractmethod
     def build_request(self, prompt: Prompt) -> Json:
         """Return the body of a request. `address_request` adds the model's name afterwards."""
+
+    def serves(self, model: str) -> bool:
+        """Return whether a provider with several formats uses this one for a model. The first to say so is used."""
+        return True
+
+    def translate_options(self, options: Json) -> Json:
+        """Return the request fields for options that a user gave under OpenAI's names, such as `temperature`."""
+        return options
