@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.in_process import in_process
+from support.in_process import in_process as in_process
 
 from trialkit.api.share_settings import default_destination, headers_for
 from trialkit.errors import UsageError
@@ -116,7 +116,6 @@ def test_outputs_and_grades_show_currencies_units_and_stars(project):
         demo.manual("depth", kind="stars", scale=10)
     """)
     project.run(code=3)
-    in_process(project)
     trial = project.trials()[0]["id"]
     assert "1 to 10 stars" in project.cli("grade", trial, "depth=11", code=2).stderr
     project.cli("grade", trial, "style=4", "depth=7", code=0)

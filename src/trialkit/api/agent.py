@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from trialkit.agents.shell import AgentObserver as AgentObserver
 from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored_run import store_folder
+from trialkit.bench.changed_tasks import find_tasks_naming_changes
 from trialkit.bench.spec import BenchOptions, plan_benchmark_task, resolve_limits, source_of
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
@@ -23,16 +24,14 @@ from trialkit.runs.project import Project, open_project, secrets_of
 from trialkit.runs.session import new_id, open_store
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.diff import GENERATED_PATTERNS, diff_trees
-from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.startup import open_sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, gitignore_matcher
 from trialkit.tasks.attempt import run_attempt
-from trialkit.tasks.discovery import find_tasks
-from trialkit.tasks.files import read_text
 from trialkit.tasks.results import AttemptResult as AttemptResult
 from trialkit.tasks.task import Task
 from trialkit.tasks.validation import validate_solution
+from trialkit.tasks.workspaces import explain_files_left_out, list_private_patterns
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
@@ -41,7 +40,7 @@ _CHAT_TASK = Task("", "sentence", ())
 
 
 class AgentRequest(Record, kw_only=True):
-    """The arguments of `trialkit agent`. At most one of `task`, `workspace` and `resume` may be set."""
+    """The arguments of `trialkit agent`. `resume` goes with neither `task` nor `workspace`."""
 
     options: BenchOptions
     task: str | None = None
@@ -58,9 +57,8 @@ def list_sessions(config: str | None) -> list[SavedSession]:
 @contextmanager
 def open_session(request: AgentRequest, observer: AgentObserver) -> Iterator["AgentSession"]:
     """Start or resume a session, and close its sandbox afterwards."""
-    workspace_sources = [source for source in (request.task, request.workspace, request.resume) if source is not None]
-    if len(workspace_sources) > 1:
-        raise UsageError("a task, --workspace and --resume each bring a workspace: give one of them")
+    if request.resume is not None and (request.task is not None or request.workspace is not None):
+        raise UsageError("a resumed session keeps its task and its workspace: leave out the task and --workspace")
     flags = {"sandbox": request.sandbox} if request.sandbox else {}
     with open_project(find_config(request.config), "", flags) as project, asyncio.Runner() as runner:
         session = AgentSession(project, request, observer, runner)
@@ -88,7 +86,11 @@ class AgentSession:
 
         saved = self._sessions.get(request.resume) if request.resume else SavedSession(id=new_id(), model="")
         task_source = request.task if request.task is not None else saved.task
-        self._task = _CHAT_TASK if task_source is None else _find_single_task(task_source)
+        self._task = _CHAT_TASK
+        if task_source is not None:
+            self._task = _find_single_task(task_source, request.workspace, project.config.store)
+        self.notes = [] if request.resume else explain_files_left_out([self._task])
+        """What to tell the user before the session starts."""
         model_name, effort = _choose_model(self._options, saved, self._task)
         resolve_endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
         saved_task = None if task_source is None else source_of(self._task)
@@ -109,6 +111,9 @@ class AgentSession:
             origin = Path(request.workspace or ".").resolve()
             self.saved = replace(self.saved, origin=str(origin))
             self._initial_files = self._current_files = self._read_origin(origin)
+        elif request.workspace is not None:
+            # With an origin, the task's work can be applied after --resume.
+            self.saved = replace(self.saved, origin=str(Path(request.workspace).resolve()))
 
     @property
     def workspace(self) -> Path:
@@ -205,9 +210,7 @@ class AgentSession:
 
     def _excluded_patterns(self, origin: Path) -> list[str]:
         """Return gitignore patterns for what is neither copied from the origin nor written back to it."""
-        gitignore = origin / ".gitignore"
-        patterns = read_text(gitignore).splitlines() if gitignore.is_file() else []
-        patterns += [*PRIVATE_PATTERNS, *GENERATED_PATTERNS]
+        patterns = list_private_patterns(origin)
         store = self._project.config.store.resolve()
         if origin in store.parents:
             patterns.append(f"/{store.relative_to(origin)}")
@@ -244,8 +247,8 @@ def _choose_model(options: BenchOptions, saved: SavedSession, task: Task) -> tup
     return models[0], effort
 
 
-def _find_single_task(source: str) -> Task:
-    tasks = find_tasks([source])
+def _find_single_task(source: str, workspace: str | None, store: Path) -> Task:
+    tasks = find_tasks_naming_changes([source], workspace, store)
     if len(tasks) > 1:
         raise UsageError(f"{source} holds {quote_names(task.id for task in tasks)}: name one, or use `trialkit bench`")
     return tasks[0]

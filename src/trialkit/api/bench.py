@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from trialkit.api.run import RunRequest, plan_run
 from trialkit.api.stored import open_run
+from trialkit.bench.changed_tasks import describe_task_change, find_tasks_naming_changes
 from trialkit.bench.saved import read_benchmark, save_benchmark
 from trialkit.bench.spec import Benchmark, plan_benchmark_task, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
@@ -21,6 +22,7 @@ from trialkit.runs.project import open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
+from trialkit.tasks.workspaces import explain_files_left_out
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
@@ -58,7 +60,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
     if request.earlier_run:
         benchmark, file = _load_earlier_benchmark(request.earlier_run, request, config)
     else:
-        benchmark = _new_benchmark(request, config)
+        benchmark = _new_benchmark(request, config, say)
     if request.dry_run:
         with TemporaryDirectory() as folder:
             yield save_benchmark(benchmark, Path(folder))
@@ -83,7 +85,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
         warn(f"warning: the benchmark's report was not written: {error}. `trialkit report` tries again.")
 
 
-def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
+def _new_benchmark(request: BenchRequest, config: Config, say: PrintLine) -> Benchmark:
     if not request.tasks:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.run.project:
@@ -91,7 +93,10 @@ def _new_benchmark(request: BenchRequest, config: Config) -> Benchmark:
     if request.base and resolve_commit(repository_root(config.root.resolve()), request.base):
         raise UsageError(f"benchmarks are not kept in git: give --base an earlier run, not the ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:
-        return resolve_benchmark(find_tasks(request.tasks), request.options, project.settings)
+        tasks = find_tasks_naming_changes(list(request.tasks), request.options.workspace, config.store)
+        for note in explain_files_left_out(tasks):
+            say(note)
+        return resolve_benchmark(tasks, request.options, project.settings)
 
 
 def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
@@ -112,7 +117,21 @@ def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Confi
         changed.append("the tasks")
     if changed:
         raise UsageError(f"run {run.id} keeps its tasks, agents and limits: leave out {changed[0]}, or start a new run")
+    if request.run_to_resume:
+        _check_tasks_are_unchanged(run, benchmark, config)
     return benchmark, file
+
+
+def _check_tasks_are_unchanged(run: Run, benchmark: Benchmark, config: Config) -> None:
+    """Any resume refuses changed cases. This check comes first, because it can name the files."""
+    with Store(config.store) as store:
+        planned_digests = {case.id: case.fields["digest"] for case in store.cases.iter_cases(run.evals[0].dataset)}
+    for task_id, planned_digest in planned_digests.items():
+        entry = benchmark.tasks[task_id]
+        task = find_tasks_naming_changes([entry.source], benchmark.workspace, config.store)[0]
+        if task.digest != planned_digest:
+            change = describe_task_change(task, entry, planned_digest)
+            raise UsageError(f"run {run.id} cannot be resumed, because {change}. Undo that, or start a new run")
 
 
 def _create_output_folders(benchmark: Benchmark) -> set[Path]:
@@ -141,7 +160,7 @@ def _plan_selected_tasks(
         for case_id in case_ids:
             if case_id in benchmark.tasks:
                 entry = benchmark.tasks[case_id]
-                task = find_tasks([entry.source])[0]
+                task = find_tasks([entry.source], benchmark.workspace)[0]
                 task_plans.append(plan_benchmark_task(task, entry.backend, benchmark.options))
         yield task_plans, project.settings.concurrency
 

@@ -15,6 +15,7 @@ from trialkit.models.providers import resolve_endpoint
 from trialkit.records.cases import Variant
 from trialkit.records.flags import flag
 from trialkit.sandbox.spec import PythonChoice
+from trialkit.tasks.inputs import digest_inputs
 from trialkit.tasks.plan import TaskPlan, plan_task
 from trialkit.tasks.task import Task
 from trialkit.values.record import Record
@@ -38,6 +39,7 @@ class BenchOptions(Record, kw_only=True):
     agent: Annotated[list[str], flag("What", f"{', '.join(_AGENTS)}. Repeatable. [default: shell]")] = []
     model: Annotated[list[str], flag("What", "PROVIDER/MODEL, or an alias. Repeatable.")] = []
     effort: Annotated[list[str], flag("What", "The shell agent's reasoning effort, such as low. Repeatable.")] = []
+    workspace: Annotated[str | None, flag("What", "Start every task from a copy of this folder.")] = None
 
     max_steps: Annotated[int | None, flag("How", "Model calls in an attempt. [default: 40]")] = None
     max_cost: Annotated[float | None, flag("How", "US dollars after which an attempt ends.")] = None
@@ -72,6 +74,10 @@ class TaskEntry(Record):
     backend: str
     limits: ShellLimits
     output: str | None = None
+    digest: str = ""
+    """The task's digest when the benchmark was saved. Empty if an earlier release saved it."""
+    inputs: dict[str, str] = {}
+    """The digest that each of the task's files had then."""
 
 
 class Benchmark(Record):
@@ -87,6 +93,13 @@ class Benchmark(Record):
     """A description of the tasks' sandboxes, for the run's record."""
     scripts: tuple[str, ...] = ()
     """The files that `command:` agents run."""
+
+    @property
+    def workspace(self) -> str | None:
+        """The absolute path of `--workspace`."""
+        if self.options.workspace is None:
+            return None
+        return str(Path(self.folder, self.options.workspace))
 
     @property
     def has_models(self) -> bool:
@@ -186,7 +199,14 @@ def _make_entry(plan: TaskPlan, options: BenchOptions) -> TaskEntry:
     if options.output:
         _check_output_folder(Path(options.output).resolve(), task)
     limits = resolve_limits(options, task)
-    return TaskEntry(source=source_of(task), backend=plan.spec.backend, limits=limits, output=task.defaults.output)
+    return TaskEntry(
+        source=source_of(task),
+        backend=plan.spec.backend,
+        limits=limits,
+        output=task.defaults.output,
+        digest=task.digest,
+        inputs=digest_inputs(task),
+    )
 
 
 def _check_output_folder(folder: Path, task: Task) -> None:

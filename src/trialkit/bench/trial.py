@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.bench.agents import BenchmarkAgent
+from trialkit.bench.changed_tasks import describe_task_change
 from trialkit.bench.spec import Benchmark, plan_benchmark_task
 from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import OutsideError, UsageError
@@ -35,7 +36,8 @@ class BenchmarkTrials:
     def load_task(self, task_id: str) -> Task:
         if task_id not in self._tasks:
             source = mirrored_path(self._benchmark.tasks[task_id].source)
-            self._tasks[task_id] = find_tasks([source])[0]
+            workspace = self._benchmark.workspace and mirrored_path(self._benchmark.workspace)
+            self._tasks[task_id] = find_tasks([source], workspace)[0]
         return self._tasks[task_id]
 
     async def attempt(
@@ -58,7 +60,7 @@ class BenchmarkTrials:
         except UsageError as error:
             raise OutsideError("task", str(error)) from None
         if task.digest != digest:
-            raise OutsideError("task", f"{task_id} has changed since the run began")
+            raise OutsideError("task", describe_task_change(task, entry, digest))
 
         doubts: tuple[str, ...] = ()
         if agent.oracle is None:  # The oracle's attempt is itself the proof.

@@ -41,6 +41,7 @@ _METAVARS = {
     "tag": "EXPR",
     "timeout": "SECONDS",
     "token_file": "FILE",
+    "workspace": "DIR",
 }
 """The placeholder that help shows for an option's value."""
 _METAVARS_BY_TYPE = {int: "N", float: "X"}

@@ -15,6 +15,7 @@ Row = dict[str, Any]
 
 # In CSV, a dict under one of these keys gets a column for each of its own keys.
 _NESTED_KEYS = (
+    "stars",
     "variant",
     "scores",
     "reasons",

@@ -10,11 +10,14 @@ from typing import Any
 from trialkit.errors import UsageError
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.spec import SandboxSpec
-from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, tree_digest
+from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, digest_each_file, tree_digest
 from trialkit.values.jsonable import copy_jsonable
 
 PRIVATE_PATTERNS = (".git", ".env", ".env.*", "!.env.example", ".trialkit/", ".venv/", "__pycache__/", ".DS_Store")
 """What is never copied from a host folder: git history, secrets, the store, and files that work only on the host."""
+
+MAX_DIGESTED_FILES = 100
+"""Every trial stores the digests of its computed files. If there are more than this, they share one digest."""
 
 
 async def load_initial_files(files: Any, folder: Path, case: dict[str, Any], max_mb: int) -> FileTree:
@@ -39,6 +42,20 @@ def fixed_file_digests(spec: SandboxSpec, folder: Path) -> dict[str, str]:
     except (OSError, TypeError, ValueError) as error:
         raise UsageError(f"the sandbox's files cannot be read: {error}") from None
     return {"the sandbox's files": tree_digest(tree)}
+
+
+def computed_file_digests(files: Any, tree: FileTree) -> dict[str, str] | None:
+    """Return the digest of each file in `tree` that a function in `files` made, or None if there is no function."""
+    if callable(files):
+        computed = tree
+    elif isinstance(files, Mapping) and any(callable(content) for content in files.values()):
+        roots = [posixpath.normpath(name) for name, content in files.items() if callable(content)]
+        computed = {path: entry for path, entry in tree.items() if any(map(PurePath(path).is_relative_to, roots))}
+    else:
+        return None
+    if len(computed) > MAX_DIGESTED_FILES:
+        return {"(many files)": tree_digest(computed)}
+    return digest_each_file(computed)
 
 
 async def _evaluate(value: Any, case: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.errors import OutsideError
-from trialkit.sandbox.initial_files import load_initial_files
+from trialkit.sandbox.initial_files import computed_file_digests, load_initial_files
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.scratch import scratch_dir
 from trialkit.sandbox.selection import load_backend
@@ -36,6 +36,9 @@ async def open_sandbox(spec: SandboxSpec, folder: Path, case: dict[str, Any]) ->
                 await _copy_initial_files(sandbox, files)
                 if files:
                     span.set(files=tree_digest(files))
+                computed_files = computed_file_digests(spec.options.files, files)
+                if computed_files is not None:
+                    span.set(computed_files=computed_files)
                 if spec.options.snapshot:
                     await sandbox.track_changes()
             except BaseException:

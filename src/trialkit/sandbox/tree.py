@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Literal
 
-from trialkit.values.jsonable import digest
+from trialkit.values.jsonable import digest, to_jsonable
 from trialkit.values.record import Record
 
 MAX_ENTRIES = 200_000
@@ -75,6 +75,15 @@ def tree_digest(tree: FileTree) -> str:
         if entry.kind != "folder":
             rows.append([ascii(path), entry.kind, entry.is_executable, digest(entry.data)])
     return digest(rows)
+
+
+def digest_each_file(tree: FileTree) -> dict[str, str]:
+    """Return the digest of each file and link, by its path. Like `tree_digest`, it covers the execute bit."""
+    return {
+        to_jsonable(path): digest([entry.kind, entry.is_executable, digest(entry.data)])
+        for path, entry in sorted(tree.items())
+        if entry.kind != "folder"
+    }
 
 
 class Snapshot:

@@ -128,7 +128,9 @@ class _Attempt:
                 await self._set_up_later_step(step)
 
         if timeout is None:
-            timeout = step.timeout or self._task.defaults.limits.time or _DEFAULT_AGENT_SECONDS
+            timeout = step.timeout or self._task.defaults.limits.time
+        if timeout is None:  # A limit of 0 stays, and means that there is none.
+            timeout = _DEFAULT_AGENT_SECONDS
         timed_out = await run_with_time_limit(partial(agent, step.instruction, self._sandbox), timeout)
 
         with _harness_span("verifier", step) as span:

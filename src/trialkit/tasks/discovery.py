@@ -2,21 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from trialkit.errors import UsageError, quote_names
 from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
-from trialkit.tasks.files import read_instruction, scan_source_folder
+from trialkit.tasks.files import digest_text_files, read_instruction, scan_source_folder
 from trialkit.tasks.harbor import read_harbor_task
 from trialkit.tasks.project_file import PROJECT_FILE, read_project_file
-from trialkit.tasks.task import SourceFolder, Step, Task, Verifier, with_digest
+from trialkit.tasks.task import Step, Task, Verifier, with_digest
+from trialkit.tasks.workspaces import with_workspace
 from trialkit.values.jsonable import digest, to_jsonable
 
 _README = "README.md"
 _INSTRUCTION_FILES = ("instruction.md", "INSTRUCTION.md", "task.md")
 _MARKER_FILES = ("task.toml", PROJECT_FILE, *_INSTRUCTION_FILES)
 """Any of these makes a folder a task. A README.md does so only in a folder that contains no other tasks."""
+_HARBOR_TEXT_FILES = ("task.toml", "instruction.md", "steps/*/instruction.md")
 _MAX_SEARCH_DEPTH = 3
 _LOOKS_LIKE_PATH = re.compile(
     r"""
@@ -28,10 +32,11 @@ _LOOKS_LIKE_PATH = re.compile(
 )
 
 
-def find_tasks(targets: Iterable[str | os.PathLike[str]]) -> list[Task]:
+def find_tasks(targets: Iterable[str | os.PathLike[str]], workspace: str | None = None) -> list[Task]:
     """Return the tasks of all the targets, or raise UsageError.
 
-    A target is an instruction written as a sentence, a file, a task's folder, or a folder of tasks.
+    A target is an instruction written as a sentence, a file, a task's folder, or a folder of tasks. With
+    `workspace`, every task starts from a copy of that folder.
     """
     tasks_by_id: dict[str, Task] = {}
     for target in targets:
@@ -39,31 +44,19 @@ def find_tasks(targets: Iterable[str | os.PathLike[str]]) -> list[Task]:
             first = tasks_by_id.setdefault(task.id, task)
             if first.path != task.path:
                 raise UsageError(f'{first.path} and {task.path} are both the task "{task.id}": rename one')
+    if workspace is not None:
+        return [with_workspace(task, workspace) for task in tasks_by_id.values()]
     return list(tasks_by_id.values())
 
 
 def required_files(task: Task) -> dict[str, tuple[str, ...]]:
     """Return the paths that another machine needs in order to read the same task, each with patterns to exclude."""
-    if task.kind == "sentence":
-        return {}
+    paths = {source.path: source.exclude for source in task.source_folders}
     if task.kind == "file":
-        return {task.path: ()}
-    paths = {source.path: source.exclude for source in _source_folders(task)}
-    paths[str(task.folder)] = PRIVATE_PATTERNS
+        paths[task.path] = ()
+    elif task.kind != "sentence":
+        paths[str(task.folder)] = PRIVATE_PATTERNS
     return paths
-
-
-def _source_folders(task: Task) -> Iterator[SourceFolder]:
-    verifiers = [step.verifier for step in task.steps if step.verifier]
-    for step in task.steps:
-        yield from step.files
-        if step.solution:
-            yield step.solution
-    for verifier in verifiers:
-        yield from verifier.tests
-    for environment in [task.environment, *(verifier.environment for verifier in verifiers)]:
-        if environment and environment.context:
-            yield environment.context
 
 
 def _read_target(target: str | os.PathLike[str]) -> list[Task]:
@@ -133,14 +126,21 @@ def _read_task(path: Path) -> Task:
         if (path / PROJECT_FILE).is_file():
             return read_project_file((path / PROJECT_FILE).resolve())
         if (path / "task.toml").is_file() or (path / "environment/Dockerfile").is_file():
-            return read_harbor_task(path)
+            return _read_harbor_folder(path)
         return _read_plain_folder(path)
 
     if path.name == "task.toml":
-        return read_harbor_task(path.parent)
+        return _read_harbor_folder(path.parent)
     if path.suffix == ".toml":
         return read_project_file(path)
-    return Task(path.stem, "file", (Step(read_instruction(path)),), str(path))
+    step = Step(read_instruction(path))
+    return Task(path.stem, "file", (step,), str(path), text_digests=digest_text_files(path.parent, [path]))
+
+
+def _read_harbor_folder(folder: Path) -> Task:
+    task = read_harbor_task(folder)
+    text_files = [file for pattern in _HARBOR_TEXT_FILES for file in sorted(folder.glob(pattern))]
+    return replace(task, text_digests=digest_text_files(folder, text_files))
 
 
 def _read_plain_folder(folder: Path) -> Task:
@@ -154,13 +154,14 @@ def _read_plain_folder(folder: Path) -> Task:
     if (folder / "solution/solve.sh").is_file():
         solution = scan_source_folder(folder / "solution", PRIVATE_PATTERNS)
 
+    instruction_file = _instruction_file(folder)
     step = Step(
-        read_instruction(_instruction_file(folder)),
+        read_instruction(instruction_file),
         files=(scan_source_folder(folder, workspace_exclude),),
         verifier=verifier,
         solution=solution,
     )
-    return Task(folder.name, "folder", (step,), str(folder))
+    return Task(folder.name, "folder", (step,), str(folder), text_digests=digest_text_files(folder, [instruction_file]))
 
 
 def _instruction_file(folder: Path) -> Path:

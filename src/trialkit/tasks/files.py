@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from trialkit.errors import UsageError, did_you_mean
 from trialkit.sandbox.confined import read_folder
-from trialkit.sandbox.tree import MB, FileTree, Snapshot, tree_digest
+from trialkit.sandbox.tree import MB, FileTree, Snapshot, digest_each_file, tree_digest
 from trialkit.tasks.task import SourceFolder
+from trialkit.values.jsonable import digest, to_jsonable
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -52,6 +53,21 @@ def read_instruction(path: Path) -> str:
     return instruction
 
 
+def digest_text_files(folder: Path, files: Iterable[Path]) -> dict[str, str]:
+    """Return the digest of each file's text, by its path from `folder`."""
+    return {to_jsonable(file.relative_to(folder)): digest(read_text(file)) for file in files}
+
+
+def patterns_hiding(paths: Iterable[Path], folder: Path) -> list[str]:
+    """Return a gitignore pattern for each of the paths that is inside `folder`. It matches exactly that path."""
+    patterns = []
+    for path in paths:
+        if folder in path.parents:
+            escaped = re.sub(r"([][*?\\ ])", r"\\\1", str(path.relative_to(folder)))
+            patterns.append(f"/{escaped}")
+    return patterns
+
+
 def read_toml(path: Path, schema: type[T]) -> T:
     """Parse a TOML file into a `schema` record, or raise UsageError."""
     try:
@@ -80,7 +96,7 @@ def scan_source_folder(path: Path, exclude: Iterable[str]) -> SourceFolder:
         target = posixpath.join(posixpath.dirname(name), fsdecode(entry.data))
         if posixpath.normpath(target).split("/")[0] == "..":
             raise UsageError(f"{path / name} is a link that leaves {path}, so a sandbox would lack it: copy it there")
-    return replace(source, digest=tree_digest(tree))
+    return replace(source, digest=tree_digest(tree), file_digests=digest_each_file(tree))
 
 
 def read_source_folder(source: SourceFolder) -> FileTree:

@@ -14,6 +14,8 @@ from trialkit.values.jsonable import digest
 from trialkit.values.record import Record
 
 Seconds = Annotated[float, Meta(gt=0)]
+TimeLimit = Annotated[float, Meta(ge=0)]
+"""In seconds. 0 is no limit."""
 PositiveInt = Annotated[int, Meta(ge=1)]
 
 Rewards = dict[str, float]
@@ -28,6 +30,8 @@ class SourceFolder(Record):
     """The digest of its content."""
     exclude: tuple[str, ...] = ()
     """Gitignore patterns for the files that are not copied."""
+    file_digests: dict[str, str] = {}
+    """The digest of each file, by its path in the folder."""
 
 
 class Environment(Record):
@@ -105,9 +109,9 @@ class Limits(Record, forbid_unknown_fields=True):
     """The `[limits]` table of a project file, which applies to the agent."""
 
     steps: PositiveInt | None = None
-    time: Seconds | None = None
+    time: TimeLimit | None = None
     cost: Annotated[float, Meta(ge=0)] | None = None
-    command_time: Seconds | None = None
+    command_time: TimeLimit | None = None
     output: PositiveInt | None = None
 
 
@@ -142,6 +146,8 @@ class Task(Record):
     """Whether the task's rewards are those of its last step, rather than the mean of all steps."""
     metadata: dict[str, Any] = {}
     defaults: BenchDefaults = BenchDefaults()
+    text_digests: dict[str, str] = {}
+    """The digest of each file that the instruction or the settings were read from, by its path from `folder`."""
 
     @property
     def folder(self) -> Path:
@@ -149,6 +155,22 @@ class Task(Record):
         if self.kind in ("folder", "harbor"):
             return Path(self.path)
         return Path(self.path).parent
+
+    @property
+    def source_folders(self) -> list[SourceFolder]:
+        """Every host folder that the task copies or builds from."""
+        verifiers = [step.verifier for step in self.steps if step.verifier]
+        folders: list[SourceFolder] = []
+        for step in self.steps:
+            folders.extend(step.files)
+            if step.solution:
+                folders.append(step.solution)
+        for verifier in verifiers:
+            folders.extend(verifier.tests)
+        for environment in [self.environment, *(verifier.environment for verifier in verifiers)]:
+            if environment and environment.context:
+                folders.append(environment.context)
+        return folders
 
     @property
     def has_tests(self) -> bool:
@@ -161,7 +183,7 @@ class Task(Record):
 
 def with_digest(task: Task) -> Task:
     """Return a copy of the task with its `digest` filled in."""
-    essentials = replace(task, id="", version="", digest="", metadata={}, defaults=BenchDefaults())
+    essentials = replace(task, id="", version="", digest="", metadata={}, defaults=BenchDefaults(), text_digests={})
     data = _without_paths(msgspec.to_builtins(essentials))
     return replace(task, digest=digest(data))
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from trialkit.analysis.baseline_evidence import BaselineEvidence
+from trialkit.analysis.paired.computed_files import describe_computed_file_changes
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.sides import Side
 from trialkit.errors import quote_names
@@ -93,6 +94,7 @@ def describe_run_changes(base: Run, head: Run, pairs: Sequence[Pair], changed_in
 
     for pair in pairs:
         yield from _describe_eval_changes(pair.base.info, pair.head.info)
+        yield from describe_computed_file_changes(pair)
         yield from _describe_changes(pair.base.variant, pair.head.variant, prefix=f"{pair.eval}: axis ")
     yield from _describe_changes(_get_settings(base), _get_settings(head), prefix="setting ", absent="the default")
     yield from _describe_changes(base.labels, head.labels, prefix="label ")

@@ -44,6 +44,7 @@ _BOTOCORE = "trialkit.instrument.http.libraries.botocore"
 _HTTP_CLIENT = "trialkit.instrument.http.libraries.http_client"
 _AIOHTTP = "trialkit.instrument.http.libraries.aiohttp"
 _LM15 = "trialkit.instrument.http.libraries.lm15"
+_RESPONSES = "trialkit.instrument.http.response_hooks"
 _HTTPX_ON_AIOHTTP = f"{_HTTPX}:handle_aiohttp_transport_request"
 
 # Hook only methods that reach the network. A transport that calls an app in this process, such as httpx's
@@ -62,6 +63,15 @@ HOOKS: list[Hook] = [
     Hook("http.client", "HTTPConnection", "endheaders", f"{_HTTP_CLIENT}:endheaders"),
     Hook("http.client", "HTTPConnection", "getresponse", f"{_HTTP_CLIENT}:getresponse"),
     Hook("aiohttp.client", "ClientSession", "_request", f"{_AIOHTTP}:request"),
+    # These copy the body of an ordinary response to its span, as the app reads it.
+    Hook("httpx", "Response", "iter_bytes", f"{_RESPONSES}:iterate"),
+    Hook("httpx", "Response", "aiter_bytes", f"{_RESPONSES}:iterate_async"),
+    Hook("httpx2", "Response", "iter_bytes", f"{_RESPONSES}:iterate"),
+    Hook("httpx2", "Response", "aiter_bytes", f"{_RESPONSES}:iterate_async"),
+    Hook("urllib3.response", "HTTPResponse", "read", f"{_RESPONSES}:read_part"),
+    Hook("urllib3.response", "HTTPResponse", "read_chunked", f"{_RESPONSES}:iterate"),
+    Hook("http.client", "HTTPResponse", "read", f"{_RESPONSES}:read_part"),
+    Hook("aiohttp.client_reqrep", "ClientResponse", "read", f"{_RESPONSES}:read_whole"),
     Hook("dspy._vendor.lm15.transports", "StdlibTransport", "stream", f"{_LM15}:stream"),
     Hook("dspy._vendor.lm15.transports", "StdlibAsyncTransport", "stream", f"{_LM15}:async_stream"),
 ]

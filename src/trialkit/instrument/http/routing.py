@@ -85,12 +85,11 @@ async def _parse_model_call(intercepted: InterceptedRequest[Any]) -> Request | N
 
 
 async def _pass_through(intercepted: InterceptedRequest[LibraryResponse]) -> LibraryResponse:
-    observing = observe_request(
-        intercepted.method, intercepted.url, intercepted.headers.values(), intercepted.peek_body()
-    )
+    observing = observe_request(intercepted.method, intercepted.url, intercepted.headers, intercepted.peek_body())
     try:
         with observing as observation, suspend_capture():
             response, observation.status = await intercepted.send_unchanged()
+            observation.response = response
     except UnreadCallRefused as refusal:
         return _refuse(intercepted, refusal)
     return response

@@ -5,12 +5,14 @@ Each request gets one more client middleware. It runs after the app's own, so it
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from aiohttp import BytesPayload, ClientRequest, ClientResponse, ClientTimeout
 from aiohttp.helpers import sentinel
 
+from trialkit.instrument.http.bodies import keeps_bodies, offer_body
 from trialkit.instrument.http.body_reading import decompressed, receive_response
 from trialkit.instrument.http.headers import headers_to_dict, list_response_headers
 from trialkit.instrument.http.libraries.aiohttp_response import build_aiohttp_response
@@ -18,6 +20,8 @@ from trialkit.instrument.http.routing import route_request
 from trialkit.instrument.http.urls import decode_path
 from trialkit.models.exchange import Body, Response
 from trialkit.models.wires.registry import find_wire_format
+
+_ERROR_BODY_SECONDS = 0.25
 
 _Handler = Callable[[ClientRequest], Awaitable[ClientResponse]]
 """What a middleware calls to send its request."""
@@ -70,6 +74,15 @@ def _find_timeout(session: Any, options: Mapping[str, Any]) -> ClientTimeout:
     return timeout if isinstance(timeout, ClientTimeout) else ClientTimeout(total=timeout)
 
 
+async def _offer_error_body(response: ClientResponse) -> None:
+    """Few apps read an error's body, so look at what arrives in the stream's buffer, without consuming it."""
+    stream = response.content
+    with suppress(Exception):  # If the app reads the body, it meets the error itself.
+        async with asyncio.timeout(_ERROR_BODY_SECONDS):
+            await stream.wait_eof()
+    offer_body(response, b"".join(getattr(stream, "_buffer", ())), is_whole=stream.is_eof())
+
+
 class _AiohttpRequest:
     """The `InterceptedRequest` for an `aiohttp.ClientRequest`."""
 
@@ -105,6 +118,8 @@ class _AiohttpRequest:
 
     async def send_unchanged(self) -> tuple[ClientResponse, int]:
         response = await self._send_within_timeout()
+        if response.status >= 400 and keeps_bodies():
+            await _offer_error_body(response)
         return response, response.status
 
     async def send(self, content: bytes) -> Response:

@@ -9,11 +9,12 @@ One method sends a request and another receives its response, so the work in pro
 
 import functools
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPS_PORT, HTTPConnection, HTTPResponse, IncompleteRead
 from types import ModuleType
 from typing import Any
 
+from trialkit.instrument.http.bodies import keeps_bodies, offer_body
 from trialkit.instrument.http.body_reading import CHUNK_BYTES, decompressed, peek_upload, read_upload, receive_response
 from trialkit.instrument.http.headers import headers_to_dict, list_response_headers, without_body_encoding
 from trialkit.instrument.http.observation import Observation, observe_request
@@ -66,7 +67,8 @@ def endheaders(
         return
     request_line, *header_lines = [line.decode("latin-1") for line in connection._buffer]
     method, target, _ = request_line.split(" ")
-    observing = observe_request(method, _build_full_url(connection, target), header_lines, peek_upload(message_body))
+    headers = {name: value for name, _, value in (line.partition(": ") for line in header_lines)}
+    observing = observe_request(method, _build_full_url(connection, target), headers, peek_upload(message_body))
 
     with ExitStack() as span:
         try:
@@ -97,7 +99,18 @@ def _receive_and_end_span(
     with span:
         response = receive()
         observation.status = response.status
+        observation.response = response
+        _offer_error_body(response)
     return response
+
+
+def _offer_error_body(response: HTTPResponse) -> None:
+    """urllib raises for an error status, so few apps read its body. Peeking at the body does not consume it."""
+    if response.status < 400 or not response.length or not keeps_bodies():
+        return
+    with suppress(OSError):  # If the app reads the body, it meets the error itself.
+        start = response.peek()[: response.length]
+        offer_body(response, start, is_whole=len(start) == response.length)
 
 
 def _build_full_url(connection: Any, target: str) -> str:

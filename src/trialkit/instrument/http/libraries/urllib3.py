@@ -7,6 +7,7 @@ from typing import Any
 
 from urllib3 import HTTPResponse
 
+from trialkit.instrument.http.bodies import offer_body
 from trialkit.instrument.http.body_reading import CHUNK_BYTES, peek_upload, read_upload, receive_response
 from trialkit.instrument.http.headers import headers_to_dict, list_response_headers, without_body_encoding
 from trialkit.instrument.http.routing import route_blocking_request
@@ -79,6 +80,8 @@ class _Urllib3Request:
 
     async def send_unchanged(self) -> tuple[Any, int]:
         response = self._send(self._body, self._app_headers, **self._options)
+        if self._options.get("preload_content", True):  # urllib3 has already read the body.
+            offer_body(response, response._body or b"", is_whole=True)
         return response, response.status
 
     async def send(self, content: bytes) -> Response:
