@@ -6,6 +6,7 @@ from trialkit.values.text import pluralize
 
 
 def call_warnings(run: Run, results: list[VariantSummary]) -> list[str]:
+    """Warn of calls in a format that trialkit cannot parse, and of flags that applied to no call at all."""
     warnings = []
     unread = sum(result.unread_calls + result.judges.unread_calls + result.users.unread_calls for result in results)
     if unread:

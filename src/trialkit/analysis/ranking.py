@@ -21,7 +21,7 @@ MAX_RANKED = 100
 
 
 def compare_variants(
-    stored: RunInStore, by: str | None, options: GateOptions, detail: DisplayOptions, rank: bool
+    stored: RunInStore, by: str | None, options: GateOptions, display: DisplayOptions, rank: bool
 ) -> Comparison:
     """Compare a run's variants along the axis `by`, with the other axes held equal, or else all of its variants.
 
@@ -45,7 +45,7 @@ def compare_variants(
     ranked = rank or any(len(group) > 2 for group in comparable)
     compared_sides = [side for group in comparable for side in group]
     doubts = find_run_blockers(compared_sides, f"run {run.id}", as_base=ranked)
-    comparison = _compare_all_pairs(comparable, options, detail, doubts=doubts, ranked=ranked)
+    comparison = _compare_all_pairs(comparable, options, display, doubts=doubts, ranked=ranked)
     return replace(comparison, runs=[run.id])
 
 
@@ -57,7 +57,7 @@ def _explain_nothing_to_compare(run_id: str, by: str | None, axes: list[str]) ->
     return f'run {run_id} has no axis "{by}". Its axes are {quote_names(axes)}.{hint}'
 
 
-def rank_runs(runs: Mapping[str, RunInStore], options: GateOptions, detail: DisplayOptions) -> Comparison:
+def rank_runs(runs: Mapping[str, RunInStore], options: GateOptions, display: DisplayOptions) -> Comparison:
     """Rank every variant of every run, separately for each eval. `runs` is keyed by the names to show."""
     sides_by_run = {name: load_sides(store, run) for name, (store, run) in runs.items()}
     run_name_by_side = {}
@@ -81,16 +81,16 @@ def rank_runs(runs: Mapping[str, RunInStore], options: GateOptions, detail: Disp
             lost.append(f"{eval}: not run by {quote_names(runs_without_eval)}")
     for name in runs:
         if name not in compared_runs:
-            doubts.append(f"{name}: no case in common, since no other has its evals")
+            doubts.append(f"{name}: no case in common, since no other run has its evals")
 
-    comparison = _compare_all_pairs(comparable, options, detail, doubts=doubts, ranked=True, lost=lost)
+    comparison = _compare_all_pairs(comparable, options, display, doubts=doubts, ranked=True, lost=lost)
     return replace(comparison, runs=[run.id for _, run in runs.values()])
 
 
 def _compare_all_pairs(
     groups: list[list[Side]],
     options: GateOptions,
-    detail: DisplayOptions,
+    display: DisplayOptions,
     *,
     doubts: list[str],
     ranked: bool,
@@ -98,7 +98,7 @@ def _compare_all_pairs(
 ) -> Comparison:
     for group in groups:
         if len(group) > MAX_RANKED:
-            raise UsageError(f"{group[0].info.name} has {len(group):,} to rank, and the most is {MAX_RANKED}")
+            raise UsageError(f"{group[0].info.name} has {len(group):,} variants to rank, and the limit is {MAX_RANKED}")
     pairs = [Pair(base, head) for group in groups for base, head in combinations(group, 2)]
     no_evidence = BaselineEvidence()
-    return compare_pairs(pairs, options, detail, no_evidence, lost=lost, doubts=doubts, groups=groups, ranked=ranked)
+    return compare_pairs(pairs, options, display, no_evidence, lost=lost, doubts=doubts, groups=groups, ranked=ranked)

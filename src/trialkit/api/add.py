@@ -46,5 +46,5 @@ def add_cases(
             raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
         for fields in records:
             checker = BindingChecker(ResolvedEval(eval, project.settings, Selection()))
-            checker.check(Case("", "", fields))
+            checker.check(Case(id="", digest="", fields=fields))
         return [(append_case(eval.cases, eval.folder, fields), path) for fields in records]

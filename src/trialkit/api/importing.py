@@ -85,7 +85,9 @@ def _check_derived_results(portable: PortableRun) -> None:
         try:
             msgspec.convert(portable.findings[name], expected_types[name])
         except msgspec.ValidationError as error:
-            raise UsageError(f'run {portable.run.id} is refused: its result "{name}" is damaged: {error}') from None
+            raise UsageError(
+                f'run {portable.run.id} cannot be imported: its result "{name}" is damaged: {error}'
+            ) from None
     if portable.base:
         _check_derived_results(portable.base)
 

@@ -82,7 +82,7 @@ def _pass_rate_lines(result: Agreement) -> Iterator[Text]:
         unused_grades = pluralize(result.n - rate.n, "grade")
         first_ungraded_trial = (rate.next or "")[:8]
         yield text(
-            f"{unused_grades} not drawn at random, or drawn after trial {first_ungraded_trial} "
-            "which has none, went into agreement and kappa alone",
+            f"{unused_grades} not drawn at random, or drawn after the ungraded trial {first_ungraded_trial}, "
+            "counted toward agreement and kappa but not the corrected rate",
             "yellow",
         )

@@ -76,7 +76,7 @@ def clear(
 ) -> None:
     """Delete entries by namespace or key. With --files, delete a cached file by its name."""
     names_a_target = bool(namespace or key)
-    has_exactly_one_target = names_a_target != all
+    has_exactly_one_target = names_a_target != all  # Either a name or --all, and not both.
     if not has_exactly_one_target or (files and key):
         raise UsageError("say what to clear: NAMESPACE, --key KEY or --all; or --files with a NAME or --all")
     cache = ProjectCache(config, project)
@@ -93,4 +93,6 @@ def repair(*, project: Project = None, config: ConfigFlag = None) -> None:
     damaged, evicted = ProjectCache(config, project).repair()
     for path in damaged:
         console().print(text(f"damaged: {path}"))
-    print(f"Removed {pluralize(len(damaged), 'damaged file')} and {pluralize(evicted, 'recording')} over a cap.")
+    print(
+        f"Removed {pluralize(len(damaged), 'damaged file')} and {pluralize(evicted, 'recording')} over the size limit."
+    )

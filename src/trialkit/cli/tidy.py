@@ -74,7 +74,8 @@ def prune(
     _print_result(result, "Would delete" if dry_run else "Deleted", f", {datasets} and {files} ({size} of files)")
     if result.unused.deferred:
         print(
-            "A run is going, so unused datasets and files stay until `trialkit tidy prune --unused`.", file=sys.stderr
+            "A run is in progress, so unused datasets and files stay until `trialkit tidy prune --unused`.",
+            file=sys.stderr,
         )
 
 

@@ -38,7 +38,7 @@ def trace_view(spans: Sequence[Span], attempt: int) -> Tree | None:
         nodes[span.id] = parent.add(Text("\n  ").join(lines))
     hidden = len(spans) - _MAX_SPANS
     if hidden > 0:
-        root.add(text(f"and {pluralize(hidden, 'more span')}, which --json has", "dim"))
+        root.add(text(f"and {pluralize(hidden, 'more span')}, which --json includes", "dim"))
     return root
 
 

@@ -124,7 +124,7 @@ def _format_spend(spend: Spend) -> str:
     cost = f"cost {spend.cost}"
     if usage.cached_calls:
         calls += f" ({usage.cached_calls:,} replayed)"
-        cost += f" ({spend.first_cost} at first)"
+        cost += f" ({spend.first_cost} when first made)"
     return f"{calls}, {tokens_text(usage)}, {cost}"
 
 
@@ -147,6 +147,6 @@ def _logs(trial: Trial) -> Text:
 
     hidden = len(lines) - 2 * _LOG_LINES_AT_EACH_END
     if hidden > 1:
-        notice = (f"[{pluralize(hidden, 'more line')}, which --json has]", "")
+        notice = (f"[{pluralize(hidden, 'more line')}, which --json includes]", "")
         lines = [*lines[:_LOG_LINES_AT_EACH_END], notice, *lines[-_LOG_LINES_AT_EACH_END:]]
     return Text("\n").join(Text.assemble(text(prefix, "dim"), text(line)) for prefix, line in lines)
