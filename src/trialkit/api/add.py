@@ -15,7 +15,7 @@ from trialkit.runs.collection import collect
 from trialkit.runs.project import open_project
 
 
-def fields_of_trial(trial: str, output_as: str | None, config: str | None) -> dict[str, Any]:
+def read_trial_fields(trial: str, output_as: str | None, config: str | None) -> dict[str, Any]:
     """Return the fields of a stored trial's case, except its id. `output_as` names a new field for its output."""
     _, case, result = load_trial(trial, None, config)[0]
     fields = {name: value for name, value in case.fields.items() if name != "id"}

@@ -12,7 +12,7 @@ from trialkit.agents.shell import AgentObserver as AgentObserver
 from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored_run import store_folder
 from trialkit.bench.changed_tasks import find_tasks_naming_changes
-from trialkit.bench.spec import BenchOptions, plan_benchmark_task, resolve_limits, source_of
+from trialkit.bench.spec import BenchOptions, get_task_source, plan_benchmark_task, resolve_limits
 from trialkit.errors import UsageError, quote_names
 from trialkit.models.client import Model
 from trialkit.models.providers import resolve_endpoint
@@ -93,7 +93,7 @@ class AgentSession:
         """What to tell the user before the session starts."""
         model_name, effort = _choose_model(self._options, saved, self._task)
         resolve_endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
-        saved_task = None if task_source is None else source_of(self._task)
+        saved_task = None if task_source is None else get_task_source(self._task)
         self.saved = replace(saved, model=model_name, effort=effort, task=saved_task)
         self.plan = plan_benchmark_task(self._task, project.settings.sandbox, self._options)
 

@@ -178,7 +178,7 @@ def list_conditions(benchmark: Benchmark) -> dict[str, Any]:
     return conditions
 
 
-def source_of(task: Task) -> str:
+def get_task_source(task: Task) -> str:
     """Return the text from which `find_tasks` finds the task again: its path, or its sentence."""
     return task.path or task.steps[0].instruction
 
@@ -200,7 +200,7 @@ def _make_entry(plan: TaskPlan, options: BenchOptions) -> TaskEntry:
         _check_output_folder(Path(options.output).resolve(), task)
     limits = resolve_limits(options, task)
     return TaskEntry(
-        source=source_of(task),
+        source=get_task_source(task),
         backend=plan.spec.backend,
         limits=limits,
         output=task.defaults.output,

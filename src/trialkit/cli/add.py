@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from cyclopts import Parameter
 
-from trialkit.api.add import add_cases, fields_of_trial, merge_fields
+from trialkit.api.add import add_cases, merge_fields, read_trial_fields
 from trialkit.cli.flags import ConfigFlag
 from trialkit.cli.terminal import console, redirect_user_output, show, text
 from trialkit.errors import UsageError
@@ -29,7 +29,7 @@ def add(
     if output_as and not trial:
         raise UsageError("--output-as keeps a trial's output: name the trial with --trial")
     if trial:
-        records = [fields_of_trial(trial, output_as, config)]
+        records = [read_trial_fields(trial, output_as, config)]
     elif field:
         records = [{}]
     else:
