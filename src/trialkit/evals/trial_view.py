@@ -5,12 +5,13 @@ from typing import Any
 from msgspec.structs import astuple
 
 from trialkit.records.cases import Variant
-from trialkit.records.spans import spend_by_purpose
+from trialkit.records.spans import UNATTRIBUTED_CALL, UNATTRIBUTED_CALL_ADVICE, spend_by_purpose
 from trialkit.records.transcripts import Transcript
 from trialkit.records.usage import Cost, IncompleteUsage, Spend, Usage
 from trialkit.tracing.manual_calls import count_manual_calls
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.state import TrialState
+from trialkit.tracing.traceparent import issue_traceparent
 from trialkit.values.jsonable import copy_jsonable
 
 
@@ -32,6 +33,11 @@ class TrialView:
     def variant(self) -> Variant:
         """The label of each axis."""
         return dict(copy_jsonable(self._state.job.variant))
+
+    @property
+    def traceparent(self) -> str:
+        """A `traceparent` header for a service behind a shared gateway, whose model calls then belong to this trial."""
+        return issue_traceparent()
 
     @property
     def spans(self) -> Spans:
@@ -67,6 +73,8 @@ class TrialView:
         return self._spend().first_cost
 
     def _spend(self) -> Spend:
+        if any(span.kind == UNATTRIBUTED_CALL for span in self.spans):
+            raise ValueError(f"this trial's usage and cost are unknown: {UNATTRIBUTED_CALL_ADVICE}")
         count_manual_calls(self._state, ended_only=True)
         return spend_by_purpose(self.spans).get("system", Spend())
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trialkit.records.spans import Span, ToolCall, is_embedding
+from trialkit.records.spans import UNATTRIBUTED_CALL, UNATTRIBUTED_CALL_ADVICE, Span, ToolCall, is_embedding
 from trialkit.records.tool_use_matching import find_same_call, is_same_call, merge_calls
 from trialkit.records.transcripts import Ending, Message, Role, ToolUse, Transcript
 from trialkit.values.json_data import Json
@@ -98,6 +98,8 @@ def _explain_hidden_tools(spans: list[Span]) -> str:
     lists_tools = any(span.kind == "message" and "tool_calls" in span.attributes for span in spans)
     traces_tools = any(span.kind == "tool" for span in spans)
     for span in spans:
+        if span.kind == UNATTRIBUTED_CALL and not lists_tools:
+            return UNATTRIBUTED_CALL_ADVICE
         call = span.call
         if call is None or call.usage.calls == 0 or call.tool_calls_known:
             continue

@@ -22,6 +22,13 @@ Purpose = Literal["system", "judge", "user", "confirmation", "setup"]
 CLOSED_EARLY = "the app closed the stream early"
 """The error on a model span whose stream the app chose to stop reading."""
 
+UNATTRIBUTED_CALL = "unattributed"
+"""The kind of a span which says that a shared service made a model call that may have been this trial's."""
+UNATTRIBUTED_CALL_ADVICE = (
+    "a service made a model call through a shared gateway, and its trial is not known. "
+    "Have the service copy the traceparent header of each request to its model calls"
+)
+
 
 class ToolCall(Record):
     """A model's request to call a tool."""

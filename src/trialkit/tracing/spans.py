@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast, overload
 from msgspec.structs import replace
 
 from trialkit.errors import Skip
-from trialkit.records.spans import Span
+from trialkit.records.spans import UNATTRIBUTED_CALL, Span
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState, current_step
 from trialkit.values.jsonable import to_jsonable, to_text
@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_SPANS = 50_000
 MAX_YIELDED = 10_000
-_ALWAYS_KEPT_KINDS = ("model", "tool", "scorer", "conversation", "message")
+_ALWAYS_KEPT_KINDS = ("model", "tool", "scorer", "conversation", "message", UNATTRIBUTED_CALL)
 """Costs and grades depend on these spans, so they are recorded even past `MAX_SPANS`."""
 _UNRECORDED_PARAMETERS = ("self", "cls")
 

@@ -23,6 +23,7 @@ from trialkit.models.exchange import (
 )
 from trialkit.models.pipeline.model_call import ModelCall
 from trialkit.models.wires.registry import find_wire_format
+from trialkit.tracing import traceparent
 
 LibraryResponse = TypeVar("LibraryResponse", covariant=True)
 
@@ -37,6 +38,9 @@ class InterceptedRequest(Protocol[LibraryResponse]):
     """By their names in lower case."""
     blocking: bool
     """True for a sync library, whose coroutines here must block the thread and never suspend."""
+
+    def add_header(self, name: str, value: str) -> None:
+        """Add a header that the request does not have, before it is sent."""
 
     def peek_body(self) -> Any:
         """Return the body if it is already in memory, or else None. A streamed upload must not be consumed."""
@@ -85,6 +89,10 @@ async def _parse_model_call(intercepted: InterceptedRequest[Any]) -> Request | N
 
 
 async def _pass_through(intercepted: InterceptedRequest[LibraryResponse]) -> LibraryResponse:
+    new_traceparent = traceparent.prepare_request(intercepted.headers.get(traceparent.HEADER))
+    if new_traceparent:
+        intercepted.add_header(traceparent.HEADER, new_traceparent)
+
     observing = observe_request(intercepted.method, intercepted.url, intercepted.headers, intercepted.peek_body())
     try:
         with observing as observation, suspend_capture():

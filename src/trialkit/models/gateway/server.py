@@ -26,7 +26,8 @@ from trialkit.models.providers import Endpoint, find_alias, resolve_endpoint
 from trialkit.models.sending import make_sender
 from trialkit.models.wires.registry import find_wire_format
 from trialkit.models.wires.wire_format import WireFormat
-from trialkit.tracing.state import CURRENT_STEP
+from trialkit.tracing import traceparent
+from trialkit.tracing.state import CURRENT_PURPOSE, CURRENT_STEP
 from trialkit.values.jsonable import to_jsonable
 
 MAX_REQUEST = 64 << 20
@@ -69,6 +70,8 @@ class GatewayServer:
         self._limits = limits
         self._stopped = stopped
         self._trial_context = trial_context
+        # A gateway serves many trials if a shared fixture opened it, or if it was opened outside any trial.
+        self._is_shared = trial_context.get(CURRENT_STEP) is None or trial_context.get(CURRENT_PURPOSE) == "setup"
         self._open_calls: set[asyncio.Task[web.StreamResponse]] = set()
         self._socket = ""
         self._lifecycle_lock = asyncio.Lock()  # A trial that is cancelled calls `stop` before `start` has returned.
@@ -77,6 +80,8 @@ class GatewayServer:
         """Listen on the Unix socket and return 0 or, if `socket` is empty, on a loopback port, which is returned."""
         async with self._lifecycle_lock:
             GATEWAY_TOKENS.add(self._token)
+            if self._is_shared:
+                traceparent.SHARED_GATEWAYS.add(self)
             app = web.Application(client_max_size=MAX_REQUEST)
             app.router.add_route("*", "/{path:.*}", self._handle_request)
             self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
@@ -100,6 +105,7 @@ class GatewayServer:
         """Revoke the token, cancel the calls in flight and stop listening."""
         async with self._lifecycle_lock:
             GATEWAY_TOKENS.discard(self._token)
+            traceparent.SHARED_GATEWAYS.discard(self)
             for call in self._open_calls:
                 call.cancel()
             await asyncio.gather(*self._open_calls, return_exceptions=True)
@@ -116,10 +122,21 @@ class GatewayServer:
             return web.Response(status=429, body=build_error_body(f"over {MAX_WAITING} calls are waiting"))
 
         # The call runs in the trial's context, so that its span and its cost belong to the trial.
-        call = asyncio.create_task(self._answer(incoming), context=self._trial_context.copy())
+        call = asyncio.create_task(self._answer(incoming), context=self._choose_context(incoming))
         self._open_calls.add(call)
         call.add_done_callback(self._open_calls.discard)
         return await call
+
+    def _choose_context(self, incoming: web.Request) -> Context:
+        """Return the context of the trial that caused a call or, failing that, of the code that opened the gateway."""
+        if not self._is_shared or incoming.method != "POST":
+            return self._trial_context.copy()
+        attribution = traceparent.attribute_call(incoming.headers.get(traceparent.HEADER, ""))
+        for context in attribution.possible_senders:
+            traceparent.record_unattributed_call(context)
+        if attribution.context is None:
+            return self._trial_context.copy()
+        return attribution.context
 
     def _has_token(self, incoming: web.Request) -> bool:
         api_keys = [incoming.headers.get(name, "") for name in ("x-api-key", "x-goog-api-key")]

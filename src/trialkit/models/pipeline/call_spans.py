@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trialkit.models.exchange import Request, split_secrets
+from trialkit.models.pipeline.request_garbage import note_request_size
 from trialkit.models.wires.wire_format import ParsedReply
 from trialkit.records.spans import ModelCallInfo
 from trialkit.records.usage import Usage
@@ -18,6 +19,7 @@ from trialkit.values.jsonable import to_text
 
 def start_span(request: Request, provider: str) -> OpenSpan:
     """Start the span of a call that is about to be made."""
+    note_request_size(len(request.content))
     span = OpenSpan(request.model or "model", "model").start()
     if span.id:  # Otherwise the span is not being recorded, as happens outside a trial.
         # Until a reply comes, the usage counts no calls. So a call that fails does not make the total cost unknown.

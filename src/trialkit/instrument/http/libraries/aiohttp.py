@@ -104,6 +104,9 @@ class _AiohttpRequest:
         self._content = b""
         self._last_response: ClientResponse | None = None
 
+    def add_header(self, name: str, value: str) -> None:
+        self._request.headers[name] = value
+
     def peek_body(self) -> Any:
         payload = self._request.body
         return payload._value if isinstance(payload, BytesPayload) else None

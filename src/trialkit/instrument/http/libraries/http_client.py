@@ -24,6 +24,7 @@ from trialkit.instrument.http.unread_calls import UnreadCallRefused
 from trialkit.instrument.http.urls import build_url, decode_path
 from trialkit.models.exchange import Response
 from trialkit.models.wires.registry import find_wire_format
+from trialkit.tracing import traceparent
 
 _FINISH = "_trialkit_finish"
 """The attribute of a connection that holds the function to run in place of its next `getresponse`."""
@@ -68,6 +69,7 @@ def endheaders(
     request_line, *header_lines = [line.decode("latin-1") for line in connection._buffer]
     method, target, _ = request_line.split(" ")
     headers = {name: value for name, _, value in (line.partition(": ") for line in header_lines)}
+    _add_traceparent(connection, header_lines)
     observing = observe_request(method, _build_full_url(connection, target), headers, peek_upload(message_body))
 
     with ExitStack() as span:
@@ -79,6 +81,17 @@ def endheaders(
             raise
         original(connection, message_body, **options)
         setattr(connection, _FINISH, functools.partial(_receive_and_end_span, span.pop_all(), observation))
+
+
+def _add_traceparent(connection: Any, header_lines: list[str]) -> None:
+    own_value = None
+    for line in header_lines:
+        name, _, value = line.partition(":")
+        if name.lower() == traceparent.HEADER:
+            own_value = value
+    new_value = traceparent.prepare_request(own_value)
+    if new_value:
+        connection.putheader(traceparent.HEADER, new_value)
 
 
 def getresponse(module: ModuleType, original: Callable[..., Any], connection: Any) -> Any:
@@ -139,6 +152,9 @@ class _HttpClientRequest:
         self._body = body
         self._app_headers = headers
         self._last_response: HTTPResponse | None = None
+
+    def add_header(self, name: str, value: str) -> None:
+        self._app_headers = {**self._app_headers, name: value}
 
     def peek_body(self) -> Any:
         return peek_upload(self._body)

@@ -53,6 +53,9 @@ class _HttpxRequest:
         self._request = request
         self._last_response: Any = None
 
+    def add_header(self, name: str, value: str) -> None:
+        self._request.headers[name] = value
+
     def peek_body(self) -> bytes | None:
         try:
             return bytes(self._request.content)

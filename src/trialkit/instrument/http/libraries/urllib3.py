@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from urllib3 import HTTPResponse
+from urllib3._collections import HTTPHeaderDict  # Only urllib3 2 exports it.
 
 from trialkit.instrument.http.bodies import offer_body
 from trialkit.instrument.http.body_reading import CHUNK_BYTES, peek_upload, read_upload, receive_response
@@ -67,6 +68,11 @@ class _Urllib3Request:
         self._options = options
         self._content = b""
         self._last_response: Any = None
+
+    def add_header(self, name: str, value: str) -> None:
+        # The app's own mapping is left alone, because it may be used for other trials' requests too.
+        self._app_headers = HTTPHeaderDict(self._app_headers)
+        self._app_headers[name] = value
 
     def peek_body(self) -> Any:
         return peek_upload(self._body)
