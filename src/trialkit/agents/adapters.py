@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import shlex
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +9,10 @@ from typing import Any, Protocol
 from uuid import uuid4
 
 from trialkit.errors import UsageError, quote_names
+from trialkit.system.command_lines import split_command
 from trialkit.values.json_data import Json
 from trialkit.values.jsonable import copy_jsonable
+from trialkit.values.signatures import read_signature
 
 _FUNCTION_PARAMETERS = ("message", "messages", "history", "session")
 
@@ -81,7 +82,7 @@ def _adapt_command(command: Any) -> Agent:
     from trialkit.agents.remote import run_turn_command
 
     if isinstance(command, str):
-        argv = shlex.split(command)
+        argv = split_command(command)
     elif isinstance(command, os.PathLike):
         argv = [str(command)]
     else:
@@ -163,7 +164,7 @@ def _stateless_sessions(handle_turn: _TurnHandler) -> _SessionFactory:
 
 def _bind_function(function: Callable[..., Any]) -> _TurnHandler:
     """Pass a turn's values to the function by name. A first parameter with any other name receives the user's text."""
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(read_signature(function).parameters.values())
     first = None
     if parameters and parameters[0].kind < inspect.Parameter.KEYWORD_ONLY:
         first = parameters.pop(0)

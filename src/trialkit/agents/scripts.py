@@ -1,6 +1,5 @@
 """A conversation's script, which is the `user=` argument of `tk.converse`: messages, checks and a simulated user."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from trialkit.records.scores import PASS_AT, Grade, Score
 from trialkit.records.transcripts import Transcript
 from trialkit.tracing.state import CURRENT_PURPOSE, EFFECT_LOGS
 from trialkit.values.jsonable import to_jsonable
+from trialkit.values.signatures import read_signature
 
 _CHECK_PARAMETERS = ("reply", "turn", "transcript")
 
@@ -89,7 +89,7 @@ def checkpoint(check: Callable[..., Any], name: str = "", *, stop: bool = True, 
 
     known = []
     unknown = []
-    for parameter in inspect.signature(check).parameters.values():
+    for parameter in read_signature(check).parameters.values():
         if parameter.name in _CHECK_PARAMETERS:
             known.append(parameter.name)
         elif parameter.default is parameter.empty:

@@ -1,5 +1,6 @@
 """`trialkit doctor`: check what this machine supports, and whether the project is set up correctly."""
 
+import asyncio
 import os
 import platform
 import sqlite3
@@ -9,16 +10,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from trialkit.api.run import RunRequest, plan_run
-from trialkit.errors import NothingToRun, UsageError
+from trialkit.errors import NothingToRun, OutsideError, UsageError
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import git, read_git_state, repository_root
 from trialkit.runs.project import open_project
 from trialkit.store.database import Store
+from trialkit.system.installation import install_command
 from trialkit.values.text import pluralize
 from trialkit.version import VERSION
 
 _MODULE_OF_EXTRA = {"parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
 _API_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
+_SANDBOX_TIMEOUT_SECONDS = 120  # A container engine may have to download its image first.
 
 
 class Diagnosis(NamedTuple):
@@ -30,8 +33,8 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(config_file: str | None) -> Iterator[Diagnosis]:
-    """Run every check. Nothing is sent over the network, and no API key is shown."""
-    from trialkit.sandbox.selection import isolated_backends, unavailable_reason
+    """Run every check. No model is called, and no API key is shown."""
+    from trialkit.sandbox.selection import isolated_backends
 
     versions = f"{VERSION} on Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     yield Diagnosis("trialkit", "ok", versions)
@@ -41,17 +44,44 @@ def diagnose(config_file: str | None) -> Iterator[Diagnosis]:
         yield Diagnosis("project", "broken", str(error))
 
     for backend in isolated_backends():
-        reason = unavailable_reason(backend)
-        if reason:
-            yield Diagnosis(backend, "absent", reason)
-        else:
-            yield Diagnosis(backend, "ok", "can run sandboxes")
+        yield _check_sandbox(backend)
 
     for extra, module in _MODULE_OF_EXTRA.items():
         if find_spec(module) is None:
-            yield Diagnosis(extra, "absent", f"needs the [{extra}] extra")
+            yield Diagnosis(extra, "absent", f"needs the [{extra}] extra: {install_command(extra)}")
         else:
             yield Diagnosis(extra, "ok", "installed")
+
+
+def _check_sandbox(backend: str) -> Diagnosis:
+    """Use a backend as a trial would. One that seems available but then fails is broken, since runs would pick it."""
+    from trialkit.sandbox.selection import unavailable_reason
+
+    reason = unavailable_reason(backend)
+    if reason:
+        return Diagnosis(backend, "absent", reason)
+    try:
+        asyncio.run(asyncio.wait_for(_run_test_command(backend), _SANDBOX_TIMEOUT_SECONDS))
+    except TimeoutError:
+        return Diagnosis(backend, "broken", f"a test command did not finish within {_SANDBOX_TIMEOUT_SECONDS} s")
+    except Exception as error:
+        return Diagnosis(backend, "broken", f"a test command failed: {type(error).__name__}: {error}")
+    return Diagnosis(backend, "ok", "can run sandboxes")
+
+
+async def _run_test_command(backend: str) -> None:
+    """Start a sandbox, have a command read a file that was written to it, and stop it."""
+    from trialkit.sandbox.selection import choose_sandbox
+    from trialkit.sandbox.startup import open_sandbox
+
+    sandbox = await open_sandbox(choose_sandbox(True, backend), Path.cwd(), {})
+    try:
+        await sandbox.write("greeting.txt", "hello")
+        result = await sandbox.run("cat greeting.txt")
+    finally:
+        await sandbox.close()
+    if result.exit_code != 0 or "hello" not in result.output:
+        raise OutsideError("sandbox", f"`cat` exited with {result.exit_code}, and printed {result.output!r:.200}")
 
 
 def _check_project(config_file: str | None) -> Iterator[Diagnosis]:

@@ -5,13 +5,17 @@ from pathlib import Path
 
 from trialkit.errors import UsageError
 from trialkit.project.config import find_config
+from trialkit.system.installation import remote_source
+
+WORKFLOW_FILE = ".github/workflows/evals.yml"
+_SOURCE_PLACEHOLDER = b"<SOURCE>"
 
 # Each file to create, and the name of its template in project/starter/.
 _STARTER = {
     "trialkit.toml": "config",
     "evals/starter_eval.py": "eval",
     "evals/starter_cases.jsonl": "cases",
-    ".github/workflows/evals.yml": "workflow",
+    WORKFLOW_FILE: "workflow",
     ".claude/skills/trialkit/SKILL.md": "skill",
     ".agents/skills/trialkit/SKILL.md": "skill",
 }
@@ -32,9 +36,10 @@ def init(folder: Path) -> dict[Path, bool]:
 
 
 def _copy_template(template: str, path: Path) -> None:
-    source = files("trialkit.project") / "starter" / f"{template}.txt"
+    content = (files("trialkit.project") / "starter" / f"{template}.txt").read_bytes()
+    content = content.replace(_SOURCE_PLACEHOLDER, (remote_source() or "").encode())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(source.read_bytes())
+        path.write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}") from None

@@ -1,11 +1,11 @@
 """Start and stop runs for the dashboard. Each is a child process, so the dashboard never imports the user's code."""
 
 import os
-import signal
 import subprocess
 import sys
+import threading
 from itertools import islice
-from tempfile import TemporaryFile
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from trialkit.errors import UsageError
@@ -13,6 +13,7 @@ from trialkit.masking.secrets import Secrets
 from trialkit.project.config import Config
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
+from trialkit.system.processes import OWN_PROCESS_GROUP, interrupt_process, is_same_program
 from trialkit.tracing.clock import now
 
 _MAX_OUTPUT_BYTES = 20_000
@@ -45,19 +46,23 @@ class Launch:
             environment["TRIALKIT_CONFIG"] = str(config.file)
 
         self._started = now()
-        self._output = TemporaryFile()  # noqa: SIM115
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", *self.command],
-                cwd=config.root,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                start_new_session=True,  # The run continues if the dashboard is closed.
-            )
-        except (OSError, ValueError) as error:
-            raise UsageError(f"the run cannot be started: {error}") from None
+        self._output_lock = threading.Lock()
+        # The output is opened a second time for reading, so that reading does not move the position at which the child
+        # writes. The system frees the file once both have closed it.
+        with NamedTemporaryFile() as output:
+            self._output = open(output.name, "rb", opener=_open_temporary_file)  # noqa: SIM115
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", *self.command],
+                    cwd=config.root,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    **OWN_PROCESS_GROUP,  # The run continues if the dashboard is closed.
+                )
+            except (OSError, ValueError) as error:
+                raise UsageError(f"the run cannot be started: {error}") from None
 
     def state(self, store: Store) -> LaunchState:
         # Poll first: if the process has exited, the run and the output read afterwards are final.
@@ -67,16 +72,23 @@ class Launch:
     def _find_run(self, store: Store) -> Run | None:
         rows = store.db.execute("SELECT id FROM runs WHERE heartbeat >= ? AND NOT archived", (self._started,))
         for (run_id,) in islice(rows, _MAX_RUNS_SEARCHED):
-            if store.runs.get_owner_pid(run_id) == self._process.pid:
+            owner_pid = store.runs.get_owner_pid(run_id)
+            if owner_pid and is_same_program(owner_pid, self._process.pid):
                 return store.runs.get(run_id)
         return None
 
     def _read_output(self) -> str:
-        # pread leaves the file's offset alone, which the child shares.
-        descriptor = self._output.fileno()
-        offset = max(0, os.fstat(descriptor).st_size - _MAX_OUTPUT_BYTES)
-        output = os.pread(descriptor, _MAX_OUTPUT_BYTES, offset).decode(errors="replace")
-        return Secrets(os.environ).mask(output)
+        with self._output_lock:
+            size = self._output.seek(0, os.SEEK_END)
+            self._output.seek(max(0, size - _MAX_OUTPUT_BYTES))
+            output = self._output.read(_MAX_OUTPUT_BYTES)
+        return Secrets(os.environ).mask(output.decode(errors="replace"))
+
+
+def _open_temporary_file(path: str, flags: int) -> int:
+    if sys.platform == "win32":
+        flags |= os.O_TEMPORARY  # Without this, Windows refuses to open a file that is deleted when it is closed.
+    return os.open(path, flags)
 
 
 def stop(store: Store, run_id: str) -> None:
@@ -87,4 +99,4 @@ def stop(store: Store, run_id: str) -> None:
     pid = store.runs.get_owner_pid(run.id)
     if not pid:
         raise UsageError(f"run {run.id} is going on another machine. Stop it there.")
-    os.kill(pid, signal.SIGINT)
+    interrupt_process(pid)

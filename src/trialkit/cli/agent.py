@@ -1,6 +1,5 @@
 """`trialkit agent`: give the shell agent one task, or chat with it."""
 
-import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,6 +16,7 @@ from trialkit.cli.terminal import console, print_json, show, table, text
 from trialkit.config.settings import Settings
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.models.provider_errors import RequestError
+from trialkit.system.command_lines import split_command
 from trialkit.values.text import pluralize, truncate, truncate_middle
 
 _LIMITS = ("max_steps", "max_cost", "timeout", "command_timeout", "max_output")
@@ -186,7 +186,7 @@ def _run_chat_command(line: str, session: AgentSession, terminal: AgentTerminal,
 
 def _run_bench(arguments: str, model: str, config: str | None) -> None:
     try:
-        words = shlex.split(arguments)
+        words = split_command(arguments)
     except ValueError as error:
         raise UsageError(f"the arguments cannot be read: {error}") from None
     has_model = any(word.startswith(("--model", "--resume")) for word in words)

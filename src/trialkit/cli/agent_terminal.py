@@ -101,12 +101,10 @@ class AgentTerminal(AgentObserver):
     def _ask_for_approval(self) -> str:
         if not self._interactive:
             return self._read_plain_line(_APPROVAL_PROMPT)
-        import termios
-
         from prompt_toolkit import PromptSession
         from prompt_toolkit.output import create_output
 
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard what was typed before the command was shown.
+        _discard_typed_input()  # What was typed before the command was shown must not approve it.
         session: PromptSession[str] = PromptSession(output=create_output(self._out.file))  # type: ignore[arg-type]
         return session.prompt(_APPROVAL_PROMPT, in_thread=True).strip()
 
@@ -117,3 +115,15 @@ class AgentTerminal(AgentObserver):
         if not line:
             raise EOFError
         return line.strip()
+
+
+def _discard_typed_input() -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)

@@ -57,7 +57,7 @@ _USER_CODE_THREADS = ("trialkit-step", "trialkit-worker")
 _EXIT_USAGE_ERROR = 2
 _EXIT_NO_VERDICT = 3
 _EXIT_INTERRUPTED = 128 + signal.SIGINT.value
-_EXIT_BROKEN_PIPE = 128 + signal.SIGPIPE.value
+_EXIT_BROKEN_PIPE = 141  # A shell reports SIGPIPE this way. Windows has no such signal.
 
 
 def main() -> NoReturn:

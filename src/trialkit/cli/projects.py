@@ -122,7 +122,8 @@ def _run_child_process(file: Path) -> int:
             try:
                 return process.wait()
             except KeyboardInterrupt:
-                process.send_signal(signal.SIGINT)
+                if sys.platform != "win32":  # Windows has no sessions, so the console has interrupted the child too.
+                    process.send_signal(signal.SIGINT)
 
 
 def child(file: Path) -> None:

@@ -15,16 +15,23 @@ def init(
     folder: Annotated[Path, Parameter(help="The project's root folder. [default: the current folder]")] = Path(), /
 ) -> None:
     """Write a starter eval, a config file, a CI workflow and a skill file for coding agents."""
+    from trialkit.api.init import WORKFLOW_FILE
     from trialkit.api.init import init as write_starter_files
+    from trialkit.system.installation import remote_source
 
     files = table("", "")
-    for path, was_written in write_starter_files(folder).items():
+    written = write_starter_files(folder)
+    for path, was_written in written.items():
         action = text("created", "green") if was_written else text("kept", "dim")
         files.add_row(action, text(path))
     next_command = "trialkit run"
     if folder != Path():
         next_command = f"cd {folder} && {next_command}"
-    show(console(), files, "\nNext", text(f"  {next_command}", "cyan"))
+    show(console(), files)
+    if written[folder / WORKFLOW_FILE] and remote_source() is None:
+        note = f"Fill in TRIALKIT_SOURCE in {WORKFLOW_FILE}: CI needs a git URL and a commit to install trialkit from."
+        show(console(), "", text(note, "yellow"))
+    show(console(), "\nNext", text(f"  {next_command}", "cyan"))
 
 
 def doctor(

@@ -4,9 +4,7 @@ import codecs
 import gzip
 import os
 import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +19,8 @@ from trialkit.datasets.source import CaseSource
 from trialkit.disk.files import atomic_replacement
 from trialkit.errors import UsageError, quote_names
 from trialkit.records.cases import Case
+
+_LOCK_TIMEOUT_SECONDS = 300
 
 
 class _ExistingRecord(NamedTuple):
@@ -52,7 +52,7 @@ def append_case(source: CaseSource, folder: Path, fields: Fields) -> Case:
     record = _undo_renames(record, source)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _lock_folder(path.resolve().parent):
+        with _lock_dataset(path.resolve()):
             return _append_record(path, source, folder, record)
     except OSError as error:
         raise UsageError(f"{source.name}: cannot be written: {error.strerror or error}") from None
@@ -170,17 +170,9 @@ def _reads_back_as(draft: Path, source: CaseSource, expected_records: list[Field
     return [record.fields for record in records] == expected_records
 
 
-@contextmanager
-def _lock_folder(folder: Path) -> Iterator[None]:
-    """Make concurrent additions take turns. The lock is on the folder, because the file itself is replaced."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+def _lock_dataset(path: Path) -> AbstractContextManager[object]:
+    """Make concurrent additions take turns. The dataset's own file cannot hold the lock, because it is replaced."""
+    from filelock import SoftFileLock
 
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    # This kind of lock removes its file, so nothing is left in the user's folder. If its holder dies, it is taken over.
+    return SoftFileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_TIMEOUT_SECONDS, poll_interval=0.01)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from trialkit.datasets.source import CaseSource, LocatedRows
 from trialkit.errors import UsageError
+from trialkit.system.installation import install_command
 
 # pandas saves an unnamed index under this name. If it holds integers, they are only row numbers.
 _PANDAS_INDEX_COLUMN = "__index_level_0__"
@@ -14,7 +15,7 @@ def read_parquet(path: Path, source: CaseSource) -> LocatedRows:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise UsageError(f"{source.name}: reading Parquet needs pyarrow: pip install 'trialkit[parquet]'") from None
+        raise UsageError(f"{source.name}: reading Parquet needs pyarrow: {install_command('parquet')}") from None
 
     row_number = 0
     try:

@@ -7,6 +7,7 @@ from typing import Any
 from trialkit.datasets.iterators import resolve_async
 from trialkit.datasets.source import CaseSource, LocatedRows
 from trialkit.errors import UsageError, quote_names
+from trialkit.values.signatures import read_signature
 
 # Data frames are converted this many rows at a time, so that a second copy of the whole frame is never in memory.
 _BATCH_ROWS = 4096
@@ -28,7 +29,7 @@ def _call_without_arguments(function: Any, name: str) -> Any:
     # The signature is checked first, so that a TypeError from inside the function is not blamed on its parameters.
     if inspect.isfunction(function):
         try:
-            inspect.signature(function, follow_wrapped=False).bind()
+            read_signature(function, follow_wrapped=False).bind()
         except TypeError as error:
             raise UsageError(f"{name}: a function that gives cases is called with no arguments ({error})") from None
     return function()

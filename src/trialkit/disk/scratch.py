@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from trialkit.system.processes import OWN_PROCESS_GROUP
+
 # The read returns when this process writes a byte, or when it dies and the pipe closes.
 _CLEANUP_SCRIPT = "import shutil, sys; sys.stdin.read(1); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
@@ -20,7 +22,7 @@ def scratch_folder() -> Iterator[Path]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl-C at the terminal must not reach it.
+        **OWN_PROCESS_GROUP,  # Ctrl-C at the terminal must not reach it.
     )
     try:
         yield folder

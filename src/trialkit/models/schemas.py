@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 
@@ -11,6 +11,7 @@ from trialkit.errors import UsageError
 from trialkit.values.json_data import Json, try_parse_json
 from trialkit.values.json_schemas import BadSchema, describe_violation, make_validator
 from trialkit.values.jsonable import canonical_json, to_jsonable
+from trialkit.values.signatures import read_signature, resolve_annotation
 
 _CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _DEFINITION_KEYWORDS = ("$defs", "definitions")
@@ -144,17 +145,26 @@ def tool_definition(tool: Any) -> Json:
 
 
 def _schema_of_parameters(function: Callable[..., Any]) -> Json:
-    hints = get_type_hints(function, include_extras=True)
     fields = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in read_signature(function).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         # UNSET makes a field optional without putting its default value in the schema.
         default = msgspec.NODEFAULT if parameter.default is parameter.empty else msgspec.UNSET
-        fields.append((name, hints.get(name, Any), default))
+        fields.append((name, _type_of_parameter(function, parameter), default))
     schema = schema_of_type(msgspec.defstruct("Arguments", fields, kw_only=True))
     schema.pop("title", None)
     return schema
+
+
+def _type_of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    try:
+        return resolve_annotation(parameter.annotation, function)
+    except NameError as error:
+        raise UsageError(
+            f'the tool "{function.__name__}" cannot describe its parameter "{parameter.name}" to the model: {error}. '
+            "Import that type at the top of the file, outside `if TYPE_CHECKING:`."
+        ) from None
 
 
 def _is_object_schema(schema: Json) -> bool:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from trialkit.models.exchange import Response, Unreachable, is_stream
+from trialkit.system.certificates import ssl_setting
 from trialkit.tracing.state import TRACED
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=900)
@@ -69,7 +70,7 @@ async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response
 async def _get_session() -> aiohttp.ClientSession:
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
-        connector = _QuietConnector(limit=0)  # No limit on connections: the pipeline has its own.
+        connector = _QuietConnector(limit=0, ssl=ssl_setting())  # No limit on connections: the pipeline has its own.
         session = aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
         closer = _close_at_shutdown(loop, session)
         _sessions[loop] = _OpenSession(session, closer)

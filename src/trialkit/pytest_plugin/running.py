@@ -11,6 +11,7 @@ import pytest
 
 from trialkit.analysis.variant_verdicts import VariantVerdict
 from trialkit.api.testing import EvalVariant, ProjectEvals
+from trialkit.disk.files import write_atomically
 from trialkit.errors import UsageError
 from trialkit.instrument.exit_guard import record_exit_code
 from trialkit.masking.secrets import Secrets
@@ -80,24 +81,25 @@ class RunnerPlugin:
 
     def _run_if_first(self, verdicts_file: Path, items: list[EvalItem]) -> None:
         """pytest-xdist's workers all collect the same tests. One runs every eval, and the rest read what it wrote."""
-        import fcntl
+        from filelock import FileLock, Timeout
 
-        with verdicts_file.open("ab") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:  # Another worker has the lock, and is running the evals.
-                return
-            if verdicts_file.stat().st_size == 0:
+        try:
+            held_lock = FileLock(verdicts_file.with_suffix(".lock")).acquire(blocking=False)
+        except Timeout:  # Another worker has the lock, and is running the evals.
+            return
+        with held_lock:
+            if not verdicts_file.exists():
                 # Mark the run as started. If this worker dies, its replacement must not pay for the run again.
-                os.write(file.fileno(), b" ")
-                file.write(msgspec.json.encode(self._run_evals(items)))
+                verdicts_file.write_bytes(b"{}")
+                write_atomically(verdicts_file, msgspec.json.encode(self._run_evals(items)))
 
     def _wait_for_verdicts(self, verdicts_file: Path) -> _VerdictsByTest:
-        import fcntl
+        from filelock import FileLock
 
-        with verdicts_file.open("rb") as file:
-            fcntl.lockf(file, fcntl.LOCK_SH)  # Blocks until the worker that runs the evals has finished.
-            return msgspec.json.decode(file.read().strip() or b"{}", type=_VerdictsByTest)
+        with FileLock(verdicts_file.with_suffix(".lock")):  # Blocks until the worker that runs the evals has finished.
+            if not verdicts_file.exists():
+                return {}
+            return msgspec.json.decode(verdicts_file.read_bytes() or b"{}", type=_VerdictsByTest)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:

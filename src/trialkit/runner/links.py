@@ -12,6 +12,7 @@ import msgspec
 
 from trialkit.runner.executor import ExecutorContext, WorkerSetup
 from trialkit.runner.messages import FromWorker, ToWorker
+from trialkit.system.processes import HAS_PROCESS_GROUPS, OWN_PROCESS_GROUP, kill_process_tree
 
 _MAX_MESSAGE_BYTES = 4 * 1024**3
 _EXIT_TIMEOUT_SECONDS = 0.5
@@ -101,10 +102,9 @@ class WorkerProcess:
                 stderr=stderr,
                 cwd=setup.cwd,
                 env=setup.env,
-                # In its own session it does not get the terminal's Ctrl+C, and can be killed with all its children.
-                start_new_session=True,
                 pass_fds=[worker_end] if sys.platform == "linux" else [],
                 limit=_MAX_MESSAGE_BYTES,
+                **OWN_PROCESS_GROUP,
             )
             self._process = process
             # Both ends are held and armed here, so that its children are killed even if the worker has already died.
@@ -142,11 +142,7 @@ class WorkerProcess:
         # An empty lifeline means that it has been killed already, and its id may now be another process's.
         if self._process is None or not self._lifeline:
             return
-        with suppress(ProcessLookupError, PermissionError):
-            if hasattr(os, "killpg"):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            else:
-                self._process.kill()
+        kill_process_tree(self._process.pid)
         while self._lifeline:
             os.close(self._lifeline.pop())
 
@@ -162,7 +158,7 @@ def _kill_group_on_hangup(pipe_end: int, process_group: int) -> None:
 
     A worker normally notices that its parent has died, but not while it is stuck in C code.
     """
-    if sys.platform == "linux":
+    if sys.platform == "linux" and HAS_PROCESS_GROUPS:
         import fcntl
 
         with suppress(ProcessLookupError):

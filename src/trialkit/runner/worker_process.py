@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.messages import Broken, FromWorker, Heartbeat, JobDone, RunJob, StepStarted, Stopped, ToWorker
 from trialkit.runner.standard_streams import take_over_standard_streams
 from trialkit.runner.worker import Worker
+from trialkit.system.processes import kill_process_tree
 
 
 class PoolConnection:
@@ -77,7 +77,7 @@ class PoolConnection:
             try:
                 self._outgoing.write(line)
                 self._outgoing.flush()
-            except BrokenPipeError:
+            except OSError:  # The pipe has closed. Windows does not report that as a BrokenPipeError.
                 _kill_process_group()
 
     def _read_messages(self) -> None:
@@ -163,8 +163,7 @@ def _run_exit_handlers() -> None:
 
 def _kill_process_group() -> NoReturn:
     """End this process, with every process that its trials have started."""
-    if hasattr(os, "killpg"):
-        os.killpg(os.getpid(), signal.SIGKILL)
+    kill_process_tree(os.getpid())
     os._exit(1)
 
 

@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import collect_output, has_writer
+from trialkit.system.processes import kill_process_tree
 
 
 async def run_process(
@@ -39,7 +38,7 @@ async def run_process(
             with collect_output(read_fd, output):
                 return_code = await process.wait()
         except asyncio.CancelledError:
-            kill_process_group(process.pid)
+            kill_process_tree(process.pid)
             await process.wait()
             raise
 
@@ -53,12 +52,6 @@ async def run_process(
         signal_number = -return_code
         return 128 + signal_number  # This is how a shell reports a process that a signal killed.
     return return_code
-
-
-def kill_process_group(group_id: int) -> None:
-    """Kill every process in a group, if any is left."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group_id, signal.SIGKILL)
 
 
 def _discard_output(fd: int) -> None:

@@ -1,6 +1,5 @@
 """Choose a backend from the registry, and validate a sandbox's options before any trial starts."""
 
-import os
 import pkgutil
 from collections.abc import Iterator
 from functools import cache
@@ -11,8 +10,10 @@ from trialkit.config.sandbox_backends import SANDBOX_BACKENDS
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.sandbox.backend import Backend
 from trialkit.sandbox.spec import SandboxOptions, SandboxSpec, parse_options
+from trialkit.system.processes import HAS_PROCESS_GROUPS
 
 _ALIASES = {"bwrap": "bubblewrap"}
+_NEEDS_UNIX = "sandboxes need Linux or macOS; on Windows, use WSL"
 _INSTALL_HINT = (
     "Install bubblewrap (Linux: `apt install bubblewrap`, `dnf install bubblewrap`) and allow it user namespaces, "
     "or start Docker or Podman. For code that you trust, you can use --sandbox folder, which isolates nothing."
@@ -36,8 +37,8 @@ def isolated_backends() -> Iterator[str]:
 
 def unavailable_reason(name: str) -> str | None:
     """Return why a backend cannot be used on this machine, or None if it can."""
-    if os.name != "posix":
-        return "sandboxes need Linux or macOS; on Windows, use WSL"
+    if not HAS_PROCESS_GROUPS:
+        return _NEEDS_UNIX
     return load_backend(name).unavailable_reason()
 
 
@@ -48,6 +49,8 @@ def choose_sandbox(argument: Any, backend: str | None = None, folder: Path | Non
     `folder`. If `folder` is given, the files that the options name are checked too.
     """
     options = parse_options(argument)
+    if not HAS_PROCESS_GROUPS:
+        raise UsageError(_NEEDS_UNIX)
     requested = backend or options.backend or "auto"
     name = _first_available(_candidates(requested, options))
     spec = SandboxSpec(name, options, capabilities=load_backend(name).capabilities)

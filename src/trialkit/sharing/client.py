@@ -14,6 +14,7 @@ import msgspec
 from trialkit.errors import UsageError
 from trialkit.sharing.errors import TransferError
 from trialkit.sharing.protocol import MISSING_HEADER, TOKEN_HEADER, UploadReceipt
+from trialkit.system.certificates import ssl_setting
 from trialkit.values.retrying import Attempt, calculate_backoff, retry
 from trialkit.values.text import truncate
 
@@ -70,7 +71,12 @@ class ServerClient(NamedTuple):
         """POST the file `body`, or GET if there is none. Temporary failures are retried with exponential backoff."""
         method = "POST" if body else "GET"
         url = self.url_for(path)
-        session = aiohttp.ClientSession(headers=self._request_headers(), timeout=_TIMEOUT, proxy=self._find_proxy())
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=ssl_setting()),
+            headers=self._request_headers(),
+            timeout=_TIMEOUT,
+            proxy=self._find_proxy(),
+        )
 
         async def send(number: int) -> Attempt[T | TransferError]:
             try:

@@ -9,6 +9,7 @@ from typing import Any
 
 from trialkit.errors import UsageError
 from trialkit.sharing.errors import TransferError
+from trialkit.system.installation import install_command
 from trialkit.values.text import truncate
 
 
@@ -19,7 +20,7 @@ class Bucket:
         try:
             from obstore.store import S3Store
         except ImportError:
-            raise UsageError("uploading to S3 needs obstore: pip install 'trialkit[s3]'") from None
+            raise UsageError(f"uploading to S3 needs obstore: {install_command('s3')}") from None
 
         self._url = url
         bucket_name, self._prefix_parts = _parse_url(url)

@@ -13,6 +13,7 @@ from support.project import until
 from support.ray_cluster import Network, lacking
 from support.ray_fixtures import cluster, on_ray  # noqa: F401
 
+from trialkit.system.installation import install_command
 from trialkit.version import VERSION
 
 pytestmark = on_ray
@@ -236,5 +237,5 @@ def test_wrong_requests_are_refused_before_anything_is_stored(no_cluster, projec
     assert "no Ray cluster answers at 127.0.0.1:9" in project.cli("run", "--ray", "127.0.0.1:9", code=2).stderr
     assert "HOST:PORT" in project.cli("run", "--ray", env={"RAY_ADDRESS": "head"}, code=2).stderr
     assert "--ray ./local" in project.cli("run", "--ray", "local", code=2).stderr
-    assert "trialkit[ray]" in project.cli("run", "--ray", env={"PYTHONPATH": str(tmp_path)}, code=2).stderr
+    assert install_command("ray") in project.cli("run", "--ray", env={"PYTHONPATH": str(tmp_path)}, code=2).stderr
     assert not list(project.root.glob(".trialkit/runs/*"))

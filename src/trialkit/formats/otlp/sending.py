@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from trialkit.errors import UsageError
+from trialkit.system.certificates import ssl_setting
 from trialkit.values.retrying import MAX_BACKOFF_SECONDS, Attempt, calculate_backoff, retry
 from trialkit.values.text import escape_control_codes, pluralize, truncate
 
@@ -31,7 +32,8 @@ async def send_requests(url: str, bodies: Iterable[bytes], headers: Mapping[str,
             parts = parts._replace(path="/v1/traces")
         all_headers = {"Content-Type": "application/json", **headers}
         timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
-        async with aiohttp.ClientSession(headers=all_headers, timeout=timeout) as session:
+        connector = aiohttp.TCPConnector(ssl=ssl_setting())
+        async with aiohttp.ClientSession(connector=connector, headers=all_headers, timeout=timeout) as session:
             for body in bodies:
                 status, text = await _post_with_retries(session, parts.geturl(), body)
                 rejection = _describe_rejection(status, text)

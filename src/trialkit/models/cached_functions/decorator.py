@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, TypeVar, get_type_hints, overload
+from typing import Any, TypeVar, overload
 
 from msgspec.structs import replace
 
@@ -24,6 +24,7 @@ from trialkit.values.convert import convert
 from trialkit.values.json_data import Json
 from trialkit.values.jsonable import NotPlain, copy_jsonable, to_jsonable
 from trialkit.values.record import Record
+from trialkit.values.signatures import read_signature, resolve_annotation
 from trialkit.values.tagged_json import from_tagged_json, to_tagged_json
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -171,7 +172,7 @@ class _CachedFunction:
         if self._key_function:
             arguments = self._key_function(*args, **kwargs)
         else:
-            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound = read_signature(self._function).bind(*args, **kwargs)
             bound.apply_defaults()
             arguments = bound.arguments
 
@@ -231,8 +232,9 @@ class _CachedFunction:
         data = copy_jsonable(recorded.value)
         if not recorded.type:
             try:
-                return convert(data, get_type_hints(self._function)["return"])
-            except (NameError, KeyError, TypeError):  # There is no usable annotation.
+                annotation = read_signature(self._function).return_annotation
+                return convert(data, resolve_annotation(annotation, self._function))
+            except (NameError, AttributeError, TypeError):  # There is no usable annotation.
                 return data
 
         # Only modules that are already loaded are searched, so that a recording cannot make us import anything.

@@ -8,11 +8,10 @@ Each name has a folder in the store, which holds:
     code      a digest of the code that created it
 """
 
-import fcntl
 import inspect
 import shutil
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path, PurePath
 
 from trialkit.models.cache.disk_cache import folder_name
@@ -55,9 +54,11 @@ def cached_file(name: str, make: Callable[[Path], object]) -> Path:
     if not gitignore.exists():
         gitignore.write_text("*\n")
 
-    with (folder / "lock").open("w") as lock:
+    from filelock import FileLock
+
+    with ExitStack() as cleanup:
         with step.paused() if step else nullcontext():  # Waiting for the lock does not count against the trial's time.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            cleanup.enter_context(FileLock(folder / "lock"))
         if not path.exists():  # Another process may have created it while we waited.
             code_digest = _code_digest(name, make)
             _create(name, make, folder / "making" / path.name)

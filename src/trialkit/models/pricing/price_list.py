@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from trialkit.system.processes import OWN_PROCESS_GROUP
 from trialkit.tracing.clock import now
 from trialkit.tracing.host import PriceQuery, PriceTable
 
@@ -86,7 +87,7 @@ class PriceList:
                 _READER_MODULE,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                start_new_session=True,
+                **OWN_PROCESS_GROUP,
             )
         assert self._child.stdin and self._child.stdout
         self._child.stdin.write(query_json + b"\n")

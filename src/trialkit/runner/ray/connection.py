@@ -1,7 +1,6 @@
 """A run's connection to a Ray cluster, through the driver process."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,8 @@ from trialkit.runner.ray.environment import select_machine_variables
 from trialkit.runner.ray.file_selection import RequiredPaths, find_required_paths
 from trialkit.runner.ray.frames import Frame, read_frames, write_frames
 from trialkit.runner.ray.packing import PackedProject, pack_project
+from trialkit.system.installation import install_command
+from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
 
 _START_TIMEOUT_SECONDS = 90  # This applies to `auto` and `local`, which may have to start a cluster.
 _CONNECT_TIMEOUT_SECONDS = 45
@@ -32,7 +33,7 @@ _SHUTDOWN_TIMEOUT_SECONDS = 15
 def connect_to_cluster(setup: WorkerSetup, root: Path, evals: Iterable[ResolvedEval]) -> Iterator["ClusterConnection"]:
     """Pack the project and connect. Every problem that can be found before the first trial raises `UsageError`."""
     if not find_spec("ray"):
-        raise UsageError("--ray needs Ray, which is an extra: pip install 'trialkit[ray]'")
+        raise UsageError(f"--ray needs Ray, which is an extra: {install_command('ray')}")
     required = find_required_paths(evals)
     project = pack_project(setup, root, required)
     with tempfile.TemporaryFile() as driver_log:
@@ -74,7 +75,7 @@ class ClusterConnection:
             stderr=driver_log,
             cwd="/",  # Ray puts the driver's working directory on its workers' import path.
             env=select_machine_variables(os.environ),  # Ray gets no API keys: they are sent inside the archive.
-            start_new_session=True,
+            **OWN_PROCESS_GROUP,
         )
         for target in (self._write_loop, self._read_loop):
             threading.Thread(target=target, name="trialkit-cluster", daemon=True).start()
@@ -126,8 +127,7 @@ class ClusterConnection:
             with suppress(subprocess.TimeoutExpired):
                 self._driver.wait(timeout)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._driver.pid, signal.SIGKILL)
+            kill_process_tree(self._driver.pid)
             self._driver.wait()
 
     def _write_loop(self) -> None:

@@ -14,7 +14,9 @@ class BubblewrapBackend:
     capabilities = Capabilities()
 
     def unavailable_reason(self) -> str | None:
-        bwrap = find_bwrap() if sys.platform == "linux" else None
+        if sys.platform != "linux":
+            return "it needs Linux"
+        bwrap = find_bwrap()
         if bwrap is None:
             return "it is not installed"
         return probe_bwrap(bwrap)

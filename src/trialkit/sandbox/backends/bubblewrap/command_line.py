@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
 
 from trialkit.sandbox.backends.bubblewrap import host_system
 from trialkit.sandbox.spec import SandboxSpec
@@ -18,6 +19,14 @@ _ISOLATION_ARGUMENTS = [
     *("--cap-drop", "ALL"),
     *("--new-session", "--die-with-parent", "--as-pid-1"),
 ]
+# bwrap prints one of these when AppArmor lets it create a user namespace, but denies it every capability inside.
+_APPARMOR_SYMPTOMS = ("setting up uid map: Permission denied", "Failed RTM_NEWADDR: Operation not permitted")
+_APPARMOR_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_HINT = (
+    "On Ubuntu 24.04 and later, AppArmor blocks the user namespaces that bubblewrap needs. To allow them for every "
+    "program until the next restart, run `sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`. For a "
+    "lasting fix, give bwrap an AppArmor profile: see docs/sandbox.md."
+)
 
 
 def find_bwrap() -> str | None:
@@ -49,4 +58,14 @@ def probe_bwrap(bwrap: str, overlay: bool = False) -> str | None:
     result = subprocess.run(argv, env={}, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if result.returncode == 0:
         return None
-    return result.stderr.strip() or f"it exited with {result.returncode}"
+    error = result.stderr.strip() or f"it exited with {result.returncode}"
+    if _is_blocked_by_apparmor(error):
+        return f"{error.splitlines()[-1].rstrip('.')}. {_APPARMOR_HINT}"
+    return error
+
+
+def _is_blocked_by_apparmor(error: str) -> bool:
+    if any(symptom in error for symptom in _APPARMOR_SYMPTOMS):
+        return True
+    is_restricted = _APPARMOR_SETTING.exists() and _APPARMOR_SETTING.read_text().strip() == "1"
+    return is_restricted and "namespace" in error

@@ -26,7 +26,7 @@ from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import collect_output, has_writer, read_chunk
 from trialkit.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
-_EXIT_KILLED = 128 + signal.SIGKILL
+_EXIT_KILLED = 137  # A shell reports SIGKILL this way.
 # A command like this uses no shell feature, so it needs no bash of its own. That saves a millisecond or two.
 _SIMPLE_PYTHON_COMMAND = re.compile(r"python3?( [\w./=-]+)*", re.ASCII)
 # Code in the sandbox can write to a status pipe too, so only this many of its last bytes are kept.
@@ -52,7 +52,7 @@ class BubblewrapInstance:
         self._job_ids = count()
         self._send_lock = threading.Lock()
         self._cleanup = ExitStack()
-        self._shell_pidfd: int | None = None  # Set only while the sandbox is running.
+        self._shell_pid: int | None = None  # Set only while the sandbox is running.
 
     async def start(self, usr_mount: list[str]) -> None:
         """Start the control shell, and wait until it is ready. `usr_mount` holds bwrap's arguments for /usr."""
@@ -107,8 +107,7 @@ class BubblewrapInstance:
             received += chunk
 
     def _set_up_files(self, shell_pid: int) -> None:
-        self._shell_pidfd = os.pidfd_open(shell_pid)
-        self._cleanup.callback(os.close, self._shell_pidfd)
+        self._shell_pid = shell_pid
         self._dev_fd = os.open(f"/proc/{shell_pid}/root/dev", os.O_RDONLY | os.O_DIRECTORY)
         self._cleanup.callback(os.close, self._dev_fd)
         self.files = ConfinedFileSystem(ConfinedFolder(f"/proc/{shell_pid}/root"))
@@ -131,7 +130,7 @@ class BubblewrapInstance:
                     with suppress(OutsideError):
                         self._send(f"kill -9 -- -$job{job_id}")
 
-            if self._shell_pidfd is None or self._process.poll() is not None:
+            if self._shell_pid is None or self._process.poll() is not None:
                 raise OutsideError("sandbox", "the sandbox stopped while a command was running")
             if has_writer(output_fd):
                 # A background process holds the pipe. Its output is discarded inside, where it costs the host nothing.
@@ -169,7 +168,7 @@ class BubblewrapInstance:
 
     def _remove_pipe(self, name: str) -> None:
         # Once the sandbox has stopped, the descriptor of /dev is closed and its number may have been reused.
-        if self._shell_pidfd is not None:
+        if self._shell_pid is not None:
             with suppress(OSError):
                 os.unlink(name, dir_fd=self._dev_fd)
 
@@ -182,14 +181,16 @@ class BubblewrapInstance:
             raise OutsideError("sandbox", f"the sandbox has stopped or does not respond: {error}") from None
 
     async def stop(self) -> None:
-        shell_pidfd = self._shell_pidfd
-        self._shell_pidfd = None
+        shell_pid = self._shell_pid
+        self._shell_pid = None
         with self._control_socket, self._cleanup:
-            if shell_pidfd is None:
+            if shell_pid is None:
                 self._process.kill()
             else:
-                with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(shell_pidfd, signal.SIGKILL)
+                # bwrap exits together with the shell. After that, the shell's id may be another process's.
+                if self._process.poll() is None:
+                    with suppress(ProcessLookupError):
+                        os.kill(shell_pid, signal.SIGKILL)
                 # bwrap keeps the socket open until the shell, and with it every process inside, is gone.
                 while await read_chunk(self._control_socket.fileno()):
                     pass
