@@ -45,7 +45,7 @@ def test_evals_scorers_fixtures_and_agents_may_use_such_a_type(tmp_path, monkeyp
             return "".join(parts)
 
         @tk.eval(cases=cases)
-        def demo(n: int, word: Missing | None, words: list[Missing], other: xml.absent.Thing, client: Missing) -> Missing:
+        def demo(n: int, word: Missing | None, words: list[Missing], other: xml.absent.X, client: Missing) -> Missing:
             assert double(n) == Answer(4)
             return Answer(join([word, *words, client]))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from trialkit.errors import UsageError
 from trialkit.evals.code_digests import digest_code, digest_code_and_dependencies
 from trialkit.values.jsonable import to_jsonable
+from trialkit.values.signatures import has_forward_reference, read_signature
 
 
 class Parameter(NamedTuple):
@@ -52,7 +53,7 @@ class UserFunction:
     def parameters(self) -> dict[str, Parameter]:
         """The parameters by name, without `*args` and `**kwargs`."""
         parameters = {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
+        for name, parameter in read_signature(self.function).parameters.items():
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise UsageError(
                     f'{self} takes "{name}" by position only, and parameters bind by name. Remove the "/".'
@@ -62,7 +63,7 @@ class UserFunction:
         return parameters
 
     def _resolve_annotation(self, annotation: Any) -> Any:
-        if annotation is inspect.Parameter.empty:
+        if annotation is inspect.Parameter.empty or has_forward_reference(annotation):
             return Any
         if not isinstance(annotation, str):
             return annotation

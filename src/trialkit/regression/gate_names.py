@@ -20,6 +20,7 @@ from trialkit.project.git import git
 from trialkit.records.scores import Score
 from trialkit.runs.planning import EvalPlan
 from trialkit.tracing.checks import metric, skip
+from trialkit.values.signatures import read_signature
 
 _SINGLE_SCORES = (bool, int, float, Score)
 _SINGLE_SCORE_BUILTINS = {"bool", "int", "float", "len", "all", "any", "abs", "round", "isinstance"}
@@ -67,7 +68,7 @@ def _returned_keys(call: UserFunction) -> Iterator[str]:
     """Yield the keys of the dicts that a scorer or an aggregate may return."""
     if call.function is not call.unwrapped or not inspect.isfunction(call.unwrapped):
         raise _NamesUnknown  # A wrapper may return anything.
-    if call.unwrapped.__annotations__.get("return") in _SINGLE_SCORES:
+    if read_signature(call.unwrapped).return_annotation in _SINGLE_SCORES:
         return
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(call.unwrapped))).body[0]
@@ -111,7 +112,10 @@ def _returns_one_score(callee: ast.expr, namespace: dict[str, Any]) -> bool:
     function = _resolve(callee, namespace)
     if function is Score or function is skip:
         return True
-    return inspect.isfunction(function) and function.__annotations__.get("return") in _SINGLE_SCORES
+    return (
+        inspect.isfunction(function)
+        and read_signature(function, follow_wrapped=False).return_annotation in _SINGLE_SCORES
+    )
 
 
 def _resolve(node: ast.expr, namespace: dict[str, Any]) -> Any:

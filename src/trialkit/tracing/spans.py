@@ -15,6 +15,7 @@ from trialkit.records.spans import UNATTRIBUTED_CALL, Span
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState, current_step
 from trialkit.values.jsonable import to_jsonable, to_text
+from trialkit.values.signatures import read_signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -178,7 +179,7 @@ _SpanFactory = Callable[[tuple[Any, ...], dict[str, Any]], OpenSpan]
 
 def _decorate(function: F, name: str, kind: str, attributes: dict[str, Any]) -> F:
     """Wrap a function so that each call is a span. The wrapper is the same kind of function as the original."""
-    get_signature = functools.cache(lambda: inspect.signature(function))
+    get_signature = functools.cache(lambda: read_signature(function))
 
     def create_span(args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenSpan:
         arguments: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import msgspec
 from aiohttp import web
@@ -54,7 +54,11 @@ class UploadHandler:
         if (request.content_length or 0) > self._max_bytes:
             return too_large
 
-        with NamedTemporaryFile(dir=self._repositories.folder, prefix=".upload-") as file:
+        # Windows could not open a NamedTemporaryFile a second time, to read the bundle.
+        with (
+            TemporaryDirectory(dir=self._repositories.folder, prefix=".upload-") as folder,
+            Path(folder, "bundle").open("wb") as file,
+        ):
             try:
                 async for chunk in request.content.iter_any():
                     # A chunked request has no Content-Length, so the limit is checked here too.
