@@ -16,14 +16,19 @@ import msgspec
 from trialkit.values.convert import convert
 from trialkit.values.literals import parse_container
 
+_CELL_TYPES = (int, float, Decimal, date, datetime)
 _MAX_CELL_LENGTH = 100
 """Longer text is not a number or a date that a spreadsheet wrote."""
+
+_FULL_WIDTH_TO_ASCII = str.maketrans("０１２３４５６７８９．，－／", "0123456789.,-/")
 
 _NUMBER_LOCALES = ("en_US", "de_DE", "en_IN")
 """One locale for each notation: 1,250.5 and 1.250,5 and 1,25,000.5."""
 _SPACE_OR_APOSTROPHE = re.compile(r"[\s'’]")
 """These can only separate thousands, as in 1 250,5 and 1'250.5."""
 _NUMBER = re.compile(r"(?P<sign>[-−+]?)(?P<digits>[0-9][0-9.,'’\s]*)(?P<exponent>[eE][-+]?[0-9]{1,3})?")
+_ACCOUNTING_NEGATIVE = re.compile(r"\(([^-−+]+)\)|([^-−+]+)-")
+"""Accounts write -5 as (5) or as 5-."""
 _THOUSANDS_OR_WHOLE_NUMBER = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}\.000\s*")
 
 _TWO_DEFAULT_DATES = (datetime(2000, 1, 1), datetime(2004, 3, 3))
@@ -62,10 +67,9 @@ def _rewrite(data: Any, annotation: Any) -> Any:
 
     allowed_types = _allowed_types(annotation)
     if isinstance(data, str):
-        container = parse_container(data)
-        if container is None:
+        if any(allowed in _CELL_TYPES for allowed in allowed_types):
             return _rewrite_text(data, allowed_types)
-        data = container
+        data = parse_container(data) or data
 
     for allowed in allowed_types:
         if isinstance(data, list) and get_origin(allowed) in (list, set, frozenset):
@@ -100,6 +104,9 @@ def _rewrite_fields(fields: dict[str, Any], record_class: type) -> dict[str, Any
 def _rewrite_text(text: str, allowed_types: list[Any]) -> str:
     if len(text) > _MAX_CELL_LENGTH:
         return text
+    if not text.strip():
+        raise ValueError("it is empty. Fill it in, or add `| None` to the annotation")
+    text = text.translate(_FULL_WIDTH_TO_ASCII)
     wants_fraction = float in allowed_types or Decimal in allowed_types
     wants_date = date in allowed_types or datetime in allowed_types
     if wants_fraction or int in allowed_types:
@@ -109,8 +116,6 @@ def _rewrite_text(text: str, allowed_types: list[Any]) -> str:
         if not wants_date:
             example = "a number, such as 1250.5" if wants_fraction else "a whole number, such as 1250"
             raise ValueError(f"write {example}, with no unit or symbol")
-    if not wants_date:
-        return text
 
     moment = _read_datetime(text.strip())
     if datetime in allowed_types:
@@ -124,6 +129,9 @@ def _read_number(text: str, whole: bool) -> Decimal | None:
     """Return the number, or None if the text is not one. With `whole`, readings that have a fraction do not count."""
     from babel.numbers import NumberFormatError, get_group_symbol, parse_decimal
 
+    negative = _ACCOUNTING_NEGATIVE.fullmatch(text)
+    if negative:
+        text = f"-{negative[1] or negative[2]}"
     match = _NUMBER.fullmatch(text)
     if match is None:
         return None

@@ -16,8 +16,8 @@ def describe_computed_file_changes(pair: Pair) -> Iterator[str]:
     changed_names: set[str] = set()
     changed_cases = 0
     for base_position, head_position in zip(pair.base_positions, pair.head_positions, strict=True):
-        base_span = _find_sandbox_span(pair.base, base_position)
-        head_span = _find_sandbox_span(pair.head, head_position)
+        base_span = _find_sandbox_span(pair.base, int(base_position))
+        head_span = _find_sandbox_span(pair.head, int(head_position))
         if base_span is None or head_span is None:
             continue
         base_files = base_span.attributes.get("computed_files")
