@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from trialkit.agents.invoker import Invoker
 from trialkit.agents.users import SimulatedUser
 from trialkit.errors import Skip, Unmet, UsageError, quote_names
-from trialkit.evals.grading import grades_from
+from trialkit.evals.grading import convert_to_grades
 from trialkit.evals.tracebacks import failure_of
 from trialkit.records.outputs import Check
 from trialkit.records.scores import PASS_AT, Grade, Score
@@ -65,7 +65,7 @@ class Checkpoint:
             value = Skip()  # A function that calls `tk.check` need not return a score as well.
         name = self.name or f"after turn {len(transcript.turns)}"
         checks = []
-        for grade in grades_from(value, Grade(name), self.pass_at):
+        for grade in convert_to_grades(value, Grade(name), self.pass_at):
             if grade.passed is not None:
                 checks.append(Check(grade.name, grade.passed, grade.reason, self.where))
         all_passed = all(check.passed for check in inline_checks + checks)

@@ -72,7 +72,7 @@ class Launch:
     def _find_run(self, store: Store) -> Run | None:
         rows = store.db.execute("SELECT id FROM runs WHERE heartbeat >= ? AND NOT archived", (self._started,))
         for (run_id,) in islice(rows, _MAX_RUNS_SEARCHED):
-            owner_pid = store.runs.get_owner_pid(run_id)
+            owner_pid = store.runs.get_local_pid(run_id)
             if owner_pid and is_same_program(owner_pid, self._process.pid):
                 return store.runs.get(run_id)
         return None
@@ -96,7 +96,7 @@ def stop(store: Store, run_id: str) -> None:
     run = store.runs.get(run_id)
     if run.state != "running":
         return
-    pid = store.runs.get_owner_pid(run.id)
+    pid = store.runs.get_local_pid(run.id)
     if not pid:
         raise UsageError(f"run {run.id} is going on another machine. Stop it there.")
     interrupt_process(pid)

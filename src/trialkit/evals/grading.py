@@ -20,7 +20,7 @@ class BadScore(ValueError):
     """A scorer returned something that is not a score."""
 
 
-def grades_from(returned: Any, template: Grade, pass_at: float) -> list[Grade]:
+def convert_to_grades(returned: Any, template: Grade, pass_at: float) -> list[Grade]:
     """Return one grade or, from a dict, one for each key. `template` supplies all but the value, verdict and reason."""
     # The common types are tested first, because `isinstance` with Mapping is slow.
     if type(returned) in (Score, bool, float) or not isinstance(returned, Mapping):

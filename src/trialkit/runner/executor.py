@@ -27,8 +27,8 @@ class WorkerSetup(Record):
     path: list[str]
     """The value of `sys.path`."""
     env: dict[str, str]
-    away: bool = False
-    """The process is on a node of a cluster, and these paths lead to copies."""
+    on_cluster_node: bool = False
+    """If true, the paths above lead to copies of the project on that node."""
 
 
 class Outcome(Record):

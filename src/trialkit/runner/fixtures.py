@@ -11,7 +11,7 @@ from trialkit.evals.fixtures import Fixture
 from trialkit.runner.run_scoped_step import RunScopedStep
 from trialkit.runner.scheduler import StepScheduler
 from trialkit.runner.step_calls import GeneratorTask, StepCall, StepResult
-from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.failed_calls import find_unrecovered_failure
 from trialkit.tracing.state import CURRENT_PURPOSE, CURRENT_STEP, Step, TrialState
 from trialkit.values.jsonable import to_jsonable
 
@@ -138,7 +138,7 @@ class SharedFixture:
     async def _set_up(self, arguments: dict[str, Any]) -> ActiveFixture:
         active = await set_up_fixture(self._fixture, arguments, self._call)
         spans = self.run_step.state.spans.copy().values()
-        self.run_step.setup_failure = unrecovered_failure(span for span in spans if span.duration is not None)
+        self.run_step.setup_failure = find_unrecovered_failure(span for span in spans if span.duration is not None)
         return active
 
     def _call(self, function: Callable[[], Any], is_async: bool, generator_task: GeneratorTask | None) -> StepCall:

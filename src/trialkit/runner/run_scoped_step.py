@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trialkit.records.failures import Failure
 from trialkit.records.spans import Span
-from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.failed_calls import find_unrecovered_failure
 from trialkit.tracing.state import Step, TrialState
 
 
@@ -57,7 +57,7 @@ class RunScopedStep:
             logs = self.state.logs
             self.state.logs = []
             self.state.messages.clear()  # This state lasts for the whole run, and must not grow with it.
-            failure = unrecovered_failure(spans)
+            failure = find_unrecovered_failure(spans)
             if failure:
                 failed_at = max(span.start + (span.duration or 0) for span in spans if span.error)
                 self._last_failure = failed_at, failure

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from trialkit.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
 from trialkit.evals.definition import Scorer
-from trialkit.evals.grading import BadScore, grades_from
+from trialkit.evals.grading import BadScore, convert_to_grades
 from trialkit.evals.tracebacks import failure_of
 from trialkit.masking.reversible import MASKED_SECRET, explain_masked_parameter
 from trialkit.records.cases import Variant
@@ -19,7 +19,7 @@ from trialkit.records.trials import GradedTrial, Trial
 from trialkit.runner.fixtures import FixtureFailed
 from trialkit.runner.step_calls import StepResult
 from trialkit.runner.trial_scope import TrialScope
-from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.failed_calls import find_unrecovered_failure
 from trialkit.tracing.state import CURRENT_PURPOSE, PARENT_SPAN, Step, TrialState
 from trialkit.values.jsonable import to_jsonable
 
@@ -142,7 +142,7 @@ async def _run_scorer(
     if step.external_failure and step.external_failure.type == CUT_REPLY:
         return [replace(template, error=replace(step.external_failure, source="scorer"))]
     try:
-        grades = grades_from(_returned_value(result, step), template, scorer.pass_at)
+        grades = convert_to_grades(_returned_value(result, step), template, scorer.pass_at)
         _check_names_are_free(grades, earlier_grades, scorer)
     except BaseException as error:
         if isinstance(error, Halted) and not state.halted:
@@ -257,7 +257,7 @@ def _find_ignored_failure(grades: list[Grade], spans: list[Span], scorer: Scorer
     """A scorer that catches its judge's failure may skip, but any score that it gives would be made up."""
     if all(grade.value is None for grade in grades):
         return None
-    failed_call = unrecovered_failure(spans)
+    failed_call = find_unrecovered_failure(spans)
     if failed_call is None:
         return None
     message = f"{failed_call.message.rstrip('.')}. The scorer gave a score anyway: let it raise, or tk.skip"

@@ -16,7 +16,7 @@ from trialkit.records.failures import Failure
 from trialkit.records.trials import Trial
 from trialkit.runner.step_calls import StepResult, TimedOut
 from trialkit.runner.trial_scope import TrialScope
-from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.failed_calls import find_unrecovered_failure
 from trialkit.tracing.queries import Spans
 from trialkit.tracing.state import Step, TrialState
 from trialkit.values.jsonable import to_jsonable
@@ -123,7 +123,7 @@ def find_failed_call(trial: Trial, state: TrialState) -> Failure | None:
         if span.duration is None and trial.output is None:
             continue
         own_spans.append(span)
-    return unrecovered_failure(own_spans)
+    return find_unrecovered_failure(own_spans)
 
 
 def end_with_failed_call(trial: Trial, failure: Failure, scope: TrialScope) -> Trial:

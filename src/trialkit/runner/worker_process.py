@@ -40,7 +40,7 @@ class PoolConnection:
         # These two are needed only on a node of a cluster.
         self._batching = None
         self._file_transfer = None
-        if self.setup.away:
+        if self.setup.on_cluster_node:
             from trialkit.runner.ray.file_transfer import WorkerFileTransfer
 
             self._batching = _BatchingPolicy()
@@ -125,7 +125,7 @@ class _BatchingPolicy:
 def main() -> None:
     connection = PoolConnection()
     setup = connection.setup
-    if setup.away:
+    if setup.on_cluster_node:
         sys.path[:] = [*setup.path, *sys.path]  # A node has its own installed packages.
     else:
         sys.path[:] = setup.path

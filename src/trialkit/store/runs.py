@@ -157,7 +157,7 @@ class Runs:
             finally:
                 self._claimed_ids.remove(id)
 
-    def get_owner_pid(self, id: str) -> int | None:
+    def get_local_pid(self, id: str) -> int | None:
         """Return the id of the process that last claimed a run, if that was on this machine."""
         file = self.folder(id) / "process"
         if not file.exists():

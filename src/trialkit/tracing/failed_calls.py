@@ -19,7 +19,7 @@ _SHORTENED_OVERLAP = 0.9
 """The share of a shortened prompt's words that must come from the rejected one."""
 
 
-def unrecovered_failure(spans: Iterable[Span]) -> Failure | None:
+def find_unrecovered_failure(spans: Iterable[Span]) -> Failure | None:
     """The first failed model call among these spans that no other call made up for."""
     calls = [_Call(span) for span in spans if span.call]
     answered = [call for call in calls if call.answered]

@@ -16,7 +16,7 @@ from trialkit.models.cached_functions.dependencies import find_held_data, source
 from trialkit.models.cached_functions.effects import Effects, record_effects, replay_effects
 from trialkit.models.cached_functions.fingerprints import Fingerprint, Fingerprinter
 from trialkit.models.caller import Caller, run_blocking
-from trialkit.tracing.failed_calls import unrecovered_failure
+from trialkit.tracing.failed_calls import find_unrecovered_failure
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import Step, TrialState, current_step
@@ -250,4 +250,4 @@ def _may_be_fallback(step: Step, state: TrialState, effects: Effects) -> bool:
     """Return whether something failed during a call. Its result may then be a fallback, which must not be cached."""
     if step.closed or state.halted or step.external_failure:
         return True
-    return bool(unrecovered_failure(list(effects.spans)))
+    return bool(find_unrecovered_failure(list(effects.spans)))

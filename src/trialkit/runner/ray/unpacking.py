@@ -38,7 +38,7 @@ def unpack_project(data: bytes, folder: Path, node_environ: Mapping[str, str]) -
         cwd=prefix + setup.cwd,
         path=[prefix + entry for entry in setup.path],
         env=_build_worker_environment(archive, prefix, node_environ),
-        away=True,
+        on_cluster_node=True,
     )
 
 
