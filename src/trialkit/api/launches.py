@@ -18,6 +18,7 @@ from trialkit.tracing.clock import now
 
 _MAX_OUTPUT_BYTES = 20_000
 _MAX_RUNS_SEARCHED = 100
+"""The dashboard polls for a launch's run, and each candidate costs a file read. Few runs are active at once."""
 
 
 class LaunchState(NamedTuple):
@@ -98,5 +99,5 @@ def stop(store: Store, run_id: str) -> None:
         return
     pid = store.runs.get_local_pid(run.id)
     if not pid:
-        raise UsageError(f"run {run.id} is going on another machine. Stop it there.")
+        raise UsageError(f"run {run.id} is running on another machine. Stop it there.")
     interrupt_process(pid)

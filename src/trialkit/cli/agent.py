@@ -69,7 +69,7 @@ def agent(
                 return 0
             return _solve(session, timeout, json)
         except EOFError:
-            raise UsageError("nobody is there to approve commands: give --yes to run them unasked") from None
+            raise UsageError("there is no input from which to approve commands: give --yes to run them all") from None
         except Halted as error:
             raise UsageError(str(error)) from None
         except (OutsideError, RequestError) as error:
@@ -77,7 +77,7 @@ def agent(
             return 3
         finally:
             if session.saved.updated:
-                terminal.note(f"Saved. To carry on: trialkit agent --resume {session.saved.id}")
+                terminal.note(f"Saved. To continue: trialkit agent --resume {session.saved.id}")
 
 
 def _solve(session: AgentSession, timeout: float | None, json: bool) -> int:

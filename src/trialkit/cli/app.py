@@ -118,7 +118,7 @@ def _dispatch(arguments: list[str]) -> int:
         if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
             message = f'"{truncate_middle(str(error.filename), 120)}" is too long to be the name of a file or folder.'
             return _report_error(arguments, message, _EXIT_USAGE_ERROR)
-        advice = "What was stored before this is safe; `trialkit run --resume` carries a run on."
+        advice = "What was stored before this is safe; `trialkit run --resume` continues a run."
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
             advice = "The store is damaged. Restore it from a backup, or move it away and run again."
         return _report_error(arguments, f"{error}. {advice}", _EXIT_NO_VERDICT)

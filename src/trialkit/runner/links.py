@@ -107,7 +107,7 @@ class WorkerProcess:
                 **OWN_PROCESS_GROUP,
             )
             self._process = process
-            # Both ends are held and armed here, so that its children are killed even if the worker has already died.
+            # The signal is set up on both ends, so that the worker's children are killed even if it has already died.
             self._lifeline = [os.dup(worker_end), os.dup(parent_end)]
             for pipe_end in self._lifeline:
                 _kill_group_on_hangup(pipe_end, process.pid)
