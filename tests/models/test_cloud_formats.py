@@ -225,7 +225,9 @@ def test_gemini_may_stream_one_json_array(provider, new_run):
     last = {"candidates": [{"content": {"parts": [{"text": "i"}]}, "finishReason": "STOP"}]}
     provider.script(whole([first, last]), whole([first]))
     url = f"{provider.url}/v1beta/models/m:streamGenerateContent"
-    assert post(new_run(), url, GEMINI)[1].output == "Hi"
+    for cached in (False, True):
+        response, span = post(new_run(cache="use"), url, GEMINI)
+        assert (response.json(), span.output, span.call.cached) == ([first, last], "Hi", cached)
     assert post(new_run(), url, GEMINI)[1].error
 
 
@@ -255,3 +257,25 @@ def test_gemini_tool_results_are_matched_by_name_since_its_calls_have_no_ids(pro
     tool_calls = TrialView(step.trial_state).transcript.tool_calls
     results = [(call.arguments["city"], json.loads(call.result)) for call in tool_calls]
     assert results == [("Oslo", {"c": 3}), ("Rome", {"c": 20})]
+
+
+def test_arguments_that_vertex_streams_in_pieces_are_joined(provider, new_run):
+    pieces = [
+        {"name": "route", "willContinue": True},
+        {"partialArgs": [{"jsonPath": "$.stops[0].city", "stringValue": "Os", "willContinue": True}]},
+        {"partialArgs": [{"jsonPath": "$.stops[0].city", "stringValue": "lo"}, {"jsonPath": "$.n", "numberValue": 2}]},
+        {},
+    ]
+    events = [{"candidates": [{"content": {"parts": [{"functionCall": piece}]}}]} for piece in pieces]
+    provider.script(sse(*events, {"candidates": [{"finishReason": "STOP"}]}))
+    _, span = post(new_run(), f"{provider.url}/v1/models/m:streamGenerateContent?alt=sse", GEMINI)
+    [call] = span.call.tool_calls
+    assert (call.name, call.arguments) == ("route", {"stops": [{"city": "Oslo"}], "n": 2})
+
+
+def test_gemini_embeddings_are_read_and_replayed(provider, new_run):
+    provider.script(whole({"embeddings": [{"values": [0.5]}], "usageMetadata": {"promptTokenCount": 3}}))
+    url = f"{provider.url}/v1beta/models/gemini-embedding-001:batchEmbedContents"
+    for cached in (False, True):
+        _, span = post(new_run(cache="use"), url, {"requests": [{"content": {"parts": [{"text": "hello"}]}}]})
+        assert (span.input, span.call.usage.input_tokens, span.call.cached) == (HELLO, 3, cached)

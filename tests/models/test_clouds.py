@@ -278,3 +278,18 @@ async def test_the_gateway_keeps_streaming_that_the_url_chose(provider, new_run,
     assert (seen.path, seen.body) == (path.replace("theirs", "ours"), body)
     assert seen.headers["authorization" if cloud == "bedrock" else "x-goog-api-key"].startswith(("AWS4", "dummy"))
     assert [call.finish_reason for call in calls(step)] == ["stop"]
+
+
+@pytest.mark.parametrize(
+    ("name", "path_end", "field", "reply"),
+    [
+        ("bedrock/amazon.titan-embed-text-v2:0", "/invoke", "inputText", {"embedding": [0.5]}),
+        ("bedrock/cohere.embed-v4:0", "/invoke", "texts", {"embeddings": {"float": [[0.5]]}}),
+        ("vertex/text-embedding-005", ":predict", "instances", {"predictions": [{"embeddings": {"values": [0.5]}}]}),
+        ("vertex/gemini-embedding-2", ":embedContent", "content", {"embedding": {"values": [0.5]}}),
+    ],
+)
+async def test_the_clouds_embed_text(provider, google_token, name, path_end, field, reply):
+    provider.answer = lambda seen: whole(reply)
+    assert await tk.model(name).embed(["a", "b"]) == [[0.5], [0.5]]
+    assert all(seen.path.endswith(path_end) and field in seen.body for seen in provider.requests)

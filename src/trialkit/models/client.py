@@ -134,9 +134,7 @@ class Model:
         wire = endpoint.wire.embedding_format
         if wire is None:
             provider = endpoint.provider.name.capitalize()
-            raise UsageError(
-                f'"{self.name}" cannot embed text, as {provider} models only chat here: use another provider'
-            )
+            raise UsageError(f'"{self.name}" cannot embed text, since {provider} has no such API: use another provider')
 
         inputs = to_jsonable([texts] if isinstance(texts, str) else list(texts))
         options = self._combine_options(endpoint, options)

@@ -73,8 +73,12 @@ class Endpoint(Record):
 
     def for_format(self, wire: WireFormat) -> "Endpoint":
         """Return the endpoint for requests in another format, which may have its own base URL and headers."""
-        if isinstance(wire, ChatFormat) and self.provider.name in (wire.default_provider, *wire.providers):
-            return replace(self, wire=wire)
+        for chat_format in WIRE_FORMATS:
+            if not isinstance(chat_format, ChatFormat):
+                continue
+            is_served = self.provider.name in (chat_format.default_provider, *chat_format.providers)
+            if is_served and type(wire) in (type(chat_format), type(chat_format.embedding_format)):
+                return replace(self, wire=chat_format)
         return self
 
 

@@ -28,6 +28,8 @@ class Recording(Record):
     lines: list[str] = []
     """The reply as text instead, if it is a stream or is not strict JSON."""
     stream: bool = False
+    is_array: bool = False
+    """Whether the stream came as one JSON array. It is kept as a line for each event, like any other stream."""
     rejection: ProviderError | None = None
     """In place of a reply, the provider's rejection of a judge's JSON Schema.
 
@@ -36,7 +38,10 @@ class Recording(Record):
 
     @property
     def content(self) -> bytes:
-        """The body of the response to replay, unless it is a stream, which its wire format rebuilds from `lines`."""
+        """The body of a response that is replayed whole. The wire format rebuilds any other from `lines`."""
+        if self.is_array:
+            events = ",".join(line.removeprefix("data: ") for line in self.lines)
+            return f"[{events}]".encode()
         if self.lines:
             return "\n".join(self.lines).encode()
         return msgspec.json.encode(self.body)
@@ -47,9 +52,13 @@ def make_recording(wire: WireFormat, call: ModelCallInfo, content: bytes, is_str
     if is_stream:
         return Recording(call, lines=wire.stream_to_lines(content), stream=True)
     try:
-        return Recording(call, body=msgspec.json.decode(content))
+        body = msgspec.json.decode(content)
     except ValueError:
         return Recording(call, lines=content.decode(errors="replace").split("\n"))
+    if isinstance(body, list):
+        lines = [f"data: {msgspec.json.encode(event).decode()}" for event in body]
+        return Recording(call, lines=lines, stream=True, is_array=True)
+    return Recording(call, body=body)
 
 
 def build_cache_key(request: Request) -> Json:

@@ -146,7 +146,7 @@ class ModelCall:
             return Response(recording.rejection.status, {}, build_error_body(recording.rejection.message))
 
         self.info = replace(recording.call, cached=True, retries=0)
-        if recording.stream:
+        if recording.stream and not recording.is_array:
             return self._replay_stream(recording)
         content = recording.content
         self.reply = read_whole_reply(self.request.wire_format, recording.body or try_parse_json(content))

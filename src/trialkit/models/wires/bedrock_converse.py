@@ -3,6 +3,7 @@
 from trialkit.models.clouds import aws
 from trialkit.models.wires import bedrock_prompts
 from trialkit.models.wires.anthropic_messages import read_stop_error
+from trialkit.models.wires.bedrock_embeddings import BedrockEmbeddings
 from trialkit.models.wires.bedrock_runtime import BedrockFormat
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import SpanMessage, parse_arguments, parse_tool_call, span_message
@@ -16,6 +17,7 @@ _BEDROCK = Provider(
     base_url="",
     base_url_envs=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL"),
     key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
+    max_embedding_batch=1,
     cloud=aws.Aws(),
     hosts=aws.HOSTS,
 )
@@ -38,6 +40,7 @@ class BedrockConverse(BedrockFormat, ChatFormat):
     stream_action = "converse-stream"
     prompt_fields = ("messages", "system")
     providers = {"bedrock": _BEDROCK}
+    embedding_format = BedrockEmbeddings()
 
     def is_model_call(self, body: Json) -> bool:
         return "messages" in body or "promptVariables" in body  # The second fills in a prompt stored at Bedrock.

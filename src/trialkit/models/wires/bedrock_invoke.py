@@ -4,7 +4,6 @@ A model's name may be an ARN that does not tell the maker, so the format is reco
 """
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -80,9 +79,6 @@ class BedrockInvoke(BedrockFormat):
             reply = replace(reply, usage=_read_counts(metrics, "inputTokenCount", "outputTokenCount"))
         return reply
 
-    def read_usage_headers(self, headers: Mapping[str, str]) -> Usage | None:
-        return _read_counts(headers, "x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count")
-
     def merge_events(self, events: list[Json]) -> Json:
         chunks = [event["chunk"] for event in events if "chunk" in event]
         maker = _find_stream_format(chunks[0]) if chunks else None
@@ -130,7 +126,7 @@ def _read_plain_reply(body: Json) -> ParsedReply:
     results = _first_filled(body, _RESULT_LISTS)
     result = results[0] if results else body
     reason = (_first_filled(result, _REASON_FIELDS) or "").lower()
-    if "embedding" in body or "embeddings" in body or "embeddingsByType" in body:
+    if "embedding" in body or "embeddings" in body or "embeddingsByType" in body:  # An embedding model named by an ARN.
         reason = "stop"
 
     calls = body.get("tool_calls") or ()  # Of these models, only Cohere's call tools.
@@ -161,10 +157,10 @@ def _merge_plain_chunks(chunks: list[Json]) -> Json:
     return {"text": "".join(texts), "stop_reason": reason, "tool_calls": tool_calls}
 
 
-def _read_counts(counts: Mapping[str, Any], input_name: str, output_name: str) -> Usage | None:
-    if not str(counts.get(input_name)).isdecimal():
+def _read_counts(counts: Json, input_name: str, output_name: str) -> Usage | None:
+    if counts.get(input_name) is None:
         return None
-    return Usage(calls=1, input_tokens=int(counts[input_name]), output_tokens=read_count(dict(counts), output_name))
+    return Usage(calls=1, input_tokens=int(counts[input_name]), output_tokens=read_count(counts, output_name))
 
 
 def _first_filled(fields: Json, names: tuple[str, ...]) -> Any:

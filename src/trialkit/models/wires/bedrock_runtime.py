@@ -1,11 +1,13 @@
 """What the two APIs of Amazon Bedrock share: a URL that names the model and chooses streaming, and binary streams."""
 
 import re
+from collections.abc import Mapping
 from urllib.parse import quote, unquote, urlsplit
 
 from trialkit.models.wires import aws_event_stream
 from trialkit.models.wires.stream_decoding import StreamDecoder
 from trialkit.models.wires.wire_format import WireFormat
+from trialkit.records.usage import Usage
 from trialkit.values.json_data import Json
 
 # A model's name may be an ARN, which has slashes in it.
@@ -38,6 +40,13 @@ class BedrockFormat(WireFormat):
     def readdress_request(self, model: str, url: str, body: Json) -> tuple[str, Json]:
         action = urlsplit(url).path.rstrip("/").rpartition("/")[2]
         return _build_path(model, action), body
+
+    def read_usage_headers(self, headers: Mapping[str, str]) -> Usage | None:
+        input_tokens = headers.get("x-amzn-bedrock-input-token-count", "")
+        output_tokens = headers.get("x-amzn-bedrock-output-token-count", "0")
+        if not (input_tokens.isdecimal() and output_tokens.isdecimal()):
+            return None
+        return Usage(calls=1, input_tokens=int(input_tokens), output_tokens=int(output_tokens))
 
     def new_stream_decoder(self) -> StreamDecoder:
         return aws_event_stream.EventStreamDecoder()

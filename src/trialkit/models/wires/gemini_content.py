@@ -6,6 +6,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 from trialkit.models.clouds import google
 from trialkit.models.wires import gemini_prompts
+from trialkit.models.wires.gemini_embeddings import GeminiEmbeddings
+from trialkit.models.wires.gemini_partial_calls import join_partial_calls
+from trialkit.models.wires.google_api import GoogleFormat
 from trialkit.models.wires.logprobs import read_gemini_logprobs
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import SpanMessage, parse_tool_call, span_message
@@ -17,6 +20,7 @@ VERTEX = Provider(
     name="vertex",
     base_url="",
     base_url_envs=("GOOGLE_VERTEX_BASE_URL",),
+    max_embedding_batch=1,
     cloud=google.Google(),
     hosts=google.HOSTS,
 )
@@ -26,13 +30,13 @@ _FILTER_REASONS = re.compile(r"(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|B
 _PART_METADATA = ("thought", "thoughtSignature", "thought_signature")
 
 
-class GeminiContent(ChatFormat):
+class GeminiContent(GoogleFormat, ChatFormat):
     """`POST /models/MODEL:generateContent` and `:streamGenerateContent`."""
 
     path = ":generateContent"
     prompt_fields = ("contents", "systemInstruction", "system_instruction")
-    default_provider = "gemini"
     providers = {"vertex": VERTEX}
+    embedding_format = GeminiEmbeddings()
     streams_json_array = True
 
     def matches_path(self, path: str) -> bool:
@@ -64,14 +68,6 @@ class GeminiContent(ChatFormat):
 
     def translate_options(self, options: Json) -> Json:
         return gemini_prompts.translate_options(options)
-
-    def adapt_base_url(self, url: str) -> str:
-        if "/projects/" in url:  # Vertex AI
-            return f"{url}/publishers/google"
-        return url.removesuffix("/openai")  # The base URL of gemini/ is that of its OpenAI-compatible API.
-
-    def request_headers(self, api_key: str) -> dict[str, str]:
-        return {"x-goog-api-key": api_key} if api_key else {}
 
     def address_request(self, model: str, body: Json) -> tuple[str, Json]:
         body = dict(body)
@@ -172,7 +168,7 @@ def _merge_candidate(pieces: list[Json]) -> Json:
         parts.extend(_list_parts(piece))
         for name, entries in logprobs.items():
             entries.extend((piece.get("logprobsResult") or {}).get(name) or ())
-    return candidate | {"content": {"parts": parts}, "logprobsResult": logprobs}
+    return candidate | {"content": {"parts": join_partial_calls(parts)}, "logprobsResult": logprobs}
 
 
 def _read_content(content: Json, role: str) -> list[SpanMessage]:
@@ -201,9 +197,7 @@ def _read_content(content: Json, role: str) -> list[SpanMessage]:
 def _read_tool_calls(parts: list[Json]) -> tuple[ToolCall, ...]:
     calls = []
     for part in parts:
-        call = _get_field(part, "functionCall", "function_call") or {}
-        if "partialArgs" in call or call.get("willContinue"):
-            raise ValueError("arguments that are streamed in pieces cannot be read")
+        call = _get_field(part, "functionCall", "function_call")
         if call:
             calls.append(parse_tool_call(call["name"], call.get("args") or {}, call.get("id")))
     return tuple(calls)

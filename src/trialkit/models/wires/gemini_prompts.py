@@ -140,7 +140,7 @@ def _id_field(call: ToolCall) -> Json:
 
 
 def _build_tools(tools: list[Json]) -> list[Json]:
-    built = []
+    built: list[Json] = []
     functions = []
     for tool in tools:
         fields = dict(tool)

@@ -7,8 +7,10 @@ an instance in `WIRE_FORMATS`. Its calls are then traced, priced, cached and cou
 from trialkit.models.wires.anthropic_messages import AnthropicMessages
 from trialkit.models.wires.anthropic_vertex import AnthropicOnVertex
 from trialkit.models.wires.bedrock_converse import BedrockConverse
+from trialkit.models.wires.bedrock_embeddings import BedrockEmbeddings
 from trialkit.models.wires.bedrock_invoke import BedrockInvoke
 from trialkit.models.wires.gemini_content import GeminiContent
+from trialkit.models.wires.gemini_embeddings import GeminiEmbeddings
 from trialkit.models.wires.openai_chat import OpenAIChat
 from trialkit.models.wires.openai_completions import OpenAICompletions
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
@@ -23,7 +25,9 @@ WIRE_FORMATS: list[WireFormat] = [
     OpenAICompletions(),  # After Chat Completions, whose path ends in the same way.
     AnthropicOnVertex(),  # Before Gemini, which serves all the other vertex/ models.
     GeminiContent(),
+    GeminiEmbeddings(),
     BedrockConverse(),
+    BedrockEmbeddings(),  # Before InvokeModel, which has the same path.
     BedrockInvoke(),
 ]
 
