@@ -67,7 +67,7 @@ def test_a_table_by_its_flags(project):
 def test_traces_go_to_a_file_or_an_endpoint(project, provider):
     project.cli("export", BUNDLE, "--format", "otlp", "-o", "out/traces.jsonl", code=0)
     provider.script(Raw(b"{}"))
-    env = {"OTEL_EXPORTER_OTLP_HEADERS": "x-team=a%20b"}
+    env = {"OTEL_EXPORTER_OTLP_HEADERS": "x-team=a%20b", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}
     done = project.cli("export", BUNDLE, "--format", "otlp", "-o", provider.url, "--header", "x-key=k", env=env, code=0)
     (seen,) = provider.requests
     assert seen.body == json.loads((project.root / "out/traces.jsonl").read_bytes()) and "16 trials" in done.stderr

@@ -5,7 +5,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from google.protobuf.json_format import ParseDict
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from support.local_model import free_port
 
 from trialkit.errors import UsageError
@@ -40,6 +43,10 @@ def parsed(body):
 
     request = ParseDict(json.loads(body, object_hook=ids_as_base64), ExportTraceServiceRequest())
     return list(request.resource_spans[0].scope_spans[0].spans)
+
+
+def from_protobuf(body):
+    return list(ExportTraceServiceRequest.FromString(body).resource_spans[0].scope_spans[0].spans)
 
 
 def attributes(holder):
@@ -85,11 +92,17 @@ def test_an_endpoint_gets_batches_and_a_busy_one_is_asked_again(collector, monke
     monkeypatch.setattr(encoding, "BATCH_BYTES", 1)
     collector.replies = [(503, b"")]
     assert export_otlp("run", RESULTS, collector.url, {"X-Team": "a"}) == 2
-    assert [span.name for _, _, body in collector.got for span in parsed(body)] == (
-        ["demo", "demo", "chat m", "m", "look", "demo"]
-    )
+    spans = [span for _, _, body in collector.got for span in from_protobuf(body)]
+    assert [span.name for span in spans] == ["demo", "demo", "chat m", "m", "look", "demo"]
     path, headers, _ = collector.got[0]
-    assert (path, headers["Content-Type"], headers["X-Team"]) == ("/v1/traces", "application/json", "a")
+    assert (path, headers["Content-Type"], headers["X-Team"]) == ("/v1/traces", "application/x-protobuf", "a")
+
+
+def test_protobuf_and_json_hold_the_same_spans(collector):
+    export_otlp("run", RESULTS, collector.url)
+    export_otlp("run", RESULTS, collector.url, {"Content-Type": "application/json"})
+    (_, _, binary), (_, headers, text) = collector.got
+    assert (from_protobuf(binary), headers["Content-Type"]) == (parsed(text), "application/json")
 
 
 @pytest.mark.parametrize(
@@ -97,6 +110,8 @@ def test_an_endpoint_gets_batches_and_a_busy_one_is_asked_again(collector, monke
     [
         ((401, b"no key"), "status 401. no key"),
         ((200, b'{"partialSuccess": {"rejectedSpans": "2"}}'), "refused 2 spans"),
+        ((200, ExportTraceServiceResponse(partial_success={"rejected_spans": 3}).SerializeToString()), "refused 3"),
+        ((400, b"\x08\x03\x12\x07too old"), "status 400. too old"),
     ],
 )
 def test_a_refusal_is_an_error_that_does_not_repeat_the_key(collector, reply, message):

@@ -6,8 +6,10 @@ from urllib.parse import urlsplit
 import msgspec
 
 from trialkit.agents.command_process import run_command
-from trialkit.models.exchange import Unreachable
+from trialkit.agents.streamed_replies import StreamedReply, UnreadableStream
+from trialkit.models.exchange import Body, Unreachable
 from trialkit.sandbox.output import OutputBuffer
+from trialkit.tracing import traceparent
 from trialkit.tracing.logs import add_log
 from trialkit.tracing.state import current_step
 from trialkit.values.json_data import Json, try_parse_json
@@ -35,6 +37,10 @@ async def post_turn(url: str, headers: dict[str, str], turn: Json) -> Any:
 
     address = redact_url(url)
     headers = {"content-type": "application/json"} | {name.lower(): value for name, value in headers.items()}
+    if traceparent.HEADER in headers:
+        traceparent.prepare_request(headers[traceparent.HEADER])
+    else:
+        headers[traceparent.HEADER] = traceparent.issue_traceparent()
     try:
         response = await transport.post(url, headers, msgspec.json.encode(turn))
     except Unreachable as error:
@@ -43,14 +49,37 @@ async def post_turn(url: str, headers: dict[str, str], turn: Json) -> Any:
 
     body = response.body
     if not isinstance(body, bytes):
-        await body.close()
-        raise AgentError(f"{address} answered with a stream; read it in a function, and give that as the agent")
+        try:
+            return await _read_streamed_reply(body)
+        except UnreadableStream as error:
+            raise AgentError(f"{address} {error}") from None
+        except Unreachable as error:
+            raise AgentError(f"{address} broke off its stream: {str(error).replace(url, address)}") from None
+        finally:
+            await body.close()
     if not 200 <= response.status < 300:
         excerpt = truncate(body[:2000].decode(errors="replace"), 300)
         raise AgentError(f"{address} answered {response.status}: {excerpt}")
     if len(body) > _MAX_REPLY_BYTES:
         raise AgentError(f"{address} answered with over {_MAX_REPLY_MIB} MiB")
     return _decode_reply(body.decode(errors="replace"))
+
+
+async def _read_streamed_reply(body: Body) -> Any:
+    stream = StreamedReply()
+    size = 0
+    while not stream.has_end_marker and (chunk := await body.read()):
+        size += len(chunk)
+        if size > _MAX_REPLY_BYTES:
+            raise UnreadableStream(f"answered with over {_MAX_REPLY_MIB} MiB")
+        stream.feed(chunk)
+    reply = stream.assemble()
+
+    step = current_step()
+    if step and stream.ignored_types:
+        types = truncate(", ".join(sorted(stream.ignored_types)), 300)
+        add_log(step.trial_state, "log", f"[these events of the agent's stream are not part of its reply: {types}]")
+    return reply
 
 
 async def run_turn_command(argv: list[str], turn: Json) -> Any:

@@ -83,10 +83,17 @@ def _export_traces(run_id: str, results: Iterable[GradedTrial], options: ExportO
     headers = {}
     if _is_url(options.to):
         headers = _otlp_headers_from_environment() | options.headers
+        if _otlp_protocol_from_environment() == "http/json":
+            headers = {"content-type": "application/json"} | headers
     else:
         with suppress(OSError):  # If this fails, so does writing the file, with a better message.
             Path(options.to).parent.mkdir(parents=True, exist_ok=True)
     return export_otlp(run_id, results, options.to, headers)
+
+
+def _otlp_protocol_from_environment() -> str:
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "")
+    return protocol.strip().lower()
 
 
 def _otlp_headers_from_environment() -> dict[str, str]:
