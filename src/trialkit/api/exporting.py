@@ -47,7 +47,7 @@ class ExportResult(NamedTuple):
 
 def export_run(reference: str, options: ExportOptions, config: PathLike | None = None) -> ExportResult:
     if options.format != "otlp" and (_is_url(options.to) or options.headers):
-        raise UsageError("only traces go to an endpoint: add --format otlp, or name a file")
+        raise UsageError("only traces can be sent to an endpoint: add --format otlp, or name a file")
     with open_run(reference, config) as (store, run):
         if options.format == "bundle":
             return _export_bundle(store, run, options)
@@ -128,7 +128,7 @@ def _export_trajectories(run_id: str, trials: Iterable[tuple[Case, GradedTrial]]
             file.write(msgspec.json.format(encoded) + b"\n")
         count += 1
     if count == 0:
-        raise UsageError(f"no such trial of run {run_id} began, so there is no trajectory to write")
+        raise UsageError(f"no selected trial of run {run_id} had started, so there is no trajectory to write")
     return count
 
 
@@ -140,7 +140,7 @@ def open_output_file(path: Path) -> Iterator[IO[bytes]]:
             with path.open("wb") as file:
                 yield file
         else:
-            # The default name of a draft would be too long, where the file's own name is near the limit.
+            # The temporary file's default name includes the file's own, and so could exceed the limit on its length.
             draft_name = f".{os.urandom(4).hex()}.part"
             with atomic_replacement(path.resolve(), draft_name=draft_name) as draft, draft.open("wb") as file:
                 yield file
