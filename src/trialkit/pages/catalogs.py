@@ -1,4 +1,4 @@
-"""The pages that list the evals, datasets, agents and judges of recent runs."""
+"""The pages that list the evals, datasets, agents and judges of recent runs, and the evals that have not run."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ from trialkit.errors import UsageError
 from trialkit.pages.agreement import measure_agreement
 from trialkit.pages.query import Query, get_page_number, page_range
 from trialkit.pages.site import RECENT_RUNS, Page, Site
+from trialkit.pages.trace_facts import JudgeFacts, read_judge_facts, read_workspace_files
+from trialkit.project.declared_evals import DeclaredEval
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo, Run, ScorerInfo
 from trialkit.records.spans import Span
@@ -58,10 +60,34 @@ class _ScorerGroup(NamedTuple):
     info: EvalInfo
     model_calls: int
     scorers: list[_ScorerRow]
+    judges: dict[str, JudgeFacts]
+    """By the name of the scorer."""
 
 
 def build_evals_page(site: Site, query: Query) -> Page:
-    return Page("evals.html", "Evals", {"evals": list(_latest_evals(site))})
+    context = {
+        "evals": list(_latest_evals(site)),
+        "unrun_evals": list_unrun_evals(site),
+        "covers_all_runs": len(site.recent_runs) < RECENT_RUNS,
+    }
+    return Page("evals.html", "Evals", context)
+
+
+def list_unrun_evals(site: Site) -> list[DeclaredEval]:
+    """Return the evals in the project's files that no recent run has. One with no name is matched by its file."""
+    try:
+        declared = site.list_declared_evals()
+    except UsageError:
+        return []  # The config is invalid. Stored runs must stay readable, and starting a run reports the error.
+    run_names = {(run.project, info.name) for run, info in site.recent_evals()}
+    run_files = {(run.project, info.file) for run, info in site.recent_evals()}
+
+    def has_run(eval: DeclaredEval) -> bool:
+        if eval.name:
+            return (eval.project, eval.name) in run_names
+        return (eval.project, eval.file) in run_files
+
+    return [eval for eval in declared if not has_run(eval)]
 
 
 def _latest_evals(site: Site) -> Iterator[_EvalInRun]:
@@ -90,7 +116,11 @@ def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
     cases = [site.store.cases.get_at(dataset_key, position) for position in positions]
     all_fields = dict.fromkeys(name for case in cases for name in case.fields)
     fields = [name for name in all_fields if name != "id"]
+    workspaces = []
+    if info.sandbox:
+        workspaces = [read_workspace_files(site, run, run.evals.index(info), position) for position in positions]
     context = {
+        "workspaces": workspaces if any(workspaces) else [],
         "run": run,
         "info": info,
         "cases": cases,
@@ -152,7 +182,8 @@ def build_judges_page(site: Site, query: Query) -> Page:
         scorers = [_summarize_scorer(scorer, latest.results, override_agreements) for scorer in latest.info.scorers]
         if scorers:
             model_calls = sum(result.judges.usage.calls for result in latest.results)
-            groups.append(_ScorerGroup(latest.run, latest.info, model_calls, scorers))
+            judges = read_judge_facts(site, latest.run, latest.eval_index) if model_calls else {}
+            groups.append(_ScorerGroup(latest.run, latest.info, model_calls, scorers, judges))
     return Page("judges.html", "Judges", {"groups": groups})
 
 

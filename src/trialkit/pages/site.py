@@ -1,6 +1,6 @@
 """`Site`, through which pages read a store, and `Page`, which is what a page's builder returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from trialkit.analysis.summary import summarise
 from trialkit.errors import UsageError
 from trialkit.pages.links import Links
 from trialkit.pages.memo import memoize
+from trialkit.project.declared_evals import DeclaredEval
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trial_summaries import TrialSummary
@@ -55,6 +56,8 @@ class Site:
         self.name = root.name if root else ""
         self.extra_sections: list[tuple[str, str]] = []
         """More links for the navigation bar, as (path, label) pairs."""
+        self.list_declared_evals: Callable[[], list[DeclaredEval]] = list
+        """Reads the evals in the project's files. Only the local dashboard has those files."""
         self.exported_trials: dict[str, list[FoundTrial]] = {}
         """In a static export, the trials that are included, by run id."""
         self._exported_runs = exported_runs

@@ -16,14 +16,19 @@ def may_define_evals(file: Path, root: Path) -> bool:
     if b"trialkit" in source or re.search(rb"\btk\.eval\b", source):
         return True
 
+    module, decorators = parse_with_decorators(file, root)
+    return _uses_any(module, decorators)
+
+
+def parse_with_decorators(file: Path, root: Path) -> tuple[ast.Module, set[str]]:
+    """Return a file's syntax tree, and the names by which it can define an eval, such as "tk.eval"."""
     # This is the import path that the file would be loaded with.
     import_path = [file.parent, root]
     for folder in file.parents:
         if not (folder / "__init__.py").is_file():
             import_path.append(folder)
             break
-    module = _parse(file)
-    return _uses_any(module, _DecoratorFinder(import_path).in_file(file))
+    return _parse(file), _DecoratorFinder(import_path).in_file(file)
 
 
 class _DecoratorFinder:

@@ -18,6 +18,9 @@ from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR, SandboxSpec
 from trialkit.sandbox.tree import FileTree, tree_digest
 from trialkit.tracing.spans import OpenSpan
 
+MAX_LISTED_FILES = 100
+"""How many of the initial files' paths the sandbox's span keeps, for the dashboard."""
+
 
 async def open_sandbox(spec: SandboxSpec, folder: Path, case: dict[str, Any]) -> Sandbox:
     """Return a new sandbox with its initial files in place. The caller must close it.
@@ -36,6 +39,8 @@ async def open_sandbox(spec: SandboxSpec, folder: Path, case: dict[str, Any]) ->
                 await _copy_initial_files(sandbox, files)
                 if files:
                     span.set(files=tree_digest(files))
+                    paths = sorted(path for path, entry in files.items() if entry.kind != "folder")
+                    span.set(paths=paths[:MAX_LISTED_FILES], file_count=len(paths))
                 computed_files = computed_file_digests(spec.options.files, files)
                 if computed_files is not None:
                     span.set(computed_files=computed_files)

@@ -27,6 +27,7 @@ Reply with one JSON object: "reason", a few sentences on what you found, and the
 _RETRY_REMINDER = (
     "\nAn earlier reply could not be read. Keep the reason to two sentences, and write nothing but the object."
 )
+_MAX_STORED_RUBRIC = 2000
 _TRUSTED_PARTS = ("rubric", "criteria")
 """The parts of the material that the eval's author wrote. The others may try to fake a verdict."""
 
@@ -72,6 +73,8 @@ async def ask_for_verdict(
     graded_text = "\n".join(text for part, text in parts.items() if part not in _TRUSTED_PARTS)
     judge = _Judge(resolve_model(model), prompt, schema)
     with judge_span(name) as span:
+        own_criteria = [parts[part] for part in _TRUSTED_PARTS if part in parts]
+        span.set(rubric=truncate(own_criteria[0], _MAX_STORED_RUBRIC) if own_criteria else task)
         for reminder in ("", _RETRY_REMINDER):
             reply = await judge.ask(system + reminder)
             try:

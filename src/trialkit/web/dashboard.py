@@ -16,10 +16,12 @@ from trialkit.api.cache import ProjectCache
 from trialkit.api.grades import GradeInput, grade
 from trialkit.api.launches import Launch, stop
 from trialkit.errors import UsageError
+from trialkit.pages.catalogs import list_unrun_evals
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.query import get_int
 from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
+from trialkit.project.declared_evals import list_declared_evals
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import query_summaries
@@ -64,7 +66,9 @@ class Dashboard:
     @contextmanager
     def _open_site(self) -> Iterator[Site]:
         with Store(self._config.store) as store:
-            yield Site(store, ServerLinks(), root=self._config.root, editable=True)
+            site = Site(store, ServerLinks(), root=self._config.root, editable=True)
+            site.list_declared_evals = partial(list_declared_evals, self._config)
+            yield site
 
     async def _handle_page(self, request: web.Request) -> web.Response:
         return await handle_get(self._open_site, request.path, request.query)
@@ -77,8 +81,10 @@ class Dashboard:
         return await run_view(self._open_site, request.path, lambda site: view(site, form))
 
     def _show_start_form(self, site: Site, form: Form) -> Page:
+        names = [info.name for _, info in site.recent_evals()]
+        names += [eval.name for eval in list_unrun_evals(site) if eval.name]
         context = {
-            "eval_names": list(dict.fromkeys(info.name for _, info in site.recent_evals())),
+            "eval_names": list(dict.fromkeys(names)),
             "projects": self._config.projects,
             "selected_eval": form.get("eval"),
         }
@@ -122,10 +128,10 @@ class Dashboard:
         """Start `trialkit run` in a new process, and redirect to the page that waits for it."""
         paths = []
         if eval_name:
-            run, info = _find_latest_eval(site, eval_name)
-            paths.append(f"{info.file}::{info.name}")
-            if run.project and "--project" not in dict(flags):
-                flags = [*flags, ("--project", run.project)]
+            file, project = _locate_eval(site, eval_name)
+            paths.append(f"{file}::{eval_name}")
+            if project and "--project" not in dict(flags):
+                flags = [*flags, ("--project", project)]
         self._launches.append(Launch(self._config, flags, paths))
         return redirect(site.url("/launch", number=len(self._launches) - 1))
 
@@ -200,6 +206,15 @@ def _parse_case(form: Form) -> dict[str, object]:
             except msgspec.DecodeError as error:
                 raise UsageError(f'"{name}" must be JSON: {error}. Go back and correct it.') from None
     return case
+
+
+def _locate_eval(site: Site, eval_name: str) -> tuple[str, str]:
+    """Return an eval's file and project, whether or not it has run."""
+    for eval in list_unrun_evals(site):
+        if eval.name == eval_name:
+            return eval.file, eval.project
+    run, info = _find_latest_eval(site, eval_name)
+    return info.file, run.project
 
 
 def _find_latest_eval(site: Site, eval_name: str) -> tuple[Run, EvalInfo]:
