@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: setup demo check test lint bench soak reference screenshots lock
+.PHONY: setup demo check test test-python lint lint-platforms bench soak reference screenshots lock
 
 setup: .venv/installed
 
@@ -29,6 +29,17 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Sandboxes do not run on Windows, so errors in their package are not reported for it.
+lint-platforms: setup
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude src/trialkit/sandbox/ --follow-imports silent
+
+# Runs the fast tests on another Python, in a small environment. As in: make test-python OTHER_PYTHON=python3.15
+test-python: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(OTHER_PYTHON) .tools/other-python
+	$(UV) pip install --quiet --python .tools/other-python -c requirements.lock --group fast-tests -e .
+	.tools/other-python/bin/pytest -p no:cacheprovider -q -m "not slow" --ignore tests/conformance
 
 bench: setup
 	$(BIN)/python -m bench $(BENCH)

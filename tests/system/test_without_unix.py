@@ -11,10 +11,11 @@ from support.project import until
 
 import trialkit
 
+# `resource` stays, because the Linux half of psutil imports it.
 HIDE_UNIX = """
     import asyncio, os, signal, socket, sys
 
-    for module in ("fcntl", "termios", "resource", "pty", "tty"):
+    for module in ("fcntl", "termios", "pty", "tty"):
         sys.modules[module] = None
     for owner, names in [
         (signal, "SIGKILL SIGPIPE SIGHUP SIGALRM SIGQUIT SIGUSR1 setitimer pidfd_send_signal"),
@@ -85,6 +86,10 @@ def test_workers_share_a_cached_file_and_their_children_are_killed(windows):
         def demo(n):
             assert tk.cached_file("data", make).read_text() == "data"
             return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(200)"]).pid
+
+        @demo.score
+        def has_started(output):
+            return output > 0
     """)
     windows.run("--workers", "2")
     assert (windows.root / "made").read_text() == "x"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 """
 
 
-def test_evals_scorers_fixtures_and_agents_may_use_such_a_type(tmp_path, monkeypatch):
+def test_evals_scorers_and_fixtures_may_use_such_a_type(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = """
         @dataclass
@@ -56,7 +56,7 @@ def test_evals_scorers_fixtures_and_agents_may_use_such_a_type(tmp_path, monkeyp
     (tmp_path / "deferred_eval.py").write_text(HEADER + dedent(source))
     for _ in range(2):  # The second run reads the cache.
         (trial,) = tk.run("deferred_eval.py").trials()
-        assert trial.status == "passed", trial
+        assert trial["status"] == "passed", trial
 
 
 def test_a_tool_needs_only_the_types_of_its_parameters():
