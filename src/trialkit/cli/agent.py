@@ -38,7 +38,7 @@ def agent(
     /,
     *,
     workspace: Annotated[
-        str | None, Parameter(group=GROUPS["What"], metavar="DIR", help="In a chat, work on a copy of this folder.")
+        str | None, Parameter(group=GROUPS["What"], metavar="DIR", help="Work on a copy of this folder.")
     ] = None,
     resume: Annotated[
         str | None, Parameter(group=GROUPS["What"], metavar="[SESSION]", help="Resume a session, by default the last.")
@@ -63,6 +63,8 @@ def agent(
     terminal = AgentTerminal(needs_approval=not yes, file=sys.stdout if task is None else sys.stderr)
     with open_session(request, terminal) as session:
         terminal.note(f"{session.saved.model} in {session.plan.spec}, session {session.saved.id}")
+        for note in session.notes:
+            terminal.note(note)
         try:
             if task is None:
                 _chat(session, terminal, config)
