@@ -24,7 +24,15 @@ class UsageError(Exception):
     """The request is wrong. The message says what, where, and how to mend it; the command exits with 2."""
 
 
-class NothingToRun(UsageError):
+class LoadError(UsageError):
+    """A project's config, evals or cases cannot be loaded."""
+
+
+class SelectionError(UsageError):
+    """The command's paths or flags select something that does not exist, or too much. The project is not at fault."""
+
+
+class NothingToRun(SelectionError):
     """No eval or case was found, or none was selected."""
 
 

@@ -2,15 +2,17 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from itertools import product
+from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from trialkit.analysis.queries import FoundTrial, TrialFilter
+from trialkit.analysis.queries import FoundTrial, TrialFilter, variants_agree
 from trialkit.analysis.variant_summary import PASS_VALUES
 from trialkit.errors import UsageError
+from trialkit.records.cases import Variant
 from trialkit.records.run_summaries import RunSummary, VariantSummary
-from trialkit.records.runs import Run
+from trialkit.records.runs import EvalInfo, Run
+from trialkit.records.scores import Grade
 from trialkit.records.stop_reasons import read_stop_reason
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.jsonable import canonical_json
@@ -18,7 +20,9 @@ from trialkit.views.measures import collect_measures
 
 Row = dict[str, Any]
 
-_TRIAL_KEYS_HELP = "eval, suite, variant, case, tag, status, repeat, run, stop, an axis, a label or a case's field"
+_TRIAL_KEYS_HELP = (
+    "eval, suite, variant, case, tag, status, repeat, run, project, stop, an axis, a label or a case's field"
+)
 _RUN_KEYS_HELP = "a label, an axis, eval, suite, status, project, branch or commit"
 
 
@@ -35,6 +39,8 @@ class _TrialGroup:
         trial = found.summary
         self._counts[trial.status] += 1
         values = dict(trial.reported_scores)
+        if found.grading:
+            values = _name_without_axes(found, values, self.key_values.keys())
         if trial.status in PASS_VALUES:
             values.setdefault("pass_rate", PASS_VALUES[trial.status])
         for measure, value in values.items():
@@ -55,7 +61,7 @@ class _TrialGroup:
 def group_trials(trials: Iterable[FoundTrial], keys: list[str]) -> list[Row]:
     """Return counts and means for each combination of the keys' values. A case's trials are averaged first."""
     groups: dict[str, _TrialGroup] = {}
-    for found in trials:
+    for found in _split_by_grading(trials, keys):
         values_by_key = [_get_trial_values(found, key) for key in keys]
         for combination in product(*values_by_key):
             group_id = canonical_json(combination)
@@ -64,6 +70,29 @@ def group_trials(trials: Iterable[FoundTrial], keys: list[str]) -> list[Row]:
             groups[group_id].add(found)
     _check_keys_exist(keys, [group.key_values for group in groups.values()], _TRIAL_KEYS_HELP)
     return [group.to_row() for group in groups.values()]
+
+
+def _split_by_grading(trials: Iterable[FoundTrial], keys: list[str]) -> Iterator[FoundTrial]:
+    """Yield each trial once for each value of the keys that are grading axes, with only that value's grades."""
+    for found in trials:
+        cells = {}
+        for cell in found.run.evals[found.key.eval].grading:
+            on_keys = {key: cell[key] for key in keys if key in cell and key not in found.variant}
+            if on_keys and variants_agree(cell, found.grading or {}):
+                cells[canonical_json(on_keys)] = on_keys
+        if cells:
+            yield from map(found.graded_with, cells.values())
+        else:
+            yield found
+
+
+def _name_without_axes(found: FoundTrial, scores: dict[str, float], axes: Collection[str]) -> dict[str, float]:
+    """Rename `fair[judge=small]` to `fair` in a group by `judge`, so that all the groups have the same columns."""
+    short_names = {}
+    for grade in found.result().grades:
+        other_axes = {axis: label for axis, label in grade.grading.items() if axis not in axes}
+        short_names[grade.measure] = Grade(grade.name, grading=other_axes).measure
+    return {short_names.get(measure, measure): value for measure, value in scores.items()}
 
 
 def _get_trial_values(found: FoundTrial, key: str) -> list[Any]:
@@ -85,6 +114,9 @@ def _get_trial_values(found: FoundTrial, key: str) -> list[Any]:
         stop = found.summary.stop or read_stop_reason(found.result().trial)
         if stop:
             attributes["stop"] = stop
+    if found.run.project:
+        attributes["project"] = found.run.project
+    attributes.update(found.grading or {})
     attributes.update(found.variant)
     if key in attributes:
         return [attributes[key]]
@@ -121,20 +153,43 @@ def group_runs(runs: Iterable[tuple[Run, RunSummary]], keys: list[str], wanted: 
     key_values_by_row: dict[str, Row] = {}
     means_by_row: defaultdict[str, list[_RunMean]] = defaultdict(list)
     for run, summary in runs:
-        datasets = {info.name: info.dataset for info in run.evals}
+        infos = {info.name: info for info in run.evals}
         for result in summary.results:
             group = _get_run_group(run, summary, result, group_keys)
             newest_id = newest_ids.setdefault(canonical_json([group, original_ids[run.id]]), run.id)
-            if run.id != newest_id or not wanted.matches_eval_and_variant(result.eval, result.variant):
+            info = infos[result.eval]
+            split = wanted.split_grading(info)
+            if run.id != newest_id or split is None:
+                continue
+            on_run_axes, wanted_grading = split
+            if not on_run_axes.matches_eval_and_variant(result.eval, result.variant):
                 continue
             finished = not result.counts["cancelled"]
             for name, measure in collect_measures(result).items():
-                row_id = canonical_json([group, name])
-                key_values_by_row.setdefault(row_id, group | {"measure": name})
-                means_by_row[row_id].append(_RunMean(measure.estimate.mean, finished, datasets[result.eval]))
+                grading = _find_grading(info, name)
+                if not variants_agree(grading, wanted_grading):
+                    continue
+                measure_group = group | {key: grading[key] for key in keys if key in grading}
+                row_id = canonical_json([measure_group, name])
+                key_values_by_row.setdefault(row_id, measure_group | {"measure": name})
+                means_by_row[row_id].append(_RunMean(measure.estimate.mean, finished, info.dataset))
 
     _check_keys_exist(keys, key_values_by_row.values(), _RUN_KEYS_HELP)
     return [_build_row(key_values_by_row[row_id], _summarise_means(means)) for row_id, means in means_by_row.items()]
+
+
+def _find_grading(info: EvalInfo, measure: str) -> Variant:
+    """Return the values of the grading axes that gave a measure. A scorer may use only some of the axes."""
+    name, bracket, _ = measure.partition("[")
+    if not bracket:
+        return {}
+    for cell in info.grading:
+        for size in range(len(cell), 0, -1):
+            for axes in combinations(cell, size):
+                grading = {axis: cell[axis] for axis in axes}
+                if Grade(name, grading=grading).measure == measure:
+                    return grading
+    return {}
 
 
 def run_status(run: Run, summary: RunSummary) -> str:

@@ -10,12 +10,13 @@ from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from trialkit.records.cases import Case, Variant
 from trialkit.records.flags import flag
-from trialkit.records.runs import Run
+from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.spans import Span
-from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trial_summaries import TrialSummary, summarize_trial
 from trialkit.records.trials import GradedTrial, Job, TrialStatus
 from trialkit.records.usage import Spend
 from trialkit.store.database import Store
@@ -45,6 +46,29 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
             return False
         return self.matches_variant(variant)
 
+    def split_grading(self, info: EvalInfo) -> tuple["TrialFilter", Variant] | None:
+        """Return this filter without an eval's grading axes, and the values that it selects on those axes.
+
+        Return None if the eval's grading matrix has no such values.
+        """
+        grading_axes = {axis for cell in info.grading for axis in cell if axis not in info.variants[0]}
+        on_grading = {axis: value for axis, value in self.axis.items() if axis in grading_axes}
+        if not on_grading:
+            return self, {}
+        others = {axis: value for axis, value in self.axis.items() if axis not in grading_axes}
+        for cell in info.grading:
+            if TrialFilter(axis=on_grading).matches_variant(cell):
+                return replace(self, axis=others), {axis: cell[axis] for axis in on_grading}
+        return None
+
+    def matches_eval(self, info: EvalInfo) -> bool:
+        """Return whether any of an eval's variants matches the `eval` and `axis` filters, grading axes included."""
+        split = self.split_grading(info)
+        if split is None:
+            return False
+        on_run_axes, _ = split
+        return any(on_run_axes.matches_eval_and_variant(info.name, variant) for variant in info.variants)
+
 
 def _label_equals(label: Any, typed: Any) -> bool:
     """Compare an axis value with what was typed for it. 0.5 may be typed as "0.50", and true as "True"."""
@@ -65,6 +89,13 @@ class FoundTrial(NamedTuple):
     key: TrialKey
     case_id: str
     summary: TrialSummary
+    grading: Variant | None = None
+    """Values of grading axes. If it is set, the grades that other values gave are left out."""
+
+    def graded_with(self, grading: Variant) -> "FoundTrial":
+        """Return the trial with the scores and the status that it has under these values of the grading axes alone."""
+        narrowed = self._replace(grading=(self.grading or {}) | grading)
+        return narrowed._replace(summary=summarize_trial(narrowed.result()))
 
     @property
     def eval(self) -> str:
@@ -80,6 +111,9 @@ class FoundTrial(NamedTuple):
     def result(self) -> GradedTrial:
         """Read the trial and its grades. One that never ran gets an empty record."""
         stored = self.store.trials.get(self.summary.id)
+        if stored and self.grading:
+            grades = [grade for grade in stored.grades if variants_agree(grade.grading, self.grading)]
+            return replace(stored, grades=tuple(grades))
         if stored:
             return stored
         job = Job(self.summary.id, self.eval, self.case(), self.variant, self.summary.repeat)
@@ -142,6 +176,11 @@ def _was_replayed(span: Span) -> bool:
     return span.kind == "cached" and bool(span.attributes.get("cached"))
 
 
+def variants_agree(first: Variant, second: Variant) -> bool:
+    """Return whether two variants have the same value on every axis that they both have."""
+    return all(first[axis] == second[axis] for axis in first.keys() & second.keys())
+
+
 def join_failure_causes(causes: Sequence[tuple[str, str]]) -> str:
     """Return pairs of a cause and its detail as `cause: detail; cause: detail`."""
     return "; ".join(": ".join(filter(None, cause_and_detail)) for cause_and_detail in causes)
@@ -153,14 +192,30 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTr
     Trials that never ran are included as cancelled, unless the run is still going and may yet run them.
     """
     for eval_index, info in enumerate(run.evals):
-        for variant_index, variant in enumerate(info.variants):
-            if not wanted.matches_eval_and_variant(info.name, variant):
-                continue
-            stored = search_stored_trials(store, run, wanted, eval=eval_index, variant=variant_index)
-            unstored = _search_unstored_trials(store, run, wanted, eval_index, variant_index)
-            for found in heapq.merge(stored, unstored, key=lambda found: (found.key, found.summary.repeat)):
-                if not _is_pending(found):
-                    yield found
+        split = wanted.split_grading(info)
+        if split is None:
+            continue
+        on_run_axes, grading = split
+        if not grading:
+            yield from _find_trials_of_eval(store, run, eval_index, wanted)
+            continue
+        # A trial's status, errors and reasons depend on its grades, so these filters apply after the grading axes do.
+        for found in _find_trials_of_eval(store, run, eval_index, replace(on_run_axes, status=[], error=None)):
+            narrowed = found.graded_with(grading)
+            if _matches_content(narrowed, wanted):
+                yield narrowed
+
+
+def _find_trials_of_eval(store: Store, run: Run, eval_index: int, wanted: TrialFilter) -> Iterator[FoundTrial]:
+    info = run.evals[eval_index]
+    for variant_index, variant in enumerate(info.variants):
+        if not wanted.matches_eval_and_variant(info.name, variant):
+            continue
+        stored = search_stored_trials(store, run, wanted, eval=eval_index, variant=variant_index)
+        unstored = _search_unstored_trials(store, run, wanted, eval_index, variant_index)
+        for found in heapq.merge(stored, unstored, key=lambda found: (found.key, found.summary.repeat)):
+            if not _is_pending(found):
+                yield found
 
 
 def search_stored_trials(

@@ -82,7 +82,7 @@ def find_pass_blockers(run: Run, results: list[VariantSummary]) -> list[str]:
             errors.append(f"a scorer raised in {pluralize(hidden_errors, 'failed trial')}")
         reasons.append(f"{' and '.join(errors)}, which is over --max-errors {settings.max_errors}")
 
-    if skipped == trials:
+    if skipped == trials and run.evals:
         reasons.append("every trial was skipped")
     return reasons
 

@@ -1,7 +1,6 @@
 """`trialkit runs` and `trialkit trials`: list, search and group stored runs and trials, as rows."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -15,6 +14,7 @@ from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.analysis.stale_runs import StaleRuns
 from trialkit.analysis.staleness import MAX_AGE
 from trialkit.analysis.summary import load_summary
+from trialkit.api.result_sources import ResultSource, find_sources, iter_runs, names_many_runs
 from trialkit.api.run_result import check_filter_names
 from trialkit.api.stored import open_run
 from trialkit.api.stored_run import store_folder
@@ -50,51 +50,59 @@ class RunFilter(Record, kw_only=True):
 
 
 def list_runs(
-    run_filter: RunFilter, group_by: list[str], limit: int | None, config: str | None, folder: str | None = None
+    run_filter: RunFilter, group_by: list[str], limit: int | None, config: str | None, folders: Sequence[str] = ()
 ) -> Iterator[Row]:
     """Yield a row for each matching run, newest first, or for each group of them."""
-    with _open_store(folder, config) as store:
-        _check_names_in_history(store, run_filter.trial_filter)
-        runs = islice(_matching_runs(store, run_filter), limit)
-        stale_after_days = parse_duration(run_filter.stale_after) / parse_duration("1d")
-        staleness = StaleRuns(find_config(config).root, stale_after_days)
-        if group_by:
-            runs_with_summaries = ((run, load_summary(store, run)) for run in runs)
-            yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
-        else:
-            for run in runs:
-                yield _run_row(store, staleness, run)
+    sources = _find_sources(folders, config)
+    _check_names_in_history(sources, run_filter.trial_filter)
+    runs = islice(_matching_runs(sources, run_filter), limit)
+    stale_after_days = parse_duration(run_filter.stale_after) / parse_duration("1d")
+    staleness = StaleRuns(find_config(config).root, stale_after_days)
+    if group_by:
+        runs_with_summaries = ((run, load_summary(store, run)) for store, run in runs)
+        yield from group_runs(runs_with_summaries, group_by, run_filter.trial_filter)
+    else:
+        for store, run in runs:
+            yield _run_row(store, staleness, run)
+
+
+def covers_many_runs(references: Sequence[str]) -> bool:
+    """Whether the arguments of `trials` name a history, and not one run."""
+    return len(references) > 1 or any(map(names_many_runs, references))
 
 
 def list_trials(
-    run: str | None,
+    references: Sequence[str],
     run_filter: RunFilter | None,
     trial_filter: TrialFilter,
     group_by: list[str],
     limit: int | None,
     config: str | None,
 ) -> Iterator[Row]:
-    """Yield a row for each matching trial of `run`, or for each group of them.
+    """Yield a row for each matching trial of the one run in `references`, or for each group of them.
 
-    With a `run_filter`, search every run that matches it. `run` may then name a folder of results to search in.
+    With a `run_filter`, search every run that matches it. `references` may then name results to search in.
     """
 
-    def rows(store: Store, runs: Iterable[Run]) -> Iterator[Row]:
-        trials = (trial for record in runs for trial in find_trials(store, record, trial_filter))
+    def rows(runs: Iterable[tuple[Store, Run]]) -> Iterator[Row]:
+        trials = (trial for store, run in runs for trial in find_trials(store, run, trial_filter))
         if group_by:
             return islice(group_trials(trials, group_by), limit)
         return (trial.row() for trial in islice(trials, limit))
 
     if run_filter is None:
-        with open_run(run or "last", config) as (store, record):
+        with open_run(references[0] if references else "last", config) as (store, record):
             check_filter_names(trial_filter, record)
-            yield from rows(store, [record])
+            yield from rows([(store, record)])
         return
-    if run and not Path(run).exists():
-        raise UsageError("name a run, or search many with --all or --label, but not both")
-    with _open_store(run, config) as store:
-        _check_names_in_history(store, trial_filter)
-        yield from rows(store, _matching_runs(store, run_filter))
+    for reference in references:
+        if not names_many_runs(reference) and not Path(reference).exists():
+            raise UsageError(
+                f'name a run, or search many with --all, --label or paths, but not both: "{reference}" is not a path'
+            )
+    sources = _find_sources(references, config)
+    _check_names_in_history(sources, trial_filter)
+    yield from rows(_matching_runs(sources, run_filter))
 
 
 def list_flaky(run: str | None, trial_filter: TrialFilter, limit: int | None, config: str | None) -> list[Row]:
@@ -109,30 +117,23 @@ def list_flaky(run: str | None, trial_filter: TrialFilter, limit: int | None, co
     return [msgspec.structs.asdict(case) for case in flaky[:limit]]
 
 
-@contextmanager
-def _open_store(folder: str | None, config: str | None) -> Iterator[Store]:
-    """Open the project's store or, if one is named, a folder of results or a bundle."""
-    if not folder:
-        with Store(store_folder(config)) as store:
-            yield store
-        return
-    path = Path(folder)
-    if not path.exists():
-        raise UsageError(f"{folder} is not a bundle or results folder. For one run, use `show RUN` or `trials RUN`.")
-    with open_run(str(path.absolute()), config) as (store, _):
-        yield store
+def _find_sources(references: Sequence[str], config: str | None) -> list[ResultSource]:
+    """Return the named results or, if there are none, the project's store."""
+    if references:
+        return find_sources(references, config)
+    return [ResultSource(store_folder(config))]
 
 
-def _check_names_in_history(store: Store, trial_filter: TrialFilter) -> None:
+def _check_names_in_history(sources: list[ResultSource], trial_filter: TrialFilter) -> None:
     if not trial_filter.eval and not trial_filter.axis:
         return
-    runs = list(store.runs.history())
+    runs = [run for _, run in iter_runs(sources)]
     if runs:
         check_filter_names(trial_filter, *runs)
 
 
-def _matching_runs(store: Store, run_filter: RunFilter) -> Iterator[Run]:
-    return (run for run in store.runs.history() if _matches(store, run, run_filter))
+def _matching_runs(sources: list[ResultSource], run_filter: RunFilter) -> Iterator[tuple[Store, Run]]:
+    return ((store, run) for store, run in iter_runs(sources) if _matches(store, run, run_filter))
 
 
 def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
@@ -145,9 +146,8 @@ def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
     if run_filter.branch is not None and run_filter.branch != branch:
         return False
     trial_filter = run_filter.trial_filter
-    if not any(
-        trial_filter.matches_eval_and_variant(info.name, variant) for info in run.evals for variant in info.variants
-    ):
+    names_evals = trial_filter.eval or trial_filter.axis
+    if names_evals and not any(map(trial_filter.matches_eval, run.evals)):
         return False
 
     # These checks come last, because they may have to read the run's trials.
@@ -155,6 +155,9 @@ def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
         status, _ = _status_and_counts(store, run)
         if status not in run_filter.status:
             return False
+    searched_text = run_filter.text or run_filter.error
+    if searched_text and any(searched_text.casefold() in error.casefold() for error in run.broken.values()):
+        return True
     if run_filter.text or run_filter.error is not None:
         return next(find_trials(store, run, trial_filter), None) is not None
     return True
@@ -188,4 +191,5 @@ def _run_row(store: Store, staleness: StaleRuns, run: Run) -> Row:
         "labels": run.labels,
         "git": git,
         "rescored": run.rescored,
+        "error": "\n".join(run.broken.values()) or None,
     }

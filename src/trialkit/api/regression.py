@@ -70,7 +70,8 @@ def _resolve_base(
     is_path = os.path.exists(path)  # noqa: PTH110 (Path's raises for a name that is too long)
     with ExitStack() as stack:
         try:
-            store, base_run = stack.enter_context(open_run(str(path) if is_path else ref, project.config.file))
+            store_config = project.config.parent or project.config
+            store, base_run = stack.enter_context(open_run(str(path) if is_path else ref, store_config.file))
         except UsageError as error:
             if is_path or isinstance(error, DamagedStore):
                 raise

@@ -8,24 +8,27 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.api.load_failures import record_load_failure
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored import ensure_in_project_store, open_run
 from trialkit.api.stored_run import StoredRun
 from trialkit.config.options import decode_options
 from trialkit.config.settings import Settings
-from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
+from trialkit.errors import LoadError, NothingToRun, UsageError, did_you_mean, quote_names
 from trialkit.evals.definition import Eval
 from trialkit.instrument.exit_guard import awaiting_verdict, record_exit_code
 from trialkit.project.config import Config, find_config
+from trialkit.project.folders import group_paths_by_project
 from trialkit.records.comparisons import GateOptions
-from trialkit.records.runs import BaselineSpec, Run, Selection
+from trialkit.records.runs import BaselineSpec, CommandPart, Run, Selection
 from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
 from trialkit.runs.failed_cases import find_failed_cases, paths_for_rerun
-from trialkit.runs.planning import EvalPlan, plan_evals
-from trialkit.runs.project import Project, open_project, secrets_of
+from trialkit.runs.planning import EvalPlan, check_cell_count, plan_evals
+from trialkit.runs.project import Project, add_plugin_projects, as_load_error, open_project, secrets_of
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
 from trialkit.runs.unmatched_names import unused_config_axes
+from trialkit.store.database import Store
 from trialkit.values.jsonable import to_jsonable
 from trialkit.values.record import Record
 
@@ -48,6 +51,8 @@ class RunRequest(Record, kw_only=True):
     """The id to give the new run, if the caller must know it beforehand."""
     shares_budget_with: list[str] = []
     """The ids of the command's other runs, whose spending counts against this run's budget."""
+    command: list[CommandPart] = []
+    """All the runs of a command that runs several projects."""
 
 
 def run(
@@ -89,10 +94,24 @@ def run(
         retry_errors=retry_errors,
         base=make_baseline_spec(base_ref, gate, confirm, until_decided),
     )
+    if paths and not (project or config or eval_objects):
+        request = _in_folder_project(request)
     with awaiting_verdict():
         result = start(request, eval_objects).public()
         record_exit_code(result.exit_code)
     return result
+
+
+def _in_folder_project(request: RunRequest) -> RunRequest:
+    """If the request's paths are in a folder project, name that project."""
+    paths_by_project = group_paths_by_project(find_config(), request.selection.paths)
+    if len(paths_by_project) > 1:
+        raise UsageError(
+            f"these paths are in the projects {quote_names(name or '.' for name in paths_by_project)}, "
+            "and each needs a process of its own. Run them with the command `trialkit run`."
+        )
+    [(name, paths)] = paths_by_project.items()
+    return replace(request, project=name, selection=replace(request.selection, paths=paths))
 
 
 def split_options(
@@ -149,6 +168,15 @@ def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[L
     """Carry out a request, and return the run when it has ended. `evals` are objects that were passed to `tk.run`."""
     if request.resume or request.retry_errors:
         return _resume(request, evals, listeners)
+    try:
+        return _start_new(request, evals, listeners)
+    except LoadError as error:
+        if request.project:
+            record_load_failure(find_config(request.config), request.project, str(error), request.flags)
+        raise
+
+
+def _start_new(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
     if request.base:
         return _start_against(request, evals, listeners)
     with plan_run(request, evals) as (project, run, plans), open_store(project) as store:
@@ -188,22 +216,28 @@ def plan_run(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[
     project_name = request.project
     failed_cases = None
     if selection.failed:
-        with open_run(selection.failed, request.config) as (store, previous):
+        with open_run(_last_of_project(selection.failed, request), request.config) as (store, previous):
             failed_cases = find_failed_cases(store, previous)
         project_name = project_name or previous.project
-        selection = _inherit_selection(selection, previous, config)
+    if not project_name and not evals:
+        config = add_plugin_projects(config)
     if config.projects and not project_name and not evals:
         raise UsageError(f"the config has the projects {quote_names(config.projects)}: name the one to run")
 
     with open_project(config, project_name, request.flags) as project:
-        collected = collect(project, selection.paths, evals)
+        if selection.failed:
+            selection = _inherit_selection(selection, previous, project.config)
+        with as_load_error(project):
+            collected = collect(project, selection.paths, evals)
         warnings = list(collected.warnings)
         try:
-            plans = plan_evals(project, collected.evals, selection, warnings.append, failed_cases)
+            with as_load_error(project):
+                plans = plan_evals(project, collected.evals, selection, warnings.append, failed_cases)
         except NothingToRun as error:
             if collected.broken:  # What was asked for may be in one of the files that failed to load.
                 raise UsageError("\n".join([str(error), *collected.broken.values()])) from None
             raise
+        check_cell_count([plan.info for plan in plans], project.settings.max_cells)
         runs_whole_project = not evals and not selection.paths and len(plans) == len(collected.evals)
         if runs_whole_project:
             warnings += unused_config_axes(project.settings, [eval_plan.resolved for eval_plan in plans])
@@ -216,7 +250,18 @@ def plan_run(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[
             from trialkit.regression.gate_names import refuse_unknown_gates
 
             refuse_unknown_gates(request.base.options.get("gate", []), plans, project.config.root)
-        yield project, replace(run, shares_budget_with=request.shares_budget_with), plans
+        yield project, replace(run, shares_budget_with=request.shares_budget_with, command=request.command), plans
+
+
+def _last_of_project(reference: str, request: RunRequest) -> str:
+    """In a request that names a project, "last" means that project's last run."""
+    if reference != "last" or not request.project:
+        return reference
+    with Store(find_config(request.config).store) as store:
+        for run in store.runs.history():
+            if run.project == request.project:
+                return run.id
+    raise NothingToRun(f'project "{request.project}" has no run yet')
 
 
 def _inherit_selection(selection: Selection, previous: Run, config: Config) -> Selection:
@@ -244,7 +289,8 @@ def _resume(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[List
     from trialkit.runs.resume import resume
 
     initial_state = InitialProcessState.now()  # Before the project's code can change it.
-    with _open_original_project(request, request.resume or "last") as (project, run):
+    reference = _last_of_project(request.resume or "last", request)
+    with _open_original_project(request, reference) as (project, run):
         _check_request_matches_run(request, run)
         if run.base:
             from trialkit.api.regression import resume_against
@@ -275,10 +321,17 @@ def _open_original_project(request: RunRequest, reference: str) -> Iterator[tupl
     """Load a run, and open its project with the flags that it started with. The request's flags take precedence."""
     reference = ensure_in_project_store(reference, request.config)
     with open_run(reference, request.config) as (_, run):
-        defaults = Settings()
-        original_flags = {}
-        for name in run.settings.get("given", []):
-            if name not in _NOT_INHERITED:
-                original_flags[name] = run.settings.get(name, getattr(defaults, name))
-    with open_project(find_config(request.config), run.project, original_flags | request.flags) as project:
+        if not run.evals:
+            raise UsageError(f"run {run.id} has no trials, because its project did not load. Start a new run.")
+    with open_project(find_config(request.config), run.project, flags_to_inherit(run) | request.flags) as project:
         yield project, run
+
+
+def flags_to_inherit(run: Run) -> dict[str, Any]:
+    """Return the flags that a run started with, and that still apply when it is continued."""
+    defaults = Settings()
+    flags = {}
+    for name in run.settings.get("given", []):
+        if name not in _NOT_INHERITED:
+            flags[name] = run.settings.get(name, getattr(defaults, name))
+    return flags

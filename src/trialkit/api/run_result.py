@@ -108,7 +108,7 @@ def format_status_counts(summary: RunSummary) -> str:
 def check_filter_names(trial_filter: TrialFilter, *runs: Run) -> None:
     """Reject an eval or axis that none of the runs has. A typo would match nothing, which looks like "no failures"."""
     infos = [info for run in runs for info in run.evals]
-    variants = [variant for info in infos for variant in info.variants]
+    variants = [variant for info in infos for variant in [*info.variants, *info.grading]]
     known_evals = list(dict.fromkeys(info.name for info in infos))
     known_axes = list(dict.fromkeys(axis for variant in variants for axis in variant))
     searched = f"run {runs[0].id}" if len(runs) == 1 else "the history"

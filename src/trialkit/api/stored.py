@@ -15,6 +15,8 @@ from trialkit.analysis.queries import FoundTrial
 from trialkit.api.run_result import RunResult
 from trialkit.api.stored_run import PathLike, StoredRun, store_folder, store_in
 from trialkit.errors import UsageError
+from trialkit.project.config import find_config
+from trialkit.project.folders import project_name_of
 from trialkit.records.cases import Case
 from trialkit.records.runs import Run
 from trialkit.records.trial_summaries import TrialSummary
@@ -81,10 +83,21 @@ def _locate(reference: str, config: PathLike | None) -> tuple[Path, str]:
     if folder:
         return folder, "last"
     if path.is_dir():
+        run_id = _find_last_run_of_folder(path, config)
+        if run_id:
+            return store_folder(config), run_id
         raise UsageError(f"the folder {path} holds no results: it has neither trialkit.db nor .trialkit/trialkit.db")
     from trialkit.api.importing import import_into_temporary_store
 
     return import_into_temporary_store(path)
+
+
+def _find_last_run_of_folder(folder: Path, config: PathLike | None) -> str | None:
+    """A folder that ran as a project has its runs in the store of the command that named it."""
+    project_config = find_config(config)
+    name = project_name_of(project_config, folder)
+    with Store(project_config.store) as store:
+        return next((run.id for run in store.runs.history() if run.project == name), None)
 
 
 def _as_path(reference: str, config: PathLike | None) -> Path | None:

@@ -22,7 +22,7 @@ from trialkit.records.cases import Variant
 from trialkit.records.runs import Selection
 from trialkit.runs.collection import files_without_evals
 from trialkit.runs.planning import EvalPlan
-from trialkit.runs.project import open_project
+from trialkit.runs.project import add_plugin_projects, open_project
 from trialkit.runs.session import RunSession, all_jobs, open_store
 from trialkit.values.jsonable import canonical_json
 
@@ -41,7 +41,7 @@ class ProjectEvals:
         self._is_test_module = is_test_module
         self._folder = folder
         with chdir(folder):
-            self._config = find_config()
+            self._config = add_plugin_projects(find_config())
         projects = self._config.projects
         if not project and len(projects) == 1:
             project = projects[0]

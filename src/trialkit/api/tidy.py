@@ -235,16 +235,16 @@ class _RunSelector:
         selection = self._selection
         if selection.archived and run.id not in self._archived_ids:
             return False
-        if selection.eval and any(info.name not in selection.eval for info in run.evals):
+        if selection.eval and (not run.evals or any(info.name not in selection.eval for info in run.evals)):
             return False
         if selection.deleted and not self._eval_files_are_gone(run):
             return False
         return selection.label.items() <= run.labels.items()
 
     def _eval_files_are_gone(self, run: Run) -> bool:
-        if any(is_alias(info.file) for info in run.evals):
+        if not run.evals or any(is_alias(info.file) for info in run.evals):
             return False
-        return all(info.file and not (self._root / info.file).exists() for info in run.evals)
+        return all(info.file and not (self._root / run.folder / info.file).exists() for info in run.evals)
 
     def _ids_to_keep(self, matching: list[Run]) -> set[str]:
         """Apply `--keep N`. Runs in the history are kept first, and archived or temporary ones only after them."""

@@ -39,6 +39,15 @@ def comparison_view(comparison: Comparison, *, next_steps: bool = True, head: st
         yield from _render_next_step(comparison.changed_cases[0], head)
 
 
+def ranking_view(comparison: Comparison) -> Iterator[RenderableType]:
+    """Yield a ranking to print after its runs' summaries. It has no status, because those give the verdicts."""
+    yield text("\n\nRanking", "bold")
+    for section in build_sections(comparison):
+        if not section.collapsed:
+            yield ""
+            yield from _render_section(section)
+
+
 def _render_section(section: Section) -> Iterator[RenderableType]:
     yield text(section.title, "bold")
     if section.rows:

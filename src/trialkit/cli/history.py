@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from trialkit.analysis.queries import TrialFilter
-from trialkit.api.history import RunFilter, list_flaky, list_runs, list_trials
+from trialkit.api.history import RunFilter, covers_many_runs, list_flaky, list_runs, list_trials
 from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
 from trialkit.cli.listing import Format, print_rows
 from trialkit.cli.terminal import status_text, text
@@ -26,14 +26,12 @@ Limit = Annotated[
     int | None, Parameter(group=GROUPS["Output"], validator=validators.Number(gte=1), help="List at most this many.")
 ]
 
-_RUN_HELP = "A run id or id prefix, last, last~N, a bundle or a folder of results. [default: last]"
+_RUN_HELP = "A run id or id prefix, last, last~N, or folders of results, bundles or globs. [default: last]"
 
 
 @flags_of(RunFilter)
 def runs(
-    folder: Annotated[str | None, Parameter(help="A folder of results or a bundle. [default: the store]")] = None,
-    /,
-    *,
+    *folder: Annotated[str, Parameter(help="Folders of results, bundles or globs. [default: the store]")],
     group_by: GroupBy = None,
     limit: Limit = None,
     format: Format = "table",
@@ -48,9 +46,7 @@ def runs(
 
 @flags_of(TrialFilter)
 def trials(
-    run: Annotated[str | None, Parameter(help=_RUN_HELP)] = None,
-    /,
-    *,
+    *run: Annotated[str, Parameter(help=_RUN_HELP)],
     all: Annotated[bool, switch("Filters", "Search every run in the history.")] = False,
     label: Annotated[
         list[str] | None, Parameter(group=GROUPS["Filters"], help="Search every run with this label, given as K=V.")
@@ -64,7 +60,7 @@ def trials(
 ) -> None:
     """List a run's trials, or search the trials of many runs."""
     run_filter = None
-    if all or label:
+    if all or label or covers_many_runs(run):
         run_filter = RunFilter(**read_given_flags(RunFilter, {"labels": label}))
     trial_filter = decode_flags(TrialFilter, flags)
 
@@ -72,7 +68,7 @@ def trials(
         filters_by_result = trial_filter.status or trial_filter.text or trial_filter.error is not None
         if run_filter or group_by or filters_by_result:
             raise UsageError("--flaky lists one run's cases, which only --eval, --axis and --case narrow")
-        cases = list_flaky(run, trial_filter, limit, config)
+        cases = list_flaky(run[0] if run else None, trial_filter, limit, config)
         if_empty = "No case both passed and failed, in repeats or in runs of this code."
         print_rows(cases, format, _generic_cells, limit, if_empty)
         return
@@ -101,6 +97,7 @@ def _run_cells(row: Row) -> dict[str, Text]:
         "stale": text(", ".join(row["stale"]), "yellow"),
         "git": text(_format_git(row["git"]) if row["git"] else ""),
         "labels": text(truncate(format_variant(row["labels"]), 60)),
+        "error": text(truncate(row["error"] or "", 80), "red"),
     }
 
 

@@ -9,15 +9,18 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from trialkit.api import run as api
+from trialkit.api.projects import rank_projects, split_request
 from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
 from trialkit.api.stored_run import StoredRun
+from trialkit.cli.comparison_view import ranking_view
 from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
 from trialkit.cli.progress import Progress
-from trialkit.cli.projects import plan_projects, projects_to_run, run_projects
+from trialkit.cli.projects import describe_load_errors, plan_projects, resume_projects, run_projects
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import format_eval_size
 from trialkit.cli.terminal import console, print_json, redirect_user_output, show, text
 from trialkit.config.settings import Settings
+from trialkit.errors import UsageError
 from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import GateOptions
 from trialkit.records.run_status import EXIT_CODES, STATUSES_BY_SEVERITY
@@ -37,7 +40,7 @@ Quiet = Annotated[bool, switch("Output", "Do not show progress.", "--quiet", "-q
 
 @flags_of(Selection, Settings, GateOptions)
 def run(
-    *paths: Annotated[str, Parameter(help="Files, folders or FILE::EVAL. By default, the whole project.")],
+    *paths: Annotated[str, Parameter(help="Files, folders, globs or FILE::EVAL. By default, the whole project.")],
     project: Annotated[list[str] | None, Parameter(group=GROUPS["What"], help="Only this project. Repeatable.")] = None,
     resume: Annotated[
         str | None, Parameter(group=GROUPS["What"], metavar="[RUN]", help="Resume a run, by default the last.")
@@ -70,7 +73,10 @@ def run(
         ),
     )
     gc.freeze()  # What has been imported so far is never garbage, so the collector need not scan it, even at exit.
-    requests = projects_to_run(request, project or [])
+    if dry_run and (resume or retry_errors):
+        raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
+    with redirect_user_output():  # Plugins run here.
+        requests = split_request(request, project or [])
     if dry_run:
         _print_dry_run(requests, json)
         return 0
@@ -78,6 +84,8 @@ def run(
     def start(progress: Progress) -> list[StoredRun]:
         if len(requests) == 1:
             return [api.start(requests[0], listeners=[progress])]
+        if resume or retry_errors:
+            return resume_projects(requests, progress.verbosity)
         return run_projects(requests, progress.verbosity)
 
     return _run_and_report(start, _make_progress(verbose, quiet, flags), json=json, junit=junit, markdown=markdown)
@@ -159,6 +167,9 @@ def _print_summaries(runs: list[StoredRun]) -> None:
         if index > 0:
             print("\n")
         print_summary(run)
+    ranking = rank_projects(runs)
+    if ranking is not None:
+        show(console(), *ranking_view(ranking))
 
 
 def _combined_json(runs: list[StoredRun], status: str) -> dict[str, Any]:
@@ -176,6 +187,9 @@ def _combined_json(runs: list[StoredRun], status: str) -> dict[str, Any]:
     comparison = merge_comparisons(runs)
     if comparison is not None:
         output["compare"] = comparison.to_dict()
+    ranking = rank_projects(runs)
+    if ranking is not None:
+        output["rankings"] = ranking.to_dict()["rankings"]
     return output
 
 
@@ -194,7 +208,10 @@ def _print_dry_run(requests: list[api.RunRequest], json: bool) -> None:
 def _plan(requests: list[api.RunRequest]) -> list[Run]:
     if len(requests) == 1:
         return [api.dry_run(requests[0])]
-    return [plan for _, plan in plan_projects(requests)]
+    plans, load_errors = plan_projects(requests)
+    if load_errors:
+        raise UsageError(describe_load_errors(load_errors))
+    return [plan for _, plan in plans]
 
 
 def _plan_rows(plan: Run) -> Iterator[dict[str, Any]]:

@@ -227,6 +227,8 @@ def _render_causes(results: list[VariantSummary]) -> Iterator[RenderableType]:
 
 
 def _render_next_steps(run: Run, summary: RunSummary, path: str) -> Iterator[RenderableType]:
+    if not run.evals:  # The project did not load, and its error has been printed.
+        return
     steps = _suggest_commands(run, summary)
     if path or run.imported:  # Such a run can be read, but not run again.
         steps = {command: purpose for command, purpose in steps.items() if command.startswith("show")}

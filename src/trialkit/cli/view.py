@@ -34,11 +34,9 @@ def view(
 
 
 def report(
-    run: Annotated[
-        str | None, Parameter(help="A run id or id prefix, last, last~N or a bundle. [default: last]")
-    ] = None,
-    /,
-    *,
+    *run: Annotated[
+        str, Parameter(help="Run ids or id prefixes, last, last~N, bundles, folders or globs. [default: last]")
+    ],
     output: Annotated[
         Path | None,
         Parameter(name=["--output", "-o"], metavar="FILE", help="The file to write. [default: trialkit-RUN.html]"),
@@ -48,10 +46,10 @@ def report(
     ] = None,
     config: ConfigFlag = None,
 ) -> None:
-    """Write a run as one self-contained HTML file, or as a static site."""
+    """Write a run as one self-contained HTML file, or as a static site. Several runs get one leaderboard."""
     from trialkit.api.html_report import save_report, save_site
 
     if output and site:
         raise UsageError("give -o for one file or --site for a folder, not both")
-    path = save_site(run, site, config) if site else save_report(run or "last", output, config)
+    path = save_site(run, site, config) if site else save_report(run, output, config)
     print(escape_control_codes(str(path)))

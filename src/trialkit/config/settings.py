@@ -44,8 +44,8 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     """
 
     repeats: Annotated[int, flag("What", "Trials of each case and variant.", ge=1)] = 1
-    max_cells: Annotated[int, flag("What", "Refuse an eval with more variants than this.", ge=1)] = 100
-    skip_broken: Annotated[bool, flag("What", "Go on past files that do not load. The run still fails.")] = False
+    max_cells: Annotated[int, flag("What", "Refuse to start more variants than this, in all.", ge=1)] = 100
+    skip_broken: Annotated[bool, flag("What", "Skip files and projects that do not load. The run still fails.")] = False
 
     concurrency: Annotated[int, flag("How", "Trials in flight at once.", "--concurrency", "-j", ge=1, le=10_000)] = 16
     workers: Annotated[int, flag("How", "Run trials in this many processes, which can be killed.", ge=0, le=256)] = 0

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from trialkit.analysis.comparison import compare_runs
-from trialkit.analysis.ranking import compare_variants
+from trialkit.analysis.ranking import compare_variants, rank_runs
 from trialkit.errors import UsageError
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query
@@ -69,20 +69,38 @@ def build_comparison_page(site: Site, query: Query) -> Page:
     if by is not None:
         axes = list(dict.fromkeys(axis for info in head.evals for axis in info.variants[0]))
 
-    context = {
+    context = _describe_comparison(comparison) | {"run": head, "warnings": warnings, "by": by, "axes": axes}
+    return Page("comparison.html", "Comparison", context)
+
+
+def build_leaderboard_page(site: Site, query: Query) -> Page:
+    """Rank the variants of all the runs in an exported report."""
+    if not site.is_static:
+        raise UsageError("only a report has this page. Write one with `trialkit report RUN RUN`.")
+    runs = list(site.history())
+    _check_size(sum(run.trials for run in runs), "trialkit compare --rank RUN RUN")
+    project_counts = Counter(run.project for run in runs)
+    runs_by_name = {}
+    for run in runs:
+        has_own_project = run.project and project_counts[run.project] == 1
+        runs_by_name[run.project if has_own_project else run.id] = (site.store, run)
+    comparison = rank_runs(runs_by_name, GateOptions(), _DETAIL)
+    context = _describe_comparison(comparison)
+    context.update(headline=f"leaderboard of {len(runs):,} runs", run=None, warnings=[], by=None, axes=[])
+    return Page("comparison.html", "Leaderboard", context)
+
+
+def _describe_comparison(comparison: Comparison) -> dict[str, Any]:
+    """Return the template's variables that follow from the comparison alone."""
+    return {
         "comparison": comparison,
-        "run": head,
         "headline": format_headline(comparison),
-        "warnings": warnings,
-        "by": by,
-        "axes": axes,
         "groups": _group_differences(comparison),
         "scale_limit": _scale_limit,
         "sections": _build_report_sections(comparison),
         "leaderboards": _leaderboards_by_eval(comparison),
         "changed_cases": [_diff_outputs(case) for case in comparison.changed_cases],
     }
-    return Page("comparison.html", "Comparison", context)
 
 
 def _compute_comparison(site: Site, base: Run | None, head: Run, by: str | None) -> Comparison:

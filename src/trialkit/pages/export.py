@@ -26,6 +26,8 @@ from trialkit.store.database import Store
 from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import digest
 
+LEADERBOARD_PATH = "/leaderboard"
+
 MAX_TRIALS_PER_RUN = 2000
 MAX_TRIAL_BYTES_PER_RUN = 40 * 1024**2
 MAX_ATTACHMENT_BYTES = 2 * 1024**2
@@ -77,6 +79,8 @@ class _Crawler:
             try:
                 page = build_page(self.site, pending.path, pending.query)
             except UsageError as error:
+                if pending.path == self._start_path:
+                    raise
                 page = Page("message.html", "Not available", {"message": str(error)})
             yield _ExportedPage(pending.name, pending.path, page)
 
@@ -131,7 +135,7 @@ class _Crawler:
             return False
         if get_page_number(query) * ROWS_PER_PAGE >= MAX_TRIALS_PER_RUN:
             return False
-        if path == "/":  # A single file has only one run, so it has no list of runs.
+        if path == "/":  # A single file has no list of runs.
             return not self._single_file
 
         section, _, rest = path.removeprefix("/").partition("/")
@@ -148,15 +152,19 @@ class _Crawler:
         if self._single_file:
             return f"{path}?{urlencode(query)}" if query else path
 
-        stem = "index" if path == self._start_path else path.strip("/").replace("/", "-")
+        stem = "index" if path == self._start_path else path.strip("/").replace("/", "-") or "runs"
         if query:
             stem += f"-{digest(dict(query))[:10]}"
         return f"{stem}.html"
 
 
-def render_single_file(store: Store, run: Run) -> str:
-    """Return one HTML file for a run. Its overview is plain HTML, and app.js decompresses the other pages."""
-    crawler = _Crawler(store, [run], f"/runs/{run.id}", single_file=True)
+def render_single_file(store: Store, *runs: Run) -> str:
+    """Return one HTML file, which opens at a run's overview, or at the leaderboard of several runs.
+
+    That page is plain HTML, and app.js decompresses the others.
+    """
+    start_path = LEADERBOARD_PATH if len(runs) > 1 else f"/runs/{runs[0].id}"
+    crawler = _Crawler(store, list(runs), start_path, single_file=True)
     site = crawler.site
     pages = crawler.crawl()
     overview = next(pages)
@@ -178,9 +186,9 @@ def render_single_file(store: Store, run: Run) -> str:
     return render_document(site, overview.page, overview.path, inline=inline, policy=policy)
 
 
-def render_static_site(store: Store, runs: list[Run]) -> Iterator[tuple[str, str]]:
+def render_static_site(store: Store, runs: list[Run], start_path: str = "/") -> Iterator[tuple[str, str]]:
     """Yield the name and text of each file of a static site. They all go in one folder."""
-    crawler = _Crawler(store, runs, "/", single_file=False)
+    crawler = _Crawler(store, runs, start_path, single_file=False)
     for name in ("app.css", "app.js"):
         yield name, read_asset(name)
     policy = f"{_BASE_POLICY}style-src 'self' 'unsafe-inline'; script-src 'self'"

@@ -20,6 +20,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "/runs/ID/review": review.build_review_page,
     "/trials/ID": trial.build_trial_page,
     "/compare": comparison.build_comparison_page,
+    "/leaderboard": comparison.build_leaderboard_page,
     "/evals": catalogs.build_evals_page,
     "/eval": history.build_eval_page,
     "/datasets": catalogs.build_datasets_page,

@@ -25,9 +25,13 @@ class Config(Record):
     file: Path | None = None
     table: dict[str, Any] = {}
     """The file's settings, not yet validated."""
+    parent: "Config | None" = None
+    """For a folder that runs as a project under its own config, the config of the command that named it."""
 
     @property
     def store(self) -> Path:
+        if self.parent:
+            return self.parent.store
         return Path(os.environ.get("TRIALKIT_STORE") or self.root / ".trialkit").absolute()
 
     @property
@@ -47,15 +51,23 @@ def find_config(file: str | os.PathLike[str] | None = None) -> Config:
     cwd = Path.cwd()
     likely_root = None
     for folder in (cwd, *cwd.parents):
-        for path in (folder / "trialkit.toml", folder / "pyproject.toml"):
-            table = _read_table(path) if path.is_file() else None
-            if table is not None:
-                return Config(folder, path, table)
+        config = read_folder_config(folder)
+        if config is not None:
+            return config
         if likely_root is None and any((folder / marker).exists() for marker in _ROOT_MARKERS):
             likely_root = folder
         if (folder / ".git").exists():
             break
     return Config(likely_root or cwd)
+
+
+def read_folder_config(folder: Path) -> Config | None:
+    """Return the config that is directly in a folder, if there is one."""
+    for path in (folder / "trialkit.toml", folder / "pyproject.toml"):
+        table = _read_table(path) if path.is_file() else None
+        if table is not None:
+            return Config(folder, path, table)
+    return None
 
 
 def _read_table(path: Path) -> dict[str, Any] | None:
@@ -74,10 +86,13 @@ def _read_table(path: Path) -> dict[str, Any] | None:
     else:
         table = document
 
-    projects = table.get("projects", {})
-    if not isinstance(projects, dict) or not all(isinstance(entry, dict) for entry in projects.values()):
+    if not _is_table_of_tables(table.get("projects", {})):
         raise UsageError(f"{path}: write each project as a table, [projects.NAME]")
     return table
+
+
+def _is_table_of_tables(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values())
 
 
 def _parse_toml(path: Path) -> dict[str, Any]:
@@ -100,16 +115,37 @@ def file_settings(config: Config, project: str | None = None, *, plugins: bool =
             raise UsageError(f'there is no project "{project}"; the config has {quote_names(projects)}')
         table = _merge_project(table, _with_underscores(projects[project]))
 
-    plugin_references = table.pop("plugins", [])
-    if not isinstance(plugin_references, list):
-        plugin_references = [plugin_references]
     if plugins:
-        for reference in plugin_references:
-            table = _apply_plugin(str(reference), table, config.root)
+        table = _apply_plugins(table | {"projects": projects}, config.root)
+    table.pop("plugins", None)
+    table.pop("projects", None)
 
     _validate_settings(table, config.file)
     if "env" in table:
         return table | {"env": stringify_values(table["env"])}
+    return table
+
+
+def find_plugin_projects(config: Config) -> dict[str, Any]:
+    """Return the tables of the projects that the config's plugins add."""
+    table = _with_underscores(config.table)
+    declared = table.get("projects", {})
+    if declared:
+        # A plugin may rely on a setting that only the projects have.
+        first_project = _with_underscores(next(iter(declared.values())))
+        table = first_project | table
+    projects = _apply_plugins(table | {"projects": declared}, config.root).get("projects", {})
+    if not _is_table_of_tables(projects):
+        raise UsageError(f'{config.file}: a plugin must give "projects" as a dict of each name and its settings')
+    return {name: settings for name, settings in projects.items() if name not in declared}
+
+
+def _apply_plugins(table: dict[str, Any], root: Path) -> dict[str, Any]:
+    references = table.pop("plugins", [])
+    if not isinstance(references, list):
+        references = [references]
+    for reference in references:
+        table = _apply_plugin(str(reference), table, root)
     return table
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trialkit.config.eval_loaders import find_loader, is_alias, resolve_alias
 from trialkit.config.settings import Settings
-from trialkit.errors import UsageError
+from trialkit.errors import SelectionError, UsageError
 from trialkit.project.eval_detection import may_define_evals
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages"}
@@ -40,10 +40,10 @@ def find_eval_files(
             continue
 
         if not path.is_file():
-            raise UsageError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
+            raise SelectionError(f"{location} does not exist. Name an eval's file or folder, or pick evals with -k.")
         loader = find_loader(path.name)
         if loader is None:
-            raise UsageError(
+            raise SelectionError(
                 f"{location} is not a Python file or another kind of eval file. Name one, or a folder of them."
             )
         needs_include = only_included and not (loader.generated or is_alias(location))
@@ -111,7 +111,7 @@ def _walk_loadable_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:
                 continue
             followed.add(target)
         # `os.walk` enters only the folders that remain in this list.
-        subfolders[:] = sorted(name for name in subfolders if not _should_skip(folder / name))
+        subfolders[:] = sorted(name for name in subfolders if not should_skip_folder(folder / name))
         for name in sorted(files):
             if find_loader(name) and not name.startswith("."):
                 yield folder / name
@@ -129,7 +129,7 @@ def _make_matcher(include: list[str], exclude: list[str]) -> Callable[[Path], bo
     return lambda path: included.match_file(path) and not excluded.match_file(path)
 
 
-def _should_skip(folder: Path) -> bool:
+def should_skip_folder(folder: Path) -> bool:
     return folder.name in _SKIPPED_FOLDERS or folder.name.startswith(".") or is_virtual_environment(folder)
 
 

@@ -130,6 +130,16 @@ class BaselineSpec(Record):
     """Each eval's dataset as it was planned, before `until_decided` shuffled it."""
 
 
+class CommandPart(Record):
+    """One project's run in a command that runs several. It is enough to start that run, if the command never did."""
+
+    run: str
+    """The run's id."""
+    project: str
+    paths: list[str] = []
+    shares_budget_with: list[str] = []
+
+
 class Run(Record):
     """One execution of a set of evals. Its trials are stored separately."""
 
@@ -160,7 +170,7 @@ class Run(Record):
     stopped_early: bool = False
     """Whether `--until-decided` ended it before all its cases ran. Such a run cannot be a baseline."""
     broken: dict[str, str] = {}
-    """The eval files that were skipped because they failed to load, each with its error message."""
+    """The eval files that failed to load, each with its error. If a whole project did, its name, and no `evals`."""
     warnings: list[str] = []
     faults: list[str] = []
     """Errors that belong to no trial, such as in a shared fixture's clean-up. With any, the run cannot pass."""
@@ -172,6 +182,10 @@ class Run(Record):
     """The names of the evals that were found and not run. None where the run does not know them."""
     shares_budget_with: list[str] = []
     """The runs of the other projects that the same command ran. One budget covers them all."""
+    command: list[CommandPart] = []
+    """If the command ran several projects, all of their runs, including this one."""
+    folder: str = ""
+    """For a folder with its own config, its path from the root of the store's project. The run's paths start there."""
 
     @property
     def trials(self) -> int:

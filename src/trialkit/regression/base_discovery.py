@@ -31,7 +31,7 @@ from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import project_relative_path
 from trialkit.runs.eval_info import describe_eval, describe_eval_file
 from trialkit.runs.planning import is_eval_selected, read_eval_cases, select_cases
-from trialkit.runs.project import Project, open_project
+from trialkit.runs.project import Project, add_plugin_projects, open_project
 from trialkit.values.record import Record
 
 STDERR_DESCRIPTOR = 2
@@ -109,6 +109,8 @@ def _discover(request: DiscoveryRequest) -> BaseEvals:
     config = Config(root, None, request.fallback_config)
     if request.config_file:
         config = find_config(request.config_file)
+    with project_environment(root, request.env_files, {}):
+        config = add_plugin_projects(config)
     project_name = request.project if config.projects else ""
     if project_name and project_name not in config.projects:
         return BaseEvals()

@@ -115,8 +115,11 @@ def digest_sources(root: Path, evals: Sequence[Eval]) -> dict[str, str]:
 def _find_files(project: Project, paths: list[str]) -> tuple[dict[Path, set[str] | None], dict[Path, str]]:
     """Return the files to load, as `find_eval_files` does, and the paths that were skipped, with the reasons."""
     skipped: dict[Path, str] = {}
+    if project.folder and not paths:
+        paths = [str(project.folder)]
+    shares_root = bool(project.name) and project.folder is None
     files = find_eval_files(
-        project.config.root, paths, project.settings, only_included=bool(project.name), on_skip=skipped.__setitem__
+        project.config.root, paths, project.settings, only_included=shares_root, on_skip=skipped.__setitem__
     )
     if not paths:
         for file in _find_files_outside_include(project):

@@ -12,7 +12,7 @@ import msgspec
 from trialkit.config.filter_expressions import parse_filter
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases as case_source
-from trialkit.errors import NothingToRun, UsageError, did_you_mean, quote_names
+from trialkit.errors import NothingToRun, SelectionError, UsageError, did_you_mean, quote_names
 from trialkit.evals.binding import BindingChecker
 from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import UserFunction
@@ -84,6 +84,18 @@ def plan_evals(
     for warning in warnings:
         warn(warning)
     return plans
+
+
+def check_cell_count(evals: Sequence[EvalInfo], limit: int) -> None:
+    """Refuse a selection whose matrices together have too many cells. An eval with one variant is not counted."""
+    sizes = [max(len(info.variants), len(info.grading)) for info in evals]
+    matrix_sizes = [size for size in sizes if size > 1]
+    total = sum(matrix_sizes)
+    if total > limit:
+        raise SelectionError(
+            f"the {len(matrix_sizes):,} selected evals with a matrix have {total:,} variants in all, which is over "
+            f"{limit:,}. Narrow them with -k or --set AXIS=VALUE or, to run them all, pass --max-cells {total}."
+        )
 
 
 def is_eval_selected(eval: Eval, selection: Selection) -> bool:
@@ -181,7 +193,7 @@ class _Planner:
     def _check_variant_count(self, eval: Eval, count: int) -> None:
         limit = self._project.settings.max_cells
         if count > limit:
-            raise UsageError(
+            raise SelectionError(
                 f"{eval.call} has {count:,} variants, which is over {limit:,}. "
                 f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {count}."
             )
@@ -193,7 +205,7 @@ def _check_set_options(evals: Sequence[ResolvedEval], selection: Selection) -> N
         axes.update(resolved.matrix.axes, resolved.grading.axes)
     for name in selection.set:
         if name not in axes:
-            raise UsageError(f"--set {name}: no eval has such an axis or parameter.{did_you_mean(name, axes)}")
+            raise SelectionError(f"--set {name}: no eval has such an axis or parameter.{did_you_mean(name, axes)}")
 
 
 def _nothing_matches_error(evals: Sequence[Eval], selection: Selection) -> NothingToRun:
@@ -215,7 +227,7 @@ def _parse_input_option(text: str) -> Iterator[Case]:
     try:
         fields = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise UsageError(f'--input takes a JSON object, as in {{"question": "..."}}: {error}') from None
+        raise SelectionError(f'--input takes a JSON object, as in {{"question": "..."}}: {error}') from None
     return read_cases(case_source([fields]), Path(), lambda _: None)
 
 

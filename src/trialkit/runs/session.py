@@ -67,6 +67,7 @@ def new_run(project: Project, plans: Sequence[EvalPlan], selection: Selection, i
         started=now(),
         evals=[plan.info for plan in plans],
         project=project.name,
+        folder=project.name if project.config.parent else "",
         labels=settings.labels,
         temporary=settings.temporary,
         git=read_git_state(root),
@@ -143,6 +144,7 @@ class RunSession:
             trials_left = {info.name: info.trials for info in run.evals}
         reporters = self._start_reporters()
         with self._connect_to_cluster(), store.runs.claim(run.id):
+            self._check_budget_is_free()
             store.runs.delete_temporary(before=now() - _SECONDS_TO_KEEP_TEMPORARY_RUNS)
             for plan in self.plans:
                 store.cases.save(plan.info.dataset, plan.cases)
@@ -154,6 +156,20 @@ class RunSession:
             self._close_reporters(reporters)
         if self.control.refused and not run.base_of:
             raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
+
+    def _check_budget_is_free(self) -> None:
+        """A run reads what the others have spent only when it starts, so two that share a budget must not overlap.
+
+        Call this while holding the run's lock. Of two runs that start together, at least one then sees the other.
+        """
+        if self.project.settings.budget is None:
+            return
+        for other_id in self.run.shares_budget_with:
+            if self.store.runs.is_claimed(other_id):
+                raise UsageError(
+                    f"run {self.run.id} shares its budget with run {other_id}, which is still going. "
+                    "Wait for that to end, and then resume this one."
+                )
 
     def _check_can_use_workers(self, flag: str) -> None:
         if self.project.settings.pdb:
