@@ -36,7 +36,7 @@ def split_request(request: RunRequest, named: list[str]) -> list[RunRequest]:
     else:
         paths_by_project = group_paths_by_project(config, paths) or {"": []}
 
-    requests = []
+    requests: list[RunRequest] = []
     for folder_name, own_paths in paths_by_project.items():
         names = [folder_name]
         if not folder_name and (named or (config.projects and not request.selection.failed)):
