@@ -18,7 +18,7 @@ from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import repository_root, resolve_commit
 from trialkit.records.runs import Run
-from trialkit.runs.project import open_project
+from trialkit.runs.project import add_plugin_projects, open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
@@ -55,7 +55,7 @@ class BenchRequest(Record):
 @contextmanager
 def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> Iterator[Path]:
     """Validate the tasks, and yield the benchmark's file for the caller to run. Then write that run's reports."""
-    config = find_config(request.run.config)
+    config = add_plugin_projects(find_config(request.run.config))
     file = None
     if request.earlier_run:
         benchmark, file = _load_earlier_benchmark(request.earlier_run, request, config)
@@ -102,7 +102,7 @@ def _new_benchmark(request: BenchRequest, config: Config, say: PrintLine) -> Ben
 def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:
     """Return a run's benchmark and its file. The request may repeat the original arguments, but not change them."""
     with open_run(reference, request.run.config) as (_, run):
-        file = config.root / run.evals[0].file
+        file = config.root / (run.evals[0].file if run.evals else "")
     if file.parent != config.store / "benchmarks" or not file.is_file():
         raise UsageError(f"run {run.id} is not a benchmark that was started in this store")
     benchmark = read_benchmark(file)
@@ -186,6 +186,6 @@ def _write_reports(config: Config, file: Path, started: float, output_folders: s
 def _find_finished_run(store: Store, file: Path, since: float) -> Run | None:
     """Return the newest run of a benchmark's file that finished at or after `since`."""
     for run in store.runs.history():
-        if run.evals[0].file.endswith(file.name) and run.finished and run.finished >= since:
+        if any(info.file.endswith(file.name) for info in run.evals) and run.finished and run.finished >= since:
             return run
     return None
