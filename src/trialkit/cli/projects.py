@@ -11,15 +11,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
-from msgspec.structs import replace
 
 from trialkit.api import run as api
-from trialkit.api.projects import check_paths_belong_to_projects, has_own_budget
+from trialkit.api.load_failures import record_load_failure
+from trialkit.api.projects import PlannedRun, check_total_cells, link_runs
+from trialkit.api.stored import load_stored_run
 from trialkit.api.stored_run import StoredRun
 from trialkit.cli.progress import Progress
-from trialkit.errors import NothingToRun, UsageError
+from trialkit.errors import LoadError, NothingToRun, UsageError
 from trialkit.project.config import find_config
 from trialkit.records.runs import Run
+from trialkit.runs.project import read_shared_settings
 from trialkit.values.record import Record
 
 
@@ -39,42 +41,77 @@ class ChildResponse(Record):
     error: str = ""
     nothing_to_run: bool = False
     """Whether the error is that the selection matched nothing."""
+    failed_to_load: bool = False
 
 
-def projects_to_run(request: api.RunRequest, named: list[str]) -> list[api.RunRequest]:
-    """Return a request for each named project, by default for each of the config's. Without projects there is one."""
-    # A request that continues an earlier run belongs to that run's project.
-    continues_a_run = request.resume or request.retry_errors or request.selection.failed
-    if continues_a_run and not named:
-        return [request]
-    config = find_config(request.config)
-    names = named or config.projects
-    if not names:
-        return [request]
-    check_paths_belong_to_projects(config, names, request.selection.paths)
-    return [replace(request, project=name) for name in dict.fromkeys(names)]
-
-
-def plan_projects(requests: list[api.RunRequest]) -> list[tuple[api.RunRequest, Run]]:
-    """Plan every project, and return those that have something to run, each with its planned run."""
-    responses = [(request, _ask_child(ChildRequest(request, plan_only=True))) for request in requests]
+def plan_projects(requests: list[api.RunRequest]) -> tuple[list[PlannedRun], dict[str, str]]:
+    """Plan every project. Return those that have something to run, and the error of each that failed to load."""
+    responses = [(request, _plan_in_child(request)) for request in requests]
     plans = [(request, response.run) for request, response in responses if response.run]
+    load_errors = {request.project: response.error for request, response in responses if response.failed_to_load}
 
     # A project may have nothing to run if the user narrowed the selection, as long as another project has something.
     selection = requests[0].selection
-    is_narrowed = any([selection.paths, selection.keyword, selection.tag, selection.case, selection.failed])
-    may_be_empty = is_narrowed and bool(plans)
+    filters = [selection.paths, selection.keyword, selection.tag, selection.case, selection.failed, selection.suite]
+    may_be_empty = any(filters) and bool(plans or load_errors)
     for request, response in responses:
-        is_tolerated = response.nothing_to_run and may_be_empty
-        if response.error and not is_tolerated:
+        if response.nothing_to_run and may_be_empty:
+            continue
+        if response.error and not response.failed_to_load:
             raise UsageError(f'project "{request.project}": {response.error}')
-    return plans
+    if plans:
+        check_total_cells(plans)
+    return plans, load_errors
+
+
+def describe_load_errors(load_errors: dict[str, str]) -> str:
+    return "\n".join(f'project "{project}": {error}' for project, error in load_errors.items())
+
+
+def _plan_in_child(request: api.RunRequest) -> ChildResponse:
+    try:
+        return _ask_child(ChildRequest(request, plan_only=True))
+    except ChildProcessError as error:  # Importing the project's code ended the process.
+        return ChildResponse(error=str(error), failed_to_load=True)
 
 
 def run_projects(requests: list[api.RunRequest], verbosity: int) -> list[StoredRun]:
     """Run the projects one after another. All are planned first, so that a mistake in any is found before one runs."""
+    plans, load_errors = plan_projects(requests)
+    config = find_config(requests[0].config)
+    flags = requests[0].flags
+    failures = [record_load_failure(config, project, error, flags) for project, error in load_errors.items()]
+    if not plans:
+        raise UsageError(describe_load_errors(load_errors))
+    if failures and not read_shared_settings(config, flags).skip_broken:
+        raise UsageError(f"{describe_load_errors(load_errors)}\nTo run the other projects, pass --skip-broken.")
+    return failures + _run_in_turn(link_runs(plans, failures), verbosity)
+
+
+def resume_projects(requests: list[api.RunRequest], verbosity: int) -> list[StoredRun]:
+    """Continue the projects of an earlier command. A run that has nothing left to do is returned as it is."""
+    ended = []
+    unfinished = []
+    for request in requests:
+        run = None
+        if request.resume and request.resume != "last":
+            run = load_stored_run(request.resume, request.config)
+        if run is None or _has_work_left(run, request.retry_errors):
+            unfinished.append(request)
+        else:
+            ended.append(run)
+    return ended + _run_in_turn(unfinished, verbosity)
+
+
+def _has_work_left(run: StoredRun, retry_errors: bool) -> bool:
+    if run.record.state != "finished" or run.record.base or run.summary.count("cancelled"):
+        return True
+    return retry_errors and run.summary.count("errored") > 0
+
+
+def _run_in_turn(requests: list[api.RunRequest], verbosity: int) -> list[StoredRun]:
     runs = []
-    for request in _with_shared_budget(plan_projects(requests)):
+    for request in requests:
         response = _ask_child(ChildRequest(request, verbosity=verbosity))
         if not response.run:
             raise UsageError(f'project "{request.project}": {response.error}')
@@ -83,19 +120,6 @@ def run_projects(requests: list[api.RunRequest], verbosity: int) -> list[StoredR
         if run.status == "interrupted":
             break
     return runs
-
-
-def _with_shared_budget(plans: list[tuple[api.RunRequest, Run]]) -> list[api.RunRequest]:
-    """Give each request its run's id, and the ids of the runs whose spending also counts against its budget."""
-    config = find_config(plans[0][0].config)
-    sharing = [run.id for _, run in plans if not has_own_budget(config, run)]
-    requests = []
-    for request, run in plans:
-        others = []
-        if run.id in sharing:
-            others = [run_id for run_id in sharing if run_id != run.id]
-        requests.append(replace(request, id=run.id, shares_budget_with=others))
-    return requests
 
 
 def _ask_child(message: ChildRequest) -> ChildResponse:
@@ -138,5 +162,9 @@ def child(file: Path) -> None:
                 finished = api.start(message.request, listeners=[progress])
             response = ChildResponse(run=finished.record, store=str(finished.store))
     except UsageError as error:
-        response = ChildResponse(error=str(error), nothing_to_run=isinstance(error, NothingToRun))
+        response = ChildResponse(
+            error=str(error),
+            nothing_to_run=isinstance(error, NothingToRun),
+            failed_to_load=isinstance(error, LoadError),
+        )
     file.write_bytes(msgspec.json.encode(response))

@@ -75,13 +75,12 @@ def run(
     gc.freeze()  # What has been imported so far is never garbage, so the collector need not scan it, even at exit.
     if dry_run and (resume or retry_errors):
         raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
-    with redirect_user_output():  # Plugins run here.
-        requests = split_request(request, project or [])
     if dry_run:
-        _print_dry_run(requests, json)
+        _print_dry_run(request, project or [], json)
         return 0
 
     def start(progress: Progress) -> list[StoredRun]:
+        requests = split_request(request, project or [])
         if len(requests) == 1:
             return [api.start(requests[0], listeners=[progress])]
         if resume or retry_errors:
@@ -193,9 +192,9 @@ def _combined_json(runs: list[StoredRun], status: str) -> dict[str, Any]:
     return output
 
 
-def _print_dry_run(requests: list[api.RunRequest], json: bool) -> None:
+def _print_dry_run(request: api.RunRequest, projects: list[str], json: bool) -> None:
     with redirect_user_output():
-        plans = _plan(requests)
+        plans = _plan(split_request(request, projects))
     trials = sum(plan.trials for plan in plans)
     if json:
         evals = [row for plan in plans for row in _plan_rows(plan)]
