@@ -38,7 +38,7 @@ def test_a_glob_of_folders_runs_each_under_its_own_config_and_ranks_them(project
 
     runs = query(project, "runs", "methods/*", "--format", "json")
     assert [(run["project"], run["stale"]) for run in runs] == [("methods/good", []), ("methods/bad", [])]
-    assert query(project, "compare", "methods/*", "--json")["rankings"][0]["entrants"][0]["label"] == "methods/good"
+    assert query(project, "compare", "methods/*/", "--json")["rankings"][0]["entrants"][0]["label"] == "methods/good"
     assert project.run("methods/good/qa_eval.py")["results"][0]["pass_rate"]["mean"] == 1
     assert project.run("--failed", runs[1]["id"])["results"][0]["counts"]["failed"] == 8
 
