@@ -53,7 +53,7 @@ def overlays():
 
 
 @pytest.fixture
-async def open_store(tmp_path):
+async def opened(tmp_path):
     """Opens sandboxes, and closes them after the test."""
     sandboxes = []
 

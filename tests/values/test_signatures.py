@@ -51,12 +51,12 @@ def test_evals_scorers_and_fixtures_may_use_such_a_type(tmp_path, monkeypatch):
 
         @demo.score
         def correct(output: Missing) -> Missing:
-            return output.text == "abc"
+            return output["text"] == "abc"
     """
     (tmp_path / "deferred_eval.py").write_text(HEADER + dedent(source))
     for _ in range(2):  # The second run reads the cache.
         (trial,) = tk.run("deferred_eval.py").trials()
-        assert trial["status"] == "passed", trial
+        assert trial["status"] == "passed", trial["error"]
 
 
 def test_a_tool_needs_only_the_types_of_its_parameters():
