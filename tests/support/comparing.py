@@ -51,7 +51,7 @@ class Lab:
 
     def run(self, *evals, **options):
         made = [scripted(each) if isinstance(each, str | list | dict) else each for each in evals]
-        return StoredRun.of(tk.run(*made, config=self.config, retries=0, **options))
+        return StoredRun.from_result(tk.run(*made, config=self.config, retries=0, **options))
 
     def compare(self, *sides, **options):
         runs = [side if hasattr(side, "summary") else self.run(side) for side in sides]

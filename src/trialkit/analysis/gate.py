@@ -131,7 +131,7 @@ def _bound_mean(
 ) -> _MeanBounds:
     """Bound the mean over cases. A trial that was planned and never stored can be anything from 0 to 1."""
     # An imported run may lack trials that were never planned.
-    planned_repeats = 0 if info.uneven else info.repeats
+    planned_repeats = 0 if info.uneven_trial_count else info.repeats
     worst_total = 0.0
     best_total = 0.0
     counted_cases = 0

@@ -145,7 +145,7 @@ def summarise_variant(
     for batch in batches:
         totals.add(batch)
     # An imported run may lack a case in one variant. In any other run, a trial that is not stored was cancelled.
-    if not info.uneven:
+    if not info.uneven_trial_count:
         totals.case_count = info.cases
         totals.status_counts["cancelled"] += info.cases * info.repeats - totals.status_counts.total()
 

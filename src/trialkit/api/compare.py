@@ -119,7 +119,7 @@ def _display_name(run: RunResult | str) -> str:
 @contextmanager
 def _open_reference(run: RunResult | str, config: PathLike | None) -> Iterator[RunInStore]:
     if isinstance(run, RunResult):
-        with StoredRun.of(run).open_store() as store:
+        with StoredRun.from_result(run).open_store() as store:
             yield store, store.runs.get(run.id)
     else:
         with open_run(run, config) as stored:

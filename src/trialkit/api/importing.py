@@ -72,7 +72,7 @@ def add_to_store(portable: PortableRun, folder: Path, overrule: bool = False) ->
             update_stored_comparison(store, run)
         if comparison_is_outdated or store.runs.summary(run.id) is None:
             store.runs.save(run, summarise(store, run))
-    return ImportResult(StoredRun.at(folder, run.id), changed)
+    return ImportResult(StoredRun.load(folder, run.id), changed)
 
 
 def _check_derived_results(portable: PortableRun) -> None:

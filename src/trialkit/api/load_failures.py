@@ -30,4 +30,4 @@ def record_load_failure(config: Config, project: str, error: str, flags: dict[st
     with Store(config.store, create=True) as store:
         store.runs.save(run)
         store.runs.save(run, summarise(store, run))
-    return StoredRun.at(config.store, run.id)
+    return StoredRun.load(config.store, run.id)

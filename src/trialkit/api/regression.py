@@ -12,7 +12,7 @@ from trialkit.evals.definition import Eval
 from trialkit.project.git import repository_root, resolve_commit
 from trialkit.records.runs import Run
 from trialkit.regression.checkout import InitialProcessState
-from trialkit.regression.run import BaselineSource, run_against
+from trialkit.regression.run import BaselineSource, run_with_baseline
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project
@@ -21,7 +21,7 @@ from trialkit.runs.session import open_store
 from trialkit.store.decoding import DamagedStore
 
 
-def start_against(
+def start_with_baseline(
     project: Project,
     run: Run,
     plans: Sequence[EvalPlan],
@@ -34,10 +34,10 @@ def start_against(
     # The base's code is loaded in another process, so evals that were passed as objects are named by path.
     paths = [*run.selection.paths, *(f"{eval.file}::{eval.name}" for eval in evals)]
     with _resolve_base(project, run, initial_state) as (run, source), open_store(project) as store:
-        run_against(project, store, run, plans, source._replace(paths=paths or None), listeners, resume)
+        run_with_baseline(project, store, run, plans, source._replace(paths=paths or None), listeners, resume)
 
 
-def resume_against(
+def resume_with_baseline(
     project: Project,
     run: Run,
     initial_state: InitialProcessState,
@@ -52,7 +52,7 @@ def resume_against(
     # Go back to each eval's dataset as it was first planned, before --until-decided shuffled it.
     original_evals = [replace(info, dataset=run.base.datasets.get(info.name, info.dataset)) for info in run.evals]
     run, plans = reopen_run(project, replace(run, evals=original_evals), evals)
-    start_against(project, run, plans, initial_state, evals, listeners, ResumeOptions(retry_errors))
+    start_with_baseline(project, run, plans, initial_state, evals, listeners, ResumeOptions(retry_errors))
 
 
 @contextmanager

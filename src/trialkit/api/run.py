@@ -178,10 +178,10 @@ def start(request: RunRequest, evals: Sequence[Eval] = (), listeners: Sequence[L
 
 def _start_new(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
     if request.base:
-        return _start_against(request, evals, listeners)
+        return _start_with_baseline(request, evals, listeners)
     with plan_run(request, evals) as (project, run, plans), open_store(project) as store:
         RunSession(project, store, run, plans).run_jobs(all_jobs(run.id, plans), listeners)
-        return StoredRun.at(store.root, run.id)
+        return StoredRun.load(store.root, run.id)
 
 
 def dry_run(request: RunRequest) -> Run:
@@ -202,7 +202,7 @@ def rescore(
 
     with _open_original_project(request, reference) as (project, source):
         run = rescoring.rescore(project, source, evals, request.selection.set, listeners)
-        return StoredRun.at(project.config.store, run.id)
+        return StoredRun.load(project.config.store, run.id)
 
 
 @contextmanager
@@ -274,14 +274,14 @@ def _inherit_selection(selection: Selection, previous: Run, config: Config) -> S
     )
 
 
-def _start_against(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
-    from trialkit.api.regression import start_against
+def _start_with_baseline(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
+    from trialkit.api.regression import start_with_baseline
     from trialkit.regression.checkout import InitialProcessState
 
     initial_state = InitialProcessState.now()  # Before the project's code can change it.
     with plan_run(request, evals) as (project, run, plans):
-        start_against(project, replace(run, base=request.base), plans, initial_state, evals, listeners)
-        return StoredRun.at(project.config.store, run.id)
+        start_with_baseline(project, replace(run, base=request.base), plans, initial_state, evals, listeners)
+        return StoredRun.load(project.config.store, run.id)
 
 
 def _resume(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[Listener]) -> StoredRun:
@@ -293,12 +293,12 @@ def _resume(request: RunRequest, evals: Sequence[Eval], listeners: Sequence[List
     with _open_original_project(request, reference) as (project, run):
         _check_request_matches_run(request, run)
         if run.base:
-            from trialkit.api.regression import resume_against
+            from trialkit.api.regression import resume_with_baseline
 
-            resume_against(project, run, initial_state, evals, listeners, request.retry_errors)
+            resume_with_baseline(project, run, initial_state, evals, listeners, request.retry_errors)
         else:
             resume(project, run, evals, request.retry_errors, listeners)
-        return StoredRun.at(project.config.store, run.id)
+        return StoredRun.load(project.config.store, run.id)
 
 
 def _check_request_matches_run(request: RunRequest, run: Run) -> None:

@@ -42,7 +42,7 @@ def load_run(run: PathLike = "last", *, config: PathLike | None = None) -> RunRe
 
 def load_stored_run(run: PathLike = "last", config: PathLike | None = None) -> StoredRun:
     folder, name = _locate(os.fspath(run), config)
-    return StoredRun.at(folder, name)
+    return StoredRun.load(folder, name)
 
 
 @contextmanager
@@ -128,7 +128,7 @@ def _trials_of_case(store: Store, run: Run, case_id: str) -> Iterator[FoundTrial
             continue
         # A trial that is not stored counts as cancelled, unless the run may still run it, or the eval was imported
         # with a different number of repeats for each case.
-        missing_means_cancelled = run.state != "running" and not info.uneven
+        missing_means_cancelled = run.state != "running" and not info.uneven_trial_count
         for (variant_index, variant), repeat in product(enumerate(info.variants), range(info.repeats)):
             key = TrialKey(eval_index, variant_index, position)
             summary = get_summary_at(store.db, run.id, key, repeat)

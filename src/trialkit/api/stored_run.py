@@ -30,14 +30,14 @@ class StoredRun(RunResult):
     """A RunResult that also exposes its store and records, for trialkit's own use. `public` returns what users get."""
 
     @classmethod
-    def at(cls, folder: Path, reference: str) -> "StoredRun":
+    def load(cls, folder: Path, reference: str) -> "StoredRun":
         """Load a run from the store in `folder`."""
         with Store(folder) as store:
             run = store.runs.get(reference)
             return cls(folder, run, load_summary(store, run))
 
     @classmethod
-    def of(cls, run: RunResult) -> "StoredRun":
+    def from_result(cls, run: RunResult) -> "StoredRun":
         """Regain access to the internals of a user's RunResult."""
         return cls(run._store, run._record, run._summary)
 

@@ -115,7 +115,7 @@ def _run_in_turn(requests: list[api.RunRequest], verbosity: int) -> list[StoredR
         response = _ask_child(ChildRequest(request, verbosity=verbosity))
         if not response.run:
             raise UsageError(f'project "{request.project}": {response.error}')
-        run = StoredRun.at(Path(response.store), response.run.id)
+        run = StoredRun.load(Path(response.store), response.run.id)
         runs.append(run)
         if run.status == "interrupted":
             break

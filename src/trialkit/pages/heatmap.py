@@ -94,7 +94,7 @@ def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[i
 
 def fill_missing_repeats(info: EvalInfo, stored: list[TrialSummary]) -> list[TrialSummary]:
     """Return all the planned repeats of a case. One that was never stored is cancelled and has an empty id."""
-    if info.uneven:  # The cases have different numbers of repeats, so a gap is not a missing trial.
+    if info.uneven_trial_count:  # The cases have different numbers of repeats, so a gap is not a missing trial.
         return stored
     by_repeat = {summary.repeat: summary for summary in stored}
     return [by_repeat.get(repeat) or TrialSummary("", repeat) for repeat in range(info.repeats)]

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
+from msgspec import field
+
 from trialkit.records.cases import Variant
 from trialkit.records.flags import flag
 from trialkit.records.stars import DEFAULT_SCALE
@@ -87,14 +89,14 @@ class EvalInfo(Record):
     """The sandbox that its trials run in, if any."""
     conditions: dict[str, Any] = {}
     """Flags that can change a result and are not settings, such as a benchmark's limits."""
-    uneven: int | None = None
+    uneven_trial_count: int | None = field(default=None, name="uneven")
     """Set only for an imported eval in which some cases have fewer than `repeats` trials: its number of trials."""
 
     @property
     def trials(self) -> int:
         """The number of trials that the eval has in this run."""
-        if self.uneven:
-            return self.uneven
+        if self.uneven_trial_count:
+            return self.uneven_trial_count
         return self.cases * len(self.variants) * self.repeats
 
 

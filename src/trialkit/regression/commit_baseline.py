@@ -153,7 +153,7 @@ def _preference(part: _Part) -> tuple[bool, int]:
 
 
 def _same_conditions(one: EvalInfo, other: EvalInfo) -> bool:
-    fields = ("variants", "values", "repeats", "digest", "scorers", "grading", "cases_digest", "uneven")
+    fields = ("variants", "values", "repeats", "digest", "scorers", "grading", "cases_digest", "uneven_trial_count")
     return all(getattr(one, name) == getattr(other, name) for name in fields)
 
 

@@ -38,7 +38,7 @@ class BaselineSource(NamedTuple):
     """Where head's evals were looked for. None means the whole project."""
 
 
-def run_against(
+def run_with_baseline(
     project: Project,
     store: Store,
     run: Run,

@@ -26,7 +26,7 @@ from trialkit.runs.eval_info import describe_eval as describe_eval
 from trialkit.runs.failed_cases import FailedCases
 from trialkit.runs.project import Project, secrets_of
 from trialkit.runs.unmatched_names import unmatched_keywords, unmatched_tags, unused_axes
-from trialkit.tracing.clock import moment
+from trialkit.tracing.clock import parse_clock
 from trialkit.values.jsonable import digest
 
 Warn = Callable[[str], None]
@@ -171,7 +171,7 @@ class _Planner:
 
         self._check_variant_count(eval, max(len(variants), len(resolved.grading_variants)))
         if eval.clock is not None and not isinstance(eval.clock, UserFunction):
-            moment(eval.clock)  # Raises for a date that cannot be parsed.
+            parse_clock(eval.clock)  # Raises for a date that cannot be parsed.
 
         checker = BindingChecker(resolved)
         cases = CaseSpool(checker.check(case) for case in select_cases(candidates, eval, self._selection))

@@ -25,7 +25,16 @@ from trialkit.store.database import Store
 from trialkit.values.jsonable import digest
 from trialkit.values.text import pluralize
 
-_FIELDS_FROM_SOURCE_RUN = ("dataset", "case_files", "repeats", "uneven", "digest", "timeout", "sandbox", "conditions")
+_FIELDS_FROM_SOURCE_RUN = (
+    "dataset",
+    "case_files",
+    "repeats",
+    "uneven_trial_count",
+    "digest",
+    "timeout",
+    "sandbox",
+    "conditions",
+)
 """The fields of `EvalInfo` that describe how the outputs were produced, which a rescore does not change."""
 
 

@@ -58,7 +58,7 @@ def iter_unstored_trials(
 ) -> Iterator[tuple[TrialKey, str, TrialSummary]]:
     """Yield a variant's planned trials that were never stored, as cancelled and with their case ids, in run order."""
     info = run.evals[eval]
-    if info.uneven:  # An imported run has no plan: it has only the trials that are stored.
+    if info.uneven_trial_count:  # An imported run has no plan: it has only the trials that are stored.
         return
     rows = db.execute(
         f"""

@@ -159,7 +159,7 @@ class Trials:
         )
         for case_id, case_rows in groupby(rows, key=itemgetter(0)):
             summaries = [_decode_summary(summary) for _, summary in case_rows if summary is not None]
-            if len(summaries) < info.repeats and not info.uneven:
+            if len(summaries) < info.repeats and not info.uneven_trial_count:
                 by_repeat = {summary.repeat: summary for summary in summaries}
                 for repeat in range(info.repeats):
                     if repeat not in by_repeat:

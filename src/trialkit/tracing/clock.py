@@ -24,7 +24,7 @@ def now() -> float:
     return offset + monotonic()
 
 
-def moment(clock: object) -> datetime:
+def parse_clock(clock: object) -> datetime:
     """Parse an eval's `clock=` option. The result is in UTC unless it has a named zone, whatever the machine's zone."""
     from zoneinfo import ZoneInfo
 
@@ -49,7 +49,7 @@ def frozen(clock: date | str) -> Iterator[None]:
     outer_offset = _real_offset
     _real_offset = now() - monotonic()
     try:
-        with time_machine.travel(moment(clock), tick=False):
+        with time_machine.travel(parse_clock(clock), tick=False):
             yield
     finally:
         _real_offset = outer_offset

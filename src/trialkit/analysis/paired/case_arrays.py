@@ -83,7 +83,7 @@ class CaseArrays:
 
     def __init__(self, info: EvalInfo, measure_kinds: dict[str, MeasureKind]) -> None:
         self._measure_kinds = measure_kinds
-        self._planned_repeats = 0 if info.uneven else info.repeats
+        self._planned_repeats = 0 if info.uneven_trial_count else info.repeats
         self.ending_counts = np.zeros((len(Ending), info.cases), np.min_scalar_type(info.repeats))
         """The number of trials, by ending and then by case."""
         self.ending_counts[Ending.CANCELLED] = self._planned_repeats
@@ -127,7 +127,7 @@ class CaseArrays:
 
 def total_resources(info: EvalInfo, variant: VariantSummary, batches: Iterable[Batch]) -> dict[str, CaseTotals]:
     """Sum each resource over each case's repeats. A planned trial that was never stored counts as missing."""
-    planned_repeats = 0 if info.uneven else info.repeats
+    planned_repeats = 0 if info.uneven_trial_count else info.repeats
     all_totals = {resource: CaseTotals.all_missing(info.cases, planned_repeats) for resource in RESOURCE_UNITS}
     for batch in batches:
         positions = np.array(batch.positions, int)

@@ -32,7 +32,9 @@ class Pair:
         self.edited_ids: list[str] = []
 
         # Paired case number i is at `base_positions[i]` in base's dataset, and at `head_positions[i]` in head's.
-        if base.info.dataset == head.info.dataset and not (base.info.uneven or head.info.uneven):
+        if base.info.dataset == head.info.dataset and not (
+            base.info.uneven_trial_count or head.info.uneven_trial_count
+        ):
             self.base_positions = self.head_positions = np.arange(head.info.cases)
         else:
             self._match_cases()

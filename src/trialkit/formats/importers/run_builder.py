@@ -197,7 +197,7 @@ class RunBuilder:
         # Other tools need not run every case with every variant the same number of times.
         trial_count = sum(len(numbers) for numbers in imported_eval.repeats.values())
         if trial_count != info.trials:
-            info = replace(info, uneven=trial_count)
+            info = replace(info, uneven_trial_count=trial_count)
         return info
 
 
