@@ -15,6 +15,7 @@ from trialkit.values.jsonable import copy_jsonable
 from trialkit.values.signatures import read_signature
 
 _FUNCTION_PARAMETERS = ("message", "messages", "history", "session")
+_PROGRAM_NAMES = ("claude-code", "codex")
 
 _TurnHandler = Callable[[Json], Any]
 """Returns the reply to a turn, which is a dict of `session` (an id), `message` (the new text) and all `messages`."""
@@ -52,17 +53,24 @@ def agent(
     version: str | None = None,
     runtime: str | None = None,
     headers: Mapping[str, str] | None = None,
+    model: str | None = None,
 ) -> Agent:
     """Describe an agent for `tk.converse`: a function, a URL, a command, a `tk.model`, or an object with sessions.
 
     Such an object has `start()`, which gives a session with `send(text)` and `close()`. `headers` go to a URL.
+    `"claude-code"` and `"codex"` are those programs, run in the eval's sandbox on `model` or on their own default.
     """
     is_url = isinstance(target, str) and target.lower().startswith(("http://", "https://"))
     if headers and not is_url:
         raise UsageError("headers= is for an agent at a URL")
+    is_program = isinstance(target, str) and target in _PROGRAM_NAMES
+    if model is not None and not (is_program and isinstance(model, str)):
+        raise UsageError(f'model= takes a name such as "openai/gpt-5.5", for the agents {quote_names(_PROGRAM_NAMES)}')
 
     if isinstance(target, Agent):
         adapted = target
+    elif is_program:
+        adapted = _adapt_program(target, model)
     elif is_url:
         adapted = _adapt_url(target, dict(headers or {}))
     elif isinstance(target, str | os.PathLike | list | tuple):
@@ -70,6 +78,15 @@ def agent(
     else:
         adapted = _adapt_python_object(target)
     return Agent(name or adapted.name, str(version or adapted.version), runtime or adapted.runtime, adapted.open)
+
+
+def _adapt_program(name: str, model: str | None) -> Agent:
+    from trialkit.agents.program_sessions import open_program_session
+
+    async def open_session(history: list[Json]) -> Session:
+        return await open_program_session(name, model)
+
+    return Agent(name, "", "sandbox", open_session)
 
 
 def _adapt_url(url: str, headers: dict[str, str]) -> Agent:

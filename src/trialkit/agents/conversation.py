@@ -41,6 +41,8 @@ async def converse(agent: Any, *, user: Any, max_turns: int | None = None) -> Tr
         conversation = _Conversation(adapted, span, turn_limit)
         async with conversation.open_session() as session:
             ending = await conversation.run_script(script, session)
+            if adapted.runtime == "sandbox" and not adapted.version:  # A program's version is read in the sandbox.
+                span.set(version=getattr(session, "version", ""))
         span.set(ended=ending)
 
     if conversation.unrecorded_failures:
@@ -139,7 +141,12 @@ class _Conversation:
 
     async def _run_checkpoint(self, checkpoint: Checkpoint) -> bool:
         """Run a check and record its results. Return whether the conversation should continue."""
-        result = await checkpoint.run(self.transcript(), self._invoker)
+        transcript = self.transcript()
+        self._announce_checkpoint(checkpoint.name_after(transcript))
+        try:
+            result = await checkpoint.run(transcript, self._invoker)
+        finally:
+            self._announce_checkpoint("")
         if self._trial_step:
             self._trial_step.checks += result.checks
             for journal in EFFECT_LOGS.get():
@@ -147,6 +154,11 @@ class _Conversation:
         else:
             self.unrecorded_failures += [check for check in result.checks if not check.passed]
         return result.should_continue
+
+    def _announce_checkpoint(self, name: str) -> None:
+        """Tell the live view which check is running."""
+        if self._trial_step:
+            self._trial_step.checkpoint = name
 
     def transcript(self) -> Transcript:
         """Return the conversation so far.

@@ -20,13 +20,13 @@ AGENT_DIR = "/.trialkit/agent"
 _LEADING_RELATIVE_PATH = re.compile(r"""\s*(?=["']?\.\.?/)(\\.|"[^"\\]*"|'[^']*'|[^\s"'\\;&|<>])+""")
 _ELF_MAGIC = b"\x7fELF"
 
-_CLAUDE_FLAGS = "--print --dangerously-skip-permissions --no-session-persistence --disallowedTools WebSearch WebFetch"
+_CLAUDE_FLAGS = "--print --dangerously-skip-permissions --disallowedTools WebSearch WebFetch"
 _CLAUDE_ENV = {
     "IS_SANDBOX": "1",  # Without this, root is not allowed to skip the permission prompts.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_MAX_RETRIES": "2",  # trialkit has already retried every failure, except for an interrupted stream.
 }
-_CODEX_FLAGS = "exec --dangerously-bypass-approvals-and-sandbox --skip-git-repo-check --ephemeral --color never"
+_CODEX_FLAGS = "--dangerously-bypass-approvals-and-sandbox --skip-git-repo-check"
 # This is a format for printf, which fills in the gateway's URL inside the sandbox.
 _CODEX_CONFIG = """\
 model_provider = "trialkit"
@@ -57,6 +57,13 @@ class Program(Record):
     version: str = ""
     version_command: str = ""
     """A command that prints the version. It runs in the sandbox, because the host never runs an agent program."""
+    first_turn_command: str = ""
+    """Like `command`, but it saves the conversation in the folder $SESSION, and prints only its reply to stdout."""
+    next_turn_command: str = ""
+    """Continues the conversation that is saved in $SESSION."""
+    folder: str = AGENT_DIR
+    """Where its files are in the sandbox."""
+    instruction_file: str = "/tmp/.trialkit-instruction"
 
 
 def prepare_command(command_line: str, folder: Path) -> Program:
@@ -83,19 +90,22 @@ def prepare_command(command_line: str, folder: Path) -> Program:
     )
 
 
-def prepare_claude_code(endpoint: Endpoint, search_path: str | None) -> Program:
+def prepare_claude_code(endpoint: Endpoint | None, search_path: str | None) -> Program:
     """Describe the Claude Code that is installed on the host."""
     _require_api(endpoint, agent="claude-code", api="Anthropic Messages", provider="anthropic")
     executable = _find_linux_executable("claude", "@anthropic-ai/claude-code", "claude", search_path)
+    claude = f'"$AGENT"/claude {_model_flag(endpoint)} {_CLAUDE_FLAGS}'
     return Program(
-        command=f'"$AGENT"/claude --model "$MODEL" {_CLAUDE_FLAGS}',
+        command=f"{claude} --no-session-persistence",
+        first_turn_command=f'CLAUDE_CONFIG_DIR="$SESSION" {claude}',
+        next_turn_command=f'CLAUDE_CONFIG_DIR="$SESSION" {claude} --continue',
         binds={f"{AGENT_DIR}/claude": str(executable)},
         env=_CLAUDE_ENV,
         version_command='"$AGENT"/claude --version',
     )
 
 
-def prepare_codex(endpoint: Endpoint, search_path: str | None) -> Program:
+def prepare_codex(endpoint: Endpoint | None, search_path: str | None) -> Program:
     """Describe the Codex that is installed on the host."""
     _require_api(endpoint, agent="codex", api="OpenAI Responses", provider="openai")
     executable = _find_linux_executable("codex", "@openai/codex", "vendor/*/bin/codex", search_path)
@@ -105,18 +115,29 @@ def prepare_codex(endpoint: Endpoint, search_path: str | None) -> Program:
         binds = {AGENT_DIR: str(package_dir)}
     else:
         binds = {f"{AGENT_DIR}/bin/codex": str(executable)}
-    configure = f'mkdir -p ~/.codex && printf {shlex.quote(_CODEX_CONFIG)} "$OPENAI_BASE_URL" >~/.codex/config.toml'
+    print_config = f'printf {shlex.quote(_CODEX_CONFIG)} "$OPENAI_BASE_URL"'
+    configure_home = f"mkdir -p ~/.codex && {print_config} >~/.codex/config.toml"
+    configure_session = f'export CODEX_HOME="$SESSION" && {print_config} >"$SESSION"/config.toml'
+    codex = '"$AGENT"/bin/codex exec'
+    flags = f"{_CODEX_FLAGS} {_model_flag(endpoint)}"
     return Program(
-        command=f'{configure} && "$AGENT"/bin/codex {_CODEX_FLAGS} --model "$MODEL" -',
+        command=f"{configure_home} && {codex} {flags} --ephemeral --color never -",
+        first_turn_command=f"{configure_session} && {codex} {flags} -",
+        next_turn_command=f"{configure_session} && {codex} resume --last {flags} -",
         binds=binds,
         version_command='"$AGENT"/bin/codex --version',
     )
 
 
-def _require_api(endpoint: Endpoint, *, agent: str, api: str, provider: str) -> None:
+def _model_flag(endpoint: Endpoint | None) -> str:
+    """Without a model, a program uses its own default."""
+    return '--model "$MODEL"' if endpoint else ""
+
+
+def _require_api(endpoint: Endpoint | None, *, agent: str, api: str, provider: str) -> None:
     """Raise UsageError if the model's provider is known not to serve the API that the agent uses."""
     # OpenRouter serves several APIs, and so do local servers such as Ollama and llama.cpp.
-    if endpoint.hosted and endpoint.provider.name not in (provider, "openrouter"):
+    if endpoint and endpoint.hosted and endpoint.provider.name not in (provider, "openrouter"):
         raise UsageError(
             f"{agent} speaks {api}, which {endpoint.provider.name} does not serve, and the gateway does not translate: "
             f'give it a model such as "{provider}/NAME"'

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from trialkit.agents.program_setup import AGENT_DIR, Program, prepare_claude_code, prepare_codex, prepare_command
+from trialkit.agents.program_setup import Program, prepare_claude_code, prepare_codex, prepare_command
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.gateway.lifecycle import Gateway
 from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
@@ -17,9 +17,8 @@ from trialkit.tracing.spans import OpenSpan
 from trialkit.values.record import Record
 from trialkit.values.text import truncate_middle
 
-_KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex}
+KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex}
 _COMMAND_PREFIX = "command:"
-_INSTRUCTION_FILE = "/tmp/.trialkit-instruction"
 
 
 class ProgramResult(Record):
@@ -37,7 +36,9 @@ class ProgramResult(Record):
 class ProgramAgent:
     """Runs an external program on a task, within limits on the number and cost of its model calls."""
 
-    def __init__(self, name: str, model: str, program: Program, max_steps: int | None, max_cost: float | None) -> None:
+    def __init__(
+        self, name: str, model: str | None, program: Program, max_steps: int | None, max_cost: float | None
+    ) -> None:
         self.name = name
         self.script = program.script
         self.options: dict[str, Any] = {"gateway": True, "binds": program.binds}
@@ -53,7 +54,7 @@ class ProgramAgent:
         """Run the program until it exits or reaches a limit. Cancelling the call kills the program."""
         with OpenSpan(self.name, "agent", instruction, {"agent": self.name, "model": self._model}) as span:
             try:
-                version = await self._read_version(sandbox)
+                version = await self.read_version(sandbox)
                 span.set(version=version)
                 result = await self._run(instruction, sandbox, version)
             except asyncio.CancelledError:
@@ -62,7 +63,7 @@ class ProgramAgent:
             span.set(result.output, stop=result.reason)
         return result
 
-    async def _read_version(self, sandbox: Sandbox) -> str:
+    async def read_version(self, sandbox: Sandbox) -> str:
         """Return the program's version. For a known program, this also shows that it can start in the sandbox."""
         if not self._program.version_command:
             return self._program.version
@@ -70,7 +71,8 @@ class ProgramAgent:
             raise OutsideError(
                 "sandbox", f"{self.name} runs without permission prompts, so it needs more than a plain folder"
             )
-        result = await sandbox.run(self._program.version_command, 60, env={"AGENT": sandbox.command_path(AGENT_DIR)})
+        env = {"AGENT": sandbox.command_path(self._program.folder)}
+        result = await sandbox.run(self._program.version_command, 60, env=env)
         version = re.search(r"\d+\.\d+\.\S+", result.output)
         if result.exit_code != 0 or version is None:
             output = truncate_middle(result.output.strip(), 1000)
@@ -81,11 +83,11 @@ class ProgramAgent:
         limits = self._limits_by_sandbox.setdefault(sandbox, AgentLimits(self._max_steps, self._max_cost))
         gateway = Gateway(self._model, sandbox, limits)
         calls_before = limits.calls
-        await sandbox.write(_INSTRUCTION_FILE, instruction)
+        await sandbox.write(self._program.instruction_file, instruction)
         env = self._program.env | {
-            "AGENT": sandbox.command_path(AGENT_DIR),
-            "MODEL": resolve_endpoint(self._model, aliases()).model,
-            "INSTRUCTION_FILE": sandbox.command_path(_INSTRUCTION_FILE),
+            "AGENT": sandbox.command_path(self._program.folder),
+            "MODEL": resolve_endpoint(self._model, aliases()).model if self._model else "",
+            "INSTRUCTION_FILE": sandbox.command_path(self._program.instruction_file),
         }
         async with gateway as gateway_env:
             command = asyncio.create_task(sandbox.run(self._command_line(), timeout=0, env=env | gateway_env))
@@ -134,7 +136,7 @@ async def _wait_unless_gateway_stops(command: asyncio.Task[CommandResult], gatew
 
 def is_program(name: str) -> bool:
     """Return whether an agent's name refers to an external program."""
-    return name in _KNOWN_PROGRAMS or name.startswith(_COMMAND_PREFIX)
+    return name in KNOWN_PROGRAMS or name.startswith(_COMMAND_PREFIX)
 
 
 def create_program_agent(
@@ -152,12 +154,12 @@ def create_program_agent(
     a leading `./file` is relative to `folder`. `steps` limits an attempt's model calls, and `cost` their US dollars.
     """
     if not is_program(name):
-        choices = quote_names([*_KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
-        raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, _KNOWN_PROGRAMS)}')
+        choices = quote_names([*KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
+        raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, KNOWN_PROGRAMS)}')
     model_endpoint = resolve_endpoint(model, aliases())
     AgentLimits(steps, cost)  # This validates the limits before any attempt starts.
-    if name in _KNOWN_PROGRAMS:
-        program = _KNOWN_PROGRAMS[name](model_endpoint, path)
+    if name in KNOWN_PROGRAMS:
+        program = KNOWN_PROGRAMS[name](model_endpoint, path)
     else:
         program = prepare_command(name.removeprefix(_COMMAND_PREFIX), folder or Path.cwd())
     return ProgramAgent(name, model, program, steps, cost)

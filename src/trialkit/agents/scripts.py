@@ -42,6 +42,9 @@ class Checkpoint:
     """Whether a failure ends the conversation."""
     pass_at: float
 
+    def name_after(self, transcript: Transcript) -> str:
+        return self.name or f"after turn {len(transcript.turns)}"
+
     async def run(self, transcript: Transcript, invoker: Invoker) -> CheckpointResult:
         available = {"reply": transcript.reply, "turn": transcript.turns[-1], "transcript": transcript}
         arguments = {name: available[name] for name in self.asks}
@@ -63,7 +66,7 @@ class Checkpoint:
         inline_checks = [check for kind, _, check, _ in journal if kind == "check"]
         if value is None and inline_checks:
             value = Skip()  # A function that calls `tk.check` need not return a score as well.
-        name = self.name or f"after turn {len(transcript.turns)}"
+        name = self.name_after(transcript)
         checks = []
         for grade in convert_to_grades(value, Grade(name), self.pass_at):
             if grade.passed is not None:

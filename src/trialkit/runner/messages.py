@@ -42,6 +42,13 @@ class StepStarted(Message):
     """In seconds, or 0 for none."""
 
 
+class ActivityChanged(Message):
+    """Within its step, a trial has begun or ended a tool or a checkpoint."""
+
+    trial_id: str
+    description: str
+
+
 class CleanupStatus(Message):
     """A worker that is stopping has begun, or finished, cleaning up shared fixtures, which has no timeout."""
 
@@ -78,4 +85,4 @@ class Broken(Message):
 
 
 ToWorker = RunJob | HostReply | Stop
-FromWorker = Heartbeat | StepStarted | CleanupStatus | JobDone | HostCall | Stopped | Broken
+FromWorker = Heartbeat | StepStarted | ActivityChanged | CleanupStatus | JobDone | HostCall | Stopped | Broken

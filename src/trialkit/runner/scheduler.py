@@ -21,6 +21,7 @@ from trialkit.records.scores import Score
 from trialkit.runner.mailbox import Mailbox
 from trialkit.runner.step_calls import StepCall, StepResult, TrialCoroutine
 from trialkit.runner.threads import DedicatedThread, ElasticThreadPool, StepThreads
+from trialkit.tracing.state import Step
 
 T = TypeVar("T")
 OnStep = Callable[[str, str, float], None]
@@ -87,6 +88,9 @@ class StepScheduler:
         current = self._between_calls.copy()
         self._between_calls_at_last_check = current
         return not previous.isdisjoint(current)
+
+    def running_steps(self) -> list[Step]:
+        return [call.step for call in self._pending.copy() if call.step and call.started]
 
     def acquire_thread(self) -> DedicatedThread:
         try:

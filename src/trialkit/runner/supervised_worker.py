@@ -13,6 +13,7 @@ from trialkit.runner.executor import ExecutorContext, Outcome, ShutdownReport
 from trialkit.runner.host_proxy import host_method_types
 from trialkit.runner.links import LinkFactory
 from trialkit.runner.messages import (
+    ActivityChanged,
     Broken,
     CleanupStatus,
     FromWorker,
@@ -165,6 +166,8 @@ class SupervisedWorker:
             case StepStarted() if message.trial_id in self.jobs:
                 self._current_steps[message.trial_id] = message
                 self._context.on_step(message.trial_id, message.name)
+            case ActivityChanged() if message.trial_id in self.jobs:
+                self._context.on_step(message.trial_id, message.description)
             case CleanupStatus(in_progress):
                 self._cleaning_up = in_progress
             case HostCall():

@@ -1,5 +1,6 @@
 """What one trial's code runs with: its arguments, fixtures, sandbox and thread."""
 
+import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import Context
@@ -51,6 +52,9 @@ class TrialScope:
         """The context variables that the fixtures have set so far."""
         self._sandbox: Any = None
 
+        if self.resolved.sandbox:
+            self._sandbox_lock = asyncio.Lock()
+            state.get_sandbox = self._start_sandbox
         self._scoring = False
         self._freeze_error: BaseException | None = None
         self._background = runtime.get_background(state)
@@ -232,16 +236,26 @@ class TrialScope:
     async def _get_sandbox(self) -> Any:
         if self._sandbox is not None:
             return self._sandbox
-        from trialkit.sandbox.startup import open_sandbox
-
-        fields = copy_jsonable(self.state.job.case.fields)
-        start = partial(open_sandbox, self.resolved.sandbox, self.resolved.eval.folder, fields)
-        result = await self._run_sandbox_step(start)
+        result = await self._run_sandbox_step(self._start_sandbox)
         if result.error:
             raise FixtureFailed(result.error)
-        self._sandbox = result.value
         if self._scoring:  # A scorer is the first to ask for it.
             await self._freeze_workspace()
+        return self._sandbox
+
+    async def _start_sandbox(self) -> Any:
+        """Start the sandbox unless it is running. This runs on the event loop, so a step can await it too."""
+        from trialkit.sandbox.startup import open_sandbox
+
+        async with self._sandbox_lock:
+            if self._sandbox is None:
+                spec = self.resolved.sandbox
+                if spec.capabilities.isolated and not spec.capabilities.runs_images:
+                    # Any step may begin a conversation with an agent program, and nothing can be mounted by then.
+                    # A container engine may be on another machine, so there the eval has to ask for the mount.
+                    spec = spec.with_options(gateway=True)
+                fields = copy_jsonable(self.state.job.case.fields)
+                self._sandbox = await open_sandbox(spec, self.resolved.eval.folder, fields)
         return self._sandbox
 
     async def _freeze_workspace(self) -> None:

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.secrets import secrets_in_variable
 from trialkit.records.trials import Job, pack_result, unpack_trial
+from trialkit.runner.activity import describe_activity
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.host_proxy import HostProxy
 from trialkit.runner.messages import (
+    ActivityChanged,
     Broken,
     CleanupStatus,
     FromWorker,
@@ -31,6 +33,7 @@ from trialkit.runner.runtime import Runtime
 from trialkit.runner.trial import run_trial
 from trialkit.tracing.environment import watch_environment
 from trialkit.tracing.host import Host
+from trialkit.tracing.state import Step
 
 _HEARTBEAT_INTERVAL_SECONDS = 0.25
 _TASK_CANCELLATION_SECONDS = 0.25
@@ -61,6 +64,8 @@ class Worker:
         self._reports_every_step = in_own_process or bool(setup.settings.reporters)
         self._unreported_steps: dict[str, tuple[str, float]] = {}
         """The name and the timeout of each trial's latest step, by trial id."""
+        self._activities: dict[Step, str] = {}
+        """What each running step was doing at the last heartbeat."""
 
     def serve(self) -> None:
         """Run the worker's event loop on this thread, until the worker is told to stop."""
@@ -119,6 +124,7 @@ class Worker:
                 # A trial that is stuck between steps has no timeout. Without heartbeats, the pool kills us.
                 if not self._runtime.scheduler.has_stuck_trial():
                     self._send(Heartbeat())
+                    self._report_activities()
 
         self._send(CleanupStatus(in_progress=True))
         failures = await self._runtime.close()
@@ -146,6 +152,17 @@ class Worker:
             self._send(StepStarted(trial_id, name, timeout))
         else:
             self._unreported_steps[trial_id] = name, timeout
+
+    def _report_activities(self) -> None:
+        """Sampling at each heartbeat costs a trial nothing, however many quick tools it calls."""
+        # A step that is not reported yet waits for the next heartbeat, or its name would replace its activity.
+        steps = self._runtime.scheduler.running_steps()
+        steps = [step for step in steps if step.trial_state.job.id not in self._unreported_steps]
+        activities = {step: describe_activity(step) for step in steps}
+        for step, activity in activities.items():
+            if activity != self._activities.get(step, step.name):
+                self._send(ActivityChanged(step.trial_state.job.id, activity))
+        self._activities = activities
 
     def _report_secrets_set_on_import(self) -> None:
         """Importing the evals in this process may have set variables that the coordinator does not have."""

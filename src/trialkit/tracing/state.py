@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -44,6 +44,9 @@ class TrialState:
         """The run's folder in the store."""
         self.output_options: OutputOptionsByName = {}
         """The eval's `outputs=` option."""
+
+        self.get_sandbox: Callable[[], Awaitable[Any]] | None = None
+        """Returns the trial's sandbox, and starts it if need be. None if the eval has no sandbox."""
 
         self.attempt = 0
         self.spans: dict[int, Span] = {}
@@ -98,6 +101,8 @@ class Step:
         self.trial_state = trial_state
         self.name = name
         self.scoring = scoring
+        self.checkpoint = ""
+        """The name of the check that a conversation is running between two turns, if any."""
         self.checks: list[Check] = []
         self.skips: list[BaseException] = []
         """The values that `tk.skip` has returned to a scorer. The scorer must return one of them."""
