@@ -9,7 +9,7 @@ from trialkit.agents.invoker import Invoker
 from trialkit.agents.users import SimulatedUser
 from trialkit.errors import Skip, Unmet, UsageError, quote_names
 from trialkit.evals.grading import convert_to_grades
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.records.outputs import Check
 from trialkit.records.scores import PASS_AT, Grade, Score
 from trialkit.records.transcripts import Transcript
@@ -56,7 +56,7 @@ class Checkpoint:
         try:
             value = await invoker.call(self.function, **arguments)
         except AssertionError as error:
-            value = Score(False, failure_of(error, "system").message)
+            value = Score(False, build_failure(error, "system").message)
         except Unmet:  # A `tk.require` failed, and has already recorded that.
             return CheckpointResult([], should_continue=False)
         finally:

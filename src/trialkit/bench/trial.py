@@ -8,7 +8,7 @@ from trialkit.bench.changed_tasks import describe_task_change
 from trialkit.bench.spec import Benchmark, plan_benchmark_task
 from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import OutsideError, UsageError
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.evals.trial_view import TrialView
 from trialkit.models.caller import Caller
 from trialkit.project.mirror import mirrored_path
@@ -81,7 +81,7 @@ class BenchmarkTrials:
         except OutsideError as error:
             if agent.finished:
                 # Its work may be the cause, as when the tests hang on it. A retry would be a second chance to pass.
-                state.forced_error = failure_of(error, error.source)
+                state.forced_error = build_failure(error, error.source)
             raise
         finally:
             _record_agent_metrics(agent, trial)

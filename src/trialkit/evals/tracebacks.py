@@ -19,7 +19,7 @@ def user_frames(error: BaseException) -> traceback.StackSummary:
     return _remove_hidden_frames(traceback.extract_tb(error.__traceback__))
 
 
-def failure_of(error: BaseException, source: ErrorSource) -> Failure:
+def build_failure(error: BaseException, source: ErrorSource) -> Failure:
     """Convert an exception to the record that is stored with a trial."""
     report = traceback.TracebackException.from_exception(error)
     report.stack = _remove_hidden_frames(report.stack)

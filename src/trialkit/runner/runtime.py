@@ -8,7 +8,7 @@ from typing import Any
 
 from trialkit.errors import Skip, Unmet
 from trialkit.evals.resolved import ResolvedEval
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.runner.executor import WorkerSetup
 from trialkit.runner.fixtures import SharedFixture
 from trialkit.runner.run_scoped_step import RunScopedStep
@@ -81,7 +81,7 @@ class Runtime:
         """Remember a failed assert, which asyncio would only log. There is no telling which trial it belonged to."""
         error = report.get("exception")
         if isinstance(error, AssertionError):
-            where = failure_of(error, "system").where
+            where = build_failure(error, "system").where
             message = f"an assert failed at {where}, in a task that nothing awaited, so no trial counts it"
             self._unawaited_asserts[where] = message
         loop.default_exception_handler(report)

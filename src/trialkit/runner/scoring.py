@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trialkit.errors import CUT_REPLY, UNREAD_CALL, Halted, OutsideError, Skip, Unmet
 from trialkit.evals.definition import Scorer
 from trialkit.evals.grading import BadScore, convert_to_grades
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.masking.reversible import MASKED_SECRET, explain_masked_parameter
 from trialkit.records.cases import Variant
 from trialkit.records.failures import Failure
@@ -222,7 +222,7 @@ def _returned_value(result: StepResult, step: Step) -> object:
     if not result.error:
         return result.value
     if isinstance(result.error, AssertionError):
-        return Score(False, failure_of(result.error, "scorer").message)
+        return Score(False, build_failure(result.error, "scorer").message)
     if isinstance(result.error, Skip | Unmet):
         return result.error
     raise result.error
@@ -247,7 +247,7 @@ def _check_names_are_free(grades: list[Grade], earlier_grades: list[Grade], scor
 
 
 def _scorer_failure(error: BaseException, step: Step, scorer: Scorer) -> Failure:
-    failure = failure_of(error, "scorer")
+    failure = build_failure(error, "scorer")
     if step.external_failure and not isinstance(error, OutsideError):
         failure = replace(failure, message=f"{failure.message} (after {step.external_failure})")
     return replace(failure, where=failure.where or scorer.call.where)

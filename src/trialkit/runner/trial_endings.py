@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trialkit.config.output_options import schema_checks
 from trialkit.errors import CUT_REPLY, ErrorSource, Halted, OutsideError, Skip, Unmet, WrongAnswer
 from trialkit.evals.grading import checks_from_returned_scores
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.records.failures import Failure
 from trialkit.records.trials import Trial
 from trialkit.runner.step_calls import StepResult, TimedOut
@@ -83,7 +83,7 @@ def end_with_error(trial: Trial, error: BaseException, source: ErrorSource, scop
         source = error.source
     elif isinstance(error.__cause__, OutsideError):
         source = error.__cause__.source
-    failure = failure_of(error, source)
+    failure = build_failure(error, source)
     if failure.source != "system" or _is_crash(error, scope):
         return replace(trial, ended="errored", error=failure)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.masking.reversible import explain_masked_parameter
 from trialkit.records.cases import Case, Variant
 from trialkit.records.run_summaries import AggregateResults, Estimate
@@ -72,7 +72,7 @@ def compute_aggregates(
         except _TimedOut:
             results.errors[name] = f"did not return within the timeout, {resolved.timeout:g} s"
         except (Exception, SystemExit) as error:
-            failure = failure_of(error, "system")
+            failure = build_failure(error, "system")
             location = f" at {failure.where}" if failure.where else ""
             results.errors[name] = f"raised {failure}{location}"
     return results

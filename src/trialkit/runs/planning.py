@@ -17,7 +17,7 @@ from trialkit.evals.binding import BindingChecker
 from trialkit.evals.definition import Eval
 from trialkit.evals.parameters import UserFunction
 from trialkit.evals.resolved import ResolvedEval
-from trialkit.evals.tracebacks import failure_of
+from trialkit.evals.tracebacks import build_failure
 from trialkit.records.cases import Case
 from trialkit.records.runs import EvalInfo, Selection
 from trialkit.runs.case_spool import CaseSpool
@@ -132,7 +132,7 @@ def read_eval_cases(eval: Eval, warn: Warn) -> Iterator[Case]:
             raise error from None  # The message already names the dataset.
         raise UsageError(f"{eval.call}: {error}") from None
     except (Exception, SystemExit) as error:
-        traceback = failure_of(error, "system").traceback.rstrip()
+        traceback = build_failure(error, "system").traceback.rstrip()
         raise UsageError(f"{eval.call}: its cases raised\n{traceback}") from error
 
 
