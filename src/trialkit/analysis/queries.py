@@ -140,7 +140,7 @@ class FoundTrial(NamedTuple):
             "repeat": summary.repeat,
             "status": summary.status,
             "output": trial.output,
-            "scores": summary.scores,
+            "scores": result.partial_scores | summary.scores,
             "error": str(error) if error else None,
             "error_source": error.source if error else None,
             "reason": trial.reason or join_failure_causes(list(result.iter_failure_causes())) or None,
