@@ -149,7 +149,7 @@ def group_runs(runs: Iterable[tuple[Run, RunSummary]], keys: list[str], wanted: 
         group_keys.append("project")
     original_ids = _find_original_ids([run for run, _ in runs])
 
-    newest_ids: dict[str, str] = {}  # By group and original run.
+    newest_ids: dict[str, str] = {}  # For each group and original run, the newest of that run and its rescores.
     key_values_by_row: dict[str, Row] = {}
     means_by_row: defaultdict[str, list[_RunMean]] = defaultdict(list)
     for run, summary in runs:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -54,7 +55,8 @@ def _check_paths_belong_to_projects(config: Config, projects: list[str], paths: 
         if not unclaimed:
             return
         with suppress(LoadError), open_project(config, name) as project:  # Planning reports a broken project.
-            unclaimed = [path for path in unclaimed if not find_eval_files(config.root, [path], project.settings, True)]
+            find_files = partial(find_eval_files, config.root, settings=project.settings, only_included=True)
+            unclaimed = [path for path in unclaimed if not find_files([path])]
     if unclaimed:
         raise UsageError(
             f"{unclaimed[0]} is in none of the projects {quote_names(projects)}. Add it to a project's include."

@@ -66,6 +66,6 @@ def _render_next_step(case: ChangedCase, head_path: str) -> Iterator[RenderableT
         command.append(head_path)
     command.append(case.head.trial[:8])
     grid = table("", "", indent=True)
-    grid.add_row(text(shlex.join(command), "cyan"), text("read the first at head", "dim"))
+    grid.add_row(text(shlex.join(command), "cyan"), text("read the first changed case at head", "dim"))
     yield "\nNext"
     yield grid
