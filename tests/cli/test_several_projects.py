@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from support.in_process import call, query
 
@@ -50,14 +48,14 @@ def test_a_project_that_does_not_load_is_in_the_history_and_can_be_skipped(proje
     (failure,) = query(project, "runs", "--format", "json")
     assert (failure["project"], failure["status"]) == ("methods/bad", "failed")
     assert "trialkit.toml" in failure["error"]
-    assert "did not load" in call(project, "run", "--resume", code=2).stderr
+    assert "did not load" in project.cli("run", "--resume", code=2).stderr
     assert "did not load" in call(project, "show", code=None).stdout
     call(project, "report", "-o", "broken.html")
 
     summary = project.run("methods/*", "--skip-broken", "--junit", "out.xml", code=1)
     assert [result["project"] for result in summary["results"]] == ["methods/good"]
     assert "methods/bad did not load" in (project.root / "out.xml").read_text()
-    assert json.loads(call(project, "run", "--resume", "--json", code=1).stdout)["runs"] == summary["runs"]
+    assert project.run("--resume", code=1)["runs"] == summary["runs"]
     assert len(query(project, "runs", "--error", "trialkit.toml", "--format", "json")) == 2
 
 
