@@ -48,6 +48,7 @@ CONFIG_ONLY_SETTINGS = {
     "base_setup": "A command that prepares [base's worktree](ci.md#the-worktree).",
     "baseline_max_age": "How long a [baseline is reused](ci.md#reusing-a-baseline): days, or text such as `12h`.",
     "cache_dir": "The folder that holds [the cache](cache.md).",
+    "cache_ignore": "Patterns to leave out of [cache keys](cache.md#prompts-that-change-on-every-run).",
     "cache_caps": "The size limit of each namespace of [the cache](cache.md).",
     "max_attachment_mb": "The total size of [one trial's attachments](tracing.md#attaching-files), in MB.",
     "share_to": "Where `share` [sends runs](sharing.md#sharing-a-run), and where `fetch` finds them.",

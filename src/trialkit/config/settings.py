@@ -93,6 +93,8 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     """Days, or a number with a unit."""
     cache_dir: str | None = None
     cache_caps: dict[str, _CacheSize] = {}
+    cache_ignore: list[str] = []
+    """Regular expressions whose matches are left out of a model call's cache key."""
     max_attachment_mb: float = MAX_ATTACHED_BYTES / 10**6
     """The total size of the files that one trial may attach."""
     share_to: str | None = None
@@ -115,6 +117,11 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
                 f"max_attachment_mb is above 0 and up to {_MAX_ATTACHMENT_MB}, not {self.max_attachment_mb:g}"
             )
         parse_thresholds(self.fail_under)  # Raises ValueError if one is invalid.
+        for pattern in self.cache_ignore:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"cache_ignore has '{pattern}', which is not a regular expression: {error}") from None
 
     @property
     def cluster(self) -> str:

@@ -55,7 +55,7 @@ class LocalHost:
         settings = self._settings
         store = self._store
         folder = cache_folder(settings.cache_dir, store.root)
-        cache = RunCache(folder, settings.cache, store.masker, settings.cache_caps)
+        cache = RunCache(folder, settings.cache, store.masker, settings.cache_caps, settings.cache_ignore)
         self._ticket_services.append(cache)
         return cache
 
@@ -92,6 +92,10 @@ class LocalHost:
         """Release whatever a trial still holds, once it has ended or been lost with its worker."""
         for service in self._ticket_services:
             service.forget(trial)
+
+    def list_warnings(self) -> list[str]:
+        """Return what the run's summary should say about the shared services."""
+        return self._cache.warnings if "_cache" in vars(self) else []
 
     async def close(self) -> None:
         """Close the services that were created. A `cached_property` appears in `vars(self)` once it is used."""

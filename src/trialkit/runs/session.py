@@ -252,6 +252,7 @@ class RunSession:
                 yield host, executor
         finally:
             await host.close()
+            self.warnings.extend(host.list_warnings())
 
     @asynccontextmanager
     async def closing(self, executor: Executor) -> AsyncIterator[None]:

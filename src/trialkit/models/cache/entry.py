@@ -9,6 +9,7 @@ import msgspec
 from trialkit.disk.files import DISK_FULL_MARKER
 from trialkit.errors import Halted
 from trialkit.masking.reversible import MASK_BYTES
+from trialkit.models.cache.ignoring import remove_ignored
 from trialkit.models.caller import Caller
 from trialkit.tracing.logs import add_log
 from trialkit.values.jsonable import canonical_json
@@ -29,7 +30,9 @@ class CacheEntry:
         self._caller = caller
         self._state = caller.trial_state
         self._key = key
-        key_digest = blake2b(canonical_json(key).encode(), digest_size=12).hexdigest()
+        # The host is sent the whole key, because it must mask secrets before a pattern can cut one in two.
+        significant_key = remove_ignored(key, self._state.settings.cache_ignore)
+        key_digest = blake2b(canonical_json(significant_key).encode(), digest_size=12).hexdigest()
         self._address = caller.take_cache_address(namespace, key_digest)
         self._needs_release = True
 

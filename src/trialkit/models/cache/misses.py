@@ -1,14 +1,17 @@
 """Explains a cache miss, usually by how the request differs from the nearest one that was recorded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from trialkit.models.cache.disk_cache import DiskCache, StoredEntry, entry_name
+from trialkit.models.cache.ignoring import describe_suggestion, find_patterns_to_ignore, remove_ignored
 from trialkit.models.cache.message_files import DamagedMessage, SharedField, split_key
+from trialkit.models.cache.recordings import NAMESPACE
 from trialkit.tracing.host import CacheAddress
 from trialkit.values.jsonable import canonical_json
 
@@ -29,7 +32,9 @@ FlatKey = dict[str, str]
 class MissExplainer:
     """An index of the keys in one namespace, by the values in them. It does not hold long requests' messages."""
 
-    def __init__(self, cache: DiskCache, namespace: str) -> None:
+    def __init__(self, cache: DiskCache, namespace: str, ignored: Sequence[str], max_bytes: int | None = None) -> None:
+        """`ignored` is the `cache_ignore` setting. `max_bytes` replaces `MAX_SEARCHED`."""
+        self._ignored = ignored
         self._cache = cache
         self._namespace = namespace
         self._keys_by_digest: dict[str, FlatKey] = {}
@@ -39,7 +44,7 @@ class MissExplainer:
         self._bytes_used = 0
         for entry in cache.entries(namespace):
             self._repeats.add(entry.address.repeat)
-            if self._bytes_used >= MAX_SEARCHED or entry.address.digest in self._keys_by_digest:
+            if self._bytes_used >= (max_bytes or MAX_SEARCHED) or entry.address.digest in self._keys_by_digest:
                 continue
             stored = cache.read(entry.path)
             if stored is not None:
@@ -81,7 +86,38 @@ class MissExplainer:
             return str(error)
         digest = min(candidates, key=lambda digest: _measure_distance(candidates[digest], requested))
         differences = _describe_differences(candidates[digest], requested)
-        return f"against the nearest entry ({digest[:12]}), {differences}"
+        explanation = f"against the nearest entry ({digest[:12]}), {differences}"
+        advice = self._advise(candidates[digest], requested)
+        return f"{explanation}. {advice}" if advice else explanation
+
+    def suggest_ignoring(self, key: Any) -> str | None:
+        """Suggest a `cache_ignore` setting, if the nearest key differs from this one only by dates or UUIDs."""
+        if not self._keys_by_digest:
+            return None
+        requested = dict(_flatten(key))
+        try:
+            candidates = self._read_candidates(key)
+        except DamagedMessage:
+            return None
+        nearest = min(candidates.values(), key=lambda recorded: _measure_distance(recorded, requested))
+        return self._advise(nearest, requested)
+
+    def _advise(self, recorded: FlatKey, requested: FlatKey) -> str | None:
+        """Return advice if `cache_ignore` could make the two keys of model calls the same."""
+        paths = _list_differing_paths(recorded, requested)
+        if self._namespace != NAMESPACE or not paths or recorded.keys() != requested.keys():
+            return None
+        if any(path in ("url", "model") or path.startswith(("headers.", "field_order[")) for path in paths):
+            return None
+
+        old = {path: msgspec.json.decode(recorded[path]) for path in paths}
+        new = {path: msgspec.json.decode(requested[path]) for path in paths}
+        if remove_ignored({"body": old}, self._ignored) == {"body": new}:
+            return "That entry was recorded before cache_ignore had its present value"
+        patterns = find_patterns_to_ignore([(old[path], new[path]) for path in paths])
+        if not patterns:
+            return None
+        return describe_suggestion([*self._ignored, *patterns])
 
     def _read_candidates(self, key: Any) -> dict[str, FlatKey]:
         """Return the whole keys that share the most values with `key`, by their digests."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +12,17 @@ import msgspec
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.masking.reversible import MASK_BYTES, Masker
 from trialkit.models.cache.disk_cache import DiskCache, StoredEntry, entry_name
+from trialkit.models.cache.ignoring import has_date_or_uuid, remove_ignored
 from trialkit.models.cache.misses import MissExplainer
+from trialkit.models.cache.recordings import NAMESPACE
 from trialkit.models.cache.size_limits import enforce_caps
 from trialkit.models.cache.stream_masking import mark_split_secrets
 from trialkit.tracing.host import CacheAddress, Ticket
+from trialkit.values.jsonable import canonical_json
+
+# Under `--cache use` a miss is no error, so little time is spent on looking for a `cache_ignore` to suggest.
+_MISSES_CHECKED_FOR_SUGGESTION = 5
+_BYTES_SEARCHED_FOR_SUGGESTION = 5_000_000
 
 
 def cache_folder(cache_dir: str | None, store: Path) -> Path:
@@ -37,8 +44,14 @@ class RunCache:
     would get a different reply while only one was recorded, and a replay would not match the run.
     """
 
-    def __init__(self, folder: Path, mode: str, masker: Masker, caps: Mapping[str, int | str]) -> None:
-        """`mode` is the `cache` setting, and `caps` the `cache_caps` setting."""
+    def __init__(
+        self, folder: Path, mode: str, masker: Masker, caps: Mapping[str, int | str], ignored: Sequence[str]
+    ) -> None:
+        """`mode`, `caps` and `ignored` are the settings `cache`, `cache_caps` and `cache_ignore`."""
+        self.warnings: list[str] = []
+        self._ignored = ignored
+        self._misses_checked = 0
+        self._earlier_calls: MissExplainer | None = None
         self._disk = DiskCache(folder)
         self._mode = mode
         self._masker = masker
@@ -79,7 +92,7 @@ class RunCache:
         stored = self._disk.get(address)
         if stored is None:
             return None
-        return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, _sort_fields(key))
+        return self._masker.unmask(msgspec.json.encode(stored.value), stored.masks, self._normalize_key(key))
 
     def write(self, ticket: Ticket, address: CacheAddress, key: bytes, value: bytes) -> str | None:
         """Write an entry and release the claim on it. Returns why it could not be written, if it could not."""
@@ -96,15 +109,37 @@ class RunCache:
 
     def _write_masked(self, address: CacheAddress, key: bytes, value: bytes) -> None:
         # A mask may point at the place in the request where its secret is, so the request needs one fixed spelling.
-        request = _sort_fields(key)
+        request = self._normalize_key(key)
         fields = msgspec.json.decode(value)
         if fields.get("stream"):
             fields["lines"] = mark_split_secrets(fields["lines"], self._masker, request)
         masked_value, masks = self._masker.mask(msgspec.json.encode(fields), request)
-        self._disk.put(address, self._mask_key(key), msgspec.json.decode(masked_value), masks)
+        masked_key = self._mask_key(key)
+        if self._mode == "use" and address.namespace == NAMESPACE:
+            self._look_for_suggestion(masked_key)
+        self._disk.put(address, masked_key, msgspec.json.decode(masked_value), masks)
+
+    def _look_for_suggestion(self, key: Any) -> None:
+        """Warn if a call has missed only because of a date or a UUID."""
+        if self.warnings or self._misses_checked >= _MISSES_CHECKED_FOR_SUGGESTION:
+            return
+        if not has_date_or_uuid(canonical_json(key["body"] | {"model": None})):
+            return
+        self._misses_checked += 1
+        # The index is made before the first such call is recorded, so the run's own cases are not compared.
+        if self._earlier_calls is None:
+            self._earlier_calls = MissExplainer(self._disk, NAMESPACE, self._ignored, _BYTES_SEARCHED_FOR_SUGGESTION)
+        suggestion = self._earlier_calls.suggest_ignoring(key)
+        if suggestion:
+            self.warnings.append(f"a model call missed the cache, though a similar one is recorded. {suggestion}")
+
+    def _normalize_key(self, key: bytes) -> bytes:
+        """Return the JSON that all the requests for one entry share: sorted, and without the ignored text."""
+        return msgspec.json.encode(remove_ignored(msgspec.json.decode(key), self._ignored), order="sorted")
 
     def _mask_key(self, key: bytes) -> Any:
-        return msgspec.json.decode(self._masker.secrets.mask_bytes(key))
+        """Return a key as it is stored."""
+        return remove_ignored(msgspec.json.decode(self._masker.secrets.mask_bytes(key)), self._ignored)
 
     def explain_miss(self, address: CacheAddress, key: bytes) -> str:
         """Return why a lookup missed."""
@@ -115,7 +150,7 @@ class RunCache:
                 "so a replay could hide a leak. A recording can restore a secret that is in the request"
             )
         if address.namespace not in self._explainers:
-            self._explainers[address.namespace] = MissExplainer(self._disk, address.namespace)
+            self._explainers[address.namespace] = MissExplainer(self._disk, address.namespace, self._ignored)
         return self._explainers[address.namespace].explain(address, self._mask_key(key))
 
     def release(self, ticket: Ticket) -> None:
@@ -139,8 +174,3 @@ class RunCache:
         if self._has_written:
             with suppress(OSError):
                 enforce_caps(self._disk, self._caps)
-
-
-def _sort_fields(key: bytes) -> bytes:
-    """Return the same JSON with the fields of each object sorted."""
-    return msgspec.json.encode(msgspec.json.decode(key), order="sorted")
