@@ -218,7 +218,7 @@ def test_what_cannot_be_graded(project):
     project.write("hold", "")
     running = project.start("run")
     crashed = until(lambda: project.cli("trials", "--format", "jsonl").stdout.splitlines())[0]
-    assert "still going" in project.cli("grade", json.loads(crashed)["id"], "pass", code=2).stderr
+    assert "still running" in project.cli("grade", json.loads(crashed)["id"], "pass", code=2).stderr
     (project.root / "hold").unlink()
     running.communicate(timeout=100)
     assert "errored before it gave an output" in project.cli("grade", json.loads(crashed)["id"], "pass", code=2).stderr

@@ -83,7 +83,7 @@ def test_a_run_that_is_going_loses_nothing(project):
     going = project.start("run", "--json", env={"WAIT": "1"})
     until((project.root / "began").exists)
     done = call(project, "tidy", "prune", "--all")
-    assert done.stdout.split()[0] == old and "still going" in done.stderr and "--unused" in done.stderr
+    assert done.stdout.split()[0] == old and "still running" in done.stderr and "--unused" in done.stderr
     (project.root / "go").touch()
     id = json.loads(going.communicate()[0])["run"]
     assert tidied(project, "prune", "--unused") == [] and held(project) == ([id], 1, 1, 3)

@@ -49,7 +49,7 @@ def test_of_two_resumes_at_once_one_is_refused(project, tmp_path, calm):
     since = len(ledger.notes())
     resumes = [project.start("run", "--resume", "--json") for _ in range(2)]
     refused = until(lambda: next((each for each in resumes if each.poll() is not None), None))
-    assert (refused.returncode, "still going" in refused.stderr.read()) == (2, True)
+    assert (refused.returncode, "still running" in refused.stderr.read()) == (2, True)
     ledger.release()
     resumes.remove(refused)
     assert audit(left_by(project.root / ".trialkit", ended(resumes[0])), calm) == []

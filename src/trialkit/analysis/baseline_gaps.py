@@ -38,7 +38,7 @@ def _base_may_have_had_eval(base: Run, head: Run, info: EvalInfo) -> bool:
     """Whether base's code may have had an eval that its run lacks."""
     if info.name in (base.unselected or ()):
         return True
-    if any(PurePosixPath(file).name == PurePosixPath(info.file).name for file in base.broken):
+    if any(PurePosixPath(file).name == PurePosixPath(info.file).name for file in base.load_errors):
         return True
     if not _base_searched_file(base.selection, head.selection, info.file):
         return True

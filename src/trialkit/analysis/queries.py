@@ -189,7 +189,7 @@ def join_failure_causes(causes: Sequence[tuple[str, str]]) -> str:
 def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTrial]:
     """Yield the matching trials by eval, variant, case and repeat.
 
-    Trials that never ran are included as cancelled, unless the run is still going and may yet run them.
+    Trials that never ran are included as cancelled, unless the run is still running and may yet run them.
     """
     for eval_index, info in enumerate(run.evals):
         split = wanted.split_grading(info)

@@ -23,7 +23,7 @@ def decide_run_status(
     run: Run, results: list[VariantSummary], evals_lacking_aggregates: Collection[str]
 ) -> tuple[RunStatus, list[str]]:
     """Return the run's status, and the reasons why it did not pass."""
-    failures = [f"{file} did not load" for file in run.broken]
+    failures = [f"{file} did not load" for file in run.load_errors]
     doubts = find_pass_blockers(run, results)
     for result in results:
         title = format_result_title(result)
@@ -62,14 +62,14 @@ def find_pass_blockers(run: Run, results: list[VariantSummary]) -> list[str]:
     errored = sum(result.counts["errored"] for result in results)
     skipped = sum(result.counts["skipped"] for result in results)
     cancelled = sum(result.counts["cancelled"] for result in results)
-    reasons = list(run.faults)
+    reasons = list(run.errors_outside_trials)
 
     if cancelled:
         reason = f"{pluralize(cancelled, 'trial')} of {trials:,} did not finish"
-        cause = "the run is still going" if run.state == "running" else run.stopped
+        cause = "the run is still running" if run.state == "running" else run.stopped
         reasons.append(f"{reason}: {cause}" if cause else reason)
     elif run.state == "running":
-        reasons.append("the run is still going")
+        reasons.append("the run is still running")
 
     # A failed score decides a trial's status, but must not hide another scorer's error.
     hidden_errors = sum(result.failed_with_scorer_errors for result in results)

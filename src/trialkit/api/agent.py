@@ -20,7 +20,7 @@ from trialkit.project.config import find_config
 from trialkit.records.chat_messages import ChatMessage
 from trialkit.runs.agent_sessions import SavedSession as SavedSession
 from trialkit.runs.agent_sessions import SessionStore, apply_changes, update_folder
-from trialkit.runs.project import Project, open_project, secrets_of
+from trialkit.runs.project import Project, collect_secrets, open_project
 from trialkit.runs.session import new_id, open_store
 from trialkit.sandbox.confined import read_folder
 from trialkit.sandbox.diff import GENERATED_PATTERNS, diff_trees
@@ -206,7 +206,7 @@ class AgentSession:
             update_folder(self._sessions.folder(self.saved.id, part), self._files_on_disk[part], files)
             self._files_on_disk[part] = files
         self.saved = replace(self.saved, updated=now(), messages=self.agent.messages, spend=self.agent.spend)
-        self._sessions.save(self.saved, secrets_of(self._project))
+        self._sessions.save(self.saved, collect_secrets(self._project))
 
     def _excluded_patterns(self, origin: Path) -> list[str]:
         """Return gitignore patterns for what is neither copied from the origin nor written back to it."""

@@ -70,7 +70,7 @@ def _export_bundle(store: Store, run: Run, options: ExportOptions) -> ExportResu
     if options.trial:
         raise UsageError("a bundle holds a whole run: leave out --trial, or add --format atif or otlp")
     if run.state == "running":
-        raise UsageError(f"run {run.id} is still going: export it once it has ended, or stop it")
+        raise UsageError(f"run {run.id} is still running: export it once it has ended, or stop it")
     with open_output_file(Path(options.to)) as file:
         lost = write_bundle(read_from_store(store, run), file, store.secrets)
     return ExportResult(run.id, run.trials, lost)

@@ -160,7 +160,7 @@ class _GradeBatch:
         if run_id not in self._claimed_runs:
             run = self._store.runs.get(run_id)
             if run.state == "running":
-                raise UsageError(f"run {run_id} is still going. Grade it when it has ended.")
+                raise UsageError(f"run {run_id} is still running. Grade it when it has ended.")
             self._claims.enter_context(self._store.runs.claim(run_id))
             self._claimed_runs[run_id] = run
         return self._claimed_runs[run_id]

@@ -156,7 +156,7 @@ def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
         if status not in run_filter.status:
             return False
     searched_text = run_filter.text or run_filter.error
-    if searched_text and any(searched_text.casefold() in error.casefold() for error in run.broken.values()):
+    if searched_text and any(searched_text.casefold() in error.casefold() for error in run.load_errors.values()):
         return True
     if run_filter.text or run_filter.error is not None:
         return next(find_trials(store, run, trial_filter), None) is not None
@@ -165,7 +165,7 @@ def _matches(store: Store, run: Run, run_filter: RunFilter) -> bool:
 
 def _status_and_counts(store: Store, run: Run) -> tuple[str, dict[str, int]]:
     """Return a run's status, and the number of its trials with each status."""
-    # A run that is still going, or was killed, has no summary. Counting is much quicker than building one.
+    # A run that is still running, or was killed, has no summary. Counting is much quicker than building one.
     if run.state != "finished" and not store.runs.summary(run.id):
         counts = count_by_status(store.db, run)
         return run.state, {status: counts[status] for status in TRIAL_STATUSES}
@@ -191,5 +191,5 @@ def _run_row(store: Store, staleness: StaleRuns, run: Run) -> Row:
         "labels": run.labels,
         "git": git,
         "rescored": run.rescored,
-        "error": "\n".join(run.broken.values()) or None,
+        "error": "\n".join(run.load_errors.values()) or None,
     }

@@ -24,7 +24,7 @@ def record_load_failure(config: Config, project: str, error: str, flags: dict[st
         project=project,
         labels=settings.labels,
         temporary=settings.temporary,
-        broken={project or config.root.name: error},
+        load_errors={project or config.root.name: error},
         version=VERSION,
     )
     with Store(config.store, create=True) as store:

@@ -25,7 +25,7 @@ from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
 from trialkit.runs.failed_cases import find_failed_cases, paths_for_rerun
 from trialkit.runs.planning import EvalPlan, check_cell_count, plan_evals
-from trialkit.runs.project import Project, add_plugin_projects, as_load_error, open_project, secrets_of
+from trialkit.runs.project import Project, add_plugin_projects, as_load_error, collect_secrets, open_project
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
 from trialkit.runs.unmatched_names import unused_config_axes
 from trialkit.store.database import Store
@@ -189,9 +189,9 @@ def dry_run(request: RunRequest) -> Run:
     if request.resume:
         raise UsageError("--dry-run plans a new run, so it cannot be used with --resume")
     with plan_run(request) as (project, run, _):
-        if run.broken:
-            raise UsageError("\n".join(run.broken.values()))
-        return secrets_of(project).masked(run)
+        if run.load_errors:
+            raise UsageError("\n".join(run.load_errors.values()))
+        return collect_secrets(project).masked(run)
 
 
 def rescore(
@@ -234,15 +234,15 @@ def plan_run(request: RunRequest, evals: Sequence[Eval] = ()) -> Iterator[tuple[
             with as_load_error(project):
                 plans = plan_evals(project, collected.evals, selection, warnings.append, failed_cases)
         except NothingToRun as error:
-            if collected.broken:  # What was asked for may be in one of the files that failed to load.
-                raise UsageError("\n".join([str(error), *collected.broken.values()])) from None
+            if collected.load_errors:  # What was asked for may be in one of the files that failed to load.
+                raise UsageError("\n".join([str(error), *collected.load_errors.values()])) from None
             raise
         check_cell_count([plan.info for plan in plans], project.settings.max_cells)
         runs_whole_project = not evals and not selection.paths and len(plans) == len(collected.evals)
         if runs_whole_project:
             warnings += unused_config_axes(project.settings, [eval_plan.resolved for eval_plan in plans])
 
-        run = new_run(project, plans, selection, request.id, broken=collected.broken, warnings=warnings)
+        run = new_run(project, plans, selection, request.id, load_errors=collected.load_errors, warnings=warnings)
         if not evals:
             selected = {eval_plan.info.name for eval_plan in plans}
             run = replace(run, unselected=[eval.name for eval in collected.evals if eval.name not in selected])

@@ -136,7 +136,7 @@ def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str]
     reasons = []
     for run in runs:
         if run.state == "running":
-            reasons.append(f"run {run.id} is still going: share it once it has ended")
+            reasons.append(f"run {run.id} is still running: share it once it has ended")
         elif run.git and run.git.dirty and not options.allow_dirty:
             reasons.append(
                 f"run {run.id} was made with uncommitted changes: commit them and run again, or add --allow-dirty"

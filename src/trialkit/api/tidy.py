@@ -204,7 +204,7 @@ class _RunSelector:
     def check_not_in_use(self, run: Run) -> bool:
         """Return whether the run may be changed now. If not, add the reason to `skipped`."""
         if any(self.store.runs.is_claimed(run_id) for run_id in self.ids_with_baseline(run)):
-            self.skipped.append(f"Run {run.id} is still going, so it stays as it is.")
+            self.skipped.append(f"Run {run.id} is still running, so it stays as it is.")
             return False
         if run.id in self._readers:
             self.skipped.append(f"Run {run.id} is being read by run {self._readers[run.id]}, so it stays as it is.")

@@ -45,7 +45,7 @@ def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path:
         yield from _render_eval(info, results, repeat_view)
     yield from _render_suites(summary.results)
     yield from _render_causes(summary.results)
-    for warning in [*run.broken.values(), *summary.warnings]:
+    for warning in [*run.load_errors.values(), *summary.warnings]:
         yield Text.assemble("\n", ("warning: ", "yellow"), text(warning))
     yield from _render_next_steps(run, summary, path)
 

@@ -171,10 +171,10 @@ class Run(Record):
     """If this run is the base of a `--base` run, the id of that run. A base is left out of the history."""
     stopped_early: bool = False
     """Whether `--until-decided` ended it before all its cases ran. Such a run cannot be a baseline."""
-    broken: dict[str, str] = {}
+    load_errors: dict[str, str] = field(default_factory=dict, name="broken")
     """The eval files that failed to load, each with its error. If a whole project did, its name, and no `evals`."""
     warnings: list[str] = []
-    faults: list[str] = []
+    errors_outside_trials: list[str] = field(default_factory=list, name="faults")
     """Errors that belong to no trial, such as in a shared fixture's clean-up. With any, the run cannot pass."""
     version: str = ""
     """The version of trialkit that made the run."""

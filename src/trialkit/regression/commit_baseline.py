@@ -92,8 +92,8 @@ class CommitBaseline:
             selection=_merged_selection([run.selection for run in runs]),
             unselected=unselected,
             sources={file: value for run in runs for file, value in run.sources.items()},
-            broken={file: reason for run in runs for file, reason in run.broken.items()},
-            faults=[fault for run in runs for fault in run.faults],
+            load_errors={file: reason for run in runs for file, reason in run.load_errors.items()},
+            errors_outside_trials=[error for run in runs for error in run.errors_outside_trials],
             warnings=[f"this baseline joins the runs {', '.join(run.id for run in runs)}"],
             base=None,
         )

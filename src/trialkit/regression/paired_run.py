@@ -59,7 +59,7 @@ class PairedRun:
             git=self._baseline.git,
             settings=self._baseline.settings,
             sources={},
-            broken={},
+            load_errors={},
             warnings=[],
             base=None,
             base_of=head.run.id,

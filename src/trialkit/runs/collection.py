@@ -21,7 +21,7 @@ class Collection(NamedTuple):
     """The evals that were found, and what went wrong on the way."""
 
     evals: list[Eval]
-    broken: dict[str, str]
+    load_errors: dict[str, str]
     """The files that did not load and that `--skip-broken` skipped, each with its error."""
     warnings: Sequence[str] = ()
 
@@ -46,7 +46,7 @@ def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()
     if paths or not given_evals:
         files, skipped = _find_files(project, paths)
     evals = list(given_evals)
-    broken = {}
+    load_errors = {}
     empty_files = []
     for file, wanted_names in files.items():
         try:
@@ -54,7 +54,7 @@ def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()
         except UsageError as error:
             if not project.settings.skip_broken:
                 raise
-            broken[format_path(file)] = str(error)
+            load_errors[format_path(file)] = str(error)
             continue
         if not loaded:
             empty_files.append(file)
@@ -65,12 +65,12 @@ def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()
     check_module_name_clashes(list(files))
 
     if not evals:
-        if broken:
-            raise UsageError("\n".join(broken.values()))
+        if load_errors:
+            raise UsageError("\n".join(load_errors.values()))
         message = _describe_empty_search(project, paths, list(files))
         raise NothingToRun("\n".join([message, *files_without_evals(skipped, [])]))
     not_loaded = {file: reason for file, reason in skipped.items() if file not in files}
-    return Collection(evals, broken, warnings=list(files_without_evals(not_loaded, empty_files)))
+    return Collection(evals, load_errors, warnings=list(files_without_evals(not_loaded, empty_files)))
 
 
 def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> Iterator[str]:

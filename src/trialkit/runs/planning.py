@@ -24,7 +24,7 @@ from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import check_unique_names
 from trialkit.runs.eval_info import describe_eval as describe_eval
 from trialkit.runs.failed_cases import FailedCases
-from trialkit.runs.project import Project, secrets_of
+from trialkit.runs.project import Project, collect_secrets
 from trialkit.runs.unmatched_names import unmatched_keywords, unmatched_tags, unused_axes
 from trialkit.tracing.clock import parse_clock
 from trialkit.values.jsonable import digest
@@ -165,7 +165,7 @@ class _Planner:
         candidates = all_cases
         variants = resolved.variants
         if failed is not None:
-            secrets = secrets_of(self._project)
+            secrets = collect_secrets(self._project)
             candidates = failed.filter_cases(all_cases, secrets)
             variants = failed.filter_variants(variants, secrets)
 

@@ -92,11 +92,11 @@ def as_load_error(project: Project | None = None) -> Iterator[None]:
         raise
     except UsageError as error:
         # The message is stored after the project's environment has ended, so its secrets must be masked now.
-        secrets = secrets_of(project) if project else Secrets(os.environ)
+        secrets = collect_secrets(project) if project else Secrets(os.environ)
         raise LoadError(secrets.mask(str(error))) from error.__cause__
 
 
-def secrets_of(project: Project) -> Secrets:
+def collect_secrets(project: Project) -> Secrets:
     """Return the values to mask: the keys in the environment, and those in the config's model aliases."""
     aliases = project.settings.models.values()
     secrets = Secrets(os.environ, [alias.key_env for alias in aliases if alias.key_env])

@@ -67,7 +67,7 @@ def rescore(
         # The outputs are still those of the code that the first run ran.
         run = replace(run, git=source.git, sources=source.sources, labels=source.labels | run.labels)
         # New scores do not make up for a file that did not load, or for a failure that no trial counts.
-        run = replace(run, broken=source.broken, faults=source.faults)
+        run = replace(run, load_errors=source.load_errors, errors_outside_trials=source.errors_outside_trials)
         session = RunSession(project, store, run, plans)
         unmasker = Unmasker(store.masker, plans, project.config.root, run.sources)
         session.run_jobs(_make_scoring_jobs(store, source, run, plans, unmasker), listeners)

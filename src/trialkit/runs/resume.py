@@ -167,7 +167,7 @@ def _paths_to_search(project: Project, stored_files: list[str]) -> list[str]:
 
 def _check_resumable(run: Run) -> None:
     if run.state == "running":
-        raise UsageError(f"run {run.id} is still going in another process")
+        raise UsageError(f"run {run.id} is still running in another process")
     if run.rescored:
         raise UsageError(f"run {run.id} is a rescore. Start it again: trialkit rescore {run.rescored}")
     if run.base_of:

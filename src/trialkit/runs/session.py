@@ -28,7 +28,7 @@ from trialkit.runner.host import LocalHost
 from trialkit.runs.collection import digest_sources
 from trialkit.runs.events import Events, Listener
 from trialkit.runs.planning import EvalPlan
-from trialkit.runs.project import Project, secrets_of
+from trialkit.runs.project import Project, collect_secrets
 from trialkit.store.database import Store
 from trialkit.store.trials import TrialKey
 from trialkit.tracing.clock import now
@@ -43,7 +43,7 @@ _SECONDS_TO_KEEP_TEMPORARY_RUNS = 24 * 3600
 
 def open_store(project: Project) -> Store:
     """Open the store for writing. Call this after loading the evals, which may put secrets in the environment."""
-    return Store(project.config.store, create=True, secrets=secrets_of(project))
+    return Store(project.config.store, create=True, secrets=collect_secrets(project))
 
 
 def new_id() -> str:
@@ -109,7 +109,7 @@ class RunSession:
         self.before_summary: Callable[[], None] = lambda: None
         """A hook that is called once the run has ended, to store anything else that the summary needs."""
         self.warnings = list(run.warnings)
-        self._faults = list(run.faults)
+        self._errors_outside_trials = list(run.errors_outside_trials)
         self.summary: RunSummary | None = None
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
@@ -167,7 +167,7 @@ class RunSession:
         for other_id in self.run.shares_budget_with:
             if self.store.runs.is_claimed(other_id):
                 raise UsageError(
-                    f"run {self.run.id} shares its budget with run {other_id}, which is still going. "
+                    f"run {self.run.id} shares its budget with run {other_id}, which is still running. "
                     "Wait for that to end, and then resume this one."
                 )
 
@@ -265,7 +265,7 @@ class RunSession:
             report = await executor.close(force)
             # Several workers may report the same problem.
             self.warnings.extend(dict.fromkeys(report.warnings))
-            self._faults.extend(dict.fromkeys(report.failures))
+            self._errors_outside_trials.extend(dict.fromkeys(report.failures))
 
     def coordinator(self, host: LocalHost, executor: Executor) -> Coordinator:
         return Coordinator(self.run, self.store, executor, host, self.control, self.events)
@@ -286,7 +286,7 @@ class RunSession:
             finished=now(),
             stopped=self.control.halted,
             warnings=self.warnings,
-            faults=self._faults,
+            errors_outside_trials=self._errors_outside_trials,
         )
 
     def _save_summary(self, summary: RunSummary) -> RunSummary:

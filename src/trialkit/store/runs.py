@@ -149,7 +149,7 @@ class Runs:
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorname != "SQLITE_BUSY":
                     raise
-                raise UsageError(f"run {id} is still going in another process") from None
+                raise UsageError(f"run {id} is still running in another process") from None
             write_atomically(folder / "process", f"{os.getpid()} {platform.node()}".encode())
             self._claimed_ids.add(id)
             try:

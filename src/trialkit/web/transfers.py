@@ -111,7 +111,7 @@ async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], Portable
             except UsageError as error:
                 return error_response(404, str(error))
             run = portable.run
-            # Packing marks a run that is still going as interrupted.
+            # Packing marks a run that is still running as interrupted.
             if run.state == "interrupted" and site.store.runs.is_claimed(run.id):
                 return error_response(503, f"run {run.id} is being uploaded")
             file = TemporaryFile()  # noqa: SIM115 (aiohttp closes it once it is sent)

@@ -41,7 +41,7 @@ def find_run_blockers(sides: Sequence[Side], name: str, *, as_base: bool = False
             reasons.append("it was stopped early by --until-decided, so it cannot be a baseline")
     else:
         reasons = find_pass_blockers(run, [side.summary for side in sides])
-        reasons.extend(f"{file} did not load" for file in run.broken)
+        reasons.extend(f"{file} did not load" for file in run.load_errors)
 
     errors = (error for side in sides for error in _describe_errors(side, side.label or name, external_only=as_base))
     first_error = next(errors, "")
