@@ -45,8 +45,8 @@ def project_with_server(count: int, limit: int = 0) -> Iterator[tuple[ScratchPro
             yield project, check_answered
 
 
-def _calling_eval(*flags: str, file: str = "ours.py", name: str = "trialkit") -> Command:
-    return trialkit("run", f"{file}::calling", "-j", IN_FLIGHT, *flags, name=name)
+def _calling_eval(*flags: str) -> Command:
+    return trialkit("run", "ours.py::calling", "-j", IN_FLIGHT, *flags)
 
 
 def calls() -> Iterator[Row]:
@@ -59,19 +59,22 @@ def calls() -> Iterator[Row]:
 
 
 def capture() -> Iterator[Row]:
-    yield _measure_capture("the openai SDK", "ours_sdk.py")
+    yield _measure_capture("the openai SDK", "ours_sdk.py", CALLS, IN_FLIGHT)
 
 
 def capture_library(library: str) -> Iterator[Row]:
-    yield _measure_capture(library, "ours_libraries.py", HTTP_LIBRARY=library)
+    """Measure the default load, where most of the time is spent waiting, and a heavy one, where the CPU is the limit."""
+    yield _measure_capture(library, "ours_libraries.py", 320, 16, HTTP_LIBRARY=library)
+    yield _measure_capture(library, "ours_libraries.py", CALLS, IN_FLIGHT, HTTP_LIBRARY=library)
 
 
-def _measure_capture(client: str, file: str, **env: str) -> Row:
-    commands = _calling_eval(file=file), _calling_eval("--no-capture", file=file, name="`--no-capture`")
-    with project_with_server(CALLS) as (project, check_answered):
+def _measure_capture(client: str, file: str, count: int, in_flight: int, **env: str) -> Row:
+    arguments = ("run", f"{file}::calling", "-j", in_flight)
+    commands = trialkit(*arguments), trialkit(*arguments, "--no-capture", name="`--no-capture`")
+    with project_with_server(count) as (project, check_answered):
         project.env.update(env)
-        timings = project.measure(3, *commands, check=partial(check_answered, CALLS))
-    return time_ratio(f"{CALLS:,} calls through {client}", *timings, "at most 1.15")
+        timings = project.measure(3, *commands, check=partial(check_answered, count))
+    return time_ratio(f"{count:,} calls through {client}, {in_flight} at once", *timings, "at most 1.15")
 
 
 def cache() -> Iterator[Row]:

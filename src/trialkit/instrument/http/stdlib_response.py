@@ -1,11 +1,11 @@
 """Gives the result of a model call to the app as an `http.client.HTTPResponse`, which urllib3's responses also wrap.
 
-The result is written out as HTTP, and http.client parses it as if it came from a socket. So every way to read the
-response works as usual, and each piece of a stream reaches the app as soon as it arrives.
+http.client reads the body from a file that stands in for a socket. So every way to read the response works as usual,
+and each piece of a stream reaches the app as soon as it arrives.
 """
 
 import io
-from http.client import HTTPResponse
+from http.client import HTTPMessage, HTTPResponse
 from typing import Any
 
 from trialkit.instrument.http.headers import HeaderList, reason_phrase
@@ -15,16 +15,26 @@ from trialkit.models.exchange import Body
 
 def build_stdlib_response(status: int, headers: HeaderList, body: bytes | Body) -> HTTPResponse:
     """Return a response whose body is unread. `headers` must come from `list_response_headers`."""
-    lines = [f"HTTP/1.1 {status} {reason_phrase(status)}"]
-    lines.extend(f"{name}: {value}" for name, value in headers)
-    head = "\r\n".join([*lines, "", ""]).encode("latin-1", errors="replace")
-
     if isinstance(body, bytes):
-        socket: Any = _FileSocket(io.BytesIO(head + body))
+        socket: Any = _FileSocket(io.BytesIO(body))
         response = HTTPResponse(socket, method="POST")
+        response.length = len(body)
+        response.chunked = False
     else:
-        response = _StreamedResponse(head, body)
-    response.begin()
+        response = _StreamedResponse(body)
+        response.length = None
+        response.chunked = True
+
+    # `begin` would set these by parsing text, which would be the slowest step of the capture.
+    message = HTTPMessage()
+    for name, value in headers:
+        message.set_raw(name, value)
+    response.headers = response.msg = message
+    response.status = response.code = status
+    response.reason = reason_phrase(status)
+    response.version = 11
+    response.chunk_left = None
+    response.will_close = False
     return response
 
 
@@ -41,8 +51,8 @@ class _FileSocket:
 class _StreamedResponse(HTTPResponse):
     """A response that ends its model call when the app closes it."""
 
-    def __init__(self, head: bytes, body: Body) -> None:
-        socket: Any = _FileSocket(_ChunkedFile(head, body))
+    def __init__(self, body: Body) -> None:
+        socket: Any = _FileSocket(_ChunkedFile(body))
         super().__init__(socket, method="POST")
         self._body = body
 
@@ -58,11 +68,11 @@ class _StreamedResponse(HTTPResponse):
 
 
 class _ChunkedFile(io.RawIOBase):
-    """The bytes of a streamed response: its head, and then its body in HTTP's chunked encoding."""
+    """The body of a streamed response, in HTTP's chunked encoding."""
 
-    def __init__(self, head: bytes, body: Body) -> None:
+    def __init__(self, body: Body) -> None:
         self._body = body
-        self._unread = memoryview(head)
+        self._unread = memoryview(b"")
         self._at_end = False
         self._error: Exception | None = None
 

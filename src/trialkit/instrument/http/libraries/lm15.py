@@ -53,6 +53,9 @@ class _Lm15Request:
         self._request = request
         self._last_response: Any = None
 
+    def add_header(self, name: str, value: str) -> None:
+        self._request = dataclasses.replace(self._request, headers=[*self._request.headers, (name, value)])
+
     def peek_body(self) -> bytes:
         body: bytes = self._request.body
         return body

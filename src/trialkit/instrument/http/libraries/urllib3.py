@@ -99,7 +99,7 @@ class _Urllib3Request:
             headers = dict(without_body_encoding(self._app_headers.items()))
             response = self._send(content, headers, **options | {"chunked": False})
         self._last_response = response
-        return await receive_response(response.status, headers_to_dict(response.headers.items()), _Body(response))
+        return await receive_response(response.status, headers_to_dict(response.headers.iteritems()), _Body(response))
 
     def build_response(self, response: Response, extra_headers: Mapping[str, str], seconds: float) -> Any:
         received = self._last_response
