@@ -63,7 +63,7 @@ def capture() -> Iterator[Row]:
 
 
 def capture_library(library: str) -> Iterator[Row]:
-    """Measure the default load, where most of the time is spent waiting, and a heavy one, where the CPU is the limit."""
+    """Measure the default load, where most time is spent waiting, and a heavy one, where the CPU is the limit."""
     yield _measure_capture(library, "ours_libraries.py", 320, 16, HTTP_LIBRARY=library)
     yield _measure_capture(library, "ours_libraries.py", CALLS, IN_FLIGHT, HTTP_LIBRARY=library)
 

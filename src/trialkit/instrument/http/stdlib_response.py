@@ -30,7 +30,8 @@ def build_stdlib_response(status: int, headers: HeaderList, body: bytes | Body) 
     for name, value in headers:
         message.set_raw(name, value)
     response.headers = response.msg = message
-    response.status = response.code = status
+    response.status = status
+    response.code = status  # type: ignore[attr-defined]  # urllib reads this older name.
     response.reason = reason_phrase(status)
     response.version = 11
     response.chunk_left = None
