@@ -8,7 +8,7 @@ from trialkit.errors import UsageError
 from trialkit.pages.agreement import measure_agreement
 from trialkit.pages.query import Query, get_page_number, page_range
 from trialkit.pages.site import RECENT_RUNS, Page, Site
-from trialkit.pages.trace_facts import JudgeFacts, read_judge_facts, read_workspace_files
+from trialkit.pages.trace_facts import JudgeFacts, WorkspaceFiles, read_judge_facts, read_workspace_files
 from trialkit.project.declared_evals import DeclaredEval
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo, Run, ScorerInfo
@@ -17,6 +17,7 @@ from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import canonical_json, to_text
 
 _MAX_FIELD_COLUMNS = 8
+_MAX_WORKSPACE_COLUMNS = 8
 
 
 class _EvalInRun(NamedTuple):
@@ -116,11 +117,8 @@ def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
     cases = [site.store.cases.get_at(dataset_key, position) for position in positions]
     all_fields = dict.fromkeys(name for case in cases for name in case.fields)
     fields = [name for name in all_fields if name != "id"]
-    workspaces = []
-    if info.sandbox:
-        workspaces = [read_workspace_files(site, run, run.evals.index(info), position) for position in positions]
     context = {
-        "workspaces": workspaces if any(workspaces) else [],
+        "workspaces": _read_workspaces(site, uses, positions),
         "run": run,
         "info": info,
         "cases": cases,
@@ -129,6 +127,20 @@ def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
         "has_next": positions.stop < info.cases,
     }
     return Page("dataset.html", f"Cases of {info.name}", context)
+
+
+def _read_workspaces(site: Site, uses: list[_DatasetUse], positions: range) -> dict[str, list[WorkspaceFiles | None]]:
+    """Return each case's workspace files, by eval. Evals that share their cases may give them different files."""
+    latest_uses: dict[str, _DatasetUse] = {}
+    for use in uses:
+        if use.info.sandbox:
+            latest_uses.setdefault(use.info.name, use)
+    workspaces = {}
+    for run, info in list(latest_uses.values())[:_MAX_WORKSPACE_COLUMNS]:
+        files = [read_workspace_files(site, run, run.evals.index(info), position) for position in positions]
+        if any(files):
+            workspaces[info.name] = files
+    return workspaces
 
 
 def _group_uses_by_dataset(site: Site) -> dict[str, list[_DatasetUse]]:

@@ -11,7 +11,7 @@ from trialkit.store.trials import TrialKey
 from trialkit.tracing.queries import Spans
 
 SAMPLED_TRIALS = 10
-"""How many of an eval's trials are read to describe its judges."""
+"""How many of an eval's trials of each status are read to describe its judges."""
 
 
 class WorkspaceFiles(NamedTuple):
@@ -42,7 +42,7 @@ def read_workspace_files(site: Site, run: Run, eval_index: int, position: int) -
 
 
 def read_judge_facts(site: Site, run: Run, eval_index: int) -> dict[str, JudgeFacts]:
-    """Describe each scorer that called a model in the eval's first graded trials, by the scorer's name."""
+    """Describe each scorer that called a model in the eval's first trials, by the scorer's name."""
     facts: dict[str, JudgeFacts] = {}
     for scorer_name, span in _iter_spans_of_scorers(site, run, eval_index):
         models, rubrics = facts.setdefault(scorer_name, JudgeFacts([], []))
@@ -55,7 +55,7 @@ def read_judge_facts(site: Site, run: Run, eval_index: int) -> dict[str, JudgeFa
 
 
 def _iter_spans_of_scorers(site: Site, run: Run, eval_index: int) -> Iterator[tuple[str, Span]]:
-    for status in ("passed", "failed"):
+    for status in ("passed", "failed", "errored", "unscored"):
         for _, summary in query_summaries(site.store.db, run, status=status, eval=eval_index, limit=SAMPLED_TRIALS):
             result = site.store.trials.get(summary.id)
             spans = Spans(result.trial.spans if result else ())

@@ -161,7 +161,7 @@ def _find_reason_not_to_run(scope: TrialScope, scorer: Scorer) -> Failure | None
     unused_score = scope.resolved.unused_score_by_scorer[scorer.name]
     if unused_score:
         return replace(unused_score, source="scorer")
-    if "sandbox" in scorer.call.parameters and _has_lost_agents_sandbox(scope.state):
+    if _has_lost_agents_sandbox(scope.state) and _needs_sandbox(scope, scorer):
         message = "an agent worked in the sandbox, and its state is not stored. Run the eval again"
         return Failure("scorer", BadScore.__name__, message, scorer.call.where)
     # The scorer, or one of its fixtures, would get a mask where the live run had a secret.
@@ -170,6 +170,10 @@ def _find_reason_not_to_run(scope: TrialScope, scorer: Scorer) -> Failure | None
         if any(name in function.parameters for function in functions):
             return Failure("scorer", MASKED_SECRET, explain_masked_parameter(name), scorer.call.where)
     return None
+
+
+def _needs_sandbox(scope: TrialScope, scorer: Scorer) -> bool:
+    return any("sandbox" in function.parameters for function in scope.resolved.with_fixtures([scorer.call]))
 
 
 def _has_lost_agents_sandbox(state: TrialState) -> bool:

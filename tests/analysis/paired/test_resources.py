@@ -1,5 +1,6 @@
 """Cost, tokens and duration as built-in measures."""
 
+import asyncio
 import time
 
 import pytest
@@ -68,6 +69,16 @@ def test_an_unknown_cost_never_passes_a_cost_gate(run_app, model, advice):
     for base, head in ((known, unknown), (unknown, known), (unknown, unknown)):
         comparison = tk.compare(base, head, gate="cost")
         assert comparison.exit_code == 3 and advice in comparison.reasons[0]
+
+
+def test_a_trial_that_times_out_is_no_saving(run_app):
+    async def app(n):
+        await asyncio.sleep(60 if n == 3 else 0)
+        await tk.model(PRICED).chat("question")
+
+    base = run_app()
+    comparison = tk.compare(base, tk.run(tk.eval(app, cases=CASES, timeout=1), cache="off"), gate="cost")
+    assert comparison.exit_code == 3 and "timed out" in comparison.reasons[0]
 
 
 def test_a_replayed_call_keeps_its_cost_and_has_no_duration(run_app):

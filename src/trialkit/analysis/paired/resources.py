@@ -17,13 +17,16 @@ _NO_SPEND = Spend()
 
 def read_resource(trial: TrialSummary, resource: str, variant: VariantSummary) -> float | None:
     """Return how much of a resource one of a variant's trials used, or None if that is unknown."""
-    if trial.status in ("errored", "cancelled", "skipped"):
+    app_errored = trial.status == "errored" and trial.error != "scorer"
+    if app_errored or trial.status in ("cancelled", "skipped"):
         return None  # A trial that stops early uses less, which is no saving.
     spend = _app_spend(trial)
     if resource == "duration":
         # A replayed call takes no time, so the trial says nothing about how long the app takes.
         return None if spend.usage.cached_calls else trial.duration
 
+    if any(cause == "timed out" for cause, _ in trial.failure_causes):
+        return None
     if variant.usage.calls == 0:
         return None  # The app's calls may be out of sight, as in another process.
     if spend.usage.calls == 0:
@@ -60,4 +63,4 @@ def explain_unknown_resource(resource: str, variants: Iterable[VariantSummary]) 
             return "One side made no model call that trialkit saw. For calls from another process, use tk.gateway."
         elif resource == "cost" and variant.first_cost.usd is None:
             return "A model has no price. Give its alias `prices` in the config and run again, or use --gate tokens."
-    return "Some trials errored, were skipped or did not run. Complete them with --resume --retry-errors."
+    return "Some trials errored, timed out, were skipped or did not run. `trialkit trials` lists them."
