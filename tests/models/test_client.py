@@ -192,7 +192,7 @@ def test_a_slip_in_a_name_gets_the_fix():
 async def test_a_missing_key_stops_the_run_before_anything_is_sent(provider, new_run):
     with new_run(models={"openai/m": {"key_env": "NO_SUCH"}}).trial() as step, pytest.raises(Halted, match="NO_SUCH"):
         await tk.model("openai/m").chat("?")
-    assert step.trial_state.refused and not provider.requests
+    assert step.trial_state.halt_is_usage_error and not provider.requests
 
 
 @pytest.mark.parametrize("content", [b"<html>", b"[]", b"{}", b'{"choices": [3]}', b'{"choices": []}'])

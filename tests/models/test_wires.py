@@ -82,7 +82,7 @@ async def test_recorded_errors_are_told_apart(shared, provider, new_run):
         )
         with run.trial() as step, pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as raised:
             await through_an_sdk(prefix, False)
-        assert (raised.value.status_code, bool(step.external_failure), step.trial_state.halted) == (
+        assert (raised.value.status_code, bool(step.external_failure), step.trial_state.halt_reason) == (
             raw.status,
             throttled,
             None,

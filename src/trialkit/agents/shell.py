@@ -125,7 +125,7 @@ class ShellAgent:
             spent = self.spend.first_cost.usd if self.spend.usage.calls else 0
             if spent is None:
                 problem = f"{self.model.name} has no known price, so a limit on cost cannot be kept"
-                Caller().halt(f"{problem}: set `prices` under [models.NAME] in the config", wrong_request=True)
+                Caller().halt(f"{problem}: set `prices` under [models.NAME] in the config", is_usage_error=True)
             elif spent >= self.limits.cost:
                 return "cost limit"
         if self.steps >= self.limits.steps:

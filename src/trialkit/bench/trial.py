@@ -50,7 +50,7 @@ class BenchmarkTrials:
         assert state
         settings = state.settings
         if settings.sandbox not in (None, "auto", entry.backend):
-            caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", wrong_request=True)
+            caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", is_usage_error=True)
 
         try:
             task = self.load_task(task_id)

@@ -106,16 +106,16 @@ class Caller:
         if self.step and self.step.closed:
             why = "timed out" if self.step.abandoned else "has ended"
             raise Abandoned(f"the trial that started this thread or task {why}, so its calls are refused")
-        if self.trial_state and self.trial_state.halted:
-            raise Halted(self.trial_state.halted)
+        if self.trial_state and self.trial_state.halt_reason:
+            raise Halted(self.trial_state.halt_reason)
 
-    def halt(self, reason: str, wrong_request: bool = False) -> NoReturn:
+    def halt(self, reason: str, is_usage_error: bool = False) -> NoReturn:
         """Stop the run. The reason is recorded on the trial, because the app may catch the exception."""
         state = self.trial_state
         step_has_ended = self.step is not None and self.step.closed
-        if state and not state.halted and not step_has_ended:
-            state.halted = reason
-            state.refused = wrong_request
+        if state and not state.halt_reason and not step_has_ended:
+            state.halt_reason = reason
+            state.halt_is_usage_error = is_usage_error
         raise Halted(reason)
 
     # Waiting for the host

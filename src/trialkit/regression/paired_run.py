@@ -178,7 +178,7 @@ class PairedRun:
         return BaselineEvidence(
             confirmations=list(self._confirmations.items()),
             unconfirmed_cases=[key for key in self._cases_to_confirm if key not in self._confirmations],
-            why_unconfirmed=control.halted or why_unconfirmed,
+            why_unconfirmed=control.halt_reason or why_unconfirmed,
             early_verdicts=list(self._early_verdicts.items()),
             lost_cases=baseline.lost_cases,
             base_eval_files=baseline.eval_files,

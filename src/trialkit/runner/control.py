@@ -21,22 +21,22 @@ class StopControl:
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
         self.interrupts = 0
         """How many times the user has pressed Ctrl+C."""
-        self.halted = ""
+        self.halt_reason = ""
         """Why the run cannot continue, or empty if it can."""
-        self.refused = False
+        self.halt_is_usage_error = False
         """Whether that is a usage error, such as a budget for a model that has no price."""
         self._on_interrupt = on_interrupt
         self._cancel_work: Callable[[], object] = lambda: None
 
     def stopping(self) -> bool:
         """Whether no more trials may begin."""
-        return bool(self.interrupts or self.halted)
+        return bool(self.interrupts or self.halt_reason)
 
-    def halt(self, reason: str, refused: bool = False) -> None:
+    def halt(self, reason: str, is_usage_error: bool = False) -> None:
         """Stop the run once its running trials have ended. Only the first reason is kept."""
-        if not self.halted:
-            self.halted = reason
-            self.refused = refused
+        if not self.halt_reason:
+            self.halt_reason = reason
+            self.halt_is_usage_error = is_usage_error
 
     def interrupt(self) -> None:
         """Handle Ctrl+C. The first lets the running trials finish, and the second cancels them."""

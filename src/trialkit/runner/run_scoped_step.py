@@ -44,9 +44,9 @@ class RunScopedStep:
         """
         if self.state.forced_error is not earlier_error and trial.forced_error is None:
             trial.forced_error = self.state.forced_error
-        if self.state.halted:
-            trial.halted = self.state.halted
-            trial.refused = self.state.refused
+        if self.state.halt_reason:
+            trial.halt_reason = self.state.halt_reason
+            trial.halt_is_usage_error = self.state.halt_is_usage_error
 
     def move_trace_to(self, trial: TrialState) -> None:
         """Move the finished spans and the logs to a trial, so that each is stored exactly once."""

@@ -44,7 +44,7 @@ async def score_trial(scope: TrialScope, trial: Trial) -> GradedTrial:
             error = new_grades[0].error  # A scorer that errors gives exactly one grade.
             if error is None or error.type in _PERMANENT_ERRORS:
                 break
-            if retries_left == 0 or state.halted:
+            if retries_left == 0 or state.halt_reason:
                 break
             retried_errors.append(error)
         grades += new_grades
@@ -145,8 +145,8 @@ async def _run_scorer(
         grades = convert_to_grades(_returned_value(result, step), template, scorer.pass_at)
         _check_names_are_free(grades, earlier_grades, scorer)
     except BaseException as error:
-        if isinstance(error, Halted) and not state.halted:
-            state.halted = str(error)
+        if isinstance(error, Halted) and not state.halt_reason:
+            state.halt_reason = str(error)
         return [replace(template, error=_scorer_failure(error, step, scorer))]
 
     if len(state.spans) > span_count_before:

@@ -49,7 +49,7 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
 
     if job.score and trial.ended == "returned":
         graded = await score_trial(scope, trial)
-    elif job.score and was_cut_short(trial) and not state.halted:
+    elif job.score and was_cut_short(trial) and not state.halt_reason:
         graded = await score_partial_transcript(scope, trial)
     else:
         graded = GradedTrial(trial)
@@ -74,9 +74,9 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
         trial = end_with_error(trial, cleanup_error, "fixture", scope)
 
     trial = _add_trace(trial, scope)
-    if state.halted:
+    if state.halt_reason:
         cancelled = GradedTrial(replace(trial, ended="cancelled"))
-        return Outcome(cancelled, state.blobs, state.halted, state.refused)
+        return Outcome(cancelled, state.blobs, state.halt_reason, state.halt_is_usage_error)
     return Outcome(GradedTrial(trial, grades), state.blobs)
 
 
@@ -107,7 +107,7 @@ async def _call_with_retries(scope: TrialScope) -> Trial:
 
 def _should_retry(trial: Trial, state: TrialState) -> bool:
     """Only external errors, such as a provider's outage, are retried. Retrying the app's own would hide its bugs."""
-    if state.halted or state.forced_error:
+    if state.halt_reason or state.forced_error:
         return False
     return trial.ended == "errored" and trial.error is not None and trial.error.is_external
 

@@ -73,8 +73,8 @@ def end_with_error(trial: Trial, error: BaseException, source: ErrorSource, scop
         return replace(trial, ended="skipped", reason=to_jsonable(str(error)))
     if isinstance(error, Unmet):  # `tk.require` has already recorded its check.
         return replace(trial, ended="failed")
-    if isinstance(error, Halted) and not scope.state.halted:
-        scope.state.halted = str(error)
+    if isinstance(error, Halted) and not scope.state.halt_reason:
+        scope.state.halt_reason = str(error)
     if source == "system" and isinstance(error, TimedOut):
         return replace(trial, ended="failed", reason=f"{_TIMED_OUT}{error}")
 

@@ -124,7 +124,7 @@ class TrialScope:
         earlier_background_error = background.forced_error
         result = await StepCall(function, thread, context, step, timeout, generator_task)
         # If a background thread's model call was refused meanwhile, this step may have been waiting for its answer.
-        if background.halted or background.forced_error:
+        if background.halt_reason or background.forced_error:
             self._background.propagate_errors(self.state, earlier_error=earlier_background_error)
 
         if step.abandoned and not is_async:

@@ -154,8 +154,8 @@ class RunSession:
             yield
             self.events.ended(self._finish())
             self._close_reporters(reporters)
-        if self.control.refused and not run.base_of:
-            raise UsageError(f"{self.control.halted}\nThen carry on with: trialkit run --resume {run.id}")
+        if self.control.halt_is_usage_error and not run.base_of:
+            raise UsageError(f"{self.control.halt_reason}\nThen carry on with: trialkit run --resume {run.id}")
 
     def _check_budget_is_free(self) -> None:
         """A run reads what the others have spent only when it starts, so two that share a budget must not overlap.
@@ -284,7 +284,7 @@ class RunSession:
             self.run,
             state="interrupted" if self.control.interrupts else "finished",
             finished=now(),
-            stopped=self.control.halted,
+            stopped=self.control.halt_reason,
             warnings=self.warnings,
             errors_outside_trials=self._errors_outside_trials,
         )

@@ -62,9 +62,9 @@ class TrialState:
         self.request_counts: dict[str, int] = defaultdict(int)
         """How often this attempt has made each request. The cache gives each repetition an entry of its own."""
 
-        self.halted: str | None = None
+        self.halt_reason: str | None = None
         """Why the run must stop. Once this is set the trial is cancelled, even if the app catches the exception."""
-        self.refused = False
+        self.halt_is_usage_error = False
         """Whether the halt is a usage error (exit code 2), such as a budget for a model that has no price."""
         self.forced_error: Failure | None = None
         """An error that the step ends with even if the app catches it, such as a miss under `--cache only`."""

@@ -118,7 +118,7 @@ async def test_no_key_is_left_for_a_child_or_quoted_to_it(new_run, provider, pos
         async with gateway() as env:
             said = [await (await post(env)).text() for _ in range(2)]
     assert KEY not in (os.environ | env).values() and "127.0.0.1" in env["no_proxy"]
-    assert "not for [masked]" in said[0] and KEY[:12] not in said[1] and step.trial_state.halted
+    assert "not for [masked]" in said[0] and KEY[:12] not in said[1] and step.trial_state.halt_reason
 
 
 @pytest.mark.parametrize("limit", [{"max_steps": 3}, {"max_cost": 0.03}])
@@ -142,7 +142,7 @@ async def test_a_limit_on_cost_needs_a_price_and_a_budget_halts(new_run, provide
     with new_run().trial() as step, pytest.raises(Halted, match="a limit on cost cannot be kept"):
         async with gateway(max_cost=1) as env:
             await post(env)
-    assert step.trial_state.refused and not provider.requests
+    assert step.trial_state.halt_is_usage_error and not provider.requests
     with new_run(models=A_CENT, budget=0.01).trial(), pytest.raises(Halted, match="budget"):
         async with gateway() as env:
             statuses = [(await post(env)).status for _ in range(2)]

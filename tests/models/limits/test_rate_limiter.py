@@ -32,7 +32,7 @@ async def trials(run, count):
             try:
                 await tk.model("openai/m").chat(f"question {number}")
             except Halted:
-                assert step.trial_state.halted
+                assert step.trial_state.halt_reason
             return step
 
     return await asyncio.gather(*map(one, range(count)))
@@ -88,7 +88,7 @@ async def test_a_refused_key_or_an_empty_account_halts_at_once(provider, new_run
     [step] = await trials(new_run(), 1)
     with new_run().trial() as captured, pytest.raises(openai.APIStatusError):
         openai.OpenAI().chat.completions.create(model="m", messages=HELLO)
-    assert all(f"HTTP {reply.status}" in each.trial_state.halted for each in (step, captured))
+    assert all(f"HTTP {reply.status}" in each.trial_state.halt_reason for each in (step, captured))
     assert len(provider.requests) == 2
 
 
@@ -192,19 +192,21 @@ async def test_the_budget_is_overshot_by_one_call_however_many_run(provider, new
     provider.answer = lambda seen: Say("ok", delay=0.02)
     steps = await trials(new_run(budget=0.055, models=A_CENT), 50)
     assert len(provider.requests) == 6
-    assert sum("budget" in (step.trial_state.halted or "") for step in steps) == 44
+    assert sum("budget" in (step.trial_state.halt_reason or "") for step in steps) == 44
 
 
 async def test_a_resumed_run_counts_what_it_spent_and_replays_are_free(provider, new_run):
     await trials(new_run(budget=0.05, spent=0.03, models=A_CENT, cache="use"), 5)
     assert len(provider.requests) == 2
     steps = await trials(new_run(budget=0, models=A_CENT, cache="use"), 5)
-    assert (len(provider.requests), sum(not step.trial_state.halted for step in steps)) == (2, 2)
+    assert (len(provider.requests), sum(not step.trial_state.halt_reason for step in steps)) == (2, 2)
 
 
 async def test_a_budget_refuses_a_model_with_no_price(provider, new_run):
     [step] = await trials(new_run(budget=1), 1)
-    assert "prices = {" in step.trial_state.halted and step.trial_state.refused and not provider.requests
+    assert (
+        "prices = {" in step.trial_state.halt_reason and step.trial_state.halt_is_usage_error and not provider.requests
+    )
 
 
 async def test_a_cancelled_call_frees_its_place(provider, new_run):

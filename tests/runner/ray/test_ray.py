@@ -231,7 +231,7 @@ def test_a_local_cluster_is_started_and_a_cluster_that_goes_halts_the_run_resuma
     until(lambda: not [each for each in started if each.is_running() and each.status() != psutil.STATUS_ZOMBIE], 100)
 
 
-def test_wrong_requests_are_refused_before_anything_is_stored(no_cluster, project, tmp_path):
+def test_is_usage_errors_are_refused_before_anything_is_stored(no_cluster, project, tmp_path):
     project.eval("tk.eval(lambda: None, name='demo')", "local/demo_eval.py")
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
     assert "no Ray cluster answers at 127.0.0.1:9" in project.cli("run", "--ray", "127.0.0.1:9", code=2).stderr

@@ -22,7 +22,7 @@ async def charge_reported_calls(state: TrialState) -> None:
         assert span.call
         call = await _add_cost(state, span.call)
         state.spans[span_id] = replace(span, call=call)
-        if state.settings.budget is not None and not state.halted and not call.cached:
+        if state.settings.budget is not None and not state.halt_reason and not call.cached:
             await _charge_budget(state, span, call)
 
 
@@ -49,8 +49,8 @@ async def _find_prices(state: TrialState, call: ModelCallInfo) -> PriceTable | N
 async def _charge_budget(state: TrialState, span: Span, call: ModelCallInfo) -> None:
     problem = _explain_unknown_cost(span, call)
     if problem is not None:
-        state.halted = problem
-        state.refused = True
+        state.halt_reason = problem
+        state.halt_is_usage_error = True
         return
 
     # The call has already been made, so it is admitted only to be charged, and does not wait for other calls.
@@ -58,7 +58,7 @@ async def _charge_budget(state: TrialState, span: Span, call: ModelCallInfo) -> 
     limit_key = f"opentelemetry {call.model}"
     refusal = await state.host.admit(ticket, CallRequest(limit_key, may_wait=False))
     if refusal:
-        state.halted = refusal
+        state.halt_reason = refusal
         return
     seconds = None if span.error else span.duration
     await state.host.settle(ticket, CallReport(limit_key, seconds, usd=call.cost.usd))

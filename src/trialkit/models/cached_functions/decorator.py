@@ -248,6 +248,6 @@ class _CachedFunction:
 
 def _may_be_fallback(step: Step, state: TrialState, effects: Effects) -> bool:
     """Return whether something failed during a call. Its result may then be a fallback, which must not be cached."""
-    if step.closed or state.halted or step.external_failure:
+    if step.closed or state.halt_reason or step.external_failure:
         return True
     return bool(find_unrecovered_failure(list(effects.spans)))

@@ -94,7 +94,7 @@ class Meter:
             self.estimated_usd = sum(calculate_cost_parts(prices, self._estimate_usage()).values())
         elif not self._is_priced_by_its_reply():
             limit = "--budget" if self._has_budget else "a limit on cost"
-            self._caller.halt(describe_missing_price(self._request.model, limit), wrong_request=True)
+            self._caller.halt(describe_missing_price(self._request.model, limit), is_usage_error=True)
 
     def _is_priced_by_its_reply(self) -> bool:
         """Whether one call may be sent to learn the price. If its reply does not tell, the next call is refused."""

@@ -204,7 +204,7 @@ class ModelCall:
                 self._body_with_usage = None
             return await send(self.request.content)
         except Halted as halted:
-            self._caller.halt(str(halted), wrong_request=True)
+            self._caller.halt(str(halted), is_usage_error=True)
         except Unreachable:
             raise
         except Exception as error:
