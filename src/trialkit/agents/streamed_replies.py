@@ -133,7 +133,7 @@ class StreamedReply:
         return {"content": reply.text, "tool_calls": tool_calls}
 
     def _assemble_own_reply(self) -> Any:
-        text_events = []
+        text_events: list[Event] = []
         final_text = None
         tool_calls: list[Any] | None = None
         has_unread_tool_event = False
