@@ -183,7 +183,8 @@ def iter_command_paragraphs():
         positionals = [usage for usage in help_by_usage if not is_flag(usage)]
         yield f"`{' '.join(['trialkit', name, *positionals])}`"
 
-        description = escape_markdown(inspect.getdoc(command.default_command) or command.help)
+        docstring = inspect.getdoc(command.default_command) if command.default_command else None
+        description = escape_markdown(docstring or command.help)
         if name in page_by_command:
             page = page_by_command[name]
             description += f" See [{page}]({page}.md)."

@@ -178,6 +178,7 @@ def test_a_metric_follows_its_direction_and_scale(lab):
     assert lacking.exit_code == 3 and "head lacks it" in lacking.reasons[0]
 
 
+@pytest.mark.slow
 def test_aggregates_pair_through_their_replicates(lab):
     base = lab.run(classifier(range(20)))
     found = lab.compare(base, classifier(range(30)), gate="accuracy")

@@ -73,6 +73,7 @@ def test_folders_of_results_by_glob(lab):
         tk.compare("nowhere-*", config=lab.config)
 
 
+@pytest.mark.slow
 def test_cost_and_tokens_stand_beside_quality(lab, provider):
     tokens = {"cheap": 10, "wasteful": 1000, "strong": 100}
     provider.answer = lambda seen: Say("ok", input=tokens[seen.text], output=0)

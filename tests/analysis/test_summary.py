@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
+import pytest
 from support.large import peak, store_run
 
 from trialkit.analysis.summary import summarise
 from trialkit.store.database import Store
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_trials(tmp_path):
     with Store(tmp_path, create=True) as store:
         small, large = store_run(store, "small", 1000), store_run(store, "large", 5000)

@@ -42,14 +42,17 @@ def bytes_a_case(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("format", ["bundle", "otlp"])
+@pytest.mark.slow
 def test_export_streams(bytes_a_case, tmp_path, format):
     assert bytes_a_case(lambda n: export_run(f"head{n}", ExportOptions(to=str(tmp_path / "out"), format=format))) < 40
 
 
+@pytest.mark.slow
 def test_junit_streams(bytes_a_case):
     assert bytes_a_case(lambda n: save_junit(Path(os.devnull), [load_stored_run(f"head{n}")])) < 40
 
 
+@pytest.mark.slow
 def test_import_of_a_bundle_streams(bytes_a_case, tmp_path_factory, tmp_path, monkeypatch):
     for n in (SMALL, LARGE):
         export_run(f"head{n}", ExportOptions(to=str(tmp_path / f"{n}.zip")))
@@ -61,5 +64,6 @@ def test_import_of_a_bundle_streams(bytes_a_case, tmp_path_factory, tmp_path, mo
     assert bytes_a_case(into_a_new_store) < 100
 
 
+@pytest.mark.slow
 def test_a_comparison_is_compact(bytes_a_case):
     assert bytes_a_case(lambda n: tk.compare(f"base{n}", f"head{n}")) < 400

@@ -61,6 +61,7 @@ def history(tmp_path_factory):
         (["--axis", "temperature=2"], 0),
     ],
 )
+@pytest.mark.slow
 def test_runs_are_filtered(history, filters, count):
     assert len(rows(history, "runs", *filters)) == count
 
@@ -75,10 +76,12 @@ def test_runs_are_filtered(history, filters, count):
         (["--error", "division by zero"], 2),
     ],
 )
+@pytest.mark.slow
 def test_trials_are_searched(history, filters, count):
     assert len(rows(history, "trials", *filters)) == count
 
 
+@pytest.mark.slow
 def test_each_experiments_spread_over_its_attempts(history):
     found = rows(history, "runs", "--group-by", "experiment", "--axis", "temperature=0.5")
     assert {row["variant"]["temperature"] for row in found} == {0.5}
@@ -88,6 +91,7 @@ def test_each_experiments_spread_over_its_attempts(history):
     assert {name: plain[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_two_projects_are_not_attempts_at_one_thing(history):
     with Store(history.root / "results") as store:
         runs = [(run, load_summary(store, run)) for run in store.runs.history() if run.labels["experiment"] == "plain"]
@@ -109,17 +113,20 @@ def test_two_projects_are_not_attempts_at_one_thing(history):
         (["show", "last", "c9"], 'no trial or case "c9"'),
     ],
 )
+@pytest.mark.slow
 def test_a_slip_never_reads_as_no_match(history, args, message):
     with pytest.raises(tk.UsageError, match=message):
         printed(history, *args)
 
 
+@pytest.mark.slow
 def test_a_case_is_shown_in_each_variant(history):
     shown = query(history, "show", "last~3", "c2", "--json")
     assert [trial["id"] for trial in shown] == [row["id"] for row in rows(history, "trials", "last~3", "--case", "c2")]
     assert [trial["status"] for trial in shown] == ["failed", "passed"]
 
 
+@pytest.mark.slow
 def test_a_loaded_run_reads_its_trials_again_and_again(history):
     run = tk.load_run(history.root / "results")
     errored, everything = run.trials(status="errored"), rows(history, "trials")
@@ -147,6 +154,7 @@ def test_a_killed_run_is_listed_with_what_it_lacks(project):
     assert query(project, "show", "last", "c", "--json")["status"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_trials_are_summed_up_by_field_and_tag(history):
     found = rows(history, "trials", "last~3", "--group-by", "topic,temperature")
     rates = {(row["topic"], row["temperature"]): row["pass_rate"] for row in found}
@@ -159,6 +167,7 @@ def test_trials_are_summed_up_by_field_and_tag(history):
     ]
 
 
+@pytest.mark.slow
 def test_csv_has_a_column_for_each_label_and_score(history):
     runs = list(csv.DictReader(printed(history, "runs", "--format", "csv").splitlines()))
     assert [run["labels.attempt"] for run in runs] == ["", "2", "1", "0"]

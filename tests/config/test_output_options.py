@@ -36,6 +36,7 @@ def test_text(output, text):
     st.recursive(st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(), st.lists),
     st.sampled_from(["", "markdown", "json", "image", "percent", "duration", "stars", "number", "from-the-future"]),
 )
+@pytest.mark.slow
 def test_any_value_has_a_text_in_any_format(value, format):
     assert isinstance(format_output(Output(value, format=format)), str)
 

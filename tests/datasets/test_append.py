@@ -57,6 +57,7 @@ def test_the_file_keeps_its_style(data, name, before, after, options):
         st.text("x0 ,;:#-\t\"'\n\r\\é\u2028\x00") | st.sampled_from(["no", "null", "1e3"]), min_size=2, max_size=3
     ),
 )
+@pytest.mark.slow
 def test_any_text_survives_from_a_missing_file_on(data, name, texts):
     (data.folder / "new" / name).unlink(missing_ok=True)
     records = [{"id": str(number), "q": text, "n": f"n{number}"} for number, text in enumerate(texts)]

@@ -101,6 +101,7 @@ def test_columns_name_a_table_with_no_header(data):
     st.lists(st.lists(st.text('xy1 ,;|\t"\n\r'), min_size=3, max_size=3), min_size=1, max_size=5),
     st.sampled_from(",;\t"),
 )
+@pytest.mark.slow
 def test_whatever_a_csv_writer_wrote_reads_back(data, rows, delimiter):
     rows = [["x" + first, *rest] for first, *rest in rows]
     text = io.StringIO()

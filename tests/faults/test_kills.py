@@ -58,6 +58,7 @@ def copy(calm, calm_project, tmp_path):
     return Copy(calm_project, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_the_audit_sees_a_trial_that_is_lost_doubled_or_changed(copy, calm):
     assert copy.faults(calm) == []
     copy.sql("""
@@ -74,12 +75,14 @@ def test_the_audit_sees_a_trial_that_is_lost_doubled_or_changed(copy, calm):
     assert copy.faults(calm) == [("lost", "trial"), ("doubled", "trial"), ("changed", "trial")]
 
 
+@pytest.mark.slow
 def test_the_audit_sees_an_event_that_is_lost_doubled_or_torn(copy, calm):
     first, second, *_ = (line for line in copy.lines if b'"trial_finished"' in line)
     copy.log.write_bytes(second + b"".join(copy.lines).replace(first, first[:40] + b"\n"))
     assert sorted(copy.faults(calm)) == [("damaged", "events.jsonl:"), ("doubled", "event"), ("lost", "event")]
 
 
+@pytest.mark.slow
 def test_a_resume_mends_a_log_that_was_cut_between_a_trials_events(copy, calm):
     """A kill lands there too seldom to count on."""
     last = max(at for at, line in enumerate(copy.lines[:100]) if b'"trial_finished"' in line)

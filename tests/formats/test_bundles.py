@@ -121,6 +121,7 @@ def test_a_bad_bundle_is_refused_whole(imported, tmp_path, change, message):
     assert [path.name for path in tmp_path.iterdir()] == ["altered.zip"]
 
 
+@pytest.mark.slow
 def test_one_that_is_cut_or_has_a_changed_byte_is_refused_or_reads_the_same(imported):
     whole, draw, path = BUNDLE.read_bytes(), random.Random(0), Path("x.zip")
     with reader.read_bundle(BUNDLE) as portable:

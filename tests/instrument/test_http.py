@@ -141,6 +141,7 @@ def test_sync_code_on_the_side_loop_does_not_wait_for_itself(provider, new_run):
         assert tk.wait(app()) == "ok"
 
 
+@pytest.mark.slow
 def test_a_late_import_is_wrapped_and_no_library_is_loaded_for_nothing(provider):
     script = """
 import sys, trialkit as tk

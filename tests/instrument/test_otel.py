@@ -130,6 +130,7 @@ def test_the_apps_exporter_gets_its_own_spans_and_no_others():
     assert [(each.name, each.parent) for each in exporter.get_finished_spans()] == [("theirs", None)]
 
 
+@pytest.mark.slow
 def test_it_waits_for_the_app_to_import_opentelemetry_and_lets_it_set_a_provider(request):
     script = """
         import sys

@@ -96,6 +96,7 @@ def reader(tmp_path_factory):
     return Reader(Project(tmp_path_factory.mktemp("odd")))
 
 
+@pytest.mark.slow
 def test_repeats_that_never_finished_are_not_shown_as_a_pass(reader):
     assert "○ 1/3" in reader.text("/runs/last/cases")
     assert "mark passed" not in reader.html("/runs/last/cases")
@@ -106,18 +107,21 @@ def test_repeats_that_never_finished_are_not_shown_as_a_pass(reader):
     assert "cancelled" not in reader.html("/runs/last~4/cases")  # An uneven import planned no more than it has.
 
 
+@pytest.mark.slow
 def test_failures_that_no_threshold_judged_are_not_shown_as_a_pass(reader):
     assert "✓ passed" in reader.text(f"/runs/{reader.good}")
     ungated = reader.text(f"/runs/{reader.ungated}")
     assert "■ finished" in ungated and "✓ passed" not in ungated
 
 
+@pytest.mark.slow
 def test_a_run_can_be_narrowed_to_one_value_of_an_axis(reader):
     assert f'/runs/{reader.mixed}?only=m%3Dbbb"' in reader.html(f"/runs/{reader.mixed}")
     board = reader.text(f"/runs/{reader.mixed}?only=m%3Dbbb").partition("Coverage")[2]
     assert "m=bbb" in board and "m=aaa" not in board
 
 
+@pytest.mark.slow
 def test_a_blind_review_of_a_grading_matrix_tells_nothing_and_counts_each_cell_apart(reader):
     kind, harsh = (f"/runs/{reader.mixed}/review?score=fine[judge={judge}]" for judge in ("kind", "harsh"))
     secrets = "the-judge-thinks|the-judge-says|aaa|bbb"
@@ -129,6 +133,7 @@ def test_a_blind_review_of_a_grading_matrix_tells_nothing_and_counts_each_cell_a
     assert "fine 0.5 2 100.0% 1 of 1" in reader.text("/judges")
 
 
+@pytest.mark.slow
 def test_a_comparison_follows_a_grade(reader):
     fresh, stored = f"/compare?base={reader.good}&head={reader.worse}", f"/compare?head={reader.worse}"
     assert "✕ failed" in reader.text(f"/runs/{reader.worse}").partition("Overview")[0]
@@ -139,6 +144,7 @@ def test_a_comparison_follows_a_grade(reader):
     assert "7 regressed" in reader.text(stored)
 
 
+@pytest.mark.slow
 def test_the_queue_reads_only_the_trials_that_it_comes_to_and_offers_the_skipped_again(reader, monkeypatch):
     queue, read = f"/runs/{reader.good}/review", mock.Mock(wraps=sampling.get_summary_at)
     monkeypatch.setattr(sampling, "get_summary_at", read)
@@ -148,6 +154,7 @@ def test_the_queue_reads_only_the_trials_that_it_comes_to_and_offers_the_skipped
     assert "those that you skipped" in reader.text(f"{queue}?from=8")
 
 
+@pytest.mark.slow
 def test_outputs_are_shown_as_they_were_declared(reader):
     table = f"/runs/{reader.good}/trials"
     first, second = re.findall(r"/trials/\w+(?=\")", reader.html(table))[:2]
@@ -158,6 +165,7 @@ def test_outputs_are_shown_as_they_were_declared(reader):
     assert re.findall("kept-back|blank", reader.text(table) + reader.text(second)) == []
 
 
+@pytest.mark.slow
 def test_a_search_finds_what_the_command_line_does(reader):
     def rows(text):
         return reader.html(f"/runs/{reader.mixed}/trials?text={text}").count('href="/trials/')
@@ -166,6 +174,7 @@ def test_a_search_finds_what_the_command_line_does(reader):
     assert list(map(rows, texts)) == [3, 6, 6, 2, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
     monkeypatch.setattr(comparison, "MAX_COMPARED_TRIALS", 15)
     with pytest.raises(UsageError, match=f"these are 16. Use `trialkit compare {reader.good} {reader.worse}`"):
@@ -173,6 +182,7 @@ def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
     assert "regressed" in reader.text(f"/compare?head={reader.worse}")
 
 
+@pytest.mark.slow
 def test_a_trend_is_of_runs_that_chose_the_same_cases(reader, monkeypatch):
     monkeypatch.setattr(
         trends, "draw_line_chart", lambda title, points, *_: Chart(title, [each.x for each in points], [])
@@ -194,6 +204,7 @@ def test_a_trend_is_of_runs_that_chose_the_same_cases(reader, monkeypatch):
     assert charted({"sample": 2}, {"sample": 2, "seed": 1}, {"case": ["1"]}, {"case": ["1"]}) == []
 
 
+@pytest.mark.slow
 def test_every_tab_of_every_run_is_drawn_and_an_odd_query_gets_a_page_or_a_message(reader):
     tabs = ["", "/cases", "/trials", "/judges", "/review"]
     for back, tab in product(range(5), tabs):

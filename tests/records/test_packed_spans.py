@@ -33,6 +33,7 @@ DATA = st.recursive(
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(DATA, DATA, DATA), max_size=6))
+@pytest.mark.slow
 def test_any_trace_comes_back_byte_for_byte(values):
     spans = [Span(9, "s", input=input, output=output, attributes={"x": other}) for input, output, other in values]
     trial = Trial("id", "eval", "case", spans=(*spans_of([[SYSTEM], [SYSTEM]]), *spans))

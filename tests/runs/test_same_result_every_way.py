@@ -4,6 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from support.in_process import call
@@ -101,6 +102,7 @@ def outcome(project, *args):
 @settings(max_examples=2, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(CASES, min_size=12, max_size=18), st.integers(1, 2), st.sampled_from([1.0, 0.2]))
 @example([*EVERY_LEAK, PLAIN | {"reply": "outage"}, PLAIN], 1, 1.0)
+@pytest.mark.slow
 def test_every_way_of_running_agrees(provider, tmp_path, cases, repeats, fail_under):
     provider.answer = answer
     project = Project(Path(tempfile.mkdtemp(dir=tmp_path)))

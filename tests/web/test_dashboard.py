@@ -136,6 +136,7 @@ def test_hostile_text_stays_text_and_attachments_never_run(shown, page):
         assert headers["Content-Security-Policy"].startswith("sandbox")
 
 
+@pytest.mark.slow
 def test_other_origins_and_hosts_are_refused(shown):
     assert fetch(shown.url, Host="rebound.example")[0] == 403
     assert fetch(f"{shown.url}/start", b"", Origin="http://elsewhere.example")[0] == 403

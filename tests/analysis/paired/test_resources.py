@@ -35,6 +35,7 @@ def run_app(provider, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_large_rise_is_in_the_headline_and_fails_only_a_gate(run_app):
     base, head = run_app(100), run_app(1700)
     ungated = tk.compare(base, head)
@@ -46,6 +47,7 @@ def test_a_large_rise_is_in_the_headline_and_fails_only_a_gate(run_app):
     assert tk.compare(head, base, gate="cost").verdict == "better"
 
 
+@pytest.mark.slow
 def test_the_margin_and_a_drop_are_shares_of_base(run_app):
     base = run_app(1000)
     assert tk.compare(base, run_app(1010), gate="cost").verdict == "same"
@@ -64,6 +66,7 @@ def test_the_margin_and_a_drop_are_shares_of_base(run_app):
         (lambda n: PRICED if n else 1 / n, "errored"),
     ],
 )
+@pytest.mark.slow
 def test_an_unknown_cost_never_passes_a_cost_gate(run_app, model, advice):
     known, unknown = run_app(), run_app(model=model)
     for base, head in ((known, unknown), (unknown, known), (unknown, unknown)):
@@ -81,6 +84,7 @@ def test_a_trial_that_times_out_is_no_saving(run_app):
     assert comparison.exit_code == 3 and "timed out" in comparison.reasons[0]
 
 
+@pytest.mark.slow
 def test_a_replayed_call_keeps_its_cost_and_has_no_duration(run_app):
     live, replayed = run_app(cache="use"), run_app(cache="use")
     assert tk.compare(live, replayed, gate="cost").verdict == "same"
@@ -94,6 +98,7 @@ def test_a_slower_app_fails_a_duration_gate(run_app):
     assert tk.compare(base, head, gate="duration").status == "failed"
 
 
+@pytest.mark.slow
 def test_an_evals_own_metric_takes_precedence(run_app):
     base = run_app(100, metric=5)
     assert tk.compare(base, run_app(1700, metric=5), gate="cost")

@@ -135,6 +135,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         pytest.param(lambda began, now: len(began) >= 10 and now - began[-10] < 0.2, 1.35, id="10 at once"),
     ],
 )
+@pytest.mark.slow
 def test_an_unstated_limit_is_kept_nearly_full_and_no_call_is_lost(new_run, monkeypatch, is_full, most):
     loop, admission, began, refused = VirtualLoop(), RateLimiter(None, Spending(), 200), [], []
     for module in ("limits.rate_limiter", "limits.pacing", "pipeline.model_call"):

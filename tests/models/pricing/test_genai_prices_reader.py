@@ -36,6 +36,7 @@ def test_the_prices_of_cache_writes_and_searches_are_found():
     assert table.search > 0
 
 
+@pytest.mark.slow
 def test_the_child_process_gives_the_same_prices_without_the_package_init():
     query = PriceQuery("gpt-5-mini", "openai")
     command = [sys.executable, "-m", "trialkit.models.pricing.genai_prices_reader"]
