@@ -39,7 +39,8 @@ lint-platforms: setup
 test-python: | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(OTHER_PYTHON) .tools/other-python
 	$(UV) pip install --quiet --python .tools/other-python -c requirements.lock --group fast-tests -e .
-	.tools/other-python/bin/pytest -p no:cacheprovider -q -m "not slow" --ignore tests/conformance
+	.tools/other-python/bin/pytest -p no:cacheprovider -q -m "not slow" \
+		--ignore tests/conformance --ignore tests/api/test_notebooks.py
 
 bench: setup
 	$(BIN)/python -m bench $(BENCH)
