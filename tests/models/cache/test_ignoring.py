@@ -42,7 +42,9 @@ def suggested_setting(message):
 async def test_the_setting_that_a_miss_suggests_makes_it_a_hit(provider, new_run, then, now):
     provider.script("old", "recorded")
     await ask(new_run(cache="use"), f"It is {then} here.")
-    setting = suggested_setting(await explain_miss(new_run(cache="only"), f"It is {now} here."))
+    replay = new_run(cache="only")
+    setting = suggested_setting(await explain_miss(replay, f"It is {now} here."))
+    assert [suggested_setting(warning) for warning in replay._host.list_warnings()] == [setting]
 
     assert "recorded before cache_ignore" in await explain_miss(new_run(cache="only", **setting), f"It is {now} here.")
     await ask(new_run(cache="use", **setting), f"It is {then} here.")

@@ -20,7 +20,7 @@ from trialkit.models.cache.stream_masking import mark_split_secrets
 from trialkit.tracing.host import CacheAddress, Ticket
 from trialkit.values.jsonable import canonical_json
 
-# Under `--cache use` a miss is no error, so little time is spent on looking for a `cache_ignore` to suggest.
+# These limit the time spent on looking for a `cache_ignore` to suggest in a warning.
 _MISSES_CHECKED_FOR_SUGGESTION = 5
 _BYTES_SEARCHED_FOR_SUGGESTION = 5_000_000
 
@@ -129,7 +129,10 @@ class RunCache:
         # The index is made before the first such call is recorded, so the run's own cases are not compared.
         if self._earlier_calls is None:
             self._earlier_calls = MissExplainer(self._disk, NAMESPACE, self._ignored, _BYTES_SEARCHED_FOR_SUGGESTION)
-        suggestion = self._earlier_calls.suggest_ignoring(key)
+        self._warn_if_ignorable(self._earlier_calls, key)
+
+    def _warn_if_ignorable(self, explainer: MissExplainer, key: Any) -> None:
+        suggestion = explainer.suggest_ignoring(key)
         if suggestion:
             self.warnings.append(f"a model call missed the cache, though a similar one is recorded. {suggestion}")
 
@@ -151,7 +154,13 @@ class RunCache:
             )
         if address.namespace not in self._explainers:
             self._explainers[address.namespace] = MissExplainer(self._disk, address.namespace, self._ignored)
-        return self._explainers[address.namespace].explain(address, self._mask_key(key))
+        explainer = self._explainers[address.namespace]
+        masked_key = self._mask_key(key)
+        # A run's summary shortens each error, so the setting is given in a warning too.
+        if not self.warnings and self._misses_checked < _MISSES_CHECKED_FOR_SUGGESTION:
+            self._misses_checked += 1
+            self._warn_if_ignorable(explainer, masked_key)
+        return explainer.explain(address, masked_key)
 
     def release(self, ticket: Ticket) -> None:
         """Give up the ticket's claim or its wait. If it had a claim, a waiting trial takes it over."""
