@@ -95,11 +95,12 @@ def draw_scatter_plot(
 
 def draw_step_chart(title: str, points: list[Point], y_format: str, series_names: list[str]) -> Chart:
     """Draw lines through points whose `x` is the number of a step."""
-    last_step = max(point.x for point in points)
+    last_step = int(max(point.x for point in points))
+    ticks = list(range(1, last_step + 1, 1 + last_step // 8))
     x_encoding = {
         "field": "x",
         "type": "quantitative",
-        "axis": {"title": "step", "format": "d", "tickCount": min(last_step, 6), "tickMinStep": 1, "grid": False},
+        "axis": {"title": "step", "format": "d", "values": ticks, "grid": False},
         "scale": {"zero": False, "nice": False, "padding": 12},
     }
     return _draw_chart(title, points, series_names, x_encoding, y_format, with_lines=True)
