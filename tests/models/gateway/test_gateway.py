@@ -27,7 +27,7 @@ A_CENT = {"openai/m": {"prices": {"input": 1000, "output": 0}, "retries": 0}}
 
 @pytest.fixture
 async def post(provider, monkeypatch):
-    """A client that capture does not see, as it would not see another process."""
+    """A client of the gateway. Capture leaves its calls to the gateway, unless they lack an open gateway's token."""
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     async with aiohttp.ClientSession() as session:
