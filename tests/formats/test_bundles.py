@@ -100,7 +100,7 @@ def first_blob(members):
         (lambda m, j, t: m.update({"/outside.txt": "x"}), "unexpected path"),
         (lambda m, j, t: m.update({"blobs/../../outside.txt": "x"}), "unexpected path"),
         (lambda m, j, t: j["run"].update(id="../../outside"), "cannot be the id"),
-        (lambda m, j, t: j.update(version=2, run="of a new shape") or m.update(new=""), "newer trialkit"),
+        (lambda m, j, t: j.update(version=3, run="of a new shape") or m.update(new=""), "newer trialkit"),
         (lambda m, j, t: m.update({first_blob(m): "other"}), "missing or altered"),
         (lambda m, j, t: m.pop(first_blob(m)), "missing or altered"),
         (lambda m, j, t: m.pop("cases/0.jsonl"), "damaged"),
