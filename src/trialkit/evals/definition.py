@@ -82,6 +82,7 @@ class Eval:
     timeout: float | None = None
     sandbox: Any = None
     cluster: str | None = None
+    holdout: float | None = None
     fail_under: float | dict[str, float] | None = None
     failures: tuple[type[BaseException], ...] = ()
     """The exception types that mean a wrong answer. They make a trial fail, where others make it error."""
@@ -266,11 +267,13 @@ def eval(
     mocks: Mapping[str, Any] | None = None,
     outputs: Mapping[str, Mapping[str, Any]] | None = None,
     allow_failed_calls: bool = False,
+    holdout: float | None = None,
 ) -> Any:
     """Make an eval of a function, sync or async, that runs the system under test.
 
     Its parameters bind by name to case fields, matrix axes, fixtures, and `case`, `trial` and `sandbox`. A trial errors
     if the system carries on after a failed model call; to test an outage on purpose, set `allow_failed_calls`.
+    `holdout=0.3` sets that share of the cases aside, to show whether a gain holds on cases that nobody tuned for.
     """
 
     def define(function: Callable[..., Any]) -> Eval:
@@ -284,6 +287,8 @@ def eval(
         failure_types = _parse_failure_types(failures, error_prefix)
         if not isinstance(allow_failed_calls, bool):
             raise UsageError(f"{error_prefix}allow_failed_calls= takes True or False, not {allow_failed_calls!r}")
+        if holdout is not None and not _is_valid_holdout(holdout):
+            raise UsageError(f"{error_prefix}holdout= is a share of the cases under 1, such as 0.3, not {holdout!r}")
 
         caller = _find_caller()
         module_globals = _find_owning_module(caller)
@@ -303,6 +308,7 @@ def eval(
             timeout=None if timeout is None else validated.timeout,
             sandbox=sandbox,
             cluster=cluster,
+            holdout=float(holdout) if holdout else None,
             fail_under=parse_thresholds(validated.fail_under) or None,
             failures=failure_types,
             skip="skipped" if skip is True else str(skip or ""),
@@ -315,6 +321,10 @@ def eval(
         return new_eval
 
     return define if function is None else define(function)
+
+
+def _is_valid_holdout(holdout: object) -> bool:
+    return isinstance(holdout, int | float) and 0 <= holdout < 1
 
 
 def _parse_failure_types(failures: Any, error_prefix: str) -> tuple[type[BaseException], ...]:

@@ -9,6 +9,9 @@ from trialkit.records.flags import flag
 from trialkit.records.stars import DEFAULT_SCALE
 from trialkit.values.record import Record
 
+Part = Literal["development", "held-out"]
+"""The two parts into which `holdout=` splits an eval's cases."""
+
 
 class Selection(Record, kw_only=True):
     """Which evals, cases and variants to run."""
@@ -25,6 +28,7 @@ class Selection(Record, kw_only=True):
     seed: Annotated[int, flag("What", "The seed of random draws.")] = 0
     set: Annotated[dict[str, Any], flag("What", "AXIS=V1,V2: the values of an axis or a parameter. Repeatable.")] = {}
     matrix: Annotated[str | None, flag("What", "A named matrix from the config.")] = None
+    part: Annotated[Part | None, flag("What", "Only this part of the cases of evals that have holdout=.")] = None
 
     def __post_init__(self) -> None:
         for name, count in (("limit", self.limit), ("sample", self.sample)):
@@ -91,6 +95,8 @@ class EvalInfo(Record):
     """Flags that can change a result and are not settings, such as a benchmark's limits."""
     uneven_trial_count: int | None = field(default=None, name="uneven")
     """Set only for an imported eval in which some cases have fewer than `repeats` trials: its number of trials."""
+    holdout: float | None = None
+    """The share of the cases that is held out. `analysis/holdout.py` says which they are."""
 
     @property
     def trials(self) -> int:

@@ -39,6 +39,7 @@ def describe_eval(
         suite=eval.suite,
         timeout=resolved.timeout,
         cluster=eval.cluster,
+        holdout=eval.holdout,
         fail_under=parse_thresholds(settings.for_eval("fail_under", eval.fail_under)),
         scorers=_describe_scorers(resolved),
         aggregates=list(eval.aggregates),

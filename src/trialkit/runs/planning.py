@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from trialkit.analysis.holdout import is_held_out
 from trialkit.config.filter_expressions import parse_filter
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases as case_source
@@ -137,7 +138,10 @@ def read_eval_cases(eval: Eval, warn: Warn) -> Iterator[Case]:
 
 
 def select_cases(cases: Iterable[Case], eval: Eval, selection: Selection) -> Iterable[Case]:
-    """Apply `--case`, `--tag`, `--sample` and `--limit`, in that order."""
+    """Apply `--part`, `--case`, `--tag`, `--sample` and `--limit`, in that order."""
+    if selection.part:
+        wants_held_out = selection.part == "held-out"
+        cases = (case for case in cases if is_held_out(case, eval) == wants_held_out)
     if selection.case:
         ids = set(selection.case)
         cases = (case for case in cases if case.id in ids)
@@ -211,6 +215,7 @@ def _check_set_options(evals: Sequence[ResolvedEval], selection: Selection) -> N
 def _nothing_matches_error(evals: Sequence[Eval], selection: Selection) -> NothingToRun:
     filters = [("-k", selection.keyword), ("--tag", selection.tag), ("--failed", selection.failed)]
     filters += [("--suite", name) for name in selection.suite]
+    filters.append(("--part", selection.part))
     flags = " ".join(f"{flag} {value!r}" for flag, value in filters if value)
     return NothingToRun(f"nothing matches {flags}; the evals are {quote_names(eval.name for eval in evals)}")
 
