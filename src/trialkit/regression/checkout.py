@@ -27,7 +27,7 @@ from trialkit.regression.worktree import (
     files_differing_from,
     without_git_variables,
 )
-from trialkit.runner.executor import WorkerSetup
+from trialkit.runner.executor import ImportGuardArguments, ImportGuardSetup, WorkerSetup
 from trialkit.runs.project import Project
 
 
@@ -87,13 +87,13 @@ class BaseCheckout:
         env = without_git_variables(initial.env) | {"PWD": str(cwd), "TRIALKIT_STORE": head_setup.store}
         self._run_base_setup(env)
 
-        guard_folder = self._write_import_guard(head_setup.path)
+        guard = self._write_import_guard(head_setup.path)
         inherited = [str(initial.cwd / entry) for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        env["PYTHONPATH"] = os.pathsep.join([str(guard_folder), *inherited])
+        env["PYTHONPATH"] = os.pathsep.join([guard.folder, *inherited])
 
         if paths is not None:
             paths = [self._to_base_argument(path, initial.cwd) for path in paths]
-        request = self._build_request(replace(head_setup, cwd=str(cwd), env=env), paths)
+        request = self._build_request(replace(head_setup, cwd=str(cwd), env=env, import_guard=guard), paths)
         return discover_base_evals(request, self._scratch)
 
     def _build_request(self, setup: WorkerSetup, paths: list[str] | None) -> DiscoveryRequest:
@@ -168,8 +168,8 @@ class BaseCheckout:
         if process.returncode != 0:
             raise BaselineUnavailable(f"base cannot start: base_setup ({command}) ended with code {process.returncode}")
 
-    def _write_import_guard(self, head_import_path: list[str]) -> Path:
-        """Return a folder that installs the `ImportGuard` in any Python process that has it on its PYTHONPATH."""
+    def _write_import_guard(self, head_import_path: list[str]) -> ImportGuardSetup:
+        """Write a folder that installs the `ImportGuard` in any Python process that has it on its PYTHONPATH."""
         config = self._project.config
         installed_copies = dict(_find_installed_copies(self._repository))
         trialkit_folder = Path(import_guard.__file__).resolve().parents[1]
@@ -180,21 +180,23 @@ class BaseCheckout:
         # Base reads head's API keys on purpose.
         head_files -= {config.root / name for name in self._project.settings.env_files}
         shared_folders = [*_python_prefixes(), config.store]
+        source_folders = self._base_source_folders(list(installed_copies), head_import_path)
 
-        guard_arguments = {
-            "head": self._repository,
-            "base": self._worktree,
-            "source_folders": self._base_source_folders(list(installed_copies), head_import_path),
-            "shared_folders": [folder for folder in shared_folders if not self._repository.is_relative_to(folder)],
-            "head_files": [file for file in head_files if not file.is_relative_to(trialkit_folder)],
-            "trialkit_folder": trialkit_folder,
-            "leak_log": self._leak_log,
-        }
+        arguments = ImportGuardArguments(
+            head=str(self._repository),
+            base=str(self._worktree),
+            source_folders=[str(folder) for folder in source_folders],
+            shared_folders=[str(folder) for folder in shared_folders if not self._repository.is_relative_to(folder)],
+            head_files=[str(file) for file in head_files if not file.is_relative_to(trialkit_folder)],
+            trialkit_folder=str(trialkit_folder),
+            leak_log=str(self._leak_log),
+        )
         folder = self._scratch / "import_guard"
         folder.mkdir()
         shutil.copy(import_guard.__file__, folder / "sitecustomize.py")
-        (folder / import_guard.ARGUMENTS_FILE).write_text(json.dumps(guard_arguments, default=str))
-        return folder
+        arguments_file = folder / import_guard.ARGUMENTS_FILE
+        arguments_file.write_bytes(msgspec.json.encode(arguments))
+        return ImportGuardSetup(str(folder), str(arguments_file), arguments)
 
     def _base_source_folders(self, installed_projects: list[Path], head_import_path: list[str]) -> list[Path]:
         """Return the worktree's folders that base must import from, in place of head's folders and installed copies."""

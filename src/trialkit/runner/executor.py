@@ -12,6 +12,27 @@ from trialkit.runner.host import LocalHost
 from trialkit.values.record import Record
 
 
+class ImportGuardArguments(Record):
+    """The arguments of `regression.import_guard.ImportGuard`, which keeps head's code out of base's processes."""
+
+    head: str
+    base: str
+    source_folders: list[str]
+    shared_folders: list[str]
+    head_files: list[str]
+    trialkit_folder: str
+    leak_log: str
+
+
+class ImportGuardSetup(Record):
+    """An import guard that has been written to disk. Its folder is the first entry of base's PYTHONPATH."""
+
+    folder: str
+    arguments_file: str
+    """The file in that folder from which the guard reads `arguments`, as JSON."""
+    arguments: ImportGuardArguments
+
+
 class WorkerSetup(Record):
     """What another process needs in order to run a run's jobs."""
 
@@ -29,6 +50,8 @@ class WorkerSetup(Record):
     env: dict[str, str]
     on_cluster_node: bool = False
     """If true, the paths above lead to copies of the project on that node."""
+    import_guard: ImportGuardSetup | None = None
+    """Set only for the base side of a `--base` run."""
 
 
 class Outcome(Record):

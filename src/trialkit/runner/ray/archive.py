@@ -8,9 +8,6 @@ from trialkit.runner.executor import WorkerSetup
 from trialkit.sandbox.tree import FileTree, TreeEntry
 from trialkit.values.record import Record
 
-FENCE_FILE = "fence.json"
-"""The settings of the import hook that stops a `--base` run from loading the head's code. See `project.fence`."""
-
 
 class ProjectArchive(Record):
     """Everything that a node needs to start workers for a project."""
@@ -19,8 +16,6 @@ class ProjectArchive(Record):
     """The run's setup, with only the import path and the environment variables that are sent."""
     files: bytes
     """An encoded tree. Each name is the file's absolute path on the run's machine, without the leading slash."""
-    fence_folder: str = ""
-    """For the base side of a `--base` run, the folder that holds `FENCE_FILE`."""
 
 
 def encode_tree(tree: FileTree) -> bytes:

@@ -1,6 +1,5 @@
 """Packs a project's files, import path and environment variables into an archive for the nodes."""
 
-import json
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from trialkit.errors import UsageError, quote_names
 from trialkit.evals.parameters import format_path
 from trialkit.runner.executor import WorkerSetup
-from trialkit.runner.ray.archive import FENCE_FILE, ProjectArchive, encode_tree
+from trialkit.runner.ray.archive import ProjectArchive, encode_tree
 from trialkit.runner.ray.environment import select_portable_variables
 from trialkit.runner.ray.file_selection import RequiredPaths, select_files, suggest_including
 from trialkit.runner.ray.local_code import find_local_import_folders, find_local_modules
@@ -30,22 +29,13 @@ class PackedProject(NamedTuple):
     """For the base side of a `--base` run, the file that lists any of the head's code that it has loaded."""
 
 
-class _Fence(NamedTuple):
-    """The settings that keep the base side of a `--base` run apart from the head's code."""
-
-    folder: str
-    head_checkout: Path
-    base_checkout: Path
-    leaks_file: str
-
-
 def pack_project(setup: WorkerSetup, root: Path, required: RequiredPaths) -> PackedProject:
     """Pack one side of a run. `root` and `required` are always the head's paths, even when `setup` is the base's."""
-    fence = _read_fence(setup)
+    guard = setup.import_guard
 
     def on_this_side(path: Path) -> Path:
-        if fence and path.is_relative_to(fence.head_checkout):
-            return fence.base_checkout / path.relative_to(fence.head_checkout)
+        if guard and path.is_relative_to(guard.arguments.head):
+            return guard.arguments.base / path.relative_to(guard.arguments.head)
         return path
 
     root = on_this_side(root)
@@ -55,8 +45,8 @@ def pack_project(setup: WorkerSetup, root: Path, required: RequiredPaths) -> Pac
     import_folders = find_local_import_folders(setup.path, root)
 
     paths = select_files(setup, root, [*import_folders, *packages], required)
-    if fence:
-        for file in Path(fence.folder).glob("*.*"):
+    if guard:
+        for file in Path(guard.folder).glob("*.*"):
             paths[file] = False
     else:
         _check_modules_are_included(modules, paths, root)
@@ -70,22 +60,9 @@ def pack_project(setup: WorkerSetup, root: Path, required: RequiredPaths) -> Pac
     archive = ProjectArchive(
         setup=replace(setup, path=import_path, env=env),
         files=encode_tree(tree),
-        fence_folder=fence.folder if fence else "",
     )
-    return PackedProject(msgspec.msgpack.encode(archive), root, set(paths), fence.leaks_file if fence else "")
-
-
-def _read_fence(setup: WorkerSetup) -> _Fence | None:
-    """Return the fence if `setup` is the base side's. Its folder is then added to the front of PYTHONPATH."""
-    python_path = setup.env.get("PYTHONPATH", "")
-    folder, _, _ = python_path.partition(os.pathsep)
-    if not folder or python_path == os.environ.get("PYTHONPATH"):
-        return None
-    file = Path(folder, FENCE_FILE)
-    if not file.is_file():
-        return None
-    settings = json.loads(file.read_bytes())
-    return _Fence(folder, Path(settings["head"]), Path(settings["base"]), settings.get("leaks", ""))
+    leaks_file = guard.arguments.leak_log if guard else ""
+    return PackedProject(msgspec.msgpack.encode(archive), root, set(paths), leaks_file)
 
 
 def _check_modules_are_included(module_files: Iterable[Path], paths: Collection[Path], root: Path) -> None:

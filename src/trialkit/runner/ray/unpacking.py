@@ -4,7 +4,6 @@ Each file keeps its absolute path from the run's machine, under a scratch folder
 `SCRATCH/home/me/app`. Translating a path therefore only means adding or removing a prefix.
 """
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from trialkit.project import mirror
-from trialkit.runner.executor import WorkerSetup
-from trialkit.runner.ray.archive import FENCE_FILE, ProjectArchive, decode_tree
+from trialkit.runner.executor import ImportGuardSetup, WorkerSetup
+from trialkit.runner.ray.archive import ProjectArchive, decode_tree
 from trialkit.sandbox.confined import ConfinedFolder
 
 
@@ -27,8 +26,8 @@ def unpack_project(data: bytes, folder: Path, node_environ: Mapping[str, str]) -
     ConfinedFolder(folder).write_tree("/", decode_tree(archive.files))
     for path in (setup.cwd, setup.folder):
         Path(prefix + path).mkdir(parents=True, exist_ok=True)
-    if archive.fence_folder:
-        _relocate_fence(Path(prefix + archive.fence_folder, FENCE_FILE), folder)
+    if setup.import_guard:
+        _relocate_import_guard(setup.import_guard, folder)
 
     return replace(
         setup,
@@ -67,26 +66,30 @@ def _build_worker_environment(archive: ProjectArchive, prefix: str, node_environ
 def _build_python_path(archive: ProjectArchive, prefix: str, node_python_path: str) -> str:
     """Return the run's PYTHONPATH entries whose files were sent, followed by the node's own."""
     setup = archive.setup
+    guard_folder = setup.import_guard.folder if setup.import_guard else None
     entries = []
     for entry in setup.env["PYTHONPATH"].split(os.pathsep):
         if not entry:
             continue
         folder = os.path.normpath(Path(setup.cwd, entry))
-        if folder == archive.fence_folder or folder in setup.path:
+        if folder == guard_folder or folder in setup.path:
             entries.append(prefix + folder)
     if node_python_path:
         entries.append(node_python_path)
     return os.pathsep.join(entries)
 
 
-def _relocate_fence(file: Path, folder: Path) -> None:
-    """Point the fence's settings at the node's copies.
+def _relocate_import_guard(guard: ImportGuardSetup, folder: Path) -> None:
+    """Point the import guard at the node's copy of base.
 
-    The head's paths stay as they are, because a node that shares a disk with the run can see the head's own files.
+    Head's paths stay as they are, because a node that shares a disk with the run can see head's own files.
     """
-    settings = json.loads(file.read_bytes())
-    settings["base"] = f"{folder}{settings['base']}"
-    settings["first"] = [f"{folder}{path}" for path in settings["first"]]
-    settings["trialkit"] = str(Path(mirror.__file__).resolve().parents[1])
-    settings["leaks"] = str(leaks_file_in(folder))
-    file.write_text(json.dumps(settings))
+    prefix = str(folder)
+    arguments = replace(
+        guard.arguments,
+        base=prefix + guard.arguments.base,
+        source_folders=[prefix + path for path in guard.arguments.source_folders],
+        trialkit_folder=str(Path(mirror.__file__).resolve().parents[1]),
+        leak_log=str(leaks_file_in(folder)),
+    )
+    Path(prefix + guard.arguments_file).write_bytes(msgspec.json.encode(arguments))
