@@ -23,6 +23,7 @@ from trialkit.values.jsonable import canonical_json
 # These limit the time spent on looking for a `cache_ignore` to suggest in a warning.
 _MISSES_CHECKED_FOR_SUGGESTION = 5
 _BYTES_SEARCHED_FOR_SUGGESTION = 5_000_000
+_CHARACTERS_SCANNED_FOR_DATES = 500_000
 
 
 def cache_folder(cache_dir: str | None, store: Path) -> Path:
@@ -51,6 +52,7 @@ class RunCache:
         self.warnings: list[str] = []
         self._ignored = ignored
         self._misses_checked = 0
+        self._characters_scanned = 0
         self._earlier_calls: MissExplainer | None = None
         self._disk = DiskCache(folder)
         self._mode = mode
@@ -123,7 +125,11 @@ class RunCache:
         """Warn if a call has missed only because of a date or a UUID."""
         if self.warnings or self._misses_checked >= _MISSES_CHECKED_FOR_SUGGESTION:
             return
-        if not has_date_or_uuid(canonical_json(key["body"] | {"model": None})):
+        if self._characters_scanned >= _CHARACTERS_SCANNED_FOR_DATES:
+            return
+        text = canonical_json(key["body"] | {"model": None})[:_CHARACTERS_SCANNED_FOR_DATES]
+        self._characters_scanned += len(text)
+        if not has_date_or_uuid(text):
             return
         self._misses_checked += 1
         # The index is made before the first such call is recorded, so the run's own cases are not compared.
