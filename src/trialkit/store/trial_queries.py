@@ -10,7 +10,7 @@ import msgspec
 from trialkit.records.runs import Run
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import trial_id
-from trialkit.store.decoding import row_decoder
+from trialkit.store.decoding import DamagedStore, row_decoder
 from trialkit.store.runs import RUN_SEQ
 from trialkit.store.trials import TrialKey
 
@@ -49,7 +49,10 @@ def get_summary_at(db: sqlite3.Connection, run_id: str, place: TrialKey, repeat:
 def get_case_id(db: sqlite3.Connection, dataset: str, position: int) -> str:
     """Return the id of a dataset's case, without reading its fields."""
     query = "SELECT id FROM cases WHERE dataset = (SELECT seq FROM datasets WHERE key = ?) AND position = ?"
-    case_id: str = db.execute(query, (dataset, position)).fetchone()[0]
+    row = db.execute(query, (dataset, position)).fetchone()
+    if row is None:
+        raise DamagedStore(f"case number {position + 1}", "its row is missing")
+    case_id: str = row[0]
     return case_id
 
 
