@@ -181,7 +181,7 @@ def _run_row(store: Store, staleness: StaleRuns, run: Run) -> Row:
     return {
         "id": run.id,
         "started": datetime.fromtimestamp(run.started, UTC).isoformat(timespec="seconds"),
-        "duration": round(run.finished - run.started, 3) if run.finished else run.finished,
+        "duration": None if run.duration is None else round(run.duration, 3),
         "status": status,
         "project": run.project or None,
         "evals": [info.name for info in run.evals],

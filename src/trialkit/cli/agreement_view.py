@@ -10,6 +10,7 @@ from rich.text import Text
 from trialkit.analysis.agreement import Agreement
 from trialkit.cli.terminal import table, text
 from trialkit.records.cases import format_variant
+from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 
 _MAX_DISAGREEMENTS = 10
@@ -51,10 +52,12 @@ def _confusion_matrix(result: Agreement) -> Table:
 
 def _disagreements_table(result: Agreement) -> Table:
     rows = table("look at", "case", "manual", "judge", "note", "judge's reason", indent=True)
-    for disagreement in result.disagreements[:_MAX_DISAGREEMENTS]:
+    shown = result.disagreements[:_MAX_DISAGREEMENTS]
+    case_names = shorten_names((disagreement.case for disagreement in shown), 20)
+    for disagreement in shown:
         rows.add_row(
             text(disagreement.trial[:8]),
-            text(truncate(disagreement.case, 20)),
+            text(case_names[disagreement.case]),
             text(disagreement.manual),
             text(disagreement.judge),
             text(truncate(disagreement.note, 40)),

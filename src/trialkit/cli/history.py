@@ -5,12 +5,11 @@ from functools import partial
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
-from rich.text import Text
 
 from trialkit.analysis.queries import TrialFilter
 from trialkit.api.history import RunFilter, covers_many_runs, list_flaky, list_runs, list_trials
 from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
-from trialkit.cli.listing import Format, print_rows
+from trialkit.cli.listing import Cells, Format, Name, print_rows
 from trialkit.cli.terminal import status_text, text
 from trialkit.errors import UsageError
 from trialkit.formats.rows import Row
@@ -84,7 +83,7 @@ def _split_keys(group_by: list[str] | None) -> list[str]:
     return [key.strip() for key in keys if key.strip()]
 
 
-def _run_cells(row: Row) -> dict[str, Text]:
+def _run_cells(row: Row) -> Cells:
     started = datetime.fromisoformat(row["started"]).astimezone()
     counts = [f"{count:,} {status}" for status, count in row["counts"].items() if count]
     return {
@@ -92,26 +91,26 @@ def _run_cells(row: Row) -> dict[str, Text]:
         "started": text(f"{started:%Y-%m-%d %H:%M}"),
         "status": status_text(row["status"]),
         "project": text(row["project"] or ""),
-        "evals": text(truncate(", ".join(row["evals"]), 30)),
+        "evals": Name(", ".join(row["evals"]), 30),
         "trials": text(", ".join(counts)),
         "stale": text(", ".join(row["stale"]), "yellow"),
-        "git": text(_format_git(row["git"]) if row["git"] else ""),
-        "labels": text(truncate(format_variant(row["labels"]), 60)),
+        "git": Name(_format_git(row["git"]) if row["git"] else "", 36),
+        "labels": Name(format_variant(row["labels"]), 60),
         "error": text(truncate(row["error"] or "", 80), "red"),
     }
 
 
 def _format_git(git: dict[str, Any]) -> str:
     """Return text such as "main 3f9a12c+", where the plus sign marks uncommitted changes."""
-    branch = truncate(git["branch"] or "", 24)
+    branch = git["branch"] or ""
     commit = (git["commit"] or "")[:7]
     if git["dirty"]:
         commit += "+"
     return f"{branch} {commit}".strip()
 
 
-def _trial_cells(row: Row, show_run: bool) -> dict[str, Text]:
-    case = truncate(row["case"], 20)
+def _trial_cells(row: Row, show_run: bool) -> Cells:
+    case = row["case"]
     if row["repeat"]:
         case += f" #{row['repeat']}"
     output = "" if row["output"] is None else to_text(row["output"])
@@ -120,8 +119,8 @@ def _trial_cells(row: Row, show_run: bool) -> dict[str, Text]:
         "run": text(row["run"] if show_run else ""),
         "trial": text(row["id"][:8]),
         "eval": text(row["eval"]),
-        "variant": text(truncate(format_variant(row["variant"]), 30)),
-        "case": text(case),
+        "variant": Name(format_variant(row["variant"]), 30),
+        "case": Name(case, 24),
         "status": status_text(row["status"]),
         "scores": text(" ".join(f"{name}={score}" for name, score in scores.items())),
         "cost": text(Cost(**row["cost"]) if row["usage"]["calls"] else ""),
@@ -131,7 +130,7 @@ def _trial_cells(row: Row, show_run: bool) -> dict[str, Text]:
     }
 
 
-def _generic_cells(row: Row) -> dict[str, Text]:
+def _generic_cells(row: Row) -> Cells:
     """Format a row of a group or of a flaky case: a column for each key, and one for each score."""
     values = {name: value for name, value in row.items() if name not in ("scores", "same_cases")}
     for name, mean in row.get("scores", {}).items():
@@ -139,7 +138,7 @@ def _generic_cells(row: Row) -> dict[str, Text]:
         values[column] = mean
     if row.get("same_cases") is False:
         values["note"] = "the runs' cases differ"
-    return {name: text(_format_value(value)) for name, value in values.items()}
+    return {name: Name(_format_value(value), 40) for name, value in values.items()}
 
 
 def _format_value(value: Any) -> str:
@@ -148,5 +147,5 @@ def _format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, dict):
-        return truncate(format_variant(value), 40)
-    return truncate(to_text(value), 40)
+        return format_variant(value)
+    return to_text(value)

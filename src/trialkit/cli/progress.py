@@ -15,6 +15,7 @@ from trialkit.cli.terminal import console, status_text, text
 from trialkit.config.output_options import format_duration
 from trialkit.records.cases import format_variant
 from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 
 _MAX_RUNNING_SHOWN = 5
@@ -126,9 +127,11 @@ class Progress:
         bar = Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR_WIDTH - filled), "dim"))
         lines = [Text.assemble(bar, "  ", self._status_line())]
         running = self._running.copy()  # rich calls this from its own thread, while events keep arriving.
-        for trial in islice(running.values(), _MAX_RUNNING_SHOWN):
+        shown = list(islice(running.values(), _MAX_RUNNING_SHOWN))
+        short_names = shorten_names((_trial_name(trial.event) for trial in shown), 70)
+        for trial in shown:
             seconds = monotonic() - trial.started
-            name = truncate(_trial_name(trial.event), 70)
+            name = short_names[_trial_name(trial.event)]
             lines.append(text(f"  {seconds:4.0f} s  {name}  {trial.step}", "dim"))
         hidden = len(running) - _MAX_RUNNING_SHOWN
         if hidden > 0:

@@ -17,6 +17,7 @@ from trialkit.records.run_summaries import FailureExample, RunSummary, VariantSu
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
 from trialkit.values.jsonable import to_text
+from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 from trialkit.views.numbers import format_number, format_percent
 from trialkit.views.run_summary import (
@@ -27,6 +28,7 @@ from trialkit.views.run_summary import (
     get_app_spend,
 )
 from trialkit.views.status import HEADLINES, display_status
+from trialkit.views.variant_names import shorten_variant
 
 _MAX_REASONS = 8
 _MAX_CAUSES = 8
@@ -87,8 +89,8 @@ def _describe_run(run: Run) -> str:
         facts.append(f"imported from {run.imported}")
     if run.temporary:
         facts.append("temporary")
-    if run.finished and not run.imported:
-        facts.append(format_duration(run.finished - run.started))
+    if run.duration is not None and not run.imported:
+        facts.append(format_duration(run.duration))
     return ", ".join(facts)
 
 
@@ -106,7 +108,7 @@ def _render_eval(info: EvalInfo, results: list[VariantSummary], repeat_view: str
             shared_details[name] = detail
 
     for result in results:
-        prefix = f"{_variant_label(result)}: " if len(results) > 1 else ""
+        prefix = f"{_variant_label(result, results)}: " if len(results) > 1 else ""
         for note in (_describe_pass_at_k(result, info.repeats), _describe_usage(result)):
             if note:
                 yield Padding.indent(text(prefix + note, "dim"), 2)
@@ -119,8 +121,9 @@ def _render_eval(info: EvalInfo, results: list[VariantSummary], repeat_view: str
         yield Padding.indent(_render_detail(prefix + name, detail), 2)
 
 
-def _variant_label(result: VariantSummary) -> str:
-    return truncate(format_variant(result.variant), 60)
+def _variant_label(result: VariantSummary, results: list[VariantSummary], width: int = 60) -> str:
+    variants = (other.variant for other in results if other.eval == result.eval)
+    return shorten_variant(result.variant, variants, width)
 
 
 def _build_results_table(results: list[VariantSummary], repeat_view: str) -> Table:
@@ -135,7 +138,7 @@ def _build_results_table(results: list[VariantSummary], repeat_view: str) -> Tab
 
     grid = table(*headers, right=("mean", repeat_view), indent=True)
     for result in results:
-        label = _variant_label(result)
+        label = _variant_label(result, results)
         for row in build_measure_rows(result):
             cells = _measure_cells(result, row, repeat_view)
             if has_variants:
@@ -190,11 +193,12 @@ def _render_detail(name: str, detail: Any) -> Table | Text:
 
     if name.endswith("confusion"):
         name += " (expected ↓, given →)"
-    headers = tuple(truncate(column, 14) for column in columns)
+    headers = tuple(shorten_names(columns, 14).values())
+    row_names = shorten_names(detail, 30)
     grid = table(name, *headers, right=headers)
     for label, row in detail.items():
         cells = [text(to_text(row.get(column, 0))) for column in columns]
-        grid.add_row(text(truncate(label, 30)), *cells)
+        grid.add_row(text(row_names[label]), *cells)
     return grid
 
 
@@ -218,8 +222,9 @@ def _render_causes(results: list[VariantSummary]) -> Iterator[RenderableType]:
         count = status_text(cause.status, f"{cause.trials:,} {cause.status}")
         yield Text.assemble("\n", count, text(f"  {cause.eval}: {cause.cause}"))
         grid = table("", "", "", indent=True)
+        case_names = shorten_names((example.case for example, _ in cause.examples), 30)
         for example, result in cause.examples:
-            location = truncate(f"{example.case} {format_variant(result.variant)}", 44)
+            location = f"{case_names[example.case]} {_variant_label(result, results, width=36)}".strip()
             grid.add_row(text(example.trial[:8], "dim"), text(location), text(example.detail))
         yield grid
     if len(causes) > _MAX_CAUSES:

@@ -13,9 +13,11 @@ from markupsafe import Markup
 from trialkit.config.output_options import format_duration, format_output
 from trialkit.records.cases import Case, format_variant
 from trialkit.values.jsonable import to_text
+from trialkit.values.short_names import shorten_names
 from trialkit.values.text import escape_control_codes, pluralize, truncate, truncate_middle
 from trialkit.views.numbers import format_change, format_measure_name, format_number
 from trialkit.views.run_summary import describe_tokens
+from trialkit.views.variant_names import shorten_variant
 
 MAX_VALUE_CHARACTERS = 50_000
 """The most that a page shows of one value. `trialkit show` prints the rest."""
@@ -93,6 +95,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "one_line": format_one_line,
     "output_text": format_output,
     "pretty": format_value,
+    "short_names": shorten_names,
+    "short_variant": shorten_variant,
     "tokens": describe_tokens,
     "variant_text": format_variant,
 }

@@ -16,8 +16,11 @@ from trialkit.views.numbers import format_interval
 
 @cache
 def read_asset(name: str) -> str:
-    """Return the text of a file in `static/`."""
-    return (files("trialkit.pages") / "static" / name).read_text(encoding="utf-8")
+    """Return "app.css" or "app.js": that file in `static/`, followed by all the others there of the same type."""
+    folder = files("trialkit.pages") / "static"
+    extension = name.removeprefix("app")
+    other_names = sorted(file.name for file in folder.iterdir() if file.name.endswith(extension) and file.name != name)
+    return "\n".join((folder / part).read_text(encoding="utf-8") for part in [name, *other_names])
 
 
 def render_content(site: Site, page: Page) -> Markup:

@@ -194,6 +194,18 @@ class Run(Record):
     """If the command ran several projects, all of their runs, including this one."""
     folder: str = ""
     """For a folder with its own config, its path from the root of the store's project. The run's paths start there."""
+    resumed: float | None = None
+    """When the run was last resumed, in seconds since the epoch."""
+    seconds_before_resume: float = 0.0
+    """How long it had been running by then."""
+
+    @property
+    def duration(self) -> float | None:
+        """How many seconds it ran for, without the time that it waited to be resumed. None if it has not ended."""
+        last_start = self.resumed or self.started
+        if self.finished is None or (self.resumed and self.finished < self.resumed):
+            return None
+        return self.seconds_before_resume + self.finished - last_start
 
     @property
     def trials(self) -> int:

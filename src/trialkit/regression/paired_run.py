@@ -55,6 +55,8 @@ class PairedRun:
             head.run,
             id=self._baseline_spec.run,
             started=now(),
+            resumed=None,
+            seconds_before_resume=0.0,
             evals=[plan.info for plan in self._baseline.plans],
             git=self._baseline.git,
             settings=self._baseline.settings,

@@ -22,7 +22,9 @@ from trialkit.runs.failed_cases import recall_failed_cases
 from trialkit.runs.planning import EvalPlan, plan_evals
 from trialkit.runs.project import Project
 from trialkit.runs.session import RunSession, all_jobs, open_store, recorded_settings
+from trialkit.store.changes import get_latest_heartbeat
 from trialkit.store.database import Store
+from trialkit.tracing.clock import now
 from trialkit.values.record import Record
 
 _FIELDS_THAT_MUST_MATCH = {
@@ -69,6 +71,7 @@ def reopen_run(project: Project, run: Run, given_evals: Sequence[Eval]) -> tuple
 
     evals = reload_evals(project, run, given_evals)
     with open_store(project) as store:
+        seconds_so_far = _measure_time_run(store, run)
         plans = _plan_again(project, store, run, evals)
         changes = [*_describe_changed_evals(store, run, plans), *_describe_changed_models(project, store, run)]
         if changes:
@@ -85,8 +88,18 @@ def reopen_run(project: Project, run: Run, given_evals: Sequence[Eval]) -> tuple
         labels=run.labels | project.settings.labels,
         state="running",
         stopped="",
+        resumed=now(),
+        seconds_before_resume=seconds_so_far,
     )
     return reopened, plans
+
+
+def _measure_time_run(store: Store, run: Run) -> float:
+    """Return how many seconds a run has run for. One that was killed counts up to its last heartbeat."""
+    if run.duration is not None:
+        return run.duration
+    last_heartbeat = get_latest_heartbeat(store.db, run.id)
+    return replace(run, finished=last_heartbeat).duration or run.seconds_before_resume
 
 
 def reload_evals(project: Project, run: Run, given_evals: Sequence[Eval]) -> list[Eval]:

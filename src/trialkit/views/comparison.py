@@ -9,13 +9,14 @@ from trialkit.records.cases import Variant, format_variant
 from trialkit.records.comparisons import CaseCounts, ChangedCase, Comparison, Difference, Ranking, RankingEntry, Slice
 from trialkit.records.usage import Cost
 from trialkit.stats.verdicts import ALPHA
+from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 from trialkit.views.numbers import NO_VALUE, format_change, format_interval, format_measure_name, format_number
 from trialkit.views.sections import Section, limit_lines
 
 _VERDICT_PHRASES = {
-    "worse": "head is worse",
-    "better": "head is better",
+    "worse": "{head} is worse",
+    "better": "{head} is better",
     "same": "no change",
     "inconclusive": "inconclusive",
 }
@@ -24,15 +25,15 @@ _RESOURCE_HEADERS = ("cost", "tokens", "duration", "unbeaten on")
 _OUTPUT_END_CHARACTERS = 100
 
 
-def format_headline(comparison: Comparison) -> str:
+def format_headline(comparison: Comparison, head_name: str = "head") -> str:
     """Return the words that follow the status on the first line."""
     has_confirmed_regression = any(difference.cases.confirmed for difference in comparison.comparisons)
     if has_confirmed_regression and comparison.verdict != "worse":
-        phrase = "head broke some cases"
+        phrase = f"{head_name} broke some cases"
     elif comparison.ranked:
         phrase = "a ranking"
     else:
-        phrase = _VERDICT_PHRASES[comparison.verdict]
+        phrase = _VERDICT_PHRASES[comparison.verdict].format(head=head_name)
     if comparison.rises:
         phrase = _mention_rises(phrase, comparison)
     if comparison.lost and not comparison.ranked:
@@ -332,8 +333,9 @@ def _slice_sections(slices: list[Slice]) -> list[Section]:
 
 def _changed_cases_section(comparison: Comparison) -> Section:
     rows: list[list[str]] = []
+    case_names = shorten_names((case.case for case in comparison.changed_cases), 40)
     for case in comparison.changed_cases:
-        rows.extend(_changed_case_rows(case))
+        rows.extend(_changed_case_rows(case, case_names[case.case]))
 
     gated_counts = [difference.cases for difference in comparison.comparisons if difference.gated]
     changed = max((counts.regressed + counts.fixed for counts in gated_counts), default=0)
@@ -344,7 +346,7 @@ def _changed_cases_section(comparison: Comparison) -> Section:
     return Section("Changed cases", lines, ["case", "part", "text"], rows, collapsed=True)
 
 
-def _changed_case_rows(case: ChangedCase) -> Iterator[list[str]]:
+def _changed_case_rows(case: ChangedCase, case_name: str) -> Iterator[list[str]]:
     change: str = case.change
     if case.confirmation:
         change += f" ({case.confirmation})"
@@ -355,7 +357,7 @@ def _changed_case_rows(case: ChangedCase) -> Iterator[list[str]]:
     flipped_entirely = case.measure == "pass_rate" and {case.base.value, case.head.value} == {0, 1}
     if not flipped_entirely:
         description += f": {format_measure_name(case.measure)} {case.base.value:.3g} → {case.head.value:.3g}"
-    yield [truncate(case.case, 40), change, description]
+    yield [case_name, change, description]
 
     if case.input != "{}":
         yield ["", "input", truncate(case.input, 200)]
