@@ -42,7 +42,7 @@ def test_a_conversation_with_tools():
     assert text[text.index("Model calls") :].splitlines() == [
         "Model calls",
         "  system  2 calls (1 replayed), 2,000 tokens in (1,600 cache read), 60 out (40 reasoning), "
-        "cost ~$0.5000 (~$1.00 at first)",
+        "cost ~$0.5000 (~$1.00 when first made)",
         "",
         "Trace",
         "└── agent  step, unfinished",

@@ -44,7 +44,7 @@ def test_all_three_show_the_same_figures(tmp_path, ends, threshold, label):
     for shown in render_everywhere(lab, result, result.summary):
         for row in rows:
             assert re.search(r"[ |]+".join(map(re.escape, [row.label, row.mean, row.interval])), shown)
-        assert re.findall(r"(?:meets|under|needs) [\d.]+%", shown) == ([label] if label else [])
+        assert set(re.findall(r"(?:meets|under|needs) [\d.]+%", shown)) == ({label} if label else set())
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,10 @@ def print_json(data: Any) -> None:
 
 @contextmanager
 def redirect_user_output() -> Iterator[None]:
-    """Send to stderr whatever the user's code and its subprocesses write to stdout, so that `--json` stays valid."""
+    """Send to stderr whatever the user's code and its subprocesses write to stdout, so that `--json` stays valid.
+
+    The redirection outlasts the block: afterwards, only the main thread's `sys.stdout` reaches the real stdout.
+    """
     sys.stdout.flush()
     real_stdout = os.dup(1)
     os.dup2(2, 1)

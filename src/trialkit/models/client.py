@@ -266,7 +266,7 @@ async def _call_model(
 def _to_exception(error: ProviderError) -> BaseException:
     if error.kind == "too long":
         return ContextWindowError(error.message, error.status)
-    if error.kind == "wrong":
+    if error.kind == "invalid request":
         return RequestError(error.message, error.status)
     if error.kind == "fatal":
         return Halted(error.message)

@@ -15,12 +15,12 @@ from trialkit.values.text import truncate
 MAX_WAIT = 300.0
 """If a provider asks us to wait for more seconds than this, the run stops instead."""
 
-# The cache stores these names.
+# A recording of a rejected request holds one of these names, so renaming one would make such recordings unreadable.
 ErrorKind = Literal[
     "throttled",  # A rate limit. The call is retried, and other calls slow down.
-    "passing",  # A temporary fault, such as a 503 or a lost connection. The call is retried.
-    "broken",  # A fault that is not retried, such as a reply that cannot be read.
-    "wrong",  # The request is invalid.
+    "transient",  # A temporary fault, such as a 503 or a lost connection. The call is retried.
+    "unretryable",  # A fault that a retry would not mend, such as a reply that cannot be read.
+    "invalid request",  # The provider rejected the request itself, as with an unknown parameter.
     "too long",  # The request does not fit the model's context window.
     "fatal",  # No call can succeed, as with a bad key or no credit. The run stops.
 ]
@@ -84,12 +84,12 @@ class ProviderError(Record):
 
     @property
     def is_retryable(self) -> bool:
-        return self.kind in ("throttled", "passing")
+        return self.kind in ("throttled", "transient")
 
     @property
     def is_providers_fault(self) -> bool:
         """Whether the failure says nothing about the app or its request."""
-        return self.kind in ("throttled", "passing", "broken")
+        return self.kind in ("throttled", "transient", "unretryable")
 
 
 def classify_error(status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
@@ -111,7 +111,7 @@ def classify_error(status: int, headers: Mapping[str, str], body: Any) -> Provid
 
 def may_reject_schema(error: ProviderError) -> bool:
     """Return whether the request might be accepted without its JSON Schema."""
-    if error.kind != "wrong":
+    if error.kind != "invalid request":
         return False
     # Some servers do not say what they object to, so any 400 or 422 could be about the schema.
     return error.status in (400, 422) or _MENTIONS_SCHEMA.search(error.message) is not None
@@ -155,8 +155,9 @@ def _error_kind(status: int, text: str, wait: float | None, *, may_retry: bool) 
         status = 429  # OpenRouter is waiting for the cost of recent calls to settle, which is a kind of rate limit.
     if status in (401, 402):
         return "fatal"
-    if status == 403 and "Signature expired" in text:  # The app's request aged while it waited for a rate limit.
-        return "broken"
+    if status == 403 and "Signature expired" in text:
+        # The AWS signature of the app's request expired while it waited for a rate limit. Only the app can sign again.
+        return "unretryable"
     if status in (400, 403, 429) and _ACCOUNT_PROBLEM.search(text):
         return "fatal"
     if status in (400, 413, 422) and _TOO_LONG.search(text):
@@ -164,16 +165,16 @@ def _error_kind(status: int, text: str, wait: float | None, *, may_retry: bool) 
     if status == 429 and "Request too large" in text:  # It alone exceeds the tokens allowed in a minute.
         return "too long"
     if status < 500 and status not in (408, 409, 429):
-        return "wrong"
+        return "invalid request"
     if wait is not None and wait > MAX_WAIT:
         return "fatal"
     if status == 429 and _is_quota_used_up(text, wait):
         return "fatal"
     if not may_retry:
-        return "broken"
+        return "unretryable"
     if status in (429, 529):
         return "throttled"
-    return "passing"
+    return "transient"
 
 
 def _is_quota_used_up(text: str, wait: float | None) -> bool:

@@ -94,7 +94,9 @@ class Unmasker:
         for masked_span in spans:
             stop = start + msgspec.json.encode(masked_span).count(MASK_BYTES)
             span = self._restore_value(job, masked_span, Span, masks[start:stop])
-            restored.append(replace(span, input=messages.share(span.input), output=messages.share(span.output)))
+            restored.append(
+                replace(span, input=messages.deduplicate(span.input), output=messages.deduplicate(span.output))
+            )
             start = stop
         # If the counts differ, a mask may have been given to the wrong place.
         if start not in (0, len(masks)):

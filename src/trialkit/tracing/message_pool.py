@@ -14,10 +14,10 @@ class MessagePool:
     def __init__(self) -> None:
         self._messages: dict[bytes, Json] = {}
 
-    def share(self, data: Any) -> Any:
+    def deduplicate(self, data: Any) -> Any:
         """Return equal JSON data, in which each message that was seen before is the same object as before."""
         if type(data) is dict:
-            return {key: self.share(value) for key, value in data.items()}
+            return {key: self.deduplicate(value) for key, value in data.items()}
         if is_message_list(data):
             return [self._messages.setdefault(msgspec.json.encode(message), message) for message in data]
         return data

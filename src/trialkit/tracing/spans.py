@@ -49,8 +49,9 @@ class OpenSpan:
         self._input = input
         self._attributes = attributes or {}
         self._step: Step | None = None
-        """None, and `id` is 0, unless the span has started and is being recorded."""
+        """The fixture, eval function or scorer that the span is in. It is None unless the span is being recorded."""
         self.id = 0
+        """0 unless the span is being recorded."""
 
     def start(self) -> Self:
         """Start the span. Unlike a `with` block, this does not make it the parent of later spans."""
@@ -78,11 +79,11 @@ class OpenSpan:
             to_text(to_jsonable(self._name)),
             to_text(to_jsonable(self._kind)),
             parent=current_parent(state),
-            purpose=CURRENT_PURPOSE.get(),
+            purpose=CURRENT_PURPOSE.get(),  # Whom the work is for, such as the app or a judge.
             attempt=state.attempt,
             start=start,
-            input=state.messages.share(to_jsonable(self._input)),
-            attributes=state.messages.share(to_jsonable(self._attributes)),
+            input=state.messages.deduplicate(to_jsonable(self._input)),
+            attributes=state.messages.deduplicate(to_jsonable(self._attributes)),
         )
         return self
 
@@ -90,7 +91,7 @@ class OpenSpan:
         """Replace fields of the recorded span. The values must already be JSON-compatible."""
         if self._step and not self._step.closed:
             state = self._step.trial_state
-            state.spans[self.id] = replace(state.spans[self.id], **state.messages.share(fields))
+            state.spans[self.id] = replace(state.spans[self.id], **state.messages.deduplicate(fields))
 
     def set(self, output: Any = None, **attributes: Any) -> None:
         """Record the span's output, and add attributes to it."""

@@ -39,11 +39,15 @@ def collect_measures(result: VariantSummary) -> dict[str, Measure]:
 
 
 def is_benchmark(result: VariantSummary) -> bool:
+    """Return whether the result is from `trialkit bench`, whose eval always has this name and this axis."""
     return result.eval == "bench" and "agent" in result.variant
 
 
 def choose_ranking_measure(results: Sequence[VariantSummary]) -> str:
-    """Return the measure that ranks an eval's variants: the pass rate or, in a benchmark with no tests, `submitted`."""
+    """Return the measure that ranks an eval's variants: usually the pass rate.
+
+    A benchmark with no tests is ranked by the score `submitted`, the share of attempts that handed in their work.
+    """
     has_verdicts = any(result.counts["passed"] or result.counts["failed"] for result in results)
     has_unscored = any(result.counts["unscored"] for result in results)
     has_submitted = all(is_benchmark(result) and SUBMITTED in result.scores for result in results)

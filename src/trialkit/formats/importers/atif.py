@@ -76,7 +76,7 @@ def _add_trajectory(trajectory: Json, builder: RunBuilder) -> None:
     if agent.get("model_name"):
         variant["model"] = agent["model_name"]
     trial = Trial(
-        id="",
+        id="",  # The builder assigns it.
         eval="trajectories",
         case=digest(case_fields),
         variant=variant,
@@ -89,7 +89,7 @@ def _add_trajectory(trajectory: Json, builder: RunBuilder) -> None:
     restored = {name: exported[name] for name in _RESTORED_FIELDS if name in exported}
     trial = msgspec.convert(msgspec.to_builtins(trial) | restored, Trial)
     grades = msgspec.convert(exported.get("grades", ()), tuple[Grade, ...])
-    case_fields = exported.get("fields", case_fields)
+    case_fields = exported.get("fields", case_fields)  # Our own exports hold the original case.
 
     builder.add(GradedTrial(_attach_spans(trial, spans), grades), case_fields, auto_repeat=True)
 
@@ -100,7 +100,7 @@ def _find_messages(spans: list[Span], role: str) -> list[Any]:
 
 def _attach_spans(trial: Trial, spans: list[Span]) -> Trial:
     """Give a trial its spans and the time that they cover. A span with no timestamp starts with the trial."""
-    timestamps = [span.start for span in spans if span.start]
+    timestamps = [span.start for span in spans if span.start]  # A missing timestamp is 0.
     first = min(timestamps, default=0.0)
     last = max(timestamps, default=0.0)
     timed_spans = tuple(replace(span, start=span.start or first) for span in spans)

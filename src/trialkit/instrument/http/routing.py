@@ -115,7 +115,7 @@ async def _call_model(intercepted: InterceptedRequest[LibraryResponse], request:
         return _refuse(intercepted, reason)
 
     extra_headers: Mapping[str, str] = {}
-    if call.failure and call.failure.kind != "wrong":
+    if call.failure and call.failure.kind != "invalid request":
         extra_headers = NO_MORE_TRIES  # The pipeline has done the retrying. The SDK's retries would multiply it.
     return intercepted.build_response(response, extra_headers, call.info.seconds or 0)
 

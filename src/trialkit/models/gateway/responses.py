@@ -28,7 +28,7 @@ async def forward_response(
 
     if failure.kind == "fatal":
         raise Halted(failure.message)
-    if failure.kind != "wrong":
+    if failure.kind != "invalid request":
         headers |= NO_MORE_TRIES  # The pipeline has done the retrying.
     body = _mask_credentials(response.body or build_error_body(failure.message), request)
     return web.Response(status=response.status, headers=headers, body=body)

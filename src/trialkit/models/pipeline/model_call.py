@@ -188,7 +188,7 @@ class ModelCall:
             response = await self._receive(await self._send(send), live)
         except Unreachable as error:
             response = Response(502, {}, b"")
-            self.failure = ProviderError("passing", str(error))
+            self.failure = ProviderError("transient", str(error))
             await self._meter.report_unanswered(may_be_billed=False)
 
         if self.failure is None:
@@ -210,7 +210,7 @@ class ModelCall:
         except Exception as error:
             # This comes from the app's own HTTP library. Its timeouts and retries are the app's choice, so we do not
             # retry. Unless it never connected, the provider may have received the request and billed it.
-            self.failure = ProviderError("broken", to_jsonable(f"{type(error).__name__}: {error}"))
+            self.failure = ProviderError("unretryable", to_jsonable(f"{type(error).__name__}: {error}"))
             await self._meter.report_unanswered(may_be_billed=not _never_connected(error))
             self._end_with_failure(self.failure)
             raise
@@ -234,7 +234,7 @@ class ModelCall:
             while chunk := await body.read():
                 self.feed_stream(reader, chunk)
         except Unreachable as error:
-            interruption = ProviderError("passing", str(error))
+            interruption = ProviderError("transient", str(error))
         finally:
             await body.close()
         reader.feed(b"")

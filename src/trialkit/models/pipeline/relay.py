@@ -59,7 +59,7 @@ class StreamRelay:
             return await self._body.read()
         except Exception as error:
             message = to_jsonable(f"the stream was cut: {type(error).__name__}: {error}")
-            await self._call.finish_stream(self._response, self._reader, ProviderError("passing", message))
+            await self._call.finish_stream(self._response, self._reader, ProviderError("transient", message))
             raise
 
     async def close(self) -> None:

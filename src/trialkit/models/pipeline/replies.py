@@ -24,7 +24,7 @@ def classify_body(request: Request, response: Response, content: bytes) -> tuple
     if reply.error:  # Some providers report an error with status 200.
         return reply, classify_error(response.status, response.headers, reply.error)
     if not reply.finish_reason:
-        return reply, ProviderError("broken", f"the reply is not in this API's format: {content[:200]!r}")
+        return reply, ProviderError("unretryable", f"the reply is not in this API's format: {content[:200]!r}")
     return reply, None
 
 
@@ -41,5 +41,5 @@ def classify_stream(
     if interruption is not None:
         return reply, interruption
     if not reply.finish_reason:
-        return reply, ProviderError("passing", "the stream ended before the reply did")
+        return reply, ProviderError("transient", "the stream ended before the reply did")
     return reply, None
