@@ -166,12 +166,20 @@ def test_outputs_are_shown_as_they_were_declared(reader):
 
 
 @pytest.mark.slow
-def test_a_search_finds_what_the_command_line_does(reader):
+def test_a_search_finds_words_in_errors_outputs_and_reasons(reader):
     def rows(text):
         return reader.html(f"/runs/{reader.mixed}/trials?text={text}").count('href="/trials/')
 
-    texts = ("ConnectionError: NO ROUTE", "judge-thinks", "judge-says", "no opinion", "returned", "route no")
-    assert list(map(rows, texts)) == [3, 6, 6, 2, 0, 0]
+    texts = (
+        "ConnectionError: NO ROUTE",
+        "judge-thinks",
+        "judge-says",
+        "no opinion",
+        "returned",
+        "route no",
+        '"route no"',
+    )
+    assert list(map(rows, texts)) == [3, 6, 6, 2, 0, 3, 0]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The trial search that the command line, the Python API and the pages share.
+"""The trial search that the command line and the Python API share.
 
 `store.trial_queries` narrows the trials down in SQL. This module applies the filters that need a trial's content.
 """
@@ -6,12 +6,12 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.analysis.trial_text import iter_texts, list_errors, list_searchable_values
 from trialkit.records.cases import Case, Variant
 from trialkit.records.flags import flag
 from trialkit.records.runs import EvalInfo, Run
@@ -211,63 +211,28 @@ def _find_trials_of_eval(store: Store, run: Run, eval_index: int, wanted: TrialF
     for variant_index, variant in enumerate(info.variants):
         if not wanted.matches_eval_and_variant(info.name, variant):
             continue
-        stored = search_stored_trials(store, run, wanted, eval=eval_index, variant=variant_index)
+        stored = _search_stored_trials(store, run, wanted, eval_index, variant_index)
         unstored = _search_unstored_trials(store, run, wanted, eval_index, variant_index)
         for found in heapq.merge(stored, unstored, key=lambda found: (found.key, found.summary.repeat)):
             if not _is_pending(found):
                 yield found
 
 
-def search_stored_trials(
-    store: Store,
-    run: Run,
-    wanted: TrialFilter,
-    *,
-    eval: int | None = None,
-    variant: int | None = None,
-    cause: str = "",
-    order_by: Sequence[str] = (),
-    descending: bool = False,
-    offset: int = 0,
-    limit: int | None = None,
-) -> Iterator[FoundTrial]:
-    """Yield up to `limit` of the stored trials that match, after skipping `offset` of them.
-
-    The indexes `eval` and `variant` take the place of the filter's `eval` and `axis`, which are not applied here.
-    `cause` is a failure cause. `order_by` is as in `query_summaries`.
-    """
-    # SQLite can paginate only if it applies every filter itself.
-    needs_content = bool(wanted.text or wanted.case or cause) or wanted.error is not None
-    paginate_in_sql = not needs_content and len(wanted.status) <= 1
+def _search_stored_trials(store: Store, run: Run, wanted: TrialFilter, eval: int, variant: int) -> Iterator[FoundTrial]:
+    info = run.evals[eval]
     candidates = query_summaries(
         store.db,
         run,
         status=wanted.status[0] if len(wanted.status) == 1 else "",
         eval=eval,
         variant=variant,
+        positions=range(info.cases),  # A run that stopped early may have stored trials past its last case.
         may_contain=wanted.text or "",
-        order_by=order_by,
-        descending=descending,
-        offset=offset if paginate_in_sql else 0,
-        limit=limit if paginate_in_sql else None,
     )
-
-    def iter_matches() -> Iterator[FoundTrial]:
-        for key, summary in candidates:
-            info = run.evals[key.eval]
-            if key.position >= info.cases:
-                continue  # A run that stopped early may have stored trials past its last case.
-            if cause and cause not in dict(summary.failure_causes):
-                continue
-            case_id = get_case_id(store.db, info.dataset, key.position)
-            found = FoundTrial(store, run, key, case_id, summary)
-            if _matches_case(found, wanted) and _matches_content(found, wanted):
-                yield found
-
-    if paginate_in_sql:
-        return iter_matches()
-    end = None if limit is None else offset + limit
-    return islice(iter_matches(), offset, end)
+    for key, summary in candidates:
+        found = FoundTrial(store, run, key, get_case_id(store.db, info.dataset, key.position), summary)
+        if _matches_case(found, wanted) and _matches_content(found, wanted):
+            yield found
 
 
 def _search_unstored_trials(
@@ -301,38 +266,17 @@ def _matches_content(found: FoundTrial, wanted: TrialFilter) -> bool:
         return False
     if not wanted.text or wanted.text == found.case_id:
         return True
-    return _contains(_list_searchable_values(found), wanted.text)
-
-
-def _list_searchable_values(found: FoundTrial) -> list[Any]:
-    result = found.result()
-    trial = result.trial
-    return [
-        found.case().fields,
-        trial.output,
-        trial.reason,
-        _list_errors(found),
-        [grade.reason for grade in result.grades],
-        [(check.name, check.reason) for check in trial.checks],
-        [(log.text, log.data) for log in trial.logs],
-        [output.value for output in trial.outputs.values()],
-        [(span.name, span.input, span.output) for span in trial.spans],
-    ]
+    return _contains(list_searchable_values(found.case(), found.result()), wanted.text)
 
 
 def _list_errors(found: FoundTrial) -> list[str]:
-    """Return the trial's error and its scorers' errors, including those of optional scorers."""
+    """The trial's record is read only if its summary says that there is an error."""
     if found.summary.status != "errored" and not found.summary.scorer_errors:
         return []
-    result = found.result()
-    errors = [result.error, *(grade.error for grade in result.effective_grades.values())]
-    return [str(error) for error in errors if error]
+    return list_errors(found.result())
 
 
 def _contains(data: Any, text: str) -> bool:
-    """Search nested values for text, ignoring case. A dict's keys are not searched."""
-    if isinstance(data, dict):
-        return any(_contains(value, text) for value in data.values())
-    if isinstance(data, list | tuple):
-        return any(_contains(item, text) for item in data)
-    return data is not None and text.casefold() in to_text(data).casefold()
+    """Search nested values for text, ignoring case."""
+    folded = text.casefold()
+    return any(folded in each for each in iter_texts(data))

@@ -21,7 +21,7 @@ from trialkit.pages.routes import build_page
 from trialkit.pages.site import Page, Site
 from trialkit.records.outputs import Attachment
 from trialkit.records.runs import Run
-from trialkit.records.trials import TRIAL_STATUSES
+from trialkit.records.trials import TRIAL_STATUSES, pack_result
 from trialkit.store.database import Store
 from trialkit.store.trial_queries import query_summaries
 from trialkit.values.jsonable import digest
@@ -89,8 +89,8 @@ class _Crawler:
             return None
 
         browser_query = ""
-        if query and path.endswith("/trials"):
-            # The list of trials is exported once, and app.js applies the query in the browser.
+        if query and "trials" in path.split("/"):
+            # Each trial and each list of trials is exported once, and trial_list.js applies the query in the browser.
             browser_query = f"?{urlencode(query)}"
             query = {}
 
@@ -123,10 +123,13 @@ class _Crawler:
         selected = []
         total_bytes = 0
         for place, summary in islice(candidates, MAX_TRIALS_PER_RUN):
-            total_bytes += len(msgspec.json.encode(store.trials.get(summary.id)))
+            if place.position >= run.evals[place.eval].cases:
+                continue  # A run that stopped early may have stored trials past its last case.
+            found = self.site.trial_at(run, place, summary)
+            total_bytes += len(msgspec.json.encode(pack_result(found.result())))
             if total_bytes > MAX_TRIAL_BYTES_PER_RUN:
                 break
-            selected.append(self.site.trial_at(run, place, summary))
+            selected.append(found)
         return sorted(selected, key=lambda trial: (trial.key, trial.summary.repeat))
 
     def _includes(self, path: str, query: Query) -> bool:
@@ -168,7 +171,8 @@ def render_single_file(store: Store, *runs: Run) -> str:
     site = crawler.site
     pages = crawler.crawl()
     overview = next(pages)
-    render_content(site, overview.page)  # This queues the pages that the overview links to.
+    # This queues the pages that the overview and the navigation bar link to.
+    render_document(site, overview.page, overview.path)
 
     other_pages = {}
     for exported in pages:
@@ -194,3 +198,7 @@ def render_static_site(store: Store, runs: list[Run], start_path: str = "/") -> 
     policy = f"{_BASE_POLICY}style-src 'self' 'unsafe-inline'; script-src 'self'"
     for exported in crawler.crawl():
         yield exported.name, render_document(crawler.site, exported.page, exported.path, policy=policy)
+        if exported.path.endswith("/trials"):
+            # A trial's page needs the list to find its neighbours. From disk it can load a script, and nothing else.
+            html = msgspec.json.encode(str(render_content(crawler.site, exported.page))).decode()
+            yield exported.name.removesuffix(".html") + ".js", f"globalThis.trialListHtml = {html};\n"

@@ -11,7 +11,9 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from trialkit.config.output_options import format_duration, format_output
+from trialkit.pages.long_text import fold_text, has_traceback
 from trialkit.records.cases import Case, format_variant
+from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import escape_control_codes, pluralize, truncate, truncate_middle
@@ -19,8 +21,8 @@ from trialkit.views.numbers import format_change, format_measure_name, format_nu
 from trialkit.views.run_summary import describe_tokens
 from trialkit.views.variant_names import shorten_variant
 
-MAX_VALUE_CHARACTERS = 50_000
-"""The most that a page shows of one value. `trialkit show` prints the rest."""
+MAX_MARKDOWN_CHARACTERS = 50_000
+"""The most of one value that is rendered as Markdown. The page has all of it as plain text."""
 
 _MAX_SINGLE_LINE_JSON = 60
 
@@ -35,7 +37,7 @@ def _markdown_parser() -> MarkdownIt:
 
 
 def render_markdown(value: Any) -> Markup:
-    text = truncate_middle(to_text(value), MAX_VALUE_CHARACTERS)
+    text = truncate_middle(to_text(value), MAX_MARKDOWN_CHARACTERS)
     return Markup(_markdown_parser().render(escape_control_codes(text)))
 
 
@@ -43,12 +45,12 @@ def looks_like_markdown(text: str) -> bool:
     return bool(_MARKDOWN_SYNTAX.search(text[:5000]))
 
 
-def format_value(value: Any, max_characters: int | None = None) -> str:
+def format_value(value: Any) -> str:
     """Return a string as it is, and any other value as JSON, which is indented unless it is short."""
     text = to_text(value)
     if not isinstance(value, str) and len(text) > _MAX_SINGLE_LINE_JSON:
         text = msgspec.json.format(text, indent=2)
-    return truncate_middle(text, max_characters or MAX_VALUE_CHARACTERS)
+    return text
 
 
 def format_one_line(value: Any, width: int = 80) -> str:
@@ -57,6 +59,14 @@ def format_one_line(value: Any, width: int = 80) -> str:
 
 def format_optional_duration(seconds: float | None) -> str:
     return "" if seconds is None else format_duration(seconds)
+
+
+def format_token_counts(spend: Spend) -> str:
+    """Format the tokens in and out for a column, as `1,200 → 35`. A sum that leaves out some calls starts with ≥."""
+    if spend.uncounted_calls == spend.usage.calls:
+        return "unknown"
+    counts = f"{spend.usage.input_tokens:,} → {spend.usage.output_tokens:,}"
+    return f"≥ {counts}" if spend.uncounted_calls else counts
 
 
 def preview_case(case: Case) -> str:
@@ -88,6 +98,9 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "difference": format_change,
     "duration": format_optional_duration,
     "first": first_or_none,
+    "fold_text": fold_text,
+    "has_traceback": has_traceback,
+    "is_too_long_for_markdown": lambda text: len(text) > MAX_MARKDOWN_CHARACTERS,
     "looks_like_markdown": looks_like_markdown,
     "markdown": render_markdown,
     "measure_label": format_measure_name,
@@ -97,6 +110,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "pretty": format_value,
     "short_names": shorten_names,
     "short_variant": shorten_variant,
+    "text": to_text,
+    "token_counts": format_token_counts,
     "tokens": describe_tokens,
     "variant_text": format_variant,
 }

@@ -19,6 +19,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "/runs/ID/judges": agreement.build_agreement_page,
     "/runs/ID/review": review.build_review_page,
     "/trials/ID": trial.build_trial_page,
+    "/trials/ID/all": trial.build_whole_trial_page,
     "/compare": comparison.build_comparison_page,
     "/leaderboard": comparison.build_leaderboard_page,
     "/evals": catalogs.build_evals_page,

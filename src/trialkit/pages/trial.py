@@ -6,11 +6,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
+from trialkit.pages.call_charts import build_call_charts
 from trialkit.pages.heatmap import fill_missing_repeats
 from trialkit.pages.media import is_media
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
-from trialkit.pages.waterfall import MAX_SPANS, build_waterfall
+from trialkit.pages.timeline import build_timeline
+from trialkit.pages.trial_selection import TrialSelection, find_neighbours
 from trialkit.records.outputs import Attachment
 from trialkit.records.runs import Run
 from trialkit.records.span_transcripts import build_transcript
@@ -20,7 +22,10 @@ from trialkit.records.trials import Trial, trial_id
 from trialkit.store.trial_queries import query_summaries
 from trialkit.values.text import truncate_middle
 
-_MAX_FILES = 200
+FIRST_ITEMS = 100
+"""How many spans of each trace, messages, checks and files the page shows until the reader asks for all."""
+
+_FIRST_LOGS = 2000
 _MAX_PREVIEW_CHARACTERS = 100_000
 _MAX_PREVIEWED_FILE_BYTES = 2_000_000
 _MAX_VARIANTS = 24
@@ -41,35 +46,65 @@ class _AttachedFile(NamedTuple):
 
 
 def build_trial_page(site: Site, query: Query, id_prefix: str) -> Page:
+    """Show the start of each long part of a trial. The query is that of the list that the reader came from."""
+    return _build_page(site, query, id_prefix, whole=False)
+
+
+def build_whole_trial_page(site: Site, query: Query, id_prefix: str) -> Page:
+    """Show every span, message, check, file and line of logs."""
+    return _build_page(site, query, id_prefix, whole=True)
+
+
+def _build_page(site: Site, query: Query, id_prefix: str, whole: bool) -> Page:
     found = site.get_trial(id_prefix)
-    context = build_trial_context(site, found)
-    context["repeats_by_variant"] = list(_find_repeats_by_variant(site, found))
-    context["repeats_in_earlier_runs"] = list(_find_repeats_in_earlier_runs(site, found))
+    selection = TrialSelection.from_query(query, found.run)
+    context = build_trial_context(site, found, whole)
+    trial: Trial = context["trial"]
+    limit = None if whole else FIRST_ITEMS
+
+    app_spans, scorer_spans = _split_off_scorer_spans(trial.spans)
+    last_attempt = _select_last_attempt(trial, app_spans)
+    traces = {"Commands": [span for span in last_attempt if span.kind == "command"], "Trace": app_spans}
+    traces |= {f"Trace of the scorer {name}": spans for name, spans in scorer_spans.items()}
+    model_calls = [span.call for span in last_attempt if span.call and span.call.usage.calls]
+
+    def whole_url(part: str) -> str | None:
+        return site.url(f"/trials/{trial.id}/all", part=part, **selection._asdict())
+
+    context |= {
+        "limit": limit,
+        "first_items": FIRST_ITEMS,
+        "whole_url": whole_url,
+        "timelines": {title: build_timeline(spans, limit) for title, spans in traces.items()},
+        "call_charts": build_call_charts(model_calls),
+        "logs": trial.logs if whole else trial.logs[:_FIRST_LOGS],
+        "list_query": selection._asdict(),
+        "neighbours": find_neighbours(site, found, selection),
+        "repeats_by_variant": list(_find_repeats_by_variant(site, found)),
+        "repeats_in_earlier_runs": list(_find_repeats_in_earlier_runs(site, found)),
+    }
     return Page("trial.html", f"{found.eval} · {found.case_id}", context)
 
 
-def build_trial_context(site: Site, found: FoundTrial) -> dict[str, Any]:
+def build_trial_context(site: Site, found: FoundTrial, whole: bool = False) -> dict[str, Any]:
     """Return the template variables that this page and the review queue share."""
     result = found.result()
     trial = result.trial
-    app_spans, scorer_spans = _split_off_scorer_spans(trial.spans)
-    last_attempt = [span for span in app_spans if span.attempt == trial.attempt and span.purpose == "system"]
-    command_spans = [span for span in last_attempt if span.kind == "command"]
-    model_calls = [span.call for span in last_attempt if span.call and span.call.usage.calls]
+    app_spans, _ = _split_off_scorer_spans(trial.spans)
     return {
         "found": found,
         "run": found.run,
         "case": found.case(),
         "result": result,
         "trial": trial,
-        "transcript": build_transcript(last_attempt),
-        "trace_bars": build_waterfall(app_spans),
-        "span_count": len(app_spans),
-        "scorer_bars": {name: build_waterfall(spans) for name, spans in scorer_spans.items()},
-        "command_bars": build_waterfall(command_spans),
-        "model_calls": model_calls[:MAX_SPANS],
-        "files": _load_files(site, trial),
+        "transcript": build_transcript(_select_last_attempt(trial, app_spans)),
+        "files": _load_files(site, trial, None if whole else FIRST_ITEMS),
     }
+
+
+def _select_last_attempt(trial: Trial, spans: Sequence[Span]) -> list[Span]:
+    """Return what the app under test did in the attempt that gave the trial's result."""
+    return [span for span in spans if span.attempt == trial.attempt and span.purpose == "system"]
 
 
 def _split_off_scorer_spans(spans: Sequence[Span]) -> tuple[list[Span], dict[str, list[Span]]]:
@@ -89,9 +124,9 @@ def _split_off_scorer_spans(spans: Sequence[Span]) -> tuple[list[Span], dict[str
     return app_spans, scorer_spans
 
 
-def _load_files(site: Site, trial: Trial) -> dict[str, _AttachedFile]:
+def _load_files(site: Site, trial: Trial, limit: int | None) -> dict[str, _AttachedFile]:
     files = {}
-    for name, attachment in islice(trial.attachments.items(), _MAX_FILES):
+    for name, attachment in islice(trial.attachments.items(), limit):
         href = site.links.attachment_url(trial.id, name, attachment)
         files[name] = _AttachedFile(name, attachment, href, _read_preview(site, attachment))
     return files

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from trialkit.analysis.queries import FoundTrial, TrialFilter, search_stored_trials
+from trialkit.analysis.queries import FoundTrial
+from trialkit.analysis.trial_text import iter_texts, list_errors
 from trialkit.pages.filters import preview_case
-from trialkit.pages.query import ROWS_PER_PAGE, Query, get_int, get_page_number
+from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
 from trialkit.pages.site import Page, Site
+from trialkit.pages.trial_selection import TrialSelection, iter_result_options, list_axis_values, read_page
+from trialkit.records.cases import format_variant
 from trialkit.records.runs import Run
-from trialkit.records.trials import TRIAL_STATUSES, GradedTrial
+from trialkit.records.trials import GradedTrial
+from trialkit.records.usage import Spend
+from trialkit.views.variant_names import shorten_variant
 
-_MAX_COLUMNS = 12  # This applies separately to scores and to recorded outputs.
-_FILTER_PARAMETERS = ("text", "status", "result", "cause", "sort")
+_MAX_COLUMNS = 12  # This applies separately to scores, metrics and recorded outputs.
+_MAX_EXPORTED_SEARCH_CHARACTERS = 2000
 
 
 class _TrialRow(NamedTuple):
@@ -22,32 +27,65 @@ class _TrialRow(NamedTuple):
     input_preview: str
     result: GradedTrial
 
+    @property
+    def spend(self) -> Spend | None:
+        """That of the app under test, or None if it called no model."""
+        spend = self.found.summary.spend.get("system")
+        return spend if spend and spend.usage.calls else None
 
-class _VariantOption(NamedTuple):
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        """For an export: the values of each of the list's filters that select this row."""
+        key = self.found.key
+        return {
+            "status": [self.found.summary.status],
+            "result": [str(key.eval), f"{key.eval}.{key.variant}"],
+            "only": list_axis_values(self.found.variant),
+            "case": [self.found.case_id],
+            "cause": [cause for cause, _ in self.found.summary.failure_causes],
+        }
+
+    @property
+    def search_text(self) -> str:
+        """For an export: the text that a search looks at. It leaves out the trace, to keep the list small."""
+        trial = self.result.trial
+        parts = [
+            [self.found.case_id, self.found.eval, format_variant(self.found.variant)],
+            self.found.case().fields,
+            trial.output,
+            [output.value for output in trial.outputs.values() if not output.hidden],
+            [trial.reason, list_errors(self.result), [each.reason for each in (*trial.checks, *self.result.grades)]],
+        ]
+        return "\n".join("\n".join(iter_texts(part))[:_MAX_EXPORTED_SEARCH_CHARACTERS] for part in parts)
+
+
+class _ResultOption(NamedTuple):
     """An option in the menu that filters by eval and variant."""
 
     value: str
-    """The indexes of the eval and the variant, such as `0.2`."""
-    eval_name: str
-    variant: dict[str, Any]
+    label: str
+    is_offered: bool
+    """False if another option selects the same trials. A link may still ask for this one."""
 
 
 def build_trial_list_page(site: Site, query: Query, run_id: str) -> Page:
     run = site.get_run(run_id)
     summary = site.summary(run)
+    selection = TrialSelection.from_query(query, run)
     page = get_page_number(query)
     if site.is_static:
-        # An export lists all the trials that it includes, and app.js filters and sorts them in the browser.
+        # An export lists all the trials that it includes, and trial_list.js filters and sorts them in the browser.
         trials = site.exported_trials[run.id]
-        has_next = False
+        total = len(trials)
     else:
-        # One extra trial is read, to find out whether there is a next page.
-        fetched = list(_search_trials(site, run, query, offset=page * ROWS_PER_PAGE, limit=ROWS_PER_PAGE + 1))
-        trials = fetched[:ROWS_PER_PAGE]
-        has_next = len(fetched) > ROWS_PER_PAGE
+        trials, total = read_page(site, run, selection, offset=page * ROWS_PER_PAGE, limit=ROWS_PER_PAGE)
 
     rows = [_TrialRow(found, preview_case(found.case()), found.result()) for found in trials]
-    score_names = list(dict.fromkeys(name for result in summary.results for name in result.scores))
+    # Only the evals that the list can have give it columns.
+    eval_index, _ = dict(iter_result_options(run)).get(selection.result, (None, None))
+    results = summary.results if eval_index is None else site.variant_results(run, run.evals[eval_index].name)
+    score_names = list(dict.fromkeys(name for result in results for name in result.scores))
+    metric_names = list(dict.fromkeys(name for result in results for name in result.metrics))
     outputs = {}
     for row in rows:
         for name, output in row.result.trial.outputs.items():
@@ -57,47 +95,27 @@ def build_trial_list_page(site: Site, query: Query, run_id: str) -> Page:
     context = {
         "run": run,
         "rows": rows,
-        "query": {key: query.get(key, "") for key in _FILTER_PARAMETERS},
+        "total": total,
+        "query": selection._asdict(),
         "page": page,
-        "has_next": has_next,
+        "has_next": page * ROWS_PER_PAGE + len(rows) < total,
         "unfinished_count": summary.count("cancelled"),
-        "variant_options": list(_variant_options(run)),
+        "result_options": list(_iter_result_options(run)),
+        "has_failures": any(result.causes for result in results),
+        "has_model_calls": any(result.usage.calls for result in results),
         "score_columns": score_names[:_MAX_COLUMNS],
+        "metric_columns": metric_names[:_MAX_COLUMNS],
         "output_columns": dict(islice(outputs.items(), _MAX_COLUMNS)),
-        "omitted_columns": score_names[_MAX_COLUMNS:] + list(outputs)[_MAX_COLUMNS:],
+        "omitted_columns": score_names[_MAX_COLUMNS:] + metric_names[_MAX_COLUMNS:] + list(outputs)[_MAX_COLUMNS:],
     }
     return Page("trials.html", f"Trials of run {run.id}", context)
 
 
-def _variant_options(run: Run) -> Iterator[_VariantOption]:
-    for eval_index, info in enumerate(run.evals):
-        for variant_index, variant in enumerate(info.variants):
-            yield _VariantOption(f"{eval_index}.{variant_index}", info.name, variant)
-
-
-def _search_trials(site: Site, run: Run, query: Query, offset: int, limit: int) -> Iterator[FoundTrial]:
-    """Return up to `limit` of the trials that match the query, after skipping `offset` of them."""
-    sort = query.get("sort", "")
-    statuses = [status for status in TRIAL_STATUSES if status == query.get("status")]
-    indexes = dict(zip(("eval", "variant"), query.get("result", "").split("."), strict=False))
-    return search_stored_trials(
-        site.store,
-        run,
-        TrialFilter(status=statuses, text=query.get("text")),
-        eval=get_int(indexes, "eval"),
-        variant=get_int(indexes, "variant"),
-        cause=query.get("cause", ""),
-        order_by=_parse_sort_key(sort.removeprefix("-")),
-        descending=sort.startswith("-"),
-        offset=offset,
-        limit=limit,
-    )
-
-
-def _parse_sort_key(key: str) -> list[str]:
-    """Convert `duration` or `score:NAME` to the store's sort path. Any other key leaves the trials in run order."""
-    if key.startswith("score:"):
-        return ["scores", key.removeprefix("score:")]
-    if key == "duration":
-        return ["duration"]
-    return []
+def _iter_result_options(run: Run) -> Iterator[_ResultOption]:
+    for value, (eval_index, variant_index) in iter_result_options(run):
+        info = run.evals[eval_index]
+        if variant_index is None:
+            yield _ResultOption(value, info.name, is_offered=len(run.evals) > 1)
+        else:
+            variant = shorten_variant(info.variants[variant_index], info.variants, 60)
+            yield _ResultOption(value, f"{info.name} {variant}", is_offered=len(info.variants) > 1)

@@ -1,9 +1,9 @@
-"""Queries that filter, sort and count a run's trials in SQLite, in memory that does not grow with the run."""
+"""Queries that filter and count a run's trials in SQLite, in memory that does not grow with the run."""
 
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import msgspec
 
@@ -16,8 +16,6 @@ from trialkit.store.trials import TrialKey
 
 IS_PLANNED_TRIAL_OF_RUN = f"run = {RUN_SEQ} AND purpose = 'system'"
 """An SQL condition on the `trials` table. Its one parameter is the run's id."""
-
-_RUN_ORDER = "eval, variant, position, repeat"
 
 # This condition holds if a trial's record, scores or case may contain the word that `has_word` looks for. A record of
 # type text is the key of a blob, which could contain anything. Its parameters are the word, three times,
@@ -96,18 +94,35 @@ def query_summaries(
     variant: int | None = None,
     positions: range | None = None,
     may_contain: str = "",
-    order_by: Sequence[str] = (),
-    descending: bool = False,
     offset: int = 0,
     limit: int | None = None,
 ) -> Iterator[tuple[TrialKey, TrialSummary]]:
-    """Yield the stored trials of a run that match every filter, by default in the run's order.
+    """Yield the stored trials of a run that match every filter, in the run's order.
 
     `may_contain` skips trials that certainly lack that text. The caller must still check the rest.
-    `order_by` names a field of `TrialSummary`, and a key if the field is a dict:
-    `["duration"]` or `["scores", "correct"]`.
-    These two options read every trial. The others use an index.
+    That option reads every trial. The others use an index.
     """
+    index, conditions, parameters = build_conditions(run, status, eval, variant, may_contain)
+    if positions is not None:
+        conditions.append("position >= ? AND position < ?")
+        parameters.extend([positions.start, positions.stop])
+    parameters.append(-1 if limit is None else limit)  # In SQLite, a negative limit means no limit.
+    parameters.append(offset)
+
+    query = f"""
+        SELECT eval, variant, position, brief FROM trials INDEXED BY {index}
+        WHERE {" AND ".join(conditions)}
+        ORDER BY eval, variant, position, repeat
+        LIMIT ? OFFSET ?
+    """
+    for eval_index, variant_index, position, summary in db.execute(query, parameters):
+        yield TrialKey(eval_index, variant_index, position), _decode_summary(summary)
+
+
+def build_conditions(
+    run: Run, status: str, eval: int | None, variant: int | None, may_contain: str
+) -> tuple[str, list[str], list[object]]:
+    """Return the best index of the `trials` table for these filters, their SQL conditions and those parameters."""
     conditions = [IS_PLANNED_TRIAL_OF_RUN]
     parameters: list[object] = [run.id]
     index = "trials_by_place"
@@ -125,9 +140,6 @@ def query_summaries(
     if variant is not None:
         conditions.append("variant = ?")
         parameters.append(variant)
-    if positions is not None:
-        conditions.append("position >= ? AND position < ?")
-        parameters.extend([positions.start, positions.stop])
 
     # The stored JSON is searched for the text's longest word, because JSON never escapes part of a word.
     word = max(re.findall(r"\w+", may_contain.casefold()), key=len, default="")
@@ -135,31 +147,4 @@ def query_summaries(
         parameters.extend([word, word, word])
         conditions.append(_MAY_CONTAIN_WORD)
         parameters.append(msgspec.json.encode([info.dataset for info in run.evals]).decode())
-
-    order_clause, order_parameters = _build_order_clause(order_by, descending)
-    parameters.extend(order_parameters)
-    parameters.append(-1 if limit is None else limit)  # In SQLite, a negative limit means no limit.
-    parameters.append(offset)
-
-    query = f"""
-        SELECT eval, variant, position, brief FROM trials INDEXED BY {index}
-        WHERE {" AND ".join(conditions)}
-        ORDER BY {order_clause}
-        LIMIT ? OFFSET ?
-    """
-    for eval_index, variant_index, position, summary in db.execute(query, parameters):
-        yield TrialKey(eval_index, variant_index, position), _decode_summary(summary)
-
-
-def _build_order_clause(order_by: Sequence[str], descending: bool) -> tuple[str, list[str]]:
-    """Return what follows ORDER BY, and its parameters."""
-    if not order_by:
-        return _RUN_ORDER, []
-    field, *key = order_by
-    if key:
-        # A score's name may have characters that a JSON path cannot, so it is compared as a value.
-        sort_value = "(SELECT value FROM json_each(CAST(brief AS TEXT), ?) WHERE key = ?)"
-    else:
-        sort_value = "json_extract(CAST(brief AS TEXT), ?)"
-    direction = "DESC" if descending else "ASC"
-    return f"{sort_value} {direction} NULLS LAST, {_RUN_ORDER}", [f"$.{field}", *key]
+    return index, conditions, parameters

@@ -89,7 +89,7 @@ function findShortcutTarget(key) {
   return findAll("[data-key]").find((element) => element.dataset.key === key);
 }
 
-// The table of trials in an export, which has no server to filter and sort it
+// The current page
 
 /** Return the current page's path and query. In a single-file report, both are in the URL's fragment. */
 function currentLocation() {
@@ -97,85 +97,6 @@ function currentLocation() {
   const url = isSingleFile ? location.hash : location.pathname + location.search;
   const [path, query = ""] = url.split(/\?(.*)/); // This splits at the first question mark only.
   return { path, query: new URLSearchParams(query) };
-}
-
-function setUpStaticTable(form) {
-  const { path, query } = currentLocation();
-  for (const field of form.elements) {
-    if (field.name) {
-      field.value = query.get(field.name) ?? "";
-    }
-  }
-  filterRows(query);
-  for (const header of findAll("th[data-sort]")) {
-    setUpSortableColumn(header, path, query);
-  }
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    const newQuery = new URLSearchParams(new FormData(form));
-    location.href = `${path}?${newQuery}`;
-  };
-}
-
-function filterRows(query) {
-  const rows = findAll("tbody tr");
-  for (const row of rows) {
-    row.hidden = !rowMatches(row, query);
-  }
-  find("[data-none]").hidden = rows.some((row) => !row.hidden);
-
-  const cause = query.get("cause") ?? "";
-  const causeTag = find("[data-cause]");
-  causeTag.textContent = cause;
-  causeTag.hidden = !cause;
-}
-
-function rowMatches(row, query) {
-  for (const key of ["status", "result"]) {
-    const wanted = query.get(key);
-    if (wanted && wanted !== row.dataset[key]) {
-      return false;
-    }
-  }
-  const cause = query.get("cause");
-  if (cause && !row.dataset.causes.split("\n").includes(cause)) {
-    return false;
-  }
-  return normalizeText(row.textContent).includes(normalizeText(query.get("text") ?? ""));
-}
-
-/** Ignore case, and the line breaks and indentation that come from the template. */
-function normalizeText(text) {
-  return text.toLowerCase().replace(/\s+/g, " ");
-}
-
-/** Point the header's link at the next sort order, and sort by this column if the query asks for it. */
-function setUpSortableColumn(header, path, query) {
-  const key = header.dataset.sort;
-  const isAscending = query.get("sort") === key;
-  const isDescending = query.get("sort") === `-${key}`;
-
-  const nextQuery = new URLSearchParams(query);
-  nextQuery.set("sort", isAscending ? `-${key}` : key);
-  header.firstElementChild.href = `${path}?${nextQuery}`;
-
-  if (isAscending || isDescending) {
-    header.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
-    sortRows(header.cellIndex, isAscending);
-  }
-}
-
-/** Sort by the numbers in one column. Rows that have no number come last in either order. */
-function sortRows(columnIndex, isAscending) {
-  const entries = findAll("tbody tr").map((row) => {
-    const cell = row.cells[columnIndex];
-    return { row, value: parseFloat(cell.dataset.value ?? cell.textContent) };
-  });
-  const numbered = entries.filter((entry) => !isNaN(entry.value));
-  const unnumbered = entries.filter((entry) => isNaN(entry.value));
-  numbered.sort((a, b) => (isAscending ? a.value - b.value : b.value - a.value));
-  const sortedRows = [...numbered, ...unnumbered].map((entry) => entry.row);
-  find("tbody").append(...sortedRows);
 }
 
 // Setting up a page's content
@@ -195,7 +116,7 @@ function setUpContent() {
   for (const select of findAll(".filters select")) {
     select.onchange = () => select.form.requestSubmit();
   }
-  findAll("[data-in-browser]").forEach(setUpStaticTable);
+  document.dispatchEvent(new Event("contentready")); // The other scripts set up their own pages on this.
 }
 
 // Navigation in a single-file report
@@ -212,7 +133,7 @@ async function setUpSingleFileNavigation(element) {
   const firstPage = [document.title.slice(0, -TITLE_SUFFIX.length), find("main").innerHTML];
 
   function showCurrentPage() {
-    // Most pages are stored with their query in their name. The list of trials is stored without it.
+    // Most pages are stored with their query in their name. Trials and their list are stored without it.
     const nameWithQuery = location.hash.slice(1);
     const nameWithoutQuery = currentLocation().path.slice(1);
     const [title, html] = pages[nameWithQuery] ?? pages[nameWithoutQuery] ?? firstPage;
