@@ -90,12 +90,13 @@ async def test_only_model_calls_with_the_token_go_on(new_run, provider, post, mo
                 (413, post(env, padding="x" * 2000)),
             ]
             for status, request in asked:
-                reply = await request
+                # An empty context stands for another process, whose requests are not captured.
+                reply = await asyncio.create_task(request, context=Context())
                 assert (reply.status, (await reply.json())["error"]["type"]) == (status, "trialkit")
     assert not provider.requests
     # The refused model calls are recorded as failed.
     errors = [span.error[:8] for span in step.trial_state.spans.values() if span.call]
-    assert errors == ["HTTP 401", "HTTP 400", "HTTP 413"]
+    assert errors == ["HTTP 401", "HTTP 401", "HTTP 400", "HTTP 413"]
     assert not any(call.usage.calls for call in calls(step))
 
 

@@ -115,7 +115,7 @@ class GatewayServer:
 
     async def _handle_request(self, incoming: web.Request) -> web.StreamResponse:
         if not self._has_token(incoming):
-            return refuse(401, "the gateway takes only its own token, which is in OPENAI_API_KEY and ANTHROPIC_API_KEY")
+            return self._refuse_wrong_token(incoming)
         if self._has_expired():
             return refuse(401, "this token has ended with its trial")
         if len(self._open_calls) >= MAX_WAITING:
@@ -126,6 +126,13 @@ class GatewayServer:
         self._open_calls.add(call)
         call.add_done_callback(self._open_calls.discard)
         return await call
+
+    def _refuse_wrong_token(self, incoming: web.Request) -> web.Response:
+        """Record a model call as failed, because a program that uses its own key may catch the error and carry on."""
+        reason = "the gateway takes only its own token, which is in OPENAI_API_KEY and ANTHROPIC_API_KEY"
+        if self._has_expired() or find_wire_format(incoming.method, incoming.path) is None:
+            return refuse(401, reason)
+        return self._choose_context(incoming).run(refuse_model_call, 401, reason)
 
     def _choose_context(self, incoming: web.Request) -> Context:
         """Return the context of the trial that caused a call or, failing that, of the code that opened the gateway."""
