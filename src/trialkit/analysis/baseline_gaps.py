@@ -61,11 +61,12 @@ def _base_searched_file(base: Selection, head: Selection, file: str) -> bool:
 
 
 def _eval_filters(selection: Selection) -> tuple[object, ...]:
-    return selection.keyword, selection.suite, selection.tag, selection.case, selection.failed
+    return selection.keyword, selection.suite, selection.tag, selection.case, selection.failed, selection.part
 
 
 def _case_filters(selection: Selection) -> tuple[object, ...]:
-    return selection.tag, selection.case, selection.failed, selection.input, selection.limit, selection.sample
+    filters = (selection.tag, selection.case, selection.failed, selection.input, selection.part)
+    return *filters, selection.limit, selection.sample
 
 
 def _describe_missing_part(base: Run, head: Run, at_base: EvalInfo, at_head: EvalInfo, extra_cases: int) -> str:

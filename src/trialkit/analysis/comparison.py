@@ -111,6 +111,7 @@ def apply_evidence(comparison: Comparison, evidence: BaselineEvidence) -> Compar
         comparisons=[replace(difference, verdict="inconclusive") for difference in comparison.comparisons],
         pooled=[replace(difference, verdict="inconclusive") for difference in comparison.pooled],
         rises=[],
+        parts=[],
         reasons=reasons,
     )
 

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from trialkit.analysis.call_warnings import call_warnings
 from trialkit.analysis.gate import check_thresholds, list_measure_names, match_measures
+from trialkit.analysis.holdout import flag_held_out
+from trialkit.analysis.part_summaries import describe_gaps_between_parts, summarise_parts
 from trialkit.analysis.run_verdict import decide_run_status
 from trialkit.analysis.running_means import number_clusters
 from trialkit.analysis.variant_summary import summarise_variant
@@ -45,20 +47,24 @@ def summarise(store: Store, run: Run) -> RunSummary:
     evals_lacking_aggregates = set()
     for eval_index, info in enumerate(run.evals):
         clusters = number_clusters(store, info)
+        held_out_flags = flag_held_out(store, info)
         for variant_index, variant in enumerate(info.variants):
             aggregates = load_aggregates(store, run, eval_index, variant_index)
             for name, error in aggregates.errors.items():
                 aggregate_errors.append(f'{info.name}: aggregate "{name}" {error}')
             if aggregates.errors or (info.aggregates and not aggregates.measures):
                 evals_lacking_aggregates.add(info.name)
-            results_by_index[eval_index, variant_index] = summarise_variant(
+            read_trials = partial(read_batches, store.db, run, eval_index, variant_index)
+            result = summarise_variant(
                 info,
                 variant,
-                read_batches(store.db, run, eval_index, variant_index),
+                read_trials(),
                 clusters=clusters,
                 get_case_id=partial(_get_case_id, store, info.dataset),
                 aggregates=aggregates,
             )
+            parts = summarise_parts(info, held_out_flags, read_trials, clusters)
+            results_by_index[eval_index, variant_index] = replace(result, parts=parts)
 
     results = _add_threshold_checks(store, run, results_by_index)
     status, reasons = decide_run_status(run, results, evals_lacking_aggregates)
@@ -66,7 +72,7 @@ def summarise(store: Store, run: Run) -> RunSummary:
         reasons = [*dict.fromkeys(aggregate_errors), *reasons]
         if status == "passed":
             status = "incomplete"
-    warnings = [*run.warnings, *call_warnings(run, results)]
+    warnings = [*run.warnings, *call_warnings(run, results), *describe_gaps_between_parts(results)]
     summary = RunSummary(run.id, status, results, reasons, warnings)
     if run.base:
         return _include_comparison(summary, store.runs.get_derived(run.id, COMPARISON, Comparison))

@@ -118,7 +118,7 @@ def split_options(
     options: dict[str, Any], function: str = "tk.run"
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Sort the keyword arguments of `tk.run` into the fields of GateOptions, Selection and Settings."""
-    known = {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "given"}
+    known = {*Selection.__struct_fields__, *Settings.__struct_fields__} - {"paths", "texts", "given"}
     gate: dict[str, Any] = {}
     selection: dict[str, Any] = {}
     settings: dict[str, Any] = {}
@@ -271,6 +271,7 @@ def _inherit_selection(selection: Selection, previous: Run, config: Config) -> S
         paths=selection.paths or paths_for_rerun(previous, config),
         set=previous.selection.set | selection.set,
         matrix=selection.matrix or previous.selection.matrix,
+        texts=previous.selection.texts,
     )
 
 

@@ -20,7 +20,7 @@ _CELL_STYLES = {
     "regressed": "red",
     "fixed": "green",
 }
-_NUMERIC_COLUMNS = ("cases", "base", "head", "change", "p", "rank", "cost", "tokens", "duration", "quality")
+_NUMERIC_COLUMNS = ("cases", "base", "head", "mean", "change", "p", "rank", "cost", "tokens", "duration", "quality")
 
 
 def comparison_view(comparison: Comparison, *, next_steps: bool = True, head: str = "") -> Iterator[RenderableType]:
@@ -34,7 +34,7 @@ def comparison_view(comparison: Comparison, *, next_steps: bool = True, head: st
         if comparison.ranked and section.collapsed:
             continue  # A ranking has too many pairs to print. --json and --markdown include them.
         yield ""
-        yield from _render_section(section)
+        yield from render_section(section)
     if comparison.changed_cases and next_steps:
         yield from _render_next_step(comparison.changed_cases[0], head)
 
@@ -45,10 +45,10 @@ def ranking_view(comparison: Comparison) -> Iterator[RenderableType]:
     for section in build_sections(comparison):
         if not section.collapsed:
             yield ""
-            yield from _render_section(section)
+            yield from render_section(section)
 
 
-def _render_section(section: Section) -> Iterator[RenderableType]:
+def render_section(section: Section) -> Iterator[RenderableType]:
     yield text(section.title, "bold")
     if section.rows:
         headers, rows = section.table()

@@ -53,7 +53,7 @@ def plan_projects(requests: list[api.RunRequest]) -> tuple[list[PlannedRun], dic
     # A project may have nothing to run if the user narrowed the selection, as long as another project has something.
     selection = requests[0].selection
     filters = [selection.paths, selection.keyword, selection.tag, selection.case, selection.failed, selection.suite]
-    may_be_empty = any(filters) and bool(plans or load_errors)
+    may_be_empty = any([*filters, selection.part]) and bool(plans or load_errors)
     for request, response in responses:
         if response.nothing_to_run and may_be_empty:
             continue

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from trialkit.cli.comparison_view import comparison_view
+from trialkit.cli.comparison_view import comparison_view, render_section
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.config.output_options import format_duration
 from trialkit.records.cases import format_variant
@@ -20,6 +20,7 @@ from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 from trialkit.views.numbers import format_number, format_percent
+from trialkit.views.parts import build_parts_section
 from trialkit.views.run_summary import (
     MeasureRow,
     build_measure_rows,
@@ -45,6 +46,10 @@ def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path:
         results = [result for result in summary.results if result.eval == info.name]
         yield ""
         yield from _render_eval(info, results, repeat_view)
+    parts = build_parts_section(summary.results)
+    if not parts.is_empty:
+        yield ""
+        yield from render_section(parts)
     yield from _render_suites(summary.results)
     yield from _render_causes(summary.results)
     for warning in [*run.load_errors.values(), *summary.warnings]:

@@ -72,6 +72,13 @@ class ExpandedMatrix:
                 variants += [variant | {name: label} for variant in self._variants]
         self._variants = variants
 
+    def replace_values(self, name: str, values_by_label: Mapping[str, Any]) -> None:
+        """Give an axis other values, or add it. Each variant that is not excluded is repeated for each new value."""
+        kept = self.variants()
+        self._exclude = []
+        self._replace_axis(name, values_by_label)
+        self._variants = [variant | {name: label} for variant in kept for label in values_by_label]
+
     def variants(self) -> list[Variant]:
         """Return the distinct variants that are not excluded."""
         patterns = [self._encode_exclude(pattern) for pattern in self._exclude]

@@ -103,6 +103,8 @@ class ResolvedEval:
                 grading.set(name, values)
             elif name in matrix.axes or can_become_axis:
                 matrix.set(name, values, _get_type_or_default(parameters.get(name)))
+        for name, texts in selection.texts.items():
+            matrix.replace_values(name, texts)
         return matrix, grading
 
     def _grading_variants_for(self, scorer: Scorer) -> list[Variant]:

@@ -63,7 +63,7 @@ def _selection_flags(run: Run) -> str | None:
     selection = run.selection
     if selection.failed or selection.case or selection.input or run.stopped_early:
         return None
-    flags = {"tag": selection.tag, "limit": selection.limit, "sample": selection.sample}
+    flags = {"part": selection.part, "tag": selection.tag, "limit": selection.limit, "sample": selection.sample}
     if selection.sample:
         flags["seed"] = selection.seed
     return " ".join(f"--{name} {value}" for name, value in flags.items() if value)

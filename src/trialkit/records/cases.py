@@ -3,13 +3,15 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 
 Variant = dict[str, Any]
 """One combination from an eval's matrix, as {axis: label}. A plain value, such as "short", is its own label."""
+Part = Literal["development", "held-out"]
+"""The two parts into which `holdout=` splits an eval's cases."""
 
 
 class Case(Record):

@@ -152,6 +152,13 @@ class Slice(Record, omit_defaults=False):
     comparisons: list[Difference]
 
 
+class PartDifferences(Record, omit_defaults=False):
+    """How one measure of an eval with `holdout=` differs within each part of its cases."""
+
+    development: Difference
+    held_out: Difference
+
+
 class SuiteTotal(Record, omit_defaults=False):
     """The pass rate over the paired cases of a suite's evals."""
 
@@ -308,6 +315,8 @@ class Comparison(Record, omit_defaults=False, kw_only=True):
     warnings: list[str] = []
     rises: list[Difference] = []
     """The large, significant rises in cost, tokens and duration, whether or not they are gated."""
+    parts: list[PartDifferences] = []
+    """The gated measures of the evals that have `holdout=`."""
 
     @property
     def exit_code(self) -> int:

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET, UnsetType
 
-from trialkit.records.cases import Variant
+from trialkit.records.cases import Part, Variant
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_status import EXIT_CODES, RunStatus
 from trialkit.records.trials import TrialStatus
@@ -91,6 +91,16 @@ class FailureCause(Record, omit_defaults=False):
     examples: list[FailureExample]
 
 
+class PartSummary(Record, omit_defaults=False):
+    """The figures of a variant's development cases, or of its held-out cases."""
+
+    part: Part
+    cases: int
+    counts: dict[TrialStatus, int]
+    pass_rate: Estimate
+    scores: dict[str, ScoreEstimate]
+
+
 class VariantSummary(Record, omit_defaults=False):
     """The figures of one eval and variant."""
 
@@ -131,6 +141,8 @@ class VariantSummary(Record, omit_defaults=False):
     """The number of the app's requests that looked like model calls and could not be read."""
     uncounted_calls: int = 0
     """The number of the app's calls whose tokens are missing from `usage`."""
+    parts: list[PartSummary] = []
+    """If the eval has `holdout=`, the development part and then the held-out part."""
 
 
 class RunSummary(Record, omit_defaults=False):

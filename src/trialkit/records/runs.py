@@ -4,13 +4,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from trialkit.records.cases import Variant
+from trialkit.records.cases import Part, Variant
 from trialkit.records.flags import flag
 from trialkit.records.stars import DEFAULT_SCALE
 from trialkit.values.record import Record
-
-Part = Literal["development", "held-out"]
-"""The two parts into which `holdout=` splits an eval's cases."""
 
 
 class Selection(Record, kw_only=True):
@@ -29,6 +26,8 @@ class Selection(Record, kw_only=True):
     set: Annotated[dict[str, Any], flag("What", "AXIS=V1,V2: the values of an axis or a parameter. Repeatable.")] = {}
     matrix: Annotated[str | None, flag("What", "A named matrix from the config.")] = None
     part: Annotated[Part | None, flag("What", "Only this part of the cases of evals that have holdout=.")] = None
+    texts: dict[str, dict[str, str]] = {}
+    """Set by `optimize`: for an axis, the labelled texts that take the place of its own values."""
 
     def __post_init__(self) -> None:
         for name, count in (("limit", self.limit), ("sample", self.sample)):

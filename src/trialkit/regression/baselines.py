@@ -90,6 +90,7 @@ class Baseline:
             cases=len(cases),
             variants=variants,
             cluster=head.info.cluster,
+            holdout=head.info.holdout,
             aggregates=head.info.aggregates,
             fail_under={},
         )

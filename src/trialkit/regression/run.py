@@ -75,7 +75,7 @@ def run_with_baseline(
 def _load_stored_baseline(head: RunSession, stored: RunInStore, paths: list[str] | None) -> Baseline:
     base_store, base_run = stored
     selection = head.run.selection
-    is_filtered = selection.keyword or selection.suite or selection.tag or selection.case
+    is_filtered = selection.keyword or selection.suite or selection.tag or selection.case or selection.part
     return baseline_from_run(
         base_store,
         base_run,

@@ -36,6 +36,7 @@ _FIELDS_THAT_MUST_MATCH = {
     "repeats": "its repeats",
     "timeout": "its timeout",
     "grading": "its grading",
+    "holdout": "its holdout",
     "sandbox": "its sandbox",
 }
 """Fields of `EvalInfo`, each with what the error message calls it."""
@@ -217,7 +218,7 @@ def _plan_again(project: Project, store: Store, run: Run, evals: list[Eval]) -> 
     if selection.failed:
         # The run that `--failed` named may be gone, so this run's own record says what was selected.
         failed_by_eval = recall_failed_cases(store, run)
-        selection = Selection(set=selection.set, matrix=selection.matrix)
+        selection = Selection(set=selection.set, matrix=selection.matrix, texts=selection.texts)
     return plan_evals(project, evals, selection, lambda _: None, failed_by_eval)
 
 

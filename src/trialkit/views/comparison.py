@@ -12,6 +12,7 @@ from trialkit.stats.verdicts import ALPHA
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
 from trialkit.views.numbers import NO_VALUE, format_change, format_interval, format_measure_name, format_number
+from trialkit.views.parts import PARTS_TITLE
 from trialkit.views.sections import Section, limit_lines
 
 _VERDICT_PHRASES = {
@@ -32,6 +33,8 @@ def format_headline(comparison: Comparison, head_name: str = "head") -> str:
         phrase = f"{head_name} broke some cases"
     elif comparison.ranked:
         phrase = "a ranking"
+    elif comparison.verdict == "inconclusive" and _has_development_gain_only(comparison):
+        phrase = "a gain on the development cases is not confirmed on the held-out ones"
     else:
         phrase = _VERDICT_PHRASES[comparison.verdict].format(head=head_name)
     if comparison.rises:
@@ -39,6 +42,11 @@ def format_headline(comparison: Comparison, head_name: str = "head") -> str:
     if comparison.lost and not comparison.ranked:
         return f"coverage was lost; on the rest, {phrase}"
     return phrase
+
+
+def _has_development_gain_only(comparison: Comparison) -> bool:
+    verdicts = [(parts.development.verdict, parts.held_out.verdict) for parts in comparison.parts]
+    return any(development == "better" and held_out != "better" for development, held_out in verdicts)
 
 
 def _mention_rises(phrase: str, comparison: Comparison) -> str:
@@ -91,6 +99,7 @@ def build_sections(comparison: Comparison) -> list[Section]:
         for difference in comparison.comparisons:
             differences_by_pair[difference.title].append(difference)
         sections.extend(_pair_section(title, differences) for title, differences in differences_by_pair.items())
+        sections.append(_parts_section(comparison))
         sections.append(_suites_section(comparison))
         sections.append(_resources_section(comparison.rankings))
     sections.append(Section("What differed", limit_lines(comparison.differed)))
@@ -297,6 +306,17 @@ def _pooled_section(comparison: Comparison) -> Section:
         if pooled.diff
     ]
     return Section("Evals together", headers=["evals", "measure", "cases", "base", "head", "p", "verdict"], rows=rows)
+
+
+def _parts_section(comparison: Comparison) -> Section:
+    rows = []
+    for parts in comparison.parts:
+        for name, difference in (("development", parts.development), ("held-out", parts.held_out)):
+            if not difference.n:
+                continue
+            measure = format_measure_name(difference.measure, difference.unit)
+            rows.append([difference.title, measure, name, f"{difference.n:,}", *_difference_cells(difference)])
+    return Section(PARTS_TITLE, headers=["eval", "measure", "part", "cases", *_DIFFERENCE_HEADERS], rows=rows)
 
 
 def _suites_section(comparison: Comparison) -> Section:

@@ -8,6 +8,7 @@ from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import escape_control_codes, truncate
 from trialkit.views.comparison import build_sections, format_compared_runs, format_headline
+from trialkit.views.parts import build_parts_section
 from trialkit.views.run_summary import (
     build_measure_rows,
     build_usage_row,
@@ -64,6 +65,7 @@ def _run_sections(summaries: Sequence[RunSummary]) -> list[Section]:
     warnings = [warning for summary in summaries for warning in summary.warnings]
     return [
         _results_section(results),
+        build_parts_section(results),
         Section("Warnings", limit_lines(warnings)),
         _usage_section(results),
         _failures_section(results),

@@ -17,6 +17,12 @@ from trialkit.analysis.paired.gate import (
 from trialkit.analysis.paired.leaderboard import build_ranking
 from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.no_passes import explain_evals_without_passes
+from trialkit.analysis.paired.parts import (
+    compare_parts,
+    describe_hidden_drops,
+    describe_unproven_gains,
+    is_unproven_gain,
+)
 from trialkit.analysis.paired.pooling import build_pools, pooled_differences
 from trialkit.analysis.paired.rises import find_large_rises
 from trialkit.analysis.paired.scorer_changes import hidden_regressions, match_changes, without_false_gain
@@ -63,22 +69,31 @@ def compare_pairs(
     for test, change in scorer_changes.items():
         differences[test] = without_false_gain(differences[test], change)
 
+    can_fail = not ranked or bool(options.fail_on)
+    parts = compare_parts(tests, options.margin, confirmations)
+    holdout_warnings = list(describe_unproven_gains(differences, parts, either_side=not can_fail))
+    for test in parts:
+        if is_unproven_gain(differences[test].verdict, parts[test], either_side=not can_fail):
+            differences[test] = replace(differences[test], verdict="inconclusive")
+
     # An eval that stopped early overstates its difference, so it is tested only by itself.
     stopped_evals = {eval for eval, _, _ in early_verdicts}
     pools = [] if ranked else build_pools([test for test in tests if test.pair.eval not in stopped_evals])
     pooled = pooled_differences(pools, gated_tests, Scenario.OBSERVED, options.margin)
     gain_may_be_from_scorers = any(differences[test].verdict != "better" for test in scorer_changes if test.gated)
-    if gain_may_be_from_scorers:
+    if gain_may_be_from_scorers or holdout_warnings:
         pooled = [_without_gain(difference) for difference in pooled]
 
     lost = list(lost)
     for pair in pairs:
         lost.extend(describe_unequal_cases(pair) if ranked else describe_lost_cases(pair))
 
-    can_fail = not ranked or bool(options.fail_on)
     failures, all_doubts = check_gate(
         differences, pools, options, confirmations, stopped_early=bool(early_verdicts), can_fail=can_fail
     )
+    hidden_drops = list(describe_hidden_drops(parts)) if can_fail else []
+    if "worse" in options.rules:
+        failures.extend(hidden_drops)
     if lost and "lost" in options.rules:
         failures.append("coverage was lost (--fail-on lost)")
     no_pass_doubts, warnings = explain_evals_without_passes(tests, options, ranked)
@@ -94,8 +109,9 @@ def compare_pairs(
     for pair in pairs:
         notes.extend(describe_caveats(pair))
     groups = groups or [(pair.base, pair.head) for pair in pairs]
+    verdict = _decide_overall_verdict([differences[test] for test in gated_tests], pooled, status)
     return Comparison(
-        verdict=_decide_overall_verdict([differences[test] for test in gated_tests], pooled, status),
+        verdict="worse" if hidden_drops else verdict,
         status=status,
         comparisons=list(differences.values()),
         reasons=list(dict.fromkeys(failures + all_doubts)),
@@ -108,7 +124,8 @@ def compare_pairs(
         pooled=pooled,
         rises=[] if ranked else list(find_large_rises(pairs, options.margin)),
         scorer_changes=list(scorer_changes.values()),
-        warnings=warnings,
+        parts=[parts[test] for test in gated_tests if test in parts],
+        warnings=[*warnings, *holdout_warnings],
         stopped_early=stopped_early,
         notes=list(dict.fromkeys(notes)),
     )
