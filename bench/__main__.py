@@ -26,6 +26,12 @@ def pages() -> Iterator[Row]:
     return pages()
 
 
+def trace() -> Iterator[Row]:
+    from bench.traces import trace
+
+    return trace()
+
+
 # A child's peak memory is never reported as less than this process's, so those that import trialkit here come last.
 BENCHMARKS = {
     "start": running.start,
@@ -45,6 +51,7 @@ BENCHMARKS = {
     "sandbox": sandbox.sandbox,
     "humaneval": sandbox.humaneval,
     "pages": pages,
+    "trace": trace,
     "compare": compare,
 }
 

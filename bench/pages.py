@@ -31,7 +31,7 @@ async def correct(output, id):
 """
 
 
-def _trialkit(folder: Path, *words: str) -> str:
+def run_trialkit(folder: Path, *words: str) -> str:
     command = [sys.executable, "-m", "trialkit", *words]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 
@@ -43,19 +43,26 @@ def _dashboard(trials: int, runs: int = 1) -> Iterator[tuple[str, Path]]:
         folder = Path(name)
         (folder / "trialkit.toml").touch()
         (folder / "count_eval.py").write_text(EVAL.format(cases=trials // 2))
-        _trialkit(folder, "run")
+        run_trialkit(folder, "run")
         original = load_stored_run(folder)
         with Store(original.store) as store:
             for age in range(1, runs):
                 store.runs.save(
                     replace(original.record, id=f"{age:08x}", started=original.record.started - age), original.summary
                 )
-        command = [sys.executable, "-m", "trialkit", "view", "--port", "0"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-            try:
-                yield server.stdout.readline().decode().strip().rstrip("/"), folder
-            finally:
-                server.terminate()
+        with serve_dashboard(folder) as url:
+            yield url, folder
+
+
+@contextmanager
+def serve_dashboard(folder: Path) -> Iterator[str]:
+    """Run `trialkit view` in a project's folder, and yield its URL."""
+    command = [sys.executable, "-m", "trialkit", "view", "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            yield server.stdout.readline().decode().strip().rstrip("/")
+        finally:
+            server.terminate()
 
 
 def _seconds_to_load(url: str) -> float:
@@ -64,14 +71,14 @@ def _seconds_to_load(url: str) -> float:
     return perf_counter() - start
 
 
-def _find_link(url: str, pattern: str) -> str:
+def find_link(url: str, pattern: str) -> str:
     html = urlopen(url).read().decode()
     return re.findall(pattern, html)[0]
 
 
 def _page_urls(site: str) -> dict[str, str]:
     """Return the URL of one page of each kind."""
-    run = _find_link(f"{site}/", r"/runs/\w+")
+    run = find_link(f"{site}/", r"/runs/\w+")
     run_id = run.removeprefix("/runs/")
     paths = {
         "evals": "/evals",
@@ -80,19 +87,19 @@ def _page_urls(site: str) -> dict[str, str]:
         "judges": "/judges",
         "history": "/",
         "run": run,
-        "trial": _find_link(site + run, r"/trials/\w+"),
+        "trial": find_link(site + run, r"/trials/\w+"),
         "eval": "/eval?name=count",
         "cases": f"{run}/cases",
         "trials": f"{run}/trials",
         "review": f"{run}/review",
         "failures": f"{run}/trials?status=failed",
-        "dataset": _find_link(f"{site}/datasets", r"/datasets/\w+"),
+        "dataset": find_link(f"{site}/datasets", r"/datasets/\w+"),
         "comparison": f"/compare?head={run_id}&by=k",
     }
     return {name: site + path for name, path in paths.items()}
 
 
-def _load_time_ratio(large_url: str, small_url: str, rounds: int) -> float:
+def load_time_ratio(large_url: str, small_url: str, rounds: int) -> float:
     """Load the two pages in turn, and return the ratio of their median times."""
     large_times = []
     small_times = []
@@ -114,15 +121,15 @@ def pages() -> Iterator[Row]:
         first_looks = {}
         later_looks = {}
         for name in large_urls:
-            first_looks[name] = _load_time_ratio(large_urls[name], small_urls[name], rounds=1)
-            later_looks[name] = _load_time_ratio(large_urls[name], small_urls[name], ROUNDS)
+            first_looks[name] = load_time_ratio(large_urls[name], small_urls[name], rounds=1)
+            later_looks[name] = load_time_ratio(large_urls[name], small_urls[name], ROUNDS)
         yield _worst_page(first_looks, "at a first look")
         yield _worst_page(later_looks, "at later looks")
 
-        report = small_folder / _trialkit(small_folder, "report").strip()
+        report = small_folder / run_trialkit(small_folder, "report").strip()
         yield Row("a report on 1,000 short trials, against 2 MB", report.stat().st_size / 2e6, "under 1")
 
     with _dashboard(20, runs=1000) as (long_history, _), _dashboard(20, runs=50) as (short_history, _):
-        _load_time_ratio(long_history, short_history, rounds=1)  # The first request pays for imports.
-        ratio = _load_time_ratio(long_history, short_history, ROUNDS)
+        load_time_ratio(long_history, short_history, rounds=1)  # The first request pays for imports.
+        ratio = load_time_ratio(long_history, short_history, ROUNDS)
         yield Row("listing 1,000 runs, against 50", ratio, "at most 1.1")

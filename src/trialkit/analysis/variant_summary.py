@@ -29,6 +29,9 @@ PASS_VALUES: dict[TrialStatus, float] = {"passed": 1.0, "failed": 0.0, "errored"
 """What each status adds to the pass rate. An error counts as 0, so that a crash can never raise the rate."""
 
 _MAX_EXAMPLES = 3
+OTHER_CAUSES = "other causes"
+"""The name under which a variant counts its failure causes past `_MAX_CAUSES`."""
+
 _MAX_CAUSES = 50
 
 
@@ -125,7 +128,7 @@ class _Totals:
         for cause, detail in dict(trial.failure_causes).items():
             key = (cause, trial.status)
             if key not in self.cause_counts and len(self.cause_counts) >= _MAX_CAUSES:
-                key = ("other causes", trial.status)
+                key = (OTHER_CAUSES, trial.status)
             self.cause_counts[key] += 1
             if len(self.cause_examples[key]) < _MAX_EXAMPLES:
                 self.cause_examples[key].append(FailureExample(trial.id, self._get_case_id(position), detail))

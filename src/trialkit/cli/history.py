@@ -16,7 +16,7 @@ from trialkit.formats.rows import Row
 from trialkit.records.cases import format_variant
 from trialkit.records.usage import Cost
 from trialkit.values.jsonable import to_text
-from trialkit.values.text import truncate
+from trialkit.values.text import format_score, truncate
 
 GroupBy = Annotated[
     list[str] | None, Parameter(group=GROUPS["Output"], metavar="KEY", help="Group and summarize by this. Repeatable.")
@@ -114,7 +114,7 @@ def _trial_cells(row: Row, show_run: bool) -> Cells:
     if row["repeat"]:
         case += f" #{row['repeat']}"
     output = "" if row["output"] is None else to_text(row["output"])
-    scores = {name: f"{value:.3g}" for name, value in row["scores"].items()} | row["stars"]
+    scores = {name: format_score(value) for name, value in row["scores"].items()} | row["stars"]
     return {
         "run": text(row["run"] if show_run else ""),
         "trial": text(row["id"][:8]),

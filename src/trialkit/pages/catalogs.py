@@ -1,7 +1,7 @@
-"""The pages that list the evals, datasets, agents and judges of recent runs, and the evals that have not run."""
+"""The pages that list the evals, datasets and judges of recent runs, and the evals that have not run."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trialkit.analysis.agreement import Agreement
 from trialkit.errors import UsageError
@@ -12,9 +12,6 @@ from trialkit.pages.trace_facts import JudgeFacts, WorkspaceFiles, read_judge_fa
 from trialkit.project.declared_evals import DeclaredEval
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo, Run, ScorerInfo
-from trialkit.records.spans import Span
-from trialkit.store.trial_queries import query_summaries
-from trialkit.values.jsonable import canonical_json, to_text
 
 _MAX_FIELD_COLUMNS = 8
 _MAX_WORKSPACE_COLUMNS = 8
@@ -34,15 +31,6 @@ class _DatasetUse(NamedTuple):
 
     run: Run
     info: EvalInfo
-
-
-class _AgentRow(NamedTuple):
-    """An agent, with its result in each variant that used it."""
-
-    name: str
-    version: Any
-    runtime: Any
-    results: list[tuple[Run, VariantSummary]]
 
 
 class _ScorerRow(NamedTuple):
@@ -107,9 +95,7 @@ def build_datasets_page(site: Site, query: Query) -> Page:
 
 
 def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
-    uses = _group_uses_by_dataset(site).get(dataset_key)
-    if not uses:
-        raise UsageError(f"none of the last {RECENT_RUNS} runs used this dataset")
+    uses = _group_uses_by_dataset(site).get(dataset_key) or _find_older_use(site, dataset_key)
     run, info = uses[0]
 
     page = get_page_number(query)
@@ -121,12 +107,21 @@ def build_dataset_page(site: Site, query: Query, dataset_key: str) -> Page:
         "workspaces": _read_workspaces(site, uses, positions),
         "run": run,
         "info": info,
+        "eval_index": run.evals.index(info),
         "cases": cases,
         "fields": fields[:_MAX_FIELD_COLUMNS],
         "page": page,
         "has_next": positions.stop < info.cases,
     }
     return Page("dataset.html", f"Cases of {info.name}", context)
+
+
+def _find_older_use(site: Site, dataset_key: str) -> list[_DatasetUse]:
+    for run in site.history():
+        uses = [_DatasetUse(run, info) for info in run.evals if info.dataset == dataset_key]
+        if uses:
+            return uses
+    raise UsageError("no run used this dataset")
 
 
 def _read_workspaces(site: Site, uses: list[_DatasetUse], positions: range) -> dict[str, list[WorkspaceFiles | None]]:
@@ -149,38 +144,6 @@ def _group_uses_by_dataset(site: Site) -> dict[str, list[_DatasetUse]]:
     for run, info in site.recent_evals():
         uses.setdefault(info.dataset, []).append(_DatasetUse(run, info))
     return uses
-
-
-def build_agents_page(site: Site, query: Query) -> Page:
-    """List agents. A variant's agent is what its first trial had a conversation with, or else its `agent` axis."""
-    agents: dict[str, _AgentRow] = {}
-    for latest in _latest_evals(site):
-        for variant_index, result in enumerate(latest.results):
-            conversation = _find_conversation(site, latest.run, latest.eval_index, variant_index)
-            if conversation:
-                name = conversation.name
-                version = conversation.attributes.get("version")
-                runtime = conversation.attributes.get("runtime")
-            elif "agent" in result.variant:
-                name = to_text(result.variant["agent"])
-                version = runtime = None
-            else:
-                continue
-            agent = agents.setdefault(canonical_json([name, version, runtime]), _AgentRow(name, version, runtime, []))
-            agent.results.append((latest.run, result))
-    return Page("agents.html", "Agents", {"agents": list(agents.values())})
-
-
-def _find_conversation(site: Site, run: Run, eval_index: int, variant_index: int) -> Span | None:
-    """Return the conversation span of a variant's first trial, if it has one."""
-    first_trial = next(query_summaries(site.store.db, run, eval=eval_index, variant=variant_index), None)
-    if first_trial is None:
-        return None
-    _, trial_summary = first_trial
-    result = site.store.trials.get(trial_summary.id)
-    if result is None:
-        return None
-    return next((span for span in result.trial.spans if span.kind == "conversation"), None)
 
 
 def build_judges_page(site: Site, query: Query) -> Page:

@@ -1,6 +1,7 @@
 """The list of runs, and the page that shows one eval over time."""
 
 from itertools import islice
+from typing import NamedTuple
 
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_page_number
@@ -13,8 +14,19 @@ from trialkit.views.measures import collect_measures
 _MAX_CHARTED_MEASURES = 7
 
 
+class _ProjectEval(NamedTuple):
+    """Two projects may each have an eval of the same name, and those have nothing to do with each other."""
+
+    project: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.project}: {self.name}" if self.project else self.name
+
+
 def build_history_page(site: Site, query: Query) -> Page:
-    """List the runs that match the search `text`, with trend charts for the eval named by `eval`."""
+    """List the runs that match the search `text`, with trend charts for the eval named by `eval` and `project`."""
     search_text = query.get("text", "")
     words = search_text.casefold().split()
     matching_runs = (run for run in site.history() if _matches_all_words(run, words))
@@ -25,19 +37,20 @@ def build_history_page(site: Site, query: Query) -> Page:
     fetched_runs = list(islice(matching_runs, start, start + RECENT_RUNS + 1))
     runs = fetched_runs[:RECENT_RUNS]
 
-    eval_names = list(dict.fromkeys(info.name for run in fetched_runs for info in run.evals))
-    charted_eval = query.get("eval", "")
-    if charted_eval not in eval_names:
-        charted_eval = eval_names[0] if eval_names else ""
+    evals = list(dict.fromkeys(_ProjectEval(run.project, info.name) for run in runs for info in run.evals))
+    charted_eval = _ProjectEval(query.get("project", ""), query.get("eval", ""))
+    if evals and charted_eval not in evals:
+        charted_eval = evals[0]
+    charted_runs = [run for run in runs if run.project == charted_eval.project]
 
     context = {
         "runs": runs,
         "page": page,
         "has_next": len(fetched_runs) > RECENT_RUNS,
         "search_text": search_text,
-        "eval_names": eval_names,
+        "evals": evals,
         "charted_eval": charted_eval,
-        "charts": draw_trend_charts(site, runs, charted_eval, ["pass_rate"]),
+        "charts": draw_trend_charts(site, charted_runs, charted_eval.name, ["pass_rate"]),
     }
     return Page("history.html", "Runs", context)
 
@@ -55,11 +68,16 @@ def _matches_all_words(run: Run, words: list[str]) -> bool:
 
 
 def build_eval_page(site: Site, query: Query) -> Page:
-    """Show the eval named by `name`, with its recent runs and trend charts."""
+    """Show the eval named by `name` and `project`, with its recent runs and trend charts."""
     name = query.get("name", "")
-    runs = [run for run in site.recent_runs if any(info.name == name for info in run.evals)]
+    runs = _find_runs_of_eval(site, name, query.get("project", ""))
+    if not runs and "project" not in query:
+        runs = _find_runs_of_eval(site, name, project=None)
     if not runs:
-        raise UsageError(f'none of the last {RECENT_RUNS} runs has an eval "{name}"')
+        raise UsageError(f'no run has an eval "{name}"')
+    project = runs[0].project
+    if any(run.project != project for run in runs):
+        raise UsageError(f'several projects have an eval "{name}". Choose one on the Evals page.')
 
     latest_run = runs[0]
     info = next(info for info in latest_run.evals if info.name == name)
@@ -67,4 +85,14 @@ def build_eval_page(site: Site, query: Query) -> Page:
     for result in site.variant_results(latest_run, name):
         measures.update(collect_measures(result))
     charts = draw_trend_charts(site, runs, name, list(measures)[:_MAX_CHARTED_MEASURES])
-    return Page("eval.html", name, {"info": info, "runs": runs, "charts": charts})
+    context = {"info": info, "project": project, "runs": runs, "charts": charts}
+    return Page("eval.html", _ProjectEval(project, name).label, context)
+
+
+def _find_runs_of_eval(site: Site, name: str, project: str | None) -> list[Run]:
+    """Return the recent runs of an eval or, if there are none, its older ones. A `project` of None matches any."""
+
+    def has_eval(run: Run) -> bool:
+        return project in (None, run.project) and any(info.name == name for info in run.evals)
+
+    return list(filter(has_eval, site.recent_runs)) or list(islice(filter(has_eval, site.history()), RECENT_RUNS))

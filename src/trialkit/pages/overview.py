@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from trialkit.analysis.variant_summary import OTHER_CAUSES
 from trialkit.pages.charts import Chart
 from trialkit.pages.heatmap import Heatmap, build_heatmap
 from trialkit.pages.pivot import PivotTable, build_pivot_table
@@ -9,9 +10,9 @@ from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.pages.step_charts import draw_step_charts
 from trialkit.pages.tradeoffs import draw_tradeoff_charts
+from trialkit.pages.trial_selection import list_axis_values
 from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
-from trialkit.values.jsonable import to_text
 from trialkit.views.measures import is_benchmark, sort_best_first, variant_label
 from trialkit.views.run_summary import MeasureRow, UsageRow, build_measure_rows, build_usage_row, get_app_spend
 
@@ -52,6 +53,8 @@ class _EvalSection(NamedTuple):
     token_usage: list[_TokenUsage]
     pass_k_omits_cases: bool
     causes: list[MergedCause]
+    unlinked_causes: set[str]
+    """The causes for which no list has exactly the trials that were counted."""
     heatmap: Heatmap | None
 
 
@@ -59,7 +62,7 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
     """Show a run. The parameter `only=AXIS=VALUE` limits the page to the variants with that value."""
     run = site.get_run(run_id)
     summary = site.summary(run)
-    all_filters = list(dict.fromkeys(value for result in summary.results for value in _axis_values(result)))
+    all_filters = list(dict.fromkeys(value for result in summary.results for value in list_axis_values(result.variant)))
     active_filter = query.get("only", "")
     if active_filter not in all_filters:
         active_filter = ""
@@ -69,7 +72,7 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
         rows = []
         results = [result for result in summary.results if result.eval == info.name]
         for variant_index, result in enumerate(results):
-            if not active_filter or active_filter in _axis_values(result):
+            if not active_filter or active_filter in list_axis_values(result.variant):
                 usage = build_usage_row(get_app_spend(result))
                 rows.append(_VariantRow(variant_index, result, build_measure_rows(result), usage))
         if rows:
@@ -85,16 +88,11 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
     return Page("run.html", f"Run {run.id}", context)
 
 
-def _axis_values(result: VariantSummary) -> list[str]:
-    """Return the variant as `AXIS=VALUE` strings."""
-    return [f"{axis}={to_text(value)}" for axis, value in result.variant.items() if value is not None]
-
-
 def _useful_filters(filters: list[str], results: list[VariantSummary]) -> list[str]:
     """Return the filters that would hide a variant, sorted by axis. Offer none for few variants or many filters."""
     useful = []
     for axis_value in filters:
-        if any(axis_value not in _axis_values(result) for result in results):
+        if any(axis_value not in list_axis_values(result.variant) for result in results):
             useful.append(axis_value)
     if len(results) <= 2 or len(useful) > _MAX_FILTERS:
         return []
@@ -126,8 +124,20 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         token_usage=[usage for usage in token_usage if usage.total],
         pass_k_omits_cases=any(result.pass_k_left_out.get(str(info.repeats)) for result in results),
         causes=merge_causes(results)[:_MAX_CAUSES],
+        unlinked_causes=_find_undercounted_causes(results),
         heatmap=heatmap,
     )
+
+
+def _find_undercounted_causes(results: list[VariantSummary]) -> set[str]:
+    """A variant with very many causes counts some together. Any cause that it does not name may be among those."""
+    all_causes = {cause.cause for result in results for cause in result.causes}
+    undercounted = {OTHER_CAUSES}
+    for result in results:
+        own_causes = {cause.cause for cause in result.causes}
+        if OTHER_CAUSES in own_causes:
+            undercounted |= all_causes - own_causes
+    return undercounted
 
 
 def _count_tokens(result: VariantSummary) -> _TokenUsage:

@@ -4,7 +4,18 @@ import re
 from collections.abc import Callable
 
 from trialkit.errors import UsageError
-from trialkit.pages import agreement, catalogs, comparison, heatmap, history, overview, review, trial, trial_list
+from trialkit.pages import (
+    agents,
+    agreement,
+    catalogs,
+    comparison,
+    heatmap,
+    history,
+    overview,
+    review,
+    trial,
+    trial_list,
+)
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 
@@ -26,7 +37,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "/eval": history.build_eval_page,
     "/datasets": catalogs.build_datasets_page,
     "/datasets/ID": catalogs.build_dataset_page,
-    "/agents": catalogs.build_agents_page,
+    "/agents": agents.build_agents_page,
     "/judges": catalogs.build_judges_page,
 }
 

@@ -31,6 +31,20 @@ def truncate_middle(text: str, most: int) -> str:
     return f"{start}\n[… {len(text) - most:,} characters left out …]\n{end}"
 
 
+def format_score(value: float, failed: bool = False) -> str:
+    """Format a score with three digits, or with more if rounding would carry it to a mark that it missed.
+
+    So 0.9996 never reads as 1, and 0.7999 does not read as 0.8 if it `failed`.
+    """
+    for digits in range(3, 17):
+        text = f"{value:.{digits}g}"
+        rounded = float(text)
+        is_round_number = rounded == round(rounded, 2)
+        if rounded <= value or not (rounded == 1 or (failed and is_round_number)):
+            return text
+    return repr(value)
+
+
 def pluralize(count: int, noun: str) -> str:
     """Format a count with its noun: `1 case`, `1,319 cases`."""
     if count == 1:

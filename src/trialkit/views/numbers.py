@@ -4,6 +4,8 @@ from trialkit.records.comparisons import MeasureKind
 
 NO_VALUE = "–"
 
+_ROUNDING_ERROR = 1e-12
+
 
 def format_percent(share: float) -> str:
     """Format a rate. One with any failure never reads as 100%, and one with any pass never reads as 0%."""
@@ -20,6 +22,8 @@ def format_number(value: float | None, kind: MeasureKind) -> str:
         return NO_VALUE
     if kind == "rate":
         return format_percent(value)
+    if kind != "metric" and 0.9995 <= value < 1 - _ROUNDING_ERROR:
+        return ">0.999"  # A score that is not perfect never reads as 1.000.
     return format(value, _format_spec(value, kind))
 
 
