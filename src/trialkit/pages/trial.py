@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
 from trialkit.pages.call_charts import build_call_charts
+from trialkit.pages.ctrf import read_ctrf_reports
 from trialkit.pages.heatmap import fill_missing_repeats
 from trialkit.pages.media import is_media
 from trialkit.pages.query import Query
@@ -76,6 +77,7 @@ def _build_page(site: Site, query: Query, id_prefix: str, whole: bool) -> Page:
         "first_items": FIRST_ITEMS,
         "whole_url": whole_url,
         "timelines": {title: build_timeline(spans, limit) for title, spans in traces.items()},
+        "test_reports": read_ctrf_reports(site, trial),
         "call_charts": build_call_charts(model_calls),
         "logs": trial.logs if whole else trial.logs[:_FIRST_LOGS],
         "list_query": selection._asdict(),

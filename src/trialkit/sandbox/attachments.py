@@ -1,6 +1,7 @@
-"""Attach a workspace's diff and files to a trial."""
+"""Attach a workspace's diff, and files from a sandbox, to a trial."""
 
 import mimetypes
+from collections.abc import Iterable
 
 from trialkit.records.outputs import Attachment, blob_key
 from trialkit.sandbox.diff import GENERATED_PATTERNS
@@ -31,17 +32,21 @@ def attach_workspace(trial: TrialState, before: FileTree, after: FileTree) -> No
         else:
             changed.append(path)
 
+    attach_files(trial, "workspace", {path: after[path] for path in changed + unchanged})
+
+
+def attach_files(trial: TrialState, folder: str, files: FileTree, left_out: Iterable[str] = ()) -> None:
+    """Attach files in order as `FOLDER/PATH`, up to the limits. `FOLDER-left-out.txt` lists the rest and `left_out`."""
     bytes_left = _MAX_TOTAL_BYTES
-    left_out = []
-    for index, path in enumerate(changed + unchanged):
-        content = after[path].data
-        if index < _MAX_FILES and len(content) <= bytes_left:
-            _attach(trial, f"workspace/{path}", content)
-            bytes_left -= len(content)
+    left_out = list(left_out)
+    for index, (path, entry) in enumerate(files.items()):
+        if index < _MAX_FILES and entry.size <= bytes_left:
+            _attach(trial, f"{folder}/{path}", entry.data)
+            bytes_left -= entry.size
         else:
             left_out.append(path)
     if left_out:
-        _attach(trial, "workspace-left-out.txt", to_jsonable("\n".join(left_out)).encode())
+        _attach(trial, f"{folder}-left-out.txt", to_jsonable("\n".join(left_out)).encode())
 
 
 def _attach(trial: TrialState, name: str, content: bytes, media_type: str | None = None) -> None:

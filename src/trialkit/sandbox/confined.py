@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
+from typing import IO
 
 from trialkit.sandbox.tree import FOLDER_ENTRY, MAX_DEPTH, FileTree, Snapshot, TreeEntry
 
@@ -39,8 +40,8 @@ class ConfinedFolder:
         weakref.finalize(self, os.close, self._fd)
 
     def read(self, path: str, max_bytes: int) -> bytes:
-        with self._open_parent(path) as (parent_fd, name):
-            return _read_file(parent_fd, name, max_bytes)
+        with self._open_parent(path) as (parent_fd, name), _open_file(parent_fd, name, max_bytes) as (file, size):
+            return file.read(size)
 
     def write(self, path: str, content: bytes) -> None:
         with self._open_parent(path, create=True) as (parent_fd, name):
@@ -195,7 +196,9 @@ def _link_target(parent_fd: int, name: str) -> str | None:
         return None
 
 
-def _read_file(parent_fd: int, name: str, max_bytes: int) -> bytes:
+@contextmanager
+def _open_file(parent_fd: int, name: str, max_bytes: int) -> Iterator[tuple[IO[bytes], int]]:
+    """Yield a regular file that is open for reading, and its size."""
     fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
     try:
         status = os.fstat(fd)
@@ -206,7 +209,7 @@ def _read_file(parent_fd: int, name: str, max_bytes: int) -> bytes:
         if status.st_size > max_bytes:
             raise OSError(errno.EFBIG, f"Larger than {max_bytes:,} bytes")
         with open(fd, "rb", closefd=False) as file:
-            return file.read(status.st_size)
+            yield file, status.st_size
     finally:
         os.close(fd)
 
@@ -238,8 +241,8 @@ def _scan_entry(parent_fd: int, name: str, path: str, snapshot: Snapshot) -> Non
         target = os.readlink(name, dir_fd=parent_fd)
         snapshot.tree[path] = TreeEntry("link", os.fsencode(target))
     elif stat.S_ISREG(status.st_mode) and snapshot.reserve(path, status.st_size):
-        content = _read_file(parent_fd, name, status.st_size + _GROWTH_ALLOWANCE)
-        snapshot.tree[path] = TreeEntry("file", content, mode, status.st_mtime)
+        with _open_file(parent_fd, name, status.st_size + _GROWTH_ALLOWANCE) as (file, size):
+            snapshot.add_file(path, file, size, mode, status.st_mtime)
 
 
 def _create_or_replace(parent_fd: int, name: str, entry: TreeEntry) -> None:
@@ -260,7 +263,8 @@ def _create(parent_fd: int, name: str, entry: TreeEntry) -> None:
     else:
         fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent_fd)
         try:
-            _write_all(fd, entry.data)
+            for chunk in entry.chunks():
+                _write_all(fd, chunk)
             os.fchmod(fd, entry.mode)
             if entry.modified is not None:
                 os.utime(fd, (entry.modified, entry.modified))

@@ -53,19 +53,24 @@ def _diff_file(path: str, old: TreeEntry | None, new: TreeEntry | None) -> Itera
 
     old_name = f"a/{path}" if old else "/dev/null"
     new_name = f"b/{path}" if new else "/dev/null"
-    old_data = old.data if old else b""
-    new_data = new.data if new else b""
-    if _is_binary_or_large(old_data) or _is_binary_or_large(new_data):
+    if _is_binary_or_large(old) or _is_binary_or_large(new):
         yield f"Files {old_name} and {new_name} differ\n"
         return
+    old_data = old.data if old else b""
+    new_data = new.data if new else b""
     for line in difflib.unified_diff(_split_lines(old_data), _split_lines(new_data), old_name, new_name):
         yield line
         if not line.endswith("\n"):
             yield "\n\\ No newline at end of file\n"
 
 
-def _is_binary_or_large(data: bytes) -> bool:
-    return len(data) > MB or b"\0" in data or data.count(b"\n") > _MAX_LINES_PER_FILE
+def _is_binary_or_large(entry: TreeEntry | None) -> bool:
+    if entry is None:
+        return False
+    if entry.size > MB:
+        return True
+    data = entry.data
+    return b"\0" in data or data.count(b"\n") > _MAX_LINES_PER_FILE
 
 
 def _split_lines(data: bytes) -> list[str]:

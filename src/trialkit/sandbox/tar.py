@@ -1,7 +1,6 @@
 """Convert between file trees and tar archives."""
 
 import errno
-import io
 import os
 import posixpath
 import tarfile
@@ -11,27 +10,33 @@ from typing import IO
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry
 
 
-def pack_tar(tree: FileTree) -> bytes:
-    """Return an uncompressed archive of `tree`."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for path, entry in tree.items():
-            member = tarfile.TarInfo(path)
-            member.mode = entry.mode
-            member.mtime = int(entry.modified or time.time())
-            if entry.kind == "file":
-                member.size = len(entry.data)
-            elif entry.kind == "link":
-                member.type = tarfile.SYMTYPE
-                member.linkname = os.fsdecode(entry.data)
-            else:
-                member.type = tarfile.DIRTYPE
-            archive.addfile(member, io.BytesIO(entry.data))
-    return buffer.getvalue()
+def pack_tar(tree: FileTree, file: IO[bytes]) -> None:
+    """Write an uncompressed archive of `tree` to `file`, without holding any large file in memory."""
+    for path, entry in tree.items():
+        file.write(_header(path, entry))
+        if entry.kind == "file":
+            file.writelines(entry.chunks())
+            padding = -entry.size % tarfile.BLOCKSIZE
+            file.write(bytes(padding))
+    file.write(bytes(2 * tarfile.BLOCKSIZE))  # Two empty blocks end an archive.
+
+
+def _header(path: str, entry: TreeEntry) -> bytes:
+    member = tarfile.TarInfo(path)
+    member.mode = entry.mode
+    member.mtime = int(entry.modified or time.time())
+    if entry.kind == "file":
+        member.size = entry.size
+    elif entry.kind == "link":
+        member.type = tarfile.SYMTYPE
+        member.linkname = os.fsdecode(entry.data)
+    else:
+        member.type = tarfile.DIRTYPE
+    return member.tobuf()
 
 
 def unpack_tar(file: IO[bytes], snapshot: Snapshot) -> None:
-    """Add the members of an untrusted, uncompressed archive to `snapshot`. Nothing is written to the disk."""
+    """Add the members of an untrusted, uncompressed archive to `snapshot`. No member is extracted by its name."""
     try:
         with tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
@@ -57,4 +62,4 @@ def _add_member(archive: tarfile.TarFile, member: tarfile.TarInfo, snapshot: Sna
             return
         content = archive.extractfile(source)
         if content is not None:
-            snapshot.tree[path] = TreeEntry("file", content.read(), mode, member.mtime)
+            snapshot.add_file(path, content, source.size, mode, member.mtime)

@@ -1,25 +1,50 @@
-"""File trees: the content of a folder held in memory, and the limits that apply when one is read."""
+"""File trees: the content of a folder, and the limits that apply when one is read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Literal
+from typing import IO, Literal
 
+from trialkit.sandbox.spool import Spool, SpooledContent, read_chunks
 from trialkit.values.jsonable import digest, to_jsonable
 from trialkit.values.record import Record
 
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 100
 MB = 1 << 20
+_MAX_BYTES_IN_MEMORY = 2 * MB  # A snapshot keeps the rest of its files' content on the disk.
 
 
 class TreeEntry(Record):
     """A file, a folder or a symbolic link."""
 
     kind: Literal["file", "folder", "link"]
-    data: bytes = b""
+    content: bytes | SpooledContent = b""
     """A file's content, or a link's target."""
     mode: int = 0o644
     modified: float | None = None
+
+    @property
+    def data(self) -> bytes:
+        """The whole content, in memory. For a file that may be large, check `size` first or use `chunks`."""
+        return b"".join(self.chunks())
+
+    def chunks(self) -> Iterator[bytes]:
+        if isinstance(self.content, bytes):
+            yield self.content
+        else:
+            yield from self.content.spool.read(self.content.offset, self.content.size)
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.content, bytes):
+            return len(self.content)
+        return self.content.size
+
+    @property
+    def digest(self) -> str:
+        if isinstance(self.content, bytes):
+            return digest(self.content)
+        return self.content.digest
 
     @property
     def is_executable(self) -> bool:
@@ -27,7 +52,7 @@ class TreeEntry(Record):
 
     def same_as(self, other: "TreeEntry | None") -> bool:
         """Compare the kind, the data and a file's mode. Modification times do not count."""
-        if other is None or self.kind != other.kind or self.data != other.data:
+        if other is None or self.kind != other.kind or self.size != other.size or self.digest != other.digest:
             return False
         return self.kind != "file" or self.mode == other.mode
 
@@ -73,14 +98,14 @@ def tree_digest(tree: FileTree) -> str:
     for path in sorted(tree):
         entry = tree[path]
         if entry.kind != "folder":
-            rows.append([ascii(path), entry.kind, entry.is_executable, digest(entry.data)])
+            rows.append([ascii(path), entry.kind, entry.is_executable, entry.digest])
     return digest(rows)
 
 
 def digest_each_file(tree: FileTree) -> dict[str, str]:
     """Return the digest of each file and link, by its path. Like `tree_digest`, it covers the execute bit."""
     return {
-        to_jsonable(path): digest([entry.kind, entry.is_executable, digest(entry.data)])
+        to_jsonable(path): digest([entry.kind, entry.is_executable, entry.digest])
         for path, entry in sorted(tree.items())
         if entry.kind != "folder"
     }
@@ -102,6 +127,8 @@ class Snapshot:
         self._max_mb = max_mb
         self._only = only
         self._bytes_left = max_mb * MB
+        self._memory_left = _MAX_BYTES_IN_MEMORY
+        self._spool: Spool | None = None
 
     def reserve(self, path: str, size: int = 0) -> bool:
         """Set space aside for an entry. If this returns False, the caller must not add the entry to `tree`."""
@@ -114,6 +141,18 @@ class Snapshot:
             return False
         self._bytes_left -= size
         return True
+
+    def add_file(self, path: str, file: IO[bytes], size: int, mode: int, modified: float) -> None:
+        """Add the first `size` bytes of an open file, for which `reserve` has returned True."""
+        content: bytes | SpooledContent
+        if size <= self._memory_left:
+            self._memory_left -= size
+            content = file.read(size)
+        else:
+            if self._spool is None:
+                self._spool = Spool()
+            content = self._spool.append(read_chunks(file, size))
+        self.tree[path] = TreeEntry("file", content, mode, modified)
 
     def complete_tree(self) -> FileTree:
         """Return the tree, or raise OSError if a limit kept anything out of it."""

@@ -16,6 +16,7 @@ from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.startup import open_sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, changed_paths
+from trialkit.tasks.logs import attach_logs
 from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.preparation import set_up_step
 from trialkit.tasks.results import AttemptResult, StepResult, combine_rewards, meets_min_reward
@@ -84,6 +85,7 @@ class _Attempt:
         self._plan = plan
         self._task = plan.task
         self._sandbox = sandbox
+        self._step_name = ""  # The step that is running.
         self._workdir = sandbox.portable_path("")
         self._notes = [*sandbox.notes, *plan.notes]
         self._exclude = (*CACHE_PATTERNS, *plan.spec.options.exclude)
@@ -121,6 +123,7 @@ class _Attempt:
     async def _run_step(
         self, step: Step, verifier_spec: SandboxSpec | None, agent: AgentFunction, timeout: float | None
     ) -> StepResult:
+        self._step_name = step.name
         with _harness_span("set-up", step):
             if step is self._task.steps[0]:
                 await self._set_up_first_step(step)
@@ -169,6 +172,7 @@ class _Attempt:
             self._notes.append(f"{to_jsonable(path)} cannot be read, and was left out")
 
         if step.verifier is None:
+            await self._keep_logs(self._sandbox)
             return StepResult()
         if verifier_spec is None:
             return await self._grade_in_agent_sandbox(step.verifier)
@@ -211,11 +215,19 @@ class _Attempt:
         self, sandbox: Sandbox, verifier: Verifier, tampered: list[str], *, tests_in_image: bool
     ) -> StepResult:
         env = resolve_env(self._task, verifier.env)
-        result = await run_verifier(sandbox, verifier, env, tests_in_image=tests_in_image)
+        try:
+            result = await run_verifier(sandbox, verifier, env, tests_in_image=tests_in_image)
+        except OutsideError:
+            await self._keep_logs(sandbox)  # They may show why there is no reward.
+            raise
+        await self._keep_logs(sandbox)
         tampered_paths = to_jsonable(sorted(set(tampered)))
         return StepResult(
             rewards=result.rewards, tampered=tuple(tampered_paths), log=truncate_middle(result.log, 16_000)
         )
+
+    async def _keep_logs(self, sandbox: Sandbox) -> None:
+        self._notes += await attach_logs(sandbox, self._step_name)
 
     def _attach_to_trial(self, diff: str) -> None:
         trial_step = current_step()

@@ -109,5 +109,5 @@ def read_source_folder(source: SourceFolder) -> FileTree:
         entry = tree.get(name)
         if entry is not None and entry.kind == "file":
             script = entry.data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-            tree[name] = replace(entry, data=script, mode=0o755)
+            tree[name] = replace(entry, content=script, mode=0o755)
     return tree

@@ -11,12 +11,13 @@ from trialkit.tasks.files import read_instruction, read_text, read_toml, scan_so
 from trialkit.tasks.harbor_config import (
     ArtifactConfig,
     EnvironmentConfig,
+    McpServerConfig,
     StepConfig,
     TaskConfig,
     VerifierConfig,
     unsupported_features,
 )
-from trialkit.tasks.task import Artifact, Environment, SourceFolder, Step, Task, Verifier
+from trialkit.tasks.task import Artifact, Environment, McpServer, SourceFolder, Step, Task, Verifier
 from trialkit.values.jsonable import to_jsonable
 
 _ALWAYS_EXCLUDED = ("__pycache__/", ".DS_Store")
@@ -35,7 +36,7 @@ def read_harbor_task(folder: Path) -> Task:
     """Return the task in `folder`. Raise UsageError if it is invalid, or needs a feature that trialkit lacks."""
     file = folder / "task.toml"
     config = read_toml(file, TaskConfig) if file.exists() else TaskConfig()
-    unsupported = [str(path.relative_to(folder)) for path in folder.glob("*/docker-compose.y*ml")]
+    unsupported = [str(path.relative_to(folder)) for path in folder.glob("environment/docker-compose.yaml")]
     unsupported += unsupported_features(config)
     if unsupported:
         raise UsageError(f"{file}: {unsupported[0]} is not supported by trialkit. Remove it, or leave this task out")
@@ -83,7 +84,14 @@ def _read_environment(task_dir: Path, config: EnvironmentConfig, context_dir: Pa
         disk_mb=config.storage_mb or _parse_megabytes(task_dir, config.storage),
         cpus=config.cpus,
         build_timeout=config.build_timeout_sec,
+        mcp_servers=tuple(_to_mcp_server(server) for server in config.mcp_servers),
+        skills_dir=config.skills_dir,
     )
+
+
+def _to_mcp_server(config: McpServerConfig) -> McpServer:
+    transport = "streamable-http" if config.transport == "http" else config.transport
+    return McpServer(config.name, transport, config.url, config.command, config.args, config.headers)
 
 
 def _parse_megabytes(task_dir: Path, size: str | None) -> int | None:

@@ -14,6 +14,23 @@ from trialkit.values.record import Record
 NetworkMode = Literal["public", "no-network", "allowlist"]
 
 
+class McpServerConfig(Record):
+    """One `[[environment.mcp_servers]]` table."""
+
+    name: str
+    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    """`http` is another name for `streamable-http`."""
+    url: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        required_key = "command" if self.transport == "stdio" else "url"
+        if not getattr(self, required_key):
+            raise ValueError(f'the MCP server "{self.name}" needs a `{required_key}` for {self.transport}')
+
+
 class EnvironmentConfig(Record):
     """The `[environment]` table, or a verifier's own `environment` table."""
 
@@ -32,7 +49,7 @@ class EnvironmentConfig(Record):
     os: str = "linux"
     gpus: int | None = None
     tpu: Any = None
-    mcp_servers: list[Any] = []
+    mcp_servers: list[McpServerConfig] = []
     skills_dir: str | None = None
 
     @property
@@ -135,7 +152,7 @@ def unsupported_features(config: TaskConfig) -> Iterator[str]:
 
 
 def _unsupported_in_environment(environment: EnvironmentConfig) -> Iterator[str]:
-    for key in ("gpus", "tpu", "mcp_servers", "skills_dir"):
+    for key in ("gpus", "tpu"):
         if getattr(environment, key):
             yield key
     if environment.os.lower() != "linux":

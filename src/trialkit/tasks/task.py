@@ -18,6 +18,9 @@ TimeLimit = Annotated[float, Meta(ge=0)]
 """In seconds. 0 is no limit."""
 PositiveInt = Annotated[int, Meta(ge=1)]
 
+COMPOSE_FILE_NAME = "docker-compose.yaml"
+"""Harbor reads only this name. A docker-compose.yml is an ordinary file."""
+
 Rewards = dict[str, float]
 """A verifier's scores by name. The main score is named "reward"."""
 
@@ -34,11 +37,25 @@ class SourceFolder(Record):
     """The digest of each file, by its path in the folder."""
 
 
+class McpServer(Record):
+    """An MCP server that a task offers to the agent. Its address or command is meant for use inside the sandbox."""
+
+    name: str
+    transport: Literal["stdio", "sse", "streamable-http"]
+    url: str | None = None
+    """Set unless the transport is stdio."""
+    command: str | None = None
+    """Set if the transport is stdio."""
+    args: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    """The HTTP headers as written. A value may contain `${NAME}`, which stands for a variable of the host."""
+
+
 class Environment(Record):
     """The sandbox that a task asks for."""
 
     context: SourceFolder | None = None
-    """The build context: the folder that contains the Dockerfile."""
+    """The build context: the folder that contains the Dockerfile, the Compose file or both."""
     image: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
@@ -48,6 +65,22 @@ class Environment(Record):
     disk_mb: int | None = None
     cpus: float | None = None
     build_timeout: float = 600
+    mcp_servers: tuple[McpServer, ...] = ()
+    skills_dir: str | None = None
+    """The folder in the sandbox that holds the agent's skills, each in a folder with a SKILL.md."""
+
+    @property
+    def dockerfile(self) -> Path | None:
+        return self._find_in_context("Dockerfile")
+
+    @property
+    def compose_file(self) -> Path | None:
+        return self._find_in_context(COMPOSE_FILE_NAME)
+
+    def _find_in_context(self, name: str) -> Path | None:
+        if self.context is None or not Path(self.context.path, name).is_file():
+            return None
+        return Path(self.context.path, name)
 
 
 class Healthcheck(Record):
@@ -84,6 +117,8 @@ class Verifier(Record):
     tests_in_image: bool = msgspec.field(default=False, name="bundled")
     """Whether that environment has its own image, which already contains the tests."""
     artifacts: tuple[Artifact, ...] = ()
+    user: str | None = None
+    """The name or id of the user who runs the tests. None is the image's own user."""
 
 
 class Step(Record):
@@ -103,6 +138,8 @@ class Step(Record):
     """The folder of the reference solution, which contains solve.sh."""
     min_reward: Rewards = {}
     """If any of these rewards is not reached, the later steps do not run."""
+    user: str | None = None
+    """The name or id of the user who runs the agent's commands. None is the image's own user."""
 
 
 class Limits(Record, forbid_unknown_fields=True):

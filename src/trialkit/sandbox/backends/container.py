@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -230,5 +231,6 @@ class ContainerFileSystem:
         # The image's user may not be allowed to create the folder, but must be able to change what is in it.
         await self._container.run_script('[ -d "$1" ] || mkdir -p -m 777 "$1"', path, user=_ROOT_USER)
         if tree:
-            archive = await asyncio.to_thread(pack_tar, tree)
-            await self._container.run_script('tar -xf - -C "$1"', path, stdin=archive)
+            archive = io.BytesIO()
+            await asyncio.to_thread(pack_tar, tree, archive)
+            await self._container.run_script('tar -xf - -C "$1"', path, stdin=archive.getvalue())
