@@ -204,3 +204,31 @@ def test_in_a_run_a_judge_costs_apart_and_its_silence_is_no_grade(project, judge
     }
     assert trials["scorer"]["scores"].get("clear") is None
     assert sum(request["model"] == "silent" for request in judge.asked) == 2
+
+
+async def test_answer_relevance_judges_the_answer_against_the_question(judge):
+    judge.answer = lambda model, prompt: says("pass" if "Leeds" in parts(prompt)["output"] else "fail")
+    assert await tk.scorers.answer_relevance("In Leeds.", "Where is it?", model=JUDGE)
+    assert not await tk.scorers.answer_relevance("<think>Leeds</think>Nice day.", "Where is it?", model=JUDGE)
+    assert not await tk.scorers.answer_relevance(" ", "Where is it?", model=JUDGE)
+    assert len(judge.asked) == 2
+
+
+async def test_context_relevance_is_the_share_of_useful_passages(judge):
+    judge.answer = lambda model, prompt: says("pass" if "Leeds" in parts(prompt)["passage"] else "fail", "off topic")
+    score = await tk.scorers.context_relevance(["It is in Leeds.", "We sell hats."], "Where is it?", model=JUDGE)
+    assert score == tk.Score(0.5, "1 of 2 passages are relevant\npassage 2: off topic")
+    assert (await tk.scorers.context_relevance([], "Where is it?", model=JUDGE)).value == 0
+
+
+async def test_claim_faithfulness_names_each_unsupported_claim(judge):
+    verdicts = {"Hello!": "none", "It costs 3.50, e.g. in Leeds.": "pass", "It is 5.": "pass", "1. It is blue.": "fail"}
+    judge.answer = lambda model, prompt: says(verdicts[parts(prompt)["claim"]])
+    output = "Hello! It is 5. It costs 3.50, e.g. in Leeds.\n1. It is blue."
+    score = await tk.scorers.claim_faithfulness(output, ["a passage"], model=JUDGE)
+    assert score == tk.Score(2 / 3, '2 of 3 claims are supported\nnot supported: "1. It is blue.": because')
+    assert not await tk.scorers.claim_faithfulness("Hello!", ["a passage"], model=JUDGE)
+
+    judge.answer = lambda model, prompt: "I cannot say."
+    with pytest.raises(NoVerdict):
+        await tk.scorers.claim_faithfulness(output, ["a passage"], model=JUDGE)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trialkit.scorers.choices import choice as choice
+    from trialkit.scorers.citing import citations as citations
     from trialkit.scorers.classifiers import classification as classification
     from trialkit.scorers.combining import negate as negate
     from trialkit.scorers.combining import weighted as weighted
@@ -23,6 +24,14 @@ if TYPE_CHECKING:
     from trialkit.scorers.matching import exact as exact
     from trialkit.scorers.matching import regex as regex
     from trialkit.scorers.numeric import number as number
+    from trialkit.scorers.rag_judges import answer_relevance as answer_relevance
+    from trialkit.scorers.rag_judges import claim_faithfulness as claim_faithfulness
+    from trialkit.scorers.rag_judges import context_relevance as context_relevance
+    from trialkit.scorers.ranking import average_precision as average_precision
+    from trialkit.scorers.ranking import ndcg as ndcg
+    from trialkit.scorers.ranking import precision_at_k as precision_at_k
+    from trialkit.scorers.ranking import recall_at_k as recall_at_k
+    from trialkit.scorers.ranking import reciprocal_rank as reciprocal_rank
     from trialkit.scorers.similarity import edit_similarity as edit_similarity
     from trialkit.scorers.similarity import token_f1 as token_f1
     from trialkit.scorers.structure import json_match as json_match
@@ -33,11 +42,14 @@ if TYPE_CHECKING:
 
 _SCORERS_BY_MODULE = {
     "choices": ["choice"],
+    "citing": ["citations"],
     "classifiers": ["classification"],
     "combining": ["negate", "weighted"],
     "judges": ["correctness", "embedding_similarity", "faithfulness", "pairwise", "panel", "rubric"],
     "matching": ["contains", "contains_any", "contains_none", "exact", "regex"],
     "numeric": ["number"],
+    "rag_judges": ["answer_relevance", "claim_faithfulness", "context_relevance"],
+    "ranking": ["average_precision", "ndcg", "precision_at_k", "recall_at_k", "reciprocal_rank"],
     "similarity": ["edit_similarity", "token_f1"],
     "structure": ["json_match", "json_schema"],
     "tools": ["tool_called", "tool_not_called", "tool_order"],

@@ -32,14 +32,14 @@ async def rubric(
     """Whether the output meets all of the rubric or, with `scale=5`, how well: grades 1 to 5 become 0 to 1."""
     points: Any = rubric
     if isinstance(rubric, Iterable) and not isinstance(rubric, str | dict):
-        points = "\n".join(f"- {_require(point, 'rubric', 'text for one of its points')}" for point in rubric)
-    material = {"rubric": _require(points, "rubric", "rubric"), "question": question, "output": output}
+        points = "\n".join(f"- {require(point, 'rubric', 'text for one of its points')}" for point in rubric)
+    material = {"rubric": require(points, "rubric", "rubric"), "question": question, "output": output}
     if scale is not None and (type(scale) is not int or not 2 <= scale <= 100):
         raise ValueError(f"scale is the highest grade, a whole number from 2 to 100, not {scale!r}")
     if strip_reasoning(output) is None:
         return NO_OUTPUT
     if scale is None:
-        return await _ask_pass_or_fail(
+        return await ask_pass_or_fail(
             "rubric", model, "Pass the output only if it meets every part of the rubric.", material
         )
     task = f"Grade how well the output meets the rubric, from 1 (not at all) to {scale} (fully)."
@@ -55,15 +55,15 @@ async def correctness(output: Any, reference: Any, *, model: "str | Model", ques
         "The reference is the right answer. Pass the output only if it commits to the same answer, in any wording. "
         "Fail it if it contradicts the reference, leaves out an essential part, or offers several answers."
     )
-    material = {"question": question, "reference": _require(reference, "correctness", "reference"), "output": output}
-    if _is_blank(output):
+    material = {"question": question, "reference": require(reference, "correctness", "reference"), "output": output}
+    if is_blank(output):
         return NO_OUTPUT
-    score = await _ask_pass_or_fail("correctness", model, task, material)
+    score = await ask_pass_or_fail("correctness", model, task, material)
     answer = strip_reasoning(output)
     if score and answer != to_jsonable(output):
         # The judge may have found the right answer only in the reasoning, so ask again without it. The first
         # request includes the reasoning, so that verdicts which are already in the cache still match.
-        return await _ask_pass_or_fail("correctness", model, task, material | {"output": answer})
+        return await ask_pass_or_fail("correctness", model, task, material | {"output": answer})
     return score
 
 
@@ -76,9 +76,9 @@ async def faithfulness(output: Any, context: Any, *, model: "str | Model", quest
     )
     if context is None:  # An empty context is allowed. It is a retrieval that found nothing.
         raise ValueError("faithfulness was given no context; give one, or return tk.skip(why)")
-    if _is_blank(output):  # It makes no claim, so a judge would pass it.
+    if is_blank(output):  # It makes no claim, so a judge would pass it.
         return NO_OUTPUT
-    return await _ask_pass_or_fail(
+    return await ask_pass_or_fail(
         "faithfulness", model, task, {"context": context, "question": question, "output": output}
     )
 
@@ -105,7 +105,7 @@ async def pairwise(
         return Score(0.0, f"as {position} it loses: {reason}")
 
     # Judges tend to favour one position. Asking in both orders cancels that out.
-    as_a, as_b = await _gather_all([judge_in_position("A"), judge_in_position("B")])
+    as_a, as_b = await gather_all([judge_in_position("A"), judge_in_position("B")])
     return Score((as_a.value + as_b.value) / 2, f"{as_a.reason}\n{as_b.reason}")
 
 
@@ -115,7 +115,7 @@ async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
 
     Pass-or-fail verdicts need a majority, so a tie fails; numbers give their mean. One judge's error is the panel's.
     """
-    scores = await _gather_all(judges)
+    scores = await gather_all(judges)
     if not scores:
         raise ValueError("panel was given no judges")
     total = math.fsum(map(float, scores))
@@ -130,9 +130,9 @@ async def panel(judges: Iterable[Awaitable[Score]]) -> Score:
 @must_be_awaited
 async def embedding_similarity(output: Any, expected: Any, *, model: "str | Model") -> Score:
     """The cosine of the two texts' embeddings, or 0 if it is negative. Unrelated texts can be far above 0."""
-    _require(expected, "embedding_similarity", "text")
+    require(expected, "embedding_similarity", "text")
     texts = [to_text(to_jsonable(output)), to_text(to_jsonable(expected))]
-    if _is_blank(output):
+    if is_blank(output):
         return NO_OUTPUT
     with judge_span("embedding_similarity"):
         output_vector, expected_vector = await resolve_model(model).embed(texts)
@@ -145,7 +145,7 @@ async def embedding_similarity(output: Any, expected: Any, *, model: "str | Mode
     return Score(min(1.0, max(0.0, cosine)), f"cosine {cosine:.3f} with {quote(expected)}")
 
 
-def _require(value: T, scorer: str, what: str) -> T:
+def require(value: T, scorer: str, what: str) -> T:
     """Return `value`, or raise ValueError if it is missing or empty. `scorer` and `what` are named in the error."""
     data = value.strip() if isinstance(value, str) else to_jsonable(value)
     is_nan = isinstance(value, float) and math.isnan(value)  # pandas reads an empty cell as NaN.
@@ -154,17 +154,17 @@ def _require(value: T, scorer: str, what: str) -> T:
     return value
 
 
-def _is_blank(output: Any) -> bool:
+def is_blank(output: Any) -> bool:
     answer = strip_reasoning(output)
     return answer is None or (isinstance(answer, str) and not answer.strip())
 
 
-async def _ask_pass_or_fail(name: str, model: "str | Model", task: str, material: dict[str, Any]) -> Score:
+async def ask_pass_or_fail(name: str, model: "str | Model", task: str, material: dict[str, Any]) -> Score:
     choice, reason = await ask_for_verdict(name, model, task, material, _PASS_OR_FAIL)
     return Score(choice == "pass", reason)
 
 
-async def _gather_all(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_all(awaitables: Iterable[Awaitable[T]]) -> list[T]:
     """Lets all end before it raises, so that every call that was paid for is counted."""
     results = []
     for result in await asyncio.gather(*awaitables, return_exceptions=True):
