@@ -14,6 +14,7 @@ from support.local_model import free_port
 from trialkit.errors import UsageError
 from trialkit.formats.otlp import encoding
 from trialkit.formats.otlp.export import export_otlp
+from trialkit.records.cases import Case
 from trialkit.records.failures import Failure
 from trialkit.records.outputs import Log, Output
 from trialkit.records.scores import Grade
@@ -33,6 +34,7 @@ RESULTS = [
     GradedTrial(Trial("b", "demo", "2", ended="errored", started=1.0, error=Failure("system", "KeyError", "k"))),
     GradedTrial(Trial("never", "demo", "3")),
 ]
+TRIALS = [(Case(result.trial.case, "", {}), result) for result in RESULTS]
 
 
 def parsed(body):
@@ -54,7 +56,7 @@ def attributes(holder):
 
 
 def test_a_file(tmp_path):
-    assert export_otlp("run", iter(RESULTS), tmp_path / "a.json") == 2
+    assert export_otlp("run", iter(TRIALS), tmp_path / "a.json") == 2
     root, outer, model, tool, errored = parsed((tmp_path / "a.json").read_bytes())
     assert (len(root.trace_id), len(root.span_id), root.parent_span_id) == (16, 8, b"")
     assert (outer.parent_span_id, model.parent_span_id) == (root.span_id, outer.span_id)
@@ -91,7 +93,7 @@ def collector():
 def test_an_endpoint_gets_batches_and_a_busy_one_is_asked_again(collector, monkeypatch):
     monkeypatch.setattr(encoding, "BATCH_BYTES", 1)
     collector.replies = [(503, b"")]
-    assert export_otlp("run", RESULTS, collector.url, {"X-Team": "a"}) == 2
+    assert export_otlp("run", TRIALS, collector.url, {"X-Team": "a"}) == 2
     spans = [span for _, _, body in collector.got for span in from_protobuf(body)]
     assert [span.name for span in spans] == ["demo", "demo", "chat m", "m", "look", "demo"]
     path, headers, _ = collector.got[0]
@@ -99,8 +101,8 @@ def test_an_endpoint_gets_batches_and_a_busy_one_is_asked_again(collector, monke
 
 
 def test_protobuf_and_json_hold_the_same_spans(collector):
-    export_otlp("run", RESULTS, collector.url)
-    export_otlp("run", RESULTS, collector.url, {"Content-Type": "application/json"})
+    export_otlp("run", TRIALS, collector.url)
+    export_otlp("run", TRIALS, collector.url, {"Content-Type": "application/json"})
     (_, _, binary), (_, headers, text) = collector.got
     assert (from_protobuf(binary), headers["Content-Type"]) == (parsed(text), "application/json")
 
@@ -117,7 +119,7 @@ def test_protobuf_and_json_hold_the_same_spans(collector):
 def test_a_refusal_is_an_error_that_does_not_repeat_the_key(collector, reply, message):
     collector.replies = [reply]
     with pytest.raises(UsageError, match=message) as raised:
-        export_otlp("run", RESULTS, f"{collector.url}/own?key=hidden")
+        export_otlp("run", TRIALS, f"{collector.url}/own?key=hidden")
     assert "hidden" not in str(raised.value)
     assert collector.got[0][0] == "/own?key=hidden"
 
@@ -125,4 +127,4 @@ def test_a_refusal_is_an_error_that_does_not_repeat_the_key(collector, reply, me
 def test_nowhere_to_write(tmp_path):
     for place in (tmp_path / "no" / "a.json", f"http://127.0.0.1:{free_port()}"):
         with pytest.raises(UsageError, match="cannot"):
-            export_otlp("run", RESULTS, place)
+            export_otlp("run", TRIALS, place)

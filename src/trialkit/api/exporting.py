@@ -58,7 +58,7 @@ def export_run(reference: str, options: ExportOptions, config: PathLike | None =
         if options.format == "atif":
             count = _export_trajectories(run.id, trials, Path(options.to))
         else:
-            count = _export_traces(run.id, (result for _, result in trials), options)
+            count = _export_traces(run.id, trials, options)
         return ExportResult(run.id, count)
 
 
@@ -76,7 +76,7 @@ def _export_bundle(store: Store, run: Run, options: ExportOptions) -> ExportResu
     return ExportResult(run.id, run.trials, lost)
 
 
-def _export_traces(run_id: str, results: Iterable[GradedTrial], options: ExportOptions) -> int:
+def _export_traces(run_id: str, trials: Iterable[tuple[Case, GradedTrial]], options: ExportOptions) -> int:
     """Send the trials to an OTLP endpoint, or write them to a file. Return their number."""
     from trialkit.formats.otlp.export import export_otlp
 
@@ -88,7 +88,7 @@ def _export_traces(run_id: str, results: Iterable[GradedTrial], options: ExportO
     else:
         with suppress(OSError):  # If this fails, so does writing the file, with a better message.
             Path(options.to).parent.mkdir(parents=True, exist_ok=True)
-    return export_otlp(run_id, results, options.to, headers)
+    return export_otlp(run_id, trials, options.to, headers)
 
 
 def _otlp_protocol_from_environment() -> str:

@@ -14,6 +14,9 @@ from trialkit.cli.terminal import print_json
 from trialkit.formats.importers.options import ImportOptions, TableOptions
 from trialkit.values.text import pluralize
 
+_IMPORT_HELP = (
+    "Traces (OTLP, Langfuse, LangSmith or chat JSONL), a bundle, a table, an Inspect log, promptfoo's JSON, or ATIF."
+)
 _OUTPUT = Parameter(
     name=["--output", "-o"],
     group=GROUPS["Output"],
@@ -25,7 +28,7 @@ _OUTPUT = Parameter(
 def export(
     run: RunArgument = "last", /, *, to: Annotated[str, _OUTPUT], config: ConfigFlag = None, **flags: Any
 ) -> None:
-    """ExportOptions a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
+    """Export a run as a bundle, OpenTelemetry traces or ATIF trajectories."""
     result = export_run(run, decode_flags(ExportOptions, flags, to=to), config)
     if result.lost:
         print(f"warning: the store has lost {pluralize(len(result.lost), 'attachment')}", file=sys.stderr)
@@ -34,14 +37,14 @@ def export(
 
 @flags_of(TableOptions, ImportOptions)
 def import_(
-    file: Annotated[Path, Parameter(help="A bundle, a table, an Inspect log, promptfoo's JSON output, or ATIF.")],
+    file: Annotated[Path, Parameter(help=_IMPORT_HELP)],
     /,
     *,
     json: Annotated[bool, switch("Output", "The run's summary as JSON.")] = False,
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Import a bundle, a table of results or another tool's results into the store, as a run."""
+    """Import production traces, a bundle, a table or another tool's results into the store, as a run."""
     columns = decode_flags(TableOptions, flags)
     naming = decode_flags(ImportOptions, flags)
     run, changed = import_run(file, config, columns, naming)

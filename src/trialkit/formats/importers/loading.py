@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISFIFO
 
-from trialkit.datasets.files import report_read_errors
+from trialkit.datasets.files import guess_format, report_read_errors
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.reader import read_bundle
 from trialkit.formats.importers.options import ImportOptions, TableOptions
@@ -13,7 +13,7 @@ from trialkit.formats.importers.protocol import Importer, report_malformed_data
 from trialkit.formats.importers.registry import describe_known_formats, find_importer
 from trialkit.formats.importers.run_builder import RunBuilder
 from trialkit.formats.importers.source import ImportSource
-from trialkit.formats.importers.tables import TableImporter
+from trialkit.formats.importers.tables import NotATableOfResults, TableImporter
 from trialkit.formats.portable_run import PortableRun
 
 
@@ -34,14 +34,18 @@ def open_results(path: Path, table_options: TableOptions, options: ImportOptions
     # A bundle is already a whole run, so it needs no importer. Any other ZIP archive, even a damaged one, also goes to
     # the bundle reader, which says what is wrong with it.
     if not source.may_be_zip:
-        raise UsageError(
-            f"{path} is not in a format that trialkit can import. "
-            f"The known formats are: a bundle (.zip), {describe_known_formats()}."
-        )
+        raise UsageError(_describe_unknown_format(path))
     if options != ImportOptions():
         raise UsageError(f"{path}: a bundle is imported as it is, so leave out --name, --pass-at and --label")
     with read_bundle(path) as portable:
         yield portable
+
+
+def _describe_unknown_format(path: Path) -> str:
+    return (
+        f"{path} is not in a format that trialkit can import. "
+        f"The known formats are: a bundle (.zip), {describe_known_formats()}."
+    )
 
 
 def _choose_importer(source: ImportSource) -> Importer | None:
@@ -57,8 +61,14 @@ def _choose_importer(source: ImportSource) -> Importer | None:
 
 def _run_importer(importer: Importer, source: ImportSource, options: ImportOptions) -> PortableRun:
     builder = RunBuilder(eval_name=options.name, pass_at=options.pass_at)
-    with report_malformed_data(source.path, importer.description):
-        importer.read(source, builder)
+    try:
+        with report_malformed_data(source.path, importer.description):
+            importer.read(source, builder)
+    except NotATableOfResults as error:
+        # Any tool may write JSON, so only the user's flags show that a JSON file is meant as a table.
+        if source.table_options == TableOptions() and guess_format(source.path) in ("json", "jsonl"):
+            raise UsageError(f"{_describe_unknown_format(source.path)}\nIf it is a table: {error}") from None
+        raise
     source.release_json_document()
     if builder.is_empty:
         raise UsageError(f"{source.path} holds no results")

@@ -36,10 +36,10 @@ class Importer(Protocol):
 
 
 @contextmanager
-def report_malformed_data(path: Path, description: str) -> Iterator[None]:
-    """Turn the errors that data of an unexpected shape causes into a UsageError that names the file and format."""
+def report_malformed_data(location: Path | str, description: str) -> Iterator[None]:
+    """Turn the errors that data of an unexpected shape causes into a UsageError that names the place and format."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise UsageError(f"{path} cannot be read as {description}: {truncate(cause, 200)}") from None
+        raise UsageError(f"{location} cannot be read as {description}: {truncate(cause, 200)}") from None

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import finalize
 
 import msgspec
 from msgspec.structs import replace
 
+from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
 from trialkit.records.cases import Case, Variant, format_variant
@@ -19,7 +20,7 @@ from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial, Trial, trial_id
 from trialkit.store.trials import TrialKey
 from trialkit.tracing.clock import now
-from trialkit.values.jsonable import canonical_json, digest
+from trialkit.values.jsonable import canonical_json
 from trialkit.values.text import truncate
 from trialkit.version import VERSION
 
@@ -27,15 +28,25 @@ Json = dict[str, Any]
 
 MAX_REPEATS = 10_000
 MAX_VARIANTS = 1_000
-_MAX_BYTES_IN_MEMORY = 8 * 1024**2
+_MAX_BYTES_IN_MEMORY = 1024**2
+_CASE_DECODER = msgspec.json.Decoder(Case)
 _LINE_DECODER = msgspec.json.Decoder(tuple[TrialKey, GradedTrial])
 
 
-class _ImportedCase(NamedTuple):
-    """A case's position in its eval, and its fields."""
+class _LineSpool:
+    """Lines of JSON that stay in memory while they are few, and then go to a temporary file."""
 
-    position: int
-    fields: Json
+    def __init__(self) -> None:
+        # The run that is built reads from this file, so it stays open until the spool is garbage collected.
+        self._file = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+        finalize(self, self._file.close)
+
+    def append(self, line: bytes) -> None:
+        self._file.write(line)
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return iter(self._file.readline, b"")
 
 
 @dataclass
@@ -43,12 +54,18 @@ class _ImportedEval:
     """What has been seen so far of one eval. Cases and variants are numbered in the order in which they appear."""
 
     index: int
-    cases: dict[str, _ImportedCase] = field(default_factory=dict)
+    cases: _LineSpool = field(default_factory=_LineSpool)
+    case_positions: DiskBackedDict = field(default_factory=DiskBackedDict)
+    case_count: int = 0
     variants: list[Variant] = field(default_factory=list)
     variant_indexes: dict[str, int] = field(default_factory=dict)
     """Each variant's index in `variants`, by its canonical text."""
-    repeats: dict[TrialKey, set[int]] = field(default_factory=dict)
-    """The repeat numbers that each pair of a variant and a case has."""
+    trials_by_place: DiskBackedDict = field(default_factory=DiskBackedDict)
+    """The number of trials that each pair of a variant and a case has."""
+    taken_repeats: DiskBackedDict = field(default_factory=DiskBackedDict)
+    """Has a key for each trial's variant, case and repeat."""
+    trial_count: int = 0
+    highest_repeat: int = 0
     required_by_score: dict[str, bool] = field(default_factory=dict)
     """For each score's name, whether a trial must pass that score."""
     metric_names: set[str] = field(default_factory=set)
@@ -56,13 +73,37 @@ class _ImportedEval:
 
     def assign_place(self, trial: Trial, case_fields: Json) -> TrialKey:
         """Return the trial's place in the run, and record its case and variant if they are new."""
-        if trial.case not in self.cases:
-            self.cases[trial.case] = _ImportedCase(len(self.cases), case_fields)
+        position = self.case_count
+        if self.case_positions.add(trial.case, position):
+            self.cases.append(msgspec.json.encode(Case(id=trial.case, digest="", fields=case_fields)) + b"\n")
+            self.case_count += 1
+        else:
+            position = self.case_positions.get(trial.case)
         variant_key = canonical_json(trial.variant)
         if variant_key not in self.variant_indexes:
             self.variant_indexes[variant_key] = len(self.variants)
             self.variants.append(trial.variant)
-        return TrialKey(self.index, self.variant_indexes[variant_key], self.cases[trial.case].position)
+        return TrialKey(self.index, self.variant_indexes[variant_key], position)
+
+    def assign_repeat(self, trial: Trial, place: TrialKey, auto_repeat: bool) -> Trial:
+        """Count a trial. Raises UsageError if it exceeds the limits of an import, or duplicates an earlier one."""
+        place_key = f"{place.variant} {place.position}"
+        earlier_trials = self.trials_by_place.count(place_key) - 1
+        if auto_repeat:
+            trial = replace(trial, repeat=earlier_trials)
+        if place.variant >= MAX_VARIANTS or not 0 <= trial.repeat < MAX_REPEATS:
+            raise UsageError(f"an import has at most {MAX_VARIANTS:,} variants, and {MAX_REPEATS:,} repeats of a case")
+        if not self.taken_repeats.add(f"{place_key} {trial.repeat}"):
+            case = f'the case "{truncate(trial.case, 80)}"'
+            if trial.variant:
+                case += f" ({format_variant(trial.variant)})"
+            raise UsageError(f"{case} has the repeat {trial.repeat} twice")
+        self.trial_count += 1
+        self.highest_repeat = max(self.highest_repeat, trial.repeat)
+        return trial
+
+    def read_cases(self) -> Iterator[Case]:
+        return map(_CASE_DECODER.decode, self.cases)
 
     def record_grade(self, grade: Grade) -> None:
         self.required_by_score.setdefault(grade.name, grade.required)
@@ -73,7 +114,7 @@ class _ImportedEval:
 class RunBuilder:
     """Accepts trials in any order, and builds a run from them.
 
-    Trials are kept in a temporary file. The fields of their cases stay in memory.
+    Trials and cases are kept in temporary files, so memory does not grow with their number.
 
     The run's id is a digest of its content, so importing the same results again adds nothing. For the same reason, an
     importer that changes what it puts into a trial, even the wording of a reason, changes the ids of its runs.
@@ -87,9 +128,7 @@ class RunBuilder:
         self._eval_name = eval_name
         self._evals: dict[str, _ImportedEval] = {}
         self._trials_hasher = blake2b(digest_size=16)
-        # The run that `build` returns reads from this file, so it stays open until the builder is garbage collected.
-        self._trials_file = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
-        finalize(self, self._trials_file.close)
+        self._trials = _LineSpool()
 
     @property
     def is_empty(self) -> bool:
@@ -122,18 +161,14 @@ class RunBuilder:
         imported_eval = self._evals[trial.eval]
 
         place = imported_eval.assign_place(trial, case_fields)
-        earlier_repeats = imported_eval.repeats.setdefault(place, set())
-        if auto_repeat:
-            trial = replace(trial, repeat=len(earlier_repeats))
-        _check_trial(trial, place, earlier_repeats)
-        earlier_repeats.add(trial.repeat)
+        trial = imported_eval.assign_repeat(trial, place, auto_repeat)
         for grade in result.grades:
             imported_eval.record_grade(grade)
 
         line = msgspec.json.encode((place, GradedTrial(trial, result.grades))) + b"\n"
         # Records do not check types when they are constructed. Decoding does, and these values are from another tool.
         _LINE_DECODER.decode(line)
-        self._trials_file.write(line)
+        self._trials.append(line)
         self._trials_hasher.update(line)
 
     def build(self, format_name: str, labels: dict[str, str]) -> PortableRun:
@@ -160,23 +195,36 @@ class RunBuilder:
         )
 
         def read_cases(eval_index: int) -> Iterator[Case]:
-            for case_id, case in evals[eval_index].cases.items():
-                yield Case(id=case_id, digest="", fields=case.fields)
+            return evals[eval_index].read_cases()
 
         def read_results() -> Iterator[tuple[TrialKey, GradedTrial]]:
-            self._trials_file.seek(0)
-            for line in self._trials_file:
+            for line in self._trials:
                 place, result = _LINE_DECODER.decode(line)
                 yield place, _finish_result(result, run.id, evals[place.eval].metric_names)
 
         return PortableRun(run, read_cases, read_results)
 
     def _derive_run_id(self, infos: list[EvalInfo], labels: dict[str, str]) -> str:
-        # Stored runs got their ids from exactly this structure, so it must not change.
-        cases_by_eval = []
+        """Return the `digest` of [the trials' hash, infos, each eval's pairs of a position and fields, labels].
+
+        Stored runs got their ids from exactly that structure, so it must not change. Its JSON is hashed piece by
+        piece, because the cases may not fit in memory.
+        """
+        hasher = blake2b(digest_size=8)
+
+        def write(text: str) -> None:
+            hasher.update(text.encode())
+
+        write(f"[{canonical_json(self._trials_hasher.hexdigest())},{canonical_json(infos)},[")
         for imported_eval in self._evals.values():
-            cases_by_eval.append([(case.position, case.fields) for case in imported_eval.cases.values()])
-        return digest([self._trials_hasher.hexdigest(), infos, cases_by_eval, labels])[:8]
+            write(",[" if imported_eval.index else "[")
+            for position, case in enumerate(imported_eval.read_cases()):
+                if position:
+                    write(",")
+                write(canonical_json((position, case.fields)))
+            write("]")
+        write(f"],{canonical_json(labels)}]")
+        return hasher.hexdigest()[:8]
 
     def _describe_eval(self, name: str, imported_eval: _ImportedEval) -> EvalInfo:
         scorers = []
@@ -184,32 +232,19 @@ class RunBuilder:
             if score_name not in imported_eval.metric_names:
                 scorers.append(ScorerInfo(score_name, "", required, self.pass_at))
 
-        highest_repeat = max(max(numbers) for numbers in imported_eval.repeats.values())
         info = EvalInfo(
             name=name,
             dataset="",
-            cases=len(imported_eval.cases),
+            cases=imported_eval.case_count,
             variants=imported_eval.variants,
-            repeats=highest_repeat + 1,
+            repeats=imported_eval.highest_repeat + 1,
             cluster=self.cluster,
             scorers=scorers,
         )
         # Other tools need not run every case with every variant the same number of times.
-        trial_count = sum(len(numbers) for numbers in imported_eval.repeats.values())
-        if trial_count != info.trials:
-            info = replace(info, uneven_trial_count=trial_count)
+        if imported_eval.trial_count != info.trials:
+            info = replace(info, uneven_trial_count=imported_eval.trial_count)
         return info
-
-
-def _check_trial(trial: Trial, place: TrialKey, earlier_repeats: set[int]) -> None:
-    """Raise UsageError if a trial exceeds the limits of an import, or duplicates an earlier one."""
-    if place.variant >= MAX_VARIANTS or not 0 <= trial.repeat < MAX_REPEATS:
-        raise UsageError(f"an import has at most {MAX_VARIANTS:,} variants, and {MAX_REPEATS:,} repeats of a case")
-    if trial.repeat in earlier_repeats:
-        case = f'the case "{truncate(trial.case, 80)}"'
-        if trial.variant:
-            case += f" ({format_variant(trial.variant)})"
-        raise UsageError(f"{case} has the repeat {trial.repeat} twice")
 
 
 def _finish_result(result: GradedTrial, run_id: str, metric_names: set[str]) -> GradedTrial:

@@ -26,6 +26,10 @@ _OPTION_ADVICE = re.compile(r'(?:tk\.cases\(\.\.\., )?(?P<option>encoding|sheet|
 _OTHER_ADVICE = re.compile(r"(?<=[.)]) [^.]*tk\.cases\(.*")
 
 
+class NotATableOfResults(UsageError):
+    """A file has no rows, or lacks the columns that results need. It may be in some other format altogether."""
+
+
 class TableImporter:
     """Reads a table in three passes, so that its rows never have to be in memory together."""
 
@@ -41,9 +45,12 @@ class TableImporter:
 
         # The first pass collects the column names, because in JSON any row may lack a key.
         names: dict[str, None] = {}
-        for _, cells in _read_records(source, builder):
-            names.update(dict.fromkeys(cells))
-        columns = resolve_columns(source.table_options, list(names), source.path)
+        try:
+            for _, cells in _read_records(source, builder):
+                names.update(dict.fromkeys(cells))
+            columns = resolve_columns(source.table_options, list(names), source.path)
+        except UsageError as error:
+            raise NotATableOfResults(str(error)) from None
         builder.cluster = columns.cluster
 
         # The second pass learns what a single row cannot show, such as the decimal mark.

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from trialkit.records.cases import Case
 from trialkit.records.scores import Grade
 from trialkit.records.spans import ModelCallInfo, Span
 from trialkit.records.trials import GradedTrial
@@ -26,6 +27,7 @@ _TRACE_ID_BYTES = 16
 _SPAN_ID_BYTES = 8
 
 _TOKEN_ATTRIBUTE_PREFIXES = ("gen_ai.usage.", "llm.token_")
+_JSON_TYPE = "application/json"
 _SCORE_LABELS = {True: "pass", False: "fail", None: None}
 
 
@@ -50,7 +52,7 @@ def _encode_request(run_id: str, spans: list[msgspec.Raw]) -> bytes:
     return msgspec.json.encode({"resourceSpans": [{"resource": resource, "scopeSpans": scope_spans}]})
 
 
-def encode_trace(run_id: str, result: GradedTrial) -> Iterator[Json]:
+def encode_trace(run_id: str, case: Case, result: GradedTrial) -> Iterator[Json]:
     """Yield the spans of one trial. Their ids are derived from the trial's, so a second export gives the same ids."""
     trial = result.trial
     trace_id = _derive_id(_TRACE_ID_BYTES, run_id, trial.id)
@@ -70,7 +72,7 @@ def encode_trace(run_id: str, result: GradedTrial) -> Iterator[Json]:
         "kind": _SPAN_KIND_INTERNAL,
         "startTimeUnixNano": _encode_time(start),
         "endTimeUnixNano": _encode_time(end),
-        "attributes": _encode_attributes(_describe_trial(result)),
+        "attributes": _encode_attributes(_describe_trial(case, result)),
         "events": list(_encode_events(result, end)),
         "status": _encode_trial_status(result),
     }
@@ -118,7 +120,7 @@ def _encode_event(name: str, time: float, attributes: Json) -> Json:
     return {"name": name, "timeUnixNano": _encode_time(time), "attributes": _encode_attributes(attributes)}
 
 
-def _describe_trial(result: GradedTrial) -> Json:
+def _describe_trial(case: Case, result: GradedTrial) -> Json:
     """Return the attributes of a trial's root span."""
     trial = result.trial
     attributes: Json = {
@@ -129,6 +131,11 @@ def _describe_trial(result: GradedTrial) -> Json:
         "trialkit.purpose": trial.purpose,
         "output.value": _to_optional_text(trial.output),
     }
+    if not isinstance(trial.output, str | None):
+        attributes["output.mime_type"] = _JSON_TYPE
+    if case.fields:
+        attributes["input.value"] = to_text(case.fields)
+        attributes["input.mime_type"] = _JSON_TYPE
     for axis, label in trial.variant.items():
         attributes[f"trialkit.variant.{axis}"] = label
     for name, metric in trial.metrics.items():

@@ -7,11 +7,15 @@ from pathlib import Path
 from trialkit.errors import UsageError
 from trialkit.formats.otlp.encoding import Json, encode_requests, encode_trace
 from trialkit.formats.otlp.sending import send_requests
+from trialkit.records.cases import Case
 from trialkit.records.trials import GradedTrial
 
 
 def export_otlp(
-    run_id: str, results: Iterable[GradedTrial], destination: str | Path, headers: Mapping[str, str] | None = None
+    run_id: str,
+    trials: Iterable[tuple[Case, GradedTrial]],
+    destination: str | Path,
+    headers: Mapping[str, str] | None = None,
 ) -> int:
     """Export a trace for each trial that started, and return the number of traces. Raises UsageError.
 
@@ -22,11 +26,11 @@ def export_otlp(
 
     def encode_spans() -> Iterator[Json]:
         nonlocal trace_count
-        for result in results:
+        for case, result in trials:
             never_started = result.trial.ended == "cancelled" and not result.trial.started
             if not never_started:
                 trace_count += 1
-                yield from encode_trace(run_id, result)
+                yield from encode_trace(run_id, case, result)
 
     bodies = encode_requests(run_id, encode_spans())
     if isinstance(destination, str) and destination.lower().startswith(("http://", "https://")):
