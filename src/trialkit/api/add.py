@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.api.stored import load_trial
-from trialkit.datasets.append import append_case
+from trialkit.datasets.append import append_cases
 from trialkit.errors import UsageError
 from trialkit.evals.binding import BindingChecker
+from trialkit.evals.definition import Eval
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.project.config import find_config
 from trialkit.records.cases import Case, find_field
@@ -41,10 +42,16 @@ def add_cases(
     """Append a case for each record, and return each with its file. All are validated before any is written."""
     with open_project(find_config(config), project_name) as project:
         eval = collect(project, []).named(eval_name)
-        path = eval.cases.path(eval.folder)
-        if not path:
-            raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
+        path = find_dataset_file(eval)
+        checker = BindingChecker(ResolvedEval(eval, project.settings, Selection()))
         for fields in records:
-            checker = BindingChecker(ResolvedEval(eval, project.settings, Selection()))
             checker.check(Case(id="", digest="", fields=fields))
-        return [(append_case(eval.cases, eval.folder, fields), path) for fields in records]
+        return [(case, path) for case in append_cases(eval.cases, eval.folder, records)]
+
+
+def find_dataset_file(eval: Eval) -> Path:
+    """Return the file that an eval's new cases go to. Raises UsageError if it has none."""
+    path = eval.cases.path(eval.folder)
+    if not path:
+        raise UsageError(f'{eval.call} has its cases in code. To add to them, move them to a file: cases="x.jsonl"')
+    return path

@@ -1,4 +1,4 @@
-"""Adding a case to a dataset's file, without any risk to the cases that are already there."""
+"""Adding cases to a dataset's file, without any risk to the cases that are already there."""
 
 import codecs
 import gzip
@@ -31,9 +31,14 @@ class _ExistingRecord(NamedTuple):
 
 
 def append_case(source: CaseSource, folder: Path, fields: Fields) -> Case:
-    """Add a case, whose fields have the names that the eval uses, and return it as a run will read it.
+    """Add one case. See `append_cases`."""
+    return append_cases(source, folder, [fields])[0]
 
-    The file is replaced atomically, and only after its new content has been read back as the old cases plus this one.
+
+def append_cases(source: CaseSource, folder: Path, new_fields: list[Fields]) -> list[Case]:
+    """Add cases, whose fields have the names that the eval uses, and return them as a run will read them.
+
+    The file is replaced atomically, and only after its new content has been read back as the old cases plus these.
     """
     path = source.path(folder)
     if path is None:
@@ -46,14 +51,16 @@ def append_case(source: CaseSource, folder: Path, fields: Fields) -> Case:
             "Add this one with the program that wrote the file."
         )
 
-    record = make_record(fields, "the new case", source)
-    if all(value in ("", None) for value in record.values()):
-        raise UsageError("The new case is empty. Give it at least one field with a value.")
-    record = _undo_renames(record, source)
+    records = []
+    for fields in new_fields:
+        record = make_record(fields, "the new case", source)
+        if all(value in ("", None) for value in record.values()):
+            raise UsageError("The new case is empty. Give it at least one field with a value.")
+        records.append(_undo_renames(record, source))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _lock_dataset(path.resolve()):
-            return _append_record(path, source, folder, record)
+            return _append_records(path, source, folder, records)
     except OSError as error:
         raise UsageError(f"{source.name}: cannot be written: {error.strerror or error}") from None
 
@@ -67,7 +74,7 @@ def _undo_renames(fields: Fields, source: CaseSource) -> Fields:
     return record
 
 
-def _append_record(path: Path, source: CaseSource, folder: Path, record: Fields) -> Case:
+def _append_records(path: Path, source: CaseSource, folder: Path, records: list[Fields]) -> list[Case]:
     existing_records = []
     content = b""
     if path.exists():
@@ -77,15 +84,28 @@ def _append_record(path: Path, source: CaseSource, folder: Path, record: Fields)
         with open_bytes(path) as file:
             content = file.read()
 
-    new_content, stored_record = _insert_record(content, record, path, source)
-    new = parse_case(stored_record, f"{source.name}: the new case", source)
+    new_content, stored_records = _insert_records(content, records, path, source)
+    known_cases = _KnownCases()
     for existing in existing_records:
-        _check_not_duplicate(new, parse_case(existing.fields, existing.location, source), existing.location)
+        known_cases.add(parse_case(existing.fields, existing.location, source), existing.location)
+    new_cases = []
+    for number, record in enumerate(stored_records, start=1):
+        new = parse_case(record, f"{source.name}: the new case", source)
+        known_cases.check_not_duplicate(new)
+        known_cases.add(new, f"new case {number}")
+        new_cases.append(new.case)
 
-    expected_records = [existing.fields for existing in existing_records]
-    expected_records.append(stored_record)
+    expected_records = [existing.fields for existing in existing_records] + stored_records
     _replace_if_verified(path, new_content, source, expected_records)
-    return new.case
+    return new_cases
+
+
+def read_existing_cases(source: CaseSource, folder: Path) -> list[ParsedCase]:
+    """Return the cases in a dataset's file, which may be empty or may not exist yet."""
+    path = source.path(folder)
+    if path is None or not path.exists():
+        return []
+    return [parse_case(fields, location, source) for location, fields in _read_existing_records(source, folder)]
 
 
 def _read_existing_records(source: CaseSource, folder: Path) -> list[_ExistingRecord]:
@@ -94,34 +114,51 @@ def _read_existing_records(source: CaseSource, folder: Path) -> list[_ExistingRe
     return [_ExistingRecord(location, make_record(row, location, source)) for location, row in rows]
 
 
-def _check_not_duplicate(new: ParsedCase, existing: ParsedCase, location: str) -> None:
-    if new.case.id == existing.case.id and not new.id_is_derived:
-        raise UsageError(f'{location}: already has the id "{new.case.id}". Give the new case another.')
+class _KnownCases:
+    """The locations of a dataset's cases, by their ids and by their content."""
 
-    # Digests leave out the id, so cases that have nothing but an id all share one digest. They are still different.
-    both_have_ids = not new.id_is_derived and not existing.id_is_derived
-    differs_by_id_alone = both_have_ids and len(new.case.fields) == 1
-    if new.case.digest == existing.case.digest and not differs_by_id_alone:
-        raise UsageError(f"{location}: already holds an identical case")
+    def __init__(self) -> None:
+        self._locations_by_id: dict[str, str] = {}
+        self._first_by_digest: dict[str, tuple[ParsedCase, str]] = {}
+
+    def add(self, parsed: ParsedCase, location: str) -> None:
+        self._locations_by_id.setdefault(parsed.case.id, location)
+        self._first_by_digest.setdefault(parsed.case.digest, (parsed, location))
+
+    def check_not_duplicate(self, new: ParsedCase) -> None:
+        if new.case.id in self._locations_by_id and not new.id_is_derived:
+            location = self._locations_by_id[new.case.id]
+            raise UsageError(f'{location}: already has the id "{new.case.id}". Give the new case another.')
+        if new.case.digest not in self._first_by_digest:
+            return
+
+        # Digests leave out the id, so cases that have nothing but an id all share one digest. They still differ.
+        existing, location = self._first_by_digest[new.case.digest]
+        both_have_ids = not new.id_is_derived and not existing.id_is_derived
+        differs_by_id_alone = both_have_ids and len(new.case.fields) == 1
+        if not differs_by_id_alone:
+            raise UsageError(f"{location}: already holds an identical case")
 
 
-def _insert_record(content: bytes, record: Fields, path: Path, source: CaseSource) -> tuple[bytes, Fields]:
-    """Return the file's new content, in its present encoding, and the record as it will be read back."""
+def _insert_records(
+    content: bytes, records: list[Fields], path: Path, source: CaseSource
+) -> tuple[bytes, list[Fields]]:
+    """Return the file's new content, in its present encoding, and the records as they will be read back."""
     byte_order_mark, codec = _detect_byte_order_mark(content, resolve_codec(source))
     text = content.removeprefix(byte_order_mark).decode(codec)
 
     file_format = require_format(path, source.name)
     if file_format == "jsonl":
-        text = insert_into_jsonl(text, record)
+        text = insert_into_jsonl(text, records)
     elif file_format == "json":
-        text = insert_into_json(text, record, source)
+        text = insert_into_json(text, records, source)
     elif file_format == "yaml":
-        text = insert_into_yaml(text, record, source)
+        text = insert_into_yaml(text, records, source)
     else:
-        text, record = insert_into_csv(text, record, path, source)
+        text, records = insert_into_csv(text, records, path, source)
 
     try:
-        return byte_order_mark + text.encode(codec), record
+        return byte_order_mark + text.encode(codec), records
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         raise UsageError(f"{source.name}: {codec} cannot hold {character!r}. Save the file as UTF-8.") from None

@@ -1,4 +1,4 @@
-"""Inserting a record into the text of a dataset, in the file's own style. The existing text is left unchanged."""
+"""Inserting records into the text of a dataset, in the file's own style. The existing text is left unchanged."""
 
 import csv
 import io
@@ -23,70 +23,70 @@ _YAML_ITEM_DASH = re.compile(r"^(?P<indentation> *)-(?=\s)", re.MULTILINE)
 _UNLIMITED_LINE_WIDTH = 2**30
 
 
-def insert_into_jsonl(text: str, record: Fields) -> str:
-    return _append_lines(text, _dump_json(record) + "\n")
+def insert_into_jsonl(text: str, records: list[Fields]) -> str:
+    return _append_lines(text, "".join(_dump_json(record) + "\n" for record in records))
 
 
-def insert_into_json(text: str, record: Fields, source: CaseSource) -> str:
-    """Add a record at the end of the document's list, laid out like the last record there."""
+def insert_into_json(text: str, records: list[Fields], source: CaseSource) -> str:
+    """Add records at the end of the document's list, laid out like the last record there."""
     newline = _detect_newline(text)
     if not text.strip():
-        document = _dump_json(_build_document(record, source), indent=2) + "\n"
+        document = _dump_json(_build_document(records, source), indent=2) + "\n"
         return document.replace("\n", newline)
     if is_json_lines(text):
-        return insert_into_jsonl(text, record)
+        return insert_into_jsonl(text, records)
 
     bracket_offset = find_list_offset(text, source)
     last = None
     for member in scan_members(text, bracket_offset):
         last = member
     if last is None:
-        return _insert_at(text, bracket_offset + 1, _dump_json(record))
+        return _insert_at(text, bracket_offset + 1, _dump_on_one_line(records))
 
     line_start = text.rfind("\n", 0, last.start) + 1
     margin = text[line_start : last.start]
     shares_its_line = bool(margin.strip())
     if shares_its_line:
-        return _insert_at(text, last.end, ", " + _dump_json(record))
+        return _insert_at(text, last.end, ", " + _dump_on_one_line(records))
 
     # If the last record spans several lines, its second line shows how far the file indents.
     second_line = re.search(r"\n(?P<indentation>[ \t]*)", text[last.start : last.end])
     indent = second_line["indentation"].removeprefix(margin) if second_line else None
-    addition = ",\n" + _dump_json(record, indent)
+    addition = "".join(",\n" + _dump_json(record, indent) for record in records)
     return _insert_at(text, last.end, addition.replace("\n", newline + margin))
 
 
-def insert_into_yaml(text: str, record: Fields, source: CaseSource) -> str:
-    """Add a record at the end of the last document's list, or as a new document if each document is one record."""
+def insert_into_yaml(text: str, records: list[Fields], source: CaseSource) -> str:
+    """Add records at the end of the last document's list, or as new documents if each document is one record."""
     from trialkit.datasets.yaml_files import find_record_list, parse_yaml
 
     documents = parse_yaml(text, source.name)
     if not documents:
-        return _append_lines(text, _dump_yaml(_build_document(record, source)))
+        return _append_lines(text, _dump_yaml(_build_document(records, source)))
     if len(documents) > 1 and isinstance(documents[-1].data, dict) and source.key is None:
-        return _append_lines(text, "---\n" + _dump_yaml(record))
+        return _append_lines(text, "".join("---\n" + _dump_yaml(record) for record in records))
 
-    records = find_record_list(documents[-1], source)
-    if not records.node.flow_style:
-        return _insert_into_block_list(text, record, records.node)
+    existing = find_record_list(documents[-1], source)
+    if not existing.node.flow_style:
+        return _insert_into_block_list(text, records, existing.node)
 
     # The list is written in brackets, where JSON is valid YAML.
-    closing_bracket = records.node.end_mark.index - 1
-    addition = _dump_json(record)
+    closing_bracket = existing.node.end_mark.index - 1
+    addition = _dump_on_one_line(records)
     has_trailing_comma = text[:closing_bracket].rstrip().endswith(",")
-    if records.data and not has_trailing_comma:
+    if existing.data and not has_trailing_comma:
         addition = ", " + addition
     return _insert_at(text, closing_bracket, addition)
 
 
-def _insert_into_block_list(text: str, record: Fields, list_node: Any) -> str:
-    """Add an item to a YAML list whose items start with dashes."""
+def _insert_into_block_list(text: str, records: list[Fields], list_node: Any) -> str:
+    """Add items to a YAML list whose items start with dashes."""
     first_line_start = list_node.start_mark.index - list_node.start_mark.column
     first_dash = _YAML_ITEM_DASH.search(text, first_line_start)
     indentation = first_dash["indentation"] if first_dash else ""
-    item = textwrap.indent(_dump_yaml([record]), indentation)
+    items = textwrap.indent(_dump_yaml(records), indentation)
     if list_node.end_mark.index == len(text):
-        return _append_lines(text, item)
+        return _append_lines(text, items)
 
     # The list ends where the next key starts. The comments just above that key belong to it, so they stay there.
     next_key_line_start = list_node.end_mark.index - list_node.end_mark.column
@@ -94,11 +94,11 @@ def _insert_into_block_list(text: str, record: Fields, list_node: Any) -> str:
     while lines[-1].startswith("#") or not lines[-1].strip():
         lines.pop()
     offset = sum(len(line) for line in lines)
-    return _insert_at(text, offset, item.replace("\n", _detect_newline(text)))
+    return _insert_at(text, offset, items.replace("\n", _detect_newline(text)))
 
 
-def insert_into_csv(text: str, record: Fields, path: Path, source: CaseSource) -> tuple[str, Fields]:
-    """Return the new text, and the record as it will be read back: with every column, and with text for values."""
+def insert_into_csv(text: str, records: list[Fields], path: Path, source: CaseSource) -> tuple[str, list[Fields]]:
+    """Return the new text, and the records as they will be read back: with every column, and with text for values."""
     dialect = detect_dialect(io.StringIO(text, newline=""), path, source)
     lines = split_lines(io.StringIO(text, newline=""), dialect, source.name)
     sample = [line.cells for line in islice(lines, SAMPLE_ROWS + 1)]
@@ -113,21 +113,22 @@ def insert_into_csv(text: str, record: Fields, path: Path, source: CaseSource) -
         columns += [""] * (len(header) - len(columns))
     else:
         # The file is empty, so it needs a header too.
-        columns = list(record)
+        columns = list(dict.fromkeys(name for record in records for name in record))
         new_rows.append(columns)
 
-    stored_record = {column: "" for column in columns if column}
-    for name, value in record.items():
-        column = _find_column(name, list(stored_record), source)
-        stored_record[column] = "" if value is None else to_text(value)
-    new_rows.append([stored_record.get(column, "") for column in columns])
+    stored_records = []
+    for record in records:
+        stored_record = {column: "" for column in columns if column}
+        for name, value in record.items():
+            column = _find_column(name, list(stored_record), source)
+            stored_record[column] = "" if value is None else to_text(value)
+        stored_records.append(stored_record)
+        new_rows.append([stored_record.get(column, "") for column in columns])
 
     # Line breaks inside a cell are data, so only the line endings follow the file's style.
     newline = _detect_newline(text)
-    new_text = _end_last_line(text)
-    for cells in new_rows:
-        new_text += _format_csv_row(cells, dialect, source.name) + newline
-    return new_text, stored_record
+    addition = "".join(_format_csv_row(cells, dialect, source.name) + newline for cells in new_rows)
+    return _end_last_line(text) + addition, stored_records
 
 
 def _format_csv_row(cells: list[str], dialect: Dialect, name: str) -> str:
@@ -162,9 +163,9 @@ def _find_column(name: str, columns: list[str], source: CaseSource) -> str:
     )
 
 
-def _build_document(record: Fields, source: CaseSource) -> Any:
-    """Return the content of a new file: a list of one record, nested under `source.key` if there is one."""
-    document: Any = [record]
+def _build_document(records: list[Fields], source: CaseSource) -> Any:
+    """Return the content of a new file: a list of the records, nested under `source.key` if there is one."""
+    document: Any = records
     if source.key:
         for key in reversed(source.key.split(".")):
             document = {key: document}
@@ -173,6 +174,10 @@ def _build_document(record: Fields, source: CaseSource) -> Any:
 
 def _dump_json(data: Any, indent: int | str | None = None) -> str:
     return json.dumps(data, ensure_ascii=False, indent=indent)
+
+
+def _dump_on_one_line(records: list[Fields]) -> str:
+    return ", ".join(_dump_json(record) for record in records)
 
 
 def _dump_yaml(data: Any) -> str:
