@@ -1,5 +1,8 @@
+from xml.etree import ElementTree
+
 import pytest
 from support.in_process import call, query
+from support.provider import Say
 
 from trialkit.store.database import Store
 
@@ -39,6 +42,59 @@ def test_a_glob_of_folders_runs_each_under_its_own_config_and_ranks_them(project
     assert query(project, "compare", "methods/*/", "--json")["rankings"][0]["entrants"][0]["label"] == "methods/good"
     assert project.run("methods/good/qa_eval.py")["results"][0]["pass_rate"]["mean"] == 1
     assert project.run("--failed", runs[1]["id"])["results"][0]["counts"]["failed"] == 8
+
+
+def test_reports_tell_the_projects_apart_and_a_bare_failed_reruns_all_of_them(project):
+    for name, skill in {"a": 1, "b": 7, "c": 8}.items():
+        write_method(project, name, skill)
+    project.run("methods/*", "--markdown", "out.md", "--junit", "out.xml")
+    markdown = (project.root / "out.md").read_text()
+    assert "### Ranking: qa" in markdown
+    assert "| methods/a: qa | pass rate | 12.5%" in markdown
+    suites = ElementTree.parse(project.root / "out.xml").getroot()
+    assert [(suite.get("name"), len(suite)) for suite in suites] == [(f"methods/{name}: qa", 8) for name in "abc"]
+
+    rerun = project.run("--failed")
+    assert [(result["project"], result["trials"]) for result in rerun["results"]] == [
+        ("methods/a", 7),
+        ("methods/b", 1),
+    ]
+    assert "rankings" not in rerun
+
+
+def test_failed_with_a_path_uses_the_last_run_of_that_project_and_a_plugins_files_are_not_reported(project):
+    project.write("trialkit.toml", "plugins = ['hooks.py:add']\n[projects.a]\ninclude = ['a_eval.py']")
+    project.write("hooks.py", "def add(config): config['projects']['b'] = {'include': ['b_eval.py']}")
+    project.eval("@tk.eval()\ndef first(): assert False", "a_eval.py")
+    project.eval("@tk.eval()\ndef second(): pass", "b_eval.py")
+    assert "was skipped" not in project.cli("run", code=1).stdout
+    assert [result["eval"] for result in project.run("a_eval.py", "--failed", code=1)["results"]] == ["first"]
+
+
+SPENDER = """
+@tk.eval(cases=[{"n": n} for n in range(8)])
+async def spend(n):
+    await tk.model("paid").chat("Hello")
+"""
+
+
+def test_folders_stay_within_the_budget_of_the_config_above_them_and_within_their_own(project, provider):
+    provider.answer = lambda seen: Say("Hi", input=1)
+    project.write("trialkit.toml", "budget = 6")
+    for name, budget in {"a": "budget = 2", "b": "budget = 2", "c": "budget = 100", "d": ""}.items():
+        a_dollar_for_each_call = f"[models.paid]\nmodel = 'openai/{name}'\nprices = {{ input = 1e6, output = 0 }}"
+        project.write(f"methods/{name}/trialkit.toml", f"{budget}\n{a_dollar_for_each_call}")
+        project.eval(SPENDER, f"methods/{name}/spend_eval.py")
+    project.run("methods/*", "-j", 1, code=3)
+    assert [seen.body["model"] for seen in provider.requests] == ["a", "a", "b", "b", "c", "c"]
+
+
+def test_a_folder_whose_config_is_not_used_gets_a_warning_and_a_clash_suggests_a_glob(project):
+    write_method(project, "a", 8)
+    assert "trialkit run methods/a" in project.cli("run", "methods", "--dry-run").stdout
+    assert "own config" not in project.cli("run", "methods/a", "--dry-run").stdout
+    write_method(project, "b", 8)
+    assert "trialkit run 'methods/*'" in project.cli("run", "methods", code=2).stderr
 
 
 def test_a_project_that_does_not_load_is_in_the_history_and_can_be_skipped(project):

@@ -57,3 +57,21 @@ def test_a_file_that_no_project_includes_is_named(project):
         project.eval("@tk.eval\ndef demo(): ...", f"{folder}/{folder}_eval.py")
     (warning,) = project.run("--project", "a")["warnings"]
     assert warning.startswith("c/c_eval.py was skipped: no `include`")
+
+
+HELPER = "import trialkit\ndef my_eval(function):\n    return trialkit.eval(function)\n"
+EVAL_FILE = "from common import (\n    my_eval,\n)\n@my_eval\ndef works(): pass\n"
+
+
+@pytest.mark.parametrize(
+    ("helper", "source", "expected"),
+    [
+        (HELPER, EVAL_FILE + "def broken(:", True),
+        (HELPER + "def broken(:", EVAL_FILE, True),
+        (HELPER, "import os\nprint 'an old script'", False),
+    ],
+)
+def test_a_syntax_error_does_not_hide_an_eval_that_is_defined_through_a_helper(tmp_path, helper, source, expected):
+    (tmp_path / "common.py").write_text(helper)
+    (tmp_path / "x_eval.py").write_text(source)
+    assert may_define_evals(tmp_path / "x_eval.py", tmp_path) is expected

@@ -17,7 +17,7 @@ from trialkit.project.folders import expand_glob, group_paths_by_project
 from trialkit.records.comparisons import Comparison, DisplayOptions, GateOptions
 from trialkit.records.runs import CommandPart, Run
 from trialkit.runs.planning import check_cell_count
-from trialkit.runs.project import add_plugin_projects, open_project, read_shared_settings
+from trialkit.runs.project import add_plugin_projects, open_project, read_shared_settings, read_top_level_budget
 from trialkit.store.database import Store
 
 PlannedRun = tuple[RunRequest, Run]
@@ -29,7 +29,7 @@ def split_request(request: RunRequest, named: list[str]) -> list[RunRequest]:
         return _split_resume(request, named)
     paths = request.selection.paths
     if request.selection.failed and not named and not paths:
-        return [request]  # It belongs to the project of the run that it names.
+        return _split_rerun(request)
 
     config = add_plugin_projects(find_config(request.config))
     if named or request.config:  # These say which settings to use, whatever configs the folders have.
@@ -40,12 +40,29 @@ def split_request(request: RunRequest, named: list[str]) -> list[RunRequest]:
     requests: list[RunRequest] = []
     for folder_name, own_paths in paths_by_project.items():
         names = [folder_name]
-        if not folder_name and (named or (config.projects and not request.selection.failed)):
+        # With `--failed RUN`, the paths belong to the project of that run.
+        if not folder_name and (named or (config.projects and request.selection.failed in (None, "last"))):
             names = list(dict.fromkeys(named or config.projects))
             _check_paths_belong_to_projects(config, names, own_paths)
         selection = replace(request.selection, paths=own_paths)
         requests.extend(replace(request, project=name, selection=selection) for name in names)
     return requests
+
+
+def _split_rerun(request: RunRequest) -> list[RunRequest]:
+    """A bare `--failed` covers every project of the last command. `--failed RUN` covers that run's project."""
+    if request.selection.failed != "last":
+        return [request]
+    requests = []
+    with Store(find_config(request.config).store) as store:
+        for part in store.runs.get("last").command:
+            if not _is_stored(store, part.run):
+                continue
+            # Without its paths, a run that was in no project would also find the evals of the folder projects.
+            paths = [] if part.project else part.paths
+            selection = replace(request.selection, failed=part.run, paths=paths)
+            requests.append(replace(request, project=part.project, selection=selection))
+    return requests or [request]
 
 
 def _check_paths_belong_to_projects(config: Config, projects: list[str], paths: list[str]) -> None:
@@ -98,7 +115,7 @@ def _is_stored(store: Store, run_id: str) -> bool:
 def _request_to_start(part: CommandPart, last: Run, request: RunRequest) -> RunRequest:
     """Rebuild the request of a project that never began, from the last run that the same command started."""
     return RunRequest(
-        selection=replace(last.selection, paths=part.paths),
+        selection=replace(last.selection, paths=part.paths, failed="last" if last.selection.failed else None),
         flags=flags_to_inherit(last) | request.flags,
         config=request.config,
         project=part.project,
@@ -133,11 +150,11 @@ def link_runs(plans: list[PlannedRun], load_failures: list[StoredRun]) -> list[R
 
 
 def _has_own_budget(config: Config, run: Run) -> bool:
-    """Whether the run's budget is from its project's own table or config. Any other covers the whole command."""
+    """Whether the run's budget is for its project alone. Any other covers the whole command."""
     if "budget" in run.settings.get("given", []):
         return False
     if run.folder:
-        return "budget" in run.settings
+        return "budget" in run.settings and read_top_level_budget(config) is None
     return "budget" in config.table.get("projects", {}).get(run.project, {})
 
 
@@ -146,6 +163,8 @@ def rank_projects(runs: list[StoredRun]) -> Comparison | None:
     run_counts = Counter(info.name for run in runs for info in run.record.evals)
     entrants = [run for run in runs if any(run_counts[info.name] > 1 for info in run.record.evals)]
     if not entrants or any(run.record.base for run in entrants):
+        return None
+    if any(run.record.selection.failed for run in entrants):  # Each ran only the cases that it is worst at.
         return None
     from trialkit.analysis.ranking import MAX_RANKED, rank_runs
 

@@ -19,6 +19,7 @@ from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
 from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
+from trialkit.views.measures import is_benchmark
 from trialkit.views.numbers import format_number, format_percent
 from trialkit.views.parts import build_parts_section
 from trialkit.views.run_summary import (
@@ -69,6 +70,7 @@ def format_eval_size(info: EvalInfo) -> str:
 
 def _render_headline(run: Run, summary: RunSummary) -> Iterator[RenderableType]:
     counts = format_status_counts({status: summary.count(status) for status in TRIAL_STATUSES})
+    counts = counts or "no trials"
     details = text(f"({_describe_run(run)})", "dim")
     if run.base and run.state != "running":
         # The comparison, printed above, has already given the verdict and its reasons.
@@ -214,9 +216,10 @@ def _render_suites(results: list[VariantSummary]) -> Iterator[RenderableType]:
             totals[result.suite, format_variant(result.variant)].update(result.counts)
     if not totals:
         return
+    variant_names = shorten_names((variant for _, variant in totals), 60)
     grid = table("suite", "variant", "trials")
     for (suite, variant), counts in totals.items():
-        grid.add_row(text(suite, "bold"), text(variant), text(format_status_counts(counts)))
+        grid.add_row(text(suite, "bold"), text(variant_names[variant]), text(format_status_counts(counts)))
     yield ""
     yield grid
 
@@ -272,7 +275,8 @@ def _suggest_commands(run: Run, summary: RunSummary) -> dict[str, str]:
     if summary.count("failed") or summary.count("errored"):
         steps[f"run --failed {run.id}"] = "after a fix, run only these cases"
     has_manual_scorer = any(scorer.manual for info in run.evals for scorer in info.scorers)
-    if summary.count("unscored") and not has_manual_scorer:
+    can_add_scorer = not any(map(is_benchmark, summary.results))  # A benchmark's tests run only in an attempt.
+    if summary.count("unscored") and can_add_scorer and not has_manual_scorer:
         steps[f"rescore {run.id}"] = "after adding a scorer, grade the outputs"
     return steps
 

@@ -61,7 +61,8 @@ def check_module_name_clashes(eval_files: list[Path]) -> None:
             if first != path:
                 raise UsageError(
                     f'{format_path(first)} and {format_path(path)} both import as "{path.stem}", so one eval would '
-                    "get the other's. Rename one, or make each folder a project: [projects.NAME] in the config."
+                    "get the other's. Rename one, or make each folder a project: with [projects.NAME] in the config, "
+                    "or with a glob, as in: trialkit run 'methods/*'"
                 )
 
 

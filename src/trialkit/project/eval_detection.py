@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 _MAX_IMPORT_DEPTH = 10
@@ -16,19 +17,27 @@ def may_define_evals(file: Path, root: Path) -> bool:
     if b"trialkit" in source or re.search(rb"\btk\.eval\b", source):
         return True
 
-    module, decorators = parse_with_decorators(file, root)
-    return _uses_any(module, decorators)
+    finder = _DecoratorFinder(_import_path_of(file, root))
+    decorators = finder.in_file(file)
+    if finder.reached_trialkit and finder.met_unparsable_file:
+        return True  # The broken code may define evals. Loading the file reports the error.
+    return _uses_any(_parse(file) or _parse_imports(file), decorators)
 
 
 def parse_with_decorators(file: Path, root: Path) -> tuple[ast.Module, set[str]]:
     """Return a file's syntax tree, and the names by which it can define an eval, such as "tk.eval"."""
-    # This is the import path that the file would be loaded with.
+    decorators = _DecoratorFinder(_import_path_of(file, root)).in_file(file)
+    return _parse(file) or _parse_imports(file), decorators
+
+
+def _import_path_of(file: Path, root: Path) -> list[Path]:
+    """Return the import path that the file would be loaded with."""
     import_path = [file.parent, root]
     for folder in file.parents:
         if not (folder / "__init__.py").is_file():
             import_path.append(folder)
             break
-    return _parse(file), _DecoratorFinder(import_path).in_file(file)
+    return import_path
 
 
 class _DecoratorFinder:
@@ -38,6 +47,8 @@ class _DecoratorFinder:
         self._import_path = import_path
         self._found: dict[Path, set[str]] = {}
         self._depth = 0
+        self.reached_trialkit = False
+        self.met_unparsable_file = False
 
     def in_file(self, file: Path) -> set[str]:
         """Return the names, such as "tk.eval" or "my_eval", by which this file can define an eval."""
@@ -46,6 +57,9 @@ class _DecoratorFinder:
         names: set[str] = set()
         self._found[file] = names  # Stored before it is filled, because imports may form a cycle.
         module = _parse(file)
+        if module is None:
+            self.met_unparsable_file = True
+            module = _parse_imports(file)
 
         self._depth += 1
         for node in ast.walk(module):
@@ -79,6 +93,7 @@ class _DecoratorFinder:
 
     def _in_module(self, module: str, folders: list[Path]) -> set[str]:
         if module == "trialkit":
+            self.reached_trialkit = True
             return {"eval"}
         for folder in folders:
             path = folder.joinpath(*module.split("."))
@@ -122,10 +137,23 @@ def dotted_name(node: ast.AST) -> str:
     return ""
 
 
-def _parse(file: Path) -> ast.Module:
-    """A file that cannot be parsed shows no use of trialkit. The caller reports it as skipped."""
+def _parse(file: Path) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+        return None
+
+
+def _parse_imports(file: Path) -> ast.Module:
+    """Return the import statements of a file that does not parse as a whole."""
+    statements: list[ast.stmt] = []
+    with suppress(OSError):
+        for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+            if not line.lstrip().startswith(("import ", "from ")):
+                continue
+            # A list of names in brackets may continue on later lines, so it is read as all names.
+            statement = re.sub(r"\(.*", "*", line.strip())
+            with suppress(SyntaxError, ValueError):
+                statements.extend(ast.parse(statement).body)
+    return ast.Module(statements, [])

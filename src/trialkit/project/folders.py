@@ -7,6 +7,7 @@ command's config, such as `methods/bm25`. Its runs go in the command's store, so
 
 import glob
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from trialkit.config.eval_loaders import find_loader, is_alias
@@ -32,6 +33,13 @@ def group_paths_by_project(config: Config, arguments: list[str]) -> dict[str, li
             name = ""
         groups.setdefault(name, []).append(path)
     return groups
+
+
+def find_folders_with_other_configs(config: Config, files: Iterable[Path]) -> list[Path]:
+    """Return the folders with a config of their own that contain any of the files."""
+    parents = dict.fromkeys(file.parent for file in files)
+    folders = dict.fromkeys(_find_configured_folder(config, str(parent)) for parent in parents)
+    return [folder for folder in folders if folder is not None]
 
 
 def project_name_of(config: Config, folder: Path) -> str:

@@ -14,18 +14,25 @@ from trialkit.store.database import Store
 from trialkit.values.text import pluralize
 
 
-def spending_so_far(store: Store, run: Run) -> Spending:
-    """What this run, and those that share its budget, have spent. The caller must hold the run's lock."""
+def spending_so_far(store: Store, run: Run, allowance_for_others: float = 0.0) -> Spending:
+    """What this run, and those that share its budget, have spent. The caller must hold the run's lock.
+
+    If the run's own budget is lower than the shared one, the difference is `allowance_for_others`: the dollars that the
+    other runs can spend without leaving less for this one.
+    """
     spending, unlogged_usd = _read_spending(store, run)
     if unlogged_usd:
         # Later charges must add to this amount, so it has to be in the log too.
         log = SpendingLog(store.runs.folder(run.id))
         log.append(Charge(f"earlier-{os.urandom(4).hex()}", usd=unlogged_usd))
 
+    others = Spending()
     for other_id in run.shares_budget_with:
         with suppress(UsageError):  # That run has not started yet, or has been deleted.
             other_spending, _ = _read_spending(store, store.runs.get(other_id))
-            spending.add(other_spending)
+            others.add(other_spending)
+    others.usd = max(0.0, round(others.usd - allowance_for_others, 12))
+    spending.add(others)
     return spending
 
 

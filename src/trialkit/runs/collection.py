@@ -13,8 +13,9 @@ from trialkit.evals.parameters import format_path
 from trialkit.evals.python_files import check_module_name_clashes
 from trialkit.project.config import file_settings
 from trialkit.project.discovery import files_not_included, find_eval_files
+from trialkit.project.folders import find_folders_with_other_configs
 from trialkit.project.git import file_digest
-from trialkit.runs.project import Project
+from trialkit.runs.project import Project, add_plugin_projects
 
 
 class Collection(NamedTuple):
@@ -70,7 +71,17 @@ def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()
         message = _describe_empty_search(project, paths, list(files))
         raise NothingToRun("\n".join([message, *files_without_evals(skipped, [])]))
     not_loaded = {file: reason for file, reason in skipped.items() if file not in files}
-    return Collection(evals, load_errors, warnings=list(files_without_evals(not_loaded, empty_files)))
+    warnings = [*files_without_evals(not_loaded, empty_files), *_warn_of_unused_configs(project, list(files))]
+    return Collection(evals, load_errors, warnings)
+
+
+def _warn_of_unused_configs(project: Project, files: list[Path]) -> Iterator[str]:
+    """A folder's own config applies only if the command names that folder, and not if it names one above it."""
+    if project.name and project.folder is None:  # The config chose these files for one of its `[projects]`.
+        return
+    for folder in find_folders_with_other_configs(project.config, files):
+        path = format_path(folder)
+        yield f"{path} has its own config, which was not used. To use it, name the folder: trialkit run {path}"
 
 
 def files_without_evals(skipped: Mapping[Path, str], empty: Sequence[Path]) -> Iterator[str]:
@@ -89,8 +100,12 @@ def check_unique_names(evals: Sequence[Eval]) -> None:
     by_name: dict[str, Eval] = {}
     for eval in evals:
         first = by_name.setdefault(eval.name, eval)
-        if first is not eval:
-            raise UsageError(f"{eval.call} has the name of the eval at {first.call.where}. Give one of them name=.")
+        if first is eval:
+            continue
+        message = f"{eval.call} has the name of the eval at {first.call.where}. Give one of them name=."
+        if first.file and eval.file and first.file.parent != eval.file.parent:
+            message += " To compare folders as projects, name them with a glob, as in: trialkit run 'methods/*'"
+        raise UsageError(message)
 
 
 def project_relative_path(path: Path, root: Path) -> str:
@@ -134,8 +149,9 @@ def _find_files_outside_include(project: Project) -> Iterator[Path]:
     if settings.include == default_include:
         return
     patterns = [(settings.include, settings.exclude)]
-    for name in project.config.projects:
-        table = file_settings(project.config, name, plugins=False)
+    config = add_plugin_projects(project.config)
+    for name in config.projects:
+        table = file_settings(config, name, plugins=False)
         patterns.append((table.get("include", default_include), table.get("exclude", [])))
     yield from files_not_included(project.config.root, patterns)
 

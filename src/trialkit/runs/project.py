@@ -25,6 +25,8 @@ class Project(NamedTuple):
     settings: Settings
     folder: Path | None = None
     """For a folder project, the folder in which its evals are."""
+    parent_budget: float | None = None
+    """For a folder with a config of its own, the budget of the config above it. That covers the whole command."""
 
 
 @contextmanager
@@ -33,14 +35,27 @@ def open_project(config: Config, name: str = "", flags: Mapping[str, Any] | None
     with ExitStack() as stack:
         with as_load_error():
             config, folder = _locate_project(config, name)
+            parent_budget = read_top_level_budget(config.parent) if config.parent else None
             table_name = "" if folder else name
             # The settings are read twice, because plugins may need the variables of `.env`, and may add their own.
             for plugins in (False, True):
                 table = file_settings(config, table_name, plugins=plugins)
                 stack.enter_context(_environment_of(config, table))
         settings = resolve_settings(table, flags or {}, config.root)
+        if "budget" in settings.given:  # A flag overrides every config.
+            parent_budget = None
+        if parent_budget is not None and (settings.budget is None or settings.budget > parent_budget):
+            settings = replace(settings, budget=parent_budget)
         stack.enter_context(activate_project(settings, config.store))
-        yield Project(config, name, settings, folder)
+        yield Project(config, name, settings, folder, parent_budget)
+
+
+def read_top_level_budget(config: Config) -> float | None:
+    """Return the budget that a config sets for a whole command. This may run its plugins."""
+    with _environment_of(config, file_settings(config, plugins=False)):
+        # Where there are projects, a plugin may rely on a setting that only they have.
+        table = file_settings(config, plugins=not config.projects)
+        return resolve_settings(table, {}, config.root).budget
 
 
 def _locate_project(config: Config, name: str) -> tuple[Config, Path | None]:

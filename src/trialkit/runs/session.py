@@ -233,7 +233,8 @@ class RunSession:
         from trialkit.models.limits.spending import SpendingLog
         from trialkit.runs.budget import spending_so_far, uncounted_calls_warning
 
-        spent = spending_so_far(self.store, self.run)
+        shared_budget = self.project.parent_budget or settings.budget
+        spent = spending_so_far(self.store, self.run, allowance_for_others=shared_budget - settings.budget)
         if spent.unknown_calls:
             warning = uncounted_calls_warning(spent.unknown_calls)
             if warning not in self.warnings:

@@ -45,12 +45,16 @@ def comparison_markdown(comparison: Comparison, summaries: Sequence[RunSummary] 
     return _render_document(title, sections, footer=f"Runs: {format_compared_runs(comparison)}")
 
 
-def summary_markdown(*summaries: RunSummary) -> str:
-    """Report one run, or one run for each project."""
+def summary_markdown(*summaries: RunSummary, ranking: Comparison | None = None) -> str:
+    """Report one run, or one run for each project together with the projects' ranking."""
     worst_status = min(map(display_status, summaries), key=_STATUSES_BY_SEVERITY.index)
     counts = {status: sum(summary.count(status) for summary in summaries) for status in TRIAL_STATUSES}
     reasons = [reason for summary in summaries for reason in summary.reasons]
-    sections = [Section("Why", limit_lines(reasons)), *_run_sections(summaries)]
+    sections = [Section("Why", limit_lines(reasons))]
+    if ranking is not None:
+        for section in build_sections(ranking):
+            sections.append(section._replace(title=f"Ranking: {section.title}"))
+    sections.extend(_run_sections(summaries))
     run_ids = ", ".join(summary.run for summary in summaries)
     title = _format_title(worst_status, format_status_counts(counts))
     return _render_document(title, sections, footer=f"Run: {run_ids}")
