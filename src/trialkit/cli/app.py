@@ -38,6 +38,7 @@ _COMMANDS = {
     "grade": ("review:grade", "Grade trials manually, or sample trials for human review."),
     "agreement": ("review:agreement", "Check LLM judges against manual grades, and correct their pass rates."),
     "add": ("add:add", "Append a case to an eval's dataset file."),
+    "optimize": ("optimize:optimize", "Search for a better prompt, and test it on held-out cases."),
     "export": ("exchange:export", "Export a run as a bundle, OpenTelemetry traces or ATIF trajectories."),
     "import": ("exchange:import_", "Import a bundle, a table of results or another tool's log."),
     "cache": ("cache:app", "List, show, clear and repair cached model calls and files."),

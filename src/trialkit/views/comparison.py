@@ -119,7 +119,7 @@ def _collect_notes(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _difference_cells(difference: Difference) -> list[str]:
+def difference_cells(difference: Difference) -> list[str]:
     """Return the cells under `_DIFFERENCE_HEADERS`."""
     kind = difference.kind
     change = format_change(difference.diff, kind)
@@ -162,7 +162,7 @@ def _pair_section(title: str, differences: list[Difference]) -> Section:
     for difference in differences:
         name = format_measure_name(difference.measure, difference.unit)
         cases = f"{difference.n:,}" if case_counts_differ else ""
-        rows.append([name, cases, *_difference_cells(difference)])
+        rows.append([name, cases, *difference_cells(difference)])
 
     case_counts = _format_case_counts(differences[0].cases) or "none"
     gated = ", ".join(format_measure_name(difference.measure) for difference in differences if difference.gated)
@@ -260,7 +260,7 @@ def _all_pairs_section(differences: Iterable[Difference]) -> Section:
     for difference in differences:
         if difference.gated:
             name = format_measure_name(difference.measure)
-            rows.append([difference.title, name, f"{difference.n:,}", *_difference_cells(difference)])
+            rows.append([difference.title, name, f"{difference.n:,}", *difference_cells(difference)])
     headers = ["base → head", "measure", "cases", *_DIFFERENCE_HEADERS]
     return Section("Each pair", headers=headers, rows=rows, collapsed=True)
 
@@ -277,7 +277,7 @@ def _rises_section(comparison: Comparison) -> Section:
     rises = [rise for rise in comparison.rises if (rise.title, rise.measure) not in gated]
     if not rises:
         return Section("Large rises")
-    rows = [[rise.title, format_measure_name(rise.measure, rise.unit), *_difference_cells(rise)] for rise in rises]
+    rows = [[rise.title, format_measure_name(rise.measure, rise.unit), *difference_cells(rise)] for rise in rises]
     advice = f"These are means for one trial. To fail on such a rise, add --gate pass_rate --gate {rises[0].measure}."
     return Section("Large rises", [advice], ["eval", "measure", *_DIFFERENCE_HEADERS], rows)
 
@@ -315,7 +315,7 @@ def _parts_section(comparison: Comparison) -> Section:
             if not difference.n:
                 continue
             measure = format_measure_name(difference.measure, difference.unit)
-            rows.append([difference.title, measure, name, f"{difference.n:,}", *_difference_cells(difference)])
+            rows.append([difference.title, measure, name, f"{difference.n:,}", *difference_cells(difference)])
     return Section(PARTS_TITLE, headers=["eval", "measure", "part", "cases", *_DIFFERENCE_HEADERS], rows=rows)
 
 
@@ -338,7 +338,7 @@ def _slice_sections(slices: list[Slice]) -> list[Section]:
     tables = defaultdict(list)
     for case_slice in slices:
         for difference in case_slice.comparisons:
-            row = [case_slice.value, f"{difference.n:,}", *_difference_cells(difference)]
+            row = [case_slice.value, f"{difference.n:,}", *difference_cells(difference)]
             tables[case_slice.field, difference.title, difference.measure].append(row)
 
     sections = []
