@@ -10,7 +10,7 @@ from trialkit.analysis.baseline_evidence import BaselineEvidence
 from trialkit.analysis.comparison import RunInStore
 from trialkit.analysis.paired.compare_pairs import compare_pairs
 from trialkit.analysis.paired.matching import Pair, group_sides_by_eval
-from trialkit.analysis.paired.sides import Side, load_sides
+from trialkit.analysis.paired.sides import Side, SideLoader, load_sides
 from trialkit.analysis.paired.unknown_results import find_run_blockers
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.cases import format_variant
@@ -21,14 +21,20 @@ MAX_RANKED = 100
 
 
 def compare_variants(
-    stored: RunInStore, by: str | None, options: GateOptions, display: DisplayOptions, rank: bool
+    stored: RunInStore,
+    by: str | None,
+    options: GateOptions,
+    display: DisplayOptions,
+    rank: bool,
+    *,
+    load: SideLoader = load_sides,
 ) -> Comparison:
     """Compare a run's variants along the axis `by`, with the other axes held equal, or else all of its variants.
 
     Of two variants, the first is the base. More than two are always ranked.
     """
     store, run = stored
-    sides = load_sides(store, run)
+    sides = load(store, run)
     groups = defaultdict(list)
     for side in sides:
         side.label = format_variant(side.variant)
@@ -47,6 +53,17 @@ def compare_variants(
     doubts = find_run_blockers(compared_sides, f"run {run.id}", as_base=ranked)
     comparison = _compare_all_pairs(comparable, options, display, doubts=doubts, ranked=ranked)
     return replace(comparison, runs=[run.id])
+
+
+def compare_two_variants(base: Side, head: Side, options: GateOptions, display: DisplayOptions) -> Comparison:
+    """Compare one pair from a ranking by itself. The two sides may be of different runs."""
+    run_ids = list(dict.fromkeys([base.run.id, head.run.id]))
+    for side in (base, head):
+        variant = format_variant(side.variant)
+        side.label = variant if len(run_ids) == 1 else f"{side.run.id} {variant}".strip()
+    doubts = [*find_run_blockers([head], f"run {head.run.id}"), *find_run_blockers([base], "base", as_base=True)]
+    comparison = _compare_all_pairs([[base, head]], options, display, doubts=doubts, ranked=False)
+    return replace(comparison, runs=run_ids)
 
 
 def _explain_nothing_to_compare(run_id: str, by: str | None, axes: list[str]) -> str:

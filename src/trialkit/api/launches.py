@@ -16,6 +16,10 @@ from trialkit.store.database import Store
 from trialkit.system.processes import OWN_PROCESS_GROUP, interrupt_process, is_same_program
 from trialkit.tracing.clock import now
 
+Flags = list[tuple[str, str | None]]
+"""Flags for `trialkit run`, as (flag, value) pairs. The value is None for a flag that takes none."""
+
+_DOUBLE_CLICK_SECONDS = 2
 _MAX_OUTPUT_BYTES = 20_000
 _MAX_RUNS_SEARCHED = 100
 """The dashboard polls for a launch's run, and each candidate costs a file read. Few runs are active at once."""
@@ -32,16 +36,21 @@ class LaunchState(NamedTuple):
     """The end of its stdout and stderr, with secrets masked."""
 
 
+def build_run_command(flags: Flags, paths: list[str]) -> list[str]:
+    # Each flag is joined to its value, and paths follow `--`, so that no text can become a flag of its own.
+    command = ["trialkit", "run"]
+    command += [flag if value is None else f"{flag}={value}" for flag, value in flags]
+    if paths:
+        command += ["--", *paths]
+    return command
+
+
 class Launch:
     """A `trialkit run` process, which starts when this object is created."""
 
-    def __init__(self, config: Config, flags: list[tuple[str, str | None]], paths: list[str]) -> None:
-        # Each flag is joined to its value, and paths follow `--`, so that no text can become a flag of its own.
-        self.command = ["trialkit", "run"]
-        self.command += [flag if value is None else f"{flag}={value}" for flag, value in flags]
-        if paths:
-            self.command += ["--", *paths]
-
+    def __init__(self, config: Config, command: list[str]) -> None:
+        self.command = command
+        self.is_stopping = False
         environment = os.environ | {"TRIALKIT_STORE": str(config.store)}
         if config.file:
             environment["TRIALKIT_CONFIG"] = str(config.file)
@@ -69,6 +78,17 @@ class Launch:
         # Poll first: if the process has exited, the run and the output read afterwards are final.
         exit_code = self._process.poll()
         return LaunchState(self._find_run(store), exit_code, self._read_output())
+
+    def stop(self) -> None:
+        """Interrupt the process as Ctrl+C does, whether or not it has stored a run yet."""
+        if self._process.poll() is None:
+            self.is_stopping = True
+            interrupt_process(self._process.pid)
+
+    def is_repeated_by(self, command: list[str]) -> bool:
+        """Whether a request to start `command` now is just the second half of a double click."""
+        is_recent = now() - self._started < _DOUBLE_CLICK_SECONDS
+        return command == self.command and is_recent and not self.is_stopping
 
     def _find_run(self, store: Store) -> Run | None:
         rows = store.db.execute("SELECT id FROM runs WHERE heartbeat >= ? AND NOT archived", (self._started,))
@@ -101,3 +121,4 @@ def stop(store: Store, run_id: str) -> None:
     if not pid:
         raise UsageError(f"run {run.id} is running on another machine. Stop it there.")
     interrupt_process(pid)
+    store.runs.mark_stopping(run.id)

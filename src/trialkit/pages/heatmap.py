@@ -1,10 +1,9 @@
-"""The heatmap of a run's results, with a row for each case and a column for each variant, and the page for it."""
+"""The heatmap of a run's results, with a row for each case and a column for each variant."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from trialkit.pages.query import Query, get_int, get_page_number, page_range
-from trialkit.pages.site import Page, Site
+from trialkit.pages.site import Site
 from trialkit.records.cases import Case
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.stop_reasons import SUBMITTED
@@ -54,24 +53,6 @@ class Heatmap(NamedTuple):
 
     variants: list[dict[str, Any]]
     rows: list[tuple[Case, list[HeatmapCell]]]
-
-
-def build_cases_page(site: Site, query: Query, run_id: str) -> Page:
-    """Show one page of the heatmap of the eval whose index is `eval`."""
-    run = site.get_run(run_id)
-    eval_index = get_int(query, "eval", below=len(run.evals)) or 0
-    info = run.evals[eval_index]
-    page = get_page_number(query)
-    positions = page_range(page, info.cases)
-    all_variants = list(range(len(info.variants)))
-    context = {
-        "run": run,
-        "eval_index": eval_index,
-        "page": page,
-        "has_next": positions.stop < info.cases,
-        "heatmap": build_heatmap(site, run, eval_index, all_variants, positions),
-    }
-    return Page("cases.html", f"Cases of run {run.id}", context)
 
 
 def build_heatmap(site: Site, run: Run, eval_index: int, variant_indexes: list[int], positions: range) -> Heatmap:

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trialkit.analysis.base_choice import ChosenBase, choose_base
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.stale_runs import StaleRuns
 from trialkit.analysis.summary import summarise
@@ -13,6 +14,7 @@ from trialkit.errors import UsageError
 from trialkit.pages.links import Links
 from trialkit.pages.memo import memoize
 from trialkit.project.declared_evals import DeclaredEval
+from trialkit.project.git import repository_root
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trial_summaries import TrialSummary
@@ -61,6 +63,7 @@ class Site:
         self.exported_trials: dict[str, list[FoundTrial]] = {}
         """In a static export, the trials that are included, by run id."""
         self._exported_runs = exported_runs
+        self._root = root
         self._working_tree = StaleRuns(root) if root else None
 
     def url(self, path: str, **query: object) -> str | None:
@@ -96,6 +99,23 @@ class Site:
                 continue
             if any(info.name in names for info in other.evals):
                 yield other
+
+    @cached_property
+    def repository(self) -> Path | None:
+        """The git repository that holds the project, or else the store, if there is one."""
+        return repository_root(self._root or self.store.root)
+
+    def choose_base(self, run: Run) -> ChosenBase | None:
+        """Return the best run to compare `run` with, however old it is."""
+        return choose_base(run, self.history(), self.repository)
+
+    def comparison_url(self, run: Run) -> str | None:
+        """Return the URL that compares a run with its base. An export has none for a run with no base."""
+        if not run.evals:
+            return None
+        if self.is_static and self.summary(run).comparison is None and self.choose_base(run) is None:
+            return None
+        return self.url("/compare", head=run.id)
 
     def summary(self, run: Run) -> RunSummary:
         """Return the run's saved summary. A run that is in progress or was killed has none, so one is computed."""

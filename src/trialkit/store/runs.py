@@ -26,6 +26,7 @@ T = TypeVar("T")
 RUN_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
 """An SQL expression for a run's primary key. Its one parameter is the run's id."""
 
+_STOPPING_FILE = "stopping"
 _IN_HISTORY = "NOT temporary AND NOT archived"
 _NEWEST_FIRST = "ORDER BY started DESC, seq DESC"
 
@@ -150,6 +151,7 @@ class Runs:
                 if error.sqlite_errorname != "SQLITE_BUSY":
                     raise
                 raise UsageError(f"run {id} is still running in another process") from None
+            (folder / _STOPPING_FILE).unlink(missing_ok=True)
             write_atomically(folder / "process", f"{os.getpid()} {platform.node()}".encode())
             self._claimed_ids.add(id)
             try:
@@ -166,6 +168,13 @@ class Runs:
         if not pid or hostname != platform.node():
             return None
         return int(pid)
+
+    def mark_stopping(self, id: str) -> None:
+        """Note that a run has been asked to stop. The note lasts until the run is next claimed."""
+        (self.folder(id) / _STOPPING_FILE).touch()
+
+    def is_stopping(self, id: str) -> bool:
+        return (self.folder(id) / _STOPPING_FILE).exists()
 
     def is_claimed(self, id: str) -> bool:
         """Return whether any process, including this one, holds a run's lock."""

@@ -9,36 +9,26 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-import msgspec
 from aiohttp import web
 
 from trialkit.api.cache import ProjectCache
 from trialkit.api.grades import GradeInput, grade
-from trialkit.api.launches import Launch, stop
 from trialkit.errors import UsageError
-from trialkit.pages.catalogs import list_unrun_evals
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.query import get_int
 from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
 from trialkit.project.declared_evals import list_declared_evals
-from trialkit.records.runs import EvalInfo, Run
 from trialkit.store.database import Store
-from trialkit.store.trial_queries import query_summaries
-from trialkit.values.jsonable import to_text
+from trialkit.web.launching import Launcher
 from trialkit.web.responses import handle_get, redirect, run_view
 from trialkit.web.same_origin import require_same_origin
 
 Form = Mapping[str, str]
 FormView = Callable[[Site, Form], Page | web.Response]
-Flags = list[tuple[str, str | None]]
-"""Flags for `trialkit run`, as (flag, value) pairs. The value is None for a flag that takes none."""
 
 _DEFAULT_PORT = 8321
 _ANY_FREE_PORT = 0
-
-# Each of these fields of the "New run" form becomes the flag with the same name.
-_FLAG_FIELDS = ("project", "tag", "limit", "repeats", "cache", "budget", "base", "label")
 
 
 class Dashboard:
@@ -46,17 +36,17 @@ class Dashboard:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._launches: list[Launch] = []
+        launcher = Launcher(config)
         self.app = web.Application(middlewares=[require_same_origin])
         routes: list[tuple[str, str, FormView]] = [
-            ("GET", "/start", self._show_start_form),
-            ("GET", "/try", self._show_try_form),
-            ("GET", "/launch", self._show_launch),
+            ("GET", "/start", launcher.show_start_form),
+            ("GET", "/try", launcher.show_try_form),
+            ("GET", "/launch", launcher.show_launch),
             ("GET", "/cache", self._show_cache),
-            ("POST", "/start", self._start_run),
-            ("POST", "/try", self._try_input),
-            ("POST", "/stop", self._stop_run),
-            ("POST", "/resume", self._resume_run),
+            ("POST", "/start", launcher.start_run),
+            ("POST", "/try", launcher.try_input),
+            ("POST", "/stop", launcher.stop_run),
+            ("POST", "/resume", launcher.resume_run),
             ("POST", "/grade", self._grade_trial),
         ]
         for method, path, view in routes:
@@ -79,84 +69,6 @@ class Dashboard:
         # Browsers send the line breaks in a text area as CRLF.
         form = {name: value.replace("\r\n", "\n") for name, value in fields.items() if isinstance(value, str)}
         return await run_view(self._open_site, request.path, lambda site: view(site, form))
-
-    def _show_start_form(self, site: Site, form: Form) -> Page:
-        names = [info.name for _, info in site.recent_evals()]
-        names += [eval.name for eval in list_unrun_evals(site) if eval.name]
-        context = {
-            "eval_names": list(dict.fromkeys(names)),
-            "projects": self._config.projects,
-            "selected_eval": form.get("eval"),
-        }
-        return Page("start.html", "New run", context)
-
-    def _start_run(self, site: Site, form: Form) -> web.Response:
-        flags: Flags = []
-        for name in _FLAG_FIELDS:
-            value = form.get(name, "").strip()
-            if value:
-                flags.append((f"--{name}", value))
-        for line in form.get("set", "").splitlines():
-            if line.strip():
-                flags.append(("--set", line.strip()))
-        if "temporary" in form:
-            flags.append(("--temporary", None))
-        return self._launch(site, flags, form.get("eval", ""))
-
-    def _show_try_form(self, site: Site, form: Form) -> Page:
-        """Show a form for one input, filled in from the given trial's case or else from the eval's first case."""
-        if "trial" in form:
-            trial = site.get_trial(form["trial"])
-            info = trial.run.evals[trial.key.eval]
-            case = trial.case()
-        else:
-            _, info = _find_latest_eval(site, form.get("eval", ""))
-            case = site.store.cases.get_at(info.dataset, 0)
-        fields = {name: value for name, value in case.fields.items() if name != "id"}
-        return Page("try.html", f"Try {info.name}", {"info": info, "fields": fields})
-
-    def _try_input(self, site: Site, form: Form) -> web.Response:
-        case_json = to_text(_parse_case(form))
-        flags: Flags = [("--input", case_json), ("--repeats", "1"), ("--temporary", None)]
-        return self._launch(site, flags, form.get("eval", ""))
-
-    def _resume_run(self, site: Site, form: Form) -> web.Response:
-        run = site.get_run(form.get("run", ""))
-        return self._launch(site, [("--resume", run.id), ("--retry-errors", None)])
-
-    def _launch(self, site: Site, flags: Flags, eval_name: str = "") -> web.Response:
-        """Start `trialkit run` in a new process, and redirect to the page that waits for it."""
-        paths = []
-        if eval_name:
-            file, project = _locate_eval(site, eval_name)
-            paths.append(f"{file}::{eval_name}")
-            if project and "--project" not in dict(flags):
-                flags = [*flags, ("--project", project)]
-        self._launches.append(Launch(self._config, flags, paths))
-        return redirect(site.url("/launch", number=len(self._launches) - 1))
-
-    def _show_launch(self, site: Site, form: Form) -> Page | web.Response:
-        """Show a process that is starting or has failed to start. Once there is a run to see, redirect to it."""
-        number = get_int(form, "number", below=len(self._launches))
-        if number is None:
-            raise UsageError("this dashboard did not start that run")
-        launch = self._launches[number]
-        run, exit_code, output = launch.state(site.store)
-
-        if run and not run.selection.input:
-            return redirect(site.url(f"/runs/{run.id}"))
-        if run and exit_code is not None:
-            # The run tried a single input, so its trial is more useful than its overview.
-            first_trial = next(query_summaries(site.store.db, run), None)
-            if first_trial:
-                _, summary = first_trial
-                return redirect(site.url(f"/trials/{summary.id}"))
-        return Page("launch.html", "Starting", {"command": launch.command, "exit_code": exit_code, "output": output})
-
-    def _stop_run(self, site: Site, form: Form) -> web.Response:
-        run = site.get_run(form.get("run", ""))
-        stop(site.store, run.id)
-        return redirect(site.url(f"/runs/{run.id}"))
 
     def _grade_trial(self, site: Site, form: Form) -> web.Response:
         """Save a manual grade, then return to the trial's page or move on to the next trial in the review queue."""
@@ -191,38 +103,6 @@ class Dashboard:
             "show_values": bool(key),
         }
         return Page("cache.html", "Cache", context)
-
-
-def _parse_case(form: Form) -> dict[str, object]:
-    """Build a case from the "Try" form, whose fields are named `text:NAME` or `json:NAME`."""
-    case: dict[str, object] = {"id": "by-hand"}
-    for key, text in form.items():
-        kind, _, name = key.partition(":")
-        if kind == "text":
-            case[name] = text
-        elif kind == "json":
-            try:
-                case[name] = msgspec.json.decode(text)
-            except msgspec.DecodeError as error:
-                raise UsageError(f'"{name}" must be JSON: {error}. Go back and correct it.') from None
-    return case
-
-
-def _locate_eval(site: Site, eval_name: str) -> tuple[str, str]:
-    """Return an eval's file and project, whether or not it has run."""
-    for eval in list_unrun_evals(site):
-        if eval.name == eval_name:
-            return eval.file, eval.project
-    run, info = _find_latest_eval(site, eval_name)
-    return info.file, run.project
-
-
-def _find_latest_eval(site: Site, eval_name: str) -> tuple[Run, EvalInfo]:
-    """Return the newest run that loaded the eval from a file. Only such an eval can be run again."""
-    for run, info in site.recent_evals():
-        if info.name == eval_name and info.file:
-            return run, info
-    raise UsageError(f'no recent run has an eval "{eval_name}" that is defined in a file')
 
 
 def serve_dashboard(config: Config, port: int | None, on_ready: Callable[[str], None]) -> None:

@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
@@ -36,6 +36,14 @@ _NO_VALUE_LABEL = "(none)"
 _CHANGE_ORDER = ("confirmed", "regressed", "flaky", "fixed")
 # An error is between the two, so that a clear pass or failure is preferred as an example.
 _EXAMPLE_VALUE_BY_STATUS = {"passed": 1.0, "errored": 0.5, "failed": 0.0}
+
+
+class CaseOnSide(NamedTuple):
+    """A case's position in one side's dataset, and its mean of some measure there."""
+
+    side: Side
+    position: int
+    mean: float
 
 
 class _Change(NamedTuple):
@@ -82,33 +90,50 @@ def _find_largest(gains: Array, selected: Array, limit: int) -> list[int]:
 def _describe_change(change: _Change) -> ChangedCase:
     test = change.test
     pair = test.pair
-    base_position = pair.base_positions[change.case_index]
-    head_position = pair.head_positions[change.case_index]
-    base_mean, head_mean = (float(means[change.case_index]) for means in test.case_means)
-    case = pair.head.read_case(head_position)
-    fields = {name: value for name, value in case.fields.items() if name != "id"}
-    return ChangedCase(
-        eval=pair.eval,
-        case=case.id,
+    index = change.case_index
+    base_means, head_means = test.case_means
+    return describe_changed_case(
+        CaseOnSide(pair.base, int(pair.base_positions[index]), float(base_means[index])),
+        CaseOnSide(pair.head, int(pair.head_positions[index]), float(head_means[index])),
         measure=test.measure,
-        base_variant=pair.base.variant,
-        head_variant=pair.head.variant,
+        is_resource=test.is_resource,
         change="regressed" if change.gain < 0 else "fixed",
         confirmation=change.confirmation,
-        input=truncate_middle(to_text(fields), _MAX_TEXT_CHARACTERS),
-        base=_describe_case(pair.base, base_position, test, base_mean, show_highest=base_mean > head_mean),
-        head=_describe_case(pair.head, head_position, test, head_mean, show_highest=head_mean > base_mean),
     )
 
 
-def _describe_case(side: Side, position: int, test: PairedTest, mean: float, show_highest: bool) -> CaseResult:
+def describe_changed_case(
+    base: CaseOnSide,
+    head: CaseOnSide,
+    *,
+    measure: str,
+    is_resource: bool,
+    change: Literal["regressed", "fixed"],
+    confirmation: Confirmation | None,
+) -> ChangedCase:
+    """Read a changed case's input, and an output from each side."""
+    case = head.side.read_case(head.position)
+    fields = {name: value for name, value in case.fields.items() if name != "id"}
+    return ChangedCase(
+        eval=head.side.info.name,
+        case=case.id,
+        measure=measure,
+        base_variant=base.side.variant,
+        head_variant=head.side.variant,
+        change=change,
+        confirmation=confirmation,
+        input=truncate_middle(to_text(fields), _MAX_TEXT_CHARACTERS),
+        base=_describe_case(base, measure, is_resource, show_highest=base.mean > head.mean),
+        head=_describe_case(head, measure, is_resource, show_highest=head.mean > base.mean),
+    )
+
+
+def _describe_case(case: CaseOnSide, measure: str, is_resource: bool, show_highest: bool) -> CaseResult:
     """Describe a case by the repeat that shows the change best: its highest or its lowest."""
+    side, position, mean = case
     candidates = []
     for trial in side.read_trials(position):
-        if test.is_resource:
-            value = read_resource(trial, test.measure, side.summary)
-        else:
-            value = _get_example_value(trial, test.measure)
+        value = read_resource(trial, measure, side.summary) if is_resource else _get_example_value(trial, measure)
         if value is not None:
             candidates.append((value, trial))
     choose = max if show_highest else min

@@ -1,7 +1,8 @@
 """One side of a comparison: the trials of one eval and variant in one run."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from trialkit.analysis.paired.case_arrays import Array, CaseArrays, CaseTotals, Ending, total_resources
 from trialkit.analysis.running_means import number_clusters
 from trialkit.analysis.summary import load_aggregates, load_summary
-from trialkit.records.cases import Case
+from trialkit.records.cases import Case, Variant
 from trialkit.records.comparisons import MeasureKind
 from trialkit.records.run_summaries import AggregateResults, VariantSummary
 from trialkit.records.runs import Run
@@ -17,7 +18,7 @@ from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import Trial
 from trialkit.store.batches import read_batch, read_batches
 from trialkit.store.database import Store
-from trialkit.values.jsonable import digest
+from trialkit.values.jsonable import canonical_json, digest
 from trialkit.views.measures import Measure, collect_measures
 
 
@@ -34,6 +35,10 @@ class Side:
         """The side's name in a comparison of variants or a ranking. It is empty for a plain base or head."""
         self._eval_index = eval
         self._variant_index = variant
+
+    @property
+    def address(self) -> "SideAddress":
+        return SideAddress(self.run, self._eval_index, self._variant_index, self.summary)
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
@@ -105,6 +110,18 @@ class Side:
         return digests
 
 
+class SideAddress(NamedTuple):
+    """What is needed to open a side again. Unlike a `Side`, it holds neither a store nor any trials."""
+
+    run: Run
+    eval: int
+    variant: int
+    summary: VariantSummary
+
+    def open(self, store: Store) -> Side:
+        return Side(store, self.run, self.eval, self.variant, self.summary)
+
+
 def _describe_behaviour(trial: Trial) -> list[Any]:
     """Return the steps, checks, recorded values and attachments of a trial's last attempt."""
     spans = [span for span in trial.spans if span.purpose == "system" and span.attempt == trial.attempt]
@@ -120,3 +137,36 @@ def load_sides(store: Store, run: Run) -> list[Side]:
     indexes = [(eval, variant) for eval, info in enumerate(run.evals) for variant in range(len(info.variants))]
     results = load_summary(store, run).results
     return [Side(store, run, eval, variant, result) for (eval, variant), result in zip(indexes, results, strict=True)]
+
+
+def locate_side(run: Run, eval_name: str, variant: Variant) -> tuple[int, int]:
+    """Return the indexes of a compared eval and variant. A run's only eval may be compared under another name."""
+    eval_index = 0
+    if len(run.evals) > 1:
+        eval_index = [info.name for info in run.evals].index(eval_name)
+    variants = run.evals[eval_index].variants
+    wanted = canonical_json(variant)  # In Python, 1 equals True, but as labels they differ.
+    variant_index = next(
+        index for index, other in enumerate(variants) if other == variant and canonical_json(other) == wanted
+    )
+    return eval_index, variant_index
+
+
+SideLoader = Callable[[Store, Run], list[Side]]
+
+
+class SideCache:
+    """Loads each run's sides once, so that several analyses share what the sides have read."""
+
+    def __init__(self) -> None:
+        self._sides_by_run: dict[str, list[Side]] = {}
+
+    def load(self, store: Store, run: Run) -> list[Side]:
+        if run.id not in self._sides_by_run:
+            self._sides_by_run[run.id] = load_sides(store, run)
+        return self._sides_by_run[run.id]
+
+    def find(self, store: Store, run: Run, eval_name: str, variant: Variant) -> Side:
+        eval_index, variant_index = locate_side(run, eval_name, variant)
+        earlier_sides = sum(len(info.variants) for info in run.evals[:eval_index])
+        return self.load(store, run)[earlier_sides + variant_index]
