@@ -12,7 +12,7 @@ from support import side_by_side
 from support.browser import chromium, serious_findings, watched_page
 from support.in_process import call, printed
 from support.project import Project, until
-from support.provider import Provider
+from support.provider import Fail, Provider
 from support.side_by_side import CASES, SIZES, passes
 
 pytestmark = pytest.mark.xdist_group("side by side")
@@ -222,7 +222,7 @@ def test_a_tried_input_shows_every_variant(shown, page):
 
 
 def test_a_tried_input_shows_a_refused_key(shown, page, monkeypatch):
-    monkeypatch.setattr(shown.provider, "answer", lambda seen: REFUSAL)
+    monkeypatch.setattr(shown.provider, "answer", lambda seen: Fail(401, "Incorrect API key"))
     try_input(shown, page, "locked")
     expect(page.locator("h1")).to_contain_text("Tried shout")
     expect(page.locator("main")).to_contain_text("401", use_inner_text=True)

@@ -28,8 +28,8 @@ class ChosenBase(NamedTuple):
 def is_full_run(run: Run) -> bool:
     """Whether a run ran to its end, and no flag left out any of its evals' cases."""
     selection = run.selection
-    filters = (selection.tag, selection.case, selection.input, selection.failed, selection.limit, selection.sample)
-    return _ran_to_its_end(run) and not any(filters)
+    filters = (selection.tag, selection.case, selection.input, selection.failed, selection.part)
+    return _ran_to_its_end(run) and not any(filters) and not (selection.limit or selection.sample)
 
 
 def _ran_to_its_end(run: Run) -> bool:

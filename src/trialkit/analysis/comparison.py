@@ -9,7 +9,7 @@ from trialkit.analysis.baseline_gaps import baseline_gaps
 from trialkit.analysis.paired.compare_pairs import compare_pairs
 from trialkit.analysis.paired.differences import PairedTest
 from trialkit.analysis.paired.matching import Pair, pair_sides
-from trialkit.analysis.paired.sides import Side, load_sides
+from trialkit.analysis.paired.sides import Side, SideLoader, load_sides
 from trialkit.analysis.paired.unknown_results import explain_unknown_results, find_run_blockers
 from trialkit.analysis.paired.what_differed import describe_lost_evals, describe_run_changes
 from trialkit.analysis.renamed_evals import check_renamed_evals, find_removed_evals
@@ -33,6 +33,7 @@ def compare_runs(
     *,
     evidence: BaselineEvidence | None = None,
     detail: DisplayOptions | None = None,
+    load: SideLoader = load_sides,
 ) -> Comparison:
     """Compare two runs. The two sides of a `run --base` use its stored evidence, and so compare as they did then."""
     base_store, base_run = base
@@ -40,8 +41,8 @@ def compare_runs(
     if evidence is None and head_run.base and head_run.base.run == base_run.id:
         evidence = head_store.runs.get_derived(head_run.id, BASELINE_EVIDENCE, BaselineEvidence)
 
-    base_sides = load_sides(*base)
-    head_sides = load_sides(*head)
+    base_sides = load(*base)
+    head_sides = load(*head)
     pairs = pair_sides(base_sides, head_sides, removed_ids=evidence.lost_cases if evidence else {})
     if evidence is None:
         new_case_counts = {pair.eval: pair.new_count for pair in pairs}

@@ -30,6 +30,8 @@ LEADERBOARD_PATH = "/leaderboard"
 
 MAX_TRIALS_PER_RUN = 2000
 MAX_TRIAL_BYTES_PER_RUN = 40 * 1024**2
+MAX_DETAIL_PAGES = 300
+"""The limit on pages that compare one pair of a ranking, or that list more of a comparison's changed cases."""
 MAX_ATTACHMENT_BYTES = 2 * 1024**2
 MAX_TOTAL_ATTACHMENT_BYTES = 20 * 1024**2
 
@@ -62,6 +64,7 @@ class _Crawler:
         self._single_file = single_file
         self._start_path = start_path
         self._attachment_bytes_left = MAX_TOTAL_ATTACHMENT_BYTES
+        self._detail_pages: set[str] = set()
         self._seen_names: set[str] = set()
         self._queue: deque[_PendingPage] = deque()
         self._run_ids = {run.id for run in runs}
@@ -148,8 +151,18 @@ class _Crawler:
         if section == "trials":
             return item_id in self._trial_ids
         if section == "compare":
-            return all(query[side] in self._run_ids for side in ("base", "head") if side in query)
+            has_its_runs = all(query[side] in self._run_ids for side in ("base", "head") if side in query)
+            return has_its_runs and self._admit_comparison(path, query)
         return True
+
+    def _admit_comparison(self, path: str, query: Query) -> bool:
+        """Count a comparison's page against `MAX_DETAIL_PAGES`, and return whether it fits."""
+        if "head_variant" not in query and "change" not in query:
+            return True
+        name = self._page_name(path, query)
+        if len(self._detail_pages) < MAX_DETAIL_PAGES:
+            self._detail_pages.add(name)
+        return name in self._detail_pages
 
     def _page_name(self, path: str, query: Query) -> str:
         if self._single_file:

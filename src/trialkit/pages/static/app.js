@@ -4,7 +4,6 @@
 
 const THEME_STORAGE_KEY = "trialkit-theme";
 const TITLE_SUFFIX = " · trialkit";
-const MIN_POLL_INTERVAL_MS = 700;
 
 function find(selector) {
   return document.querySelector(selector);
@@ -155,56 +154,6 @@ async function setUpSingleFileNavigation(element) {
   }
 }
 
-// Live updates
-
-/** Fetch the page again and replace its content, keeping the focus and each table's scroll position. */
-async function reloadContent() {
-  const response = await fetch(location.href);
-  if (response.redirected) {
-    location.replace(response.url);
-    return;
-  }
-  const newDocument = new DOMParser().parseFromString(await response.text(), "text/html");
-  const newMain = newDocument.querySelector("main");
-  if (!newMain || isTyping()) {
-    return;
-  }
-
-  const focusable = "main :is(a, button)";
-  const focusedIndex = findAll(focusable).indexOf(document.activeElement);
-  const scrollPositions = findAll(".scroll").map((table) => table.scrollLeft);
-  find("main").replaceChildren(...newMain.childNodes);
-  findAll(focusable)[focusedIndex]?.focus({ preventScroll: true });
-  findAll(".scroll").forEach((table, index) => {
-    table.scrollLeft = scrollPositions[index] ?? 0;
-  });
-  setUpContent();
-}
-
-/** Reload a `data-live` page whenever the store's version changes, and a `data-waiting` page on every poll. */
-async function pollForChanges(changesUrl, initialVersion) {
-  let shownVersion = initialVersion;
-  while (find("[data-live], [data-waiting]")) {
-    const startedAt = Date.now();
-    try {
-      let latestVersion = shownVersion;
-      if (!document.hidden && !isTyping()) {
-        const response = await fetch(changesUrl);
-        latestVersion = await response.text();
-      }
-      if (find("[data-waiting]") || latestVersion !== shownVersion) {
-        await reloadContent();
-      }
-      shownVersion = latestVersion;
-    } catch {
-      return; // The server has stopped.
-    }
-    // A page that is slow to build is polled less often.
-    const delay = Math.max(MIN_POLL_INTERVAL_MS, 3 * (Date.now() - startedAt));
-    await new Promise((resolve) => setTimeout(resolve, delay));
-  }
-}
-
 // Start-up
 
 applySavedTheme(); // This does not wait for the content, so that the wrong theme never flashes.
@@ -215,9 +164,5 @@ document.addEventListener("DOMContentLoaded", () => {
   const embeddedPages = find("#pages");
   if (embeddedPages) {
     setUpSingleFileNavigation(embeddedPages);
-  }
-  const { changes, version } = document.body.dataset;
-  if (changes) {
-    pollForChanges(changes, version);
   }
 });
