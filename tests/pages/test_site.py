@@ -13,7 +13,7 @@ from support.project import Project
 from trialkit.analysis import sampling
 from trialkit.api.grades import GradeInput, grade
 from trialkit.errors import UsageError
-from trialkit.pages import comparison, trends
+from trialkit.pages import compared_sides, trends
 from trialkit.pages.charts import Chart
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.rendering import render_content
@@ -184,7 +184,7 @@ def test_a_search_finds_words_in_errors_outputs_and_reasons(reader):
 
 @pytest.mark.slow
 def test_a_comparison_past_the_limit_names_the_command(reader, monkeypatch):
-    monkeypatch.setattr(comparison, "MAX_COMPARED_TRIALS", 15)
+    monkeypatch.setattr(compared_sides, "MAX_COMPARED_TRIALS", 15)
     with pytest.raises(UsageError, match=f"these are 16. Use `trialkit compare {reader.good} {reader.worse}`"):
         reader.html(f"/compare?base={reader.good}&head={reader.worse}")
     assert "regressed" in reader.text(f"/compare?head={reader.worse}")

@@ -32,15 +32,16 @@ essay.score(lambda output: "is right" in output, name="correct")
 """
 
 OTHER_EVALS = """
-import os, time
+import asyncio, os, time
 
 @tk.eval(cases=[{"id": "a", "word": "hello"}], matrix={"style": ["upper", "title"]})
 async def shout(word, style):
     if word == "locked":
         return (await tk.model("openai/small").chat(word)).text
     while word == "slow" and os.path.exists("hold"):
-        await __import__("asyncio").sleep(0.02)
+        await asyncio.sleep(0.02)
     return getattr(word, style)()
+shout.score(lambda output: bool(output), name="said")
 
 @tk.eval(cases=[{"id": n} for n in range(2)])
 def held(id):
@@ -74,5 +75,5 @@ def build(project, provider):
     project.commit("Write hastily")
     limited = project.run("essay_eval.py", "--limit", 3, code=None)["run"]
     hasty = project.run("essay_eval.py")["run"]
-    gated = project.run("essay_eval.py", "--base", main, "--fail-on", "regression", code=1)["run"]
+    gated = project.run("essay_eval.py", "--base", "main", "--fail-on", "regression", code=1)["run"]
     return SimpleNamespace(main_commit=main_commit, main=main, models=models, limited=limited, hasty=hasty, gated=gated)

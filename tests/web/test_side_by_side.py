@@ -123,7 +123,7 @@ def test_a_comparison_pages_through_every_changed_case_of_a_base_run(shown, page
 def test_compare_skips_a_partial_run_and_shows_what_changed_in_long_outputs_and_the_prompt(shown, page):
     page.goto(f"{shown.url}/runs/{shown.hasty}")
     page.get_by_role("link", name="Compare with another run").click()
-    expect(page.locator(".meta")).to_contain_text("The base is the last full run of main.")
+    expect(page.locator(".meta")).to_contain_text("The base is the last full run of the parent commit.")
     expect(page.get_by_label("Base", exact=True)).to_have_value(shown.main)
     expect(page.locator(".prompt del")).to_have_text("careful")
     expect(page.locator(".prompt ins")).to_have_text("hasty")

@@ -16,7 +16,7 @@ from trialkit.records.cases import Case, format_variant
 from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
-from trialkit.values.text import escape_control_codes, pluralize, truncate, truncate_middle
+from trialkit.values.text import escape_control_codes, format_score, pluralize, truncate, truncate_middle
 from trialkit.views.numbers import format_change, format_measure_name, format_number
 from trialkit.views.run_summary import describe_tokens
 from trialkit.views.variant_names import shorten_variant
@@ -108,6 +108,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "one_line": format_one_line,
     "output_text": format_output,
     "pretty": format_value,
+    "score": format_score,
     "short_names": shorten_names,
     "short_variant": shorten_variant,
     "text": to_text,

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
+from trialkit.analysis.base_choice import local_date
 from trialkit.errors import UsageError
 from trialkit.pages.query import Query, get_page_number
 from trialkit.pages.site import RECENT_RUNS, Page, Site
@@ -29,7 +30,7 @@ def build_history_page(site: Site, query: Query) -> Page:
     """List the runs that match the search `text`, with trend charts for the eval named by `eval` and `project`."""
     search_text = query.get("text", "")
     words = search_text.casefold().split()
-    matching_runs = (run for run in site.history() if _matches_all_words(run, words))
+    matching_runs = (run for run in site.history() if matches_all_words(run, words))
 
     page = get_page_number(query)
     start = page * RECENT_RUNS
@@ -55,11 +56,11 @@ def build_history_page(site: Site, query: Query) -> Page:
     return Page("history.html", "Runs", context)
 
 
-def _matches_all_words(run: Run, words: list[str]) -> bool:
-    """Search a run's id, project, branch, commit, eval names and labels. `words` must be case-folded."""
+def matches_all_words(run: Run, words: list[str]) -> bool:
+    """Search a run's id, date, project, branch, commit, eval names and labels. `words` must be case-folded."""
     if not words:
         return True
-    parts = [run.id, run.project, format_variant(run.labels)]
+    parts = [run.id, str(local_date(run)), run.project, format_variant(run.labels)]
     parts.extend(info.name for info in run.evals)
     if run.git:
         parts.extend([run.git.branch or "", run.git.commit or ""])

@@ -1,5 +1,6 @@
-// Adds the theme switch, keyboard shortcuts, local times and live updates. Pages work without this script, except that
-// an export needs it to filter its trials, and a single-file report needs it to show any page but the first.
+// Adds the theme switch, keyboard shortcuts and local times. The other scripts in this folder are appended to it.
+// Pages work without them, except that an export needs them for its filters, and a single-file report needs them to
+// show any page but the first.
 "use strict";
 
 const THEME_STORAGE_KEY = "trialkit-theme";
