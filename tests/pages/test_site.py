@@ -99,7 +99,7 @@ def reader(tmp_path_factory):
 @pytest.mark.slow
 def test_repeats_that_never_finished_are_not_shown_as_a_pass(reader):
     assert "○ 1/3" in reader.text("/runs/last/cases")
-    assert "mark passed" not in reader.html("/runs/last/cases")
+    assert re.findall(r"mark (\w+)", reader.html("/runs/last/cases"))[0] == "cancelled"
     assert "2 trials did not finish" in reader.text("/runs/last/trials")
     assert "interrupted" in reader.text("/evals")
     trial = re.search(r"/trials/\w+", reader.html("/runs/last/trials"))[0]
