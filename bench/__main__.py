@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from time import monotonic
 
-from bench import calling, long_agent, peers, running, sandbox, scaling
+from bench import calling, importing, long_agent, peers, running, sandbox, scaling
 from bench.table import Row, format_table
 from bench.timing import Unavailable, WrongResult
 
@@ -48,6 +48,7 @@ BENCHMARKS = {
     "cache": calling.cache,
     "throttled": calling.throttled,
     "long-agent": long_agent.long_agent,
+    "import": importing.import_traces,
     "sandbox": sandbox.sandbox,
     "humaneval": sandbox.humaneval,
     "pages": pages,
