@@ -118,11 +118,13 @@ def _read_score(record: Json) -> Feedback:
     value = record.get("value")
     if value is None or record.get("dataType") == "CATEGORICAL":  # A category's number is only its position.
         value = record.get("stringValue") or value
+    if not record.get("name"):
+        raise ValueError("one of its scores has no name")
     return Feedback(record["name"], value, record.get("comment") or "", is_automatic=record.get("source") == "EVAL")
 
 
 def _read_observation(record: Json) -> TraceSpan:
-    observation_type = str(record.get("type") or "SPAN").upper()
+    observation_type = str(record.get("type") or "SPAN").strip().upper()
     span = TraceSpan(
         id=record["id"],
         parent_id=record.get("parentObservationId"),
