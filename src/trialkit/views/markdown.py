@@ -66,7 +66,7 @@ def _format_title(status: str, description: str) -> str:
 
 def _run_sections(summaries: Sequence[RunSummary]) -> list[Section]:
     results = [result for summary in summaries for result in summary.results]
-    warnings = [warning for summary in summaries for warning in summary.warnings]
+    warnings = list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings))
     return [
         _results_section(results),
         build_parts_section(results),
