@@ -25,6 +25,8 @@ from trialkit.store.trials import TrialKey
 from trialkit.values.jsonable import to_text
 from trialkit.values.record import Record
 
+_VERDICTS = {"pass": True, "yes": True, "fail": False, "no": False}
+
 
 class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
     """Which trials to select. A trial must match every field that is set."""
@@ -35,6 +37,12 @@ class TrialFilter(Record, kw_only=True, forbid_unknown_fields=True):
     axis: Annotated[dict[str, Any], flag("Filters", "AXIS=VALUE. Repeatable.")] = {}
     text: Annotated[str | None, flag("Filters", "With this text in its case, output, reasons, logs or spans.")] = None
     error: Annotated[str | None, flag("Filters", "With this text in its error, or a scorer's.")] = None
+    score: Annotated[dict[str, str], flag("Filters", "NAME=pass or NAME=fail (or yes, no). Repeatable.")] = {}
+
+    def __post_init__(self) -> None:
+        for name, verdict in self.score.items():
+            if verdict.lower() not in _VERDICTS:
+                raise ValueError(f'the score "{name}" can be filtered by pass, fail, yes or no, not "{verdict}"')
 
     def matches_variant(self, variant: Variant) -> bool:
         """Return whether a variant matches the `axis` filter."""
@@ -200,7 +208,9 @@ def find_trials(store: Store, run: Run, wanted: TrialFilter) -> Iterator[FoundTr
             yield from _find_trials_of_eval(store, run, eval_index, wanted)
             continue
         # A trial's status, errors and reasons depend on its grades, so these filters apply after the grading axes do.
-        for found in _find_trials_of_eval(store, run, eval_index, replace(on_run_axes, status=[], error=None)):
+        for found in _find_trials_of_eval(
+            store, run, eval_index, replace(on_run_axes, status=[], error=None, score={})
+        ):
             narrowed = found.graded_with(grading)
             if _matches_content(narrowed, wanted):
                 yield narrowed
@@ -247,7 +257,7 @@ def _search_unstored_trials(
 
 
 def matches(found: FoundTrial, wanted: TrialFilter) -> bool:
-    """Return whether a trial matches the `status`, `error` and `text` filters."""
+    """Return whether a trial matches the `status`, `error`, `score` and `text` filters."""
     return not _is_pending(found) and _matches_content(found, wanted)
 
 
@@ -264,9 +274,21 @@ def _matches_content(found: FoundTrial, wanted: TrialFilter) -> bool:
         return False
     if wanted.error is not None and not _contains(_list_errors(found), wanted.error):
         return False
+    if wanted.score and not _matches_scores(found, wanted.score):
+        return False
     if not wanted.text or wanted.text == found.case_id:
         return True
     return _contains(list_searchable_values(found.case(), found.result()), wanted.text)
+
+
+def _matches_scores(found: FoundTrial, verdicts: dict[str, str]) -> bool:
+    """A trial with no verdict for a score matches neither pass nor fail. In a grading matrix, any cell may match."""
+    grades = found.result().effective_grades.values()
+    for name, verdict in verdicts.items():
+        wanted = _VERDICTS[verdict.lower()]
+        if not any(grade.name == name and grade.passed is wanted for grade in grades):
+            return False
+    return True
 
 
 def _list_errors(found: FoundTrial) -> list[str]:

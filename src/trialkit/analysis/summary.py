@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.analysis.call_warnings import call_warnings
+from trialkit.analysis.failure_kinds import add_failure_kinds
 from trialkit.analysis.gate import check_thresholds, list_measure_names, match_measures
 from trialkit.analysis.holdout import flag_held_out
 from trialkit.analysis.part_summaries import describe_gaps_between_parts, summarise_parts
@@ -48,6 +49,7 @@ def summarise(store: Store, run: Run) -> RunSummary:
     for eval_index, info in enumerate(run.evals):
         clusters = number_clusters(store, info)
         held_out_flags = flag_held_out(store, info)
+        eval_results = []
         for variant_index, variant in enumerate(info.variants):
             aggregates = load_aggregates(store, run, eval_index, variant_index)
             for name, error in aggregates.errors.items():
@@ -64,7 +66,9 @@ def summarise(store: Store, run: Run) -> RunSummary:
                 aggregates=aggregates,
             )
             parts = summarise_parts(info, held_out_flags, read_trials, clusters)
-            results_by_index[eval_index, variant_index] = replace(result, parts=parts)
+            eval_results.append(replace(result, parts=parts))
+        for variant_index, result in enumerate(add_failure_kinds(store, run, eval_index, eval_results)):
+            results_by_index[eval_index, variant_index] = result
 
     results = _add_threshold_checks(store, run, results_by_index)
     status, reasons = decide_run_status(run, results, evals_lacking_aggregates)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from trialkit.records.cases import format_variant
-from trialkit.records.run_summaries import RunSummary, VariantSummary
+from trialkit.records.run_summaries import RunSummary, VariantSummary, merge_causes
 from trialkit.values.record import Record
 from trialkit.values.text import escape_control_codes, pluralize, truncate
 from trialkit.views.numbers import format_interval, format_percent
@@ -65,7 +65,7 @@ def _build_verdict(summary: RunSummary, result: VariantSummary, reasons: list[st
         return VariantVerdict("passed", "", figures, summary.run, warnings)
 
     lines = [*reasons, "", figures, *_describe_causes(result), ""]
-    if result.causes:
+    if result.causes and result.causes[0].examples:
         example = result.causes[0].examples[0]
         lines.append(f"To read a trial: trialkit show {summary.run} {example.trial[:8]}")
     lines.append(f"To see the whole run: trialkit show {summary.run}")
@@ -82,9 +82,10 @@ def _describe_result(result: VariantSummary) -> str:
 
 
 def _describe_causes(result: VariantSummary) -> Iterator[str]:
-    for cause in result.causes[:_MAX_CAUSES]:
-        yield f"\n{cause.count:,} {cause.status}: {cause.cause}"
-        for example in cause.examples:
+    causes = merge_causes([result])
+    for cause in causes[:_MAX_CAUSES]:
+        yield f"\n{cause.trials:,} {cause.status}: {cause.title}"
+        for example, _ in cause.examples:
             yield f"  {example.trial[:8]}  case {truncate(example.case, 40)}  {example.detail}".rstrip()
-    if len(result.causes) > _MAX_CAUSES:
-        yield f"\nand {pluralize(len(result.causes) - _MAX_CAUSES, 'more cause')}"
+    if len(causes) > _MAX_CAUSES:
+        yield f"\nand {pluralize(len(causes) - _MAX_CAUSES, 'more cause')}"

@@ -15,7 +15,7 @@ from trialkit.analysis.stale_runs import StaleRuns
 from trialkit.analysis.staleness import MAX_AGE
 from trialkit.analysis.summary import load_summary
 from trialkit.api.result_sources import ResultSource, find_sources, iter_runs, names_many_runs
-from trialkit.api.run_result import check_filter_names
+from trialkit.api.run_result import check_filter_names, check_score_names
 from trialkit.api.stored import open_run
 from trialkit.api.stored_run import store_folder
 from trialkit.config.durations import parse_duration
@@ -93,6 +93,8 @@ def list_trials(
     if run_filter is None:
         with open_run(references[0] if references else "last", config) as (store, record):
             check_filter_names(trial_filter, record)
+            if trial_filter.score:
+                check_score_names(trial_filter, load_summary(store, record))
             yield from rows([(store, record)])
         return
     for reference in references:

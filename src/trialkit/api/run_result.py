@@ -9,6 +9,7 @@ from typing import Any, overload
 
 import msgspec
 
+from trialkit.analysis.gate import get_score_name
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.api.trial_row import TrialRow
 from trialkit.config.options import decode_options
@@ -87,6 +88,7 @@ class RunResult:
                 filters[name] = [filters[name]]
         trial_filter = decode_options(filters, TrialFilter)
         check_filter_names(trial_filter, self._record)
+        check_score_names(trial_filter, self._summary)
         return _TrialRows(self._store, self._record, trial_filter)
 
     def __bool__(self) -> bool:
@@ -125,6 +127,15 @@ def check_filter_names(trial_filter: TrialFilter, *runs: Run) -> None:
         labels = {to_text(variant[axis]) for variant in variants if axis in variant}
         if isinstance(value, str) and value not in labels:
             _reject_joined_axes(axis, value, labels)
+
+
+def check_score_names(trial_filter: TrialFilter, summary: RunSummary) -> None:
+    """Reject a filter on a score that the run does not have."""
+    known = list(dict.fromkeys(get_score_name(measure) for result in summary.results for measure in result.scores))
+    for name in trial_filter.score:
+        if name not in known:
+            suggestion = did_you_mean(name, known)
+            raise UsageError(f'run {summary.run} has no score "{name}"; it has {quote_names(known)}.{suggestion}')
 
 
 def _reject_joined_axes(axis: str, value: str, labels: set[str]) -> None:

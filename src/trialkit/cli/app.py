@@ -18,7 +18,7 @@ from cyclopts import App, CycloptsError, Parameter
 from trialkit.cli import flags
 from trialkit.cli.colour import colour_is_off
 from trialkit.disk.files import explain_full_disk
-from trialkit.errors import UsageError
+from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.instrument.exit_guard import awaiting_verdict, exit_now, record_exit_code
 from trialkit.masking.secrets import Secrets
 from trialkit.values.text import escape_control_codes, truncate_middle
@@ -35,10 +35,12 @@ _COMMANDS = {
     "show": ("show:show", "Show a run's summary, or one trial in full."),
     "runs": ("history:runs", "List, filter and group past runs."),
     "trials": ("history:trials", "List and search trials, or find flaky cases."),
+    "analyze": ("analyze:analyze", "Group a run's failures by kind, or ask a question of every trial."),
     "grade": ("review:grade", "Grade trials manually, or sample trials for human review."),
     "agreement": ("review:agreement", "Check LLM judges against manual grades, and correct their pass rates."),
     "add": ("add:add", "Append a case to an eval's dataset file."),
     "optimize": ("optimize:optimize", "Search for a better prompt, and test it on held-out cases."),
+    "generate": ("generate:generate", "Draft cases for an eval with a model."),
     "export": ("exchange:export", "Export a run as a bundle, OpenTelemetry traces or ATIF trajectories."),
     "import": ("exchange:import_", "Import a bundle, a table of results or another tool's log."),
     "cache": ("cache:app", "List, show, clear and repair cached model calls and files."),
@@ -111,6 +113,8 @@ def _dispatch(arguments: list[str]) -> int:
         return _report_error(arguments, f"{error} See `{help_command}`.", _EXIT_USAGE_ERROR)
     except UsageError as error:
         return _report_error(arguments, str(error), _EXIT_USAGE_ERROR)
+    except (Halted, OutsideError) as error:  # From a model call that a command made outside a run.
+        return _report_error(arguments, str(error), _EXIT_NO_VERDICT)
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except BrokenPipeError:

@@ -64,7 +64,9 @@ def trials(
     trial_filter = decode_flags(TrialFilter, flags)
 
     if flaky:
-        filters_by_result = trial_filter.status or trial_filter.text or trial_filter.error is not None
+        filters_by_result = (
+            trial_filter.status or trial_filter.score or trial_filter.text or trial_filter.error is not None
+        )
         if run_filter or group_by or filters_by_result:
             raise UsageError("--flaky lists one run's cases, which only --eval, --axis and --case narrow")
         cases = list_flaky(run[0] if run else None, trial_filter, limit, config)

@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from trialkit.analysis.failure_kinds import MIN_FAILURES_TO_SPLIT
 from trialkit.cli.comparison_view import comparison_view, render_section
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.config.output_options import format_duration
@@ -228,7 +229,7 @@ def _render_causes(results: list[VariantSummary]) -> Iterator[RenderableType]:
     causes = merge_causes(results)
     for cause in causes[:_MAX_CAUSES]:
         count = status_text(cause.status, f"{cause.trials:,} {cause.status}")
-        yield Text.assemble("\n", count, text(f"  {cause.eval}: {cause.cause}"))
+        yield Text.assemble("\n", count, text(f"  {cause.eval}: {cause.title}"))
         grid = table("", "", "", indent=True)
         case_names = shorten_names((example.case for example, _ in cause.examples), 30)
         for example, result in cause.examples:
@@ -273,6 +274,8 @@ def _suggest_commands(run: Run, summary: RunSummary) -> dict[str, str]:
     if summary.count("errored") and not run.rescored:
         steps[f"run --resume {run.id} --retry-errors"] = "try the errored trials again"
     if summary.count("failed") or summary.count("errored"):
+        if summary.count("failed") + summary.count("errored") >= MIN_FAILURES_TO_SPLIT:
+            steps[f"analyze {run.id}"] = "group the failures"
         steps[f"run --failed {run.id}"] = "after a fix, run only these cases"
     has_manual_scorer = any(scorer.manual for info in run.evals for scorer in info.scorers)
     can_add_scorer = not any(map(is_benchmark, summary.results))  # A benchmark's tests run only in an attempt.
@@ -283,6 +286,7 @@ def _suggest_commands(run: Run, summary: RunSummary) -> dict[str, str]:
 
 def _find_first_failure(summary: RunSummary) -> FailureExample | None:
     for result in summary.results:
-        if result.causes:
-            return result.causes[0].examples[0]
+        for cause in result.causes:
+            if cause.examples:
+                return cause.examples[0]
     return None

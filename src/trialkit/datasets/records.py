@@ -11,6 +11,10 @@ from trialkit.values.jsonable import NotPlain, is_ascii_row, to_jsonable, to_tex
 from trialkit.values.text import pluralize, truncate
 
 
+class EmptyDataset(UsageError):
+    """A dataset has no rows."""
+
+
 def ignore_warning(message: str) -> None:
     """Discard a reader's warning."""
 
@@ -24,7 +28,7 @@ def read_records(
         is_empty = False
         yield location, make_record(row, location, source)
     if is_empty:
-        raise UsageError(f"{source.name}: the dataset has no rows, so there are no cases. Add at least one.")
+        raise EmptyDataset(f"{source.name}: the dataset has no rows, so there are no cases. Add at least one.")
 
 
 def make_record(row: Any, location: str, source: CaseSource) -> dict[str, Any]:

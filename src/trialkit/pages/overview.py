@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from trialkit.analysis.saved_analyses import load_analyses
 from trialkit.analysis.variant_summary import OTHER_CAUSES
 from trialkit.pages.charts import Chart
+from trialkit.pages.groups import name_saved_group
 from trialkit.pages.heatmap import Heatmap, build_heatmap
 from trialkit.pages.pivot import PivotTable, build_pivot_table
 from trialkit.pages.query import Query
@@ -82,6 +84,8 @@ def build_overview_page(site: Site, query: Query, run_id: str) -> Page:
         "run": run,
         "summary": summary,
         "sections": sections,
+        "analyses": [analysis for analysis in load_analyses(site.store, run.id) if analysis.groups],
+        "name_saved_group": name_saved_group,
         "active_filter": active_filter,
         "filters": _useful_filters(all_filters, summary.results),
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.trial_text import iter_texts, list_errors
 from trialkit.pages.filters import preview_case
+from trialkit.pages.groups import find_groups_by_trial
 from trialkit.pages.query import ROWS_PER_PAGE, Query, get_page_number
 from trialkit.pages.site import Page, Site
 from trialkit.pages.trial_selection import TrialSelection, iter_result_options, list_axis_values, read_page
@@ -26,6 +27,8 @@ class _TrialRow(NamedTuple):
     found: FoundTrial
     input_preview: str
     result: GradedTrial
+    groups: list[str]
+    """For an export: the groups that the trial is in."""
 
     @property
     def spend(self) -> Spend | None:
@@ -43,6 +46,7 @@ class _TrialRow(NamedTuple):
             "only": list_axis_values(self.found.variant),
             "case": [self.found.case_id],
             "cause": [cause for cause, _ in self.found.summary.failure_causes],
+            "group": self.groups,
         }
 
     @property
@@ -80,7 +84,11 @@ def build_trial_list_page(site: Site, query: Query, run_id: str) -> Page:
     else:
         trials, total = read_page(site, run, selection, offset=page * ROWS_PER_PAGE, limit=ROWS_PER_PAGE)
 
-    rows = [_TrialRow(found, preview_case(found.case()), found.result()) for found in trials]
+    groups = find_groups_by_trial(site, run) if site.is_static else {}
+    rows = [
+        _TrialRow(found, preview_case(found.case()), found.result(), groups.get(found.summary.id, []))
+        for found in trials
+    ]
     # Only the evals that the list can have give it columns.
     eval_index, _ = dict(iter_result_options(run)).get(selection.result, (None, None))
     results = summary.results if eval_index is None else site.variant_results(run, run.evals[eval_index].name)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
 from trialkit.analysis.trial_text import has_all_words, split_search
+from trialkit.pages.groups import find_group_members
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.site import Site
@@ -31,6 +32,8 @@ class TrialSelection(NamedTuple):
     """A case's id."""
     cause: str = ""
     """One of the trial's failure causes."""
+    group: str = ""
+    """The name of a group from pages/groups.py."""
     sort: str = ""
     """A key such as `cost` or `score:NAME`, with a leading "-" for descending order."""
 
@@ -69,7 +72,7 @@ def list_axis_values(variant: Variant) -> list[str]:
 
 def read_page(site: Site, run: Run, selection: TrialSelection, offset: int, limit: int) -> tuple[list[FoundTrial], int]:
     """Return up to `limit` of the selected trials after skipping `offset`, and how many are selected in all."""
-    trial_list = _to_trial_list(run, selection)
+    trial_list = _to_trial_list(site, run, selection)
     if not split_search(selection.text):
         trials = list(_iter_trials(site, run, selection, offset=offset, limit=limit))
         count = partial(count_listed_trials, site.store.db, run, trial_list)
@@ -118,7 +121,7 @@ def _iter_trials(
 ) -> Iterator[FoundTrial]:
     """The options are those of `iter_listed_trials`. `offset` and `limit` apply before the search for words does."""
     words = split_search(selection.text)
-    trial_list = _to_trial_list(run, selection)
+    trial_list = _to_trial_list(site, run, selection)
     candidates = iter_listed_trials(
         site.store.db, run, trial_list, start_id=start_id, backwards=backwards, offset=offset, limit=limit
     )
@@ -128,7 +131,7 @@ def _iter_trials(
             yield found
 
 
-def _to_trial_list(run: Run, selection: TrialSelection) -> TrialList:
+def _to_trial_list(site: Site, run: Run, selection: TrialSelection) -> TrialList:
     indexes = dict(zip(("eval", "variant"), selection.result.split("."), strict=False))
     variants = None
     if selection.only:
@@ -138,6 +141,9 @@ def _to_trial_list(run: Run, selection: TrialSelection) -> TrialList:
             for variant_index, variant in enumerate(info.variants)
             if selection.only in list_axis_values(variant)
         )
+    ids = None
+    if selection.group:
+        ids = tuple(find_group_members(site, run).get(selection.group, ()))
     return TrialList(
         status=selection.status,
         eval=get_int(indexes, "eval"),
@@ -145,6 +151,7 @@ def _to_trial_list(run: Run, selection: TrialSelection) -> TrialList:
         variants=variants,
         case=selection.case,
         cause=selection.cause,
+        ids=ids,
         may_contain=selection.text,
         sort=selection.sort.removeprefix("-"),
         descending=selection.sort.startswith("-"),

@@ -82,6 +82,14 @@ class FailureExample(Record, omit_defaults=False):
     detail: str
 
 
+class FailureKind(Record, omit_defaults=False):
+    """Those of a cause's trials that have similar reasons. It is named after the most typical reason."""
+
+    name: str
+    count: int
+    examples: list[FailureExample]
+
+
 class FailureCause(Record, omit_defaults=False):
     """A reason why trials did not pass, such as "score failed: correct", and how many trials it applies to."""
 
@@ -89,6 +97,18 @@ class FailureCause(Record, omit_defaults=False):
     status: TrialStatus
     count: int
     examples: list[FailureExample]
+    """Failures on held-out cases are never examples, so this may be empty."""
+    kinds: list[FailureKind] = []
+    """If its reasons are of several kinds, those kinds, largest first. Their counts add up to `count`."""
+
+    def list_kinds(self) -> list[FailureKind]:
+        """Return the kinds or, if there are none, the whole cause as one kind with no name."""
+        return self.kinds or [FailureKind("", self.count, self.examples)]
+
+
+def describe_kind(cause: str, kind: str) -> str:
+    """Return a line such as `score failed: judge: The total is off by N`. `kind` may be empty."""
+    return f"{cause}: {kind}" if kind else cause
 
 
 class PartSummary(Record, omit_defaults=False):
@@ -172,7 +192,7 @@ class RunSummary(Record, omit_defaults=False):
 
 
 class MergedCause(NamedTuple):
-    """A failure cause, combined over all the variants of an eval."""
+    """A failure cause, or one kind of it, combined over all the variants of an eval."""
 
     eval: str
     status: TrialStatus
@@ -180,31 +200,37 @@ class MergedCause(NamedTuple):
     trials: int
     examples: list[tuple[FailureExample, VariantSummary]]
     """Each example comes with the summary of its variant."""
+    kind: str = ""
+
+    @property
+    def title(self) -> str:
+        return describe_kind(self.cause, self.kind)
 
 
 def merge_causes(summaries: list[VariantSummary], examples: int = 3) -> list[MergedCause]:
     """Merge the failure causes of each eval's variants. Errors come first, and then the most common causes."""
-    groups: dict[tuple[str, TrialStatus, str], list[tuple[FailureCause, VariantSummary]]] = {}
+    groups: dict[tuple[str, TrialStatus, str, str], list[tuple[FailureKind, VariantSummary]]] = {}
     for summary in summaries:
         for cause in summary.causes:
-            key = (summary.eval, cause.status, cause.cause)
-            groups.setdefault(key, []).append((cause, summary))
+            for kind in cause.list_kinds():
+                key = (summary.eval, cause.status, cause.cause, kind.name)
+                groups.setdefault(key, []).append((kind, summary))
 
     merged = []
-    for (eval_name, status, description), group in groups.items():
-        trial_count = sum(cause.count for cause, _ in group)
-        distinct_examples = _find_distinct_examples(group)
-        merged.append(MergedCause(eval_name, status, description, trial_count, distinct_examples[:examples]))
+    for (eval_name, status, description, kind_name), group in groups.items():
+        trial_count = sum(kind.count for kind, _ in group)
+        distinct_examples = _find_distinct_examples(group, status)[:examples]
+        merged.append(MergedCause(eval_name, status, description, trial_count, distinct_examples, kind_name))
     return sorted(merged, key=lambda cause: (cause.status, -cause.trials))  # "errored" sorts before "failed".
 
 
 def _find_distinct_examples(
-    group: list[tuple[FailureCause, VariantSummary]],
+    group: list[tuple[FailureKind, VariantSummary]], status: TrialStatus
 ) -> list[tuple[FailureExample, VariantSummary]]:
     """An error message is one example, however many trials have it. Each failed trial is an example of its own."""
     distinct: dict[str, tuple[FailureExample, VariantSummary]] = {}
-    for cause, summary in group:
-        for example in cause.examples:
-            key = example.detail if cause.status == "errored" else example.trial
+    for kind, summary in group:
+        for example in kind.examples:
+            key = example.detail if status == "errored" else example.trial
             distinct.setdefault(key, (example, summary))
     return list(distinct.values())

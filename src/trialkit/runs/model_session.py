@@ -14,6 +14,7 @@ from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.models.caller import in_background
 from trialkit.models.client import Model, Reply, chat_under_schema, model
 from trialkit.models.limits.spending import Spending
+from trialkit.models.provider_errors import ContextWindowError, RequestError
 from trialkit.models.providers import resolve_endpoint
 from trialkit.models.schemas import ReplySchema
 from trialkit.records.cases import Case
@@ -29,11 +30,26 @@ from trialkit.values.text import truncate
 Item = TypeVar("Item")
 T = TypeVar("T")
 
+ProgressCallback = Callable[[str, int, int], None]
+"""Is called with the name of a stage, how many of its items are done, and how many there are."""
+
 _RETRY_REMINDER = "\n\nAn earlier reply could not be used: {problem}. Write nothing but the JSON object."
+
+
+class PromptTooLong(OutsideError):
+    """The provider rejected a prompt because it does not fit in the model's context."""
 
 
 class UnusableReply(OutsideError):
     """A model was asked twice for a JSON object, and neither reply could be used."""
+
+
+def with_progress(items: Iterable[T], stage: str, total: int, progress: ProgressCallback) -> Iterator[T]:
+    """Yield the items, and report each one as done."""
+    progress(stage, 0, total)
+    for done, item in enumerate(items, 1):
+        progress(stage, done, total)
+        yield item
 
 
 @contextmanager
@@ -53,8 +69,7 @@ class ModelSession:
     """Makes a command's model calls, and adds up what they use. Its methods block, and any thread may call them.
 
     A call raises Halted when no later call can succeed, as when the budget is spent or the key is refused. It raises
-    OutsideError when the provider fails, or when `--cache only` has no recording, and RequestError when the provider
-    rejects the request.
+    OutsideError when the provider fails or rejects the request, or when `--cache only` has no recording.
     """
 
     def __init__(self, model: Model, settings: Settings, host: LocalHost) -> None:
@@ -68,7 +83,8 @@ class ModelSession:
         self._schema_rejected = False
         self._lock = threading.Lock()
         self._in_flight: set[Future[Any]] = set()
-        self._is_closed = False
+        self._halt_reason = ""
+        """Why no more calls may start, once that is so."""
 
     def chat(self, messages: Any, **options: Any) -> Reply:
         """Like `tk.model(...).chat`."""
@@ -112,7 +128,7 @@ class ModelSession:
     def close(self) -> None:
         """Cancel the calls in flight, and close the cache."""
         with self._lock:
-            self._is_closed = True
+            self._halt_reason = "the command has ended"
             unfinished = list(self._in_flight)
         for future in unfinished:
             future.cancel()
@@ -129,8 +145,8 @@ class ModelSession:
     def _call(self, send: Callable[[], Awaitable[T]]) -> T:
         # A host must be used from one event loop only, so every call runs on the pipeline's own.
         with self._lock:
-            if self._is_closed:
-                raise Halted("the command has ended")
+            if self._halt_reason:
+                raise Halted(self._halt_reason)
             future = in_background(self._call_in_step(send))
             self._in_flight.add(future)
         error = future.exception()  # If Ctrl+C interrupts this wait, the call stays listed for `close` to cancel.
@@ -148,10 +164,16 @@ class ModelSession:
         CURRENT_STEP.set(Step(state, "model call"))
         try:
             return await send()
+        except ContextWindowError as error:
+            raise PromptTooLong("provider", str(error)) from None
+        except RequestError as error:
+            raise OutsideError("provider", str(error)) from None
         except Halted as halted:
             if state.halt_is_usage_error:
                 raise UsageError(str(halted)) from None
-            raise
+            # A command has no run to resume. What it has paid for is replayed if it was recorded.
+            self._halt_reason = str(halted).replace("resume with", "run it again with")
+            raise Halted(self._halt_reason) from None
         finally:
             self._host.forget(job.id)
             for span in state.spans.values():

@@ -43,6 +43,8 @@ class TrialList(NamedTuple):
     """Pairs of the indexes of an eval and a variant, of which the trial must have one."""
     case: str = ""
     cause: str = ""
+    ids: tuple[str, ...] | None = None
+    """The ids of trials, of which the trial must have one."""
     may_contain: str = ""
     """As in `query_summaries`: the caller must still check the trials that this leaves."""
     sort: str = ""
@@ -121,6 +123,9 @@ def _build_source(run: Run, trial_list: TrialList) -> tuple[str, list[object]]:
             )"""
         )
         parameters.extend([_to_json([info.dataset for info in run.evals]), trial_list.case])
+    if trial_list.ids is not None:
+        conditions.append("+trials.id IN (SELECT value FROM json_each(?))")
+        parameters.append(_to_json(trial_list.ids))
     if trial_list.cause:
         conditions.append(f"? IN (SELECT json_extract(value, '$[0]') FROM json_each({_SUMMARY}, '$.faults'))")
         parameters.append(trial_list.cause)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from trialkit.records.comparisons import Comparison
-from trialkit.records.run_summaries import RunSummary, VariantSummary
+from trialkit.records.run_summaries import RunSummary, VariantSummary, merge_causes
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.text import escape_control_codes, truncate
 from trialkit.views.comparison import build_sections, format_compared_runs, format_headline
@@ -102,9 +102,11 @@ def _usage_section(results: list[VariantSummary]) -> Section:
 def _failures_section(results: list[VariantSummary]) -> Section:
     rows = []
     for result in results:
-        for cause in result.causes:
-            cause_cells = [format_result_title(result), f"{cause.count:,} {cause.status}", cause.cause]
-            for example in cause.examples:
+        for cause in merge_causes([result]):
+            cause_cells = [format_result_title(result), f"{cause.trials:,} {cause.status}", cause.title]
+            if not cause.examples:
+                rows.append([*cause_cells, "", ""])
+            for example, _ in cause.examples:
                 rows.append([*cause_cells, example.case, example.detail])
                 cause_cells = ["", "", ""]  # Only a cause's first row names it.
     return Section("What failed", headers=["eval", "trials", "cause", "such as", "detail"], rows=rows, collapsed=True)

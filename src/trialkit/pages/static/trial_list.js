@@ -1,7 +1,7 @@
 // The list of trials. An export has no server, so here the browser filters and sorts the list, and finds the trials
 // before and after one. The rules are those of pages/trial_selection.py.
 
-const LIST_PARAMETERS = ["text", "status", "result", "only", "case", "cause", "sort"];
+const LIST_PARAMETERS = ["text", "status", "result", "only", "case", "cause", "group", "sort"];
 const MIN_ID_PREFIX = 6;
 
 /** Return the list's parameters in the current URL. */

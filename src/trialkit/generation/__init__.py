@@ -1,0 +1,1 @@
+"""Has a model draft cases for an eval, for `trialkit generate`."""

@@ -1,0 +1,1 @@
+"""Has a model label stored trials, for `trialkit analyze --model` and `--ask`."""
