@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from time import monotonic
 
-from bench import calling, importing, long_agent, peers, running, sandbox, scaling
+from bench import calling, containers, importing, long_agent, peers, running, sandbox, scaling
 from bench.table import Row, format_table
 from bench.timing import Unavailable, WrongResult
 
@@ -50,6 +50,9 @@ BENCHMARKS = {
     "long-agent": long_agent.long_agent,
     "import": importing.import_traces,
     "sandbox": sandbox.sandbox,
+    "container": containers.container,
+    "harbor": containers.beside_harbor,
+    "workspace": containers.workspace,
     "humaneval": sandbox.humaneval,
     "pages": pages,
     "trace": trace,

@@ -8,7 +8,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["support.project", "support.local_model", "support.provider", "support.calls"]
+pytest_plugins = ["support.project", "support.local_model", "support.provider", "support.calls", "support.engines"]
 
 # A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -52,6 +52,7 @@ def no_real_providers(monkeypatch):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    lacks_engine = report.skipped and "no container engine could start" in str(report.longrepr)
+    if report.skipped and os.environ.get("CI") and not lacks_engine:
         report.outcome, report.longrepr = "failed", f"a skip fails in CI: {report.longrepr}"
     return report

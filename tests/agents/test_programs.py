@@ -58,8 +58,9 @@ def own_span(step):
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "folder", "docker"])
-async def test_a_command_works_with_a_token_and_no_key(new_run, provider, command, open_for, backend, engines):  # noqa: F811
-    engines.start()
+async def test_a_command_works_with_a_token_and_no_key(new_run, provider, command, open_for, backend, request):
+    if backend == "docker":
+        request.getfixturevalue("real_engine")
     provider.script("env > seen.txt")
     agent, instruction = command(), "Say '$(this)' \"as\" it is.\n" * 10_000
     with new_run().trial() as step:

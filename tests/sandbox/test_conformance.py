@@ -1,4 +1,4 @@
-"""What every backend must do. `docker` here is the stand-in of support/engine.py."""
+"""What every backend must do. `docker` here is the docker command on Podman's socket."""
 
 import asyncio
 import tempfile
@@ -15,9 +15,10 @@ from trialkit.sandbox.sandbox import CommandResult
 from trialkit.sandbox.tree import TreeEntry
 
 
-@pytest.fixture(params=["bubblewrap", "docker", "folder"])
-def new(request, opened, engines):
-    engines.start()
+@pytest.fixture(params=["bubblewrap", "podman", "docker", "folder"])
+def new(request, opened):
+    if request.param in ("podman", "docker"):
+        request.getfixturevalue("real_engine")
     return partial(opened, request.param)
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from support.sandboxes import lay_out
 
-from trialkit.errors import OutsideError, UsageError
+from trialkit.errors import UsageError
 from trialkit.sandbox.initial_files import fixed_file_digests
 from trialkit.sandbox.selection import choose_sandbox
 
 
 def test_bubblewrap_is_the_default_and_an_image_prefers_an_engine_that_answers(engines):
-    engines.start("podman")
+    engines.pretend_running("podman")
     assert str(choose_sandbox(True)) == "bubblewrap (the host's system)"
     assert str(choose_sandbox({"image": "alpine:3"})) == "podman (alpine:3)"
     assert str(choose_sandbox({"dockerfile": Path("Dockerfile")})) == "podman (Dockerfile)"
@@ -79,24 +79,6 @@ def test_fixed_files_have_a_digest_that_follows_their_content(tmp_path):
     assert digests() == before
     lay_out(tmp_path, {"repo/a": "new"})
     assert [old != new for old, new in zip(before, digests(), strict=True)] == [True, True, False]
-
-
-async def test_a_container_is_asked_for_its_limits_and_removed(opened, engines, tmp_path):
-    engines.start()
-    lay_out(tmp_path, {"env/Dockerfile": "FROM scratch"})
-    for _ in range(2):
-        sandbox = await opened("docker", dockerfile="env/Dockerfile", memory_mb=64, cpus=2, env={"TOKEN": "made-up"})
-        await sandbox.run("true")
-        await sandbox.close()
-    [build], run = engines.calls("build"), " ".join(engines.calls("run")[0])
-    assert all(part in run for part in ("--network none", "--memory 64m", "--cpus 2", "--pids-limit", build[2]))
-    assert len(engines.calls("rm")) == 2 and "made-up" not in str(engines.calls("exec"))
-
-
-async def test_a_container_that_does_not_start_is_an_outside_error(opened, engines):
-    engines.script("docker", '[ "$1" = run ] || exit 0; echo no such image >&2; exit 125')
-    with pytest.raises(OutsideError, match="did not start a container: no such image"):
-        await opened("docker")
 
 
 async def test_a_folder_is_removed(opened):

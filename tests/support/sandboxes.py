@@ -1,9 +1,6 @@
-"""Fixtures for tests that open sandboxes. None of them lets a test reach a real container engine."""
+"""Fixtures for tests that open sandboxes. Only `real_engine`, in engines.py, reaches a container engine."""
 
-import json
 import os
-import sys
-from pathlib import Path
 from textwrap import dedent
 
 import psutil
@@ -18,7 +15,7 @@ LONGER = (0.25, 1, 4, 16)
 
 
 class Engines:
-    """`docker` and `podman` on the PATH. Both fail until one is started."""
+    """`docker` and `podman` on the PATH. Both fail unless a test changes that."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -29,12 +26,13 @@ class Engines:
         (self.folder / name).write_text(f"#!/bin/sh\n{text}\n")
         (self.folder / name).chmod(0o755)
 
-    def start(self, name="docker"):
-        self.script(name, f'exec "{sys.executable}" -IS "{Path(__file__).with_name("engine.py")}" "{self.folder}" "$@"')
+    def pretend_running(self, name="docker"):
+        """Makes an engine count as available, for tests that choose a backend and start nothing."""
+        self.script(name, '[ "$1" = info ]')
 
     def calls(self, verb):
-        calls = map(json.loads, (self.folder / "calls.jsonl").read_text().splitlines())
-        return [call for call in calls if call[0] == verb]
+        """The command lines that `real_engine` has seen."""
+        return [call for call in (self.folder / "calls").read_text().splitlines() if call.startswith(f"{verb} ")]
 
 
 @pytest.fixture(autouse=True)

@@ -43,8 +43,9 @@ def planned(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "backend"), [("merge-bookings", "folder"), ("fix-pagination", "docker")])
-async def test_other_backends_grade_alike(engines, name, backend):
-    engines.start()
+async def test_other_backends_grade_alike(request, name, backend):
+    if backend == "docker":
+        request.getfixturevalue("real_engine")
     plan = plan_task(*find_tasks([EXAMPLES / name]), backend)
     assert ((await validate_solution(plan)).reward, (await run_attempt(plan, doing("true"))).reward) == (1, 0)
 

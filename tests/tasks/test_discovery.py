@@ -161,7 +161,7 @@ def test_what_a_harbor_task_cannot_have_is_refused_by_name(tmp_path, files, mess
 
 
 def test_a_task_has_the_network_on_an_engine_alone(tmp_path, engines):
-    engines.start()
+    engines.pretend_running()
     task = read(tmp_path, HARBOR | {"environment/Dockerfile": "FROM x"})
     assert (plan_task(task).spec.backend, plan_task(task).spec.options.network) == ("docker", True)
     assert plan_task(task, "bubblewrap").notes == ("the task allows the network, and it ran without",)

@@ -8,8 +8,8 @@ Entries are import paths, so that the settings can list the names without loadin
 
 SANDBOX_BACKENDS: dict[str, str] = {
     "bubblewrap": "trialkit.sandbox.backends.bubblewrap.backend:BubblewrapBackend",
-    "docker": "trialkit.sandbox.backends.container:DockerBackend",
-    "podman": "trialkit.sandbox.backends.container:PodmanBackend",
+    "docker": "trialkit.sandbox.backends.container.backend:DockerBackend",
+    "podman": "trialkit.sandbox.backends.container.backend:PodmanBackend",
     "folder": "trialkit.sandbox.backends.folder:FolderBackend",
 }
 """The `module:class` of each backend, by name. Automatic selection tries them in this order."""

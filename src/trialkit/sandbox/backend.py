@@ -50,6 +50,13 @@ class Instance(Protocol):
         """Kill every process in the sandbox, and delete its files."""
 
 
+class MultiUserInstance(Instance, Protocol):
+    """An instance of a backend that has the capability `switches_users`."""
+
+    user: str | None
+    """The name or id of the user who runs the next commands, and reads and writes files. None is the image's own."""
+
+
 class Backend(Protocol):
     """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.config.sandbox_backends`."""
 

@@ -21,22 +21,27 @@ _builds: dict[Hashable, Future[Any]] = {}
 
 
 async def build_once(
-    build: Callable[[SandboxSpec, Path], Awaitable[T]], spec: SandboxSpec, dockerfile: Path, program: str | None
+    build: Callable[[], Awaitable[T]],
+    spec: SandboxSpec,
+    dockerfile: Path,
+    inputs: Hashable,
+    context: Path | None = None,
 ) -> T:
-    """Return the result of `build(spec, dockerfile)`, and build again only if the build context has changed.
+    """Return the result of `build()`, and build again only if the build context has changed.
 
-    `program` is the path of the executable that does the build. A failed build is not cached.
+    `inputs` is whatever else the result depends on, such as the executable that does the build. The `context` is the
+    Dockerfile's folder by default. A failed build is not cached.
     """
     options = spec.options
 
     async def build_with_timeout() -> T:
         try:
-            return await asyncio.wait_for(build(spec, dockerfile), options.build_timeout)
+            return await asyncio.wait_for(build(), options.build_timeout)
         except TimeoutError:
             raise OutsideError("task", f"{dockerfile} took over {options.build_timeout:g} s to build") from None
 
-    fingerprint = await asyncio.to_thread(_fingerprint, dockerfile.parent)
-    key = (spec.backend, program, dockerfile, options.network, options.python, fingerprint)
+    fingerprint = await asyncio.to_thread(_fingerprint, context or dockerfile.parent)
+    key = (spec.backend, inputs, dockerfile, options.network, options.python, fingerprint)
     if key not in _builds:
         # The build belongs to no trial, so it gets an empty context and a background loop. Together with the shield
         # below, this keeps a cancelled trial from cancelling the build for the others.

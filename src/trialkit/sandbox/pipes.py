@@ -1,4 +1,4 @@
-"""Read from raw file descriptors asynchronously.
+"""Read and write raw file descriptors asynchronously.
 
 Nothing here stays attached to an event loop after it returns, so a sandbox can be used from any loop.
 """
@@ -26,6 +26,23 @@ async def read_chunk(fd: int) -> bytes:
         return os.read(fd, 65536)
     except ConnectionResetError:
         return b""
+
+
+async def write_all(fd: int, data: bytes) -> None:
+    """Write `data` to a non-blocking pipe, and wait whenever the pipe is full."""
+    loop = asyncio.get_running_loop()
+    remaining = memoryview(data)
+    while remaining:
+        try:
+            written = os.write(fd, remaining)
+            remaining = remaining[written:]
+        except BlockingIOError:
+            writable = asyncio.Event()
+            loop.add_writer(fd, writable.set)
+            try:
+                await writable.wait()
+            finally:
+                loop.remove_writer(fd)
 
 
 def drain_pipe(fd: int, output: OutputBuffer) -> bool:

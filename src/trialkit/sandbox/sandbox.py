@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from shlex import quote
-from typing import Self
+from typing import Self, cast
 
 from trialkit.errors import OutsideError, UsageError
-from trialkit.sandbox.backend import FileSystem, Instance
+from trialkit.sandbox.backend import FileSystem, Instance, MultiUserInstance
 from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR, SandboxSpec
@@ -149,6 +149,23 @@ class Sandbox:
         with suppress(FileNotFoundError, NotADirectoryError), self._file_system(path) as files:
             await files.read_tree(self.command_path(path), snapshot)
         return snapshot
+
+    @contextmanager
+    def as_user(self, user: str | None) -> Iterator[None]:
+        """Run the block's commands as `user`. None is the image's own user.
+
+        This has no effect on a backend with only one user, where planning refuses a task that needs another.
+        """
+        if not self.spec.capabilities.switches_users:
+            yield
+            return
+        instance = cast(MultiUserInstance, self._require_open())
+        previous_user = instance.user
+        instance.user = user
+        try:
+            yield
+        finally:
+            instance.user = previous_user
 
     def socket_paths(self) -> tuple[str, str]:
         """Return a host path at which a new unix socket may be created, and that socket's path in the sandbox."""

@@ -9,7 +9,7 @@ from typing import Any
 from trialkit.config.sandbox_backends import SANDBOX_BACKENDS
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.sandbox.backend import Backend
-from trialkit.sandbox.spec import SandboxOptions, SandboxSpec, parse_options
+from trialkit.sandbox.spec import SandboxSpec, parse_options
 from trialkit.system.processes import HAS_PROCESS_GROUPS
 
 _ALIASES = {"bwrap": "bubblewrap"}
@@ -42,17 +42,21 @@ def unavailable_reason(name: str) -> str | None:
     return load_backend(name).unavailable_reason()
 
 
-def choose_sandbox(argument: Any, backend: str | None = None, folder: Path | None = None) -> SandboxSpec:
+def choose_sandbox(
+    argument: Any, backend: str | None = None, folder: Path | None = None, *, prefer_engine: bool = False
+) -> SandboxSpec:
     """Return the spec for an eval's `sandbox=` argument, or raise UsageError if it is invalid or cannot run here.
 
     `backend` is the value of `--sandbox`, which overrides the eval's own choice. Relative paths in the options start at
-    `folder`. If `folder` is given, the files that the options name are checked too.
+    `folder`. If `folder` is given, the files that the options name are checked too. With `prefer_engine`, `auto`
+    tries the container engines first, as it does when the options name an image.
     """
     options = parse_options(argument)
     if not HAS_PROCESS_GROUPS:
         raise UsageError(_NEEDS_UNIX)
     requested = backend or options.backend or "auto"
-    name = _first_available(_candidates(requested, options))
+    prefer_engine = prefer_engine or bool(options.image or options.dockerfile)
+    name = _first_available(_candidates(requested, prefer_engine))
     spec = SandboxSpec(name, options, capabilities=load_backend(name).capabilities)
     if options.dockerfile and not spec.capabilities.isolated:
         raise UsageError(f"{options.dockerfile} cannot be applied to a plain folder: use another --sandbox")
@@ -61,7 +65,7 @@ def choose_sandbox(argument: Any, backend: str | None = None, folder: Path | Non
     return spec
 
 
-def _candidates(requested: str, options: SandboxOptions) -> Iterator[str]:
+def _candidates(requested: str, prefer_engine: bool) -> Iterator[str]:
     """Yield the names of the backends to try, best first."""
     requested = _ALIASES.get(requested, requested)
     if requested in SANDBOX_BACKENDS:
@@ -71,7 +75,7 @@ def _candidates(requested: str, options: SandboxOptions) -> Iterator[str]:
         raise UsageError(
             f'unknown sandbox "{requested}": the choices are {quote_names(known)}.{did_you_mean(requested, known)}'
         )
-    elif options.image or options.dockerfile:
+    elif prefer_engine:
         # Backends that can run the image come first. The sort is stable, so the registry's order breaks ties.
         yield from sorted(isolated_backends(), key=lambda name: not load_backend(name).capabilities.runs_images)
     else:

@@ -69,6 +69,10 @@ class Capabilities(Record, kw_only=True):
 
     Other backends run the programs that are installed on the host.
     """
+    runs_compose: bool = False
+    """The backend starts the services of `SandboxSpec.compose_file`."""
+    switches_users: bool = False
+    """The backend's instances implement `MultiUserInstance`. On other backends, every command runs as the same user."""
 
 
 class SandboxSpec(Record):
@@ -80,10 +84,19 @@ class SandboxSpec(Record):
     hidden: tuple[str, ...] = ()
     """Host folders that must stay invisible, even if they are inside a mounted folder such as /usr."""
     capabilities: Capabilities = Capabilities()
+    uses_image_defaults: bool = False
+    """Whether to run the image as Harbor does: with its ENTRYPOINT and HEALTHCHECK, in its own working directory even
+    if that is /, and with programs such as sudo allowed to gain privileges."""
+    compose_file: str | None = None
+    """The absolute path of a Compose file. Commands then run in its service `main`."""
+    fallback_dockerfile: str | None = None
+    """The absolute path of a Dockerfile to build if `options.image` cannot be pulled."""
 
     @property
     def image(self) -> str:
         """A description of the system on which commands run."""
+        if self.compose_file:
+            return "Compose file"
         if self.capabilities.runs_images:
             if self.options.dockerfile:
                 return "Dockerfile"

@@ -94,7 +94,7 @@ class _Attempt:
         self._protected_originals: FileTree = {}  # The protected files as the task's set-up left them.
 
     async def run(self, agent: AgentFunction, timeout: float | None) -> AttemptResult:
-        if self._sandbox.workdir == "/":
+        if self._sandbox.workdir == "/" and not self._plan.spec.capabilities.runs_images:
             raise OutsideError("task", "its working directory is /: set a WORKDIR such as /app")
 
         step_results = []
@@ -124,7 +124,9 @@ class _Attempt:
         self, step: Step, verifier_spec: SandboxSpec | None, agent: AgentFunction, timeout: float | None
     ) -> StepResult:
         self._step_name = step.name
-        with _harness_span("set-up", step):
+        # As in Harbor, the agent's user sets up the steps of `[[steps]]`, and the image's user any other task.
+        setup_user = step.user if step.name else None
+        with _harness_span("set-up", step), self._sandbox.as_user(setup_user):
             if step is self._task.steps[0]:
                 await self._set_up_first_step(step)
             else:
@@ -134,7 +136,8 @@ class _Attempt:
             timeout = step.timeout or self._task.defaults.limits.time
         if timeout is None:  # A limit of 0 stays, and means that there is none.
             timeout = _DEFAULT_AGENT_SECONDS
-        timed_out = await run_with_time_limit(partial(agent, step.instruction, self._sandbox), timeout)
+        with self._sandbox.as_user(step.user):
+            timed_out = await run_with_time_limit(partial(agent, step.instruction, self._sandbox), timeout)
 
         with _harness_span("verifier", step) as span:
             result = await self._grade(step, verifier_spec)
@@ -216,7 +219,8 @@ class _Attempt:
     ) -> StepResult:
         env = resolve_env(self._task, verifier.env)
         try:
-            result = await run_verifier(sandbox, verifier, env, tests_in_image=tests_in_image)
+            with sandbox.as_user(verifier.user):
+                result = await run_verifier(sandbox, verifier, env, tests_in_image=tests_in_image)
         except OutsideError:
             await self._keep_logs(sandbox)  # They may show why there is no reward.
             raise

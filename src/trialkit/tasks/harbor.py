@@ -12,12 +12,13 @@ from trialkit.tasks.harbor_config import (
     ArtifactConfig,
     EnvironmentConfig,
     McpServerConfig,
+    PhaseConfig,
     StepConfig,
     TaskConfig,
     VerifierConfig,
     unsupported_features,
 )
-from trialkit.tasks.task import Artifact, Environment, McpServer, SourceFolder, Step, Task, Verifier
+from trialkit.tasks.task import COMPOSE_FILE_NAME, Artifact, Environment, McpServer, SourceFolder, Step, Task, Verifier
 from trialkit.values.jsonable import to_jsonable
 
 _ALWAYS_EXCLUDED = ("__pycache__/", ".DS_Store")
@@ -36,8 +37,7 @@ def read_harbor_task(folder: Path) -> Task:
     """Return the task in `folder`. Raise UsageError if it is invalid, or needs a feature that trialkit lacks."""
     file = folder / "task.toml"
     config = read_toml(file, TaskConfig) if file.exists() else TaskConfig()
-    unsupported = [str(path.relative_to(folder)) for path in folder.glob("environment/docker-compose.yaml")]
-    unsupported += unsupported_features(config)
+    unsupported = list(unsupported_features(config))
     if unsupported:
         raise UsageError(f"{file}: {unsupported[0]} is not supported by trialkit. Remove it, or leave this task out")
     if len({step.name for step in config.steps}) < len(config.steps):
@@ -51,7 +51,7 @@ def read_harbor_task(folder: Path) -> Task:
 
     first = steps[0]
     if environment.context is None:
-        # Without a Dockerfile, environment/ holds the workspace's files.
+        # Without a Dockerfile or a Compose file, environment/ holds the workspace's files.
         first = replace(first, files=_scan_existing(folder / "environment") + first.files)
     if config.environment.healthcheck:
         first = replace(first, healthchecks=(config.environment.healthcheck, *first.healthchecks))
@@ -72,7 +72,7 @@ def read_harbor_task(folder: Path) -> Task:
 
 def _read_environment(task_dir: Path, config: EnvironmentConfig, context_dir: Path) -> Environment:
     context = None
-    if (context_dir / "Dockerfile").is_file():
+    if _defines_image(context_dir):
         context = scan_source_folder(context_dir, _ALWAYS_EXCLUDED)
     return Environment(
         context=context,
@@ -87,6 +87,15 @@ def _read_environment(task_dir: Path, config: EnvironmentConfig, context_dir: Pa
         mcp_servers=tuple(_to_mcp_server(server) for server in config.mcp_servers),
         skills_dir=config.skills_dir,
     )
+
+
+def _defines_image(folder: Path) -> bool:
+    return (folder / "Dockerfile").is_file() or (folder / COMPOSE_FILE_NAME).is_file()
+
+
+def _choose_user(step: PhaseConfig, task: PhaseConfig) -> str | None:
+    user = task.user if step.user is None else step.user
+    return None if user is None else str(user)
 
 
 def _to_mcp_server(config: McpServerConfig) -> McpServer:
@@ -140,6 +149,7 @@ def _read_step(task_dir: Path, step_dir: Path, step: StepConfig, config: TaskCon
         verifier=_read_verifier(task_dir, step_dir, step, config),
         solution=solution,
         min_reward=min_reward,
+        user=_choose_user(step.agent, config.agent),
     )
 
 
@@ -178,6 +188,7 @@ def _read_verifier(task_dir: Path, step_dir: Path, step: StepConfig, config: Tas
         environment=image_environment or environment,
         tests_in_image=image_environment is not None,
         artifacts=tuple(_to_artifact(item) for item in [*config.artifacts, *step.artifacts]),
+        user=_choose_user(step.verifier, config.verifier),
     )
 
 
@@ -197,7 +208,7 @@ def _read_tests_image(task_dir: Path, levels: list[_VerifierLevel], config: Envi
         image = None
         if level.config.environment is not None:
             image = level.config.environment.docker_image or None
-        if image or (level.tests_dir / "Dockerfile").is_file():
+        if image or _defines_image(level.tests_dir):
             return replace(_read_environment(task_dir, config, level.tests_dir), image=image)
     return None
 

@@ -139,8 +139,6 @@ def unsupported_features(config: TaskConfig) -> Iterator[str]:
 
     task_network_mode = "public" if config.environment.has_network else "no-network"
     for phase in [*agents, *verifiers]:
-        if phase.user not in (None, "root", 0, "0"):
-            yield f'user = "{phase.user}"'
         if phase.network_mode not in (None, task_network_mode):
             yield f'network_mode = "{phase.network_mode}" for one phase'
 

@@ -86,19 +86,43 @@ def _choose_spec(task: Task, environment: Environment, backend: str | None, over
         "build_timeout": environment.build_timeout,
         "exclude": task.exclude,
     }
-    if environment.context:
-        from_task["dockerfile"] = str(Path(environment.context.path, "Dockerfile"))
+    if environment.dockerfile:
+        from_task["dockerfile"] = str(environment.dockerfile)
     options = {name: value for name, value in from_task.items() if value} | overrides
     options["env"] = resolve_env(task, environment.env) | overrides.get("env", {})
 
-    spec = choose_sandbox(options, backend, task.folder)
+    needs_engine = environment.compose_file is not None or bool(_other_users(task))
+    spec = choose_sandbox(options, backend, task.folder, prefer_engine=needs_engine)
+    _check_capabilities(task, environment, spec)
     if spec.capabilities.runs_images:
         # Only a container has a private network. Other backends would expose the host's, including its loopback, so
         # there a task cannot turn the network on by itself.
         spec = spec.with_options(network=overrides.get("network", environment.network))
-        if spec.options.image:
-            spec = spec.with_options(dockerfile=None)  # A prebuilt image takes priority.
+        if spec.options.image and spec.options.dockerfile:
+            # A prebuilt image takes priority.
+            fallback_dockerfile = str(task.folder / spec.options.dockerfile)
+            spec = replace(spec.with_options(dockerfile=None), fallback_dockerfile=fallback_dockerfile)
+        if task.kind == "harbor" and (environment.context or environment.image):
+            spec = replace(spec, uses_image_defaults=True)
+        if environment.compose_file:
+            spec = replace(spec, compose_file=str(environment.compose_file))
     return spec
+
+
+def _other_users(task: Task) -> list[str]:
+    """Return the users other than root who run the task's agent or its tests."""
+    users = [step.user for step in task.steps]
+    users += [step.verifier.user for step in task.steps if step.verifier]
+    return [user for user in users if user is not None and user not in ("root", "0")]
+
+
+def _check_capabilities(task: Task, environment: Environment, spec: SandboxSpec) -> None:
+    fix = f"is not supported on {spec.backend}: it needs Docker or Podman"
+    if environment.compose_file and not spec.capabilities.runs_compose:
+        raise UsageError(f"{environment.compose_file} {fix}")
+    users = _other_users(task)
+    if users and not spec.capabilities.switches_users:
+        raise UsageError(f'{task.folder / "task.toml"}: user = "{users[0]}" {fix}')
 
 
 def _replace_unbuildable_verifier(task: Task, step: Step, spec: SandboxSpec) -> Step:

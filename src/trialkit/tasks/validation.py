@@ -28,7 +28,8 @@ class Oracle:
             raise OutsideError("task", f"{self._task.id} has no reference solution: write solution/solve.sh")
         self.results.append(None)
         await upload_folders(sandbox, (step.solution,), "/solution")
-        env = {"SOLUTION": sandbox.command_path("/solution")} | resolve_env(self._task, self._task.solution_env)
+        env = {"SOLUTION": sandbox.command_path("/solution"), "DEBIAN_FRONTEND": "noninteractive"}  # As Harbor sets it.
+        env |= resolve_env(self._task, self._task.solution_env)
         # The attempt enforces the time limit, so the command has none of its own.
         self.results[-1] = await sandbox.run('"$SOLUTION"/solve.sh', timeout=0, env=env)
 

@@ -38,7 +38,7 @@ async def _start_from_dockerfile(spec: SandboxSpec, dockerfile: Path) -> Bubblew
     from trialkit.sandbox.backends.bubblewrap.image import build_image
     from trialkit.sandbox.build_cache import build_once
 
-    image = await build_once(build_image, spec, dockerfile, find_bwrap())
+    image = await build_once(lambda: build_image(spec, dockerfile), spec, dockerfile, find_bwrap())
     instance = BubblewrapInstance(spec, image_workdir=image.workdir, image_env=image.env, notes=image.notes)
     await instance.start(image.usr_mount)
     try:

@@ -1,0 +1,2 @@
+#!/bin/sh
+[ -e done ] && echo 1 >/logs/verifier/reward.txt

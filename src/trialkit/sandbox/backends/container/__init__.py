@@ -1,0 +1,1 @@
+"""The Docker and Podman backends. Both use the engine's command line, which is nearly the same for the two."""
