@@ -19,7 +19,7 @@ from trialkit.system.installation import install_command
 from trialkit.values.text import pluralize
 from trialkit.version import VERSION
 
-_MODULE_OF_EXTRA = {"parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
+_MODULE_OF_EXTRA = {"optimize": "gepa", "parquet": "pyarrow", "ray": "ray", "s3": "obstore"}
 _API_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "GEMINI_API_KEY")
 _SANDBOX_TIMEOUT_SECONDS = 120  # A container engine may have to download its image first.
 
