@@ -20,6 +20,12 @@ def compare() -> Iterator[Row]:
     return compare()
 
 
+def analyze() -> Iterator[Row]:
+    from bench.analyzing import analyze
+
+    return analyze()
+
+
 def pages() -> Iterator[Row]:
     from bench.pages import pages
 
@@ -57,6 +63,7 @@ BENCHMARKS = {
     "pages": pages,
     "trace": trace,
     "compare": compare,
+    "analyze": analyze,
 }
 
 

@@ -72,8 +72,7 @@ def find_causes(request: AnalysisRequest, model: ModelOptions) -> Analysis:
         failures = _select(context.store, context.run, request.trial_filter, _FAILURES)
         groups = group_by_cause(context.reader, failures.trials, model.progress) if failures.trials else []
         analysis = _describe_labels(context, model, failures, groups)
-        if analysis.unlabelled < analysis.total:  # An analysis that has no labels must not replace an earlier one.
-            save_analysis(context.store, analysis)
+        _save_if_labelled(context.store, analysis)
         return analysis
 
 
@@ -81,7 +80,8 @@ def ask_question(request: AnalysisRequest, model: ModelOptions, question: Questi
     """Have a model answer a question about each trial, and store the answers as an optional score."""
     with _open_with_model(request, model) as context, ExitStack() as stack:
         store, run, reader = context
-        check_score_is_free(question, run, load_summary(store, run), load_analyses(store, run.id))
+        earlier = load_analyses(store, run.id)
+        check_score_is_free(question, run, load_summary(store, run), earlier)
         selected = _select(store, run, request.trial_filter, _FINISHED)
         if not selected.trials:
             raise UsageError(f"run {run.id} has no finished trial to ask about. `trialkit trials` lists its trials.")
@@ -89,14 +89,14 @@ def ask_question(request: AnalysisRequest, model: ModelOptions, question: Questi
         if run.base_of:
             stack.enter_context(store.runs.claim(run.base_of))
         stack.callback(_update_summaries, store, run)  # Even after Ctrl+C, since some answers may have been stored.
-        # The question is recorded first, so that an interrupted command can be run again under the same name.
-        analysis = Analysis(run.id, "question", 0, [], question=question.text, score=question.score)
-        save_analysis(store, analysis)
+        if not any(analysis.score == question.score for analysis in earlier):
+            # The question is recorded first, so that an interrupted command can be run again under the same name.
+            save_analysis(store, Analysis(run.id, "question", 0, [], question=question.text, score=question.score))
 
         groups = answer_question(reader, selected.trials, question, model.progress)
         labelled = _describe_labels(context, model, selected, groups)
         analysis = replace(labelled, method="question", question=question.text, score=question.score)
-        save_analysis(store, analysis)
+        _save_if_labelled(store, analysis)
         return analysis
 
 
@@ -147,6 +147,12 @@ def _describe_labels(
         warnings=warnings,
     )
     return store.secrets.masked(analysis)
+
+
+def _save_if_labelled(store: Store, analysis: Analysis) -> None:
+    """An analysis that has no labels, as after an outage, must not replace an earlier one."""
+    if analysis.unlabelled < analysis.total:
+        save_analysis(store, analysis)
 
 
 def _warn_of_unfinished_trials(store: Store, run: Run) -> list[str]:
