@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from support.comparing import Lab, scripted
 
+import trialkit as tk
 from trialkit.cli.summary_view import summary_view
 from trialkit.pages.links import ServerLinks
 from trialkit.pages.rendering import render_content
@@ -59,3 +60,16 @@ def test_all_three_mark_a_partial_token_sum(tmp_path, tokens, uncounted, mark):
     for shown in render_everywhere(lab, result, replace(result.summary, results=[variant])):
         assert ("1,234" in shown) == bool(tokens)
         assert set(re.findall("not counting 1 call with no token counts|unknown", shown)) == ({mark} if mark else set())
+
+
+def test_all_three_show_the_development_and_the_held_out_part(tmp_path):
+    @tk.eval(cases=[{"id": f"c{number}"} for number in range(12)], holdout=0.3)
+    def quiz():
+        pass
+
+    lab = Lab(tmp_path)
+    result = lab.run(quiz)
+    for shown in render_everywhere(lab, result, result.summary):
+        for part in result.summary.results[0].parts:
+            assert re.search(rf"{part.part}[ |]+{part.cases}[ |]+100", shown)
+        assert "Development and held-out cases" in shown

@@ -16,7 +16,9 @@ from trialkit.pages.trial_selection import list_axis_values
 from trialkit.records.run_summaries import MergedCause, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.views.measures import is_benchmark, sort_best_first, variant_label
+from trialkit.views.parts import build_parts_section
 from trialkit.views.run_summary import MeasureRow, UsageRow, build_measure_rows, build_usage_row, get_app_spend
+from trialkit.views.sections import Section
 
 _MAX_CAUSES = 20
 _MAX_FILTERS = 24
@@ -49,6 +51,8 @@ class _EvalSection(NamedTuple):
     info: EvalInfo
     rows: list[_VariantRow]
     """The variants, best first."""
+    parts: Section
+    """The development and the held-out cases. It is empty unless the eval has `holdout=`."""
     pivot: PivotTable | None
     charts: list[Chart]
     has_model_calls: bool
@@ -122,6 +126,7 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         eval_index=eval_index,
         info=info,
         rows=best_first,
+        parts=build_parts_section(row.result for row in best_first),
         pivot=build_pivot_table(results, query),
         charts=charts,
         has_model_calls=any(result.usage.calls for result in results),
