@@ -124,7 +124,7 @@ def test_a_bad_row_stores_nothing_and_each_is_named(reviewed):
     [
         (b"trial,verdict\nabcdef,pass\n", 'g.csv:2: grades need the columns "trial" (or "case") and "grade"'),
         (b"trial,grade\nabcdef,\n", "no row has a grade"),
-        (b"trial,grade\n,pass\n", "g.csv:2: this row has a grade, and names no trial"),
+        (b"trial,grade\n,pass\n", "g.csv:2: this row has a grade or a note, and names no trial"),
         (b"case,grade,note\n1,pass,caf\xe9\n", "name its encoding: --encoding cp1252"),
     ],
 )
@@ -145,7 +145,7 @@ def test_a_sample_is_blind_and_survives_a_spreadsheet(reviewed):
 
     filled = [rows[0] | {"grade": "0,9", "note": "-très; bon\nvraiment"}, rows[1] | {"note": "unsure"}]
     save(path, filled, "cp1252", delimiter=";")
-    assert "a note and no grade" in reviewed.cli("grade", "--file", path, "--encoding", "cp1252", code=0).stderr
+    assert "1 note without a grade" in reviewed.cli("grade", "--file", path, "--encoding", "cp1252", code=0).stdout
     book = openpyxl.Workbook()
     for cells in (list(rows[2]), list((rows[2] | {"grade": 0.25}).values())):
         book.active.append(cells)

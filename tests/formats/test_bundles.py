@@ -7,17 +7,17 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 from support.exchanging import SAMPLES, results_of
 from support.exchanging import imported as imported
 
 import trialkit as tk
+from trialkit.analysis.manual_grades import with_review
 from trialkit.api.exporting import ExportOptions, export_run
 from trialkit.api.importing import add_to_store, import_run
 from trialkit.api.stored import load_stored_run
 from trialkit.formats import store_transfer
 from trialkit.formats.bundles import reader
-from trialkit.records.scores import Grade
+from trialkit.records.reviews import Review
 from trialkit.store.trials import TrialKey
 
 BUNDLE = SAMPLES / "format-1.zip"
@@ -83,7 +83,7 @@ def test_the_later_state_stands_and_manual_grades_are_pooled(imported):
     assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 6)
     first = results_of(run)[0]
     with run.open_store() as store:
-        ours = replace(first, grades=(first.grades[0], Grade("not_two", 1.0, True, source="manual")))
+        ours = with_review(first, first.grades[0], Review("Ann", 1.0, 1.0, True))
         store.trials.commit(run.id, [(TrialKey(0, 0, 0), ours)])
     run = imported("altered.zip")
     assert (run.record.state, run.summary.count("cancelled"), run.summary.count("failed")) == ("finished", 0, 5)

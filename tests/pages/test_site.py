@@ -81,6 +81,7 @@ class Reader:
         parts = urlsplit(address)
         with Store(self.root / ".trialkit") as store:
             site = Site(store, ServerLinks(), editable=True)
+            site.reviewer = "Ann"
             return str(render_content(site, build_page(site, parts.path, dict(parse_qsl(parts.query)))))
 
     def text(self, address):
@@ -88,7 +89,7 @@ class Reader:
 
     def grade_next(self, run, score, verdict):
         trial = re.search(r'name="trial" value="(\w+)"', self.html(f"/runs/{run}/review?score={score}"))[1]
-        grade([GradeInput(verdict, score, trial=trial)], run, self.root / "trialkit.toml")
+        grade([GradeInput(verdict, score, trial=trial)], run, self.root / "trialkit.toml", reviewer="Ann")
 
 
 @pytest.fixture(scope="module")

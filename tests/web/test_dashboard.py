@@ -87,7 +87,7 @@ def test_a_reviewer_sees_what_got_worse_reads_why_and_grades_twenty_by_keyboard(
 
 
 def test_stars_settle_a_trial_whose_manual_score_was_due(shown, page):
-    page.goto(f"{shown.url}/runs/{shown.others}/review")
+    page.goto(f"{shown.url}/runs/{shown.others}/review?score=helpful")
     expect(page.locator("main")).to_contain_text("book_table")
     expect(page.get_by_role("img", name="plan")).to_have_js_property("naturalWidth", 1)
     with page.expect_navigation():

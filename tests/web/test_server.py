@@ -3,6 +3,7 @@ import json
 import re
 import socket
 import zipfile
+from pathlib import Path
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import pytest
@@ -14,6 +15,7 @@ from support.servers import BEARER, TOKEN, WITH_FILES, ask, free_ports, serve
 
 from trialkit.web import auth
 
+NOBODY_SIGNED_OUT = Path(__file__).with_name("no-such-folder")
 HTML = {"Accept": "text/html"}
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
@@ -86,17 +88,17 @@ def test_an_upload_brings_a_run_up_to_date_and_loses_nobodys_grade(project):
 
     colleague = {"TRIALKIT_STORE": str(project.root / "theirs")}
     call(project, "import", "../served.zip", env=colleague)
-    for case, grade, env, statuses, warned in (
-        ("a", "fail", colleague, ["failed", "passed"], False),
-        ("b", "fail", {}, ["failed", "failed"], False),
-        ("a", "pass", {}, ["failed", "failed"], True),
+    for case, grade, reviewer, env, statuses, warned in (
+        ("a", "fail", "Bob", colleague, ["failed", "passed"], False),
+        ("b", "fail", "Ann", {}, ["failed", "failed"], False),
+        ("a", "pass", "Ann", {}, ["failed", "failed"], True),
     ):
-        call(project, "grade", "--case", case, f"good={grade}", env=env)
-        assert ("in place of 1 manual grade" in call(project, "share", env=env).stderr) == warned
+        call(project, "grade", "--case", case, f"good={grade}", "--reviewer", reviewer, env=env)
+        assert ("reviewers disagree on 1 score" in call(project, "share", env=env).stderr) == warned
         assert served(project, link, "status") == statuses
-    call(project, "grade", "--case", "b", "good=clear")
-    assert "warning" not in call(project, "share", "--replace-grades").stderr
-    assert served(project, link, "status") == ["passed", "passed"]
+    call(project, "grade", "--case", "b", "good=clear", "--reviewer", "Ann")
+    call(project, "share", "--replace-grades")
+    assert served(project, link, "status") == ["failed", "passed"]
 
 
 def test_ci_fetches_the_baseline_of_the_merge_base(project):
@@ -172,7 +174,7 @@ def test_it_does_not_start_without_a_token(project):
 
 
 def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
-    authenticator, response = auth.Authenticator(TOKEN, ""), web.Response()
+    authenticator, response = auth.Authenticator(TOKEN, "", NOBODY_SIGNED_OUT), web.Response()
     authenticator.sign_in(make_mocked_request("POST", "/", {"X-Forwarded-Proto": "https"}), response)
     (cookie,) = response.cookies.values()
 
@@ -184,14 +186,14 @@ def test_a_cookie_lapses_with_time_and_with_the_token(monkeypatch):
         and authenticator.is_authorized(bearing(cookie.value))
         and not authenticator.is_authorized(bearing(f"9{cookie.value}"))
     )
-    assert not auth.Authenticator(f"new-{TOKEN}", "").is_authorized(bearing(cookie.value))
+    assert not auth.Authenticator(f"new-{TOKEN}", "", NOBODY_SIGNED_OUT).is_authorized(bearing(cookie.value))
     later = auth.now() + 31 * 86_400
     monkeypatch.setattr(auth, "now", lambda: later)
     assert not authenticator.is_authorized(bearing(cookie.value))
 
 
 def test_guesses_are_limited_for_each_client_and_for_all(monkeypatch):
-    authenticator, moment = auth.Authenticator(TOKEN, ""), auth.now()
+    authenticator, moment = auth.Authenticator(TOKEN, "", NOBODY_SIGNED_OUT), auth.now()
     monkeypatch.setattr(auth, "now", lambda: moment)
     monkeypatch.setattr(auth, "_MAX_FAILURES_TOTAL", 15)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trialkit.analysis.manual_grades import get_computed_grades, get_manual_grades
 from trialkit.analysis.queries import FoundTrial
-from trialkit.analysis.sampling import get_gradable_scores, iter_variant_review_order
+from trialkit.analysis.sampling import iter_variant_review_order, was_skipped
 from trialkit.records.cases import Variant
 from trialkit.records.runs import Run
 from trialkit.records.scores import Grade
@@ -138,8 +138,7 @@ def _pair_grades(
 
 def _get_judge_grades(result: GradedTrial) -> dict[str, Grade]:
     """Return the scorers' own grades, without those that they skipped."""
-    gradable = get_gradable_scores(result)
-    return {measure: grade for measure, grade in get_computed_grades(result).items() if measure in gradable}
+    return {measure: grade for measure, grade in get_computed_grades(result).items() if not was_skipped(grade)}
 
 
 def _list_disagreements(pairs: _PairsByTrial) -> list[Disagreement]:

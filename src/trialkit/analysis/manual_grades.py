@@ -5,6 +5,8 @@ import re
 from msgspec.structs import replace
 
 from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.records.review_merging import add_manual_grades
+from trialkit.records.reviews import UNKNOWN_REVIEWER, Review, latest_by_reviewer
 from trialkit.records.runs import EvalInfo, ScorerInfo
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial
@@ -17,19 +19,33 @@ CLEAR = "clear"
 _PASS_WORDS = ("pass", "passed", "yes", "y", "true")
 _FAIL_WORDS = ("fail", "failed", "no", "n", "false")
 _TOLERANCE = 1e-12
+_CLOCK_STEP_SECONDS = 0.001
 
 _DRAWN_STARS = re.compile("(?P<filled>★+)☆*")
-_COUNTED_STARS = re.compile(r"(?P<count>[1-9][0-9]?)(?:[.,]00?)?\s*(?P<unit>stars?|\*|★)?")
+_COUNTED_STARS = re.compile(r"(?P<count>[1-9][0-9]{0,2})(?:[.,]00?)?\s*(?P<unit>stars?|\*|★)?")
+# `rubric(..., scale=5)` starts its reason with "4 of 5: ", and a panel quotes the reasons of its judges.
+_JUDGE_RATING = re.compile(r"(?:^|\njudge 1 gave [\d.]+: )\d{1,3} of (?P<scale>[2-9]|[1-9]\d|100): ")
 # No grade is above 1, so a comma can only be a decimal comma. But "1,000" is more likely a mistake than a pass.
 _FRACTION = re.compile(r"(?!1,000$)(?P<number>\d{0,3}[.,]\d{1,20}|\d{1,3})\s*(?P<percent>%?)")
 
 
-def describe_accepted_grades(scorer: ScorerInfo) -> str:
-    """Say what a person may type as a grade for this scorer."""
+def find_scale(scorer: ScorerInfo, grade: Grade) -> int | None:
+    """Return the highest rating, if the score is a manual one in stars, or if its judge rated from 1 upward."""
+    if scorer.manual:
+        return scorer.scale if scorer.manual == "stars" else None
+    rating = _JUDGE_RATING.search(grade.reason) if grade.source == "judge" else None
+    return int(rating["scale"]) if rating else None
+
+
+def describe_accepted_grades(scorer: ScorerInfo, grade: Grade) -> str:
+    """Say what a person may type in place of this grade."""
+    scale = find_scale(scorer, grade)
     if scorer.manual == "stars":
-        return f"1 to {scorer.scale} stars"
+        return f"1 to {scale} stars"
     if scorer.manual == "pass":
         return "pass or fail"
+    if scale:
+        return f'pass, fail, or "1 star" to "{scale} stars"'
     return "pass, fail or a number from 0 to 1"
 
 
@@ -50,13 +66,42 @@ def without_overrides(result: GradedTrial) -> GradedTrial:
     return GradedTrial(result.trial, tuple(kept))
 
 
-def with_grade(result: GradedTrial, grade: Grade) -> GradedTrial:
-    """Add a manual grade in place of any earlier one. Clearing an override leaves just the computed grade."""
-    grades = [other for other in result.grades if other.source != "manual" or other.measure != grade.measure]
-    clears_override = grade.value is None and grade.measure in get_computed_grades(result)
-    if not clears_override:
-        grades.append(grade)
-    return GradedTrial(result.trial, tuple(grades))
+def get_reviews(result: GradedTrial, measure: str) -> tuple[Review, ...]:
+    """Return all the reviews of one measure, oldest first."""
+    for grade in result.manual_grades:
+        if grade.measure == measure:
+            return grade.all_reviews
+    return ()
+
+
+def get_own_review(result: GradedTrial, measure: str, reviewer: str) -> Review:
+    """Return what a reviewer now says about a measure. If they have said nothing, the review is empty."""
+    return latest_by_reviewer(get_reviews(result, measure)).get(reviewer, Review(reviewer))
+
+
+def with_review(result: GradedTrial, target: Grade, review: Review) -> GradedTrial:
+    """Add a review of `target`. It is dated after the reviewer's last, even if that came from a clock that is ahead."""
+    previous = get_own_review(result, target.measure, review.reviewer)
+    review = replace(review, time=max(review.time, previous.time + _CLOCK_STEP_SECONDS))
+    manual = Grade(target.name, required=target.required, grading=target.grading, source="manual", reviews=(review,))
+    return add_manual_grades(result, [manual])
+
+
+def clear_unknown_reviewers_grade(result: GradedTrial, target: Grade, time: float) -> GradedTrial:
+    """Withdraw a grade from before reviewers were recorded. It has no owner, so anybody may."""
+    review = get_own_review(result, target.measure, UNKNOWN_REVIEWER)
+    if review.value is None:
+        return result
+    return with_review(result, target, Review(UNKNOWN_REVIEWER, time, note=review.note))
+
+
+def get_score_targets(info: EvalInfo, result: GradedTrial) -> dict[str, Grade]:
+    """Return what a person can grade, by measure: the scorers' own grades, and the manual scores."""
+    grades = result.effective_grades | get_computed_grades(result)
+    for scorer in info.scorers:
+        if scorer.manual:  # A score that was added after the run is not in its trials until it is given.
+            grades.setdefault(scorer.name, Grade(scorer.name, required=scorer.required, source="manual"))
+    return grades
 
 
 def find_scorer(info: EvalInfo, grade: Grade) -> ScorerInfo:
@@ -75,12 +120,10 @@ def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[
     """
     if result.trial.ended != "returned":
         raise UsageError(f"trial {result.trial.id} {result.status} before it gave an output, so it cannot be graded")
-    grades = result.effective_grades | get_computed_grades(result)
+    grades = get_score_targets(info, result)
     names = list(dict.fromkeys(grade.name for grade in grades.values()))
     if not names:
-        raise UsageError(
-            f'eval "{info.name}" has no scores. Declare one with .manual("NAME"), and then run `trialkit rescore`.'
-        )
+        raise UsageError(f'eval "{info.name}" has no scores. Add one in the Review tab of `trialkit view`.')
     if not score and len(names) > 1:
         raise UsageError(f'eval "{info.name}" has the scores {quote_names(names)}: name the one that this grade is for')
 
@@ -96,30 +139,39 @@ def find_target_grades(info: EvalInfo, result: GradedTrial, score: str) -> list[
     )
 
 
-def parse_manual_grade(info: EvalInfo, target: Grade, typed: str, note: str) -> Grade:
-    """Return the manual grade that takes the place of `target`. Typing `clear` gives one with no value."""
-    empty_grade = Grade(target.name, required=target.required, grading=target.grading, source="manual")
+def parse_review(info: EvalInfo, target: Grade, typed: str) -> Review:
+    """Return a review of `target` that has only the grade that was typed. Typing `clear` gives one with no value."""
     text = typed.strip().casefold().removesuffix(".")
     if text == CLEAR:
-        return empty_grade
+        return Review()
 
     scorer = find_scorer(info, target)
-    stars = _parse_stars(text, scorer)
+    own_scale = find_scale(scorer, target)
+    if own_scale and not scorer.manual and re.fullmatch("1([.,]0+)?", text):
+        raise UsageError(
+            f'"1" could be the lowest or the highest grade for "{target.name}", whose judge rates from 1 to '
+            f'{own_scale}: give "1 star" or "pass"'
+        )
+    scale = own_scale or scorer.scale
+    stars = None if scorer.manual == "pass" else _parse_stars(text, scale, needs_unit=own_scale is None)
     if stars is not None:
-        value: bool | float | None = (stars - 1) / (scorer.scale - 1)  # One star is 0, as on a judge's scale.
+        value: bool | float | None = (stars - 1) / (scale - 1)  # One star is 0, as on a judge's scale.
     else:
         value = _parse_value(text, scorer.manual)
     if value is None:
-        expected = describe_accepted_grades(scorer)
-        if not scorer.manual:
+        expected = describe_accepted_grades(scorer, target)
+        if not scorer.manual and not own_scale:
             expected += ', or stars as in "4 stars"'
         raise UsageError(f'"{truncate(typed, 40)}" is not a grade for "{target.name}": give {expected}')
 
     is_pass_or_fail = isinstance(value, bool) or scorer.manual == "pass"
     passed = bool(value) if is_pass_or_fail else value >= scorer.pass_at - _TOLERANCE
-    reason = to_jsonable(note.replace("\r\n", "\n").strip())
-    scale = None if stars is None else scorer.scale
-    return replace(empty_grade, value=float(value), passed=passed, reason=reason, scale=scale)
+    return Review(value=float(value), passed=passed, scale=None if stars is None else scale)
+
+
+def parse_note(typed: str) -> str:
+    note: str = to_jsonable(typed.replace("\r\n", "\n").strip())
+    return note
 
 
 def _parse_value(text: str, kind: str | None) -> bool | float | None:
@@ -136,19 +188,17 @@ def _parse_value(text: str, kind: str | None) -> bool | float | None:
     return fraction
 
 
-def _parse_stars(text: str, scorer: ScorerInfo) -> int | None:
-    """Return the number of stars, or None if the text is not a rating on the scorer's scale."""
-    if scorer.manual == "pass":
-        return None
+def _parse_stars(text: str, scale: int, needs_unit: bool) -> int | None:
+    """Return the number of stars, or None if the text is not a rating on the scale."""
     drawn = _DRAWN_STARS.fullmatch(text)
     counted = _COUNTED_STARS.fullmatch(text)
     if drawn:
         stars = len(drawn["filled"])
-    elif counted and (counted["unit"] or scorer.manual == "stars"):
+    elif counted and (counted["unit"] or not needs_unit):
         stars = int(counted["count"])
     else:
         return None
-    return stars if stars <= scorer.scale else None
+    return stars if stars <= scale else None
 
 
 def _parse_fraction(text: str) -> float | None:

@@ -16,10 +16,11 @@ from msgspec.structs import replace
 from trialkit.analysis.manual_grades import (
     describe_accepted_grades,
     find_scorer,
-    get_computed_grades,
-    get_manual_grades,
+    get_reviews,
+    get_score_targets,
 )
 from trialkit.analysis.queries import FoundTrial, TrialFilter, matches
+from trialkit.records.reviews import has_graded
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial, Trial
@@ -97,29 +98,29 @@ def hide_verdicts(trial: Trial, info: EvalInfo) -> Trial:
     return replace(trial, outputs=app_outputs, output=output)
 
 
-def get_gradable_scores(result: GradedTrial) -> dict[str, Grade]:
+def get_gradable_scores(info: EvalInfo, result: GradedTrial) -> dict[str, Grade]:
     """Return a trial's grades by measure, without those that their scorers skipped."""
-    grades = result.effective_grades | get_computed_grades(result)
-    return {measure: grade for measure, grade in grades.items() if not _was_skipped(grade)}
+    grades = get_score_targets(info, result)
+    return {measure: grade for measure, grade in grades.items() if not was_skipped(grade)}
 
 
-def _was_skipped(grade: Grade) -> bool:
+def was_skipped(grade: Grade) -> bool:
     return grade.value is None and not grade.error and grade.source != "manual"
 
 
-def sheet_rows(found: FoundTrial, scores: list[str]) -> Iterator[dict[str, Any]]:
-    """Yield a row for each of these scores that has no manual grade yet. A row shows no verdict and no variant."""
+def sheet_rows(found: FoundTrial, scores: list[str], reviewer: str) -> Iterator[dict[str, Any]]:
+    """Yield a row for each of these scores that the reviewer has not graded. A row shows no verdict and no variant."""
     result = found.result()
     info = found.run.evals[found.key.eval]
     trial = hide_verdicts(result.trial, info)
-    already_graded = get_manual_grades(result)
-    ungraded = [grade for measure, grade in get_gradable_scores(result).items() if measure not in already_graded]
+    gradable = get_gradable_scores(info, result).values()
+    ungraded = [grade for grade in gradable if not has_graded(reviewer, get_reviews(result, grade.measure))]
     for score in scores:
         grades = [grade for grade in ungraded if score in (grade.measure, grade.name)]
         if not grades:
             continue
         scorer = find_scorer(info, grades[0])
-        scale = describe_accepted_grades(scorer)
+        scale = describe_accepted_grades(scorer, grades[0])
         yield {
             "trial": TRIAL_PREFIX + found.summary.id,
             "score": score,

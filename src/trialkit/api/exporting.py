@@ -1,14 +1,16 @@
-"""`trialkit export`: write a run as a bundle, as OpenTelemetry (OTLP) traces or as ATIF trajectories."""
+"""`trialkit export`: write a run as a bundle, a CSV of grades, OpenTelemetry (OTLP) traces or as ATIF trajectories."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 from typing import IO, Annotated, Literal, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from trialkit.analysis.queries import TrialFilter, find_trials
 from trialkit.api.stored import load_trial, open_run
@@ -16,7 +18,12 @@ from trialkit.api.stored_run import PathLike
 from trialkit.disk.files import DiskFull, atomic_replacement, is_disk_full
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
+from trialkit.formats.grade_rows import build_grade_row
+from trialkit.formats.portable_run import PortableRun
+from trialkit.formats.rows import Row, write_csv
 from trialkit.formats.store_transfer import read_from_store
+from trialkit.project.config import find_config
+from trialkit.project.repository import identify_repository
 from trialkit.records.cases import Case
 from trialkit.records.flags import flag
 from trialkit.records.runs import Run
@@ -24,13 +31,18 @@ from trialkit.records.trials import GradedTrial
 from trialkit.store.database import Store
 from trialkit.values.record import Record
 
+_OTHER_SPREADSHEET_SUFFIXES = (".tsv", ".xls", ".xlsx", ".ods")
+
 
 class ExportOptions(Record, kw_only=True):
     """The flags of `trialkit export`."""
 
     to: str
-    format: Annotated[Literal["bundle", "otlp", "atif"], flag("Output", "The format to write.")] = "bundle"
-    trial: Annotated[str | None, flag("What", "For atif and otlp: only this trial, or this case's trials.")] = None
+    format: Annotated[
+        Literal["bundle", "otlp", "atif", "csv"] | None,
+        flag("Output", "The format to write. [default: csv for a .csv file, or bundle]"),
+    ] = None
+    trial: Annotated[str | None, flag("What", "Except for a bundle: only this trial, or this case's trials.")] = None
     headers: Annotated[
         dict[str, str], flag("Output", "An HTTP header for the OTLP endpoint, as K=V. Repeatable.", "--header")
     ] = {}
@@ -46,33 +58,69 @@ class ExportResult(NamedTuple):
 
 
 def export_run(reference: str, options: ExportOptions, config: PathLike | None = None) -> ExportResult:
+    options = replace(options, format=options.format or _choose_format(options.to))
     if options.format != "otlp" and (_is_url(options.to) or options.headers):
         raise UsageError("only traces can be sent to an endpoint: add --format otlp, or name a file")
     with open_run(reference, config) as (store, run):
         if options.format == "bundle":
-            return _export_bundle(store, run, options)
+            return _export_bundle(store, run, options, config)
         if options.trial:
             trials = ((trial.case, trial.result) for trial in load_trial(options.trial, reference, config))
         else:
             trials = ((trial.case(), trial.result()) for trial in find_trials(store, run, TrialFilter()))
-        if options.format == "atif":
+        if options.format == "csv":
+            count = _export_grades(trials, Path(options.to))
+        elif options.format == "atif":
             count = _export_trajectories(run.id, trials, Path(options.to))
         else:
             count = _export_traces(run.id, trials, options)
         return ExportResult(run.id, count)
 
 
+def read_for_export(store: Store, run: Run, config: PathLike | None) -> PortableRun:
+    """Return a run that is leaving the store. Unless it came from elsewhere, it is marked with this repository."""
+    portable = read_from_store(store, run)
+    repository = run.repository or identify_repository(find_config(config).root.resolve())
+    return portable._replace(run=replace(portable.run, repository=repository))
+
+
+def _choose_format(destination: str) -> Literal["bundle", "csv"]:
+    path = Path(destination)
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_SPREADSHEET_SUFFIXES:
+        raise UsageError(f"grades are exported as CSV, which spreadsheets open: give -o {path.with_suffix('.csv')}")
+    return "csv" if suffix == ".csv" else "bundle"
+
+
+def _export_grades(trials: Iterable[tuple[Case, GradedTrial]], path: Path) -> int:
+    """Write a row for each trial, and return their number."""
+    count = 0
+
+    def build_rows() -> Iterator[Row]:
+        nonlocal count
+        for case, result in trials:
+            count += 1
+            yield build_grade_row(case, result)
+
+    with open_output_file(path) as file:
+        # Without a byte order mark, Excel reads UTF-8 as a local code page.
+        text_file = TextIOWrapper(file, encoding="utf-8-sig", newline="")
+        write_csv(text_file, build_rows())
+        text_file.detach()
+    return count
+
+
 def _is_url(destination: str) -> bool:
     return destination.lower().startswith(("http://", "https://"))
 
 
-def _export_bundle(store: Store, run: Run, options: ExportOptions) -> ExportResult:
+def _export_bundle(store: Store, run: Run, options: ExportOptions, config: PathLike | None) -> ExportResult:
     if options.trial:
         raise UsageError("a bundle holds a whole run: leave out --trial, or add --format atif or otlp")
     if run.state == "running":
         raise UsageError(f"run {run.id} is still running: export it once it has ended, or stop it")
     with open_output_file(Path(options.to)) as file:
-        lost = write_bundle(read_from_store(store, run), file, store.secrets)
+        lost = write_bundle(read_for_export(store, run, config), file, store.secrets)
     return ExportResult(run.id, run.trials, lost)
 
 

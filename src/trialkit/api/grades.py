@@ -3,21 +3,34 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from trialkit.analysis.manual_grades import find_target_grades, parse_manual_grade, with_grade
+from trialkit.analysis.manual_grades import (
+    clear_unknown_reviewers_grade,
+    find_target_grades,
+    get_own_review,
+    parse_note,
+    parse_review,
+    with_review,
+)
 from trialkit.analysis.queries import FoundTrial, TrialFilter, find_trials
 from trialkit.analysis.sampling import TRIAL_PREFIX
 from trialkit.analysis.summary import summarise
-from trialkit.api.stored_run import PathLike, StoredRun, store_folder
+from trialkit.api.stored_run import PathLike, StoredRun
 from trialkit.errors import UsageError, quote_names
-from trialkit.records.runs import Run
+from trialkit.project.config import find_config
+from trialkit.project.reviewer import parse_reviewer, resolve_reviewer
+from trialkit.records.reviews import Review, is_disputed
+from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial
+from trialkit.store.added_scores import with_added_scores
 from trialkit.store.database import Store
 from trialkit.store.trials import TrialKey
+from trialkit.tracing.clock import now
 from trialkit.values.text import truncate
 
 _MIN_ID_LENGTH = 6  # A shorter prefix, such as the case id "12", would match some trial by chance.
@@ -28,8 +41,10 @@ class GradeInput(NamedTuple):
     """One grade as a person typed it. It names its trial by id, or else by case, eval, axes and repeat."""
 
     grade: str
+    """If it is empty, only the note changes."""
     score: str = ""
-    note: str = ""
+    note: str | None = None
+    """If it is None, the reviewer's earlier note is kept."""
     trial: str = ""
     case: str = ""
     eval: str = ""
@@ -37,6 +52,8 @@ class GradeInput(NamedTuple):
     repeat: int | None = None
     location: str = ""
     """The file and line that it came from, if any."""
+    reviewer: str = ""
+    """Who gave it, if not the reviewer of the whole batch."""
 
 
 class GradingResult(NamedTuple):
@@ -45,6 +62,10 @@ class GradingResult(NamedTuple):
     grades: int
     trials: int
     runs: list[StoredRun]
+    notes: int
+    """How many notes were stored without a grade."""
+    disputed: int
+    """How many of the scores that were graded are passed by one reviewer and failed by another."""
 
 
 class _TrialAddress(NamedTuple):
@@ -60,17 +81,30 @@ def grade(
     run: str | None = None,
     config: PathLike | None = None,
     trial_filter: TrialFilter | None = None,
+    reviewer: str | None = None,
 ) -> GradingResult:
-    """Store manual grades. If any is invalid, raise UsageError and store none.
+    """Store manual grades in the project's store. The default reviewer is git's user."""
+    project = find_config(config)
+    return store_grades(project.store, inputs, resolve_reviewer(reviewer, project.root), run, trial_filter)
+
+
+def store_grades(
+    folder: Path,
+    inputs: Iterable[GradeInput],
+    reviewer: str,
+    run: str | None = None,
+    trial_filter: TrialFilter | None = None,
+) -> GradingResult:
+    """Store manual grades in the store in `folder`. If any is invalid, raise UsageError and store none.
 
     A grade that names a case is looked up among the trials of `run` (by default the last) that match `trial_filter`.
     """
-    with Store(store_folder(config)) as store, ExitStack() as claims:
+    with Store(folder) as store, ExitStack() as claims:
         batch = _GradeBatch(store, run, trial_filter or TrialFilter(), claims)
         errors = []
         for grade_input in inputs:
             try:
-                batch.add(grade_input)
+                batch.add(grade_input, parse_reviewer(grade_input.reviewer or reviewer))
             except UsageError as error:
                 if not grade_input.location:
                     raise
@@ -101,15 +135,16 @@ class _GradeBatch:
         self._trials_by_case: defaultdict[str, list[FoundTrial]] = defaultdict(list)
         self._graded_trials: defaultdict[str, dict[str, tuple[TrialKey, GradedTrial]]] = defaultdict(dict)
         """By run id, and then by trial id."""
-        self._first_grades: dict[tuple[str, str], tuple[Grade, str]] = {}
-        """The first grade given for each trial id and measure, with its location."""
+        self._first_grades: dict[tuple[str, str, str], tuple[Review, str]] = {}
+        """The first grade given for each trial id, measure and reviewer, with its location."""
+        self._note_count = 0
 
-    def add(self, grade_input: GradeInput) -> None:
+    def add(self, grade_input: GradeInput, reviewer: str) -> None:
         if grade_input.trial:
             run_id, key, trial_id = self._find_by_id(grade_input.trial)
         else:
             run_id, key, trial_id = self._find_by_case(grade_input)
-        info = self._claim_run(run_id).evals[key.eval]
+        info = with_added_scores(self._store, self._claim_run(run_id)).evals[key.eval]
         graded = self._graded_trials[run_id]
         result: GradedTrial | None
         if trial_id in graded:  # An earlier grade in this batch is for the same trial.
@@ -120,13 +155,28 @@ class _GradeBatch:
             raise UsageError(f"trial {trial_id} did not finish, so it cannot be graded")
 
         for target in find_target_grades(info, result, grade_input.score):
-            new = parse_manual_grade(info, target, grade_input.grade, grade_input.note)
-            first, first_location = self._first_grades.setdefault((trial_id, new.measure), (new, grade_input.location))
-            if first.value != new.value:
-                where = f" at {first_location}" if first_location else ""
-                raise UsageError(f'trial {trial_id} has another grade for "{new.measure}"{where}. Keep one.')
-            result = with_grade(result, replace(new, reason=new.reason or first.reason))
+            result = self._add_review(info, result, target, grade_input, reviewer)
         graded[trial_id] = (key, result)
+
+    def _add_review(
+        self, info: EvalInfo, result: GradedTrial, target: Grade, grade_input: GradeInput, reviewer: str
+    ) -> GradedTrial:
+        """Return the trial with a new review. What the input leaves out is copied from the reviewer's last one."""
+        previous = get_own_review(result, target.measure, reviewer)
+        note = previous.note if grade_input.note is None else parse_note(grade_input.note)
+        if not grade_input.grade.strip() and grade_input.note is not None:
+            self._note_count += 1
+            return with_review(result, target, replace(previous, time=now(), note=note))
+
+        review = replace(parse_review(info, target, grade_input.grade), reviewer=reviewer, time=now(), note=note)
+        subject = (result.trial.id, target.measure, reviewer)
+        first, first_location = self._first_grades.setdefault(subject, (review, grade_input.location))
+        if first.value != review.value:
+            where = f" at {first_location}" if first_location else ""
+            raise UsageError(f'trial {result.trial.id} has another grade for "{target.measure}"{where}. Keep one.')
+        if review.value is None:
+            result = clear_unknown_reviewers_grade(result, target, review.time)
+        return with_review(result, target, review)
 
     def commit(self) -> GradingResult:
         """Write the grades, and update every summary and comparison that depends on them."""
@@ -153,7 +203,18 @@ class _GradeBatch:
             grades=len(self._first_grades),
             trials=sum(len(graded) for graded in self._graded_trials.values()),
             runs=[run for run in updated.values() if not run.record.base_of],
+            notes=self._note_count,
+            disputed=self._count_disputed(),
         )
+
+    def _count_disputed(self) -> int:
+        given = {(trial_id, measure) for trial_id, measure, _ in self._first_grades}
+        count = 0
+        for graded in self._graded_trials.values():
+            for trial_id, (_, result) in graded.items():
+                for grade in result.manual_grades:
+                    count += (trial_id, grade.measure) in given and is_disputed(grade.reviews)
+        return count
 
     def _claim_run(self, run_id: str) -> Run:
         """Lock a run until the batch ends, so that no resume or other grader changes it between reading and writing."""

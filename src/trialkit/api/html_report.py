@@ -15,11 +15,9 @@ from trialkit.errors import UsageError
 from trialkit.formats.store_transfer import read_from_store
 from trialkit.pages.export import LEADERBOARD_PATH, render_single_file, render_static_site
 from trialkit.pages.site import RECENT_RUNS
+from trialkit.project.generated_reports import SITE_MANIFEST
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
-
-_MANIFEST = ".trialkit-site"
-"""The file that lists what trialkit wrote into a site's folder. Only those files are ever replaced or deleted."""
 
 
 def save_report(references: str | Sequence[str], path: Path | None, config: PathLike | None = None) -> Path:
@@ -40,7 +38,7 @@ def save_site(references: Sequence[str], folder: Path, config: PathLike | None =
 
     An earlier site in the folder is replaced. Other files are left alone.
     """
-    manifest = folder / _MANIFEST
+    manifest = folder / SITE_MANIFEST
     previous = set(manifest.read_text().split()) if manifest.is_file() else set()
     for name in ("index.html", "app.css", "app.js"):
         path = folder / name

@@ -18,6 +18,8 @@ from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import merge_into_store, read_from_store
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_summaries import AggregateResults
+from trialkit.records.runs import ScorerInfo
+from trialkit.store.added_scores import ADDED_SCORE_PREFIX
 from trialkit.store.database import Store
 
 _temporary_stores: dict[tuple[Path, int, int], tuple[TemporaryDirectory[str], str]] = {}
@@ -59,7 +61,7 @@ def import_into_temporary_store(path: Path) -> tuple[Path, str]:
 def add_to_store(portable: PortableRun, folder: Path, overrule: bool = False) -> ImportResult:
     """Add a run to the store in `folder`, and compute its summary from its trials.
 
-    With `overrule`, its manual grades replace those that the store already has for the run.
+    With `overrule`, its manual grades that name no reviewer count as newer than those in the store.
     """
     _check_derived_results(portable)
     with Store(folder, create=True) as store:
@@ -81,6 +83,9 @@ def _check_derived_results(portable: PortableRun) -> None:
     for eval_index, info in enumerate(portable.run.evals):
         for variant_index in range(len(info.variants)):
             expected_types[aggregates_key(eval_index, variant_index)] = AggregateResults
+    for name in portable.findings:
+        if name.startswith(ADDED_SCORE_PREFIX):
+            expected_types[name] = ScorerInfo
     for name in expected_types.keys() & portable.findings.keys():
         try:
             msgspec.convert(portable.findings[name], expected_types[name])

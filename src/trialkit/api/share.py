@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 from urllib.parse import urlsplit
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from trialkit.api.exporting import open_output_file
+from trialkit.api.exporting import open_output_file, read_for_export
 from trialkit.api.importing import add_to_store
 from trialkit.api.share_settings import default_destination, headers_for
 from trialkit.api.stored import open_run
@@ -22,11 +22,12 @@ from trialkit.config.options import decode_options
 from trialkit.errors import UsageError
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.portable_run import PortableRun
-from trialkit.formats.store_transfer import read_from_store
 from trialkit.project.config import find_config
-from trialkit.project.git import git, repository_root, resolve_commit
+from trialkit.project.git import repository_root, resolve_commit
+from trialkit.project.repository import identify_repository
 from trialkit.records.flags import flag
-from trialkit.records.runs import Run
+from trialkit.records.repositories import Repository
+from trialkit.records.runs import GitState, Run
 from trialkit.regression.worktree import BaselineUnavailable, merge_base
 from trialkit.sharing.artifacts import strip_workspaces, write_tables, write_tarball
 from trialkit.sharing.errors import TransferError
@@ -40,13 +41,15 @@ if TYPE_CHECKING:
     from trialkit.sharing.client import ServerClient
 
 _MAX_LINK_SECONDS = 7 * 86_400  # S3's own limit for a presigned URL.
+_MAX_NAMED_FILES = 10
+_ANY_REPOSITORY = "default"
 
 
 class ConnectionOptions(Record, kw_only=True):
     """The flags that `share` and `fetch` have in common: how to reach the server."""
 
     repo: Annotated[
-        str | None, flag("What", "The repository's name on the server. [default: that of git's origin, or the folder]")
+        str | None, flag("What", "The repository's name on the server. [default: the run's own, or git's origin]")
     ] = None
     token_file: Annotated[str | None, flag("How", "Read the server's token from this file, not TRIALKIT_TOKEN.")] = None
     headers: Annotated[dict[str, str], flag("How", "An HTTP header to send, as K=V. Repeatable.", "--header")] = {}
@@ -69,7 +72,7 @@ class ShareOptions(Record, kw_only=True):
     all: Annotated[bool, flag("What", "Share every run in the history.")] = False
     allow_dirty: Annotated[bool, flag("What", "Share a run even if it was made with uncommitted changes.")] = False
     workspaces: Annotated[bool, flag("What", "Include the files and diffs of sandbox workspaces.")] = True
-    replace_grades: Annotated[bool, flag("What", "Replace all the server's manual grades with this copy's.")] = False
+    replace_grades: Annotated[bool, flag("What", "Let grades that name no reviewer replace older such grades.")] = False
     endpoint: Annotated[str | None, flag("How", "The URL of an S3-compatible service, such as MinIO.")] = None
     expires: Annotated[str | None, flag("How", "How long presigned S3 links stay valid. [default: 7d]")] = None
     output: Annotated[str | None, flag("Output", "Save each run's tarball in this folder.", "--output", "-o")] = None
@@ -84,7 +87,7 @@ class ShareResult(NamedTuple):
     changed: bool = True
     """False if the server already had all of the run."""
     disputed: int = 0
-    """The number of manual grades that the server rejected, because it has different ones."""
+    """The number of uploaded manual grades on which reviewers disagree."""
 
 
 def share(
@@ -105,8 +108,6 @@ def share(
                 "say where to: --to URL, --to s3://BUCKET/PREFIX, TRIALKIT_SHARE_TO or share_to in the config, "
                 "or -o FOLDER"
             )
-    if destination:
-        connection = _with_configured_headers(connection, destination, config)
     send = _choose_sender(destination, options, connection, config)
 
     with open_run(reference or "last", config) as (store, named_run):
@@ -115,11 +116,11 @@ def share(
             runs = list(store.runs.history())
             runs.reverse()  # Oldest first.
         for run in _shareable_runs(runs, options, warn):
-            portable = read_from_store(store, run)
+            portable = read_for_export(store, run, config)
             if not options.workspaces:
                 portable = strip_workspaces(portable)
             with TemporaryDirectory(prefix="trialkit-") as scratch:
-                files = _RunFiles(store, portable, Path(scratch), options.workspaces)
+                files = _RunFiles(store, portable, Path(scratch), options.workspaces, run.repository is not None)
                 if files.lost_blobs:
                     warn(f"the store has lost attachments of run {run.id}: {len(files.lost_blobs):,}")
                 yield send(files)
@@ -138,9 +139,7 @@ def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str]
         if run.state == "running":
             reasons.append(f"run {run.id} is still running: share it once it has ended")
         elif run.git and run.git.dirty and not options.allow_dirty:
-            reasons.append(
-                f"run {run.id} was made with uncommitted changes: commit them and run again, or add --allow-dirty"
-            )
+            reasons.append(_explain_dirty_run(run.id, run.git))
         else:
             shareable.append(run)
     if not shareable:
@@ -150,14 +149,28 @@ def _shareable_runs(runs: list[Run], options: ShareOptions, warn: Callable[[str]
     return shareable
 
 
+def _explain_dirty_run(run_id: str, state: GitState) -> str:
+    files = [*state.changes, *(f"{path} (untracked)" for path in state.untracked_files)]
+    listing = ", ".join(files[:_MAX_NAMED_FILES])
+    if len(files) > _MAX_NAMED_FILES:
+        listing += " and more"
+    changes = f"uncommitted changes to {listing}" if files else "uncommitted changes"
+    return f"run {run_id} was made with {changes}: commit or ignore them and run again, or add --allow-dirty"
+
+
 class _RunFiles:
     """The files to send for one run, in a scratch folder. The bundle is written at once, and the rest on demand."""
 
-    def __init__(self, store: Store, portable: PortableRun, scratch: Path, include_workspaces: bool) -> None:
+    def __init__(
+        self, store: Store, portable: PortableRun, scratch: Path, include_workspaces: bool, is_foreign: bool
+    ) -> None:
         self._store = store
         self._portable = portable
         self._include_workspaces = include_workspaces
         self.run_id = portable.run.id
+        self.repository = portable.run.repository
+        self.is_foreign = is_foreign
+        """Whether the run came here from another project or from a server."""
         self._folder = scratch / f"trialkit-{self.run_id}"
         self.bundle = self._folder / "bundle.zip"
         self.report = self._folder / "report.html"
@@ -194,12 +207,15 @@ def _choose_sender(
     if destination is None:
         return partial(_send_to_folder, output or Path())
     if not is_s3:
-        return partial(_send_to_server, _make_client(destination, connection, config), output, options.replace_grades)
+        # The repository is chosen for each run, since the run may have come from another project.
+        server = connect(destination, replace(connection, repo=connection.repo or _ANY_REPOSITORY), config)
+        return partial(_send_to_server, server, bool(connection.repo), output, options.replace_grades)
 
     link_seconds = parse_duration(options.expires or "7d")
     if not 1 <= link_seconds <= _MAX_LINK_SECONDS:
         raise UsageError(f"--expires {options.expires}: a link to S3 lasts from 1s to 7d")
     endpoint = options.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    connection = _with_configured_headers(connection, destination, config)
     bucket = Bucket(destination, _validate_url(endpoint) if endpoint else None, connection.headers, connection.retries)
     return partial(_send_to_bucket, bucket, link_seconds, output)
 
@@ -208,11 +224,21 @@ def _send_to_folder(output: Path, files: _RunFiles) -> ShareResult:
     return ShareResult(files.run_id, [str(files.save_tarball(output))])
 
 
-def _send_to_server(server: "ServerClient", output: Path | None, replace_grades: bool, files: _RunFiles) -> ShareResult:
+def _send_to_server(
+    server: "ServerClient", repository_was_given: bool, output: Path | None, replace_grades: bool, files: _RunFiles
+) -> ShareResult:
     if output:
         files.save_tarball(output)
-    receipt = server.upload(files.bundle, replace_grades)
-    return ShareResult(files.run_id, [server.url_for(f"/runs/{files.run_id}")], receipt.changed, receipt.disputed)
+    follow_run = ""
+    if files.repository and not repository_was_given:
+        name = normalize_repository_name(files.repository.name)
+        server = server._replace(repository=name, origin=files.repository.origin)
+        # A folder's name is only a guess, and another project's run may have been shared with --repo.
+        if files.is_foreign or not server.origin:
+            follow_run = files.run_id
+    receipt = server.upload(files.bundle, replace_grades, follow_run)
+    link = server._replace(repository=receipt.repository or server.repository).url_for(f"/runs/{files.run_id}")
+    return ShareResult(files.run_id, [link], receipt.changed, receipt.disputed)
 
 
 def _send_to_bucket(bucket: Bucket, link_seconds: float, output: Path | None, files: _RunFiles) -> ShareResult:
@@ -236,7 +262,7 @@ def fetch(
     url = url or default_destination(config)
     if not url:
         raise UsageError("name the server: give --from URL, or set TRIALKIT_SHARE_TO or share_to in the config")
-    server = _make_client(url, _with_configured_headers(connection, url, config), config)
+    server = connect(url, connection, config)
     commit = _baseline_commit(ref, config)
     with TemporaryFile() as download:
         server.download(commit, project, download)
@@ -260,25 +286,19 @@ def _baseline_commit(ref: str, config: str | None) -> str:
         raise TransferError(str(error)) from None
 
 
-def _make_client(url: str, connection: ConnectionOptions, config: str | None) -> "ServerClient":
+def connect(url: str, connection: ConnectionOptions, config: str | None) -> "ServerClient":
+    """Return a client for the repository that `--repo` names, or else for the project's."""
     from trialkit.sharing.client import ServerClient
 
+    connection = _with_configured_headers(connection, url, config)
     url = _validate_url(url)
-    root = find_config(config).root.resolve()
-    repository = normalize_repository_name(connection.repo or _default_repository_name(root))
+    if connection.repo:
+        repository = Repository(connection.repo)
+    else:
+        repository = identify_repository(find_config(config).root.resolve())
+    name = normalize_repository_name(repository.name)
     token = read_token(Path(connection.token_file) if connection.token_file else None)
-    return ServerClient(url, repository, token, connection.headers, connection.retries)
-
-
-def _default_repository_name(root: Path) -> str:
-    """Return the last part of the URL of git's origin, or else the name of the repository's or the project's folder."""
-    origin_url = git(root, "remote", "get-url", "origin") or ""
-    last_part = re.split("[/:]", origin_url.strip().rstrip("/"))[-1]
-    name = last_part.removesuffix(".git")
-    if name:
-        return name
-    folder = repository_root(root) or root
-    return folder.name
+    return ServerClient(url, name, token, connection.headers, connection.retries, repository.origin)
 
 
 def _validate_url(url: str) -> str:

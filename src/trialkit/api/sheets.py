@@ -17,10 +17,12 @@ from trialkit.datasets.records import make_record
 from trialkit.datasets.source import CaseSource, WarningCallback
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.formats.rows import Row
+from trialkit.records.scores import Grade
+from trialkit.store.added_scores import with_added_scores
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize, truncate
 
-_COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "score", "grade", "note")}
+_COLUMNS = {name: name for name in ("trial", "id", "case", "eval", "repeat", "score", "grade", "note", "reviewer")}
 """Maps each accepted header to the column that it means."""
 _COLUMNS |= {"notes": "note", "comment": "note", "comments": "note"}
 _AXIS_PREFIX = "variant."
@@ -38,16 +40,20 @@ _HINT_REPLACEMENTS = {
 
 
 def sample(
-    run: str, count: int, scores: list[str], trial_filter: TrialFilter, config: PathLike | None = None
+    run: str, count: int, scores: list[str], trial_filter: TrialFilter, reviewer: str, config: PathLike | None = None
 ) -> list[Row]:
-    """Return sheet rows for the next `count` trials, in a fixed random order, that still need a manual grade."""
+    """Return sheet rows for the next `count` trials, in a fixed random order, that the reviewer has not graded."""
     with open_run(run, config) as (store, record):
+        record = with_added_scores(store, record)
         scores = _choose_scores(find_trials(store, record, trial_filter), scores, record.id)
-        rows_by_trial = (list(sheet_rows(trial, scores)) for trial in iter_review_order(store, record, trial_filter))
+        trials = iter_review_order(store, record, trial_filter)
+        rows_by_trial = (list(sheet_rows(trial, scores, reviewer)) for trial in trials)
         ungraded = (trial_rows for trial_rows in rows_by_trial if trial_rows)
         rows = list(chain.from_iterable(islice(ungraded, count)))
     if not rows:
-        raise UsageError(f"every trial of run {record.id} already has a manual grade for {quote_names(scores)}")
+        raise UsageError(
+            f"every trial of run {record.id} already has a manual grade for {quote_names(scores)} from {reviewer}"
+        )
     return rows
 
 
@@ -58,7 +64,9 @@ def _choose_scores(trials: Iterable[FoundTrial], requested: list[str], run_id: s
     for trial in trials:
         if trial.summary.output:
             examples[(trial.key.eval, *trial.summary.scores, *trial.summary.scorer_errors)] = trial
-    grades = [grade for trial in examples.values() for grade in get_gradable_scores(trial.result()).values()]
+    grades: list[Grade] = []
+    for trial in examples.values():
+        grades.extend(get_gradable_scores(trial.run.evals[trial.key.eval], trial.result()).values())
     if not grades:
         raise UsageError(f"run {run_id} has no output with a score to grade, among the trials that were asked for")
 
@@ -75,7 +83,7 @@ def _choose_scores(trials: Iterable[FoundTrial], requested: list[str], run_id: s
 
 
 def read_grades(path: Path, default_score: str, encoding: str | None, warn: WarningCallback) -> list[GradeInput]:
-    """Read the rows that have a grade. `default_score` applies to rows that name no score."""
+    """Read the rows that have a grade or a note. `default_score` applies to rows that name no score."""
     source = CaseSource(path, encoding=encoding)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file of grades.")
@@ -83,10 +91,8 @@ def read_grades(path: Path, default_score: str, encoding: str | None, warn: Warn
     blank_rows = 0
     for location, row in _read_sheet(source, warn):
         grade_input = _parse_row(location, make_record(row, location, source))
-        if grade_input.grade:
+        if grade_input.grade or grade_input.note:
             inputs.append(grade_input._replace(score=grade_input.score or default_score))
-        elif grade_input.note:
-            warn(f"{location}: this row has a note and no grade, and was left out")
         else:
             blank_rows += 1
     if not inputs:
@@ -134,15 +140,16 @@ def _parse_row(location: str, record: dict[str, Any]) -> GradeInput:
         headers = quote_names(truncate(header, 30) for header in record)
         raise UsageError(f'{location}: grades need the columns "trial" (or "case") and "grade", and here are {headers}')
     trial = cells.get("trial") or cells.get("id", "")
-    if "grade" in cells and not trial and "case" not in cells:
-        raise UsageError(f"{location}: this row has a grade, and names no trial or case")
+    if ("grade" in cells or "note" in cells) and not trial and "case" not in cells:
+        raise UsageError(f"{location}: this row has a grade or a note, and names no trial or case")
     repeat = cells.get("repeat", "")
     if not re.fullmatch(r"[0-9]{0,9}", repeat):
         raise UsageError(f'{location}: a repeat is a whole number from 0, not "{truncate(repeat, 20)}"')
     return GradeInput(
         grade=cells.get("grade", ""),
         score=cells.get("score", ""),
-        note=cells.get("note", ""),
+        note=cells.get("note"),
+        reviewer=cells.get("reviewer", ""),
         trial=trial,
         case=cells.get("case", ""),
         eval=cells.get("eval", ""),

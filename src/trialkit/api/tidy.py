@@ -15,7 +15,7 @@ from trialkit.records.flags import flag
 from trialkit.records.runs import Run
 from trialkit.store import garbage, maintenance
 from trialkit.store.database import Store
-from trialkit.store.grade_queries import find_manual_grades
+from trialkit.store.grade_queries import find_reviewed_grades
 from trialkit.store.migrations import MIGRATIONS
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
@@ -112,7 +112,7 @@ def upgrade(dry_run: bool, config: str | None = None) -> tuple[int, int]:
 
 
 def _has_manual_grades(store: Store, run_ids: list[str]) -> bool:
-    return any(any(find_manual_grades(store.db, run_id)) for run_id in run_ids)
+    return any(any(find_reviewed_grades(store.db, run_id)) for run_id in run_ids)
 
 
 def _delete_runs(store: Store, run_ids: list[str]) -> None:

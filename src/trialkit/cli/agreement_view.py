@@ -1,4 +1,4 @@
-"""The terminal output of `trialkit agreement`: how one judge compares with manual grades."""
+"""The terminal output of `trialkit agreement`: how judges and reviewers compare."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,10 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from trialkit.analysis.agreement import Agreement
+from trialkit.analysis.reviewer_agreement import ReviewerAgreement
 from trialkit.cli.terminal import table, text
 from trialkit.records.cases import format_variant
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
+from trialkit.views.reviews import describe_review
 
 _MAX_DISAGREEMENTS = 10
 
@@ -23,7 +25,7 @@ def agreement_view(result: Agreement) -> Iterator[Any]:
         name += f" ({format_variant(result.variant)})"
     yield text(f"{name}: {result.measure}", "bold")
 
-    kappa = "undefined, as every verdict is the same" if result.kappa is None else f"{result.kappa:.3f}"
+    kappa = _format_kappa(result.kappa)
     agreed = f"agrees with {result.agreed:,} of {pluralize(result.n, 'manual grade')} ({result.agreement:.1%})"
     yield Padding.indent(text(f"{agreed}; kappa {kappa}"), 2)
     for line in _pass_rate_lines(result):
@@ -37,6 +39,33 @@ def agreement_view(result: Agreement) -> Iterator[Any]:
     hidden = len(result.disagreements) - _MAX_DISAGREEMENTS
     if hidden > 0:
         yield text(f"  and {hidden:,} more, which --json lists", "dim")
+
+
+def reviewer_agreement_view(result: ReviewerAgreement) -> Iterator[Any]:
+    """Yield the parts to print: the agreement of each pair of reviewers, and the trials on which they disagree."""
+    yield text(f"{result.eval}: {result.measure}, between reviewers", "bold")
+    for pair in result.pairs:
+        agreed = f"agree on {pair.agreed:,} of {pluralize(pair.n, 'trial')} ({pair.agreement:.1%})"
+        yield Padding.indent(text(f"{' and '.join(pair.reviewers)} {agreed}; kappa {_format_kappa(pair.kappa)}"), 2)
+    if not result.disagreements:
+        return
+
+    rows = table("look at", "case", "counts as", "reviewers disagree", indent=True)
+    for dispute in result.disagreements[:_MAX_DISAGREEMENTS]:
+        reviews = [truncate(describe_review(review), 80) for review in dispute.reviews]
+        verdict = "pass" if dispute.passed else "fail"
+        rows.add_row(text(dispute.trial[:8]), text(truncate(dispute.case, 20)), verdict, text("\n".join(reviews)))
+    yield ""
+    yield rows
+    hidden = len(result.disagreements) - _MAX_DISAGREEMENTS
+    if hidden > 0:
+        yield text(f"  and {hidden:,} more, which --json lists", "dim")
+
+
+def _format_kappa(kappa: float | None) -> str:
+    if kappa is None:
+        return "undefined, as every verdict is the same"
+    return f"{kappa:.3f}"
 
 
 def _confusion_matrix(result: Agreement) -> Table:

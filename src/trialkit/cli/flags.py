@@ -19,6 +19,10 @@ ConfigFlag = Annotated[
     str | None, Parameter(metavar="FILE", help="The config file to use. Its folder is the project's root.")
 ]
 
+ReviewerFlag = Annotated[
+    str | None, Parameter(metavar="NAME", help="The name to store with your grades. [default: git's user.name]")
+]
+
 _METAVARS = {
     "axis": "AXIS=VALUE",
     "budget": "USD",

@@ -12,12 +12,15 @@ from trialkit.api import grades, sheets
 from trialkit.api.agreement import measure_judges
 from trialkit.api.report_files import open_report_file
 from trialkit.api.run_result import format_status_counts
-from trialkit.cli.agreement_view import agreement_view
-from trialkit.cli.flags import ConfigFlag, decode_flags, flags_of, switch
+from trialkit.cli.agreement_view import agreement_view, reviewer_agreement_view
+from trialkit.cli.flags import ConfigFlag, ReviewerFlag, decode_flags, flags_of, switch
 from trialkit.cli.terminal import console, print_json, show, status_text, text
 from trialkit.errors import UsageError
 from trialkit.formats.rows import Row, write_csv
+from trialkit.project.config import find_config
+from trialkit.project.reviewer import resolve_reviewer
 from trialkit.values.text import pluralize
+from trialkit.views.reviews import describe_disputes
 
 RunName = Annotated[str, Parameter(help="A run id or id prefix, last or last~N.")]
 Scores = Annotated[list[str] | None, Parameter(metavar="NAME", help="Only this score. Repeatable.")]
@@ -29,7 +32,8 @@ def grade(
         str, Parameter(help="TRIAL, then GRADE or SCORE=GRADE. A grade is pass, fail, 0 to 1, stars, or clear to undo.")
     ],
     case: Annotated[str, Parameter(metavar="ID", help="Grade the only trial of this case, instead of TRIAL.")] = "",
-    note: Annotated[str, Parameter(help="The reason for the grade.")] = "",
+    note: Annotated[str, Parameter(help="The reason for the grade. Without it, your earlier note is kept.")] = "",
+    reviewer: ReviewerFlag = None,
     file: Annotated[Path | None, Parameter(metavar="FILE", help="Read grades from this CSV or Excel file.")] = None,
     sample: Annotated[
         int | None,
@@ -51,7 +55,8 @@ def grade(
         raise UsageError("give grades on the command line or use a --file, but not both")
     if sample:
         path = _check_new_sheet(file)
-        _write_sheet(path, sheets.sample(run or "last", sample, scores, trial_filter, config))
+        reviewer = resolve_reviewer(reviewer, find_config(config).root)
+        _write_sheet(path, sheets.sample(run or "last", sample, scores, trial_filter, reviewer, config))
         return
 
     if len(scores) > 1:
@@ -61,11 +66,16 @@ def grade(
         inputs = sheets.read_grades(file, default_score, encoding, _warn)
     else:
         inputs = _parse_typed_grades(list(words), case, default_score, note)
-    _print_result(grades.grade(inputs, run, config, trial_filter))
+    _print_result(grades.grade(inputs, run, config, trial_filter, reviewer))
 
 
 def _print_result(result: grades.GradingResult) -> None:
-    lines = [text(f"Stored {pluralize(result.grades, 'grade')} on {pluralize(result.trials, 'trial')}.")]
+    stored = pluralize(result.grades, "grade")
+    if result.notes:
+        stored += f" and {pluralize(result.notes, 'note')} without a grade"
+    lines = [text(f"Stored {stored} on {pluralize(result.trials, 'trial')}.")]
+    if result.disputed:
+        lines.append(text(f"warning: {describe_disputes(result.disputed)}", "yellow"))
     for run in result.runs:
         counts = format_status_counts(run.summary)
         lines.append(Text.assemble(f"Run {run.id}: ", status_text(run.status), f" ({counts})"))
@@ -100,12 +110,16 @@ def _parse_typed_grades(words: list[str], case: str, default_score: str, note: s
     trial = ""
     if words and not case:
         trial, *words = words
+    if note and not words:
+        words = [""]  # A note without a grade.
     if not words or not (trial or case):
         raise UsageError("give a trial and its grade, as in `trialkit grade 3f9a12c4 pass`, or a sheet with --file")
     inputs = []
     for word in words:
         score, _, value = word.rpartition("=")
-        inputs.append(grades.GradeInput(grade=value, score=score or default_score, note=note, trial=trial, case=case))
+        if not value.strip() and not note:
+            raise UsageError(f'"{word}" gives no grade: write one, as in correct=pass, or give a --note')
+        inputs.append(grades.GradeInput(value, score or default_score, note or None, trial=trial, case=case))
     return inputs
 
 
@@ -120,14 +134,14 @@ def agreement(
     json: Annotated[bool, switch("Output", "Print the results as JSON.")] = False,
     config: ConfigFlag = None,
 ) -> None:
-    """Measure how well LLM judges agree with manual grades (Cohen's kappa), and correct their pass rates."""
-    run_id, results = measure_judges(run, score or [], against, config)
+    """Measure how well judges agree with reviewers, and reviewers with each other. Correct the judges' pass rates."""
+    run_id, results, between_reviewers = measure_judges(run, score or [], against, config)
     if json:
-        print_json({"run": run_id, "results": results})
+        print_json({"run": run_id, "results": results, "reviewers": between_reviewers})
         return
     parts: list[Any] = []
-    for result in results:
+    for view in (*map(agreement_view, results), *map(reviewer_agreement_view, between_reviewers)):
         if parts:
             parts.append("")
-        parts.extend(agreement_view(result))
+        parts.extend(view)
     show(console(), *parts)

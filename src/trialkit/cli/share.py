@@ -11,7 +11,8 @@ from trialkit.api import share as api
 from trialkit.cli.flags import ConfigFlag, decode_flags, flags_of
 from trialkit.masking.secrets import Secrets
 from trialkit.sharing.errors import TransferError
-from trialkit.values.text import escape_control_codes, pluralize
+from trialkit.values.text import escape_control_codes
+from trialkit.views.reviews import describe_disputes
 
 
 def _print_message(message: str) -> None:
@@ -42,10 +43,7 @@ def share(
             else:
                 _print_message(f"The server already has run {result.run}.")
             if result.disputed:
-                _warn(
-                    f"the server keeps its own in place of {pluralize(result.disputed, 'manual grade')} of yours. "
-                    "--replace-grades replaces all of the server's manual grades with yours."
-                )
+                _warn(describe_disputes(result.disputed))
             print(escape_control_codes("\n".join(result.links)), flush=True)
     except TransferError as error:
         _print_message(f"error: {error}\nNothing is lost: the same command tries again.")

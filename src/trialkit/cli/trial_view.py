@@ -19,6 +19,7 @@ from trialkit.records.trials import GradedTrial, Trial
 from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize
+from trialkit.views.reviews import describe_review, format_review_time, list_review_history
 
 _LOG_LINES_AT_EACH_END = 1000
 
@@ -38,6 +39,7 @@ def trial_view(case: Case, result: GradedTrial) -> Iterator[Any]:
     attachments = {name: _format_attachment(attachment) for name, attachment in trial.attachments.items()}
     yield from _section("Attachments", _key_value_table(attachments.items()))
     yield from _section("Scores", _scores_table(result))
+    yield from _section("Reviews", _reviews_table(result))
     metrics = {name: f"{metric.value:g} {metric.unit}" for name, metric in trial.metrics.items()}
     yield from _section("Metrics", _key_value_table(metrics.items()))
 
@@ -91,7 +93,7 @@ def _scores_table(result: GradedTrial) -> Table | None:
     rows = table("", "", "", "")
     for check in result.trial.checks:
         rows.add_row(status_text("passed" if check.passed else "failed"), text(check.name), "", text(check.reason))
-    for grade in result.grades:
+    for grade in result.shown_grades:
         name = grade.measure
         if grade.source == "manual":
             name += " (manual)"
@@ -101,6 +103,16 @@ def _scores_table(result: GradedTrial) -> Table | None:
             name += " (optional)"
         reason = grade.error.message if grade.error else grade.reason
         rows.add_row(status_text(_grade_status(grade)), text(name), grade.value_text, text(reason))
+    return rows if rows.row_count else None
+
+
+def _reviews_table(result: GradedTrial) -> Table | None:
+    """List everything that each reviewer has said, including what they later replaced."""
+    rows = table("", "", "")
+    for grade in result.manual_grades:
+        for review, state in list_review_history(grade.all_reviews):
+            name = f"{grade.measure} ({state})" if state else grade.measure
+            rows.add_row(text(name), text(format_review_time(review), "dim"), text(describe_review(review)))
     return rows if rows.row_count else None
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from trialkit.cli.flags import ConfigFlag
+from trialkit.cli.flags import ConfigFlag, ReviewerFlag
 from trialkit.errors import UsageError
 from trialkit.project.config import find_config
 from trialkit.values.text import escape_control_codes
@@ -19,6 +19,7 @@ def view(
         int | None, Parameter(metavar="N", help="The port to listen on, at 127.0.0.1. [default: 8321, or a free one]")
     ] = None,
     open: Annotated[bool, Parameter(help="Open a browser, if started from a terminal.")] = True,
+    reviewer: ReviewerFlag = None,
     config: ConfigFlag = None,
 ) -> None:
     """Open the dashboard, where you can browse, start and stop runs, and grade trials."""
@@ -30,7 +31,7 @@ def view(
         if open and sys.stdout.isatty():
             webbrowser.open(address)
 
-    serve_dashboard(find_config(config), port, on_ready)
+    serve_dashboard(find_config(config), port, on_ready, reviewer)
 
 
 def report(

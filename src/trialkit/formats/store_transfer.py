@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from trialkit.errors import UsageError
 from trialkit.formats.portable_run import PortableRun
 from trialkit.records.cases import Case
+from trialkit.records.review_merging import merge_copies, with_reviews
 from trialkit.records.runs import Run
 from trialkit.records.trials import GradedTrial, pack_result, unpack_result
 from trialkit.store.database import Store
 from trialkit.store.decoding import row_decoder
 from trialkit.store.runs import RUN_SEQ, decode_run
 from trialkit.store.trials import TrialKey
+from trialkit.tracing.clock import now
 
 _TRIALS_PER_COMMIT = 200
 
@@ -67,8 +69,8 @@ def read_from_store(store: Store, run: Run) -> PortableRun:
 def merge_into_store(incoming: PortableRun, store: Store, overwrite: bool = False) -> bool:
     """Add a run to the store, and return whether the store changed.
 
-    If the store already has the run, the copy that finished later wins, and the manual grades of both are combined.
-    With `overwrite`, the incoming copy also wins a tie, and its manual grades replace the stored ones.
+    If the store already has the run, the copy that finished later wins, and the reviews of both are kept.
+    With `overwrite`, the incoming copy also wins a tie, and its grades that have no reviewer count as the newest.
     """
     run = incoming.run
     existing = _find_existing_copy(store, run)
@@ -173,29 +175,24 @@ def _find_changed_results(
 
 
 def _merge_results(stored: GradedTrial, incoming: GradedTrial, incoming_wins: bool, overwrite: bool) -> GradedTrial:
-    """Combine two copies of a trial.
+    """Combine two copies of a trial, keeping the reviews of both."""
+    if overwrite:
+        incoming = _date_undated_corrections(incoming, stored)
+    if incoming_wins:
+        return merge_copies(incoming, stored)
+    return merge_copies(stored, incoming)
 
-    Manual grades are combined only if both copies have the same output. Where both have a manual grade for one
-    measure, the stored grade is kept.
-    """
-    winner = incoming if incoming_wins else stored
-    same_output = stored.trial.started == incoming.trial.started and stored.trial.output == incoming.trial.output
-    if overwrite or not same_output:
-        return winner
 
-    manual_grades = {}
-    for grade in (*incoming.grades, *stored.grades):
-        if grade.source == "manual" and grade.value is not None:
-            manual_grades[grade.measure] = grade
-
+def _date_undated_corrections(incoming: GradedTrial, stored: GradedTrial) -> GradedTrial:
+    """An older release records no reviewer or time, so its corrections are dated now, to make them the latest."""
+    stored_values = {grade.measure: grade.value for grade in stored.manual_grades}
     grades = []
-    for grade in winner.grades:
-        if grade.source == "manual":
-            grades.append(manual_grades.pop(grade.measure, grade))
-        else:
-            grades.append(grade)
-    grades.extend(manual_grades.values())
-    return replace(winner, grades=tuple(grades))
+    for grade in incoming.grades:
+        is_correction = stored_values.get(grade.measure, grade.value) != grade.value
+        if is_correction and grade.all_reviews and not grade.reviews:
+            grade = with_reviews(grade, [replace(review, time=now()) for review in grade.all_reviews])
+        grades.append(grade)
+    return replace(incoming, grades=tuple(grades))
 
 
 def _save_results(incoming: PortableRun, store: Store, results: Iterable[tuple[TrialKey, GradedTrial]]) -> bool:

@@ -1,12 +1,14 @@
-"""The page that shows how well a run's judges agree with manual grades."""
+"""The page that shows how well a run's judges agree with its reviewers, and they with each other."""
 
 from typing import NamedTuple
 
 from trialkit.analysis.agreement import Agreement, compute_agreements
+from trialkit.analysis.reviewer_agreement import compare_reviewers
 from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query
 from trialkit.pages.site import Page, Site
 from trialkit.records.runs import Run
+from trialkit.store.added_scores import with_added_scores
 
 
 class AgreementRow(NamedTuple):
@@ -19,12 +21,18 @@ class AgreementRow(NamedTuple):
 
 def build_agreement_page(site: Site, query: Query, run_id: str) -> Page:
     run = site.get_run(run_id)
-    return Page("agreement.html", f"Judges of run {run.id}", {"run": run, "rows": measure_agreement(site, run)})
+    context = {
+        "run": run,
+        "rows": measure_agreement(site, run),
+        "between_reviewers": compare_reviewers(site.store, run, []),
+    }
+    return Page("agreement.html", f"Judges of run {run.id}", context)
 
 
 def measure_agreement(site: Site, run: Run) -> list[AgreementRow]:
     """Compare each computed score with its manual overrides, and with each manual score."""
-    manual_scores = dict.fromkeys(scorer.name for info in run.evals for scorer in info.scorers if scorer.manual)
+    evals = with_added_scores(site.store, run).evals
+    manual_scores = dict.fromkeys(scorer.name for info in evals for scorer in info.scorers if scorer.manual)
 
     def compute() -> list[AgreementRow]:
         rows = []

@@ -13,11 +13,13 @@ from markupsafe import Markup
 from trialkit.config.output_options import format_duration, format_output
 from trialkit.pages.long_text import fold_text, has_traceback
 from trialkit.records.cases import Case, format_variant
+from trialkit.records.reviews import is_disputed
 from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import escape_control_codes, format_score, pluralize, truncate, truncate_middle
 from trialkit.views.numbers import format_change, format_measure_name, format_number
+from trialkit.views.reviews import format_review_grade, list_review_history
 from trialkit.views.run_summary import describe_tokens
 from trialkit.views.variant_names import shorten_variant
 
@@ -101,6 +103,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "fold_text": fold_text,
     "has_traceback": has_traceback,
     "is_too_long_for_markdown": lambda text: len(text) > MAX_MARKDOWN_CHARACTERS,
+    "is_disputed": is_disputed,
     "looks_like_markdown": looks_like_markdown,
     "markdown": render_markdown,
     "measure_label": format_measure_name,
@@ -113,6 +116,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "short_variant": shorten_variant,
     "text": to_text,
     "token_counts": format_token_counts,
+    "review_grade": format_review_grade,
+    "review_history": list_review_history,
     "tokens": describe_tokens,
     "variant_text": format_variant,
 }

@@ -30,6 +30,7 @@ _ROUTES: dict[str, Callable[..., Page]] = {
     "/runs/ID/trials": trial_list.build_trial_list_page,
     "/runs/ID/judges": agreement.build_agreement_page,
     "/runs/ID/review": review.build_review_page,
+    "/runs/ID/queue": review.build_queue_page,
     "/trials/ID": trial.build_trial_page,
     "/trials/ID/all": trial.build_whole_trial_page,
     "/compare": comparison.build_comparison_page,

@@ -38,7 +38,7 @@ class Site:
     """A store as the pages see it. A new one is created for each request or export.
 
     `root` is the project's folder, if there is one. It is used to tell whether a run is stale.
-    `editable` allows pages to start runs and save grades.
+    `editable` allows pages to start runs and change the project.
     `exported_runs`, newest first, limits the site to those runs and makes it a static export that needs no server.
     """
 
@@ -54,6 +54,8 @@ class Site:
         self.store = store
         self.links = links
         self.editable = editable
+        self.reviewer: str | None = None
+        """Who gives the grades. It is None if grades cannot be saved, and empty until a visitor gives their name."""
         self.is_static = exported_runs is not None
         self.name = root.name if root else ""
         self.extra_sections: list[tuple[str, str]] = []
@@ -70,6 +72,9 @@ class Site:
         """Return a page's URL, or None if the page is not available. Parameters that are None or "" are left out."""
         parameters = {key: str(value) for key, value in query.items() if value not in (None, "")}
         return self.links.page_url(path, parameters)
+
+    def can_grade(self, run: Run) -> bool:
+        return self.reviewer is not None and run.state != "running"
 
     def history(self) -> Iterator[Run]:
         """Iterate over the site's runs, newest first."""

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from trialkit.analysis.queries import FoundTrial
+from trialkit.analysis.review_queue import Criterion, list_criteria
 from trialkit.pages.call_charts import build_call_charts
 from trialkit.pages.ctrf import read_ctrf_reports
 from trialkit.pages.heatmap import fill_missing_repeats
@@ -19,7 +20,8 @@ from trialkit.records.runs import Run
 from trialkit.records.span_transcripts import build_transcript
 from trialkit.records.spans import Span
 from trialkit.records.trial_summaries import TrialSummary
-from trialkit.records.trials import Trial, trial_id
+from trialkit.records.trials import GradedTrial, Trial, trial_id
+from trialkit.store.added_scores import with_added_scores
 from trialkit.store.trial_queries import query_summaries
 from trialkit.values.text import truncate_middle
 
@@ -82,6 +84,7 @@ def _build_page(site: Site, query: Query, id_prefix: str, whole: bool) -> Page:
         "logs": trial.logs if whole else trial.logs[:_FIRST_LOGS],
         "list_query": selection._asdict(),
         "neighbours": find_neighbours(site, found, selection),
+        "criteria": _list_criteria(site, found, context["result"]),
         "repeats_by_variant": list(_find_repeats_by_variant(site, found)),
         "repeats_in_earlier_runs": list(_find_repeats_in_earlier_runs(site, found)),
     }
@@ -102,6 +105,13 @@ def build_trial_context(site: Site, found: FoundTrial, whole: bool = False) -> d
         "transcript": build_transcript(_select_last_attempt(trial, app_spans)),
         "files": _load_files(site, trial, None if whole else FIRST_ITEMS),
     }
+
+
+def _list_criteria(site: Site, found: FoundTrial, result: GradedTrial) -> list[Criterion]:
+    if not site.reviewer:
+        return []
+    info = with_added_scores(site.store, found.run).evals[found.key.eval]
+    return list_criteria(info, result, site.reviewer)
 
 
 def _select_last_attempt(trial: Trial, spans: Sequence[Span]) -> list[Span]:

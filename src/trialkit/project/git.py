@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from trialkit.project.discovery import is_virtual_environment
+from trialkit.project.generated_reports import GeneratedReports
 from trialkit.records.runs import GitState
 from trialkit.values.jsonable import digest, to_jsonable
 
@@ -31,6 +32,7 @@ _TOOL_FILES = (
 """Ignored files and folders that do not make a run differ from one of the same commit in a clean checkout."""
 
 _MAX_IGNORED_FILES = 20
+_MAX_UNTRACKED_FILES = 20
 
 SUBMODULE_MODE = "160000"
 """The file mode by which git marks a submodule."""
@@ -85,7 +87,8 @@ def _read_status(root: Path) -> GitState | None:
     headers = {}
     changed = find_hidden_edits(repository)
     ignored: list[str] = []
-    has_untracked = False
+    untracked: list[str] = []
+    reports = GeneratedReports()
     for entry in output.split("\0"):
         entry_type, _, rest = entry.partition(" ")
         if entry_type == "#":
@@ -96,7 +99,8 @@ def _read_status(root: Path) -> GitState | None:
         elif entry_type == "u":  # An unmerged file. Its path follows 9 other fields.
             changed.append(rest.split(" ", 9)[-1])
         elif entry_type == "?" and "__pycache__/" not in rest:
-            has_untracked = True
+            if len(untracked) < _MAX_UNTRACKED_FILES and not reports.includes(repository / rest):
+                untracked.append(to_jsonable(rest))
         elif entry_type == "!" and len(ignored) < _MAX_IGNORED_FILES and not _is_tool_file(repository, rest):
             ignored.append(to_jsonable(rest))
 
@@ -105,9 +109,10 @@ def _read_status(root: Path) -> GitState | None:
     return GitState(
         commit=None if commit == "(initial)" else commit,
         branch=None if branch == "(detached)" else to_jsonable(branch),
-        dirty=bool(changed) or has_untracked,
+        dirty=bool(changed or untracked),
         changes={to_jsonable(path): file_digest(repository / path) for path in changed if "__pycache__/" not in path},
         ignored_files=ignored,
+        untracked_files=untracked,
     )
 
 

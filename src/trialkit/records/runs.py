@@ -6,6 +6,7 @@ from msgspec import field
 
 from trialkit.records.cases import Part, Variant
 from trialkit.records.flags import flag
+from trialkit.records.repositories import Repository
 from trialkit.records.stars import DEFAULT_SCALE
 from trialkit.values.record import Record
 
@@ -116,6 +117,8 @@ class GitState(Record):
     """A digest of each tracked file that differs from the commit, by its path in the repository."""
     ignored_files: list[str] = []
     """The first few files and folders that git ignores and the app may have read. A clean checkout lacks them."""
+    untracked_files: list[str] = []
+    """The first few files that git neither tracks nor ignores. Any of them makes the state dirty."""
 
 
 class BaselineSpec(Record):
@@ -193,6 +196,8 @@ class Run(Record):
     """If the command ran several projects, all of their runs, including this one."""
     folder: str = ""
     """For a folder with its own config, its path from the root of the store's project. The run's paths start there."""
+    repository: Repository | None = None
+    """Where the run came from. It is set when the run is exported or shared, and is None in its own project."""
     resumed: float | None = None
     """When the run was last resumed, in seconds since the epoch."""
     seconds_before_resume: float = 0.0

@@ -4,7 +4,8 @@ from typing import Literal
 
 from trialkit.records.cases import Variant, format_variant
 from trialkit.records.failures import Failure
-from trialkit.records.stars import draw_stars
+from trialkit.records.reviews import Review
+from trialkit.records.stars import format_grade_value
 from trialkit.values.record import Record
 
 PASS_AT = 0.5
@@ -45,15 +46,20 @@ class Grade(Record):
     """It grades the transcript of a trial that crashed or timed out. It is shown, and no statistic counts it."""
     scale: int | None = None
     """If a person gave the grade in stars, the highest number that they could give. One star is the value 0."""
+    reviews: tuple[Review, ...] = ()
+    """For a manual grade, what each reviewer has said, oldest first. The fields above are from the one that counts."""
+
+    @property
+    def all_reviews(self) -> tuple[Review, ...]:
+        """The reviews. A manual grade from before reviewers were recorded reads as an unknown reviewer's review."""
+        if self.reviews or self.source != "manual" or self.value is None:
+            return self.reviews
+        return (Review(value=self.value, passed=self.passed, note=self.reason, scale=self.scale),)
 
     @property
     def value_text(self) -> str:
         """The value for a person to read: in stars if it was given in stars, and empty if there is none."""
-        if self.value is None:
-            return ""
-        if self.scale:
-            return draw_stars(round(1 + self.value * (self.scale - 1)), self.scale)
-        return f"{self.value:.3g}"
+        return format_grade_value(self.value, self.scale, self.passed)
 
     @property
     def measure(self) -> str:

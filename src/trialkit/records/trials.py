@@ -93,8 +93,22 @@ class GradedTrial(Record):
         """The grade that counts for each measure. A manual grade overrides a computed one. No partial one counts."""
         if len(self.grades) == 1 and not self.grades[0].partial:  # The usual case, which needs no sorting.
             return {self.grades[0].measure: self.grades[0]}
-        manual_last = sorted(self.grades, key=lambda grade: grade.source == "manual")
-        return {grade.measure: grade for grade in manual_last if not grade.partial}
+        effective = {}
+        for grade in sorted(self.grades, key=lambda grade: grade.source == "manual"):
+            is_only_notes = grade.source == "manual" and grade.value is None and grade.measure in effective
+            if not grade.partial and not is_only_notes:
+                effective[grade.measure] = grade
+        return effective
+
+    @property
+    def shown_grades(self) -> list[Grade]:
+        """The grades to list. Notes on a computed score are left out, as they would look like a grade that is due."""
+        computed = {grade.measure for grade in self.grades if grade.source != "manual"}
+        return [
+            grade
+            for grade in self.grades
+            if grade.source != "manual" or grade.value is not None or grade.measure not in computed
+        ]
 
     @property
     def partial_scores(self) -> dict[str, float]:
@@ -103,8 +117,8 @@ class GradedTrial(Record):
 
     @property
     def manual_grades(self) -> tuple[Grade, ...]:
-        """The grades that people have given. Those that are still due are left out."""
-        return tuple(grade for grade in self.grades if grade.source == "manual" and grade.value is not None)
+        """The manual grades that have a review, even if it is only a note."""
+        return tuple(grade for grade in self.grades if grade.all_reviews)
 
     @property
     def status(self) -> TrialStatus:

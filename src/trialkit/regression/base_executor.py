@@ -78,8 +78,7 @@ class BaseExecutor:
         stored = without_overrides(stored)
         trial = copy_for_regrading(stored.trial, job.id)
         grades = stored.grades if keep_grades else ()
-        manual = tuple(grade for grade in stored.grades if grade.source == "manual" and grade.value is not None)
-        return replace(job, manual=manual), Outcome(GradedTrial(trial, grades))
+        return replace(job, manual=stored.manual_grades), Outcome(GradedTrial(trial, grades))
 
     async def _run_base_code(self, pool: Executor, job: Job) -> Outcome:
         outcome = await pool.run(job)

@@ -21,6 +21,7 @@ from trialkit.runs.project import Project
 from trialkit.runs.resume import reload_evals
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
 from trialkit.runs.unmasking import Unmasker
+from trialkit.store.added_scores import list_added_scores, save_added_score
 from trialkit.store.database import Store
 from trialkit.values.jsonable import digest
 from trialkit.values.text import pluralize
@@ -71,6 +72,8 @@ def rescore(
         session = RunSession(project, store, run, plans)
         unmasker = Unmasker(store.masker, plans, project.config.root, run.sources)
         session.run_jobs(_make_scoring_jobs(store, source, run, plans, unmasker), listeners)
+        for scorer in list_added_scores(store, source.id):
+            save_added_score(store, run.id, scorer)
         return session.run
 
 

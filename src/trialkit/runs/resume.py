@@ -11,6 +11,7 @@ from trialkit.evals.definition import Eval
 from trialkit.masking.secrets import MASK
 from trialkit.models.cache.key_headers import headers_in_key
 from trialkit.project.git import file_digest, files_changed_since
+from trialkit.records.review_merging import mark_outdated
 from trialkit.records.runs import EvalInfo, Run, Selection
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import SCORED_FIELDS, Job, Trial
@@ -136,7 +137,7 @@ def remaining_job(store: Store, plan: EvalPlan, job: Job, retry_errors: bool) ->
         return None
     if _can_score_stored_trial(plan, stored.trial):
         return replace(job, previous=stored.trial, rerun=False, manual=stored.manual_grades)
-    return replace(job, previous=stored.trial, rerun=True, manual=())
+    return replace(job, previous=stored.trial, rerun=True, manual=mark_outdated(stored.manual_grades))
 
 
 def _remaining_jobs(session: RunSession, retry_errors: bool) -> Jobs:

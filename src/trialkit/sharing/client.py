@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -33,13 +33,15 @@ class ServerClient(NamedTuple):
     headers: Mapping[str, str]
     """Extra headers for every request, such as those that a gateway requires."""
     retries: int
+    origin: str = ""
+    """The path of git's origin, if `repository` is only the default name. The server then picks the repository."""
 
     def url_for(self, path: str) -> str:
         """Return the full URL of a path within the repository."""
         return f"{self.url.rstrip('/')}/repos/{self.repository}{path}"
 
-    def upload(self, bundle: Path, replace_grades: bool = False) -> UploadReceipt:
-        """Upload a bundle. With `replace_grades`, its manual grades replace conflicting ones on the server."""
+    def upload(self, bundle: Path, replace_grades: bool = False, follow_run: str = "") -> UploadReceipt:
+        """Upload a bundle. If any repository has the run whose id is `follow_run`, the bundle goes to that one."""
 
         async def read_receipt(response: aiohttp.ClientResponse) -> UploadReceipt:
             try:
@@ -47,12 +49,19 @@ class ServerClient(NamedTuple):
             except msgspec.DecodeError:
                 raise self._unexpected_response_error() from None
 
-        path = "/runs?grades=replace" if replace_grades else "/runs"
+        query = {"grades": "replace" if replace_grades else "", "origin": self.origin, "run": follow_run}
+        path = "/runs?" + urlencode({name: value for name, value in query.items() if value})
         return asyncio.run(self._request(path, read_receipt, body=bundle))
 
     def download(self, commit: str, project: str, file: IO[bytes]) -> None:
         """Write the bundle of a commit's baseline run to `file`."""
+        query = urlencode({"project": project, "origin": self.origin})
+        self._download_bundle(f"/commits/{quote(commit, safe='')}/bundle?{query}", file)
 
+    def download_run(self, run_id: str, file: IO[bytes]) -> None:
+        self._download_bundle(f"/runs/{quote(run_id, safe='')}/bundle", file)
+
+    def _download_bundle(self, path: str, file: IO[bytes]) -> None:
         async def save_bundle(response: aiohttp.ClientResponse) -> None:
             if response.content_type != "application/zip":
                 raise self._unexpected_response_error()
@@ -62,7 +71,6 @@ class ServerClient(NamedTuple):
             async for chunk in response.content.iter_any():
                 file.write(chunk)
 
-        path = f"/commits/{quote(commit, safe='')}/bundle?project={quote(project, safe='')}"
         asyncio.run(self._request(path, save_bundle))
 
     async def _request(

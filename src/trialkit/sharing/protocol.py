@@ -20,7 +20,9 @@ class UploadReceipt(Record, omit_defaults=False):
     run: str
     changed: bool
     disputed: int = 0
-    """How many uploaded manual grades were ignored because the server has other grades for the same trial and score."""
+    """How many of the uploaded manual grades are for a score that one reviewer passes and another fails."""
+    repository: str = ""
+    """Where the run was stored. It may not be the name that was asked for. An older server leaves it out."""
 
 
 def normalize_repository_name(text: str) -> str:

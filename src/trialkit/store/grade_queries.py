@@ -30,6 +30,27 @@ def find_manual_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[Tr
         yield TrialKey(eval, variant, position), trial_id, _decode_grade(record)
 
 
+def find_reviewed_grades(db: sqlite3.Connection, run_id: str) -> Iterator[tuple[TrialKey, str, Grade]]:
+    """Like `find_manual_grades`, but also yield the grades whose reviews are only notes, or were cleared."""
+    rows = db.execute(
+        f"""
+        SELECT eval, variant, position, id, scores.record
+        FROM scores INDEXED BY scores_reviewed CROSS JOIN trials ON seq = trial
+        WHERE source = 'manual' AND (value IS NOT NULL OR instr(CAST(record AS TEXT), '"reviews":'))
+            AND {IS_PLANNED_TRIAL_OF_RUN}
+        ORDER BY eval, variant, position, repeat
+        """,
+        (run_id,),
+    )
+    for eval, variant, position, trial_id, record in rows:
+        yield TrialKey(eval, variant, position), trial_id, _decode_grade(record)
+
+
+def read_grades(db: sqlite3.Connection, trial_id: str) -> tuple[Grade, ...]:
+    query = "SELECT record FROM scores WHERE trial = (SELECT seq FROM trials WHERE id = ?) ORDER BY rowid"
+    return tuple(_decode_grade(record) for (record,) in db.execute(query, (trial_id,)))
+
+
 def count_computed_verdicts(db: sqlite3.Connection, run: Run, eval: int, variant: int) -> dict[str, tuple[int, int]]:
     """Map each measure to the number of trials that its scorer graded or raised on, and the number that it passed.
 

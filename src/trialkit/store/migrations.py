@@ -80,6 +80,12 @@ MIGRATIONS = [
     -- spans, so the new version number keeps it from opening the store.
     SELECT 1;
     """,
+    """
+    -- A manual grade now holds each person's reviews, and has no value if they are only notes. An older release would
+    -- drop the reviews when it stored the trial again.
+    CREATE INDEX scores_reviewed ON scores (trial)
+        WHERE source = 'manual' AND (value IS NOT NULL OR instr(CAST(record AS TEXT), '"reviews":'));
+    """,
 ]
 
 

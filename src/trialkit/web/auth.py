@@ -1,16 +1,21 @@
 """Authentication for the team server: the shared token, session cookies, and a rate limit on wrong guesses."""
 
 import hmac
+import secrets
 from collections import defaultdict
 from hashlib import sha256
 from math import ceil
+from pathlib import Path
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from trialkit.sharing.protocol import TOKEN_HEADER
 from trialkit.tracing.clock import now
+from trialkit.web.same_origin import is_from_own_page
 
 _COOKIE_NAME = "trialkit-session"
+_REVIEWER_COOKIE_NAME = "trialkit-reviewer"
 _SESSION_SECONDS = 30 * 86_400
 
 _RATE_LIMIT_WINDOW_SECONDS = 60
@@ -21,27 +26,39 @@ _MAX_FAILURES_TOTAL = 1000
 class Authenticator:
     """Decides whether a request may use the server.
 
-    The token allows everything. A session cookie allows only reading, so another website cannot use a signed-in
-    browser to change anything.
+    The token allows everything. A session cookie allows reading, and submitting the forms of the server's own pages.
+    `signed_out_folder` has a file for each cookie that was signed out, so that a restart does not revive it.
     """
 
-    def __init__(self, token: str, base_path: str) -> None:
+    def __init__(self, token: str, base_path: str, signed_out_folder: Path) -> None:
         self._token = token
         self._cookie_path = base_path or "/"
+        self._signed_out_folder = signed_out_folder
         self._checker = _RateLimitedChecker()
 
-    def is_authorized(self, request: web.Request) -> bool:
+    def is_authorized(self, request: web.Request, is_form: bool = False) -> bool:
+        """Raise HTTP 403 if a signed-in browser submits a form from anywhere but this server's pages (CSRF)."""
         if self.check_token(request, _token_in_headers(request)):
             return True
+        only_reads = request.method in ("GET", "HEAD")
+        if not (only_reads or is_form) or self._find_session(request) is None:
+            return False
+        if not only_reads and not is_from_own_page(request):
+            raise web.HTTPForbidden(text="this server accepts forms only from its own pages")
+        return True
 
+    def _find_session(self, request: web.Request) -> str | None:
+        """Return the `EXPIRES.ID` of the request's cookie, if the cookie is genuine and still valid."""
         cookie = request.cookies.get(_COOKIE_NAME, "")
-        if not cookie or request.method not in ("GET", "HEAD"):
-            return False
-        expires, _, _ = cookie.partition(".")
+        if not cookie:
+            return None
+        session, _, _ = cookie.rpartition(".")
         # Cookies are rate limited too, because anyone can sign one with a guessed token.
-        if not self._checker.check(request, cookie, self._sign_cookie(expires)):
-            return False
-        return int(expires) > now()
+        if not self._checker.check(request, cookie, self._sign_cookie(session)):
+            return None
+        if _has_expired(session) or (self._signed_out_folder / session).exists():
+            return None
+        return session
 
     def check_token(self, request: web.Request, candidate: str) -> bool:
         """Return whether `candidate` is the token. Raise HTTP 429 after too many wrong guesses."""
@@ -51,11 +68,35 @@ class Authenticator:
 
     def sign_in(self, request: web.Request, response: web.Response) -> None:
         """Set a session cookie on the response."""
-        is_https = request.secure or request.headers.get("X-Forwarded-Proto", "").startswith("https")
         expires = int(now()) + _SESSION_SECONDS
+        session = f"{expires}.{secrets.token_hex(16)}"
+        self._set_cookie(request, response, _COOKIE_NAME, self._sign_cookie(session))
+
+    def sign_out(self, request: web.Request, response: web.Response) -> None:
+        """End the request's session, so that no copy of its cookie works either."""
+        session = self._find_session(request)
+        if session is None:
+            return
+        self._signed_out_folder.mkdir(parents=True, exist_ok=True)
+        for file in self._signed_out_folder.glob("[0-9]*"):
+            if _has_expired(file.name):
+                file.unlink()
+        (self._signed_out_folder / session).touch()
+        response.del_cookie(_COOKIE_NAME, path=self._cookie_path)
+        response.del_cookie(_REVIEWER_COOKIE_NAME, path=self._cookie_path)
+
+    def get_reviewer(self, request: web.Request) -> str:
+        """Return the name that the visitor gave, or "". The whole team has one token, so it is taken on trust."""
+        return unquote(request.cookies.get(_REVIEWER_COOKIE_NAME, ""))
+
+    def set_reviewer(self, request: web.Request, response: web.Response, name: str) -> None:
+        self._set_cookie(request, response, _REVIEWER_COOKIE_NAME, quote(name, safe=""))
+
+    def _set_cookie(self, request: web.Request, response: web.Response, name: str, value: str) -> None:
+        is_https = request.secure or request.headers.get("X-Forwarded-Proto", "").startswith("https")
         response.set_cookie(
-            _COOKIE_NAME,
-            self._sign_cookie(str(expires)),
+            name,
+            value,
             max_age=_SESSION_SECONDS,
             path=self._cookie_path,
             httponly=True,
@@ -63,13 +104,15 @@ class Authenticator:
             secure=is_https,
         )
 
-    def sign_out(self, response: web.Response) -> None:
-        response.del_cookie(_COOKIE_NAME, path=self._cookie_path)
+    def _sign_cookie(self, session: str) -> str:
+        """Return `SESSION.SIGNATURE`. The token is the signing key, so changing the token signs everyone out."""
+        signature = hmac.new(self._token.encode(), session.encode(errors="replace"), sha256).hexdigest()
+        return f"{session}.{signature}"
 
-    def _sign_cookie(self, expires: str) -> str:
-        """Return `EXPIRES.SIGNATURE`. The token is the signing key, so changing the token signs everyone out."""
-        signature = hmac.new(self._token.encode(), expires.encode(errors="replace"), sha256).hexdigest()
-        return f"{expires}.{signature}"
+
+def _has_expired(session: str) -> bool:
+    expires, _, _ = session.partition(".")
+    return int(expires) <= now()
 
 
 class _RateLimitedChecker:

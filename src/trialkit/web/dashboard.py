@@ -12,16 +12,17 @@ from functools import partial
 from aiohttp import web
 
 from trialkit.api.cache import ProjectCache
-from trialkit.api.grades import GradeInput, grade
 from trialkit.errors import UsageError
 from trialkit.pages.links import ServerLinks
-from trialkit.pages.query import get_int
 from trialkit.pages.site import Page, Site
 from trialkit.project.config import Config
 from trialkit.project.declared_evals import list_declared_evals
+from trialkit.project.reviewer import resolve_reviewer
 from trialkit.store.database import Store
+from trialkit.web.adding_cases import add_case, show_add_case_form
+from trialkit.web.grading import handle_add_score, handle_grade
 from trialkit.web.launching import Launcher
-from trialkit.web.responses import handle_get, redirect, run_view
+from trialkit.web.responses import handle_get, run_view
 from trialkit.web.same_origin import require_same_origin
 
 Form = Mapping[str, str]
@@ -34,8 +35,9 @@ _ANY_FREE_PORT = 0
 class Dashboard:
     """The dashboard's aiohttp application and its request handlers."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, reviewer: str | None = None) -> None:
         self._config = config
+        self._reviewer = resolve_reviewer(reviewer, config.root)
         launcher = Launcher(config)
         self.app = web.Application(middlewares=[require_same_origin])
         routes: list[tuple[str, str, FormView]] = [
@@ -47,16 +49,20 @@ class Dashboard:
             ("POST", "/try", launcher.try_input),
             ("POST", "/stop", launcher.stop_run),
             ("POST", "/resume", launcher.resume_run),
-            ("POST", "/grade", self._grade_trial),
+            ("GET", "/add-case", show_add_case_form),
+            ("POST", "/add-case", partial(add_case, config)),
         ]
         for method, path, view in routes:
             self.app.router.add_route(method, path, partial(self._handle_form, view))
+        self.app.router.add_post("/grade", partial(handle_grade, self._open_site))
+        self.app.router.add_post("/add-score", partial(handle_add_score, self._open_site))
         self.app.router.add_get("/{path:.*}", self._handle_page)
 
     @contextmanager
     def _open_site(self) -> Iterator[Site]:
         with Store(self._config.store) as store:
             site = Site(store, ServerLinks(), root=self._config.root, editable=True)
+            site.reviewer = self._reviewer
             site.list_declared_evals = partial(list_declared_evals, self._config)
             yield site
 
@@ -69,19 +75,6 @@ class Dashboard:
         # Browsers send the line breaks in a text area as CRLF.
         form = {name: value.replace("\r\n", "\n") for name, value in fields.items() if isinstance(value, str)}
         return await run_view(self._open_site, request.path, lambda site: view(site, form))
-
-    def _grade_trial(self, site: Site, form: Form) -> web.Response:
-        """Save a manual grade, then return to the trial's page or move on to the next trial in the review queue."""
-        trial = site.get_trial(form.get("trial", ""))
-        score = form.get("score", "")
-        mark = GradeInput(form.get("grade", ""), score, form.get("note", ""), trial.summary.id)
-        grade([mark], trial.run.id, self._config.file)
-
-        queue_position = get_int(form, "at")
-        if queue_position is None:
-            return redirect(site.url(f"/trials/{trial.summary.id}"))
-        query = {"score": score, "blind": form.get("blind"), "from": queue_position + 1, "back": queue_position}
-        return redirect(site.url(f"/runs/{trial.run.id}/review", **query))
 
     def _show_cache(self, site: Site, form: Form) -> Page:
         """Show one cache entry, the entries of one namespace, or the list of namespaces."""
@@ -105,13 +98,15 @@ class Dashboard:
         return Page("cache.html", "Cache", context)
 
 
-def serve_dashboard(config: Config, port: int | None, on_ready: Callable[[str], None]) -> None:
+def serve_dashboard(
+    config: Config, port: int | None, on_ready: Callable[[str], None], reviewer: str | None = None
+) -> None:
     """Serve the dashboard until interrupted. `on_ready` is called with its URL."""
     listener = _listen(port)
     _, bound_port = listener.getsockname()
     url = f"http://127.0.0.1:{bound_port}/"
     # aiohttp calls `print` with its banner once it accepts connections.
-    web.run_app(Dashboard(config).app, sock=listener, print=lambda _: on_ready(url), shutdown_timeout=1)
+    web.run_app(Dashboard(config, reviewer).app, sock=listener, print=lambda _: on_ready(url), shutdown_timeout=1)
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -15,7 +15,7 @@ from trialkit.sharing.protocol import REPOSITORY_NAME_PATTERN
 from trialkit.store.database import Store
 
 # These paths belong to the server as a whole, not to one repository.
-_SERVER_PATHS = re.compile(r"/(repos|sign-in|sign-out)(/.*)?")
+_SERVER_PATHS = re.compile(r"/(repos|sign-in|sign-out|reviewer)(/.*)?")
 _SUPPORT_PATHS = ("/app.css", "/app.js", "/changes")
 
 
@@ -67,11 +67,15 @@ class Repositories(NamedTuple):
     def exists(self, name: str) -> bool:
         return self.is_allowed(name) and (self.folder / name / "trialkit.db").is_file()
 
+    def list_names(self) -> list[str]:
+        return sorted(path.name for path in self.folder.iterdir() if self.exists(path.name))
+
     @contextmanager
-    def open_site(self, name: str) -> Iterator[Site]:
+    def open_site(self, name: str, reviewer: str | None = None) -> Iterator[Site]:
         with Store(self.folder / name) as store:
             site = Site(store, _RepositoryLinks(f"{self.base_path}/repos/{name}"))
             site.name = name
+            site.reviewer = reviewer
             site.extra_sections = [("/commits", "Commits"), ("/repos", "Repositories")]
             yield site
 
@@ -82,9 +86,8 @@ class Repositories(NamedTuple):
             yield Site(empty_store, _TopLevelLinks(self.base_path))
 
     def build_list_page(self) -> Page:
-        names = sorted(path.name for path in self.folder.iterdir() if self.exists(path.name))
         rows = []
-        for name in names:
+        for name in self.list_names():
             with self.open_site(name) as site:
                 last_run = next(site.history(), None)
                 status = site.status(last_run) if last_run else None

@@ -1,4 +1,4 @@
-"""Protects the dashboard, which has no sign-in, from other websites that are open in the user's browser."""
+"""Protects the dashboard and the team server from other websites that are open in the user's browser."""
 
 from aiohttp import web
 
@@ -15,6 +15,15 @@ async def require_same_origin(request: web.Request, handler: Handler) -> web.Str
     if _is_cross_origin(request):
         raise web.HTTPForbidden(text="The dashboard does not accept requests from other websites.")
     return await handler(request)
+
+
+def is_from_own_page(request: web.Request) -> bool:
+    """Return whether a browser vouches that one of this server's pages sent a POST. No page can forge these headers."""
+    if "Sec-Fetch-Site" in request.headers:
+        return request.headers["Sec-Fetch-Site"] == "same-origin"
+    # Over plain HTTP, browsers send only the Origin. A reverse proxy may have replaced the Host.
+    _, _, origin_host = request.headers.get("Origin", "").partition("://")
+    return bool(origin_host) and origin_host in (request.host, request.headers.get("X-Forwarded-Host"))
 
 
 def _strip_port(host: str) -> str:

@@ -4,6 +4,7 @@ import logging
 import re
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,17 +12,23 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from msgspec.structs import replace
 
 from trialkit.errors import UsageError
+from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import read_from_store
-from trialkit.pages.site import Page
+from trialkit.pages.site import Page, Site
+from trialkit.project.reviewer import parse_reviewer
 from trialkit.records.flags import flag
+from trialkit.records.repositories import Repository
 from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.sharing.tokens import read_token
 from trialkit.values.record import Record
 from trialkit.web.auth import Authenticator
 from trialkit.web.commits import build_commit_list_page, build_commit_page, find_baseline
+from trialkit.web.grading import handle_add_score, handle_grade
 from trialkit.web.repositories import Repositories
+from trialkit.web.repository_names import resolve_name
 from trialkit.web.responses import SECURITY_HEADERS, Handler, handle_get, redirect, run_view
 from trialkit.web.transfers import UploadHandler, error_response, send_bundle
 
@@ -44,9 +51,10 @@ class TeamServer:
         self.base_path = _normalize_base_path(options.base_path)
         restricted_to = normalize_repository_name(options.repo) if options.repo else None
         self._repositories = Repositories(folder, self.base_path, restricted_to)
-        self._authenticator = Authenticator(token, self.base_path)
+        self._authenticator = Authenticator(token, self.base_path, folder / ".signed-out")
         self._uploads = UploadHandler(self._repositories, options.max_upload)
         self._public_handlers = {self._serve_asset, self._report_health, self._sign_in, self._sign_out}
+        self._form_handlers = {self._set_reviewer, self._submit_form}
         self.app = web.Application(middlewares=[self._require_authorization])
         self._add_routes()
 
@@ -59,6 +67,8 @@ class TeamServer:
         router.add_get(base + "/sign-in", self._sign_in)
         router.add_post(base + "/sign-in", self._sign_in)
         router.add_post(base + "/sign-out", self._sign_out)
+        router.add_post(base + "/reviewer", self._set_reviewer)
+        router.add_post(base + "/repos/{repo}/{form:grade|add-score}", self._submit_form)
         router.add_get(base + "/", self._redirect_home)
         if base:
             router.add_get(base, self._redirect_home)
@@ -68,7 +78,9 @@ class TeamServer:
 
     @web.middleware
     async def _require_authorization(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.match_info.handler in self._public_handlers or self._authenticator.is_authorized(request):
+        route_handler = request.match_info.handler
+        is_form = route_handler in self._form_handlers
+        if route_handler in self._public_handlers or self._authenticator.is_authorized(request, is_form):
             return await handler(request)
 
         is_browser = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
@@ -95,6 +107,8 @@ class TeamServer:
             if self._authenticator.check_token(request, str(form.get("token", ""))):
                 response = redirect(next_url)
                 self._authenticator.sign_in(request, response)
+                with suppress(UsageError):  # The name is optional here. The review page asks for it again.
+                    self._authenticator.set_reviewer(request, response, parse_reviewer(str(form.get("reviewer", ""))))
                 return response
 
         page = Page("server_sign_in.html", "Sign in", {"next_url": next_url, "wrong_token": submitted})
@@ -112,8 +126,27 @@ class TeamServer:
 
     async def _sign_out(self, request: web.Request) -> web.Response:
         response = redirect(f"{self.base_path}/sign-in")
-        self._authenticator.sign_out(response)
+        self._authenticator.sign_out(request, response)
         return response
+
+    async def _set_reviewer(self, request: web.Request) -> web.Response:
+        """Remember the name that the visitor grades under, and return to their page."""
+        form = await request.post()
+        try:
+            name = parse_reviewer(str(form.get("reviewer", "")))
+        except UsageError as error:
+            return error_response(400, str(error))
+        response = redirect(self._safe_next_url(request.query.get("next", "")))
+        self._authenticator.set_reviewer(request, response, name)
+        return response
+
+    async def _submit_form(self, request: web.Request) -> web.Response:
+        name = request.match_info["repo"]
+        if not self._repositories.exists(name):
+            return error_response(404, f'nothing has been shared to a repository "{name}"')
+        open_site = partial(self._repositories.open_site, name, self._authenticator.get_reviewer(request))
+        handle = handle_grade if request.match_info["form"] == "grade" else handle_add_score
+        return await handle(open_site, request)
 
     async def _redirect_home(self, request: web.Request) -> web.Response:
         name = self._repositories.restricted_to
@@ -130,21 +163,29 @@ class TeamServer:
         name = request.match_info["repo"]
         path = request.match_info["path"] or "/"
         query = request.query
+        if self._repositories.exists(name):
+            name = resolve_name(self._repositories, name, query.get("origin", ""))
         if not self._repositories.exists(name):
             return error_response(404, f'nothing has been shared to a repository "{name}"')
-        open_site = partial(self._repositories.open_site, name)
+        open_site = partial(self._repositories.open_site, name, self._authenticator.get_reviewer(request))
 
         if match := re.fullmatch(r"/commits/([\w.-]+)/bundle", path):
             project = query.get("project", "")
             return await send_bundle(open_site, partial(find_baseline, commit_prefix=match[1], project=project))
         if match := re.fullmatch(r"/runs/([\w~-]+)/bundle", path):
             run_id = match[1]
-            return await send_bundle(open_site, lambda site: read_from_store(site.store, site.get_run(run_id)))
+            return await send_bundle(open_site, partial(_read_run_for_download, run_id))
         if match := re.fullmatch(r"/commits/([\w.-]+)", path):
             return await run_view(open_site, path, partial(build_commit_page, commit_prefix=match[1]))
         if path == "/commits":
             return await run_view(open_site, path, partial(build_commit_list_page, query=query))
         return await handle_get(open_site, path, query)
+
+
+def _read_run_for_download(run_id: str, site: Site) -> PortableRun:
+    """The bundle names this repository, so that the run comes back here when it is shared again."""
+    portable = read_from_store(site.store, site.get_run(run_id))
+    return portable._replace(run=replace(portable.run, repository=Repository(site.name)))
 
 
 def _normalize_base_path(text: str) -> str:

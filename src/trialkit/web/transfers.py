@@ -15,9 +15,12 @@ from trialkit.formats.bundles.reader import read_bundle
 from trialkit.formats.bundles.writer import write_bundle
 from trialkit.formats.portable_run import PortableRun
 from trialkit.pages.site import Site
+from trialkit.records.reviews import is_disputed
 from trialkit.sharing.protocol import MISSING_HEADER, UploadReceipt
 from trialkit.store.database import Store
+from trialkit.web.grading import get_write_lock
 from trialkit.web.repositories import Repositories
+from trialkit.web.repository_names import find_repository_with_run, record_origin, resolve_name
 from trialkit.web.responses import SECURITY_HEADERS, SiteOpener
 
 _MEGABYTE = 10**6
@@ -44,7 +47,11 @@ class UploadHandler:
 
     async def handle(self, request: web.Request) -> web.Response:
         name = request.match_info["repo"]
-        if not self._repositories.is_allowed(name):
+        origin = request.query.get("origin", "")
+        if self._repositories.is_allowed(name):
+            name = resolve_name(self._repositories, name, origin)
+        known_name = await self._find_known_run(request, name)
+        if not self._repositories.is_allowed(known_name or name):
             message = f'this server does not accept the repository "{name}"'
             if self._repositories.restricted_to:
                 message += f': it takes only "{self._repositories.restricted_to}". Give --repo that name'
@@ -71,33 +78,45 @@ class UploadHandler:
 
             replace_grades = request.query.get("grades") == "replace"
             async with self._store_lock:
-                return await asyncio.to_thread(self._store_bundle, name, Path(file.name), replace_grades)
+                if known_name:
+                    return await asyncio.to_thread(self._store_bundle, known_name, Path(file.name), replace_grades)
+                # Another origin may have taken the name while this upload was arriving.
+                name = resolve_name(self._repositories, request.match_info["repo"], origin)
+                response = await asyncio.to_thread(self._store_bundle, name, Path(file.name), replace_grades)
+                if response.status == 200:
+                    record_origin(self._repositories, name, origin)
+                return response
+
+    async def _find_known_run(self, request: web.Request, preferred: str) -> str | None:
+        """A client that is unsure of a run's repository sends its id, to reach the copy that the server has."""
+        run_id = request.query.get("run")
+        if not run_id:
+            return None
+        return await asyncio.to_thread(find_repository_with_run, self._repositories, preferred, run_id)
 
     def _store_bundle(self, repository: str, bundle: Path, replace_grades: bool) -> web.Response:
         store_folder = self._repositories.folder / repository
         max_decompressed_bytes = min(self._max_bytes * _MAX_EXPANSION, MAX_BUNDLE_BYTES)
         try:
             with read_bundle(bundle, max_decompressed_bytes) as upload:
-                run, changed = add_to_store(upload, store_folder, overrule=replace_grades)
+                with get_write_lock(store_folder):
+                    run, changed = add_to_store(upload, store_folder, overrule=replace_grades)
                 with Store(store_folder) as store:
-                    receipt = UploadReceipt(run.id, changed, _count_ignored_grades(upload, store))
+                    receipt = UploadReceipt(run.id, changed, _count_disputed_grades(upload, store), repository)
         except UsageError as error:
             # The temporary file's path means nothing to the client.
             return error_response(400, str(error).replace(str(bundle), "the upload"))
         return web.json_response(msgspec.to_builtins(receipt), headers=SECURITY_HEADERS)
 
 
-def _count_ignored_grades(upload: PortableRun, store: Store) -> int:
-    """Count the upload's manual grades that are not in the store, after the upload has been added to it."""
-    count = _count_ignored_grades(upload.base, store) if upload.base else 0
+def _count_disputed_grades(upload: PortableRun, store: Store) -> int:
+    """Count the upload's manual grades on which reviewers disagree, after the upload has been added to the store."""
+    count = _count_disputed_grades(upload.base, store) if upload.base else 0
     for _, uploaded in upload.read_results():
-        if not uploaded.manual_grades:
-            continue
-        stored = store.trials.get(uploaded.trial.id)
+        measures = {grade.measure for grade in uploaded.manual_grades}
+        stored = store.trials.get(uploaded.trial.id) if measures else None
         if stored:
-            # Stored grades have their secrets masked, so the uploaded ones are masked before they are compared.
-            manual_grades = store.secrets.mask_records(list(uploaded.manual_grades))
-            count += sum(grade not in stored.grades for grade in manual_grades)
+            count += sum(is_disputed(grade.reviews) for grade in stored.manual_grades if grade.measure in measures)
     return count
 
 

@@ -10,6 +10,7 @@ from trialkit.formats.bundles.layout import MAX_REPEATS, MAX_TRIALS, TRIALS_FILE
 from trialkit.formats.portable_run import PortableRun
 from trialkit.records.outputs import blob_key
 from trialkit.records.runs import Run
+from trialkit.records.scores import Grade
 from trialkit.records.trials import GradedTrial
 from trialkit.store.trials import TrialKey
 from trialkit.values.text import truncate
@@ -102,4 +103,13 @@ def _belongs_to_run(place: TrialKey, result: GradedTrial, run: Run, case_positio
         return False
     if not _TRIAL_ID.fullmatch(trial.id):
         return False
-    return all(grade.value is None or 0 <= grade.value <= 1 for grade in result.grades)
+    return all(_is_valid_grade(grade) for grade in result.grades)
+
+
+def _is_valid_grade(grade: Grade) -> bool:
+    values = [grade.value, *(review.value for review in grade.reviews)]
+    if not all(value is None or 0 <= value <= 1 for value in values):
+        return False
+    if grade.reviews and grade.source != "manual":
+        return False
+    return all(0 <= review.time < _MAX_TIMESTAMP for review in grade.reviews)

@@ -11,13 +11,19 @@ from trialkit.records.cases import find_field, parameter_name
 class ColumnRoles(NamedTuple):
     """Which columns of a table hold each part of a trial. The names are spelled as the table spells them."""
 
-    case: str
+    case: str | None
+    """None if the rows have no ids, and are numbered."""
     scores: list[str]
     repeat: str | None
     axes: list[str]
     cluster: str | None
     metrics: list[str]
     output: str | None
+
+    @property
+    def needs_grading(self) -> bool:
+        """Whether the table has only outputs, for a person to grade."""
+        return not self.scores and not self.metrics
 
 
 def resolve_columns(options: TableOptions, names: list[str], path: Path) -> ColumnRoles:
@@ -52,10 +58,18 @@ def resolve_columns(options: TableOptions, names: list[str], path: Path) -> Colu
     scores = require_all("score", options.score)
     if not scores and not options.metric and find("score"):
         scores = [require("score", "score")]
-    if not case:
-        raise UsageError(f"{path}: name its column of case ids with --case. It has {quote_names(names)}.")
-    if not scores and not options.metric:
-        raise UsageError(f"{path}: name its column of scores with --score. It has {quote_names(names)}.")
+    output = require_if_given("output", options.output) or find("output")
+    # Numbered rows are all different cases, so they cannot be each other's repeats or variants.
+    if not case and (not output or options.axis or options.repeat):
+        raise UsageError(
+            f"{path}: name its column of case ids with --case or, if each row is an output to grade, "
+            f"that column with --output. It has {quote_names(names)}."
+        )
+    if not scores and not options.metric and not output:
+        raise UsageError(
+            f"{path}: name its column of scores with --score or, to grade it by hand, its column of outputs with "
+            f"--output. It has {quote_names(names)}."
+        )
 
     return ColumnRoles(
         case=case,
@@ -64,5 +78,5 @@ def resolve_columns(options: TableOptions, names: list[str], path: Path) -> Colu
         axes=require_all("axis", options.axis),
         cluster=require_if_given("cluster", options.cluster),
         metrics=require_all("metric", options.metric),
-        output=require_if_given("output", options.output) or find("output"),
+        output=output,
     )

@@ -48,9 +48,9 @@ class TableRow(NamedTuple):
             raise UsageError(f'{self.location}: "{column}" is "{text}", and {error}') from None
 
 
-def parse_row(location: str, cells: Json, columns: ColumnRoles) -> TableRow:
-    """Work out which case, variant and repeat a row belongs to. Raises UsageError."""
-    case_id = _require_label(location, cells, columns.case)
+def parse_row(location: str, cells: Json, columns: ColumnRoles, number: int) -> TableRow:
+    """Work out which case, variant and repeat a row belongs to. `number` counts from 1. Raises UsageError."""
+    case_id = _require_label(location, cells, columns.case) if columns.case else str(number)
     repeat_label = _require_label(location, cells, columns.repeat) if columns.repeat else ""
     variant = {}
     for axis in columns.axes:

@@ -19,6 +19,7 @@ from trialkit.records.outputs import Metric, Output
 from trialkit.records.trials import GradedTrial, Trial
 
 _ERROR_WORDS = {"error", "errored"}
+_MANUAL_SCORE = "quality"
 
 # An option in a dataset reader's advice: `sheet=`, `key="rows"` or `tk.cases(..., encoding="cp1252")`.
 _OPTION_ADVICE = re.compile(r'(?:tk\.cases\(\.\.\., )?(?P<option>encoding|sheet|key)=(?:"(?P<value>[^"]*)")?\)?')
@@ -52,17 +53,24 @@ class TableImporter:
         except UsageError as error:
             raise NotATableOfResults(str(error)) from None
         builder.cluster = columns.cluster
+        if not columns.case:
+            builder.warn("the table has no ids, so its cases are numbered from 1, and comparisons pair them by row")
+        if columns.needs_grading:
+            builder.warn(
+                f'the table has no scores, so its rows get the manual score "{_MANUAL_SCORE}": grade them in '
+                "`trialkit view`. If a column holds scores, name it with --score."
+            )
 
         # The second pass learns what a single row cannot show, such as the decimal mark.
         profile = TableProfile(columns)
-        for location, cells in _read_records(source, builder):
-            profile.add(parse_row(location, cells, columns))
+        for number, (location, cells) in enumerate(_read_records(source, builder), start=1):
+            profile.add(parse_row(location, cells, columns, number))
         for warning in profile.find_likely_mistakes():
             builder.warn(f"{source.path}: {warning}")
 
         # The third pass builds the trials.
-        for location, cells in _read_records(source, builder):
-            row = parse_row(location, cells, columns)
+        for number, (location, cells) in enumerate(_read_records(source, builder), start=1):
+            row = parse_row(location, cells, columns, number)
             case_fields, outputs = _split_other_cells(row, profile)
             builder.add(_build_result(row, outputs, profile, builder), case_fields)
 
@@ -126,6 +134,9 @@ def _build_result(row: TableRow, outputs: dict[str, Output], profile: TableProfi
             grades.append(builder.make_grade(column, row.parse_cell(column, parse_score)))
         elif error is None:
             error = make_failure(f'"{column}" says so')
+
+    if columns.needs_grading:
+        grades.append(builder.make_grade(_MANUAL_SCORE, None))
 
     trial = Trial(
         id="",
