@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime
+from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,15 @@ from trialkit.records.runs import EvalInfo, Run
 _USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
 _DATED_REFERENCE = re.compile(r"(?:(?P<name>.+)@)?(?P<date>\d{4}-\d\d-\d\d)")
 _MIN_COMMIT_PREFIX = 4
+
+
+class _Quality(IntEnum):
+    """How good a base a run is, by its place in the history."""
+
+    UNSUITABLE = 0
+    EARLIER = 1
+    GOOD = 2
+    BEST = 3
 
 
 class ChosenBase(NamedTuple):
@@ -37,35 +47,40 @@ def _ran_to_its_end(run: Run) -> bool:
 
 
 def choose_base(head: Run, history: Iterable[Run], repository: Path | None) -> ChosenBase | None:
-    """Choose among the runs that cover the most of `head`. Return None if no run covers any of its evals.
+    """Choose a run of the main branch or the parent commit, or else any earlier run, that covers the most of `head`.
 
     On the main branch, the parent commit is preferred to the last run of the branch. On any other, it is the reverse.
+    Return None if no run covers any of head's evals.
     """
     branch = head.git.branch if head.git else None
     main_branches = _list_main_branches(repository)
     parent = _find_parent_commit(head, repository)
 
-    def rank(run: Run) -> tuple[int, str]:
-        """Return how good a base the run is, from 0 for one that cannot be, and what it is the last run of."""
+    def rank(run: Run) -> tuple[_Quality, str]:
+        """Return how good a base the run is, and what it is the last run of."""
         is_earlier = run.started < head.started
         if run.git and not run.git.dirty and not run.rescored:
             if parent and run.git.commit == parent:
-                return (3 if branch in main_branches else 2), " of the parent commit"
+                return (_Quality.BEST if branch in main_branches else _Quality.GOOD), " of the parent commit"
             if run.git.branch in main_branches and branch not in main_branches:
-                return 3, f" of {run.git.branch}"
+                return _Quality.BEST, f" of {run.git.branch}"
             if run.git.branch in main_branches and is_earlier:
-                return 2, f" of {run.git.branch}"
-        return int(is_earlier), " before this one"
+                return _Quality.GOOD, f" of {run.git.branch}"
+        return (_Quality.EARLIER if is_earlier else _Quality.UNSUITABLE), " before this one"
 
-    def preference(run: Run) -> tuple[int, int, bool, bool, float]:
+    def preference(run: Run) -> tuple[bool, int, int, bool, bool, float]:
         quality, _ = rank(run)
-        return _count_covered_variants(run, head), quality, is_full_run(run), run.started < head.started, run.started
+        is_of_main_or_parent = quality > _Quality.EARLIER
+        coverage = _count_covered_variants(run, head)
+        return is_of_main_or_parent, coverage, quality, is_full_run(run), run.started < head.started, run.started
 
     candidates = []
     for run in history:
         if run.id == head.rescored:
             return ChosenBase(run, "the run that this one rescored")
-        if run.id != head.id and run.project == head.project and _count_covered_variants(run, head) and rank(run)[0]:
+        is_comparable = run.id != head.id and run.project == head.project and _count_covered_variants(run, head) > 0
+        quality, _ = rank(run)
+        if is_comparable and quality != _Quality.UNSUITABLE:
             candidates.append(run)
     if not candidates:
         return None

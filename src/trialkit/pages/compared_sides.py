@@ -13,7 +13,7 @@ from trialkit.pages.memo import memoize
 from trialkit.pages.query import Query, get_int
 from trialkit.pages.run_picker import pick_run
 from trialkit.pages.site import Site
-from trialkit.records.cases import Variant
+from trialkit.records.cases import Variant, format_variant
 from trialkit.records.comparisons import Comparison, Difference, DisplayOptions, GateOptions
 from trialkit.records.runs import Run
 from trialkit.values.jsonable import digest
@@ -106,11 +106,15 @@ def _compare_two_runs(site: Site, base: Run, head: Run) -> ComparedSides:
 
 def _describe_unpaired_cases(comparison: Comparison) -> tuple[str, ...]:
     """A verdict on a few of head's cases must not be taken for a verdict on all of them."""
-    return tuple(
-        f"{difference.title}: base did not run {difference.cases.new:,} of the cases, so this says nothing about those"
+    missing = [
+        f"{difference.cases.new:,} of the cases of {difference.title}"
         for difference in comparison.comparisons
         if difference.measure == "pass_rate" and difference.cases.new
-    )
+    ]
+    for unpaired in comparison.unpaired:
+        if unpaired.side == "head":
+            missing.append(f"{unpaired.eval} {format_variant(unpaired.variant)}".strip())
+    return tuple(f"Not compared: base did not run {part}." for part in missing)
 
 
 def _compare_along_axis(site: Site, run: Run, by: str) -> ComparedSides:
