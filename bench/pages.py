@@ -18,6 +18,7 @@ from trialkit.api.stored import load_stored_run
 from trialkit.store.database import Store
 
 ROUNDS = 9
+GRID_PAGES = ("cases", "disagreements", "passed and failed")
 EVAL = """
 import trialkit as tk
 
@@ -90,6 +91,8 @@ def _page_urls(site: str) -> dict[str, str]:
         "trial": find_link(site + run, r"/trials/\w+"),
         "eval": "/eval?name=count",
         "cases": f"{run}/cases",
+        "disagreements": f"{run}/cases?show=disagree",
+        "passed and failed": f"{run}/cases?passed=0&failed=1",
         "trials": f"{run}/trials",
         "review": f"{run}/review",
         "failures": f"{run}/trials?status=failed",
@@ -125,6 +128,9 @@ def pages() -> Iterator[Row]:
             later_looks[name] = load_time_ratio(large_urls[name], small_urls[name], ROUNDS)
         yield _worst_page(first_looks, "at a first look")
         yield _worst_page(later_looks, "at later looks")
+        for when, ratios in (("at a first look", first_looks), ("at later looks", later_looks)):
+            ratio = max(ratios[name] for name in GRID_PAGES)
+            yield Row(f"the grid of 100,000 trials, filtered or not, {when}, against 1,000 trials", ratio, "at most 3")
 
         report = small_folder / run_trialkit(small_folder, "report").strip()
         yield Row("a report on 1,000 short trials, against 2 MB", report.stat().st_size / 2e6, "under 1")
