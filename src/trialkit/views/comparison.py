@@ -10,7 +10,7 @@ from trialkit.records.comparisons import CaseCounts, ChangedCase, Comparison, Di
 from trialkit.records.usage import Cost
 from trialkit.stats.verdicts import ALPHA
 from trialkit.values.short_names import shorten_names
-from trialkit.values.text import pluralize, truncate
+from trialkit.values.text import format_score, pluralize, truncate
 from trialkit.views.numbers import NO_VALUE, format_change, format_interval, format_measure_name, format_number
 from trialkit.views.parts import PARTS_TITLE
 from trialkit.views.sections import Section, limit_lines
@@ -376,7 +376,8 @@ def _changed_case_rows(case: ChangedCase, case_name: str) -> Iterator[list[str]]
         description += f" {variants}"
     flipped_entirely = case.measure == "pass_rate" and {case.base.value, case.head.value} == {0, 1}
     if not flipped_entirely:
-        description += f": {format_measure_name(case.measure)} {case.base.value:.3g} → {case.head.value:.3g}"
+        values = f"{format_score(case.base.value)} → {format_score(case.head.value)}"
+        description += f": {format_measure_name(case.measure)} {values}"
     yield [case_name, change, description]
 
     if case.input != "{}":
