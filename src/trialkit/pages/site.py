@@ -18,6 +18,7 @@ from trialkit.project.git import repository_root
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trial_summaries import TrialSummary
+from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.store.database import Store
 from trialkit.store.trials import TrialKey
 from trialkit.views.status import display_status
@@ -132,6 +133,11 @@ class Site:
     def variant_results(self, run: Run, eval_name: str) -> list[VariantSummary]:
         """Return the summary of each of an eval's variants, in the order of the eval's variants."""
         return [result for result in self.summary(run).results if result.eval == eval_name]
+
+    def count_trials(self, run: Run, eval_name: str | None = None) -> dict[str, int]:
+        """Return the number of trials with each status, in one eval or else in the whole run."""
+        results = self.variant_results(run, eval_name) if eval_name else self.summary(run).results
+        return {status: sum(result.counts[status] for result in results) for status in TRIAL_STATUSES}
 
     def status(self, run: Run) -> str:
         """Return "running", or the verdict of a run that has ended."""

@@ -142,8 +142,8 @@ async function setUpSingleFileNavigation(element) {
     for (const link of findAll(".top nav a")) {
       link.ariaCurrent = link.hash === location.hash ? "page" : null;
     }
-    setUpContent();
     scrollTo(0, 0);
+    setUpContent();
   }
 
   addEventListener("hashchange", () => {
