@@ -17,6 +17,7 @@ from trialkit.formats.importers.options import ImportOptions, TableOptions
 from trialkit.formats.portable_run import PortableRun
 from trialkit.formats.store_transfer import merge_into_store, read_from_store
 from trialkit.records.comparisons import Comparison
+from trialkit.records.failure_groups import ANALYSES, Analysis
 from trialkit.records.run_summaries import AggregateResults
 from trialkit.records.runs import ScorerInfo
 from trialkit.store.added_scores import ADDED_SCORE_PREFIX
@@ -80,6 +81,7 @@ def add_to_store(portable: PortableRun, folder: Path, overrule: bool = False) ->
 def _check_derived_results(portable: PortableRun) -> None:
     """Reject a damaged comparison or aggregate. Once stored, it would break every later listing of the store."""
     expected_types: dict[str, type] = {COMPARISON: Comparison, BASELINE_EVIDENCE: BaselineEvidence}
+    expected_types[ANALYSES] = list[Analysis]
     for eval_index, info in enumerate(portable.run.evals):
         for variant_index in range(len(info.variants)):
             expected_types[aggregates_key(eval_index, variant_index)] = AggregateResults
