@@ -46,7 +46,7 @@ class OptimizationResult(Record, omit_defaults=False, kw_only=True):
 
 def format_diff(axis: str, original: str, candidate: str) -> str:
     """Return the change as a unified diff."""
-    lines = unified_diff(
-        original.split("\n"), candidate.split("\n"), f"{axis} (original)", f"{axis} (candidate)", lineterm=""
-    )
+    before = original.removesuffix("\n").split("\n")
+    after = candidate.removesuffix("\n").split("\n")
+    lines = unified_diff(before, after, f"{axis} (original)", f"{axis} (candidate)", lineterm="")
     return "".join(f"{line}\n" for line in lines)
