@@ -273,3 +273,9 @@ def test_chat_logs_give_the_last_exchange(imported):
 def test_unknown_json_lists_the_known_formats(imported, name, content):
     with pytest.raises(tk.UsageError, match=r"known formats are: .*OTLP.*LangSmith.*Langfuse.*chat JSONL"):
         imported(name, content)
+
+
+def test_a_reply_that_was_cut_inside_an_emoji_is_kept(imported):
+    text = "\N{GRINNING FACE}" * 20_000 + " \\ud83d "
+    document = json.dumps([{"messages": [ASK, {"role": "assistant", "content": text + "\ud83d"}]}], indent=1)
+    assert rows_of(imported("t.json", document))[0]["output"] == text + "\N{REPLACEMENT CHARACTER}"

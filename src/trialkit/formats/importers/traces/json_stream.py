@@ -1,6 +1,7 @@
 """Reading the records of a JSON or JSON Lines file, with only one record in memory at a time."""
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -17,6 +18,27 @@ _MAX_EVENTS_TO_RECOGNISE = 50_000
 _MAX_FIRST_LINE_BYTES = 4 * 1024**2
 """A longer first line may be a whole export with no line breaks, so it is read as a stream."""
 
+# An escaped backslash, an escaped surrogate pair, or half of a pair.
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f]..)", re.IGNORECASE)
+_LONGEST_ESCAPE = 12
+
+
+class _SurrogateReplacer:
+    """Reads JSON, replacing half of a surrogate pair, which a text has if it was cut inside an emoji.
+
+    ijson would refuse the whole file for it.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        chunk = bytearray(self._file.read(size))
+        # Read on until the chunk cannot end inside an escape.
+        while b"\\" in chunk[-_LONGEST_ESCAPE:] and (more := self._file.read(_LONGEST_ESCAPE)):
+            chunk += more
+        return _ESCAPE.sub(lambda match: rb"\ufffd" if match["half"] else match[0], bytes(chunk))
+
 
 @lru_cache(maxsize=1)
 def find_key_paths(source: ImportSource) -> frozenset[str]:
@@ -30,7 +52,7 @@ def find_key_paths(source: ImportSource) -> frozenset[str]:
     paths = set()
     # If the file is damaged, the keys before the damage still show its format, and reading it reports the damage.
     with _open_json(source) as file, suppress(ijson.JSONError, UnicodeError):
-        for path, event, value in islice(ijson.parse(file, multiple_values=True), _MAX_EVENTS_TO_RECOGNISE):
+        for path, event, value in islice(ijson.parse(_SurrogateReplacer(file), multiple_values=True), _MAX_EVENTS_TO_RECOGNISE):
             if event == "map_key":
                 paths.add(f"{path}.{value}".removeprefix(record_path).removeprefix("."))
             elif event == "end_map" and path == record_path:
@@ -64,7 +86,7 @@ def _stream_document(source: ImportSource, list_paths: Sequence[str]) -> Iterato
     count = 0
     with _open_json(source) as file:
         try:
-            for value in ijson.items(file, prefix, multiple_values=True, use_float=True):
+            for value in ijson.items(_SurrogateReplacer(file), prefix, multiple_values=True, use_float=True):
                 count += 1
                 yield f"{source.path}, record {count}", value
         except (ijson.JSONError, UnicodeError) as error:
