@@ -12,34 +12,45 @@ from trialkit.errors import UsageError
 from trialkit.evals.definition import MODULE_EVALS, Eval
 from trialkit.instrument.exit_guard import awaiting_verdict, record_exit_code
 from trialkit.records.runs import Run, Selection
+from trialkit.runs.foreign_trials import GradingEval
 
 
 def rescore(
     run: RunResult | str | os.PathLike[str] = "last",
     *evals: Eval,
+    with_eval: Eval | str | None = None,
+    map: dict[str, str] | None = None,
     config: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> RunResult:
     """Grade a run's stored outputs with the current scorers, and return a new run. No eval's function is called.
 
     Evals that are not given are found by name, in their files or in the notebook. Options are the flags of
-    `trialkit rescore`, as in `set={"judge": "large"}`.
+    `trialkit rescore`, as in `set={"judge": "large"}`. `with_eval` grades any run, such as imported traces, with
+    that eval's scorers, and `map` names the run's field for each of its parameters.
     """
     if not isinstance(run, RunResult | str | os.PathLike) or not all(isinstance(eval, Eval) for eval in evals):
         raise UsageError('tk.rescore takes a run and then any evals, as in tk.rescore("last", my_eval)')
+    if map and with_eval is None:
+        raise UsageError("tk.rescore: map= names the fields for the scorers of with_eval=, so give that too")
     gate, selection, settings = running.split_options(options, "tk.rescore")
     unsupported = [name for name in (*gate, *selection) if name != "set"]
     if unsupported:
         raise UsageError(f'tk.rescore grades all of one run, so it has no option "{unsupported[0]}"')
 
     reference = run.id if isinstance(run, RunResult) else os.fspath(run)
-    with open_run(reference, config) as (_, record):
-        all_evals = _add_notebook_evals(record, evals)
+    all_evals = []
+    grading_eval = None
+    if with_eval is None:
+        with open_run(reference, config) as (_, record):
+            all_evals = _add_notebook_evals(record, evals)
+    else:
+        grading_eval = GradingEval(with_eval, map or {})
     request = running.RunRequest(
         selection=decode_options(selection, Selection), flags=settings, config=os.fspath(config) if config else None
     )
     with awaiting_verdict():
-        result = running.rescore(reference, request, evals=all_evals).public()
+        result = running.rescore(reference, request, evals=all_evals, grading_eval=grading_eval).public()
         record_exit_code(result.exit_code)
     return result
 

@@ -24,6 +24,7 @@ from trialkit.records.runs import BaselineSpec, CommandPart, Run, Selection
 from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
 from trialkit.runs.failed_cases import find_failed_cases, paths_for_rerun
+from trialkit.runs.foreign_trials import GradingEval
 from trialkit.runs.planning import EvalPlan, check_cell_count, plan_evals
 from trialkit.runs.project import Project, add_plugin_projects, as_load_error, collect_secrets, open_project
 from trialkit.runs.session import RunSession, all_jobs, new_run, open_store
@@ -195,13 +196,17 @@ def dry_run(request: RunRequest) -> Run:
 
 
 def rescore(
-    reference: str, request: RunRequest, listeners: Sequence[Listener] = (), evals: Sequence[Eval] = ()
+    reference: str,
+    request: RunRequest,
+    listeners: Sequence[Listener] = (),
+    evals: Sequence[Eval] = (),
+    grading_eval: GradingEval | None = None,
 ) -> StoredRun:
     """Grade a run's stored outputs with the current scorers, and return the new run that holds the grades."""
     from trialkit.runs import rescore as rescoring
 
     with _open_original_project(request, reference) as (project, source):
-        run = rescoring.rescore(project, source, evals, request.selection.set, listeners)
+        run = rescoring.rescore(project, source, evals, request.selection.set, listeners, grading_eval)
         return StoredRun.load(project.config.store, run.id)
 
 

@@ -13,6 +13,7 @@ from trialkit.api.projects import rank_projects, split_request
 from trialkit.api.report_files import merge_comparisons, prepare_report_file, render_markdown, save_junit
 from trialkit.api.stored_run import StoredRun
 from trialkit.cli.comparison_view import ranking_view
+from trialkit.cli.field_map import MapFlag, parse_field_map
 from trialkit.cli.flags import GROUPS, ConfigFlag, decode_flags, flags_of, read_given_flags, switch
 from trialkit.cli.progress import Progress
 from trialkit.cli.projects import describe_load_errors, plan_projects, resume_projects, run_projects
@@ -25,6 +26,7 @@ from trialkit.records.cases import format_variant
 from trialkit.records.comparisons import GateOptions
 from trialkit.records.run_status import EXIT_CODES, STATUSES_BY_SEVERITY
 from trialkit.records.runs import Run, Selection
+from trialkit.runs.foreign_trials import GradingEval
 from trialkit.values.text import pluralize
 
 Json = Annotated[bool, switch("Output", "Print the summary as JSON.")]
@@ -99,6 +101,13 @@ def rescore(
     run: Annotated[str, Parameter(help="A run id or id prefix, last or last~N.")] = "last",
     /,
     *,
+    with_eval: Annotated[
+        str | None,
+        Parameter(
+            name="--with", metavar="EVAL", help="Grade any run, such as imported traces, with this eval's scorers."
+        ),
+    ] = None,
+    map: MapFlag = None,
     json: Json = False,
     junit: Junit = None,
     markdown: Markdown = None,
@@ -108,6 +117,11 @@ def rescore(
     **flags: Any,
 ) -> int:
     """Grade a run's stored outputs with the current scorers, as a new run."""
+    grading_eval = None
+    if with_eval is not None:
+        grading_eval = GradingEval(with_eval, parse_field_map(map))
+    elif map:
+        raise UsageError("--map names the fields for another eval's scorers: name that eval with --with")
     request = api.RunRequest(
         selection=Selection(**read_given_flags(Selection, flags)),
         flags=read_given_flags(Settings, flags),
@@ -115,7 +129,7 @@ def rescore(
     )
 
     def start(progress: Progress) -> list[StoredRun]:
-        return [api.rescore(run, request, [progress])]
+        return [api.rescore(run, request, [progress], grading_eval=grading_eval)]
 
     return _run_and_report(start, _make_progress(verbose, quiet, flags), json=json, junit=junit, markdown=markdown)
 

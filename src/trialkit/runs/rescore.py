@@ -15,7 +15,9 @@ from trialkit.records.spans import Span
 from trialkit.records.trials import Trial
 from trialkit.runner.coordinator import Jobs
 from trialkit.runs.case_spool import CaseSpool
+from trialkit.runs.collection import collect
 from trialkit.runs.events import Listener
+from trialkit.runs.foreign_trials import GradingEval, adopt_job, check_can_grade, map_cases
 from trialkit.runs.planning import EvalPlan, describe_eval, read_eval_cases
 from trialkit.runs.project import Project
 from trialkit.runs.resume import reload_evals
@@ -45,10 +47,12 @@ def rescore(
     given_evals: Sequence[Eval],
     set_options: dict[str, object],
     listeners: Sequence[Listener],
+    grading_eval: GradingEval | None = None,
 ) -> Run:
     """Rescore the run `source`, and return the new run. `set_options` are the values of `--set`."""
     selection = replace(source.selection, set=source.selection.set | set_options)
-    evals = [ResolvedEval(eval, project.settings, selection) for eval in reload_evals(project, source, given_evals)]
+    loaded_evals = _load_evals(project, source, given_evals, grading_eval)
+    evals = [ResolvedEval(eval, project.settings, selection) for eval in loaded_evals]
     for name in set_options:
         if not any(name in resolved.grading.axes for resolved in evals):
             raise UsageError(f"--set {name}: a rescore runs no function, so it can set only grading axes")
@@ -57,21 +61,30 @@ def rescore(
         plans = []
         warnings = []
         for resolved, stored_info in zip(evals, source.evals, strict=True):
-            plan = _plan_rescore(project, store, resolved, stored_info)
-            plans.append(plan)
-            changed_count = _count_changed_cases(plan)
-            if changed_count:
-                cases = pluralize(changed_count, "case")
-                warnings.append(f"{plan.info.name}: {cases} changed since the run, and the scorers saw the old content")
+            _check_scorers_need_no_live_state(resolved)
+            if grading_eval is not None:
+                check_can_grade(resolved, source)
+                cases, case_warnings = map_cases(store, resolved, stored_info, grading_eval.field_map)
+                # The cases have gained fields, so they are a new dataset.
+                stored_info = replace(stored_info, dataset=cases.key)
+            else:
+                cases, case_warnings = _load_own_cases(store, resolved, stored_info, source)
+            plans.append(_plan_rescore(project, resolved, stored_info, cases))
+            warnings += case_warnings
 
         run = new_run(project, plans, selection, rescored=source.id, warnings=warnings)
         # The outputs are still those of the code that the first run ran.
         run = replace(run, git=source.git, sources=source.sources, labels=source.labels | run.labels)
         # New scores do not make up for a file that did not load, or for a failure that no trial counts.
         run = replace(run, load_errors=source.load_errors, errors_outside_trials=source.errors_outside_trials)
+        if grading_eval is not None or source.rescored:
+            run = replace(run, imported=source.imported)
         session = RunSession(project, store, run, plans)
         unmasker = Unmasker(store.masker, plans, project.config.root, run.sources)
-        session.run_jobs(_make_scoring_jobs(store, source, run, plans, unmasker), listeners)
+        jobs = _make_scoring_jobs(store, source, run, plans, unmasker)
+        if grading_eval is not None:
+            jobs = ((key, adopt_job(job, plans[key.eval].info)) for key, job in jobs)
+        session.run_jobs(jobs, listeners)
         for scorer in list_added_scores(store, source.id):
             save_added_score(store, run.id, scorer)
         return session.run
@@ -95,8 +108,24 @@ def copy_for_regrading(trial: Trial, new_id: str) -> Trial:
     return replace(trial, id=new_id, spans=tuple(spans), retried_errors=retried_errors)
 
 
-def _plan_rescore(project: Project, store: Store, resolved: ResolvedEval, stored_info: EvalInfo) -> EvalPlan:
-    """Plan the current scorers over the cases and variants that the source run stored."""
+def _load_evals(
+    project: Project, source: Run, given_evals: Sequence[Eval], grading_eval: GradingEval | None
+) -> list[Eval]:
+    """Return the eval that grades each of the run's evals."""
+    if grading_eval is not None:
+        eval = grading_eval.eval
+        if isinstance(eval, str):
+            eval = collect(project, []).named(eval)
+        return [eval] * len(source.evals)
+    try:
+        return reload_evals(project, source, given_evals)
+    except UsageError as error:
+        if not source.imported:
+            raise
+        raise UsageError(f"{error}\nTo grade an imported run with any eval's scorers, add --with EVAL.") from None
+
+
+def _check_scorers_need_no_live_state(resolved: ResolvedEval) -> None:
     live_state_use = resolved.find_live_state_use()
     if live_state_use:
         scorer, parameter = live_state_use
@@ -104,24 +133,41 @@ def _plan_rescore(project: Project, store: Store, resolved: ResolvedEval, stored
             f'{scorer} inspects "{parameter}" as the function left it, and that is not stored. Run the eval again or, '
             "to be able to rescore, return or tk.record what the scorer needs."
         )
+
+
+def _load_own_cases(
+    store: Store, resolved: ResolvedEval, stored_info: EvalInfo, source: Run
+) -> tuple[CaseSpool, list[str]]:
+    """Return the cases that the source run stored for an eval, and warnings about them."""
     cases = CaseSpool(store.cases.iter_cases(stored_info.dataset))
     checker = BindingChecker(resolved, check_eval_function=False)
     for case in cases:
         checker.check(case)
+    changed_count = 0
+    if not source.imported:  # Imported cases did not come from the eval's dataset.
+        changed_count = _count_changed_cases(resolved, cases)
+    if changed_count == 0:
+        return cases, []
+    changed = pluralize(changed_count, "case")
+    return cases, [f"{resolved.eval.name}: {changed} changed since the run, and the scorers saw the old content"]
+
+
+def _plan_rescore(project: Project, resolved: ResolvedEval, stored_info: EvalInfo, cases: CaseSpool) -> EvalPlan:
+    """Plan the current scorers over the cases and variants that the source run stored."""
     info = describe_eval(project, resolved, cases, stored_info.variants, stored_info.cases_digest)
     unchanged_fields = {name: getattr(stored_info, name) for name in _FIELDS_FROM_SOURCE_RUN}
     return EvalPlan(resolved, replace(info, **unchanged_fields), cases)
 
 
-def _count_changed_cases(plan: EvalPlan) -> int:
+def _count_changed_cases(resolved: ResolvedEval, cases: CaseSpool) -> int:
     """Count the stored cases that have since been edited or removed."""
     current_digests = DiskBackedDict()
     try:
-        for case in read_eval_cases(plan.resolved.eval, lambda _: None):
+        for case in read_eval_cases(resolved.eval, lambda _: None):
             current_digests.add(case.id, case.digest)
     except UsageError:  # The dataset may be gone, and a rescore does not need it.
         return 0
-    return sum(current_digests.get(case.id) != case.digest for case in plan.cases)
+    return sum(current_digests.get(case.id) != case.digest for case in cases)
 
 
 def _make_scoring_jobs(store: Store, source: Run, run: Run, plans: Sequence[EvalPlan], unmasker: Unmasker) -> Jobs:

@@ -52,7 +52,9 @@ def find_key_paths(source: ImportSource) -> frozenset[str]:
     paths = set()
     # If the file is damaged, the keys before the damage still show its format, and reading it reports the damage.
     with _open_json(source) as file, suppress(ijson.JSONError, UnicodeError):
-        for path, event, value in islice(ijson.parse(_SurrogateReplacer(file), multiple_values=True), _MAX_EVENTS_TO_RECOGNISE):
+        for path, event, value in islice(
+            ijson.parse(_SurrogateReplacer(file), multiple_values=True), _MAX_EVENTS_TO_RECOGNISE
+        ):
             if event == "map_key":
                 paths.add(f"{path}.{value}".removeprefix(record_path).removeprefix("."))
             elif event == "end_map" and path == record_path:
