@@ -170,6 +170,8 @@ def test_faults_of_tasks_are_errors_and_cost_nothing(project, provider):
     provider.answer = lambda seen: solver(f"{SOLVE}; touch conftest.py")(seen)
     summary = bench(project, "tasks", "--model", MODEL, code=3)
     trials = by_case(project)
+    submitted = {case for case, trial in trials.items() if trial["scores"].pop("submitted", None)}
+    assert submitted == {"big", "idle", "half", "untested", "hooked"}
     assert {case: (trial["status"], trial["error_source"], trial["scores"]) for case, trial in trials.items()} == {
         "broken": ("errored", "task", {}),
         "big": ("errored", "scorer", {}),

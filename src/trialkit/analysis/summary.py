@@ -47,6 +47,7 @@ def summarise(store: Store, run: Run) -> RunSummary:
     aggregate_errors = []
     evals_lacking_aggregates = set()
     for eval_index, info in enumerate(run.evals):
+        # A cluster is a group of related cases, which confidence intervals count as one sample.
         clusters = number_clusters(store, info)
         held_out_flags = flag_held_out(store, info)
         eval_results = []
@@ -65,6 +66,7 @@ def summarise(store: Store, run: Run) -> RunSummary:
                 get_case_id=partial(_get_case_id, store, info.dataset),
                 aggregates=aggregates,
             )
+            # An eval with `holdout=` has two parts, which are summarised apart: development and held-out cases.
             parts = summarise_parts(info, held_out_flags, read_trials, clusters)
             eval_results.append(replace(result, parts=parts))
         for variant_index, result in enumerate(add_failure_kinds(store, run, eval_index, eval_results)):
@@ -104,6 +106,7 @@ def _select_thresholds(run: Run, eval_index: int, results_by_index: _ResultsByIn
     it, it applies to all, so that a misspelt name is reported.
     """
     thresholds = dict(run.evals[eval_index].fail_under)
+    # A run does not record where an eval's thresholds came from, so those equal to the run's are taken to be the run's.
     is_run_wide = thresholds == parse_thresholds(run.settings.get("fail_under"))
     if is_run_wide:
         sharing_evals = {index for index, info in enumerate(run.evals) if info.fail_under == thresholds}
@@ -129,6 +132,7 @@ def _include_comparison(summary: RunSummary, comparison: Comparison | None) -> R
     if comparison is None:
         reason = "it has not been compared with its base"
         comparison = Comparison(verdict="inconclusive", status="incomplete", comparisons=[], reasons=[reason])
+    # The list starts with the worst status, so this takes the worse of the two.
     status = min(summary.status, comparison.status, key=STATUSES_BY_SEVERITY.index)
     reasons = list(comparison.reasons)
     for reason in summary.reasons:

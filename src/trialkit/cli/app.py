@@ -21,6 +21,7 @@ from trialkit.disk.files import explain_full_disk
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.instrument.exit_guard import awaiting_verdict, exit_now, record_exit_code
 from trialkit.masking.secrets import Secrets
+from trialkit.project.plugin_results import remember_plugin_results
 from trialkit.values.text import escape_control_codes, truncate_middle
 from trialkit.version import VERSION
 
@@ -101,7 +102,7 @@ def _dispatch(arguments: list[str]) -> int:
     """Run a command, and return its exit code. No error may escape: Python would exit with 1, which means "failed"."""
     try:
         # The store, the cache and the spool report a full disk themselves, so what is left is the output.
-        with explain_full_disk("the output"):
+        with explain_full_disk("the output"), remember_plugin_results():
             app = build()
             code = app(_fill_optional_values(arguments), print_error=False, exit_on_error=False)
             sys.stdout.flush()

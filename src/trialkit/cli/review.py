@@ -29,12 +29,15 @@ Scores = Annotated[list[str] | None, Parameter(metavar="NAME", help="Only this s
 @flags_of(TrialFilter, only=["eval", "axis"])
 def grade(
     *words: Annotated[
-        str, Parameter(help="TRIAL, then GRADE or SCORE=GRADE. A grade is pass, fail, 0 to 1, stars, or clear to undo.")
+        str,
+        Parameter(help="TRIAL, then [SCORE=]GRADE. GRADE is pass, fail, 0 to 1, clear, or 1 to 5 for a star rating."),
     ],
     case: Annotated[str, Parameter(metavar="ID", help="Grade the only trial of this case, instead of TRIAL.")] = "",
     note: Annotated[str, Parameter(help="The reason for the grade. Without it, your earlier note is kept.")] = "",
     reviewer: ReviewerFlag = None,
-    file: Annotated[Path | None, Parameter(metavar="FILE", help="Read grades from this CSV or Excel file.")] = None,
+    file: Annotated[
+        Path | None, Parameter(metavar="FILE", help="A CSV or Excel file of grades, or for --sample.")
+    ] = None,
     sample: Annotated[
         int | None,
         Parameter(metavar="N", validator=validators.Number(gte=1), help="Write N random trials to a new --file."),
@@ -47,7 +50,7 @@ def grade(
     config: ConfigFlag = None,
     **flags: Any,
 ) -> None:
-    """Grade trials manually. A computed grade that you override is kept. --sample picks trials for blind review."""
+    """Grade trials manually. Yours overrides a computed grade, which is kept. --sample picks trials to review."""
     trial_filter = decode_flags(TrialFilter, flags)
     scores = score or []
     has_typed_grade = bool(words or case or note)

@@ -11,6 +11,7 @@ from trialkit.config.model_aliases import ModelAlias
 from trialkit.config.options import decode_options, flag_options, parse_option, stringify_values
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean, quote_names
+from trialkit.project.plugin_results import call_once
 from trialkit.project.plugins import load_callable
 from trialkit.values.record import Record
 
@@ -154,10 +155,9 @@ def _apply_plugin(reference: str, table: dict[str, Any], root: Path) -> dict[str
     plugin = load_callable(reference, root, "plugin")
     table = msgspec.to_builtins(table)
     try:
-        result: dict[str, Any] | None = plugin(table)
+        return call_once(f"{root}/{reference}", plugin, table)
     except (Exception, SystemExit) as error:
         raise UsageError(f"the plugin {reference} raised {type(error).__name__}: {error}") from error
-    return result or table
 
 
 def _validate_settings(table: dict[str, Any], file: Path | None) -> None:

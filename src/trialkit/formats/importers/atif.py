@@ -38,6 +38,7 @@ class AtifImporter:
     extensions: tuple[str, ...] = (".json",)
 
     def matches(self, source: ImportSource) -> bool:
+        # Any folder matches, because `read` picks out the trajectories in it.
         return source.path.is_dir() or _is_trajectory(source)
 
     def read(self, source: ImportSource, builder: RunBuilder) -> None:
