@@ -271,7 +271,8 @@ def test_a_signed_in_colleague_grades_on_the_server_and_sees_the_disagreement(te
     expect_progress(page, 2)
     page.get_by_role("link", name="Agreement").click()
     expect(page.get_by_role("row", name="Ann and Zoë")).to_contain_text("50.0%")
-    expect(page.locator(".reviews")).to_contain_text(re.compile("(?s)No source.*Ann likes it|Ann likes it.*No source"))
+    for note in ("No source.", "Ann likes it."):
+        expect(page.locator(".reviews")).to_contain_text(note)
     assert serious_findings(page) == []
 
 

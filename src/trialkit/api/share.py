@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 _MAX_LINK_SECONDS = 7 * 86_400  # S3's own limit for a presigned URL.
 _MAX_NAMED_FILES = 10
 _ANY_REPOSITORY = "default"
+"""Stands in for the repository until a run is sent. The folder's own name may not be a valid one."""
 
 
 class ConnectionOptions(Record, kw_only=True):
