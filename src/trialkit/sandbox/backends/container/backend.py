@@ -37,7 +37,8 @@ class ContainerBackend:
             if spec.compose_file:
                 await self._start_services(container, spec, image)
             else:
-                await container.start(self._run_commands(container, spec, image or DEFAULT_IMAGE))
+                image = image or DEFAULT_IMAGE
+                await container.start(self._run_commands(container, spec, image), image)
         except BaseException:
             await container.stop()
             raise

@@ -7,6 +7,7 @@ task's file, and trialkit's overrides.
 import asyncio
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ ComposeData = dict[str, Any]
 _MAIN = "main"
 # trialkit builds a service's image, and so reuses it, if its `build` has only these keys. Compose builds any other.
 _SIMPLE_BUILD_KEYS = {"context", "dockerfile", "args", "target"}
+_ENGINE_VARIABLE = re.compile(r"PATH|HOME|(DOCKER|COMPOSE|CONTAINERS?|XDG|LD)_.*")
 _LOG_FOLDERS = {"VERIFIER_LOGS": "verifier", "AGENT_LOGS": "agent", "ARTIFACTS": "artifacts"}
 
 
@@ -45,9 +47,11 @@ class ComposeProject:
 
     async def prepare(self) -> EngineCommands:
         """Build the services' images, and return the commands that start and remove the services."""
-        env = os.environ | self._spec.options.env | self._harbor_variables()
-        # The task's variables are for `${NAME}` in its file. These must stay the host's, or the engine cannot run.
-        env |= {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
+        # The task's variables are for `${NAME}` in its file, and must not change how the engine itself runs.
+        task_env = {
+            name: value for name, value in self._spec.options.env.items() if not _ENGINE_VARIABLE.fullmatch(name)
+        }
+        env = os.environ | task_env | self._harbor_variables()
 
         argv = [self._engine, "compose", "--project-name", self._name]
         argv += ["--project-directory", str(self._task_file.parent)]

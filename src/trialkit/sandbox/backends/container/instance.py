@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from trialkit.errors import OutsideError
 from trialkit.sandbox.backends.container.files import ContainerFileSystem
-from trialkit.sandbox.backends.container.readiness import inspect_container, wait_until_ready
+from trialkit.sandbox.backends.container.readiness import ContainerConfig, inspect_container, wait_until_ready
 from trialkit.sandbox.backends.container.shell import EXIT_KILLED, ShellEnded
 from trialkit.sandbox.backends.container.shell_pool import ROOT, ShellPool
 from trialkit.sandbox.backends.container.supervisor import EngineCommands, Supervisor
@@ -15,6 +15,9 @@ from trialkit.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
 # Kills the process group, or failing that the process, whose id is $1.
 _KILL_SCRIPT = 'kill -9 "-$1" || kill -9 "$1"'
+
+# Each call of the engine is a noticeable part of a short trial, so an image is inspected only once.
+_config_by_image: dict[tuple[str, str], ContainerConfig] = {}
 
 
 class Container:
@@ -35,19 +38,30 @@ class Container:
     def files(self) -> ContainerFileSystem:
         return ContainerFileSystem(self._shells, self.user)
 
-    async def start(self, commands: EngineCommands) -> None:
-        """Start the container, and wait until it is ready. The caller must call `stop` even if this fails."""
+    async def start(self, commands: EngineCommands, image: str | None = None) -> None:
+        """Start the container, and wait until it is ready. The caller must call `stop` even if this fails.
+
+        `image` is given if it alone decides the container's ENTRYPOINT and HEALTHCHECK, and no Compose file does.
+        """
         await self.supervisor.start(commands)
         try:
             await self._choose_workdir()
             if self._spec.uses_image_defaults:
-                await wait_until_ready(self, await inspect_container(self._engine, self.name))
+                await wait_until_ready(self, await self._read_config(image))
         except OutsideError as error:
             logs = OutputBuffer(2000)
             await run_process([self._engine, "logs", self.name], logs)
             if not logs.text().strip():
                 raise
             raise OutsideError(error.source, f"{error}\nThe container printed: {logs.text().strip()}") from None
+
+    async def _read_config(self, image: str | None) -> ContainerConfig:
+        if image is None:
+            return await inspect_container(self._engine, self.name)
+        key = (self._engine, image)
+        if key not in _config_by_image:
+            _config_by_image[key] = await inspect_container(self._engine, self.name)
+        return _config_by_image[key]
 
     async def _choose_workdir(self) -> None:
         async with self._shells.borrow(None) as shell:
