@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from support.exchanging import SAMPLES, results_of
 from support.exchanging import imported as imported
 
@@ -62,7 +63,8 @@ def test_a_run_survives_the_trip_and_a_second_import_adds_nothing(imported):
     run, changed = import_run(Path("a.zip"))
     assert (
         changed
-        and run.record == load_stored_run("old").record
+        and run.record.repository.name == Path.cwd().name
+        and replace(run.record, repository=None) == load_stored_run("old").record
         and results_of(run) == results_of(load_stored_run("old"))
     )
     assert not import_run(Path("a.zip")).changed and not import_run(Path("old")).changed

@@ -95,7 +95,7 @@ def test_importing_again_adds_nothing_and_other_content_is_another_run(imported)
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("task,score\n1,1", {}, 'case ids with --case. It has "task" and "score"'),
+        ("task,score\n1,1", {}, 'case ids with --case or, .* It has "task" and "score"'),
         ("id,reward\n1,1", {"score": ["rewards"]}, 'Did you mean "reward"'),
         ("id,score\n1,1\n1,0", {}, r"r.csv:3: .* also on r.csv:2.*--repeat.*--axis"),
         ("id,score\n1,1\n2,5", {}, 'r.csv:3: "score" is "5".*--metric'),
