@@ -33,7 +33,7 @@ def serve_dashboard(project):
 
 def take_screenshot(browser, url, file_name, *, color_scheme, height):
     page = browser.new_page(viewport={"width": 1200, "height": height}, color_scheme=color_scheme)
-    page.goto(url)
+    page.goto(url, timeout=120_000)
     page.screenshot(path=HERE / file_name)
 
 
@@ -46,7 +46,9 @@ def main():
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             take_screenshot(browser, f"{base_url}runs/{run_id}", "run.png", color_scheme="light", height=566)
             comparison_url = f"{base_url}compare?head={run_id}&by=prompt"
-            take_screenshot(browser, comparison_url, "comparison.png", color_scheme="dark", height=720)
+            take_screenshot(browser, comparison_url, "comparison.png", color_scheme="dark", height=900)
+            grid_url = f"{base_url}runs/{run_id}/cases?show=disagree"
+            take_screenshot(browser, grid_url, "grid.png", color_scheme="light", height=640)
 
 
 if __name__ == "__main__":

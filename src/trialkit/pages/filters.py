@@ -27,6 +27,7 @@ MAX_MARKDOWN_CHARACTERS = 50_000
 """The most of one value that is rendered as Markdown. The page has all of it as plain text."""
 
 _MAX_SINGLE_LINE_JSON = 60
+_WORDS_IN_A_SENTENCE = 4
 
 # This matches a heading, a list item, a code fence or a table row at the start of a line, or bold text anywhere.
 _MARKDOWN_SYNTAX = re.compile(r"^(#+ |[-*] |\d+\. |```|\|)|\*\*\w", re.MULTILINE)
@@ -75,10 +76,10 @@ def preview_case(case: Case) -> str:
     """Return the text of the case's first field that looks like a sentence. That is usually the input."""
     values = [value for name, value in case.fields.items() if name.lower() != "id"]
 
-    def preference(value: Any) -> tuple[bool, bool]:
+    def preference(value: Any) -> tuple[bool, int]:
         is_string = isinstance(value, str)
-        has_several_words = " " in str(value)[:200]
-        return is_string, has_several_words
+        word_count = len(str(value)[:200].split())
+        return is_string, min(word_count, _WORDS_IN_A_SENTENCE)
 
     return to_text(max(values, key=preference, default=""))
 
