@@ -36,7 +36,7 @@ def watched_page(browser, **options):
     page.on("request", lambda sent: (":9/" in sent.url or not sent.url.startswith(own)) and problems.append(sent.url))
     yield page
     context.close()
-    assert problems == []
+    assert problems == [], problems
 
 
 def serious_findings(page):
