@@ -53,12 +53,13 @@ class _TrialRow(NamedTuple):
     def search_text(self) -> str:
         """For an export: the text that a search looks at. It leaves out the trace, to keep the list small."""
         trial = self.result.trial
+        reasons = [check.reason for check in trial.checks] + [grade.reason for grade in self.result.grades]
         parts = [
             [self.found.case_id, self.found.eval, format_variant(self.found.variant)],
             self.found.case().fields,
             trial.output,
             [output.value for output in trial.outputs.values() if not output.hidden],
-            [trial.reason, list_errors(self.result), [each.reason for each in (*trial.checks, *self.result.grades)]],
+            [trial.reason, list_errors(self.result), reasons],
         ]
         return "\n".join("\n".join(iter_texts(part))[:_MAX_EXPORTED_SEARCH_CHARACTERS] for part in parts)
 
