@@ -53,7 +53,8 @@ class _TrialRow(NamedTuple):
     def search_text(self) -> str:
         """For an export: the text that a search looks at. It leaves out the trace, to keep the list small."""
         trial = self.result.trial
-        reasons = [check.reason for check in trial.checks] + [grade.reason for grade in self.result.grades]
+        reasons = [check.reason for check in trial.checks]
+        reasons.extend(grade.reason for grade in self.result.grades)
         parts = [
             [self.found.case_id, self.found.eval, format_variant(self.found.variant)],
             self.found.case().fields,

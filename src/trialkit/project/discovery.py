@@ -28,7 +28,10 @@ def find_eval_files(
 
     In a folder, a file must have an eval loader, match `include` and not match `exclude`. A Python file must also use
     trialkit. A file that is named directly is always loaded, unless `only_included` is set, as it is when several
-    projects share a repository. A generated file, or one that is named by an alias, belongs to every project.
+    projects share a repository.
+
+    Two kinds of file are outside the user's source, so no `include` could list them, and any project may run them: one
+    that a command generated, such as a saved benchmark, and one that ships with a loader and is named `PREFIX:NAME`.
     """
     found: dict[Path, set[str] | None] = {}
     for argument in paths or [str(root)]:

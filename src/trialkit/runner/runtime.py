@@ -39,7 +39,7 @@ class Runtime:
         """A message for each assert that failed in a task that nothing awaited, by the assert's location."""
 
     def get_background(self, trial: TrialState) -> RunScopedStep:
-        """Return the step that takes over threads and tasks that outlive their own. The first trial creates it."""
+        """Return the step that takes over threads and tasks that outlive their trial. The first trial creates it."""
         if self._background is not None:
             return self._background
         with self.lock:

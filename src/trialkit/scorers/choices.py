@@ -20,7 +20,7 @@ _ONLY_A_LETTER = r"[\s(\[{\"']*+([A-Za-z])[\s)\]}\"'.:!]*+"
 _LETTER = (
     r"(?<![A-Za-z\d°/])(?<!\w['’.&-])[A-Z](?![A-Za-z\d+#]|['’.&-][A-Za-z])|(?<=\b[A-Z]/)[A-Z]\b|(?<=\()[a-z](?=\))"
 )
-# A lower-case letter that is plainly a choice, as in "the answer is b." Group 2 is the letter.
+# A lower-case letter that is plainly a choice, as in "the answer is b." or "b) Paris". Group 2 is the letter.
 _LOWER_CASE_CHOICE = (
     r"(?im)((?:\banswer(?: is:?|:)|\boption) |\A(?=.[).] )|\\boxed\{)([a-z])(?=[).,}]| or [a-z]\b| *+$)"
 )
@@ -281,6 +281,7 @@ def _find_declared_letters(reply: str, mentions: list[re.Match[str]]) -> set[str
 def _find_leading_letters(reply: str, mentions: list[re.Match[str]]) -> set[str]:
     """Return the letter that heads a reply such as "B. Paris", and any others that are put forward as strongly."""
     first = mentions[0]
+    # The letter must come first, or follow an opening bracket.
     if first.start() > 1 or not re.match(r"[).:\n]|,? because\b| [-–—] ", _text_after(reply, first)):
         return set()
 

@@ -127,7 +127,8 @@ def describe_tokens(spend: Spend) -> str:
 
 
 def _are_tokens_unknown(spend: Spend) -> bool:
-    return 0 < spend.uncounted_calls == spend.usage.calls
+    """Return whether there were calls, and none of them reported its tokens."""
+    return spend.usage.calls > 0 and spend.uncounted_calls == spend.usage.calls
 
 
 def _replayed_note(spend: Spend) -> str:

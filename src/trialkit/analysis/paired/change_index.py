@@ -114,7 +114,7 @@ def _group_changes(tests: Sequence[PairedTest], change: Change, confirmations: C
         is_listed |= has_change
 
         reruns = test.select_confirmations(confirmations)
-        rerun_order = [_CONFIRMATION_ORDER[reruns.get(index)] for index in indexes.tolist()]
+        rerun_order = np.array([_CONFIRMATION_ORDER[reruns.get(index)] for index in indexes.tolist()])
         indexes = indexes[np.lexsort((-np.abs(gains[indexes]), rerun_order))]  # The last key is the first to sort by.
         base_means, head_means = test.case_means
         yield _ChangeGroup(
