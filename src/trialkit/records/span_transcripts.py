@@ -144,7 +144,7 @@ class _TranscriptBuilder:
         self._index_by_call_id: dict[str, int] = {}
         self._calls_without_ids: dict[str, list[int]] = {}
         """By the tool's name, the indexes of the calls with no id that no "tool" message has answered yet."""
-        self._previous_prompt: list[Json] | None = None
+        self._previous_prompt: list[Any] | None = None
 
     def messages(self) -> tuple[Message, ...]:
         messages = []
@@ -166,7 +166,7 @@ class _TranscriptBuilder:
 
     def add_model_call(self, span: Span, ancestors: _Ancestors) -> None:
         assert span.call
-        prompt = _find_messages(span.input)
+        prompt = _list_items(span.input)
         for message in _after_last_reply(prompt):
             if message["role"] == "tool":
                 self._add_tool_result(message)
@@ -194,10 +194,10 @@ class _TranscriptBuilder:
             pending.remove(index)
             self._calls[index] = replace(self._calls[index], result=executed.result, error=executed.error)
 
-    def _add_prompt(self, prompt: list[Json]) -> None:
+    def _add_prompt(self, prompt: list[Any]) -> None:
         """Add the text of a prompt's new messages. Tool calls in a prompt are examples or history, and are left out."""
         if self._previous_prompt is None:
-            new_messages = prompt
+            new_messages = _find_messages(prompt)
         elif prompt == self._previous_prompt:  # A retry, or another sample.
             new_messages = []
         else:
@@ -271,12 +271,20 @@ class _TranscriptBuilder:
         return index
 
 
-def _after_last_reply(prompt: list[Json]) -> list[Json]:
-    """Return what is new in a prompt. An agent sends its history, whole or trimmed, with every call."""
-    for index in reversed(range(len(prompt))):
-        if prompt[index]["role"] == "assistant":
-            return prompt[index + 1 :]
-    return prompt
+def _after_last_reply(prompt: list[Any]) -> list[Json]:
+    """Return the new messages among a prompt's items. An agent sends its history, whole or trimmed, with every call.
+
+    Only the end of the prompt is read, so that a long conversation does not take quadratic time.
+    """
+    messages = []
+    for item in reversed(prompt):
+        message = _read_message(item)
+        if message is None:
+            continue
+        if message["role"] == "assistant":
+            break
+        messages.append(message)
+    return messages[::-1]
 
 
 def _tool_use_of(span: Span) -> ToolUse:
@@ -296,17 +304,21 @@ def _role_of(turn: Span) -> Role:
 
 def _find_messages(data: Any) -> list[Json]:
     """Return the chat messages in a span's input or output, which any tracer may have written."""
+    return [message for message in map(_read_message, _list_items(data)) if message is not None]
+
+
+def _list_items(data: Any) -> list[Any]:
+    """Return the items of a span's input or output that may be chat messages."""
     if isinstance(data, dict):  # One message, or a whole request or response, as OpenInference records them.
         data = data.get("messages") or data.get("choices") or [data]
-    if not isinstance(data, list):
-        return []
-    messages = []
-    for item in data:
-        if isinstance(item, dict):
-            message = item.get("message", item)
-            if isinstance(message, dict) and isinstance(message.get("role"), str):
-                messages.append(message)
-    return messages
+    return data if isinstance(data, list) else []
+
+
+def _read_message(item: Any) -> Json | None:
+    message = item.get("message", item) if isinstance(item, dict) else None
+    if isinstance(message, dict) and isinstance(message.get("role"), str):
+        return message
+    return None
 
 
 def _text_of(message: Json) -> str:
