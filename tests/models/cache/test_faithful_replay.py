@@ -16,7 +16,9 @@ from support.provider import Fail, Raw
 import trialkit as tk
 from trialkit.errors import OutsideError
 from trialkit.masking.reversible import Masker
+from trialkit.masking.secrets import Secrets
 from trialkit.models.cache.disk_cache import DiskCache
+from trialkit.models.cache.token_secrets import tokens_spell_secret
 
 SECRET = "sk-canary-0123456789abcdefghijklmn"
 
@@ -331,3 +333,41 @@ def test_committed_recordings_serve_both_sides_only_while_the_code_is_the_same(r
     against_main(recorded_on_main, "--cache", "only")
     recorded_on_main.write("app.py", APP.replace("return 0", "return 1"))
     assert "could hide the change" in recorded_on_main.cli("run", "--base", "main", "--cache", "only", code=3).stdout
+
+
+def reply_with_logprobs(text, shape):
+    pieces = in_pieces(text)
+    entries = [{"token": piece, "logprob": -1.0} for piece in pieces]
+    if shape == "bytes":
+        entries = [{"token": "?", "logprob": -1.0, "bytes": list(piece.encode())} for piece in pieces]
+    choice = {"logprobs": {"content": entries}}
+    if shape == "completions":
+        choice = {"logprobs": {"tokens": pieces}}
+    if shape == "gemini":
+        choice = {"logprobsResult": {"chosenCandidates": entries}}
+    if shape == "stream":
+        choices = [{"index": index, "logprobs": {"content": [entry]}} for entry in entries for index in (0, 1)]
+        return {"stream": True, "lines": [f"data: {json.dumps({'choices': [each]})}" for each in choices]}
+    if shape == "not strict":
+        return {"lines": json.dumps({"choices": [choice], "least": float("-inf")}, indent=1).split("\n")}
+    return {"body": {"choices": [choice]}}
+
+
+@pytest.mark.parametrize("shape", ["tokens", "bytes", "completions", "gemini", "stream", "not strict"])
+def test_only_logprobs_that_spell_a_secret_are_refused(shape):
+    secrets = Secrets({"MY_API_KEY": SECRET})
+    for text, is_refused in ((f"It is {SECRET}.", True), ("It is not for me to say.", False)):
+        assert tokens_spell_secret(json.dumps(reply_with_logprobs(text, shape)).encode(), secrets) is is_refused
+
+
+def test_a_reply_whose_logprobs_spell_a_secret_is_not_recorded(provider, new_run):
+    tokens = [{"token": piece, "logprob": -1.0, "bytes": list(piece.encode())} for piece in in_pieces(SECRET)]
+    deltas = [{"index": 0, "delta": {"content": each["token"]}, "logprobs": {"content": [each]}} for each in tokens]
+    deltas.append({"index": 0, "delta": {}, "finish_reason": "stop"})
+    provider.script(stream_of([{"choices": [delta]} for delta in deltas]))
+    with (run := new_run(cache="use")).trial():
+        run.store.secrets.add(SECRET)
+        messages = [{"role": "user", "content": "Say it."}]
+        chunks = list(openai.OpenAI().chat.completions.create(model="m", messages=messages, stream=True))
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices) == SECRET
+    assert not list(DiskCache(run.store.root / "cache").entries("calls"))

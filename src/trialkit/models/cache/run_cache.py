@@ -17,6 +17,7 @@ from trialkit.models.cache.misses import MissExplainer
 from trialkit.models.cache.recordings import NAMESPACE
 from trialkit.models.cache.size_limits import enforce_caps
 from trialkit.models.cache.stream_masking import mark_split_secrets
+from trialkit.models.cache.token_secrets import tokens_spell_secret
 from trialkit.tracing.host import CacheAddress, Ticket
 from trialkit.values.jsonable import canonical_json
 
@@ -110,6 +111,8 @@ class RunCache:
         return None
 
     def _write_masked(self, address: CacheAddress, key: bytes, value: bytes) -> None:
+        if any(tokens_spell_secret(part, self._masker.secrets) for part in (key, value)):
+            raise ValueError("the tokens in its logprobs spell a secret, which cannot be masked there")
         # A mask may point at the place in the request where its secret is, so the request needs one fixed spelling.
         request = self._normalize_key(key)
         fields = msgspec.json.decode(value)

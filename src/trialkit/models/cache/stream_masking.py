@@ -10,7 +10,7 @@ import msgspec
 from trialkit.masking.reversible import Masker
 from trialkit.values.json_data import try_parse_json
 
-_DATA_PREFIX = "data:"
+DATA_PREFIX = "data:"
 _POSITION_FIELDS = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
 """The fields by which an event says which choice, block or tool call it continues."""
 
@@ -30,8 +30,8 @@ def mark_split_secrets(lines: list[str], masker: Masker, request: bytes) -> list
     """
     events = {}
     for number, line in enumerate(lines):
-        if line.startswith(_DATA_PREFIX):
-            events[number] = try_parse_json(line.removeprefix(_DATA_PREFIX).encode())
+        if line.startswith(DATA_PREFIX):
+            events[number] = try_parse_json(line.removeprefix(DATA_PREFIX).encode())
 
     texts: dict[tuple[str, ...], list[_Chunk]] = defaultdict(list)
     for number, event in events.items():
@@ -45,7 +45,7 @@ def mark_split_secrets(lines: list[str], masker: Masker, request: bytes) -> list
     marked = list(lines)
     for number in changed:
         ending = "\r" if lines[number].endswith("\r") else ""
-        marked[number] = f"{_DATA_PREFIX} {msgspec.json.encode(events[number]).decode()}{ending}"
+        marked[number] = f"{DATA_PREFIX} {msgspec.json.encode(events[number]).decode()}{ending}"
     return marked
 
 
@@ -58,13 +58,17 @@ def _iter_strings(data: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str,
         for item in data:
             yield from _iter_strings(item, path)
     elif isinstance(data, dict):
-        positions = [f"{name}={data[name]}" for name in _POSITION_FIELDS if data.get(name)]
-        path = (*path, *positions)
+        path = (*path, *list_positions(data))
         for name, value in data.items():
             if isinstance(value, str):
                 yield (*path, name), data, name
             else:
                 yield from _iter_strings(value, (*path, name))
+
+
+def list_positions(fields: dict[str, Any]) -> list[str]:
+    """Return what says which choice, block or tool call a part of an event continues, such as `index=1`."""
+    return [f"{name}={fields[name]}" for name in _POSITION_FIELDS if fields.get(name)]
 
 
 def _mark_text(chunks: list[_Chunk], masker: Masker, request: bytes) -> Iterator[int]:
