@@ -4,7 +4,7 @@ from msgspec import field
 
 from trialkit.errors import ErrorSource
 from trialkit.records.outputs import Metric
-from trialkit.records.spans import Purpose, spend_by_purpose
+from trialkit.records.spans import Purpose, Span, spend_by_purpose
 from trialkit.records.stop_reasons import NOT_ATTEMPTED, PROVIDER_ERROR, SUBMITTED, read_stop_reason
 from trialkit.records.trials import GradedTrial, TrialStatus
 from trialkit.records.usage import Spend
@@ -38,6 +38,8 @@ class TrialSummary(Record, gc=False):
     spend: dict[Purpose, Spend] = {}
     stop: str = ""
     """In a benchmark, why the agent stopped."""
+    replayed_function: bool = False
+    """Whether one of the app's `tk.cached` calls was replayed, so that `duration` leaves out its time."""
 
     @property
     def reported_scores(self) -> dict[str, float]:
@@ -95,7 +97,12 @@ def summarize_trial(result: GradedTrial) -> TrialSummary:
         metrics=trial.metrics,
         spend=spend_by_purpose(trial.spans) if trial.spans else {},
         stop=stop,
+        replayed_function=any(map(_is_replayed_app_function, trial.spans)),
     )
+
+
+def _is_replayed_app_function(span: Span) -> bool:
+    return span.kind == "cached" and span.purpose in ("system", "setup") and bool(span.attributes.get("cached"))
 
 
 def _shorten_failure_causes(result: GradedTrial) -> tuple[tuple[str, str], ...]:

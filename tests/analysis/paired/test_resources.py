@@ -117,3 +117,27 @@ def test_run_against_a_base_gates_cost(project, provider):
     project.eval(source.replace("SIZE", "1700"))
     printed = project.cli("run", "--base", "main", "--gate", "cost", code=1).stdout
     assert "cost rose 17x" in printed and "cost is worse" in printed
+
+
+def test_a_replayed_function_has_no_duration_unless_a_scorer_called_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    @tk.cached
+    def look_up(n):
+        return n
+
+    def in_app(n):
+        tk.check(look_up(n) == n, "found")
+
+    live, replayed = (tk.run(tk.eval(in_app, cases=CASES), cache="use") for _ in range(2))
+    comparison = tk.compare(live, replayed, gate="duration")
+    assert comparison.exit_code == 3 and "tk.cached" in comparison.reasons[0]
+
+    in_scorer = tk.eval(lambda n: n, name="in_scorer", cases=CASES)
+
+    @in_scorer.score
+    def found(output):
+        return look_up(output) == output
+
+    run = tk.run(in_scorer, cache="use")
+    assert tk.compare(run, tk.run(in_scorer, cache="use"), gate="duration", fail_on="drop=100000%").exit_code == 0

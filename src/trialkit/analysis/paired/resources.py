@@ -23,7 +23,8 @@ def read_resource(trial: TrialSummary, resource: str, variant: VariantSummary) -
     spend = _app_spend(trial)
     if resource == "duration":
         # A replayed call takes no time, so the trial says nothing about how long the app takes.
-        return None if spend.usage.cached_calls else trial.duration
+        was_replayed = spend.usage.cached_calls or trial.replayed_function
+        return None if was_replayed else trial.duration
 
     if any(cause == "timed out" for cause, _ in trial.failure_causes):
         return None
@@ -63,4 +64,9 @@ def explain_unknown_resource(resource: str, variants: Iterable[VariantSummary]) 
             return "One side made no model call that trialkit saw. For calls from another process, use tk.gateway."
         elif resource == "cost" and variant.first_cost.usd is None:
             return "A model has no price. Give its alias `prices` in the config and run again, or use --gate tokens."
+    if resource == "duration":
+        return (
+            "Some trials replayed a tk.cached call, errored, were skipped or did not run. "
+            "A replay takes no time, so run both sides with --cache off. `trialkit trials` lists the trials."
+        )
     return "Some trials errored, timed out, were skipped or did not run. `trialkit trials` lists them."
