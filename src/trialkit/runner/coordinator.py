@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from trialkit.records.failures import Failure
+from trialkit.records.review_merging import add_manual_grades
 from trialkit.records.runs import Run
 from trialkit.records.trial_summaries import TrialSummary
 from trialkit.records.trials import GradedTrial, Job
@@ -90,7 +91,7 @@ class Coordinator:
         finally:
             self._host.forget(job.id)
 
-        result = outcome.result
+        result = _keep_manual_grades(outcome.result, job)
         if outcome.blobs:
             result = self._store.trials.save_attachments(result, outcome.blobs)
         if outcome.halted:
@@ -157,6 +158,14 @@ class Coordinator:
 
     def _heartbeat_is_due(self) -> bool:
         return monotonic() - self._last_heartbeat > _HEARTBEAT_INTERVAL_SECONDS
+
+
+def _keep_manual_grades(result: GradedTrial, job: Job) -> GradedTrial:
+    """Add the job's manual grades to a result that lacks them, as one does if its trial ended before it was scored."""
+    if not job.manual:
+        return result
+    kept_measures = {grade.measure for grade in result.manual_grades}
+    return add_manual_grades(result, [grade for grade in job.manual if grade.measure not in kept_measures])
 
 
 def _error_signature(error: Failure | None) -> Hashable:
