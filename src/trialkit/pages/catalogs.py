@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trialkit.analysis.agreement import Agreement
+from trialkit.analysis.run_verdict import decide_run_status
 from trialkit.errors import UsageError
 from trialkit.pages.agreement import measure_agreement
 from trialkit.pages.query import Query, get_page_number, page_range
@@ -12,6 +15,7 @@ from trialkit.pages.trace_facts import JudgeFacts, WorkspaceFiles, read_judge_fa
 from trialkit.project.declared_evals import DeclaredEval
 from trialkit.records.run_summaries import VariantSummary
 from trialkit.records.runs import EvalInfo, Run, ScorerInfo
+from trialkit.views.status import display_status
 
 _MAX_FIELD_COLUMNS = 8
 _MAX_WORKSPACE_COLUMNS = 8
@@ -55,11 +59,26 @@ class _ScorerGroup(NamedTuple):
 
 def build_evals_page(site: Site, query: Query) -> Page:
     context = {
-        "evals": list(_latest_evals(site)),
+        "evals": [(latest, _decide_eval_status(site, latest)) for latest in _latest_evals(site)],
         "unrun_evals": list_unrun_evals(site),
         "covers_all_runs": len(site.recent_runs) < RECENT_RUNS,
     }
     return Page("evals.html", "Evals", context)
+
+
+def _decide_eval_status(site: Site, latest: _EvalInRun) -> str:
+    """Return the verdict on one eval's own results. A `--base` run has only one verdict, which its evals share."""
+    run = latest.run
+    if run.base or run.state in ("running", "interrupted"):
+        return site.status(run)
+    summary = site.summary(run)
+    status, _ = decide_run_status(replace(run, load_errors={}), latest.results, ())
+
+    # A reason that the results do not explain, such as an aggregate's error, may be about this eval.
+    _, explained_reasons = decide_run_status(run, summary.results, ())
+    if status == "passed" and set(summary.reasons) - set(explained_reasons):
+        status = "incomplete"
+    return display_status(replace(summary, status=status, results=latest.results))
 
 
 def list_unrun_evals(site: Site) -> list[DeclaredEval]:
