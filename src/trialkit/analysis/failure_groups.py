@@ -14,7 +14,7 @@ from trialkit.store.database import Store
 
 _MAX_EXAMPLES = 3
 _CHECK_FAILED = "check failed"
-_FIXED_CAUSE = re.compile(r"(score failed|scorer|raised|assert failed|timed out|\w+ error:|\w+ at \S+:\d+$)")
+_FIXED_CAUSE = re.compile(r"(score failed|scorer|raised|assert failed|timed out|\w+ error(:| at |$)|\w+ at \S+:\d+$)")
 """The causes that trialkit words itself. Any other is free text, such as the reason in an imported log."""
 
 

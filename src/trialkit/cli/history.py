@@ -13,7 +13,7 @@ from trialkit.cli.listing import Cells, Format, Name, print_rows
 from trialkit.cli.terminal import status_text, text
 from trialkit.errors import UsageError
 from trialkit.formats.rows import Row
-from trialkit.records.cases import format_variant
+from trialkit.records.cases import format_case_id, format_variant
 from trialkit.records.usage import Cost
 from trialkit.values.jsonable import to_text
 from trialkit.values.text import format_score, truncate
@@ -112,9 +112,9 @@ def _format_git(git: dict[str, Any]) -> str:
 
 
 def _trial_cells(row: Row, show_run: bool) -> Cells:
-    case = row["case"]
+    case = format_case_id(row["case"])
     if row["repeat"]:
-        case += f" #{row['repeat']}"
+        case = f"{case} #{row['repeat']}".strip()
     output = "" if row["output"] is None else to_text(row["output"])
     scores = {name: format_score(value) for name, value in row["scores"].items()} | row["stars"]
     return {

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from trialkit.cli.terminal import console, status_text, text
 from trialkit.config.output_options import format_duration
-from trialkit.records.cases import format_variant
+from trialkit.records.cases import format_case_id, format_variant
 from trialkit.records.trials import TRIAL_STATUSES
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import pluralize, truncate
@@ -143,5 +143,5 @@ class Progress:
 
 def _trial_name(event: dict[str, Any]) -> str:
     repeat = f"#{event['repeat']}" if event["repeat"] else ""
-    parts = [event["eval"], format_variant(event["variant"]), event["case"], repeat]
+    parts = [event["eval"], format_variant(event["variant"]), format_case_id(event["case"]), repeat]
     return " ".join(part for part in parts if part)

@@ -20,6 +20,7 @@ from trialkit.cli.projects import describe_load_errors, plan_projects, resume_pr
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import format_eval_size
 from trialkit.cli.terminal import console, print_json, redirect_user_output, show, text
+from trialkit.config.eval_loaders import find_loader
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.records.cases import format_variant
@@ -232,7 +233,7 @@ def _plan_rows(plan: Run) -> Iterator[dict[str, Any]]:
         yield {
             "eval": info.name,
             "project": plan.project or None,
-            "file": info.file,
+            "file": "" if _is_generated(info.file) else info.file,
             "cases": info.cases,
             "variants": info.variants,
             "repeats": info.repeats,
@@ -240,10 +241,19 @@ def _plan_rows(plan: Run) -> Iterator[dict[str, Any]]:
         }
 
 
+def _is_generated(file: str) -> bool:
+    """Whether trialkit wrote an eval's file itself, as it does for a benchmark. A dry run does not keep that file."""
+    loader = find_loader(Path(file).name)
+    return loader is not None and loader.generated
+
+
 def _plan_lines(plan: Run) -> Iterator[Text]:
     for info in plan.evals:
         name = f"{plan.project}: {info.name}" if plan.project else info.name
-        yield Text.assemble(text(name, "bold"), text(f"  {format_eval_size(info)}"), text(f"  {info.file}", "dim"))
+        heading = Text.assemble(text(name, "bold"), text(f"  {format_eval_size(info)}"))
+        if not _is_generated(info.file):
+            heading.append_text(text(f"  {info.file}", "dim"))
+        yield heading
         for variant in info.variants:
             if variant:
                 yield text(f"  {format_variant(variant)}")

@@ -13,7 +13,7 @@ from trialkit.analysis.failure_kinds import MIN_FAILURES_TO_SPLIT
 from trialkit.cli.comparison_view import comparison_view, render_section
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.config.output_options import format_duration
-from trialkit.records.cases import format_variant
+from trialkit.records.cases import format_case_id, format_variant
 from trialkit.records.run_summaries import FailureExample, RunSummary, VariantSummary, merge_causes
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.trials import TRIAL_STATUSES, TrialStatus
@@ -231,9 +231,10 @@ def _render_causes(results: list[VariantSummary]) -> Iterator[RenderableType]:
         count = status_text(cause.status, f"{cause.trials:,} {cause.status}")
         yield Text.assemble("\n", count, text(f"  {cause.eval}: {cause.title}"))
         grid = table("", "", "", indent=True)
-        case_names = shorten_names((example.case for example, _ in cause.examples), 30)
+        case_names = shorten_names((format_case_id(example.case) for example, _ in cause.examples), 30)
         for example, result in cause.examples:
-            location = f"{case_names[example.case]} {_variant_label(result, results, width=36)}".strip()
+            case_name = case_names[format_case_id(example.case)]
+            location = f"{case_name} {_variant_label(result, results, width=36)}".strip()
             grid.add_row(text(example.trial[:8], "dim"), text(location), text(example.detail))
         yield grid
     if len(causes) > _MAX_CAUSES:

@@ -11,7 +11,7 @@ from rich.text import Text
 from trialkit.cli.terminal import STYLES, status_text, table, text
 from trialkit.cli.trace_view import tokens_text, trace_view
 from trialkit.config.output_options import format_duration, format_output
-from trialkit.records.cases import Case, format_variant
+from trialkit.records.cases import Case, format_case_id, format_variant
 from trialkit.records.outputs import Attachment
 from trialkit.records.scores import Grade
 from trialkit.records.spans import spend_by_purpose
@@ -61,7 +61,8 @@ def trial_view(case: Case, result: GradedTrial) -> Iterator[Any]:
 
 def _heading(result: GradedTrial) -> Text:
     trial = result.trial
-    parts = [trial.eval, format_variant(trial.variant), f"case {trial.case}", f"repeat {trial.repeat}"]
+    case = f"case {trial.case}" if format_case_id(trial.case) else ""
+    parts = [trial.eval, format_variant(trial.variant), case, f"repeat {trial.repeat}"]
     name = ", ".join(part for part in parts if part)
     return Text.assemble(
         (result.status.upper(), f"bold {STYLES[result.status]}"),

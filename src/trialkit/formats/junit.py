@@ -8,18 +8,16 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 from xml.sax.saxutils import escape, quoteattr
 
-from trialkit.records.cases import format_variant
+from trialkit.records.cases import format_case_id, format_variant
 from trialkit.records.run_summaries import RunSummary, VariantSummary
 from trialkit.records.trials import GradedTrial, TrialStatus
-from trialkit.values.jsonable import digest, to_text
+from trialkit.values.jsonable import to_text
 from trialkit.values.text import escape_control_codes, truncate, truncate_middle
 
 TrialReader = Callable[[VariantSummary], Iterable[GradedTrial]]
 """Reads the trials of one eval and variant."""
 
 _MAX_BODY_CHARACTERS = 4000
-_EMPTY_CASE_ID = digest({})
-"""The id of the one case that an eval gets if it has no cases."""
 _ELEMENT_BY_STATUS: dict[TrialStatus, str] = {
     "failed": "failure",
     "skipped": "skipped",
@@ -97,7 +95,7 @@ def _write_tests(
     has_repeats = result.trials > result.cases
     for graded in trials:
         trial = graded.trial
-        name = result.eval if trial.case == _EMPTY_CASE_ID else trial.case
+        name = format_case_id(trial.case) or result.eval
         if has_repeats:
             name += f" #{trial.repeat}"
         file.write(_format_test(class_name, name, trial.duration, elements.get(graded.status), _describe_trial(graded)))

@@ -5,13 +5,16 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, Literal
 
-from trialkit.values.jsonable import to_text
+from trialkit.values.jsonable import digest, to_text
 from trialkit.values.record import Record
 
 Variant = dict[str, Any]
 """One combination from an eval's matrix, as {axis: label}. A plain value, such as "short", is its own label."""
 Part = Literal["development", "held-out"]
 """The two parts into which `holdout=` splits an eval's cases."""
+
+EMPTY_CASE_ID = digest({})
+"""The id of the one case that an eval gets if it has no cases."""
 
 
 class Case(Record):
@@ -51,6 +54,11 @@ def find_field(name: str, fields: Collection[str]) -> str | None:
         if parameter_name(field) == name:
             return field
     return None
+
+
+def format_case_id(case_id: str) -> str:
+    """Return a case's id as people read it. For an eval that has no cases, that is an empty string."""
+    return "" if case_id == EMPTY_CASE_ID else case_id
 
 
 def format_variant(variant: Variant) -> str:

@@ -1,6 +1,6 @@
 """The stored form of an exception."""
 
-from trialkit.errors import APP_ERROR_SOURCES, ErrorSource
+from trialkit.errors import APP_ERROR_SOURCES, ErrorSource, OutsideError
 from trialkit.values.record import Record
 
 
@@ -21,8 +21,15 @@ class Failure(Record):
         """Whether the cause lies outside the app under test, as a provider's outage does."""
         return self.source not in APP_ERROR_SOURCES
 
+    @property
+    def shown_type(self) -> str:
+        """The class name to show. trialkit's general class for external errors tells a user nothing, so it has none."""
+        if self.type == OutsideError.__name__ and self.source != "system":
+            return ""
+        return self.type
+
     def __str__(self) -> str:
-        parts = [self.type, self.message]
+        parts = [self.shown_type, self.message]
         if self.source != "system":
             parts.insert(0, self.source)
         return ": ".join(part for part in parts if part)

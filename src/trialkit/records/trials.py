@@ -188,7 +188,8 @@ class GradedTrial(Record):
             if grade.required and grade.passed is False:
                 yield f"score failed: {measure}", grade.reason
             elif grade.required and grade.error:
-                yield f"scorer {measure} raised {grade.error.type}", grade.error.message
+                raised = grade.error.shown_type or "an error"
+                yield f"scorer {measure} raised {raised}", grade.error.message
 
 
 def pack_result(result: GradedTrial) -> GradedTrial:
@@ -204,7 +205,9 @@ def unpack_result(result: GradedTrial) -> GradedTrial:
 
 
 def _describe_error_cause(error: Failure) -> str:
-    cause = f"{error.source} error: {error.type}"
+    cause = f"{error.source} error"
+    if error.shown_type:
+        cause += f": {error.shown_type}"
     if error.source == "system":
         cause = f"raised {error.type}"
     if error.where:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from trialkit.records.cases import format_case_id
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_summaries import RunSummary, VariantSummary, merge_causes
 from trialkit.records.trials import TRIAL_STATUSES
@@ -107,7 +108,7 @@ def _failures_section(results: list[VariantSummary]) -> Section:
             if not cause.examples:
                 rows.append([*cause_cells, "", ""])
             for example, _ in cause.examples:
-                rows.append([*cause_cells, example.case, example.detail])
+                rows.append([*cause_cells, format_case_id(example.case), example.detail])
                 cause_cells = ["", "", ""]  # Only a cause's first row names it.
     return Section("What failed", headers=["eval", "trials", "cause", "such as", "detail"], rows=rows, collapsed=True)
 
