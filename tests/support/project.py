@@ -9,9 +9,11 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from support import fork_server
 from support.in_process import printed
 
 COMMAND = str(Path(sys.executable).with_name("trialkit"))
+TIMEOUT_SECONDS = 200
 
 
 class Project:
@@ -20,6 +22,8 @@ class Project:
         self.env = {}
         self.prefix = []
         """What the command is started through."""
+        self.cold_start = False
+        """Set this in a test of what is imported and when. Otherwise `cli` forks, with libraries already imported."""
         self.started = []
 
     def write(self, name, text):
@@ -38,11 +42,17 @@ class Project:
         self.started.append(subprocess.Popen(command, cwd=cwd or self.root, env=environ, text=True, **pipes | options))
         return self.started[-1]
 
-    def cli(self, *args, code=None, input=None, **options):
+    def cli(self, *args, code=None, input=None, env=None, cwd=None, **options):
         """Run the command to its end and, with `code`, assert how it exited."""
-        process = self.start(*args, **options)
-        done = subprocess.CompletedProcess(args, 0, *process.communicate(input, timeout=200))
-        done.returncode = process.returncode
+        environ = os.environ | self.env | (env or {})
+        needs_new_process = self.cold_start or self.prefix or options or input is not None
+        if needs_new_process or not fork_server.can_run(environ):
+            process = self.start(*args, env=env, cwd=cwd, **options)
+            stdout, stderr = process.communicate(input, timeout=TIMEOUT_SECONDS)
+            done = subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        else:
+            environ = {name: os.fspath(value) for name, value in environ.items()}
+            done = fork_server.run([COMMAND, *map(str, args)], cwd or self.root, environ, TIMEOUT_SECONDS)
         assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
