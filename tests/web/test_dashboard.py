@@ -233,7 +233,7 @@ def test_a_run_from_a_terminal_appears_and_an_input_can_be_tried(project, page):
     expect(page.locator("main")).to_contain_text("No runs yet")
     project.cli("init")
     project.run()
-    page.get_by_role("link", name=project.trials()[0]["run"]).click()
+    page.get_by_role("link", name=project.trials()[0]["run"], exact=True).click()
     page.get_by_role("link", name="triage").first.click()
     page.get_by_role("link", name="Try an input").click()
     page.get_by_label("message").fill("--help, I am locked out")
