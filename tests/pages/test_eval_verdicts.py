@@ -25,3 +25,6 @@ def test_an_eval_that_passed_is_not_failed_by_another_in_its_run(project):
     page = urllib.request.urlopen(url + "evals").read().decode()
     verdicts = re.findall(r'>(good|bad|broken)</a>.*?class="status (\w+)"', page, re.DOTALL)
     assert dict(verdicts) == {"good": "passed", "bad": "failed", "broken": "incomplete"}
+
+    trials = urllib.request.urlopen(url + "runs/last/trials").read().decode()
+    assert trials.count(">(no case)</a>") == 3

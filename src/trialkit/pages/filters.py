@@ -18,6 +18,7 @@ from trialkit.records.usage import Spend
 from trialkit.values.jsonable import to_text
 from trialkit.values.short_names import shorten_names
 from trialkit.values.text import escape_control_codes, format_score, pluralize, truncate, truncate_middle
+from trialkit.views.case_names import shorten_case_ids
 from trialkit.views.numbers import format_change, format_measure_name, format_number
 from trialkit.views.reviews import format_review_grade, list_review_history
 from trialkit.views.run_summary import describe_tokens
@@ -113,6 +114,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "output_text": format_output,
     "pretty": format_value,
     "score": format_score,
+    "short_case_ids": shorten_case_ids,
     "short_names": shorten_names,
     "short_variant": shorten_variant,
     "text": to_text,

@@ -9,8 +9,8 @@ from trialkit.records.cases import Variant, format_variant
 from trialkit.records.comparisons import CaseCounts, ChangedCase, Comparison, Difference, Ranking, RankingEntry, Slice
 from trialkit.records.usage import Cost
 from trialkit.stats.verdicts import ALPHA
-from trialkit.values.short_names import shorten_names
 from trialkit.values.text import format_score, pluralize, truncate
+from trialkit.views.case_names import shorten_case_ids
 from trialkit.views.numbers import NO_VALUE, format_change, format_interval, format_measure_name, format_number
 from trialkit.views.parts import PARTS_TITLE
 from trialkit.views.sections import Section, limit_lines
@@ -353,7 +353,7 @@ def _slice_sections(slices: list[Slice]) -> list[Section]:
 
 def _changed_cases_section(comparison: Comparison) -> Section:
     rows: list[list[str]] = []
-    case_names = shorten_names((case.case for case in comparison.changed_cases), 40)
+    case_names = shorten_case_ids((case.case for case in comparison.changed_cases), 40)
     for case in comparison.changed_cases:
         rows.extend(_changed_case_rows(case, case_names[case.case]))
 
