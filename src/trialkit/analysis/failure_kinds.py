@@ -84,7 +84,7 @@ def iter_classified_reasons(
         yield from _iter_reasons(store, run, eval_index, held_out_flags)
         return
 
-    from trialkit.analysis.reason_clusters import ReasonKinds, ReasonSample  # numpy is slow to import.
+    from trialkit.analysis.reason_clusters import ReasonKinds, ReasonSample  # Most runs do not need it.
 
     samples: defaultdict[_CauseKey, ReasonSample] = defaultdict(ReasonSample)
     for reason in _iter_reasons(store, run, eval_index, held_out_flags):
