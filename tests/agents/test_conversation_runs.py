@@ -82,7 +82,7 @@ def test_checks_stop_or_go_on_and_scorers_see_what_there_is(project):
         **dict.fromkeys(["holds", "notes", "skips", "peeks"], ("passed", whole, "script")),
         **dict.fromkeys(["goes on", "lets go", "asserts"], ("failed", whole, "script")),
         **dict.fromkeys(["stops", "requires"], ("failed", part, "checkpoint")),
-        "forgets": ("errored", {}, None),
+        "forgets": ("errored", part, None),  # Its partial transcript is scored.
     }
     assert {t["eval"]: t["status"] for t in trials if t["eval"] != "demo"} == {"hangs": "failed", "at_once": "passed"}
     assert 'check failed: says no: lacks "no"' in next(t["reason"] for t in trials if t["case"] == "stops")

@@ -17,7 +17,9 @@ _SHORTEN = "document.querySelectorAll(':is(tbody > tr, .changed):nth-of-type(n+9
 def chromium():
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")) or not AXE.exists():
+    # The headless shell has no user interface to start, so it opens a page in half the time.
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not program or not AXE.exists():
         pytest.skip("needs chromium, and axe-core in .tools/npm, which .ci/run installs")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
