@@ -2,7 +2,7 @@
 
 from support.project import until
 
-from trialkit.api.launches import Launch
+from trialkit.api.launches import Launch, build_run_command
 from trialkit.project.config import find_config
 from trialkit.store.database import Store
 
@@ -15,7 +15,7 @@ def test_a_launch_gives_its_run_and_the_end_of_its_output(project):
         demo.score(lambda output: output, name="is_true")
     """)
     with Store(config.store, create=True) as store:
-        launch = Launch(config, [], [])
+        launch = Launch(config, build_run_command([], []))
         until(lambda: launch.state(store).exit_code is not None)
         state = launch.state(store)
     assert state.exit_code == 0, state.output[-500:]
