@@ -42,6 +42,8 @@ def traced(output, trial):
 
 
 def test_unchanged_sdk_apps_on_a_real_model_replay_with_no_server_and_no_key(project, local_model):
+    project.cold_start = True
+
     def forward(seen):
         sent = urllib.request.Request(local_model + seen.path, json.dumps(seen.body).encode())
         with urllib.request.urlopen(sent, timeout=120) as reply:
@@ -175,6 +177,7 @@ def test_the_cache_command(project, provider, monkeypatch, capsys):
 
 
 def test_a_run_that_calls_no_model_loads_none_of_the_pipeline(project):
+    project.cold_start = True
     project.eval("""
         import sys
 

@@ -234,8 +234,8 @@ def _ranking_section(ranking: Ranking) -> Section:
         if tied_above:
             ties.append(f"The data cannot tell {entry.label} from {', '.join(tied_above)}.")
 
-    headers = ["rank", "of", format_measure_name(ranking.measure), "95% interval", "cases", *_RESOURCE_HEADERS]
-    legend = "A rank is 1 more than the number shown to be better. Cost, tokens and duration are for one trial."
+    headers = ["rank", "name", format_measure_name(ranking.measure), "95% interval", "cases", *_RESOURCE_HEADERS]
+    legend = "An entry ranks below only those that are significantly better. Cost, tokens and duration are per trial."
     return Section(ranking.eval, [*limit_lines(ties), legend], headers, rows)
 
 
