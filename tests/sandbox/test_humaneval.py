@@ -14,7 +14,7 @@ problems = [json.loads(line) for line in gzip.open(sys.argv[1])]
 async def passed(bodies):
     slots = asyncio.Semaphore(4)
     async def one(problem, body):
-        async with slots, await open_sandbox(choose("bubblewrap"), pathlib.Path(), {}) as sandbox:
+        async with slots, await open_sandbox(choose_sandbox("bubblewrap"), pathlib.Path(), {}) as sandbox:
             check = f"{problem['test']}\\ncheck({problem['entry_point']})"
             await sandbox.write("main.py", f"{problem['prompt']}{body}\\n{check}")
             ran = await sandbox.run("python main.py")
