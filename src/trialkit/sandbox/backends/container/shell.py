@@ -133,6 +133,7 @@ class Shell:
             command=quote(command),
             relay=quote(f"{self._printf} relay $$; exec cat"),
         )
+        self.command_pid = None
         await self._send(script)
         try:
             return await self._follow_command(sink)
@@ -149,7 +150,12 @@ class Shell:
     def _track_command(self, message: _Message) -> None:
         if message.kind != "relay":
             self._is_launching = False
-            self.command_pid = message.text if message.kind == "started" else None
+        # "done" without "exited" means that the command killed the subshell that waited for it. It may still be
+        # running, so its id is kept for the caller to kill it.
+        if message.kind == "started":
+            self.command_pid = message.text
+        elif message.kind == "exited":
+            self.command_pid = None
 
     async def _follow_command(self, sink: Sink) -> int:
         self._is_launching = True
