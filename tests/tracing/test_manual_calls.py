@@ -10,7 +10,7 @@ LIMITED = """
     from opentelemetry import trace
 
     def unread():
-        requests.post(os.environ["OPENAI_BASE_URL"] + "/completions", json=dict(model="gpt-4o", prompt="?"))
+        requests.post(os.environ["OPENAI_BASE_URL"] + "/generate", json=dict(model="gpt-4o", prompt="?"))
 
     FORMS = ["alone", "later", "around", "after", "nested", "around_unread", "traced_unread", "none"]
 
