@@ -16,6 +16,6 @@ def test_it_agrees_with_a_dict_on_either_side_of_its_move_to_disk(keys, room):
             assert places.add(key, f"line {at}") == (key not in firsts)
             assert places.get(key) == firsts.setdefault(key, f"line {at}")
             seen[key] += 1
-            assert counts.count(key) == seen[key]
+            assert counts.increment(key) == seen[key]
     finally:
         ledger._IN_MEMORY = kept

@@ -68,7 +68,7 @@ def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Itera
 def _add_id_suffix(case: Case, location: str, locations_by_id: DiskBackedDict, suffix_counter: DiskBackedDict) -> Case:
     """Return a duplicate case under the first free id of ID-2, ID-3 and so on, and record that id as taken."""
     while True:
-        new_id = f"{case.id}-{suffix_counter.count(case.id) + 1}"
+        new_id = f"{case.id}-{suffix_counter.increment(case.id) + 1}"
         if locations_by_id.add(new_id, location):
             return Case(id=new_id, digest=case.digest, fields=case.fields)
 

@@ -33,7 +33,7 @@ class DiskBackedDict:
         row = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
-    def count(self, key: str) -> int:
+    def increment(self, key: str) -> int:
         """Count one more occurrence of the key, and return its total."""
         if self.add(key, 1):
             return 1

@@ -138,7 +138,7 @@ class _FunctionSource:
         return helper is not None and _FunctionSource(helper)._returns_score()
 
     def _returns_score(self) -> bool:
-        """Whether the function only returns a score. One that also asserts or checks may be called for that alone."""
+        """Whether the function returns a score and never asserts or checks, so its result must be used."""
         for node in self._nodes:
             if isinstance(node, ast.Assert | ast.Raise):
                 return False

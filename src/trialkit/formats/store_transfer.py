@@ -189,7 +189,9 @@ def _date_undated_corrections(incoming: GradedTrial, stored: GradedTrial) -> Gra
     grades = []
     for grade in incoming.grades:
         is_correction = stored_values.get(grade.measure, grade.value) != grade.value
-        if is_correction and grade.all_reviews and not grade.reviews:
+        # For an older release's manual grade, `reviews` is empty and `all_reviews` makes one up from the grade itself.
+        is_from_older_release = bool(grade.all_reviews) and not grade.reviews
+        if is_correction and is_from_older_release:
             grade = with_reviews(grade, [replace(review, time=now()) for review in grade.all_reviews])
         grades.append(grade)
     return replace(incoming, grades=tuple(grades))
@@ -206,7 +208,8 @@ def _save_results(incoming: PortableRun, store: Store, results: Iterable[tuple[T
             batch.append((place, _save_attachments(incoming, store, result)))
         if not batch:
             return saved
-        saved = bool(store.trials.commit(incoming.run.id, batch))
+        if store.trials.commit(incoming.run.id, batch):
+            saved = True
 
 
 def _check_trial_id_is_free(store: Store, trial_id: str, run_id: str) -> None:

@@ -31,7 +31,7 @@ def edited_during_run(root: Path, state: GitState, started: float, ignored: Sequ
     for file in edited:
         is_own_output = any((repository / file).is_relative_to(folder) for folder in own_folders)
         if not is_own_output and "__pycache__/" not in file:
-            reported.append(to_jsonable(file))
+            reported.append(to_jsonable(file))  # A name that is not valid UTF-8 could not be stored as it is.
     return sorted(reported)
 
 

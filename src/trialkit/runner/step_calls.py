@@ -39,7 +39,7 @@ class GeneratorTask:
 
     task: "asyncio.Task[None] | None" = None
     teardown: "asyncio.Future[tuple[StepCall, TrialCoroutine]] | None" = None
-    """After the setup, the task waits for this future to bring it the second call."""
+    """After the setup, the task waits for this future to bring it the teardown call, and the trial to resume."""
 
 
 class StepCall:
@@ -52,9 +52,10 @@ class StepCall:
     """Until the call starts it is waiting for its turn, which does not count toward its timeout."""
     task: "asyncio.Task[None] | None" = None
     blocking_not_credited = 0.0
-    """A call's timeout is extended by the time for which other calls block the event loop while it runs.
+    """Seconds for which the event loop was blocked before this call started, or by this call itself.
 
-    This is the rest of the scheduler's total: the blocking from before the call started, and the call's own.
+    The scheduler counts all the seconds for which its loop is blocked. That count minus this value is how long other
+    calls have held this one up, and its timeout is extended by as much.
     """
 
     def __init__(

@@ -43,6 +43,8 @@ class Unmasker:
         masked = [] if case else _masked_parameters(job.case.fields, "case")
         job = replace(job, case=case or job.case)
 
+        # `masked` lists the scorer parameters that would show masked text. The `output` parameter is the return value.
+        # The `trial` parameter has the variant, the spans and the recorded outputs, but not the return value.
         trial = self._restore_trial(job, stored)
         if "output" in trial.masks:
             masked.append("output")
@@ -60,6 +62,7 @@ class Unmasker:
         for case, result in results:
             job, trial = self.restore(Job(result.trial.id, eval, case), result.trial)
             masked.update(job.masked)
+            # An aggregate's `trials` parameter has each trial's case and return value, but not its spans.
             if "output" in job.masked or "case" in job.masked:
                 masked.add("trials")
             yield job.case, replace(result, trial=trial)
@@ -98,7 +101,7 @@ class Unmasker:
                 replace(span, input=messages.deduplicate(span.input), output=messages.deduplicate(span.output))
             )
             start = stop
-        # If the counts differ, a mask may have been given to the wrong place.
+        # If the counts differ, a mask may have been given to the wrong place. With none in the spans, none was used.
         if start not in (0, len(masks)):
             raise _StillMasked
         return tuple(restored)

@@ -31,6 +31,7 @@ def error_response(status: int, message: str) -> web.Response:
     """Return a plain-text error for the client to print."""
     headers = dict(SECURITY_HEADERS)
     if status == 404:
+        # This lets the client tell a run that is missing from a wrong server address, which also gives a 404.
         headers[MISSING_HEADER] = "1"
     return web.Response(status=status, text=message, headers=headers)
 
@@ -130,7 +131,7 @@ async def send_bundle(open_site: SiteOpener, find_run: Callable[[Site], Portable
             except UsageError as error:
                 return error_response(404, str(error))
             run = portable.run
-            # Packing marks a run that is still running as interrupted.
+            # An upload holds its run's lock until every trial is stored. Until then, the run reads as "interrupted".
             if run.state == "interrupted" and site.store.runs.is_claimed(run.id):
                 return error_response(503, f"run {run.id} is being uploaded")
             file = TemporaryFile()  # noqa: SIM115 (aiohttp closes it once it is sent)

@@ -88,7 +88,7 @@ class _ImportedEval:
     def assign_repeat(self, trial: Trial, place: TrialKey, auto_repeat: bool) -> Trial:
         """Count a trial. Raises UsageError if it exceeds the limits of an import, or duplicates an earlier one."""
         place_key = f"{place.variant} {place.position}"
-        earlier_trials = self.trials_by_place.count(place_key) - 1
+        earlier_trials = self.trials_by_place.increment(place_key) - 1
         if auto_repeat:
             trial = replace(trial, repeat=earlier_trials)
         if place.variant >= MAX_VARIANTS or not 0 <= trial.repeat < MAX_REPEATS:

@@ -14,7 +14,10 @@ from trialkit.tracing.state import CURRENT_STEP
 
 
 class _BorrowedPools(NamedTuple):
-    """The pools that one loop has used, and the generator that gives them back. The loop holds it only weakly."""
+    """The pools that one loop has used, and the generator that gives them back.
+
+    The generator is kept here, because the loop has only a weak reference to it.
+    """
 
     earlier_connections: WeakKeyDictionary[Any, list[Any]]
     closer: AsyncGenerator[None]
@@ -32,7 +35,7 @@ async def borrow_pool(transport: Any) -> None:
     if loop not in _pools_by_loop:
         closer = _give_back_at_shutdown(loop)
         _pools_by_loop[loop] = _BorrowedPools(WeakKeyDictionary(), closer)
-        await anext(closer)
+        await anext(closer)  # The loop closes only the generators that have started.
 
     earlier_connections = _pools_by_loop[loop].earlier_connections
     pool = transport._pool

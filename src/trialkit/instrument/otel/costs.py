@@ -42,7 +42,7 @@ async def _find_prices(state: TrialState, call: ModelCallInfo) -> PriceTable | N
     for name, alias in state.settings.models.items():
         model_without_provider = (alias.model or name).split("/", 1)[-1]
         if alias.prices and call.model in (name, model_without_provider):
-            return PriceTable(tiers=((0, alias.prices),))
+            return PriceTable(tiers=((0, alias.prices),))  # One tier, which applies from 0 input tokens.
     return await state.host.get_prices(PriceQuery(call.model, call.provider))
 
 
@@ -57,7 +57,7 @@ async def _charge_budget(state: TrialState, span: Span, call: ModelCallInfo) -> 
     ticket = new_ticket(state)
     limit_key = f"opentelemetry {call.model}"
     refusal = await state.host.admit(ticket, CallRequest(limit_key, may_wait=False))
-    if refusal:
+    if refusal:  # The budget was already spent, so the run stops.
         state.halt_reason = refusal
         return
     seconds = None if span.error else span.duration

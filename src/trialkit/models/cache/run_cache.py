@@ -68,7 +68,7 @@ class RunCache:
         self._explainers: dict[str, MissExplainer] = {}
 
     async def read(self, ticket: Ticket, address: CacheAddress, may_wait: bool) -> bytes | None:
-        """Return an entry's value, with its secrets masked. After a miss, `ticket` holds a claim on the entry."""
+        """Return an entry's value, with its secrets masked. After a miss, `ticket` may hold a claim on the entry."""
         self._wanted[ticket] = address
         # The ticket may be released during the wait, and must then claim nothing.
         while may_wait and address in self._claims and ticket in self._wanted:
@@ -159,13 +159,13 @@ class RunCache:
         if stored and MASK_BYTES in msgspec.json.encode(stored.value):
             return (
                 f"a secret is masked in its entry, {address.namespace}/{entry_name(address)}, and cannot be restored, "
-                "so a replay could hide a leak. A recording can restore a secret that is in the request"
+                "so a replay could hide a leak. Only a secret that is also in the request can be restored"
             )
         if address.namespace not in self._explainers:
             self._explainers[address.namespace] = MissExplainer(self._disk, address.namespace, self._ignored)
         explainer = self._explainers[address.namespace]
         masked_key = self._mask_key(key)
-        # A run's summary shortens each error, so the setting is given in a warning too.
+        # A run's summary shortens each error, so `cache_ignore` is also suggested in a warning, once.
         if not self.warnings and self._misses_checked < _MISSES_CHECKED_FOR_SUGGESTION:
             self._misses_checked += 1
             self._warn_if_ignorable(explainer, masked_key)

@@ -55,7 +55,10 @@ class RateLimiter:
         waiter = _Waiter(request, asyncio.get_running_loop().create_future())
         if request.may_wait:
             queue.waiters[ticket] = waiter
-        else:  # The calls ahead of it may be waiting for it, so it goes first.
+        else:
+            # Waiting for other calls could deadlock, as when a sync call blocks the event loop that they need.
+            # So it goes first, and ignores the limit on concurrency and the budget's reservations. It still keeps to
+            # the rate limit.
             queue.waiters = {ticket: waiter} | queue.waiters
         self._advance_queue(queue)
         return await waiter.decision
@@ -63,7 +66,8 @@ class RateLimiter:
     def settle(self, ticket: Ticket, report: CallReport) -> int:
         """End a call, and return how many calls have succeeded with its `limit_key`.
 
-        The pacer also learns from a call that never asked to be admitted, since none asks until one has been refused.
+        With no budget and no stated rate limit, callers skip `admit` until the provider has throttled one of them. They
+        still call this, so that the pacer learns from them.
         """
         queue = self._get_queue(report.limit_key)
         queue.pacer.learn(ticket, report)
@@ -73,7 +77,7 @@ class RateLimiter:
             queue.pacer.spend_tokens(report.tokens - request.tokens)
             self._budget.charge(ticket, request, report)
             if report.throttled and queue.pacer.latency:
-                # A refusal comes back at once. If its place were free at once too, a lower concurrency would not mean
+                # A 429 comes back at once. If its place were free at once too, a lower concurrency would not mean
                 # fewer requests. So the place is held for about as long as a successful call takes.
                 delay = min(queue.pacer.latency, _MAX_REFUSAL_HOLD_SECONDS)
                 asyncio.get_running_loop().call_later(delay, self._free_place, queue)
