@@ -31,7 +31,10 @@ async def test_commands_cannot_disturb_the_shell_that_runs_them(opened):
     assert (await sandbox.run("kill -9 $PPID")).exit_code == 137
     assert await sandbox.run(r"yes & sleep 0.1; printf '\036'")
     assert await sandbox.run(r"printf 'a\036'", env={"PATH": "/none"}) == CommandResult(0, "a\x1e")
-    assert (await sandbox.run("grep SigIgn /proc/self/status")).output.split() == ["SigIgn:", "0" * 16]
+
+    # No standard signal is ignored. Those from 32 up belong to the C library, and depend on what started the engine.
+    _, ignored_mask = (await sandbox.run("grep SigIgn /proc/self/status")).output.split()
+    assert int(ignored_mask, 16) % 2**31 == 0
 
     # The content of a file that cannot be written must not be run as commands.
     with pytest.raises(IsADirectoryError):
