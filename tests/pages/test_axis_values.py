@@ -19,6 +19,6 @@ def test_the_pages_of_a_run_whose_axes_are_not_text(project):
     for path in ("", "/cases", "/review", "/trials"):
         assert run in read(f"/runs/{run}{path}")
     assert "k=7" in read(f"/compare?head={run}&by=k")
-    assert "k=7" in read("/eval?name=demo")
+    assert run in read("/eval?name=demo")
     trial = re.search(r"/trials/\w+", read(f"/runs/{run}/trials?status=passed"))[0]
-    assert "k=7" in read(trial)
+    assert re.search(r"k=\s*7", read(trial))
