@@ -1,0 +1,39 @@
+"""What the readers of a config share, and what an assertion is given when a trial is scored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trialkit.promptfoo.positions import ConfigDict
+from trialkit.promptfoo.problems import Problems
+from trialkit.promptfoo.providers.protocol import Provider, ProviderResponse
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    """What every part of a config needs while it is read."""
+
+    folder: Path
+    """The config's folder, which `file://` paths start from."""
+    problems: Problems
+    env: dict[str, str]
+    """The environment's variables, overridden by the config's `env`. Templates see this as `env`."""
+    files: set[Path]
+    """The files that the config refers to. Add each one that can affect a result, so that a change is noticed."""
+
+
+@dataclass(frozen=True)
+class AssertionContext:
+    """One answer to one test. A rescore builds the same context from the stored trial."""
+
+    output: Any
+    """The answer, after the provider's and the test's transforms."""
+    prompt: str
+    """The rendered prompt."""
+    vars: dict[str, Any]
+    """The test's variables, with files read and templates rendered."""
+    test: ConfigDict
+    """The test, merged with `defaultTest`. It always has "vars", "assert", "options" and "metadata"."""
+    provider: Provider
+    response: ProviderResponse
+    """The provider's response. Its `output` is the answer after the provider's transform, but before the test's."""

@@ -1,0 +1,44 @@
+"""Collects the mistakes and unsupported features of a config, so that one message can list them all."""
+
+from collections.abc import Collection
+
+from trialkit.errors import LoadError, did_you_mean
+from trialkit.promptfoo.positions import ConfigDict, Position
+
+MAX_LISTED_PROBLEMS = 100
+
+
+class Problems:
+    """Everything that stops a config from running. A reader adds what it finds, and carries on."""
+
+    def __init__(self) -> None:
+        self._found: set[tuple[Position, str]] = set()
+
+    def add(self, position: Position, message: str) -> None:
+        """Note a mistake. Adding it again has no effect, so shared parts of a config may be checked many times."""
+        self._found.add((position, message))
+
+    def unsupported(self, position: Position, feature: str, advice: str = "") -> None:
+        """Note a feature of promptfoo that trialkit lacks, such as 'the assertion type "moderation"'."""
+        message = f"{feature} is not supported"
+        if advice:
+            message += f". {advice}"
+        self.add(position, message)
+
+    def check_keys(self, mapping: ConfigDict, allowed: Collection[str], owner: str) -> None:
+        """Note each key that is not allowed. `owner` names the mapping, as in "a test"."""
+        for key in mapping:
+            if key not in allowed:
+                advice = did_you_mean(key, allowed).strip()
+                self.unsupported(mapping.position_of(key), f'"{key}" in {owner}', advice)
+
+    def raise_if_any(self) -> None:
+        if not self._found:
+            return
+        lines = [f"{position}: {message}" for position, message in sorted(self._found)]
+        if len(lines) == 1:
+            raise LoadError(lines[0])
+        heading = f"this config has {len(lines)} problems, so nothing was run:"
+        if len(lines) > MAX_LISTED_PROBLEMS:
+            lines[MAX_LISTED_PROBLEMS:] = [f"and {len(lines) - MAX_LISTED_PROBLEMS} more"]
+        raise LoadError("\n  ".join([heading, *lines]))

@@ -1,0 +1,1 @@
+"""promptfoo's providers. Each sends the request that promptfoo would send."""
