@@ -66,3 +66,17 @@ def test_a_damaged_row_gives_a_plain_message(failed_run, project, damage):
         if "--json" in command:
             assert json.loads(done.stdout)["status"] in ("failed", "error")
     assert refusals
+
+
+@pytest.mark.parametrize("flag", ["--resume", "--failed"])
+def test_a_damaged_run_of_several_projects_is_not_skipped(project, flag):
+    project.write("pyproject.toml", "[tool.trialkit.projects.first]\n[tool.trialkit.projects.second]\n")
+    project.eval("""
+        @tk.eval(cases=[{"id": "a"}])
+        def demo(id): assert False
+    """)
+    project.cli("run", code=1)
+    with closing(sqlite3.connect(project.root / ".trialkit/trialkit.db")) as db:
+        db.executescript("UPDATE runs SET record = '{}' WHERE seq = (SELECT min(seq) FROM runs)")
+
+    assert "the store is damaged" in project.cli("run", flag, code=2).stderr

@@ -56,7 +56,7 @@ def _split_rerun(request: RunRequest) -> list[RunRequest]:
     requests = []
     with Store(find_config(request.config).store) as store:
         for part in store.runs.get("last").command:
-            if not _is_stored(store, part.run):
+            if store.runs.find(part.run) is None:
                 continue
             # Without its paths, a run that was in no project would also find the evals of the folder projects.
             paths = [] if part.project else part.paths
@@ -93,7 +93,7 @@ def _split_resume(request: RunRequest, named: list[str]) -> list[RunRequest]:
         is_after_last = False
         for part in last.command:
             is_wanted = not named or part.project in named
-            if is_wanted and _is_stored(store, part.run):
+            if is_wanted and store.runs.find(part.run) is not None:
                 requests.append(replace(request, project=part.project, resume=part.run))
             elif is_wanted and is_after_last:  # An earlier run that is not stored has been deleted.
                 requests.append(_request_to_start(part, last, request))
@@ -102,14 +102,6 @@ def _split_resume(request: RunRequest, named: list[str]) -> list[RunRequest]:
     covered = {each.project for each in requests}
     requests.extend(replace(request, project=name) for name in dict.fromkeys(named) if name not in covered)
     return requests or [request]
-
-
-def _is_stored(store: Store, run_id: str) -> bool:
-    try:
-        store.runs.get(run_id)
-    except UsageError:
-        return False
-    return True
 
 
 def _request_to_start(part: CommandPart, last: Run, request: RunRequest) -> RunRequest:

@@ -34,20 +34,13 @@ class Proof(NamedTuple):
     comparison: Comparison
 
 
-def find_run(store: Store, run_id: str) -> Run | None:
-    try:
-        return store.runs.get(run_id)
-    except UsageError:
-        return None
-
-
 def run_held_out(
     project: Project, store: Store, target: Target, candidate: str, run_id: str, progress: Progress
 ) -> Run:
     """Run both texts on the held-out cases, or finish the run that an earlier command began."""
     listeners = [follow_run(progress, "Testing both texts on the held-out cases")]
     texts = {target.axis: {"original": target.original, "candidate": candidate}}
-    earlier = find_run(store, run_id)
+    earlier = store.runs.find(run_id)
     if earlier is not None:
         if earlier.selection.texts != store.secrets.masked(texts):  # Another version of gepa may search differently.
             raise UsageError(f"run {run_id} tested another text than the search now finds. Start a new search.")

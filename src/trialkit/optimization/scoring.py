@@ -6,7 +6,6 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from trialkit.errors import UsageError
 from trialkit.evals.resolved import ResolvedEval
 from trialkit.optimization.journal import BatchEnded, BatchStarted, CaseResult, Journal
 from trialkit.optimization.stopping import SearchStopped, charge_budget, raise_if_stopped
@@ -117,10 +116,10 @@ class TextScorer:
         spend = Spend()
         for _, summary in self._store.trials.iter_summaries(run_id):
             spend = sum(summary.spend.values(), spend)
-        try:
-            usd = spending_so_far(self._store, self._store.runs.get(run_id)).usd
-        except UsageError:  # The run was never stored, or has been deleted.
-            usd = 0.0
+        usd = 0.0
+        run = self._store.runs.find(run_id)
+        if run is not None:  # Otherwise the run was never stored, or has been deleted.
+            usd = spending_so_far(self._store, run).usd
         self._journal.append(BatchEnded(run_id, usd, spend))
         self._store.runs.delete(run_id)
 

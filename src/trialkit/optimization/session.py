@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from trialkit.disk.files import write_atomically
 from trialkit.errors import UsageError
 from trialkit.optimization.journal import Journal, Search, list_searches
-from trialkit.optimization.proof import find_run, judge_candidate, run_held_out
+from trialkit.optimization.proof import judge_candidate, run_held_out
 from trialkit.optimization.result import DevelopmentFigures, OptimizationResult, format_diff
 from trialkit.optimization.scoring import Progress, TextScorer
 from trialkit.optimization.search import find_best_text
@@ -95,7 +95,7 @@ class SearchSession:
         """Each test on the same held-out cases is another chance for luck to pass as a gain."""
         count = 0
         for other in list_searches(self._project.config.store):
-            run = find_run(self._store, other.held_out_run) if other.id != self._search.id else None
+            run = self._store.runs.find(other.held_out_run) if other.id != self._search.id else None
             if run and run.project == self._project.name and run.evals[0].name == self._target.eval.name:
                 count += 1
         if not count:

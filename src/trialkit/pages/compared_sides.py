@@ -159,9 +159,8 @@ def _load_saved_comparison(site: Site, head: Run, saved: Comparison) -> Compared
     assert head.base
     explanation = "This comparison gave the run its verdict."
     without_base = ComparedSides(None, head, {"head": head.id}, saved, None, explanation, tuple(head.warnings))
-    try:
-        base = site.get_run(head.base.run)
-    except UsageError:  # The run was shared without its base, or the base was deleted.
+    base = site.store.runs.find(head.base.run)
+    if base is None:  # The run was shared without its base, or the base was deleted.
         return without_base
     if base.trials + head.trials > MAX_COMPARED_TRIALS:
         return without_base._replace(base=base)

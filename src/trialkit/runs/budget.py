@@ -4,10 +4,8 @@ One budget covers a whole command: every project's run, both sides of `--base`, 
 """
 
 import os
-from contextlib import suppress
 from itertools import chain
 
-from trialkit.errors import UsageError
 from trialkit.models.limits.spending import Charge, Spending, SpendingLog
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
@@ -28,8 +26,9 @@ def spending_so_far(store: Store, run: Run, allowance_for_others: float = 0.0) -
 
     others = Spending()
     for other_id in run.shares_budget_with:
-        with suppress(UsageError):  # That run has not started yet, or has been deleted.
-            other_spending, _ = _read_spending(store, store.runs.get(other_id))
+        other = store.runs.find(other_id)
+        if other is not None:  # Otherwise that run has not started yet, or has been deleted.
+            other_spending, _ = _read_spending(store, other)
             others.add(other_spending)
     others.usd = max(0.0, round(others.usd - allowance_for_others, 12))
     spending.add(others)

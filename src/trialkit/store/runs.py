@@ -87,6 +87,13 @@ class Runs:
         decode = row_decoder(kind, f'the "{name}" of run {id}')
         return decode(row[0])
 
+    def find(self, id: str) -> Run | None:
+        """Return the run with this whole id, or None if it is not stored. A damaged run raises `DamagedStore`."""
+        row = self._db.execute("SELECT record FROM runs WHERE id = ?", (id,)).fetchone()
+        if row is None:
+            return None
+        return self._decode(row[0])
+
     def get(self, reference: str) -> Run:
         """Return the run with an id or id prefix, or `last`, or `last~N`. Raise `UsageError` unless one run matches."""
         relative = re.fullmatch(r"last(?:~(\d{1,9}))?", reference)

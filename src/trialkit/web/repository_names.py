@@ -7,7 +7,6 @@ before origins were sent, and `otherteam/shop` then gets `otherteam-shop`.
 from pathlib import PurePosixPath
 
 from trialkit.disk.files import write_atomically
-from trialkit.errors import UsageError
 from trialkit.sharing.protocol import normalize_repository_name
 from trialkit.store.database import Store
 from trialkit.values.jsonable import digest
@@ -45,11 +44,8 @@ def find_repository_with_run(repositories: Repositories, preferred: str, run_id:
         if not repositories.exists(name):
             continue
         with Store(repositories.folder / name) as store:
-            try:
-                if store.runs.get(run_id).id == run_id:
-                    return name
-            except UsageError:
-                continue
+            if store.runs.find(run_id) is not None:
+                return name
     return None
 
 
