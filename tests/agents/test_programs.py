@@ -70,7 +70,7 @@ async def test_a_command_works_with_a_token_and_no_key(new_run, provider, comman
     assert own_span(step).attributes.items() >= {"stop": "finished", "version": stopped.version}.items()
     assert [span.parent for span in step.trial_state.spans.values() if span.call] == [own_span(step).id]
     sockets = Path(sandbox.spec.options.binds[GATEWAY_SOCKET_DIR])
-    assert not list(sockets.iterdir())
+    assert not any(path.is_socket() for path in sockets.iterdir())
     await sandbox.close()
     assert not sockets.exists()
 

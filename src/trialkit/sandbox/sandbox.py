@@ -59,6 +59,7 @@ class Sandbox:
         self._instance: Instance | None = instance  # None once the sandbox is closed.
         self._initial_workspace: FileTree | None = None  # Set by `track_changes`.
         self._final_workspace: FileTree | None = None  # Set by `freeze_workspace`.
+        self._relay_command: str | None = None  # Set when the relay is first needed.
         step = CURRENT_STEP.get()
         self._trial = step.trial_state if step else None
 
@@ -176,18 +177,24 @@ class Sandbox:
         return f"{host_dir}/{name}", f"{GATEWAY_SOCKET_DIR}/{name}"
 
     async def forward(self, socket: str, port: int = 0) -> int:
-        """Forward a port on the sandbox's 127.0.0.1 to a unix socket that `binds` mounted, and return the port.
-
-        The sandbox must have python3.
-        """
-        script = Path(__file__).with_name("port_forwarder.py").read_text(encoding="utf-8")
-        command = f"python3 -IS -c {quote(script)} {quote(self.command_path(socket))} {port:d}"
+        """Forward a port on the sandbox's 127.0.0.1 to a unix socket that `binds` mounted, and return the port."""
         output = OutputBuffer(2000)
-        await self._require_open().execute(command, self.workdir, {}, output)
+        await self.run_relay(f"listen {quote(self.command_path(socket))} {port:d}", output)
         text = output.text().strip()
         if not text.isdigit():
             raise OutsideError("sandbox", f"a port could not be forwarded to {socket}: {text}")
         return int(text)
+
+    async def run_relay(self, arguments: str, output: OutputBuffer) -> int:
+        """Run the script `relay.py` with these shell arguments, and return its exit code. It is not traced."""
+        # Most sandboxes never connect to the host, so they do not pay for this import.
+        from trialkit.sandbox.relay_setup import set_up_relay
+
+        instance = self._require_open()
+        if self._relay_command is None:
+            self._relay_command = await set_up_relay(self.spec, instance)
+        command = f"exec {self._relay_command} {arguments}"
+        return await instance.execute(command, self.workdir, self.spec.options.env, output)
 
     def command_path(self, path: AnyPath) -> str:
         """Return the absolute path that a command must use for `path`."""
