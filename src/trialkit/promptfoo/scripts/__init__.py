@@ -1,0 +1,1 @@
+"""Runs the JavaScript and Python that a config holds or refers to."""

@@ -1,0 +1,144 @@
+"""A long-lived interpreter in a child process, which calls functions on request.
+
+A request is one line of JSON on the child's standard input. The child answers with `{"id": N, "started": true}`, and
+later with a "value" or an "error". Users' code may print anything, so each answer follows a random marker.
+"""
+
+import atexit
+import itertools
+import json
+import os
+import queue
+import secrets
+import subprocess
+import threading
+from collections import deque
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from trialkit.promptfoo.js_values import stringify
+from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
+
+_LAST_LINES_KEPT = 10
+
+
+class ScriptError(Exception):
+    """A config's JavaScript or Python raised an error, or returned something that cannot be used."""
+
+
+@dataclass
+class _Request:
+    line: bytes
+    answer: Future[dict[str, Any]] = field(default_factory=Future)
+    started: bool = False
+
+
+class ScriptProcess:
+    """Starts the interpreter when it is first needed, and again if it has died. Any thread may use it."""
+
+    def __init__(self, command: list[str]) -> None:
+        self._command = command
+        self._marker = secrets.token_hex(16)
+        self._ids = itertools.count()
+        self._lock = threading.Lock()
+        self._requests: dict[int, _Request] = {}
+        self._child: subprocess.Popen[bytes] | None = None
+        self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        atexit.register(self.stop)
+
+    def submit(self, fields: dict[str, Any]) -> Future[dict[str, Any]]:
+        """Send a request. Give its answer to `read_answer`."""
+        request_id = next(self._ids)
+        # A lone surrogate is not valid in UTF-8, and this way it becomes a JSON escape.
+        line = stringify({"id": request_id, **fields}).encode(errors="backslashreplace") + b"\n"
+        request = _Request(line)
+        request.answer.set_running_or_notify_cancel()  # A caller that gives up must not cancel it under the reader.
+        with self._lock:
+            if self._child is None:
+                self._start()
+            self._requests[request_id] = request
+            self._unsent.put(line)
+        return request.answer
+
+    def stop(self) -> None:
+        """End the interpreter. The requests that it has not answered fail."""
+        with self._lock:
+            child = self._child
+            self._fail(list(self._requests), "trialkit stopped before the script ended")
+        if child is not None:
+            kill_process_tree(child.pid)
+
+    def _start(self) -> None:
+        self._child = subprocess.Popen(
+            [*self._command, self._marker, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            **OWN_PROCESS_GROUP,
+        )
+        self._unsent = queue.SimpleQueue()
+        threading.Thread(target=_write_lines, args=[self._child, self._unsent], daemon=True).start()
+        threading.Thread(target=self._read_answers, args=[self._child], daemon=True).start()
+
+    def _read_answers(self, child: subprocess.Popen[bytes]) -> None:
+        assert child.stdout
+        last_lines: deque[str] = deque(maxlen=_LAST_LINES_KEPT)
+        with child.stdout:
+            for line in child.stdout:
+                printed, marker, answer = line.decode(errors="replace").partition(self._marker)
+                if printed.strip():
+                    last_lines.append(printed.rstrip())
+                if marker:
+                    # An answer is unreadable only if the child died while it was writing.
+                    with suppress(ValueError):
+                        self._receive(json.loads(answer))
+        heading = f"{self._command[0]} ended with status {child.wait()} before the script returned"
+        self._recover("\n".join([heading, *last_lines]))
+
+    def _receive(self, answer: dict[str, Any]) -> None:
+        with self._lock:
+            request = self._requests.get(answer["id"])
+            if request is None:
+                return
+            if answer.get("started"):
+                request.started = True
+                return
+            del self._requests[answer["id"]]
+        request.answer.set_result(answer)
+
+    def _recover(self, message: str) -> None:
+        """Fail the requests that the dead interpreter had begun, and give the others to a new one."""
+        with self._lock:
+            self._child = None
+            self._unsent.put(None)
+            begun = [request_id for request_id, request in self._requests.items() if request.started]
+            # If none had begun, the interpreter may be unable to start, and trying again would never end.
+            self._fail(begun or list(self._requests), message)
+            if self._requests:
+                self._start()
+            for request in self._requests.values():
+                self._unsent.put(request.line)
+
+    def _fail(self, request_ids: list[int], message: str) -> None:
+        for request_id in request_ids:
+            self._requests.pop(request_id).answer.set_result({"error": message})
+
+
+def read_answer(answer: dict[str, Any]) -> Any:
+    """Return the value of an answer, or raise its error. What the script printed is printed again, in this trial."""
+    if answer.get("printed"):
+        print(answer["printed"], end="")
+    if "error" in answer:
+        raise ScriptError(answer["error"])
+    return answer.get("value")
+
+
+def _write_lines(child: subprocess.Popen[bytes], lines: queue.SimpleQueue[bytes | None]) -> None:
+    """Write on a thread of its own, since a busy child lets the pipe fill up."""
+    assert child.stdin
+    with suppress(OSError), child.stdin:
+        while (line := lines.get()) is not None:
+            child.stdin.write(line)
+            child.stdin.flush()
