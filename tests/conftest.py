@@ -43,6 +43,7 @@ def no_real_providers(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("TRIALKIT_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "GEMINI_", "OLLAMA_", "GITHUB_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TRIALKIT_DATA_URL", "http://127.0.0.1:9")
     for name in ("FORCE_COLOR", "NO_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     for name in ("OPENAI", "ANTHROPIC", "OPENROUTER", "GEMINI", "OLLAMA"):

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import msgspec
 
 import trialkit as tk
+from trialkit import builtin
 from trialkit.api.run_result import RunResult
 from trialkit.cli.app import build
 from trialkit.config.settings import Settings
@@ -90,6 +91,7 @@ def commands(prefix, app):
 def surface():
     sections = {
         "Names": names("tk", tk),
+        "Names for copies of the standard benchmarks": names("trialkit.builtin", builtin),
         "Objects": [line for name, kind in HANDED_OUT.items() for line in members(name, kind)],
         "Keys of run --json and compare --json": keys(msgspec.inspect.type_info(RunSummary), set()),
         "Keys of the config": keys(msgspec.inspect.type_info(Settings), set()),

@@ -44,6 +44,13 @@ class OutsideError(Exception):
         self.source = source
 
 
+class IncompleteReply(OutsideError):
+    """A token limit or a content filter ended a reply that had to be whole. The trial errors, and is not retried."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("provider", message)
+
+
 class WrongAnswer(Exception):
     """The code under test gave a bad answer. The trial counts as failed, not as errored."""
 

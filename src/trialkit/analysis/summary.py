@@ -11,12 +11,13 @@ from trialkit.analysis.holdout import flag_held_out
 from trialkit.analysis.part_summaries import describe_gaps_between_parts, summarise_parts
 from trialkit.analysis.run_verdict import decide_run_status
 from trialkit.analysis.running_means import number_clusters
+from trialkit.analysis.slices import PositionsByLabel, group_positions, summarise_slices
 from trialkit.analysis.variant_summary import summarise_variant
 from trialkit.config.settings import parse_thresholds
 from trialkit.records.comparisons import Comparison
 from trialkit.records.run_status import STATUSES_BY_SEVERITY
 from trialkit.records.run_summaries import AggregateResults, RunSummary, VariantSummary
-from trialkit.records.runs import Run
+from trialkit.records.runs import EvalInfo, Run
 from trialkit.store.batches import read_batches
 from trialkit.store.database import Store
 
@@ -50,6 +51,7 @@ def summarise(store: Store, run: Run) -> RunSummary:
         # A cluster is a group of related cases, which confidence intervals count as one sample.
         clusters = number_clusters(store, info)
         held_out_flags = flag_held_out(store, info)
+        slices = _find_slices(store, info)
         eval_results = []
         for variant_index, variant in enumerate(info.variants):
             aggregates = load_aggregates(store, run, eval_index, variant_index)
@@ -68,6 +70,8 @@ def summarise(store: Store, run: Run) -> RunSummary:
             )
             # An eval with `holdout=` has two parts, which are summarised apart: development and held-out cases.
             parts = summarise_parts(info, held_out_flags, read_trials, clusters)
+            if slices:
+                result = replace(result, slices=summarise_slices(slices, read_trials(), clusters, info.repeats))
             eval_results.append(replace(result, parts=parts))
         for variant_index, result in enumerate(add_failure_kinds(store, run, eval_index, eval_results)):
             results_by_index[eval_index, variant_index] = result
@@ -83,6 +87,12 @@ def summarise(store: Store, run: Run) -> RunSummary:
     if run.base:
         return _include_comparison(summary, store.runs.get_derived(run.id, COMPARISON, Comparison))
     return summary
+
+
+def _find_slices(store: Store, info: EvalInfo) -> PositionsByLabel:
+    if not info.slice:
+        return {}
+    return group_positions(store.cases.iter_cases(info.dataset), info.slice, f'{info.name} has slice="{info.slice}"')
 
 
 def _get_case_id(store: Store, dataset: str, position: int) -> str:

@@ -176,6 +176,7 @@ def summarise_variant(
         aggregates=aggregates.measures,
         details=aggregates.details,
         suite=info.suite,
+        version=info.version,
         failed_with_scorer_errors=totals.failed_with_scorer_errors,
         causes=_list_failure_causes(totals),
         unread_calls=app_spend.unread_calls,

@@ -20,7 +20,7 @@ from trialkit.cli.projects import describe_load_errors, plan_projects, resume_pr
 from trialkit.cli.show import print_summary
 from trialkit.cli.summary_view import format_eval_size
 from trialkit.cli.terminal import console, print_json, redirect_user_output, show, text
-from trialkit.config.eval_loaders import find_loader
+from trialkit.config.eval_loaders import BUILTIN_PREFIX, find_loader
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.records.cases import format_variant
@@ -43,7 +43,9 @@ Quiet = Annotated[bool, switch("Output", "Do not show progress.", "--quiet", "-q
 
 @flags_of(Selection, Settings, GateOptions)
 def run(
-    *paths: Annotated[str, Parameter(help="Files, folders, globs or FILE::EVAL. By default, the whole project.")],
+    *paths: Annotated[
+        str, Parameter(help="Files, folders, globs, FILE::EVAL or builtin:NAME. By default, the whole project.")
+    ],
     project: Annotated[list[str] | None, Parameter(group=GROUPS["What"], help="Only this project. Repeatable.")] = None,
     resume: Annotated[
         str | None, Parameter(group=GROUPS["What"], metavar="[RUN]", help="Resume a run, by default the last.")
@@ -65,6 +67,12 @@ def run(
     **flags: Any,
 ) -> int:
     """Run evals. Exits with 0 (passed), 1 (failed), 2 (usage error), 3 (no verdict) or 130 (interrupted)."""
+    if paths == (f"{BUILTIN_PREFIX}:",):
+        from trialkit.cli.builtin_list import print_builtin_evals
+
+        print_builtin_evals(json)
+        return 0
+
     request = api.RunRequest(
         selection=decode_flags(Selection, flags, paths=list(paths)),
         flags=read_given_flags(Settings, flags),

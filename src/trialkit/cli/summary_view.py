@@ -30,6 +30,7 @@ from trialkit.views.run_summary import (
     format_status_counts,
     get_app_spend,
 )
+from trialkit.views.slices import build_slices_section
 from trialkit.views.status import HEADLINES, display_status
 from trialkit.views.variant_names import shorten_variant
 
@@ -48,10 +49,10 @@ def summary_view(run: Run, summary: RunSummary, repeat_view: str = "mean", path:
         results = [result for result in summary.results if result.eval == info.name]
         yield ""
         yield from _render_eval(info, results, repeat_view)
-    parts = build_parts_section(summary.results)
-    if not parts.is_empty:
-        yield ""
-        yield from render_section(parts)
+    for section in (build_slices_section(summary.results), build_parts_section(summary.results)):
+        if not section.is_empty:
+            yield ""
+            yield from render_section(section)
     yield from _render_suites(summary.results)
     yield from _render_causes(summary.results)
     for warning in [*run.load_errors.values(), *summary.warnings]:
@@ -106,6 +107,8 @@ def _render_eval(info: EvalInfo, results: list[VariantSummary], repeat_view: str
     size = format_eval_size(info)
     if info.cluster:
         size += f", clustered by {info.cluster}"
+    if info.version:
+        size += f", version {info.version}"
     yield Text.assemble(text(info.name, "bold"), "  ", text(size, "dim"))
     yield _build_results_table(results, repeat_view)
 

@@ -28,8 +28,16 @@ class EvalLoader(NamedTuple):
     """Whether a command writes its files. They run in any project, whatever its `include` says."""
 
 
+BUILTIN_PREFIX = "builtin"
+"""The standard benchmarks run as `builtin:NAME`."""
+
 EVAL_LOADERS: list[EvalLoader] = [
-    EvalLoader("trialkit.evals.python_files:load_python_file", ("*.py",)),
+    EvalLoader(
+        "trialkit.evals.python_files:load_python_file",
+        ("*.py",),
+        prefix=BUILTIN_PREFIX,
+        folder=Path(__file__).parents[1] / "builtin" / "evals",
+    ),
     EvalLoader("trialkit.bench.loader:load_benchmark_file", ("*.benchmark.json",), generated=True),
 ]
 """The first entry that matches a file's name loads it."""
@@ -50,7 +58,7 @@ def is_alias(text: str) -> bool:
 
 def resolve_alias(alias: str) -> Path:
     """Return the file that `PREFIX:NAME` stands for. If there is none, the error lists the aliases that exist."""
-    files = _files_by_alias()
+    files = files_by_alias()
     if alias not in files:
         raise UsageError(f'there is no eval "{alias}"; there are {quote_names(files)}.{did_you_mean(alias, files)}')
     return files[alias]
@@ -58,13 +66,14 @@ def resolve_alias(alias: str) -> Path:
 
 def find_alias(file: Path) -> str | None:
     """Return a file's alias, if it has one. Runs store the alias, because the file's path depends on the machine."""
-    for alias, aliased_file in _files_by_alias().items():
+    for alias, aliased_file in files_by_alias().items():
         if aliased_file == file:
             return alias
     return None
 
 
-def _files_by_alias() -> dict[str, Path]:
+def files_by_alias() -> dict[str, Path]:
+    """Return every file that has an alias."""
     files = {}
     for loader in EVAL_LOADERS:
         if loader.folder is None:

@@ -25,7 +25,7 @@ def read_rows(source: CaseSource, folder: Path, warn: WarningCallback) -> Locate
         from trialkit.datasets.python_objects import read_python_objects
 
         _check_options(source, "python")
-        return read_python_objects(source)
+        return read_python_objects(source, warn)
 
     kind = _detect_kind(path, source.name)
     _check_options(source, kind)

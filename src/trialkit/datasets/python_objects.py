@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trialkit.datasets.iterators import resolve_async
-from trialkit.datasets.source import CaseSource, LocatedRows
+from trialkit.datasets.source import CaseSource, LocatedRows, WarningCallback
 from trialkit.errors import UsageError, quote_names
 from trialkit.values.signatures import read_signature
 
@@ -13,11 +13,11 @@ from trialkit.values.signatures import read_signature
 _BATCH_ROWS = 4096
 
 
-def read_python_objects(source: CaseSource) -> LocatedRows:
+def read_python_objects(source: CaseSource, warn: WarningCallback) -> LocatedRows:
     name = source.name
     dataset = source.origin
     if callable(dataset) and not isinstance(dataset, Iterable):
-        dataset = _call_without_arguments(dataset, name)
+        dataset = _call_for_cases(dataset, name, warn)
     dataset = resolve_async(dataset)
     if source.key is not None:
         dataset = _select_key(dataset, source.key, name)
@@ -25,14 +25,20 @@ def read_python_objects(source: CaseSource) -> LocatedRows:
         yield f"{name}[{index}]", row
 
 
-def _call_without_arguments(function: Any, name: str) -> Any:
+def _call_for_cases(function: Any, name: str, warn: WarningCallback) -> Any:
+    """A function may take a parameter named `warn`, to add warnings to the run's summary."""
+    if not inspect.isfunction(function):
+        return function()
+    signature = read_signature(function, follow_wrapped=False)
+    parameter = signature.parameters.get("warn")
+    asks_for_warn = parameter is not None and parameter.default is parameter.empty
+    arguments = {"warn": warn} if asks_for_warn else {}
     # The signature is checked first, so that a TypeError from inside the function is not blamed on its parameters.
-    if inspect.isfunction(function):
-        try:
-            read_signature(function, follow_wrapped=False).bind()
-        except TypeError as error:
-            raise UsageError(f"{name}: a function that gives cases is called with no arguments ({error})") from None
-    return function()
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UsageError(f"{name}: a function that gives cases is called with no arguments ({error})") from None
+    return function(**arguments)
 
 
 def _select_key(dataset: Any, key: str, name: str) -> Any:

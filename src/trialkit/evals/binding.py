@@ -121,7 +121,10 @@ class BindingChecker:
         elif axes_and_fixtures:
             text += f", and the axes and fixtures are {quote_names(axes_and_fixtures)}"
         known_names = [*map(parameter_name, case.fields), *axes_and_fixtures, *RESERVED_NAMES]
-        return f"{text}.{did_you_mean(name, known_names)}"
+        text += f".{did_you_mean(name, known_names)}"
+        if name == "model":
+            text += " To choose a model, add --set model=PROVIDER/NAME, as in --set model=openai/gpt-5-mini"
+        return text
 
     def _describe_fields(self, case: Case) -> str:
         names = quote_names(map(parameter_name, case.fields)) if case.fields else "no fields"

@@ -92,6 +92,8 @@ class Eval:
     mocks: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, OutputOptions] = field(default_factory=dict)
     allow_failed_calls: bool = False
+    version: str = ""
+    slice: str | None = None
 
     scorers: list[Scorer] = field(default_factory=list)
     manual_scores: list[ManualScore] = field(default_factory=list)
@@ -268,12 +270,16 @@ def eval(
     outputs: Mapping[str, Mapping[str, Any]] | None = None,
     allow_failed_calls: bool = False,
     holdout: float | None = None,
+    version: str | int = "",
+    slice: str | None = None,
 ) -> Any:
     """Make an eval of a function, sync or async, that runs the system under test.
 
     Its parameters bind by name to case fields, matrix axes, fixtures, and `case`, `trial` and `sandbox`. A trial errors
     if the system carries on after a failed model call; to test an outage on purpose, set `allow_failed_calls`.
     `holdout=0.3` sets that share of the cases aside, to show whether a gain holds on cases that nobody tuned for.
+    `slice` names a case field, such as "tags", for each of whose values the summary gives the pass rate. Change
+    `version` when results stop being comparable for a reason that the eval's own code does not show.
     """
 
     def define(function: Callable[..., Any]) -> Eval:
@@ -289,6 +295,10 @@ def eval(
             raise UsageError(f"{error_prefix}allow_failed_calls= takes True or False, not {allow_failed_calls!r}")
         if holdout is not None and not _is_valid_holdout(holdout):
             raise UsageError(f"{error_prefix}holdout= is a share of the cases under 1, such as 0.3, not {holdout!r}")
+        if not isinstance(version, str | int):
+            raise UsageError(f'{error_prefix}version= takes text or a whole number, such as "2", not {version!r}')
+        if slice is not None and not isinstance(slice, str):
+            raise UsageError(f'{error_prefix}slice= names one field of the cases, such as "tags", not {slice!r}')
 
         caller = _find_caller()
         module_globals = _find_owning_module(caller)
@@ -316,6 +326,8 @@ def eval(
             mocks=dict(mocks or {}),
             outputs=validated.outputs,
             allow_failed_calls=allow_failed_calls,
+            version=to_jsonable(str(version)),
+            slice=slice,
         )
         module_globals.setdefault(MODULE_EVALS, []).append(new_eval)
         return new_eval

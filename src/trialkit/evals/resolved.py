@@ -53,7 +53,7 @@ class ResolvedEval:
         self.unused_score_by_scorer = {}
         for scorer in eval.scorers:
             self.scorer_calls += [(scorer, variant) for variant in self._grading_variants_for(scorer)]
-            self.scorer_digests[scorer.name] = digest([scorer.call.deep_digest, scorer.pass_at, scorer.required])
+            self.scorer_digests[scorer.name] = _digest_scorer(scorer, eval.version)
             self.unused_score_by_scorer[scorer.name] = find_unused_score(scorer.call.function)
 
     def find_live_state_use(self) -> tuple[UserFunction, str] | None:
@@ -114,6 +114,14 @@ class ResolvedEval:
             relevant = _pick(variant, scorer.call.parameters)
             distinct[canonical_json(relevant)] = relevant
         return list(distinct.values())
+
+
+def _digest_scorer(scorer: Scorer, eval_version: str) -> str:
+    """A version covers what the scorer's own digest cannot see, such as the functions that it imports."""
+    parts = [scorer.call.deep_digest, scorer.pass_at, scorer.required]
+    if eval_version:
+        parts.append(eval_version)
+    return digest(parts)
 
 
 def _merge_parameters(calls: Sequence[UserFunction]) -> dict[str, Parameter]:

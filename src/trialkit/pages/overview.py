@@ -19,6 +19,7 @@ from trialkit.views.measures import is_benchmark, sort_best_first, variant_label
 from trialkit.views.parts import build_parts_section
 from trialkit.views.run_summary import MeasureRow, UsageRow, build_measure_rows, build_usage_row, get_app_spend
 from trialkit.views.sections import Section
+from trialkit.views.slices import build_slices_section
 
 _MAX_CAUSES = 20
 _MAX_FILTERS = 24
@@ -51,6 +52,8 @@ class _EvalSection(NamedTuple):
     info: EvalInfo
     rows: list[_VariantRow]
     """The variants, best first."""
+    slices: Section
+    """It is empty unless the eval has `slice=`."""
     parts: Section
     """The development and the held-out cases. It is empty unless the eval has `holdout=`."""
     pivot: PivotTable | None
@@ -126,6 +129,7 @@ def _build_eval_section(site: Site, query: Query, run: Run, eval_index: int, row
         eval_index=eval_index,
         info=info,
         rows=best_first,
+        slices=build_slices_section(row.result for row in best_first),
         parts=build_parts_section(row.result for row in best_first),
         pivot=build_pivot_table(results, query),
         charts=charts,

@@ -121,6 +121,16 @@ class PartSummary(Record, omit_defaults=False):
     scores: dict[str, ScoreEstimate]
 
 
+class SliceSummary(Record, omit_defaults=False):
+    """The figures of those of a variant's cases that have one value in the field that `slice=` names."""
+
+    value: str
+    cases: int
+    errored: int
+    """The number of trials that errored. They count against the pass rate."""
+    pass_rate: Estimate
+
+
 class VariantSummary(Record, omit_defaults=False):
     """The figures of one eval and variant."""
 
@@ -163,6 +173,9 @@ class VariantSummary(Record, omit_defaults=False):
     """The number of the app's calls whose tokens are missing from `usage`."""
     parts: list[PartSummary] = []
     """If the eval has `holdout=`, the development part and then the held-out part."""
+    slices: list[SliceSummary] = []
+    version: str = ""
+    """The eval's `version=`."""
 
 
 class RunSummary(Record, omit_defaults=False):

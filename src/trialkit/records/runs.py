@@ -97,6 +97,10 @@ class EvalInfo(Record):
     """Set only for an imported eval in which some cases have fewer than `repeats` trials: its number of trials."""
     holdout: float | None = None
     """The share of the cases that is held out. `analysis/holdout.py` says which they are."""
+    version: str = ""
+    """What the eval's author calls this version of it."""
+    slice: str | None = None
+    """The case field for each of whose values the summary gives the pass rate."""
 
     @property
     def trials(self) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from trialkit.config.output_options import apply_output_options
+from trialkit.errors import IncompleteReply
 from trialkit.evals.parameters import UserFunction
 from trialkit.records.failures import Failure
 from trialkit.records.trials import GradedTrial, Job, Trial
@@ -109,7 +110,10 @@ def _should_retry(trial: Trial, state: TrialState) -> bool:
     """Only external errors, such as a provider's outage, are retried. Retrying the app's own would hide its bugs."""
     if state.halt_reason or state.forced_error:
         return False
-    return trial.ended == "errored" and trial.error is not None and trial.error.is_external
+    if trial.ended != "errored" or trial.error is None:
+        return False
+    # Asking again until a reply fits its limit would favour short answers.
+    return trial.error.is_external and trial.error.type != IncompleteReply.__name__
 
 
 async def _call_function(scope: TrialScope) -> Trial:

@@ -40,6 +40,8 @@ def describe_eval(
         timeout=resolved.timeout,
         cluster=eval.cluster,
         holdout=eval.holdout,
+        version=eval.version,
+        slice=eval.slice,
         fail_under=parse_thresholds(settings.for_eval("fail_under", eval.fail_under)),
         scorers=_describe_scorers(resolved),
         aggregates=list(eval.aggregates),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trialkit.analysis.holdout import is_held_out
+from trialkit.analysis.slices import NO_VALUE_LABEL, group_positions
 from trialkit.config.filter_expressions import parse_filter
 from trialkit.datasets.read import read_cases
 from trialkit.datasets.source import cases as case_source
@@ -181,6 +182,7 @@ class _Planner:
         cases = CaseSpool(checker.check(case) for case in select_cases(candidates, eval, self._selection))
         for _ in all_cases:  # `--limit` leaves the rest unread, but a bad row there must still be found.
             pass
+        _check_slices(eval, cases, self._warn)
         info = describe_eval(self._project, resolved, cases, variants, dataset_hasher.hexdigest())
         return EvalPlan(resolved, info, cases)
 
@@ -201,6 +203,15 @@ class _Planner:
                 f"{eval.call} has {count:,} variants, which is over {limit:,}. "
                 f"Narrow it with --set AXIS=VALUE or, to run them all, pass --max-cells {count}."
             )
+
+
+def _check_slices(eval: Eval, cases: CaseSpool, warn: Warn) -> None:
+    """Refuse a field with too many values now, and not when the run is summarised. Warn of one that no case has."""
+    if not eval.slice:
+        return
+    option = f'{eval.call} has slice="{eval.slice}"'
+    if list(group_positions(cases, eval.slice, option)) == [NO_VALUE_LABEL]:
+        warn(f"{option}, but no selected case has a value in that field.")
 
 
 def _check_set_options(evals: Sequence[ResolvedEval], selection: Selection) -> None:

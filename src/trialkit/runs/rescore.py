@@ -37,6 +37,7 @@ _FIELDS_FROM_SOURCE_RUN = (
     "timeout",
     "sandbox",
     "conditions",
+    "version",
 )
 """The fields of `EvalInfo` that describe how the outputs were produced, which a rescore does not change."""
 

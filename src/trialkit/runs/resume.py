@@ -38,6 +38,7 @@ _FIELDS_THAT_MUST_MATCH = {
     "timeout": "its timeout",
     "grading": "its grading",
     "holdout": "its holdout",
+    "version": "its version",
     "sandbox": "its sandbox",
 }
 """Fields of `EvalInfo`, each with what the error message calls it."""

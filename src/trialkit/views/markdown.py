@@ -18,6 +18,7 @@ from trialkit.views.run_summary import (
     get_app_spend,
 )
 from trialkit.views.sections import Section, limit_lines
+from trialkit.views.slices import build_slices_section
 from trialkit.views.status import HEADLINES, display_status
 
 MAX_BYTES = 65_536 - 100
@@ -70,6 +71,7 @@ def _run_sections(summaries: Sequence[RunSummary]) -> list[Section]:
     warnings = list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings))
     return [
         _results_section(results),
+        build_slices_section(results),
         build_parts_section(results),
         Section("Warnings", limit_lines(warnings)),
         _usage_section(results),

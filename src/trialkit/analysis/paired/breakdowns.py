@@ -1,6 +1,5 @@
 """Breaks a comparison down into its changed cases, its slices and its suites."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -15,6 +14,7 @@ from trialkit.analysis.paired.matching import Pair
 from trialkit.analysis.paired.resources import read_resource
 from trialkit.analysis.paired.sides import Side
 from trialkit.analysis.queries import join_failure_causes
+from trialkit.analysis.slices import NO_VALUE_LABEL, PositionsByLabel, group_positions, label_sort_key
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.cases import Case, find_field
 from trialkit.records.comparisons import (
@@ -30,9 +30,7 @@ from trialkit.records.trial_summaries import TrialSummary
 from trialkit.values.jsonable import canonical_json, to_text
 from trialkit.values.text import truncate_middle
 
-MAX_SLICES = 500
 _MAX_TEXT_CHARACTERS = 2000
-_NO_VALUE_LABEL = "(none)"
 _CHANGE_ORDER = ("confirmed", "regressed", "flaky", "fixed")
 # An error is between the two, so that a clear pass or failure is preferred as an example.
 _EXAMPLE_VALUE_BY_STATUS = {"passed": 1.0, "errored": 0.5, "failed": 0.0}
@@ -164,53 +162,27 @@ def compare_slices(
         return []
     head_sides = list(dict.fromkeys(test.pair.head for test in tests))
     sliceable = [test for test in tests if test.gated and test.kind != "aggregate"]
-    group_positions = cache(_group_positions_by_label)
+    find_slices = cache(_group_positions_by_label)
 
     slices: list[Slice] = []
     for field in dict.fromkeys(fields):
         _check_field_exists(field, head_sides)
         differences: defaultdict[str, list[Difference]] = defaultdict(list)
         for test in sliceable:
-            positions_by_label = group_positions(test.pair.head, field)
-            if set(positions_by_label) == {_NO_VALUE_LABEL}:
+            positions_by_label = find_slices(test.pair.head, field)
+            if set(positions_by_label) == {NO_VALUE_LABEL}:
                 continue  # The field belongs to another eval.
             for label, positions in positions_by_label.items():
                 indexes = np.flatnonzero(np.isin(test.pair.head_positions, positions))
                 if indexes.size:
                     slice_test = PairedTest(test.pair, test.measure, indexes=indexes)
                     differences[label].append(slice_test.difference(slice_test.result().p, margin, confirmations))
-        slices.extend(Slice(field, label, differences[label]) for label in sorted(differences, key=_label_sort_key))
+        slices.extend(Slice(field, label, differences[label]) for label in sorted(differences, key=label_sort_key))
     return slices
 
 
-def _group_positions_by_label(side: Side, field: str) -> dict[str, Sequence[int]]:
-    positions: defaultdict[str, array[int]] = defaultdict(lambda: array("I"))
-    for position, case in enumerate(side.store.cases.iter_cases(side.info.dataset)):
-        for label in _get_labels(case, field):
-            positions[label].append(position)
-        if len(positions) > MAX_SLICES:
-            raise UsageError(f"--slice {field}: it has over {MAX_SLICES} values, which is the limit")
-    return dict(positions)
-
-
-def _label_sort_key(label: str) -> tuple[bool, int, str]:
-    """Sort words alphabetically, then whole numbers by size, and put the cases with no value last."""
-    digits = len(label) if label.isdigit() else 0
-    return label == _NO_VALUE_LABEL, digits, label.casefold()
-
-
-def _get_labels(case: Case, field: str) -> list[str]:
-    """Return the slices that a case is in. A case whose field is a list is in a slice for each item."""
-    value = case.get(field)
-    if field == "tags" or (field == "tag" and value is None):
-        values = list(case.tags)
-    elif isinstance(value, list):
-        values = value
-    else:
-        values = [value]
-    texts = [to_text(item).strip() for item in values if item is not None]
-    labels = [text for text in dict.fromkeys(texts) if text]
-    return labels or [_NO_VALUE_LABEL]
+def _group_positions_by_label(side: Side, field: str) -> PositionsByLabel:
+    return group_positions(side.store.cases.iter_cases(side.info.dataset), field, f"--slice {field}")
 
 
 def _check_field_exists(field: str, sides: list[Side]) -> None:

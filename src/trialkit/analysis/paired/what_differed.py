@@ -18,7 +18,7 @@ _MAX_NAMED_CASES = 5
 _MAX_CHANGE_CHARACTERS = 160
 # These settings do not affect results, or are reported in another way.
 _IGNORED_SETTINGS = {"given", "labels", "temporary", "reporters", "repeat_view", "repeats", "outputs", "pdb"}
-_EVAL_OPTIONS = ("repeats", "sandbox", "timeout", "cluster", "holdout", "grading")
+_EVAL_OPTIONS = ("version", "repeats", "sandbox", "timeout", "cluster", "holdout", "grading")
 
 
 def describe_lost_evals(
