@@ -1,6 +1,6 @@
 """What the readers of a config share, and what an assertion is given when a trial is scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,10 @@ class LoadContext:
     """The environment's variables, overridden by the config's `env`. Templates see this as `env`."""
     files: set[Path]
     """The files that the config refers to. Add each one that can affect a result, so that a change is noticed."""
+    secrets: set[str] = field(default_factory=set)
+    """The keys that the config holds. They are masked in all that a run stores."""
+    providers: dict[str, Provider] = field(default_factory=dict)
+    """The config's providers by id and by label, since an assertion may name one of them as its judge."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The mappings and lists of a config, which remember the file and line that each of their items came from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,4 +74,34 @@ def place_at(value: Any, position: Position) -> Any:
         for item in value:
             items.add(place_at(item, position), position)
         return items
+    return value
+
+
+def list_items(value: Any, position: Position) -> list[tuple[Any, Position]]:
+    """Return a list's items with their positions. None has no items, and any other value is the only item."""
+    if isinstance(value, ConfigList):
+        return value.with_positions()
+    if value is None:
+        return []
+    return [(value, position)]
+
+
+def map_strings(value: Any, change: Callable[[str, Any], Any], position: Position | None = None) -> Any:
+    """Return a copy of some data with `change(text, position)` in place of each string. Positions are kept."""
+    if isinstance(value, str):
+        return change(value, position)
+    if isinstance(value, ConfigDict):
+        mapping = ConfigDict(value.position, value)
+        for key, item in value.items():
+            mapping[key] = map_strings(item, change, value.position_of(key))
+        return mapping
+    if isinstance(value, ConfigList):
+        items = ConfigList(value.position)
+        for item, item_position in value.with_positions():
+            items.add(map_strings(item, change, item_position), item_position)
+        return items
+    if isinstance(value, dict):
+        return {key: map_strings(item, change, position) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change, position) for item in value]
     return value

@@ -1,11 +1,20 @@
 """Collects the mistakes and unsupported features of a config, so that one message can list them all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from trialkit.errors import LoadError, did_you_mean
 from trialkit.promptfoo.positions import ConfigDict, Position
 
 MAX_LISTED_PROBLEMS = 100
+
+_TYPE_NAMES = {
+    str: "text",
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a mapping",
+}
 
 
 class Problems:
@@ -13,6 +22,7 @@ class Problems:
 
     def __init__(self) -> None:
         self._found: set[tuple[Position, str]] = set()
+        self._warnings: set[tuple[Position, str]] = set()
 
     def add(self, position: Position, message: str) -> None:
         """Note a mistake. Adding it again has no effect, so shared parts of a config may be checked many times."""
@@ -31,6 +41,33 @@ class Problems:
             if key not in allowed:
                 advice = did_you_mean(key, allowed).strip()
                 self.unsupported(mapping.position_of(key), f'"{key}" in {owner}', advice)
+
+    def warn(self, position: Position, message: str) -> None:
+        """Note something that the user should know, and that does not stop the run."""
+        self._warnings.add((position, message))
+
+    def warn_of_ignored_key(self, mapping: ConfigDict, key: str, known: Collection[str], owner: str) -> None:
+        """Note a key that promptfoo ignores too, so that results are the same without it."""
+        message = f'"{key}" in {owner} has no effect, here or in promptfoo.{did_you_mean(key, known)}'
+        self.warn(mapping.position_of(key), message)
+
+    def drop_wrong_types(self, mapping: ConfigDict, types: Mapping[str, tuple[type, ...]]) -> None:
+        """Note and remove the values that have the wrong type, so that reading can go on. Remove nulls too."""
+        for key, allowed in types.items():
+            value = mapping.get(key)
+            if value is None:
+                mapping.pop(key, None)
+            elif not isinstance(value, allowed):
+                wanted = " or ".join(dict.fromkeys(_TYPE_NAMES[kind] for kind in allowed))
+                self.add(mapping.position_of(key), f'"{key}" must be {wanted}')
+                del mapping[key]
+
+    def list_warnings(self) -> list[str]:
+        """Return each warning once, at the first place where it applies."""
+        first_positions: dict[str, Position] = {}
+        for position, message in sorted(self._warnings):
+            first_positions.setdefault(message, position)
+        return [f"{position}: {message}" for message, position in first_positions.items()]
 
     def raise_if_any(self) -> None:
         if not self._found:

@@ -1,0 +1,1 @@
+"""Reads the files of a config into data that remembers its positions."""
