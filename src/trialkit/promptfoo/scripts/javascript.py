@@ -22,11 +22,13 @@ def require_node(position: Position, context: LoadContext) -> None:
         context.problems.add(position, message)
 
 
-async def call_inline(body: str, arguments: dict[str, Any], folder: Path) -> Any:
-    """Run the body of a function whose parameters are the keys of `arguments`. `undefined` is returned as None."""
-    return await _call(
-        {"body": body, "parameters": list(arguments), "arguments": list(arguments.values()), "folder": str(folder)}
-    )
+async def call_inline(body: str, arguments: dict[str, Any], folder: Path, returns_last: bool = False) -> Any:
+    """Run the body of a function whose parameters are the keys of `arguments`. `undefined` is returned as None.
+
+    With `returns_last`, the last of several statements is an expression, and its value is returned.
+    """
+    function = {"body": body, "parameters": list(arguments), "returnsLast": returns_last, "folder": str(folder)}
+    return await _call({**function, "arguments": list(arguments.values())})
 
 
 @dataclass(frozen=True)

@@ -58,42 +58,68 @@ function readLines(onLine) {
 }
 
 async function answer(request, send) {
-  const call = { printed: "" };
+  const call = { printed: "", began: false };
+  const run = async () => {
+    const target = await findFunction(request);
+    call.began = true;
+    return target(...request.arguments);
+  };
   try {
     const value = await new Promise((resolve, reject) => {
       call.reject = reject;
-      currentCall.run(call, () => run(request).then(resolve, reject));
+      currentCall.run(call, () => run().then(resolve, reject));
     });
     send({ id: request.id, value, printed: call.printed });
   } catch (error) {
-    send({ id: request.id, error: String(error), printed: call.printed });
+    send({ id: request.id, error: String(error), raised: call.began, printed: call.printed });
   }
 }
 
-async function run(request) {
+async function findFunction(request) {
   if (request.body !== undefined) {
-    return compile(request)(...request.arguments, processFor(request.folder));
+    const compiled = compile(request);
+    return (...values) => compiled(...values, processFor(request.folder));
   }
   const exported = await findExport(request);
   if (request.method === undefined) {
-    return exported(...request.arguments);
+    return exported;
   }
   const key = JSON.stringify([request.file, request.name, request.options]);
   if (!instances.has(key)) {
     instances.set(key, new exported(request.options));
   }
-  return instances.get(key)[request.method](...request.arguments);
+  return (...values) => instances.get(key)[request.method](...values);
 }
 
-function compile({ parameters, body }) {
-  const key = `${parameters}\n${body}`;
+function compile({ parameters, body, returnsLast }) {
+  const key = `${parameters} ${returnsLast}\n${body}`;
   if (!compiledFunctions.has(key)) {
     if (compiledFunctions.size >= MAX_COMPILED_FUNCTIONS) {
       compiledFunctions.clear();
     }
-    compiledFunctions.set(key, new Function(...parameters, "process", body));
+    compiledFunctions.set(key, new Function(...parameters, "process", returnsLast ? returnLastStatement(body) : body));
   }
   return compiledFunctions.get(key);
+}
+
+// A semicolon ends a statement if the code up to it compiles, and it is not in a comment that would hide a stray ")".
+function returnLastStatement(code) {
+  for (let index = code.lastIndexOf(";"); index > 0; index = code.lastIndexOf(";", index - 1)) {
+    const statements = code.slice(0, index + 1);
+    if (compiles(statements) && !compiles(`${statements})`)) {
+      return `${statements} return ${code.slice(index + 1)}`;
+    }
+  }
+  return code;
+}
+
+function compiles(body) {
+  try {
+    new Function(body);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 // Inline code has no `require`. In promptfoo it uses `process.mainModule.require` instead.

@@ -1,7 +1,8 @@
 """A long-lived interpreter in a child process, which calls functions on request.
 
 A request is one line of JSON on the child's standard input. The child answers with `{"id": N, "started": true}`, and
-later with a "value" or an "error". Users' code may print anything, so each answer follows a random marker.
+later with a "value" or an "error". "raised" is true if the error came from the function, and not from loading it.
+Users' code may print anything, so each answer follows a random marker.
 """
 
 import atexit
@@ -25,7 +26,11 @@ _LAST_LINES_KEPT = 10
 
 
 class ScriptError(Exception):
-    """A config's JavaScript or Python raised an error, or returned something that cannot be used."""
+    """A config's JavaScript or Python could not be run, or did not return a value."""
+
+
+class ScriptRaised(ScriptError):
+    """The function was found and called, and it raised an error."""
 
 
 @dataclass
@@ -130,6 +135,8 @@ def read_answer(answer: dict[str, Any]) -> Any:
     """Return the value of an answer, or raise its error. What the script printed is printed again, in this trial."""
     if answer.get("printed"):
         print(answer["printed"], end="")
+    if answer.get("raised"):
+        raise ScriptRaised(answer["error"])
     if "error" in answer:
         raise ScriptError(answer["error"])
     return answer.get("value")

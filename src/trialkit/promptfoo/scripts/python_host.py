@@ -24,14 +24,15 @@ _import_lock = threading.RLock()
 
 def answer_request(request: dict[str, Any]) -> dict[str, Any]:
     """Call the function that a request names. Return its "value" as plain JSON data, or its "error"."""
+    function: Any = None
     try:
         function = reduce(getattr, request["name"].split("."), _load_module(request))
-        value = function(*request["arguments"])  # type: ignore[operator]
+        value = function(*request["arguments"])
         if inspect.iscoroutine(value):
             value = asyncio.run(value)
         return {"value": json.loads(json.dumps(value, allow_nan=False))}
     except (Exception, SystemExit) as error:
-        return {"error": _describe(error, request["file"]), "exception": error}
+        return {"error": _describe(error, request["file"]), "raised": function is not None, "exception": error}
 
 
 def _load_module(request: dict[str, Any]) -> ModuleType:

@@ -1,0 +1,90 @@
+"""The assertions for which a judge gives one verdict: `llm-rubric`, `factuality` and `model-graded-closedqa`."""
+
+import re
+from typing import Any
+
+from trialkit.promptfoo.assertions import judge_prompts
+from trialkit.promptfoo.assertions.asking import ask_judge, output_for_judge, unreadable
+from trialkit.promptfoo.assertions.check import Check, is_number
+from trialkit.promptfoo.assertions.json_text import find_json_objects
+from trialkit.promptfoo.assertions.results import Result
+from trialkit.promptfoo.js_values import to_number, to_string
+from trialkit.scorers.reading import quote
+
+FACTUALITY_OPTIONS = {"A": "subset", "B": "superset", "C": "agree", "D": "disagree", "E": "differButFactual"}
+"""The key under `options.factuality` that sets the score of each category."""
+
+_YES = ("true", "yes", "pass", "y")
+_NO = ("false", "no", "fail", "n")
+_CATEGORY_IN_TEXT = re.compile(r"(?<![a-zA-Z])([a-eA-E])\)")
+
+
+def read_rubric(value: Any) -> Any:
+    """A rubric may be left out, if a `rubricPrompt` says all that the judge needs."""
+    if value is not None and not isinstance(value, str | dict | list):
+        raise ValueError(f"the rubric must be text, not {quote(value)}")
+    return value or ""
+
+
+async def llm_rubric(check: Check) -> Result:
+    reply = await ask_judge(check, judge_prompts.RUBRIC, {"output": output_for_judge(check), "rubric": check.value})
+    verdict = _first_object(reply)
+    threshold = check.assertion.written.get("threshold")
+    score = _read_score(verdict.get("score"))
+
+    if verdict.get("pass") is not None:
+        said = to_string(verdict["pass"]).lower()
+        if said not in _YES + _NO:
+            raise unreadable(check, reply, '"pass" must be true or false')
+        holds = said in _YES
+        if score is None:
+            # In JavaScript, a null or empty score counts as 0. An absent one follows the verdict.
+            score = 0 if verdict.get("score", "absent") in (None, "") else float(holds)
+    elif score is not None:
+        holds = threshold is not None or score > 0
+    else:
+        raise unreadable(check, reply, 'it has no JSON object with "pass" or "score"')
+
+    reason = to_string(verdict.get("reason") or f"the judge gave the score {score:.4g}")
+    if holds and threshold is not None and score < threshold:
+        holds = False
+        reason = f"the score {score:.4g} is under the threshold of {threshold:g}: {reason}"
+    return check.conclude(holds, score, reason)
+
+
+async def factuality(check: Check) -> Result:
+    variables = {"input": check.answer.prompt, "ideal": check.value, "completion": output_for_judge(check)}
+    reply = await ask_judge(check, judge_prompts.FACTUALITY, variables)
+    verdict = _first_object(reply)
+    if isinstance(verdict.get("category"), str):
+        category = verdict["category"].strip().upper()
+    else:
+        match = _CATEGORY_IN_TEXT.search(reply)
+        category = match[1].upper() if match else ""
+    if category not in FACTUALITY_OPTIONS:
+        raise unreadable(check, reply, "it names no category from A to E")
+
+    option = FACTUALITY_OPTIONS[category]
+    scores = check.answer.test["options"].get("factuality") or {}
+    score = scores.get(option, 0 if option == "disagree" else 1)
+    return check.conclude(score > 0, score, f"({category}) {to_string(verdict.get('reason') or reply)}")
+
+
+async def closed_qa(check: Check) -> Result:
+    variables = {"input": check.answer.prompt, "criteria": check.value, "completion": output_for_judge(check)}
+    reply = await ask_judge(check, judge_prompts.CLOSED_QA, variables)
+    letter = reply.rstrip()[-1]
+    if letter not in "YN":
+        raise unreadable(check, reply, "it does not end with Y or N")
+    return check.conclude(letter == "Y", float(letter == "Y"), reply)
+
+
+def _first_object(reply: str) -> dict[str, Any]:
+    objects = find_json_objects(reply)
+    return objects[0] if objects else {}
+
+
+def _read_score(written: Any) -> float | None:
+    if isinstance(written, str) and written.strip():
+        written = to_number(written)
+    return float(written) if is_number(written) else None
