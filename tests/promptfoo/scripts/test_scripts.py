@@ -151,7 +151,7 @@ async def test_a_property_path_gives_what_node_gives(context, position, code):
         call_inline(f"return {code}", arguments, context.folder),
         return_exceptions=True,
     )
-    assert ours == nodes or type(ours) is type(nodes) is ScriptError
+    assert ours == nodes or (isinstance(ours, ScriptError) and isinstance(nodes, ScriptError))
 
 
 def test_a_missing_node_is_reported_only_for_real_javascript(context, position):
