@@ -9,6 +9,7 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
+from trialkit.instrument.http.chunked_body import ChunkedBody
 from trialkit.instrument.http.routing import route_blocking_request, route_request
 from trialkit.instrument.http.worker_connections import borrow_pool
 from trialkit.models.caller import run_blocking
@@ -76,7 +77,8 @@ class _HttpxRequest:
         self._last_response = response
 
         headers = _headers_to_dict(response.headers)
-        stream = _ResponseBody(response, self.blocking)
+        chunks = response.iter_bytes() if self.blocking else response.aiter_bytes()
+        stream = ChunkedBody(response, chunks, blocking=self.blocking)
         if is_stream(response.status_code, headers):
             return Response(response.status_code, headers, stream)
         try:
@@ -137,27 +139,6 @@ def _headers_to_dict(headers: Any) -> Mapping[str, str]:
 
 def _without_body_encoding(headers: Any) -> list[tuple[bytes, bytes]]:
     return [(name, value) for name, value in headers.raw if name.lower() not in _BODY_ENCODING_HEADERS]
-
-
-class _ResponseBody:
-    """A streamed `httpx.Response`, as the `Body` that the pipeline reads."""
-
-    def __init__(self, response: Any, blocking: bool) -> None:
-        self._response = response
-        self._blocking = blocking
-        self._chunks: Any = None
-
-    async def read(self) -> bytes:
-        if self._chunks is None:
-            self._chunks = self._response.iter_bytes() if self._blocking else self._response.aiter_bytes()
-        chunk: bytes = next(self._chunks, b"") if self._blocking else await anext(self._chunks, b"")
-        return chunk
-
-    async def close(self) -> None:
-        if self._blocking:
-            self._response.close()
-        else:
-            await self._response.aclose()
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from trialkit.instrument.http.body_reading import receive_response
+from trialkit.instrument.http.chunked_body import ChunkedBody
 from trialkit.instrument.http.headers import (
     headers_to_dict,
     list_response_headers,
@@ -73,7 +74,8 @@ class _Lm15Request:
             request = dataclasses.replace(request, body=content, headers=without_body_encoding(request.headers))
         response = await self._send(request)
         self._last_response = response
-        body = _Body(response, self.blocking)
+        chunks = iter(response) if self.blocking else aiter(response)
+        body = ChunkedBody(response, chunks, blocking=self.blocking)
         return await receive_response(response.status, headers_to_dict(response.headers), body)
 
     def build_response(self, response: Response, extra_headers: Mapping[str, str], seconds: float) -> Any:
@@ -117,25 +119,6 @@ class _PendingResponse:
 
     async def __aexit__(self, *error: object) -> None:
         await self._response.aclose()
-
-
-class _Body:
-    """An lm15 response, as the `Body` that the pipeline reads."""
-
-    def __init__(self, response: Any, blocking: bool) -> None:
-        self._response = response
-        self._blocking = blocking
-        self._chunks: Any = iter(response) if blocking else aiter(response)
-
-    async def read(self) -> bytes:
-        chunk: bytes = next(self._chunks, b"") if self._blocking else await anext(self._chunks, b"")
-        return chunk
-
-    async def close(self) -> None:
-        if self._blocking:
-            self._response.close()
-        else:
-            await self._response.aclose()
 
 
 def _iter_chunks(body: bytes | Body) -> Iterator[bytes]:
