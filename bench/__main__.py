@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from time import monotonic
 
-from bench import calling, containers, importing, long_agent, peers, running, sandbox, scaling
+from bench import beside_promptfoo, calling, containers, importing, long_agent, peers, running, sandbox, scaling
 from bench.table import Row, format_table
 from bench.timing import Unavailable, WrongResult
 
@@ -53,6 +53,7 @@ BENCHMARKS = {
     "aiohttp": partial(calling.capture_library, "aiohttp"),
     "cache": calling.cache,
     "throttled": calling.throttled,
+    "promptfoo": beside_promptfoo.promptfoo,
     "long-agent": long_agent.long_agent,
     "import": importing.import_traces,
     "sandbox": sandbox.sandbox,

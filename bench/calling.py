@@ -27,9 +27,11 @@ IN_FLIGHT = 200
 
 
 @contextmanager
-def project_with_server(count: int, limit: int = 0) -> Iterator[tuple[ScratchProject, Callable[[int], None]]]:
+def project_with_server(
+    count: int, limit: int = 0, latency: float = 0.2
+) -> Iterator[tuple[ScratchProject, Callable[[int], None]]]:
     """Start the server. Yield a project, and a function that checks how many calls were answered since its last use."""
-    command = [sys.executable, "-m", "bench.server", str(limit)]
+    command = [sys.executable, "-m", "bench.server", str(limit), str(latency)]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         port = int(server.stdout.readline())
 

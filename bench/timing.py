@@ -6,8 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from resource import struct_rusage
 from statistics import median
@@ -36,6 +37,10 @@ class Command(NamedTuple):
     rounds: int | None = None
     """How often to run it, for a slow command that should run less often than the others."""
     is_trialkit: bool = False
+    parse_counts: "Callable[[str], Counts] | None" = None
+    """Reads the counts from the output of a command that cannot end it with them."""
+    whole_tree: bool = False
+    """Whether its memory is the sum over all its processes, and not that of the largest."""
 
 
 class Timing(NamedTuple):
@@ -119,8 +124,9 @@ class ScratchProject(NamedTuple):
             process = subprocess.Popen(
                 arguments, cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
             )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = perf_counter() - start
+            with _sampling_memory(process.pid) if command.whole_tree else nullcontext([]) as tree_megabytes:
+                _, status, usage = os.wait4(process.pid, 0)
+                seconds = perf_counter() - start
             process.returncode = os.waitstatus_to_exitcode(status)
             stdout.seek(0)
             stderr.seek(0)
@@ -129,11 +135,12 @@ class ScratchProject(NamedTuple):
 
         if process.returncode != 0:
             raise WrongResult(f"`{command_line}` exited with {process.returncode}\n{output[-2000:]}{errors[-2000:]}")
-        counts = self._read_stored_counts() if command.is_trialkit else _parse_counts(output)
+        parse_counts = command.parse_counts or _parse_counts
+        counts = self._read_stored_counts() if command.is_trialkit else parse_counts(output)
         if counts != self.expected:
             raise WrongResult(f"`{command_line}` gave {counts}, but {self.expected} is right")
 
-        megabytes = peak_megabytes(usage)
+        megabytes = max([peak_megabytes(usage), *tree_megabytes])
         cpu_seconds = usage.ru_utime + usage.ru_stime
         print(f"{seconds:7.2f} s {cpu_seconds:7.2f} s CPU {megabytes:5.0f} MB  {command_line}", file=sys.stderr)
         return Timing(command.name, seconds, cpu_seconds, megabytes)
@@ -149,6 +156,28 @@ def peak_megabytes(usage: struct_rusage) -> float:
     # macOS reports peak memory in bytes, and Linux in kibibytes.
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     return usage.ru_maxrss * bytes_per_unit / 1e6
+
+
+@contextmanager
+def _sampling_memory(pid: int) -> Iterator[list[float]]:
+    """Yield a list that gains the resident megabytes of a process and its descendants, ten times a second."""
+    import psutil
+
+    samples: list[float] = []
+    finished = threading.Event()
+
+    def sample() -> None:
+        while not finished.wait(0.1):
+            with suppress(psutil.Error):
+                root = psutil.Process(pid)
+                processes = [root, *root.children(recursive=True)]
+                samples.append(sum(process.memory_info().rss for process in processes) / 1e6)
+
+    threading.Thread(target=sample).start()
+    try:
+        yield samples
+    finally:
+        finished.set()
 
 
 def _parse_counts(output: str) -> Counts:
