@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from trialkit.agents.adapters import agent as agent
     from trialkit.agents.conversation import converse as converse
     from trialkit.agents.scripts import checkpoint as checkpoint
+    from trialkit.agents.tool_agent import AgentStopped as AgentStopped
+    from trialkit.agents.tool_agent import tool_agent as tool_agent
+    from trialkit.agents.tools.mcp_servers import mcp_server as mcp_server
     from trialkit.agents.users import simulated_user as simulated_user
     from trialkit.api.compare import compare as compare
     from trialkit.api.rescore import rescore as rescore
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
 # Users' production code imports this package, so each name's module is loaded only when the name is first used.
 # The imports above are for type checkers and editors, and must list the same names.
 _MODULE_BY_NAME = {
+    "AgentStopped": "agents.tool_agent",
     "Matrix": "config.matrix",
     "Sandbox": "sandbox.sandbox",
     "Score": "records.scores",
@@ -61,6 +65,7 @@ _MODULE_BY_NAME = {
     "gateway": "models.gateway.lifecycle",
     "load_run": "api.stored",
     "log": "tracing.logs",
+    "mcp_server": "agents.tools.mcp_servers",
     "metric": "tracing.checks",
     "model": "models.client",
     "record": "tracing.outputs",
@@ -70,6 +75,7 @@ _MODULE_BY_NAME = {
     "simulated_user": "agents.users",
     "skip": "tracing.checks",
     "span": "tracing.spans",
+    "tool_agent": "agents.tool_agent",
     "wait": "tracing.bridge",
 }
 __all__ = [*_MODULE_BY_NAME, "scorers"]

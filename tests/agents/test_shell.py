@@ -13,7 +13,7 @@ from trialkit.models.provider_errors import RequestError
 
 
 def shell(name=MODEL, **limits):
-    return ShellAgent(model(name), ShellLimits(**limits))
+    return ShellAgent(model=model(name), limits=ShellLimits(**limits))
 
 
 @pytest.mark.parametrize("name", [MODEL, "openai-responses/gpt-4o-mini", "anthropic/claude-haiku-4-5"])

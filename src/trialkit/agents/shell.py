@@ -4,23 +4,23 @@ Everything that the model reads here is part of the cache key of its calls. Chan
 of an observation makes existing recordings miss.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-from trialkit.models.caller import Caller
-from trialkit.models.client import Model, Reply
-from trialkit.models.provider_errors import ContextWindowError
-from trialkit.records.chat_messages import ChatMessage, content_text
+from trialkit.agents.loop import AgentLoop, AgentSetup, LoopLimits, StopReason
+from trialkit.agents.skills import describe_skills
+from trialkit.agents.tools.editor import editor_tool
+from trialkit.agents.tools.mcp_servers import McpServer, McpServerError
+from trialkit.agents.tools.tool import Tool, ToolResult
+from trialkit.errors import OutsideError
 from trialkit.records.spans import ToolCall
-from trialkit.records.usage import Spend
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
-from trialkit.values.record import Record
+from trialkit.values.jsonable import to_text
 from trialkit.values.text import truncate_middle
 
-StopReason = Literal["submitted", "step limit", "cost limit", "format errors", "context window"]
-
-_MAX_CONSECUTIVE_FORMAT_ERRORS = 3
 _MAX_BYTES_PER_CHARACTER = 4
 
 # The prompt names no path, date or limit, because each would keep a recorded attempt from being replayed elsewhere.
@@ -30,6 +30,8 @@ Use no interactive program, and start servers in the background.
 Look before you change anything, check your work, and then call `submit`."""
 _UNATTENDED_PROMPT = " Nobody can answer questions, so every reply must call a tool."
 _INTERACTIVE_PROMPT = " The user is there: to ask or tell them something, reply without calling a tool."
+_FORMAT_ADVICE = "Call `bash` with a `command`, or `submit` if the task is done."
+_FORMAT_ADVICE_WITH_MORE_TOOLS = "Call a tool as its schema describes, or `submit` if the task is done."
 
 
 def _tool_schema(name: str, description: str, argument: str) -> dict[str, Any]:
@@ -37,23 +39,17 @@ def _tool_schema(name: str, description: str, argument: str) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": parameters}
 
 
-_TOOLS = (
-    _tool_schema("bash", "Run a command. Gives its exit code and what it printed.", "command"),
-    _tool_schema("submit", "End the task, with a short account of what you did.", "summary"),
-)
+_BASH = _tool_schema("bash", "Run a command. Gives its exit code and what it printed.", "command")
+_SUBMIT = _tool_schema("submit", "End the task, with a short account of what you did.", "summary")
 
 
-class ShellLimits(Record, omit_defaults=False):
+class ShellLimits(LoopLimits, omit_defaults=False):
     """The limits of one shell agent."""
 
-    steps: int = 40
-    """The number of model calls."""
-    cost: float | None = None
-    """The total cost of those calls, in US dollars."""
     command_time: float = 60
-    """The seconds that one command may take."""
+    """The seconds that one command, or one call of an MCP tool, may take."""
     output: int = 16_000
-    """The number of characters of one command's output that the model sees."""
+    """The number of characters of one tool's output that the model sees."""
 
 
 class AgentObserver:
@@ -70,145 +66,118 @@ class AgentObserver:
         """Receive a command's exit code and output, as the model sees them."""
 
 
-@dataclass
-class ShellAgent:
-    """One conversation with a model. `work` can be called again to continue it after any stop or a cancellation."""
+@dataclass(kw_only=True)
+class ShellAgent(AgentLoop):
+    """The agent loop with tools that work in a sandbox. By default they are only `bash` and `submit`."""
 
-    model: Model
     limits: ShellLimits = field(default_factory=ShellLimits)
     observer: AgentObserver = field(default_factory=AgentObserver)
     interactive: bool = False
     """Whether a user is present. A reply that calls no tool is then a message for the user, and not a format error."""
-    messages: list[ChatMessage] = field(default_factory=list)
-    spend: Spend = field(default_factory=Spend)
+    has_editor: bool = False
+    mcp_servers: Sequence[McpServer] = ()
+    """Their commands and addresses are those inside the sandbox, which needs the option `gateway`."""
+    skills_dir: str | None = None
     summary: str = ""
-    """What the model passed to `submit`."""
-    steps: int = 0
+    """What the model passed to `submit`, or its refusal."""
     commands: int = 0
     failed_commands: int = 0
-    format_errors: int = 0
+    _unready_starts: int = 0
+    """How many times the work began, and the MCP servers did not become ready."""
 
     async def work(self, instruction: str, sandbox: Sandbox) -> StopReason:
-        """Carry out an instruction, and return why the agent stopped.
+        """Carry out an instruction in a sandbox, and return why the agent stopped. See `AgentLoop.run`."""
+        system = _SYSTEM_PROMPT + (_INTERACTIVE_PROMPT if self.interactive else _UNATTENDED_PROMPT)
+        if self.skills_dir:
+            system += "\n\n" + await describe_skills(sandbox, self.skills_dir)
 
-        The caller enforces the time limit. A provider's failure, or its rejection of a request, is raised.
-        """
-        self.messages.append({"role": "user", "content": instruction})
-        consecutive_errors = 0
-        while True:
-            limit = self._limit_reached()
-            if limit is not None:
-                return limit
-            try:
-                reply = await self._call_model()
-            except ContextWindowError:
-                return "context window"
-            if self.interactive and reply.text.strip() and not reply.tool_calls:
-                return "submitted"
+        bash = Tool(_BASH, partial(self._run_bash, sandbox), _check_bash_arguments)
+        submit = Tool(_SUBMIT, self._submit, check_arguments=lambda arguments: None)
+        editor = [editor_tool(sandbox)] if self.has_editor else []
+        async with self._open_mcp_tools(sandbox, [bash, submit, *editor]) as mcp_tools:
+            more_tools = [self._supervised(tool) for tool in (*editor, *mcp_tools)]
+            advice = _FORMAT_ADVICE_WITH_MORE_TOOLS if more_tools else _FORMAT_ADVICE
+            setup = AgentSetup(system, [bash, submit, *more_tools], self.interactive, advice)
+            reason = await self.run(instruction, setup)
+        if reason == "refusal":
+            self.summary = self.last_text
+        return reason
 
-            format_error = _find_format_error(reply)
-            if format_error is not None:
-                self._report_format_error(reply.tool_calls, format_error)
-                consecutive_errors += 1
-                if consecutive_errors == _MAX_CONSECUTIVE_FORMAT_ERRORS:
-                    return "format errors"
-                continue
+    def raise_if_servers_were_late(self) -> None:
+        """Call this after an attempt. If the time ran out while the servers started, the model is not to blame."""
+        if self._unready_starts:
+            raise OutsideError("task", "the agent's time ran out before the task's MCP servers had answered")
 
-            consecutive_errors = 0
-            submitted = await self._run_tool_calls(reply.tool_calls, sandbox)
-            if submitted:
-                return "submitted"
-
-    def _limit_reached(self) -> StopReason | None:
-        if self.limits.cost is not None:
-            # A replayed call counts at its original cost, so that a replay stops where the recording did.
-            spent = self.spend.first_cost.usd if self.spend.usage.calls else 0
-            if spent is None:
-                problem = f"{self.model.name} has no known price, so a limit on cost cannot be kept"
-                Caller().halt(f"{problem}: set `prices` under [models.NAME] in the config", is_usage_error=True)
-            elif spent >= self.limits.cost:
-                return "cost limit"
-        if self.steps >= self.limits.steps:
-            return "step limit"
-        return None
-
-    async def _call_model(self) -> Reply:
-        mode_prompt = _INTERACTIVE_PROMPT if self.interactive else _UNATTENDED_PROMPT
-        reply = await self.model.chat(self.messages, system=_SYSTEM_PROMPT + mode_prompt, tools=_TOOLS)
-        self.steps += 1
-        self.spend += reply.call.spend
-        text = reply.text.strip()
-        # Providers reject a history that contains an empty message. One that holds only thinking is not empty.
-        if content_text(reply.message["content"]).strip() or reply.tool_calls:
-            self.messages.append(reply.message)
+    def on_text(self, text: str) -> None:
         if text:
             self.observer.on_text(text)
-        return reply
 
-    def _report_format_error(self, calls: Sequence[ToolCall], problem: str) -> None:
-        self.format_errors += 1
-        text = f"{problem} Nothing was run. Call `bash` with a `command`, or `submit` if the task is done."
-        if calls:
-            self.messages.extend(_tool_result(call, text) for call in calls)
-        else:
-            self.messages.append({"role": "user", "content": text})
+    @asynccontextmanager
+    async def _open_mcp_tools(self, sandbox: Sandbox, other_tools: list[Tool]) -> AsyncIterator[list[Tool]]:
+        if not self.mcp_servers:
+            yield []
+            return
+        self._unready_starts += 1
+        from trialkit.agents.tools.mcp_tools import open_mcp_tools
 
-    async def _run_tool_calls(self, calls: Sequence[ToolCall], sandbox: Sandbox) -> bool:
-        """Run the calls in order, and return whether one of them was `submit`."""
-        # Every call gets a placeholder result first, so that the history stays valid if this is cancelled midway.
-        results = [_tool_result(call, "This was not run to its end.") for call in calls]
-        self.messages.extend(results)
-        for call, result in zip(calls, results, strict=True):
-            if call.name == "submit":
-                self.summary = str(_get_argument(call, "summary") or "")
-                self.observer.on_text(self.summary)
-                result["content"] = "Submitted."
-                return True
+        taken_names = [tool.name for tool in other_tools]
+        seconds = self.limits.command_time or None
+        try:
+            # As in Harbor, a tool's crash is shown to the model, which may still solve the task.
+            async with open_mcp_tools(
+                self.mcp_servers, taken_names, sandbox=sandbox, call_seconds=seconds, raise_crashes=False
+            ) as tools:
+                self._unready_starts -= 1
+                yield tools
+        except McpServerError as error:
+            raise OutsideError("task", str(error)) from None
 
-            command = call.arguments["command"]
-            refusal = self.observer.review_command(command)
-            if refusal:
-                result["content"] = refusal
-                break
-            observation = await self._run_command(command, sandbox)
-            result["content"] = observation
+    def _supervised(self, tool: Tool) -> Tool:
+        """Treat a tool's calls like commands: the observer can refuse them, and long output is cut."""
+
+        async def run(call: ToolCall) -> ToolResult:
+            objection = self.observer.review_command(f"{call.name} {to_text(call.arguments)}")
+            if objection:
+                return ToolResult(objection, then="skip other calls")
+            result = await tool.run(call)
+            observation = truncate_middle(result.text, self.limits.output)
             self.observer.on_observation(observation)
-        return False
+            return ToolResult(observation)
 
-    async def _run_command(self, command: str, sandbox: Sandbox) -> str:
+        return replace(tool, run=run)
+
+    async def _run_bash(self, sandbox: Sandbox, call: ToolCall) -> ToolResult:
+        command = call.arguments["command"]
+        objection = self.observer.review_command(command)
+        if objection:
+            return ToolResult(objection, then="skip other calls")
         self.commands += 1
         max_bytes = _MAX_BYTES_PER_CHARACTER * self.limits.output
         result = await sandbox.run(command, self.limits.command_time, max_output=max_bytes)
         if result.exit_code != 0:
             self.failed_commands += 1
-        return _format_observation(result, self.limits)
+        observation = _format_observation(result, self.limits)
+        self.observer.on_observation(observation)
+        return ToolResult(observation)
+
+    async def _submit(self, call: ToolCall) -> ToolResult:
+        self.summary = str(_get_argument(call.arguments, "summary") or "")
+        self.observer.on_text(self.summary)
+        return ToolResult("Submitted.", then="finish")
 
 
-def _find_format_error(reply: Reply) -> str | None:
-    """Return what the model should be told if its reply cannot be acted on, or None if it can."""
-    if reply.finish_reason == "length":  # A command that was cut short may still parse, but must not run.
-        return "Your reply was cut off at its limit of tokens: work in smaller pieces."
-    if not reply.tool_calls:
-        return "Your reply called no tool."
-    for call in reply.tool_calls:
-        if call.name not in ("bash", "submit"):
-            return f'There is no tool "{call.name}".'
-        if call.name == "bash":
-            command = _get_argument(call, "command")
-            if not isinstance(command, str) or not command.strip():
-                return 'The arguments of `bash` are a JSON object such as {"command": "ls"}.'
-    return None
-
-
-def _get_argument(call: ToolCall, name: str) -> Any:
-    """Return one argument of a call, or None if it is missing or the arguments are not a JSON object."""
-    if not isinstance(call.arguments, dict):
+def _check_bash_arguments(arguments: Any) -> str | None:
+    command = _get_argument(arguments, "command")
+    if isinstance(command, str) and command.strip():
         return None
-    return call.arguments.get(name)
+    return 'The arguments of `bash` are a JSON object such as {"command": "ls"}.'
 
 
-def _tool_result(call: ToolCall, text: str) -> ChatMessage:
-    return {"role": "tool", "tool_call_id": call.id, "content": text}
+def _get_argument(arguments: Any, name: str) -> Any:
+    """Return one argument of a call, or None if it is missing or the arguments are not a JSON object."""
+    if not isinstance(arguments, dict):
+        return None
+    return arguments.get(name)
 
 
 def _format_observation(result: CommandResult, limits: ShellLimits) -> str:

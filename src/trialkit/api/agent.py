@@ -8,13 +8,13 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from trialkit.agents.loop import StopReason
 from trialkit.agents.shell import AgentObserver as AgentObserver
-from trialkit.agents.shell import ShellAgent, StopReason
 from trialkit.api.stored_run import store_folder
 from trialkit.bench.changed_tasks import find_tasks_naming_changes
+from trialkit.bench.shell_agents import create_shell_agent, is_shell_agent, normalize_shell_name, shell_sandbox_options
 from trialkit.bench.spec import BenchOptions, get_task_source, plan_benchmark_task, resolve_limits
 from trialkit.errors import UsageError, quote_names
-from trialkit.models.client import Model
 from trialkit.models.providers import resolve_endpoint
 from trialkit.project.config import find_config
 from trialkit.records.chat_messages import ChatMessage
@@ -43,6 +43,7 @@ class AgentRequest(Record, kw_only=True):
     """The arguments of `trialkit agent`. `resume` goes with neither `task` nor `workspace`."""
 
     options: BenchOptions
+    agent: str | None = None
     task: str | None = None
     workspace: str | None = None
     resume: str | None = None
@@ -94,14 +95,18 @@ class AgentSession:
         model_name, effort = _choose_model(self._options, saved, self._task)
         resolve_endpoint(model_name, project.settings.models)  # Reject an unknown model before a sandbox starts.
         saved_task = None if task_source is None else get_task_source(self._task)
-        self.saved = replace(saved, model=model_name, effort=effort, task=saved_task)
-        self.plan = plan_benchmark_task(self._task, project.settings.sandbox, self._options)
+        agent_name = _choose_agent(request.agent or saved.agent)
+        self.saved = replace(saved, model=model_name, effort=effort, agent=agent_name, task=saved_task)
+        sandbox_options = shell_sandbox_options(self._task)
+        self.plan = plan_benchmark_task(self._task, project.settings.sandbox, self._options, sandbox_options)
 
-        model = Model(model_name, {"reasoning_effort": effort})
         limits = resolve_limits(self._options, self._task)
         is_chat = request.task is None
-        messages = cast(list[ChatMessage], saved.messages)  # They are stored as plain dicts, so that no key is lost.
-        self.agent = ShellAgent(model, limits, observer, is_chat, messages, saved.spend)
+        self.agent = create_shell_agent(agent_name, self._task, model_name, effort, limits)
+        self.agent.observer = observer
+        self.agent.interactive = is_chat
+        self.agent.spend = saved.spend
+        self.agent.messages = cast(list[ChatMessage], saved.messages)  # Stored as plain dicts, so that no key is lost.
 
         # The agent's changes are the difference between the initial and the current files.
         self._files_on_disk = {part: self._sessions.files(saved.id, part) for part in ("start", "workspace")}
@@ -135,6 +140,7 @@ class AgentSession:
         if self.plan.needs_validation:
             self._runner.run(validate_solution(self.plan))
         result = self._runner.run(run_attempt(self.plan, work, timeout=timeout))
+        self.agent.raise_if_servers_were_late()
         early_stops = [reason for reason in stop_reasons if reason != "submitted"]
         stop_reason = early_stops[0] if early_stops else "submitted"
         return stop_reason, result
@@ -224,6 +230,14 @@ class AgentSession:
             # The error for an exceeded limit advises changing a task's settings, which a chat does not have.
             problem = snapshot.describe_exceeded_limit() if snapshot.over_limit else str(error)
             raise UsageError(f"{origin} cannot be copied: {problem}. Name another folder with --workspace") from None
+
+
+def _choose_agent(name: str) -> str:
+    if not is_shell_agent(name):
+        raise UsageError(
+            f'this command runs only the shell agent, as in --agent shell+editor. For "{name}", use `bench`'
+        )
+    return normalize_shell_name(name)
 
 
 def _choose_model(options: BenchOptions, saved: SavedSession, task: Task) -> tuple[str, str | None]:

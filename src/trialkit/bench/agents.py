@@ -6,10 +6,11 @@ from typing import Any
 
 from trialkit.agents.programs import create_program_agent
 from trialkit.agents.shell import ShellAgent, ShellLimits
+from trialkit.bench.shell_agents import create_shell_agent, is_shell_agent, shell_sandbox_options
 from trialkit.bench.spec import AGENTS_WITHOUT_MODEL
 from trialkit.errors import OutsideError
-from trialkit.models.client import Model
-from trialkit.models.provider_errors import RequestError
+from trialkit.models.provider_errors import RequestError, is_refusal
+from trialkit.records.spans import Span
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.task import Task
 from trialkit.tasks.time_limit import agent_clock
@@ -18,12 +19,12 @@ from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import current_step
 from trialkit.values.text import truncate_middle
 
-_PROGRAM_STOP_REASONS = {"finished": "submitted", "steps": "step limit", "cost": "cost limit"}
+_PROGRAM_STOP_REASONS = {"steps": "step limit", "cost": "cost limit", "tokens": "token limit"}
 _MAX_SUMMARY_CHARACTERS = 4000
 
 
 class BenchmarkAgent:
-    """The agent of one attempt. Its limits on model calls and cost cover all of a task's steps together."""
+    """The agent of one attempt. Its limits on model calls, tokens and cost cover all of a task's steps together."""
 
     def __init__(
         self, task: Task, agent: str, *, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
@@ -35,13 +36,14 @@ class BenchmarkAgent:
         self.seconds: float | None = None
         """The time that it has worked. None until it has started."""
         self._stop_reasons: list[str] = []
+        self._task = task
 
         # At most one of these three is set. With none, this is the `nop` agent, which does nothing.
         self.shell = None
         self.oracle = None
         self._program = None
-        if agent == "shell":
-            self.shell = ShellAgent(Model(model or "", {"reasoning_effort": effort}), limits)
+        if is_shell_agent(agent):
+            self.shell = create_shell_agent(agent, task, model or "", effort, limits)
         elif agent == "oracle":
             self.oracle = Oracle(task)
         elif agent not in AGENTS_WITHOUT_MODEL:
@@ -52,6 +54,8 @@ class BenchmarkAgent:
     @property
     def sandbox_options(self) -> dict[str, Any]:
         """What the agent needs of its sandbox."""
+        if self.shell:
+            return shell_sandbox_options(self._task)
         return self._program.options if self._program else {}
 
     @property
@@ -92,11 +96,7 @@ class BenchmarkAgent:
         if self._program:
             result = await self._program.work(instruction, sandbox)
             self.summary = truncate_middle(result.output, _MAX_SUMMARY_CHARACTERS)
-            if result.reason in _PROGRAM_STOP_REASONS:
-                return _PROGRAM_STOP_REASONS[result.reason]
-            if _provider_has_failed():
-                return "provider error"
-            return "request error" if _last_request_was_rejected() else "error"
+            return _explain_program_stop(result.reason)
         if self.shell:
             return await self._run_shell_agent(self.shell, instruction, sandbox)
         if self.oracle:
@@ -113,13 +113,28 @@ class BenchmarkAgent:
         return reason
 
 
-def _last_request_was_rejected() -> bool:
-    """Whether the provider answered the agent's latest model call with a status from 400 to 499."""
+def _explain_program_stop(program_reason: str) -> str:
+    """Return the stop reason of an agent program. Its exit code does not tell why it ended, but its last call may."""
+    if program_reason in _PROGRAM_STOP_REASONS:
+        return _PROGRAM_STOP_REASONS[program_reason]
+    last_call = _find_last_model_call()
+    last_error = (last_call and last_call.error) or ""
+    was_filtered = last_call and last_call.call and last_call.call.finish_reason == "content_filter"
+    if was_filtered or is_refusal(last_error):
+        return "refusal"
+    if program_reason == "finished":
+        return "submitted"
+    if _provider_has_failed():
+        return "provider error"
+    return "request error" if "HTTP 4" in last_error else "error"
+
+
+def _find_last_model_call() -> Span | None:
     step = current_step()
     if step is None:
-        return False
+        return None
     calls = [span for span in step.trial_state.spans.values() if span.call]
-    return bool(calls) and "HTTP 4" in (calls[-1].error or "")
+    return calls[-1] if calls else None
 
 
 def _provider_has_failed() -> bool:

@@ -37,6 +37,10 @@ def agent(
     task: Annotated[str | None, Parameter(help="The task: a sentence, a file or a folder. Omit it to chat.")] = None,
     /,
     *,
+    agent: Annotated[
+        str | None,
+        Parameter(group=GROUPS["What"], metavar="NAME", help="shell, with any of +editor, +caching and +compaction."),
+    ] = None,
     workspace: Annotated[
         str | None, Parameter(group=GROUPS["What"], metavar="DIR", help="Work on a copy of this folder.")
     ] = None,
@@ -55,7 +59,13 @@ def agent(
         return 0
     options = decode_flags(BenchOptions, flags)
     request = AgentRequest(
-        options=options, task=task, workspace=workspace, resume=resume, sandbox=flags.get("sandbox"), config=config
+        options=options,
+        agent=agent,
+        task=task,
+        workspace=workspace,
+        resume=resume,
+        sandbox=flags.get("sandbox"),
+        config=config,
     )
     timeout = options.timeout
     if not yes and timeout is None:

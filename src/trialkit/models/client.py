@@ -93,9 +93,10 @@ class Model:
     ) -> Reply:
         """Send text, or a list of messages and earlier replies.
 
-        `tools` are functions or dicts, and `schema` is a type or a JSON Schema. `max_tokens` and `reasoning_effort` are
-        translated for each provider, and other options are sent as they are. A reply that does not match the schema
-        fails the trial. A request that the provider rejects raises RequestError or its subclass ContextWindowError.
+        `tools` are functions or dicts, and `schema` is a type or a JSON Schema. `max_tokens`, `reasoning_effort` and
+        `prompt_caching` are translated for each provider, and other options are sent as they are. A reply that does not
+        match the schema fails the trial. A request that the provider rejects raises RequestError or its subclass
+        ContextWindowError.
         """
         reply_schema = None if schema is None else ReplySchema(schema)
         conversation = build_messages(messages, system, images)
@@ -212,6 +213,7 @@ def _build_body(endpoint: Endpoint, wire: ChatFormat, prompt: Prompt, options: J
     reasoning_effort = options.pop("reasoning_effort", None)
     max_tokens = options.pop("max_tokens", None)
     prompt = replace(prompt, reasoning_effort=reasoning_effort, max_tokens=max_tokens, model=endpoint.model)
+    prompt = replace(prompt, caching=bool(options.pop("prompt_caching", False)))
     body = wire.build_request(prompt)
     for usual_name, hosted_name in _find_renamed_fields(endpoint, wire).items():
         if usual_name in body:

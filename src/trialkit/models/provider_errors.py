@@ -40,6 +40,13 @@ _TOO_LONG = re.compile(
     r"|request too large|too many input tokens",
     re.IGNORECASE,
 )
+_BLOCKED_CONTENT = re.compile(
+    r"content management policy|ResponsibleAIPolicyViolation"  # Azure
+    r"|violating our usage polic|rejected as a result of our safety system|flagged for possible"  # OpenAI
+    r"|blocked by content filtering policy"  # Anthropic
+    r"|input was flagged",  # OpenRouter
+    re.IGNORECASE,
+)
 _MENTIONS_SCHEMA = re.compile(r"json.schema|response.format|output.format|structured.output", re.IGNORECASE)
 _RETRY_IN = re.compile(r"(?:retry|try again) in ((?:\d+(?:\.\d+)?(?:ms|s|m|h))+)\b")
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
@@ -107,6 +114,11 @@ def classify_error(status: int, headers: Mapping[str, str], body: Any) -> Provid
     wait = _requested_wait(headers, text)
     kind = _error_kind(status, text, wait, may_retry=headers.get("x-should-retry") != "false")
     return ProviderError(kind, message, status, wait)
+
+
+def is_refusal(message: str) -> bool:
+    """Return whether the message of a rejected request says that a content filter blocked it."""
+    return _BLOCKED_CONTENT.search(message) is not None
 
 
 def may_reject_schema(error: ProviderError) -> bool:

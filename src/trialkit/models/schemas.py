@@ -144,7 +144,29 @@ def tool_definition(tool: Any) -> Json:
     return {"parameters": parameters} | fields
 
 
+class FunctionArguments:
+    """Converts the JSON arguments of a tool call to the types of a function's parameters."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._type = _struct_of_parameters(function)
+
+    def convert(self, arguments: Json) -> dict[str, Any]:
+        """Return the function's keyword arguments. Raises ValueError, which says what does not match."""
+        for name in arguments:
+            if name not in self._type.__struct_fields__:
+                raise ValueError(f"there is no parameter `{name}`")
+        encoded = msgspec.json.encode(arguments)
+        converted = msgspec.json.decode(encoded, type=self._type, dec_hook=_decode_pydantic, strict=False)
+        return {name: getattr(converted, name) for name in arguments}
+
+
 def _schema_of_parameters(function: Callable[..., Any]) -> Json:
+    schema = schema_of_type(_struct_of_parameters(function))
+    schema.pop("title", None)
+    return schema
+
+
+def _struct_of_parameters(function: Callable[..., Any]) -> type[msgspec.Struct]:
     fields = []
     for name, parameter in read_signature(function).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -152,9 +174,7 @@ def _schema_of_parameters(function: Callable[..., Any]) -> Json:
         # UNSET makes a field optional without putting its default value in the schema.
         default = msgspec.NODEFAULT if parameter.default is parameter.empty else msgspec.UNSET
         fields.append((name, _type_of_parameter(function, parameter), default))
-    schema = schema_of_type(msgspec.defstruct("Arguments", fields, kw_only=True))
-    schema.pop("title", None)
-    return schema
+    return msgspec.defstruct("Arguments", fields, kw_only=True)
 
 
 def _type_of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:

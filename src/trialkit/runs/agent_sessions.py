@@ -24,6 +24,8 @@ class SavedSession(Record, kw_only=True):
     id: str
     model: str
     effort: str | None = None
+    agent: str = "shell"
+    """The shell agent's name, with its options."""
     updated: float = 0
     task: str | None = None
     """The task that it began with: either a task's path, or an instruction."""

@@ -148,6 +148,7 @@ class Limits(Record, forbid_unknown_fields=True):
     steps: PositiveInt | None = None
     time: TimeLimit | None = None
     cost: Annotated[float, Meta(ge=0)] | None = None
+    tokens: PositiveInt | None = None
     command_time: TimeLimit | None = None
     output: PositiveInt | None = None
 

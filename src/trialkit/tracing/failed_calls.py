@@ -13,6 +13,9 @@ from trialkit.records.failures import Failure
 from trialkit.records.spans import CLOSED_EARLY, Span, is_embedding
 from trialkit.values.jsonable import to_text
 
+HANDLED_ATTRIBUTE = "handled"
+"""Marks a rejected call that trialkit's agent loop has dealt with, by compacting its context or reporting a refusal."""
+
 _FALLBACK_OVERLAP = 0.5
 """The share of its words that a prompt must keep when it is rewritten for another model."""
 _SHORTENED_OVERLAP = 0.9
@@ -21,7 +24,7 @@ _SHORTENED_OVERLAP = 0.9
 
 def find_unrecovered_failure(spans: Iterable[Span]) -> Failure | None:
     """The first failed model call among these spans that no other call made up for."""
-    calls = [_Call(span) for span in spans if span.call]
+    calls = [_Call(span) for span in spans if span.call and not span.attributes.get(HANDLED_ATTRIBUTE)]
     answered = [call for call in calls if call.answered]
     if len(answered) == len(calls):
         return None

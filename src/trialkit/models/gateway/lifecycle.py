@@ -100,16 +100,17 @@ def gateway(
     sandbox: GatewaySandbox | None = None,
     max_steps: int | None = None,
     max_cost: float | None = None,
+    max_tokens: int | None = None,
 ) -> Gateway:
     """Let another process call models as this trial, for the length of a `with` or `async with` block.
 
     The block gets the environment variables to start the process with: base URLs on loopback, or inside `sandbox`, and
     a token in place of each key. With `model`, every call goes to that model. `max_steps` limits the number of calls,
-    and `max_cost` their dollars.
+    `max_cost` their dollars, and `max_tokens` their input and output tokens together.
     """
     if not isinstance(model, str | None):
         raise UsageError(f'a gateway\'s model is a name such as "openai/gpt-5-mini", not {model!r}')
-    return Gateway(model, sandbox, AgentLimits(max_steps, max_cost))
+    return Gateway(model, sandbox, AgentLimits(max_steps, max_cost, max_tokens))
 
 
 async def _run_on_server_loop(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""Limits on how many model calls one agent may make, and how much they may cost."""
+"""Limits on how many model calls one agent may make, and on their tokens and cost."""
 
 import asyncio
 import math
@@ -7,10 +7,13 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from trialkit.errors import UsageError
+from trialkit.models.caller import Caller
 from trialkit.records.spans import ModelCallInfo
 from trialkit.values.text import pluralize
 
-Limit = Literal["steps", "cost"]
+Limit = Literal["steps", "cost", "tokens"]
+
+NO_TOKEN_COUNTS = "gave no token counts, so a limit on tokens cannot be kept: limit the steps instead"
 
 
 class LimitReached(Exception):
@@ -22,22 +25,28 @@ class LimitReached(Exception):
 
 
 class AgentLimits:
-    """Counts one agent's calls and dollars against its limits. Use it from one event loop only.
+    """Counts one agent's calls, tokens and dollars against its limits. Use it from one event loop only.
 
     Unlike the run's budget, this counts a replayed call at its original cost, so a replay stops at the same place.
     """
 
-    def __init__(self, steps: int | None = None, cost: float | None = None) -> None:
-        """`steps` is a number of model calls, and `cost` is in US dollars. Raises UsageError for a bad limit."""
+    def __init__(self, steps: int | None = None, cost: float | None = None, tokens: int | None = None) -> None:
+        """`steps` counts model calls, `cost` US dollars, and `tokens` input and output. A bad one is a UsageError."""
         if not _is_valid_limit(steps, (int,)):
             raise UsageError(f"a limit on steps is a whole number from 0 up, not {steps!r}")
         if not _is_valid_limit(cost, (int, float)):
             raise UsageError(f"a limit on cost is a number from 0 up, not {cost!r}")
+        if not _is_valid_limit(tokens, (int,)):
+            raise UsageError(f"a limit on tokens is a whole number from 0 up, not {tokens!r}")
         self.needs_prices = cost is not None
         self.calls = 0
         """How many calls have been answered."""
         self._max_steps = math.inf if steps is None else steps
         self._max_cost = math.inf if cost is None else cost
+        self._max_tokens = math.inf if tokens is None else tokens
+        self._tokens = 0
+        self._most_tokens = 0
+        self._uncounted_model: str | None = None  # A model that has answered without token counts.
         self._spent = 0.0
         self._highest_cost = 0.0
         self._in_flight: set[asyncio.Future[None]] = set()
@@ -52,6 +61,10 @@ class AgentLimits:
             raise LimitReached("steps", f"the limit of {pluralize(int(self._max_steps), 'model call')} is reached")
         if self._spent >= self._max_cost or math.isclose(self._spent, self._max_cost):
             raise LimitReached("cost", f"the limit of ${self._max_cost:g} is reached")
+        if self._tokens >= self._max_tokens:
+            raise LimitReached("tokens", f"the limit of {self._max_tokens:,} tokens is reached")
+        if self._uncounted_model is not None and self._max_tokens < math.inf:
+            Caller().halt(f"{self._uncounted_model} {NO_TOKEN_COUNTS}", is_usage_error=True)
 
         call_ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._in_flight.add(call_ended)
@@ -62,10 +75,12 @@ class AgentLimits:
             call_ended.set_result(None)
 
     def _has_room(self) -> bool:
-        """Whether something will be left even if each call in flight costs as much as the most expensive so far."""
-        if self.needs_prices and self.calls == 0:
-            return False  # Until one call has ended, there is no cost to go by.
+        """Whether something will be left even if each call in flight uses as much as the largest so far."""
+        if self.calls == 0 and (self.needs_prices or self._max_tokens < math.inf):
+            return False  # Until one call has ended, there is nothing to go by.
         in_flight = len(self._in_flight)
+        if self._tokens + in_flight * self._most_tokens >= self._max_tokens:
+            return False
         reserved = in_flight * self._highest_cost
         return self.calls + in_flight < self._max_steps and self._spent + reserved < self._max_cost
 
@@ -79,6 +94,14 @@ class AgentLimits:
         self.calls += 1
         self._spent += usd
         self._highest_cost = max(self._highest_cost, usd)
+
+        tokens = call.usage.input_tokens + call.usage.output_tokens
+        if not call.has_token_counts:
+            if call.finish_reason:
+                self._uncounted_model = call.model
+            tokens = self._most_tokens  # A stream that the program stopped reading is not free either.
+        self._tokens += tokens
+        self._most_tokens = max(self._most_tokens, tokens)
 
 
 def _is_valid_limit(value: float | None, types: tuple[type, ...]) -> bool:

@@ -1,6 +1,7 @@
 """The wire format of Anthropic's Messages API, in which a message's content is a list of typed blocks."""
 
 from trialkit.models.wires.anthropic_schemas import fit_schema
+from trialkit.models.wires.prompt_caching import blocks_to_mark
 from trialkit.models.wires.usage_fields import read_reported_cost
 from trialkit.models.wires.wire_format import ChatFormat, ParsedReply, Prompt, Provider
 from trialkit.records.chat_messages import (
@@ -59,6 +60,9 @@ class AnthropicMessages(ChatFormat):
     def build_request(self, prompt: Prompt) -> Json:
         prompt = fit_schema(prompt)
         system, messages = _build_messages(prompt.messages)
+        if prompt.caching:
+            for blocks in blocks_to_mark(system, messages):
+                blocks[-1] = {"cache_control": {"type": "ephemeral"}} | blocks[-1]
         max_tokens = DEFAULT_MAX_TOKENS if prompt.max_tokens is None else prompt.max_tokens
         body: Json = {"messages": messages, "max_tokens": max_tokens}
         if system:

@@ -39,6 +39,7 @@ _FINISH_REASONS = {
     "stop_criteria_met": "stop",
     "max_tokens": "length",
     "content_filtered": "content_filter",
+    "refusal": "content_filter",
     "error_toxic": "content_filter",
 }
 

@@ -2,6 +2,7 @@
 
 from trialkit.errors import UsageError
 from trialkit.models.wires.anthropic_schemas import fit_schema
+from trialkit.models.wires.prompt_caching import blocks_to_mark
 from trialkit.models.wires.wire_format import Prompt
 from trialkit.records.chat_messages import ChatMessage, read_tool_calls
 from trialkit.values.json_data import Json
@@ -38,6 +39,10 @@ def build_request(prompt: Prompt, native_key: str) -> Json:
             messages[-1]["content"].extend(blocks)
         elif blocks:
             messages.append({"role": role, "content": blocks})
+
+    if prompt.caching and "anthropic." in prompt.model:  # A model with no prompt cache rejects a cache point.
+        for marked in blocks_to_mark(system, messages):
+            marked.append({"cachePoint": {"type": "default"}})
 
     body: Json = {"messages": messages}
     if system:

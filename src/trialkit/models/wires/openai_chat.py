@@ -95,6 +95,8 @@ class OpenAIChat(ChatFormat):
             body["reasoning_effort"] = prompt.reasoning_effort
         if prompt.max_tokens is not None:
             body["max_tokens"] = prompt.max_tokens
+        if prompt.caching and prompt.model.startswith("anthropic/"):  # OpenRouter places the breakpoint itself.
+            body["cache_control"] = {"type": "ephemeral"}
         return body
 
     def with_usage_requested(self, body: Json) -> Json | None:
@@ -194,9 +196,11 @@ def _read_text(message: Json) -> str:
 
 def _read_finish_reason(choice: Json, *, has_tool_calls: bool, streamed: bool) -> str:
     message = choice.get("message") or {}
-    if message.get("refusal"):
-        return "content_filter"
     reason: str = choice.get("finish_reason") or ""
+    # Servers that translate another API pass on its word, or add a cause: "content_filter: PROHIBITED_CONTENT".
+    is_filtered = reason.startswith("content_filter") or "refusal" in (reason, choice.get("native_finish_reason"))
+    if is_filtered or message.get("refusal"):
+        return "content_filter"
     # Some servers give no reason. That is harmless in a whole body, but in a stream it means that the stream was cut.
     if not reason and message and not streamed:
         reason = "stop"

@@ -59,6 +59,8 @@ class Prompt(Record):
     """Whether OpenAI's strict mode supports the schema."""
     reasoning_effort: str | None = None
     max_tokens: int | None = None
+    caching: bool = False
+    """Whether to ask for Anthropic's prompt cache. Other models cache without being asked, or not at all."""
     model: str = ""
     """For a format in which models differ in what they accept. `address_request` puts the name in the request."""
 
