@@ -10,12 +10,14 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
+from markdown_it import MarkdownIt
+
 import trialkit as tk
 from trialkit.builtin import load_data, require_complete
 
 # The benchmark's prompt is the start of a function. A chat model also has to be told what to do with it.
 PROMPT = "Complete this Python function. Reply with the whole function in one code block.\n\n```python\n{prompt}```"
-CODE_BLOCK = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
+FUTURE_IMPORT = re.compile(r"^from __future__ .*\n", re.MULTILINE)
 
 # The limit is on CPU time, so that a busy machine cannot fail a correct solution.
 CPU_SECONDS = 10
@@ -70,13 +72,12 @@ async def correct(output: str, prompt: str, entry_point: str, test: str, sandbox
 
 def build_solution(reply: str, prompt: str, entry_point: str) -> str:
     """Join the prompt and the reply's code, which is either the whole function or only its body."""
-    blocks: list[str] = CODE_BLOCK.findall(reply) or [reply]
+    fences = [token.content for token in MarkdownIt().parse(reply) if token.type == "fence"]
+    blocks = [content for content in fences if content.strip()] or [reply]
     for block in reversed(blocks):
         if re.search(rf"^def {entry_point}\(", block, re.MULTILINE):
-            # The prompt stays, for its imports and its other functions. Python accepts these imports only at the top.
-            future_imports = re.findall(r"^from __future__ .*\n", block, re.MULTILINE)
-            code = re.sub(r"^from __future__ .*\n", "", block, flags=re.MULTILINE)
-            return "".join([*future_imports, prompt, "\n", code])
+            # The prompt stays, for its imports and its other functions. A future import must come before it.
+            return "".join([*FUTURE_IMPORT.findall(block), prompt, "\n", FUTURE_IMPORT.sub("", block)])
 
     body = blocks[0].lstrip("\n")
     if not body.startswith((" ", "\t")):  # Some servers strip the space from the start of a reply.
