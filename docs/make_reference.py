@@ -11,6 +11,7 @@ from typing import get_args
 import msgspec
 
 import trialkit as tk
+from trialkit import builtin
 from trialkit.cli.app import build
 from trialkit.config.options import flag_options
 from trialkit.config.settings import Settings
@@ -61,6 +62,8 @@ ENVIRONMENT_VARIABLES = {
     "TRIALKIT_STORE": "The folder where runs are stored. The default is `.trialkit/` in the project's root.",
     "TRIALKIT_GIT_COMMIT TRIALKIT_GIT_BRANCH TRIALKIT_GIT_DIRTY": "The git state to record if there is no checkout.",
     "TRIALKIT_SHARE_TO TRIALKIT_TOKEN": "The URL and the token of the [team server](sharing.md).",
+    "TRIALKIT_DATA_DIR": "A folder with the [standard benchmarks' data](standard-benchmarks.md#the-data).",
+    "TRIALKIT_DATA_URL": "A mirror from which to download that data.",
     "TRIALKIT_HEAD": "The root of your working tree. trialkit sets it for the `base_setup` command.",
     "NO_COLOR FORCE_COLOR": "Turn coloured output off or on. `FORCE_COLOR=0` turns it off.",
 }
@@ -323,6 +326,9 @@ def iter_python_page():
         yield f"## {title}"
         yield f"See [{page}]({page}.md)."
         yield "\n".join(iter_entries(names.split()))
+    yield "## Standard benchmarks"
+    yield "Copies of the [standard benchmarks](standard-benchmarks.md) import these from `trialkit.builtin`."
+    yield "\n".join(format_entry(name, getattr(builtin, name)) for name in builtin.__all__)
     yield "## Scorers"
     yield "See [scorers](scorers.md) and, for LLM-as-a-judge scorers, [judges](judges.md)."
     yield "\n".join(format_entry(f"tk.scorers.{name}", getattr(tk.scorers, name)) for name in tk.scorers.__all__)

@@ -19,7 +19,7 @@ from trialkit.evals.loading import load_evals
 PINS = {
     "bbh": ("1", "8cf93d13f9956860"),
     "gsm8k": ("1", "23ec1007e374c6a9"),
-    "humaneval": ("1", "b8959a368c0cf45b"),
+    "humaneval": ("1", "cd230e5c6a560b0a"),
     "ifeval": ("1", "b8df5a98bf6a06b5"),
 }
 SHARED_CODE = ["builtin/replies.py", "values/thinking.py"]

@@ -52,13 +52,14 @@ async def correct(output: str, prompt: str, entry_point: str, test: str, sandbox
     solution = build_solution(output, prompt, entry_point)
     await sandbox.write("solution.py", f"{solution}\n{test}\ncheck({entry_point})\n")
 
-    # An exit code of 0 would prove nothing, since the solution could exit before the tests.
+    # An exit code of 0 is not enough, since the solution could exit before the tests.
     started = secrets.token_hex(8)
     finished = secrets.token_hex(8)
-    script = f'print("{started}", flush=True); import solution; print("{finished}")'
+    # Each statement has its own line, because from Python 3.13 a traceback prints the line that failed.
+    script = f'print("{started}", flush=True)\nimport solution\nprint("{finished}")'
     result = await sandbox.run(f"ulimit -S -t {CPU_SECONDS}; python -c '{script}'", timeout=300)
 
-    if finished in result.output:
+    if result.exit_code == 0 and finished in result.output:
         return tk.Score(True)
     if started not in result.output:
         raise RuntimeError(f"Python did not start in the sandbox: {result.output}")
