@@ -9,7 +9,7 @@ from trialkit.promptfoo.js_values import parse_json, stringify
 from trialkit.promptfoo.positions import Position
 from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.promptfoo.scripts.loading import Script, is_script_reference, load_script
-from trialkit.promptfoo.templates.rendering import check_template, render
+from trialkit.promptfoo.templates.rendering import check_strings, check_template, render, render_strings
 from trialkit.scorers.reading import quote
 from trialkit.scorers.verdicts import NoVerdict
 
@@ -43,7 +43,7 @@ async def ask_judge(check: Check, default_prompt: str, variables: dict[str, Any]
     except ValueError:
         prompt = render(template, printable, assertion.context.env)
     else:
-        prompt = stringify(_render_strings(messages, printable, assertion.context))
+        prompt = stringify(render_strings(messages, printable, assertion.context.env))
 
     assert assertion.judge
     response = await assertion.judge.call(ProviderCall(prompt, variables, prompt_template=prompt))
@@ -75,11 +75,9 @@ def _load_rubric_prompt(written: Any, position: Position, context: LoadContext) 
 
     template = _as_text(_read_if_file(written, position, context))
     try:
-        parts = _list_strings(parse_json(template))
+        check_strings(parse_json(template), position, context.problems)
     except ValueError:
-        parts = [template]
-    for part in parts:
-        check_template(part, position, context.problems)
+        check_template(template, position, context.problems)
     return template
 
 
@@ -87,22 +85,6 @@ def _read_if_file(written: Any, position: Position, context: LoadContext) -> Any
     if isinstance(written, str) and written.startswith("file://"):
         return read_file(written, position, context) or ""
     return written
-
-
-def _list_strings(data: Any) -> list[str]:
-    if isinstance(data, dict):
-        data = list(data.values())
-    if isinstance(data, list):
-        return [text for item in data for text in _list_strings(item)]
-    return [data] if isinstance(data, str) else []
-
-
-def _render_strings(data: Any, variables: dict[str, Any], context: LoadContext) -> Any:
-    if isinstance(data, dict):
-        return {key: _render_strings(item, variables, context) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_render_strings(item, variables, context) for item in data]
-    return render(data, variables, context.env) if isinstance(data, str) else data
 
 
 def _make_printable(value: Any) -> Any:

@@ -9,7 +9,7 @@ from trialkit.evals.grading import BadScore
 from trialkit.promptfoo.assertions.check import Assertion, CannotCheck, Check, transform_context
 from trialkit.promptfoo.assertions.registry import ASSERTION_TYPES
 from trialkit.promptfoo.assertions.results import Result, WeightedResult, combine
-from trialkit.promptfoo.assertions.values import has_template_syntax, render_value, script_context
+from trialkit.promptfoo.assertions.values import render_value, script_context
 from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.positions import ConfigDict
 from trialkit.promptfoo.scripts.loading import Script
@@ -38,16 +38,9 @@ class AssertionSet:
                 result = await _run_assertion(member, answer)
                 if weight == 0:
                     result = replace(result, passed=True)
-            parts.append(WeightedResult(result, weight, name_score(member.written, answer.vars, self.context)))
+            name = render(member.written.get("metric") or member.written["type"], answer.vars, self.context.env)
+            parts.append(WeightedResult(result, weight, name))
         return combine(parts, self.written.get("threshold"))
-
-
-def name_score(written: ConfigDict, variables: dict[str, Any], context: LoadContext) -> str:
-    """Return the name under which an assertion is reported: its `metric`, or else its type."""
-    name: str = written.get("metric") or written["type"]
-    if has_template_syntax(name):
-        return render(name, variables, context.env)
-    return name
 
 
 async def _run_assertion(assertion: Assertion, answer: AssertionContext) -> Result:

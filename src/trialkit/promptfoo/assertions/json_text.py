@@ -2,12 +2,13 @@
 
 import json
 import re
-import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from trialkit.promptfoo.assertions.check import CannotCheck
-from trialkit.promptfoo.js_values import parse_json, to_string
+from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.js_values import parse_json
 
 _MAX_OBJECT_CHARACTERS = 100_000
 MAX_LENIENT_CHARACTERS = 300_000
@@ -47,26 +48,10 @@ def parse_yaml(text: str) -> Any:
     with suppress(ValueError):
         return parse_json(text)
 
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    reader = YAML(typ="safe", pure=True)
-    reader.allow_duplicate_keys = True
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _to_json_data(reader.load(text))
-    except (YAMLError, RecursionError, TypeError) as error:
-        raise ValueError(" ".join(str(error).split())) from None
-
-
-def _to_json_data(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {to_string(key): _to_json_data(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_to_json_data(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return str(value)
+        return parse_document(text, Path()).data
+    except DocumentError as error:
+        raise ValueError(str(error)) from None
 
 
 def _measure_braces(text: str) -> tuple[int, int]:
@@ -81,8 +66,6 @@ def _measure_braces(text: str) -> tuple[int, int]:
 
 def _read_leniently(text: str) -> Any:
     with_yaml_comments = _STRING_URL_OR_COMMENT.sub(lambda match: "#" if match["comment"] else match[0], text)
-    if "&" in text and re.search(r"[\s,\[{]\*\w", text):
-        return None  # YAML's aliases can make a short text expand without limit.
     try:
         return parse_yaml(with_yaml_comments)
     except ValueError:

@@ -1,14 +1,12 @@
 """An assertion's `value`: plain data, a template, the content of a file, or a script that computes it."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialkit.evals.parameters import format_path
-from trialkit.promptfoo.assertions.json_text import parse_yaml
 from trialkit.promptfoo.context import AssertionContext, LoadContext
+from trialkit.promptfoo.documents.files import DOCUMENT_SUFFIXES, find_files, load_reference, read_text
 from trialkit.promptfoo.positions import ConfigDict, Position
 from trialkit.promptfoo.scripts.loading import Script, is_script_reference, load_script
-from trialkit.promptfoo.templates.rendering import check_template, render
+from trialkit.promptfoo.templates.rendering import check_template, has_tags, render
 
 
 class Template(NamedTuple):
@@ -40,10 +38,6 @@ def render_value(value: Any, answer: AssertionContext, context: LoadContext) -> 
     if isinstance(value, list):
         return [render_value(item, answer, context) for item in value]
     return value
-
-
-def has_template_syntax(text: str) -> bool:
-    return "{{" in text or "{%" in text or "{#" in text
 
 
 def script_context(written: ConfigDict, answer: AssertionContext) -> dict[str, Any]:
@@ -78,17 +72,10 @@ def script_context(written: ConfigDict, answer: AssertionContext) -> dict[str, A
 
 def read_file(reference: str, position: Position, context: LoadContext) -> str | None:
     """Return the text of a `file://` reference, or None after noting a problem."""
-    file = (context.folder / reference.removeprefix("file://")).resolve()
-    try:
-        text = file.read_bytes().decode("utf-8-sig")
-    except OSError as error:
-        context.problems.add(position, f"{format_path(file)} cannot be read: {error.strerror}")
-        return None
-    except UnicodeDecodeError:
-        context.problems.add(position, f"{format_path(file)} is not UTF-8 text. Save it as UTF-8")
-        return None
-    context.files.add(file)
-    return text
+    files = find_files(reference, position, context)
+    if len(files) > 1:
+        context.problems.add(position, f'"{reference}" must name one file, and it matches {len(files)}')
+    return read_text(files[0], position, context) if files else None
 
 
 def _load_item(written: Any, position: Position, context: LoadContext) -> Any:
@@ -96,27 +83,20 @@ def _load_item(written: Any, position: Position, context: LoadContext) -> Any:
         return written
     if written.startswith("file://"):
         return _load_file(written, position, context)
-    if has_template_syntax(written):
+    if has_tags(written):
         check_template(written, position, context.problems)
         return Template(written)
     return written
 
 
 def _load_file(reference: str, position: Position, context: LoadContext) -> Any:
-    suffix = Path(reference).suffix
-    if suffix not in (".txt", ".json", ".yaml", ".yml"):
+    if reference.endswith(DOCUMENT_SUFFIXES):
+        return load_reference(reference, position, context)
+    if not reference.endswith(".txt"):
         context.problems.add(position, f'the value "{reference}" must be a .txt, .json or .yaml file, or a script')
         return None
     text = read_file(reference, position, context)
-    if text is None:
-        return None
-    if suffix == ".txt":
-        return text.strip()
-    try:
-        return parse_yaml(text)
-    except ValueError as error:
-        context.problems.add(position, f'"{reference}" cannot be read: {error}')
-        return None
+    return None if text is None else text.strip()
 
 
 def _without_none(fields: dict[str, Any]) -> dict[str, Any]:

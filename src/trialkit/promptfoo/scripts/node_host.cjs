@@ -62,7 +62,7 @@ async function answer(request, send) {
   const run = async () => {
     const target = await findFunction(request);
     call.began = true;
-    return target(...request.arguments);
+    return target(...request.arguments.map(restoreProviderId));
   };
   try {
     const value = await new Promise((resolve, reject) => {
@@ -73,6 +73,15 @@ async function answer(request, send) {
   } catch (error) {
     send({ id: request.id, error: String(error), raised: call.began, printed: call.printed });
   }
+}
+
+// In an assertion's context, promptfoo's `provider.id` is a method, which JSON cannot carry.
+function restoreProviderId(value) {
+  if (value?.providerResponse && typeof value.provider?.id === "string") {
+    const { id } = value.provider;
+    value.provider.id = () => id;
+  }
+  return value;
 }
 
 async function findFunction(request) {
