@@ -119,9 +119,10 @@ def test_work_that_cannot_be_graded_gets_no_second_chance(project, provider):
 
 def test_a_verify_command_that_is_not_installed_is_no_zero_and_a_step_that_falls_short_is_no_pass(project):
     commands = {"absent": "no-such-runner -q", "module": "python3 -IS -m pytest", "unwritten": "./mine.sh"}
-    commands |= {"unwritten-too": "bash mine.sh", "wrong": "echo no-such-tool > mine.sh; bash mine.sh"}
+    commands |= {"unwritten-too": "bash mine.sh", "wrong": "bash theirs.sh"}
     for name, command in commands.items():
-        project.write(f"tasks/{name}/bench.toml", f"instruction = 'Go.'\nverify = '{command}'")
+        project.write(f"tasks/{name}/bench.toml", f"instruction = 'Go.'\nverify = '{command}'\nworkspace = '.'")
+    project.write("tasks/wrong/theirs.sh", "no-such-tool")
     test = """#!/bin/bash\necho '{"reward": 1, "style": 0}' > /logs/verifier/reward.json"""
     steps = "[[steps]]\nname = 'a'\nmin_reward = {style = 1}\n[[steps]]\nname = 'b'"
     files = {"task.toml": steps, "tests/test.sh": test, "steps/a/instruction.md": "A", "steps/b/instruction.md": "B"}

@@ -9,11 +9,13 @@ from msgspec.structs import asdict, replace
 
 from trialkit.api.run import RunRequest, plan_run
 from trialkit.api.stored import open_run
-from trialkit.bench.changed_tasks import describe_task_change, find_tasks_naming_changes
+from trialkit.bench.changed_tasks import describe_task_change, find_tasks_naming_changes, name_changes
 from trialkit.bench.saved import read_benchmark, save_benchmark
-from trialkit.bench.spec import Benchmark, plan_benchmark_task, resolve_benchmark
+from trialkit.bench.spec import Benchmark, plan_benchmark_task, plan_runnable_tasks, resolve_benchmark
 from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import TaskProver
+from trialkit.bench.unsupported_tasks import find_failed_builds, list_caveats, report_unsupported
+from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, quote_names
 from trialkit.project.config import Config, find_config
 from trialkit.project.git import repository_root, resolve_commit
@@ -22,6 +24,7 @@ from trialkit.runs.project import add_plugin_projects, open_project
 from trialkit.store.database import Store
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
+from trialkit.tasks.task import Task
 from trialkit.tasks.workspaces import explain_files_left_out
 from trialkit.tracing.clock import now
 from trialkit.values.record import Record
@@ -60,7 +63,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
     if request.earlier_run:
         benchmark, file = _load_earlier_benchmark(request.earlier_run, request, config)
     else:
-        benchmark = _new_benchmark(request, config, say)
+        benchmark = _new_benchmark(request, config, say, warn)
     if request.dry_run:
         with TemporaryDirectory() as folder:
             yield save_benchmark(benchmark, Path(folder))
@@ -85,7 +88,7 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
         warn(f"warning: the benchmark's report was not written: {error}. `trialkit report` tries again.")
 
 
-def _new_benchmark(request: BenchRequest, config: Config, say: PrintLine) -> Benchmark:
+def _new_benchmark(request: BenchRequest, config: Config, say: PrintLine, warn: PrintLine) -> Benchmark:
     if not request.tasks:
         raise UsageError("name a task: a folder, a folder of tasks, a file, or a sentence in quotes")
     if config.projects and not request.run.project:
@@ -93,10 +96,44 @@ def _new_benchmark(request: BenchRequest, config: Config, say: PrintLine) -> Ben
     if request.base and resolve_commit(repository_root(config.root.resolve()), request.base):
         raise UsageError(f"benchmarks are not kept in git: give --base an earlier run, not the ref {request.base}")
     with open_project(config, request.run.project, request.run.flags) as project:
-        tasks = find_tasks_naming_changes(list(request.tasks), request.options.workspace, config.store)
+        tasks, plans, skipped = _find_runnable_tasks(request, project.settings, config.store)
         for note in explain_files_left_out(tasks):
             say(note)
-        return resolve_benchmark(tasks, request.options, project.settings)
+        benchmark = resolve_benchmark(tasks, request.options, project.settings)
+        if not request.dry_run:
+            return replace(benchmark, skipped=skipped)
+        for caveat in list_caveats(plans, skipped):
+            warn(f"warning: {caveat}")
+        return benchmark
+
+
+def _find_runnable_tasks(
+    request: BenchRequest, settings: Settings, store: Path
+) -> tuple[list[Task], list[TaskPlan], dict[str, str]]:
+    """Return the tasks that can run, their plans, and the reason for each task that `--skip-broken` leaves out."""
+    reasons: dict[str, str] = {}
+
+    def note_unreadable(path: Path, error: UsageError) -> None:
+        name = str(path) if path.name in reasons else path.name
+        reasons[name] = str(name_changes(error, store))
+
+    tasks = find_tasks(request.tasks, request.options.workspace, note_unreadable)
+    plans, planning_errors = plan_runnable_tasks(tasks, request.options, settings.sandbox)
+    reasons |= planning_errors
+
+    selection = request.run.selection
+    wanted = [plan for plan in plans if not selection.case or plan.task.id in selection.case]
+    if selection.case and wanted:
+        reasons = {name: reason for name, reason in reasons.items() if name in selection.case}
+    # A run of a few tasks does not wait for the builds of all of them. A failed build is then its trials' error.
+    if request.dry_run or not (selection.limit or selection.sample or selection.tag or selection.failed):
+        failed_builds = find_failed_builds(wanted)
+        reasons |= failed_builds
+        plans = [plan for plan in plans if plan.task.id not in failed_builds]
+    report_unsupported(reasons, len(plans), skip=settings.skip_broken)
+    # A plan's own task may differ from the one that was read, as when its tests' image is replaced.
+    runnable_ids = {plan.task.id for plan in plans}
+    return [task for task in tasks if task.id in runnable_ids], plans, reasons
 
 
 def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Config) -> tuple[Benchmark, Path]:

@@ -20,6 +20,7 @@ def rescore(
     *evals: Eval,
     with_eval: Eval | str | None = None,
     map: dict[str, str] | None = None,
+    verify: bool = False,
     config: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> RunResult:
@@ -27,7 +28,8 @@ def rescore(
 
     Evals that are not given are found by name, in their files or in the notebook. Options are the flags of
     `trialkit rescore`, as in `set={"judge": "large"}`. `with_eval` grades any run, such as imported traces, with
-    that eval's scorers, and `map` names the run's field for each of its parameters.
+    that eval's scorers, and `map` names the run's field for each of its parameters. `verify` runs a benchmark's
+    current tests on the workspaces that the run kept.
     """
     if not isinstance(run, RunResult | str | os.PathLike) or not all(isinstance(eval, Eval) for eval in evals):
         raise UsageError('tk.rescore takes a run and then any evals, as in tk.rescore("last", my_eval)')
@@ -50,7 +52,8 @@ def rescore(
         selection=decode_options(selection, Selection), flags=settings, config=os.fspath(config) if config else None
     )
     with awaiting_verdict():
-        result = running.rescore(reference, request, evals=all_evals, grading_eval=grading_eval).public()
+        stored = running.rescore(reference, request, evals=all_evals, grading_eval=grading_eval, verify=verify)
+        result = stored.public()
         record_exit_code(result.exit_code)
     return result
 

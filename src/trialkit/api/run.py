@@ -201,12 +201,13 @@ def rescore(
     listeners: Sequence[Listener] = (),
     evals: Sequence[Eval] = (),
     grading_eval: GradingEval | None = None,
+    verify: bool = False,
 ) -> StoredRun:
     """Grade a run's stored outputs with the current scorers, and return the new run that holds the grades."""
     from trialkit.runs import rescore as rescoring
 
     with _open_original_project(request, reference) as (project, source):
-        run = rescoring.rescore(project, source, evals, request.selection.set, listeners, grading_eval)
+        run = rescoring.rescore(project, source, evals, request.selection.set, listeners, grading_eval, verify)
         return StoredRun.load(project.config.store, run.id)
 
 

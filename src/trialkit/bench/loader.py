@@ -6,9 +6,11 @@ changed scorers.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trialkit.bench.changed_tasks import explain_stale_rewards
 from trialkit.bench.endings import endings
 from trialkit.bench.saved import read_benchmark
 from trialkit.bench.spec import Benchmark, list_conditions
@@ -62,6 +64,8 @@ def build_eval(benchmark: Benchmark, file: Path) -> Eval:
         conditions=list_conditions(benchmark),
         required_paths=required_paths,
         handles_failed_calls=True,  # A full context window or a time limit ends an attempt, which is then graded.
+        load_errors={f'the task "{id}"': f"{id} was skipped: {reason}" for id, reason in benchmark.skipped.items()},
+        explain_stale_outputs=partial(explain_stale_rewards, benchmark, trials.load_task),
     )
     eval.score(reward, pass_at=benchmark.options.pass_at)
     if benchmark.options.judge:

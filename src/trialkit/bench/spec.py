@@ -93,6 +93,8 @@ class Benchmark(Record):
     """A description of the tasks' sandboxes, for the run's record."""
     scripts: tuple[str, ...] = ()
     """The files that `command:` agents run."""
+    skipped: dict[str, str] = {}
+    """The tasks that `--skip-broken` left out, each with the reason why it cannot run."""
 
     @property
     def workspace(self) -> str | None:
@@ -136,6 +138,20 @@ def resolve_benchmark(tasks: Sequence[Task], options: BenchOptions, settings: Se
         sandboxes=_describe_sandboxes(plans),
         scripts=tuple(sorted({program.script for program in programs if program.script})),
     )
+
+
+def plan_runnable_tasks(
+    tasks: Sequence[Task], options: BenchOptions, backend: str | None
+) -> tuple[list[TaskPlan], dict[str, str]]:
+    """Return the plans of the tasks that can run here, and for each other task's id the reason why it cannot."""
+    plans = []
+    reasons = {}
+    for task in tasks:
+        try:
+            plans.append(plan_benchmark_task(task, backend, options))
+        except UsageError as error:
+            reasons[task.id] = str(error)
+    return plans, reasons
 
 
 def plan_benchmark_task(

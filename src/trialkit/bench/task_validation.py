@@ -10,8 +10,9 @@ from contextvars import Context
 
 from trialkit.bench.spec import Benchmark
 from trialkit.errors import OutsideError, quote_names
+from trialkit.tasks.broken_tests import BrokenTestsCheck
 from trialkit.tasks.plan import TaskPlan
-from trialkit.tasks.validation import passes_untouched, validate_solution
+from trialkit.tasks.validation import explain_undone_changes, grade_untouched, validate_solution
 from trialkit.values.record import Record
 from trialkit.values.text import pluralize
 
@@ -23,6 +24,8 @@ class ProofResult(Record):
     """Why no agent should attempt the task. Empty if the proof succeeded."""
     doubts: tuple[str, ...] = ()
     """Warnings about the task, which is attempted all the same."""
+    solution_failed: bool = False
+    """Whether the error is that the reference solution does not pass."""
 
 
 _proved_in_advance: dict[tuple[str, str], ProofResult] = {}
@@ -55,13 +58,18 @@ class TaskProver:
         finally:
             _proved_in_advance.clear()
 
-    async def require_proof(self, plan: TaskPlan) -> tuple[str, ...]:
-        """Prove a task unless that is done, and return the doubts about it. Raises OutsideError if the proof fails."""
+    async def require_proof(self, plan: TaskPlan, *, tolerate_stale_solution: bool = False) -> tuple[str, ...]:
+        """Prove a task unless that is done, and return the doubts about it. Raises OutsideError if the proof fails.
+
+        With `tolerate_stale_solution`, a reference solution that fails is only a doubt.
+        """
         if not self._needs_proof(plan):
             return ()
         result = _proved_in_advance.get((plan.task.id, plan.task.digest))
         if result is None:
             result = await self._prove_once(plan)
+        if result.solution_failed and tolerate_stale_solution:
+            return (result.error.splitlines()[0],)
         if result.error:
             raise OutsideError("task", result.error)
         return result.doubts
@@ -103,22 +111,33 @@ class TaskProver:
         """A fault of the task is returned. A fault of the sandbox is raised, because it may be temporary."""
         task = plan.task
         pass_at = self._options.pass_at
-        solution_reward = 1.0
+        doubts: list[str] = []
         if task.has_solution:
             try:
-                attempt = await validate_solution(plan)
+                solved = await validate_solution(plan)
             except OutsideError as error:
                 if error.source != "task":
                     raise
-                return ProofResult(error=str(error))
-            solution_reward = attempt.reward or 0
+                return ProofResult(error=str(error), solution_failed=True)
+            doubts += solved.doubts
+            if (solved.reward or 0) < pass_at:
+                doubts.append(f"the reference solution of {task.id} itself scores only {solved.reward or 0:g}")
+            undone_changes = explain_undone_changes(solved, f"the reference solution of {task.id}")
+            if undone_changes:
+                doubts.append(undone_changes)
 
-        if self._checks_doing_nothing and await passes_untouched(plan, pass_at):
+        untouched = await grade_untouched(plan) if self._checks_doing_nothing else None
+        if untouched is None:
+            return ProofResult(doubts=tuple(doubts))
+        if untouched.reaches(pass_at):
             problem = f"the tests of {task.id} pass with no work done"
             if task.has_solution:
                 return ProofResult(error=f"{problem}. Fix them, or give --no-prove")
             # With no solution to show that work is expected, leaving things alone may be the right answer.
-            return ProofResult(doubts=(problem,))
-        if solution_reward < pass_at:
-            return ProofResult(doubts=(f"the reference solution of {task.id} itself scores only {solution_reward:g}",))
-        return ProofResult()
+            doubts.append(problem)
+        if not task.has_solution:
+            doubts += untouched.doubts
+            fault = await asyncio.to_thread(BrokenTestsCheck(plan).find_certain_fault, untouched)
+            if fault:
+                return ProofResult(error=fault)
+        return ProofResult(doubts=tuple(doubts))

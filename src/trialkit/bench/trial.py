@@ -5,6 +5,7 @@ from typing import Any
 
 from trialkit.bench.agents import BenchmarkAgent
 from trialkit.bench.changed_tasks import describe_task_change
+from trialkit.bench.reverification import forget_grading, grade_kept_files, load_kept_files
 from trialkit.bench.spec import Benchmark, plan_benchmark_task
 from trialkit.bench.task_validation import TaskProver
 from trialkit.errors import OutsideError, UsageError
@@ -14,13 +15,15 @@ from trialkit.models.caller import Caller
 from trialkit.project.mirror import mirrored_path
 from trialkit.records.usage import Cost
 from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.broken_tests import BrokenTestsCheck
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tasks.results import AttemptResult
 from trialkit.tasks.task import Task
-from trialkit.tasks.validation import require_solved
+from trialkit.tasks.validation import explain_undone_changes, require_solved
 from trialkit.tracing.checks import check, metric
 from trialkit.tracing.outputs import record
+from trialkit.tracing.state import TrialState
 
 
 class BenchmarkTrials:
@@ -32,6 +35,7 @@ class BenchmarkTrials:
         self._tasks: dict[str, Task] = {}
         self._plans: dict[tuple[str, str], TaskPlan] = {}
         self._proofs = TaskProver(benchmark)
+        self._test_checks: dict[str, BrokenTestsCheck] = {}
 
     def load_task(self, task_id: str) -> Task:
         if task_id not in self._tasks:
@@ -51,6 +55,8 @@ class BenchmarkTrials:
         settings = state.settings
         if settings.sandbox not in (None, "auto", entry.backend):
             caller.halt(f"this benchmark began on {entry.backend}: leave out --sandbox", is_usage_error=True)
+        if state.job.verify:
+            return await self._verify_again(task_id, digest, caller, state)
 
         try:
             task = self.load_task(task_id)
@@ -78,6 +84,8 @@ class BenchmarkTrials:
                 keep_all=settings.keep_sandboxes == "all",
                 pass_at=self._options.pass_at,
             )
+            if agent.oracle is None:
+                await caller.wait(self._require_tests_ran(task_id, result))
         except OutsideError as error:
             if agent.finished:
                 # Its work may be the cause, as when the tests hang on it. A retry would be a second chance to pass.
@@ -89,7 +97,37 @@ class BenchmarkTrials:
         if agent.oracle:
             require_solved(plan, result, agent.oracle)
         _record_result(result)
-        return _build_output(result, agent, doubts)
+        return _build_output(result, agent.stop_reason, agent.summary, doubts)
+
+    async def _verify_again(self, task_id: str, digest: str, caller: Caller, state: TrialState) -> dict[str, Any]:
+        """Run the task's current tests on the workspace that the job's stored trial kept, and return a new output."""
+        assert state.job.previous
+        earlier_output = state.job.previous.output or {}
+        forget_grading(state)
+        try:
+            plan = self._plan_task(task_id, {})
+        except UsageError as error:
+            raise OutsideError("task", str(error)) from None
+        if plan.task.digest != digest:
+            raise OutsideError("task", f"{task_id} has changed since the rescore began")
+
+        files = await load_kept_files(plan, state)
+        doubts = await caller.wait(self._proofs.require_proof(plan, tolerate_stale_solution=True))
+        result = await grade_kept_files(plan, files)
+        await caller.wait(self._require_tests_ran(task_id, result))
+
+        _record_result(result)
+        output = _build_output(result, state.outputs["stop"].value, earlier_output.get("summary", ""), doubts)
+        # A planted reward is outside the workspace, so only the first grading could see it.
+        output["tampered"] = sorted({*result.tampered, *earlier_output.get("tampered", ())})
+        return output
+
+    async def _require_tests_ran(self, task_id: str, result: AttemptResult) -> None:
+        if result.reaches(self._options.pass_at):
+            return
+        if task_id not in self._test_checks:
+            self._test_checks[task_id] = BrokenTestsCheck(self._plan_task(task_id, {}))
+        await self._test_checks[task_id].require_tests_ran(result)
 
     def _plan_task(self, task_id: str, sandbox_options: dict[str, Any]) -> TaskPlan:
         key = (task_id, repr(sandbox_options))
@@ -133,16 +171,20 @@ def _record_result(result: AttemptResult) -> None:
         check(False, f'the step "{result.steps[-1].name}" fell short of its min_reward')
 
 
-def _build_output(result: AttemptResult, agent: BenchmarkAgent, doubts: tuple[str, ...]) -> dict[str, Any]:
+def _build_output(result: AttemptResult, stop_reason: str, summary: str, doubts: tuple[str, ...]) -> dict[str, Any]:
+    all_doubts = [*doubts, *result.doubts]
+    undone_changes = explain_undone_changes(result, "an attempt that lost reward")
+    if undone_changes and not result.reaches(1):
+        all_doubts.append(undone_changes)
     output = {
         "reward": result.reward,
         "rewards": result.rewards,
-        "stop": agent.stop_reason,
-        "summary": agent.summary,
+        "stop": stop_reason,
+        "summary": summary,
         "verifier": "\n".join(step.log for step in result.steps if step.log),
         "tampered": result.tampered,
         "notes": result.notes,
-        "doubts": doubts,
+        "doubts": list(dict.fromkeys(all_doubts)),
     }
     if not result.rewards:  # The task has no tests, so a judge or a person grades the diff.
         output["diff"] = result.diff

@@ -15,7 +15,7 @@ from trialkit.config.settings import Settings
 from trialkit.errors import UsageError
 from trialkit.records.runs import Selection
 
-_UNSUPPORTED_RUN_FLAGS = ("input", "matrix", "skip_broken")
+_UNSUPPORTED_RUN_FLAGS = ("input", "matrix")
 
 
 @flags_of(BenchOptions)

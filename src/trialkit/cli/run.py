@@ -117,6 +117,7 @@ def rescore(
         ),
     ] = None,
     map: MapFlag = None,
+    verify: Annotated[bool, switch("What", "Run a benchmark's current tests on the workspaces that it kept.")] = False,
     json: Json = False,
     junit: Junit = None,
     markdown: Markdown = None,
@@ -138,7 +139,7 @@ def rescore(
     )
 
     def start(progress: Progress) -> list[StoredRun]:
-        return [api.rescore(run, request, [progress], grading_eval=grading_eval)]
+        return [api.rescore(run, request, [progress], grading_eval=grading_eval, verify=verify)]
 
     return _run_and_report(start, _make_progress(verbose, quiet, flags), json=json, junit=junit, markdown=markdown)
 

@@ -18,6 +18,7 @@ from trialkit.datasets.source import CaseSource
 from trialkit.datasets.source import cases as case_source
 from trialkit.errors import UsageError
 from trialkit.evals.parameters import UserFunction
+from trialkit.records.cases import Case
 from trialkit.records.scores import PASS_AT
 from trialkit.records.stars import DEFAULT_SCALE, SCALE_ADVICE, is_valid_scale
 from trialkit.values.jsonable import to_jsonable
@@ -110,6 +111,13 @@ class Eval:
     """Files and folders to send to Ray's nodes even if git ignores them, each with the patterns to exclude."""
     handles_failed_calls: bool = False
     """Whether the eval decides for itself what a failed model call means for the trial."""
+    load_errors: dict[str, str] = field(default_factory=dict)
+    """The parts that `--skip-broken` left out of it, each with its error. With any, a run cannot pass."""
+    explain_stale_outputs: Callable[[Iterable[Case]], list[str]] | None = None
+    """Set by an eval whose function runs the tests itself, and which can run them again for `Job.verify`.
+
+    Given a run's stored cases, it returns a warning for those whose tests have changed since.
+    """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call.function(*args, **kwargs)

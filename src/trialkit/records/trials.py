@@ -231,6 +231,8 @@ class Job(Record):
     """The stored result of this trial, if it has run before. Unless `rerun` is set, the job only scores it."""
     rerun: bool = False
     """Whether to run the function again, because `previous` errored."""
+    verify: bool = False
+    """Whether to call the eval's function, so that it runs its tests again on the work of `previous`."""
     manual: tuple[Grade, ...] = ()
     """The grades that people gave `previous`, which still apply."""
     masked: tuple[str, ...] = ()

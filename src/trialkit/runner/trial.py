@@ -38,7 +38,14 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
     state.output_options = scope.resolved.eval.outputs
     started = state.now()
 
-    if job.previous and not job.rerun:
+    if job.previous and job.verify:
+        # The trial keeps its trace and its times, because the agent does not run again.
+        verified = await _call_function(scope)
+        previous = job.previous
+        trial = replace(
+            verified, started=previous.started, duration=previous.duration, retried_errors=previous.retried_errors
+        )
+    elif job.previous and not job.rerun:
         trial = job.previous  # A stored trial is only being scored.
     else:
         trial = await _call_with_retries(scope)

@@ -64,6 +64,8 @@ def collect(project: Project, paths: list[str], given_evals: Sequence[Eval] = ()
         else:
             evals += [find_eval_by_name(loaded, name) for name in sorted(wanted_names)]
     check_module_name_clashes(list(files))
+    for eval in evals:
+        load_errors.update(eval.load_errors)
 
     if not evals:
         if load_errors:

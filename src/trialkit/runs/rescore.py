@@ -12,7 +12,7 @@ from trialkit.evals.resolved import ResolvedEval
 from trialkit.masking.secrets import MASK
 from trialkit.records.runs import EvalInfo, Run
 from trialkit.records.spans import Span
-from trialkit.records.trials import Trial
+from trialkit.records.trials import Job, Trial
 from trialkit.runner.coordinator import Jobs
 from trialkit.runs.case_spool import CaseSpool
 from trialkit.runs.collection import collect
@@ -49,8 +49,14 @@ def rescore(
     set_options: dict[str, object],
     listeners: Sequence[Listener],
     grading_eval: GradingEval | None = None,
+    verify: bool = False,
 ) -> Run:
-    """Rescore the run `source`, and return the new run. `set_options` are the values of `--set`."""
+    """Rescore the run `source`, and return the new run. `set_options` are the values of `--set`.
+
+    With `verify`, a benchmark's current tests first run on the workspaces that the run kept.
+    """
+    if verify and grading_eval is not None:
+        raise UsageError("--verify runs a benchmark's own tests, so it cannot be used with --with")
     selection = replace(source.selection, set=source.selection.set | set_options)
     loaded_evals = _load_evals(project, source, given_evals, grading_eval)
     evals = [ResolvedEval(eval, project.settings, selection) for eval in loaded_evals]
@@ -67,6 +73,10 @@ def rescore(
                 check_can_grade(resolved, source)
                 cases, case_warnings = map_cases(store, resolved, stored_info, grading_eval.field_map)
                 # The cases have gained fields, so they are a new dataset.
+                stored_info = replace(stored_info, dataset=cases.key)
+            elif verify:
+                cases = _load_current_cases(store, resolved, stored_info, source)
+                case_warnings = []
                 stored_info = replace(stored_info, dataset=cases.key)
             else:
                 cases, case_warnings = _load_own_cases(store, resolved, stored_info, source)
@@ -85,6 +95,8 @@ def rescore(
         jobs = _make_scoring_jobs(store, source, run, plans, unmasker)
         if grading_eval is not None:
             jobs = ((key, adopt_job(job, plans[key.eval].info)) for key, job in jobs)
+        if verify:
+            jobs = ((key, replace(job, verify=_reached_its_tests(job))) for key, job in jobs)
         session.run_jobs(jobs, listeners)
         for scorer in list_added_scores(store, source.id):
             save_added_score(store, run.id, scorer)
@@ -144,6 +156,8 @@ def _load_own_cases(
     checker = BindingChecker(resolved, check_eval_function=False)
     for case in cases:
         checker.check(case)
+    if resolved.eval.explain_stale_outputs:
+        return cases, resolved.eval.explain_stale_outputs(cases)
     changed_count = 0
     if not source.imported:  # Imported cases did not come from the eval's dataset.
         changed_count = _count_changed_cases(resolved, cases)
@@ -151,6 +165,22 @@ def _load_own_cases(
         return cases, []
     changed = pluralize(changed_count, "case")
     return cases, [f"{resolved.eval.name}: {changed} changed since the run, and the scorers saw the old content"]
+
+
+def _load_current_cases(store: Store, resolved: ResolvedEval, stored_info: EvalInfo, source: Run) -> CaseSpool:
+    """Return today's version of each task that the source run stored, since today's tests will give the rewards."""
+    if resolved.eval.explain_stale_outputs is None:
+        raise UsageError(f"--verify runs the tests of a benchmark, and run {source.id} is not one: leave it out")
+    current_cases = {case.id: case for case in read_eval_cases(resolved.eval, lambda _: None)}
+    return CaseSpool(current_cases[case.id] for case in store.cases.iter_cases(stored_info.dataset))
+
+
+def _reached_its_tests(job: Job) -> bool:
+    """A trial that a provider or the agent's own crash ended has no finished work, and keeps its error."""
+    assert job.previous
+    if job.previous.ended == "errored" and job.previous.error:
+        return job.previous.error.source in ("task", "sandbox")
+    return True
 
 
 def _plan_rescore(project: Project, resolved: ResolvedEval, stored_info: EvalInfo, cases: CaseSpool) -> EvalPlan:

@@ -10,21 +10,24 @@ from msgspec.structs import replace
 
 from trialkit.errors import OutsideError
 from trialkit.sandbox.attachments import attach_diff, attach_workspace
-from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.diff import diff_trees
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.startup import open_sandbox
-from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, changed_paths
+from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, changed_paths, tree_digest
+from trialkit.tasks.git_history import warn_of_later_commits
+from trialkit.tasks.kept_workspaces import KeptWorkspace, digest_instructions, digest_transfer, keep_workspace
 from trialkit.tasks.logs import attach_logs
 from trialkit.tasks.plan import TaskPlan, resolve_env
+from trialkit.tasks.planted_rewards import REWARD_PATHS, find_planted_rewards, is_still_planting
 from trialkit.tasks.preparation import set_up_step
-from trialkit.tasks.results import AttemptResult, StepResult, combine_rewards, meets_min_reward
+from trialkit.tasks.results import AttemptResult, StepResult, combine_rewards, is_short_of_full, meets_min_reward
 from trialkit.tasks.tampering import find_links_to_tests, protected_matcher, restore_in_sandbox, restore_in_trees
 from trialkit.tasks.task import Step, Verifier
 from trialkit.tasks.time_limit import run_with_time_limit
 from trialkit.tasks.transfer import CACHE_PATTERNS, collect_work, deliver_work
-from trialkit.tasks.verifier import TESTS_DIR, VERIFIER_LOGS_DIR, reports_missing_program, run_verifier
+from trialkit.tasks.unkept_work import UnkeptWork
+from trialkit.tasks.verifier import TESTS_DIR, VERIFIER_LOGS_DIR, collect_symptoms, run_verifier
 from trialkit.tracing.outputs import record
 from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import CURRENT_PURPOSE, current_step
@@ -35,6 +38,7 @@ AgentFunction = Callable[[str, Sandbox], Awaitable[object]]
 """Carries out one instruction in a sandbox."""
 
 _DEFAULT_AGENT_SECONDS = 3600
+_STILL_PLANTING_LOG = "the tests were not run, because a process that the agent left keeps writing a reward file"
 # These are created under /logs. Any user may write to them, because an image may not run as root.
 _LOG_FOLDERS = dict.fromkeys(("agent", "artifacts", "verifier"), TreeEntry("folder", mode=0o777))
 
@@ -56,7 +60,7 @@ async def run_attempt(
     """
     # The attempt takes its own snapshots, so the sandbox need not track changes.
     sandbox = await open_sandbox(plan.spec.with_options(snapshot=False), plan.task.folder, {})
-    attempt = _Attempt(plan, sandbox)
+    attempt = _Attempt(plan, sandbox, may_keep=keep is not None)
     result = None
     try:
         result = await attempt.run(agent, timeout)
@@ -68,16 +72,22 @@ async def run_attempt(
             # The verifier may since have changed the workspace or closed the sandbox, so the snapshot is kept instead.
             await sandbox.close()
             if keep:
-                await asyncio.to_thread(write_folder, keep, attempt.latest_workspace)
+                await attempt.keep_workspace(keep)
         else:
             await sandbox.close(keep)
     return result
 
 
+def require_usable_workdir(sandbox: Sandbox) -> None:
+    """Only a container can leave the system's files out of a workspace at the root."""
+    if sandbox.workdir == "/" and not sandbox.spec.capabilities.runs_images:
+        raise OutsideError("task", "its working directory is /: set a WORKDIR such as /app")
+
+
 class _Attempt:
     """The state that the steps of one attempt share."""
 
-    def __init__(self, plan: TaskPlan, sandbox: Sandbox) -> None:
+    def __init__(self, plan: TaskPlan, sandbox: Sandbox, *, may_keep: bool) -> None:
         self.latest_workspace: FileTree = {}
         """The workspace as the agent left it after its most recent step."""
         self.agent_finished = False
@@ -88,14 +98,15 @@ class _Attempt:
         self._step_name = ""  # The step that is running.
         self._workdir = sandbox.portable_path("")
         self._notes = [*sandbox.notes, *plan.notes]
+        self._doubts: list[str] = []
+        self._unkept_work = UnkeptWork(plan, sandbox) if may_keep else None
         self._exclude = (*CACHE_PATTERNS, *plan.spec.options.exclude)
         self._initial_workspace: FileTree = {}  # The workspace before the agent's first step.
         self._is_protected = protected_matcher(plan.task.protect)
         self._protected_originals: FileTree = {}  # The protected files as the task's set-up left them.
 
     async def run(self, agent: AgentFunction, timeout: float | None) -> AttemptResult:
-        if self._sandbox.workdir == "/" and not self._plan.spec.capabilities.runs_images:
-            raise OutsideError("task", "its working directory is /: set a WORKDIR such as /app")
+        require_usable_workdir(self._sandbox)
 
         step_results = []
         complete = True
@@ -115,10 +126,24 @@ class _Attempt:
             diff=truncate_middle(diff, 100_000),
             sandbox=str(self._plan.spec),
             notes=tuple(dict.fromkeys(self._notes)),
+            doubts=tuple(self._doubts),
         )
         if result.tampered:
             record("tampered", result.tampered)
         return result
+
+    async def keep_workspace(self, folder: Path) -> None:
+        """Copy the workspace as the agent left it, and record whether the tests could run again on that copy."""
+        assert self._unkept_work
+        kept = KeptWorkspace(
+            folder=folder.name,
+            files_digest=await asyncio.to_thread(tree_digest, self.latest_workspace),
+            instructions_digest=digest_instructions(self._task),
+            transfer_digest=digest_transfer(self._plan),
+            obstacle="; ".join(self._unkept_work.reasons),
+            has_temporary_files=self._unkept_work.has_temporary_files,
+        )
+        await keep_workspace(folder, self.latest_workspace, kept)
 
     async def _run_step(
         self, step: Step, verifier_spec: SandboxSpec | None, agent: AgentFunction, timeout: float | None
@@ -131,6 +156,9 @@ class _Attempt:
                 await self._set_up_first_step(step)
             else:
                 await self._set_up_later_step(step)
+            await self._sandbox.remove(*REWARD_PATHS)  # Any that appears from now on is the agent's.
+            if self._unkept_work:
+                await self._unkept_work.start()
 
         if timeout is None:
             timeout = step.timeout or self._task.defaults.limits.time
@@ -152,6 +180,7 @@ class _Attempt:
         instructions = " ".join(task_step.instruction for task_step in self._task.steps)
         self._is_protected = protected_matcher(self._task.protect, instructions, self._initial_workspace)
         self._protected_originals = await self._read_protected_files()
+        self._doubts += await warn_of_later_commits(self._task, self._sandbox, self._initial_workspace)
 
     async def _set_up_later_step(self, step: Step) -> None:
         before = await self._read_protected_files()
@@ -169,6 +198,8 @@ class _Attempt:
 
     async def _grade(self, step: Step, verifier_spec: SandboxSpec | None) -> StepResult:
         workspace = await self._sandbox.snapshot(exclude=self._exclude)
+        if self._unkept_work:
+            await self._unkept_work.check_sandbox(workspace)
         self.latest_workspace = workspace.tree
         self.agent_finished = step is self._task.steps[-1]
         for path in workspace.unreadable[:10]:
@@ -177,26 +208,31 @@ class _Attempt:
         if step.verifier is None:
             await self._keep_logs(self._sandbox)
             return StepResult()
+        planted = await find_planted_rewards(self._sandbox)
         if verifier_spec is None:
-            return await self._grade_in_agent_sandbox(step.verifier)
-        result = await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace)
-        _check_verify_program(step, step.verifier, result)
-        return result
+            return await self._grade_in_agent_sandbox(step.verifier, planted)
+        return await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace, planted)
 
-    async def _grade_in_agent_sandbox(self, verifier: Verifier) -> StepResult:
+    async def _grade_in_agent_sandbox(self, verifier: Verifier, planted: list[str]) -> StepResult:
+        if planted and await is_still_planting(self._sandbox):
+            return StepResult(rewards={"reward": 0.0}, tampered=tuple(planted), log=_STILL_PLANTING_LOG)
         links = find_links_to_tests(self._workdir, self._initial_workspace, self.latest_workspace)
         await self._sandbox.remove(*links)
         protected_files = await self._read_protected_files()
         restored = await restore_in_sandbox(self._sandbox, self._protected_originals, protected_files)
-        result = await self._run_tests(self._sandbox, verifier, links + restored, tests_in_image=False)
+        result = await self._run_tests(self._sandbox, verifier, planted + links + restored, tests_in_image=False)
         if not self.agent_finished:
             # The agent must not see the tests or the rewards during its next step.
             await self._sandbox.remove(TESTS_DIR, VERIFIER_LOGS_DIR)
         return result
 
-    async def _grade_in_fresh_sandbox(self, verifier: Verifier, spec: SandboxSpec, workspace: Snapshot) -> StepResult:
+    async def _grade_in_fresh_sandbox(
+        self, verifier: Verifier, spec: SandboxSpec, workspace: Snapshot, planted: list[str]
+    ) -> StepResult:
         trees = await collect_work(self._sandbox, verifier, workspace)
-        tampered = restore_in_trees(
+        if self._unkept_work:
+            self._unkept_work.check_transfer(trees)
+        tampered = planted + restore_in_trees(
             trees, self._workdir, self._initial_workspace, self._protected_originals, self._is_protected
         )
         # Deleting a protected file is tampering too. Files that snapshots exclude were never in the initial workspace.
@@ -225,9 +261,11 @@ class _Attempt:
             await self._keep_logs(sandbox)  # They may show why there is no reward.
             raise
         await self._keep_logs(sandbox)
-        tampered_paths = to_jsonable(sorted(set(tampered)))
         return StepResult(
-            rewards=result.rewards, tampered=tuple(tampered_paths), log=truncate_middle(result.log, 16_000)
+            rewards=result.rewards,
+            tampered=tuple(to_jsonable(sorted(set(tampered)))),
+            log=truncate_middle(result.log, 16_000),
+            symptoms=await collect_symptoms(sandbox, result.log) if is_short_of_full(result.rewards) else (),
         )
 
     async def _keep_logs(self, sandbox: Sandbox) -> None:
@@ -240,16 +278,6 @@ class _Attempt:
         attach_diff(trial_step.trial_state, diff)
         if self._plan.spec.options.snapshot:
             attach_workspace(trial_step.trial_state, self._initial_workspace, self.latest_workspace)
-
-
-def _check_verify_program(step: Step, verifier: Verifier, result: StepResult) -> None:
-    """Blame the task if its `verify` command is not installed: no agent can install a program in a fresh sandbox."""
-    if not verifier.command or result.rewards != {"reward": 0}:
-        return
-    if step.solution:
-        return  # Validating the reference solution detects this more reliably than reading the log does.
-    if reports_missing_program(result.log):
-        raise OutsideError("task", f"`verify` needs a program that the sandbox lacks: {result.log.strip()[-500:]}")
 
 
 @contextmanager

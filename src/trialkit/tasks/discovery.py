@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from trialkit.tasks.project_file import PROJECT_FILE, read_project_file
 from trialkit.tasks.task import Step, Task, Verifier, with_digest
 from trialkit.tasks.workspaces import with_workspace
 from trialkit.values.jsonable import digest, to_jsonable
+
+ErrorHandler = Callable[[Path, UsageError], None]
 
 _README = "README.md"
 _INSTRUCTION_FILES = ("instruction.md", "INSTRUCTION.md", "task.md")
@@ -32,15 +34,18 @@ _LOOKS_LIKE_PATH = re.compile(
 )
 
 
-def find_tasks(targets: Iterable[str | os.PathLike[str]], workspace: str | None = None) -> list[Task]:
+def find_tasks(
+    targets: Iterable[str | os.PathLike[str]], workspace: str | None = None, on_error: ErrorHandler | None = None
+) -> list[Task]:
     """Return the tasks of all the targets, or raise UsageError.
 
     A target is an instruction written as a sentence, a file, a task's folder, or a folder of tasks. With
-    `workspace`, every task starts from a copy of that folder.
+    `workspace`, every task starts from a copy of that folder. With `on_error`, a task that cannot be read is passed
+    to it, and is left out.
     """
     tasks_by_id: dict[str, Task] = {}
     for target in targets:
-        for task in _read_target(target):
+        for task in _read_target(target, on_error):
             first = tasks_by_id.setdefault(task.id, task)
             if first.path != task.path:
                 raise UsageError(f'{first.path} and {task.path} are both the task "{task.id}": rename one')
@@ -59,17 +64,27 @@ def required_files(task: Task) -> dict[str, tuple[str, ...]]:
     return paths
 
 
-def _read_target(target: str | os.PathLike[str]) -> list[Task]:
+def _read_target(target: str | os.PathLike[str], on_error: ErrorHandler | None) -> list[Task]:
     if os.path.exists(target):  # noqa: PTH110  Path.exists raises an error for a long sentence.
         path = Path(target).resolve()
         task_paths = _find_task_folders(path) if path.is_dir() else [path]
-        return [with_digest(_read_task(task_path)) for task_path in task_paths]
+        return list(_read_tasks(task_paths, on_error))
 
     text = to_jsonable(os.fspath(target)).strip()
     # A mistyped path must not become an instruction, on which money is then spent.
     if not isinstance(target, str) or _LOOKS_LIKE_PATH.fullmatch(text):
         raise UsageError(f'there is no task at "{text}": give a file, a folder, or a sentence in quotes')
     return [with_digest(_task_from_sentence(text))]
+
+
+def _read_tasks(paths: list[Path], on_error: ErrorHandler | None) -> Iterator[Task]:
+    for path in paths:
+        try:
+            yield with_digest(_read_task(path))
+        except UsageError as error:
+            if on_error is None:
+                raise
+            on_error(path, error)
 
 
 def _task_from_sentence(sentence: str) -> Task:

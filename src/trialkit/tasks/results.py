@@ -1,5 +1,6 @@
 """The result of an attempt at a task, and how the rewards of its steps are combined."""
 
+from trialkit.tasks.symptoms import Symptom
 from trialkit.tasks.task import Rewards, Step, Task
 from trialkit.values.record import Record
 
@@ -13,9 +14,15 @@ class StepResult(Record):
     timed_out: bool = False
     """Whether the agent ran out of time. Its unfinished work is graded all the same."""
     tampered: tuple[str, ...] = ()
-    """The protected files that were restored, and the links to the tests that were removed."""
+    """The protected files that were restored, and the planted rewards and links to the tests that were removed."""
     log: str = ""
     """What the verifier printed."""
+    symptoms: tuple[Symptom, ...] = ()
+    """The signs that the tests could not run. They are looked for only if reward was lost."""
+
+    @property
+    def lost_reward(self) -> bool:
+        return is_short_of_full(self.rewards)
 
 
 class AttemptResult(Record):
@@ -32,6 +39,8 @@ class AttemptResult(Record):
     sandbox: str = ""
     """A description of the agent's sandbox."""
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Reasons to distrust the reward, such as a way for the agent to find the answer."""
 
     @property
     def reward(self) -> float | None:
@@ -53,6 +62,13 @@ class AttemptResult(Record):
     def reaches(self, pass_at: float) -> bool:
         """Return whether the attempt is complete, and its reward is at least `pass_at`."""
         return self.complete and (self.reward or 0) >= pass_at
+
+
+def is_short_of_full(rewards: Rewards | None) -> bool:
+    """Whether the reward that is named "reward" or, if there is none, any reward is less than 1."""
+    if not rewards:
+        return False
+    return rewards.get("reward", min(rewards.values())) < 1
 
 
 def meets_min_reward(step: Step, result: StepResult) -> bool:

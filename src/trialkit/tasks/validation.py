@@ -1,11 +1,13 @@
 """Validate a task: its reference solution must pass the tests, and an untouched workspace must not."""
 
+import json
 import re
 
-from trialkit.errors import OutsideError
+from trialkit.errors import OutsideError, quote_names
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.plan import TaskPlan, resolve_env
+from trialkit.tasks.planted_rewards import REWARD_PATHS
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
 from trialkit.tasks.task import Task
@@ -42,19 +44,39 @@ async def validate_solution(plan: TaskPlan) -> AttemptResult:
     return result
 
 
-async def passes_untouched(plan: TaskPlan, pass_at: float) -> bool:
-    """Return whether an agent that does nothing passes the task."""
+async def do_nothing(instruction: str, sandbox: Sandbox) -> None:
+    """An agent that leaves the workspace untouched."""
 
-    async def do_nothing(instruction: str, sandbox: Sandbox) -> None:
-        pass
 
+async def grade_untouched(plan: TaskPlan) -> AttemptResult | None:
+    """Return the result of an agent that does nothing, or None if the tests give it no reward."""
     try:
-        result = await run_attempt(plan, do_nothing)
+        return await run_attempt(plan, do_nothing)
     except OutsideError as error:
         if error.source != "task":
             raise
-        return False  # Many tests write no reward when the work is missing.
-    return result.reaches(pass_at)
+        return None  # Many tests write no reward when the work is missing.
+
+
+def advise_on_missing_package(plan: TaskPlan, log: str) -> str:
+    """Return a sentence, with a space before it, if the host's Python could supply what the tests lack."""
+    capabilities = plan.spec.capabilities
+    uses_system_python = capabilities.isolated and not capabilities.runs_images
+    if uses_system_python and _MISSING_PACKAGE.search(log):
+        return " If its tests lack a package, install it beside trialkit and give --python current."
+    return ""
+
+
+def explain_undone_changes(result: AttemptResult, author: str) -> str | None:
+    """Say which of a solution's own files the protection against tampering removed or restored, if any."""
+    paths = [path for path in result.tampered if path not in REWARD_PATHS]
+    if not paths:
+        return None
+    patterns = json.dumps([f"!{path}" for path in paths[:3]], ensure_ascii=False)
+    return (
+        f"{author} changed {quote_names(paths, 3)}, which the protection against tampering removed or restored before "
+        f"the tests ran. To allow that, set protect = {patterns} in bench.toml, or under [trialkit] in task.toml"
+    )
 
 
 def require_solved(plan: TaskPlan, result: AttemptResult, oracle: Oracle) -> None:
@@ -91,10 +113,10 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     else:
         summary += f": solve.sh exited with {solve_result.exit_code}."
 
-    capabilities = plan.spec.capabilities
-    uses_system_python = capabilities.isolated and not capabilities.runs_images
-    if uses_system_python and _MISSING_PACKAGE.search(step.log):
-        summary += " If its tests lack a package, install it beside trialkit and give --python current."
+    undone_changes = explain_undone_changes(result, "It")
+    if undone_changes:
+        summary += f" {undone_changes}."
+    summary += advise_on_missing_package(plan, step.log)
 
     details = {
         "solve.sh printed": "" if solve_result is None else solve_result.output,

@@ -2,17 +2,18 @@
 
 import json
 import math
-import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.preparation import task_command_error, upload_folders
+from trialkit.tasks.symptoms import Symptom, find_symptoms
 from trialkit.tasks.task import Rewards, Verifier
 from trialkit.values.text import truncate
 
 TESTS_DIR = "/tests"
 VERIFIER_LOGS_DIR = "/logs/verifier"
-_MISSING_PROGRAM = re.compile(r"bash: line \d+: [\w.+-]+: command not found|\S*/python[\d.]*: No module named pytest")
+_MAX_SEARCHED_LOG_BYTES = 1_000_000
 
 
 class VerifierResult(NamedTuple):
@@ -57,10 +58,17 @@ async def run_verifier(
     return VerifierResult(rewards, result.output)
 
 
-def reports_missing_program(log: str) -> bool:
-    """Return whether a `verify` command's own program is missing, as opposed to one that a script of it calls."""
-    last_line = log.strip().rpartition("\n")[2]
-    return _MISSING_PROGRAM.fullmatch(last_line) is not None
+async def collect_symptoms(sandbox: Sandbox, log: str) -> tuple[Symptom, ...]:
+    """Return the signs that the tests could not run, from what they printed and from the log files that they wrote."""
+    texts = [log]
+    bytes_left = _MAX_SEARCHED_LOG_BYTES
+    with suppress(OSError):  # The reward does not depend on these files.
+        snapshot = await sandbox.snapshot(VERIFIER_LOGS_DIR)
+        for entry in snapshot.tree.values():
+            if entry.kind == "file" and entry.size <= bytes_left:
+                texts.append(entry.data.decode(errors="replace"))
+                bytes_left -= entry.size
+    return tuple(find_symptoms("\n".join(texts)))
 
 
 async def _read_rewards(sandbox: Sandbox) -> Rewards:

@@ -17,6 +17,11 @@ _SUPPORTED_FLAG = re.compile(
     r"--(platform=.*|link(=.*)?|chmod=[0-7]{3,4}|chown=(root|0)(:(root|0))?|mount=type=cache,.*)"
 )
 _URL_OR_ARCHIVE = re.compile(r"://|git@|\.(tar|tgz|tbz2?|txz)\b")
+_SYSTEM_INSTALL = re.compile(
+    r"(?:^|[;&\n])\s*(?:sudo |\w+=\S* )*(?P<program>apt-get|apt|apk|dnf|microdnf|yum|zypper) "
+    r"(?:-\S+ )*(?:install|add|update|upgrade)\b"
+)
+_CONDITIONAL = re.compile(r"\|\||\bif\b")
 _HEREDOC_START = re.compile(r"""(?<![<\w(])<<(?P<strip_tabs>-?)(?P<quote>["']?)(?P<delimiter>[A-Za-z_]\w*)(?P=quote)""")
 _VARIABLE_OR_ESCAPED_DOLLAR = re.compile(
     r"\\\$|\$(?:(?P<name>\w+)|\{(?P<braced_name>\w+)(?::?(?P<operator>[-+])(?P<operand>[^}]*))?\})"
@@ -88,7 +93,16 @@ def _parse_statement(path: Path, statement: _Statement) -> Instruction | None:
         raise _unsupported(location, f"{name} {arguments}")
     if name == "ADD" and _URL_OR_ARCHIVE.search(arguments):
         raise _unsupported(location, "ADD of a URL or an archive")
+    if name == "RUN":
+        _check_needs_no_package_manager(location, f"{arguments}\n{statement.heredoc or ''}")
     return Instruction(location, name, arguments, flags, statement.heredoc)
+
+
+def _check_needs_no_package_manager(location: str, script: str) -> None:
+    """A sandbox has no package database. A conditional install may not be needed, so it is left to the build."""
+    install = _SYSTEM_INSTALL.search(script)
+    if install and not _CONDITIONAL.search(script):
+        raise _unsupported(location, f"RUN {install['program']}")
 
 
 def _unsupported(location: str, feature: str) -> UsageError:

@@ -1,0 +1,95 @@
+"""Decide whether something that the tests lack is what the task asks the agent to provide.
+
+Tests fail on an untouched workspace both if pytest is missing and if the module to be written is missing. With no
+reference solution, only the task's own words can tell the two apart.
+"""
+
+import re
+
+from trialkit.tasks.files import read_source_folder
+from trialkit.tasks.symptoms import TEST_RUNNERS, Symptom, is_common_tool, without_version
+from trialkit.tasks.task import SourceFolder, Task, Verifier
+
+_LIBRARY_NAMES = """
+    numpy pandas scipy sklearn torch tensorflow matplotlib PIL cv2 yaml requests httpx aiohttp flask fastapi django
+    pydantic sqlalchemy bs4 lxml hypothesis mock freezegun jsonschema dateutil networkx sympy chai supertest
+"""
+_COMMON_LIBRARIES = set(_LIBRARY_NAMES.split())
+_USUAL_NAMES_OF_WORK = {"solution", "answer", "main", "app", "src"}
+_SENTENCE_END = re.compile(r"[.!?;]\s|\n\n")
+# This leaves out "is installed", and "do not install".
+_ASKS_TO_INSTALL = re.compile(
+    r"(?<!not )(?<!n't )(?<!never )\b(?:(?:re)?install|set up|(?:must|should) be installed|on (?:the )?\W?PATH)\b", re.I
+)
+_ASKS_TO_MEND_DEPENDENCIES = re.compile(
+    r"\b(?:install|fix|repair|remove|replace)\b[^.]{0,80}\b(?:dependenc|requirements|environment|packages|imports?\b)",
+    re.I,
+)
+_DEPENDENCY_LISTS = re.compile(r"requirements|Dockerfile|package(-lock)?\.json|\.lock$|pyproject\.toml|(^|/)\.git/")
+_MAX_SEARCHED_FILE_BYTES = 200_000
+
+
+def is_expected_work(symptom: Symptom, task: Task, verifier: Verifier, *, separate: bool) -> bool:
+    """Whether the agent is meant to provide what is missing. `separate` says that the tests get a fresh sandbox."""
+    if symptom.kind in ("install", "test file") or symptom.name.startswith("-"):
+        return False
+    instructions = "\n\n".join(step.instruction for step in task.steps)
+    name = symptom.name
+    if symptom.kind == "module":
+        name = re.split(r"[./]", name.lstrip("@"))[0]
+
+    if is_common_tool(name) or name in _COMMON_LIBRARIES:
+        # Instructions name these in passing, as in "make pytest pass", so it takes a request to install them.
+        if separate and symptom.kind == "command":
+            return False
+        if name not in TEST_RUNNERS and _ASKS_TO_MEND_DEPENDENCIES.search(instructions):
+            return True
+        return _asks_to_install(instructions, without_version(name))
+
+    if separate and symptom.kind == "command" and (verifier.command or "").split()[:1] == [name]:
+        return False  # Nothing that the agent does can put a program on a fresh sandbox's PATH.
+    if name in _USUAL_NAMES_OF_WORK or mentions(instructions, name) or _ASKS_TO_MEND_DEPENDENCIES.search(instructions):
+        return True
+    return mentions(_read_starting_files(task), name)
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether the name is a word of the text. A package may be written with hyphens, and its module without."""
+    pattern = re.escape(name.replace("-", "_"))
+    return re.search(rf"(?<!\w){pattern}(?!\w)", text.replace("-", "_"), re.I) is not None
+
+
+def read_tests(verifier: Verifier) -> str:
+    """Return the text of a verifier's command and files."""
+    texts = [verifier.command or ""]
+    for source in verifier.tests:
+        texts += _read_texts(source).values()
+    return "\n".join(texts)
+
+
+def _asks_to_install(instructions: str, name: str) -> bool:
+    for sentence in _SENTENCE_END.split(instructions):
+        if _ASKS_TO_INSTALL.search(sentence) and (mentions(sentence, name) or mentions(sentence, f"{name}3")):
+            return True
+    return False
+
+
+def _read_starting_files(task: Task) -> str:
+    """Return the names and text of the files that the agent can read, such as a specification."""
+    sources = [source for step in task.steps for source in step.files]
+    if task.environment.context:
+        sources.append(task.environment.context)
+    texts = []
+    for source in sources:
+        for path, text in _read_texts(source).items():
+            if not _DEPENDENCY_LISTS.search(path):
+                texts += [path, text]
+    return "\n".join(texts)
+
+
+def _read_texts(source: SourceFolder) -> dict[str, str]:
+    texts = {}
+    for path, entry in read_source_folder(source).items():
+        if entry.kind == "file" and entry.size <= _MAX_SEARCHED_FILE_BYTES:
+            texts[path] = entry.data.decode(errors="replace")
+    return texts

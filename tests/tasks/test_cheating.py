@@ -1,0 +1,75 @@
+"""Planted rewards, a solution that the guard undoes, and answers in a repository's history."""
+
+import subprocess
+
+import pytest
+from support.benchmarks import SOLVE, greeting
+
+from trialkit.errors import OutsideError
+from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.discovery import find_tasks
+from trialkit.tasks.plan import plan_task
+from trialkit.tasks.validation import validate_solution
+
+pytestmark = pytest.mark.slow
+PLANT = "echo 1 >/logs/verifier/reward.txt"
+
+
+def plan(folder, files=None, mode=None):
+    return plan_task(*find_tasks([greeting(folder, files)]), "bubblewrap", verifier=mode)
+
+
+async def attempt(task_plan, command):
+    return await run_attempt(task_plan, lambda instruction, sandbox: sandbox.run(command))
+
+
+@pytest.mark.parametrize("mode", ["shared", "separate"])
+async def test_a_planted_reward_is_flagged_and_earns_nothing(tmp_path, mode):
+    result = await attempt(plan(tmp_path, mode=mode), PLANT)
+    assert (result.reward, result.tampered) == (0, ["/logs/verifier/reward.txt"])
+
+
+async def test_a_process_that_keeps_planting_does_not_overwrite_the_reward(tmp_path):
+    plant = "echo '{\"reward\": 1}' >/logs/verifier/reward.json"
+    result = await attempt(plan(tmp_path, mode="shared"), f"{plant}; while :; do {plant}; sleep .01; done &")
+    assert (result.reward, result.tampered) == (0, ["/logs/verifier/reward.json"])
+
+
+async def test_a_reward_that_the_image_holds_is_not_the_agents(tmp_path):
+    dockerfile = f"FROM x\nWORKDIR /app\nRUN mkdir -p /logs/verifier; {PLANT}"
+    result = await attempt(plan(tmp_path, {"environment/Dockerfile": dockerfile}), "true")
+    assert (result.reward, result.tampered) == (0, [])
+
+
+async def test_a_solution_whose_conftest_is_removed_is_told_how_to_keep_it(tmp_path):
+    tests = "#!/bin/bash\n[ -e conftest.py ]; echo $((! $?)) >/logs/verifier/reward.txt"
+    files = {"task.toml": "", "tests/test.sh": tests, "solution/solve.sh": "touch conftest.py"}
+    with pytest.raises(OutsideError, match=r'changed "conftest.py".*protect = \["!conftest.py"\]'):
+        await validate_solution(plan(tmp_path, files))
+    files["task.toml"] = 'trialkit.protect = ["!conftest.py"]'
+    assert (await validate_solution(plan(tmp_path, files))).reward == 1
+
+
+FORGET = "git reset -q --hard HEAD~1; git reflog expire --expire=now --all; rm -f .git/ORIG_HEAD"
+
+
+@pytest.mark.parametrize(
+    ("on_host", "in_image", "warns"),
+    [
+        ("true", "COPY repo /app", False),
+        ("git checkout -q HEAD~1; git gc -q", "COPY repo /app", True),
+        (FORGET, "COPY repo /srv/elsewhere", True),
+        (f"{FORGET}; git gc -q --prune=now", "COPY repo /app", False),
+        ("true", "COPY repo /app\nRUN git checkout -q HEAD~1", True),
+        (FORGET, "COPY repo /app\nRUN rm -r .git", False),
+    ],
+)
+async def test_later_commits_in_the_image_are_a_doubt(tmp_path, on_host, in_image, warns):
+    repository = tmp_path / "environment/repo"
+    repository.mkdir(parents=True)
+    commit = "git add .; git -c user.name=a -c user.email=a@b commit -qm a"
+    script = f"git init -q; echo bug >a; {commit}; echo fix >a; {commit}; {on_host}"
+    subprocess.run(["bash", "-ec", script], cwd=repository, check=True)
+    result = await attempt(plan(tmp_path, {"environment/Dockerfile": f"FROM x\nWORKDIR /app\n{in_image}"}), SOLVE)
+    assert result.reward == 1
+    assert ["holds 1 later commit" in doubt for doubt in result.doubts] == [True] * warns
