@@ -1,4 +1,4 @@
-"""Where the real Claude Code and Codex are, and the replies that make each mend a file."""
+"""Where the real Claude Code, Codex and mini-swe-agent are, and the replies that make each mend a file."""
 
 import json
 import os
@@ -13,6 +13,14 @@ def programs():
     folder = Path(os.environ.get("AGENT_PROGRAMS") or Path(__file__).parents[2] / ".tools/npm") / "node_modules/.bin"
     if not ((folder / "claude").exists() and (folder / "codex").exists()):
         pytest.skip("needs Claude Code and Codex in .tools/npm or $AGENT_PROGRAMS: see docs/gateway.md")
+    return str(folder.absolute())
+
+
+@pytest.fixture
+def mini():
+    folder = Path(os.environ.get("MINI_SWE_AGENT") or Path(__file__).parents[2] / ".tools/mini") / "bin"
+    if not (folder / "mini").exists():
+        pytest.skip("needs mini-swe-agent in .tools/mini or $MINI_SWE_AGENT: see docs/gateway.md")
     return str(folder.absolute())
 
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from trialkit.agents.program_setup import AGENT_DIR, Program
+from trialkit.agents.program_setup import AGENT_DIR, CHOOSE_AGENT_HOME, Program, TaskTools
 from trialkit.agents.programs import KNOWN_PROGRAMS, ProgramAgent
 from trialkit.errors import UsageError
 from trialkit.models.project_context import aliases
@@ -41,7 +41,7 @@ class ProgramSession:
         self._has_begun = False
 
         def create_agent(command: str) -> ProgramAgent:
-            prepare = f'SESSION=~/.trialkit-session-{number} && mkdir -p "$SESSION"'
+            prepare = f'{CHOOSE_AGENT_HOME}; SESSION="$agent_home"/.trialkit-session-{number} && mkdir -p "$SESSION"'
             turn = replace(
                 program,
                 command=f"{prepare} && {command} >{self._reply_file}",
@@ -77,7 +77,7 @@ async def open_program_session(name: str, model: str | None) -> ProgramSession:
         raise UsageError(f'in a container, {name} needs the gateway: give the eval sandbox={{"gateway": True}}')
 
     endpoint = resolve_endpoint(model, aliases()) if model else None
-    program = KNOWN_PROGRAMS[name](endpoint, None)
+    program = KNOWN_PROGRAMS[name](endpoint, None, TaskTools())
     with step.paused():
         await asyncio.to_thread(_install, program, Path(mounted_folder, name))
     program = replace(program, folder=f"{GATEWAY_SOCKET_DIR}/{name}")
@@ -103,4 +103,6 @@ def _copy_to_scratch(binds: tuple[tuple[str, str], ...]) -> Path:
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(host_path, target)
+    for entry in [folder, *folder.rglob("*")]:
+        entry.chmod(0o755)  # The sandbox's user may be anybody.
     return folder

@@ -4,21 +4,29 @@ import asyncio
 import re
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from trialkit.agents.program_setup import Program, prepare_claude_code, prepare_codex, prepare_command
+from trialkit.agents.installed.claude_code import prepare_claude_code
+from trialkit.agents.installed.codex import prepare_codex
+from trialkit.agents.installed.mini_swe_agent import prepare_mini_swe_agent
+from trialkit.agents.program_command import AgentFolder, prepare_command, uses_variable
+from trialkit.agents.program_setup import MCP_CONFIG_FILE, Program, ServerConfig, TaskTools
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.gateway.lifecycle import Gateway
 from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import resolve_endpoint
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
+from trialkit.sandbox.streams import require_server
 from trialkit.tracing.spans import OpenSpan
 from trialkit.values.record import Record
 from trialkit.values.text import truncate_middle
 
-KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex}
-_COMMAND_PREFIX = "command:"
+KNOWN_PROGRAMS = {"claude-code": prepare_claude_code, "codex": prepare_codex, "mini-swe-agent": prepare_mini_swe_agent}
+COMMAND_PREFIX = "command:"
+_SETUP_SECONDS = 120
+_PATH_VARIABLES = ("AGENT", "INSTRUCTION_FILE", "MCP_CONFIG", "SKILLS_DIR")
 
 
 class ProgramResult(Record):
@@ -37,14 +45,23 @@ class ProgramAgent:
     """Runs an external program on a task, within limits on the number and cost of its model calls."""
 
     def __init__(
-        self, name: str, model: str | None, program: Program, max_steps: int | None, max_cost: float | None
+        self,
+        name: str,
+        model: str | None,
+        program: Program,
+        max_steps: int | None,
+        max_cost: float | None,
+        servers: tuple[ServerConfig, ...] = (),
     ) -> None:
         self.name = name
         self.script = program.script
+        self.digest = program.version
+        """The digest of the user's own script or folder. It is empty for any other program."""
         self.options: dict[str, Any] = {"gateway": True, "binds": program.binds}
         """The options that the program's sandbox must have."""
         self._model = model
         self._program = program
+        self._servers = servers
         self._max_steps = max_steps
         self._max_cost = max_cost
         # The limits apply to a whole attempt. All its steps use one sandbox, so the sandbox identifies the attempt.
@@ -56,7 +73,8 @@ class ProgramAgent:
             try:
                 version = await self.read_version(sandbox)
                 span.set(version=version)
-                result = await self._run(instruction, sandbox, version)
+                await self._set_up(sandbox)
+                result = await self._run(instruction + self._program.instruction_suffix, sandbox, version)
             except asyncio.CancelledError:
                 span.set(stop="time")
                 raise
@@ -71,24 +89,43 @@ class ProgramAgent:
             raise OutsideError(
                 "sandbox", f"{self.name} runs without permission prompts, so it needs more than a plain folder"
             )
-        env = {"AGENT": sandbox.command_path(self._program.folder)}
-        result = await sandbox.run(self._program.version_command, 60, env=env)
+        result = await sandbox.run(self._program.version_command, _SETUP_SECONDS, env=self._variables(sandbox))
         version = re.search(r"\d+\.\d+\.\S+", result.output)
         if result.exit_code != 0 or version is None:
             output = truncate_middle(result.output.strip(), 1000)
-            raise OutsideError("sandbox", f"{self.name} cannot start here: {output}")
+            raise OutsideError(
+                "sandbox", f"{self.name} cannot start here: {output}\n{self._program.start_advice}".strip()
+            )
         return version[0]
+
+    async def _set_up(self, sandbox: Sandbox) -> None:
+        """Give the program the task's MCP servers and skills. Raise OutsideError if it cannot have one of them."""
+        for server in self._servers:
+            await _wait_for_server(sandbox, server)
+        if self._servers:
+            await sandbox.write(MCP_CONFIG_FILE, self._program.mcp_config)
+        for setup in self._program.setup:
+            result = await sandbox.run(setup.command, _SETUP_SECONDS, env=self._variables(sandbox))
+            if result.exit_code != 0:
+                raise OutsideError("task", f"{setup.problem}: {truncate_middle(result.output.strip(), 1000)}")
+
+    def _variables(self, sandbox: Sandbox) -> dict[str, str]:
+        variables = self._program.env | {
+            "AGENT": self._program.folder,
+            "MODEL": resolve_endpoint(self._model, aliases()).model if self._model else "",
+            "INSTRUCTION_FILE": self._program.instruction_file,
+        }
+        for name in _PATH_VARIABLES:
+            if variables.get(name):
+                variables[name] = sandbox.command_path(variables[name])
+        return variables
 
     async def _run(self, instruction: str, sandbox: Sandbox, version: str) -> ProgramResult:
         limits = self._limits_by_sandbox.setdefault(sandbox, AgentLimits(self._max_steps, self._max_cost))
         gateway = Gateway(self._model, sandbox, limits)
         calls_before = limits.calls
         await sandbox.write(self._program.instruction_file, instruction)
-        env = self._program.env | {
-            "AGENT": sandbox.command_path(self._program.folder),
-            "MODEL": resolve_endpoint(self._model, aliases()).model if self._model else "",
-            "INSTRUCTION_FILE": sandbox.command_path(self._program.instruction_file),
-        }
+        env = self._variables(sandbox)
         async with gateway as gateway_env:
             command = asyncio.create_task(sandbox.run(self._command_line(), timeout=0, env=env | gateway_env))
             result = await _wait_unless_gateway_stops(command, gateway)
@@ -107,8 +144,8 @@ class ProgramAgent:
     def _command_line(self) -> str:
         commands = ['exec <"$INSTRUCTION_FILE"']
         # No program can start if a variable is over 128 KB, so only a command that uses this one gets it.
-        if re.search(r"\$\{?INSTRUCTION\b", self._program.command):
-            commands.append('INSTRUCTION=$(<"$INSTRUCTION_FILE")')
+        if uses_variable(self._program.command, "INSTRUCTION"):
+            commands.append('INSTRUCTION=$(cat "$INSTRUCTION_FILE")')
         commands.append(self._program.command)
         return "; ".join(commands)
 
@@ -116,9 +153,22 @@ class ProgramAgent:
         """Report an error, because a score of 0 would be blamed on a model that never answered."""
         if gateway.failure:
             raise OutsideError("provider", gateway.failure)
-        if result.exit_code != 0:
+        # A user's own command may do its work without a model.
+        if result.exit_code != 0 or self.name in KNOWN_PROGRAMS:
             output = truncate_middle(result.output.strip(), 2000)
             raise OutsideError("sandbox", f"{self.name} exited with {result.exit_code} before any model call: {output}")
+
+
+async def _wait_for_server(sandbox: Sandbox, server: ServerConfig) -> None:
+    """Raise OutsideError if nothing accepts connections at the server's URL. A program starts any other by itself."""
+    if server.transport == "stdio":
+        return
+    try:
+        url = urlsplit(server.url or "")
+        default_port = 443 if url.scheme == "https" else 80
+        await require_server(sandbox, url.hostname or "", url.port or default_port)
+    except (OutsideError, ValueError) as error:
+        raise OutsideError("task", f'the task\'s MCP server "{server.name}" is not available: {error}') from None
 
 
 async def _wait_unless_gateway_stops(command: asyncio.Task[CommandResult], gateway: Gateway) -> CommandResult | None:
@@ -136,7 +186,7 @@ async def _wait_unless_gateway_stops(command: asyncio.Task[CommandResult], gatew
 
 def is_program(name: str) -> bool:
     """Return whether an agent's name refers to an external program."""
-    return name in KNOWN_PROGRAMS or name.startswith(_COMMAND_PREFIX)
+    return name in KNOWN_PROGRAMS or name.startswith(COMMAND_PREFIX)
 
 
 def create_program_agent(
@@ -147,19 +197,23 @@ def create_program_agent(
     cost: float | None = None,
     folder: Path | None = None,
     path: str | None = None,
+    tools: TaskTools | None = None,
+    agent_folder: AgentFolder | None = None,
 ) -> ProgramAgent:
     """Return the agent for `name`, or raise UsageError if it cannot work.
 
-    `name` is `claude-code` or `codex`, which are looked up on the search path `path`, or it is `command:LINE`, in which
-    a leading `./file` is relative to `folder`. `steps` limits an attempt's model calls, and `cost` their US dollars.
+    `name` is one of `KNOWN_PROGRAMS`, which are looked up on the search path `path`, or it is `command:LINE`, in which
+    a leading `./file` is relative to `folder`, and for which `agent_folder` is mounted. `steps` limits an attempt's
+    model calls, and `cost` their US dollars.
     """
     if not is_program(name):
-        choices = quote_names([*KNOWN_PROGRAMS, f"{_COMMAND_PREFIX}LINE"])
+        choices = quote_names([*KNOWN_PROGRAMS, f"{COMMAND_PREFIX}LINE"])
         raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, KNOWN_PROGRAMS)}')
     model_endpoint = resolve_endpoint(model, aliases())
     AgentLimits(steps, cost)  # This validates the limits before any attempt starts.
+    tools = tools or TaskTools()
     if name in KNOWN_PROGRAMS:
-        program = KNOWN_PROGRAMS[name](model_endpoint, path)
+        program = KNOWN_PROGRAMS[name](model_endpoint, path, tools)
     else:
-        program = prepare_command(name.removeprefix(_COMMAND_PREFIX), folder or Path.cwd())
-    return ProgramAgent(name, model, program, steps, cost)
+        program = prepare_command(name.removeprefix(COMMAND_PREFIX), folder or Path.cwd(), tools, agent_folder)
+    return ProgramAgent(name, model, program, steps, cost, tools.servers)

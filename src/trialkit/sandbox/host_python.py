@@ -17,6 +17,7 @@ from trialkit.values.record import Record
 _LOADER_NAME = re.compile(r"ld-.*\.so.*")
 _LIBRARY_NAME = re.compile(r".*\.so(\.\d+)*")
 _PROBE_SECONDS = 120
+_IGNORE_CURRENT_FOLDER = "import sys; sys.path.remove('')"
 # The modules are listed before the probe's own imports add to them.
 _PROBE_SCRIPT = """
 modules = {name: getattr(module, "__file__", None) for name, module in sys.modules.items()}
@@ -26,6 +27,7 @@ with open("/proc/self/maps") as maps:
 print()
 print(json.dumps({
     "executable": os.path.realpath(sys.executable),
+    "standard_library": os.path.realpath(os.path.dirname(os.__file__)),
     "import_paths": [os.path.realpath(path) for path in sys.path if os.path.isdir(path)],
     "module_files": {name: file for name, file in modules.items() if file},
     "mapped_files": sorted(mapped_files),
@@ -37,6 +39,7 @@ class HostPython(Record):
     """The files that a Python interpreter of the host was found to use. Links in their paths are resolved."""
 
     executable: str
+    standard_library: str
     import_paths: list[str]
     """The folders in `sys.path`."""
     module_files: dict[str, str]
@@ -66,10 +69,10 @@ class ProbeError(Exception):
 @cache
 def probe_python(executable: str, setup_code: str = "", *, with_packages: bool) -> HostPython:
     """Start an interpreter on this Linux host, run `setup_code` in it, and return what it has loaded by then."""
-    flags = ["-I"] if with_packages else ["-I", "-S"]
-    argv = [executable, *flags, "-c", f"import sys\n{setup_code}\n{_PROBE_SCRIPT}"]
+    flags = ["-E"] if with_packages else ["-E", "-S"]
+    argv = [executable, *flags, "-c", "\n".join([_IGNORE_CURRENT_FOLDER, setup_code, _PROBE_SCRIPT])]
     try:
-        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", timeout=_PROBE_SECONDS)
+        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ProbeError(str(error)) from None
     if result.returncode != 0:

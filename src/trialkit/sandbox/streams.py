@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 from trialkit.errors import OutsideError
 from trialkit.sandbox.output import OutputBuffer
@@ -115,7 +116,8 @@ async def _connect(sandbox: Sandbox, action: str, arguments: str, problem: str) 
     relay_arguments = f"{action} {quote(sandbox.command_path(sandbox_socket))} {arguments}"
     relay = asyncio.create_task(sandbox.run_relay(relay_arguments, errors))
     try:
-        await asyncio.wait([connected, relay], return_when=asyncio.FIRST_COMPLETED)
+        events: list[asyncio.Future[Any]] = [connected, relay]
+        await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         if not connected.done():
             relay.result()  # This raises if the sandbox itself failed.
             # A short command can end before its connection has been accepted.
