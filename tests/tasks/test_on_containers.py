@@ -144,6 +144,18 @@ async def test_compose_services_run_beside_the_agent_and_end_with_the_trial(tmp_
     assert not runs()
 
 
+async def test_the_agent_waits_for_a_healthy_service_even_without_systemd(tmp_path):
+    files = compose_files("sleep 2; python -m http.server 8123 -b 127.0.0.1")
+    healthcheck = '{test: [CMD, bash, -c, "echo >/dev/tcp/127.0.0.1/8123"], interval: 1s, retries: 60}'
+    compose = files["environment/docker-compose.yaml"].replace("[web]", "{web: {condition: service_healthy}}")
+    files["environment/docker-compose.yaml"] = compose.replace(
+        "./web", f"./web\n            healthcheck: {healthcheck}"
+    )
+    files["task.toml"] = "environment.build_timeout_sec = 90"
+    folder = write_task(tmp_path, files, tests="echo >/dev/tcp/127.0.0.1/8123")
+    assert (await validate_solution(plan(folder))).reward == 1
+
+
 @pytest.mark.parametrize("has_services", [False, True])
 def test_containers_end_when_trialkit_is_killed(tmp_path, has_services):
     (service, service_runs), (solution, solution_runs) = sleeper(), sleeper()

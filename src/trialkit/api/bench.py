@@ -130,7 +130,8 @@ def _find_runnable_tasks(
         failed_builds = find_failed_builds(wanted)
         reasons |= failed_builds
         plans = [plan for plan in plans if plan.task.id not in failed_builds]
-    report_unsupported(reasons, len(plans), skip=settings.skip_broken)
+    runnable_count = sum(plan.task.id not in reasons for plan in wanted)
+    report_unsupported(reasons, runnable_count, skip=settings.skip_broken)
     # A plan's own task may differ from the one that was read, as when its tests' image is replaced.
     runnable_ids = {plan.task.id for plan in plans}
     return [task for task in tasks if task.id in runnable_ids], plans, reasons

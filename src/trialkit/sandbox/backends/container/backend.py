@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from trialkit.errors import OutsideError
+from trialkit.sandbox.backends.container.healthchecks import running_healthchecks
 from trialkit.sandbox.backends.container.images import ImageBuild, build_image, pull_image
 from trialkit.sandbox.backends.container.instance import Container
 from trialkit.sandbox.backends.container.readiness import KEEP_ALIVE_COMMAND
@@ -70,7 +71,8 @@ class ContainerBackend:
         commands = await project.prepare()
         seconds = spec.options.build_timeout
         try:
-            await asyncio.wait_for(container.start(commands), seconds)
+            async with running_healthchecks(self.engine, container.name, project.services):
+                await asyncio.wait_for(container.start(commands), seconds)
         except TimeoutError:
             raise OutsideError(
                 "task", f"the services of {spec.compose_file} took over {seconds:g} s to start"

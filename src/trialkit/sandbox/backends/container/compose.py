@@ -38,6 +38,8 @@ class ComposeProject:
 
     def __init__(self, engine: str, spec: SandboxSpec, name: str, folder: Path, image: str | None) -> None:
         assert spec.compose_file
+        self.services: ComposeData = {}
+        """The services as Compose reads them. It is set by `prepare`."""
         self._engine = engine
         self._spec = spec
         self._name = name
@@ -57,6 +59,7 @@ class ComposeProject:
         argv += ["--project-directory", str(self._task_file.parent)]
         argv += ["--file", str(self._write("defaults.json", self._defaults())), "--file", str(self._task_file)]
         config = await self._read_merged_config(argv, env)
+        self.services = config["services"]
         argv += ["--file", str(self._write("overrides.json", await self._overrides(config)))]
 
         start = [*argv, "up", "--detach"]
