@@ -80,6 +80,7 @@ PYTHON_SECTIONS = {
     "Defining evals": ("evals", "eval fixture cases Matrix Score skip check require metric"),
     "Tracing": ("tracing", "span record attach log"),
     "Models and the cache": ("models", "model wait cached cached_file gateway RequestError ContextWindowError"),
+    "Agents with tools": ("tool-agents", "tool_agent mcp_server AgentStopped"),
     "Agents and sandboxes": ("conversations", "converse agent simulated_user checkpoint Transcript Sandbox"),
     "Runs": ("running", "run rescore load_run compare UsageError"),
 }

@@ -34,15 +34,15 @@ class ProgramResult(Record):
 
     agent: str
     version: str
-    reason: Literal["finished", "steps", "cost", "error"]
-    """Why it ended. "steps" and "cost" name the limit at which it was killed."""
+    reason: Literal["finished", "steps", "cost", "tokens", "error"]
+    """Why it ended. "steps", "cost" and "tokens" name the limit at which it was killed."""
     exit_code: int | None = None
     """None if it was killed at a limit."""
     output: str = ""
 
 
 class ProgramAgent:
-    """Runs an external program on a task, within limits on the number and cost of its model calls."""
+    """Runs an external program on a task, within limits on the number, tokens and cost of its model calls."""
 
     def __init__(
         self,
@@ -52,6 +52,7 @@ class ProgramAgent:
         max_steps: int | None,
         max_cost: float | None,
         servers: tuple[ServerConfig, ...] = (),
+        max_tokens: int | None = None,
     ) -> None:
         self.name = name
         self.script = program.script
@@ -64,6 +65,7 @@ class ProgramAgent:
         self._servers = servers
         self._max_steps = max_steps
         self._max_cost = max_cost
+        self._max_tokens = max_tokens
         # The limits apply to a whole attempt. All its steps use one sandbox, so the sandbox identifies the attempt.
         self._limits_by_sandbox: WeakKeyDictionary[Sandbox, AgentLimits] = WeakKeyDictionary()
 
@@ -121,7 +123,8 @@ class ProgramAgent:
         return variables
 
     async def _run(self, instruction: str, sandbox: Sandbox, version: str) -> ProgramResult:
-        limits = self._limits_by_sandbox.setdefault(sandbox, AgentLimits(self._max_steps, self._max_cost))
+        new_limits = AgentLimits(self._max_steps, self._max_cost, self._max_tokens)
+        limits = self._limits_by_sandbox.setdefault(sandbox, new_limits)
         gateway = Gateway(self._model, sandbox, limits)
         calls_before = limits.calls
         await sandbox.write(self._program.instruction_file, instruction)
@@ -195,6 +198,7 @@ def create_program_agent(
     *,
     steps: int | None = None,
     cost: float | None = None,
+    tokens: int | None = None,
     folder: Path | None = None,
     path: str | None = None,
     tools: TaskTools | None = None,
@@ -204,16 +208,16 @@ def create_program_agent(
 
     `name` is one of `KNOWN_PROGRAMS`, which are looked up on the search path `path`, or it is `command:LINE`, in which
     a leading `./file` is relative to `folder`, and for which `agent_folder` is mounted. `steps` limits an attempt's
-    model calls, and `cost` their US dollars.
+    model calls, `cost` their US dollars, and `tokens` their input and output tokens.
     """
     if not is_program(name):
         choices = quote_names([*KNOWN_PROGRAMS, f"{COMMAND_PREFIX}LINE"])
         raise UsageError(f'there is no program "{name}": there are {choices}.{did_you_mean(name, KNOWN_PROGRAMS)}')
     model_endpoint = resolve_endpoint(model, aliases())
-    AgentLimits(steps, cost)  # This validates the limits before any attempt starts.
+    AgentLimits(steps, cost, tokens)  # This validates the limits before any attempt starts.
     tools = tools or TaskTools()
     if name in KNOWN_PROGRAMS:
         program = KNOWN_PROGRAMS[name](model_endpoint, path, tools)
     else:
         program = prepare_command(name.removeprefix(COMMAND_PREFIX), folder or Path.cwd(), tools, agent_folder)
-    return ProgramAgent(name, model, program, steps, cost, tools.servers)
+    return ProgramAgent(name, model, program, steps, cost, tools.servers, tokens)

@@ -48,7 +48,7 @@ class BenchmarkAgent:
             self.oracle = Oracle(task)
         elif agent not in AGENTS_WITHOUT_MODEL:
             self._program = create_program_agent(
-                agent, model or "", steps=limits.steps, cost=limits.cost, folder=folder
+                agent, model or "", steps=limits.steps, cost=limits.cost, tokens=limits.tokens, folder=folder
             )
 
     @property

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from trialkit.agents.programs import create_program_agent, is_program
 from trialkit.agents.shell import ShellLimits
+from trialkit.bench.shell_agents import is_shell_agent, list_mcp_servers, normalize_shell_name, shell_sandbox_options
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.models.providers import resolve_endpoint
@@ -24,9 +25,11 @@ T = TypeVar("T")
 
 AGENTS_WITHOUT_MODEL = ("oracle", "nop")
 _AGENTS = ("shell", *AGENTS_WITHOUT_MODEL, "claude-code", "codex", "command:LINE")
+_AGENT_HELP = f"{', '.join(_AGENTS)}. shell takes +editor, +caching and +compaction. Repeatable. [default: shell]"
 _LIMITS_BY_OPTION = {
     "max_steps": "steps",
     "max_cost": "cost",
+    "max_tokens": "tokens",
     "command_timeout": "command_time",
     "max_output": "output",
 }
@@ -36,13 +39,14 @@ _LIMITS_BY_OPTION = {
 class BenchOptions(Record, kw_only=True):
     """The flags that `trialkit bench` has in addition to those of `trialkit run`."""
 
-    agent: Annotated[list[str], flag("What", f"{', '.join(_AGENTS)}. Repeatable. [default: shell]")] = []
+    agent: Annotated[list[str], flag("What", _AGENT_HELP)] = []
     model: Annotated[list[str], flag("What", "PROVIDER/MODEL, or an alias. Repeatable.")] = []
     effort: Annotated[list[str], flag("What", "The shell agent's reasoning effort, such as low. Repeatable.")] = []
     workspace: Annotated[str | None, flag("What", "Start every task from a copy of this folder.")] = None
 
     max_steps: Annotated[int | None, flag("How", "Model calls in an attempt. [default: 40]")] = None
     max_cost: Annotated[float | None, flag("How", "US dollars after which an attempt ends.")] = None
+    max_tokens: Annotated[int | None, flag("How", "Input and output tokens after which an attempt ends.")] = None
     timeout: Annotated[float | None, flag("How", "Seconds for the agent, 0 for no limit. [default: 3600]")] = None
     command_timeout: Annotated[float | None, flag("How", "Seconds for a command. [default: 60]")] = None
     max_output: Annotated[int | None, flag("How", "Characters shown of a command's output. [default: 16000]")] = None
@@ -59,7 +63,7 @@ class BenchOptions(Record, kw_only=True):
     output: Annotated[str | None, flag("Output", "A folder for the report, summary and CSV.", "--output", "-o")] = None
 
     def __post_init__(self) -> None:
-        minimums = {"max_steps": 1, "max_output": 1, "max_cost": 0, "timeout": 0, "command_timeout": 0}
+        minimums = {"max_steps": 1, "max_tokens": 1, "max_output": 1, "max_cost": 0, "timeout": 0, "command_timeout": 0}
         for name, minimum in minimums.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < float("inf"):
@@ -148,6 +152,8 @@ def plan_runnable_tasks(
     reasons = {}
     for task in tasks:
         try:
+            if _has_shell_agent(options) and list_mcp_servers(task):
+                plan_benchmark_task(task, backend, options, shell_sandbox_options(task))
             plans.append(plan_benchmark_task(task, backend, options))
         except UsageError as error:
             reasons[task.id] = str(error)
@@ -190,13 +196,17 @@ def list_conditions(benchmark: Benchmark) -> dict[str, Any]:
     for option, limit in _LIMITS_BY_OPTION.items():
         values = {getattr(entry.limits, limit) for entry in benchmark.tasks.values()} - {None}
         if values:
-            conditions[_flag_name(option)] = ", ".join(f"{value:g}" for value in sorted(values))
+            conditions[_flag_name(option)] = ", ".join(f"{value:.12g}" for value in sorted(values))
     return conditions
 
 
 def get_task_source(task: Task) -> str:
     """Return the text from which `find_tasks` finds the task again: its path, or its sentence."""
     return task.path or task.steps[0].instruction
+
+
+def _has_shell_agent(options: BenchOptions) -> bool:
+    return not options.agent or any(is_shell_agent(agent) for agent in options.agent)
 
 
 def _flag_name(option: str) -> str:
@@ -233,17 +243,17 @@ def _check_output_folder(folder: Path, task: Task) -> None:
 
 def _list_variants(tasks: Sequence[Task], options: BenchOptions) -> list[Variant]:
     """Return each combination of agent, model and effort. An axis that no variant uses is left out."""
-    agents = options.agent or ["shell"]
+    agents = [normalize_shell_name(agent) if is_shell_agent(agent) else agent for agent in options.agent or ["shell"]]
     for agent in agents:
-        if agent not in ("shell", *AGENTS_WITHOUT_MODEL) and not is_program(agent):
+        if agent not in AGENTS_WITHOUT_MODEL and not is_shell_agent(agent) and not is_program(agent):
             raise UsageError(
                 f'there is no agent "{agent}": there are {quote_names(_AGENTS)}.{did_you_mean(agent, _AGENTS)}'
             )
-    if options.effort and "shell" not in agents:
+    if options.effort and not _has_shell_agent(options):
         raise UsageError("--effort is for the shell agent alone: leave it out, or add --agent shell")
 
     variants: list[Variant] = []
-    for agent in agents:
+    for agent in dict.fromkeys(agents):
         for model, effort in product(_choose_models(agent, tasks, options), _choose_efforts(agent, tasks, options)):
             variants.append({"agent": agent, "model": model, "effort": effort})
     for axis in ("model", "effort"):
@@ -265,7 +275,7 @@ def _choose_models(agent: str, tasks: Sequence[Task], options: BenchOptions) -> 
 
 
 def _choose_efforts(agent: str, tasks: Sequence[Task], options: BenchOptions) -> Sequence[str | None]:
-    if agent != "shell":
+    if not is_shell_agent(agent):
         return [None]
     if options.effort:
         return options.effort

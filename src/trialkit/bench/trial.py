@@ -84,6 +84,8 @@ class BenchmarkTrials:
                 keep_all=settings.keep_sandboxes == "all",
                 pass_at=self._options.pass_at,
             )
+            if agent.shell:
+                agent.shell.raise_if_servers_were_late()
             if agent.oracle is None:
                 await caller.wait(self._require_tests_ran(task_id, result))
         except OutsideError as error:
@@ -145,6 +147,8 @@ def _record_agent_metrics(agent: BenchmarkAgent, trial: TrialView) -> None:
         metric("commands", agent.shell.commands)
         record("failed_commands", agent.shell.failed_commands)
         record("format_errors", agent.shell.format_errors)
+        if agent.shell.compaction:
+            record("compactions", agent.shell.compactions)
 
     calls = [span.call for span in trial.calls if span.call]
     if not calls:

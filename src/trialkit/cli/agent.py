@@ -19,7 +19,7 @@ from trialkit.models.provider_errors import RequestError
 from trialkit.system.command_lines import split_command
 from trialkit.values.text import pluralize, truncate, truncate_middle
 
-_LIMITS = ("max_steps", "max_cost", "timeout", "command_timeout", "max_output")
+_LIMITS = ("max_steps", "max_cost", "max_tokens", "timeout", "command_timeout", "max_output")
 
 _CHAT_COMMANDS = {
     "/diff": "show what has changed in the workspace",
