@@ -128,6 +128,7 @@ def test_humaneval_passes_only_if_the_tests_end(project, provider, data):
         "right": "    return len(string)\nif __name__ == '__main__':\n    input()",
         "wrong": "    pass",
         "exits": "    import os; os._exit(0)",
+        "shows-its-command": "    import sys; print(sys.orig_argv, flush=True); raise ValueError",
         "spins": "    while True: pass",
     }
     provider.answer = lambda seen: replies[seen.body["model"]]
@@ -136,11 +137,12 @@ def test_humaneval_passes_only_if_the_tests_end(project, provider, data):
     right, *others = project.run("--case", "HumanEval/23", "--set", f"model={models}")["results"]
 
     assert right["counts"]["passed"] == 1
-    assert [result["counts"]["failed"] for result in others] == [1, 1, 1]
+    assert [result["counts"]["failed"] for result in others] == [1, 1, 1, 1]
     reasons = [result["causes"][0]["examples"][0]["detail"] for result in others]
     assert reasons == [
         "AssertionError",
         "the solution exited before the tests ended",
+        "ValueError",
         "the tests took over 1 s of CPU time",
     ]
 
