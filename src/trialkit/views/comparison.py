@@ -185,8 +185,9 @@ def _describe_power(difference: Difference) -> str:
     drop = difference.detectable_drop
     if drop is None:
         power = "cannot prove any drop, however large"
-    elif difference.kind == "rate" and drop < 0.99:
-        power = f"could have shown a drop of about {drop * 100:.2g} points"
+    elif difference.kind == "rate":
+        points = float(f"{drop * 100:.2g}")  # Formatting it again writes 100, and not 1e+02.
+        power = f"could have shown a drop of about {points:g} points"
     else:
         power = f"could have shown a drop of about {drop:.2g}"
 
