@@ -12,19 +12,24 @@ _STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "red"}
 
 
 def init(
-    folder: Annotated[Path, Parameter(help="The project's root folder. [default: the current folder]")] = Path(), /
+    folder: Annotated[Path, Parameter(help="The project's root folder. [default: the current folder]")] = Path(),
+    /,
+    *,
+    yaml: Annotated[
+        bool, Parameter(negative=(), help="Write the eval as a promptfoo config, which needs no Python.")
+    ] = False,
 ) -> None:
     """Write a starter eval, a config file, a CI workflow and a skill file for coding agents."""
-    from trialkit.api.init import WORKFLOW_FILE
+    from trialkit.api.init import WORKFLOW_FILE, YAML_FILE
     from trialkit.api.init import init as write_starter_files
     from trialkit.system.installation import remote_source
 
     files = table("", "")
-    written = write_starter_files(folder)
+    written = write_starter_files(folder, yaml=yaml)
     for path, was_written in written.items():
         action = text("created", "green") if was_written else text("kept", "dim")
         files.add_row(action, text(path))
-    next_command = "trialkit run"
+    next_command = f"trialkit run {YAML_FILE}" if yaml else "trialkit run"
     if folder != Path():
         next_command = f"cd {folder} && {next_command}"
     show(console(), files)

@@ -9,6 +9,7 @@ Entries hold import paths, so that a loader is imported only when one of its fil
 
 from fnmatch import fnmatchcase
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 from trialkit.errors import UsageError, did_you_mean, quote_names
@@ -26,6 +27,11 @@ class EvalLoader(NamedTuple):
     folder: Path | None = None
     generated: bool = False
     """Whether a command writes its files. They run in any project, whatever its `include` says."""
+    recognizer: str = ""
+    """If other files have such names too, the `module:function` that tells from a file's path whether it is an eval.
+
+    It is asked about the files that a pattern or a folder matches. A file that is named in full is always loaded.
+    """
 
 
 BUILTIN_PREFIX = "builtin"
@@ -39,6 +45,11 @@ EVAL_LOADERS: list[EvalLoader] = [
         folder=Path(__file__).parents[1] / "builtin" / "evals",
     ),
     EvalLoader("trialkit.bench.loader:load_benchmark_file", ("*.benchmark.json",), generated=True),
+    EvalLoader(
+        "trialkit.promptfoo.loader:load_config_file",
+        ("*.yaml", "*.yml", "*.json"),
+        recognizer="trialkit.project.eval_detection:is_promptfoo_config",
+    ),
 ]
 """The first entry that matches a file's name loads it."""
 
@@ -49,6 +60,14 @@ def find_loader(file_name: str) -> EvalLoader | None:
         if any(fnmatchcase(file_name, pattern) for pattern in loader.patterns):
             return loader
     return None
+
+
+def is_recognized(file: Path) -> bool:
+    """Return whether a file that was found by a search has a loader, and is not just data with such a name."""
+    loader = find_loader(file.name)
+    if loader is None or not loader.recognizer:
+        return loader is not None
+    return bool(resolve_name(loader.recognizer)(file))
 
 
 def is_alias(text: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialkit.datasets.records import read_records
-from trialkit.datasets.source import CaseSource, WarningCallback
+from trialkit.datasets.source import CaseSource, PreparedCases, WarningCallback
 from trialkit.disk.backed_dict import DiskBackedDict
 from trialkit.errors import UsageError, did_you_mean, quote_names
 from trialkit.records.cases import Case
@@ -32,6 +32,12 @@ def read_cases(source: CaseSource, folder: Path, warn: WarningCallback) -> Itera
 
     An invalid row raises UsageError when it is reached, so some cases may already have been yielded.
     """
+    if isinstance(source.origin, PreparedCases):
+        for warning in source.origin.warnings:
+            warn(warning)
+        yield from source.origin.cases
+        return
+
     locations_by_id = DiskBackedDict()
     suffix_counter = DiskBackedDict()
     duplicate_count = 0

@@ -1,11 +1,12 @@
 """The description of a dataset: where its cases come from, and how to read them. Nothing here opens a file."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialkit.errors import UsageError
+from trialkit.records.cases import Case
 from trialkit.values.record import Record
 
 LocatedRows = Iterator[tuple[str, Any]]
@@ -15,11 +16,18 @@ WarningCallback = Callable[[str], None]
 """A function that a reader calls with the text of each warning."""
 
 
+class PreparedCases(NamedTuple):
+    """Cases that an eval loader has already read, and given their ids and digests."""
+
+    cases: Sequence[Case]
+    warnings: Sequence[str]
+
+
 class CaseSource(Record):
     """A dataset and the options for reading it. `tk.cases` creates one, and documents the options."""
 
     origin: Any
-    """A Path, an iterable of records, or a function that returns one."""
+    """A Path, an iterable of records, a function that returns one, or `PreparedCases`."""
     id: str | None = None
     rename: dict[str, str] = {}
     meta: tuple[str, ...] = ()

@@ -76,6 +76,8 @@ class BindingChecker:
         for call in self._calls:
             for name, parameter in call.parameters.items():
                 fields = [field for field in case.fields if name in (field, parameter_name(field))]
+                if not eval.binds_fields:
+                    fields = []
                 self._check_parameter(call, name, fields, case)
                 if parameter.annotation is Any or call.role == "aggregate":
                     continue

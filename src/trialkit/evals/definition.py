@@ -111,6 +111,16 @@ class Eval:
     """Files and folders to send to Ray's nodes even if git ignores them, each with the patterns to exclude."""
     handles_failed_calls: bool = False
     """Whether the eval decides for itself what a failed model call means for the trial."""
+    source_files: list[Path] = field(default_factory=list)
+    """Files besides its own that define it. Editing one makes its results stale, and its runs impossible to resume."""
+    secrets: list[str] = field(default_factory=list)
+    """The keys that are written in its files, which a run masks."""
+    concurrency: int | None = None
+    """The most of its trials that may be in flight at once, unless `--concurrency` is given."""
+    is_sequential: bool = False
+    """Whether its trials must run one at a time, in order, whatever the flags say."""
+    binds_fields: bool = True
+    """Whether parameters can bind to case fields. If not, a field may have any name, such as "output"."""
     load_errors: dict[str, str] = field(default_factory=dict)
     """The parts that `--skip-broken` left out of it, each with its error. With any, a run cannot pass."""
     explain_stale_outputs: Callable[[Iterable[Case]], list[str]] | None = None

@@ -72,7 +72,7 @@ class UserFunction:
         except Exception:  # For example, the name is imported only under TYPE_CHECKING.
             return Any
 
-    @property
+    @cached_property
     def doc(self) -> str:
         return str(to_jsonable(inspect.getdoc(self.unwrapped) or ""))
 

@@ -22,6 +22,10 @@ class ResolvedEval:
     def __init__(self, eval: Eval, settings: Settings, selection: Selection) -> None:
         self.eval = eval
         self.runs_alone = eval.runs_alone
+        self.concurrency: int | None = 1 if eval.is_sequential else eval.concurrency
+        """The most of its trials that may be in flight at once, or None if only the run's limit applies."""
+        if "concurrency" in settings.given and not eval.is_sequential:
+            self.concurrency = None
         self.fixtures = find_fixtures(eval.namespaces)
         self.timeout: float = 0 if settings.pdb else settings.for_eval("timeout", eval.timeout)
 

@@ -96,6 +96,16 @@ def secrets_in_variable(name: str, value: str, is_key: bool = False) -> list[str
     return passwords
 
 
+def secrets_in_request(url: str, headers: Mapping[str, str]) -> list[str]:
+    """Return the credentials in an HTTP request's URL and headers."""
+    secrets = _passwords_in_url(url)
+    query = parse_qsl(url.partition("?")[2])
+    for name, value in (*query, *headers.items()):
+        if _SECRET_PARAMETER.search(name):
+            secrets.append(value.strip().rpartition(" ")[2])  # "Bearer KEY" becomes "KEY".
+    return secrets
+
+
 def _passwords_in_url(url: str) -> list[str]:
     """Return the password of `scheme://user:password@host`, both as written and decoded."""
     match = _URL_PASSWORD.search(url)
@@ -137,13 +147,8 @@ class Secrets:
 
     def add_request(self, url: str, headers: Mapping[str, str]) -> None:
         """Mask the credentials in an HTTP request's URL and headers too."""
-        for password in _passwords_in_url(url):
-            self.add(password)
-        query = parse_qsl(url.partition("?")[2])
-        for name, value in (*query, *headers.items()):
-            if _SECRET_PARAMETER.search(name):
-                without_scheme = value.strip().rpartition(" ")[2]  # "Bearer KEY" becomes "KEY".
-                self.add(without_scheme)
+        for secret in secrets_in_request(url, headers):
+            self.add(secret)
 
     def mask_bytes(self, data: bytes) -> bytes:
         """Mask text or encoded JSON, which stays valid."""

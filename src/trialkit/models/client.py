@@ -262,10 +262,11 @@ async def _call_model(
         return model_call, response
     if schema_optional and may_reject_schema(error):
         raise _SchemaRejected(error.message)
-    raise _to_exception(error)
+    raise to_exception(error)
 
 
-def _to_exception(error: ProviderError) -> BaseException:
+def to_exception(error: ProviderError) -> BaseException:
+    """Return what to raise for a call that failed."""
     if error.kind == "too long":
         return ContextWindowError(error.message, error.status)
     if error.kind == "invalid request":

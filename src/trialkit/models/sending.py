@@ -49,7 +49,7 @@ async def _post(endpoint: Endpoint, request: Request) -> Response:
             return await _post_to_cloud(cloud, request)
         if endpoint.hosted or has_own_key:
             raise Halted(f"{endpoint.model} needs a key: set {endpoint.key_envs[0]}, in the environment or in .env")
-    response: Response = await _import_transport().post(request.url, request.headers, request.content)
+    response: Response = await import_transport().post(request.url, request.headers, request.content)
     return response
 
 
@@ -57,7 +57,7 @@ async def _post_to_cloud(cloud: Cloud, request: Request) -> Response:
     """Each attempt is authorized afresh, because signatures and tokens expire."""
     lock = _sign_in_locks[cloud]
     headers = await asyncio.to_thread(Context().run, _authorize, cloud, lock, request)
-    response: Response = await _import_transport().post(request.url, headers, request.content)
+    response: Response = await import_transport().post(request.url, headers, request.content)
     if response.status < 300 or not isinstance(response.body, bytes):
         return response
 
@@ -87,7 +87,7 @@ def _asks_for_max_completion_tokens(request: Request, response: Response) -> boo
     return b"'max_completion_tokens' instead" in response.body
 
 
-def _import_transport() -> Any:
+def import_transport() -> Any:
     """Import the HTTP transport on first use. aiohttp is slow to import, and a run from the cache never needs it."""
     module = sys.modules.get(_TRANSPORT_MODULE)
     if hasattr(module, "post"):  # False while another thread is still importing it.

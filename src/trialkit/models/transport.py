@@ -67,6 +67,19 @@ async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response
         TRACED.set(False)
 
 
+async def request_app(
+    method: str, url: str, headers: Mapping[str, str], content: bytes | None
+) -> aiohttp.ClientResponse:
+    """Send a request to an app under test, and read its body. It is captured like an eval's own. Raises Unreachable."""
+    try:
+        session = await _get_session()
+        response = await session.request(method, url, data=content, headers=headers, proxy=_find_proxy(url))
+        await response.read()
+    except _CONNECTION_ERRORS as error:
+        raise _to_unreachable(error) from error
+    return response
+
+
 async def _get_session() -> aiohttp.ClientSession:
     loop = asyncio.get_running_loop()
     if loop not in _sessions:

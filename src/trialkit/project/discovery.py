@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from trialkit.config.eval_loaders import find_loader, is_alias, resolve_alias
+from trialkit.config.eval_loaders import find_loader, is_alias, is_recognized, resolve_alias
 from trialkit.config.settings import Settings
 from trialkit.errors import SelectionError, UsageError
 from trialkit.project.eval_detection import may_define_evals
@@ -27,8 +27,8 @@ def find_eval_files(
     """Return each file to load, with the names of the evals that `FILE::NAME` asked for, or None for all of them.
 
     In a folder, a file must have an eval loader, match `include` and not match `exclude`. A Python file must also use
-    trialkit. A file that is named directly is always loaded, unless `only_included` is set, as it is when several
-    projects share a repository.
+    trialkit, and a YAML file must look like a config. A file that is named directly is always loaded, unless
+    `only_included` is set, as it is when several projects share a repository.
 
     Two kinds of file are outside the user's source, so no `include` could list them, and any project may run them: one
     that a command generated, such as a saved benchmark, and one that ships with a loader and is named `PREFIX:NAME`.
@@ -93,8 +93,16 @@ def _included_files(folder: Path, root: Path, settings: Settings, on_skip: OnSki
     is_included = _make_matcher(settings.include, settings.exclude)
     patterns_root = root if folder.is_relative_to(root) else folder
     for path in _walk_loadable_files(folder, on_skip):
-        if is_included(path.relative_to(patterns_root)):
+        relative_path = path.relative_to(patterns_root)
+        if not is_included(relative_path):
+            continue
+        if _is_named_in(settings.include, relative_path) or is_recognized(path):
             yield path.resolve()
+
+
+def _is_named_in(include: list[str], relative_path: Path) -> bool:
+    names = {pattern.removeprefix("/") for pattern in include}
+    return relative_path.as_posix() in names or relative_path.name in names
 
 
 def _walk_loadable_files(start: Path, on_skip: OnSkip) -> Iterator[Path]:

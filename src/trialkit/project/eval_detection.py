@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MAX_IMPORT_DEPTH = 10
+_CONFIG_SECTIONS = (rb"providers|targets", rb"prompts", rb"tests|defaultTest|scenarios|redteam")
 
 
 def may_define_evals(file: Path, root: Path) -> bool:
@@ -22,6 +23,20 @@ def may_define_evals(file: Path, root: Path) -> bool:
     if finder.reached_trialkit and finder.met_unparsable_file:
         return True  # The broken code may define evals. Loading the file reports the error.
     return _uses_any(_parse(file) or _parse_imports(file), decorators)
+
+
+def is_promptfoo_config(file: Path) -> bool:
+    """Tell a config from a dataset: it has the usual name, or it is YAML with two of a config's three main sections."""
+    if "promptfooconfig" in file.name:
+        return True
+    if file.suffix == ".json":  # promptfoo's exported results have those sections too.
+        return False
+    try:
+        text = file.read_bytes().replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    except OSError:
+        return True  # Loading it reports the error.
+    found = [re.search(rb"^[\"']?(%s)[\"']? *:" % keys, text, re.MULTILINE) for keys in _CONFIG_SECTIONS]
+    return sum(map(bool, found)) >= 2
 
 
 def parse_with_decorators(file: Path, root: Path) -> tuple[ast.Module, set[str]]:

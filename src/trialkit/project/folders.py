@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from trialkit.config.eval_loaders import find_loader, is_alias
+from trialkit.config.eval_loaders import is_alias, is_recognized
 from trialkit.errors import SelectionError, UsageError
 from trialkit.project.config import Config, read_folder_config
 from trialkit.project.discovery import should_skip_folder
@@ -54,7 +54,7 @@ def expand_glob(argument: str) -> list[str]:
     matches = []
     for match in sorted(glob.glob(location, recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute pattern)
         path = Path(match)
-        is_wanted = not should_skip_folder(path) if path.is_dir() else find_loader(path.name) is not None
+        is_wanted = not should_skip_folder(path) if path.is_dir() else is_recognized(path)
         if is_wanted:
             matches.append(match + separator + eval_name)
     if not matches:

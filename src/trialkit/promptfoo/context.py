@@ -24,6 +24,8 @@ class LoadContext:
     """The keys that the config holds. They are masked in all that a run stores."""
     providers: dict[str, Provider] = field(default_factory=dict)
     """The config's providers by id and by label, since an assertion may name one of them as its judge."""
+    graders: dict[str, tuple[Provider, set[Path]]] = field(default_factory=dict)
+    """The judges that have been loaded, by how they are written, each with the files that it uses."""
 
 
 @dataclass(frozen=True)

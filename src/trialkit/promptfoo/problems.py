@@ -1,6 +1,7 @@
 """Collects the mistakes and unsupported features of a config, so that one message can list them all."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 
 from trialkit.errors import LoadError, did_you_mean
 from trialkit.promptfoo.positions import ConfigDict, Position
@@ -69,13 +70,25 @@ class Problems:
             first_positions.setdefault(message, position)
         return [f"{position}: {message}" for message, position in first_positions.items()]
 
-    def raise_if_any(self) -> None:
+    @property
+    def count(self) -> int:
+        return len(self._found)
+
+    def raise_if_any(self, mask: Callable[[str], str] = str) -> None:
+        """Raise LoadError with every problem. `mask` hides the keys that a message may quote."""
         if not self._found:
             return
-        lines = [f"{position}: {message}" for position, message in sorted(self._found)]
+        lines = [f"{position}: {mask(message)}" for position, message in sorted(self._found)]
         if len(lines) == 1:
             raise LoadError(lines[0])
         heading = f"this config has {len(lines)} problems, so nothing was run:"
         if len(lines) > MAX_LISTED_PROBLEMS:
             lines[MAX_LISTED_PROBLEMS:] = [f"and {len(lines) - MAX_LISTED_PROBLEMS} more"]
         raise LoadError("\n  ".join([heading, *lines]))
+
+
+def suggest_key(key: str, known: Collection[str]) -> str:
+    """Return a sentence if a key is so like a known one that it must be a typo, or else ""."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(key.lower(), by_lower_case, n=1, cutoff=0.75)
+    return f'Did you mean "{by_lower_case[close[0]]}"?' if close else ""

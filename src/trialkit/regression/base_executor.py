@@ -127,11 +127,13 @@ def _make_pool(baseline: Baseline, head: RunSession, host: LocalHost) -> Executo
     """Return an executor for base's functions, or None if base has no code to run."""
     if baseline.worker_setup is None:
         return None
-    # Base's evals cannot be imported in this process, and these two attributes are all that a pool reads of them.
+    # Base's evals cannot be imported in this process, and these attributes are all that a pool reads of them.
     evals: dict[str, Any] = {}
     for plan in baseline.plans:
         name = plan.info.name
-        evals[name] = SimpleNamespace(timeout=plan.info.timeout, runs_alone=name in baseline.isolated_evals)
+        evals[name] = SimpleNamespace(
+            timeout=plan.info.timeout, runs_alone=name in baseline.isolated_evals, concurrency=plan.resolved.concurrency
+        )
     context = ExecutorContext(baseline.worker_setup, evals, host, lambda _trial, _step: None, head.control.stopping)
     if head.cluster:
         return create_executor(context, head.cluster)

@@ -43,8 +43,20 @@ class Pool:
         if connect is ThreadLink:  # A worker in another process installs its own.
             self._instruments.enter_context(install_instrumentation(settings))
         self._health_checks = asyncio.create_task(self._check_health_forever())
+        self._slots_by_eval = {
+            name: asyncio.Semaphore(resolved.concurrency)
+            for name, resolved in context.evals.items()
+            if resolved.concurrency
+        }
 
     async def run(self, job: Job) -> Outcome:
+        slots = self._slots_by_eval.get(job.eval)
+        if slots is None:
+            return await self._run_on_worker(job)
+        async with slots:  # A semaphore lets jobs through in the order in which they came.
+            return await self._run_on_worker(job)
+
+    async def _run_on_worker(self, job: Job) -> Outcome:
         exclusive = self._context.evals[job.eval].runs_alone
         crashes = 0
         node_losses = 0

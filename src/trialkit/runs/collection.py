@@ -123,6 +123,7 @@ def digest_sources(root: Path, evals: Sequence[Eval]) -> dict[str, str]:
     library_folders = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
     excluded = tuple(folder for folder in library_folders if not root.is_relative_to(folder))
     paths = {eval.file for eval in evals if eval.file}
+    paths.update(file for eval in evals for file in eval.source_files)
     for file in _imported_files():
         if file.startswith(str(root)) and not file.startswith(excluded):
             paths.add(Path(file))
@@ -165,6 +166,8 @@ def _describe_empty_search(project: Project, paths: list[str], files: list[Path]
     else:
         searched = quote_names(paths) if paths else str(project.config.root)
         hint = f"Their files match {quote_names(project.settings.include)}"
+    for config in sorted(project.config.root.glob("promptfooconfig.y*ml")):
+        return f"no evals in {searched}. To run {config.name}, name it, or list it in `include` in trialkit.toml."
     return f"no evals in {searched}. {hint}; `trialkit init` writes a first one."
 
 

@@ -46,6 +46,13 @@ def open_store(project: Project) -> Store:
     return Store(project.config.store, create=True, secrets=collect_secrets(project))
 
 
+def mask_secrets_of(plans: Sequence[EvalPlan], store: Store) -> None:
+    """Have the store mask the keys that are written in the evals' own files."""
+    for plan in plans:
+        for secret in plan.resolved.eval.secrets:
+            store.secrets.add(secret)
+
+
 def new_id() -> str:
     return os.urandom(4).hex()
 
@@ -111,6 +118,7 @@ class RunSession:
         self.warnings = list(run.warnings)
         self._errors_outside_trials = list(run.errors_outside_trials)
         self.summary: RunSummary | None = None
+        mask_secrets_of(plans, store)
         settings = project.settings
         self.concurrency = 1 if settings.pdb else max(settings.concurrency, settings.workers)
         self.cluster: ClusterConnection | None = None

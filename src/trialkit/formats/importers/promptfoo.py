@@ -10,13 +10,14 @@ from typing import NamedTuple
 from trialkit.formats.importers.conversions import make_cost, make_failure, parse_timestamp
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
+from trialkit.promptfoo.testcases.identity import CaseNamer, list_fields
 from trialkit.records.failures import Failure
 from trialkit.records.scores import Grade
 from trialkit.records.spans import ModelCallInfo, Span
 from trialkit.records.trials import GradedTrial, Trial
 from trialkit.records.usage import Usage
 from trialkit.values.json_data import read_count
-from trialkit.values.jsonable import canonical_json, digest, to_text
+from trialkit.values.jsonable import to_text
 from trialkit.values.text import pluralize
 
 _FAILURE_REASON_ERROR = 2
@@ -70,36 +71,14 @@ def _identify_cases(rows: list[Json]) -> dict[int, _TestCase]:
     """Return the case for each test index.
 
     promptfoo gives every repeat a test index of its own, so repeats are recognised by having the same definition.
-    Tests that have the same id but differ otherwise get the suffixes -2, -3 and so on.
     """
     cases: dict[int, _TestCase] = {}
-    definitions_by_id: dict[str, dict[str, int]] = {}
+    namer = CaseNamer()
     for row in rows:
-        if row["testIdx"] in cases:
-            continue
-        test = row["testCase"]
-        variables = _drop_private_keys(test.get("vars") or {})
-        metadata = _drop_private_keys(test.get("metadata") or {})
-
-        # A test with no id gets the one that a trialkit eval would give to a case with the same fields.
-        explicit_id = variables.get("id", metadata.get("id"))
-        case_id = digest(variables) if explicit_id in (None, "") else to_text(explicit_id).strip()
-
-        definition = canonical_json([variables, test.get("description"), test.get("assert")])
-        definition_numbers = definitions_by_id.setdefault(case_id, {})
-        number = definition_numbers.setdefault(definition, len(definition_numbers) + 1)
-        if number > 1:
-            case_id = f"{case_id}-{number}"
-
-        fields = {}
-        if test.get("description"):
-            fields["description"] = test["description"]
-        cases[row["testIdx"]] = _TestCase(case_id, fields | metadata | variables)
+        if row["testIdx"] not in cases:
+            test = row["testCase"]
+            cases[row["testIdx"]] = _TestCase(namer.choose_id(test), list_fields(test))
     return cases
-
-
-def _drop_private_keys(values: Json) -> Json:
-    return {name: value for name, value in values.items() if not name.startswith("_")}
 
 
 def _identify_variants(rows: list[Json]) -> dict[int, Json]:

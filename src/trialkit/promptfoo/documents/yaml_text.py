@@ -88,7 +88,7 @@ class _DocumentBuilder:
         self._last_position = Position(file, 1)
 
     def build(self) -> Document:
-        documents = []
+        documents: list[Any] = []
         while event := self._parser.get_event():
             if isinstance(event, DocumentStartEvent):
                 if documents:

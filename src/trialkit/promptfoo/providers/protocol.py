@@ -16,6 +16,7 @@ class ProviderCall(Record):
     prompt_template: str = ""
     prompt_label: str = ""
     test: dict[str, Any] = {}
+    repeat: int = 0
 
 
 class ProviderResponse(Record):

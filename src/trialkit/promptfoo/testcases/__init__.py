@@ -1,0 +1,1 @@
+"""Turns the tests of a config into the cases of an eval."""

@@ -1,0 +1,116 @@
+"""The function and the scorers of a config's eval."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from trialkit.errors import UsageError
+from trialkit.evals.grading import BadScore
+from trialkit.evals.trial_view import TrialView
+from trialkit.promptfoo.answering import Answer, Answerer
+from trialkit.promptfoo.assertions.results import Result
+from trialkit.promptfoo.context import AssertionContext
+from trialkit.promptfoo.prompts.variables import has_scripts, load_variables, substitute
+from trialkit.promptfoo.providers.protocol import ProviderResponse
+from trialkit.promptfoo.secrets import mask_in_this_run
+from trialkit.promptfoo.suite import Suite
+from trialkit.promptfoo.testcases.prepared import PreparedTest
+from trialkit.records.scores import Score
+from trialkit.tracing.checks import metric, skip
+from trialkit.tracing.outputs import record
+from trialkit.tracing.state import current_step
+from trialkit.values.json_data import Json
+
+_RESERVED_NAMES = ("pass", "score", "pass_rate", "assertions")
+
+
+class SuiteTrials:
+    """Runs and scores the trials of one config. Scorers read only what a trial stores, so a rescore gives the same."""
+
+    def __init__(self, suite: Suite) -> None:
+        self._suite = suite
+        self._is_sequential = suite.is_sequential
+        self._answerers: dict[tuple[str, str, int], Answerer] = {}
+        self._results: WeakKeyDictionary[TrialView, Result] = WeakKeyDictionary()
+        """What the first scorer found, for the second to report."""
+
+    async def run(self, trial: TrialView) -> Any:
+        """Return the provider's answer to the trial's test."""
+        await mask_in_this_run(self._suite.context.secrets)  # With `--base`, the run knows only head's.
+        test = self._find_test()
+        answerer = self._find_answerer(trial)
+        if not answerer.applies_to(test):
+            skip("the test is for other providers or prompts")
+        answer = await answerer.answer(test)
+        self._record(answer, test)
+        return answer.output
+
+    async def check_assertions(self, output: Any, trial: TrialView) -> Score:
+        """Whether the test's assertions pass, or reach its threshold."""
+        test = self._find_test()
+        if test.checks.is_empty:
+            return Score(True, "the test has no assertions")
+        result = await test.checks.grade(await self._recall(output, trial, test))
+        self._results[trial] = result
+        return Score(result.passed, result.reason)
+
+    async def report_scores(self, output: Any, trial: TrialView) -> Any:
+        """The weighted score of the test's assertions, and the score of each metric or type of assertion."""
+        result = self._results.pop(trial, None)
+        if result is None:
+            return skip("no assertion gave a result")
+        named = {"score": (result.score, "")}
+        for name, value in result.named_scores.items():
+            named[f"named {name}" if name in _RESERVED_NAMES else name] = (value, result.reason_for(name))
+
+        scores: Json = {}
+        for name, (value, reason) in named.items():
+            if 0 <= value <= 1:
+                scores[name] = Score(value, reason)
+            else:  # A script may return any number, and a score runs from 0 to 1.
+                scores[name] = Score(min(max(value, 0), 1), f"the value was {value:g}. {reason}".strip())
+                metric(f"{name} (raw)", value)
+        return scores
+
+    def _find_test(self) -> PreparedTest:
+        step = current_step()
+        assert step
+        try:
+            return self._suite.find_test(step.trial_state.job.case)
+        except UsageError as error:
+            raise BadScore(f"this version of the config cannot run the case: {error}") from None
+
+    def _find_answerer(self, trial: TrialView) -> Answerer:
+        variant = trial.variant
+        key = (variant["provider"], variant["prompt"], trial.repeat)
+        if key not in self._answerers:
+            target = self._suite.targets[variant["provider"]]
+            prompt = self._suite.prompts[variant["prompt"]]
+            self._answerers[key] = Answerer(self._suite, target, prompt, trial.repeat, self._is_sequential)
+        return self._answerers[key]
+
+    def _record(self, answer: Answer, test: PreparedTest) -> None:
+        record("prompt", answer.prompt, hide="always")
+        details = msgspec.to_builtins(answer.response)
+        if answer.response.output is answer.output:
+            del details["output"]
+        if self._is_sequential or has_scripts(test.definition["vars"]):  # They could not be worked out again.
+            details["vars"] = answer.variables
+        record("response", details, hide="always")
+
+    async def _recall(self, output: Any, trial: TrialView, test: PreparedTest) -> AssertionContext:
+        """An imported trial has recorded nothing, so its latency and its cost are unknown."""
+        outputs = trial.outputs
+        details = {"output": output} | outputs.get("response", {"cached": True})
+        variables = details.pop("vars", None)
+        if variables is None:
+            loaded = await load_variables(test.definition["vars"], "", {}, self._suite.context)
+            variables, _ = substitute(loaded, from_models=())
+
+        targets = self._suite.targets
+        target = targets.get(trial.variant.get("provider", "")) or next(iter(targets.values()))
+        response = msgspec.convert(details, ProviderResponse)
+        return AssertionContext(
+            output, outputs.get("prompt", ""), variables, test.definition, target.provider, response
+        )
