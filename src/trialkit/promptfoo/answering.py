@@ -11,8 +11,8 @@ from trialkit.promptfoo.js_values import is_truthy, parse_json, stringify
 from trialkit.promptfoo.prompts.loading import Prompt
 from trialkit.promptfoo.prompts.rendering import render_prompt
 from trialkit.promptfoo.prompts.variables import load_variables, substitute
+from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.loading import Target
-from trialkit.promptfoo.providers.protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.scripts.process import ScriptError
 from trialkit.promptfoo.suite import CONVERSATION_VARIABLE, Suite, is_selected, list_names
 from trialkit.promptfoo.templates.rendering import TemplateError

@@ -6,7 +6,7 @@ from typing import Any
 
 from trialkit.promptfoo.positions import ConfigDict
 from trialkit.promptfoo.problems import Problems
-from trialkit.promptfoo.providers.protocol import Provider, ProviderResponse
+from trialkit.promptfoo.provider_protocol import Provider, ProviderResponse
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from trialkit.promptfoo.answering import Answer, Answerer
 from trialkit.promptfoo.assertions.results import Result
 from trialkit.promptfoo.context import AssertionContext
 from trialkit.promptfoo.prompts.variables import has_scripts, load_variables, substitute
-from trialkit.promptfoo.providers.protocol import ProviderResponse
+from trialkit.promptfoo.provider_protocol import ProviderResponse
 from trialkit.promptfoo.secrets import mask_in_this_run
 from trialkit.promptfoo.suite import Suite
 from trialkit.promptfoo.testcases.prepared import PreparedTest

@@ -7,7 +7,7 @@ from trialkit.promptfoo.assertions.values import read_file
 from trialkit.promptfoo.context import LoadContext
 from trialkit.promptfoo.js_values import parse_json, stringify
 from trialkit.promptfoo.positions import Position
-from trialkit.promptfoo.providers.protocol import ProviderCall
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.scripts.loading import Script, is_script_reference, load_script
 from trialkit.promptfoo.templates.rendering import check_strings, check_template, render, render_strings
 from trialkit.scorers.reading import quote

@@ -8,7 +8,7 @@ from trialkit.promptfoo.assertions.results import Result
 from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict
-from trialkit.promptfoo.providers.protocol import EmbeddingProvider, Provider
+from trialkit.promptfoo.provider_protocol import EmbeddingProvider, Provider
 from trialkit.promptfoo.scripts.loading import Script
 from trialkit.promptfoo.transforms import Transform
 from trialkit.scorers.reading import quote

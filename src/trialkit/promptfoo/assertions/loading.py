@@ -17,8 +17,8 @@ from trialkit.promptfoo.assertions.values import Template, is_constant, load_val
 from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict
+from trialkit.promptfoo.provider_protocol import EmbeddingProvider
 from trialkit.promptfoo.providers.loading import load_grader
-from trialkit.promptfoo.providers.protocol import EmbeddingProvider
 from trialkit.promptfoo.scripts.javascript import require_node
 from trialkit.promptfoo.scripts.loading import Script, find_interpreter
 from trialkit.promptfoo.templates.rendering import check_template

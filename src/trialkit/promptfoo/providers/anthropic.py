@@ -6,9 +6,9 @@ from typing import Any
 
 from trialkit.models.wires.anthropic_messages import AnthropicMessages
 from trialkit.promptfoo.js_values import parse_json, stringify, to_string
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import find_function, parse_arguments
 from trialkit.promptfoo.providers.model_provider import ModelProvider, parse_structured_output, pick, without_none
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json, try_parse_json
 
 _FIXED_SAMPLING_MODEL = re.compile(r"claude-(opus-4-[78](?!\d)|mythos|[a-z]+-([5-9]|[1-9]\d)(?![a-z\d]))")

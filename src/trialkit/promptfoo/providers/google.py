@@ -7,9 +7,9 @@ from trialkit.errors import OutsideError
 from trialkit.models.wires.gemini_content import GeminiContent
 from trialkit.models.wires.gemini_embeddings import GeminiEmbeddings
 from trialkit.promptfoo.js_values import parse_json
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import find_function, parse_arguments, parse_messages
 from trialkit.promptfoo.providers.model_provider import ModelProvider, pick
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json
 
 _GENERATION_OPTIONS = ("temperature", "topP", "topK", "stopSequences", "maxOutputTokens")

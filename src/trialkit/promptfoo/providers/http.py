@@ -15,9 +15,9 @@ from trialkit.models.sending import import_transport
 from trialkit.promptfoo.documents.files import load_references
 from trialkit.promptfoo.js_values import is_truthy, parse_json, stringify
 from trialkit.promptfoo.positions import ConfigDict
+from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.http_requests import AUTH_TYPES, HttpRequest, build_request
-from trialkit.promptfoo.providers.protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.scripts import ProviderFailed, describe_call, read_result
 from trialkit.promptfoo.providers.timing import Stopwatch
 from trialkit.promptfoo.secrets import mask_in_this_run

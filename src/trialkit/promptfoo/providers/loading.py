@@ -14,8 +14,8 @@ from trialkit.promptfoo.documents.files import (
 from trialkit.promptfoo.environment import extend_env, render_env_in
 from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
+from trialkit.promptfoo.provider_protocol import Provider
 from trialkit.promptfoo.providers.definition import ProviderDefinition
-from trialkit.promptfoo.providers.protocol import Provider
 from trialkit.promptfoo.providers.registry import create_provider
 from trialkit.promptfoo.secrets import find_secrets
 from trialkit.promptfoo.transforms import Transform, load_transform

@@ -13,8 +13,8 @@ from trialkit.models.wires.openai_chat import OpenAIChat
 from trialkit.models.wires.wire_format import Provider as HostedService
 from trialkit.models.wires.wire_format import WireFormat
 from trialkit.promptfoo.js_values import parse_json, stringify, to_number, to_string
+from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.definition import ProviderDefinition, load_option_files
-from trialkit.promptfoo.providers.protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.templates.rendering import find_unset_variables, render_strings
 from trialkit.records.spans import ModelCallInfo
 from trialkit.values.json_data import WRONG_SHAPE_ERRORS, Json, try_parse_json

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from trialkit.models.exchange import Request, Response, Send
 from trialkit.models.wires.ollama import OllamaChat, OllamaEmbed, OllamaGenerate, merge_lines
 from trialkit.promptfoo.js_values import stringify
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import parse_messages
 from trialkit.promptfoo.providers.model_provider import ModelProvider, add_thinking, pick
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json
 
 _MODEL_OPTIONS = (

@@ -7,10 +7,10 @@ from trialkit.models.wires.openai_chat import OpenAIChat
 from trialkit.models.wires.openai_completions import OpenAICompletions
 from trialkit.models.wires.openai_embeddings import OpenAIEmbeddings
 from trialkit.promptfoo.js_values import parse_json
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.anthropic import rejects_sampling_options
 from trialkit.promptfoo.providers.chat_prompts import parse_messages
 from trialkit.promptfoo.providers.model_provider import ModelProvider, add_thinking, parse_structured_output, pick
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json
 
 SAMPLING_OPTIONS = ("temperature", "top_p", "presence_penalty", "frequency_penalty")

@@ -4,10 +4,10 @@ from typing import Any
 
 from trialkit.models.wires.openai_responses import OpenAIResponses
 from trialkit.promptfoo.js_values import stringify
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import find_function
 from trialkit.promptfoo.providers.model_provider import parse_structured_output, pick
 from trialkit.promptfoo.providers.openai import ACCOUNT_OPTIONS, OpenAIProvider, is_gpt_6, is_reasoning_model
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json, try_parse_json
 
 _SENT_AS_WRITTEN = (

@@ -7,11 +7,11 @@ from trialkit.models.exchange import Request, Send
 from trialkit.models.providers import Endpoint
 from trialkit.models.sending import make_sender
 from trialkit.models.wires.openai_chat import AZURE, OpenAIChat
+from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import parse_messages
 from trialkit.promptfoo.providers.model_provider import ModelProvider, pick
 from trialkit.promptfoo.providers.openai import ChatProvider, CompletionProvider, EmbeddingsProvider
 from trialkit.promptfoo.providers.openai_responses import ResponsesProvider
-from trialkit.promptfoo.providers.protocol import ProviderCall
 from trialkit.values.json_data import Json
 
 _GROQ_OPTIONS = ("reasoning_format", "include_reasoning", "compound_custom", "search_settings")

@@ -4,13 +4,13 @@ import re
 from typing import NamedTuple
 
 from trialkit.errors import quote_names
+from trialkit.promptfoo.provider_protocol import Provider
 from trialkit.promptfoo.providers import google, ollama, openai, openai_variants
 from trialkit.promptfoo.providers.anthropic import AnthropicProvider
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.http import HttpProvider
 from trialkit.promptfoo.providers.model_provider import ModelProvider, Service
 from trialkit.promptfoo.providers.openai_responses import ResponsesProvider
-from trialkit.promptfoo.providers.protocol import Provider
 from trialkit.promptfoo.providers.scripts import EchoProvider, load_script_provider
 from trialkit.promptfoo.scripts.loading import is_script_reference
 

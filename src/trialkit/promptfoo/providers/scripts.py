@@ -4,8 +4,8 @@ from typing import Any
 
 from trialkit.promptfoo.documents.files import load_references
 from trialkit.promptfoo.js_values import stringify, to_string
+from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.definition import ProviderDefinition
-from trialkit.promptfoo.providers.protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.timing import Stopwatch
 from trialkit.promptfoo.scripts.javascript import JavaScriptFunction
 from trialkit.promptfoo.scripts.loading import Script, load_script
