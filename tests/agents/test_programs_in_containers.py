@@ -133,8 +133,8 @@ async def test_missing_skills_are_the_tasks_error(programs, opened):  # noqa: F8
         ("mini-swe-agent", TaskTools(skills_dir="/skills"), "cannot use the task's skills"),
         ("mini-swe-agent", TaskTools(TOOLS.servers), 'headers that the MCP server "far" needs'),
         ("mini-swe-agent", TaskTools(), "`mini` is not on the PATH.*uv tool install"),
-        ("command:true", TOOLS, r"MCP servers, which this command does not take.*\$MCP_CONFIG"),
-        ("command:cat $MCP_CONFIG", TOOLS, r"skills, which this command does not take.*\$SKILLS_DIR"),
+        ("command:true", TOOLS, r"MCP servers, which the agent.s command does not take.*\$MCP_CONFIG"),
+        ("command:cat $MCP_CONFIG", TOOLS, r"skills, which the agent.s command does not take.*\$SKILLS_DIR"),
         ("command:$AGENT_PYTHON x.py", TaskTools(), "--mount-agent"),
     ],
 )

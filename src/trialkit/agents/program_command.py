@@ -20,6 +20,7 @@ from trialkit.agents.program_setup import (
 from trialkit.errors import UsageError
 from trialkit.sandbox.host_python import ProbeError
 from trialkit.sandbox.python_mount import LAUNCHER, CopiedFolder, mount_python
+from trialkit.values.jsonable import digest
 from trialkit.values.record import Record
 
 # This matches a first shell word that starts with ./ or ../, including its quotes and escapes.
@@ -35,6 +36,8 @@ class AgentFolder(Record):
     digest: str
     python: str
     """The interpreter of its virtual environment or, if it has none, trialkit's own."""
+    packages: tuple[str, ...]
+    """The names and versions of the packages in that environment."""
 
 
 def prepare_command(command_line: str, folder: Path, tools: TaskTools, agent_folder: AgentFolder | None) -> Program:
@@ -47,6 +50,20 @@ def prepare_command(command_line: str, folder: Path, tools: TaskTools, agent_fol
     program = _with_script(program, folder, agent_folder)
     program = _with_python(program, agent_folder)
     return _with_tools(program, tools)
+
+
+def check_command_tools(command_line: str, tools: TaskTools) -> None:
+    """Raise UsageError if a command does not take the task's tools. Its model would be blamed for not using them."""
+    if tools.servers and not uses_variable(command_line, "MCP_CONFIG"):
+        raise UsageError(
+            "the task has MCP servers, which the agent's command does not take: "
+            'pass it the JSON file that describes them, as in --mcp-config "$MCP_CONFIG"'
+        )
+    if tools.skills_dir and not uses_variable(command_line, "SKILLS_DIR"):
+        raise UsageError(
+            "the task has skills, which the agent's command does not take: "
+            'pass it their folder, as in --skills "$SKILLS_DIR"'
+        )
 
 
 def uses_variable(command_line: str, name: str) -> bool:
@@ -86,24 +103,14 @@ def _with_python(program: Program, agent_folder: AgentFolder | None) -> Program:
         binds = mount_python(agent_folder.python, CopiedFolder(agent_folder.path, AGENT_DIR))
     except ProbeError as error:
         raise UsageError(f"{agent_folder.python} cannot be the agent's Python: {error}") from None
-    return replace(program, binds=program.binds | binds, env={"AGENT_PYTHON": LAUNCHER})
+    version = digest([program.version, agent_folder.packages])[:12]
+    return replace(program, binds=program.binds | binds, env={"AGENT_PYTHON": LAUNCHER}, version=version)
 
 
 def _with_tools(program: Program, tools: TaskTools) -> Program:
-    """A command that does not take the task's tools is refused, or its model would be blamed for not using them."""
     if tools.servers:
-        if not uses_variable(program.command, "MCP_CONFIG"):
-            raise UsageError(
-                "the task has MCP servers, which this command does not take: "
-                'pass it the JSON file that describes them, as in --mcp-config "$MCP_CONFIG"'
-            )
         program = replace(program, mcp_config=json.dumps(describe_servers_as_json(tools.servers)))
     if tools.skills_dir:
-        if not uses_variable(program.command, "SKILLS_DIR"):
-            raise UsageError(
-                "the task has skills, which this command does not take: "
-                'pass it their folder, as in --skills "$SKILLS_DIR"'
-            )
         check = SetupCommand('ls "$SKILLS_DIR"/', f"the task's skills_dir {tools.skills_dir} cannot be read")
         program = replace(program, setup=(check,))
     variables = {"MCP_CONFIG": MCP_CONFIG_FILE if tools.servers else "", "SKILLS_DIR": tools.skills_dir or ""}

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from trialkit.agents.installed.claude_code import prepare_claude_code
 from trialkit.agents.installed.codex import prepare_codex
-from trialkit.agents.installed.mini_swe_agent import prepare_mini_swe_agent
-from trialkit.agents.program_command import AgentFolder, prepare_command, uses_variable
+from trialkit.agents.installed.mini_swe_agent import check_mini_swe_agent_tools, prepare_mini_swe_agent
+from trialkit.agents.program_command import AgentFolder, check_command_tools, prepare_command, uses_variable
 from trialkit.agents.program_setup import MCP_CONFIG_FILE, Program, ServerConfig, TaskTools
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
 from trialkit.models.gateway.lifecycle import Gateway
@@ -192,6 +192,14 @@ def is_program(name: str) -> bool:
     return name in KNOWN_PROGRAMS or name.startswith(COMMAND_PREFIX)
 
 
+def check_tools(name: str, tools: TaskTools) -> None:
+    """Raise UsageError if the program `name` cannot use the MCP servers or the skills that a task offers."""
+    if name == "mini-swe-agent":
+        check_mini_swe_agent_tools(tools)
+    elif name.startswith(COMMAND_PREFIX):
+        check_command_tools(name, tools)
+
+
 def create_program_agent(
     name: str,
     model: str,
@@ -216,6 +224,7 @@ def create_program_agent(
     model_endpoint = resolve_endpoint(model, aliases())
     AgentLimits(steps, cost, tokens)  # This validates the limits before any attempt starts.
     tools = tools or TaskTools()
+    check_tools(name, tools)
     if name in KNOWN_PROGRAMS:
         program = KNOWN_PROGRAMS[name](model_endpoint, path, tools)
     else:

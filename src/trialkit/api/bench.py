@@ -11,7 +11,13 @@ from trialkit.api.run import RunRequest, plan_run
 from trialkit.api.stored import open_run
 from trialkit.bench.changed_tasks import describe_task_change, find_tasks_naming_changes, name_changes
 from trialkit.bench.saved import read_benchmark, save_benchmark
-from trialkit.bench.spec import Benchmark, plan_benchmark_task, plan_runnable_tasks, resolve_benchmark
+from trialkit.bench.spec import (
+    Benchmark,
+    plan_benchmark_task,
+    plan_runnable_tasks,
+    resolve_benchmark,
+    with_current_programs,
+)
 from trialkit.bench.spec import BenchOptions as BenchOptions
 from trialkit.bench.task_validation import TaskProver
 from trialkit.bench.unsupported_tasks import find_failed_builds, list_caveats, report_unsupported
@@ -62,6 +68,10 @@ def benchmark_file(request: BenchRequest, say: PrintLine, warn: PrintLine) -> It
     file = None
     if request.earlier_run:
         benchmark, file = _load_earlier_benchmark(request.earlier_run, request, config)
+        if benchmark.agent_digests and not request.run_to_resume:
+            # This is a new run, which should try the agent as it is now.
+            benchmark = _with_current_programs(benchmark, request, config)
+            file = None
     else:
         benchmark = _new_benchmark(request, config, say, warn)
     if request.dry_run:
@@ -158,6 +168,12 @@ def _load_earlier_benchmark(reference: str, request: BenchRequest, config: Confi
     if request.run_to_resume:
         _check_tasks_are_unchanged(run, benchmark, config)
     return benchmark, file
+
+
+def _with_current_programs(benchmark: Benchmark, request: BenchRequest, config: Config) -> Benchmark:
+    tasks = find_tasks([entry.source for entry in benchmark.tasks.values()], benchmark.workspace)
+    with open_project(config, request.run.project, request.run.flags):  # The models may be the project's aliases.
+        return with_current_programs(benchmark, tasks)
 
 
 def _check_tasks_are_unchanged(run: Run, benchmark: Benchmark, config: Config) -> None:

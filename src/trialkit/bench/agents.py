@@ -1,11 +1,11 @@
 """One interface for every kind of agent that a benchmark can run: the shell agent, programs, `oracle` and `nop`."""
 
 import asyncio
-from pathlib import Path
 from typing import Any
 
-from trialkit.agents.programs import create_program_agent
+from trialkit.agents.programs import KNOWN_PROGRAMS
 from trialkit.agents.shell import ShellAgent, ShellLimits
+from trialkit.bench.programs import ProgramFactory
 from trialkit.bench.shell_agents import create_shell_agent, is_shell_agent, shell_sandbox_options
 from trialkit.bench.spec import AGENTS_WITHOUT_MODEL
 from trialkit.errors import OutsideError
@@ -27,7 +27,14 @@ class BenchmarkAgent:
     """The agent of one attempt. Its limits on model calls, tokens and cost cover all of a task's steps together."""
 
     def __init__(
-        self, task: Task, agent: str, *, model: str | None, effort: str | None, limits: ShellLimits, folder: Path
+        self,
+        task: Task,
+        agent: str,
+        *,
+        model: str | None,
+        effort: str | None,
+        limits: ShellLimits,
+        programs: ProgramFactory,
     ) -> None:
         self.summary = ""
         """The agent's own account of its work."""
@@ -47,9 +54,7 @@ class BenchmarkAgent:
         elif agent == "oracle":
             self.oracle = Oracle(task)
         elif agent not in AGENTS_WITHOUT_MODEL:
-            self._program = create_program_agent(
-                agent, model or "", steps=limits.steps, cost=limits.cost, tokens=limits.tokens, folder=folder
-            )
+            self._program = programs.create(agent, model or "", task, limits)
 
     @property
     def sandbox_options(self) -> dict[str, Any]:
@@ -57,6 +62,19 @@ class BenchmarkAgent:
         if self.shell:
             return shell_sandbox_options(self._task)
         return self._program.options if self._program else {}
+
+    @property
+    def digest(self) -> str:
+        """The digest of the files of a user's own agent. It is empty for any other agent."""
+        return self._program.digest if self._program else ""
+
+    def raise_if_program_was_late(self) -> None:
+        """Raise OutsideError if a known program used up the time limit before it called its model."""
+        if self._program is None or self._program.name not in KNOWN_PROGRAMS:
+            return
+        if self.stop_reason == "time limit" and _find_last_model_call() is None:
+            problem = f"{self._program.name} was still starting when its time ran out, and had not called its model"
+            raise OutsideError("sandbox", f"{problem}: raise --timeout, or lower --concurrency")
 
     @property
     def stop_reason(self) -> str:

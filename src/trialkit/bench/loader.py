@@ -22,6 +22,7 @@ from trialkit.evals.definition import Eval
 from trialkit.evals.grading import BadScore
 from trialkit.evals.parameters import UserFunction
 from trialkit.records.scores import Score
+from trialkit.sandbox.initial_files import PRIVATE_PATTERNS
 from trialkit.tasks.discovery import required_files
 from trialkit.tasks.task import Task
 from trialkit.tracing.checks import skip
@@ -38,6 +39,8 @@ def build_eval(benchmark: Benchmark, file: Path) -> Eval:
     """Build the eval of a benchmark that is saved in `file`."""
     trials = BenchmarkTrials(benchmark)
     required_paths: dict[str, tuple[str, ...]] = dict.fromkeys(benchmark.scripts, ())
+    if benchmark.mounted_agent:
+        required_paths[benchmark.mounted_agent] = PRIVATE_PATTERNS
 
     def read_tasks() -> Iterator[dict[str, Any]]:
         # Tasks are read only along with the cases, so that a rescore works after they are gone.

@@ -15,7 +15,6 @@ from trialkit.sandbox.scratch import scratch_dir
 from trialkit.sandbox.tree import FileTree
 from trialkit.tasks.files import read_source_folder, scan_source_folder
 from trialkit.tasks.task import SourceFolder
-from trialkit.values.jsonable import digest
 
 _VIRTUAL_ENVIRONMENT = ".venv"
 
@@ -29,9 +28,8 @@ def read_agent_folder(path: Path) -> AgentFolder:
         raise UsageError(f"--mount-agent needs the folder that holds your agent, and {path} has no files")
     environment = path / _VIRTUAL_ENVIRONMENT
     python = str(environment / "bin/python") if environment.is_dir() else sys.executable
-    # The names of these folders hold the packages' versions.
     packages = sorted(folder.name for folder in environment.glob("lib/*/site-packages/*.dist-info"))
-    return AgentFolder(path, _copy_to_scratch(path, source.digest), digest([source.digest, packages]), python)
+    return AgentFolder(path, _copy_to_scratch(path, source.digest), source.digest, python, tuple(packages))
 
 
 @lru_cache(16)

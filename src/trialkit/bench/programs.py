@@ -1,12 +1,48 @@
 """Set up the external agent programs of a benchmark: their task's tools, and what they may see of the host."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from trialkit.agents.program_command import AgentFolder
 from trialkit.agents.program_setup import ServerConfig, TaskTools
+from trialkit.agents.programs import COMMAND_PREFIX, ProgramAgent, create_program_agent
+from trialkit.agents.shell import ShellLimits
+from trialkit.bench.own_agent import read_agent_folder
 from trialkit.errors import UsageError
+from trialkit.project.mirror import mirrored_path
 from trialkit.tasks.mcp_headers import resolve_headers
 from trialkit.tasks.task import Task
+
+
+class ProgramFactory:
+    """Creates a benchmark's programs. `folder` is where its command was typed, and `mounted` is `--mount-agent`."""
+
+    def __init__(self, folder: str, mounted: str | None) -> None:
+        self._folder = folder
+        self._mounted = mounted
+
+    def create(
+        self, name: str, model: str, task: Task | None = None, limits: ShellLimits | None = None
+    ) -> ProgramAgent:
+        """Return the agent for one attempt, or raise UsageError. With no task, it is good only for checks."""
+        limits = limits or ShellLimits()
+        return create_program_agent(
+            name,
+            model,
+            steps=limits.steps,
+            cost=limits.cost,
+            tokens=limits.tokens,
+            folder=Path(mirrored_path(self._folder)),
+            tools=list_task_tools(task) if task else None,
+            agent_folder=self._agent_folder if name.startswith(COMMAND_PREFIX) else None,
+        )
+
+    @cached_property
+    def _agent_folder(self) -> AgentFolder | None:
+        if self._mounted is None:
+            return None
+        return read_agent_folder(Path(mirrored_path(self._mounted)).resolve())
 
 
 def list_task_tools(task: Task) -> TaskTools:
@@ -18,15 +54,15 @@ def list_task_tools(task: Task) -> TaskTools:
     return TaskTools(tuple(servers), task.environment.skills_dir)
 
 
-def check_nothing_is_exposed(mounted_paths: Iterable[Path], tasks: Sequence[Task]) -> None:
+def check_nothing_is_exposed(mounted_paths: Sequence[str], tasks: Sequence[Task]) -> None:
     """Raise UsageError if an agent could read a task's tests or solution in one of these paths of the host."""
-    for mounted in {path.resolve() for path in mounted_paths}:
+    for mounted in sorted({Path(path).resolve() for path in mounted_paths}):
         for task in tasks:
             for hidden in _list_hidden_paths(task):
                 if hidden.is_relative_to(mounted) or mounted.is_relative_to(hidden):
                     raise UsageError(
-                        f"the agent needs {mounted} in its sandbox, where it could read the tests or the solution of "
-                        f"{task.id} ({hidden}). Keep the agent and its Python packages in folders apart from the tasks"
+                        f"mounting {mounted} would show the agent {hidden}, which is for grading {task.id}: "
+                        "keep the agent, and the Python packages that it uses, in a folder apart from the tasks"
                     )
 
 

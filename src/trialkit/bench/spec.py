@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from trialkit.agents.programs import create_program_agent, is_program
+from trialkit.agents.programs import COMMAND_PREFIX, ProgramAgent, check_tools, is_program
 from trialkit.agents.shell import ShellLimits
+from trialkit.bench.programs import ProgramFactory, check_nothing_is_exposed, list_task_tools
 from trialkit.bench.shell_agents import is_shell_agent, list_mcp_servers, normalize_shell_name, shell_sandbox_options
 from trialkit.config.settings import Settings
 from trialkit.errors import UsageError, did_you_mean, quote_names
@@ -24,7 +25,7 @@ from trialkit.values.record import Record
 T = TypeVar("T")
 
 AGENTS_WITHOUT_MODEL = ("oracle", "nop")
-_AGENTS = ("shell", *AGENTS_WITHOUT_MODEL, "claude-code", "codex", "command:LINE")
+_AGENTS = ("shell", *AGENTS_WITHOUT_MODEL, "claude-code", "codex", "mini-swe-agent", "command:LINE")
 _AGENT_HELP = f"{', '.join(_AGENTS)}. shell takes +editor, +caching and +compaction. Repeatable. [default: shell]"
 _LIMITS_BY_OPTION = {
     "max_steps": "steps",
@@ -42,6 +43,7 @@ class BenchOptions(Record, kw_only=True):
     agent: Annotated[list[str], flag("What", _AGENT_HELP)] = []
     model: Annotated[list[str], flag("What", "PROVIDER/MODEL, or an alias. Repeatable.")] = []
     effort: Annotated[list[str], flag("What", "The shell agent's reasoning effort, such as low. Repeatable.")] = []
+    mount_agent: Annotated[str | None, flag("What", "Mount this folder at $AGENT, for a command: agent.")] = None
     workspace: Annotated[str | None, flag("What", "Start every task from a copy of this folder.")] = None
 
     max_steps: Annotated[int | None, flag("How", "Model calls in an attempt. [default: 40]")] = None
@@ -99,6 +101,15 @@ class Benchmark(Record):
     """The files that `command:` agents run."""
     skipped: dict[str, str] = {}
     """The tasks that `--skip-broken` left out, each with the reason why it cannot run."""
+    agent_digests: dict[str, str] = {}
+    """The digest of the script or the mounted folder of each `command:` agent that has one."""
+
+    @property
+    def mounted_agent(self) -> str | None:
+        """The absolute path of `--mount-agent`."""
+        if self.options.mount_agent is None:
+            return None
+        return str(Path(self.folder, self.options.mount_agent))
 
     @property
     def workspace(self) -> str | None:
@@ -117,30 +128,43 @@ def resolve_benchmark(tasks: Sequence[Task], options: BenchOptions, settings: Se
     if options.timeout is None and "timeout" in settings.given:
         options = replace(options, timeout=settings.timeout)
     variants = _list_variants(tasks, options)
+    options = _with_mounted_agent(options, settings)
 
-    # These calls are made for their errors: an unknown model, or a sandbox that cannot hold an agent.
+    # This call is made for its error, if a model is unknown.
     for model in {*options.model, options.judge, *(variant.get("model") for variant in variants)}:
         if model is not None:
             resolve_endpoint(model, settings.models)
-    programs = []
-    for variant in variants:
-        if is_program(variant["agent"]):
-            programs.append(create_program_agent(variant["agent"], variant["model"]))
-    for task, program in product(tasks, programs):
-        plan_benchmark_task(task, settings.sandbox, options, program.options)
 
     plans = [plan_benchmark_task(task, settings.sandbox, options) for task in tasks]
     repeats = None
     if "repeats" not in settings.given:
         repeats = _common_default([task.defaults.repeats for task in tasks], "repeats")
-    return Benchmark(
+    benchmark = Benchmark(
         tasks={plan.task.id: _make_entry(plan, options) for plan in plans},
         variants=variants,
         options=options,
         folder=str(Path.cwd()),
         repeats=repeats,
         sandboxes=_describe_sandboxes(plans),
+    )
+    return with_current_programs(benchmark, tasks)
+
+
+def with_current_programs(benchmark: Benchmark, tasks: Sequence[Task]) -> Benchmark:
+    """Check the agent programs as they are now, and return the benchmark with their scripts and digests."""
+    if benchmark.mounted_agent:
+        check_nothing_is_exposed([benchmark.mounted_agent], tasks)
+    factory = ProgramFactory(benchmark.folder, benchmark.mounted_agent)
+    programs: list[ProgramAgent] = []
+    for variant in benchmark.variants:
+        if is_program(variant["agent"]):
+            programs.append(factory.create(variant["agent"], variant["model"]))
+    for program in programs:
+        check_nothing_is_exposed(list(program.options["binds"].values()), tasks)
+    return replace(
+        benchmark,
         scripts=tuple(sorted({program.script for program in programs if program.script})),
+        agent_digests={program.name: program.digest for program in programs if program.digest},
     )
 
 
@@ -154,6 +178,8 @@ def plan_runnable_tasks(
         try:
             if _has_shell_agent(options) and list_mcp_servers(task):
                 plan_benchmark_task(task, backend, options, shell_sandbox_options(task))
+            for program in filter(is_program, options.agent):
+                check_tools(program, list_task_tools(task))
             plans.append(plan_benchmark_task(task, backend, options))
         except UsageError as error:
             reasons[task.id] = str(error)
@@ -197,6 +223,8 @@ def list_conditions(benchmark: Benchmark) -> dict[str, Any]:
         values = {getattr(entry.limits, limit) for entry in benchmark.tasks.values()} - {None}
         if values:
             conditions[_flag_name(option)] = ", ".join(f"{value:.12g}" for value in sorted(values))
+    if benchmark.agent_digests:
+        conditions["the agent's files"] = ", ".join(sorted(set(benchmark.agent_digests.values())))
     return conditions
 
 
@@ -207,6 +235,18 @@ def get_task_source(task: Task) -> str:
 
 def _has_shell_agent(options: BenchOptions) -> bool:
     return not options.agent or any(is_shell_agent(agent) for agent in options.agent)
+
+
+def _with_mounted_agent(options: BenchOptions, settings: Settings) -> BenchOptions:
+    """Take `--mount-agent` from the config if it is not given. Only a `command:` agent has a use for it."""
+    has_command = any(agent.startswith(COMMAND_PREFIX) for agent in options.agent)
+    if options.mount_agent is None:
+        return replace(options, mount_agent=settings.mount_agent) if has_command else options
+    if not has_command:
+        raise UsageError(
+            "--mount-agent needs the command that starts your agent, as in --agent 'command:$AGENT/run.sh'"
+        )
+    return options
 
 
 def _flag_name(option: str) -> str:

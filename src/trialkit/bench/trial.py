@@ -5,6 +5,7 @@ from typing import Any
 
 from trialkit.bench.agents import BenchmarkAgent
 from trialkit.bench.changed_tasks import describe_task_change
+from trialkit.bench.programs import ProgramFactory
 from trialkit.bench.reverification import forget_grading, grade_kept_files, load_kept_files
 from trialkit.bench.spec import Benchmark, plan_benchmark_task
 from trialkit.bench.task_validation import TaskProver
@@ -34,6 +35,7 @@ class BenchmarkTrials:
         self._options = benchmark.options
         self._tasks: dict[str, Task] = {}
         self._plans: dict[tuple[str, str], TaskPlan] = {}
+        self._programs = ProgramFactory(benchmark.folder, benchmark.mounted_agent)
         self._proofs = TaskProver(benchmark)
         self._test_checks: dict[str, BrokenTestsCheck] = {}
 
@@ -60,13 +62,17 @@ class BenchmarkTrials:
 
         try:
             task = self.load_task(task_id)
-            folder = Path(mirrored_path(self._benchmark.folder))
-            agent = BenchmarkAgent(task, agent_name, model=model, effort=effort, limits=entry.limits, folder=folder)
+            agent = BenchmarkAgent(
+                task, agent_name, model=model, effort=effort, limits=entry.limits, programs=self._programs
+            )
             plan = self._plan_task(task_id, agent.sandbox_options)
         except UsageError as error:
             raise OutsideError("task", str(error)) from None
         if task.digest != digest:
             raise OutsideError("task", describe_task_change(task, entry, digest))
+        if agent.digest != self._benchmark.agent_digests.get(agent_name, agent.digest):
+            problem = f'the files of the agent "{agent_name}" have changed since this benchmark began'
+            caller.halt(f"{problem}: undo that, or start a new run with `trialkit bench`", is_usage_error=True)
 
         doubts: tuple[str, ...] = ()
         if agent.oracle is None:  # The oracle's attempt is itself the proof.
@@ -86,6 +92,7 @@ class BenchmarkTrials:
             )
             if agent.shell:
                 agent.shell.raise_if_servers_were_late()
+            agent.raise_if_program_was_late()
             if agent.oracle is None:
                 await caller.wait(self._require_tests_ran(task_id, result))
         except OutsideError as error:

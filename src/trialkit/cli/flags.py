@@ -36,6 +36,7 @@ _METAVARS = {
     "labels": "K=V",
     "matrix": "NAME",
     "max_cost": "USD",
+    "mount_agent": "DIR",
     "older_than": "AGE",
     "output": "PATH",
     "ray": "[ADDRESS]",

@@ -88,6 +88,8 @@ class Settings(Record, kw_only=True, forbid_unknown_fields=True):
     executor: str | None = None
     ray_files: list[str] = []
     """Globs of git-ignored files to send to Ray's nodes anyway. A glob that starts with `!` excludes files."""
+    mount_agent: str | None = None
+    """The default of `bench --mount-agent`."""
     base_setup: str | None = None
     baseline_max_age: Annotated[float, Meta(ge=0)] | Annotated[str, Meta(pattern=DURATION_PATTERN)] = 7
     """Days, or a number with a unit."""

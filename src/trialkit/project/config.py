@@ -230,8 +230,9 @@ def resolve_settings(table: dict[str, Any], flags: Mapping[str, Any], root: Path
     merged["given"] = list(overrides)  # A resume or a rescore applies these again.
     # Labels from all three sources are kept.
     merged["labels"] = table.get("labels", {}) | variables.get("labels", {}) | dict(flags.get("labels", {}))
-    if merged.get("cache_dir"):
-        merged["cache_dir"] = str(root / merged["cache_dir"])
+    for name in ("cache_dir", "mount_agent"):
+        if merged.get(name) and isinstance(merged[name], str):
+            merged[name] = str(root / merged[name])
     return decode_options(merged, Settings)
 
 

@@ -54,6 +54,8 @@ def mount_python(executable: str, copied: CopiedFolder | None = None) -> dict[st
         is_source_folder = path.name not in ("site-packages", "dist-packages")
         if copied and is_source_folder and path.is_relative_to(copied.host_path):
             import_paths.append(str(copied.sandbox_path / path.relative_to(copied.host_path)))
+        elif (path / ".env").is_file():
+            raise ProbeError(f"it imports from {path}, where the agent could read the keys in .env")
         else:
             host_paths.append(path)
             import_paths.append(f"{_HOST_DIR}{path}")

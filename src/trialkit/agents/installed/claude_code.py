@@ -28,6 +28,7 @@ _ENV = {
     "IS_SANDBOX": "1",  # Without this, root is not allowed to skip the permission prompts.
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_MAX_RETRIES": "2",  # trialkit has already retried every failure, except for an interrupted stream.
+    "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "30000",  # Without this, the first model call lacks a slow server's tools.
 }
 # The build for glibc cannot be given the host's libraries, because it runs its own file again for `grep` and `find`.
 _CHOOSE_BUILD = (

@@ -28,7 +28,6 @@ _HAS_SUBMITTED = """grep -q '"exit_status": "Submitted"' "$MSWEA_GLOBAL_CONFIG_D
 
 def prepare_mini_swe_agent(endpoint: Endpoint | None, search_path: str | None, tools: TaskTools) -> Program:
     """Describe the mini-swe-agent that is installed on the host."""
-    _check_tools(tools)
     found = shutil.which("mini", path=search_path)
     if not found:
         raise UsageError(f"`mini` is not on the PATH. {_INSTALL_HINT}")
@@ -50,7 +49,8 @@ def prepare_mini_swe_agent(endpoint: Endpoint | None, search_path: str | None, t
     )
 
 
-def _check_tools(tools: TaskTools) -> None:
+def check_mini_swe_agent_tools(tools: TaskTools) -> None:
+    """Raise UsageError if it cannot use something that the task offers."""
     fix = "use another agent for this task, such as claude-code or codex"
     if tools.skills_dir:
         raise UsageError(f"mini-swe-agent cannot use the task's skills: {fix}")
