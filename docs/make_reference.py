@@ -46,6 +46,7 @@ CONFIG_ONLY_SETTINGS = {
     "models": "[Model aliases](models.md), with their rate limits and prices.",
     "executor": "A class that decides [where jobs run](config.md#another-executor).",
     "ray_files": "Files to send to [Ray nodes](scaling.md) even though they are ignored.",
+    "mount_agent": "The folder of [your own agent](agent-programs.md#your-own-agent), for `bench --mount-agent`.",
     "base_setup": "A command that prepares [base's worktree](ci.md#the-worktree).",
     "baseline_max_age": "How long a [baseline is reused](ci.md#reusing-a-baseline): days, or text such as `12h`.",
     "cache_dir": "The folder that holds [the cache](cache.md).",
