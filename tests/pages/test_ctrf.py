@@ -15,6 +15,8 @@ TESTS = [
     {"name": "test_adds", "status": "passed", "duration": 1500},
     {"name": "test_<b>divides", "status": "failed", "duration": 2, "message": "3 != 4", "trace": "line 7"},
     {"name": "test_later", "status": "skipped"},
+    {"name": "test_old", "status": "failed", "duration": 2.5, "start": 1.7e9}
+    | {"message": "The test failed in the call phase", "trace": "> f()\nE   KeyError: 7"},
 ]
 
 
@@ -29,6 +31,7 @@ def test_a_trials_page_lists_each_test_of_a_ctrf_report(project):
         site = Site(store, ServerLinks(), editable=True)
         page = str(render_content(site, build_page(site, f"/trials/{trial['id']}", {})))
     text = " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
-    assert "Tests 1 failed, 1 skipped, 1 passed in logs/verifier/ctrf.json" in text
+    assert "Tests 2 failed, 1 skipped, 1 passed in logs/verifier/ctrf.json" in text
     assert re.search(r"test_<b>divides \S+ failed .*3 != 4 Trace line 7 .*test_adds \S+ passed 1\.5", text)
+    assert re.search(r"test_old \S+ failed 2\.50? s KeyError: 7", text)
     assert "logs/verifier/other.json" in text

@@ -28,6 +28,7 @@ from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.startup import open_sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, gitignore_matcher
 from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.broken_tests import BrokenTestsCheck
 from trialkit.tasks.results import AttemptResult as AttemptResult
 from trialkit.tasks.task import Task
 from trialkit.tasks.validation import validate_solution
@@ -141,6 +142,7 @@ class AgentSession:
             self._runner.run(validate_solution(self.plan))
         result = self._runner.run(run_attempt(self.plan, work, timeout=timeout))
         self.agent.raise_if_servers_were_late()
+        self._runner.run(BrokenTestsCheck(self.plan).require_tests_ran(result))
         early_stops = [reason for reason in stop_reasons if reason != "submitted"]
         stop_reason = early_stops[0] if early_stops else "submitted"
         return stop_reason, result

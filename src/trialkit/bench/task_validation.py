@@ -122,7 +122,7 @@ class TaskProver:
             doubts += solved.doubts
             if (solved.reward or 0) < pass_at:
                 doubts.append(f"the reference solution of {task.id} itself scores only {solved.reward or 0:g}")
-            undone_changes = explain_undone_changes(solved, f"the reference solution of {task.id}")
+            undone_changes = explain_undone_changes(task, solved, f"the reference solution of {task.id}")
             if undone_changes:
                 doubts.append(undone_changes)
 

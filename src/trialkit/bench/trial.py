@@ -106,7 +106,7 @@ class BenchmarkTrials:
         if agent.oracle:
             require_solved(plan, result, agent.oracle)
         _record_result(result)
-        return _build_output(result, agent.stop_reason, agent.summary, doubts)
+        return _build_output(result, agent.stop_reason, agent.summary, _list_doubts(task, result, doubts))
 
     async def _verify_again(self, task_id: str, digest: str, caller: Caller, state: TrialState) -> dict[str, Any]:
         """Run the task's current tests on the workspace that the job's stored trial kept, and return a new output."""
@@ -126,6 +126,7 @@ class BenchmarkTrials:
         await caller.wait(self._require_tests_ran(task_id, result))
 
         _record_result(result)
+        doubts = _list_doubts(plan.task, result, doubts)
         output = _build_output(result, state.outputs["stop"].value, earlier_output.get("summary", ""), doubts)
         # A planted reward is outside the workspace, so only the first grading could see it.
         output["tampered"] = sorted({*result.tampered, *earlier_output.get("tampered", ())})
@@ -182,11 +183,15 @@ def _record_result(result: AttemptResult) -> None:
         check(False, f'the step "{result.steps[-1].name}" fell short of its min_reward')
 
 
-def _build_output(result: AttemptResult, stop_reason: str, summary: str, doubts: tuple[str, ...]) -> dict[str, Any]:
-    all_doubts = [*doubts, *result.doubts]
-    undone_changes = explain_undone_changes(result, "an attempt that lost reward")
+def _list_doubts(task: Task, result: AttemptResult, from_proof: tuple[str, ...]) -> tuple[str, ...]:
+    doubts = [*result.doubts, *from_proof]
+    undone_changes = explain_undone_changes(task, result, "an attempt that lost reward")
     if undone_changes and not result.reaches(1):
-        all_doubts.append(undone_changes)
+        doubts.append(undone_changes)
+    return tuple(dict.fromkeys(doubts))
+
+
+def _build_output(result: AttemptResult, stop_reason: str, summary: str, doubts: tuple[str, ...]) -> dict[str, Any]:
     output = {
         "reward": result.reward,
         "rewards": result.rewards,
@@ -195,7 +200,7 @@ def _build_output(result: AttemptResult, stop_reason: str, summary: str, doubts:
         "verifier": "\n".join(step.log for step in result.steps if step.log),
         "tampered": result.tampered,
         "notes": result.notes,
-        "doubts": list(dict.fromkeys(all_doubts)),
+        "doubts": doubts,
     }
     if not result.rewards:  # The task has no tests, so a judge or a person grades the diff.
         output["diff"] = result.diff

@@ -20,7 +20,7 @@ from trialkit.tasks.symptoms import Symptom, find_symptoms, is_common_tool, list
 from trialkit.tasks.validation import Oracle, advise_on_missing_package, do_nothing
 
 # A script that does any of this may find a program which a plain command in the same sandbox does not.
-_FINDS_ITS_OWN_TOOLS = re.compile(r"\b(?:install|uvx?|npx|activate|\w*PATH|sys\.path|which|command -v)\b")
+_FINDS_ITS_OWN_TOOLS = re.compile(r"\b(?:uvx?|npx|venv|conda|poetry|activate|command -v)\b|\bPATH=|\bwhich \w+ *[>&|;]")
 
 
 class BrokenTestsCheck:
@@ -74,7 +74,7 @@ class BrokenTestsCheck:
         return symptom.is_among(await self._run_control(index, probe))
 
     async def _run_control(self, index: int, probe: str | None = None) -> list[Symptom]:
-        """Return the control's symptoms at one step. A `probe` is a command to run in place of the tests."""
+        """Return the control's symptoms at one step. A `probe` is a command to run after the tests."""
         if (index, probe) not in self._controls:
             plan = _plan_control(self._plan, index, probe)
             # The empty context keeps the control's commands and files out of the trial that needed it.
@@ -95,7 +95,7 @@ class BrokenTestsCheck:
     def _describe(self, symptom: Symptom) -> str:
         task = self._plan.task
         control = "after the reference solution" if task.has_solution else "on an untouched workspace"
-        lines = [f"the tests of {task.id} cannot run, even {control}: {symptom.line}"]
+        lines = [f'the tests of {task.id} cannot run, even {control}: "{symptom.line}".']
         advice = "Add what they need to the task's environment."
         if symptom.kind == "install" and not self._plan.spec.options.network:
             advice += " They ran without a network, which --network allows."
@@ -120,7 +120,10 @@ def _plan_control(plan: TaskPlan, index: int, probe: str | None) -> TaskPlan:
     steps = [replace(step, verifier=None, min_reward={}) for step in earlier_steps]
     if probe is not None:
         assert last_step.verifier
-        last_step = replace(last_step, verifier=replace(last_step.verifier, command=probe))
+        # The tests run first, because they may install what the probe looks for.
+        tests = shlex.quote(last_step.verifier.command or "/tests/test.sh")
+        command = f"bash -c {tests} >/dev/null 2>&1; {probe}"
+        last_step = replace(last_step, verifier=replace(last_step.verifier, command=command))
     if not plan.task.has_solution:
         last_step = replace(last_step, solution=None)
     task = replace(plan.task, steps=(*steps, last_step))

@@ -16,10 +16,13 @@ _LIBRARY_NAMES = """
 """
 _COMMON_LIBRARIES = set(_LIBRARY_NAMES.split())
 _USUAL_NAMES_OF_WORK = {"solution", "answer", "main", "app", "src"}
-_SENTENCE_END = re.compile(r"[.!?;]\s|\n\n")
-# This leaves out "is installed", and "do not install".
+# A list after a colon belongs to the sentence before it, and so does "Install it".
+_SENTENCE_END = re.compile(r"(?:[.!?;]\s|(?<!:)\n\n)(?![^.]{0,40}install (?:it|them)\b)", re.I)
+# This leaves out "is installed", "is available" and "do not install".
 _ASKS_TO_INSTALL = re.compile(
-    r"(?<!not )(?<!n't )(?<!never )\b(?:(?:re)?install|set up|(?:must|should) be installed|on (?:the )?\W?PATH)\b", re.I
+    r"(?<!not )(?<!n't )(?<!never )\b(?:(?:re)?install|set up|from source|on (?:the )?\W?PATH"
+    r"|(?:must|should|make|ensure)\b.{0,60}\b(?:installed|available))\b",
+    re.I,
 )
 _ASKS_TO_MEND_DEPENDENCIES = re.compile(
     r"\b(?:install|fix|repair|remove|replace)\b[^.]{0,80}\b(?:dependenc|requirements|environment|packages|imports?\b)",

@@ -10,6 +10,7 @@ from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.planted_rewards import REWARD_PATHS
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
+from trialkit.tasks.tampering import protected_matcher
 from trialkit.tasks.task import Task
 from trialkit.values.text import truncate_middle
 
@@ -67,9 +68,11 @@ def advise_on_missing_package(plan: TaskPlan, log: str) -> str:
     return ""
 
 
-def explain_undone_changes(result: AttemptResult, author: str) -> str | None:
+def explain_undone_changes(task: Task, result: AttemptResult, author: str) -> str | None:
     """Say which of a solution's own files the protection against tampering removed or restored, if any."""
-    paths = [path for path in result.tampered if path not in REWARD_PATHS]
+    # Planted rewards and links to the tests are never part of a solution, and `protect` cannot allow them.
+    is_protected = protected_matcher(task.protect)
+    paths = [path for path in result.tampered if path not in REWARD_PATHS and is_protected(path)]
     if not paths:
         return None
     patterns = json.dumps([f"!{path}" for path in paths[:3]], ensure_ascii=False)
@@ -113,7 +116,7 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     else:
         summary += f": solve.sh exited with {solve_result.exit_code}."
 
-    undone_changes = explain_undone_changes(result, "It")
+    undone_changes = explain_undone_changes(plan.task, result, "It")
     if undone_changes:
         summary += f" {undone_changes}."
     summary += advise_on_missing_package(plan, step.log)
