@@ -8,6 +8,8 @@ from support.benchmarks import MODEL
 from support.provider import Fail, Say
 
 import trialkit as tk
+from trialkit.evals.axis import Axis
+from trialkit.models.cached_functions.dependencies import ObjectHasher
 
 FORMATS = [MODEL, "openai-responses/gpt-4o-mini", "anthropic/claude-haiku-4-5"]
 
@@ -158,3 +160,20 @@ def test_in_a_run_calls_are_scored_and_no_early_end_passes(project, provider):
     assert "step limit" in str(trials["endless"]) and "refusal" in str(trials["filtered"])
     assert "ZeroDivisionError" in str(trials["bug"])
     assert trials["full"]["usage"]["input_tokens"] == 730  # The summary is counted.
+
+
+def test_two_agents_with_one_name_are_not_taken_for_one_variant():
+    axis = Axis("agent")
+    assert axis.add(tk.tool_agent(MODEL, [note])) == MODEL
+    with pytest.raises(ValueError, match="two values named"):
+        axis.add(tk.tool_agent(MODEL, [weather]))
+    assert axis.add(tk.mcp_server("http://127.0.0.1:1/mcp", name="shop", headers={"x-shop": "secret"})) == "shop"
+
+
+def test_a_cached_function_depends_on_its_agents_tools_and_limits():
+    def fingerprint(tool, **options):
+        return ObjectHasher(with_code=True).digest(tk.tool_agent(MODEL, [tool], **options))
+
+    servers = [fingerprint(tk.mcp_server(["server", flag])) for flag in "ab"]
+    assert len({fingerprint(note), fingerprint(weather), fingerprint(note, max_steps=1), *servers}) == 5
+    assert fingerprint(note) == fingerprint(note)

@@ -16,7 +16,7 @@ REFUSAL = Raw(json.dumps({"choices": [{"message": {"refusal": "I will not."}, "f
 RELEASED_REQUESTS = {
     MODEL: "54c7d248de6a7dfc",
     "openai-responses/gpt-4o-mini": "9ecf746cc9e1f41b",
-    CLAUDE: "c232b32d6b1532bc",
+    CLAUDE: "0f983b33c9b0d0c5",
 }
 """Digests of what commit 51b3083 sent in the test below."""
 

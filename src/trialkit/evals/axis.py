@@ -33,7 +33,7 @@ class Axis:
         """Add a value that is its own label or, like a function, has a name. Return the label."""
         label = self._derive_label(value)
         entry = self.entries.setdefault(canonical_json(label), AxisEntry(label, value))
-        if entry.value is not value and callable(value):
+        if entry.value is not value and (callable(value) or hasattr(value, "__name__")):
             raise ValueError(f'axis "{self.name}" has two values named "{label}": give them labels')
         return label
 

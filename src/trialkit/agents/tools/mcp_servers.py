@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import PurePath
 from typing import Literal
@@ -19,17 +18,32 @@ class McpServerError(Exception):
     """An MCP server could not be reached, stopped answering, or has a tool that crashed."""
 
 
-@dataclass(frozen=True)
 class McpServer:
-    """How to reach an MCP server. It holds no connection, so trials can share it."""
+    """How to reach an MCP server. It holds no connection, so trials can share it.
 
-    name: str
-    transport: Transport
-    command: tuple[str, ...] = ()
-    # These can hold secrets, so they are never shown.
-    url: str = field(default="", repr=False)
-    env: dict[str, str] = field(default_factory=dict, repr=False)
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    It is not a dataclass, because it may hold secrets, and a dataclass in a matrix is stored with all its fields.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        transport: Transport,
+        command: tuple[str, ...] = (),
+        *,
+        url: str = "",
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.__name__ = name  # Its label in a matrix.
+        self.transport = transport
+        self.command = command
+        self.url = url
+        self.env = {variable: str(value) for variable, value in (env or {}).items()}
+        self.headers = dict(headers or {})
+
+    def __repr__(self) -> str:
+        return f"mcp_server({self.name!r})"
 
 
 def mcp_server(
@@ -55,7 +69,7 @@ def mcp_server(
         address = urlsplit(target)
         if transport is None:
             transport = "sse" if address.path.rstrip("/").endswith("/sse") else "streamable-http"
-        return McpServer(name or address.hostname or "mcp", transport, url=target, headers=dict(headers or {}))
+        return McpServer(name or address.hostname or "mcp", transport, url=target, headers=headers)
 
     if headers or transport:
         raise UsageError("headers= and transport= are for an MCP server at an http:// or https:// URL")
@@ -65,8 +79,7 @@ def mcp_server(
     command = tuple(str(word) for word in words)
     if not command:
         raise UsageError("the MCP server's command is empty")
-    variables = {variable: str(value) for variable, value in (env or {}).items()}
-    return McpServer(name or _name_after(command), "stdio", command, env=variables)
+    return McpServer(name or _name_after(command), "stdio", command, env=env)
 
 
 def require_mcp_library(needed_by: str) -> None:

@@ -21,6 +21,12 @@ from trialkit.values.jsonable import NotPlain, canonical_json, digest, to_jsonab
 _MAX_DEPTH = 30
 _STATELESS_MODULES = ("_thread", "threading", "asyncio", "logging", "re")
 """Which lock or logger an object holds does not bear on its results."""
+_OWN_READABLE_MODULES = (
+    "trialkit.models.client",
+    "trialkit.agents.tools.functions",
+    "trialkit.agents.tools.mcp_servers",
+)
+"""A `tk.model`, and the tools of a `tk.tool_agent`, are described by their attributes."""
 
 
 def find_held_values(function: Callable[..., Any]) -> dict[str, Any]:
@@ -117,7 +123,7 @@ class ObjectHasher:
             return {"class": type(value)} | _read_attributes(value)
         if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
             return _read_attributes(value)
-        if type(value).__module__ == "trialkit.models.client":  # A `tk.model`.
+        if type(value).__module__ in _OWN_READABLE_MODULES:
             return _read_attributes(value)
         for client in (value, getattr(value, "__dict__", {}).get("_client")):
             if hasattr(type(client), "base_url"):  # The client of an HTTP API, or one of its resources.

@@ -213,10 +213,8 @@ def _build_block(part: Json) -> Json:
 
 
 def _build_tool(tool: Json) -> Json:
-    built = dict(tool)
-    if "parameters" in built:
-        built["input_schema"] = built.pop("parameters")
-    return built
+    renamed = {"parameters": "input_schema"}
+    return {renamed.get(name, name): value for name, value in tool.items()}
 
 
 def _read_finish_reason(body: Json) -> str:
