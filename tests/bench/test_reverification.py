@@ -1,6 +1,7 @@
 import json
 
 from support.benchmarks import MODEL, SOLVE, bench, greeting, solver
+from support.provider import Fail
 
 WANTS_MORE = "#!/bin/bash\ngrep -qx hello greeting.txt && [ -e more ]; echo $((! $?)) > /logs/verifier/reward.txt"
 
@@ -57,6 +58,17 @@ def test_verify_gives_no_verdict_on_what_it_cannot_reproduce(project):
 
     bench(project, "tasks/edited", "--agent", "oracle", "--keep-sandboxes", "failed")
     assert "--keep-sandboxes all" in rescore(project, "--verify", code=3)[1]["edited"]["error"]
+
+
+def test_verify_does_not_turn_an_outage_into_the_models_failure(project, provider):
+    greeting(project.root / "a")
+    body = """'{"model": "m", "messages": [{"role": "user", "content": "hi"}]}'"""
+    call = f'curl -sf "$OPENAI_BASE_URL/chat/completions" -H "x-api-key: $OPENAI_API_KEY" -d {body}'
+    provider.script("hello")
+    provider.answer = lambda seen: Fail(503)
+    flags = ["--model", MODEL, "--retries", 0, "--keep-sandboxes", "all"]
+    bench(project, "a", "--agent", f"command:{call} && {call}", *flags, code=3)
+    assert rescore(project, "--verify", code=3)[1]["a"]["error_source"] == "provider"
 
 
 def test_verify_is_only_for_benchmarks(project):

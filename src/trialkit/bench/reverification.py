@@ -44,6 +44,11 @@ async def load_kept_files(plan: TaskPlan, state: TrialState) -> FileTree:
         raise OutsideError(
             "sandbox", "no workspace was kept for the tests to run on. Run the benchmark with --keep-sandboxes all"
         )
+    previous = state.job.previous
+    stop_reason = state.outputs["stop"].value
+    if previous and previous.ended == "errored" and stop_reason in ("time limit", "provider error"):
+        # The error may be why the work is unfinished, as when a task's server never started.
+        raise OutsideError("sandbox", f"the attempt errored, and stopped at a {stop_reason}. Run the benchmark again")
     obstacle = await asyncio.to_thread(_find_obstacle, plan, kept)
     if obstacle:
         raise OutsideError("sandbox", f"the attempt cannot be reproduced: {obstacle}. Run the benchmark again")

@@ -197,7 +197,7 @@ def _render_detail(name: str, detail: Any) -> Table | Text:
     """Render what an aggregate returned besides numbers. A dict of dicts, such as a confusion matrix, is a table."""
     is_table = isinstance(detail, dict) and detail and all(isinstance(row, dict) for row in detail.values())
     if not is_table:
-        return text(f"{name}: {truncate(to_text(detail), 300)}")
+        return text(f"{name}: {truncate(to_text(detail), 1000)}")
     columns = list(dict.fromkeys(column for row in detail.values() for column in row))
     if max(len(columns), len(detail)) > _MAX_TABLE_LABELS:
         return text(f"{name}: {len(detail):,} by {len(columns):,}, which --json shows", "dim")

@@ -39,12 +39,7 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
     started = state.now()
 
     if job.previous and job.verify:
-        # The trial keeps its trace and its times, because the agent does not run again.
-        verified = await _call_function(scope)
-        previous = job.previous
-        trial = replace(
-            verified, started=previous.started, duration=previous.duration, retried_errors=previous.retried_errors
-        )
+        trial = await _verify_again(scope, job.previous)
     elif job.previous and not job.rerun:
         trial = job.previous  # A stored trial is only being scored.
     else:
@@ -86,6 +81,14 @@ async def run_trial(runtime: Runtime, job: Job) -> Outcome:
         cancelled = GradedTrial(replace(trial, ended="cancelled"))
         return Outcome(cancelled, state.blobs, state.halt_reason, state.halt_is_usage_error)
     return Outcome(GradedTrial(trial, grades), state.blobs)
+
+
+async def _verify_again(scope: TrialScope, previous: Trial) -> Trial:
+    """The trial gets a new output. It keeps its trace and its times, because the agent does not run again."""
+    trial = await _call_function(scope)
+    if trial.ended == previous.ended == "returned" and previous.error:
+        trial = replace(trial, error=previous.error)  # An outage that cut the work short still excuses a failure.
+    return replace(trial, started=previous.started, duration=previous.duration, retried_errors=previous.retried_errors)
 
 
 async def _call_with_retries(scope: TrialScope) -> Trial:
