@@ -54,6 +54,8 @@ class Program(Record):
     """A command that prints the version. It runs in the sandbox, because the host never runs an agent program."""
     start_advice: str = ""
     """What the user can do if `version_command` fails."""
+    early_exit_advice: str = ""
+    """What the user can do if it exits before it has called its model."""
     mcp_config: str = ""
     """The content of `MCP_CONFIG_FILE`."""
     setup: tuple[SetupCommand, ...] = ()

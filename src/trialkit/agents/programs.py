@@ -159,7 +159,8 @@ class ProgramAgent:
         # A user's own command may do its work without a model.
         if result.exit_code != 0 or self.name in KNOWN_PROGRAMS:
             output = truncate_middle(result.output.strip(), 2000)
-            raise OutsideError("sandbox", f"{self.name} exited with {result.exit_code} before any model call: {output}")
+            problem = f"{self.name} exited with {result.exit_code} before any model call: {output}"
+            raise OutsideError("sandbox", f"{problem}\n{self._program.early_exit_advice}".strip())
 
 
 async def _wait_for_server(sandbox: Sandbox, server: ServerConfig) -> None:

@@ -40,7 +40,7 @@ class Connection:
 @asynccontextmanager
 async def open_process(sandbox: Sandbox, command: str) -> AsyncIterator[Connection]:
     """Start a shell command, and yield the connection to its standard input and output. It is killed afterwards."""
-    arguments = f'"$(command -v bash || command -v sh)" {quote(command)}'
+    arguments = f'"$(command -v bash || echo /bin/sh)" {quote(command)}'
     async with _connect(sandbox, "run", arguments, f"`{command}` could not be started") as connection:
         yield connection
 

@@ -242,9 +242,12 @@ class _Attempt:
         if self.agent_finished:
             await self._sandbox.close()  # Processes that the agent left running must not even slow the tests down.
 
-        # The verifier gets none of the unix sockets through which the agent reached the host.
-        binds = {path: host_path for path, host_path in spec.options.binds.items() if not Path(host_path).is_socket()}
-        spec = spec.with_options(binds=binds, snapshot=False)
+        # The verifier gets neither the agent's program nor the unix sockets through which it reached the host.
+        binds = {}
+        for path, host_path in spec.options.binds.items():
+            if not path.startswith("/.trialkit/") and not Path(host_path).is_socket():
+                binds[path] = host_path
+        spec = spec.with_options(binds=binds, gateway=False, snapshot=False)
         async with await open_sandbox(spec, self._task.folder, {}) as sandbox:
             self._notes += sandbox.notes
             await deliver_work(sandbox, verifier, self._workdir, trees)

@@ -30,6 +30,8 @@ wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 2
 """
+# Such a task is not refused, because "sse" is also Harbor's default for a server that names no transport.
+_SSE_ADVICE = "Codex cannot use an MCP server over SSE: serve it over streamable-http, or use another agent"
 _WRITE_CONFIG = f'printf {shlex.quote(_CONFIG)} "$OPENAI_BASE_URL" >"$CODEX_HOME"/config.toml'
 _CHOOSE_HOME = f'{CHOOSE_AGENT_HOME}; export CODEX_HOME="$agent_home"/.codex; mkdir -p "$CODEX_HOME"'
 
@@ -57,6 +59,7 @@ def prepare_codex(endpoint: Endpoint | None, search_path: str | None, tools: Tas
         next_turn_command=f"{configure_session} && {codex} resume --last {flags} -",
         binds=binds,
         version_command='"$AGENT"/bin/codex --version',
+        early_exit_advice=_SSE_ADVICE if any(server.transport == "sse" for server in tools.servers) else "",
         mcp_config="".join(map(_describe_server, tools.servers)),
         setup=(copy_skills(tools.skills_dir, _CHOOSE_HOME, "CODEX_HOME"),) if tools.skills_dir else (),
     )
