@@ -41,12 +41,11 @@ class Answerer:
     first. So a test never runs without its history.
     """
 
-    def __init__(self, suite: Suite, target: Target, prompt: Prompt, repeat: int, keeps_answers: bool) -> None:
+    def __init__(self, suite: Suite, target: Target, prompt: Prompt, repeat: int) -> None:
         self._suite = suite
         self._target = target
         self._prompt = prompt
         self._repeat = repeat
-        self._keeps_answers = keeps_answers
         self._answers: dict[str, Answer] = {}
 
     def applies_to(self, test: PreparedTest) -> bool:
@@ -55,46 +54,19 @@ class Answerer:
         return has_provider and is_selected(list_names(self._prompt), test.definition.get("prompts"))
 
     async def answer(self, test: PreparedTest) -> Answer:
-        if not self._keeps_answers:
+        if not self._suite.uses_earlier_answers:
             return await self._ask(test, {})
-        for earlier in self._list_needed_tests(test):
-            if earlier.case.id not in self._answers:
-                self._answers[earlier.case.id] = await self._ask(earlier, self._recall_history(earlier))
-        answer = await self._ask(test, self._recall_history(test))
-        self._answers[test.case.id] = answer
-        return answer
-
-    def _list_earlier_tests(self, test: PreparedTest) -> list[PreparedTest]:
-        earlier = []
-        for other in self._suite.tests:
-            if other.case.id == test.case.id:
-                break
-            if self.applies_to(other):
-                earlier.append(other)
-        return earlier
-
-    def _list_needed_tests(self, test: PreparedTest) -> list[PreparedTest]:
-        """Return the earlier tests whose answers this one uses, or those use in turn."""
-        conversations = set()
-        needed = []
-        for other in [test, *reversed(self._list_earlier_tests(test))]:
-            if other is test or "storeOutputAs" in other.options or _conversation_of(other) in conversations:
-                needed.append(other)
-                if self._suite.uses_conversation(self._prompt, other):
-                    conversations.add(_conversation_of(other))
-        return needed[:0:-1]
-
-    def _recall_history(self, test: PreparedTest) -> Json:
-        """Return the variables that hold earlier answers."""
         history: Json = {}
+        for earlier in filter(self.applies_to, self._suite.list_earlier_stores(test)):
+            history[earlier.options["storeOutputAs"]] = (await self._recall(earlier)).output
         if self._suite.uses_conversation(self._prompt, test):
-            history[CONVERSATION_VARIABLE] = []
-        for earlier in self._list_earlier_tests(test):
-            if "storeOutputAs" in earlier.options:
-                history[earlier.options["storeOutputAs"]] = self._answers[earlier.case.id].output
-            if CONVERSATION_VARIABLE in history and _conversation_of(earlier) == _conversation_of(test):
-                history[CONVERSATION_VARIABLE].append(_describe_turn(self._answers[earlier.case.id]))
-        return history
+            turns = filter(self.applies_to, self._suite.list_earlier_turns(test))
+            history[CONVERSATION_VARIABLE] = [_describe_turn(await self._recall(turn)) for turn in turns]
+        self._answers[test.case.id] = await self._ask(test, history)
+        return self._answers[test.case.id]
+
+    async def _recall(self, test: PreparedTest) -> Answer:
+        return self._answers.get(test.case.id) or await self.answer(test)
 
     async def _ask(self, test: PreparedTest, history: Json) -> Answer:
         call = await self._build_call(test, history)
@@ -140,10 +112,6 @@ class Answerer:
         if delay_ms and not response.cached:
             await Caller().wait(asyncio.sleep(delay_ms / 1000))
         return response
-
-
-def _conversation_of(test: PreparedTest) -> str:
-    return stringify(test.definition["metadata"].get("conversationId"))
 
 
 def _describe_turn(answer: Answer) -> Json:

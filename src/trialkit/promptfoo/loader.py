@@ -48,7 +48,7 @@ def load_config_file(file: Path) -> list[Eval]:
         source_files=files,
         secrets=sorted(suite.context.secrets),
         concurrency=_choose_concurrency(suite),
-        is_sequential=suite.is_sequential or any(test.options.get("runSerially") for test in suite.tests),
+        is_sequential=suite.uses_earlier_answers or any(test.options.get("runSerially") for test in suite.tests),
         binds_fields=False,
     )
     eval.score(trials.check_assertions, name="pass", partial=False)

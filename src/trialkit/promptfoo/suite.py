@@ -1,8 +1,9 @@
 """A whole config, read and checked: its providers, prompts and tests."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from trialkit.errors import did_you_mean, quote_names
 from trialkit.masking.secrets import Secrets
 from trialkit.promptfoo.config_file import read_config, read_run_options
 from trialkit.promptfoo.environment import is_switched_on, render_env_in
+from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.prompts.loading import Prompt, load_prompts
 from trialkit.promptfoo.prompts.rendering import list_variables
@@ -42,7 +44,8 @@ class Suite:
         self.defaults = self._load_defaults()
         self._preparer = CasePreparer(self.defaults, self.context)
         self.tests = [test for written in self._read_tests() for test in self._preparer.expand(written)]
-        self._tests_by_id = {test.case.id: test for test in self.tests}
+        self._indexes = {test.case.id: index for index, test in enumerate(self.tests)}
+        self._storing_tests = [test for test in self.tests if "storeOutputAs" in test.options]
 
         self.secrets = Secrets(self.context.env)
         for secret in self.context.secrets:
@@ -51,7 +54,7 @@ class Suite:
         """By their labels on the axis "provider"."""
         self.prompts = self._name_apart((prompt.name, prompt) for prompt in prompts)
         """By their labels on the axis "prompt"."""
-        self.stored_names = {test.options["storeOutputAs"] for test in self.tests if "storeOutputAs" in test.options}
+        self.stored_names = {test.options["storeOutputAs"] for test in self._storing_tests}
 
         if not self.context.problems.count:  # Otherwise a provider or a prompt that is selected may be missing.
             self._check_selectors()
@@ -59,23 +62,44 @@ class Suite:
         self.context.problems.raise_if_any(self.secrets.mask)
 
     def find_test(self, case: Case) -> PreparedTest:
-        test = self._tests_by_id.get(case.id)
-        if test is None or test.case.digest != case.digest:
+        index = self._indexes.get(case.id)
+        if index is None or self.tests[index].case.digest != case.digest:
             return self._preparer.restore(case)
-        return test
+        return self.tests[index]
 
     def uses_conversation(self, prompt: Prompt, test: PreparedTest) -> bool:
         if test.options.get("disableConversationVar"):
             return False
-        if CONVERSATION_VARIABLE not in test.options.get("prefix", "") + prompt.template:
+        texts = (test.options.get("prefix", ""), prompt.template, test.options.get("suffix", ""))
+        if not any(CONVERSATION_VARIABLE in text for text in texts):
             return False
         return not is_switched_on(self.context, "PROMPTFOO_DISABLE_CONVERSATION_VAR")
 
-    @property
-    def is_sequential(self) -> bool:
+    @cached_property
+    def uses_earlier_answers(self) -> bool:
         """Whether a test can depend on the answers to those before it."""
         pairs = ((prompt, test) for prompt in self.prompts.values() for test in self.tests)
         return bool(self.stored_names) or any(self.uses_conversation(prompt, test) for prompt, test in pairs)
+
+    def list_earlier_turns(self, test: PreparedTest) -> list[PreparedTest]:
+        """Return the tests that come before this one in its conversation."""
+        return self._keep_earlier(self._conversations.get(_conversation_of(test), []), test)
+
+    def list_earlier_stores(self, test: PreparedTest) -> list[PreparedTest]:
+        """Return the tests before this one that store their output as a variable."""
+        return self._keep_earlier(self._storing_tests, test)
+
+    def _keep_earlier(self, tests: list[PreparedTest], test: PreparedTest) -> list[PreparedTest]:
+        """A case that this config lacks comes after all of its tests."""
+        end = self._indexes.get(test.case.id, len(self.tests))
+        return [other for other in tests if self._indexes[other.case.id] < end]
+
+    @cached_property
+    def _conversations(self) -> dict[str, list[PreparedTest]]:
+        conversations = defaultdict(list)
+        for test in self.tests:
+            conversations[_conversation_of(test)].append(test)
+        return conversations
 
     def _load_targets(self) -> list[Target]:
         key = "targets" if "targets" in self.config else "providers"
@@ -174,6 +198,10 @@ class Suite:
         for name in used - defined - {CONVERSATION_VARIABLE}:
             message = f'no test has the variable "{name}", so it is left empty.{did_you_mean(name, defined)}'
             self.context.problems.warn(position, message)
+
+
+def _conversation_of(test: PreparedTest) -> str:
+    return stringify(test.definition["metadata"].get("conversationId"))
 
 
 def list_names(item: Target | Prompt) -> list[str]:

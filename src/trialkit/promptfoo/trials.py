@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from trialkit.errors import UsageError
+from trialkit.errors import Skip, UsageError
 from trialkit.evals.grading import BadScore
 from trialkit.evals.trial_view import TrialView
 from trialkit.promptfoo.answering import Answer, Answerer
@@ -15,6 +15,7 @@ from trialkit.promptfoo.prompts.variables import has_scripts, load_variables, su
 from trialkit.promptfoo.provider_protocol import ProviderResponse
 from trialkit.promptfoo.secrets import mask_in_this_run
 from trialkit.promptfoo.suite import Suite
+from trialkit.promptfoo.templates.rendering import has_tags
 from trialkit.promptfoo.testcases.prepared import PreparedTest
 from trialkit.records.scores import Score
 from trialkit.tracing.checks import metric, skip
@@ -30,7 +31,7 @@ class SuiteTrials:
 
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
-        self._is_sequential = suite.is_sequential
+        self._metrics = _list_metrics(suite)
         self._answerers: dict[tuple[str, str, int], Answerer] = {}
         self._results: WeakKeyDictionary[TrialView, Result] = WeakKeyDictionary()
         """What the first scorer found, for the second to report."""
@@ -62,7 +63,7 @@ class SuiteTrials:
             return skip("no assertion gave a result")
         named = {"score": (result.score, "")}
         for name, value in result.named_scores.items():
-            named[f"named {name}" if name in _RESERVED_NAMES else name] = (value, result.reason_for(name))
+            named[_name_score(name)] = (value, result.reason_for(name))
 
         scores: Json = {}
         for name, (value, reason) in named.items():
@@ -71,6 +72,9 @@ class SuiteTrials:
             else:  # A script may return any number, and a score runs from 0 to 1.
                 scores[name] = Score(min(max(value, 0), 1), f"the value was {value:g}. {reason}".strip())
                 metric(f"{name} (raw)", value)
+        # A score that is merely absent would leave a threshold on it with no verdict.
+        for name in self._metrics:
+            scores.setdefault(name, Skip("the test has no assertion with this metric"))
         return scores
 
     def _find_test(self) -> PreparedTest:
@@ -87,15 +91,16 @@ class SuiteTrials:
         if key not in self._answerers:
             target = self._suite.targets[variant["provider"]]
             prompt = self._suite.prompts[variant["prompt"]]
-            self._answerers[key] = Answerer(self._suite, target, prompt, trial.repeat, self._is_sequential)
+            self._answerers[key] = Answerer(self._suite, target, prompt, trial.repeat)
         return self._answerers[key]
 
     def _record(self, answer: Answer, test: PreparedTest) -> None:
-        record("prompt", answer.prompt, hide="always")
+        record("prompt", answer.prompt)
         details = msgspec.to_builtins(answer.response)
         if answer.response.output is answer.output:
             del details["output"]
-        if self._is_sequential or has_scripts(test.definition["vars"]):  # They could not be worked out again.
+        # A scorer reads other variables from the config, but could not work these out again.
+        if self._suite.uses_earlier_answers or has_scripts(test.definition["vars"]):
             details["vars"] = answer.variables
         record("response", details, hide="always")
 
@@ -114,3 +119,14 @@ class SuiteTrials:
         return AssertionContext(
             output, outputs.get("prompt", ""), variables, test.definition, target.provider, response
         )
+
+
+def _list_metrics(suite: Suite) -> list[str]:
+    """Return the names of the scores that assertions declare with `metric`, except those that are templates."""
+    assertions = (assertion for test in suite.tests for assertion in test.list_assertions())
+    metrics = dict.fromkeys(assertion.get("metric") for assertion in assertions)
+    return [_name_score(name) for name in metrics if name and not has_tags(name)]
+
+
+def _name_score(metric_name: str) -> str:
+    return f"named {metric_name}" if metric_name in _RESERVED_NAMES else metric_name

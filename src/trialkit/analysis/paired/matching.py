@@ -173,8 +173,26 @@ def pair_sides(base: list[Side], head: list[Side], removed_ids: Mapping[str, lis
             matches = list(zip(bases.values(), heads.values(), strict=True))
         else:
             matches = [(bases[key], side) for key, side in heads.items() if key in bases]
+            if as_text and len(matches) < len(heads):
+                matches = _match_by_provider(list(bases.values()), list(heads.values())) or matches
         pairs.extend(Pair(base_side, head_side, removed_ids.get(name, ())) for base_side, head_side in matches)
     return pairs
+
+
+def _match_by_provider(base: list[Side], head: list[Side]) -> list[tuple[Side, Side]]:
+    """Pair promptfoo's results with a run of its config, if both have the same providers with as many prompts each.
+
+    promptfoo names a prompt by its text, and trialkit by its place, so the prompts pair in order.
+    """
+    if any(side.variant.keys() != {"provider", "prompt"} for side in (*base, *head)):
+        return []
+    if [side.variant["provider"] for side in base] != [side.variant["provider"] for side in head]:
+        return []
+    matches = list(zip(base, head, strict=True))
+    base_variants = [side.variant for side in base]
+    if any(new.variant in base_variants and new.variant != old.variant for old, new in matches):
+        return []  # A prompt that has the same name on both sides has moved, so the order cannot be trusted.
+    return matches
 
 
 def _variant_key(side: Side, as_text: bool) -> str:

@@ -3,6 +3,8 @@
 Each row of its results becomes a trial. A row's test becomes the case, and its provider and prompt become the variant.
 """
 
+import ntpath
+import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from typing import NamedTuple
 from trialkit.formats.importers.conversions import make_cost, make_failure, parse_timestamp
 from trialkit.formats.importers.run_builder import Json, RunBuilder
 from trialkit.formats.importers.source import ImportSource
+from trialkit.promptfoo.positions import map_strings
 from trialkit.promptfoo.testcases.identity import CaseNamer, list_fields
 from trialkit.records.failures import Failure
 from trialkit.records.scores import Grade
@@ -47,7 +50,8 @@ class PromptfooImporter:
     def read(self, source: ImportSource, builder: RunBuilder) -> None:
         summary = source.json_object["results"]
         rows = sorted(summary["results"], key=lambda row: (row["testIdx"], row["promptIdx"]))
-        cases = _identify_cases(rows)
+        config = source.json_object.get("config") or {}
+        cases = _identify_cases(rows, config.get("basePath"))
         variants = _identify_variants(rows)
         started = parse_timestamp(summary.get("timestamp"))
 
@@ -67,7 +71,7 @@ class PromptfooImporter:
             builder.warn(f"{results} had no assertions: promptfoo counts a pass, and here it is unscored")
 
 
-def _identify_cases(rows: list[Json]) -> dict[int, _TestCase]:
+def _identify_cases(rows: list[Json], config_folder: str | None) -> dict[int, _TestCase]:
     """Return the case for each test index.
 
     promptfoo gives every repeat a test index of its own, so repeats are recognised by having the same definition.
@@ -77,8 +81,24 @@ def _identify_cases(rows: list[Json]) -> dict[int, _TestCase]:
     for row in rows:
         if row["testIdx"] not in cases:
             test = row["testCase"]
+            if config_folder:
+                test = test | {"vars": _make_paths_relative(test.get("vars") or {}, config_folder)}
             cases[row["testIdx"]] = _TestCase(namer.choose_id(test), list_fields(test))
     return cases
+
+
+def _make_paths_relative(variables: Json, config_folder: str) -> Json:
+    """promptfoo stores the absolute path of a `file://` variable, which would tie a case's id to one machine."""
+    paths = posixpath if config_folder.startswith("/") else ntpath
+
+    def make_relative(text: str, _: object) -> str:
+        path = text.removeprefix("file://")
+        if path == text or not paths.isabs(path) or paths.splitdrive(path)[0] != paths.splitdrive(config_folder)[0]:
+            return text
+        return "file://" + paths.relpath(path, config_folder).replace(paths.sep, "/")
+
+    relative: Json = map_strings(variables, make_relative)
+    return relative
 
 
 def _identify_variants(rows: list[Json]) -> dict[int, Json]:

@@ -57,6 +57,13 @@ def relative_name(file: Path, folder: Path) -> str:
     return Path(os.path.relpath(file, folder)).as_posix()
 
 
+def normalize_reference(text: str, folder: Path) -> str:
+    """Turn "file://./a/../b.txt" into "file://b.txt". Other text is returned as it is."""
+    if not is_file_reference(text):
+        return text
+    return FILE_PREFIX + relative_name(folder / text.removeprefix(FILE_PREFIX), folder)
+
+
 def read_text(file: Path, position: Position, context: LoadContext) -> str | None:
     """Return a file's text, with its line endings as they are."""
     context.files.add(file)

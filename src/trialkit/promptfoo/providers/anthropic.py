@@ -68,6 +68,10 @@ class AnthropicProvider(ModelProvider):
         body["output_config"] = without_none(output_config) or None
         return body | (config.get("extra_body") or {})
 
+    def takes_temperature(self) -> bool:
+        is_thinking = (self.config.get("thinking") or {}).get("type") in ("enabled", "adaptive")
+        return "temperature" in self._choose_sampling(self.config, is_thinking)
+
     def read_output(self, reply: Json, config: Json) -> Any:
         texts = [block["text"] for block in reply["content"] if block["type"] == "text"]
         structured = parse_structured_output("".join(texts), config.get("output_format"))

@@ -14,7 +14,9 @@ from trialkit.values.json_data import Json
 
 _GENERATION_OPTIONS = ("temperature", "topP", "topK", "stopSequences", "maxOutputTokens")
 _SAMPLING_FIELD = re.compile(r"temperature|top_?[pk]|candidate_?count|(presence|frequency)_?penalty", re.IGNORECASE)
-_FIXED_SAMPLING_MODEL = re.compile(r"gemini-(4|3\.[678]-flash|3\.5-flash-lite|flash-(lite-)?latest)")
+_FIXED_SAMPLING_MODEL = re.compile(
+    r"gemini-(4|3\.[678]-flash|3\.5-flash-lite|(3\.5-flash|2\.5-flash|2\.5-pro)$|flash-(lite-)?latest)"
+)
 _BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII")
 _TOOL_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _NOT_IN_SCHEMAS = ("additionalProperties", "$schema", "default", "$id", "$ref")
@@ -64,6 +66,9 @@ class GeminiProvider(_GoogleModel):
             **(config.get("passthrough") or {}),
         }
 
+    def takes_temperature(self) -> bool:
+        return not _FIXED_SAMPLING_MODEL.match(self.model)
+
     def read_output(self, reply: Json, config: Json) -> Any:
         candidate = reply["candidates"][0]
         if candidate.get("finishReason") in _BLOCKED:
@@ -75,7 +80,7 @@ class GeminiProvider(_GoogleModel):
 
     def _build_generation_config(self, call: ProviderCall, config: Json) -> Json:
         fields: Json = pick(config, *_GENERATION_OPTIONS) | (config.get("generationConfig") or {})
-        if _FIXED_SAMPLING_MODEL.match(self.model):
+        if not self.takes_temperature():
             fields = {name: value for name, value in fields.items() if not _SAMPLING_FIELD.fullmatch(name)}
         if schema := self.render_option("responseSchema", call, config):
             fields["response_schema"] = parse_json(schema) if isinstance(schema, str) else schema

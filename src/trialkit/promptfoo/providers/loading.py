@@ -168,6 +168,8 @@ def _shorten_path(path: str) -> str:
     """Return the id that promptfoo gives to a provider which is written as a bare path."""
     prefix, _, rest = path.partition(":")
     api, _, model = rest.partition(":")
+    if prefix == "ollama" and api not in ("chat", "completion", "embedding", "embeddings"):
+        return f"ollama:completion:{rest}"
     if prefix in ("openai", "anthropic", "azure") and api in ("chat", "responses", "completion", "messages") and model:
         return f"{prefix}:{model}"
     return path

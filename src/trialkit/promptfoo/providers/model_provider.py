@@ -26,7 +26,7 @@ _CONNECTION_OPTIONS = {
 }
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["apiBaseUrl", "apiHost", "apiKeyEnvar"], (str,)),
-    **dict.fromkeys(["headers", "passthrough", "extra_body", "generationConfig"], (dict,)),
+    **dict.fromkeys(["headers", "passthrough", "extra_body", "generationConfig", "thinking"], (dict,)),
     **dict.fromkeys(["maxRetries", "cost", "inputCost", "outputCost"], (int, float)),
 }
 
@@ -49,6 +49,8 @@ class ModelProvider:
 
     wire: ClassVar[WireFormat]
     own_options: ClassVar[set[str]] = set()
+    null_fields: ClassVar[Json] = {}
+    """Fields that are sent as null if they have no value. All others are then left out."""
 
     def __init__(self, definition: ProviderDefinition, service: Service, model: str) -> None:
         self.options = _CONNECTION_OPTIONS | self.own_options
@@ -67,6 +69,12 @@ class ModelProvider:
         self.api_key = self._find_api_key()
         definition.context.secrets.add(self.api_key)
         self._alias = self._make_alias()
+        if "temperature" in config and not self.takes_temperature():
+            message = f"{model} does not take this temperature, so it is not sent, here or by promptfoo"
+            definition.context.problems.warn(config.position_of("temperature"), message)
+
+    def takes_temperature(self) -> bool:
+        return True
 
     def build_body(self, call: ProviderCall, config: Json) -> Json:
         """Return the request. Fields whose value is None are left out."""
@@ -108,7 +116,7 @@ class ModelProvider:
         """Send a request through the pipeline, and return the reply. Raises if the call fails."""
         headers = {"content-type": "application/json"} | self.build_headers(config)
         headers |= {name.lower(): to_string(value) for name, value in (config.get("headers") or {}).items()}
-        content = stringify(without_none(body)).encode(errors="backslashreplace")
+        content = stringify(self.null_fields | without_none(body)).encode(errors="backslashreplace")
         request = Request(self.wire, self.build_url(), headers, content, try_parse_json(content))
 
         model_call = ModelCall(request, alias=self._alias, provider=self.service.name)

@@ -45,6 +45,11 @@ class OpenAIProvider(ModelProvider):
             headers["openai-organization"] = str(organization)
         return headers
 
+    def takes_temperature(self) -> bool:
+        if is_gpt_6(self.model) and self.config.get("reasoning_effort") == "none":
+            return True
+        return not is_reasoning_model(self.model) and not rejects_sampling_options(self.model)
+
 
 class ChatProvider(OpenAIProvider):
     """`POST /chat/completions`."""

@@ -56,6 +56,7 @@ class MistralProvider(ChatProvider):
     """Mistral has its own options, and no default temperature."""
 
     own_options = {*_MISTRAL_OPTIONS, "tools"}
+    null_fields = {"random_seed": None}
 
     def build_body(self, call: ProviderCall, config: Json) -> Json:
         body = {"model": self.model, "messages": parse_messages(call.prompt), "top_p": 1, "max_tokens": 1024}

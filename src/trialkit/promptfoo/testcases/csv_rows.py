@@ -26,7 +26,7 @@ _TYPE_NAMES = "|".join(sorted({*ASSERTION_TYPES, *_OTHER_TYPES.split()}, key=len
 _ASSERTION = re.compile(
     rf"(?P<not>not-)?(?P<type>{_TYPE_NAMES})(\((?P<threshold>\d+(\.\d+)?)\))?(:(?P<value>.*))?", re.DOTALL
 )
-_PREFIXES = {"fn:": "javascript", "eval:": "javascript", "grade:": "llm-rubric"}
+_PREFIXES = {"fn:": "javascript", "eval:": "javascript", "grade:": "llm-rubric", "llm-rubric:": "llm-rubric"}
 _TYPES_WITH_THRESHOLD = re.compile(
     r"answer-relevance|classifier|context-.*|cost|latency|levenshtein|perplexity.*|rouge-.|starts-with"
 )
@@ -73,7 +73,7 @@ def parse_assertion(cell: str) -> Json:
     """Read a cell such as "contains: Paris" or "similar(0.9): Paris". Text with no type must equal the output."""
     for prefix, assertion_type in _PREFIXES.items():
         if cell.startswith(prefix):
-            return {"type": assertion_type, "value": cell.removeprefix(prefix).strip()}
+            return {"type": assertion_type, "value": cell.removeprefix(prefix)}
     if cell.startswith("file://") and is_script_reference(cell):
         return {"type": "python" if ".py" in cell else "javascript", "value": cell}
     match = _ASSERTION.fullmatch(cell)

@@ -7,8 +7,9 @@ from typing import Any
 
 from trialkit.promptfoo.assertions.loading import Checks, prepare
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.files import normalize_reference
 from trialkit.promptfoo.environment import render_env_in
-from trialkit.promptfoo.positions import ConfigDict, place_at
+from trialkit.promptfoo.positions import ConfigDict, list_items, map_strings, place_at
 from trialkit.promptfoo.problems import Problems
 from trialkit.promptfoo.prompts.variables import check_variables
 from trialkit.promptfoo.providers.definition import UNSUPPORTED_OPTIONS, load_option_files
@@ -16,7 +17,7 @@ from trialkit.promptfoo.providers.loading import Target, load_targets
 from trialkit.promptfoo.secrets import find_secret_variables, find_secrets
 from trialkit.promptfoo.templates.rendering import check_template
 from trialkit.promptfoo.testcases.expansion import expand_variables
-from trialkit.promptfoo.testcases.identity import CaseNamer, list_fields
+from trialkit.promptfoo.testcases.identity import CaseNamer, as_exported, list_fields
 from trialkit.promptfoo.testcases.merging import merge_tests
 from trialkit.promptfoo.transforms import Transform, load_transform
 from trialkit.records.cases import Case
@@ -54,6 +55,14 @@ class PreparedTest:
         options: ConfigDict = self.definition["options"]
         return options
 
+    def list_assertions(self) -> list[ConfigDict]:
+        """Return its assertions as they are written, with those inside each `assert-set`."""
+        assertions = [assertion for assertion in self.definition["assert"] if isinstance(assertion, ConfigDict)]
+        for assertion in assertions:  # The list grows during the loop.
+            members = list_items(assertion.get("assert"), assertion.position)
+            assertions += [member for member, _ in members if isinstance(member, ConfigDict)]
+        return assertions
+
 
 class CasePreparer:
     """Prepares the tests of one config."""
@@ -68,6 +77,7 @@ class CasePreparer:
         """Yield a test once for each combination of its variables."""
         written = render_env_in(written, written.position, self._context)
         merged = merge_tests(self._defaults, written)
+        merged["vars"] = self._normalize_paths(merged["vars"])
         for variables in expand_variables(merged, self._context):
             definition = ConfigDict(merged.position, merged)
             definition["vars"] = variables
@@ -124,7 +134,7 @@ class CasePreparer:
 
         Its digest leaves out the assertions, which count as the eval's scorers, and what comes from `defaultTest`.
         """
-        inherited = self._defaults.get("vars", {})
+        inherited = self._normalize_paths(self._defaults.get("vars", {}))
         own_variables = {}
         for name, value in definition["vars"].items():
             if name in written.get("vars", {}) or name not in inherited or inherited[name] != value:
@@ -136,9 +146,13 @@ class CasePreparer:
         content = [own_variables, describe_request(written)]
         return Case(self._choose_id(definition), digest(content), to_jsonable(fields))
 
+    def _normalize_paths(self, variables: Json) -> Any:
+        """A case's id must not depend on how the path of a file was spelt."""
+        return map_strings(variables, lambda text, _: normalize_reference(text, self._context.folder))
+
     def _choose_id(self, definition: ConfigDict) -> str:
         """The importer takes identical tests for repeats of one case. Here each is a case, and needs an id."""
-        first_choice = case_id = self._namer.choose_id(definition)
+        first_choice = case_id = self._namer.choose_id(definition | {"vars": as_exported(definition["vars"])})
         copy_number = 1
         while case_id in self._taken_ids:
             copy_number += 1
@@ -169,12 +183,7 @@ def find_outputs_run_as_code(test: PreparedTest, stored_names: set[str]) -> Iter
     for _ in variables:  # A variable may quote another, which quotes a stored output.
         names |= {name for name, value in variables.items() if _quotes_any(value, names)}
 
-    pending = list(test.definition["assert"])
-    while pending:
-        assertion = pending.pop()
-        if not isinstance(assertion, ConfigDict):
-            continue
-        pending += assertion.get("assert") or []
+    for assertion in test.list_assertions():
         is_code = str(assertion.get("type")).endswith(("javascript", "python"))
         if is_code and _quotes_any(assertion.get("value"), names):
             yield assertion
