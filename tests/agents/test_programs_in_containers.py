@@ -122,7 +122,7 @@ async def test_a_server_that_fails_is_an_error_before_any_model_call(new_run, pr
 
 async def test_missing_skills_are_the_tasks_error(programs, opened):  # noqa: F811
     agent = create_program_agent("codex", "openai/m", path=programs, tools=TaskTools(skills_dir="/skils"))
-    with pytest.raises(OutsideError, match="skills_dir /skils cannot be copied") as raised:
+    with pytest.raises(OutsideError, match="skills_dir /skils has no skill") as raised:
         await agent.work("Go.", await opened(**agent.options))
     assert raised.value.source == "task"
 

@@ -111,7 +111,7 @@ def _with_tools(program: Program, tools: TaskTools) -> Program:
     if tools.servers:
         program = replace(program, mcp_config=json.dumps(describe_servers_as_json(tools.servers)))
     if tools.skills_dir:
-        check = SetupCommand('ls "$SKILLS_DIR"/', f"the task's skills_dir {tools.skills_dir} cannot be read")
+        check = SetupCommand('ls "$SKILLS_DIR"/*/SKILL.md', f"the task's skills_dir {tools.skills_dir} has no skill")
         program = replace(program, setup=(check,))
     variables = {"MCP_CONFIG": MCP_CONFIG_FILE if tools.servers else "", "SKILLS_DIR": tools.skills_dir or ""}
     return replace(program, env=program.env | variables)

@@ -31,10 +31,12 @@ def require_api(endpoint: Endpoint | None, *, agent: str, api: str, provider: st
 def copy_skills(skills_dir: str, configure: str, config_variable: str) -> SetupCommand:
     """Copy the skills into a program's settings folder. The command `configure` sets `config_variable` to it."""
     destination = f'"${config_variable}"/skills'
-    copy = f"mkdir -p {destination} && cp -Rf {shlex.quote(skills_dir)}/. {destination}"
+    folder = shlex.quote(skills_dir)
+    copy = f"ls {folder}/*/SKILL.md && mkdir -p {destination} && cp -Rf {folder}/. {destination}"
     # The next step of a task copies them again.
     return SetupCommand(
-        f"{configure} && {copy} && chmod -R u+w {destination}", f"the task's skills_dir {skills_dir} cannot be copied"
+        f"{configure} && {copy} && chmod -R u+w {destination}",
+        f"the task's skills_dir {skills_dir} has no skill that can be copied",
     )
 
 
