@@ -111,6 +111,7 @@ async def test_conversations_remember_their_own_turns_and_no_others(provider):
         ({"tools": ["python server.py"]}, "tk.mcp_server"),
         ({"tools": [lambda: 1]}, "needs a name"),
         ({"tools": [note, note]}, '2 tools are called "note"'),
+        ({"tools": [len]}, 'must take "obj" by name'),
         ({"max_steps": None}, "max_steps"),
         ({"max_tokens": 0.5}, "limit on tokens"),
     ],

@@ -175,3 +175,13 @@ def test_a_server_runs_in_a_container_without_python(project, provider):
     harbor_task(project.root / "task", 'network_mode = "no-network"\n' + stdio_server("bash", "/opt/server.sh"), files)
     provider.script(Say(tools=[("greet", {})]), SUBMIT)
     bench(project, "task", "--model", MODEL, "--no-prove", "--sandbox", "podman", "--fail-under", 1)
+
+
+def test_in_a_chat_an_edit_needs_approval_and_the_options_are_resumed(project, provider):
+    def create(path):
+        return Say(tools=[("editor", {"command": "create", "path": path, "file_text": "hello"})])
+
+    provider.script(create("refused.txt"), "Very well.", create("allowed.txt"), "Done.")
+    project.cli("agent", "--model", MODEL, "--agent", "shell+editor", input="Write.\nn\n", code=0)
+    project.cli("agent", "--resume", input="Again.\ny\n/apply\n", code=0)
+    assert [path.name for path in project.root.glob("*.txt")] == ["allowed.txt"]

@@ -29,6 +29,9 @@ class FunctionTool:
                 f"the tool {function!r:.80} needs a name of up to 64 ASCII letters, digits and underscores: "
                 "define it with `def`"
             )
+        for parameter in read_signature(described).parameters.values():
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise UsageError(f'the tool "{self.name}" must take "{parameter.name}" by name: wrap it in a function')
         self._function = function
         self._definition = tool_definition(described)
         self._arguments = FunctionArguments(described)
