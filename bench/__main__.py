@@ -54,6 +54,7 @@ BENCHMARKS = {
     "cache": calling.cache,
     "throttled": calling.throttled,
     "promptfoo": beside_promptfoo.promptfoo,
+    "promptfoo-js": beside_promptfoo.promptfoo_with_javascript,
     "long-agent": long_agent.long_agent,
     "import": importing.import_traces,
     "sandbox": sandbox.sandbox,

@@ -4,5 +4,5 @@ defaultTest:
   assert:
     - {type: equals, value: "{{answer}}"}
     - {type: icontains, value: question}
-    - {type: javascript, value: output.length < 100}
+    - {type: regex, value: '\d+$'}
 tests: file://tests.csv

@@ -46,7 +46,8 @@ async def ask_judge(check: Check, default_prompt: str, variables: dict[str, Any]
         prompt = stringify(render_strings(messages, printable, assertion.context.env))
 
     assert assertion.judge
-    response = await assertion.judge.call(ProviderCall(prompt, variables, prompt_template=prompt))
+    call = ProviderCall(prompt, variables, config=assertion.judge_options or {}, prompt_template=prompt)
+    response = await assertion.judge.call(call)
     if response.output is None or not _as_text(response.output).strip():
         raise unreadable(check, "", "it is empty")
     return _as_text(response.output)

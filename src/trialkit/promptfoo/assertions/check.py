@@ -32,6 +32,7 @@ class Assertion:
     transform: Transform | None = None
     context_transform: Transform | None = None
     judge: Provider | None = None
+    judge_options: dict[str, Any] | None = None
     embedder: EmbeddingProvider | None = None
     rubric_prompts: tuple[str | Script, ...] = ()
     """The templates that replace the judge's prompts, one for each step."""

@@ -171,7 +171,11 @@ def _add_graders(assertion: Assertion, options: ConfigDict, context: LoadContext
         prompts = load_rubric_prompts(
             source.get("rubricPrompt"), assertion_type.judge_steps, source.position_of("rubricPrompt"), context
         )
-        assertion = replace(assertion, judge=load_grader(provider, position, context), rubric_prompts=prompts)
+        judge = load_grader(provider, position, context)
+        assertion = replace(assertion, judge=judge, rubric_prompts=prompts)
+        # promptfoo turns on JSON mode only for the judge that it chose itself.
+        if assertion.type == "llm-rubric" and not provider and judge and judge.id.startswith("openai:"):
+            assertion = replace(assertion, judge_options={"response_format": {"type": "json_object"}})
     return assertion
 
 

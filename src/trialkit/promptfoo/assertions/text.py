@@ -40,10 +40,13 @@ def read_pattern(value: Any) -> str:
 
 def read_list(value: Any) -> list[str]:
     """Read a list, or text whose items are separated by commas and may be in double quotes."""
-    if isinstance(value, list):
-        return [to_string(item) for item in value]
+    items = value if isinstance(value, list) else _split_at_commas(read_text(value))
+    if not items:
+        raise ValueError("the value is empty")
+    return [to_string(item) for item in items]
 
-    text = read_nonempty_text(value)
+
+def _split_at_commas(text: str) -> list[str]:
     items = []
     offset = 0
     while offset < len(text):

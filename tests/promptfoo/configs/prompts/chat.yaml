@@ -1,0 +1,4 @@
+- role: system
+  content: Be kind.
+- role: user
+  content: "YAML on {{topic}}"

@@ -1,0 +1,1 @@
+module.exports = ({ vars }) => `JavaScript on ${vars.topic}`;

@@ -1,0 +1,2 @@
+def write(context):
+    return [{"role": "user", "content": f"Python on {context['vars']['topic']}"}]

@@ -1,0 +1,2 @@
+- vars: {topic: cocoa, id: cocoa}
+  assert: [{type: contains, value: COCOA}]

@@ -1,0 +1,1 @@
+module.exports = (json) => json.answers[0].text;

@@ -1,0 +1,94 @@
+"""What the differential test cannot show: refusals, staleness, and replays from the cache."""
+
+import json
+
+import pytest
+from support.in_process import call, trials_of
+from support.provider import Say
+
+from trialkit.errors import LoadError
+from trialkit.evals.loading import load_evals
+from trialkit.promptfoo.assertions.check import CannotCheck
+from trialkit.promptfoo.assertions.json_text import find_json_objects
+
+
+def write_config(folder, assertion, provider="echo"):
+    file = folder / "promptfooconfig.yaml"
+    file.write_text(f"prompts: [hello]\nproviders: [{provider}]\ntests:\n  - assert:\n      - {assertion}\n")
+    return file
+
+
+@pytest.mark.parametrize(
+    ("assertion", "message"),
+    [
+        ("{type: moderation}", 'the assertion type "moderation" is not supported'),
+        ("{type: not-contain, value: a}", 'Did you mean "contains"'),
+        ("{type: similar, value: a, treshold: 1}", 'Did you mean "threshold"'),
+        ("{value: a}", 'needs a "type"'),
+        ("{type: not-contains}", 'needs a "value"'),
+        ("{type: not-equals}", 'needs a "value"'),
+        ("{type: contains, value: [a]}", "must be text"),
+        ("{type: contains-all, value: []}", "is empty"),
+        ("{type: contains-all, value: ' , '}", "is empty"),
+        ("{type: contains-any, value: '\"a\" b'}", "a quoted item"),
+        ("{type: contains, value: 'file://absent.txt'}", "absent.txt"),
+        ("{type: latency}", 'needs a "threshold"'),
+        ("{type: cost, threshold: cheap}", "must be a number"),
+        ("{type: llm-rubric}", "needs a rubric"),
+        ("{type: not-regex, value: '(?i)a'}", "not a valid regular expression in JavaScript"),
+        ("{type: is-json, value: {require: [a]}}", 'Did you mean "required"'),
+        ("{type: is-json, value: {items: {format: phone}}}", '"phone" is not supported'),
+        ("{type: assert-set, assert: []}", "needs a list of assertions"),
+        ("{type: python, value: 'file://absent.py'}", "absent.py does not exist"),
+        ("{type: javascript, value: '\"{{ _conversation[0].output }}\"'}", "a model's output as code"),
+    ],
+)
+def test_a_bad_assertion_is_refused_with_its_line(tmp_path, assertion, message):
+    with pytest.raises(LoadError) as refusal:
+        load_evals(write_config(tmp_path, assertion))
+    assert "promptfooconfig.yaml:5: " in str(refusal.value)
+    assert message in str(refusal.value)
+
+
+def test_javascript_without_node_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert load_evals(write_config(tmp_path, "{type: regex, value: a, transform: output.text}"))
+    with pytest.raises(LoadError, match=r"promptfooconfig.yaml:5: .*Install Node"):
+        load_evals(write_config(tmp_path, "{type: javascript, value: 'true'}"))
+
+
+def test_a_search_of_endless_broken_json_gives_up():
+    with pytest.raises(CannotCheck):
+        find_json_objects("{[" * 100_000)
+
+
+def test_rescoring_notices_an_edited_script(project):
+    write_config(project.root, "{type: python, value: 'file://check.py'}")
+    project.write("check.py", "def get_assert(output, context): return True")
+    call(project, "run", "promptfooconfig.yaml")
+    project.write("check.py", "def get_assert(output, context): return output == 'bye'")
+    call(project, "rescore", code=1)
+    assert [trial["status"] for trial in trials_of(project)] == ["failed"]
+
+
+@pytest.mark.parametrize("assertion", ["{type: latency, threshold: 150}", "{type: cost, threshold: 0.000001}"])
+def test_a_replay_is_as_slow_and_as_dear_as_the_call(project, provider, assertion):
+    provider.answer = lambda seen: Say("hi", delay=0.2)
+    write_config(project.root, assertion, "'openai:gpt-4o-mini'")
+    for _ in range(2):
+        call(project, "run", "promptfooconfig.yaml", "--cache", "use", code=1)
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("assertion", ["{type: not-cost, threshold: 1}", "{type: cost, threshold: 1, weight: 0}"])
+def test_an_unknown_cost_gives_no_verdict(project, provider, assertion):
+    write_config(project.root, assertion, "'openai:chat:unpriced'")
+    call(project, "run", "promptfooconfig.yaml", code=3)
+    assert "the cost is not known" in json.dumps(trials_of(project))
+
+
+@pytest.mark.parametrize("reply", ["", '{"pass": "perhaps"}', '{"pass": tr', "[true]"])
+def test_an_unreadable_judge_gives_no_verdict_under_not(project, provider, reply):
+    provider.answer = lambda seen: reply
+    write_config(project.root, "{type: not-llm-rubric, value: Is rude}")
+    call(project, "run", "promptfooconfig.yaml", code=3)
