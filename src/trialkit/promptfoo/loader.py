@@ -51,13 +51,19 @@ def load_config_file(file: Path) -> list[Eval]:
         is_sequential=suite.uses_earlier_answers or any(test.options.get("runSerially") for test in suite.tests),
         binds_fields=False,
     )
+    # With no assertion at all, nothing is checked. Like any eval with no scorer, it then has no verdict.
+    if not all(test.checks.is_empty for test in suite.tests):
+        _add_scorers(eval, suite, trials)
+    return [eval]
+
+
+def _add_scorers(eval: Eval, suite: Suite, trials: SuiteTrials) -> None:
     eval.score(trials.check_assertions, name="pass", partial=False)
     eval.score(trials.report_scores, name="assertions", required=False, partial=False)
     assertions_digest = digest({test.case.id: test.checks.digest for test in suite.tests})
     for scorer in eval.scorers:
-        scorer.call.where = call.where
+        scorer.call.where = eval.call.where
         scorer.call.deep_digest = assertions_digest
-    return [eval]
 
 
 def _name_eval(file: Path) -> str:

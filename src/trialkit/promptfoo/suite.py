@@ -165,7 +165,9 @@ class Suite:
     def _check_tests(self) -> None:
         problems = self.context.problems
         unchecked = [test for test in self.tests if test.checks.is_empty]
-        if unchecked:
+        if len(unchecked) == len(self.tests):
+            problems.warn(self.config.position_of("tests"), 'no test has an "assert", so the answers are not scored')
+        elif unchecked:
             count = pluralize(len(unchecked), "test")
             problems.warn(unchecked[0].definition.position, f"any answer passes the {count} with no assertions")
 

@@ -73,7 +73,8 @@ def parse_assertion(cell: str) -> Json:
     """Read a cell such as "contains: Paris" or "similar(0.9): Paris". Text with no type must equal the output."""
     for prefix, assertion_type in _PREFIXES.items():
         if cell.startswith(prefix):
-            return {"type": assertion_type, "value": cell.removeprefix(prefix)}
+            value = cell.removeprefix(prefix)
+            return {"type": assertion_type, "value": value if assertion_type == "llm-rubric" else value.strip()}
     if cell.startswith("file://") and is_script_reference(cell):
         return {"type": "python" if ".py" in cell else "javascript", "value": cell}
     match = _ASSERTION.fullmatch(cell)

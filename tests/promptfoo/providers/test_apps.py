@@ -1,0 +1,76 @@
+"""Providers that are the user's own app: at a URL, or in a script."""
+
+import json
+
+import pytest
+from support.provider import Raw
+
+
+QUESTION = 'a "b"\n& c'
+
+
+def ask(configs, provider, options, code=0):
+    written = {"id": "http", "config": {"url": f"{provider.url}/app", "method": "POST", "body": {"a": 1}} | options}
+    test = {"vars": {"prompt": QUESTION, "items": [1]}}
+    return configs.answer({"providers": [written], "tests": [test]}, code=code)[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"body": {"q": "{{prompt}}", "items": "{{items | dump}}"}},
+        {
+            "body": '{"q": "{{prompt}}"{% if items %}, "items": [1]{% endif %}}',
+            "headers": {"Content-Type": "application/json"},
+        },
+        {"request": 'POST /app HTTP/1.1\nHost: HOST\n\n{"q": "{{prompt}}", "items": [1]}'},
+    ],
+)
+def test_each_form_of_body_is_valid_json(configs, provider, options):
+    options = json.loads(json.dumps(options).replace("HOST", provider.url.removeprefix("http://")))
+    provider.script(Raw(b'{"answers": [{"text": "ok"}]}'))
+    assert ask(configs, provider, options | {"transformResponse": "json.answers[0].text"})["output"] == "ok"
+    assert provider.requests[0].body == {"q": QUESTION, "items": [1]}
+
+
+def test_query_parameters_and_credentials_are_encoded(configs, provider):
+    options = {
+        "method": "GET",
+        "queryParams": {"q": "{{prompt}}"},
+        "auth": {"type": "basic", "username": "u", "password": "p"},
+    }
+    ask(configs, provider, options)
+    assert provider.requests[0].path == "/app?q=a+%22b%22%0A%26+c"
+    assert provider.requests[0].headers["authorization"] == "Basic dTpw"
+
+
+@pytest.mark.parametrize(
+    ("status", "options", "ending"),
+    [
+        (500, {}, "errored"),
+        (404, {}, "errored"),
+        (503, {"maxRetries": 0}, "errored"),
+        (422, {}, "passed"),
+        (500, {"validateStatus": "status"}, "passed"),
+        (200, {"transformResponse": "json.absent"}, "errored"),
+    ],
+)
+def test_an_error_page_is_not_an_answer(configs, provider, status, options, ending):
+    provider.answer = lambda seen: Raw(b'{"detail": "no"}', status)
+    assert ask(configs, provider, options, code=None)["status"] == ending
+
+
+@pytest.mark.parametrize(
+    ("returned", "output", "error"),
+    [
+        ("{'output': [prompt, options['config']['a'], context['vars']['n']]}", ["hi", 1, 2], ""),
+        ("{'output': 'sorry', 'error': 'it broke'}", None, "it broke"),
+        ("prompt", None, 'gave no "output"'),
+    ],
+)
+def test_a_python_provider_returns_an_output_or_an_error(configs, returned, output, error):
+    configs.write("app.py", f"def call_api(prompt, options, context):\n    return {returned}")
+    config = {"providers": [{"id": "file://app.py", "config": {"a": 1}}], "tests": [{"vars": {"prompt": "hi", "n": 2}}]}
+    (trial,) = configs.answer(config, code=3 if error else 0)
+    assert trial["output"] == output
+    assert error in str(trial["error"])
