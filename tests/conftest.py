@@ -8,7 +8,14 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["support.project", "support.local_model", "support.provider", "support.calls", "support.engines"]
+pytest_plugins = [
+    "support.project",
+    "support.local_model",
+    "support.provider",
+    "support.calls",
+    "support.engines",
+    "support.yaml_evals",
+]
 
 # A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,9 +5,8 @@ import json
 import pytest
 from support.provider import Say
 
-
 HISTORY = "{% for turn in _conversation %}[{{ turn.output }}]{% endfor %}{{ q }}"
-TEMPLATE_REPLY = "{{ env.OPENAI_BASE_URL }} {{ q }} {% if 1 %}x{% endif %}"
+TEMPLATE_REPLY = "Try {{ env.OPENAI_BASE_URL }} {{ q }} {% if 1 %}x{% endif %}"
 
 
 def conversation(**changes):

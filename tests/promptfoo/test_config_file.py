@@ -3,7 +3,6 @@
 import pytest
 
 
-
 def test_every_unsupported_feature_is_listed_with_its_file_and_line(configs):
     configs.write("more.yaml", "- vars: {a: 1}\n  assertScoringFunction: file://score.js\n")
     message = configs.refusal("""

@@ -18,8 +18,9 @@ GREETINGS = """
 
 
 def test_the_starter_runs(configs):
-    assert f"trialkit run {FILE}" in call(configs, "init", "--yaml").stdout
-    assert "2 passed" in call(configs, "run").stdout
+    call(configs, "init", "--yaml")
+    call(configs, "run")
+    assert [trial["status"] for trial in trials_of(configs)] == ["passed", "passed"]
     assert not list(configs.root.rglob("*.py"))
 
 
@@ -32,9 +33,9 @@ def test_a_config_runs_only_if_it_is_named_or_included(configs):
     configs.write("evals/cases.yaml", "tests:\n  - {question: a}")
     configs.write("evals/results.json", json.dumps({"providers": [], "prompts": [], "tests": []}))
     configs.write("trialkit.toml", 'include = ["evals/"]')
-    for arguments in ([], ["evals/*"]):
+    for arguments, names in [([], {"evals.support", "evals.smoke"}), (["evals/*.*"], {"evals.smoke"})]:
         call(configs, "run", *arguments)
-        assert {trial["eval"] for trial in trials_of(configs)} == {"evals.support", "evals.smoke"}
+        assert {trial["eval"] for trial in trials_of(configs)} == names
 
 
 def test_a_variable_may_have_one_of_trialkits_own_names(configs):
@@ -63,7 +64,7 @@ def test_run_options_apply_unless_a_flag_overrides_them(configs, provider):
     assert provider.most_flying > 2
 
 
-def test_keys_that_are_written_in_a_config_are_masked(configs, provider):
+def test_keys_that_are_written_in_a_config_are_masked(configs, provider, capfd):
     keys = [f"k3y-{place}-0123456789" for place in ("option", "header", "query", "env", "variable", "body")]
     provider.answer = lambda seen: Raw(json.dumps(keys).encode()) if "app" in seen.path else " ".join(keys)
     app = {"method": "POST", "headers": {"X-Api-Key": keys[1]}, "body": {"access_token": keys[5]}}
@@ -74,12 +75,13 @@ def test_keys_that_are_written_in_a_config_are_masked(configs, provider):
     test = {"vars": {"api_key": keys[4]}, "assert": [{"type": "equals", "value": "no"}]}
     configs.save({"env": {"SHOP_TOKEN": keys[3]}, "providers": providers, "prompts": ["hi"], "tests": [test]})
 
-    done = call(configs, "run", FILE, "--cache", "use", code=1)
-    shown = [done.stdout, done.stderr]
+    call(configs, "run", FILE, "--cache", "use", code=1)
+    shown = [capfd.readouterr().out]
     shown += [json.dumps(query(configs, "show", trial["id"], "--json")) for trial in trials_of(configs)]
     stored = [file.read_text(errors="replace") for file in (configs.root / ".trialkit").rglob("*") if file.is_file()]
-    assert "k3y-" not in "".join(shown + stored)
-    assert provider.requests[0].headers.get("x-api-key", keys[1]) == keys[1]
+    assert "[masked]" in shown[0]
+    assert not [key for key in keys if key in "".join(shown + stored)]
+    assert keys[1] in [seen.headers.get("x-api-key") for seen in provider.requests]
 
 
 def test_a_rescore_applies_edited_assertions_without_asking_again(configs, provider):

@@ -3,8 +3,6 @@
 import json
 
 
-
-
 def test_each_form_has_a_name_that_survives_an_edit(configs):
     (configs.root / "two.txt").write_bytes(b"first {{x}}\r\n---\r\nsecond\r\n")
     configs.write("whole.md", "a\n---\nb\n")

@@ -5,7 +5,6 @@ import json
 import pytest
 from support.provider import Raw
 
-
 QUESTION = 'a "b"\n& c'
 
 

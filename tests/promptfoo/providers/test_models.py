@@ -5,7 +5,6 @@ import json
 import pytest
 from support.provider import Fail, Raw, Say
 
-
 USER = [{"role": "user", "content": "hi"}]
 TOOL = {"type": "function", "function": {"name": "find", "parameters": {"type": "object"}}}
 GEMINI_REPLY = {"candidates": [{"content": {"parts": [{"text": "ok"}]}, "finishReason": "STOP"}]}
