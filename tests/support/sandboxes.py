@@ -28,7 +28,7 @@ class Engines:
 
     def pretend_running(self, name="docker"):
         """Makes an engine count as available, for tests that choose a backend and start nothing."""
-        self.script(name, '[ "$1" = info ]')
+        self.script(name, '[ "$1" = info ] || [ "$1" = ps ]')
 
     def calls(self, verb):
         """The command lines that `real_engine` has seen."""

@@ -20,13 +20,15 @@ class ContainerBackend:
 
     engine: str
     """The name of the engine's executable."""
+    probe_arguments: tuple[str, ...] = ("info",)
+    """A command of the engine that succeeds only if it works."""
     capabilities = Capabilities(runs_images=True, runs_compose=True, switches_users=True)
 
     def unavailable_reason(self) -> str | None:
         executable = shutil.which(self.engine)
         if executable is None:
             return "it is not installed"
-        return _probe_engine(executable)
+        return _probe_engine((executable, *self.probe_arguments))
 
     def check_dockerfile(self, dockerfile: Path) -> None:
         """Accept every Dockerfile: the engine reports any problem when it builds the image."""
@@ -106,6 +108,8 @@ class PodmanBackend(ContainerBackend):
     """Creates sandboxes with the `podman` command."""
 
     engine = "podman"
+    # Podman's `info` asks the package manager about each of its helpers, which takes longer than starting a container.
+    probe_arguments = ("ps", "--quiet", "--last", "1")
 
 
 def _env_flags(env: dict[str, str], env_file: Path) -> list[str]:
@@ -121,10 +125,10 @@ def _env_flags(env: dict[str, str], env_file: Path) -> list[str]:
 
 
 @cache
-def _probe_engine(executable: str) -> str | None:
-    """Return the error of the engine's `info` command, or None if it succeeds."""
+def _probe_engine(argv: tuple[str, ...]) -> str | None:
+    """Return the error of one of the engine's commands, or None if it succeeds."""
     try:
-        result = subprocess.run([executable, "info"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     if result.returncode == 0:
