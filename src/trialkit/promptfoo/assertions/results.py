@@ -63,7 +63,7 @@ def combine(parts: list[WeightedResult], threshold: float | None) -> Result:
         for inner in result.named:
             if inner.name != name:
                 named.append(inner._replace(weight=inner.weight * weight))
-    return Result(passed, score, "\n".join(reasons), tuple(named))
+    return Result(passed, score, ";\n".join(reasons), tuple(named))
 
 
 def _weighted_mean(parts: list[tuple[float, float]]) -> float:

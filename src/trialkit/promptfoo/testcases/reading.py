@@ -15,7 +15,7 @@ from trialkit.promptfoo.documents.files import (
     read_json_lines,
 )
 from trialkit.promptfoo.documents.references import ReferenceResolver
-from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position, list_items, place_at
+from trialkit.promptfoo.positions import ConfigDict, Position, list_items, place_at
 from trialkit.promptfoo.problems import suggest_key
 from trialkit.promptfoo.scripts.loading import call_while_loading, is_script_reference, load_script
 from trialkit.promptfoo.scripts.process import ScriptError
@@ -156,18 +156,14 @@ def _read_file(file: Path, position: Position, context: LoadContext) -> list[Con
 
 
 def _load_parts(test: ConfigDict, context: LoadContext) -> ConfigDict:
-    """In a file of tests, a test's assertions, options and metadata may be in files of their own."""
+    """In a file of tests, a test's assertions, options and metadata may be in files of their own.
+
+    So may any value in them. Unlike in the config itself, such a value is not trimmed, and it is a template.
+    """
     loaded = ConfigDict(test.position, test)
     for key in ("assert", "options", "metadata"):
-        if is_file_reference(test.get(key)):
+        if key in test:
             loaded[key] = load_references(test[key], test.position_of(key), context)
-    if isinstance(loaded.get("assert"), ConfigList):
-        assertions = ConfigList(loaded["assert"].position)
-        for assertion, position in loaded["assert"].with_positions():
-            if is_file_reference(assertion):
-                assertion = load_references(assertion, position, context)
-            assertions.add(assertion, position)
-        loaded["assert"] = assertions
     return loaded
 
 

@@ -36,6 +36,8 @@ tests:
   - {description: failed an emoji is two edits, vars: {out: a😀}, assert: [{type: levenshtein, value: a, threshold: 1}]}
   - {description: passed word-count, vars: {out: one two}, assert: [{type: word-count, value: 2}]}
   - {description: failed word-count, vars: {out: one two}, assert: [{type: word-count, value: {min: 3}}]}
+  - {description: failed a file is no template, vars: {out: abc}, assert: [{type: not-equals, value: "file://template.txt", transform: '"{" + "{out}" + "}"'}]}
+  - file://tests.yaml
 
   # Regular expressions
   - {description: passed regex, vars: {out: in 2024}, assert: [{type: regex, value: '(?<year>\d{4})$'}]}
