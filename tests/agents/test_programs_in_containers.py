@@ -150,3 +150,11 @@ async def test_a_command_is_told_where_the_servers_and_skills_are(opened):  # no
     assert (await agent.work("Go.", sandbox)).output == "knots\n"
     server = {"type": "stdio", "command": LAUNCHER, "args": ["/opt/server.py", "stdio"]}
     assert json.loads(await sandbox.read("servers")) == {"mcpServers": {"near": server}}
+
+
+async def test_the_steps_of_a_task_can_run_as_different_users(real_engine, opened):  # noqa: F811
+    agent = create_program_agent("command:cat", "openai/m")
+    sandbox = await opened("podman", image=IMAGE, **agent.options)
+    for user in ("root", "nobody"):
+        with sandbox.as_user(user):
+            assert (await agent.work(f"Go, {user}.", sandbox)).output == f"Go, {user}."

@@ -85,9 +85,12 @@ class ProgramAgent:
 
     async def read_version(self, sandbox: Sandbox) -> str:
         """Return the program's version. For a known program, this also shows that it can start in the sandbox."""
+        is_isolated = sandbox.spec.capabilities.isolated
+        if "AGENT_PYTHON" in self._program.env and not is_isolated:
+            raise OutsideError("sandbox", "$AGENT_PYTHON cannot be mounted in a plain folder: use another --sandbox")
         if not self._program.version_command:
             return self._program.version
-        if not sandbox.spec.capabilities.isolated:
+        if not is_isolated:
             raise OutsideError(
                 "sandbox", f"{self.name} runs without permission prompts, so it needs more than a plain folder"
             )
@@ -102,6 +105,8 @@ class ProgramAgent:
 
     async def _set_up(self, sandbox: Sandbox) -> None:
         """Give the program the task's MCP servers and skills. Raise OutsideError if it cannot have one of them."""
+        # An earlier step may have run as another user, whose files this one cannot replace.
+        await sandbox.remove(MCP_CONFIG_FILE, self._program.instruction_file)
         for server in self._servers:
             await _wait_for_server(sandbox, server)
         if self._servers:
