@@ -20,6 +20,8 @@ class LoadContext:
     """The environment's variables, overridden by the config's `env`. Templates see this as `env`."""
     files: set[Path]
     """The files that the config refers to. Add each one that can affect a result, so that a change is noticed."""
+    configured_env: dict[str, str] = field(default_factory=dict)
+    """Only the variables that the config's `env` sets. A provider's script gets them in its options."""
     secrets: set[str] = field(default_factory=set)
     """The keys that the config holds. They are masked in all that a run stores."""
     providers: dict[str, Provider] = field(default_factory=dict)

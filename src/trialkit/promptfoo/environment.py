@@ -18,7 +18,7 @@ def extend_env(context: LoadContext, written: dict[str, Any]) -> LoadContext:
     # `KEY: "{{ env.KEY }}"` must not set KEY to that text if the environment lacks it.
     added = {name: value for name, value in added.items() if not find_unset_variables(value, context.env)}
     context.secrets.update(find_secrets(added))
-    return replace(context, env=context.env | added)
+    return replace(context, env=context.env | added, configured_env=context.configured_env | added)
 
 
 def render_env_in(value: Any, position: Position, context: LoadContext) -> Any:

@@ -12,6 +12,7 @@ from trialkit.project.config import find_config
 from trialkit.project.git import file_digest
 from trialkit.promptfoo.documents.files import relative_name
 from trialkit.promptfoo.js_values import stringify
+from trialkit.promptfoo.providers.scripts import ScriptProvider
 from trialkit.promptfoo.suite import Suite, is_selected, list_names
 from trialkit.promptfoo.testcases.prepared import describe_request
 from trialkit.promptfoo.trials import SuiteTrials
@@ -96,10 +97,11 @@ def _digest_settings(suite: Suite, settings: Any) -> str:
 
 
 def _choose_concurrency(suite: Suite) -> int | None:
-    """A delay between calls means nothing unless they are made one at a time."""
-    if suite.options.delay_ms:
+    if suite.options.delay_ms:  # A delay between calls means nothing unless they are made one at a time.
         return 1
-    return suite.options.concurrency
+    providers = [target.provider for target in suite.targets.values()]
+    limits = [provider.workers for provider in providers if isinstance(provider, ScriptProvider)]
+    return min(filter(None, [suite.options.concurrency, *limits]), default=None)
 
 
 def _list_tags(tags: dict[str, Any] | list[Any]) -> list[str]:

@@ -73,3 +73,20 @@ def test_a_python_provider_returns_an_output_or_an_error(configs, returned, outp
     (trial,) = configs.answer(config, code=3 if error else 0)
     assert trial["output"] == output
     assert error in str(trial["error"])
+
+
+def test_a_python_provider_gets_the_configs_env_and_keeps_its_limits(configs):
+    script = """
+        import time
+        running = []
+
+        def call_api(prompt, options, context):
+            running.append(prompt)
+            time.sleep(0.5 if prompt == "slow" else 0.01)
+            return {"output": f"{options['env']['WHO']} {running.pop()} {len(running)}"}
+    """
+    configs.write("app.py", script)
+    providers = [{"id": "file://app.py", "config": {"workers": 1, "timeout": 400}}]
+    tests = [{"vars": {"prompt": ["a", "b", "slow"]}}]
+    trials = configs.answer({"env": {"WHO": "me"}, "providers": providers, "tests": tests}, code=3)
+    assert [trial["output"] for trial in trials] == ["me a 0", "me b 0", None]

@@ -36,12 +36,21 @@ def test_a_csv_file_is_read_however_it_was_saved(configs, encoding):
 
 
 @pytest.mark.parametrize(
+    "text", ["x;__expected\na, b;c\n;\n", "x\t__expected\na, b\tc", 'x,__expected,\n"a, b",c,\n,,']
+)
+def test_other_separators_and_empty_cells_change_nothing(configs, text):
+    configs.write("rows.csv", text)
+    (test,) = configs.load({"tests": "file://rows.csv"}).tests
+    assert (test.definition["vars"], test.definition["assert"][-1]["value"]) == ({"x": "a, b"}, "c")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("x,__expected\na,b,c\n", "rows.csv:2: this row has 3 cells"),
         ('x,__expected\n"a\nb",c\nd,rouge-n: e\n', 'rows.csv:4: the assertion type "rouge-n"'),
         ('x,__expected\n"a,b\n', "rows.csv:2: this row is not valid CSV"),
-        ("x;__expected\na;b\n", "not separated by commas"),
+        ("My tests,\nx,__expected\na,b\n", "rows.csv:2: this row looks like the header"),
         ("x,_expected\na,b\n", "needs two underscores"),
         ("x,__expcted\na,b\n", 'Did you mean "__expected"'),
         ("x,__expected,__expected\na,b,c\n", "two columns are named"),

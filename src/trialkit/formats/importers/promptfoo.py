@@ -95,7 +95,8 @@ def _make_paths_relative(variables: Json, config_folder: str) -> Json:
         path = text.removeprefix("file://")
         if path == text or not paths.isabs(path) or paths.splitdrive(path)[0] != paths.splitdrive(config_folder)[0]:
             return text
-        return "file://" + paths.relpath(path, config_folder).replace(paths.sep, "/")
+        relative_path = paths.relpath(path, config_folder).replace(paths.sep, "/")
+        return f"file://{relative_path}"
 
     relative: Json = map_strings(variables, make_relative)
     return relative

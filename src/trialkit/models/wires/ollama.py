@@ -88,7 +88,7 @@ def _read_reply(body: Json, message: Json) -> ParsedReply:
         tool_calls=tuple(
             ToolCall(name=function["name"], arguments=function.get("arguments")) for function in functions
         ),
-        finish_reason=(body.get("done_reason") or "stop") if body.get("done") else "",
+        finish_reason=(body.get("done_reason") or "stop") if body.get("done", True) else "",
         usage=usage,
         error=body.get("error"),
     )

@@ -113,19 +113,21 @@ def read_csv(file: Path, position: Position, context: LoadContext) -> list[Confi
     """Return each row as a mapping from the header's names to text."""
     text = read_text(file, position, context) or ""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    delimiter = context.env.get("PROMPTFOO_CSV_DELIMITER") or ","
+    delimiter = context.env.get("PROMPTFOO_CSV_DELIMITER") or _find_delimiter(text)
     header: list[str] = []
     rows = []
     row_position = Position(file, 1)
     try:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter[0], strict=True)
         for cells in reader:
-            if not header:
+            if not any(cell.strip() for cell in cells):
+                pass  # Spreadsheets save empty rows, and each would be a test that checks nothing.
+            elif not header:
                 header = [name.strip() for name in cells]
                 _check_header(header, row_position, context)
             elif len(cells) == len(header):
                 rows.append(ConfigDict(row_position, dict(zip(header, cells, strict=True))))
-            elif cells:
+            else:
                 message = f"this row has {len(cells)} cells, and the header has {len(header)}"
                 context.problems.add(row_position, message)
             row_position = Position(file, reader.line_num + 1)
@@ -174,9 +176,12 @@ def _check_header(header: list[str], position: Position, context: LoadContext) -
     for name in header:
         if name and header.count(name) > 1:
             context.problems.add(position, f'two columns are named "{name}", so the first would be lost')
-    if len(header) == 1 and re.search(r"[;\t]__", header[0]):
-        message = "the columns are not separated by commas. Save it with commas, or set PROMPTFOO_CSV_DELIMITER"
-        context.problems.add(position, message)
+
+
+def _find_delimiter(text: str) -> str:
+    """A spreadsheet may save semicolons or tabs. One of those before a special column's name leaves no doubt."""
+    match = re.match(r'[^,\n]*?([;\t])"?__[a-z]', text)
+    return match[1] if match else ","
 
 
 def _expand_alternatives(pattern: str) -> list[str]:

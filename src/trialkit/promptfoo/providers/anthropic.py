@@ -70,7 +70,7 @@ class AnthropicProvider(ModelProvider):
 
     def takes_temperature(self) -> bool:
         is_thinking = (self.config.get("thinking") or {}).get("type") in ("enabled", "adaptive")
-        return "temperature" in self._choose_sampling(self.config, is_thinking)
+        return not (is_thinking or "top_p" in self.config or rejects_sampling_options(self.model))
 
     def read_output(self, reply: Json, config: Json) -> Any:
         texts = [block["text"] for block in reply["content"] if block["type"] == "text"]

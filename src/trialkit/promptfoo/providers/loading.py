@@ -1,5 +1,6 @@
 """Builds providers from the several ways in which a config can write them."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -166,6 +167,8 @@ def _split_path_and_options(entry: Any, position: Position) -> tuple[Any, Config
 
 def _shorten_path(path: str) -> str:
     """Return the id that promptfoo gives to a provider which is written as a bare path."""
+    if script := re.fullmatch(r"(?:file://|python:)(?:\./)?(?P<file>.+\.py)(:(?P<function>[\w.]+))?", path):
+        return f"python:{script['file']}:{script['function'] or 'default'}"
     prefix, _, rest = path.partition(":")
     api, _, model = rest.partition(":")
     if prefix == "ollama" and api not in ("chat", "completion", "embedding", "embeddings"):

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, NamedTuple
 
 from trialkit.config.model_aliases import ModelAlias, Prices
-from trialkit.errors import Halted, OutsideError
+from trialkit.errors import OutsideError
 from trialkit.models.client import to_exception
 from trialkit.models.exchange import Request, Send
 from trialkit.models.pipeline.model_call import ModelCall
@@ -65,6 +65,9 @@ class ModelProvider:
         self.service = service
         self.definition = definition
         self.base_url = self._find_base_url().rstrip("/")
+        if not self.base_url.startswith(("http://", "https://")) or "{{" in self.base_url:
+            message = f'{self.id} needs the URL of its API, and has "{self.base_url}". Set apiBaseUrl or apiHost'
+            definition.context.problems.add(definition.position, message)
         self._key_variables = (config["apiKeyEnvar"],) if config.get("apiKeyEnvar") else service.key_variables
         self.api_key = self._find_api_key()
         definition.context.secrets.add(self.api_key)
@@ -135,8 +138,6 @@ class ModelProvider:
         hosted = HostedService(
             self.service.name, self.service.base_url, key_envs=self._key_variables, needs_key=bool(needs_key)
         )
-        if not self.base_url.startswith(("http://", "https://")):
-            raise Halted(f'{self.definition.position}: {self.id} needs a URL, not "{self.base_url}". Set apiBaseUrl')
         return make_sender(Endpoint(hosted, OpenAIChat(), self.model, self.base_url, alias=None), request)
 
     def render_option(self, name: str, call: ProviderCall, config: Json) -> Any:

@@ -1,9 +1,11 @@
 """Providers that need no server: `echo`, a Python function, and a JavaScript class."""
 
+import asyncio
 from typing import Any
 
 from trialkit.promptfoo.documents.files import load_references
 from trialkit.promptfoo.js_values import stringify, to_string
+from trialkit.promptfoo.positions import ConfigDict
 from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.timing import Stopwatch
@@ -37,19 +39,35 @@ class ScriptProvider:
         self.id = definition.id
         self.label = definition.label
         self.config: Json = definition.config
-        if not isinstance(script, JavaScriptFunction):
-            self.config = load_references(definition.config, definition.position, context)
-        self._options = {"id": self.id, "config": {"basePath": str(context.folder), **self.config}}
         self._script = script
         self._embedding_script = embedding_script
+        self._timeout: float | None = None
+        self.workers: int | None = None
+        """The most calls that a Python script can take at once, if its config says."""
+        if not isinstance(script, JavaScriptFunction):
+            self.config = load_references(definition.config, definition.position, context)
+            limits = ConfigDict(definition.position, definition.config)
+            context.problems.drop_wrong_types(limits, {"timeout": (int, float), "workers": (int,)})
+            self._timeout = limits.get("timeout", 0) / 1000 or None
+            self.workers = max(limits["workers"], 1) if "workers" in limits else None
+        config = {"basePath": str(context.folder), **self.config}
+        self._options = {"id": self.id, "config": config, "env": context.configured_env}
 
     async def call(self, call: ProviderCall) -> ProviderResponse:
         stopwatch = Stopwatch()
         if isinstance(self._script, JavaScriptFunction):
             result = await self._script.call_method(self._options, "callApi", call.prompt, describe_call(call))
         else:
-            result = await self._script.call(call.prompt, self._options, describe_call(call))
+            result = await self._call_python(call)
         return read_result(result, self.label or self.id, stopwatch.read_milliseconds())
+
+    async def _call_python(self, call: ProviderCall) -> Any:
+        try:
+            return await asyncio.wait_for(
+                self._script.call(call.prompt, self._options, describe_call(call)), self._timeout
+            )
+        except TimeoutError:
+            raise ProviderFailed(f"{self.label or self.id} took longer than its timeout") from None
 
     async def embed(self, text: str) -> list[float]:
         if isinstance(self._embedding_script, JavaScriptFunction):

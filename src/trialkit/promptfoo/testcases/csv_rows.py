@@ -39,7 +39,11 @@ def read_row(row: ConfigDict, problems: Problems) -> ConfigDict:
     header_position = Position(row.position.file, 1)
     thresholds = {}
     for column, cell in row.items():
-        if not column.startswith("__"):
+        if cell.startswith("__expected"):
+            problems.add(row.position, "this row looks like the header, which must be the first row")
+        elif not column and not cell:
+            continue  # A separator at the end of each line.
+        elif not column.startswith("__"):
             test["vars"][column] = cell
             if f"_{column}".startswith(_COLUMNS):
                 problems.add(header_position, f'the column "{column}" needs two underscores')
