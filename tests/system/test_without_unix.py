@@ -51,7 +51,9 @@ def is_gone(pid):
 
 def test_every_module_can_be_imported(windows):
     names = [module.name for module in pkgutil.walk_packages(trialkit.__path__, "trialkit.")]
-    names = [name for name in names if not name.endswith(("__main__", "ray.driver", "ray.node"))]
+    # Ray and mcp choose their imports by `sys.platform`, which still says Linux here.
+    left_out = ("__main__", "ray.driver", "ray.node", "mcp_tools", "mcp_transports")
+    names = [name for name in names if not name.endswith(left_out)]
     script = "import importlib, sys\nfor name in sys.argv[1:]: importlib.import_module(name)"
     subprocess.run([sys.executable, "-c", script, *names], env=windows.env, check=True)
 
