@@ -24,6 +24,23 @@ def test_a_renamed_eval_that_fails_has_no_verdict(project):
     against_main(project)
 
 
+def test_a_variant_that_replaces_another_and_fails_has_no_verdict(project):
+    source = "@tk.eval(cases='cases.jsonl', matrix=dict(model={}))\ndef models(n, model):\n    assert model != 'broken'"
+    project.eval(source.format("['kept', 'old']"), "other_eval.py")
+    start(project, cases=3)
+    before = project.run()["run"]
+
+    project.eval(source.format("['kept', 'broken']"), "other_eval.py")
+    summary = against_main(project, code=3)
+    assert "head removed model=old" in summary["reasons"][0]
+    project.cli("compare", before, summary["run"], code=3)
+
+    project.eval(source.format("['kept', 'new']"), "other_eval.py")
+    against_main(project)
+    chosen = project.run("--set", "model=kept,broken", code=1)["run"]
+    project.cli("compare", before, chosen, code=0)
+
+
 @pytest.mark.parametrize(
     ("file", "cases", "exit_code"),
     [

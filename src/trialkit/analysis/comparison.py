@@ -13,6 +13,7 @@ from trialkit.analysis.paired.sides import Side, SideLoader, load_sides
 from trialkit.analysis.paired.unknown_results import explain_unknown_results, find_run_blockers
 from trialkit.analysis.paired.what_differed import describe_lost_evals, describe_run_changes
 from trialkit.analysis.renamed_evals import check_renamed_evals, find_removed_evals
+from trialkit.analysis.replaced_variants import explain_replaced_variants
 from trialkit.analysis.summary import COMPARISON
 from trialkit.config.options import decode_options
 from trialkit.errors import UsageError, quote_names
@@ -52,8 +53,11 @@ def compare_runs(
     only_at_base = [side for side in base_sides if side not in paired_sides]
     only_at_head = [side for side in head_sides if side not in paired_sides]
     evals_at_base = {pair.eval for pair in pairs} | {side.info.name for side in only_at_base}
+    lost_variants = [UnpairedVariant("base", side.info.name, side.variant) for side in only_at_base]
+    lost_variants.extend(evidence.lost_variants)
 
     doubts = _explain_uncompared_evals(pairs, only_at_base, only_at_head)
+    doubts.extend(explain_replaced_variants(pairs, only_at_head, lost_variants))
     doubts.extend(find_run_blockers(head_sides, "head"))
     doubts.extend(find_run_blockers([pair.base for pair in pairs], "base", as_base=True))
     if options.rules & {"worse", "regression"}:
@@ -63,9 +67,7 @@ def compare_runs(
     lost = list(describe_lost_evals(only_at_base, evidence, evals_at_base))
     comparison = compare_pairs(pairs, options, detail or DisplayOptions(), evidence, lost=lost, doubts=doubts)
 
-    unpaired = [UnpairedVariant("base", side.info.name, side.variant) for side in only_at_base]
-    unpaired.extend(evidence.lost_variants)
-    unpaired.extend(UnpairedVariant("head", side.info.name, side.variant) for side in only_at_head)
+    new_variants = [UnpairedVariant("head", side.info.name, side.variant) for side in only_at_head]
     unpaired_evals = dict.fromkeys(side.info.name for side in only_at_head)
     notes = list(comparison.notes)
     if base_run.id == head_run.id:
@@ -73,7 +75,7 @@ def compare_runs(
     comparison = replace(
         comparison,
         runs=[base_run.id, head_run.id],
-        unpaired=unpaired,
+        unpaired=lost_variants + new_variants,
         new_evals=[name for name in unpaired_evals if name not in evals_at_base and name not in evidence.gaps],
         differed=list(dict.fromkeys(describe_run_changes(base_run, head_run, pairs, evidence.changed_files))),
         notes=notes,
