@@ -43,6 +43,6 @@ async def test_commands_cannot_disturb_the_shell_that_runs_them(opened):
     assert await sandbox.run("[ ! -e /ran ] && [ -f empty ]")
 
 
-async def test_a_missing_image_is_an_outside_error(opened):
-    with pytest.raises(OutsideError, match=r"(?s)did not start a container.*localhost/missing"):
-        await opened("podman", image="localhost/missing:1")
+async def test_a_missing_image_is_an_outside_error(opened, missing_image):
+    with pytest.raises(OutsideError, match=rf"(?s)did not start a container.*{missing_image}"):
+        await opened("podman", image=missing_image)

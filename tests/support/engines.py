@@ -5,8 +5,10 @@
 
 import os
 import shutil
+import socketserver
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,18 @@ def real_engine(podman_service, engines, monkeypatch):
     for name, path in programs.items():
         engines.script(name, f'echo "$*" >>"{engines.folder}/calls"; exec "{path}" "$@"')
     return engines
+
+
+class _EmptyRegistry(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.recv(65536)
+        self.request.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+
+
+@pytest.fixture
+def missing_image():
+    """The name of an image that cannot be pulled. An engine asks the host in the name, so that is our own server."""
+    with socketserver.TCPServer(("127.0.0.1", 0), _EmptyRegistry) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_address[1]}/missing:1"
+        server.shutdown()

@@ -75,8 +75,8 @@ async def test_a_workspace_at_the_root_is_guarded_and_transferred(tmp_path, mode
     assert (result.reward, result.tampered) == (1, ["conftest.py"])
 
 
-async def test_users_setuid_programs_a_healthcheck_and_a_missing_image(tmp_path):
-    settings = "environment.docker_image = 'localhost/missing:1'\nagent.user = 'dev'\nverifier.user = 0\n"
+async def test_users_setuid_programs_a_healthcheck_and_a_missing_image(tmp_path, missing_image):
+    settings = f"environment.docker_image = '{missing_image}'\nagent.user = 'dev'\nverifier.user = 0\n"
     # A setuid `env` gains privileges as sudo does, and needs no download.
     dockerfile = """
         SHELL ["bash", "-c"]
@@ -90,7 +90,7 @@ async def test_users_setuid_programs_a_healthcheck_and_a_missing_image(tmp_path)
     files = {"task.toml": OFFLINE + settings, "environment/Dockerfile": BASE + dockerfile}
     result = await validate_solution(plan(write_task(tmp_path, files, solution=solution, tests=tests)))
     assert result.reward == 1
-    assert "localhost/missing:1 could not be pulled, so the task's Dockerfile was built" in result.notes[0]
+    assert f"{missing_image} could not be pulled, so the task's Dockerfile was built" in result.notes[0]
 
 
 @pytest.mark.parametrize(
