@@ -1,7 +1,6 @@
 """Scorers that look for given text."""
 
 import re
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -80,7 +79,9 @@ def _describe_first_difference(got: Any, want: Any, ignore_case: bool) -> str:
         return ""
     got = normalize_text(got, ignore_case)
     want = normalize_text(want, ignore_case)
-    index = len(commonprefix([got, want]))  # noqa: RUF071 (Comparing characters is the intent.)
+    shorter_length = min(len(got), len(want))
+    differences = (index for index in range(shorter_length) if got[index] != want[index])
+    index = next(differences, shorter_length)
     if index <= _LONG_TEXT_LENGTH:
         return ""
     return f"; from character {index + 1}, expected {quote(want[index:])}, got {quote(got[index:])}"

@@ -1,6 +1,6 @@
 """Converting between OTLP's JSON encoding and its binary one, which is the only one that some backends accept."""
 
-from base64 import b64encode
+from base64 import urlsafe_b64encode
 
 import msgspec
 from google.protobuf.json_format import ParseDict
@@ -21,7 +21,7 @@ def convert_request(body: bytes) -> bytes:
             for span in scope_spans["spans"]:
                 # OTLP's JSON has ids in hexadecimal, where protobuf's own JSON has base64.
                 span.update(
-                    {name: b64encode(bytes.fromhex(span[name])).decode() for name in _ID_FIELDS if name in span}
+                    {name: urlsafe_b64encode(bytes.fromhex(span[name])).decode() for name in _ID_FIELDS if name in span}
                 )
     encoded: bytes = ParseDict(request, ExportTraceServiceRequest()).SerializeToString()
     return encoded

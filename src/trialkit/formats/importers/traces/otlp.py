@@ -1,7 +1,7 @@
 """Importing OpenTelemetry traces in OTLP, as JSON or as protobuf."""
 
 import re
-from base64 import b64decode
+from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -98,7 +98,8 @@ def _decode_span(span: Json) -> Json:
 def _decode_id(text: str) -> str:
     """OTLP's JSON has ids in hexadecimal, but protobuf's own JSON has base64, which for an id ends in "="."""
     if text.endswith("="):
-        return b64decode(text, altchars=b"-_").hex()
+        # Both alphabets are allowed, and the decoder takes only one.
+        return urlsafe_b64decode(text.replace("+", "-").replace("/", "_")).hex()
     return text.lower() if _HEX_ID.fullmatch(text) else text
 
 
