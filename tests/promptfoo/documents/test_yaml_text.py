@@ -35,9 +35,19 @@ def test_json_may_have_tabs_and_escaped_emoji():
     assert parse(json.dumps(data, indent="\t")) == data
 
 
-def nested_aliases():
-    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
-    return "\n".join(["a0: &a0 [x]", *levels])
+@pytest.mark.parametrize("text", ["a\u2028b", "a\x85b", "a\x92b\x7f\U00100000"])
+@pytest.mark.parametrize("form", ["key: {}", 'key: "{}"', "key: |-\n  {}\n\t\n\t# A comment.\nother: 1"])
+def test_only_a_newline_breaks_a_line(form, text):
+    assert parse(form.format(text))["key"] == text
+
+
+def test_a_quoted_merge_key_is_an_ordinary_key():
+    assert parse('"<<": 1') == {"<<": 1}
+
+
+def nested_aliases(text="x", width=9):
+    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * width)}]" for n in range(1, 200)]
+    return "\n".join([f"a0: &a0 [{text}]", *levels])
 
 
 @pytest.mark.parametrize(
@@ -51,9 +61,11 @@ def nested_aliases():
         ("a: 1\n\tb: 2", 2, "not valid YAML"),
         ("a: 1\nb: \x00", 2, "not valid YAML"),
         ("[" * 200, 1, "nested more than"),
-        (nested_aliases(), 8, "aliases repeat"),
+        (nested_aliases(), 8, "aliases repeat more than 5,000,000 values"),
+        (nested_aliases(text="x" * 200_000), 5, "aliases repeat more than 1,000,000,000 characters"),
+        (nested_aliases(width=1), 100, "nested more than"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_mistake_is_reported_with_its_line(text, line, message):
     with pytest.raises(DocumentError, match=message) as raised:

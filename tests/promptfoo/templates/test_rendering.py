@@ -82,3 +82,10 @@ def test_what_cannot_run_is_found_beforehand(template, message):
     check_template(template, Position(Path("config.yaml"), 7), problems)
     with pytest.raises(LoadError, match=f"config.yaml:7: .*{message}"):
         problems.raise_if_any()
+
+
+@pytest.mark.parametrize("doubled", ["s + s", "s ~ s", "[s, s] | join"])
+def test_a_template_cannot_fill_the_memory(monkeypatch, doubled):
+    monkeypatch.setattr("trialkit.promptfoo.templates.interpreter.MAX_CHARACTERS", 1000)
+    with pytest.raises(TemplateError, match="builds more than"):
+        render("{% set s = 'x' %}{% for i in range(20) %}{% set s = " + doubled + " %}{% endfor %}", {}, {})

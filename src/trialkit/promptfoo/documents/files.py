@@ -10,6 +10,7 @@ from typing import Any
 
 from trialkit.evals.parameters import format_path
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.sizes import check_nesting
 from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
 from trialkit.promptfoo.js_values import parse_json
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position, list_items, map_strings, place_at
@@ -103,7 +104,11 @@ def read_json_lines(file: Path, position: Position, context: LoadContext) -> Con
             continue
         row_position = Position(file, number)
         try:
-            rows.add(place_at(parse_json(line), row_position), row_position)
+            row = parse_json(line)
+            check_nesting(row, row_position)
+            rows.add(place_at(row, row_position), row_position)
+        except DocumentError as error:
+            context.problems.add(row_position, str(error))
         except ValueError as error:
             context.problems.add(row_position, f"this line is not valid JSON: {getattr(error, 'msg', error)}")
     return rows

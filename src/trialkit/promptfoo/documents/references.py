@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from trialkit.promptfoo.context import LoadContext
 from trialkit.promptfoo.documents.files import find_files, read_document
-from trialkit.promptfoo.documents.yaml_text import MAX_NESTING, MAX_REPEATED_VALUES, DocumentError
+from trialkit.promptfoo.documents.sizes import MAX_NESTING, DocumentError, RepeatCounter
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position
 
 # In a JSON Schema, `$ref` may point into the schema itself. It is then for the validator or the model to follow.
@@ -22,7 +22,9 @@ class ReferenceResolver:
         self._context = context
         self._file = file
         self._documents = {file: data}
-        self._repeated_count = 0
+        self._repeats = RepeatCounter("references and aliases")
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        """Each mapping or list with its copy, by id. What is used many times is copied once."""
 
     def resolve(self) -> Any:
         """Return a copy of the file's data that has no references."""
@@ -34,13 +36,19 @@ class ReferenceResolver:
             return data
 
     def _copy(self, value: Any, open_references: tuple[str, ...], depth: int) -> Any:
-        if open_references:
-            self._repeated_count += 1
         if not isinstance(value, ConfigDict | ConfigList):
             return value
-        if self._repeated_count > MAX_REPEATED_VALUES or depth > 2 * MAX_NESTING:
-            raise DocumentError(value.position, "references and aliases make this too large, or nest it too deeply")
+        if depth > 2 * MAX_NESTING:  # Following a reference counts as a level too.
+            raise DocumentError(value.position, "references nest this too deeply")
+        if id(value) in self._copies:
+            copy = self._copies[id(value)][1]
+            self._repeats.add(copy, depth - len(open_references), value.position)
+        else:
+            copy = self._copy_items(value, open_references, depth)
+            self._copies[id(value)] = (value, copy)
+        return copy
 
+    def _copy_items(self, value: ConfigDict | ConfigList, open_references: tuple[str, ...], depth: int) -> Any:
         if isinstance(value, ConfigList):
             items = ConfigList(value.position)
             for item, position in value.with_positions():
@@ -67,6 +75,8 @@ class ReferenceResolver:
         if identity in open_references:
             raise DocumentError(position, f'"$ref" to "{reference}" leads back to itself')
         target = self._copy(target, (*open_references, identity), depth + 1)
+        if isinstance(target, str):
+            self._repeats.add(target, 0, position)
         del mapping["$ref"]
         if mapping and isinstance(target, ConfigDict):
             return target.merged_with(mapping)

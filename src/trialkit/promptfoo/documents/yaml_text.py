@@ -18,12 +18,10 @@ from yaml.events import (
     SequenceEndEvent,
 )
 
+from trialkit.promptfoo.documents.sizes import DocumentError as DocumentError
+from trialkit.promptfoo.documents.sizes import RepeatCounter, check_depth
 from trialkit.promptfoo.js_values import to_string
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position
-
-MAX_NESTING = 100
-MAX_REPEATED_VALUES = 5_000_000
-"""The most values that aliases, or `$ref`, may add. Nested ones can make a small file expand exponentially."""
 
 _CONSTANTS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
@@ -34,14 +32,11 @@ _NUMBER = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _PREFIXED_INTEGER = re.compile(r"0o[0-7]{1,99}|0x[0-9a-fA-F]{1,99}")
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _STANDARD_TAG_PREFIX = "tag:yaml.org,2002:"
-
-
-class DocumentError(Exception):
-    """A file cannot be parsed."""
-
-    def __init__(self, position: Position, message: str) -> None:
-        super().__init__(message)
-        self.position = position
+_MISREAD_CHARACTER = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+"""Ordinary text to promptfoo's parser. libyaml refuses these, or takes them for line breaks."""
+_PRIVATE_CHARACTERS = range(0x100000, 0x10FFFE)
+_TAB_BEFORE_NOTHING = re.compile(r"^\t[ \t]*(?=#|\r?$)", re.MULTILINE)
+"""libyaml refuses a tab even at the start of a line that is empty, or only a comment."""
 
 
 class Document(NamedTuple):
@@ -51,17 +46,12 @@ class Document(NamedTuple):
     anchor_lines: list[int]
 
 
-class _Anchored(NamedTuple):
-    """The value that an anchor names, and the number of values in it."""
-
-    value: Any
-    size: int
-
-
 def parse_document(text: str, file: Path) -> Document:
     """Raises DocumentError."""
+    stand_ins = _choose_stand_ins(text)
+    readable = _TAB_BEFORE_NOTHING.sub("", text.translate(stand_ins) if stand_ins else text)
     try:
-        return _DocumentBuilder(text, file).build()
+        return _DocumentBuilder(readable, file, {new: old for old, new in stand_ins.items()}).build()
     except yaml.MarkedYAMLError as error:
         if "invalid Unicode character escape" in str(error.problem):
             # JSON writes an emoji as two escapes, which libyaml refuses.
@@ -71,20 +61,27 @@ def parse_document(text: str, file: Path) -> Document:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DocumentError(Position(file, line), f"this is not valid {_name_format(file)}: {error.problem}") from None
     except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n") + 1
+        line = readable.encode()[: error.position].count(b"\n") + 1
         raise DocumentError(Position(file, line), f"this is not valid {_name_format(file)}: {error.reason}") from None
+
+
+def _choose_stand_ins(text: str) -> dict[int, int]:
+    """Map each character that libyaml would misread to one that the text does not use."""
+    unused = (code for code in _PRIVATE_CHARACTERS if chr(code) not in text)
+    return dict(zip(map(ord, set(_MISREAD_CHARACTER.findall(text))), unused, strict=False))
 
 
 class _DocumentBuilder:
     """Builds one file's data from its events."""
 
-    def __init__(self, text: str, file: Path) -> None:
+    def __init__(self, text: str, file: Path, originals: dict[int, int]) -> None:
+        """`originals` maps each stand-in in the text to the character that it replaced."""
+        self._originals = originals
         self._parser = yaml.CBaseLoader(text)
         self._file = file
-        self._anchors: dict[str, _Anchored] = {}
+        self._anchors: dict[str, Any] = {}
         self._anchor_lines: list[int] = []
-        self._value_count = 0
-        self._repeated_count = 0
+        self._repeats = RepeatCounter("aliases")
         self._last_position = Position(file, 1)
 
     def build(self) -> Document:
@@ -98,36 +95,32 @@ class _DocumentBuilder:
 
     def _read_value(self, event: Any, depth: int) -> Any:
         if isinstance(event, AliasEvent):
-            return self._read_alias(event)
-        if depth > MAX_NESTING:
-            raise DocumentError(self._locate(event), f"this is nested more than {MAX_NESTING} levels deep")
+            return self._read_alias(event, depth)
+        check_depth(depth, self._locate(event))
         if event.tag and not event.tag.startswith(_STANDARD_TAG_PREFIX):
             raise DocumentError(self._locate(event), f'"{event.tag}" is an unknown YAML tag. Put quotes around text')
 
-        count_before = self._value_count
-        self._value_count += 1
         value: Any
         if isinstance(event, ScalarEvent):
             value = _read_scalar(event)
+            if self._originals and isinstance(value, str):
+                value = value.translate(self._originals)
         elif isinstance(event, MappingStartEvent):
             value = self._read_mapping(self._locate(event), depth)
         else:
             value = self._read_list(self._locate(event), depth)
 
         if event.anchor:
-            self._anchors[event.anchor] = _Anchored(value, self._value_count - count_before)
+            self._anchors[event.anchor] = value
             self._anchor_lines.append(self._locate(event).line)
         return value
 
-    def _read_alias(self, event: AliasEvent) -> Any:
-        anchored = self._anchors.get(event.anchor or "")
-        if anchored is None:
+    def _read_alias(self, event: AliasEvent, depth: int) -> Any:
+        if event.anchor not in self._anchors:
             raise DocumentError(self._locate(event), f'"*{event.anchor}" names no anchor that ends before it')
-        self._value_count += anchored.size
-        self._repeated_count += anchored.size
-        if self._repeated_count > MAX_REPEATED_VALUES:
-            raise DocumentError(self._locate(event), f"aliases repeat more than {MAX_REPEATED_VALUES:,} values")
-        return anchored.value
+        value = self._anchors[event.anchor]
+        self._repeats.add(value, depth, self._locate(event))
+        return value
 
     def _read_list(self, position: Position, depth: int) -> ConfigList:
         items = ConfigList(position)
@@ -146,7 +139,7 @@ class _DocumentBuilder:
                 raise DocumentError(key_position, 'a value that starts with "{{" needs quotes around it')
             key = to_string(key)
             value = self._read_value(self._parser.get_event(), depth + 1)
-            if key == "<<":
+            if key == "<<" and not getattr(event, "style", None):
                 _merge_into(mapping, value, key_position)
             elif key in own_keys:
                 raise DocumentError(key_position, f'"{key}" appears twice in this mapping')

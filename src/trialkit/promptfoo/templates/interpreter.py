@@ -22,6 +22,8 @@ from trialkit.promptfoo.templates.operators import (
 
 MAX_ITERATIONS = 1_000_000
 """The most loop passes and macro calls in one rendering."""
+MAX_CHARACTERS = 100_000_000
+"""The longest text that a template may build. A short loop that doubles one would fill the memory."""
 
 _Scope = ChainMap[str, Any]
 
@@ -76,12 +78,12 @@ class _Interpreter:
         self._iterations = 0
 
     def run(self, statements: Iterable[nodes.Node], scope: _Scope) -> str:
-        return "".join([self._run_statement(statement, scope) for statement in statements])
+        return _join(self._run_statement(statement, scope) for statement in statements)
 
     def _run_statement(self, statement: nodes.Node, scope: _Scope) -> str:
         match statement:
             case nodes.Output():
-                return "".join([as_output(self._evaluate(part, scope)) for part in statement.nodes])
+                return _join(as_output(self._evaluate(part, scope)) for part in statement.nodes)
             case nodes.If():
                 for branch in (statement, *statement.elif_):
                     if is_truthy(self._evaluate(branch.test, scope)):
@@ -105,9 +107,9 @@ class _Interpreter:
             items = [[key, items[key]] for key in ordered_keys(items)]
         if not isinstance(items, list | str) or not items:
             return self.run(loop.else_, scope)
+        return _join(self._run_passes(loop, items, scope.new_child()))
 
-        inner = scope.new_child()
-        parts = []
+    def _run_passes(self, loop: nodes.For, items: list[Any] | str, inner: _Scope) -> Iterator[str]:
         for index, item in enumerate(items):
             self._count_iteration()
             if isinstance(loop.target, nodes.Name):
@@ -115,8 +117,7 @@ class _Interpreter:
             for position, target in enumerate(loop.target.find_all(nodes.Name)):
                 inner[target.name] = get_member(item, position)
             inner["loop"] = _describe_loop(index, len(items))
-            parts.append(self.run(loop.body, inner))
-        return "".join(parts)
+            yield self.run(loop.body, inner)
 
     def _evaluate(self, node: nodes.Node, scope: _Scope) -> Any:
         match node:
@@ -166,9 +167,9 @@ class _Interpreter:
             case nodes.Pos():
                 return to_number(self._evaluate(node.node, scope))
             case nodes.Concat():
-                return "".join([as_text(self._evaluate(part, scope)) for part in node.nodes])
+                return _join(as_text(self._evaluate(part, scope)) for part in node.nodes)
             case nodes.Add():
-                return add(self._evaluate(node.left, scope), self._evaluate(node.right, scope))
+                return _check_length(add(self._evaluate(node.left, scope), self._evaluate(node.right, scope)))
             case nodes.BinExpr():
                 return calculate(node.operator, self._evaluate(node.left, scope), self._evaluate(node.right, scope))
             case nodes.Compare():
@@ -197,7 +198,7 @@ class _Interpreter:
         values = [self._evaluate(argument, scope) for argument in arguments]
         keyword_values = {keyword.key: self._evaluate(keyword.value, scope) for keyword in keywords}
         try:
-            return functions[name](*values, **keyword_values)
+            return _check_length(functions[name](*values, **keyword_values))
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             if values and values[0] is UNDEFINED:
                 raise TemplateError(f'"{name}" was applied to a variable that is not defined') from None
@@ -216,6 +217,27 @@ class _Interpreter:
         self._iterations += 1
         if self._iterations > MAX_ITERATIONS:
             raise TemplateError(f"the template loops more than {MAX_ITERATIONS:,} times")
+
+
+def _join(parts: Iterable[str]) -> str:
+    kept = []
+    length = 0
+    for part in parts:
+        kept.append(part)
+        length += len(part)
+        if length > MAX_CHARACTERS:
+            raise _too_long()
+    return "".join(kept)
+
+
+def _check_length(value: Any) -> Any:
+    if isinstance(value, str | list) and len(value) > MAX_CHARACTERS:
+        raise _too_long()
+    return value
+
+
+def _too_long() -> TemplateError:
+    return TemplateError(f"the template builds more than {MAX_CHARACTERS:,} characters")
 
 
 def _assign(scope: _Scope, name: str, value: Any) -> None:
