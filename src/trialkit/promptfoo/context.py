@@ -28,6 +28,8 @@ class LoadContext:
     """The config's providers by id and by label, since an assertion may name one of them as its judge."""
     graders: dict[str, tuple[Provider, set[Path]]] = field(default_factory=dict)
     """The judges that have been loaded, by how they are written, each with the files that it uses."""
+    script_files: dict[Path, set[Path]] = field(default_factory=dict)
+    """The scripts that have been loaded, each with its own file and those that it imports."""
 
 
 @dataclass(frozen=True)

@@ -161,3 +161,39 @@ def test_a_missing_node_is_reported_only_for_real_javascript(context, position):
     load_transform("output.trim()", position, context)
     with pytest.raises(LoadError, match=r"promptfooconfig.yaml:7: this is JavaScript.*Install Node"):
         context.problems.raise_if_any()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "a.py": "import json, b\ndef f():\n  from pkg import c",
+            "b.py": "import a (",
+            "pkg/__init__.py": "",
+            "pkg/c.py": "from . import d\nfrom .e import name",
+            "pkg/d.py": "import b",
+            "pkg/e.py": "",
+        },
+        {
+            "a.js": "const b = require('./b'); const fs = require('fs'); import('./lib/c.mjs')",
+            "b.js": 'require("./a"); require("./lib")',
+            "lib/index.js": "",
+            "lib/c.mjs": "import data from '../data.json'",
+            "data.json": "{}",
+        },
+    ],
+    ids=["Python", "JavaScript"],
+)
+def test_the_modules_that_a_script_imports_are_among_the_configs_files(context, position, files):
+    for name, source in (files | {"unused.py": "", "unused.js": ""}).items():
+        (context.folder / name).parent.mkdir(exist_ok=True)
+        (context.folder / name).write_text(source)
+    load_script(f"file://{next(iter(files))}", position, context, "f")
+    assert context.files == {context.folder / name for name in files}
+
+
+def test_an_interpreter_that_cannot_start_says_what_is_needed():
+    process = ScriptProcess([sys.executable, "-c", "print('bad option')"], "It needs version 20.")
+    error = process.submit({}).result(30)["error"]
+    assert error.startswith("It needs version 20.")
+    assert error.endswith("bad option")

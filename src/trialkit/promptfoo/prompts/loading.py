@@ -23,6 +23,7 @@ from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
 from trialkit.promptfoo.js_values import parse_json, stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.prompts.rendering import check_prompt
+from trialkit.promptfoo.scripts.imports import find_imported_files
 from trialkit.promptfoo.scripts.loading import find_interpreter, is_script_reference, load_script
 from trialkit.promptfoo.scripts.process import ScriptError
 
@@ -145,6 +146,7 @@ def _load_files(entry: Prompt, context: LoadContext) -> list[Prompt]:
 
 def _load_function(file: Path, function_suffix: str, position: Position, context: LoadContext) -> PromptFunction | None:
     if file.suffix == ".py" and not function_suffix:
+        context.files.update(find_imported_files(file))
         return _PythonProgram(find_interpreter(position, context) or sys.executable, file)
     return load_script(f"{file}{function_suffix}", position, context, python_function="")
 

@@ -61,4 +61,4 @@ def _is_node_on(search_path: str | None) -> bool:
 @cache
 def _node_process() -> ScriptProcess:
     host = Path(__file__).with_name("node_host.cjs")
-    return ScriptProcess(["node", str(host), str(MAX_BLOCKED_SECONDS)])
+    return ScriptProcess(["node", str(host), str(MAX_BLOCKED_SECONDS)], "JavaScript needs Node.js 20 or later.")

@@ -8,6 +8,7 @@ from typing import Any
 from trialkit.evals.parameters import format_path
 from trialkit.promptfoo.context import LoadContext
 from trialkit.promptfoo.positions import Position
+from trialkit.promptfoo.scripts.imports import find_imported_files
 from trialkit.promptfoo.scripts.javascript import JavaScriptFunction, require_node
 from trialkit.promptfoo.scripts.python import PythonFunction
 from trialkit.tracing.bridge import background_loop, wait_on
@@ -47,7 +48,9 @@ def load_script(
     if not file.is_file():
         context.problems.add(position, f"{format_path(file)} does not exist")
         return None
-    context.files.add(file)
+    if file not in context.script_files:
+        context.script_files[file] = find_imported_files(file)
+    context.files.update(context.script_files[file])
 
     if extension == "py":
         return PythonFunction(file, match["name"] or python_function, find_interpreter(position, context, interpreter))

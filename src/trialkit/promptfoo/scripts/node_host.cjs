@@ -69,10 +69,16 @@ async function answer(request, send) {
       call.reject = reject;
       currentCall.run(call, () => run().then(resolve, reject));
     });
-    send({ id: request.id, value, printed: call.printed });
+    send({ id: request.id, value: keepMissingOutput(value), printed: call.printed });
   } catch (error) {
     send({ id: request.id, error: String(error), raised: call.began, printed: call.printed });
   }
+}
+
+// JSON would turn `{ output: undefined }` into `{}`, which looks like an answer.
+function keepMissingOutput(value) {
+  const isMissing = value instanceof Object && "output" in value && value.output === undefined;
+  return isMissing ? { ...value, output: null } : value;
 }
 
 // In an assertion's context, promptfoo's `provider.id` is a method, which JSON cannot carry.

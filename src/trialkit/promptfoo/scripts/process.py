@@ -43,8 +43,10 @@ class _Request:
 class ScriptProcess:
     """Starts the interpreter when it is first needed, and again if it has died. Any thread may use it."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], requirement: str = "") -> None:
+        """`requirement` is a sentence about the version that is needed, for when the interpreter cannot start."""
         self._command = command
+        self._requirement = requirement
         self._marker = secrets.token_hex(16)
         self._ids = itertools.count()
         self._lock = threading.Lock()
@@ -120,7 +122,9 @@ class ScriptProcess:
             self._unsent.put(None)
             begun = [request_id for request_id, request in self._requests.items() if request.started]
             # If none had begun, the interpreter may be unable to start, and trying again would never end.
-            self._fail(begun or list(self._requests), message)
+            if not begun:
+                self._fail(list(self._requests), f"{self._requirement} {message}".lstrip())
+            self._fail(begun, message)
             if self._requests:
                 self._start()
             for request in self._requests.values():

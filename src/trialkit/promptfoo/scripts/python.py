@@ -1,7 +1,7 @@
 """Calls a config's Python.
 
 It runs in trialkit's own process, so that its model calls are traced, cached and priced like those of any eval. A
-config that names another interpreter gets one long-lived process of it.
+config that names another interpreter gets a long-lived process of it for each folder of scripts.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ class PythonFunction:
             request["source"] = self.source
 
         if self.interpreter:
-            pending = _python_process(self.interpreter).submit(request)
+            pending = _python_process(self.interpreter, self.file.parent).submit(request)
         else:
             pending = _answer_on_thread(json.loads(stringify(request)))  # The function may change its arguments.
         answer = await asyncio.wrap_future(pending)
@@ -65,5 +65,6 @@ def _answer_on_thread(request: dict[str, Any]) -> Future[dict[str, Any]]:
 
 
 @cache
-def _python_process(interpreter: str) -> ScriptProcess:
+def _python_process(interpreter: str, folder: Path) -> ScriptProcess:
+    """Folders do not share a process, since they may have modules of the same name."""
     return ScriptProcess([interpreter, python_host.__file__])

@@ -11,6 +11,7 @@ import inspect
 import json
 import os
 import queue
+import re
 import sys
 import threading
 import traceback
@@ -19,11 +20,22 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+_LIBRARY_FOLDER = re.compile(r"[\\/](site|dist)-packages[\\/]")
+
 _import_lock = threading.RLock()
+_import_roots: dict[Path, list[Path]] = {}
+"""For each script, its own folder and those that it added to the import path."""
 
 
 def answer_request(request: dict[str, Any]) -> dict[str, Any]:
     """Call the function that a request names. Return its "value" as plain JSON data, or its "error"."""
+    answer = _call_function(request)
+    # A function may import while it runs, so this is known only afterwards.
+    clash = _find_module_clash(Path(request["file"]), len(sys.modules))
+    return {"error": clash} if clash else answer
+
+
+def _call_function(request: dict[str, Any]) -> dict[str, Any]:
     function: Any = None
     try:
         function = reduce(getattr, request["name"].split("."), _load_module(request))
@@ -32,7 +44,9 @@ def answer_request(request: dict[str, Any]) -> dict[str, Any]:
             value = asyncio.run(value)
         return {"value": json.loads(json.dumps(value, allow_nan=False))}
     except (Exception, SystemExit) as error:
-        return {"error": _describe(error, request["file"]), "raised": function is not None, "exception": error}
+        # A missing package says nothing about the output, even if the function itself imports it.
+        raised = function is not None and not isinstance(error, ImportError)
+        return {"error": _describe(error, request["file"]), "raised": raised, "exception": error}
 
 
 def _load_module(request: dict[str, Any]) -> ModuleType:
@@ -48,7 +62,53 @@ def _import_file(file: Path, version: int) -> ModuleType:
     """`version` only tells the cache that the file has changed."""
     if str(file.parent) not in sys.path:
         sys.path.insert(0, str(file.parent))
-    return _run_source(file.read_bytes(), file)
+    earlier_entries = set(sys.path)
+    try:
+        return _run_source(file.read_bytes(), file)
+    finally:
+        added = [Path(entry).resolve() for entry in sys.path if entry not in earlier_entries]
+        _import_roots[file] = [*_import_roots.get(file, [file.parent]), *added]
+
+
+@lru_cache(maxsize=1024)
+def _find_module_clash(script: Path, module_count: int) -> str:
+    """Describe a module of the script's own that another folder's has hidden, or return "".
+
+    Python imports a name only once, so of two folders that each hold an `app.py`, one gets the other's.
+    `module_count` only tells the cache that more has been imported.
+    """
+    roots = _import_roots.get(script, [])
+    own_files = [script]
+    hidden = []
+    for name, loaded in _list_users_modules():
+        paths = [root.joinpath(*name.split(".")) for root in roots]
+        candidates = [file for path in paths for file in (path.with_suffix(".py"), path / "__init__.py")]
+        existing = [file.resolve() for file in candidates if file.is_file()]
+        if loaded in existing:
+            own_files.append(loaded)
+        elif existing:
+            hidden.append((name, existing[0], loaded))
+
+    for name, own, loaded in hidden:
+        statement = re.compile(rf"^\s*(from|import)\b.*\b{name.partition('.')[0]}\b".encode(), re.MULTILINE)
+        if any(statement.search(file.read_bytes()) for file in own_files):
+            return (
+                f'{own} and {loaded} both import as "{name}", so {script.name} would get the wrong one. Rename one, '
+                "or set PROMPTFOO_PYTHON=python3 to give each folder of scripts a process of its own"
+            )
+    return ""
+
+
+def _list_users_modules() -> list[tuple[str, Path]]:
+    """Return the name and the file of each imported module that is neither installed nor part of Python."""
+    shared_folders = (str(Path(os.__file__).parent), str(Path(__file__).parents[2]))
+    modules = []
+    for name, module in list(sys.modules.items()):
+        # Reading `module.__file__` could make a lazy module load itself.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not file.startswith(shared_folders) and not _LIBRARY_FOLDER.search(file):
+            modules.append((name, Path(file).resolve()))
+    return modules
 
 
 def _run_source(source: str | bytes, file: Path) -> ModuleType:
