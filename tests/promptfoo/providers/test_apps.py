@@ -1,6 +1,7 @@
 """Providers that are the user's own app: at a URL, or in a script."""
 
 import json
+import sys
 
 import pytest
 from support.provider import Raw
@@ -49,9 +50,11 @@ def test_query_parameters_and_credentials_are_encoded(configs, provider):
         (500, {}, "errored"),
         (404, {}, "errored"),
         (503, {"maxRetries": 0}, "errored"),
-        (422, {}, "passed"),
+        (403, {}, "errored"),
+        (422, {}, "errored"),
         (500, {"validateStatus": "status"}, "passed"),
         (200, {"transformResponse": "json.absent"}, "errored"),
+        (200, {"transformResponse": "({output: json.absent})"}, "errored"),
     ],
 )
 def test_an_error_page_is_not_an_answer(configs, provider, status, options, ending):
@@ -90,3 +93,29 @@ def test_a_python_provider_gets_the_configs_env_and_keeps_its_limits(configs):
     tests = [{"vars": {"prompt": ["a", "b", "slow"]}}]
     trials = configs.answer({"env": {"WHO": "me"}, "providers": providers, "tests": tests}, code=3)
     assert [trial["output"] for trial in trials] == ["me a 0", "me b 0", None]
+
+
+@pytest.mark.parametrize(
+    ("module", "start", "interpreter"),
+    [
+        ("beside_script", "import beside_script", ""),
+        ("on_added_path", "sys.path.append(__file__[:-6] + 'lib'); import on_added_path", ""),
+        ("imported_late", "", ""),
+        ("in_other_python", "", sys.executable),
+    ],
+    ids=["beside the script", "on a path that it adds", "imported late", "in another interpreter"],
+)
+def test_a_script_never_gets_another_folders_module(configs, monkeypatch, module, start, interpreter):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    script = f"import sys\n{start}\ndef call_api(*_):\n    import {module}\n    return {{'output': {module}.NAME}}"
+    providers = []
+    for folder in ("old", "new"):
+        configs.write(f"{folder}/app.py", script)
+        configs.write(f"{folder}/{'lib/' if 'lib' in start else ''}{module}.py", f"NAME = '{folder}'")
+        providers.append({"id": f"file://{folder}/app.py", "config": {"pythonExecutable": interpreter}})
+    old, new = configs.answer({"providers": providers, "prompts": ["hi"]}, "-j", "1", code=None)
+    assert old["output"] == "old"
+    if interpreter:
+        assert new["output"] == "new"
+    else:
+        assert f'both import as "{module}"' in new["error"]

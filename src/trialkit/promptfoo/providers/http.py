@@ -39,8 +39,6 @@ _OPTIONS = {
 }
 _DEFAULT_RETRIES = 4
 _TEMPORARY_STATUSES = (429, 502, 503, 504)
-_UNANSWERED_STATUSES = (401, 404, 405, 407, 408, 429)
-"""With these, and with 500 and above, the app never answered the prompt. Its error page could pass `not-contains`."""
 
 
 class _Reply(NamedTuple):
@@ -109,7 +107,7 @@ class HttpProvider:
         if self._validate_status:
             if not is_truthy(await self._validate_status.apply(reply.status)):
                 raise ProviderFailed(message)
-        elif reply.status >= 500 or reply.status in _UNANSWERED_STATUSES:
+        elif reply.status >= 300:  # The app has not answered the prompt, and its error page could pass `not-contains`.
             raise ProviderFailed(f"{message.rstrip('.')}. To grade such a response, accept it with validateStatus")
 
     async def _read_reply(self, reply: _Reply) -> Json:
