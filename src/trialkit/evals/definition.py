@@ -115,6 +115,8 @@ class Eval:
     """Files besides its own that define it. Editing one makes its results stale, and its runs impossible to resume."""
     secrets: list[str] = field(default_factory=list)
     """The keys that are written in its files, which a run masks."""
+    running_apps: list[str] = field(default_factory=list)
+    """The labels on its axis "provider" that stand for a server which trialkit does not start."""
     concurrency: int | None = None
     """The most of its trials that may be in flight at once, unless `--concurrency` is given."""
     is_sequential: bool = False

@@ -12,8 +12,10 @@ from trialkit.project.config import find_config
 from trialkit.project.git import file_digest
 from trialkit.promptfoo.documents.files import relative_name
 from trialkit.promptfoo.js_values import stringify
+from trialkit.promptfoo.providers.http import HttpProvider
 from trialkit.promptfoo.providers.scripts import ScriptProvider
-from trialkit.promptfoo.suite import Suite, is_selected, list_names
+from trialkit.promptfoo.selection import allows_prompt
+from trialkit.promptfoo.suite import Suite
 from trialkit.promptfoo.testcases.prepared import describe_request
 from trialkit.promptfoo.trials import SuiteTrials
 from trialkit.values.jsonable import digest
@@ -48,6 +50,7 @@ def load_config_file(file: Path) -> list[Eval]:
         required_paths=dict.fromkeys(map(str, files), ()),
         source_files=files,
         secrets=sorted(suite.context.secrets),
+        running_apps=[name for name, target in suite.targets.items() if isinstance(target.provider, HttpProvider)],
         concurrency=_choose_concurrency(suite),
         is_sequential=suite.uses_earlier_answers or any(test.options.get("runSerially") for test in suite.tests),
         binds_fields=False,
@@ -84,7 +87,7 @@ def _build_matrix(suite: Suite) -> Matrix:
     cells = []
     for provider_name, target in suite.targets.items():
         for prompt_name, prompt in suite.prompts.items():
-            if is_selected(list_names(prompt), target.allowed_prompts):
+            if allows_prompt(target, prompt):
                 cells.append({"provider": provider_name, "prompt": prompt_name})
     if not cells:
         raise LoadError(f'{suite.config.position}: the "prompts" of the providers select no prompt')

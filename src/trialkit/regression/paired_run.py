@@ -17,6 +17,7 @@ from trialkit.regression.baselines import Baseline
 from trialkit.regression.early_stopping import EarlyStopper, with_cases
 from trialkit.regression.interleaving import EvalPair, Interleaver, Side, early_verdicts
 from trialkit.regression.rewritten_cases import rewritten_cases_gap
+from trialkit.regression.running_apps import explain_running_apps
 from trialkit.runs.events import Listener
 from trialkit.runs.planning import EvalPlan
 from trialkit.runs.resume import ResumeOptions, trials_left
@@ -117,12 +118,19 @@ class PairedRun:
                 base_scorers = BaseScorers(self._baseline, self._base, head, base_executor)
                 self._scorer_changes = await base_scorers.compare(self._pairs, interleaver, self._can_confirm())
                 self._check_rewritten_cases()
+                self._check_running_apps()
 
     def _check_rewritten_cases(self) -> None:
         for name, cases in self._baseline.rewritten_cases.items():
             gap = rewritten_cases_gap(self._store, self._base.run, self._head.run, name, cases)
             if gap:
                 self._baseline.gaps[name] = gap
+
+    def _check_running_apps(self) -> None:
+        for pair in self._pairs:
+            gap = explain_running_apps(self._head, pair.head_index, self._baseline.changed_files)
+            if gap and pair.base:
+                self._baseline.gaps[pair.name] = gap
 
     def _drop_unstarted_cases(self) -> None:
         """After an early stop, remove the cases that were not needed, so that they do not count as missing."""
