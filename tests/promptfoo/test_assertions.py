@@ -92,3 +92,17 @@ def test_an_unreadable_judge_gives_no_verdict_under_not(project, provider, reply
     provider.answer = lambda seen: reply
     write_config(project.root, "{type: not-llm-rubric, value: Is rude}")
     call(project, "run", "promptfooconfig.yaml", code=3)
+
+
+@pytest.mark.parametrize(
+    ("assertion", "message"),
+    [
+        ({"type": "contains-any", "value": ["{{blank}}", "absent"]}, "is empty in this test"),
+        ({"type": "is-json", "value": "{{blank}}"}, "is empty in this test"),
+        ({"type": "llm-rubric", "value": "{{blank}}", "provider": "echo"}, "is empty in this test"),
+        ({"type": "python", "value": "import not_installed\nreturn True", "weight": 0}, "not_installed"),
+    ],
+)
+def test_an_assertion_that_checked_nothing_gives_no_verdict(configs, assertion, message):
+    test = {"vars": {"prompt": '{"pass": true}', "blank": ""}, "assert": [assertion]}
+    assert message in json.dumps(configs.answer({"tests": [test]}, code=3))

@@ -29,6 +29,27 @@ def test_every_unsupported_feature_is_listed_with_its_file_and_line(configs):
     assert places == ["more.yaml:2", *(f"promptfooconfig.yaml:{line}" for line in lines)]
 
 
+def test_a_problem_in_every_test_does_not_crowd_out_the_others(configs):
+    tests = "  - assert: [{type: moderation}]\n" * 300
+    _, repeated, other = configs.refusal(f"providers: [echo]\ntests:\n{tests}redteam: {{a: 1}}").splitlines()
+    assert "is not supported (also on lines 4, 5, " in repeated
+    assert repeated.endswith("22 and 280 more)")
+    assert "redteam" in other
+
+
+def test_data_that_is_too_large_is_refused_without_being_expanded(configs):
+    levels = {f"a{n}": [{"$ref": f"#/a{n - 1}"}] * 9 for n in range(1, 30)}
+    assert "repeat more than 5,000,000 values" in configs.refusal({"a0": ["x"], **levels})
+    configs.write("deep.jsonl", '{"vars": {"a": ' + "[" * 500 + "]" * 500 + "}}")
+    assert "deep.jsonl:1: this is nested more than" in configs.refusal({"tests": "file://deep.jsonl"})
+
+
+def test_run_options_may_come_from_promptfoos_variables(configs):
+    env = {"PROMPTFOO_DELAY_MS": 5, "PROMPTFOO_EVAL_TIMEOUT_MS": 2000}
+    options = configs.load({"env": env, "evaluateOptions": {"delay": 7}}).options
+    assert (options.delay_ms, options.timeout) == (7, 2)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
@@ -82,6 +103,10 @@ def test_keys_that_cannot_change_a_result_are_accepted_quietly(configs):
         ({"tests": [{"options": {"transfrom": "output"}}]}, 'Did you mean "transform"'),
         ({"prompts": ["{{ qestion }}"], "tests": [{"vars": {"question": "a"}}]}, 'Did you mean "question"'),
         ({"prompts": ["{{ env.NOT_SET_ANYWHERE }}"]}, "NOT_SET_ANYWHERE is not set"),
+        ({"tests": [{"vars": {"city": 1}, "assert": [{"type": "not-equals", "value": "{{cty}}"}]}]}, 'mean "city"'),
+        ({"tests": [{"threshold": 0}]}, "any answer passes this test"),
+        ({"defaultTest": {"assert": [{"type": "is-json", "weight": 0}]}}, "any answer passes this test"),
+        ({"tests": [{"providers": []}]}, "this test never runs"),
     ],
 )
 def test_what_promptfoo_ignores_gets_a_warning(configs, config, warning):

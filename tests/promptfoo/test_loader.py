@@ -84,6 +84,28 @@ def test_keys_that_are_written_in_a_config_are_masked(configs, provider, capfd):
     assert keys[1] in [seen.headers.get("x-api-key") for seen in provider.requests]
 
 
+def test_keys_are_found_in_text_in_files_and_in_tests(configs):
+    keys = [f"k3y-{number}-0123456789" for number in range(8)]
+    configs.write("body.json", json.dumps({"api_key": keys[0]}))
+    configs.write("settings.yaml", f"api_key: {keys[1]}")
+    configs.write("app.py", "")
+    options = [
+        {"body": "file://body.json", "headers": {"Authorization": "Bearer {{ login }}"}},
+        {"body": json.dumps({"q": "an ordinary question 1", "api_key": keys[2]})},
+        {"body": f"q=1&access_token={keys[3]}"},
+        {"request": f'POST / HTTP/1.1\nHost: 127.0.0.1\n\n{{"password": "{keys[4]}"}}'},
+    ]
+    providers = [{"id": "http://127.0.0.1/", "config": {"method": "POST"} | each} for each in options]
+    providers.append({"id": "file://app.py", "config": {"settings": "file://settings.yaml"}})
+    test = {
+        "vars": {"login": keys[5], "user": {"api_key": keys[6]}, "key": "an ordinary variable 1"},
+        "assert": [{"type": "python", "value": "True", "config": {"apiKey": keys[7]}}],
+    }
+    secrets = configs.load({"providers": providers, "tests": [test]}).secrets
+    assert secrets.mask(" ".join(keys)) == " ".join(["[masked]"] * 8)
+    assert "[masked]" not in secrets.mask("an ordinary question 1, an ordinary variable 1")
+
+
 def test_a_rescore_applies_edited_assertions_without_asking_again(configs, provider):
     def expecting(text):
         test = {
@@ -132,3 +154,27 @@ def test_base_runs_its_own_version_of_the_config(project, old, new, code):
     project.write(FILE, GREETINGS.replace(old, new))
     done = project.cli("run", FILE, "--base", "main", code=code)
     assert ("8 regressed" if code else "9 unchanged") in done.stdout
+
+
+def test_a_new_test_with_new_files_is_not_a_fix(project):
+    project.write(FILE, GREETINGS)
+    project.commit()
+    project.write("check.py", "def get_assert(output, context): return True")
+    project.write("name.txt", "Filed")
+    new_tests = """
+      - {vars: {name: New}, assert: [{type: python, value: "file://check.py"}]}
+      - {vars: {name: "file://name.txt"}}
+    """
+    project.write(FILE, GREETINGS + new_tests)
+    assert "9 unchanged, 1 not comparable" in project.cli("run", FILE, "--base", "main", code=0).stdout
+
+
+def test_a_server_that_both_sides_share_cannot_hide_its_regressions(project, provider):
+    provider.answer = lambda seen: Raw(b"Bye" if seen.body["q"].endswith("A") else seen.body["q"].encode())
+    app = json.dumps({"id": f"{provider.url}/app", "config": {"method": "POST", "body": {"q": "{{prompt}}"}}})
+    project.write(FILE, GREETINGS.replace("echo", app))
+    project.write("server.txt", "the app's code")
+    project.commit()
+    project.write("server.txt", "the app's code, with a bug")
+    assert "already running" in project.cli("run", FILE, "--base", "main", code=3).stdout
+    project.cli("run", FILE, "--base", "main", "--fail-under", "0.8", code=0)

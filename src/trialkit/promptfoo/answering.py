@@ -10,11 +10,12 @@ from trialkit.models.caller import Caller
 from trialkit.promptfoo.js_values import is_truthy, parse_json, stringify
 from trialkit.promptfoo.prompts.loading import Prompt
 from trialkit.promptfoo.prompts.rendering import render_prompt
-from trialkit.promptfoo.prompts.variables import load_variables, substitute
+from trialkit.promptfoo.prompts.variables import CONVERSATION_VARIABLE, load_variables, substitute
 from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.loading import Target
 from trialkit.promptfoo.scripts.process import ScriptError
-from trialkit.promptfoo.suite import CONVERSATION_VARIABLE, Suite, is_selected, list_names
+from trialkit.promptfoo.selection import applies_to
+from trialkit.promptfoo.suite import Suite
 from trialkit.promptfoo.templates.rendering import TemplateError
 from trialkit.promptfoo.testcases.prepared import PreparedTest
 from trialkit.values.json_data import Json
@@ -49,9 +50,7 @@ class Answerer:
         self._answers: dict[str, Answer] = {}
 
     def applies_to(self, test: PreparedTest) -> bool:
-        """Whether the test's `providers` and `prompts` select this pair."""
-        has_provider = is_selected(list_names(self._target), test.definition.get("providers"))
-        return has_provider and is_selected(list_names(self._prompt), test.definition.get("prompts"))
+        return applies_to(test, self._target, self._prompt)
 
     async def answer(self, test: PreparedTest) -> Answer:
         if not self._suite.uses_earlier_answers:

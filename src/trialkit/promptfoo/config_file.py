@@ -42,13 +42,15 @@ _OPTIONS_WITH_NO_EFFECT = (
     *("cache", "showProgressBar", "progressBar", "silent", "verbose", "description", "output", "outputPath", "tags"),
     *("table", "tableCellMaxLength", "write", "share", "noShare", "watch", "interactiveProviders"),
 )
+_RUN_OPTION_VARIABLES = {"PROMPTFOO_DELAY_MS": "delay", "PROMPTFOO_EVAL_TIMEOUT_MS": "timeoutMs"}
 _UNSUPPORTED_SWITCHES = (
-    *("PROMPTFOO_DISABLE_TEMPLATING", "PROMPTFOO_DISABLE_JSON_AUTOESCAPE", "PROMPTFOO_DISABLE_REF_PARSER"),
-    *(
-        "PROMPTFOO_DISABLE_MULTIMEDIA_AS_BASE64",
-        "PROMPTFOO_DISABLE_TEMPLATE_ENV_VARS",
-        "PROMPTFOO_REQUIRE_JSON_PROMPTS",
-    ),
+    "PROMPTFOO_DISABLE_JSON_AUTOESCAPE",
+    "PROMPTFOO_DISABLE_MULTIMEDIA_AS_BASE64",
+    "PROMPTFOO_DISABLE_OBJECT_STRINGIFY",
+    "PROMPTFOO_DISABLE_REF_PARSER",
+    "PROMPTFOO_DISABLE_TEMPLATE_ENV_VARS",
+    "PROMPTFOO_DISABLE_TEMPLATING",
+    "PROMPTFOO_REQUIRE_JSON_PROMPTS",
 )
 
 
@@ -91,6 +93,9 @@ def read_config(file: Path) -> tuple[ConfigDict, LoadContext]:
 
 def read_run_options(config: ConfigDict, context: LoadContext) -> RunOptions:
     numbers: dict[str, float] = {}
+    for variable, key in _RUN_OPTION_VARIABLES.items():
+        if text := context.env.get(variable):
+            numbers[key] = _read_number(text, variable, config.position_of("env"), context)
     for section in ("evaluateOptions", "commandLineOptions"):
         options = config.get(section, {})
         for key, value in options.items():

@@ -1,12 +1,15 @@
 """Collects the mistakes and unsupported features of a config, so that one message can list them all."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 
 from trialkit.errors import LoadError, did_you_mean
 from trialkit.promptfoo.positions import ConfigDict, Position
 
 MAX_LISTED_PROBLEMS = 100
+MAX_LISTED_PLACES = 20
 
 _TYPE_NAMES = {
     str: "text",
@@ -78,13 +81,28 @@ class Problems:
         """Raise LoadError with every problem. `mask` hides the keys that a message may quote."""
         if not self._found:
             return
-        lines = [f"{position}: {mask(message)}" for position, message in sorted(self._found)]
+        # One mistake may be in every test, and must not crowd out the others.
+        places: dict[tuple[Path, str], list[Position]] = defaultdict(list)
+        for position, message in sorted(self._found):
+            places[position.file, message].append(position)
+        lines = [_describe(mask(message), positions) for (_, message), positions in places.items()]
         if len(lines) == 1:
             raise LoadError(lines[0])
         heading = f"this config has {len(lines)} problems, so nothing was run:"
         if len(lines) > MAX_LISTED_PROBLEMS:
             lines[MAX_LISTED_PROBLEMS:] = [f"and {len(lines) - MAX_LISTED_PROBLEMS} more"]
         raise LoadError("\n  ".join([heading, *lines]))
+
+
+def _describe(message: str, positions: list[Position]) -> str:
+    first, *others = positions
+    if not others:
+        return f"{first}: {message}"
+    lines = ", ".join(str(position.line) for position in others[: MAX_LISTED_PLACES - 1])
+    if len(positions) > MAX_LISTED_PLACES:
+        lines += f" and {len(positions) - MAX_LISTED_PLACES:,} more"
+    noun = "line" if len(others) == 1 else "lines"
+    return f"{first}: {message} (also on {noun} {lines})"
 
 
 def suggest_key(key: str, known: Collection[str]) -> str:

@@ -17,6 +17,7 @@ from trialkit.promptfoo.secrets import mask_in_this_run
 from trialkit.promptfoo.suite import Suite
 from trialkit.promptfoo.templates.rendering import has_tags
 from trialkit.promptfoo.testcases.prepared import PreparedTest
+from trialkit.records.cases import Case
 from trialkit.records.scores import Score
 from trialkit.tracing.checks import metric, skip
 from trialkit.tracing.outputs import record
@@ -39,7 +40,11 @@ class SuiteTrials:
     async def run(self, trial: TrialView) -> Any:
         """Return the provider's answer to the trial's test."""
         await mask_in_this_run(self._suite.context.secrets)  # With `--base`, the run knows only head's.
-        test = self._find_test()
+        try:
+            test = self._suite.find_test(_current_case(), with_checks=False)
+        except UsageError as error:
+            # Only base can lack a test's files. An error there would count as a case that head has fixed.
+            return skip(f"this version of the config cannot run the case: {error}")
         answerer = self._find_answerer(trial)
         if not answerer.applies_to(test):
             skip("the test is for other providers or prompts")
@@ -49,7 +54,10 @@ class SuiteTrials:
 
     async def check_assertions(self, output: Any, trial: TrialView) -> Score:
         """Whether the test's assertions pass, or reach its threshold."""
-        test = self._find_test()
+        try:
+            test = self._suite.find_test(_current_case(), with_checks=True)
+        except UsageError as error:
+            raise BadScore(f"this version of the config cannot score the case: {error}") from None
         if test.checks.is_empty:
             return Score(True, "the test has no assertions")
         result = await test.checks.grade(await self._recall(output, trial, test))
@@ -76,14 +84,6 @@ class SuiteTrials:
         for name in self._metrics:
             scores.setdefault(name, Skip("the test has no assertion with this metric"))
         return scores
-
-    def _find_test(self) -> PreparedTest:
-        step = current_step()
-        assert step
-        try:
-            return self._suite.find_test(step.trial_state.job.case)
-        except UsageError as error:
-            raise BadScore(f"this version of the config cannot run the case: {error}") from None
 
     def _find_answerer(self, trial: TrialView) -> Answerer:
         variant = trial.variant
@@ -119,6 +119,12 @@ class SuiteTrials:
         return AssertionContext(
             output, outputs.get("prompt", ""), variables, test.definition, target.provider, response
         )
+
+
+def _current_case() -> Case:
+    step = current_step()
+    assert step
+    return step.trial_state.job.case
 
 
 def _list_metrics(suite: Suite) -> list[str]:

@@ -9,13 +9,15 @@ from trialkit.evals.grading import BadScore
 from trialkit.promptfoo.assertions.check import Assertion, CannotCheck, Check, transform_context
 from trialkit.promptfoo.assertions.registry import ASSERTION_TYPES
 from trialkit.promptfoo.assertions.results import Result, WeightedResult, combine
-from trialkit.promptfoo.assertions.values import render_value, script_context
+from trialkit.promptfoo.assertions.values import Template, render_value, script_context
 from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.positions import ConfigDict
 from trialkit.promptfoo.scripts.loading import Script
 from trialkit.promptfoo.scripts.process import ScriptError
 from trialkit.promptfoo.templates.rendering import TemplateError, render
 from trialkit.scorers.reading import quote
+
+_TYPES_THAT_COMPARE_WHOLE_TEXT = ("equals", "levenshtein")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,8 @@ async def _find_value(assertion: Assertion, answer: AssertionContext, output: An
     assertion_type = ASSERTION_TYPES[assertion.type]
     if not isinstance(assertion.value, Script):
         value = render_value(assertion.value, answer, assertion.context)
+        if assertion.type not in _TYPES_THAT_COMPARE_WHOLE_TEXT:
+            _check_not_blank(assertion.value, value)
     elif assertion_type.runs_code:
         return assertion.value
     else:
@@ -73,3 +77,11 @@ async def _find_value(assertion: Assertion, answer: AssertionContext, output: An
         return assertion_type.read_value(value)
     except ValueError as error:
         raise CannotCheck(str(error)) from None
+
+
+def _check_not_blank(written: Any, rendered: Any) -> None:
+    """Every output contains an empty text, and meets an empty rubric or schema."""
+    pairs = zip(written, rendered, strict=True) if isinstance(written, list) else [(written, rendered)]
+    for item, text in pairs:
+        if isinstance(item, Template) and not text:
+            raise CannotCheck(f"{quote(item.text)} is empty in this test. Check the names of its variables")

@@ -24,6 +24,8 @@ from trialkit.promptfoo.scripts.loading import is_script_reference, load_script
 from trialkit.promptfoo.scripts.process import ScriptError
 from trialkit.values.json_data import Json
 
+CONVERSATION_VARIABLE = "_conversation"
+
 _IMAGES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".svg", ".tif", ".tiff", ".ico", ".avif", ".heic")
 _RECORDINGS = (".wav", ".mp3", ".ogg", ".aac", ".m4a", ".flac", ".opus", ".mp4", ".webm", ".mov", ".avi", ".mkv")
 _YAML = (".yaml", ".yml")

@@ -151,7 +151,10 @@ def _load_target(entry: Any, position: Position, context: LoadContext) -> Target
     )
     transform = load_transform(written.get("transform"), written.position_of("transform"), context)
     provider = create_provider(definition)
-    return Target(provider, written, transform) if provider else None
+    if provider is None:
+        return None
+    context.secrets.update(find_secrets(provider.config))  # It now has what its options keep in files.
+    return Target(provider, written, transform)
 
 
 def _split_path_and_options(entry: Any, position: Position) -> tuple[Any, ConfigDict]:

@@ -1,6 +1,7 @@
 """A test that is ready to run, and the case that stands for it in a run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,6 +73,7 @@ class CasePreparer:
         self._context = context
         self._namer = CaseNamer()
         self._taken_ids: set[str] = set()
+        self._copy_counts: Counter[str] = Counter()
 
     def expand(self, written: ConfigDict) -> Iterator[PreparedTest]:
         """Yield a test once for each combination of its variables."""
@@ -83,37 +85,39 @@ class CasePreparer:
             definition["vars"] = variables
             yield self._prepare(self._make_case(written, definition), definition)
 
-    def restore(self, case: Case) -> PreparedTest:
+    def restore(self, case: Case, with_checks: bool) -> PreparedTest:
         """Return the test of a case that this config lacks. It has this config's `defaultTest`.
 
         With `--base`, that is a test which head added or edited. In a rescore, it is one that has since been removed.
+        Without `with_checks`, it has no assertions, so the files that only they use need not exist.
         """
         fields = copy_jsonable(case.fields)
         written = fields.pop(TEST_FIELD, {})
         written["vars"] = {name: fields[name] for name in written.get("vars", fields)}
         definition = merge_tests(self._defaults, place_at(written, self._defaults.position))
         context = replace(self._context, problems=Problems())
-        test = CasePreparer(self._defaults, context)._prepare(case, definition)
+        test = CasePreparer(self._defaults, context)._prepare(case, definition, with_checks)
         context.problems.raise_if_any()
         return test
 
-    def _prepare(self, case: Case, definition: ConfigDict) -> PreparedTest:
+    def _prepare(self, case: Case, definition: ConfigDict, with_checks: bool = True) -> PreparedTest:
         context = self._context
         options = definition["options"]
         context.problems.drop_wrong_types(options, _OPTION_TYPES)
         for key in ("prefix", "suffix"):
             check_template(options.get(key, ""), options.position_of(key), context.problems)
         check_variables(definition["vars"], context)
-        context.secrets.update(find_secret_variables(definition["vars"]))
+        context.secrets.update(find_secret_variables([definition[key] for key in ("vars", "assert", "metadata")]))
         if "provider" in self._defaults and not options.get("provider"):  # It is also the default judge.
             options.put("provider", self._defaults["provider"], self._defaults.position_of("provider"))
 
         transform_key = "transform" if options.get("transform") else "postprocess"
         targets = load_targets(definition.get("provider"), definition.position_of("provider"), context)
+        checked = definition if with_checks else ConfigDict(definition.position, definition | {"assert": []})
         return PreparedTest(
             case,
             definition,
-            checks=prepare(definition, context),
+            checks=prepare(checked, context),
             transform=load_transform(options.get(transform_key), options.position_of(transform_key), context),
             target=targets[0] if targets else None,
             provider_options=self._load_provider_options(options),
@@ -153,10 +157,9 @@ class CasePreparer:
     def _choose_id(self, definition: ConfigDict) -> str:
         """The importer takes identical tests for repeats of one case. Here each is a case, and needs an id."""
         first_choice = case_id = self._namer.choose_id(definition | {"vars": as_exported(definition["vars"])})
-        copy_number = 1
         while case_id in self._taken_ids:
-            copy_number += 1
-            case_id = f"{first_choice}-copy{copy_number}"
+            self._copy_counts[first_choice] += 1
+            case_id = f"{first_choice}-copy{self._copy_counts[first_choice] + 1}"
         self._taken_ids.add(case_id)
         return case_id
 
