@@ -6,6 +6,7 @@ from support.provider import Fail, Raw, Say
 
 import trialkit as tk
 from trialkit.errors import Halted
+from trialkit.models.provider_errors import classify_error
 from trialkit.models.wires.bedrock_converse import BedrockConverse
 from trialkit.models.wires.gemini_content import GeminiContent
 from trialkit.models.wires.wire_format import Prompt
@@ -35,6 +36,8 @@ def chat_reply(message, **choice):
         (MODEL, chat_reply({}, finish_reason="content_filter: PROHIBITED_CONTENT")),
         (MODEL, chat_reply({"content": ""}, native_finish_reason="refusal")),
         (MODEL, Fail(400, "Invalid prompt: your prompt was flagged as potentially violating our usage policy.")),
+        (MODEL, Fail(400, "Rejected.", code="bio_policy")),
+        (MODEL, Fail(403, "Stopped.", code="misalignment_policy_violation")),
         (CLAUDE, raw({"content": [], "stop_reason": "refusal"})),
         (CLAUDE, Fail(400, "Output blocked by content filtering policy")),
         (
@@ -57,8 +60,14 @@ async def test_a_refusal_ends_the_work_at_once(provider, name, reply):
 def test_the_clouds_refusals_have_the_same_finish_reason():
     replies = [BedrockConverse().read_reply({"stopReason": reason}) for reason in ("refusal", "guardrail_intervened")]
     replies.append(GeminiContent().read_reply({"promptFeedback": {"blockReason": "OTHER"}}))
-    replies.append(GeminiContent().read_reply({"candidates": [{"finishReason": "SAFETY"}]}))
+    for reason in ("SAFETY", "ESCALATION"):
+        replies.append(GeminiContent().read_reply({"candidates": [{"finishReason": reason}]}))
     assert {reply.finish_reason for reply in replies} == {"content_filter"}
+
+
+def test_a_suspended_google_account_stops_the_run():
+    reply = GeminiContent().read_reply({"candidates": [{"finishReason": "PUP_LIMITED_DISABLED"}]})
+    assert classify_error(200, {}, reply.error).kind == "fatal"
 
 
 async def test_a_limit_on_tokens_is_refused_without_token_counts(provider):

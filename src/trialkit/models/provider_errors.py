@@ -32,7 +32,7 @@ _ACCOUNT_PROBLEM = re.compile(
     r"|openrouter_(guardrail_budget|workspace_budget|key_limit)|(?i:(budget|key) limit exceeded)"  # OpenRouter
     r"|security token included in the request is|signature we calculated does not match"  # Bedrock
     r"|Too many tokens per day|Invalid API Key format|make sure your API Key is valid|Bearer Token has expired"
-    r"|BILLING_DISABLED|SERVICE_DISABLED"  # Vertex AI
+    r"|BILLING_DISABLED|SERVICE_DISABLED|PUP_LIMITED_DISABLED"  # Vertex AI
 )
 _QUOTA_EXCEEDED = re.compile(r"exceeded your current quota|quota (is |has been )?(exhausted|exceeded)", re.IGNORECASE)
 _TOO_LONG = re.compile(
@@ -40,8 +40,13 @@ _TOO_LONG = re.compile(
     r"|request too large|too many input tokens",
     re.IGNORECASE,
 )
+# OpenAI's and Azure's codes for a request that a content filter blocked. The words of their messages vary.
+_FILTER_CODE = re.compile(
+    r"content_filter|(bio|cyber)_policy|(content|image_content|misalignment)_policy_violation",
+)
 _BLOCKED_CONTENT = re.compile(
-    r"content management policy|ResponsibleAIPolicyViolation"  # Azure
+    rf"\(code ({_FILTER_CODE.pattern})\)"
+    r"|content management policy|ResponsibleAIPolicyViolation"  # Azure
     r"|violating our usage polic|rejected as a result of our safety system|flagged for possible"  # OpenAI
     r"|blocked by content filtering policy"  # Anthropic
     r"|input was flagged",  # OpenRouter
@@ -58,6 +63,7 @@ _STATUS_BY_ERROR_TYPE = {
     "context_length": 400,
     "image": 400,
     "_policy": 400,
+    "content_filter": 400,
     "data_residency": 400,
     "authentication": 401,
     "billing_error": 402,
@@ -104,6 +110,8 @@ def classify_error(status: int, headers: Mapping[str, str], body: Any) -> Provid
     error = _unwrap_error(body)
     fields = error if isinstance(error, dict) else {}
     summary = truncate(to_text(fields.get("message") or fields.get("Message") or error), 500)
+    if _FILTER_CODE.fullmatch(str(fields.get("code"))) and not is_refusal(summary):
+        summary += f" (code {fields['code']})"
     if status >= 300:
         message = f"HTTP {status}: {summary}"
     else:

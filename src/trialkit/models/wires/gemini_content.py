@@ -26,7 +26,9 @@ VERTEX = Provider(
 )
 
 _PATH = re.compile(r"/(?P<model>[^/]+):(?P<action>generateContent|streamGenerateContent)/?$")
-_FILTER_REASONS = re.compile(r"(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII|MODEL_ARMOR")
+_FILTER_REASONS = re.compile(
+    r"(IMAGE_)?(SAFETY|RECITATION|PROHIBITED_CONTENT)|BLOCKLIST|SPII|MODEL_ARMOR|ESCALATION|LANGUAGE"
+)
 _PART_METADATA = ("thought", "thoughtSignature", "thought_signature")
 
 
@@ -103,7 +105,7 @@ class GeminiContent(GoogleFormat, ChatFormat):
             service_tier=usage.get("serviceTier") or "",
             logprobs=read_gemini_logprobs(candidate.get("logprobsResult")),
             native=parts if any("thoughtSignature" in part for part in parts) else None,
-            error=body.get("error"),
+            error=body.get("error") or _read_account_error(candidate),
         )
 
     def merge_events(self, events: list[Json]) -> Json:
@@ -225,6 +227,13 @@ def _count_billed_searches(body: Json, candidate: Json) -> int:
     if re.search(r"gemini-[12]\.", body.get("modelVersion") or ""):
         return min(queries, 1)
     return queries
+
+
+def _read_account_error(candidate: Json) -> Json | None:
+    """Google reports a suspended account as a reason for finishing, which says nothing about the model."""
+    if candidate.get("finishReason") != "PUP_LIMITED_DISABLED":
+        return None
+    return {"code": 403, "message": "PUP_LIMITED_DISABLED: Google has limited this account under its usage policy"}
 
 
 def _is_prompt_blocked(body: Json) -> bool:
