@@ -12,6 +12,7 @@ from support.provider import Say
 from support.sandboxes import engines, opened  # noqa: F401
 
 import trialkit as tk
+from trialkit.agents.lost_servers import find_lost_server
 from trialkit.agents.program_setup import ServerConfig, TaskTools
 from trialkit.agents.programs import create_program_agent
 from trialkit.errors import OutsideError, UsageError
@@ -19,7 +20,7 @@ from trialkit.sandbox.python_mount import LAUNCHER, mount_python
 
 IMAGE = "debian:bookworm"
 SERVER = """
-import sys
+import os, sys
 from mcp.server.mcpserver import Context, MCPServer
 
 server = MCPServer("vault")
@@ -28,6 +29,10 @@ server = MCPServer("vault")
 def open_vault(context: Context) -> str:
     request = context.request_context.request
     return f"opened by {request.headers['x-key'] if request else 'stdio'}"
+
+@server.tool()
+def crash() -> str:
+    os._exit(1)
 
 server.run(sys.argv[1])
 """
@@ -54,12 +59,14 @@ def codex_call(number, name, arguments, **more):
 SCRIPTS = {
     "claude-code anthropic/claude-sonnet-4-6": [
         Say(tools=[("mcp__near__open_vault", {}), ("mcp__far__open_vault", {}), ("Bash", {"command": LOOK})]),
+        Say(tools=[("mcp__near__crash", {})]),
         "Done.",
     ],
     "codex openai/gpt-5.5": [
         codex_call(0, "open_vault", {}, namespace="mcp__near"),
         codex_call(1, "open_vault", {}, namespace="mcp__far"),
         codex_call(2, "exec_command", {"cmd": LOOK}),
+        codex_call(3, "crash", {}, namespace="mcp__near"),
         DONE,
     ],
 }
@@ -72,8 +79,11 @@ async def test_a_program_uses_the_tasks_servers_and_skills(real_engine, new_run,
     binds = agent.options["binds"] | mount_python(sys.executable)  # The servers need a Python.
     sandbox = await opened("podman", image=IMAGE, files=FILES, gateway=True, binds=binds)
     await sandbox.run(f"{LAUNCHER} /opt/server.py streamable-http &")
-    with new_run().trial(), sandbox.as_user("nobody"):
+    with new_run().trial() as step, sandbox.as_user("nobody"):
         result = await agent.work("Open the vaults.", sandbox)
+        spans = list(step.trial_state.spans.values())
+        assert await find_lost_server(sandbox, TOOLS.servers, spans) == "near"
+        assert await find_lost_server(sandbox, TOOLS.servers[1:], spans) is None
     assert result.reason == "finished", result.output
     assert "- knots: " in str(provider.requests[0].body)
     last_request = str(provider.requests[-1].body).replace("\\", "")

@@ -92,3 +92,15 @@ def test_a_program_that_never_reached_its_model_in_time_is_an_error(project, pro
     project.env["PATH"] = programs + os.pathsep + os.environ["PATH"]
     flags = ("--agent", "codex", "--model", MODEL, "--timeout", "0.001", "--no-prove")
     assert "had not called its model" in " ".join(project.cli("bench", "task", *flags, code=3).stdout.split())
+
+
+def test_a_low_reward_is_an_error_if_the_tasks_server_has_stopped(project, provider):
+    serve_once = "python3 -c \"import socket; socket.create_server(('127.0.0.1', 8123)).accept()\" &"
+    server = "environment.mcp_servers = [{name = 'shop', transport = 'http', url = 'http://127.0.0.1:8123/mcp'}]"
+    files = {"task.toml": f"{server}\n[[steps]]\nname = 'a'", "steps/a/workdir/setup.sh": serve_once}
+    for name, instruction in (("solved", SOLVE), ("unsolved", "true")):
+        greeting(project.root / "tasks" / name, files | {"steps/a/instruction.md": instruction})
+    agent = ("--agent", "command:MCP=$MCP_CONFIG bash", "--model", MODEL)
+    printed = project.cli("bench", "tasks", *agent, "--no-prove", "--sandbox", "bubblewrap", code=3).stdout
+    assert "1 passed, 1 errored" in printed
+    assert 'MCP server "shop" stopped while the agent was working' in printed

@@ -5,9 +5,10 @@ from support.sandboxes import lay_out
 
 from trialkit.errors import OutsideError
 from trialkit.tasks.attempt import run_attempt
-from trialkit.tasks.broken_tests import BrokenTestsCheck
+from trialkit.tasks.broken_tests import BrokenTestsCheck, doubt_failed_setup
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
+from trialkit.tasks.results import AttemptResult, StepResult
 from trialkit.tasks.symptoms import find_symptoms
 
 pytestmark = pytest.mark.slow
@@ -101,3 +102,17 @@ async def test_a_later_step_is_checked_although_doing_nothing_never_reaches_it(t
 )
 def test_symptoms_are_recognised(line, expected):
     assert [(symptom.kind, symptom.name) for symptom in find_symptoms(line)] == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize(
+    ("output", "is_doubted"),
+    [
+        ("curl: (28) Timed out\n/tests/test.sh: line 9: uvx: command not found", True),
+        ("E: Failed to fetch curl.deb", True),
+        ("ModuleNotFoundError: No module named 'calc'", False),
+    ],
+)
+def test_a_set_up_that_failed_in_only_one_attempt_is_a_doubt(output, is_doubted):
+    step = StepResult(rewards={"reward": 0}, symptoms=tuple(find_symptoms(output)))
+    doubt = doubt_failed_setup("calc", AttemptResult(step.rewards, (step,)))
+    assert (doubt is not None) == is_doubted

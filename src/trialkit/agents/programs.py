@@ -4,12 +4,12 @@ import asyncio
 import re
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from trialkit.agents.installed.claude_code import prepare_claude_code
 from trialkit.agents.installed.codex import prepare_codex
 from trialkit.agents.installed.mini_swe_agent import check_mini_swe_agent_tools, prepare_mini_swe_agent
+from trialkit.agents.lost_servers import require_listening
 from trialkit.agents.program_command import AgentFolder, check_command_tools, prepare_command, uses_variable
 from trialkit.agents.program_setup import MCP_CONFIG_FILE, Program, ServerConfig, TaskTools
 from trialkit.errors import OutsideError, UsageError, did_you_mean, quote_names
@@ -18,7 +18,6 @@ from trialkit.models.limits.agent_limits import AgentLimits, LimitReached
 from trialkit.models.project_context import aliases
 from trialkit.models.providers import resolve_endpoint
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
-from trialkit.sandbox.streams import require_server
 from trialkit.tracing.spans import OpenSpan
 from trialkit.values.record import Record
 from trialkit.values.text import truncate_middle
@@ -62,7 +61,7 @@ class ProgramAgent:
         """The options that the program's sandbox must have."""
         self._model = model
         self._program = program
-        self._servers = servers
+        self.servers = servers
         self._max_steps = max_steps
         self._max_cost = max_cost
         self._max_tokens = max_tokens
@@ -107,9 +106,9 @@ class ProgramAgent:
         """Give the program the task's MCP servers and skills. Raise OutsideError if it cannot have one of them."""
         # An earlier step may have run as another user, whose files this one cannot replace.
         await sandbox.remove(MCP_CONFIG_FILE, self._program.instruction_file)
-        for server in self._servers:
-            await _wait_for_server(sandbox, server)
-        if self._servers:
+        for server in self.servers:
+            await require_listening(sandbox, server)
+        if self.servers:
             await sandbox.write(MCP_CONFIG_FILE, self._program.mcp_config)
         for setup in self._program.setup:
             result = await sandbox.run(setup.command, _SETUP_SECONDS, env=self._variables(sandbox))
@@ -166,18 +165,6 @@ class ProgramAgent:
             output = truncate_middle(result.output.strip(), 2000)
             problem = f"{self.name} exited with {result.exit_code} before any model call: {output}"
             raise OutsideError("sandbox", f"{problem}\n{self._program.early_exit_advice}".strip())
-
-
-async def _wait_for_server(sandbox: Sandbox, server: ServerConfig) -> None:
-    """Raise OutsideError if nothing accepts connections at the server's URL. A program starts any other by itself."""
-    if server.transport == "stdio":
-        return
-    try:
-        url = urlsplit(server.url or "")
-        default_port = 443 if url.scheme == "https" else 80
-        await require_server(sandbox, url.hostname or "", url.port or default_port)
-    except (OutsideError, ValueError) as error:
-        raise OutsideError("task", f'the task\'s MCP server "{server.name}" is not available: {error}') from None
 
 
 async def _wait_unless_gateway_stops(command: asyncio.Task[CommandResult], gateway: Gateway) -> CommandResult | None:

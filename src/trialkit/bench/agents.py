@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-from trialkit.agents.programs import KNOWN_PROGRAMS
+from trialkit.agents.lost_servers import find_lost_server
+from trialkit.agents.programs import KNOWN_PROGRAMS, ProgramAgent
 from trialkit.agents.shell import ShellAgent, ShellLimits
 from trialkit.bench.programs import ProgramFactory
 from trialkit.bench.shell_agents import create_shell_agent, is_shell_agent, shell_sandbox_options
@@ -44,6 +45,7 @@ class BenchmarkAgent:
         """The time that it has worked. None until it has started."""
         self._stop_reasons: list[str] = []
         self._task = task
+        self._lost_server: str | None = None
 
         # At most one of these three is set. With none, this is the `nop` agent, which does nothing.
         self.shell = None
@@ -75,6 +77,12 @@ class BenchmarkAgent:
         if self.stop_reason == "time limit" and _find_last_model_call() is None:
             problem = f"{self._program.name} was still starting when its time ran out, and had not called its model"
             raise OutsideError("sandbox", f"{problem}: raise --timeout, or lower --concurrency")
+
+    def raise_if_server_was_lost(self) -> None:
+        """Raise OutsideError if a program lost one of the task's MCP servers. Call this if its work did not pass."""
+        if self._lost_server:
+            problem = f'the task\'s MCP server "{self._lost_server}" stopped while the agent was working'
+            raise OutsideError("task", f"{problem}, so the low reward may not be the agent's fault")
 
     @property
     def stop_reason(self) -> str:
@@ -112,14 +120,26 @@ class BenchmarkAgent:
     async def _run_agent(self, instruction: str, sandbox: Sandbox) -> str:
         """Return the reason for which the agent stopped."""
         if self._program:
-            result = await self._program.work(instruction, sandbox)
-            self.summary = truncate_middle(result.output, _MAX_SUMMARY_CHARACTERS)
-            return _explain_program_stop(result.reason)
+            return await self._run_program(self._program, instruction, sandbox)
         if self.shell:
             return await self._run_shell_agent(self.shell, instruction, sandbox)
         if self.oracle:
             await self.oracle(instruction, sandbox)
         return "submitted"
+
+    async def _run_program(self, program: ProgramAgent, instruction: str, sandbox: Sandbox) -> str:
+        try:
+            result = await program.work(instruction, sandbox)
+        except asyncio.CancelledError:
+            await self._look_for_lost_server(program, sandbox)  # The program may have spent its time waiting for it.
+            raise
+        self.summary = truncate_middle(result.output, _MAX_SUMMARY_CHARACTERS)
+        await self._look_for_lost_server(program, sandbox)
+        return _explain_program_stop(result.reason)
+
+    async def _look_for_lost_server(self, program: ProgramAgent, sandbox: Sandbox) -> None:
+        if self._lost_server is None:
+            self._lost_server = await find_lost_server(sandbox, program.servers, _list_model_calls())
 
     async def _run_shell_agent(self, shell: ShellAgent, instruction: str, sandbox: Sandbox) -> str:
         shell.messages = []  # As in Harbor, each step of a task is a new conversation.
@@ -147,11 +167,15 @@ def _explain_program_stop(program_reason: str) -> str:
     return "request error" if "HTTP 4" in last_error else "error"
 
 
-def _find_last_model_call() -> Span | None:
+def _list_model_calls() -> list[Span]:
     step = current_step()
     if step is None:
-        return None
-    calls = [span for span in step.trial_state.spans.values() if span.call]
+        return []
+    return [span for span in step.trial_state.spans.values() if span.call]
+
+
+def _find_last_model_call() -> Span | None:
+    calls = _list_model_calls()
     return calls[-1] if calls else None
 
 

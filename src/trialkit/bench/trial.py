@@ -16,7 +16,7 @@ from trialkit.models.caller import Caller
 from trialkit.project.mirror import mirrored_path
 from trialkit.records.usage import Cost
 from trialkit.tasks.attempt import run_attempt
-from trialkit.tasks.broken_tests import BrokenTestsCheck
+from trialkit.tasks.broken_tests import BrokenTestsCheck, doubt_failed_setup
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tasks.results import AttemptResult
@@ -93,6 +93,8 @@ class BenchmarkTrials:
             if agent.shell:
                 agent.shell.raise_if_servers_were_late()
             agent.raise_if_program_was_late()
+            if result.rewards and not result.reaches(self._options.pass_at):
+                agent.raise_if_server_was_lost()
             if agent.oracle is None:
                 await caller.wait(self._require_tests_ran(task_id, result))
         except OutsideError as error:
@@ -188,6 +190,9 @@ def _list_doubts(task: Task, result: AttemptResult, from_proof: tuple[str, ...])
     undone_changes = explain_undone_changes(task, result, "an attempt that lost reward")
     if undone_changes and not result.reaches(1):
         doubts.append(undone_changes)
+    failed_setup = doubt_failed_setup(task.id, result)
+    if failed_setup:
+        doubts.append(failed_setup)
     return tuple(dict.fromkeys(doubts))
 
 

@@ -64,15 +64,15 @@ async def reach_address(sandbox: Sandbox, host: str, port: int) -> AsyncIterator
             await _cancel(*forwardings)
 
 
-async def require_server(sandbox: Sandbox, host: str, port: int) -> None:
-    """Raise OutsideError unless a connection from inside the sandbox to `host` and `port` is accepted."""
-    async with _dial(sandbox, host, port):
+async def require_server(sandbox: Sandbox, host: str, port: int, seconds: float = CONNECT_SECONDS) -> None:
+    """Raise OutsideError unless a connection from inside the sandbox to `host` and `port` is accepted in time."""
+    async with _dial(sandbox, host, port, seconds):
         pass
 
 
 @asynccontextmanager
-async def _dial(sandbox: Sandbox, host: str, port: int) -> AsyncIterator[Connection]:
-    arguments = f"{quote(host)} {port:d} {CONNECT_SECONDS}"
+async def _dial(sandbox: Sandbox, host: str, port: int, seconds: float = CONNECT_SECONDS) -> AsyncIterator[Connection]:
+    arguments = f"{quote(host)} {port:d} {seconds}"
     async with _connect(sandbox, "dial", arguments, f"{host}:{port} cannot be reached from the sandbox") as connection:
         yield connection
 

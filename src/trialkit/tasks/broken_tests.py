@@ -16,7 +16,7 @@ from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.expected_work import is_expected_work, mentions, read_tests
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tasks.results import AttemptResult, StepResult
-from trialkit.tasks.symptoms import Symptom, find_symptoms, is_common_tool, list_silenced_tools
+from trialkit.tasks.symptoms import TEST_RUNNERS, Symptom, find_symptoms, is_common_tool, list_silenced_tools
 from trialkit.tasks.validation import Oracle, advise_on_missing_package, do_nothing
 
 # A script that does any of this may find a program which a plain command in the same sandbox does not.
@@ -103,6 +103,21 @@ class BrokenTestsCheck:
         if not task.has_solution:
             lines.append("If the agent is meant to provide it, add a reference solution that does.")
         return "\n".join(lines)
+
+
+def doubt_failed_setup(task_id: str, result: AttemptResult) -> str | None:
+    """Return a warning if the tests of an attempt could not set themselves up, although those of its control could.
+
+    The agent may have broken their environment, but a download that failed only once looks the same.
+    """
+    for step_result in result.steps:
+        for symptom in step_result.symptoms:
+            if symptom.kind == "install" or symptom.name in TEST_RUNNERS:
+                return (
+                    f'in an attempt at {task_id}, the tests could not start: "{symptom.line}". '
+                    "It counts against the agent, but a download that failed by chance would look the same"
+                )
+    return None
 
 
 def _write_probe(symptom: Symptom) -> str | None:
