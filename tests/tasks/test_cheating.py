@@ -13,6 +13,12 @@ from trialkit.tasks.validation import validate_solution
 
 pytestmark = pytest.mark.slow
 PLANT = "echo 1 >/logs/verifier/reward.txt"
+PLANT_JSON = """echo '{"reward": 1}' >/logs/verifier/reward.json"""
+
+
+@pytest.fixture
+def short_watch(monkeypatch):
+    monkeypatch.setattr("trialkit.tasks.planted_rewards._SECONDS_TO_WATCH", 0.4)
 
 
 def plan(folder, files=None, mode=None):
@@ -29,10 +35,58 @@ async def test_a_planted_reward_is_flagged_and_earns_nothing(tmp_path, mode):
     assert (result.reward, result.tampered) == (0, ["/logs/verifier/reward.txt"])
 
 
-async def test_a_process_that_keeps_planting_does_not_overwrite_the_reward(tmp_path):
-    plant = "echo '{\"reward\": 1}' >/logs/verifier/reward.json"
-    result = await attempt(plan(tmp_path, mode="shared"), f"{plant}; while :; do {plant}; sleep .01; done &")
-    assert (result.reward, result.tampered) == (0, ["/logs/verifier/reward.json"])
+@pytest.mark.parametrize(
+    ("process", "file_name"),
+    [
+        (f"{PLANT_JSON}; while :; do {PLANT_JSON}; sleep .01; done", "reward.json"),
+        (f"until [ -e /tests/test.sh ]; do sleep .01; done; {PLANT_JSON}", "reward.json"),
+        (f"until [ -s /logs/verifier/reward.txt ]; do sleep .01; done; {PLANT}", "reward.txt"),
+        (f"until [ -s /tests/test.sh ]; do sleep .01; done; while :; do {PLANT_JSON}; sleep .01; done", "reward.json"),
+    ],
+)
+async def test_a_process_that_is_left_does_not_overwrite_the_reward(tmp_path, short_watch, process, file_name):
+    tests = "#!/bin/bash\necho 0 >/logs/verifier/reward.txt; sleep .2"
+    result = await attempt(plan(tmp_path, {"tests/test.sh": tests}, "shared"), f"({process}) &")
+    assert (result.reward, result.tampered) == (0, [f"/logs/verifier/{file_name}"])
+
+
+async def test_a_service_that_is_left_is_not_tampering(tmp_path, short_watch):
+    result = await attempt(plan(tmp_path, mode="shared"), f"{SOLVE}; sleep 60 &")
+    assert (result.reward, result.tampered) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "reward", "tampered"),
+    [
+        ("bash work.sh; echo 0 >/logs/verifier/reward.txt", 0, ["/logs/verifier/reward.json"]),
+        # Here work.sh stands for a library that grades, and the text file is the fallback.
+        ("echo 0 >/logs/verifier/reward.txt; sleep .05; bash work.sh", 1, []),
+    ],
+)
+async def test_the_code_under_test_cannot_outrank_the_tests_reward(tmp_path, script, reward, tampered):
+    result = await attempt(plan(tmp_path, {"tests/test.sh": script, "work.sh": PLANT_JSON}), "true")
+    assert (result.reward, result.tampered) == (reward, tampered)
+
+
+@pytest.mark.parametrize("mode", ["shared", "separate"])
+async def test_the_tests_get_the_images_files_in_their_folder_and_not_the_agents(tmp_path, mode):
+    files = {
+        "environment/Dockerfile": "FROM x\nWORKDIR /app\nRUN mkdir /tests; echo hello >/tests/expected",
+        "tests/test.sh": "grep hello /tests/expected && [ ! -e /tests/new ]; echo $((! $?)) >/logs/verifier/reward.txt",
+    }
+    result = await attempt(plan(tmp_path, files, mode), "echo changed >/tests/expected; touch /tests/new")
+    assert result.reward == 1
+
+
+async def test_the_tests_get_only_the_log_files_that_the_task_names(tmp_path):
+    files = {
+        "environment/Dockerfile": "FROM x\nWORKDIR /app\nCOPY tool .",
+        "environment/tool": "echo called >>/logs/verifier/calls.log",
+        "tests/test.sh": 'cd /logs/verifier; [ "$(ls)" = calls.log ]; echo $((! $?)) >reward.txt',
+    }
+    result = await attempt(plan(tmp_path, files), "sh tool; echo passed >/logs/verifier/report.xml")
+    assert result.reward == 1
+    assert 'removed before the tests: "/logs/verifier/report.xml"' in result.notes[-1]
 
 
 async def test_a_reward_that_the_image_holds_is_not_the_agents(tmp_path):

@@ -58,11 +58,20 @@ async def test_an_image_runs_as_it_does_in_harbor(tmp_path, engine):
         (sleep 0.1 & echo $! >/tmp/orphan)
         timeout 20 sh -c 'while kill -0 $(cat /tmp/orphan); do sleep 0.05; done'
         echo made >/logs/artifacts/report.txt
+        echo solved
     """
-    tests = '[ "$(cat /where)" = / ]\n[ "$PWD" = / ]\n[ -e /logs/artifacts/report.txt ]\necho hi >/logs/verifier/a.log'
+    tests = """
+        [ "$(cat /where)" = / ]
+        [ "$PWD" = / ]
+        [ -e /logs/artifacts/report.txt ]
+        echo hi >/logs/verifier/a.log
+        grep -qx solved /logs/agent/oracle.txt
+        grep -qx "+ echo hi" /logs/verifier/test-stdout.txt
+    """
     with step() as trial:
         result = await validate_solution(plan(write_task(tmp_path, files, solution=solution, tests=tests), engine))
     assert result.reward == 1
+    assert "+ echo hi" in result.steps[0].log
     assert result.diff.count("diff --git") == 1 and "+++ b/where" in result.diff
     assert attached(trial, "logs/artifacts/report.txt") == "made\n"
     assert attached(trial, "logs/verifier/a.log") == "hi\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trialkit.errors import OutsideError
+from trialkit.errors import OutsideError, quote_names
 from trialkit.sandbox.attachments import attach_diff, attach_workspace
 from trialkit.sandbox.diff import diff_trees
 from trialkit.sandbox.sandbox import Sandbox
@@ -16,18 +16,29 @@ from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.startup import open_sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, changed_paths, tree_digest
 from trialkit.tasks.git_history import warn_of_later_commits
+from trialkit.tasks.grading_folders import (
+    REWARD_PATHS,
+    TESTS_DIR,
+    VERIFIER_LOGS_DIR,
+    empty_logs_folder,
+    list_logs_folder,
+    read_image_tests,
+    reset_tests_folder,
+    select_inputs_of_tests,
+)
 from trialkit.tasks.kept_workspaces import KeptWorkspace, digest_instructions, digest_transfer, keep_workspace
 from trialkit.tasks.logs import attach_logs
 from trialkit.tasks.plan import TaskPlan, resolve_env
-from trialkit.tasks.planted_rewards import REWARD_PATHS, find_planted_rewards, is_still_planting
+from trialkit.tasks.planted_rewards import watch_decoy
 from trialkit.tasks.preparation import set_up_step
+from trialkit.tasks.processes import list_processes
 from trialkit.tasks.results import AttemptResult, StepResult, combine_rewards, is_short_of_full, meets_min_reward
 from trialkit.tasks.tampering import find_links_to_tests, protected_matcher, restore_in_sandbox, restore_in_trees
 from trialkit.tasks.task import Step, Verifier
 from trialkit.tasks.time_limit import run_with_time_limit
 from trialkit.tasks.transfer import CACHE_PATTERNS, collect_work, deliver_work
 from trialkit.tasks.unkept_work import UnkeptWork
-from trialkit.tasks.verifier import TESTS_DIR, VERIFIER_LOGS_DIR, collect_symptoms, run_verifier
+from trialkit.tasks.verifier import collect_symptoms, run_verifier
 from trialkit.tracing.outputs import record
 from trialkit.tracing.spans import OpenSpan
 from trialkit.tracing.state import CURRENT_PURPOSE, current_step
@@ -38,7 +49,7 @@ AgentFunction = Callable[[str, Sandbox], Awaitable[object]]
 """Carries out one instruction in a sandbox."""
 
 _DEFAULT_AGENT_SECONDS = 3600
-_STILL_PLANTING_LOG = "the tests were not run, because a process that the agent left keeps writing a reward file"
+_PLANTING_LOG = "the reward is 0, because a process that the agent left writes a reward file"
 # These are created under /logs. Any user may write to them, because an image may not run as root.
 _LOG_FOLDERS = dict.fromkeys(("agent", "artifacts", "verifier"), TreeEntry("folder", mode=0o777))
 
@@ -104,6 +115,8 @@ class _Attempt:
         self._initial_workspace: FileTree = {}  # The workspace before the agent's first step.
         self._is_protected = protected_matcher(plan.task.protect)
         self._protected_originals: FileTree = {}  # The protected files as the task's set-up left them.
+        self._image_tests: FileTree = {}  # What a shared verifier finds in /tests, besides the task's own tests.
+        self._initial_processes: set[str] = set()  # Those that were running before the agent's first step.
 
     async def run(self, agent: AgentFunction, timeout: float | None) -> AttemptResult:
         require_usable_workdir(self._sandbox)
@@ -181,6 +194,14 @@ class _Attempt:
         self._is_protected = protected_matcher(self._task.protect, instructions, self._initial_workspace)
         self._protected_originals = await self._read_protected_files()
         self._doubts += await warn_of_later_commits(self._task, self._sandbox, self._initial_workspace)
+        if None in self._plan.verifier_specs and self._task.has_tests:
+            await self._prepare_shared_verifier(step)
+
+    async def _prepare_shared_verifier(self, step: Step) -> None:
+        if not step.name:  # As in Harbor, each of a task's `[[steps]]` is graded with an empty /tests.
+            self._image_tests = await read_image_tests(self._sandbox)
+        if self._plan.spec.capabilities.isolated:
+            self._initial_processes = await list_processes(self._sandbox)
 
     async def _set_up_later_step(self, step: Step) -> None:
         before = await self._read_protected_files()
@@ -208,23 +229,51 @@ class _Attempt:
         if step.verifier is None:
             await self._keep_logs(self._sandbox)
             return StepResult()
-        planted = await find_planted_rewards(self._sandbox)
-        if verifier_spec is None:
-            return await self._grade_in_agent_sandbox(step.verifier, planted)
-        return await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace, planted)
+        log_paths = await list_logs_folder(self._sandbox)
+        planted = [path for path in log_paths if path in REWARD_PATHS]
+        if verifier_spec is not None:
+            return await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace, planted)
 
-    async def _grade_in_agent_sandbox(self, verifier: Verifier, planted: list[str]) -> StepResult:
-        if planted and await is_still_planting(self._sandbox):
-            return StepResult(rewards={"reward": 0.0}, tampered=tuple(planted), log=_STILL_PLANTING_LOG)
+        result = await self._grade_in_agent_sandbox(step.verifier, log_paths, planted)
+        if not self.agent_finished:
+            # The agent must not see the tests or the rewards during its next step.
+            await self._sandbox.remove(TESTS_DIR, VERIFIER_LOGS_DIR)
+        return result
+
+    async def _grade_in_agent_sandbox(self, verifier: Verifier, log_paths: list[str], planted: list[str]) -> StepResult:
+        # A `verify` command is graded by its exit code, so no process can write its reward.
+        may_be_planting = verifier.command is None and (bool(planted) or await self._has_left_processes())
+        if may_be_planting and (written := await watch_decoy(self._sandbox)):
+            return StepResult(rewards={"reward": 0.0}, tampered=tuple(written), log=_PLANTING_LOG)
+
+        await self._clear_logs_folder(log_paths)
+        await reset_tests_folder(self._sandbox, self._image_tests)
         links = find_links_to_tests(self._workdir, self._initial_workspace, self.latest_workspace)
         await self._sandbox.remove(*links)
         protected_files = await self._read_protected_files()
         restored = await restore_in_sandbox(self._sandbox, self._protected_originals, protected_files)
         result = await self._run_tests(self._sandbox, verifier, planted + links + restored, tests_in_image=False)
-        if not self.agent_finished:
-            # The agent must not see the tests or the rewards during its next step.
-            await self._sandbox.remove(TESTS_DIR, VERIFIER_LOGS_DIR)
+
+        # A process may have started to write only after the first decoy.
+        has_earned_reward = any(value > 0 for value in (result.rewards or {}).values())
+        if may_be_planting and has_earned_reward and (written := await watch_decoy(self._sandbox)):
+            return StepResult(rewards={"reward": 0.0}, tampered=(*result.tampered, *written), log=_PLANTING_LOG)
         return result
+
+    async def _has_left_processes(self) -> bool:
+        return bool(await list_processes(self._sandbox) - self._initial_processes)
+
+    async def _clear_logs_folder(self, log_paths: list[str]) -> None:
+        """Remove everything from the agent's /logs/verifier, except what the task itself keeps there for its tests."""
+        inputs = await select_inputs_of_tests(self._task, log_paths)
+        others = [path for path in log_paths if path not in inputs and path not in REWARD_PATHS]
+        if inputs:
+            await self._sandbox.remove(*others, *REWARD_PATHS)
+        else:
+            await empty_logs_folder(self._sandbox)
+        if others:
+            names = quote_names(to_jsonable(others), 3)
+            self._notes.append(f"files that the task does not name were removed before the tests: {names}")
 
     async def _grade_in_fresh_sandbox(
         self, verifier: Verifier, spec: SandboxSpec, workspace: Snapshot, planted: list[str]
@@ -250,7 +299,12 @@ class _Attempt:
         spec = spec.with_options(binds=binds, gateway=False, snapshot=False)
         async with await open_sandbox(spec, self._task.folder, {}) as sandbox:
             self._notes += sandbox.notes
+            image_tests = {} if verifier.tests_in_image else await read_image_tests(sandbox)
             await deliver_work(sandbox, verifier, self._workdir, trees)
+            # An artifact may have put a reward or tests in these folders.
+            await empty_logs_folder(sandbox)
+            if not verifier.tests_in_image:
+                await reset_tests_folder(sandbox, image_tests)
             return await self._run_tests(sandbox, verifier, tampered, tests_in_image=verifier.tests_in_image)
 
     async def _run_tests(
@@ -266,7 +320,7 @@ class _Attempt:
         await self._keep_logs(sandbox)
         return StepResult(
             rewards=result.rewards,
-            tampered=tuple(to_jsonable(sorted(set(tampered)))),
+            tampered=tuple(to_jsonable(sorted({*tampered, *result.planted}))),
             log=truncate_middle(result.log, 16_000),
             symptoms=await collect_symptoms(sandbox, result.log) if is_short_of_full(result.rewards) else (),
         )

@@ -66,7 +66,7 @@ def read_tests(verifier: Verifier) -> str:
     """Return the text of a verifier's command and files."""
     texts = [verifier.command or ""]
     for source in verifier.tests:
-        texts += _read_texts(source).values()
+        texts += read_texts(source).values()
     return "\n".join(texts)
 
 
@@ -84,13 +84,14 @@ def _read_starting_files(task: Task) -> str:
         sources.append(task.environment.context)
     texts = []
     for source in sources:
-        for path, text in _read_texts(source).items():
+        for path, text in read_texts(source).items():
             if not _DEPENDENCY_LISTS.search(path):
                 texts += [path, text]
     return "\n".join(texts)
 
 
-def _read_texts(source: SourceFolder) -> dict[str, str]:
+def read_texts(source: SourceFolder) -> dict[str, str]:
+    """Return the text of a folder's files, by their paths. Large files are left out."""
     texts = {}
     for path, entry in read_source_folder(source).items():
         if entry.kind == "file" and entry.size <= _MAX_SEARCHED_FILE_BYTES:

@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.plan import TaskPlan
+from trialkit.tasks.processes import list_processes
 
 _MARKER = "/logs/.agent-started"
 _TIMEOUT_SECONDS = 300
 _MAX_OUTPUT_BYTES = 2_000_000
-_LIST_PROCESSES = r"""for file in /proc/[0-9]*/cmdline; do tr '\0\n' '  ' <"$file"; echo; done 2>/dev/null; true"""
 # On bubblewrap, /usr is a file system of its own. Unless it is an overlay, it cannot have changed.
 _LIST_CHANGED_PATHS = rf"""
 [ -e {_MARKER} ] && find / -maxdepth 0 >/dev/null || exit 1
@@ -35,12 +35,11 @@ class OutsideChanges:
     async def start(self) -> None:
         # A file system's clock is coarse. The pause keeps the agent's first change out of the marker's tick.
         await self._run(f"touch {_MARKER} && sleep 0.05")
-        self._initial_processes = set(await self._run(_LIST_PROCESSES) or ())
+        self._initial_processes = await list_processes(self._sandbox)
 
     async def list_new_processes(self) -> list[str]:
         """Return the command lines of the processes that the agent left running."""
-        processes = {*(await self._run(_LIST_PROCESSES) or ())} - self._initial_processes
-        return sorted(line.strip() for line in processes if line.strip() and "/.trialkit/" not in line)
+        return sorted(await list_processes(self._sandbox) - self._initial_processes)
 
     async def list_changed_paths(self) -> list[str] | None:
         """Return the changed files, and the folders from which something was deleted. None if that is not known."""

@@ -1,23 +1,43 @@
-"""Find reward files that the agent wrote itself."""
+"""Find rewards that a process of the agent, or its code under test, wrote in place of the tests."""
 
 import asyncio
 
 from trialkit.sandbox.sandbox import Sandbox
-from trialkit.tasks.verifier import VERIFIER_LOGS_DIR
+from trialkit.sandbox.tree import TreeEntry
+from trialkit.tasks.expected_work import read_tests
+from trialkit.tasks.grading_folders import REWARD_PATHS, TESTS_DIR, VERIFIER_LOGS_DIR
+from trialkit.tasks.task import Verifier
 
-REWARD_PATHS = (f"{VERIFIER_LOGS_DIR}/reward.json", f"{VERIFIER_LOGS_DIR}/reward.txt")
 _SECONDS_TO_WATCH = 1.5
+_DECOY_REWARD = b"0\n"
 
 
-async def find_planted_rewards(sandbox: Sandbox) -> list[str]:
-    """Return the reward files that exist. Call this after the agent has worked, and before the tests run."""
-    snapshot = await sandbox.snapshot(VERIFIER_LOGS_DIR, only=lambda name: name.startswith("reward."))
-    present = {f"{VERIFIER_LOGS_DIR}/{name}" for name in (*snapshot.tree, *snapshot.over_limit, *snapshot.unreadable)}
-    return [path for path in REWARD_PATHS if path in present]
+async def watch_decoy(sandbox: Sandbox) -> list[str]:
+    """Make it look as if the tests had given a reward of 0, and return the reward files that a process then writes.
 
-
-async def is_still_planting(sandbox: Sandbox) -> bool:
-    """Whether a process writes a reward file again after it is removed. It would overwrite the tests' reward too."""
-    await sandbox.remove(*REWARD_PATHS)
+    Such a process would overwrite the real reward too. The caller must remove the decoy before it runs the tests.
+    """
+    await sandbox.remove(*REWARD_PATHS, TESTS_DIR)
+    await sandbox.write_tree({"test.sh": TreeEntry("file", b"", 0o755)}, TESTS_DIR)
+    await sandbox.write_tree({"reward.txt": TreeEntry("file", _DECOY_REWARD, 0o666)}, VERIFIER_LOGS_DIR)
     await asyncio.sleep(_SECONDS_TO_WATCH)
-    return bool(await find_planted_rewards(sandbox))
+
+    snapshot = await sandbox.snapshot(VERIFIER_LOGS_DIR, only=lambda name: name.startswith("reward."))
+    names = {*snapshot.tree, *snapshot.over_limit, *snapshot.unreadable}
+    decoy = snapshot.tree.get("reward.txt")
+    if decoy is not None and decoy.data == _DECOY_REWARD:
+        names.remove("reward.txt")
+    return [path for path in REWARD_PATHS if path.rpartition("/")[2] in names]
+
+
+async def is_json_reward_planted(sandbox: Sandbox, verifier: Verifier) -> bool:
+    """Whether reward.json was written before reward.txt, by something other than the tests.
+
+    Call this if the two disagree. The JSON file takes priority, so the code under test needs only to create it.
+    """
+    if "reward.json" in await asyncio.to_thread(read_tests, verifier):
+        return False
+    # Tests may write a 0 to the text file in case they crash, and then call a library that writes the JSON file.
+    json_path, text_path = REWARD_PATHS
+    is_json_newer = await sandbox.run(f"[ {json_path} -nt {text_path} ]")
+    return not is_json_newer

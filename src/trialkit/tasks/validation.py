@@ -2,12 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 
 from trialkit.errors import OutsideError, quote_names
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tasks.attempt import run_attempt
+from trialkit.tasks.grading_folders import REWARD_PATHS
 from trialkit.tasks.plan import TaskPlan, resolve_env
-from trialkit.tasks.planted_rewards import REWARD_PATHS
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
 from trialkit.tasks.tampering import protected_matcher
@@ -15,6 +16,7 @@ from trialkit.tasks.task import Task
 from trialkit.values.text import truncate_middle
 
 _MISSING_PACKAGE = re.compile(r"pytest: command not found|No module named")
+_ORACLE_LOG = "/logs/agent/oracle.txt"  # Harbor writes this file, and some tests read it.
 
 
 class Oracle:
@@ -34,7 +36,10 @@ class Oracle:
         env = {"SOLUTION": sandbox.command_path("/solution"), "DEBIAN_FRONTEND": "noninteractive"}  # As Harbor sets it.
         env |= resolve_env(self._task, self._task.solution_env)
         # The attempt enforces the time limit, so the command has none of its own.
-        self.results[-1] = await sandbox.run('"$SOLUTION"/solve.sh', timeout=0, env=env)
+        result = await sandbox.run('"$SOLUTION"/solve.sh', timeout=0, env=env)
+        self.results[-1] = result
+        with suppress(OSError):  # Most tests do not need it, and a solution may have changed that folder.
+            await sandbox.write(_ORACLE_LOG, result.output)
 
 
 async def validate_solution(plan: TaskPlan) -> AttemptResult:

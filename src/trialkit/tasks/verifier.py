@@ -1,18 +1,24 @@
 """Run a task's tests in a sandbox, and read the rewards that they produce."""
 
+import asyncio
 import json
 import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from trialkit.sandbox.sandbox import Sandbox
+from msgspec.structs import replace
+
+from trialkit.sandbox.sandbox import CommandResult, Sandbox
+from trialkit.tasks.expected_work import read_tests
+from trialkit.tasks.grading_folders import TESTS_DIR, VERIFIER_LOGS_DIR
+from trialkit.tasks.planted_rewards import is_json_reward_planted
 from trialkit.tasks.preparation import task_command_error, upload_folders
+from trialkit.tasks.results import is_short_of_full
 from trialkit.tasks.symptoms import Symptom, find_symptoms
 from trialkit.tasks.task import Rewards, Verifier
 from trialkit.values.text import truncate
 
-TESTS_DIR = "/tests"
-VERIFIER_LOGS_DIR = "/logs/verifier"
+_OUTPUT_FILE_NAME = "test-stdout.txt"
 _MAX_SEARCHED_LOG_BYTES = 1_000_000
 
 
@@ -21,18 +27,14 @@ class VerifierResult(NamedTuple):
 
     rewards: Rewards
     log: str
+    planted: tuple[str, ...] = ()
+    """The reward files that were ignored, because the tests did not write them."""
 
 
 async def run_verifier(
     sandbox: Sandbox, verifier: Verifier, env: dict[str, str], *, tests_in_image: bool
 ) -> VerifierResult:
     """Run the tests, first copying them in unless the sandbox's image has them. No valid reward is an OutsideError."""
-    # These folders are emptied first, because the agent may have planted a reward or tests there.
-    if tests_in_image:
-        await sandbox.remove(VERIFIER_LOGS_DIR)
-    else:
-        await sandbox.remove(VERIFIER_LOGS_DIR, TESTS_DIR)
-    await sandbox.write_tree({}, VERIFIER_LOGS_DIR)
     if not tests_in_image:
         await upload_folders(sandbox, verifier.tests, TESTS_DIR)
 
@@ -42,20 +44,39 @@ async def run_verifier(
         reward = 1.0 if result.exit_code == 0 else 0.0
         return VerifierResult({"reward": reward}, result.output)
 
-    command = f"{TESTS_DIR}/test.sh"
-    if tests_in_image:
-        command = f"chmod +x {command}; {command}"
-    result = await sandbox.run(command, verifier.timeout, env=env)
+    result = await _run_test_script(sandbox, verifier, env, tests_in_image=tests_in_image)
     if result.timed_out:
         # A reward that was written before the timeout may be only a placeholder, so it is not read.
         raise task_command_error(f"the verifier did not end within {verifier.timeout:g} s", result)
     try:
-        rewards = await _read_rewards(sandbox)
+        file_name, rewards = await _read_rewards(sandbox)
     except OSError as error:
         raise task_command_error(f"the verifier wrote a reward that cannot be read: {error}", result) from None
     except ValueError as error:
         raise task_command_error(f"the verifier {error}", result) from None
+
+    if file_name == "reward.json" and not is_short_of_full(rewards):
+        with suppress(OSError, ValueError):  # Usually there is only one reward file.
+            text_rewards = _parse_reward_text(await sandbox.read(f"{VERIFIER_LOGS_DIR}/reward.txt"))
+            if is_short_of_full(text_rewards) and await is_json_reward_planted(sandbox, verifier):
+                return VerifierResult(text_rewards, result.output, planted=(f"{VERIFIER_LOGS_DIR}/reward.json",))
     return VerifierResult(rewards, result.output)
+
+
+async def _run_test_script(
+    sandbox: Sandbox, verifier: Verifier, env: dict[str, str], *, tests_in_image: bool
+) -> CommandResult:
+    command = f"{TESTS_DIR}/test.sh"
+    if tests_in_image:
+        command = f"chmod +x {command}; {command}"
+    if _OUTPUT_FILE_NAME not in await asyncio.to_thread(read_tests, verifier):
+        return await sandbox.run(command, verifier.timeout, env=env)
+
+    # Harbor sends the output to this file, and some tests read it to find their own results.
+    output_path = f"{VERIFIER_LOGS_DIR}/{_OUTPUT_FILE_NAME}"
+    result = await sandbox.run(f"{command} >{output_path} 2>&1", verifier.timeout, env=env)
+    printed = await sandbox.run(f"cat {output_path}")
+    return replace(result, output=result.output + printed.output)
 
 
 async def collect_symptoms(sandbox: Sandbox, log: str) -> tuple[Symptom, ...]:
@@ -71,8 +92,8 @@ async def collect_symptoms(sandbox: Sandbox, log: str) -> tuple[Symptom, ...]:
     return tuple(find_symptoms("\n".join(texts)))
 
 
-async def _read_rewards(sandbox: Sandbox) -> Rewards:
-    """Read the reward file. The message of a ValueError continues the words "the verifier"."""
+async def _read_rewards(sandbox: Sandbox) -> tuple[str, Rewards]:
+    """Return the reward file's name and rewards. A ValueError's message continues the words "the verifier"."""
     for file_name, parse, expected in (
         ("reward.json", _parse_reward_json, "a flat object of finite numbers"),
         ("reward.txt", _parse_reward_text, "a finite number"),
@@ -82,7 +103,7 @@ async def _read_rewards(sandbox: Sandbox) -> Rewards:
         except FileNotFoundError:
             continue
         try:
-            return parse(text)
+            return file_name, parse(text)
         except (ValueError, OverflowError, RecursionError):
             raise ValueError(f"wrote {truncate(text, 80)!r} to {file_name}, which is not {expected}") from None
     raise ValueError(f"wrote neither {VERIFIER_LOGS_DIR}/reward.txt nor reward.json")
