@@ -34,7 +34,7 @@ _KEY_TYPES: dict[str, tuple[type, ...]] = {
 }
 _NO_EFFECT = ("description", "outputPath", "sharing", "writeLatestResults", "author", "name", "version")
 _UNSUPPORTED = ("redteam", "plugins", "strategies", "extensions", "derivedMetrics", "nunjucksFilters", "tracing")
-_MISPLACED_KEYS = ("assert", "asserts", "assertions", "vars", "threshold", "options", "defaults", "cases", "testCases")
+_MISPLACED_KEYS = ("assert", "asserts", "assertions", "cases", "testCases")
 """promptfoo ignores these at the top level, so the checks that their author meant would not run."""
 
 _RUN_OPTIONS = ("repeat", "maxConcurrency", "delay", "timeoutMs")
@@ -43,6 +43,7 @@ _OPTIONS_WITH_NO_EFFECT = (
     *("table", "tableCellMaxLength", "write", "share", "noShare", "watch", "interactiveProviders"),
 )
 _RUN_OPTION_VARIABLES = {"PROMPTFOO_DELAY_MS": "delay", "PROMPTFOO_EVAL_TIMEOUT_MS": "timeoutMs"}
+_UNSUPPORTED_EVALUATE_OPTIONS = ("maxEvalTimeMs", "generateSuggestions", "suggestionsCount", "filterRange", "isRedteam")
 _UNSUPPORTED_SWITCHES = (
     "PROMPTFOO_DISABLE_JSON_AUTOESCAPE",
     "PROMPTFOO_DISABLE_MULTIMEDIA_AS_BASE64",
@@ -101,7 +102,11 @@ def read_run_options(config: ConfigDict, context: LoadContext) -> RunOptions:
         for key, value in options.items():
             if key in _RUN_OPTIONS:
                 numbers[key] = _read_number(value, key, options.position_of(key), context)
-            elif value and key not in _OPTIONS_WITH_NO_EFFECT and (section, key) != ("commandLineOptions", "grader"):
+            elif not value or key in _OPTIONS_WITH_NO_EFFECT or (section, key) == ("commandLineOptions", "grader"):
+                continue
+            elif section == "evaluateOptions" and key not in _UNSUPPORTED_EVALUATE_OPTIONS:
+                context.problems.warn_of_ignored_key(options, key, _RUN_OPTIONS, section)
+            else:
                 advice = did_you_mean(key, _RUN_OPTIONS).strip()
                 context.problems.unsupported(options.position_of(key), f'"{key}" in {section}', advice)
 
@@ -134,6 +139,12 @@ def _find_anchored_sections(config: ConfigDict, anchor_lines: list[int]) -> Iter
         yield from [key for start, key in starts if start <= line][-1:]
 
 
+def _holds_assertions(value: Any) -> bool:
+    """Whether this is a test or a list of tests, with assertions."""
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, dict) and not item.keys().isdisjoint(["assert", "assertions"]) for item in items)
+
+
 def _check_keys(config: ConfigDict, shared_sections: set[str], problems: Problems) -> None:
     """`shared_sections` hold what anchors and `$ref` use elsewhere, so they may have any name."""
     problems.drop_wrong_types(config, _KEY_TYPES)
@@ -144,11 +155,11 @@ def _check_keys(config: ConfigDict, shared_sections: set[str], problems: Problem
                 problems.unsupported(config.position_of(key), f'"{key}"')
         elif key in _KEY_TYPES or key in _NO_EFFECT or key in shared_sections or key.startswith(("$", "x-")):
             continue
-        elif suggestion := suggest_key(key, _KEY_TYPES):
+        elif suggestion := suggest_key(key, _KEY_TYPES.keys() - {"defaultTest"}):  # "defaults" is often only a note.
             problems.unsupported(config.position_of(key), f'"{key}"', suggestion)
-        elif key in _MISPLACED_KEYS:
+        elif key in _MISPLACED_KEYS or _holds_assertions(value):
             problems.unsupported(config.position_of(key), f'"{key}" at the top level', 'Use "tests" or "defaultTest"')
         else:
-            problems.warn_of_ignored_key(config, key, (), "a config")
+            problems.warn_of_ignored_key(config, key, ["defaultTest"], "a config")
     if "providers" in config and "targets" in config:
         problems.add(config.position_of("targets"), '"targets" is another name for "providers". Give only one')

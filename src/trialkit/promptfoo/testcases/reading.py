@@ -36,8 +36,10 @@ _KEY_TYPES: dict[str, tuple[type, ...]] = {
 }
 _NOTES = ("id", "name", "label", "tags", "comment", "notes")
 """Keys that people add to a test for their own use. promptfoo ignores them too."""
-_MISPLACED_KEYS = ("assertions", "expected", "__expected", "transform", "type", "value", "tests")
+_MISPLACED_KEYS = ("assertions", "__expected", "transform", "tests")
 """promptfoo ignores these in a test, which then passes without the check that its author meant."""
+_EXPECTED_VALUE_KEYS = ("expected", "type", "value")
+"""Beside assertions, these are notes. Without any, they are meant as the check."""
 
 
 def read_tests(written: Any, position: Position, context: LoadContext) -> list[ConfigDict]:
@@ -84,9 +86,10 @@ def _report_unknown_key(test: ConfigDict, key: str, context: LoadContext) -> Non
         return
     suggestion = suggest_key(key, _KEY_TYPES)
     has_content = not test.keys().isdisjoint(("vars", "assert"))
+    is_misplaced = key in _MISPLACED_KEYS or (key in _EXPECTED_VALUE_KEYS and not test.get("assert"))
     if key == "assertScoringFunction":
         context.problems.unsupported(test.position_of(key), f'"{key}"', 'Use "threshold" and "weight"')
-    elif suggestion or key in _MISPLACED_KEYS or not has_content:
+    elif suggestion or is_misplaced or not has_content:
         advice = suggestion or 'Variables go under "vars", and checks under "assert"'
         context.problems.unsupported(test.position_of(key), f'"{key}" in a test', advice)
     else:
