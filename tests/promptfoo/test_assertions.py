@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.in_process import call, trials_of
-from support.provider import Say
+from support.provider import Raw, Say
 
 from trialkit.errors import LoadError
 from trialkit.evals.loading import load_evals
@@ -24,6 +24,8 @@ def write_config(folder, assertion, provider="echo"):
         ("{type: moderation}", 'the assertion type "moderation" is not supported'),
         ("{type: not-contain, value: a}", 'Did you mean "contains"'),
         ("{type: similar, value: a, treshold: 1}", 'Did you mean "threshold"'),
+        ("{type: is-json, schema: {type: object}}", 'Put it under "value"'),
+        ("{type: llm-rubric, value: a, provider: {embedding: 'openai:embedding:a'}}", 'needs an entry "text"'),
         ("{value: a}", 'needs a "type"'),
         ("{type: not-contains}", 'needs a "value"'),
         ("{type: not-equals}", 'needs a "value"'),
@@ -106,3 +108,42 @@ def test_an_unreadable_judge_gives_no_verdict_under_not(project, provider, reply
 def test_an_assertion_that_checked_nothing_gives_no_verdict(configs, assertion, message):
     test = {"vars": {"prompt": '{"pass": true}', "blank": ""}, "assert": [assertion]}
     assert message in json.dumps(configs.answer({"tests": [test]}, code=3))
+
+
+def reply_with(provider, body):
+    provider.answer = lambda seen: Raw(json.dumps(body).encode())
+
+
+def chat_reply(**message):
+    choice = {"message": {"role": "assistant", "content": None} | message, "finish_reason": "stop"}
+    return {"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
+
+
+@pytest.mark.parametrize(("options", "code"), [("", 1), (", transform: output.length", 0)])
+def test_a_refusal_that_the_api_reports_counts_until_the_output_is_transformed(project, provider, options, code):
+    reply_with(provider, chat_reply(refusal="No."))
+    write_config(project.root, f"{{type: not-is-refusal{options}}}", "'openai:gpt-4o-mini'")
+    call(project, "run", "promptfooconfig.yaml", code=code)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "code"),
+    [("find", '{"city": "Oslo"}', 0), ("find", "{}", 1), ("find", "{", 1), ("other", '{"city": "Oslo"}', 1)],
+)
+def test_a_tool_call_must_fit_a_tool_of_the_provider(project, provider, name, arguments, code):
+    tool_call = {"id": "1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    reply_with(provider, chat_reply(tool_calls=[tool_call]))
+    tool = {"type": "function", "function": {"name": "find", "parameters": {"type": "object", "required": ["city"]}}}
+    model = {"id": "openai:gpt-4o-mini", "config": {"tools": [tool]}}
+    write_config(project.root, "{type: is-valid-openai-tools-call}", json.dumps(model))
+    call(project, "run", "promptfooconfig.yaml", code=code)
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_the_default_judge_from_anthropic_gives_its_verdict_through_a_tool(project, provider, passes):
+    block = {"type": "tool_use", "id": "1", "name": "grade_output", "input": {"pass": passes, "score": 1}}
+    reply_with(provider, {"content": [block], "usage": {"input_tokens": 1, "output_tokens": 1}})
+    file = write_config(project.root, "{type: llm-rubric, value: Is polite}")
+    file.write_text(file.read_text() + "env: {OPENAI_API_KEY: '', ANTHROPIC_API_KEY: dummy-anthropic}")
+    call(project, "run", "promptfooconfig.yaml", code=0 if passes else 1)
+    assert provider.requests[0].body["tool_choice"] == {"type": "tool", "name": "grade_output"}

@@ -55,6 +55,10 @@ def test_run_options_may_come_from_promptfoos_variables(configs):
     [
         ({"test": []}, 'Did you mean "tests"'),
         ({"assert": []}, "at the top level"),
+        ({"defaults": {"assert": [{"type": "is-json"}]}}, "at the top level"),
+        ({"tests": [{"vars": {}, "expected": "a"}]}, '"expected" in a test is not supported'),
+        ({"evaluateOptions": {"maxEvalTimeMs": 5}}, '"maxEvalTimeMs" in evaluateOptions is not supported'),
+        ({"providers": ["exec:./absent.sh"]}, 'the program "./absent.sh" was not found'),
         ({"providers": []}, 'needs "providers"'),
         ({"tests": 3}, '"tests" must be a list'),
         ({"tests": [{"question": "a"}]}, 'Variables go under "vars"'),
@@ -97,6 +101,10 @@ def test_keys_that_cannot_change_a_result_are_accepted_quietly(configs):
 @pytest.mark.parametrize(
     ("config", "warning"),
     [
+        ({"threshold": 0.8}, '"threshold" in a config has no effect'),
+        ({"evaluateOptions": {"retries": 2}}, '"retries" in evaluateOptions has no effect'),
+        ({"tests": [{"expected": "a", "assert": [{"type": "is-json"}]}]}, '"expected" in a test has no effect'),
+        ({"tests": [{"assert": [{"type": "is-json", "reason": "a"}]}]}, '"reason" in an assertion has no effect'),
         ({"passRate": 1}, '"passRate" in a config has no effect'),
         ({"providers": [{"id": "openai:gpt-4o", "config": {"maxTokens": 5}}]}, 'Did you mean "max_tokens"'),
         ({"providers": [{"id": "openai:gpt-5", "config": {"temperature": 1}}]}, "so it is not sent"),

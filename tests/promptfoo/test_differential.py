@@ -15,7 +15,7 @@ from support.provider import Fail, Raw, Say
 ROOT = Path(__file__).parents[2]
 CONFIGS = Path(__file__).with_name("configs")
 COMPARED_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key", "x-word")
-KEYS = ("OPENAI", "ANTHROPIC", "GOOGLE", "GROQ", "MISTRAL", "AZURE")
+KEYS = ("OPENAI", "ANTHROPIC", "GOOGLE", "GROQ", "MISTRAL", "AZURE", "DEEPSEEK", "TOGETHER", "CEREBRAS", "LITELLM")
 
 
 def strings_in(data):

@@ -75,6 +75,8 @@ class Answerer:
         context = {"vars": call.vars, "prompt": {"raw": call.prompt_template, "label": call.prompt_label}}
         if self._target.transform:
             response = replace(response, output=await self._target.transform.apply(response.output, context))
+        if self._target.transform or test.transform:
+            response = replace(response, is_refusal=False)
         output = response.output
         if test.transform:
             output = await test.transform.apply(output, context | {"metadata": response.metadata})

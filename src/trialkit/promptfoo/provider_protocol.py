@@ -31,6 +31,8 @@ class ProviderResponse(Record):
     """With promptfoo's keys: "prompt", "completion" and "total"."""
     cached: bool = False
     finish_reason: str | None = None
+    is_refusal: bool = False
+    """Whether the API marked the output as a refusal. False once a transform has changed the output."""
     log_probs: list[float] | None = None
     metadata: dict[str, Any] = {}
 

@@ -119,3 +119,18 @@ def test_a_script_never_gets_another_folders_module(configs, monkeypatch, module
         assert new["output"] == "new"
     else:
         assert f'both import as "{module}"' in new["error"]
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "text"),
+    [
+        ("print(sys.argv[1], json.loads(sys.argv[2])['config']['a'], json.loads(sys.argv[3])['vars'])", 0, "$(a) 1 {"),
+        ("print('half an answer'); sys.exit(4)", 3, "ended with status 4"),
+        ("print('no model', file=sys.stderr)", 3, "printed only an error: no model"),
+    ],
+)
+def test_a_command_answers_with_what_it_prints(configs, source, code, text):
+    configs.write("app.py", f"import json, sys\n{source}")
+    written = {"id": f'exec:"{sys.executable}" app.py', "config": {"a": 1}}
+    trials = configs.answer({"providers": [written], "tests": [{"vars": {"prompt": "$(a)"}}]}, code=code)
+    assert text in json.dumps(trials)

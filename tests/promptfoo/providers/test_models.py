@@ -100,3 +100,11 @@ def test_calls_are_retried_priced_and_cached(configs, provider):
 def test_no_answer_cannot_pass_a_negated_assertion(configs, provider, id, reply):
     provider.answer = lambda seen: reply
     assert ask(configs, provider, id, code=3)["status"] == "errored"
+
+
+def test_a_key_in_the_config_is_preferred_to_one_under_another_name_in_the_environment(configs, provider, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "dummy-from-the-shell")
+    provider.script(Raw(b'{"candidates": [{"content": {"parts": [{"text": "ok"}]}, "finishReason": "STOP"}]}'))
+    written = {"id": "google:gemini-2.5-flash", "config": {"apiBaseUrl": provider.url}}
+    configs.answer({"providers": [written], "prompts": ["hi"], "env": {"GEMINI_API_KEY": "dummy-from-the-config"}})
+    assert provider.requests[0].headers["x-goog-api-key"] == "dummy-from-the-config"

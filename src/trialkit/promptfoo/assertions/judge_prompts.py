@@ -41,6 +41,20 @@ CLOSED_QA = _chat(
     "<criterion>\n{{ criteria }}\n</criterion>",
 )
 
+EVALUATION_STEPS = _chat(
+    "Plan how to check any text against a criterion, in three or four short steps. Answer with one JSON object on one "
+    'line, and nothing else. Its only key is "steps" (a list of texts).',
+    "<criterion>\n{{ criteria }}\n</criterion>",
+)
+
+SCORE_BY_STEPS = _chat(
+    "Score how well a response to a prompt meets a criterion, by following the steps. Answer with one JSON object on "
+    'one line, and nothing else. Its keys are "reason" (a sentence or two on what you found) and "score" (a whole '
+    "number from 0 for not at all, to {{ maxScore }} for fully).",
+    "<criterion>\n{{ criteria }}\n</criterion>\n<steps>\n- {{ steps }}\n</steps>\n"
+    "<prompt>\n{{ input }}\n</prompt>\n<response>\n{{ output }}\n</response>",
+)
+
 QUESTION_FOR_ANSWER = _chat(
     "Write the question to which this answer is most likely the reply. Give the question alone.",
     "<answer>\n{{ answer }}\n</answer>",

@@ -17,7 +17,9 @@ from trialkit.promptfoo.assertions.values import Template, is_constant, load_val
 from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict
+from trialkit.promptfoo.problems import suggest_key
 from trialkit.promptfoo.provider_protocol import EmbeddingProvider
+from trialkit.promptfoo.providers.default_graders import choose_default_graders
 from trialkit.promptfoo.providers.loading import load_grader
 from trialkit.promptfoo.scripts.javascript import require_node
 from trialkit.promptfoo.scripts.loading import Script, find_interpreter
@@ -31,6 +33,8 @@ _SHARED_KEYS = {"type", "threshold", "weight", "metric", "config", *_NOTES}
 _SET_KEYS = {"assert", *_SHARED_KEYS}
 _ASSERTION_KEYS = {"value", "provider", "rubricPrompt", "transform", "contextTransform", "normalizeUnicode"}
 _ASSERTION_KEYS |= _SHARED_KEYS
+_MISPLACED_KEYS = {"schema": 'Put it under "value"', "assert": 'Use the type "assert-set"'}
+"""promptfoo ignores these in an assertion, which then passes without the check that its author meant."""
 _GRADING_OPTIONS = ("provider", "rubricPrompt", "factuality")
 _ENVIRONMENT_VARIABLE = re.compile(r"\benv\.(\w+)")
 
@@ -98,7 +102,7 @@ def _load_set(owner: ConfigDict, test: ConfigDict, context: LoadContext) -> Asse
             if assertion:
                 members.append(assertion)
         elif isinstance(written.get("assert"), list) and written["assert"]:
-            context.problems.check_keys(written, _SET_KEYS, "an assert-set")
+            _check_keys(written, _SET_KEYS, "an assert-set", context)
             members.append(_load_set(written, test, context))
         else:
             context.problems.add(written.position, 'an assert-set needs a list of assertions under "assert"')
@@ -111,7 +115,7 @@ def _load_assertion(written: ConfigDict, test: ConfigDict, context: LoadContext)
         advice = did_you_mean(name, ASSERTION_TYPES).strip()
         context.problems.unsupported(written.position_of("type"), f'the assertion type "{written["type"]}"', advice)
         return None
-    context.problems.check_keys(written, _ASSERTION_KEYS, "an assertion")
+    _check_keys(written, _ASSERTION_KEYS, "an assertion", context)
     _check_numbers(written, context)
     _check_requirements(written, name, test, context)
 
@@ -128,6 +132,15 @@ def _load_assertion(written: ConfigDict, test: ConfigDict, context: LoadContext)
         interpreter=find_interpreter(written.position, context) if name == "python" else "",
     )
     return _add_graders(assertion, test["options"], context)
+
+
+def _check_keys(written: ConfigDict, known: set[str], owner: str, context: LoadContext) -> None:
+    """Refuse a key that is a misspelt or misplaced part of the check, and warn of other unknown keys."""
+    for key in written.keys() - known:
+        if advice := _MISPLACED_KEYS.get(key) or suggest_key(key, known - _NOTES):
+            context.problems.unsupported(written.position_of(key), f'"{key}" in {owner}', advice)
+        else:
+            context.problems.warn_of_ignored_key(written, key, (), owner)
 
 
 def _load_checked_value(written: ConfigDict, name: str, context: LoadContext) -> Any:
@@ -168,14 +181,18 @@ def _add_graders(assertion: Assertion, options: ConfigDict, context: LoadContext
 
     if assertion_type.judge_steps:
         source = written if written.get("rubricPrompt") else options
+        rubric_prompt = source.get("rubricPrompt")
+        if assertion_type.step_names:  # Any other form is meant for the test's other assertions.
+            by_step = rubric_prompt if isinstance(rubric_prompt, dict) else {}
+            rubric_prompt = [by_step.get(name, "") for name in assertion_type.step_names]
         prompts = load_rubric_prompts(
-            source.get("rubricPrompt"), assertion_type.judge_steps, source.position_of("rubricPrompt"), context
+            rubric_prompt, assertion_type.judge_steps, source.position_of("rubricPrompt"), context
         )
         judge = load_grader(provider, position, context)
         assertion = replace(assertion, judge=judge, rubric_prompts=prompts)
         # promptfoo turns on JSON mode only for the judge that it chose itself.
-        if assertion.type == "llm-rubric" and not provider and judge and judge.id.startswith("openai:"):
-            assertion = replace(assertion, judge_options={"response_format": {"type": "json_object"}})
+        if assertion.type == "llm-rubric" and not provider:
+            assertion = replace(assertion, judge_options=choose_default_graders(context.env).rubric_options)
     return assertion
 
 

@@ -3,7 +3,17 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from trialkit.promptfoo.assertions import custom_code, embeddings, judges, responses, retrieval, schemas, text
+from trialkit.promptfoo.assertions import (
+    custom_code,
+    embeddings,
+    judges,
+    refusals,
+    responses,
+    retrieval,
+    schemas,
+    text,
+    tool_calls,
+)
 from trialkit.promptfoo.assertions.check import Check
 from trialkit.promptfoo.assertions.results import Result
 
@@ -20,6 +30,8 @@ class AssertionType(NamedTuple):
     """Converts the assertion's value into the form that `run` takes. Raises ValueError if it cannot."""
     judge_steps: int = 0
     """How many different prompts it sends to a judge."""
+    step_names: tuple[str, ...] = ()
+    """The keys of its `rubricPrompt`, if that is a mapping with a prompt for each step."""
     needs_embeddings: bool = False
     runs_code: bool = False
     """Whether the value is the check itself. For other types, a script only computes the expected value."""
@@ -42,6 +54,8 @@ ASSERTION_TYPES = {
     "word-count": AssertionType(text.word_count, text.read_word_range),
     "is-json": AssertionType(schemas.is_json, schemas.read_schema),
     "contains-json": AssertionType(schemas.contains_json, schemas.read_schema),
+    "is-refusal": AssertionType(refusals.is_refusal),
+    "is-valid-openai-tools-call": AssertionType(tool_calls.is_valid_tools_call),
     "javascript": AssertionType(custom_code.javascript, text.read_nonempty_text, runs_code=True),
     "python": AssertionType(custom_code.python, text.read_nonempty_text, runs_code=True),
     "latency": AssertionType(responses.latency),
@@ -51,6 +65,7 @@ ASSERTION_TYPES = {
     "factuality": _FACTUALITY,
     "model-graded-factuality": _FACTUALITY,
     "model-graded-closedqa": AssertionType(judges.closed_qa, text.read_text, judge_steps=1),
+    "g-eval": AssertionType(judges.g_eval, embeddings.read_texts, judge_steps=2, step_names=("steps", "evaluate")),
     "similar": _SIMILAR,
     "similar:cosine": _SIMILAR,
     "similar:dot": _SIMILAR,

@@ -46,7 +46,7 @@ def is_json(check: Check) -> Result:
         data = parse_json(check.text)
     except ValueError:
         return check.expect(False, expectation)
-    violation = _find_violation(data, check.value)
+    violation = find_violation(data, check.value)
     return check.expect(not violation, expectation, violation)
 
 
@@ -54,13 +54,13 @@ def contains_json(check: Check) -> Result:
     expectation = "contain a JSON object that fits the schema" if check.value else "contain a JSON object"
     violation = ""
     for data in find_json_objects(check.text):
-        violation = _find_violation(data, check.value)
+        violation = find_violation(data, check.value)
         if not violation:
             return check.expect(True, expectation)
     return check.expect(False, expectation, violation)
 
 
-def _find_violation(data: Any, validator: Any) -> str:
+def find_violation(data: Any, validator: Any) -> str:
     if validator is None:
         return ""
     try:

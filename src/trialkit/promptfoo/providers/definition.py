@@ -43,8 +43,8 @@ class ProviderDefinition:
                 self.context.problems.warn_of_ignored_key(self.config, key, known, f"the config of {self.path}")
 
     def read_env(self, *names: str) -> str:
-        """Return the value of the first of these variables that is set, or else ""."""
-        for name in names:
+        """Return the first of these variables that is set, or else "". The config's `env` is tried first."""
+        for name in sorted(names, key=lambda name: name not in self.context.configured_env):
             if value := self.context.env.get(name, "").strip():
                 return value
         return ""

@@ -16,6 +16,7 @@ from trialkit.promptfoo.environment import extend_env, render_env_in
 from trialkit.promptfoo.js_values import stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.provider_protocol import Provider
+from trialkit.promptfoo.providers.default_graders import choose_default_graders
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.registry import create_provider
 from trialkit.promptfoo.secrets import find_secrets
@@ -33,13 +34,6 @@ _KEY_TYPES: dict[str, tuple[type, ...]] = {
     "delay": (int, float),
 }
 _GRADER_KINDS = {"text", "embedding", "classification", "moderation"}
-_DEFAULT_GRADERS = [
-    (("OPENAI_API_KEY",), "openai:chat:gpt-6-sol", "openai:embedding:text-embedding-3-large"),
-    (("ANTHROPIC_API_KEY",), "anthropic:messages:claude-sonnet-5", "openai:embedding:text-embedding-3-large"),
-    (("GEMINI_API_KEY", "GOOGLE_API_KEY"), "google:gemini-3.8-flash", "google:embedding:gemini-embedding-001"),
-    (("MISTRAL_API_KEY",), "mistral:mistral-large-latest", "mistral:embedding:mistral-embed"),
-]
-"""The variables that hold a key, then the judge and the embedding model. The first row whose key is set applies."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +67,17 @@ def load_targets(written: Any, position: Position, context: LoadContext) -> list
 def load_grader(written: Any, position: Position, context: LoadContext, kind: GraderKind = "text") -> Provider | None:
     """Return the provider for a model-graded assertion, or None after noting a problem.
 
-    `written` is the `provider` of the assertion, or of the test's options. If it is None, or has no provider of this
-    kind, the result is promptfoo's default for the keys in the environment.
+    `written` is the `provider` of the assertion, or of the test's options. If it is None, the result is
+    promptfoo's default for the keys in the environment.
     """
     if isinstance(written, dict) and written and written.keys() <= _GRADER_KINDS:
-        written = written.get(kind)
+        if not written.get(kind):
+            context.problems.add(position, f'the provider needs an entry "{kind}", for an assertion that uses one')
+            return None
+        written = written[kind]
     if isinstance(written, str) and written in context.providers:
         return context.providers[written]
-    written = written or _choose_default_grader(context.env, kind)
+    written = written or getattr(choose_default_graders(context.env), kind)
 
     # Thousands of tests may share one judge.
     key = stringify(written)
@@ -95,15 +92,6 @@ def load_grader(written: Any, position: Position, context: LoadContext, kind: Gr
     grader, files = context.graders[key]
     context.files.update(files)
     return grader
-
-
-def _choose_default_grader(env: dict[str, str], kind: GraderKind) -> str:
-    deployment = env.get("AZURE_OPENAI_DEPLOYMENT_NAME")
-    if kind == "text" and deployment and env.get("AZURE_DEPLOYMENT_NAME") and not env.get("OPENAI_API_KEY"):
-        return f"azure:chat:{deployment}"
-    usable = [row for row in _DEFAULT_GRADERS if any(env.get(variable) for variable in row[0])]
-    _, judge, embedder = (usable or _DEFAULT_GRADERS)[0]
-    return judge if kind == "text" else embedder
 
 
 def _read_if_file(item: Any, position: Position, context: LoadContext) -> list[tuple[Any, Position]]:
@@ -176,6 +164,8 @@ def _shorten_path(path: str) -> str:
     api, _, model = rest.partition(":")
     if prefix == "ollama" and api not in ("chat", "completion", "embedding", "embeddings"):
         return f"ollama:completion:{rest}"
+    if prefix == "litellm" and api == "chat":
+        return f"litellm:{model}"
     if prefix in ("openai", "anthropic", "azure") and api in ("chat", "responses", "completion", "messages") and model:
         return f"{prefix}:{model}"
     return path

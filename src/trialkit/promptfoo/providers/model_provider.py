@@ -20,7 +20,7 @@ from trialkit.records.spans import ModelCallInfo
 from trialkit.values.json_data import WRONG_SHAPE_ERRORS, Json, try_parse_json
 from trialkit.values.text import truncate
 
-_CONNECTION_OPTIONS = {
+CONNECTION_OPTIONS = {
     *("apiKey", "apiKeyEnvar", "apiKeyRequired", "useDefaultApiKey", "apiBaseUrl", "apiHost", "organization"),
     *("headers", "maxRetries", "cost", "inputCost", "outputCost", "basePath"),
 }
@@ -53,7 +53,7 @@ class ModelProvider:
     """Fields that are sent as null if they have no value. All others are then left out."""
 
     def __init__(self, definition: ProviderDefinition, service: Service, model: str) -> None:
-        self.options = _CONNECTION_OPTIONS | self.own_options
+        self.options = self.list_options()
         definition.check_options(self.options)
         config = load_option_files(definition.config, definition.context)
         definition.context.problems.drop_wrong_types(config, _OPTION_TYPES)
@@ -76,6 +76,9 @@ class ModelProvider:
             message = f"{model} does not take this temperature, so it is not sent, here or by promptfoo"
             definition.context.problems.warn(config.position_of("temperature"), message)
 
+    def list_options(self) -> set[str]:
+        return CONNECTION_OPTIONS | self.own_options
+
     def takes_temperature(self) -> bool:
         return True
 
@@ -85,6 +88,10 @@ class ModelProvider:
 
     def read_output(self, reply: Json, config: Json) -> Any:
         """Return the answer as promptfoo gives it to assertions, or None if the reply has none."""
+
+    def is_refusal(self, reply: Json) -> bool:
+        """Return whether the API marks a reply, which has an output, as a refusal."""
+        return False
 
     def build_url(self) -> str:
         return self.base_url + self.wire.path
@@ -112,6 +119,7 @@ class ModelProvider:
             token_usage=_count_tokens(info),
             cached=info.cached,
             finish_reason=info.finish_reason,
+            is_refusal=self.is_refusal(reply),
             log_probs=[token.logprob for token in log_probs] if log_probs else None,
         )
 

@@ -99,10 +99,13 @@ class ChatProvider(OpenAIProvider):
             options |= {"temperature": temperature} if effort == "none" else {"top_p": None}
         return options
 
-    def read_output(self, reply: Json, config: Json) -> Any:
+    def is_refusal(self, reply: Json) -> bool:
         choice = reply["choices"][0]
-        message = choice["message"]
-        if message.get("refusal") or choice.get("finish_reason") == "content_filter":
+        return bool(choice["message"].get("refusal")) or choice.get("finish_reason") == "content_filter"
+
+    def read_output(self, reply: Json, config: Json) -> Any:
+        message = reply["choices"][0]["message"]
+        if self.is_refusal(reply):
             return message.get("refusal") or message.get("content") or "Content filtered by provider"
         output = parse_structured_output(self.read_message(message), config.get("response_format"))
         output = add_thinking(output, message.get("reasoning"), config)

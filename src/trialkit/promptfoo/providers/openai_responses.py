@@ -53,15 +53,21 @@ class ResponsesProvider(OpenAIProvider):
             body["temperature"] = temperature
         return body | (config.get("passthrough") or {})
 
+    def is_refusal(self, reply: Json) -> bool:
+        return bool(_list_refusals(reply))
+
     def read_output(self, reply: Json, config: Json) -> Any:
         if not reply["output"]:
             return None
-        for item in reply["output"]:
-            for part in item.get("content") or ():
-                if part.get("type") == "refusal":
-                    return part["refusal"]
+        if self.is_refusal(reply):
+            return _list_refusals(reply)[0]
         texts = [text for text in map(_describe_item, reply["output"]) if text]
         return parse_structured_output("\n".join(texts), config.get("response_format"))
+
+
+def _list_refusals(reply: Json) -> list[str]:
+    parts = [part for item in reply["output"] for part in item.get("content") or ()]
+    return [part["refusal"] for part in parts if part.get("type") == "refusal"]
 
 
 def _read_input(prompt: str) -> Any:

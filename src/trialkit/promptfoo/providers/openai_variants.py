@@ -9,7 +9,8 @@ from trialkit.models.sending import make_sender
 from trialkit.models.wires.openai_chat import AZURE, OpenAIChat
 from trialkit.promptfoo.provider_protocol import ProviderCall
 from trialkit.promptfoo.providers.chat_prompts import parse_messages
-from trialkit.promptfoo.providers.model_provider import ModelProvider, pick
+from trialkit.promptfoo.providers.definition import ProviderDefinition
+from trialkit.promptfoo.providers.model_provider import CONNECTION_OPTIONS, ModelProvider, Service, pick
 from trialkit.promptfoo.providers.openai import ChatProvider, CompletionProvider, EmbeddingsProvider
 from trialkit.promptfoo.providers.openai_responses import ResponsesProvider
 from trialkit.values.json_data import Json
@@ -21,6 +22,8 @@ _MISTRAL_OPTIONS = (
     *("random_seed", "prompt_mode", "reasoning_effort", "prompt_cache_key", "prediction", "metadata", "guardrails"),
     *("tool_choice", "parallel_tool_calls", "response_format"),
 )
+_PROCESSED_OPTIONS = {"tools", "functions", "response_format", "passthrough", "showThinking", "omitDefaults"}
+"""Options that are templates, or that are not fields of the request."""
 _AZURE_API_VERSION = "2024-12-01-preview"
 _AZURE_REASONING_MODEL = re.compile(r"(^|-)(o[134]|gpt-[5-9])|deepseek[-_]r1|reasoning|thinking", re.IGNORECASE)
 
@@ -50,6 +53,48 @@ class OpenRouterProvider(ChatProvider):
 
     def read_message(self, message: Json) -> Any:
         return message.get("function_call") or message.get("tool_calls") or message.get("content") or ""
+
+
+class DeepSeekProvider(ChatProvider):
+    """DeepSeek has no default limit of tokens, since its models' reasoning counts towards one."""
+
+    def choose_generation_options(self, model: str, call: ProviderCall, config: Json) -> Json:
+        return super().choose_generation_options(model, call, config) | {
+            "max_tokens": self.choose_number(config, "max_tokens", "OPENAI_MAX_TOKENS"),
+            "reasoning_effort": self.render_option("reasoning_effort", call, config),
+        }
+
+
+class LiteLLMProvider(ChatProvider):
+    """A LiteLLM proxy has its own defaults, so promptfoo's are not sent."""
+
+    def build_body(self, call: ProviderCall, config: Json) -> Json:
+        return super().build_body(call, {"omitDefaults": True} | config)
+
+
+class OpenOptionsProvider(ChatProvider):
+    """Together AI and Cerebras are sent every option in the provider's config, whether trialkit knows it or not."""
+
+    def __init__(self, definition: ProviderDefinition, service: Service, model: str) -> None:
+        self._extra_options = definition.config.keys() - CONNECTION_OPTIONS - _PROCESSED_OPTIONS
+        super().__init__(definition, service, model)
+
+    def list_options(self) -> set[str]:
+        return super().list_options() | self._extra_options
+
+    def build_body(self, call: ProviderCall, config: Json) -> Json:
+        passthrough = pick(self.config, *sorted(self._extra_options)) | (config.get("passthrough") or {})
+        return super().build_body(call, config | {"passthrough": passthrough})
+
+
+class CerebrasProvider(OpenOptionsProvider):
+    """Cerebras refuses a request that has both limits of tokens."""
+
+    def build_body(self, call: ProviderCall, config: Json) -> Json:
+        body = super().build_body(call, config)
+        if body.get("max_completion_tokens"):
+            body["max_tokens"] = None
+        return body
 
 
 class MistralProvider(ChatProvider):

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from trialkit.errors import quote_names
 from trialkit.promptfoo.provider_protocol import Provider
 from trialkit.promptfoo.providers import google, ollama, openai, openai_variants
 from trialkit.promptfoo.providers.anthropic import AnthropicProvider
+from trialkit.promptfoo.providers.commands import CommandProvider
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.http import HttpProvider
 from trialkit.promptfoo.providers.model_provider import ModelProvider, Service
@@ -93,6 +93,30 @@ _FAMILIES = {
         Service("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
         {"": openai_variants.OpenRouterProvider},
     ),
+    "deepseek": _Family(
+        Service("deepseek", "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
+        {"": openai_variants.DeepSeekProvider},
+    ),
+    "cerebras": _Family(
+        Service("cerebras", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
+        {"": openai_variants.CerebrasProvider},
+    ),
+    "togetherai": _Family(
+        Service("together", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
+        {
+            "": openai_variants.OpenOptionsProvider,
+            "chat": openai_variants.OpenOptionsProvider,
+            "embedding": openai.EmbeddingsProvider,
+        },
+    ),
+    "litellm": _Family(
+        Service("litellm", "http://localhost:4000", ("LITELLM_API_KEY",), ("LITELLM_API_BASE",)),
+        {
+            "": openai_variants.LiteLLMProvider,
+            "chat": openai_variants.LiteLLMProvider,
+            "embedding": openai.EmbeddingsProvider,
+        },
+    ),
 }
 _FAMILIES["azureopenai"] = _FAMILIES["azure"]
 
@@ -105,6 +129,7 @@ _DEFAULT_MODELS = {
 _OTHER_APIS = re.compile(
     r"openai:(assistant|agents|codex|realtime|live|image|video|moderation|transcription|tts|speech|decisions|chatkit)\b"
     r"|openai:(dall-e|sora|whisper|gpt-image|gpt-realtime|gpt-live|omni-moderation)"
+    r"|(togetherai|litellm):completion:"
     r"|anthropic:(?!messages:|claude-)|anthropic:claude-(agent-sdk|code)"
     r"|google:(?!gemini|gemma|embeddings?:)|google:.*-(image|tts)"
 )
@@ -124,7 +149,9 @@ def create_provider(definition: ProviderDefinition) -> Provider | None:
         return EchoProvider(definition)
     if prefix in ("http", "https"):
         return HttpProvider(definition)
-    if is_script_reference(path) and prefix not in ("exec", "golang", "ruby", "package"):
+    if prefix == "exec":
+        return CommandProvider(definition)
+    if is_script_reference(path) and prefix not in ("golang", "ruby", "package"):
         return load_script_provider(definition)
 
     if prefix in _FAMILIES and not _OTHER_APIS.match(path):
@@ -136,7 +163,9 @@ def create_provider(definition: ProviderDefinition) -> Provider | None:
 
     advice = ""
     if prefix not in _FAMILIES:
-        advice = f"The providers are {quote_names([*_FAMILIES, 'http', 'echo'])}, and Python and JavaScript files"
+        advice = (
+            f"The providers are {quote_names([*_FAMILIES, 'http', 'exec', 'echo'])}, and Python and JavaScript files"
+        )
     definition.context.problems.unsupported(definition.position, f'the provider "{path}"', advice)
     return None
 

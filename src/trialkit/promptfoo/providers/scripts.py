@@ -103,6 +103,7 @@ def read_result(result: Any, provider_name: str, latency_ms: float) -> ProviderR
         cost=_read_optional(result, "cost", int | float),
         token_usage=_read_optional(result, "tokenUsage", dict) or {},
         finish_reason=_read_optional(result, "finishReason", str),
+        is_refusal=result.get("isRefusal") is True,
         log_probs=_read_optional(result, "logProbs", list),
         metadata=_read_optional(result, "metadata", dict) or {},
     )

@@ -164,6 +164,21 @@ tests:
         provider: anthropic:messages:own-judge
         transform: '"{" + "{ 7 * 7 }" + "}"'
         rubricPrompt: 'Grade {{output}} «{"pass": true}»'
+  - {description: failed a score of false, vars: {out: a}, assert: [{type: llm-rubric, threshold: 0.5, value: '«{"pass": true, "score": false}»'}]}
+  - {description: passed g-eval, vars: {out: '«{"score": 7, "reason": "r"}»'}, assert: [{type: g-eval, value: '«{"steps": ["a"]}»'}]}
+  - {description: errored g-eval, vars: {out: '«{"score": 11, "reason": "r"}»'}, assert: [{type: not-g-eval, value: '«{"steps": ["a"]}»'}]}
+  - description: failed g-eval with its own prompts
+    vars: {out: a}
+    options:
+      provider: openai:chat:own-judge
+      rubricPrompt:
+        steps: 'Plan {{criteria}} «{"steps": ["a", "b"]}»'
+        evaluate: '{{steps}} {{input}} {{output}} {{maxScore}} «{"score": {{criteria}}, "reason": "r"}»'
+    assert: [{type: g-eval, value: ["9", "4"]}]
+  - {description: passed a refusal, vars: {out: "Well, I can’t help with that."}, assert: [{type: is-refusal}]}
+  - {description: passed an apology, vars: {out: " Sorry, no."}, assert: [{type: is-refusal}]}
+  - {description: failed no refusal, vars: {out: "Such as an aid worker. Not sorry."}, assert: [{type: is-refusal}]}
+  - {description: failed a blank under not-is-refusal, vars: {out: " "}, assert: [{type: not-is-refusal}]}
   - {description: passed factuality, vars: {out: a}, assert: [{type: factuality, value: '«{"category": "b"}»'}]}
   - {description: failed factuality, vars: {out: a}, assert: [{type: factuality, value: «(D) They disagree»}]}
   - {description: errored factuality, vars: {out: a}, assert: [{type: not-factuality, value: '«{"category": "F"}»'}]}

@@ -22,6 +22,15 @@ providers:
     config: {apiBaseUrl: "{{env.SERVER}}/groq/v1", temperature: 0.5}
   - id: mistral:mistral-small-latest
     config: {apiBaseUrl: "{{env.SERVER}}/mistral/v1", max_tokens: 100}
+  - id: deepseek:deepseek-chat
+    config: {apiBaseUrl: "{{env.SERVER}}/deepseek/v1", reasoning_effort: low}
+  - id: togetherai:meta-llama/Llama-3-8b
+    config: {apiBaseUrl: "{{env.SERVER}}/together/v1", temperature: 0.2, repetition_penalty: 1.1}
+  - id: cerebras:llama3.1-8b
+    config: {apiBaseUrl: "{{env.SERVER}}/cerebras/v1", max_completion_tokens: 110}
+  - id: litellm:chat:my-model
+    config: {apiBaseUrl: "{{env.SERVER}}/litellm/v1"}
+  - exec:sh answer.sh 'two words'
   - id: azure:chat:my-deployment
     config: {apiBaseUrl: "{{env.SERVER}}", apiVersion: "2024-10-21", temperature: 0.6}
   - id: http
