@@ -163,9 +163,7 @@ def create_provider(definition: ProviderDefinition) -> Provider | None:
 
     advice = ""
     if prefix not in _FAMILIES:
-        advice = (
-            f"The providers are {quote_names([*_FAMILIES, 'http', 'exec', 'echo'])}, and Python and JavaScript files"
-        )
+        advice = f"The providers are {', '.join(_FAMILIES)}, http, exec, echo, and Python and JavaScript files"
     definition.context.problems.unsupported(definition.position, f'the provider "{path}"', advice)
     return None
 
