@@ -123,6 +123,18 @@ def test_a_rescore_applies_edited_assertions_without_asking_again(configs, provi
     assert len(provider.requests) == 1
 
 
+def test_an_imported_run_is_rescored_with_each_tests_own_assertions(configs):
+    rows = [{"id": name, "output": "Hello", "passed": True} for name in ("right", "wrong", "unknown")]
+    configs.write("results.jsonl", "\n".join(map(json.dumps, rows)))
+    call(configs, "import", "results.jsonl")
+    expected = {"right": "Hello", "wrong": "Bye"}
+    tests = [{"vars": {"id": id}, "assert": [{"type": "equals", "value": text}]} for id, text in expected.items()]
+    configs.save({"tests": tests})
+    configs.write("trialkit.toml", f'include = ["{FILE}"]')
+    call(configs, "rescore", "--with", "promptfoo", code=None)
+    assert [trial["status"] for trial in trials_of(configs)] == ["passed", "failed", "errored"]
+
+
 def test_a_resume_needs_the_files_to_be_unchanged(configs, provider):
     configs.write("prompt.txt", "hi")
     provider.script(Fail(400))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from trialkit.errors import LoadError
 from trialkit.masking.secrets import Secrets
 from trialkit.promptfoo.config_file import read_config, read_run_options
 from trialkit.promptfoo.consistency import ConsistencyChecker
@@ -19,6 +20,7 @@ from trialkit.promptfoo.providers.loading import Target, load_targets
 from trialkit.promptfoo.secrets import list_credential_variables
 from trialkit.promptfoo.testcases.merging import read_scenarios
 from trialkit.promptfoo.testcases.prepared import (
+    TEST_FIELD,
     CasePreparer,
     PreparedTest,
     load_call_options,
@@ -60,9 +62,16 @@ class Suite:
     def find_test(self, case: Case, with_checks: bool) -> PreparedTest:
         """Raises LoadError if the case is from another version of the config, and this one cannot run it."""
         index = self._indexes.get(case.id)
-        if index is None or self.tests[index].case.digest != case.digest:
-            return self._preparer.restore(case, with_checks)
-        return self.tests[index]
+        is_imported = TEST_FIELD not in case.fields
+        if index is not None and (is_imported or self.tests[index].case.digest == case.digest):
+            return self.tests[index]
+        if is_imported and self._has_assertions_in_tests:  # `defaultTest` alone would check too little.
+            raise LoadError(f'no test has the id "{case.id}", so its assertions are not known')
+        return self._preparer.restore(case, with_checks)
+
+    @cached_property
+    def _has_assertions_in_tests(self) -> bool:
+        return any(test.case.fields[TEST_FIELD].get("assert") for test in self.tests)
 
     def uses_conversation(self, prompt: Prompt, test: PreparedTest) -> bool:
         if test.options.get("disableConversationVar"):
