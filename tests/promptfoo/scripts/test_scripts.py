@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -12,12 +13,14 @@ from trialkit.errors import LoadError
 from trialkit.promptfoo.context import LoadContext
 from trialkit.promptfoo.positions import Position
 from trialkit.promptfoo.problems import Problems
-from trialkit.promptfoo.scripts import javascript
+from trialkit.promptfoo.scripts import javascript, python_host
 from trialkit.promptfoo.scripts.javascript import call_inline
 from trialkit.promptfoo.scripts.loading import call_while_loading, load_script
 from trialkit.promptfoo.scripts.process import ScriptError, ScriptProcess
 from trialkit.promptfoo.scripts.property_paths import PropertyPath
 from trialkit.promptfoo.transforms import load_transform
+
+START_CHILD = "process.mainModule.require('child_process').spawn('sleep', ['600'], { stdio: 'inherit' })"
 
 
 @pytest.fixture
@@ -73,6 +76,7 @@ async def test_calls_overlap(tmp_path):
         ("return (", "SyntaxError"),
         ("return 1n", "BigInt"),
         ("process.exit(0)", "node ended with status 0"),
+        (f"{START_CHILD}; process.exit(1)", "node ended with status 1"),
         ("return new Promise(() => setTimeout(() => { throw new Error('late') }))", "late"),
     ],
 )
@@ -197,3 +201,23 @@ def test_an_interpreter_that_cannot_start_says_what_is_needed():
     error = process.submit({}).result(30)["error"]
     assert error.startswith("It needs version 20.")
     assert error.endswith("bad option")
+
+
+async def test_a_call_that_timed_out_does_not_block_another_interpreter(context, position):
+    (context.folder / "a.py").write_text("import time\ndef f(seconds):\n  time.sleep(seconds)\n  return seconds")
+    script = load_script("file://a.py", position, context, "f", sys.executable)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(script.call(600), 0.1)
+    assert await asyncio.wait_for(script.call(0), 30) == 0
+
+
+def test_another_interpreter_ends_its_children_when_trialkit_is_gone(tmp_path):
+    source = "import subprocess\ndef f(): return subprocess.Popen(['sleep', '600']).pid"
+    request = {"id": 0, "file": str(tmp_path / "a.py"), "source": source, "name": "f", "arguments": []}
+    command = [sys.executable, python_host.__file__, "marker"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as host:
+        host.stdin.write(json.dumps(request).encode() + b"\n")
+        host.stdin.flush()
+        assert b"started" in host.stdout.readline()
+        assert b"value" in host.stdout.readline()
+        assert host.communicate(timeout=30)[0] == b""  # The child shares this pipe, so it has ended too.

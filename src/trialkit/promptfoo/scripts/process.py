@@ -38,6 +38,7 @@ class _Request:
     line: bytes
     answer: Future[dict[str, Any]] = field(default_factory=Future)
     started: bool = False
+    abandoned: bool = False
 
 
 class ScriptProcess:
@@ -69,6 +70,18 @@ class ScriptProcess:
             self._unsent.put(line)
         return request.answer
 
+    def abandon(self, answer: Future[dict[str, Any]]) -> None:
+        """Restart the interpreter when it is busy with this request, so that one which never ends blocks no others."""
+        with self._lock:
+            for request in self._requests.values():
+                if request.answer is answer:
+                    request.abandoned = True
+                    self._kill_if_abandoned(request)
+
+    def _kill_if_abandoned(self, request: _Request) -> None:
+        if request.abandoned and request.started and self._child is not None:
+            kill_process_tree(self._child.pid)
+
     def stop(self) -> None:
         """End the interpreter. The requests that it has not answered fail."""
         with self._lock:
@@ -88,6 +101,7 @@ class ScriptProcess:
         self._unsent = queue.SimpleQueue()
         threading.Thread(target=_write_lines, args=[self._child, self._unsent], daemon=True).start()
         threading.Thread(target=self._read_answers, args=[self._child], daemon=True).start()
+        threading.Thread(target=_kill_children_at_exit, args=[self._child], daemon=True).start()
 
     def _read_answers(self, child: subprocess.Popen[bytes]) -> None:
         assert child.stdout
@@ -111,6 +125,7 @@ class ScriptProcess:
                 return
             if answer.get("started"):
                 request.started = True
+                self._kill_if_abandoned(request)
                 return
             del self._requests[answer["id"]]
         request.answer.set_result(answer)
@@ -144,6 +159,12 @@ def read_answer(answer: dict[str, Any]) -> Any:
     if "error" in answer:
         raise ScriptError(answer["error"])
     return answer.get("value")
+
+
+def _kill_children_at_exit(child: subprocess.Popen[bytes]) -> None:
+    """A process that a script started may hold the output open, which would hide that the interpreter has died."""
+    child.wait()
+    kill_process_tree(child.pid)
 
 
 def _write_lines(child: subprocess.Popen[bytes], lines: queue.SimpleQueue[bytes | None]) -> None:

@@ -38,15 +38,24 @@ class PythonFunction:
             request["source"] = self.source
 
         if self.interpreter:
-            pending = _python_process(self.interpreter, self.file.parent).submit(request)
+            answer = await _answer_in_process(_python_process(self.interpreter, self.file.parent), request)
         else:
-            pending = _answer_on_thread(json.loads(stringify(request)))  # The function may change its arguments.
-        answer = await asyncio.wrap_future(pending)
+            copy = json.loads(stringify(request))  # The function may change its arguments.
+            answer = await asyncio.wrap_future(_answer_on_thread(copy))
 
         # A spent budget or a provider's outage is not the script's fault, and the runner must see it for what it is.
         if isinstance(answer.get("exception"), Halted | OutsideError):
             raise answer["exception"]
         return read_answer(answer)
+
+
+async def _answer_in_process(process: ScriptProcess, request: dict[str, Any]) -> dict[str, Any]:
+    pending = process.submit(request)
+    try:
+        return await asyncio.wrap_future(pending)
+    except asyncio.CancelledError:
+        process.abandon(pending)
+        raise
 
 
 def _answer_on_thread(request: dict[str, Any]) -> Future[dict[str, Any]]:

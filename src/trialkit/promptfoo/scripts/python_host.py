@@ -12,6 +12,7 @@ import json
 import os
 import queue
 import re
+import signal
 import sys
 import threading
 import traceback
@@ -147,7 +148,10 @@ def _serve(marker: str) -> None:
 def _read_requests(requests: queue.SimpleQueue[bytes]) -> None:
     for line in sys.stdin.buffer:
         requests.put(line)
-    os._exit(0)  # trialkit has ended, and the main thread may be busy.
+    # trialkit has ended, and the main thread may be busy. Whatever the scripts have started ends too.
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(0)
 
 
 if __name__ == "__main__":
