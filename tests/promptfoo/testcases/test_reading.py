@@ -111,3 +111,8 @@ def test_imported_results_pair_with_a_run_of_their_config(configs):
     assert {trial["case"] for trial in trials} == imported_ids
     compared = call(configs, "compare", "results.json", "last", code=None).stdout
     assert "two {{doc}} → provider=echo, prompt=prompt-2" in " ".join(compared.split())
+
+
+def test_a_title_above_the_header_is_refused(configs):
+    configs.write("tests.csv", "Capitals,,\ncountry,__expected,note\nPeru,Lima,easy\n")
+    assert "tests.csv:2: this row has a value in a column with no name" in configs.refusal({"tests": "tests.csv"})

@@ -130,6 +130,9 @@ def read_csv(file: Path, position: Position, context: LoadContext) -> list[Confi
             elif not header:
                 header = [name.strip() for name in cells]
                 _check_header(header, row_position, context)
+            elif header.count("") > 1 and any(cell for name, cell in zip(header, cells, strict=False) if not name):
+                message = "this row has a value in a column with no name. The header must be the first row"
+                context.problems.add(row_position, message)
             elif len(cells) == len(header):
                 rows.append(ConfigDict(row_position, dict(zip(header, cells, strict=True))))
             else:
