@@ -135,6 +135,12 @@ def test_an_imported_run_is_rescored_with_each_tests_own_assertions(configs):
     assert [trial["status"] for trial in trials_of(configs)] == ["passed", "failed", "errored"]
 
 
+def test_an_input_from_the_command_line_gets_the_default_assertions(configs):
+    config = {"tests": [{"vars": {"prompt": "a"}, "assert": [{"type": "equals", "value": "a"}]}]}
+    configs.answer(config, "--input", '{"prompt": "b"}', code=0)
+    configs.answer(config, "--input", '{"prompt": "never said"}', code=1)
+
+
 def test_a_resume_needs_the_files_to_be_unchanged(configs, provider):
     configs.write("prompt.txt", "hi")
     provider.script(Fail(400))

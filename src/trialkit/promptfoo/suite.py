@@ -62,12 +62,17 @@ class Suite:
     def find_test(self, case: Case, with_checks: bool) -> PreparedTest:
         """Raises LoadError if the case is from another version of the config, and this one cannot run it."""
         index = self._indexes.get(case.id)
-        is_imported = TEST_FIELD not in case.fields
-        if index is not None and (is_imported or self.tests[index].case.digest == case.digest):
-            return self.tests[index]
-        if is_imported and self._has_assertions_in_tests:  # `defaultTest` alone would check too little.
+        if index is None or self.tests[index].case.digest != case.digest:
+            return self._preparer.restore(case, with_checks)
+        return self.tests[index]
+
+    def find_imported_test(self, case: Case) -> PreparedTest:
+        """Return the test for a case that another program ran, which does not hold its assertions. Raises LoadError."""
+        if case.id in self._indexes:
+            return self.tests[self._indexes[case.id]]
+        if self._has_assertions_in_tests:  # `defaultTest` alone would check too little.
             raise LoadError(f'no test has the id "{case.id}", so its assertions are not known')
-        return self._preparer.restore(case, with_checks)
+        return self._preparer.restore(case, with_checks=True)
 
     @cached_property
     def _has_assertions_in_tests(self) -> bool:

@@ -55,7 +55,10 @@ class SuiteTrials:
     async def check_assertions(self, output: Any, trial: TrialView) -> Score:
         """Whether the test's assertions pass, or reach its threshold."""
         try:
-            test = self._suite.find_test(_current_case(), with_checks=True)
+            if "response" in trial.outputs:
+                test = self._suite.find_test(_current_case(), with_checks=True)
+            else:
+                test = self._suite.find_imported_test(_current_case())
         except UsageError as error:
             raise BadScore(f"this version of the config cannot score the case: {error}") from None
         if test.checks.is_empty:
