@@ -12,7 +12,7 @@ from support.project import until
 from support.sandboxes import attached, lay_out, sleeper
 from support.stepping import step
 
-from trialkit.errors import OutsideError
+from trialkit.errors import OutsideError, UsageError
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
@@ -151,6 +151,20 @@ async def test_compose_services_run_beside_the_agent_and_end_with_the_trial(tmp_
     planned = plan(write_task(tmp_path, files, solution=f'python -c "{fetch}"', tests=tests), engine)
     assert (await validate_solution(planned)).reward == 1
     assert not runs()
+
+
+async def test_a_service_that_crashed_puts_a_low_reward_in_doubt(tmp_path):
+    files = compose_files("sleep 60")
+    database = "db: {image: python:3.13-slim, network_mode: none, command: 'false'}"
+    files["environment/docker-compose.yaml"] += f"      {database}"
+    result = await run_attempt(plan(write_task(tmp_path, files, tests="false")), doing("sleep .5"))
+    assert len(result.doubts) == 1 and 'the service "db" of task had exited with 1' in result.doubts[0]
+
+
+def test_an_engine_without_compose_is_found_before_the_run(tmp_path, engines):
+    engines.pretend_running()
+    with pytest.raises(UsageError, match="Install Docker's Compose plugin"):
+        plan(write_task(tmp_path, compose_files("true")), "docker")
 
 
 async def test_the_agent_waits_for_a_healthy_service_even_without_systemd(tmp_path):

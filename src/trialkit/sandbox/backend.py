@@ -57,6 +57,13 @@ class MultiUserInstance(Instance, Protocol):
     """The name or id of the user who runs the next commands, and reads and writes files. None is the image's own."""
 
 
+class ComposeInstance(Instance, Protocol):
+    """An instance of a backend that has the capability `runs_compose`."""
+
+    async def list_failed_services(self) -> dict[str, int]:
+        """Return the exit code of each Compose service that has ended with an error."""
+
+
 class Backend(Protocol):
     """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.config.sandbox_backends`."""
 
@@ -70,3 +77,10 @@ class Backend(Protocol):
 
     async def start(self, spec: SandboxSpec, dockerfile: Path | None) -> Instance:
         """Start a new sandbox. `dockerfile` is the absolute path of the spec's Dockerfile, if it has one."""
+
+
+class ComposeBackend(Backend, Protocol):
+    """A backend that has the capability `runs_compose`."""
+
+    def compose_unavailable_reason(self) -> str | None:
+        """Return why it cannot start a Compose file on this machine, or None if it can."""

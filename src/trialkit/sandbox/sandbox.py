@@ -10,7 +10,7 @@ from shlex import quote
 from typing import Self, cast
 
 from trialkit.errors import OutsideError, UsageError
-from trialkit.sandbox.backend import FileSystem, Instance, MultiUserInstance
+from trialkit.sandbox.backend import ComposeInstance, FileSystem, Instance, MultiUserInstance
 from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.spec import GATEWAY_SOCKET_DIR, SandboxSpec
@@ -167,6 +167,12 @@ class Sandbox:
             yield
         finally:
             instance.user = previous_user
+
+    async def list_failed_services(self) -> dict[str, int]:
+        """Return the exit code of each service of the sandbox's Compose file that has ended with an error."""
+        if not self.spec.compose_file:
+            return {}
+        return await cast(ComposeInstance, self._require_open()).list_failed_services()
 
     def socket_paths(self) -> tuple[str, str]:
         """Return a host path at which a new unix socket may be created, and that socket's path in the sandbox."""

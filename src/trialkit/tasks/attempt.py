@@ -180,9 +180,17 @@ class _Attempt:
         with self._sandbox.as_user(step.user):
             timed_out = await run_with_time_limit(partial(agent, step.instruction, self._sandbox), timeout)
 
+        failed_services = await self._sandbox.list_failed_services()
         with _harness_span("verifier", step) as span:
             result = await self._grade(step, verifier_spec)
             span.set(result.rewards)
+        if result.lost_reward:
+            # This is not an error, because the task may be to make that service work.
+            for service, exit_code in failed_services.items():
+                self._doubts.append(
+                    f'the service "{service}" of {self._task.id} had exited with {exit_code} in an attempt that lost '
+                    "reward, so that may not be the agent's fault"
+                )
         return replace(result, name=step.name, timed_out=timed_out)
 
     async def _set_up_first_step(self, step: Step) -> None:

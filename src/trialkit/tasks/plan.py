@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from msgspec.structs import replace
 
 from trialkit.errors import UsageError
+from trialkit.sandbox.backend import ComposeBackend
 from trialkit.sandbox.selection import choose_sandbox, load_backend
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.tasks.task import Environment, Step, Task, Verifier
@@ -120,6 +121,10 @@ def _check_capabilities(task: Task, environment: Environment, spec: SandboxSpec)
     fix = f"is not supported on {spec.backend}: it needs Docker or Podman"
     if environment.compose_file and not spec.capabilities.runs_compose:
         raise UsageError(f"{environment.compose_file} {fix}")
+    if environment.compose_file:
+        reason = cast(ComposeBackend, load_backend(spec.backend)).compose_unavailable_reason()
+        if reason:
+            raise UsageError(f"{environment.compose_file} cannot be started: {reason}")
     users = _other_users(task)
     if users and not spec.capabilities.switches_users:
         raise UsageError(f'{task.folder / "task.toml"}: user = "{users[0]}" {fix}')

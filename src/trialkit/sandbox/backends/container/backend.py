@@ -20,6 +20,8 @@ class ContainerBackend:
 
     engine: str
     """The name of the engine's executable."""
+    compose_advice: str
+    """How to make its Compose command work."""
     probe_arguments: tuple[str, ...] = ("info",)
     """A command of the engine that succeeds only if it works."""
     capabilities = Capabilities(runs_images=True, runs_compose=True, switches_users=True)
@@ -29,6 +31,13 @@ class ContainerBackend:
         if executable is None:
             return "it is not installed"
         return _probe_engine((executable, *self.probe_arguments))
+
+    def compose_unavailable_reason(self) -> str | None:
+        # Unlike `version`, this needs the engine's socket too.
+        error = _probe_engine((shutil.which(self.engine) or self.engine, "compose", "ls"))
+        if error is None:
+            return None
+        return f"`{self.engine} compose` does not work here. {self.compose_advice}"
 
     def check_dockerfile(self, dockerfile: Path) -> None:
         """Accept every Dockerfile: the engine reports any problem when it builds the image."""
@@ -102,12 +111,14 @@ class DockerBackend(ContainerBackend):
     """Creates sandboxes with the `docker` command."""
 
     engine = "docker"
+    compose_advice = "Install Docker's Compose plugin, or use --sandbox podman"
 
 
 class PodmanBackend(ContainerBackend):
     """Creates sandboxes with the `podman` command."""
 
     engine = "podman"
+    compose_advice = "Install docker-compose 2 or later, and run `systemctl --user start podman.socket`"
     # Podman's `info` asks the package manager about each of its helpers, which takes longer than starting a container.
     probe_arguments = ("ps", "--quiet", "--last", "1")
 

@@ -1,5 +1,6 @@
 """One running container."""
 
+import re
 import secrets
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from trialkit.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
 # Kills the process group, or failing that the process, whose id is $1.
 _KILL_SCRIPT = 'kill -9 "-$1" || kill -9 "$1"'
+_FAILED_SERVICE = re.compile(r"^(?P<container>\S+) Exited \((?P<exit_code>[1-9]\d*)\)", re.MULTILINE)
 
 # Each call of the engine is a noticeable part of a short trial, so an image is inspected only once.
 _config_by_image: dict[tuple[str, str], ContainerConfig] = {}
@@ -90,6 +92,16 @@ class Container:
         with suppress(OutsideError, ShellEnded):
             async with self._shells.borrow(ROOT) as shell:
                 await shell.run_script(_KILL_SCRIPT, [pid])
+
+    async def list_failed_services(self) -> dict[str, int]:
+        argv = [self._engine, "ps", "--all", "--filter", f"label=com.docker.compose.project={self.name}"]
+        output = OutputBuffer(100_000)
+        await run_process([*argv, "--format", "{{.Names}} {{.Status}}"], output)
+        exit_codes = {}
+        for match in _FAILED_SERVICE.finditer(output.text()):
+            service = match["container"].removeprefix(f"{self.name}-").removesuffix("-1")
+            exit_codes[service] = int(match["exit_code"])
+        return exit_codes
 
     async def stop(self) -> None:
         self._shells.close()
