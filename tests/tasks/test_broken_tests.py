@@ -1,6 +1,7 @@
 """Whose fault is it when the tests lack something?"""
 
 import pytest
+from support.benchmarks import greeting
 from support.sandboxes import lay_out
 
 from trialkit.errors import OutsideError
@@ -10,6 +11,7 @@ from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
 from trialkit.tasks.results import AttemptResult, StepResult
 from trialkit.tasks.symptoms import find_symptoms
+from trialkit.tasks.validation import validate_solution
 
 pytestmark = pytest.mark.slow
 NO_PYTEST = "python3 -S -m pytest"
@@ -75,6 +77,12 @@ async def test_a_reference_solution_is_the_control_if_there_is_one(tmp_path):
     assert await grade(tmp_path / "a", "Go.", "python3 -c 'import unnamed'", files=solution) == 0
     with pytest.raises(OutsideError, match="even after the reference solution"):
         await grade(tmp_path / "b", "Go.", "bats", files=solution)
+
+
+async def test_a_solution_whose_tests_cannot_download_is_told_about_the_network(tmp_path):
+    tests = "echo 'E: Failed to fetch curl.deb'; echo 0 >/logs/verifier/reward.txt"
+    with pytest.raises(OutsideError, match="without a network, which --network allows"):
+        await validate_solution(plan_task(*find_tasks([greeting(tmp_path, {"tests/test.sh": tests})]), "bubblewrap"))
 
 
 async def test_a_later_step_is_checked_although_doing_nothing_never_reaches_it(tmp_path):

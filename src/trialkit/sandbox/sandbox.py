@@ -168,6 +168,10 @@ class Sandbox:
         finally:
             instance.user = previous_user
 
+    async def run_untraced(self, command: str, output: OutputBuffer) -> int:
+        """Run one of trialkit's own commands, which would only clutter the trace. Return its exit code."""
+        return await self._require_open().execute(command, self.command_path("/"), {}, output)
+
     async def list_failed_services(self) -> dict[str, int]:
         """Return the exit code of each service of the sandbox's Compose file that has ended with an error."""
         if not self.spec.compose_file:

@@ -17,7 +17,7 @@ from trialkit.tasks.expected_work import is_expected_work, mentions, read_tests
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tasks.results import AttemptResult, StepResult
 from trialkit.tasks.symptoms import TEST_RUNNERS, Symptom, find_symptoms, is_common_tool, list_silenced_tools
-from trialkit.tasks.validation import Oracle, advise_on_missing_package, do_nothing
+from trialkit.tasks.validation import Oracle, advise_on_failed_install, advise_on_missing_package, do_nothing
 
 # A script that does any of this may find a program which a plain command in the same sandbox does not.
 _FINDS_ITS_OWN_TOOLS = re.compile(r"\b(?:uvx?|npx|venv|conda|poetry|activate|command -v)\b|\bPATH=|\bwhich \w+ *[>&|;]")
@@ -42,7 +42,7 @@ class BrokenTestsCheck:
                 if key not in self._faults:
                     self._faults[key] = await self._is_fault_of_task(index, symptom)
                 if self._faults[key]:
-                    raise OutsideError("task", self._describe(symptom))
+                    raise OutsideError("task", self._describe(symptom, step_result))
 
     def find_certain_fault(self, untouched: AttemptResult) -> str | None:
         """Return why no agent should attempt the task, if its tests lack a common tool on an untouched workspace.
@@ -52,7 +52,7 @@ class BrokenTestsCheck:
         for index, step_result in enumerate(untouched.steps):
             for symptom in step_result.symptoms:
                 if is_common_tool(symptom.name) and not self._is_expected_work(index, symptom):
-                    return self._describe(symptom)
+                    return self._describe(symptom, step_result)
         return None
 
     def _list_suspects(self, index: int, step_result: StepResult) -> list[Symptom]:
@@ -92,13 +92,12 @@ class BrokenTestsCheck:
         assert verifier
         return read_tests(verifier)
 
-    def _describe(self, symptom: Symptom) -> str:
+    def _describe(self, symptom: Symptom, step_result: StepResult) -> str:
         task = self._plan.task
         control = "after the reference solution" if task.has_solution else "on an untouched workspace"
         lines = [f'the tests of {task.id} cannot run, even {control}: "{symptom.line}".']
         advice = "Add what they need to the task's environment."
-        if symptom.kind == "install" and not self._plan.spec.options.network:
-            advice += " They ran without a network, which --network allows."
+        advice += advise_on_failed_install(self._plan, step_result.symptoms)
         lines.append(advice + advise_on_missing_package(self._plan, symptom.line))
         if not task.has_solution:
             lines.append("If the agent is meant to provide it, add a reference solution that does.")

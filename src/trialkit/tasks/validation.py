@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from trialkit.errors import OutsideError, quote_names
@@ -11,6 +12,7 @@ from trialkit.tasks.grading_folders import REWARD_PATHS
 from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
+from trialkit.tasks.symptoms import Symptom
 from trialkit.tasks.tampering import protected_matcher
 from trialkit.tasks.task import Task
 from trialkit.values.text import truncate_middle
@@ -73,6 +75,13 @@ def advise_on_missing_package(plan: TaskPlan, log: str) -> str:
     return ""
 
 
+def advise_on_failed_install(plan: TaskPlan, symptoms: Sequence[Symptom]) -> str:
+    """Return a sentence, with a space before it, if the tests tried to install something without a network."""
+    if plan.spec.options.network or not any(symptom.kind == "install" for symptom in symptoms):
+        return ""
+    return " The tests tried to install something without a network, which --network allows."
+
+
 def explain_undone_changes(task: Task, result: AttemptResult, author: str) -> str | None:
     """Say which of a solution's own files the protection against tampering removed or restored, if any."""
     # Planted rewards and links to the tests are never part of a solution, and `protect` cannot allow them.
@@ -124,7 +133,7 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     undone_changes = explain_undone_changes(plan.task, result, "It")
     if undone_changes:
         summary += f" {undone_changes}."
-    summary += advise_on_missing_package(plan, step.log)
+    summary += advise_on_failed_install(plan, step.symptoms) + advise_on_missing_package(plan, step.log)
 
     details = {
         "solve.sh printed": "" if solve_result is None else solve_result.output,
