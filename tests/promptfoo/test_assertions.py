@@ -147,3 +147,12 @@ def test_the_default_judge_from_anthropic_gives_its_verdict_through_a_tool(proje
     file.write_text(file.read_text() + "env: {OPENAI_API_KEY: '', ANTHROPIC_API_KEY: dummy-anthropic}")
     call(project, "run", "promptfooconfig.yaml", code=0 if passes else 1)
     assert provider.requests[0].body["tool_choice"] == {"type": "tool", "name": "grade_output"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply"), [("factuality", "I lack (a) the question"), ("model-graded-closedqa", "SORRY")]
+)
+def test_a_stray_letter_is_not_a_verdict(project, provider, kind, reply):
+    provider.answer = lambda seen: reply
+    write_config(project.root, f"{{type: {kind}, value: Paris}}")
+    call(project, "run", "promptfooconfig.yaml", code=3)

@@ -19,7 +19,8 @@ FACTUALITY_OPTIONS = {"A": "subset", "B": "superset", "C": "agree", "D": "disagr
 _YES = ("true", "yes", "pass", "y")
 _NO = ("false", "no", "fail", "failed", "n", "0")
 _G_EVAL_TOP_SCORE = 10
-_CATEGORY_IN_TEXT = re.compile(r"(?<![a-zA-Z])([a-eA-E])\)")
+_CATEGORY_IN_TEXT = re.compile(r"(?<![a-zA-Z])[A-E](?=\))|(?<=^\()[a-e](?=\))|^[a-e](?=\))")
+"""A small letter counts only at the start, since prose has "(a)" too."""
 
 
 def read_rubric(value: Any) -> Any:
@@ -66,8 +67,8 @@ async def factuality(check: Check) -> Result:
     if isinstance(verdict.get("category"), str):
         category = verdict["category"].strip().upper()
     else:
-        match = _CATEGORY_IN_TEXT.search(reply)
-        category = match[1].upper() if match else ""
+        match = _CATEGORY_IN_TEXT.search(reply.strip())
+        category = match[0].upper() if match else ""
     if category not in FACTUALITY_OPTIONS:
         raise unreadable(check, reply, "it names no category from A to E")
 
@@ -81,7 +82,7 @@ async def closed_qa(check: Check) -> Result:
     variables = {"input": check.answer.prompt, "criteria": check.value, "completion": output_for_judge(check)}
     reply = await ask_judge(check, judge_prompts.CLOSED_QA, variables)
     letter = reply.rstrip()[-1]
-    if letter not in "YN":
+    if not re.search(r"(?<![a-zA-Z])[YN]$", reply.rstrip()):
         raise unreadable(check, reply, "it does not end with Y or N")
     return check.conclude(letter == "Y", float(letter == "Y"), reply)
 
