@@ -6,6 +6,8 @@ import sys
 import pytest
 from support.provider import Raw
 
+from trialkit.evals.loading import load_evals
+
 QUESTION = 'a "b"\n& c'
 
 
@@ -134,3 +136,9 @@ def test_a_command_answers_with_what_it_prints(configs, source, code, text):
     written = {"id": f'exec:"{sys.executable}" app.py', "config": {"a": 1}}
     trials = configs.answer({"providers": [written], "tests": [{"vars": {"prompt": "$(a)"}}]}, code=code)
     assert text in json.dumps(trials)
+
+
+def test_calls_do_not_queue_for_another_interpreter(configs):
+    configs.write("app.py", "")
+    file = configs.save({"providers": [{"id": "file://app.py", "config": {"pythonExecutable": sys.executable}}]})
+    assert load_evals(file)[0].concurrency == 1

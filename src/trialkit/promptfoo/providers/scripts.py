@@ -50,6 +50,8 @@ class ScriptProvider:
             context.problems.drop_wrong_types(limits, {"timeout": (int, float), "workers": (int,)})
             self._timeout = limits.get("timeout", 0) / 1000 or None
             self.workers = max(limits["workers"], 1) if "workers" in limits else None
+            if script.interpreter:  # It answers one call at a time, and a call's wait would count as its latency.
+                self.workers = 1
         config = {"basePath": str(context.folder), **self.config}
         self._options = {"id": self.id, "config": config, "env": context.configured_env}
 
