@@ -221,3 +221,16 @@ def test_another_interpreter_ends_its_children_when_trialkit_is_gone(tmp_path):
         assert b"started" in host.stdout.readline()
         assert b"value" in host.stdout.readline()
         assert host.communicate(timeout=30)[0] == b""  # The child shares this pipe, so it has ended too.
+
+
+def test_a_linked_package_is_among_the_configs_files_and_an_installed_one_is_not(context, position):
+    folder = context.folder
+    (folder / "node_modules/installed").mkdir(parents=True)
+    (folder / "node_modules/installed/index.js").touch()
+    (folder / "app").mkdir()
+    (folder / "app/package.json").write_text('{"main": "start.js"}')
+    (folder / "app/start.js").touch()
+    (folder / "node_modules/app").symlink_to(folder / "app")
+    (folder / "a.js").write_text("require('app'); require('installed')")
+    load_script("file://a.js", position, context, "")
+    assert context.files == {folder / "a.js", folder / "app/start.js"}
