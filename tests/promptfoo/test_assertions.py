@@ -139,6 +139,14 @@ def test_a_tool_call_must_fit_a_tool_of_the_provider(project, provider, name, ar
     call(project, "run", "promptfooconfig.yaml", code=code)
 
 
+@pytest.mark.parametrize(("arguments", "code"), [("{}", 0), ('{"city": "Oslo"}', 1)])
+def test_a_function_without_parameters_takes_no_arguments(project, provider, arguments, code):
+    reply_with(provider, chat_reply(function_call={"name": "find", "arguments": arguments}))
+    model = {"id": "openai:gpt-4o-mini", "config": {"functions": [{"name": "find"}]}}
+    write_config(project.root, "{type: is-valid-openai-function-call}", json.dumps(model))
+    call(project, "run", "promptfooconfig.yaml", code=code)
+
+
 @pytest.mark.parametrize("passes", [True, False])
 def test_the_default_judge_from_anthropic_gives_its_verdict_through_a_tool(project, provider, passes):
     block = {"type": "tool_use", "id": "1", "name": "grade_output", "input": {"pass": passes, "score": 1}}

@@ -56,6 +56,7 @@ ASSERTION_TYPES = {
     "contains-json": AssertionType(schemas.contains_json, schemas.read_schema),
     "is-refusal": AssertionType(refusals.is_refusal),
     "is-valid-openai-tools-call": AssertionType(tool_calls.is_valid_tools_call),
+    "is-valid-openai-function-call": AssertionType(tool_calls.is_valid_function_call),
     "javascript": AssertionType(custom_code.javascript, text.read_nonempty_text, runs_code=True),
     "python": AssertionType(custom_code.python, text.read_nonempty_text, runs_code=True),
     "latency": AssertionType(responses.latency),

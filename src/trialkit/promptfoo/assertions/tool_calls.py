@@ -1,4 +1,4 @@
-"""`is-valid-openai-tools-call`: whether the output calls the provider's tools with arguments that fit their schemas."""
+"""The assertions that an output calls the provider's tools or functions, with arguments that fit their schemas."""
 
 from typing import Any
 
@@ -19,28 +19,44 @@ def is_valid_tools_call(check: Check) -> Result:
     calls = check.output
     if isinstance(calls, dict):  # A message that has text as well as calls.
         calls = calls.get("tool_calls")
-    if not isinstance(calls, list) or not calls or not all(map(_is_call, calls)):
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         return check.expect(False, _EXPECTATION)
+    return _check_calls(check, [call.get("function") for call in calls], "tools")
 
-    functions = _list_functions(check)
+
+def is_valid_function_call(check: Check) -> Result:
+    """For the option `functions`, which came before `tools`."""
+    call = check.output
+    if isinstance(call, dict):
+        call = call.get("function_call", call)
+    return _check_calls(check, [call], "functions")
+
+
+def _check_calls(check: Check, calls: list[Any], option: str) -> Result:
+    if not calls or not all(map(_is_call, calls)):
+        return check.expect(False, _EXPECTATION)
+    functions = _list_functions(check, option)
     for call in calls:
-        if fault := _find_fault(call["function"], functions):
+        if fault := _find_fault(call, functions):
             return check.expect(False, _EXPECTATION, fault)
     return check.expect(True, _EXPECTATION)
 
 
 def _is_call(call: Any) -> bool:
     match call:
-        case {"function": {"name": str(), "arguments": str()}}:
+        case {"name": str(), "arguments": str()}:
             return True
     return False
 
 
-def _list_functions(check: Check) -> list[Json]:
-    tools = render_strings(check.answer.provider.config.get("tools"), check.answer.vars, check.assertion.context.env)
-    functions = list(filter(None, map(find_function, tools))) if isinstance(tools, list) else []
+def _list_functions(check: Check, option: str) -> list[Json]:
+    written = render_strings(check.answer.provider.config.get(option), check.answer.vars, check.assertion.context.env)
+    items = written if isinstance(written, list) else []
+    if option == "tools":
+        items = [find_function(tool) for tool in items]
+    functions = [item for item in items if isinstance(item, dict)]
     if not functions:
-        raise CannotCheck('the provider has no functions under "tools" in its config')
+        raise CannotCheck(f'the provider has no functions under "{option}" in its config')
     return functions
 
 
