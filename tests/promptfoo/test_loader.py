@@ -196,3 +196,13 @@ def test_a_server_that_both_sides_share_cannot_hide_its_regressions(project, pro
     project.write("server.txt", "the app's code, with a bug")
     assert "already running" in project.cli("run", FILE, "--base", "main", code=3).stdout
     project.cli("run", FILE, "--base", "main", "--fail-under", "0.8", code=0)
+
+
+def test_a_metric_passes_when_its_assertions_do_whatever_their_score(configs):
+    assertions = [
+        {"type": "python", "value": "0.7", "threshold": 0.8, "metric": "strict"},
+        {"type": "python", "value": "0.3", "threshold": 0.2, "metric": "lenient"},
+    ]
+    configs.answer({"tests": [{"vars": {"prompt": "a"}, "assert": assertions}]}, code=1)
+    for name, verdict in {"strict": "fail", "lenient": "pass", "score": "fail"}.items():
+        assert len(query(configs, "trials", "--format", "json", "--score", f"{name}={verdict}")) == 1

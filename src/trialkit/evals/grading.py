@@ -10,6 +10,7 @@ from trialkit.errors import Skip
 from trialkit.records.outputs import Check
 from trialkit.records.scores import Grade, Score
 from trialkit.values.jsonable import to_jsonable
+from trialkit.values.record import Record
 from trialkit.values.text import truncate, truncate_middle
 
 _MAX_REASON_CHARACTERS = 20_000
@@ -18,6 +19,14 @@ _ROUNDING_TOLERANCE = 1e-12
 
 class BadScore(ValueError):
     """A scorer returned something that is not a score."""
+
+
+class DecidedScore(Record):
+    """A score whose scorer has a threshold of its own, so that `pass_at` does not apply."""
+
+    value: float
+    passed: bool
+    reason: str = ""
 
 
 def convert_to_grades(returned: Any, template: Grade, pass_at: float) -> list[Grade]:
@@ -50,6 +59,10 @@ def checks_from_returned_scores(returned: Any, where: str) -> Iterator[Check]:
 def _to_grade(returned: Any, template: Grade, pass_at: float) -> Grade:
     if isinstance(returned, Skip):
         return replace(template, reason=to_jsonable(str(returned)))
+    if isinstance(returned, DecidedScore):
+        return replace(
+            template, value=returned.value, passed=returned.passed, reason=_to_stored_reason(returned.reason)
+        )
 
     value = returned
     reason = ""

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from trialkit.errors import Skip, UsageError
-from trialkit.evals.grading import BadScore
+from trialkit.evals.grading import BadScore, DecidedScore
 from trialkit.evals.trial_view import TrialView
 from trialkit.promptfoo.answering import Answer, Answerer
 from trialkit.promptfoo.assertions.results import Result
@@ -72,17 +72,10 @@ class SuiteTrials:
         result = self._results.pop(trial, None)
         if result is None:
             return skip("no assertion gave a result")
-        named = {"score": (result.score, "")}
+        scores: Json = {"score": _report_score("score", result.score, result.passed, "")}
         for name, value in result.named_scores.items():
-            named[_name_score(name)] = (value, result.reason_for(name))
-
-        scores: Json = {}
-        for name, (value, reason) in named.items():
-            if 0 <= value <= 1:
-                scores[name] = Score(value, reason)
-            else:  # A script may return any number, and a score runs from 0 to 1.
-                scores[name] = Score(min(max(value, 0), 1), f"the value was {value:g}. {reason}".strip())
-                metric(f"{name} (raw)", value)
+            score_name = _name_score(name)
+            scores[score_name] = _report_score(score_name, value, result.verdict_for(name), result.reason_for(name))
         # A score that is merely absent would leave a threshold on it with no verdict.
         for name in self._metrics:
             scores.setdefault(name, Skip("the test has no assertion with this metric"))
@@ -128,6 +121,17 @@ def _current_case() -> Case:
     step = current_step()
     assert step
     return step.trial_state.job.case
+
+
+def _report_score(name: str, value: float, passed: bool | None, reason: str) -> Score | DecidedScore:
+    """The verdict is the assertions' own, since a high score may still be under their threshold."""
+    if not 0 <= value <= 1:  # A script may return any number, and a score runs from 0 to 1.
+        metric(f"{name} (raw)", value)
+        reason = f"the value was {value:g}. {reason}".strip()
+        value = min(max(value, 0), 1)
+    if passed is None:
+        return Score(float(value), reason)
+    return DecidedScore(float(value), passed, reason)
 
 
 def _list_metrics(suite: Suite) -> list[str]:

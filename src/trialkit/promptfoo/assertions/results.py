@@ -13,6 +13,8 @@ class WeightedScore(NamedTuple):
     score: float
     weight: float
     reason: str = ""
+    passed: bool | None = None
+    """The assertion's verdict. A score that a script has named has none."""
 
 
 class Result(Record):
@@ -35,6 +37,11 @@ class Result(Record):
     def reason_for(self, name: str) -> str:
         """Return the reasons of the assertions that are reported under a name."""
         return "\n".join(part.reason for part in self.named if part.name == name and part.reason)
+
+    def verdict_for(self, name: str) -> bool | None:
+        """Return whether all the assertions that are reported under a name passed, or None if there are none."""
+        verdicts = [part.passed for part in self.named if part.name == name and part.passed is not None]
+        return all(verdicts) if verdicts else None
 
 
 class WeightedResult(NamedTuple):
@@ -59,7 +66,7 @@ def combine(parts: list[WeightedResult], threshold: float | None) -> Result:
     for result, weight, name in parts:
         weight = weight or 1  # An assertion with no weight is still reported.
         if name:
-            named.append(WeightedScore(name, result.score, weight, result.reason))
+            named.append(WeightedScore(name, result.score, weight, result.reason, result.passed))
         for inner in result.named:
             if inner.name != name:
                 named.append(inner._replace(weight=inner.weight * weight))
