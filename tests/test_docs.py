@@ -90,8 +90,8 @@ def test_limits_are_those_of_the_source():
     rows = re.findall(r"^(.*)<!-- (.*) -->", (DOCS / "limits.md").read_text(), re.MULTILINE)
     assert rows
     for row, names in rows:
-        figures = re.findall(r"(\d[\d,]*) ?([A-Za-z]*)", row.split("|")[2])
-        readings = iter({(n := int(digits.replace(",", ""))), n * units.get(unit, 1)} for digits, unit in figures)
+        figures = re.findall(r"(\d[\d,]*(?:\.\d+)?) ?([A-Za-z]*)", row.split("|")[2])
+        readings = iter({(n := float(digits.replace(",", ""))), n * units.get(unit, 1)} for digits, unit in figures)
         for name in names.split():
             value = resolve_name(f"trialkit.{name}")
             for each in value.values() if isinstance(value, dict) else [value]:
