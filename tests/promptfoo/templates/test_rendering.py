@@ -86,6 +86,6 @@ def test_what_cannot_run_is_found_beforehand(template, message):
 
 @pytest.mark.parametrize("doubled", ["s + s", "s ~ s", "[s, s] | join"])
 def test_a_template_cannot_fill_the_memory(monkeypatch, doubled):
-    monkeypatch.setattr("trialkit.promptfoo.templates.interpreter.MAX_CHARACTERS", 1000)
+    monkeypatch.setattr("trialkit.promptfoo.templates.length_limit.MAX_CHARACTERS", 1000)
     with pytest.raises(TemplateError, match="builds more than"):
         render("{% set s = 'x' %}{% for i in range(20) %}{% set s = " + doubled + " %}{% endfor %}", {}, {})

@@ -9,6 +9,7 @@ from jinja2 import nodes
 from trialkit.promptfoo.js_values import is_truthy, ordered_keys, to_number
 from trialkit.promptfoo.templates.errors import TemplateError
 from trialkit.promptfoo.templates.filters import FILTERS, METHODS
+from trialkit.promptfoo.templates.length_limit import check_length, join_within_limit
 from trialkit.promptfoo.templates.operators import (
     COMPARISONS,
     TESTS,
@@ -22,8 +23,6 @@ from trialkit.promptfoo.templates.operators import (
 
 MAX_ITERATIONS = 1_000_000
 """The most loop passes and macro calls in one rendering."""
-MAX_CHARACTERS = 100_000_000
-"""The longest text that a template may build. A short loop that doubles one would fill the memory."""
 
 _Scope = ChainMap[str, Any]
 
@@ -78,12 +77,12 @@ class _Interpreter:
         self._iterations = 0
 
     def run(self, statements: Iterable[nodes.Node], scope: _Scope) -> str:
-        return _join(self._run_statement(statement, scope) for statement in statements)
+        return join_within_limit(self._run_statement(statement, scope) for statement in statements)
 
     def _run_statement(self, statement: nodes.Node, scope: _Scope) -> str:
         match statement:
             case nodes.Output():
-                return _join(as_output(self._evaluate(part, scope)) for part in statement.nodes)
+                return join_within_limit(as_output(self._evaluate(part, scope)) for part in statement.nodes)
             case nodes.If():
                 for branch in (statement, *statement.elif_):
                     if is_truthy(self._evaluate(branch.test, scope)):
@@ -107,7 +106,7 @@ class _Interpreter:
             items = [[key, items[key]] for key in ordered_keys(items)]
         if not isinstance(items, list | str) or not items:
             return self.run(loop.else_, scope)
-        return _join(self._run_passes(loop, items, scope.new_child()))
+        return join_within_limit(self._run_passes(loop, items, scope.new_child()))
 
     def _run_passes(self, loop: nodes.For, items: list[Any] | str, inner: _Scope) -> Iterator[str]:
         for index, item in enumerate(items):
@@ -167,9 +166,9 @@ class _Interpreter:
             case nodes.Pos():
                 return to_number(self._evaluate(node.node, scope))
             case nodes.Concat():
-                return _join(as_text(self._evaluate(part, scope)) for part in node.nodes)
+                return join_within_limit(as_text(self._evaluate(part, scope)) for part in node.nodes)
             case nodes.Add():
-                return _check_length(add(self._evaluate(node.left, scope), self._evaluate(node.right, scope)))
+                return check_length(add(self._evaluate(node.left, scope), self._evaluate(node.right, scope)))
             case nodes.BinExpr():
                 return calculate(node.operator, self._evaluate(node.left, scope), self._evaluate(node.right, scope))
             case nodes.Compare():
@@ -198,7 +197,7 @@ class _Interpreter:
         values = [self._evaluate(argument, scope) for argument in arguments]
         keyword_values = {keyword.key: self._evaluate(keyword.value, scope) for keyword in keywords}
         try:
-            return _check_length(functions[name](*values, **keyword_values))
+            return check_length(functions[name](*values, **keyword_values))
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             if values and values[0] is UNDEFINED:
                 raise TemplateError(f'"{name}" was applied to a variable that is not defined') from None
@@ -217,27 +216,6 @@ class _Interpreter:
         self._iterations += 1
         if self._iterations > MAX_ITERATIONS:
             raise TemplateError(f"the template loops more than {MAX_ITERATIONS:,} times")
-
-
-def _join(parts: Iterable[str]) -> str:
-    kept = []
-    length = 0
-    for part in parts:
-        kept.append(part)
-        length += len(part)
-        if length > MAX_CHARACTERS:
-            raise _too_long()
-    return "".join(kept)
-
-
-def _check_length(value: Any) -> Any:
-    if isinstance(value, str | list) and len(value) > MAX_CHARACTERS:
-        raise _too_long()
-    return value
-
-
-def _too_long() -> TemplateError:
-    return TemplateError(f"the template builds more than {MAX_CHARACTERS:,} characters")
 
 
 def _assign(scope: _Scope, name: str, value: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from trialkit.promptfoo.positions import Position, map_strings
 from trialkit.promptfoo.problems import Problems
 from trialkit.promptfoo.templates.errors import TemplateError as TemplateError
+from trialkit.promptfoo.templates.plain import parse_plain_template
 
 _PLACEHOLDER = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 _ENV_REFERENCE = re.compile(r"""\benv(?:\.(\w+)|\[['"]([^'"]+)['"]\])""")
@@ -17,6 +18,10 @@ def render(template: str, variables: Mapping[str, Any], env: Mapping[str, str]) 
     """Render a template once. The values of the variables are never rendered, so they may hold a model's output."""
     if not has_tags(template):
         return template
+    plain = parse_plain_template(template)
+    if plain is not None:
+        return plain.fill_in(variables)
+
     from trialkit.promptfoo.templates.interpreter import run_template
     from trialkit.promptfoo.templates.parsing import parse_template
 
@@ -51,7 +56,7 @@ def find_unset_variables(template: str, env: Mapping[str, str]) -> list[str]:
 
 def check_template(template: str, position: Position, problems: Problems) -> None:
     """Note a template's syntax errors, and the tags and filters in it that are not supported."""
-    if not has_tags(template):
+    if not has_tags(template) or parse_plain_template(template) is not None:
         return
     from trialkit.promptfoo.templates.interpreter import find_unsupported
     from trialkit.promptfoo.templates.parsing import parse_template
