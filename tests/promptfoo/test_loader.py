@@ -206,3 +206,11 @@ def test_a_metric_passes_when_its_assertions_do_whatever_their_score(configs):
     configs.answer({"tests": [{"vars": {"prompt": "a"}, "assert": assertions}]}, code=1)
     for name, verdict in {"strict": "fail", "lenient": "pass", "score": "fail"}.items():
         assert len(query(configs, "trials", "--format", "json", "--score", f"{name}={verdict}")) == 1
+
+
+def test_a_test_that_changes_the_grading_does_not_share_it(configs):
+    halves = [{"type": "contains", "value": "a"}, {"type": "contains", "value": "b"}]
+    changes = [{}, {"threshold": 0.5}, {"options": {"disableDefaultAsserts": True}}, {}]
+    tests = [{"vars": {"prompt": f"a{number}"}} | change for number, change in enumerate(changes)]
+    trials = configs.answer({"defaultTest": {"assert": halves}, "tests": tests}, code=1)
+    assert [trial["status"] for trial in trials] == ["failed", "passed", "passed", "failed"]

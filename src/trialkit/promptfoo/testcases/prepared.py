@@ -74,6 +74,7 @@ class CasePreparer:
         self._namer = CaseNamer()
         self._taken_ids: set[str] = set()
         self._copy_counts: Counter[str] = Counter()
+        self._default_checks: Checks | None = None
 
     def expand(self, written: ConfigDict) -> Iterator[PreparedTest]:
         """Yield a test once for each combination of its variables."""
@@ -83,7 +84,8 @@ class CasePreparer:
         for variables in expand_variables(merged, self._context):
             definition = ConfigDict(merged.position, merged)
             definition["vars"] = variables
-            yield self._prepare(self._make_case(written, definition), definition)
+            case = self._make_case(written, definition)
+            yield self._prepare(case, definition, self._load_checks(written, definition))
 
     def restore(self, case: Case, with_checks: bool) -> PreparedTest:
         """Return the test of a case that this config lacks. It has this config's `defaultTest`.
@@ -96,28 +98,43 @@ class CasePreparer:
         written["vars"] = {name: fields[name] for name in written.get("vars", fields)}
         definition = merge_tests(self._defaults, place_at(written, self._defaults.position))
         context = replace(self._context, problems=Problems())
-        test = CasePreparer(self._defaults, context)._prepare(case, definition, with_checks)
+        checked = definition if with_checks else ConfigDict(definition.position, definition | {"assert": []})
+        preparer = CasePreparer(self._defaults, context)
+        test = preparer._prepare(case, definition, preparer._load_checks(written, checked))
         context.problems.raise_if_any()
         return test
 
-    def _prepare(self, case: Case, definition: ConfigDict, with_checks: bool = True) -> PreparedTest:
+    def _load_checks(self, written: Json, definition: ConfigDict) -> Checks:
+        """The tests that leave the grading to `defaultTest` share one copy of its assertions."""
+        options = definition["options"]
+        if "provider" in self._defaults and not options.get("provider"):  # It is also the default judge.
+            options.put("provider", self._defaults["provider"], self._defaults.position_of("provider"))
+
+        if written.get("assert") or written.get("options") or "threshold" in written:
+            return self._load_assertions(definition)
+        if self._default_checks is None:
+            self._default_checks = self._load_assertions(definition)
+        return self._default_checks
+
+    def _load_assertions(self, definition: ConfigDict) -> Checks:
+        self._context.secrets.update(find_secret_variables(definition["assert"]))
+        return prepare(definition, self._context)
+
+    def _prepare(self, case: Case, definition: ConfigDict, checks: Checks) -> PreparedTest:
         context = self._context
         options = definition["options"]
         context.problems.drop_wrong_types(options, _OPTION_TYPES)
         for key in ("prefix", "suffix"):
             check_template(options.get(key, ""), options.position_of(key), context.problems)
         check_variables(definition["vars"], context)
-        context.secrets.update(find_secret_variables([definition[key] for key in ("vars", "assert", "metadata")]))
-        if "provider" in self._defaults and not options.get("provider"):  # It is also the default judge.
-            options.put("provider", self._defaults["provider"], self._defaults.position_of("provider"))
+        context.secrets.update(find_secret_variables([definition["vars"], definition["metadata"]]))
 
         transform_key = "transform" if options.get("transform") else "postprocess"
         targets = load_targets(definition.get("provider"), definition.position_of("provider"), context)
-        checked = definition if with_checks else ConfigDict(definition.position, definition | {"assert": []})
         return PreparedTest(
             case,
             definition,
-            checks=prepare(checked, context),
+            checks=checks,
             transform=load_transform(options.get(transform_key), options.position_of(transform_key), context),
             target=targets[0] if targets else None,
             provider_options=self._load_provider_options(options),
