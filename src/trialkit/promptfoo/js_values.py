@@ -6,6 +6,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 _DECIMAL_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]?Infinity", re.ASCII)
 
 
@@ -55,8 +57,14 @@ def parse_float(text: str) -> float:
 
 def stringify(value: Any, indent: int | str | None = None) -> str:
     """Return what `JSON.stringify(value, null, indent)` gives."""
-    separators = (",", ": ") if indent else (",", ":")
-    return json.dumps(_as_javascript_holds(value), ensure_ascii=False, indent=indent or None, separators=separators)
+    data = _as_javascript_holds(value)
+    if indent:
+        return json.dumps(data, ensure_ascii=False, indent=indent)
+    try:
+        return msgspec.json.encode(data).decode()
+    except (UnicodeEncodeError, TypeError):
+        # msgspec is several times as fast, but refuses a lone surrogate, a subclass of str, and None as a key.
+        return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
 
 
 def parse_json(text: str) -> Any:
@@ -88,6 +96,8 @@ def _refuse_constant(name: str) -> None:
 
 def _as_javascript_holds(value: Any) -> Any:
     """JavaScript has one type of number, so 1.0 is written as 1."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {key: _as_javascript_holds(value[key]) for key in ordered_keys(value)}
     if isinstance(value, list | tuple):

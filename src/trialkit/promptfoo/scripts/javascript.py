@@ -28,7 +28,10 @@ async def call_inline(body: str, arguments: dict[str, Any], folder: Path, return
     With `returns_last`, the last of several statements is an expression, and its value is returned.
     """
     function = {"body": body, "parameters": list(arguments), "returnsLast": returns_last, "folder": str(folder)}
-    return await _call({**function, "arguments": list(arguments.values())})
+    # `context` is large, and most code never reads it.
+    may_read_all = "arguments" in body or "eval" in body
+    values = [value if may_read_all or name in body else None for name, value in arguments.items()]
+    return await _call({**function, "arguments": values})
 
 
 @dataclass(frozen=True)

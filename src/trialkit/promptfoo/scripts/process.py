@@ -173,4 +173,5 @@ def _write_lines(child: subprocess.Popen[bytes], lines: queue.SimpleQueue[bytes 
     with suppress(OSError), child.stdin:
         while (line := lines.get()) is not None:
             child.stdin.write(line)
-            child.stdin.flush()
+            if lines.empty():  # One write for a burst of requests saves switches between threads.
+                child.stdin.flush()
