@@ -73,6 +73,8 @@ def declared_option(name: str, field: str, layers: tuple[OutputOptionsByName, ..
 
 def apply_output_options(outputs: Mapping[str, Output], *layers: OutputOptionsByName) -> dict[str, Output]:
     """Copy the declared display options into each output, so that a viewer needs no config. Its own options win."""
+    if not any(layers):
+        return dict(outputs)
     applied = {}
     for name, output in outputs.items():
         unset_fields = [field for field in _DISPLAY_FIELDS if getattr(output, field) in _UNSET]

@@ -17,7 +17,7 @@ from trialkit.promptfoo.secrets import mask_in_this_run
 from trialkit.promptfoo.suite import Suite
 from trialkit.promptfoo.templates.rendering import has_tags
 from trialkit.promptfoo.testcases.prepared import PreparedTest
-from trialkit.records.cases import Case
+from trialkit.records.cases import Case, Variant
 from trialkit.records.scores import Score
 from trialkit.tracing.checks import metric, skip
 from trialkit.tracing.outputs import record
@@ -54,8 +54,9 @@ class SuiteTrials:
 
     async def check_assertions(self, output: Any, trial: TrialView) -> Score:
         """Whether the test's assertions pass, or reach its threshold."""
+        recorded = trial.outputs
         try:
-            if "response" in trial.outputs:
+            if "response" in recorded:
                 test = self._suite.find_test(_current_case(), with_checks=True)
             else:
                 test = self._suite.find_imported_test(_current_case())
@@ -63,7 +64,7 @@ class SuiteTrials:
             raise BadScore(f"this version of the config cannot score the case: {error}") from None
         if test.checks.is_empty:
             return Score(True, "the test has no assertions")
-        result = await test.checks.grade(await self._recall(output, trial, test))
+        result = await test.checks.grade(await self._recall(output, recorded, trial.variant, test))
         self._results[trial] = result
         return Score(result.passed, result.reason)
 
@@ -100,20 +101,19 @@ class SuiteTrials:
             details["vars"] = answer.variables
         record("response", details, hide="always")
 
-    async def _recall(self, output: Any, trial: TrialView, test: PreparedTest) -> AssertionContext:
+    async def _recall(self, output: Any, recorded: Json, variant: Variant, test: PreparedTest) -> AssertionContext:
         """An imported trial has recorded nothing, so its latency and its cost are unknown."""
-        outputs = trial.outputs
-        details = {"output": output} | outputs.get("response", {"cached": True})
+        details = {"output": output} | recorded.get("response", {"cached": True})
         variables = details.pop("vars", None)
         if variables is None:
             loaded = await load_variables(test.definition["vars"], "", {}, self._suite.context)
             variables, _ = substitute(loaded, from_models=())
 
         targets = self._suite.targets
-        target = targets.get(trial.variant.get("provider", "")) or next(iter(targets.values()))
+        target = targets.get(variant.get("provider", "")) or next(iter(targets.values()))
         response = msgspec.convert(details, ProviderResponse)
         return AssertionContext(
-            output, outputs.get("prompt", ""), variables, test.definition, target.provider, response
+            output, recorded.get("prompt", ""), variables, test.definition, target.provider, response
         )
 
 

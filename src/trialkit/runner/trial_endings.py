@@ -112,7 +112,10 @@ def _unwrap_exception_group(error: BaseException) -> BaseException:
 
 def find_failed_call(trial: Trial, state: TrialState) -> Failure | None:
     """Find a failed model call in the function's last attempt. Calls by scorers and shared fixtures are left out."""
-    spans = Spans(state.spans.copy().values())
+    all_spans = state.spans.copy().values()
+    if all(span.error is None and span.duration is not None for span in all_spans):
+        return None
+    spans = Spans(all_spans)
     scorer_span_ids = {span.id for span in spans.where(kind="scorer").descendants()}
     own_spans = []
     for span in spans:

@@ -79,6 +79,7 @@ def substitute(variables: Json, from_models: Collection[str]) -> tuple[Json, set
     names = [name for name, value in variables.items() if isinstance(value, str) and name not in untrusted]
     for name in names:
         variables[name] = variables[name].removesuffix("\n")
+    names = [name for name in names if "{{" in variables[name]]
 
     # As in promptfoo, each pass fills in only the first placeholder of a variable.
     for _ in range(_SUBSTITUTION_PASSES):
