@@ -5,7 +5,7 @@ import pytest
 from support.sandboxes import LONGER, attached, lay_out, sleeper
 from support.stepping import step
 
-from trialkit.errors import OutsideError
+from trialkit.errors import OutsideError, UsageError
 from trialkit.tasks.attempt import run_attempt
 from trialkit.tasks.discovery import find_tasks
 from trialkit.tasks.plan import plan_task
@@ -266,3 +266,26 @@ async def test_a_module_that_would_stand_in_for_pythons_is_removed_unless_it_is_
     outcome = await run_attempt(planned(files, mode), work)
     assert outcome.tampered == ["argparse.py", "json/__init__.py", "pluggy", "x.dist-info/entry_points.txt"]
     assert outcome.steps[0].log.split() == ["edited", "mine.py", "queue.py", "statistics.py", "token.py"]
+
+
+@MODES
+async def test_a_collect_hook_runs_before_the_tests_and_its_failure_is_never_a_pass(planned, mode):
+    hook = "[[verifier.collect]]\ncommand = 'cp draft answer'"
+    plan = planned({"task.toml": hook}, mode)
+    assert (await run_attempt(plan, doing("echo 42 >draft"))).reward == 1
+
+    failed = await run_attempt(plan, doing("true"))
+    assert failed.reward == 0 and 'hook "cp draft answer" in the service "main" exited with 1' in failed.doubts[0]
+    with pytest.raises(OutsideError, match="passed, but the collect hook"):
+        await run_attempt(plan, doing(SOLVE))
+
+
+def test_a_service_needs_a_compose_file(planned):
+    with pytest.raises(UsageError, match='uses the service "db", but there is no environment/docker-compose'):
+        planned({"task.toml": 'artifacts = [{source = "/rows", service = "db"}]'})
+
+
+async def test_an_artifact_that_is_too_large_is_not_taken_for_a_missing_one(planned):
+    settings = "artifacts = ['/tmp/answer']\nverifier.environment_mode = 'separate'"
+    with pytest.raises(OutsideError, match="Larger than"):
+        await run_attempt(planned({"task.toml": settings}, snapshot_mb=1), doing("truncate -s 2M /tmp/answer"))

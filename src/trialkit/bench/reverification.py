@@ -77,7 +77,7 @@ def _find_obstacle(plan: TaskPlan, kept: KeptWorkspace) -> str:
     if kept.instructions_digest != digest_instructions(task):
         return "the task's instruction has changed, so the agent worked on another task"
     if kept.transfer_digest != digest_transfer(plan):
-        return "the verifier's mode or its artifacts have changed, so it may need files that are not kept"
+        return "the verifier's mode, artifacts or hooks have changed, so it may need files that are not kept"
     if kept.obstacle:
         return kept.obstacle
     verifier = task.steps[-1].verifier

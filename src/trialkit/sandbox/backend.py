@@ -63,6 +63,12 @@ class ComposeInstance(Instance, Protocol):
     async def list_failed_services(self) -> dict[str, int]:
         """Return the exit code of each Compose service that has ended with an error."""
 
+    async def open_service(self, service: str) -> Instance:
+        """Return another of the Compose services. Stopping the result only lets go of the service."""
+
+    async def stop_main_service(self) -> None:
+        """Stop the service in which this instance runs its commands, and leave the others running."""
+
 
 class Backend(Protocol):
     """A way to create sandboxes. Its class takes no arguments, and is listed in `trialkit.config.sandbox_backends`."""

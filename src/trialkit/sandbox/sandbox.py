@@ -178,6 +178,15 @@ class Sandbox:
             return {}
         return await cast(ComposeInstance, self._require_open()).list_failed_services()
 
+    async def open_service(self, service: str) -> "Sandbox":
+        """Return another service of the sandbox's Compose file. Closing the result leaves that service running."""
+        instance = await cast(ComposeInstance, self._require_open()).open_service(service)
+        return Sandbox(self.spec.with_options(env={}), instance)
+
+    async def stop_main_service(self) -> None:
+        """Kill the sandbox's own processes, but not the other services. Afterwards, only those can be used."""
+        await cast(ComposeInstance, self._require_open()).stop_main_service()
+
     def socket_paths(self) -> tuple[str, str]:
         """Return a host path at which a new unix socket may be created, and that socket's path in the sandbox."""
         host_dir = self.spec.options.binds.get(GATEWAY_SOCKET_DIR)

@@ -15,6 +15,7 @@ from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.spec import SandboxSpec
 from trialkit.sandbox.startup import open_sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry, changed_paths, tree_digest
+from trialkit.tasks.collect_hooks import HookRunner
 from trialkit.tasks.git_history import warn_of_later_commits
 from trialkit.tasks.grading_folders import (
     REWARD_PATHS,
@@ -36,7 +37,7 @@ from trialkit.tasks.results import AttemptResult, StepResult, combine_rewards, i
 from trialkit.tasks.tampering import find_links_to_tests, protected_matcher, restore_in_sandbox, restore_in_trees
 from trialkit.tasks.task import Step, Verifier
 from trialkit.tasks.time_limit import run_with_time_limit
-from trialkit.tasks.transfer import CACHE_PATTERNS, collect_work, deliver_work
+from trialkit.tasks.transfer import CACHE_PATTERNS, collect_from_other_services, collect_work, deliver_work
 from trialkit.tasks.unkept_work import UnkeptWork
 from trialkit.tasks.verifier import collect_symptoms, run_verifier
 from trialkit.tracing.outputs import record
@@ -181,9 +182,11 @@ class _Attempt:
             timed_out = await run_with_time_limit(partial(agent, step.instruction, self._sandbox), timeout)
 
         failed_services = await self._sandbox.list_failed_services()
+        hooks = HookRunner(self._sandbox, step.verifier)
         with _harness_span("verifier", step) as span:
-            result = await self._grade(step, verifier_spec)
+            result = await self._grade(step, verifier_spec, hooks)
             span.set(result.rewards)
+        self._doubts += hooks.check_result(self._task.id, result)
         if result.lost_reward:
             # This is not an error, because the task may be to make that service work.
             for service, exit_code in failed_services.items():
@@ -225,7 +228,8 @@ class _Attempt:
         snapshot = await self._sandbox.snapshot(exclude=CACHE_PATTERNS, only=self._is_protected)
         return snapshot.complete_tree()
 
-    async def _grade(self, step: Step, verifier_spec: SandboxSpec | None) -> StepResult:
+    async def _grade(self, step: Step, verifier_spec: SandboxSpec | None, hooks: HookRunner) -> StepResult:
+        await hooks.run_in_main()
         workspace = await self._sandbox.snapshot(exclude=self._exclude)
         if self._unkept_work:
             await self._unkept_work.check_sandbox(workspace)
@@ -240,8 +244,9 @@ class _Attempt:
         log_paths = await list_logs_folder(self._sandbox)
         planted = [path for path in log_paths if path in REWARD_PATHS]
         if verifier_spec is not None:
-            return await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace, planted)
+            return await self._grade_in_fresh_sandbox(step.verifier, verifier_spec, workspace, planted, hooks)
 
+        await hooks.run_in_other_services()
         result = await self._grade_in_agent_sandbox(step.verifier, log_paths, planted)
         if not self.agent_finished:
             # The agent must not see the tests or the rewards during its next step.
@@ -284,7 +289,7 @@ class _Attempt:
             self._notes.append(f"files that the task does not name were removed before the tests: {names}")
 
     async def _grade_in_fresh_sandbox(
-        self, verifier: Verifier, spec: SandboxSpec, workspace: Snapshot, planted: list[str]
+        self, verifier: Verifier, spec: SandboxSpec, workspace: Snapshot, planted: list[str], hooks: HookRunner
     ) -> StepResult:
         trees = await collect_work(self._sandbox, verifier, workspace)
         if self._unkept_work:
@@ -296,6 +301,11 @@ class _Attempt:
         for path in self._protected_originals:
             if path in self._initial_workspace and path not in workspace.tree:
                 tampered.append(path)
+
+        if self.agent_finished and verifier.other_services:
+            await self._sandbox.stop_main_service()  # The agent's processes must not change what is collected.
+        await hooks.run_in_other_services()
+        await collect_from_other_services(self._sandbox, verifier, trees)
         if self.agent_finished:
             await self._sandbox.close()  # Processes that the agent left running must not even slow the tests down.
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trialkit.errors import UsageError
 from trialkit.tasks.files import read_instruction, read_text, read_toml, scan_source_folder
 from trialkit.tasks.harbor_config import (
-    ArtifactConfig,
+    CollectConfig,
     EnvironmentConfig,
     McpServerConfig,
     PhaseConfig,
@@ -18,7 +18,17 @@ from trialkit.tasks.harbor_config import (
     VerifierConfig,
     unsupported_features,
 )
-from trialkit.tasks.task import COMPOSE_FILE_NAME, Artifact, Environment, McpServer, SourceFolder, Step, Task, Verifier
+from trialkit.tasks.task import (
+    COMPOSE_FILE_NAME,
+    Artifact,
+    CollectHook,
+    Environment,
+    McpServer,
+    SourceFolder,
+    Step,
+    Task,
+    Verifier,
+)
 from trialkit.values.jsonable import to_jsonable
 
 _ALWAYS_EXCLUDED = ("__pycache__/", ".DS_Store")
@@ -189,6 +199,7 @@ def _read_verifier(task_dir: Path, step_dir: Path, step: StepConfig, config: Tas
         tests_in_image=image_environment is not None,
         artifacts=tuple(_to_artifact(item) for item in [*config.artifacts, *step.artifacts]),
         user=_choose_user(step.verifier, config.verifier),
+        collect=tuple(_to_hook(item) for item in [*config.verifier.collect, *step.verifier.collect]),
     )
 
 
@@ -213,7 +224,10 @@ def _read_tests_image(task_dir: Path, levels: list[_VerifierLevel], config: Envi
     return None
 
 
-def _to_artifact(item: str | ArtifactConfig) -> Artifact:
-    if isinstance(item, str):
-        return Artifact(item)
-    return Artifact(item.source, item.exclude)
+def _to_artifact(item: str | Artifact) -> Artifact:
+    return Artifact(item) if isinstance(item, str) else item
+
+
+def _to_hook(config: CollectConfig) -> CollectHook:
+    user = None if config.user is None else str(config.user)
+    return CollectHook(config.command, config.service, config.timeout_sec, user)

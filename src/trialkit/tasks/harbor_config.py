@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from trialkit.tasks.task import Artifact, Healthcheck, PositiveInt, Seconds
+from trialkit.tasks.task import MAIN_SERVICE, Artifact, Healthcheck, PositiveInt, Seconds
 from trialkit.values.record import Record
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
@@ -68,18 +68,21 @@ class PhaseConfig(Record):
     env: dict[str, str] = {}
 
 
+class CollectConfig(Record):
+    """One `[[verifier.collect]]` table."""
+
+    command: str
+    service: str = MAIN_SERVICE
+    timeout_sec: Seconds = 60
+    user: str | int | None = None
+
+
 class VerifierConfig(PhaseConfig):
     """The `[verifier]` table of a task or a step."""
 
     environment_mode: Literal["shared", "separate"] | None = None
     environment: EnvironmentConfig | None = None
-    collect: list[Any] = []
-
-
-class ArtifactConfig(Artifact):
-    """An item of `artifacts` that is written as a table."""
-
-    service: str = "main"
+    collect: list[CollectConfig] = []
 
 
 class StepConfig(Record):
@@ -91,7 +94,7 @@ class StepConfig(Record):
     verifier: VerifierConfig = VerifierConfig()
     min_reward: float | dict[str, float] = field(default_factory=dict)
     healthcheck: Healthcheck | None = None
-    artifacts: list[str | ArtifactConfig] = []
+    artifacts: list[str | Artifact] = []
 
 
 class PackageConfig(Record):
@@ -118,7 +121,7 @@ class TaskConfig(Record):
     environment: EnvironmentConfig = EnvironmentConfig()
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
     steps: list[StepConfig] = []
-    artifacts: list[str | ArtifactConfig] = []
+    artifacts: list[str | Artifact] = []
     trialkit: TrialkitConfig = TrialkitConfig()
 
 
@@ -126,11 +129,9 @@ def unsupported_features(config: TaskConfig) -> Iterator[str]:
     """Yield a description of each setting that trialkit cannot apply."""
     agents = [config.agent]
     verifiers = [config.verifier]
-    artifacts = list(config.artifacts)
     for step in config.steps:
         agents.append(step.agent)
         verifiers.append(step.verifier)
-        artifacts += step.artifacts
 
     yield from _unsupported_in_environment(config.environment)
     for verifier in verifiers:
@@ -141,12 +142,6 @@ def unsupported_features(config: TaskConfig) -> Iterator[str]:
     for phase in [*agents, *verifiers]:
         if phase.network_mode not in (None, task_network_mode):
             yield f'network_mode = "{phase.network_mode}" for one phase'
-
-    if any(verifier.collect for verifier in verifiers):
-        yield "verifier.collect"
-    for artifact in artifacts:
-        if isinstance(artifact, ArtifactConfig) and artifact.service != "main":
-            yield f'an artifact of the service "{artifact.service}"'
 
 
 def _unsupported_in_environment(environment: EnvironmentConfig) -> Iterator[str]:

@@ -44,6 +44,8 @@ def digest_instructions(task: Task) -> str:
 def digest_transfer(plan: TaskPlan) -> str:
     """Return a digest of the settings that decide how much of the agent's work the tests see."""
     verifier = plan.task.steps[-1].verifier
+    if verifier is not None and verifier.collect:
+        return digest(msgspec.to_builtins(verifier.collect))
     if verifier is not None and plan.verifier_specs[-1] is None:
         return digest("shared")
     return digest(msgspec.to_builtins(verifier.artifacts if verifier else ()))

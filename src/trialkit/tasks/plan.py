@@ -12,7 +12,7 @@ from trialkit.errors import UsageError
 from trialkit.sandbox.backend import ComposeBackend
 from trialkit.sandbox.selection import choose_sandbox, load_backend
 from trialkit.sandbox.spec import SandboxSpec
-from trialkit.tasks.task import Environment, Step, Task, Verifier
+from trialkit.tasks.task import COMPOSE_FILE_NAME, Environment, Step, Task, Verifier
 from trialkit.values.record import Record
 
 VerifierMode = Literal["separate", "shared"]
@@ -111,9 +111,12 @@ def _choose_spec(task: Task, environment: Environment, backend: str | None, over
 
 
 def _other_users(task: Task) -> list[str]:
-    """Return the users other than root who run the task's agent or its tests."""
+    """Return the users other than root who run the task's agent, its tests or its hooks."""
     users = [step.user for step in task.steps]
-    users += [step.verifier.user for step in task.steps if step.verifier]
+    for step in task.steps:
+        if step.verifier:
+            users.append(step.verifier.user)
+            users += [hook.user for hook in step.verifier.collect]
     return [user for user in users if user is not None and user not in ("root", "0")]
 
 
@@ -162,6 +165,7 @@ def _plan_verifier(
     if verifier is None:
         return None
     separate = verifier.separate if mode is None else mode == "separate"
+    _check_other_services(task, verifier, separate)
     spec = agent_spec
     if separate and verifier.environment:
         try:
@@ -178,6 +182,16 @@ def _plan_verifier(
     if not separate:
         return None
     return spec.with_options(files=None)
+
+
+def _check_other_services(task: Task, verifier: Verifier, separate: bool) -> None:
+    if not verifier.other_services:
+        return
+    problem = f'{task.folder / "task.toml"}: the verifier uses the service "{verifier.other_services[0]}"'
+    if task.environment.compose_file is None:
+        raise UsageError(f"{problem}, but there is no environment/{COMPOSE_FILE_NAME} to define it")
+    if separate != verifier.separate:
+        raise UsageError(f"{problem}, so its mode cannot be changed. Leave out --verifier")
 
 
 def _environment_notes(environment: Environment, spec: SandboxSpec) -> list[str]:

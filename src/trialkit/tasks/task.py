@@ -18,6 +18,8 @@ TimeLimit = Annotated[float, Meta(ge=0)]
 """In seconds. 0 is no limit."""
 PositiveInt = Annotated[int, Meta(ge=1)]
 
+MAIN_SERVICE = "main"
+"""The Compose service in which the agent works. A task without a Compose file has only this one."""
 COMPOSE_FILE_NAME = "docker-compose.yaml"
 """Harbor reads only this name. A docker-compose.yml is an ordinary file."""
 
@@ -95,10 +97,21 @@ class Healthcheck(Record):
 
 
 class Artifact(Record):
-    """A file or folder that is copied from the agent's sandbox to a separate verifier's."""
+    """A file or folder that is copied from the agent's sandbox, or from a service, to a separate verifier's."""
 
     source: str
     exclude: tuple[str, ...] = ()
+    service: str = MAIN_SERVICE
+
+
+class CollectHook(Record):
+    """A command that runs in one of the task's services after the agent has finished, and before the tests."""
+
+    command: str
+    service: str
+    timeout: float
+    user: str | None = None
+    """None is the image's own user."""
 
 
 class Verifier(Record):
@@ -119,6 +132,13 @@ class Verifier(Record):
     artifacts: tuple[Artifact, ...] = ()
     user: str | None = None
     """The name or id of the user who runs the tests. None is the image's own user."""
+    collect: tuple[CollectHook, ...] = ()
+
+    @property
+    def other_services(self) -> list[str]:
+        """The Compose services, besides the agent's own, that its hooks and artifacts name."""
+        names = {hook.service for hook in self.collect} | {artifact.service for artifact in self.artifacts}
+        return sorted(names - {MAIN_SERVICE})
 
 
 class Step(Record):

@@ -1,10 +1,11 @@
 """Copy the agent's work from its sandbox to the sandbox of a separate verifier."""
 
+import errno
 import posixpath
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry
-from trialkit.tasks.task import Artifact, Verifier
+from trialkit.tasks.task import MAIN_SERVICE, Artifact, Verifier
 
 CACHE_PATTERNS = ("__pycache__/", ".pytest_cache/")
 _DEFAULT_ARTIFACT = Artifact("/logs/artifacts")
@@ -17,20 +18,43 @@ async def collect_work(sandbox: Sandbox, verifier: Verifier, workspace: Snapshot
         trees[sandbox.portable_path("")] = dict(workspace.complete_tree())
 
     for artifact in (_DEFAULT_ARTIFACT, *verifier.artifacts):
-        path = sandbox.portable_path(artifact.source)
-        snapshot = await sandbox.snapshot(path, [*CACHE_PATTERNS, *artifact.exclude])
-        tree = snapshot.complete_tree()
-        if tree:
-            trees.setdefault(path, {}).update(tree)
-        elif artifact in verifier.artifacts:
-            # The artifact is not a folder with content, but it may be a single file.
-            try:
-                content = await sandbox.read_bytes(path)
-            except OSError:
-                continue  # The agent may not have created it.
-            folder, name = posixpath.split(path)
-            trees.setdefault(folder, {}).setdefault(name, TreeEntry("file", content, 0o755))
+        if artifact.service == MAIN_SERVICE:
+            await _add_artifact(sandbox, artifact, trees)
     return trees
+
+
+async def collect_from_other_services(sandbox: Sandbox, verifier: Verifier, trees: dict[str, FileTree]) -> None:
+    """Add the artifacts of the Compose services beside the agent's to `trees`."""
+    service_trees: dict[str, FileTree] = {}
+    for artifact in verifier.artifacts:
+        if artifact.service != MAIN_SERVICE:
+            async with await sandbox.open_service(artifact.service) as service:
+                await _add_artifact(service, artifact, service_trees)
+    for folder, tree in service_trees.items():
+        # They go last, so that they overwrite any file that the agent put at the same path.
+        trees[folder] = trees.pop(folder, {}) | tree
+
+
+async def _add_artifact(sandbox: Sandbox, artifact: Artifact, trees: dict[str, FileTree]) -> None:
+    path = sandbox.portable_path(artifact.source)
+    snapshot = await sandbox.snapshot(path, [*CACHE_PATTERNS, *artifact.exclude])
+    tree = snapshot.complete_tree()
+    if tree:
+        trees.setdefault(path, {}).update(tree)
+        return
+    if artifact is _DEFAULT_ARTIFACT:
+        return
+
+    # The artifact is not a folder with content, but it may be a single file.
+    try:
+        with sandbox.as_user("0"):
+            content = await sandbox.read_bytes(path)
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise
+        return  # The agent may not have created it.
+    folder, name = posixpath.split(path)
+    trees.setdefault(folder, {}).setdefault(name, TreeEntry("file", content, 0o755))
 
 
 async def deliver_work(sandbox: Sandbox, verifier: Verifier, workdir: str, trees: dict[str, FileTree]) -> None:

@@ -25,6 +25,8 @@ class UnkeptWork:
         is_shared = step.verifier is not None and plan.verifier_specs[-1] is None
         if len(plan.task.steps) > 1:
             self.reasons.append("the task has several steps, and only the last step's workspace is kept")
+        elif step.verifier and (step.verifier.collect or step.verifier.other_services):
+            self.reasons.append("the verifier collects the state of the task's services, which is not kept")
         elif is_shared and has_services(plan):
             self.reasons.append("the tests share the task's services, whose state is not kept")
         elif is_shared and not plan.spec.capabilities.isolated:

@@ -17,6 +17,7 @@ from trialkit.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 # Kills the process group, or failing that the process, whose id is $1.
 _KILL_SCRIPT = 'kill -9 "-$1" || kill -9 "$1"'
 _FAILED_SERVICE = re.compile(r"^(?P<container>\S+) Exited \((?P<exit_code>[1-9]\d*)\)", re.MULTILINE)
+_CONTAINER_ID = re.compile(r"^[0-9a-f]{12,}$", re.MULTILINE)
 
 # Each call of the engine is a noticeable part of a short trial, so an image is inspected only once.
 _config_by_image: dict[tuple[str, str], ContainerConfig] = {}
@@ -25,8 +26,9 @@ _config_by_image: dict[tuple[str, str], ContainerConfig] = {}
 class Container:
     """The container in which commands run. With a Compose file, it is the service `main`."""
 
-    def __init__(self, engine: str, spec: SandboxSpec, notes: tuple[str, ...]) -> None:
-        self.name = f"trialkit-{secrets.token_hex(8)}"
+    def __init__(self, engine: str, spec: SandboxSpec, notes: tuple[str, ...], name: str = "") -> None:
+        """`name` is given only for a container that is already running."""
+        self.name = name or f"trialkit-{secrets.token_hex(8)}"
         self.workdir = ""  # It is known once the container has started.
         self.path_prefix = ""
         self.notes = notes
@@ -94,14 +96,39 @@ class Container:
                 await shell.run_script(_KILL_SCRIPT, [pid])
 
     async def list_failed_services(self) -> dict[str, int]:
-        argv = [self._engine, "ps", "--all", "--filter", f"label=com.docker.compose.project={self.name}"]
-        output = OutputBuffer(100_000)
-        await run_process([*argv, "--format", "{{.Names}} {{.Status}}"], output)
+        listing = await self._list_containers("--all", "--format", "{{.Names}} {{.Status}}")
         exit_codes = {}
-        for match in _FAILED_SERVICE.finditer(output.text()):
+        for match in _FAILED_SERVICE.finditer(listing):
             service = match["container"].removeprefix(f"{self.name}-").removesuffix("-1")
             exit_codes[service] = int(match["exit_code"])
         return exit_codes
+
+    async def open_service(self, service: str) -> "Container":
+        listing = await self._list_containers("--quiet", "--filter", f"label=com.docker.compose.service={service}")
+        container_id = _CONTAINER_ID.search(listing)
+        if container_id is None:
+            raise OutsideError("task", f'the Compose file has no service "{service}", or that service has stopped')
+
+        container = Container(self._engine, self._spec, (), container_id[0])
+        try:
+            async with container._shells.borrow(None) as shell:
+                container.workdir = shell.start_dir
+        except BaseException:
+            await container.stop()
+            raise
+        return container
+
+    async def stop_main_service(self) -> None:
+        output = OutputBuffer(2000)
+        if await run_process([self._engine, "stop", "-t", "0", self.name], output) != 0:
+            raise OutsideError("sandbox", f"the agent's container could not be stopped: {output.text().strip()}")
+
+    async def _list_containers(self, *flags: str) -> str:
+        """Return what `ps` prints for the containers of this Compose project."""
+        output = OutputBuffer(100_000)
+        in_project = f"label=com.docker.compose.project={self.name}"
+        await run_process([self._engine, "ps", "--filter", in_project, *flags], output)
+        return output.text()
 
     async def stop(self) -> None:
         self._shells.close()
