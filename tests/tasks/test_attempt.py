@@ -278,6 +278,8 @@ async def test_a_collect_hook_runs_before_the_tests_and_its_failure_is_never_a_p
     assert failed.reward == 0 and 'hook "cp draft answer" in the service "main" exited with 1' in failed.doubts[0]
     with pytest.raises(OutsideError, match="passed, but the collect hook"):
         await run_attempt(plan, doing(SOLVE))
+    with pytest.raises(OutsideError, match=r"scores 0.*lost reward after the collect hook"):
+        await validate_solution(planned({"task.toml": hook, "solution/solve.sh": "true"}, mode))
 
 
 def test_a_service_needs_a_compose_file(planned):

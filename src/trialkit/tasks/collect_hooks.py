@@ -38,7 +38,7 @@ class HookRunner:
                 f"the tests of {task_id} passed, but {self._failures[0]}\n"
                 "Fix the hook. If it is allowed to fail, end its command with `|| true`.",
             )
-        return [f"in an attempt at {task_id} that lost reward, {failure}" for failure in self._failures]
+        return [f"{task_id} lost reward after {failure}" for failure in self._failures]
 
     async def _run(self, hook: CollectHook) -> None:
         is_main = hook.service == MAIN_SERVICE

@@ -133,6 +133,8 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     undone_changes = explain_undone_changes(plan.task, result, "It")
     if undone_changes:
         summary += f" {undone_changes}."
+    for doubt in result.doubts:
+        summary += f" A possible cause: {doubt.rstrip('.')}."
     summary += advise_on_failed_install(plan, step.symptoms) + advise_on_missing_package(plan, step.log)
 
     details = {
