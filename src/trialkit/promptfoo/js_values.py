@@ -11,6 +11,10 @@ import msgspec
 _DECIMAL_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]?Infinity", re.ASCII)
 
 
+class _LargeNumber(float):
+    """A number that JavaScript writes with a signed exponent, as in 6e+23. msgspec would write 6e23."""
+
+
 def is_truthy(value: Any) -> bool:
     """Unlike in Python, an empty list or mapping is true, and NaN is false."""
     if isinstance(value, list | dict):
@@ -61,7 +65,7 @@ def stringify(value: Any, indent: int | str | None = None) -> str:
     if indent:
         return json.dumps(data, ensure_ascii=False, indent=indent)
     try:
-        return msgspec.json.encode(data).decode()
+        return msgspec.json.encode(data, enc_hook=_encode_large_number).decode()
     except (UnicodeEncodeError, TypeError):
         # msgspec is several times as fast, but refuses a lone surrogate, a subclass of str, and None as a key.
         return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
@@ -94,6 +98,12 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not valid in JSON")
 
 
+def _encode_large_number(value: Any) -> msgspec.Raw:
+    if not isinstance(value, _LargeNumber):
+        raise TypeError(f"{type(value).__name__} is not supported")
+    return msgspec.Raw(_format_number(value))
+
+
 def _as_javascript_holds(value: Any) -> Any:
     """JavaScript has one type of number, so 1.0 is written as 1."""
     if isinstance(value, str):
@@ -105,7 +115,9 @@ def _as_javascript_holds(value: Any) -> Any:
     if isinstance(value, float):
         if not math.isfinite(value):
             return None
-        if value.is_integer() and abs(value) < 1e21:
+        if abs(value) >= 1e21:
+            return _LargeNumber(value)
+        if value.is_integer():
             return int(Decimal(repr(value)))
     return value
 

@@ -24,6 +24,7 @@ VARIABLES |= {"object": {"b": 1.0, "2": None}, "reply": "{{ n }} {{ env.WHO }}"}
         ("{% if empty %}a{% endif %}{% if 0 %}b{% elseif text %}c{% endif %}{{ 'd' if nothing }}", "ac"),
         ("{{ absent | default('d') }}{{ nothing | default('e') }}{{ '' | default('f', true) }}{{ 0 or 'g' }}", "dfg"),
         ("{{ object | dump }} {{ text | dump }} {{ [1] | dump(2) }}", '{"2":null,"b":1} "hello world" [\n  1\n]'),
+        ("{{ [6.02e23, 0.00001, 1.0] | dump }}", "[6.02e+23,0.00001,1]"),
         ("{% for x in list %}{{ loop.index }}{{ '' if loop.last else ',' }}{% endfor %}", "1,2,3"),
         (
             "{% for k, v in object %}{{ k }}={{ v }};{% endfor %}{% for x in absent %}{% else %}none{% endfor %}",
