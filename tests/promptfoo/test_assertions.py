@@ -100,6 +100,8 @@ def test_an_unreadable_judge_gives_no_verdict_under_not(project, provider, reply
     ("assertion", "message"),
     [
         ({"type": "contains-any", "value": ["{{blank}}", "absent"]}, "is empty in this test"),
+        ({"type": "contains-all", "value": ["{{blank}}"]}, "is empty in this test"),
+        ({"type": "contains-all", "value": ["pass", "{{misspelt}}"]}, "is empty in this test"),
         ({"type": "is-json", "value": "{{blank}}"}, "is empty in this test"),
         ({"type": "llm-rubric", "value": "{{blank}}", "provider": "echo"}, "is empty in this test"),
         ({"type": "python", "value": "import not_installed\nreturn True", "weight": 0}, "not_installed"),
@@ -108,6 +110,16 @@ def test_an_unreadable_judge_gives_no_verdict_under_not(project, provider, reply
 def test_an_assertion_that_checked_nothing_gives_no_verdict(configs, assertion, message):
     test = {"vars": {"prompt": '{"pass": true}', "blank": ""}, "assert": [assertion]}
     assert message in json.dumps(configs.answer({"tests": [test]}, code=3))
+
+
+@pytest.mark.parametrize(("word", "code"), [("hello", 0), ("goodbye", 1)])
+def test_an_optional_item_leaves_the_others_to_decide(configs, word, code):
+    items = ["{{word}}", "{{blank}}", "{% if absent %}{{absent}}{% endif %}"]
+    test = {
+        "vars": {"prompt": "hello", "word": word, "blank": ""},
+        "assert": [{"type": "contains-all", "value": items}],
+    }
+    configs.answer({"tests": [test]}, code=code)
 
 
 def reply_with(provider, body):

@@ -14,10 +14,12 @@ from trialkit.promptfoo.context import AssertionContext, LoadContext
 from trialkit.promptfoo.positions import ConfigDict
 from trialkit.promptfoo.scripts.loading import Script
 from trialkit.promptfoo.scripts.process import ScriptError
+from trialkit.promptfoo.templates.plain import parse_plain_template
 from trialkit.promptfoo.templates.rendering import TemplateError, render
 from trialkit.scorers.reading import quote
 
 _TYPES_THAT_COMPARE_WHOLE_TEXT = ("equals", "levenshtein")
+_TYPES_THAT_NEED_EVERY_ITEM = ("contains-all", "icontains-all")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +67,7 @@ async def _find_value(assertion: Assertion, answer: AssertionContext, output: An
     assertion_type = ASSERTION_TYPES[assertion.type]
     if not isinstance(assertion.value, Script):
         value = render_value(assertion.value, answer, assertion.context)
-        if assertion.type not in _TYPES_THAT_COMPARE_WHOLE_TEXT:
-            _check_not_blank(assertion.value, value)
+        _check_not_blank(assertion, value, answer)
     elif assertion_type.runs_code:
         return assertion.value
     else:
@@ -79,9 +80,21 @@ async def _find_value(assertion: Assertion, answer: AssertionContext, output: An
         raise CannotCheck(str(error)) from None
 
 
-def _check_not_blank(written: Any, rendered: Any) -> None:
+def _check_not_blank(assertion: Assertion, rendered: Any, answer: AssertionContext) -> None:
     """Every output contains an empty text, and meets an empty rubric or schema."""
-    pairs = zip(written, rendered, strict=True) if isinstance(written, list) else [(written, rendered)]
+    if assertion.type in _TYPES_THAT_COMPARE_WHOLE_TEXT:
+        return
+    written = assertion.value
+    pairs = list(zip(written, rendered, strict=True)) if isinstance(written, list) else [(written, rendered)]
+    checks_other_items = assertion.type in _TYPES_THAT_NEED_EVERY_ITEM and any(text != "" for _, text in pairs)
     for item, text in pairs:
-        if isinstance(item, Template) and not text:
+        if not isinstance(item, Template) or text:
+            continue
+        if not checks_other_items or _prints_undefined_variable(item, answer):
             raise CannotCheck(f"{quote(item.text)} is empty in this test. Check the names of its variables")
+
+
+def _prints_undefined_variable(template: Template, answer: AssertionContext) -> bool:
+    """That may be a typo, unless the template allows for it with a tag or a filter."""
+    plain = parse_plain_template(template.text)
+    return plain is not None and any(name not in answer.vars for name in plain.names)
