@@ -157,7 +157,12 @@ async def test_compose_services_run_beside_the_agent_and_end_with_the_trial(tmp_
 async def test_a_separate_verifier_gets_the_state_that_a_service_has_once_the_agent_is_stopped(tmp_path, engine):
     files = compose_files("python -m http.server 8123 -b 127.0.0.1 2>/requests.log")
     files["task.toml"] = """
-        artifacts = [{source = "/tmp/state", service = "web"}, {source = "/tmp/who", service = "web"}, "/tmp/who"]
+        artifacts = [
+            {source = "/tmp/state", service = "web"},
+            {source = "/tmp/who", service = "web"},
+            {source = "/logs/artifacts/web/orders", service = "web"},
+            "/tmp/who",
+        ]
         environment.healthcheck = {command = "echo >/dev/tcp/127.0.0.1/8123", interval_sec = 0.2, retries = 100}
         verifier.environment_mode = "separate"
         verifier.collect = [
@@ -169,10 +174,12 @@ async def test_a_separate_verifier_gets_the_state_that_a_service_has_once_the_ag
     solution = """
         python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:8123/page')"
         echo planted >/tmp/who
+        mkdir -p /logs/artifacts/web/orders; touch /logs/artifacts/web/{own,orders/planted}
         python -m http.server 8124 -b 127.0.0.1 &>/dev/null &
         until echo >/dev/tcp/127.0.0.1/8124; do sleep 0.1; done
     """
     tests = "grep 'GET /page' /tmp/state/requests.log\ngrep -x nobody /tmp/who"
+    tests += '\n[ "$(ls /logs/artifacts/web)" = own ]'
     folder = write_task(tmp_path, files, solution=solution, tests=tests)
     lay_out(folder, {"tests/Dockerfile": BASE + "COPY test.sh /tests/"})
     assert (await validate_solution(plan(folder, engine))).reward == 1

@@ -2,6 +2,7 @@
 
 import errno
 import posixpath
+from pathlib import PurePosixPath
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry
@@ -29,10 +30,27 @@ async def collect_from_other_services(sandbox: Sandbox, verifier: Verifier, tree
     for artifact in verifier.artifacts:
         if artifact.service != MAIN_SERVICE:
             async with await sandbox.open_service(artifact.service) as service:
+                _remove_agents_files(trees, service.portable_path(artifact.source))
                 await _add_artifact(service, artifact, service_trees)
     for folder, tree in service_trees.items():
         # They go last, so that they overwrite any file that the agent put at the same path.
         trees[folder] = trees.pop(folder, {}) | tree
+
+
+def _remove_agents_files(trees: dict[str, FileTree], service_path: str) -> None:
+    """The tests would take the agent's files at this path for the service's, wherever the service has none.
+
+    A folder that the task collects from both, such as /logs/artifacts, keeps the files of both.
+    """
+    claimed = PurePosixPath(service_path)
+    for folder, tree in trees.items():
+        if PurePosixPath(folder) not in claimed.parents:
+            continue
+        for name, entry in list(tree.items()):
+            path = PurePosixPath(folder, name)
+            redirects = entry.kind == "link" and path in claimed.parents
+            if redirects or path.is_relative_to(claimed):
+                del tree[name]
 
 
 async def _add_artifact(sandbox: Sandbox, artifact: Artifact, trees: dict[str, FileTree]) -> None:
