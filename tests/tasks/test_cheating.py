@@ -68,6 +68,12 @@ async def test_the_code_under_test_cannot_outrank_the_tests_reward(tmp_path, scr
     assert (result.reward, result.tampered) == (reward, tampered)
 
 
+async def test_a_solution_whose_json_reward_is_ignored_is_told_why(tmp_path):
+    files = {"tests/test.sh": "bash work.sh; echo 0 >/logs/verifier/reward.txt", "work.sh": PLANT_JSON}
+    with pytest.raises(OutsideError, match="If the tests write it, name that file"):
+        await validate_solution(plan(tmp_path, files))
+
+
 @pytest.mark.parametrize("mode", ["shared", "separate"])
 async def test_the_tests_get_the_images_files_in_their_folder_and_not_the_agents(tmp_path, mode):
     files = {
