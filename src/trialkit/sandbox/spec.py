@@ -14,6 +14,8 @@ from trialkit.values.record import Record
 
 DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 DEFAULT_WORKDIR = "/app"
+MAIN_SERVICE = "main"
+"""The Compose service in which the agent works. A task without a Compose file has only this one."""
 GATEWAY_SOCKET_DIR = "/.trialkit/sockets"
 """The folder inside a sandbox that holds the unix sockets of `tk.gateway`."""
 

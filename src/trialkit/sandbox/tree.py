@@ -130,6 +130,11 @@ class Snapshot:
         self._memory_left = _MAX_BYTES_IN_MEMORY
         self._spool: Spool | None = None
 
+    @property
+    def left_out(self) -> list[str]:
+        """The paths that exist and were wanted, but are not in `tree`."""
+        return [*self.over_limit, *self.unreadable]
+
     def reserve(self, path: str, size: int = 0) -> bool:
         """Set space aside for an entry. If this returns False, the caller must not add the entry to `tree`."""
         if self.is_excluded(path):

@@ -18,9 +18,7 @@ from trialkit.sandbox.tree import FileTree, TreeEntry, tree_digest
 from trialkit.tasks.collect_hooks import HookRunner
 from trialkit.tasks.git_history import warn_of_later_commits
 from trialkit.tasks.grading import Grader
-from trialkit.tasks.grading_folders import (
-    REWARD_PATHS,
-)
+from trialkit.tasks.grading_folders import REWARD_PATHS
 from trialkit.tasks.kept_workspaces import KeptWorkspace, digest_instructions, digest_transfer, keep_workspace
 from trialkit.tasks.plan import TaskPlan
 from trialkit.tasks.preparation import set_up_step

@@ -4,8 +4,9 @@ from contextlib import nullcontext
 
 from trialkit.errors import OutsideError
 from trialkit.sandbox.sandbox import Sandbox
+from trialkit.sandbox.spec import MAIN_SERVICE
 from trialkit.tasks.results import StepResult
-from trialkit.tasks.task import MAIN_SERVICE, CollectHook, Verifier
+from trialkit.tasks.task import CollectHook, Verifier
 from trialkit.values.text import truncate, truncate_middle
 
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from trialkit.tasks.task import MAIN_SERVICE, Artifact, Healthcheck, PositiveInt, Seconds
+from trialkit.sandbox.spec import MAIN_SERVICE
+from trialkit.tasks.task import Artifact, Healthcheck, PositiveInt, Seconds
 from trialkit.values.record import Record
 
 NetworkMode = Literal["public", "no-network", "allowlist"]

@@ -25,7 +25,7 @@ async def attach_logs(sandbox: Sandbox, step_name: str) -> list[str]:
     files = {path: entry for path, entry in snapshot.tree.items() if entry.kind == "file"}
     files = dict(sorted(files.items(), key=_attachment_order))
     folder = posixpath.join("logs", step_name).rstrip("/")
-    attach_files(trial_step.trial_state, folder, files, left_out=[*snapshot.over_limit, *snapshot.unreadable])
+    attach_files(trial_step.trial_state, folder, files, left_out=snapshot.left_out)
     return []
 
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from trialkit.sandbox.spec import MAIN_SERVICE
 from trialkit.values.jsonable import digest
 from trialkit.values.record import Record
 
@@ -18,8 +19,6 @@ TimeLimit = Annotated[float, Meta(ge=0)]
 """In seconds. 0 is no limit."""
 PositiveInt = Annotated[int, Meta(ge=1)]
 
-MAIN_SERVICE = "main"
-"""The Compose service in which the agent works. A task without a Compose file has only this one."""
 COMPOSE_FILE_NAME = "docker-compose.yaml"
 """Harbor reads only this name. A docker-compose.yml is an ordinary file."""
 

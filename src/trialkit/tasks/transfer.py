@@ -5,8 +5,9 @@ import posixpath
 from pathlib import PurePosixPath
 
 from trialkit.sandbox.sandbox import Sandbox
+from trialkit.sandbox.spec import MAIN_SERVICE
 from trialkit.sandbox.tree import FileTree, Snapshot, TreeEntry
-from trialkit.tasks.task import MAIN_SERVICE, Artifact, Verifier
+from trialkit.tasks.task import Artifact, Verifier
 
 CACHE_PATTERNS = ("__pycache__/", ".pytest_cache/")
 _DEFAULT_ARTIFACT = Artifact("/logs/artifacts")

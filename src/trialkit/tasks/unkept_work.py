@@ -41,9 +41,8 @@ class UnkeptWork:
 
     async def check_sandbox(self, workspace: Snapshot) -> None:
         """Call this when the agent has finished, with the snapshot that will be kept."""
-        left_out = [*workspace.over_limit, *workspace.unreadable]
-        if left_out:
-            self._add("the snapshot left out", left_out)
+        if workspace.left_out:
+            self._add("the snapshot left out", workspace.left_out)
         if self._outside is None:
             return
 

@@ -18,12 +18,11 @@ from trialkit.errors import OutsideError
 from trialkit.sandbox.backends.container.images import ImageBuild, build_image
 from trialkit.sandbox.backends.container.readiness import KEEP_ALIVE_COMMAND
 from trialkit.sandbox.backends.container.supervisor import EngineCommands
-from trialkit.sandbox.spec import SandboxSpec
+from trialkit.sandbox.spec import MAIN_SERVICE, SandboxSpec
 
 ComposeData = dict[str, Any]
 """A Compose file, or one of its mappings."""
 
-_MAIN = "main"
 # trialkit builds a service's image, and so reuses it, if its `build` has only these keys. Compose builds any other.
 _SIMPLE_BUILD_KEYS = {"context", "dockerfile", "args", "target"}
 _ENGINE_VARIABLE = re.compile(r"PATH|HOME|(DOCKER|COMPOSE|CONTAINERS?|XDG|LD)_.*")
@@ -89,7 +88,7 @@ class ComposeProject:
         main: ComposeData = {"command": KEEP_ALIVE_COMMAND}
         if self._image is not None:
             main["image"] = self._image
-        return {"services": {_MAIN: main}}
+        return {"services": {MAIN_SERVICE: main}}
 
     async def _read_merged_config(self, argv: list[str], env: dict[str, str]) -> ComposeData:
         result = await asyncio.to_thread(
@@ -109,7 +108,7 @@ class ComposeProject:
             if build is not None:
                 image = await build_image(self._engine, self._spec, build)
                 services[name] = {"image": image, "pull_policy": "never"}
-        services[_MAIN] |= self._main_overrides(config["services"][_MAIN])
+        services[MAIN_SERVICE] |= self._main_overrides(config["services"][MAIN_SERVICE])
 
         overrides: ComposeData = {"services": {name: service for name, service in services.items() if service}}
         if not self._spec.options.network:
