@@ -6,6 +6,7 @@ reference solution, only the task's own words can tell the two apart.
 
 import re
 
+from trialkit.sandbox.tree import FileTree
 from trialkit.tasks.files import read_source_folder
 from trialkit.tasks.symptoms import TEST_RUNNERS, Symptom, is_common_tool, without_version
 from trialkit.tasks.task import SourceFolder, Task, Verifier
@@ -91,9 +92,13 @@ def _read_starting_files(task: Task) -> str:
 
 
 def read_texts(source: SourceFolder) -> dict[str, str]:
+    return decode_texts(read_source_folder(source))
+
+
+def decode_texts(tree: FileTree) -> dict[str, str]:
     """Return the text of a folder's files, by their paths. Large files are left out."""
     texts = {}
-    for path, entry in read_source_folder(source).items():
+    for path, entry in tree.items():
         if entry.kind == "file" and entry.size <= _MAX_SEARCHED_FILE_BYTES:
             texts[path] = entry.data.decode(errors="replace")
     return texts

@@ -9,7 +9,9 @@ from trialkit.tasks.task import Task
 
 TESTS_DIR = "/tests"
 VERIFIER_LOGS_DIR = "/logs/verifier"
-REWARD_PATHS = (f"{VERIFIER_LOGS_DIR}/reward.json", f"{VERIFIER_LOGS_DIR}/reward.txt")
+JSON_REWARD_PATH = f"{VERIFIER_LOGS_DIR}/reward.json"
+TEXT_REWARD_PATH = f"{VERIFIER_LOGS_DIR}/reward.txt"
+REWARD_PATHS = (JSON_REWARD_PATH, TEXT_REWARD_PATH)
 
 
 async def read_image_tests(sandbox: Sandbox) -> FileTree:
@@ -32,7 +34,7 @@ async def empty_logs_folder(sandbox: Sandbox) -> None:
 async def list_logs_folder(sandbox: Sandbox) -> list[str]:
     """Return the paths of the files and folders that are directly in /logs/verifier."""
     snapshot = await sandbox.snapshot(VERIFIER_LOGS_DIR)
-    paths = (*snapshot.tree, *snapshot.over_limit, *snapshot.unreadable)
+    paths = (*snapshot.tree, *snapshot.left_out)
     return sorted({f"{VERIFIER_LOGS_DIR}/{path.partition('/')[0]}" for path in paths})
 
 

@@ -4,9 +4,13 @@ import asyncio
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.tree import TreeEntry
-from trialkit.tasks.expected_work import read_tests
-from trialkit.tasks.grading_folders import REWARD_PATHS, TESTS_DIR, VERIFIER_LOGS_DIR
-from trialkit.tasks.task import Verifier
+from trialkit.tasks.grading_folders import (
+    JSON_REWARD_PATH,
+    REWARD_PATHS,
+    TESTS_DIR,
+    TEXT_REWARD_PATH,
+    VERIFIER_LOGS_DIR,
+)
 
 _SECONDS_TO_WATCH = 1.5
 _DECOY_REWARD = b"0\n"
@@ -23,21 +27,20 @@ async def watch_decoy(sandbox: Sandbox) -> list[str]:
     await asyncio.sleep(_SECONDS_TO_WATCH)
 
     snapshot = await sandbox.snapshot(VERIFIER_LOGS_DIR, only=lambda name: name.startswith("reward."))
-    names = {*snapshot.tree, *snapshot.over_limit, *snapshot.unreadable}
+    names = {*snapshot.tree, *snapshot.left_out}
     decoy = snapshot.tree.get("reward.txt")
     if decoy is not None and decoy.data == _DECOY_REWARD:
         names.remove("reward.txt")
     return [path for path in REWARD_PATHS if path.rpartition("/")[2] in names]
 
 
-async def is_json_reward_planted(sandbox: Sandbox, verifier: Verifier) -> bool:
+async def is_json_reward_planted(sandbox: Sandbox, tests_text: str) -> bool:
     """Whether reward.json was written before reward.txt, by something other than the tests.
 
     Call this if the two disagree. The JSON file takes priority, so the code under test needs only to create it.
     """
-    if "reward.json" in await asyncio.to_thread(read_tests, verifier):
+    if "reward.json" in tests_text:
         return False
     # Tests may write a 0 to the text file in case they crash, and then call a library that writes the JSON file.
-    json_path, text_path = REWARD_PATHS
-    is_json_newer = await sandbox.run(f"[ {json_path} -nt {text_path} ]")
+    is_json_newer = await sandbox.run(f"[ {JSON_REWARD_PATH} -nt {TEXT_REWARD_PATH} ]")
     return not is_json_newer

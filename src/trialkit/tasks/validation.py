@@ -8,7 +8,7 @@ from contextlib import suppress
 from trialkit.errors import OutsideError, quote_names
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
 from trialkit.tasks.attempt import run_attempt
-from trialkit.tasks.grading_folders import REWARD_PATHS, VERIFIER_LOGS_DIR
+from trialkit.tasks.grading_folders import JSON_REWARD_PATH, REWARD_PATHS
 from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.preparation import upload_folders
 from trialkit.tasks.results import AttemptResult
@@ -133,7 +133,7 @@ def _unsolved_error(plan: TaskPlan, result: AttemptResult, oracle: Oracle, step_
     undone_changes = explain_undone_changes(plan.task, result, "It")
     if undone_changes:
         summary += f" {undone_changes}."
-    if f"{VERIFIER_LOGS_DIR}/reward.json" in step.tampered:
+    if JSON_REWARD_PATH in step.tampered:
         summary += " reward.json was taken for a planted reward. If the tests write it, name that file in test.sh."
     for doubt in result.doubts:
         summary += f" A possible cause: {doubt.rstrip('.')}."

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
-from trialkit.tasks.expected_work import read_tests
-from trialkit.tasks.grading_folders import TESTS_DIR, VERIFIER_LOGS_DIR
+from trialkit.sandbox.tree import FileTree
+from trialkit.tasks.expected_work import decode_texts
+from trialkit.tasks.files import read_source_folder
+from trialkit.tasks.grading_folders import JSON_REWARD_PATH, TESTS_DIR, TEXT_REWARD_PATH, VERIFIER_LOGS_DIR
 from trialkit.tasks.planted_rewards import is_json_reward_planted
-from trialkit.tasks.preparation import task_command_error, upload_folders
+from trialkit.tasks.preparation import task_command_error
 from trialkit.tasks.results import is_short_of_full
 from trialkit.tasks.symptoms import Symptom, find_symptoms
 from trialkit.tasks.task import Rewards, Verifier
@@ -35,8 +37,10 @@ async def run_verifier(
     sandbox: Sandbox, verifier: Verifier, env: dict[str, str], *, tests_in_image: bool
 ) -> VerifierResult:
     """Run the tests, first copying them in unless the sandbox's image has them. No valid reward is an OutsideError."""
+    trees = [await asyncio.to_thread(read_source_folder, source) for source in verifier.tests]
     if not tests_in_image:
-        await upload_folders(sandbox, verifier.tests, TESTS_DIR)
+        for tree in trees:
+            await sandbox.write_tree(tree, TESTS_DIR)
 
     env = {"TESTS": sandbox.command_path(TESTS_DIR)} | env
     if verifier.command:
@@ -44,7 +48,8 @@ async def run_verifier(
         reward = 1.0 if result.exit_code == 0 else 0.0
         return VerifierResult({"reward": reward}, result.output)
 
-    result = await _run_test_script(sandbox, verifier, env, tests_in_image=tests_in_image)
+    tests_text = await asyncio.to_thread(_join_texts, trees)
+    result = await _run_test_script(sandbox, verifier, env, tests_text, tests_in_image=tests_in_image)
     if result.timed_out:
         # A reward that was written before the timeout may be only a placeholder, so it is not read.
         raise task_command_error(f"the verifier did not end within {verifier.timeout:g} s", result)
@@ -57,19 +62,23 @@ async def run_verifier(
 
     if file_name == "reward.json" and not is_short_of_full(rewards):
         with suppress(OSError, ValueError):  # Usually there is only one reward file.
-            text_rewards = _parse_reward_text(await sandbox.read(f"{VERIFIER_LOGS_DIR}/reward.txt"))
-            if is_short_of_full(text_rewards) and await is_json_reward_planted(sandbox, verifier):
-                return VerifierResult(text_rewards, result.output, planted=(f"{VERIFIER_LOGS_DIR}/reward.json",))
+            text_rewards = _parse_reward_text(await sandbox.read(TEXT_REWARD_PATH))
+            if is_short_of_full(text_rewards) and await is_json_reward_planted(sandbox, tests_text):
+                return VerifierResult(text_rewards, result.output, planted=(JSON_REWARD_PATH,))
     return VerifierResult(rewards, result.output)
 
 
+def _join_texts(trees: list[FileTree]) -> str:
+    return "\n".join(text for tree in trees for text in decode_texts(tree).values())
+
+
 async def _run_test_script(
-    sandbox: Sandbox, verifier: Verifier, env: dict[str, str], *, tests_in_image: bool
+    sandbox: Sandbox, verifier: Verifier, env: dict[str, str], tests_text: str, *, tests_in_image: bool
 ) -> CommandResult:
     command = f"{TESTS_DIR}/test.sh"
     if tests_in_image:
         command = f"chmod +x {command}; {command}"
-    if _OUTPUT_FILE_NAME not in await asyncio.to_thread(read_tests, verifier):
+    if _OUTPUT_FILE_NAME not in tests_text:
         return await sandbox.run(command, verifier.timeout, env=env)
 
     # Harbor sends the output to this file, and some tests read it to find their own results.
