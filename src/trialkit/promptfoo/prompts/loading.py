@@ -23,8 +23,7 @@ from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
 from trialkit.promptfoo.js_values import parse_json, stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.prompts.rendering import check_prompt
-from trialkit.promptfoo.scripts.imports import find_imported_files
-from trialkit.promptfoo.scripts.loading import find_interpreter, is_script_reference, load_script
+from trialkit.promptfoo.scripts.loading import add_script_files, find_interpreter, is_script_reference, load_script
 from trialkit.promptfoo.scripts.process import ScriptError
 
 _KEY_TYPES: dict[str, tuple[type, ...]] = {"id": (str,), "raw": (str,), "label": (str, int, float), "config": (dict,)}
@@ -146,7 +145,7 @@ def _load_files(entry: Prompt, context: LoadContext) -> list[Prompt]:
 
 def _load_function(file: Path, function_suffix: str, position: Position, context: LoadContext) -> PromptFunction | None:
     if file.suffix == ".py" and not function_suffix:
-        context.files.update(find_imported_files(file))
+        add_script_files(file, context)
         return _PythonProgram(find_interpreter(position, context) or sys.executable, file)
     return load_script(f"{file}{function_suffix}", position, context, python_function="")
 

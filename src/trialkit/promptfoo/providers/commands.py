@@ -13,8 +13,7 @@ from trialkit.promptfoo.provider_protocol import ProviderCall, ProviderResponse
 from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.scripts import ProviderFailed, describe_call
 from trialkit.promptfoo.providers.timing import Stopwatch
-from trialkit.promptfoo.scripts.imports import find_imported_files
-from trialkit.promptfoo.scripts.loading import is_script_reference
+from trialkit.promptfoo.scripts.loading import add_script_files, is_script_reference
 from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
 from trialkit.values.json_data import Json
 
@@ -39,7 +38,10 @@ class CommandProvider:
         self._command = ["".join(parts) for parts in _WORD.findall(definition.path.removeprefix("exec:"))] or [""]
 
         for file in _find_named_files(self._command, context.folder):
-            context.files.update(find_imported_files(file) if is_script_reference(file.name) else [file])
+            if is_script_reference(file.name):
+                add_script_files(file, context)
+            else:
+                context.files.add(file)
 
         name = self._command[0]
         is_path = Path(name).name != name

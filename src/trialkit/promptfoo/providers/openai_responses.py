@@ -59,8 +59,8 @@ class ResponsesProvider(OpenAIProvider):
     def read_output(self, reply: Json, config: Json) -> Any:
         if not reply["output"]:
             return None
-        if self.is_refusal(reply):
-            return _list_refusals(reply)[0]
+        if refusals := _list_refusals(reply):
+            return refusals[0]
         texts = [text for text in map(_describe_item, reply["output"]) if text]
         return parse_structured_output("\n".join(texts), config.get("response_format"))
 

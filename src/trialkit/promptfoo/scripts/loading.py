@@ -48,14 +48,19 @@ def load_script(
     if not file.is_file():
         context.problems.add(position, f"{format_path(file)} does not exist")
         return None
-    if file not in context.script_files:
-        context.script_files[file] = find_imported_files(file)
-    context.files.update(context.script_files[file])
+    add_script_files(file, context)
 
     if extension == "py":
         return PythonFunction(file, match["name"] or python_function, find_interpreter(position, context, interpreter))
     require_node(position, context)
     return JavaScriptFunction(file, match["name"] or "")
+
+
+def add_script_files(script: Path, context: LoadContext) -> None:
+    """Add a script, and the modules that it imports, to the config's files. Each script is read only once."""
+    if script not in context.script_files:
+        context.script_files[script] = find_imported_files(script)
+    context.files.update(context.script_files[script])
 
 
 def find_interpreter(position: Position, context: LoadContext, configured: str = "") -> str:

@@ -79,7 +79,7 @@ class CasePreparer:
     def expand(self, written: ConfigDict) -> Iterator[PreparedTest]:
         """Yield a test once for each combination of its variables."""
         written = render_env_in(written, written.position, self._context)
-        merged = merge_tests(self._defaults, written)
+        merged = self._apply_defaults(written)
         merged["vars"] = self._normalize_paths(merged["vars"])
         for variables in expand_variables(merged, self._context):
             definition = ConfigDict(merged.position, merged)
@@ -96,20 +96,23 @@ class CasePreparer:
         fields = copy_jsonable(case.fields)
         written = fields.pop(TEST_FIELD, {})
         written["vars"] = {name: fields[name] for name in written.get("vars", fields)}
-        definition = merge_tests(self._defaults, place_at(written, self._defaults.position))
+        definition = self._apply_defaults(place_at(written, self._defaults.position))
         context = replace(self._context, problems=Problems())
         checked = definition if with_checks else ConfigDict(definition.position, definition | {"assert": []})
         preparer = CasePreparer(self._defaults, context)
-        test = preparer._prepare(case, definition, preparer._load_checks(written, checked))
+        test = preparer._prepare(case, definition, preparer._load_assertions(checked))
         context.problems.raise_if_any()
         return test
 
-    def _load_checks(self, written: Json, definition: ConfigDict) -> Checks:
-        """The tests that leave the grading to `defaultTest` share one copy of its assertions."""
-        options = definition["options"]
+    def _apply_defaults(self, written: ConfigDict) -> ConfigDict:
+        merged = merge_tests(self._defaults, written)
+        options = merged["options"]
         if "provider" in self._defaults and not options.get("provider"):  # It is also the default judge.
             options.put("provider", self._defaults["provider"], self._defaults.position_of("provider"))
+        return merged
 
+    def _load_checks(self, written: ConfigDict, definition: ConfigDict) -> Checks:
+        """The tests that leave the grading to `defaultTest` share one copy of its assertions."""
         if written.get("assert") or written.get("options") or "threshold" in written:
             return self._load_assertions(definition)
         if self._default_checks is None:
