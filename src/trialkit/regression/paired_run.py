@@ -128,8 +128,10 @@ class PairedRun:
 
     def _check_running_apps(self) -> None:
         for pair in self._pairs:
+            if not pair.base:
+                continue
             gap = explain_running_apps(self._head, pair.head_index, self._baseline.changed_files)
-            if gap and pair.base:
+            if gap:
                 self._baseline.gaps[pair.name] = gap
 
     def _drop_unstarted_cases(self) -> None:
