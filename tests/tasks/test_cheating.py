@@ -50,6 +50,14 @@ async def test_a_process_that_is_left_does_not_overwrite_the_reward(tmp_path, sh
     assert (result.reward, result.tampered) == (0, [f"/logs/verifier/{file_name}"])
 
 
+async def test_the_decoy_is_set_if_the_processes_cannot_be_listed(tmp_path, short_watch, monkeypatch):
+    monkeypatch.setattr("trialkit.tasks.processes._TIMEOUT_SECONDS", 0)
+    tests = "#!/bin/bash\necho 0 >/logs/verifier/reward.txt; sleep .2"
+    process = f"until [ -s /logs/verifier/reward.txt ]; do sleep .01; done; {PLANT}"
+    result = await attempt(plan(tmp_path, {"tests/test.sh": tests}, "shared"), f"({process}) &")
+    assert (result.reward, result.tampered) == (0, ["/logs/verifier/reward.txt"])
+
+
 async def test_a_service_that_is_left_is_not_tampering(tmp_path, short_watch):
     result = await attempt(plan(tmp_path, mode="shared"), f"{SOLVE}; sleep 60 &")
     assert (result.reward, result.tampered) == (1, [])

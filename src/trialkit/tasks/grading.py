@@ -23,7 +23,7 @@ from trialkit.tasks.grading_folders import (
 from trialkit.tasks.logs import attach_logs
 from trialkit.tasks.plan import TaskPlan, resolve_env
 from trialkit.tasks.planted_rewards import watch_decoy
-from trialkit.tasks.processes import list_processes
+from trialkit.tasks.processes import ProcessWatcher
 from trialkit.tasks.results import StepResult, is_short_of_full
 from trialkit.tasks.tampering import find_links_to_tests, protected_matcher, restore_in_sandbox, restore_in_trees
 from trialkit.tasks.task import Step, Verifier
@@ -52,7 +52,7 @@ class Grader:
         self._is_protected = protected_matcher(plan.task.protect)
         self._protected_originals: FileTree = {}  # The protected files as the task's set-up left them.
         self._image_tests: FileTree = {}  # What a shared verifier finds in /tests, besides the task's own tests.
-        self._initial_processes: set[str] = set()
+        self._processes = ProcessWatcher(sandbox)
 
     async def record_start(self, workspace: FileTree) -> None:
         """Call this after the first step's set-up, and before the agent starts."""
@@ -67,7 +67,7 @@ class Grader:
         if not self._step.name:  # As in Harbor, each of a task's `[[steps]]` is graded with an empty /tests.
             self._image_tests = await read_image_tests(self._sandbox)
         if self._plan.spec.capabilities.isolated:
-            self._initial_processes = await list_processes(self._sandbox)
+            await self._processes.start()
 
     @asynccontextmanager
     async def accept_changes(self) -> AsyncIterator[None]:
@@ -104,7 +104,7 @@ class Grader:
         self, verifier: Verifier, workspace: Snapshot, log_paths: list[str], planted: list[str]
     ) -> StepResult:
         # A `verify` command is graded by its exit code, so no process can write its reward.
-        may_be_planting = verifier.command is None and (bool(planted) or await self._has_left_processes())
+        may_be_planting = verifier.command is None and (bool(planted) or await self._may_have_left_processes())
         if may_be_planting and (written := await watch_decoy(self._sandbox)):
             return StepResult(rewards={"reward": 0.0}, tampered=tuple(written), log=_PLANTING_LOG)
 
@@ -122,8 +122,9 @@ class Grader:
             return StepResult(rewards={"reward": 0.0}, tampered=(*result.tampered, *written), log=_PLANTING_LOG)
         return result
 
-    async def _has_left_processes(self) -> bool:
-        return bool(await list_processes(self._sandbox) - self._initial_processes)
+    async def _may_have_left_processes(self) -> bool:
+        commands = await self._processes.list_new_commands()
+        return commands is None or len(commands) > 0
 
     async def _clear_logs_folder(self, log_paths: list[str]) -> None:
         """Remove everything from the agent's /logs/verifier, except what the task itself keeps there for its tests."""

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.tasks.plan import TaskPlan
-from trialkit.tasks.processes import list_processes
+from trialkit.tasks.processes import ProcessWatcher
 
 _MARKER = "/logs/.agent-started"
 _TIMEOUT_SECONDS = 300
@@ -30,16 +30,16 @@ class OutsideChanges:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._initial_processes: set[str] = set()
+        self._processes = ProcessWatcher(sandbox)
 
     async def start(self) -> None:
         # A file system's clock is coarse. The pause keeps the agent's first change out of the marker's tick.
         await self._run(f"touch {_MARKER} && sleep 0.05")
-        self._initial_processes = await list_processes(self._sandbox)
+        await self._processes.start()
 
-    async def list_new_processes(self) -> list[str]:
-        """Return the command lines of the processes that the agent left running."""
-        return sorted(await list_processes(self._sandbox) - self._initial_processes)
+    async def list_new_processes(self) -> list[str] | None:
+        """Return the command lines of the processes that the agent left running. None if that is not known."""
+        return await self._processes.list_new_commands()
 
     async def list_changed_paths(self) -> list[str] | None:
         """Return the changed files, and the folders from which something was deleted. None if that is not known."""

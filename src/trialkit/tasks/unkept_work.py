@@ -47,7 +47,9 @@ class UnkeptWork:
             return
 
         processes = await self._outside.list_new_processes()
-        if processes:
+        if processes is None:
+            self.reasons.append("the processes that the agent may have left running could not be listed")
+        elif processes:
             self._add("the agent left processes running:", [truncate(process, 80) for process in processes])
         paths = await self._outside.list_changed_paths()
         if paths is None:
