@@ -7,12 +7,14 @@ from pathlib import Path
 
 import msgspec
 
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import OWN_PROCESS_GROUP
 from trialkit.tracing.clock import now
 from trialkit.tracing.host import PriceQuery, PriceTable
 
 _READER_MODULE = "trialkit.models.pricing.genai_prices_reader"
 _SECONDS_PER_HOUR = 3600
+_MAX_ATTEMPTS = 2
 
 _Answers = dict[str, PriceTable | None]
 """The prices that have been looked up. A key is the hour, a space and the query as JSON."""
@@ -28,6 +30,8 @@ class PriceList:
     def __init__(self, cache_file: Path | None) -> None:
         self._cache_file = cache_file
         self._answers: _Answers | None = None
+        self._unanswered: set[str] = set()
+        """The keys on which the child kept failing. They are not saved, so the next run asks again."""
         self._child: asyncio.subprocess.Process | None = None
         self._lock = asyncio.Lock()  # The child answers one query at a time.
         self._closed = False
@@ -43,22 +47,30 @@ class PriceList:
         async with self._lock:
             if self._answers is None:
                 self._answers = self._load_answers(hour)
-            if key in self._answers or self._closed:
+            if key in self._answers or key in self._unanswered:
                 return self._answers.get(key)
-            try:
-                prices = await self._ask_child(query_json)
-            except (OSError, ValueError):  # The child has failed, so from now on costs are reported as unknown.
-                await self.close()
-                return None
-            self._answers[key] = prices
-            self._save_answers()
-            return prices
+
+            for _ in range(_MAX_ATTEMPTS):
+                if self._closed:
+                    break
+                try:
+                    prices = await self._ask_child(query_json)
+                except (OSError, ValueError):  # The child did not start, or has ended. A new one may do better.
+                    continue
+                self._answers[key] = prices
+                self._save_answers()
+                return prices
+            self._unanswered.add(key)
+            return None
 
     async def close(self) -> None:
         """End the child process. No new one is started afterwards."""
+        self._closed = True
+        await self._end_child()
+
+    async def _end_child(self) -> None:
         child = self._child
         self._child = None
-        self._closed = True
         if child is not None:
             with suppress(ProcessLookupError):
                 child.kill()
@@ -85,12 +97,18 @@ class PriceList:
                 sys.executable,
                 "-Pm",
                 _READER_MODULE,
+                env=copy_environment(),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 **OWN_PROCESS_GROUP,
             )
         assert self._child.stdin and self._child.stdout
-        self._child.stdin.write(query_json + b"\n")
-        answer = await self._child.stdout.readline()
-        prices: PriceTable | None = msgspec.json.decode(answer, type=PriceTable | None)
+        try:
+            self._child.stdin.write(query_json + b"\n")
+            answer = await self._child.stdout.readline()
+            prices: PriceTable | None = msgspec.json.decode(answer, type=PriceTable | None)
+        except BaseException:
+            # This includes a cancellation, after which the next query would be given this one's answer.
+            await self._end_child()
+            raise
         return prices
