@@ -13,6 +13,7 @@ from trialkit.datasets.source import CaseSource
 from trialkit.errors import UsageError
 from trialkit.masking.secrets import MASK, Secrets
 from trialkit.project.config import Config
+from trialkit.system.environment import copy_environment
 
 _DATASET_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".yaml", ".yml")
 _TIMEOUT_SECONDS = 300
@@ -45,7 +46,12 @@ def _add_to_eval(config: Config, eval_name: str, case_json: bytes, project: str)
     command += ["--", eval_name]
     try:
         process = subprocess.run(
-            command, cwd=config.root, input=case_json, capture_output=True, timeout=_TIMEOUT_SECONDS
+            command,
+            cwd=config.root,
+            env=copy_environment(),
+            input=case_json,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
         )
     except (subprocess.TimeoutExpired, ValueError) as error:
         raise UsageError(f"the case could not be added: {error}") from None

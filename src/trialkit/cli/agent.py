@@ -17,6 +17,7 @@ from trialkit.config.settings import Settings
 from trialkit.errors import Halted, OutsideError, UsageError
 from trialkit.models.provider_errors import RequestError
 from trialkit.system.command_lines import split_command
+from trialkit.system.environment import copy_environment
 from trialkit.values.text import pluralize, truncate, truncate_middle
 
 _LIMITS = ("max_steps", "max_cost", "max_tokens", "timeout", "command_timeout", "max_output")
@@ -206,7 +207,8 @@ def _run_bench(arguments: str, model: str, config: str | None) -> None:
         words += ["--model", model]
     if config:
         words += ["--config", config]
-    with subprocess.Popen([sys.executable, "-m", "trialkit", "bench", *words], stdin=subprocess.DEVNULL) as child:
+    command = [sys.executable, "-m", "trialkit", "bench", *words]
+    with subprocess.Popen(command, env=copy_environment(), stdin=subprocess.DEVNULL) as child:
         while child.returncode is None:
             with suppress(KeyboardInterrupt):  # The child gets the signal too, and needs time to end its run.
                 child.wait()

@@ -22,6 +22,7 @@ from trialkit.errors import LoadError, NothingToRun, UsageError
 from trialkit.project.config import find_config
 from trialkit.records.runs import Run
 from trialkit.runs.project import read_shared_settings
+from trialkit.system.environment import copy_environment
 from trialkit.values.record import Record
 
 
@@ -141,7 +142,7 @@ def _ask_child(message: ChildRequest) -> ChildResponse:
 def _run_child_process(file: Path) -> int:
     command = [sys.executable, "-P", "-m", "trialkit", "_child", str(file)]
     # In its own session the child gets each Ctrl+C exactly once, from here, whether a terminal or `kill` sent it.
-    with subprocess.Popen(command, start_new_session=True) as process:
+    with subprocess.Popen(command, env=copy_environment(), start_new_session=True) as process:
         while True:
             try:
                 return process.wait()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import OWN_PROCESS_GROUP
 
 # The read returns when this process writes a byte, or when it dies and the pipe closes.
@@ -19,6 +20,7 @@ def scratch_folder() -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="trialkit-base-")).resolve()
     cleaner = subprocess.Popen(
         [sys.executable, "-I", "-S", "-c", _CLEANUP_SCRIPT, str(folder)],
+        env=copy_environment(),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from trialkit.project.discovery import is_virtual_environment
 from trialkit.project.generated_reports import GeneratedReports
 from trialkit.records.runs import GitState
+from trialkit.system.environment import copy_environment
 from trialkit.values.jsonable import digest, to_jsonable
 
 _TOOL_FILES = (
@@ -42,7 +43,9 @@ def git(folder: Path, *args: str) -> str | None:
     """Run a git command and return its output, or None if it fails or git is not installed."""
     command = ["git", "--no-optional-locks", *args]
     try:
-        process = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        process = subprocess.run(
+            command, cwd=folder, env=copy_environment(), capture_output=True, stdin=subprocess.DEVNULL
+        )
     except OSError:
         return None
     if process.returncode != 0:

@@ -1,7 +1,6 @@
 """A worker: an event loop that runs the jobs that it is sent, on a thread or in a process of its own."""
 
 import asyncio
-import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +30,7 @@ from trialkit.runner.messages import (
 )
 from trialkit.runner.runtime import Runtime
 from trialkit.runner.trial import run_trial
+from trialkit.system.environment import copy_environment
 from trialkit.tracing.environment import watch_environment
 from trialkit.tracing.host import Host
 from trialkit.tracing.state import Step
@@ -166,7 +166,7 @@ class Worker:
 
     def _report_secrets_set_on_import(self) -> None:
         """Importing the evals in this process may have set variables that the coordinator does not have."""
-        for name, value in os.environ.copy().items():
+        for name, value in copy_environment().items():
             if self._setup.env.get(name) != value:
                 self._report_secrets(name, value)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from trialkit.system.environment import copy_environment
 from trialkit.values.record import Record
 
 _LOADER_NAME = re.compile(r"ld-.*\.so.*")
@@ -72,7 +73,9 @@ def probe_python(executable: str, setup_code: str = "", *, with_packages: bool) 
     flags = ["-E"] if with_packages else ["-E", "-S"]
     argv = [executable, *flags, "-c", "\n".join([_IGNORE_CURRENT_FOLDER, setup_code, _PROBE_SCRIPT])]
     try:
-        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS)
+        result = subprocess.run(
+            argv, env=copy_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ProbeError(str(error)) from None
     if result.returncode != 0:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.pipes import collect_output, has_writer
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import kill_process_tree
 
 
@@ -22,6 +23,8 @@ async def run_process(
 
     `on_start` receives the process id, which is also the id of the session.
     """
+    if env is None:
+        env = copy_environment()
     read_fd, write_fd = os.pipe()
     os.set_blocking(read_fd, False)
     try:

@@ -1,7 +1,6 @@
 """Warn of a git repository in a sandbox that holds commits later than its HEAD, in which an agent may find the fix."""
 
 import asyncio
-import os
 import posixpath
 import re
 import subprocess
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from trialkit.sandbox.confined import write_folder
 from trialkit.sandbox.sandbox import Sandbox
 from trialkit.sandbox.tree import FOLDER_ENTRY, FileTree, tree_digest
+from trialkit.system.environment import copy_environment
 from trialkit.tasks.task import SourceFolder, Task
 from trialkit.values.text import pluralize
 
@@ -105,7 +105,7 @@ def _list_later_commits(git_dir: str) -> set[str]:
 
 
 def _git(git_dir: str, *arguments: str, stdin: str = "") -> list[str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env = {name: value for name, value in copy_environment().items() if not name.startswith("GIT_")}
     result = subprocess.run(
         ["git", f"--git-dir={git_dir}", *arguments],
         input=stdin,

@@ -1,8 +1,9 @@
 """The interface of a cloud, whose URL depends on the user's account and whose credentials come from a library."""
 
-import os
 from collections.abc import Mapping
 from typing import Protocol
+
+from trialkit.system.environment import copy_environment
 
 
 class Cloud(Protocol):
@@ -25,4 +26,4 @@ class Cloud(Protocol):
 
 def list_variables(prefix: str) -> tuple[tuple[str, str], ...]:
     """Return a cloud's environment variables. Credentials are kept under these, since each project has its own."""
-    return tuple(sorted((name, value) for name, value in os.environ.items() if name.startswith(prefix)))
+    return tuple(sorted((name, value) for name, value in copy_environment().items() if name.startswith(prefix)))

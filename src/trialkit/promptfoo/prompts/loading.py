@@ -25,6 +25,7 @@ from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.prompts.rendering import check_prompt
 from trialkit.promptfoo.scripts.loading import add_script_files, find_interpreter, is_script_reference, load_script
 from trialkit.promptfoo.scripts.process import ScriptError
+from trialkit.system.environment import copy_environment
 
 _KEY_TYPES: dict[str, tuple[type, ...]] = {"id": (str,), "raw": (str,), "label": (str, int, float), "config": (dict,)}
 _SERVICES = ("portkey://", "langfuse://", "helicone://", "exec:")
@@ -63,7 +64,7 @@ class _PythonProgram:
     async def call(self, *arguments: Any) -> str:
         pipe = asyncio.subprocess.PIPE
         command = [self.interpreter, "-X", "utf8", str(self.file), stringify(arguments[0])]
-        process = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
+        process = await asyncio.create_subprocess_exec(*command, env=copy_environment(), stdout=pipe, stderr=pipe)
         try:
             output, errors = await process.communicate()
         finally:

@@ -1,7 +1,6 @@
 """The `exec:` provider, which runs a program for each prompt and takes what it prints as the answer."""
 
 import asyncio
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from trialkit.promptfoo.providers.definition import ProviderDefinition
 from trialkit.promptfoo.providers.scripts import ProviderFailed, describe_call
 from trialkit.promptfoo.providers.timing import Stopwatch
 from trialkit.promptfoo.scripts.loading import add_script_files, is_script_reference
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
 from trialkit.values.json_data import Json
 
@@ -66,7 +66,7 @@ class CommandProvider:
                 *self._command,
                 *arguments,
                 cwd=self._context.folder,
-                env=os.environ | self._context.configured_env,
+                env=copy_environment() | self._context.configured_env,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,

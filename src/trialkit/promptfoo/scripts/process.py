@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trialkit.promptfoo.js_values import stringify
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
 
 _LAST_LINES_KEPT = 10
@@ -93,6 +94,7 @@ class ScriptProcess:
     def _start(self) -> None:
         self._child = subprocess.Popen(
             [*self._command, self._marker, str(os.getpid())],
+            env=copy_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

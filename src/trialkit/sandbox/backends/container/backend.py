@@ -13,6 +13,7 @@ from trialkit.sandbox.backends.container.instance import Container
 from trialkit.sandbox.backends.container.readiness import KEEP_ALIVE_COMMAND
 from trialkit.sandbox.backends.container.supervisor import EngineCommands
 from trialkit.sandbox.spec import DEFAULT_IMAGE, Capabilities, SandboxSpec
+from trialkit.system.environment import copy_environment
 
 
 class ContainerBackend:
@@ -139,7 +140,7 @@ def _env_flags(env: dict[str, str], env_file: Path) -> list[str]:
 def _probe_engine(argv: tuple[str, ...]) -> str | None:
     """Return the error of one of the engine's commands, or None if it succeeds."""
     try:
-        result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
+        result = subprocess.run(argv, env=copy_environment(), stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     if result.returncode == 0:

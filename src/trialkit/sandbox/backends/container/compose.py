@@ -6,7 +6,6 @@ task's file, and trialkit's overrides.
 
 import asyncio
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -19,6 +18,7 @@ from trialkit.sandbox.backends.container.images import ImageBuild, build_image
 from trialkit.sandbox.backends.container.readiness import KEEP_ALIVE_COMMAND
 from trialkit.sandbox.backends.container.supervisor import EngineCommands
 from trialkit.sandbox.spec import MAIN_SERVICE, SandboxSpec
+from trialkit.system.environment import copy_environment
 
 ComposeData = dict[str, Any]
 """A Compose file, or one of its mappings."""
@@ -52,7 +52,7 @@ class ComposeProject:
         task_env = {
             name: value for name, value in self._spec.options.env.items() if not _ENGINE_VARIABLE.fullmatch(name)
         }
-        env = os.environ | task_env | self._harbor_variables()
+        env = copy_environment() | task_env | self._harbor_variables()
 
         argv = [self._engine, "compose", "--project-name", self._name]
         argv += ["--project-directory", str(self._task_file.parent)]

@@ -16,6 +16,7 @@ from trialkit.sandbox.build_cache import build_once
 from trialkit.sandbox.output import OutputBuffer
 from trialkit.sandbox.process import run_process
 from trialkit.sandbox.spec import SandboxSpec
+from trialkit.system.environment import copy_environment
 from trialkit.values.jsonable import digest
 
 # A run's own store and caches may be inside the build context. A change to them must not cause a rebuild.
@@ -71,7 +72,7 @@ async def _build_if_missing(engine: str, build: ImageBuild) -> str:
         argv = [engine, "build", "--tag", tag, "--file", str(build.dockerfile), *build.flags, str(build.context)]
         output = OutputBuffer(4000)
         # Podman's default image format ignores a Dockerfile's SHELL and HEALTHCHECK.
-        exit_code = await run_process(argv, output, env=os.environ | {"BUILDAH_FORMAT": "docker"})
+        exit_code = await run_process(argv, output, env=copy_environment() | {"BUILDAH_FORMAT": "docker"})
     if exit_code != 0:
         raise OutsideError("task", f"{build.dockerfile} did not build:\n{output.text()}")
     return tag

@@ -17,6 +17,7 @@ from typing import IO, NamedTuple
 
 from trialkit.sandbox.pipes import read_chunk, write_all
 from trialkit.sandbox.spool import read_chunks
+from trialkit.system.environment import copy_environment
 
 Sink = Callable[[bytes], object]
 """Receives an operation's output, one chunk at a time."""
@@ -106,7 +107,12 @@ class Shell:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         # In its own process group the client does not receive the first Ctrl+C, which lets running trials finish.
         self._client = subprocess.Popen(
-            [*exec_argv, "sh"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, process_group=0
+            [*exec_argv, "sh"],
+            env=copy_environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            process_group=0,
         )
         assert self._client.stdin and self._client.stdout
         self._input_fd = self._client.stdin.fileno()
