@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from contextlib import nullcontext
-from contextvars import Context
+from contextvars import Context, ContextVar
 from itertools import count
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
@@ -23,6 +23,9 @@ from trialkit.tracing.host import CacheAddress, Ticket
 from trialkit.tracing.state import Step, TrialState
 
 T = TypeVar("T")
+
+CALLS_APP_UNDER_TEST: ContextVar[bool] = ContextVar("calls_app_under_test", default=False)
+"""The request that is being sent goes to the user's app. A replay of it would hide a change to that app."""
 
 _PROCESS_ID = os.urandom(4).hex()  # Random, because workers on different machines can have the same pid.
 _ticket_numbers = count()
@@ -188,6 +191,8 @@ class Caller:
     def uses_cache(self) -> bool:
         state = self.trial_state
         if state is None or state.settings.cache == "off":
+            return False
+        if CALLS_APP_UNDER_TEST.get():
             return False
         return state.job.purpose != "confirmation"  # A confirmation run needs fresh samples.
 

@@ -120,16 +120,28 @@ def find_alias(model: str, url: str, aliases: Mapping[str, ModelAlias]) -> Model
 
 def provider_name_at(url: str) -> str:
     """Return the name of the provider that a URL belongs to, or the URL's host if it is not a known provider's."""
-    host = _host(url)
-    for provider in all_providers():
-        if _host(provider.base_url) == host or re.fullmatch(provider.hosts, host):
-            return provider.name
-    return host
+    provider = _find_provider_at(url)
+    if provider is None:
+        return _host(url)
+    return provider.name
+
+
+def is_provider_url(url: str) -> bool:
+    """Return whether a URL is on a known provider's own host, so that it cannot be the user's app."""
+    return _find_provider_at(url) is not None
 
 
 def rate_limit_key(url: str, model: str) -> str:
     """Return the key of the calls that share a rate limit: those to one model on one host."""
     return f"{_host(url)} {model}"
+
+
+def _find_provider_at(url: str) -> Provider | None:
+    host = _host(url)
+    for provider in all_providers():
+        if _host(provider.base_url) == host or re.fullmatch(provider.hosts, host):
+            return provider
+    return None
 
 
 def _find_format(prefix: str, model: str) -> ChatFormat | None:

@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from trialkit.models.caller import CALLS_APP_UNDER_TEST
 from trialkit.models.exchange import Response, Unreachable, is_stream
+from trialkit.models.providers import is_provider_url
 from trialkit.system.certificates import ssl_setting
 from trialkit.tracing.state import TRACED
 
@@ -70,13 +72,19 @@ async def post(url: str, headers: Mapping[str, str], content: bytes) -> Response
 async def request_app(
     method: str, url: str, headers: Mapping[str, str], content: bytes | None
 ) -> aiohttp.ClientResponse:
-    """Send a request to an app under test, and read its body. It is captured like an eval's own. Raises Unreachable."""
+    """Send a request to an app under test, and read its body. Raises Unreachable.
+
+    It is captured like an eval's own request. Many apps offer a model's API, so only a provider's host is cached.
+    """
+    CALLS_APP_UNDER_TEST.set(not is_provider_url(url))
     try:
         session = await _get_session()
         response = await session.request(method, url, data=content, headers=headers, proxy=_find_proxy(url))
         await response.read()
     except _CONNECTION_ERRORS as error:
         raise _to_unreachable(error) from error
+    finally:
+        CALLS_APP_UNDER_TEST.set(False)  # Not `reset(token)`, for the same reason as in `post`.
     return response
 
 

@@ -7,6 +7,7 @@ import pytest
 from support.provider import Raw
 
 from trialkit.evals.loading import load_evals
+from trialkit.models.providers import is_provider_url
 
 QUESTION = 'a "b"\n& c'
 
@@ -142,3 +143,37 @@ def test_calls_do_not_queue_for_another_interpreter(configs):
     configs.write("app.py", "")
     file = configs.save({"providers": [{"id": "file://app.py", "config": {"pythonExecutable": sys.executable}}]})
     assert load_evals(file)[0].concurrency == 1
+
+
+def ask_chat_api(configs, provider, cache_mode, code=0):
+    body = {"model": "my-app", "messages": [{"role": "user", "content": "{{prompt}}"}]}
+    options = {"method": "POST", "body": body, "transformResponse": "json.choices[0].message.content"}
+    written = {"id": f"{provider.url}/v1/chat/completions", "config": options}
+    return configs.answer({"prompts": ["hi"], "providers": [written]}, "--cache", cache_mode, code=code)[0]["output"]
+
+
+@pytest.mark.parametrize("cache_mode", ["use", "only"])
+def test_an_app_with_a_models_api_is_not_replayed(configs, provider, cache_mode):
+    provider.script("before the change", "never said")
+    assert ask_chat_api(configs, provider, "use") == "before the change"
+    assert ask_chat_api(configs, provider, cache_mode, code=1) == "never said"
+
+
+def test_a_providers_own_host_is_replayed(configs, provider, monkeypatch):
+    monkeypatch.setattr("trialkit.models.transport.is_provider_url", lambda url: True)
+    provider.script("recorded")
+    assert ask_chat_api(configs, provider, "use") == ask_chat_api(configs, provider, "only") == "recorded"
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://api.openai.com/v1/chat/completions", True),
+        ("https://shop.openai.azure.com/openai/v1/chat/completions", True),
+        ("https://staging.example.com/v1/chat/completions", False),
+        ("http://localhost:8000/v1/chat/completions", False),
+    ],
+)
+def test_a_provider_is_told_from_an_app_by_its_host(url, expected):
+    assert is_provider_url(url) == expected

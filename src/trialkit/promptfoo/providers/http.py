@@ -1,7 +1,7 @@
 """The `http` provider, which sends each prompt to an app.
 
 The request is captured like any that an eval's code makes. So it has a span and, if it is a call to a model's API, it
-goes through the pipeline. Other requests are never cached: the app behind the URL is what is being tested.
+goes through the pipeline. Only a provider's own host is cached: any other may be the app that is being tested.
 """
 
 from contextlib import suppress
