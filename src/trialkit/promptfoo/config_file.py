@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from trialkit.errors import LoadError, did_you_mean
 from trialkit.evals.parameters import format_path
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.documents.files import read_text
 from trialkit.promptfoo.documents.references import ReferenceResolver
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.yaml_text import parse_document
 from trialkit.promptfoo.environment import extend_env, is_switched_on
 from trialkit.promptfoo.js_values import to_number
 from trialkit.promptfoo.positions import ConfigDict, Position

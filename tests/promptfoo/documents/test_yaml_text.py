@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.errors import DocumentError
+from trialkit.promptfoo.documents.yaml_text import parse_document
 
 
 def parse(text):

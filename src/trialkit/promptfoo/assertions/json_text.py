@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trialkit.promptfoo.assertions.check import CannotCheck
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.errors import DocumentError
+from trialkit.promptfoo.documents.yaml_text import parse_document
 from trialkit.promptfoo.js_values import parse_json
 
 _MAX_OBJECT_CHARACTERS = 100_000

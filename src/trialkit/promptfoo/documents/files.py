@@ -10,8 +10,9 @@ from typing import Any
 
 from trialkit.evals.parameters import format_path
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.documents.sizes import check_nesting
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.yaml_text import parse_document
 from trialkit.promptfoo.js_values import parse_json
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position, list_items, map_strings, place_at
 from trialkit.promptfoo.scripts.loading import is_script_reference

@@ -5,8 +5,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.documents.files import find_files, read_document
-from trialkit.promptfoo.documents.sizes import MAX_NESTING, DocumentError, RepeatCounter
+from trialkit.promptfoo.documents.sizes import MAX_NESTING, RepeatCounter
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position
 
 # In a JSON Schema, `$ref` may point into the schema itself. It is then for the validator or the model to follow.

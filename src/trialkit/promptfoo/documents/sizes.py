@@ -2,19 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.positions import Position
 
 MAX_NESTING = 100
 MAX_REPEATED_VALUES = 5_000_000
 MAX_REPEATED_CHARACTERS = 1_000_000_000
-
-
-class DocumentError(Exception):
-    """A file cannot be parsed."""
-
-    def __init__(self, position: Position, message: str) -> None:
-        super().__init__(message)
-        self.position = position
 
 
 class _Size(NamedTuple):

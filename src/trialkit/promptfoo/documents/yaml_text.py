@@ -18,7 +18,7 @@ from yaml.events import (
     SequenceEndEvent,
 )
 
-from trialkit.promptfoo.documents.sizes import DocumentError as DocumentError
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.documents.sizes import RepeatCounter, check_depth
 from trialkit.promptfoo.js_values import to_string
 from trialkit.promptfoo.positions import ConfigDict, ConfigList, Position

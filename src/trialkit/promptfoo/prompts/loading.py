@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trialkit.promptfoo.context import LoadContext
+from trialkit.promptfoo.documents.errors import DocumentError
 from trialkit.promptfoo.documents.files import (
     DOCUMENT_SUFFIXES,
     FILE_PREFIX,
@@ -19,7 +20,7 @@ from trialkit.promptfoo.documents.files import (
     read_text,
     relative_name,
 )
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.yaml_text import parse_document
 from trialkit.promptfoo.js_values import parse_json, stringify
 from trialkit.promptfoo.positions import ConfigDict, Position, list_items
 from trialkit.promptfoo.prompts.rendering import check_prompt

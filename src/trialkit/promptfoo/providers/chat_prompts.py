@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from trialkit.promptfoo.documents.yaml_text import DocumentError, parse_document
+from trialkit.promptfoo.documents.errors import DocumentError
+from trialkit.promptfoo.documents.yaml_text import parse_document
 from trialkit.promptfoo.js_values import parse_json
 from trialkit.values.json_data import Json
 
