@@ -72,3 +72,22 @@ async def test_a_closed_list_starts_no_child(prices):
     await prices.close()
     assert await prices.get_prices(CHEAP) is None
     assert prices._child is None
+
+
+async def test_closing_ends_a_child_that_is_still_starting(prices):
+    query = asyncio.create_task(prices.get_prices(CHEAP))
+    await asyncio.sleep(0)  # The start begins.
+    await prices.close()
+    await query
+    assert prices._child is None
+
+
+async def test_closing_waits_for_the_child_of_a_query_that_was_cancelled_twice(prices):
+    await prices.get_prices(CHEAP)
+    child = prices._child
+    query = asyncio.create_task(prices.get_prices(COSTLY))
+    for _ in range(2):
+        await asyncio.sleep(0)
+        query.cancel()
+    await prices.close()
+    assert child.returncode is not None

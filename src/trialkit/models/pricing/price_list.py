@@ -33,6 +33,8 @@ class PriceList:
         self._unanswered: set[str] = set()
         """The keys on which the child kept failing. They are not saved, so the next run asks again."""
         self._child: asyncio.subprocess.Process | None = None
+        self._killed_children: list[asyncio.subprocess.Process] = []
+        """`close` waits for these to end, because a query that was cancelled cannot."""
         self._lock = asyncio.Lock()  # The child answers one query at a time.
         self._closed = False
 
@@ -66,15 +68,19 @@ class PriceList:
     async def close(self) -> None:
         """End the child process. No new one is started afterwards."""
         self._closed = True
-        await self._end_child()
-
-    async def _end_child(self) -> None:
-        child = self._child
-        self._child = None
-        if child is not None:
-            with suppress(ProcessLookupError):
-                child.kill()
+        self._kill_child()  # This interrupts a query that is in progress.
+        async with self._lock:
+            self._kill_child()  # A child that was still starting can only be killed after its query.
+        for child in self._killed_children:
             await child.wait()
+
+    def _kill_child(self) -> None:
+        if self._child is None:
+            return
+        with suppress(ProcessLookupError):
+            self._child.kill()
+        self._killed_children.append(self._child)
+        self._child = None
 
     def _load_answers(self, hour: int) -> _Answers:
         if self._cache_file is None:
@@ -109,6 +115,6 @@ class PriceList:
             prices: PriceTable | None = msgspec.json.decode(answer, type=PriceTable | None)
         except BaseException:
             # This includes a cancellation, after which the next query would be given this one's answer.
-            await self._end_child()
+            self._kill_child()
             raise
         return prices
