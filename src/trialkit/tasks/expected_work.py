@@ -5,6 +5,7 @@ reference solution, only the task's own words can tell the two apart.
 """
 
 import re
+from collections.abc import Iterable
 
 from trialkit.sandbox.tree import FileTree
 from trialkit.tasks.files import read_source_folder
@@ -65,9 +66,14 @@ def mentions(text: str, name: str) -> bool:
 
 def read_tests(verifier: Verifier) -> str:
     """Return the text of a verifier's command and files."""
+    return join_tests(verifier, map(read_source_folder, verifier.tests))
+
+
+def join_tests(verifier: Verifier, trees: Iterable[FileTree]) -> str:
+    """Return the same text as `read_tests`, from folders that have already been read."""
     texts = [verifier.command or ""]
-    for source in verifier.tests:
-        texts += read_texts(source).values()
+    for tree in trees:
+        texts += _decode_texts(tree).values()
     return "\n".join(texts)
 
 
@@ -92,10 +98,10 @@ def _read_starting_files(task: Task) -> str:
 
 
 def read_texts(source: SourceFolder) -> dict[str, str]:
-    return decode_texts(read_source_folder(source))
+    return _decode_texts(read_source_folder(source))
 
 
-def decode_texts(tree: FileTree) -> dict[str, str]:
+def _decode_texts(tree: FileTree) -> dict[str, str]:
     """Return the text of a folder's files, by their paths. Large files are left out."""
     texts = {}
     for path, entry in tree.items():

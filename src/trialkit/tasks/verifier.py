@@ -9,8 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trialkit.sandbox.sandbox import CommandResult, Sandbox
-from trialkit.sandbox.tree import FileTree
-from trialkit.tasks.expected_work import decode_texts
+from trialkit.tasks.expected_work import join_tests
 from trialkit.tasks.files import read_source_folder
 from trialkit.tasks.grading_folders import JSON_REWARD_PATH, TESTS_DIR, TEXT_REWARD_PATH, VERIFIER_LOGS_DIR
 from trialkit.tasks.planted_rewards import is_json_reward_planted
@@ -48,7 +47,7 @@ async def run_verifier(
         reward = 1.0 if result.exit_code == 0 else 0.0
         return VerifierResult({"reward": reward}, result.output)
 
-    tests_text = await asyncio.to_thread(_join_texts, trees)
+    tests_text = await asyncio.to_thread(join_tests, verifier, trees)
     result = await _run_test_script(sandbox, verifier, env, tests_text, tests_in_image=tests_in_image)
     if result.timed_out:
         # A reward that was written before the timeout may be only a placeholder, so it is not read.
@@ -66,10 +65,6 @@ async def run_verifier(
             if is_short_of_full(text_rewards) and await is_json_reward_planted(sandbox, tests_text):
                 return VerifierResult(text_rewards, result.output, planted=(JSON_REWARD_PATH,))
     return VerifierResult(rewards, result.output)
-
-
-def _join_texts(trees: list[FileTree]) -> str:
-    return "\n".join(text for tree in trees for text in decode_texts(tree).values())
 
 
 async def _run_test_script(
