@@ -13,6 +13,7 @@ from trialkit.masking.secrets import Secrets
 from trialkit.project.config import Config
 from trialkit.records.runs import Run
 from trialkit.store.database import Store
+from trialkit.system.environment import copy_environment
 from trialkit.system.processes import OWN_PROCESS_GROUP, interrupt_process, is_same_program
 from trialkit.tracing.clock import now
 
@@ -51,7 +52,7 @@ class Launch:
     def __init__(self, config: Config, command: list[str]) -> None:
         self.command = command
         self.is_stopping = False
-        environment = os.environ | {"TRIALKIT_STORE": str(config.store)}
+        environment = copy_environment() | {"TRIALKIT_STORE": str(config.store)}
         if config.file:
             environment["TRIALKIT_CONFIG"] = str(config.file)
 

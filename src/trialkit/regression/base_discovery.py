@@ -32,6 +32,7 @@ from trialkit.runs.collection import project_relative_path
 from trialkit.runs.eval_info import describe_eval, describe_eval_file
 from trialkit.runs.planning import is_eval_selected, read_eval_cases, select_cases
 from trialkit.runs.project import Project, add_plugin_projects, open_project
+from trialkit.system.environment import copy_environment
 from trialkit.values.record import Record
 
 STDERR_DESCRIPTOR = 2
@@ -141,7 +142,7 @@ def _describe_evals(project: Project, request: DiscoveryRequest) -> BaseEvals:
         files={name: str(evals[name].file) for name in shared_names},
         settings=project.settings,
         path=[str(entry) for entry in sys.path],
-        env=dict(os.environ),
+        env=copy_environment(),
     )
     return BaseEvals(
         setup=setup,

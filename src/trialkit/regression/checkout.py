@@ -29,6 +29,7 @@ from trialkit.regression.worktree import (
 )
 from trialkit.runner.executor import ImportGuardArguments, ImportGuardSetup, WorkerSetup
 from trialkit.runs.project import Project
+from trialkit.system.environment import copy_environment_for_workers
 
 
 class InitialProcessState(NamedTuple):
@@ -39,9 +40,7 @@ class InitialProcessState(NamedTuple):
 
     @classmethod
     def now(cls) -> Self:
-        # The variables are sent to base's processes as JSON, which cannot hold undecodable bytes.
-        env = {name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()}
-        return cls(env, Path.cwd())
+        return cls(copy_environment_for_workers(), Path.cwd())
 
 
 class BaseCheckout:

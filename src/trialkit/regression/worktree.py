@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from trialkit.project.git import SUBMODULE_MODE, find_hidden_edits, git, resolve_commit
+from trialkit.system.environment import copy_environment
 
 # Git sets these for its hooks. With them, a command in the worktree would act on the user's own index and files.
 _REPOSITORY_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"}
@@ -86,7 +87,7 @@ def check_out(repository: Path, commit: str, worktree: Path) -> None:
     process = subprocess.run(
         ["git", *overrides, "read-tree", "--no-recurse-submodules", "--reset", "-u", "HEAD"],
         cwd=worktree,
-        env=without_git_variables(os.environ),
+        env=without_git_variables(copy_environment()),
         capture_output=True,
         stdin=subprocess.DEVNULL,
     )

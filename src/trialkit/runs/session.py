@@ -31,6 +31,7 @@ from trialkit.runs.planning import EvalPlan
 from trialkit.runs.project import Project, collect_secrets
 from trialkit.store.database import Store
 from trialkit.store.trials import TrialKey
+from trialkit.system.environment import copy_environment_for_workers
 from trialkit.tracing.clock import now
 from trialkit.version import VERSION
 
@@ -231,7 +232,7 @@ class RunSession:
             store=str(self.store.root),
             cwd=os.getcwd(),  # noqa: PTH109
             path=[str(entry) for entry in sys.path],
-            env=_environment_for_workers(),
+            env=copy_environment_for_workers(),
         )
 
     def _create_host(self) -> LocalHost:
@@ -357,8 +358,3 @@ def is_importable(plan: EvalPlan) -> bool:
     eval = plan.resolved.eval
     is_in_script = bool(eval.namespaces) and eval.namespaces[0].get("__name__") == "__main__"
     return eval.file is not None and not is_in_script
-
-
-def _environment_for_workers() -> dict[str, str]:
-    """Leave out variables that could hold undecodable bytes, which cannot be sent to a worker."""
-    return {name: value for name, value in os.environ.items() if (name + value).isprintable() or value.isascii()}

@@ -15,3 +15,9 @@ def copy_environment() -> dict[str, str]:
         if value is not None:
             variables[name] = value
     return variables
+
+
+def copy_environment_for_workers() -> dict[str, str]:
+    """Leave out variables that could hold undecodable bytes, because a worker is sent its variables as JSON."""
+    variables = copy_environment()
+    return {name: value for name, value in variables.items() if (name + value).isprintable() or value.isascii()}

@@ -1,6 +1,5 @@
 """A run's connection to a Ray cluster, through the driver process."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from trialkit.runner.ray.environment import select_machine_variables
 from trialkit.runner.ray.file_selection import RequiredPaths, find_required_paths
 from trialkit.runner.ray.frames import Frame, read_frames, write_frames
 from trialkit.runner.ray.packing import PackedProject, pack_project
+from trialkit.system.environment import copy_environment
 from trialkit.system.installation import install_command
 from trialkit.system.processes import OWN_PROCESS_GROUP, kill_process_tree
 
@@ -74,7 +74,7 @@ class ClusterConnection:
             stdout=subprocess.PIPE,
             stderr=driver_log,
             cwd="/",  # Ray puts the driver's working directory on its workers' import path.
-            env=select_machine_variables(os.environ),  # Ray gets no API keys: they are sent inside the archive.
+            env=select_machine_variables(copy_environment()),  # Ray gets no API keys: they are sent in the archive.
             **OWN_PROCESS_GROUP,
         )
         for target in (self._write_loop, self._read_loop):
