@@ -110,7 +110,7 @@ def test_two_projects_are_not_attempts_at_one_thing(history):
         (["trials", "--all", "--axis", "temperture=1"], 'Did you mean "temperature"'),
         (["runs", "--eval", "qa2"], 'Did you mean "qa"'),
         (["trials", "--flaky", "--all"], "one run's cases"),
-        (["show", "last", "c9"], 'no trial or case "c9"'),
+        (["show", "last", "z9"], 'no trial or case "z9"'),  # Not hexadecimal, so no trial id starts with it.
     ],
 )
 @pytest.mark.slow
